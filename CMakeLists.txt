@@ -20,7 +20,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Most of a file's compile time goes to the standard headers, so a module's files are compiled together.
 option(CMAKE_UNITY_BUILD "Compile each module's files together" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 set(cxx_flags -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers)
@@ -67,21 +67,14 @@ if(TAU0_MPI)
   pkg_check_modules(mpi IMPORTED_TARGET ompi-c)
 endif()
 
-# tau0_module(NAME SOURCE... [USES LIBRARY...]) makes the library tau0_NAME.
-function(tau0_module name)
-  cmake_parse_arguments(module "" "" USES ${ARGN})
-  add_library(tau0_${name} STATIC ${module_UNPARSED_ARGUMENTS})
-  target_link_libraries(tau0_${name} PUBLIC ${module_USES})
-endfunction()
-
-foreach(module rtc/core kernels/reference kernels/cpu kernels/cuda rtc/cluster drivers/datagram drivers/doorbell drivers/gige
-        drivers/rdma drivers/shm drivers/udp rtc/files rtc/config rtc/report rtc/telemetry rtc/supervisor rtc/recording rtc/control
-        rtc/algebra rtc/reconstruction rtc/aot rtc/geometry rtc/calibration rtc/analysis
-        rtc/tuning rtc/bench rtc/doctor sim rtc/app drivers/c)
+include(rtc/layers.cmake)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} drivers/CMakeLists.txt kernels/CMakeLists.txt
+     rtc/CMakeLists.txt sim/CMakeLists.txt)
+list(TRANSFORM modules REPLACE "/CMakeLists.txt" "")
+foreach(module ${modules})
   add_subdirectory(${module})
 endforeach()
-
-add_subdirectory(rtc/package)
+tau0_check_layers(${modules})
 
 if(TAU0_TESTS)
   enable_testing()

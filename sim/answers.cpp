@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/config/memory_check.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/memory_check.hpp"
 
 namespace tau0::sim {
 

@@ -1,7 +1,7 @@
 // The simulator's mirrors: they take the commands, match each to its frame, and time the round trip.
 #pragma once
 
-#include "rtc/core/system.hpp"
+#include "rtc/model/system.hpp"
 #include "sim/run.hpp"
 
 namespace tau0::sim {

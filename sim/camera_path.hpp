@@ -5,7 +5,7 @@
 #include <list>
 
 #include "drivers/datagram/packet_camera.hpp"
-#include "rtc/core/system.hpp"
+#include "rtc/model/system.hpp"
 #include "sim/answers.hpp"
 #include "sim/network.hpp"
 

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <memory>
 
-#include "rtc/config/memory_check.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
 
 namespace tau0::sim {
 namespace {

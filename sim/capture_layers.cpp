@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rtc/core/big_endian.hpp"
+#include "rtc/base/big_endian.hpp"
 
 namespace tau0::sim {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "drivers/gige/gvsp.hpp"
 #include "drivers/udp/wire.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::sim {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "drivers/datagram/frame_assembler.hpp"
 #include "drivers/datagram/packet_camera.hpp"
-#include "rtc/core/pages.hpp"
-#include "rtc/core/system.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/model/system.hpp"
 #include "sim/capture.hpp"
 
 namespace tau0::sim {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "rtc/algebra/dense.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/algebra/dense.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::sim {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "rtc/core/system.hpp"
+#include "rtc/model/system.hpp"
 #include "sim/interlude.hpp"
 
 namespace tau0::sim {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 
 namespace tau0::sim {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/real_time_thread.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/realtime/loop/real_time_thread.hpp"
 
 namespace tau0::sim {
 namespace {

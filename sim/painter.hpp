@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "rtc/core/parameters.hpp"
+#include "rtc/model/parameters.hpp"
 #include "sim/interlude.hpp"
 
 namespace tau0::sim {

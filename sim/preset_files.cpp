@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "rtc/files/fits_writer.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
 #include "sim/preset_optics.hpp"
 
 namespace tau0::sim {

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::sim {
 namespace {

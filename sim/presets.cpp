@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 #include "sim/least_squares.hpp"
 
 namespace tau0::sim {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "rtc/config/optics.hpp"
+#include "rtc/formats/config/optics.hpp"
 
 namespace tau0::sim {
 

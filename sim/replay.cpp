@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 #include "sim/pacer.hpp"
 
 namespace tau0::sim {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "rtc/core/histogram.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/base/histogram.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::sim {
 

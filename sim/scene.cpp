@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "rtc/config/memory_check.hpp"
-#include "rtc/files/frame_file.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/formats/arrays/frame_file.hpp"
 #include "sim/linear_optics.hpp"
 
 namespace tau0::sim {

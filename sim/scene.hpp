@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "rtc/config/config.hpp"
+#include "rtc/formats/config/config.hpp"
 #include "sim/painter.hpp"
 
 namespace tau0::sim {

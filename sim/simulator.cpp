@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 #include "sim/camera_path.hpp"
 #include "sim/pacer.hpp"
 

@@ -1,9 +1,9 @@
 find_package(doctest REQUIRED)
 
-tau0_module(host_gpu host_gpu/host_queue.cpp host_gpu/host_runtime.cpp USES tau0_core)
-tau0_module(systems support/systems.cpp USES tau0_core)
+tau0_module(host_gpu host_gpu/host_queue.cpp host_gpu/host_runtime.cpp USES tau0_realtime)
+tau0_module(systems support/systems.cpp USES tau0_realtime)
 tau0_module(testing support/addresses.cpp support/packets.cpp support/rig.cpp support/scratch.cpp support/testing.cpp
-            USES tau0_datagram tau0_files tau0_reference tau0_systems doctest::doctest)
+            USES tau0_datagram tau0_arrays tau0_reference tau0_systems doctest::doctest)
 set_source_files_properties(support/testing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It implements doctest.
 set_source_files_properties(support/addresses.cpp PROPERTIES COMPILE_DEFINITIONS
                             "TAU0_HAS_ARAVIS=$<BOOL:${aravis_FOUND}>;TAU0_HAS_VERBS=$<BOOL:${verbs_FOUND}>")
@@ -53,7 +53,7 @@ if(TAU0_SANITIZE MATCHES thread)
 endif()
 
 tau0_test_program(transport_tests transport/contract_test.cpp transport/link_under_test.cpp
-                  USES tau0_testing tau0_app tau0_cuda_device tau0_host_gpu)
+                  USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
 foreach(transport shm udp multicast gige doorbell doorbell-gpu doorbell-gpu-notified doorbell-gpu-real rdma rdma-gpu
         rdma-gpu-flush rdma-gpu-real)
   tau0_test(transport.${transport} transport_tests --test-suite=contract --transport=${transport})
@@ -71,7 +71,7 @@ endforeach()
 # Each file is a suite of that name.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*_test.cpp)
 list(TRANSFORM unit_sources REPLACE ".*/(.+)_test\\.cpp" "\\1" OUTPUT_VARIABLE unit_suites)
-tau0_test_program(unit_tests ${unit_sources} USES tau0_testing tau0_app tau0_c tau0_host_gpu)
+tau0_test_program(unit_tests ${unit_sources} USES tau0_testing tau0_cli tau0_c tau0_host_gpu)
 foreach(suite ${unit_suites})
   # The statistics of thousands of screens would take a sanitizer many minutes, and a few screens run the same code.
   set(exclusion "")
@@ -82,10 +82,10 @@ foreach(suite ${unit_suites})
 endforeach()
 tau0_test(unit.pci unit_tests --test-suite=pci)
 
-tau0_test_program(tau0_on_host_gpu host_gpu/main.cpp USES tau0_app tau0_host_gpu)
+tau0_test_program(tau0_on_host_gpu host_gpu/main.cpp USES tau0_cli tau0_host_gpu)
 tau0_test_program(program_tests program/bench_test.cpp program/cases_test.cpp program/cli_test.cpp program/loop_test.cpp
                   program/network_test.cpp program/program.cpp
-                  USES tau0_testing tau0_app tau0_cuda_device tau0_host_gpu)
+                  USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
 set(TAU0_CASES ${PROJECT_SOURCE_DIR}/../shared/cases CACHE PATH "The cases with real telescope frames, if there are any")
 set(program_suites bench cases cases-gige cli gige loop network rdma)
 if(NOT TAU0_SANITIZE)
@@ -123,7 +123,7 @@ endforeach()
 
 # A sanitizer replaces the allocator itself, and makes a benchmark meaningless.
 if(NOT TAU0_SANITIZE)
-  tau0_test_program(allocation_tests program/allocation_test.cpp USES tau0_testing tau0_app tau0_host_gpu)
+  tau0_test_program(allocation_tests program/allocation_test.cpp USES tau0_testing tau0_cli tau0_host_gpu)
   tau0_test(program.allocation allocation_tests)
 
   add_test(NAME kernel.compiled COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-kernel "${TAU0_NVCC}" ${PROJECT_SOURCE_DIR})

@@ -1,9 +1,7 @@
 add_library(tau0_c SHARED tau0.cpp)
 target_link_libraries(tau0_c PRIVATE tau0_shm)
 target_link_options(tau0_c PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(tau0_core tau0_shm PROPERTIES POSITION_INDEPENDENT_CODE ON)
 set_target_properties(tau0_c PROPERTIES OUTPUT_NAME tau0 SOVERSION 0 PUBLIC_HEADER tau0.h)
-add_dependencies(tau0 tau0_c)  # So that whatever builds the program can be installed.
 
 # The file finds its prefix from where it lies, so that `cmake --install --prefix` needs no new build.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -7,9 +7,9 @@
 
 #include "drivers/shm/attached_ring.hpp"
 #include "drivers/shm/shm.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/real_time_thread.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/realtime/loop/real_time_thread.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): the header names them.
 struct tau0_camera {

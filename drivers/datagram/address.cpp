@@ -11,7 +11,7 @@
 #include <cstring>
 #include <memory>
 
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::net {
 namespace {

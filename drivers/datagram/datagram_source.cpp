@@ -7,7 +7,7 @@
 #include <cstring>
 #include <utility>
 
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 
 namespace tau0::net {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "drivers/datagram/frame_assembler.hpp"
 #include "drivers/datagram/socket.hpp"
-#include "rtc/core/pages.hpp"
-#include "rtc/core/system.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/model/system.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::net {
 

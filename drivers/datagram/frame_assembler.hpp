@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "drivers/datagram/reassembler.hpp"
-#include "rtc/core/frame_writer.hpp"
+#include "rtc/realtime/rings/frame_writer.hpp"
 
 namespace tau0::net {
 

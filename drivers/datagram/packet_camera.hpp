@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "drivers/datagram/sender.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::net {
 

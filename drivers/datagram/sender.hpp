@@ -6,7 +6,7 @@
 #include <span>
 
 #include "drivers/datagram/socket.hpp"
-#include "rtc/core/device_code.hpp"
+#include "rtc/base/device_code.hpp"
 
 namespace tau0::net {
 

@@ -15,7 +15,7 @@
 #include <sstream>
 #include <vector>
 
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::net {
 namespace {

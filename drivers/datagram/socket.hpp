@@ -4,7 +4,7 @@
 #include <string>
 
 #include "drivers/datagram/address.hpp"
-#include "rtc/core/file_descriptor.hpp"
+#include "rtc/base/file_descriptor.hpp"
 
 namespace tau0::net {
 

@@ -1,1 +1,1 @@
-tau0_module(doorbell doorbell.cpp window.cpp USES tau0_core fmt::fmt)
+tau0_module(doorbell doorbell.cpp window.cpp USES tau0_realtime fmt::fmt)

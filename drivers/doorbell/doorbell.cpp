@@ -6,9 +6,9 @@
 #include <atomic>
 
 #include "drivers/doorbell/window.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_memory.hpp"
-#include "rtc/core/mailbox_ends.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/host_memory.hpp"
+#include "rtc/realtime/rings/mailbox_ends.hpp"
 
 namespace tau0::doorbell {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <memory>
 
-#include "rtc/core/endpoint.hpp"
-#include "rtc/core/gpu_access.hpp"
-#include "rtc/core/system.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/model/endpoint.hpp"
+#include "rtc/model/system.hpp"
+#include "rtc/realtime/transport/gpu_access.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::doorbell {
 

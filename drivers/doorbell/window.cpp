@@ -15,8 +15,8 @@
 #include <fstream>
 #include <optional>
 
-#include "rtc/core/device_code.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/device_code.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::doorbell {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "rtc/core/file_descriptor.hpp"
-#include "rtc/core/pages.hpp"
+#include "rtc/base/file_descriptor.hpp"
+#include "rtc/base/pages.hpp"
 
 namespace tau0::doorbell {
 

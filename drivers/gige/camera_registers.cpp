@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "drivers/gige/gvcp.hpp"
-#include "rtc/core/big_endian.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/big_endian.hpp"
+#include "rtc/base/clock.hpp"
 
 namespace tau0::gige {
 

@@ -9,7 +9,7 @@
 #include "drivers/datagram/socket.hpp"
 #include "drivers/gige/gvcp.hpp"
 #include "drivers/gige/gvsp.hpp"
-#include "rtc/core/big_endian.hpp"
+#include "rtc/base/big_endian.hpp"
 
 namespace tau0::gige {
 

@@ -5,9 +5,9 @@
 #include <memory>
 
 #include "drivers/datagram/address.hpp"
-#include "rtc/core/endpoint.hpp"
-#include "rtc/core/notices.hpp"
-#include "rtc/core/system.hpp"
+#include "rtc/base/notices.hpp"
+#include "rtc/model/endpoint.hpp"
+#include "rtc/model/system.hpp"
 
 namespace tau0::gige {
 

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "drivers/gige/gvsp.hpp"
-#include "rtc/core/endpoint.hpp"
-#include "rtc/core/system.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/model/endpoint.hpp"
+#include "rtc/model/system.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::gige {
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "drivers/datagram/socket.hpp"
-#include "rtc/core/big_endian.hpp"
+#include "rtc/base/big_endian.hpp"
 
 namespace tau0::gige {
 

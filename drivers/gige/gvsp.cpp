@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "rtc/core/big_endian.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/frame_ring.hpp"
+#include "rtc/base/big_endian.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0::gige {
 namespace {

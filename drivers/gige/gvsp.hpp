@@ -6,7 +6,7 @@
 
 #include "drivers/datagram/dialect.hpp"
 #include "drivers/datagram/sender.hpp"
-#include "rtc/core/system.hpp"
+#include "rtc/model/system.hpp"
 
 namespace tau0::gige {
 

@@ -1,6 +1,6 @@
 // Takes the place of source.cpp and control.cpp in a build without Aravis.
 #include "drivers/gige/gige.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::gige {
 

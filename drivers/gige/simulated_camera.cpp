@@ -8,7 +8,7 @@
 #include "drivers/gige/camera_registers.hpp"
 #include "drivers/gige/gige.hpp"
 #include "drivers/gige/gvcp.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 
 namespace tau0::gige {
 namespace {

@@ -6,8 +6,8 @@
 #include "drivers/gige/gige.hpp"
 #include "drivers/gige/gvcp.hpp"
 #include "drivers/gige/gvsp.hpp"
-#include "rtc/core/caretaker.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/realtime/transport/caretaker.hpp"
 
 namespace tau0::gige {
 namespace {

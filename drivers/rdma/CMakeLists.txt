@@ -1,5 +1,5 @@
 # The handshake, and the choice of where frames land, need no verbs.
-tau0_module(rdma_landing handshake.cpp landing.cpp USES tau0_core fmt::fmt)
+tau0_module(rdma_landing handshake.cpp landing.cpp USES tau0_realtime fmt::fmt)
 if(verbs_FOUND)
   tau0_module(rdma command_channel.cpp connection.cpp dialer.cpp frame_channel.cpp listener.cpp verbs.cpp
               USES tau0_rdma_landing tau0_datagram PkgConfig::verbs)

@@ -6,9 +6,9 @@
 #include "drivers/rdma/dialer.hpp"
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
-#include "rtc/core/caretaker.hpp"
-#include "rtc/core/host_memory.hpp"
-#include "rtc/core/mailbox_ends.hpp"
+#include "rtc/base/host_memory.hpp"
+#include "rtc/realtime/rings/mailbox_ends.hpp"
+#include "rtc/realtime/transport/caretaker.hpp"
 
 namespace tau0::rdma {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::rdma {
 namespace {

@@ -7,8 +7,8 @@
 #include "drivers/rdma/dialer.hpp"
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
-#include "rtc/core/caretaker.hpp"
-#include "rtc/core/frame_writer.hpp"
+#include "rtc/realtime/rings/frame_writer.hpp"
+#include "rtc/realtime/transport/caretaker.hpp"
 
 namespace tau0::rdma {
 namespace {

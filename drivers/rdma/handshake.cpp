@@ -1,6 +1,6 @@
 #include "drivers/rdma/handshake.hpp"
 
-#include "rtc/core/big_endian.hpp"
+#include "rtc/base/big_endian.hpp"
 
 namespace tau0::rdma {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "rtc/core/stream_shape.hpp"
+#include "rtc/model/stream_shape.hpp"
 
 namespace tau0::rdma {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <functional>
 
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_memory.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/host_memory.hpp"
 
 namespace tau0::rdma {
 namespace {

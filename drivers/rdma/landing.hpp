@@ -6,10 +6,10 @@
 #include <string>
 
 #include "drivers/rdma/handshake.hpp"
-#include "rtc/core/endpoint.hpp"
-#include "rtc/core/gpu_access.hpp"
-#include "rtc/core/pages.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/model/endpoint.hpp"
+#include "rtc/realtime/transport/gpu_access.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::rdma {
 

@@ -5,8 +5,8 @@
 
 #include "drivers/datagram/address.hpp"
 #include "drivers/rdma/connection.hpp"
-#include "rtc/core/loan.hpp"
-#include "rtc/core/notices.hpp"
+#include "rtc/base/notices.hpp"
+#include "rtc/realtime/transport/loan.hpp"
 
 namespace tau0::rdma {
 

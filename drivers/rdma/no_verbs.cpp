@@ -1,6 +1,6 @@
 // Takes the place of the transport in a build without libibverbs and librdmacm.
 #include "drivers/rdma/rdma.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::rdma {
 namespace {

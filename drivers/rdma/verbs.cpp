@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::rdma {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "drivers/shm/segment.hpp"
-#include "rtc/core/frame_writer.hpp"
-#include "rtc/core/system.hpp"
+#include "rtc/model/system.hpp"
+#include "rtc/realtime/rings/frame_writer.hpp"
 
 namespace tau0::shm {
 

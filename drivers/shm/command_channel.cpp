@@ -4,7 +4,7 @@
 
 #include "drivers/shm/segment.hpp"
 #include "drivers/shm/shm.hpp"
-#include "rtc/core/mailbox_ends.hpp"
+#include "rtc/realtime/rings/mailbox_ends.hpp"
 
 namespace tau0::shm {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "drivers/shm/attached_ring.hpp"
 #include "drivers/shm/shm.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 
 namespace tau0::shm {
 namespace {

@@ -9,8 +9,8 @@
 #include <array>
 #include <cerrno>
 
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_memory.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/host_memory.hpp"
 
 namespace tau0::shm {
 namespace {

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-#include "rtc/core/file_descriptor.hpp"
-#include "rtc/core/pages.hpp"
-#include "rtc/core/stream_shape.hpp"
+#include "rtc/base/file_descriptor.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/model/stream_shape.hpp"
 
 namespace tau0::shm {
 

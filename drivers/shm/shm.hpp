@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "rtc/core/system.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/model/system.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::shm {
 

@@ -7,8 +7,8 @@
 #include "drivers/datagram/datagram_source.hpp"
 #include "drivers/datagram/packet_camera.hpp"
 #include "drivers/udp/wire.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::udp {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "rtc/core/big_endian.hpp"
-#include "rtc/core/device_code.hpp"
+#include "rtc/base/big_endian.hpp"
+#include "rtc/base/device_code.hpp"
 
 namespace tau0::udp {
 namespace {

@@ -2,9 +2,9 @@
 // own node. In it is a tile for each band, and each tile is a run of panels.
 #pragma once
 
-#include "rtc/core/band_plan.hpp"
-#include "rtc/core/packing.hpp"
-#include "rtc/core/pages.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/model/packed/band_plan.hpp"
+#include "rtc/model/packed/packing.hpp"
 
 namespace tau0::cpu {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "kernels/cpu/simd.hpp"
-#include "rtc/core/layout.hpp"
+#include "rtc/model/packed/layout.hpp"
 
 namespace tau0::cpu {
 

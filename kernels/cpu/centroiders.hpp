@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/calibration.hpp"
-#include "rtc/core/peak.hpp"
+#include "rtc/realtime/stages/peak.hpp"
 
 namespace tau0::cpu {
 

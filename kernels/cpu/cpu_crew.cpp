@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "kernels/cpu/one_hand.hpp"
-#include "rtc/core/foresight.hpp"
+#include "rtc/realtime/stages/foresight.hpp"
 
 namespace tau0::cpu {
 namespace {

@@ -9,7 +9,7 @@
 #include "kernels/cpu/prefetcher.hpp"
 #include "kernels/cpu/routines.hpp"
 #include "kernels/cpu/team.hpp"
-#include "rtc/core/host_crew.hpp"
+#include "rtc/realtime/loop/host_crew.hpp"
 
 namespace tau0::cpu {
 

@@ -1,8 +1,8 @@
 #include "kernels/cpu/law.hpp"
 
 #include "kernels/cpu/one_hand.hpp"
-#include "rtc/core/foresight.hpp"
-#include "rtc/core/packing.hpp"
+#include "rtc/model/packed/packing.hpp"
+#include "rtc/realtime/stages/foresight.hpp"
 
 namespace tau0::cpu {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "kernels/cpu/routines.hpp"
-#include "rtc/core/band_plan.hpp"
-#include "rtc/core/parameters.hpp"
+#include "rtc/model/packed/band_plan.hpp"
+#include "rtc/model/parameters.hpp"
 
 namespace tau0::cpu {
 

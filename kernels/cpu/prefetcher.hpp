@@ -6,7 +6,7 @@
 #include <array>
 #include <span>
 
-#include "rtc/core/device_code.hpp"
+#include "rtc/base/device_code.hpp"
 
 namespace tau0::cpu {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "rtc/core/briefing.hpp"
-#include "rtc/core/layout.hpp"
+#include "rtc/model/packed/layout.hpp"
+#include "rtc/realtime/loop/briefing.hpp"
 
 namespace tau0::cpu {
 

@@ -5,8 +5,8 @@
 #include <atomic>
 #include <cstdint>
 
-#include "rtc/core/device_code.hpp"
-#include "rtc/core/real_time_thread.hpp"
+#include "rtc/base/device_code.hpp"
+#include "rtc/realtime/loop/real_time_thread.hpp"
 
 namespace tau0::cpu {
 

@@ -1,5 +1,5 @@
 # The engine's host code needs no CUDA; only tau0_cuda_device does.
-tau0_module(cuda cuda_engine.cpp device_model.cpp launch_engine.cpp USES tau0_core)
+tau0_module(cuda cuda_engine.cpp device_model.cpp launch_engine.cpp USES tau0_realtime)
 
 if(TAU0_CUDA)
   include(CheckLanguage)
@@ -7,7 +7,7 @@ if(TAU0_CUDA)
 endif()
 if(NOT TAU0_CUDA OR NOT CMAKE_CUDA_COMPILER)
   message(STATUS "tau0: building without CUDA, so with the CPU engine alone")
-  tau0_module(cuda_device no_device.cpp USES tau0_core)
+  tau0_module(cuda_device no_device.cpp USES tau0_realtime)
   return()
 endif()
 
@@ -18,7 +18,7 @@ find_package(CUDAToolkit 12 REQUIRED)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake before 3.25.2 does not know it.
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 add_library(tau0_cuda_kernel STATIC kernel_entry.cu)
-tau0_module(cuda_device device_queue.cpp device_runtime.cpp USES tau0_core tau0_cuda_kernel CUDA::cudart_static)
+tau0_module(cuda_device device_queue.cpp device_runtime.cpp USES tau0_realtime tau0_cuda_kernel CUDA::cudart_static)
 set(cuda_flags --expt-relaxed-constexpr -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 if(TAU0_WERROR)
   list(APPEND cuda_flags --Werror=all-warnings)

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "kernels/cuda/device_model.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_memory.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/host_memory.hpp"
 
 namespace tau0 {
 namespace {

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "kernels/cuda/runtime.hpp"
-#include "rtc/core/engine.hpp"
+#include "rtc/realtime/loop/engine.hpp"
 
 namespace tau0 {
 

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "kernels/cuda/queue.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::gpu {
 

@@ -1,7 +1,7 @@
 #include "kernels/cuda/device_model.hpp"
 
-#include "rtc/core/error.hpp"
-#include "rtc/core/packing.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/model/packed/packing.hpp"
 
 namespace tau0::gpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/cuda/runtime.hpp"
-#include "rtc/core/tables.hpp"
+#include "rtc/model/packed/tables.hpp"
 
 namespace tau0::gpu {
 

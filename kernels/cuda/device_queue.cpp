@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/device_handles.hpp"
 #include "kernels/cuda/kernel_entry.hpp"
-#include "rtc/core/shared_library.hpp"
+#include "rtc/base/shared_library.hpp"
 
 namespace tau0::gpu {
 namespace {

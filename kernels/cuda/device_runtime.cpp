@@ -12,8 +12,8 @@
 #include "kernels/cuda/device_handles.hpp"
 #include "kernels/cuda/kernel_entry.hpp"
 #include "kernels/cuda/runtime.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/shared_library.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/shared_library.hpp"
 
 namespace tau0::gpu {
 namespace {

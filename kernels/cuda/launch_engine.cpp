@@ -5,8 +5,8 @@
 
 #include "kernels/cuda/cuda_engine.hpp"
 #include "kernels/cuda/device_model.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_crew.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/realtime/loop/host_crew.hpp"
 
 namespace tau0 {
 namespace {

@@ -1,6 +1,6 @@
 // Takes the place of device_runtime.cpp in a build without nvcc.
 #include "kernels/cuda/runtime.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::gpu {
 

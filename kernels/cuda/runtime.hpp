@@ -12,7 +12,7 @@
 #include <string>
 
 #include "kernels/cuda/queue.hpp"
-#include "rtc/core/gpu_access.hpp"
+#include "rtc/realtime/transport/gpu_access.hpp"
 
 namespace tau0::gpu {
 

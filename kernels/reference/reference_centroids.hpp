@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "rtc/core/parameters.hpp"
+#include "rtc/model/parameters.hpp"
 
 namespace tau0 {
 

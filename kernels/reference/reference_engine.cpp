@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "kernels/reference/reference_model.hpp"
-#include "rtc/core/host_crew.hpp"
+#include "rtc/realtime/loop/host_crew.hpp"
 
 namespace tau0 {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "rtc/core/engine.hpp"
+#include "rtc/realtime/loop/engine.hpp"
 
 namespace tau0 {
 

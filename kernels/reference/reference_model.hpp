@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "rtc/core/frame_record.hpp"
-#include "rtc/core/parameters.hpp"
+#include "rtc/model/frame_record.hpp"
+#include "rtc/model/parameters.hpp"
 
 namespace tau0 {
 

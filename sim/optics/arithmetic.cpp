@@ -1,8 +1,8 @@
 #include "sim/optics/arithmetic.hpp"
 
-#include "rtc/algebra/open_blas.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/wide_vectors.hpp"
+#include "rtc/base/algebra/open_blas.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/wide_vectors.hpp"
 
 namespace tau0::sim {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/core/wide_vectors.hpp"
+#include "rtc/base/wide_vectors.hpp"
 #include "sim/optics/arithmetic.hpp"
 
 namespace tau0::sim {

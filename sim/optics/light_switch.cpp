@@ -7,7 +7,7 @@
 #include <iomanip>
 #include <utility>
 
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::sim {
 

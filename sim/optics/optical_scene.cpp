@@ -7,8 +7,8 @@
 #include <limits>
 #include <utility>
 
-#include "rtc/config/memory_check.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
 #include "sim/optics/arithmetic.hpp"
 
 namespace tau0::sim {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "rtc/config/optics.hpp"
+#include "rtc/formats/config/optics.hpp"
 
 namespace tau0::sim {
 

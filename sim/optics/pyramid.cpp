@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/core/device_code.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/wide_vectors.hpp"
+#include "rtc/base/device_code.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/wide_vectors.hpp"
 #include "sim/optics/arithmetic.hpp"
 #include "sim/optics/sensor_head.hpp"
 

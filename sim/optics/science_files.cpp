@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/files/fits_writer.hpp"
-#include "rtc/files/png.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/arrays/png.hpp"
 
 namespace tau0::sim {
 namespace {

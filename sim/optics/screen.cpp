@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/config/optics.hpp"
-#include "rtc/core/wide_vectors.hpp"
+#include "rtc/base/wide_vectors.hpp"
+#include "rtc/formats/config/optics.hpp"
 #include "sim/optics/arithmetic.hpp"
 
 namespace tau0::sim {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <set>
 
-#include "rtc/core/error.hpp"
-#include "rtc/core/wide_vectors.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/wide_vectors.hpp"
 #include "sim/optics/arithmetic.hpp"
 #include "sim/optics/sensor_head.hpp"
 

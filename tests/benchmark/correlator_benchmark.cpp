@@ -9,8 +9,8 @@
 #include <ctime>
 #include <random>
 
-#include "rtc/algebra/dense.hpp"
-#include "rtc/analysis/sensor_covariance.hpp"
+#include "rtc/base/algebra/dense.hpp"
+#include "rtc/tools/analysis/sensor_covariance.hpp"
 
 namespace {
 

@@ -12,10 +12,10 @@
 
 #include "drivers/datagram/socket.hpp"
 #include "drivers/udp/udp.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_memory.hpp"
-#include "rtc/core/pages.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/host_memory.hpp"
+#include "rtc/base/pages.hpp"
 
 namespace tau0 {
 namespace {

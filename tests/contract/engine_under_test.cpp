@@ -4,7 +4,7 @@
 #include "kernels/cpu/routines.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
 #include "kernels/reference/reference_engine.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/error.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
 
 namespace tau0::testing {

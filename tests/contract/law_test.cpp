@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "rtc/core/error.hpp"
-#include "rtc/core/product.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/model/packed/product.hpp"
 #include "tests/contract/engine_under_test.hpp"
 
 namespace tau0::testing {

@@ -1,5 +1,5 @@
 // What an engine does when it has one rank's share of a loop.
-#include "rtc/core/host_memory.hpp"
+#include "rtc/base/host_memory.hpp"
 #include "tests/contract/engine_under_test.hpp"
 
 namespace tau0::testing {

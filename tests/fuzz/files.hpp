@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "rtc/core/error.hpp"
-#include "rtc/core/file_descriptor.hpp"
-#include "rtc/files/array_file.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/file_descriptor.hpp"
+#include "rtc/formats/arrays/array_file.hpp"
 #include "tests/fuzz/harness.hpp"
 
 namespace tau0::testing {

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "rtc/config/json_node.hpp"
+#include "rtc/formats/config/json_node.hpp"
 #include "tests/fuzz/files.hpp"
 
 // No file that the input names is opened.

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "drivers/datagram/frame_assembler.hpp"
-#include "rtc/core/system.hpp"
+#include "rtc/model/system.hpp"
 #include "tests/fuzz/harness.hpp"
 
 namespace tau0::testing {

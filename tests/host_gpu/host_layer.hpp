@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "kernels/cuda/kernel/protocol.hpp"
-#include "rtc/core/clock.hpp"
-#include "rtc/core/half.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/half.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
 
 namespace tau0::testing {

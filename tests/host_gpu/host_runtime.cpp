@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "kernels/cuda/kernel/kernel.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/pages.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/pages.hpp"
 #include "tests/host_gpu/host_grid.hpp"
 
 namespace tau0::testing {

@@ -5,7 +5,7 @@
 #include <csignal>
 
 #include "drivers/shm/shm.hpp"
-#include "rtc/supervisor/placement.hpp"
+#include "rtc/server/supervisor/placement.hpp"
 #include "tests/program/program.hpp"
 
 namespace tau0::testing {
@@ -34,9 +34,8 @@ TEST_CASE("the demo closes the loop and ends in a report") {
 
 TEST_CASE("closed standard streams do no harm") {
   const Scratch scratch;
-  app::ChildProcess shell({"/bin/sh", "-c",
-                           R"(exec "$0" demo bench-sh --engine cpu --frames 20 --out "$1" <&- >&- 2>&-)",
-                           option("tau0"), scratch / "out"});
+  ChildProcess shell({"/bin/sh", "-c", R"(exec "$0" demo bench-sh --engine cpu --frames 20 --out "$1" <&- >&- 2>&-)",
+                      option("tau0"), scratch / "out"});
   CHECK(shell.wait(patience_s).value_or(-1) == 0);
   CHECK(read_report(scratch / "out")["frames"]["total"] == 20);
 }

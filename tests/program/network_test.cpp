@@ -268,9 +268,8 @@ TEST_CASE("a low memlock limit is named") {
   if (!has_scheme("rdma")) return;
   const Bench bench("rdma", 0);
   const std::string without_privilege = geteuid() == 0 ? "setpriv --bounding-set -ipc_lock " : "";
-  app::ChildProcess shell({"/bin/sh", "-c",
-                           "ulimit -l 8 && exec " + without_privilege + R"("$0" run "$1" --engine cpu)", option("tau0"),
-                           bench.config});
+  ChildProcess shell({"/bin/sh", "-c", "ulimit -l 8 && exec " + without_privilege + R"("$0" run "$1" --engine cpu)",
+                      option("tau0"), bench.config});
   CHECK(shell.wait(patience_s).value_or(-1) == 2);
   check_mentions(shell.output(), {"sensors[0].source", "memlock limit is 8 KiB", "ulimit -l"});
 }

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "rtc/app/child_process.hpp"
+#include "rtc/base/child_process.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 
@@ -11,7 +11,7 @@ namespace tau0::testing {
 
 enum class Build { real, host_gpu };
 
-class Tau0 : public app::ChildProcess {
+class Tau0 : public ChildProcess {
  public:
   explicit Tau0(std::vector<std::string> arguments, Build build = Build::real);
 

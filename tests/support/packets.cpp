@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "rtc/core/device_code.hpp"
+#include "rtc/base/device_code.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace tau0::testing {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "rtc/core/host_memory.hpp"
-#include "rtc/core/transport.hpp"
+#include "rtc/base/host_memory.hpp"
+#include "rtc/realtime/transport/transport.hpp"
 
 namespace tau0::testing {
 

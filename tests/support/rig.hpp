@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "kernels/reference/reference_model.hpp"
-#include "rtc/core/engine.hpp"
-#include "rtc/core/local_source.hpp"
+#include "rtc/realtime/loop/engine.hpp"
+#include "rtc/realtime/transport/local_source.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/systems.hpp"
 

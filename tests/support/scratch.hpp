@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "rtc/files/array_file.hpp"
-#include "rtc/files/output.hpp"
+#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/formats/arrays/output.hpp"
 
 namespace tau0::testing {
 

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <string>
 
-#include "rtc/core/product.hpp"
+#include "rtc/model/packed/product.hpp"
 
 namespace tau0::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "rtc/core/parameters.hpp"
+#include "rtc/model/parameters.hpp"
 
 namespace tau0::testing {
 

@@ -4,8 +4,8 @@
 #include <iostream>
 #include <vector>
 
-#include "rtc/core/clock.hpp"
-#include "rtc/core/error.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::testing {
 namespace {

@@ -1,7 +1,7 @@
 // A loop over the transport that --transport=NAME chooses, with the test as its cameras and mirrors.
 #pragma once
 
-#include "rtc/app/transports.hpp"
+#include "rtc/cli/transports.hpp"
 #include "tests/support/rig.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"

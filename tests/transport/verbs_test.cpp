@@ -1,7 +1,7 @@
 // What only rdma:// has, on a real or a Soft-RoCE device.
 #include "drivers/rdma/dialer.hpp"
 #include "drivers/rdma/rdma.hpp"
-#include "rtc/core/host_memory.hpp"
+#include "rtc/base/host_memory.hpp"
 #include "tests/support/addresses.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"

@@ -1,6 +1,6 @@
-#include "rtc/supervisor/alarms.hpp"
+#include "rtc/server/supervisor/alarms.hpp"
 
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,4 +1,4 @@
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 #include "sim/replay.hpp"
 #include "tests/support/packets.hpp"
 #include "tests/support/scratch.hpp"

@@ -1,4 +1,4 @@
-#include "rtc/config/config.hpp"
+#include "rtc/formats/config/config.hpp"
 
 #include <fmt/core.h>
 

@@ -1,5 +1,5 @@
 // The streaming correlator against sums over all rows in double precision.
-#include "rtc/analysis/correlator.hpp"
+#include "rtc/tools/analysis/correlator.hpp"
 
 #include <array>
 #include <cmath>

@@ -1,5 +1,5 @@
 // The choice of modal gains, on made-up modes whose best gains are known to be equal, or known to differ.
-#include "rtc/tuning/design.hpp"
+#include "rtc/tools/tuning/design.hpp"
 
 #include <algorithm>
 #include <random>

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "rtc/doctor/read_speed.hpp"
+#include "rtc/tools/doctor/read_speed.hpp"
 #include "tests/unit/patient.hpp"
 
 namespace tau0::testing::doctor_tests {

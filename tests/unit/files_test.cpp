@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "rtc/files/fits_writer.hpp"
-#include "rtc/files/frame_file.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/arrays/frame_file.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"

@@ -1,4 +1,4 @@
-#include "rtc/files/fits_log.hpp"
+#include "rtc/formats/arrays/fits_log.hpp"
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -6,8 +6,8 @@
 
 #include <csignal>
 
-#include "rtc/core/error.hpp"
-#include "rtc/files/fits_table.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/fits_table.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 

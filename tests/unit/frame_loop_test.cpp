@@ -1,13 +1,13 @@
 // The frame loop, its sequencer and the ring's writer, on one thread with a scripted camera and clock.
-#include "rtc/core/frame_loop.hpp"
+#include "rtc/realtime/loop/frame_loop.hpp"
 
 #include <fmt/format.h>
 
 #include <deque>
 #include <utility>
 
-#include "rtc/core/host_crew.hpp"
-#include "rtc/core/local_source.hpp"
+#include "rtc/realtime/loop/host_crew.hpp"
+#include "rtc/realtime/transport/local_source.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

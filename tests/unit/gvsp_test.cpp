@@ -6,7 +6,7 @@
 #include "drivers/datagram/frame_assembler.hpp"
 #include "drivers/datagram/socket.hpp"
 #include "drivers/gige/gvcp.hpp"
-#include "rtc/core/local_source.hpp"
+#include "rtc/realtime/transport/local_source.hpp"
 #include "tests/support/packets.hpp"
 #include "tests/support/peek.hpp"
 #include "tests/support/systems.hpp"

@@ -7,8 +7,8 @@
 #include <deque>
 
 #include "kernels/cuda/cuda_engine.hpp"
-#include "rtc/core/error.hpp"
-#include "rtc/core/host_memory.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/host_memory.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
 #include "tests/support/rig.hpp"
 #include "tests/support/testing.hpp"

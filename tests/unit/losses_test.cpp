@@ -1,5 +1,5 @@
 // What a calibration that gets no frames of use gives as the cause.
-#include "rtc/calibration/remote_loop.hpp"
+#include "rtc/tools/calibration/remote_loop.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

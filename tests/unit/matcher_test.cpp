@@ -1,11 +1,11 @@
 // The root's matching of the ranks' results, with a scripted clock and messages that never leave the process.
-#include "rtc/cluster/matcher.hpp"
+#include "rtc/server/ranks/matcher.hpp"
 
 #include <fmt/core.h>
 
-#include "rtc/cluster/convener.hpp"
-#include "rtc/cluster/loopback.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/server/ranks/convener.hpp"
+#include "rtc/server/ranks/loopback.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tau0::testing {

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <set>
 
-#include "rtc/core/band_plan.hpp"
-#include "rtc/core/half.hpp"
+#include "rtc/base/half.hpp"
+#include "rtc/model/packed/band_plan.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

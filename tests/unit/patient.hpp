@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "rtc/doctor/judge.hpp"
+#include "rtc/tools/doctor/judge.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,4 +1,4 @@
-#include "rtc/supervisor/placement.hpp"
+#include "rtc/server/supervisor/placement.hpp"
 
 #include <fmt/core.h>
 #include <sched.h>

@@ -1,4 +1,4 @@
-#include "rtc/report/report.hpp"
+#include "rtc/formats/report/report.hpp"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "rtc/cluster/seating.hpp"
+#include "rtc/server/ranks/seating.hpp"
 
 #include <fmt/core.h>
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "kernels/reference/reference_model.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 #include "sim/preset_files.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/errors.hpp"

@@ -3,10 +3,10 @@
 
 #include <sstream>
 
-#include "rtc/core/clock.hpp"
-#include "rtc/report/causes.hpp"
-#include "rtc/supervisor/core_watch.hpp"
-#include "rtc/supervisor/host.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/formats/report/causes.hpp"
+#include "rtc/server/supervisor/core_watch.hpp"
+#include "rtc/server/supervisor/host.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,12 +1,12 @@
 // The guards and the way to the safe shape, as the mirror sees them, on the CPU engine and the host-run kernel.
-#include "rtc/supervisor/supervisor.hpp"
+#include "rtc/server/supervisor/supervisor.hpp"
 
 #include <cmath>
 #include <future>
 
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
-#include "rtc/core/local_source.hpp"
+#include "rtc/realtime/transport/local_source.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"

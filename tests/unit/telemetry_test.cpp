@@ -1,10 +1,10 @@
-#include "rtc/telemetry/telemetry.hpp"
+#include "rtc/realtime/monitoring/telemetry.hpp"
 
 #include <algorithm>
 #include <thread>
 
-#include "rtc/core/local_source.hpp"
-#include "rtc/telemetry/journal.hpp"
+#include "rtc/realtime/monitoring/journal.hpp"
+#include "rtc/realtime/transport/local_source.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "rtc/core/clock.hpp"
-#include "rtc/report/curves.hpp"
-#include "rtc/report/timing_file.hpp"
+#include "rtc/base/clock.hpp"
+#include "rtc/formats/report/curves.hpp"
+#include "rtc/formats/report/timing_file.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 

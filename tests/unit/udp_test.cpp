@@ -5,7 +5,7 @@
 #include <set>
 
 #include "drivers/datagram/socket.hpp"
-#include "rtc/core/clock.hpp"
+#include "rtc/base/clock.hpp"
 #include "tests/support/addresses.hpp"
 #include "tests/support/packets.hpp"
 #include "tests/support/peek.hpp"

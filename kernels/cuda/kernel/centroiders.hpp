@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "kernels/cuda/kernel/protocol.hpp"
-#include "rtc/core/peak.hpp"
+#include "rtc/realtime/stages/peak.hpp"
 
 namespace tau0::gpu {
 

@@ -9,10 +9,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "rtc/core/foresight.hpp"
-#include "rtc/core/frame_loop.hpp"
-#include "rtc/core/layout.hpp"
-#include "rtc/core/mailbox.hpp"
+#include "rtc/model/packed/layout.hpp"
+#include "rtc/realtime/loop/frame_loop.hpp"
+#include "rtc/realtime/rings/mailbox.hpp"
+#include "rtc/realtime/stages/foresight.hpp"
 
 namespace tau0::gpu {
 

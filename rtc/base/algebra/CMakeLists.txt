@@ -1,0 +1,1 @@
+tau0_module(algebra USES tau0_base)

@@ -1,0 +1,178 @@
+#include "rtc/base/algebra/dense.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "rtc/base/algebra/open_blas.hpp"
+#include "rtc/base/error.hpp"
+
+namespace tau0::algebra {
+namespace {
+
+// Fortran goes by columns, so it sees each matrix transposed, and our lower triangle as its upper one. The lengths of
+// its text arguments come last.
+using Text = const char*;
+using Whole = const int*;
+using Real = const double*;
+using Gemm = void(Text, Text, Whole, Whole, Whole, Real, Real, Whole, Real, Whole, Real, double*, Whole, std::size_t,
+                  std::size_t);
+using Syrk = void(Text, Text, Whole, Whole, Real, Real, Whole, Real, double*, Whole, std::size_t, std::size_t);
+using SingleGemm = void(Text, Text, Whole, Whole, Whole, const float*, const float*, Whole, const float*, Whole,
+                        const float*, float*, Whole, std::size_t, std::size_t);
+using SingleSyrk = void(Text, Text, Whole, Whole, const float*, const float*, Whole, const float*, float*, Whole,
+                        std::size_t, std::size_t);
+using Syevr = void(Text, Text, Text, Whole, double*, Whole, Real, Real, Whole, Whole, Real, int*, double*, double*,
+                   Whole, int*, double*, Whole, int*, Whole, int*, std::size_t, std::size_t, std::size_t);
+using Posv = void(Text, Whole, Whole, double*, Whole, double*, Whole, int*, std::size_t);
+
+constexpr double one = 1;
+constexpr float single_one = 1;
+
+const OpenBlas& library() {
+  // For good: its threads may outlive us.
+  static const OpenBlas blas(OpenBlas::candidates().back(), RTLD_NODELETE);
+  if (!blas) throw Error("this needs OpenBLAS, which is not installed", "apt-get install libopenblas0");
+  return blas;
+}
+
+int threads_for(double multiplications) {
+#if defined(__SANITIZE_THREAD__)
+  constexpr double worth_threads = 1e300;  // The sanitizer cannot see how OpenBLAS orders its threads.
+#else
+  constexpr double worth_threads = 2e9;
+#endif
+  cpu_set_t allowed;
+  if (multiplications < worth_threads || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+  const char* wish = std::getenv("OPENBLAS_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): nobody sets it now.
+  const long most = wish == nullptr ? 0 : std::strtol(wish, nullptr, 10);
+  return most > 0 && most < CPU_COUNT(&allowed) ? static_cast<int>(most) : CPU_COUNT(&allowed);
+}
+
+/// Ready for a problem of these three sizes.
+template <class Function>
+Function* routine(const char* name, int first, int second, int third) {
+  auto* found = library().find<Function>(name);
+  if (found == nullptr) {
+    throw Error(fmt::format("this OpenBLAS was built without LAPACK: it has no {}", name),
+                "apt-get install libopenblas0");
+  }
+  library().find<void(int)>("openblas_set_num_threads")(threads_for(static_cast<double>(first) * second * third));
+  return found;
+}
+
+void require_fit(bool fits, const char* operation) {
+  if (!fits) throw Error(fmt::format("the matrices of a {} do not fit each other", operation));
+}
+
+}  // namespace
+
+std::string load_library() {
+  return library().name();
+}
+
+void add_product(Dense& sum, Factor left, Factor right, double weight) {
+  require_fit(left.columns() == right.rows() && sum.rows == left.rows() && sum.columns == right.columns(), "product");
+  if (sum.empty() || left.columns() == 0) return;
+  const auto rows = static_cast<int>(sum.rows);
+  const auto columns = static_cast<int>(sum.columns);
+  const auto inner = static_cast<int>(left.columns());
+  const auto left_stride = static_cast<int>(left.matrix->columns);
+  const auto right_stride = static_cast<int>(right.matrix->columns);
+  routine<Gemm>("dgemm_", rows, columns, inner)(right.is_transposed ? "T" : "N", left.is_transposed ? "T" : "N",
+                                                &columns, &rows, &inner, &weight, right.matrix->values.data(),
+                                                &right_stride, left.matrix->values.data(), &left_stride, &one,
+                                                sum.values.data(), &columns, 1, 1);
+}
+
+Dense product(Factor left, Factor right) {
+  Dense result(left.rows(), right.columns());
+  add_product(result, left, right);
+  return result;
+}
+
+void add_gram(Dense& sum, const Dense& rows, double weight) {
+  require_fit(sum.rows == rows.columns && sum.columns == rows.columns, "Gram matrix");
+  if (rows.empty()) return;
+  const auto order = static_cast<int>(sum.rows);
+  const auto count = static_cast<int>(rows.rows);
+  routine<Syrk>("dsyrk_", order, order, count)("U", "N", &order, &count, &weight, rows.values.data(), &order, &one,
+                                               sum.values.data(), &order, 1, 1);
+}
+
+void add_product(std::span<float> sum, Rows left, Rows right, float weight) {
+  require_fit(left.columns() == right.rows() && sum.size() == left.rows() * right.columns(), "product");
+  if (sum.empty() || left.columns() == 0) return;
+  const auto rows = static_cast<int>(left.rows());
+  const auto columns = static_cast<int>(right.columns());
+  const auto inner = static_cast<int>(left.columns());
+  const auto left_stride = static_cast<int>(left.width);
+  const auto right_stride = static_cast<int>(right.width);
+  routine<SingleGemm>("sgemm_", 1, 1, 1)(right.is_transposed ? "T" : "N", left.is_transposed ? "T" : "N", &columns,
+                                         &rows, &inner, &weight, right.values.data(), &right_stride, left.values.data(),
+                                         &left_stride, &single_one, sum.data(), &columns, 1, 1);
+}
+
+void add_gram(std::span<float> sum, Rows rows) {
+  require_fit(!rows.is_transposed && sum.size() == rows.width * rows.width, "Gram matrix");
+  if (rows.values.empty()) return;
+  const auto order = static_cast<int>(rows.width);
+  const auto count = static_cast<int>(rows.rows());
+  routine<SingleSyrk>("ssyrk_", 1, 1, 1)("U", "N", &order, &count, &single_one, rows.values.data(), &order, &single_one,
+                                         sum.data(), &order, 1, 1);
+}
+
+void mirror_lower(Dense& square) {
+  constexpr std::size_t strip = 16;  // So that each cache line of the upper triangle is fetched once.
+  for (std::size_t first = 0; first < square.rows; first += strip) {
+    const std::size_t end = std::min(first + strip, square.rows);
+    for (std::size_t i = 0; i < end; ++i) {
+      for (std::size_t j = std::max(first, i + 1); j < end; ++j) square(i, j) = square(j, i);
+    }
+  }
+}
+
+Eigensystem eigensystem(Dense symmetric) {
+  require_fit(symmetric.rows == symmetric.columns, "decomposition");
+  if (symmetric.empty()) return {};
+  // LAPACK gives the smallest first, and is quicker from its lower triangle.
+  mirror_lower(symmetric);
+  for (double& value : symmetric.values) value = -value;
+  Eigensystem result{std::vector<double>(symmetric.rows), Dense(symmetric.rows, symmetric.rows)};
+  const auto order = static_cast<int>(symmetric.rows);
+  std::vector<int> support(2 * symmetric.rows);
+  std::vector<int> whole_work(10 * symmetric.rows);
+  std::vector<double> work(1);
+  const auto call = [&](int work_size) {
+    const double no_bound = 0;
+    const int no_index = 0;
+    const auto whole_size = static_cast<int>(whole_work.size());
+    int found = 0;
+    int status = 0;
+    routine<Syevr>("dsyevr_", order, order, order)(
+        "V", "A", "L", &order, symmetric.values.data(), &order, &no_bound, &no_bound, &no_index, &no_index, &no_bound,
+        &found, result.values.data(), result.vectors.values.data(), &order, support.data(), work.data(), &work_size,
+        whole_work.data(), &whole_size, &status, 1, 1, 1);
+    if (status != 0) throw Error(fmt::format("LAPACK could not decompose a matrix: dsyevr gave {}", status));
+  };
+  call(-1);
+  work.resize(static_cast<std::size_t>(work[0]) + 64 * (symmetric.rows + 65));  // What it asks leaves dormtr short.
+  call(static_cast<int>(work.size()));
+  for (double& value : result.values) value = -value;
+  return result;
+}
+
+bool divide_by_positive(Dense& rows, Dense symmetric) {
+  require_fit(symmetric.rows == symmetric.columns && rows.columns == symmetric.rows, "division");
+  if (rows.empty()) return true;
+  const auto order = static_cast<int>(symmetric.rows);
+  const auto count = static_cast<int>(rows.rows);
+  int status = 0;
+  routine<Posv>("dposv_", order, order, std::max(order, count))("U", &order, &count, symmetric.values.data(), &order,
+                                                                rows.values.data(), &order, &status, 1);
+  return status == 0;
+}
+
+}  // namespace tau0::algebra

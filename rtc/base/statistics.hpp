@@ -1,0 +1,26 @@
+// Order statistics of a sample. They copy it, so they are not for a real-time thread.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+namespace tau0 {
+
+/// The value that lies this share of the way through the sorted sample, to the nearest place; 0 if it is empty.
+template <class T>
+T quantile(std::vector<T> values, double share) {
+  if (values.empty()) return 0;
+  const auto chosen = values.begin() + std::lround(share * static_cast<double>(values.size() - 1));
+  std::nth_element(values.begin(), chosen, values.end());
+  return *chosen;
+}
+
+/// Of an even number of values, the upper of the middle two.
+template <class T>
+T median(std::vector<T> values) {
+  return quantile(std::move(values), 0.5);
+}
+
+}  // namespace tau0

@@ -1,0 +1,12 @@
+// The arguments that say which telemetry is analysed, and what is known of its loop.
+#pragma once
+
+#include "rtc/cli/arguments.hpp"
+#include "rtc/tools/analysis/input.hpp"
+
+namespace tau0::cli {
+
+/// The folder, --at, --token-file, --first-frame, --frames, --optics and its stand-ins, --interaction and --delay.
+void add_telemetry_input(Arguments& command, analysis::InputOptions& options, const std::string& frames_help);
+
+}  // namespace tau0::cli

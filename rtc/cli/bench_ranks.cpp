@@ -1,0 +1,182 @@
+#include "rtc/cli/bench_ranks.hpp"
+
+#include <future>
+
+#include "kernels/cpu/cpu_engine.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/cli/seat.hpp"
+#include "rtc/realtime/rings/frame_writer.hpp"
+#include "rtc/tools/bench/exchange_trial.hpp"
+#include "rtc/tools/bench/feeder.hpp"
+
+namespace tau0::cli {
+namespace {
+
+constexpr std::size_t exchanges_in_a_block = 200;
+constexpr std::size_t bytes_in_a_block = 16'000'000'000;
+
+/// A ring that holds the workload's frames for good. Each is published whole once the root has ended the one before.
+class StandingCamera final : public Source {
+ public:
+  StandingCamera(const Sensor& sensor, cluster::Ranks& ranks)
+      : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
+        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+        writer_(ring_, 1) {
+    for (std::uint32_t slot = 0; slot < frame_slots; ++slot)
+      std::ranges::copy(ranks.expect(0, cluster::Subject::rows).take<std::vector<std::byte>>(), ring_.pixels(slot));
+  }
+
+  void reset(const cluster::ShareLoop& loop) {
+    loop_ = &loop;
+    ring_.header() = {};
+    writer_ = FrameWriter(ring_, 1);
+    begun_ = 0;
+  }
+  void poll() noexcept override {
+    if (loop_->frames_ended() != begun_) return;
+    if (writer_.begin(begun_++, 0)) writer_.publish(ring_.frame_bytes(), 0);
+  }
+  [[nodiscard]] FrameRing ring() const noexcept override { return ring_; }
+  [[nodiscard]] std::string_view timing_method() const noexcept override { return "by the root's word"; }
+
+ private:
+  Pages memory_;
+  FrameRing ring_;
+  FrameWriter writer_;
+  const cluster::ShareLoop* loop_ = nullptr;
+  std::uint32_t begun_ = 0;
+};
+
+class StandingFeed final : public cluster::Feed {
+ public:
+  StandingFeed(const cluster::Share& share, cluster::Ranks& ranks) {
+    for (const Sensor& sensor : share.system.sensors) cameras_.emplace_back(sensor, ranks);
+  }
+
+  std::vector<Source*> open(const cluster::ShareLoop& loop) override {
+    std::vector<Source*> sources;
+    for (StandingCamera& camera : cameras_) {
+      camera.reset(loop);
+      sources.push_back(&camera);
+    }
+    return sources;
+  }
+  std::int64_t tend() override { return 10 * ns_per_ms; }
+
+ private:
+  std::deque<StandingCamera> cameras_;
+};
+
+/// Of all ranks on this one's machine.
+std::vector<unsigned> cpus_here(const Seat& seat, unsigned rank) {
+  std::vector<unsigned> cpus;
+  for (const RankReport& other : seat.reports()) {
+    if (other.host == seat.reports()[rank].host)
+      cpus.insert(cpus.end(), other.engine_cpus.begin(), other.engine_cpus.end());
+  }
+  return cpus;
+}
+
+bool has_cores_enough(const Seat& seat, unsigned rank) {
+  std::vector<unsigned> cpus = cpus_here(seat, rank);
+  std::ranges::sort(cpus);
+  return std::ranges::adjacent_find(cpus) == cpus.end();
+}
+
+ThreadPlan plan_on(const Placement& placement, bool is_dedicated) {
+  return {.enter = [&placement](unsigned thread) { placement.bind_to_engine(thread); },
+          .dedicated = is_dedicated,
+          .house = [&placement](unsigned thread,
+                                std::span<std::byte> memory) { placement.move_to_engine(thread, memory); }};
+}
+
+void play_member(cluster::Ranks& ranks, Seat& seat, const Config& config) {
+  cluster::Letter first = ranks.expect(0, cluster::Subject::update);
+  first.take<std::uint64_t>();
+  Parameters own =
+      cluster::receive_parameters(ranks, first, seat.share(), seat.share().parameters_of(config.parameters, nullptr));
+  StandingFeed feed(seat.share(), ranks);
+  seat.stage(std::move(own));
+  seat.serve(feed, has_cores_enough(seat, ranks.rank()));
+}
+
+void hand_out(cluster::Ranks& ranks, Seat& seat, const bench::Workload& workload) {
+  for (unsigned rank = 1; rank < ranks.size(); ++rank) {
+    const cluster::Share& share = seat.shares()[rank];
+    cluster::send_parameters(ranks, rank, share, workload.parameters, true, 0);
+    for (const std::size_t sensor : share.sensors) {
+      for (const auto& frames : workload.frames)
+        ranks.send(rank, cluster::Letter::of(cluster::Subject::rows, frames[sensor]));
+    }
+  }
+  seat.stage(seat.share().parameters_of(workload.parameters, seat.share().view_of(workload.parameters.matrix)));
+}
+
+/// The one process has the root's kind of engine: its GPU, or the cores of all the ranks on its machine.
+bench::Row play_root(cluster::Ranks& ranks, Seat& seat, const System& system, const bench::Workload& workload,
+                     const BenchOptions& options, std::size_t rounds) {
+  hand_out(ranks, seat, workload);
+  const bool is_on_gpu = seat.gpu() != nullptr;
+  Placement all;
+  all.reserve(is_on_gpu ? seat.placement().engine_cpus() : cpus_here(seat, 0), {});
+  const std::unique_ptr<Engine> alone = is_on_gpu
+                                            ? make_gpu_engine(system, options.engine.open_gpu(), CudaMode::persistent)
+                                            : make_cpu_engine(system, static_cast<unsigned>(all.engine_cpus().size()));
+  const std::unique_ptr<Engine> together = seat.lead(system);
+  for (Engine* engine : {alone.get(), together.get()}) engine->stage(workload.parameters);
+
+  const std::size_t calls = options.frames.value_or(
+      std::clamp<std::size_t>(bytes_in_a_block / (workload.matrix_bytes(Precision::f32) + 1), 4, 1000));
+  bench::Feeder feeder_alone(workload, *alone);
+  bench::Feeder feeder_together(workload, *together);
+  std::vector<double> frames_us;
+  std::vector<double> together_us;
+  std::vector<double> alone_us;
+  for (std::size_t round = 0; round < rounds; ++round) {
+    if (is_stop_requested()) throw Error("interrupted");
+    const std::vector<double> block =
+        feeder_together.run({calls}, plan_on(seat.placement(), has_cores_enough(seat, 0)));
+    frames_us.insert(frames_us.end(), block.begin(), block.end());
+    together_us.push_back(bench::median_of(block));
+    alone_us.push_back(bench::median_of(feeder_alone.run({calls}, plan_on(all, has_cores_enough(seat, 0)))));
+  }
+  ranks.broadcast(cluster::Letter());
+  return {.preset = workload.name,
+          .engine = together->info(),
+          .precision = system.precision,
+          .threads = static_cast<unsigned>(seat.placement().engine_cpus().size()),
+          .frame = bench::Spread::of(frames_us),
+          .error = std::max(feeder_together.error(), feeder_alone.error()),
+          .matrix_bytes = workload.matrix_bytes(system.precision),
+          .rounds = rounds,
+          .ranks = ranks.size(),
+          .one_process_us = bench::median_of(alone_us),
+          .frame_to_one_process = bench::Ratio::of(together_us, alone_us)};
+}
+
+}  // namespace
+
+bench::Row measure_ranks(cluster::Ranks& ranks, const Config& config, const bench::Workload* workload,
+                         const BenchOptions& options) {
+  const std::size_t rounds = options.rounds.value_or(9);
+  Seat seat(ranks, config, options.engine, false);
+  bench::Row row;
+  if (ranks.is_root()) {
+    row = play_root(ranks, seat, config.system, *workload, options, rounds);
+  } else {
+    play_member(ranks, seat, config);
+  }
+  bench::ExchangeTimes times;
+  std::async(std::launch::async, [&] {
+    seat.placement().bind_to_engine(0);
+    times = bench::time_exchange(ranks, config.system.actuator_count(), rounds,
+                                 options.frames.value_or(exchanges_in_a_block), has_cores_enough(seat, ranks.rank()));
+  }).get();
+  row.exchange_us = bench::median_of(times.exchange_us);
+  row.reduce_us = bench::median_of(times.reduce_us);
+  row.exchange_to_reduce = bench::Ratio::of(times.exchange_us, times.reduce_us);
+  if (!times.is_right) row.error = HUGE_VAL;
+  return row;
+}
+
+}  // namespace tau0::cli

@@ -1,0 +1,76 @@
+// tau0 calibrate geometry: a sensor's entry for a configuration, from one of its frames.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "rtc/base/console.hpp"
+#include "rtc/cli/commands.hpp"
+#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/tools/geometry/sensor_files.hpp"
+
+namespace tau0::cli {
+namespace {
+
+struct GeometryOptions {
+  std::string frame;
+  std::string type;
+  std::string out;
+  std::optional<std::string> dark;
+  std::optional<std::string> pixel_type;
+  geometry::Request request;
+};
+
+template <class Kind>
+Kind kind_named(const std::array<std::string_view, 4>& names, const std::string& name) {
+  return static_cast<Kind>(std::find(names.begin(), names.end(), name) - names.begin());
+}
+
+int calibrate_geometry(const GeometryOptions& options) {
+  geometry::Request request = options.request;
+  request.type = kind_named<SensorType>(sensor_type_names, options.type);
+  if (request.type != SensorType::shack_hartmann && (request.window || request.pitch)) {
+    throw InputError(fmt::format("{} is for --type shack-hartmann only", request.window ? "--window" : "--pitch"));
+  }
+  geometry::Exposure exposure = geometry::read_exposure(options.frame, options.dark);
+  if (options.pixel_type) exposure.pixel_type = kind_named<PixelType>(pixel_type_names, *options.pixel_type);
+
+  const geometry::Findings findings = write_sensor_files(exposure, request, options.out);
+  const std::filesystem::path out = options.out;
+  print(fmt::format("{}wrote {} and its arrays; check {}\n", findings.summary, (out / "sensor.json").string(),
+                    (out / "overlay.png").string()));
+  for (const std::string& warning : findings.warnings) tell("warning: " + warning);
+  if (exposure.pixel_type == PixelType::f32 && !options.pixel_type) {
+    tell("warning: the pixel_type is f32, as in the file; if the camera sends integers, give --pixel-type");
+  }
+  return done;
+}
+
+}  // namespace
+
+void declare_calibrate_geometry(Arguments& calibrate) {
+  calibrate.command(
+      "geometry", "Find a sensor's spots or pupils in a frame", calibrate_geometry,
+      [](Arguments& command, GeometryOptions& options) {
+        geometry::Request& request = options.request;
+        command.text("frame", options.frame, "A FITS, .npy or text file: a lit frame, or a cube to average").required();
+        command.text("--type", options.type, "The kind of sensor")
+            .one_of({"shack-hartmann", "pyramid", "pixels"})
+            .required();
+        command.text("--out", options.out, "Write sensor.json, its arrays and overlay.png into this folder")
+            .shown_as("DIR")
+            .required();
+        command.text("--dark", options.dark, "A dark frame, or a cube to average").shown_as("FILE");
+        command.number("--least-light", request.least_light, 0.01, 1.0, "a number from 0.01 to 1",
+                       "The share of the typical light that makes a spot or pixel valid; 0.4 by default");
+        command.number("--window", request.window, 2, 65535, "a whole number from 2 to 65535",
+                       "A window's side in pixels; by default the largest that does not overlap the next");
+        command.number("--pitch", request.pitch, 3.0, 65535.0, "a number from 3 to 65535",
+                       "Look only for spots about this many pixels apart");
+        command.text("--pixel-type", options.pixel_type, "What the camera sends; by default as in the file")
+            .one_of({pixel_type_names.begin(), pixel_type_names.end()});
+        command.text("--name", request.name, "The sensor's name; wfs by default");
+        command.text("--source", request.source, "The sensor's source, such as udp://0.0.0.0:5000").shown_as("ADDRESS");
+      });
+}
+
+}  // namespace tau0::cli

@@ -1,0 +1,195 @@
+#include "rtc/cli/controller.hpp"
+
+#include <fmt/format.h>
+
+#include "rtc/base/console.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/cli/crier.hpp"
+#include "rtc/cli/transports.hpp"
+#include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/recording/recorder.hpp"
+#include "rtc/formats/report/report_page.hpp"
+#include "rtc/model/packed/product.hpp"
+#include "rtc/server/supervisor/noise_floor.hpp"
+
+namespace tau0::cli {
+namespace {
+
+constexpr std::int64_t longest_noise_floor_ns = ns_per_s;
+constexpr std::size_t live_disturbance_bytes = std::size_t{64} << 20;
+
+const char* recording_option(const LoopOptions& options) {
+  return options.record ? "--record" : "--dump";
+}
+
+std::string status_text(LoopMode mode, const LiveStatus& live) {
+  if (live.sent + live.held + live.dropped == 0) return "waiting for frames";
+  return fmt::format("{}  sent {}  held {}  dropped {}  latency {:.0f} µs ({:.1f} after last pixel)  rms {:.3g}",
+                     name_of(mode), live.sent.load(), live.held.load(), live.dropped.load(),
+                     static_cast<double>(live.from_first_pixel_ns) / 1000,
+                     static_cast<double>(live.from_last_pixel_ns) / 1000, live.residual.load());
+}
+
+}  // namespace
+
+Controller::Controller(Config config, LoopOptions options, const MatrixLoader& load, cluster::Ranks* ranks)
+    : config_(std::move(config)), options_(std::move(options)) {
+  check_addresses(config_);
+  check_recording();
+  System& system = config_.system;
+  if (options_.control) {
+    const std::string token = control::find_token(options_.token_file);
+    with_context("--control", [&] { server_.emplace(control::HostAndPort::parse(*options_.control), token); });
+    const std::size_t rows = live_disturbance_bytes / (sizeof(float) * system.actuator_count());
+    system.most_disturbance_rows = std::max({system.most_disturbance_rows, rows, std::size_t{1}});
+  } else if (options_.token_file) {
+    throw InputError("--token-file is for --control");
+  }
+  if (ranks != nullptr) {
+    seat_.emplace(*ranks, config_, options_.engine, true).load(config_, load, options_.is_followed());
+    auto engine = seat_->lead(system);
+    cluster_ = engine.get();
+    placed_.engine = std::move(engine);
+  } else {
+    placed_ = make_engine(system, options_.engine, {.network_interfaces = network_interfaces(config_)});
+    config_.parameters.matrix = load(config_, {});
+    multiply_out(config_.parameters);
+  }
+  if (options_.out) {
+    with_context("--out", [&] {
+      for (const char* name : {report_name, report_page_name, timings_name})
+        refuse_to_replace(std::filesystem::path(*options_.out) / name, config_.inputs);
+      prepare_folder(*options_.out);
+    });
+  }
+  placed_.engine->stage(config_.parameters);
+}
+
+void Controller::check_recording() const {
+  if (options_.record && options_.dump) throw InputError("--dump cannot go with --record, which dumps faults too");
+  const std::optional<std::string>& folder = options_.record ? options_.record : options_.dump;
+  if (folder) with_context(recording_option(options_), [&] { recording::refuse_existing(*folder); });
+  if (!folder && options_.record_pixels > 0) throw InputError("--record-pixels needs --record or --dump");
+}
+
+// With ranks, the control law is the processor's, so no kernel can ring for a sink.
+Transports Controller::open_own_transports() const {
+  if (cluster_ == nullptr) return open_transports(config_, placed_.engine->gpu());
+  auto own = open_sources(config_, cluster_->gpu(), seat_->share().sensors);
+  Transports transports{.sinks = open_sinks(config_, nullptr)};
+  for (std::size_t s = 0, next = 0; s < config_.sources.size(); ++s) {
+    std::unique_ptr<Source> remote = cluster_->remote_source(s);
+    transports.sources.push_back(remote ? std::move(remote) : std::move(own.at(next++)));
+  }
+  return transports;
+}
+
+std::string Controller::ready_line() const {
+  const EngineInfo engine = placed_.engine->info();
+  return fmt::format("ready: {} engine ({}) on CPU {}, loop {}{}\n", engine.name, engine.detail,
+                     fmt::join(placement().engine_cpus(), ","), name_of(config_.parameters.mode),
+                     server_ ? ", control at " + server_->url() : "");
+}
+
+Report Controller::run(const Hooks& hooks) {
+  Report report = supervise(hooks);
+  if (seat_) report.ranks = seat_->reports();
+  for (unsigned rank = 0; rank < report.ranks.size(); ++rank) report.ranks[rank].tally = cluster_->tally(rank);
+  const std::int64_t length_ns = report.measured.timeline.length_ns();
+  // After a signal, mpirun leaves too little time for it.
+  if (options_.out && !report.is_lock_step && length_ns > 0 && !(seat_ && is_stop_requested()))
+    report.noise_floor = measure_noise_floor(placement(), std::min(length_ns, longest_noise_floor_ns));
+  return report;
+}
+
+Report Controller::supervise(const Hooks& hooks) {
+  catch_stop_signals();  // Before there is any shared memory to leave behind.
+  Engine& engine = *placed_.engine;
+  placement().bind_to_others();
+  // First, so that it is waited for last. What mpirun passes on looks like a terminal, even if it goes into a file.
+  Crier crier(!seat_);
+  Journal journal;
+  std::optional<Telemetry> telemetry;
+  std::optional<recording::Recorder> recorder;
+  if (options_.is_followed())
+    telemetry.emplace(config_.system, config_.telemetry, options_.record_pixels, server_.has_value());
+  if (const auto folder = options_.record ? options_.record : options_.dump) {
+    recorder.emplace(*folder,
+                     recording::Description{config_.label, config_.system, engine.info(), options_.record_pixels},
+                     options_.record.has_value(), *telemetry, journal);
+  }
+  std::optional<TimingLog> timings;
+  if (options_.out && options_.kept_timings > 0)
+    timings.emplace(std::filesystem::path(*options_.out) / timings_name, options_.kept_timings, journal);
+  const Transports transports = open_own_transports();
+  if (!placement().is_dedicated()) tell("warning: no core is left for the rest of the machine, so latency will suffer");
+  Supervisor supervisor(
+      config_, engine, transports, placement(),
+      {journal, telemetry ? &*telemetry : nullptr, recorder ? &*recorder : nullptr, timings ? &*timings : nullptr});
+  config_.parameters = {.mode = config_.parameters.mode};  // The steward has them now, and lets go of what is replaced.
+  if (recorder) with_context(recording_option(options_), [&] { recorder->open(); });
+  supervisor.start(options_.frames.value_or(UINT64_MAX));
+  if (timings) timings->start();
+
+  std::unique_ptr<control::Service> service;
+  std::optional<control::Server::Serving> serving;
+  if (server_) {
+    // NOLINTNEXTLINE(modernize-make-unique): that cannot make an aggregate with every compiler.
+    service.reset(new control::Service{config_, engine.info(), supervisor, *telemetry, journal,
+                                       options_.record.value_or(""), [&] { return recorder->written_frames(); }});
+    serving.emplace(*server_, *service);
+  }
+
+  const auto announce = [&] {
+    crier.print(ready_line());
+    if (hooks.on_ready) hooks.on_ready();
+  };
+  const auto tick = [&](const LiveStatus& live) {
+    if (is_stop_requested() || (cluster_ != nullptr && cluster_->is_stop_wanted())) return false;
+    if (hooks.check_health) hooks.check_health();
+    crier.show_status(status_text(supervisor.steward().standing().parameters->mode, live));
+    return true;
+  };
+  const auto pass_on = [&](const std::string& line) { crier.tell(line); };
+  Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
+  if (recorder) {
+    recorder->finish();
+    recording_summary_ = recorder->summary();
+  }
+  if (timings) timings->finish();
+  if (options_.out && !timings) forget_timings(std::filesystem::path(*options_.out) / timings_name);
+  supervisor.tell_news(pass_on);
+  if (supervisor.is_engine_abandoned()) {
+    serving.reset();
+    crier.finish();
+    abandon(report);
+  }
+  return report;
+}
+
+// Nothing that a hanging engine uses may be freed, and it cannot be waited for.
+void Controller::abandon(const Report& report) const {
+  try {
+    static_cast<void>(conclude(report));
+  } catch (const std::exception& error) {
+    tell(std::string("error: ") + error.what());
+  }
+  std::_Exit(failed);
+}
+
+int Controller::conclude(const Report& report) const {
+  print(fmt::format("\n{}", to_table(report)));
+  if (!recording_summary_.empty()) print("recording " + recording_summary_ + "\n");
+  if (options_.out) {
+    const auto path = std::filesystem::path(*options_.out) / report_name;
+    const auto page = std::filesystem::path(*options_.out) / report_page_name;
+    write_text(path, to_json(report));
+    write_text(page, to_page(std::array{StoredRun::open(path, {})}));
+    print(fmt::format("report    {}, {}\n", page.string(), path.string()));
+  }
+  if (!report.failure.empty()) throw Error(report.failure);
+  return options_.check && !assess(report).is_met ? budget_missed : done;
+}
+
+}  // namespace tau0::cli

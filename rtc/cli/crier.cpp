@@ -1,0 +1,63 @@
+#include "rtc/cli/crier.hpp"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "rtc/base/console.hpp"
+
+namespace tau0::cli {
+
+constexpr std::size_t most_waiting = 1000;
+
+Crier::Crier(bool may_show_status)
+    : is_terminal_(may_show_status && isatty(STDOUT_FILENO) != 0),
+      thread_([this](const std::stop_token& stop) { work(stop); }) {}
+
+void Crier::print(const std::string& text) {
+  post({text, false});
+}
+
+void Crier::tell(const std::string& line) {
+  post({line, true});
+}
+
+void Crier::post(Message message) {
+  const std::scoped_lock lock(mutex_);
+  if (messages_.size() < most_waiting) {
+    messages_.push_back(std::move(message));
+  } else {
+    ++dropped_;
+  }
+  news_.notify_one();
+}
+
+void Crier::show_status(const std::string& text) {
+  if (!is_terminal_) return;
+  const std::scoped_lock lock(mutex_);
+  status_ = text;
+  news_.notify_one();
+}
+
+void Crier::work(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (news_.wait(lock, stop, [&] { return !messages_.empty() || !status_.empty(); })) {
+    const std::deque<Message> messages = std::exchange(messages_, {});
+    const std::string status = std::exchange(status_, {});
+    const std::size_t dropped = std::exchange(dropped_, 0);
+    lock.unlock();
+    if (!messages.empty()) write_status("");
+    for (const Message& message : messages) message.is_remark ? tell(message.text) : print(message.text);
+    if (dropped > 0) tell("warning: " + std::to_string(dropped) + " lines were dropped, since nobody read them");
+    if (!status.empty()) write_status(status);
+    lock.lock();
+  }
+  write_status("");
+}
+
+void Crier::write_status(const std::string& text) const {
+  // Wrapping is off while it is written: on a narrow terminal, a wrapped line could not be written over.
+  if (is_terminal_) print("\r\x1b[?7l" + text + "\x1b[K\x1b[?7h");
+}
+
+}  // namespace tau0::cli

@@ -1,0 +1,123 @@
+// tau0 ctl: watches and changes a running controller.
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <charconv>
+
+#include "rtc/base/console.hpp"
+#include "rtc/cli/commands.hpp"
+#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/formats/control/client.hpp"
+
+namespace tau0::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// In JSON's spelling, if it is a number: people also write .5, 5. and +1.
+std::optional<std::string> as_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (failure == std::errc::invalid_argument || end != text.data() + text.size()) return std::nullopt;
+  return failure == std::errc{} ? fmt::format("{}", value) : std::string(text);
+}
+
+Setting parse_setting(const std::string& word) {
+  const std::size_t equals = word.find('=');
+  if (equals == 0 || equals == std::string::npos || equals + 1 == word.size())
+    throw InputError("set: found \"" + word + "\", but needs KEY=VALUE without spaces, such as controller.gain=0.3");
+  const std::string key = word.substr(0, equals);
+  const std::string value = word.substr(equals + 1);
+  if (const auto number = as_number(value)) return {key, *number};
+  if (value == "true" || value == "false" || value == "null") return {key, value};
+  if (takes_list(key) && value.starts_with('[')) return {key, value};
+  const auto [path, extension] = split_extension(value);
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored))
+    throw InputError(
+        fmt::format("{}: found \"{}\", which is not a number, true, false or null, nor a file", key, value));
+  return {key, std::filesystem::path(path).filename().string() + value.substr(path.size()), path};
+}
+
+std::string version_text(const Json& json) {
+  const Json& first = json.at("first_frame");
+  return fmt::format("version {} from {}", json.at("version").dump(),
+                     first.is_null() ? "the first frame" : "frame " + first.dump());
+}
+
+std::string status_text(const Json& json) {
+  const auto text = [&](const char* key) { return json.at(key).get<std::string>(); };
+  const Json& frames = json.at("frames");
+  std::string lines =
+      fmt::format("loop        {}: {}\nparameters  {}\n", text("loop"), text("reason"), version_text(json));
+  for (const auto& item : json.at("parameters").items())
+    lines += fmt::format("  {}={}\n", item.key(), item.value().dump());
+  if (const Json& played = json.at("disturbance"); !played.is_null()) {
+    lines += fmt::format("disturbance {} rows × {} from frame {}\n", played.at("rows").dump(),
+                         played.at("repeat").dump(), played.at("first_frame").dump());
+  }
+  lines += fmt::format("frames      {} sent, {} held, {} dropped\n", frames.at("sent").dump(), frames.at("held").dump(),
+                       frames.at("dropped").dump());
+  if (json.at("residual").is_number()) {
+    lines += fmt::format("latest      frame {}: {:.0f} µs ({:.1f} after the last pixel), residual {:.3g} rms\n",
+                         json.at("frame").dump(), json.at("latency_us").at("first_pixel").get<double>(),
+                         json.at("latency_us").at("last_pixel").get<double>(), json.at("residual").get<double>());
+  }
+  if (const Json& recording = json.at("recording"); !recording.is_null())
+    lines += fmt::format("recording   {}: {} rows\n", recording.at("folder").get<std::string>(),
+                         recording.at("rows").dump());
+  for (const Json& alarm : json.at("alarms"))
+    lines +=
+        fmt::format("alarm       {} {}\n", alarm.at("utc").get<std::string>(), alarm.at("text").get<std::string>());
+  return lines;
+}
+
+}  // namespace
+
+int control_loop(const CtlOptions& options) {
+  const std::string& action = options.action;
+  if (action == "set" && options.settings.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
+  if (action != "set" && !options.settings.empty())
+    throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action, options.settings[0]));
+  std::vector<Setting> settings;
+  settings.reserve(options.settings.size());
+  for (const std::string& word : options.settings) settings.push_back(parse_setting(word));
+  const control::Client client(with_context("--at", [&] { return control::HostAndPort::parse(options.at); }),
+                               control::find_token(options.token_file));
+
+  std::string answer;
+  if (action == "status") {
+    answer = client.status();
+  } else {
+    answer = action == "set" ? client.set(settings) : client.order(action);
+  }
+  const Json json = Json::parse(answer);
+  if (options.is_json) {
+    print(json.dump(2) + "\n");
+  } else if (action == "status") {
+    print(status_text(json));
+  } else {
+    print(action == "stop" ? "stopped\n"
+                           : fmt::format("{}, loop {}\n", version_text(json), json.at("loop").get<std::string>()));
+  }
+  return done;
+}
+
+void declare_ctl(Arguments& program) {
+  program.command(
+      "ctl", "Watch or change a controller that runs with --control", control_loop,
+      [](Arguments& command, CtlOptions& options) {
+        options.at = control::default_address;
+        command.text("action", options.action, "What to do")
+            .required()
+            .one_of({"status", "open", "close", "hold", "stop", "set"});
+        command.text("settings", options.settings,
+                     "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits");
+        command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
+        add_token(command, options.token_file);
+        command.flag("--json", options.is_json, "Print the controller's answer as JSON");
+      });
+}
+
+}  // namespace tau0::cli

@@ -1,0 +1,73 @@
+#include "rtc/cli/engines.hpp"
+
+#include "kernels/cpu/cpu_engine.hpp"
+#include "kernels/cpu/routines.hpp"
+#include "rtc/base/console.hpp"
+#include "rtc/base/error.hpp"
+
+namespace tau0::cli {
+namespace {
+
+const cpu::Routines* routines_named(const std::string& name) {
+  if (name.empty()) return nullptr;
+  for (const cpu::Routines* routines : cpu::supported_routines()) {
+    if (name == routines->name) return routines;
+  }
+  throw InputError("this processor does not have " + name);
+}
+
+}  // namespace
+
+std::unique_ptr<gpu::Runtime> choose_gpu(const EngineOptions& options, std::optional<InputError>* obstacle) {
+  if (options.engine == "cpu" && !options.cuda_mode.empty())
+    throw InputError("--cuda-mode is for --engine cuda, but the engine is cpu");
+  if (options.engine == "cpu") return nullptr;
+  if (options.engine == "cuda") return with_context("--engine cuda", options.open_gpu);
+  if (!options.cuda_mode.empty()) return with_context("--cuda-mode", options.open_gpu);
+  try {
+    auto gpu = options.open_gpu();
+    tell("engine: auto chose cuda, on " + gpu->device().name);
+    return gpu;
+  } catch (const InputError& error) {
+    tell(std::string("engine: auto chose cpu (") + error.what() + ")");
+    if (obstacle != nullptr) obstacle->emplace(error);
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Engine> make_gpu_engine(const System& system, std::unique_ptr<gpu::Runtime> runtime, CudaMode mode) {
+  return mode == CudaMode::persistent ? make_cuda_engine(system, std::move(runtime))
+                                      : make_launch_engine(system, std::move(runtime), mode);
+}
+
+std::unique_ptr<Placement> place_engine(const System& system, const EngineOptions& options, const gpu::Runtime* gpu,
+                                        Neighbours neighbours, const Reservation& reserve) {
+  if (gpu != nullptr) neighbours.gpu_pci_address = gpu->device().pci_address;
+  auto placement = std::make_unique<Placement>(neighbours);
+
+  const std::size_t matrix_bytes = system.actuator_count() * system.slope_count() * size_of(system.precision);
+  const unsigned cpu_threads = options.threads > 0 ? options.threads : placement->default_threads(matrix_bytes);
+  if (gpu != nullptr && options.threads > 1)
+    tell("note: --threads is for the CPU engine; the CUDA engine has one host thread");
+  const unsigned threads = gpu != nullptr ? 1 : cpu_threads;
+  reserve ? reserve(*placement, threads) : placement->reserve(threads);
+  return placement;
+}
+
+PlacedEngine make_engine(const System& system, const EngineOptions& options, Neighbours neighbours,
+                         const Reservation& reserve) {
+  std::unique_ptr<gpu::Runtime> gpu = choose_gpu(options);
+  auto placement = place_engine(system, options, gpu.get(), std::move(neighbours), reserve);
+  const auto cpu_threads = static_cast<unsigned>(placement->engine_cpus().size());
+  placement->prefer_engine_memory();
+  const std::string address = gpu ? gpu->device().pci_address : "";
+  CudaMode mode = CudaMode::persistent;
+  for (const CudaMode other : {CudaMode::launch, CudaMode::graph})
+    mode = options.cuda_mode == name_of(other) ? other : mode;
+  return {std::move(placement),
+          gpu ? make_gpu_engine(system, std::move(gpu), mode)
+              : make_cpu_engine(system, cpu_threads, routines_named(options.instruction_set)),
+          address};
+}
+
+}  // namespace tau0::cli

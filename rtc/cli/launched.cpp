@@ -1,0 +1,43 @@
+#include "rtc/cli/launched.hpp"
+
+#include "kernels/cuda/runtime.hpp"
+#include "rtc/base/console.hpp"
+#include "rtc/server/ranks/launch.hpp"
+#include "rtc/server/ranks/papers.hpp"
+
+namespace tau0::cli {
+namespace {
+
+std::optional<cluster::Ranks> joined;
+
+}  // namespace
+
+cluster::Ranks* join_ranks(const std::string& command) {
+  if (!cluster::claim_rank()) return nullptr;
+  cluster::undo_default_binding();
+  // An MPI that knows CUDA would start it, before this rank has chosen its GPU. We send only from host memory.
+  gpu::prepare_environment();
+  setenv("UCX_MODULES", "^cuda", 0);  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
+  joined.emplace(cluster::open_world());
+  if (!joined->is_root()) tell_as("rank " + std::to_string(joined->rank()) + ": ");
+  joined->introduce(command);
+  return &*joined;
+}
+
+Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ranks) {
+  Config config = load_config(path, ranks != nullptr ? Role::rank : Role::controller);
+  if (ranks != nullptr) cluster::compare_papers(*ranks, config);
+  return config;
+}
+
+bool pass_on_to_root(const Error& error, bool is_bad_input) noexcept {
+  return joined && !joined->is_root() && joined->pass_on(error, is_bad_input);
+}
+
+int leave_ranks(int status) noexcept {
+  if (joined) joined->part(status);
+  joined.reset();
+  return status;
+}
+
+}  // namespace tau0::cli

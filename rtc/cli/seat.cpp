@@ -1,0 +1,129 @@
+#include "rtc/cli/seat.hpp"
+
+#include <fmt/core.h>
+
+#include "rtc/base/console.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/cli/transports.hpp"
+#include "rtc/formats/arrays/input_file.hpp"
+#include "rtc/model/packed/product.hpp"
+#include "rtc/server/ranks/seating.hpp"
+#include "rtc/server/supervisor/host.hpp"
+
+namespace tau0::cli {
+namespace {
+
+using cluster::Letter;
+using cluster::Subject;
+
+class CameraFeed final : public cluster::Feed {
+ public:
+  CameraFeed(const Config& config, const Seat& seat) : config_(config), seat_(seat) {}
+
+  std::vector<Source*> open(const cluster::ShareLoop& /*loop*/) override {
+    sources_ = open_sources(config_, seat_.gpu(), seat_.share().sensors);
+    std::vector<Source*> pointers(sources_.size());
+    std::ranges::transform(sources_, pointers.begin(), [](const auto& source) { return source.get(); });
+    return pointers;
+  }
+  void start() override {
+    lock_memory();
+    for (std::size_t s = 0; s < sources_.size(); ++s) with_context(endpoint(s).where, [&] { sources_[s]->start(); });
+  }
+  std::int64_t tend() override {
+    for (std::size_t s = 0; s < sources_.size(); ++s) {
+      for (const std::string& line : sources_[s]->news()) tell(endpoint(s).address + ": " + line);
+    }
+    return 2 * ns_per_ms;
+  }
+  void close() override { sources_.clear(); }
+
+ private:
+  [[nodiscard]] const Endpoint& endpoint(std::size_t s) const { return config_.sources[seat_.share().sensors[s]]; }
+
+  const Config& config_;
+  const Seat& seat_;
+  std::vector<std::unique_ptr<Source>> sources_;
+};
+
+}  // namespace
+
+Seat::Seat(cluster::Ranks& ranks, const Config& config, const EngineOptions& options, bool has_cameras)
+    : ranks_(ranks), shares_(cluster::share_out(config, ranks.size())) {
+  const System& system = share().system;
+  require_memory(static_cast<double>(system.actuator_count() * system.slope_count() * size_of(system.precision)),
+                 fmt::format("{}: reconstructor.matrix: a share of {} actuators × {} slopes", config.path.string(),
+                             system.actuator_count(), system.slope_count()),
+                 R"(use more ranks, on more machines; "precision": "f16" needs half as much)");
+  Neighbours neighbours;
+  if (has_cameras) neighbours.network_interfaces = network_interfaces(config, share().sensors);
+  const std::string dealt = cluster::seat_gpu(ranks, neighbours.network_interfaces, options.engine != "cpu");
+  placed_ = make_engine(system, options, neighbours, [&](Placement& placement, unsigned threads) {
+    cluster::seat_cores(ranks, placement, threads, options.threads == 0);
+  });
+  // Two persistent kernels on one GPU would take turns of milliseconds.
+  if (!dealt.empty() && !placed_.gpu_pci_address.empty() && lower_case(placed_.gpu_pci_address) != lower_case(dealt)) {
+    throw InputError(fmt::format("this rank was to have the GPU at {}, but CUDA gave it the one at {}", dealt,
+                                 placed_.gpu_pci_address),
+                     "MPI has started CUDA too early; give each rank its own CUDA_VISIBLE_DEVICES");
+  }
+}
+
+void Seat::stage(Parameters own) {
+  parameters_ = std::move(own);
+  placed_.engine->stage(parameters_);
+  const auto [name, detail, variant] = placed_.engine->info();
+  for (Letter& letter : ranks_.gather(Letter::of(Subject::set_up, name, detail, variant, placement().engine_cpus()))) {
+    const auto rank = static_cast<unsigned>(reports_.size());
+    RankReport& report = reports_.emplace_back();
+    letter.read(report.engine.name, report.engine.detail, report.engine.variant, report.engine_cpus);
+    report.host = ranks_.host_of(rank);
+    report.sensors = shares_[rank].sensors;
+    report.has_root_clock = ranks_.has_root_clock(rank);
+  }
+}
+
+void Seat::load(Config& config, const MatrixLoader& loader, bool needs_whole) {
+  Parameters& whole = config.parameters;
+  Parameters own = share().parameters_of(whole, nullptr);
+  if (!ranks_.is_root()) {
+    whole = {.mode = whole.mode};
+  } else if (needs_whole || whole.pseudo_open_loop.interaction) {
+    whole.matrix = loader(config, {});
+    own.matrix = share().view_of(whole.matrix);
+  } else {
+    const auto refuse = [](std::size_t, std::span<float>) { throw Error("the matrix is with the ranks"); };
+    whole.matrix = std::make_shared<Matrix>(config.system.actuator_count(), config.system.slope_count(),
+                                            Matrix::RowReader(refuse));
+  }
+  if (!own.matrix) own.matrix = loader(config, share().slopes);
+  stage(std::move(own));
+  multiply_out(whole);
+}
+
+std::unique_ptr<cluster::ClusterEngine> Seat::lead(const System& whole) {
+  return std::make_unique<cluster::ClusterEngine>(ranks_, whole, shares_, std::move(placed_.engine),
+                                                  std::exchange(parameters_, {}).matrix);
+}
+
+void Seat::serve(cluster::Feed& feed, bool is_dedicated) {
+  const auto enter = [&, is_throttled = is_real_time_throttled()](unsigned thread) {
+    placement().bind_to_engine(thread);
+    if (is_dedicated && placement().is_dedicated()) raise_priority(is_throttled);
+  };
+  const auto house = [&](unsigned thread, std::span<std::byte> memory) { placement().move_to_engine(thread, memory); };
+  cluster::serve(ranks_, share(), *placed_.engine, std::move(parameters_), {enter, {}, is_dedicated, house}, feed);
+}
+
+int serve_cameras(cluster::Ranks& ranks, Config config, const EngineOptions& options, const MatrixLoader& loader) {
+  Seat seat(ranks, config, options, true);
+  seat.load(config, loader, false);
+  catch_stop_signals();
+  seat.placement().bind_to_others();
+  CameraFeed feed(config, seat);
+  seat.serve(feed, seat.placement().is_dedicated() && !config.is_lock_step);
+  return done;
+}
+
+}  // namespace tau0::cli

@@ -1,0 +1,25 @@
+// Opens the transport that each address of a configuration names.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "rtc/server/supervisor/supervisor.hpp"
+#include "sim/simulator.hpp"
+
+namespace tau0::cli {
+
+/// Throws InputError if a sensor has no source or a mirror no sink, or if a scheme is unknown. Nothing is opened.
+void check_addresses(const Config& config);
+/// The network interfaces that the sources listen on: of these sensors, or of all.
+std::vector<std::string> network_interfaces(const Config& config, const std::vector<std::size_t>& sensors = {});
+
+/// Likewise. `gpu` is the engine's, if it has one.
+std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
+                                                  const std::vector<std::size_t>& sensors = {});
+std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu);
+Transports open_transports(const Config& config, GpuAccess* gpu = nullptr);
+/// `payload_bytes` is of the cameras' packets; 0 leaves it to each transport.
+sim::Links open_far_ends(const Config& config, std::size_t payload_bytes = 0);
+
+}  // namespace tau0::cli

@@ -1,0 +1,1 @@
+tau0_module(aot USES tau0_recording)

@@ -1,0 +1,24 @@
+// Writes a recording as an Adaptive Optics Telemetry (AOT) file, in memory that does not grow with its frames.
+#pragma once
+
+#include "rtc/formats/aot/survey.hpp"
+
+namespace tau0::aot {
+
+struct Request {
+  std::filesystem::path folder;
+  std::filesystem::path output;
+  Range range;
+  std::string ao_mode;                    ///< Empty for a placeholder.
+  std::vector<std::string> sensor_types;  ///< Each NAME=TYPE.
+};
+
+struct Receipt {
+  Survey survey;
+  std::vector<std::string> notes;  ///< The file has them too.
+};
+
+/// Throws InputError, or Error if the file cannot be written or a stop is requested. Then the output is untouched.
+Receipt write_export(const Request& request);
+
+}  // namespace tau0::aot

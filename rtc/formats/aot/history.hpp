@@ -1,0 +1,57 @@
+// The parameters of each epoch of an export, and where they changed. All failures are InputErrors.
+#pragma once
+
+#include <functional>
+
+#include "rtc/formats/aot/survey.hpp"
+#include "rtc/formats/arrays/fits_table.hpp"
+#include "rtc/model/parameters.hpp"
+
+namespace tau0::aot {
+
+/// From −R·s to a command less its offset, with one frame of delay; in rising powers of z. The denominator has one
+/// coefficient more than the numerator.
+struct Filter {
+  std::vector<float> numerator;
+  std::vector<float> denominator;
+};
+
+class History {
+ public:
+  /// The epochs must outlive this.
+  History(std::filesystem::path folder, const std::vector<Epoch>& epochs);
+
+  /// A recorder whose disk has failed may have lost a set. Then its arrays and its ramp must not be asked for.
+  [[nodiscard]] bool is_known(std::size_t epoch) const { return rows_.at(epoch).has_value(); }
+  /// The epochs in which the key is not that of the one before, and the first.
+  [[nodiscard]] std::vector<std::size_t> changes_of(const std::function<std::string(std::size_t)>& key) const;
+  /// Whether the column differs among the sets that are known.
+  bool has_changed(const std::string& column);
+
+  /// An array's name, which tells its content. Empty if there is none, or if the set is not known.
+  std::string name(const std::string& column, std::size_t epoch);
+  std::vector<float> array(const std::string& column, std::size_t epoch, std::size_t size);
+  /// With the user's offset.
+  std::vector<float> offset(std::size_t epoch, std::size_t actuators);
+  /// The one that acted, but for the ramp: with the loop open or held, its gain is 0. NaN if that is not known.
+  Filter filter(std::size_t epoch, std::size_t mirror, std::size_t order);
+  /// The highest of a mirror's filters; 0 if it had the plain integrator throughout.
+  std::size_t filter_order(std::size_t mirror);
+  /// Whether a command was sent before the gain had its full value.
+  bool has_ramp(std::size_t epoch);
+  /// Gives each row of the matrix's block for this mirror and sensor in turn.
+  void read_matrix(std::size_t epoch, const System& system, std::size_t mirror, std::size_t sensor,
+                   const std::function<void(std::span<const float>)>& take);
+
+ private:
+  MirrorLaw law(std::size_t epoch, std::size_t mirror);
+  [[nodiscard]] std::size_t row_of(std::size_t epoch) const { return rows_.at(epoch).value(); }
+  [[nodiscard]] std::string where(const std::string& column, std::size_t epoch) const;
+
+  std::filesystem::path folder_;
+  const std::vector<Epoch>& epochs_;
+  FitsTable table_;
+  std::vector<std::optional<std::size_t>> rows_;
+};
+
+}  // namespace tau0::aot

@@ -1,0 +1,50 @@
+// The first pass over a recording: which rows an export takes, and what is in them.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "rtc/model/system.hpp"
+
+namespace tau0::aot {
+
+struct Range {
+  std::optional<std::uint32_t> first_frame;  ///< Where this number first comes.
+  std::optional<std::uint64_t> frames;       ///< Dropped ones count.
+};
+
+/// A frame, as AOT_TIME has it.
+struct Moment {
+  std::uint32_t frame = 0;
+  std::int64_t utc_ns = 0;
+
+  [[nodiscard]] double unix_s() const noexcept { return static_cast<double>(utc_ns) / 1e9; }
+};
+
+/// A run of frames under one parameter set.
+struct Epoch {
+  Moment start;
+  std::uint64_t version = 0;
+  LoopMode mode = LoopMode::open;
+  std::optional<std::uint32_t> least_closed_frames;  ///< Of its sent frames; nothing if it has none.
+};
+
+struct Survey {
+  std::uint64_t skipped_rows = 0;  ///< Those before the range.
+  Moment last;
+  std::vector<Epoch> epochs;  ///< At least one. The first starts with the first frame.
+  std::size_t frames = 0;     ///< Sent or held: the length of the time axis.
+  std::size_t pictures = 0;
+  std::uint64_t held = 0;
+  std::uint64_t dropped = 0;
+  std::uint64_t lost_rows = 0;
+  std::uint64_t saturated = 0;
+  std::uint64_t refused = 0;  ///< Commands that a sink did not take.
+  bool goes_back = false;     ///< The frame numbers wrap or restart.
+};
+
+/// Throws InputError unless the range has a frame that was sent or held.
+Survey make_survey(const std::filesystem::path& folder, const System& system, const Range& range);
+
+}  // namespace tau0::aot

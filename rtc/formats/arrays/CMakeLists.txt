@@ -1,0 +1,2 @@
+find_package(ZLIB REQUIRED)
+tau0_module(arrays USES tau0_model PkgConfig::cfitsio PkgConfig::png ZLIB::ZLIB)

@@ -1,0 +1,35 @@
+// A file of one sensor's frames, read a frame at a time as the camera would have sent it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/model/system.hpp"
+
+namespace tau0 {
+
+class FrameFile {
+ public:
+  /// One frame, or a stack of them along the first axis.
+  FrameFile(const std::string& name, const Sensor& sensor);
+
+  [[nodiscard]] std::size_t count() const noexcept { return count_; }
+  [[nodiscard]] const ArrayFile& file() const noexcept { return *file_; }
+  /// Valid until the next call. Throws InputError for a value that the sensor's pixel type cannot hold.
+  std::span<const std::byte> read(std::size_t frame);
+
+ private:
+  std::unique_ptr<ArrayFile> file_;
+  const Sensor* sensor_;
+  std::size_t count_ = 0;
+  std::vector<double> values_;
+  std::vector<std::byte> pixels_;
+};
+
+/// A file for each sensor, all with the same number of frames. The system must outlive them.
+std::vector<FrameFile> open_frame_files(const std::vector<std::string>& names, const System& system);
+
+}  // namespace tau0

@@ -1,0 +1,1 @@
+tau0_module(config USES tau0_arrays tau0_realtime nlohmann_json::nlohmann_json)

@@ -1,0 +1,31 @@
+// The arrays that a configuration names: opened, and checked for shape and finiteness.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/formats/config/json_node.hpp"
+
+namespace tau0 {
+
+/// A shape, and what its axes mean.
+struct WantedShape {
+  Shape shape;
+  std::string meaning;
+};
+
+/// Axes of length 1 do not count.
+bool has_shape(const ArrayFile& file, const Shape& shape);
+[[noreturn]] void refuse_shape(const ArrayFile& file, const WantedShape& wanted, const std::string& hint = {});
+/// Fills `values` with the whole array.
+void read_finite(ArrayFile& file, std::span<float> values, std::size_t first = 0);
+
+std::unique_ptr<ArrayFile> open_array(const JsonNode& node, const WantedShape& wanted);
+std::vector<float> read_finite(const JsonNode& node, ArrayFile& file);
+
+/// For a key that takes a file or one number.
+std::vector<float> read_array_or_number(const JsonNode& node, const WantedShape& wanted);
+
+}  // namespace tau0

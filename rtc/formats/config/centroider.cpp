@@ -1,0 +1,92 @@
+#include "rtc/formats/config/centroider.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/config/arrays.hpp"
+
+namespace tau0 {
+namespace {
+
+constexpr std::uint32_t least_correlated_window = 3;
+
+void refuse_unless(bool applies, const JsonNode& node, const char* key, const char* centroiders) {
+  if (const auto spare = node.find(key); spare && !applies)
+    spare->fail(fmt::format(R"(this key needs "centroider": {})", centroiders));
+}
+
+std::vector<float> gaussian_spot(std::uint32_t side, double fwhm) {
+  const double centre = (side - 1) / 2.0;
+  std::vector<float> spot;
+  for (std::uint32_t y = 0; y < side; ++y) {
+    for (std::uint32_t x = 0; x < side; ++x) {
+      const double widths = std::hypot(x - centre, y - centre) / fwhm;
+      spot.push_back(static_cast<float>(std::exp(-4 * std::numbers::ln2 * widths * widths)));
+    }
+  }
+  return spot;
+}
+
+std::vector<float> read_spot(const JsonNode& node, const Sensor& sensor) {
+  const std::size_t side = sensor.window;
+  const auto file = node.array();
+  if (!has_shape(*file, {side, side}) && !has_shape(*file, {sensor.sites.size(), side, side})) {
+    const std::string meaning = fmt::format("a window; or {} of them, in slope order", sensor.sites.size());
+    with_context(node.where(), [&] { refuse_shape(*file, {{side, side}, meaning}); });
+  }
+  std::vector<float> spots = read_finite(node, *file);
+  const bool is_weighted = sensor.centroider == Centroider::weighted;
+  for (std::size_t first = 0; first < spots.size(); first += side * side) {
+    const auto [least, most] = std::ranges::minmax(std::span(spots).subspan(first, side * side));
+    const auto refuse = [&](const char* fault) {
+      node.fail(fmt::format("{}: window {} {}", file->name(), first / (side * side), fault));
+    };
+    if (is_weighted && least < 0) refuse("has a negative weight");
+    if (is_weighted && most == 0) refuse("has no weight above 0, so it would always be dark");
+    if (!is_weighted && least == most) refuse("is even, so its correlation has no peak");
+  }
+  return spots;
+}
+
+}  // namespace
+
+void read_centroider(const JsonNode& node, Sensor& sensor) {
+  if (const auto kind = node.find("centroider")) sensor.centroider = kind->choice<Centroider>(centroider_names);
+  const bool correlates = sensor.centroider == Centroider::correlation;
+  for (const char* key : {"spot", "spot_fwhm"})
+    refuse_unless(uses_spot(sensor.centroider), node, key, R"("weighted" or "correlation")");
+  refuse_unless(sensor.centroider == Centroider::brightest, node, "brightest", R"("brightest")");
+  refuse_unless(correlates, node, "max_shift", R"("correlation")");
+  if (sensor.centroider == Centroider::centre_of_gravity) return;
+
+  const std::uint32_t least = correlates ? least_correlated_window : 1;
+  if (sensor.window < least || sensor.window > max_held_window) {
+    node.at("window").expected(
+        fmt::format("{} to {} for the {} centroider", least, max_held_window, name_of(sensor.centroider)));
+  }
+  if (sensor.centroider == Centroider::brightest) static_cast<void>(node.at("brightest"));
+  if (uses_spot(sensor.centroider) && !node.find("spot") && !node.find("spot_fwhm")) {
+    node.fail(fmt::format(R"(the {} centroider needs "spot" or "spot_fwhm")", name_of(sensor.centroider)),
+              "spot_fwhm is the width of a Gaussian spot, in pixels");
+  }
+  if (!correlates) return;
+  const auto shift = node.find("max_shift");
+  sensor.max_shift =
+      shift ? static_cast<std::uint32_t>(shift->whole(1, (sensor.window - 1) / 2)) : (sensor.window + 2) / 4;
+}
+
+void read_centroider_tuning(const JsonNode& node, const Sensor& sensor, SensorCalibration& calibration) {
+  if (const auto count = node.find("brightest"))
+    calibration.brightest = static_cast<std::uint32_t>(count->whole(1, std::int64_t{sensor.window} * sensor.window));
+  const auto spot = node.find("spot");
+  const auto fwhm = node.find("spot_fwhm");
+  if (spot && fwhm) node.fail(R"(has both "spot" and "spot_fwhm", but needs one)");
+  if (spot) calibration.spot = read_spot(*spot, sensor);
+  if (fwhm) calibration.spot = gaussian_spot(sensor.window, fwhm->number_within(0.5, 1000));
+}
+
+}  // namespace tau0

@@ -1,0 +1,313 @@
+#include "rtc/formats/config/conventions.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/formats/config/arrays.hpp"
+#include "rtc/formats/config/geometry.hpp"
+
+namespace tau0 {
+namespace {
+
+StoredOrder plain_order(std::size_t count) {
+  StoredOrder order(count);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+CellMap read_cell_map(const JsonNode& node) {
+  const auto file = node.array();
+  return {file->name(), squeezed(file->shape()), with_context(node.where(), [&] { return read_valid_cells(*file); })};
+}
+
+/// Reads the keys of one array's convention, and remembers the last that it found.
+class KeyReader {
+ public:
+  KeyReader(JsonNode node, std::string prefix) : node_(std::move(node)), prefix_(std::move(prefix)) {}
+
+  [[nodiscard]] const std::optional<JsonNode>& found() const { return found_; }
+
+  SlopeConvention slopes() {
+    SlopeConvention convention{flag("interleaved"), flag("side_by_side")};
+    if (convention.is_interleaved && convention.is_side_by_side)
+      found_->fail(fmt::format(R"("{}interleaved" is set too, but x and y lie in one way only)", prefix_));
+    if (const auto valid = find("valid_slopes"); valid && !valid->is_null()) convention.valid = read_cell_map(*valid);
+    return convention;
+  }
+
+  MatrixConvention matrix() { return {flag("transpose"), flag("negate"), slopes()}; }
+
+ private:
+  std::optional<JsonNode> find(const char* key) {
+    auto node = node_.find(prefix_ + key);
+    if (node) found_ = node;
+    return node;
+  }
+  bool flag(const char* key) {
+    const auto node = find(key);
+    return node && node->flag();
+  }
+
+  JsonNode node_;
+  std::string prefix_;
+  std::optional<JsonNode> found_;
+};
+
+std::optional<CellMap> read_mirror_grid(const JsonNode& mirror, std::size_t actuators) {
+  const auto node = mirror.find("grid");
+  if (!node) return std::nullopt;
+  CellMap grid = read_cell_map(*node);
+  if (grid.shape.size() != 2)
+    node->fail(fmt::format("{} is {}, but needs two axes, y × x", grid.name, describe(grid.shape)));
+  if (grid.cells.size() != actuators) {
+    node->fail(fmt::format(R"({} marks {} actuators, but "actuators" is {})", grid.name, grid.cells.size(), actuators));
+  }
+  return grid;
+}
+
+/// A reference of one axis shows nothing of its order, and comes from the same controller as the matrix or not.
+void require_reference_order(const JsonNode& sensor) {
+  const auto reference = sensor.find("reference");
+  if (!reference || squeezed(reference->array()->shape()).size() > 1) return;
+  reference->fail(
+      "the matrix has x and y interleaved, and the order of this reference is not declared",
+      R"(set "reference_interleaved": true if it is from the same controller, or false if tau0 measured it)");
+}
+
+void check_slope_convention(std::span<const Sensor> sensors, std::size_t slopes, const SlopeConvention& convention) {
+  if (convention.valid && convention.valid->cells.size() != slopes) {
+    throw InputError(
+        fmt::format("{} marks {} slopes as valid, but there are {}", convention.valid->name,
+                    convention.valid->cells.size(), slopes),
+        2 * convention.valid->cells.size() == slopes ? "it needs a cell for each x and for each y slope" : "");
+  }
+  if (convention.is_interleaved && std::ranges::none_of(sensors, has_two_axes, &Sensor::type)) {
+    throw InputError("x and y are declared as interleaved, but only a shack-hartmann or a pyramid has x and y",
+                     "the values of any other sensor keep the order in which they come");
+  }
+  if (convention.is_side_by_side && sensors.size() > 1) {
+    throw InputError("x and y are declared as side by side, but that is for a system of one sensor",
+                     R"(give each slope's place as an index map in "valid_slopes")");
+  }
+}
+
+std::vector<float> read_shapes(ArrayFile& file, std::size_t rows, const StoredOrder& order) {
+  std::vector<float> stored(size_of(file.shape()) / rows);
+  std::vector<float> values;
+  values.reserve(rows * order.size());
+  for (std::size_t first = 0; first < size_of(file.shape()); first += stored.size()) {
+    read_finite(file, stored, first);
+    require_zero_off_grid(file, stored, order, first);
+    for (const std::size_t cell : order) values.push_back(stored[cell]);
+  }
+  return values;
+}
+
+}  // namespace
+
+void ActuatorAxes::add_mirror(std::size_t actuators, std::optional<CellMap> grid) {
+  for (std::size_t a = 0; a < actuators; ++a) on_grids_.push_back(cells_ + (grid ? grid->cells[a] : a));
+  cells_ += grid ? size_of(grid->shape) : actuators;
+  actuators_.push_back(actuators);
+  grids_.push_back(std::move(grid));
+}
+
+ActuatorAxes ActuatorAxes::of_mirror(std::size_t mirror) const {
+  ActuatorAxes axes;
+  axes.add_mirror(actuators_.at(mirror), grids_.at(mirror));
+  return axes;
+}
+
+std::optional<StoredOrder> ActuatorAxes::order_in(const Shape& shape) const {
+  const Shape axes = squeezed(shape);
+  if (axes == squeezed({count()})) return plain_order(count());
+  if (axes == Shape{cells_} || (grids_.size() == 1 && grids_[0] && axes == grids_[0]->shape)) return on_grids_;
+  return std::nullopt;
+}
+
+std::string ActuatorAxes::hint_for(const Shape& shape) const {
+  const Shape axes = squeezed(shape);
+  if (grids_.size() == 1 && grids_[0])
+    return fmt::format("the mirror's grid of {} will do for its actuators too", describe(grids_[0]->shape));
+  if (cells_ > count())
+    return fmt::format("all {} cells of the mirrors' grids, in a row, will do for the actuators too", cells_);
+  const std::size_t cells = size_of(axes);
+  const auto side = static_cast<std::size_t>(std::lround(std::sqrt(cells)));
+  const bool is_map = axes.size() == 2 || (axes.size() == 1 && side * side == cells);
+  if (!is_map || cells < count() || cells > 2 * count()) return {};
+  return fmt::format(R"(it looks like a mirror's map of {}; give a mask of its actuators as "grid" in "mirrors")",
+                     describe(axes.size() == 2 ? axes : Shape{side, side}));
+}
+
+Conventions Conventions::plain(const System& system) {
+  Conventions conventions{.references = std::vector<SlopeConvention>(system.sensors.size())};
+  for (const Mirror& mirror : system.mirrors) conventions.actuators.add_mirror(mirror.actuators, std::nullopt);
+  return conventions;
+}
+
+Conventions Conventions::read(const JsonNode& root, const System& system) {
+  Conventions conventions{.matrix = KeyReader(root.at("reconstructor"), "").matrix()};
+  const auto sensors = root.at("sensors").items(1, max_sensors);
+  for (std::size_t s = 0; s < sensors.size(); ++s) {
+    KeyReader keys(sensors[s], "reference_");
+    conventions.references.push_back(keys.slopes());
+    if (!keys.found() && conventions.matrix.slopes.is_interleaved && has_two_axes(system.sensors[s].type))
+      require_reference_order(sensors[s]);
+  }
+  const auto mirrors = root.at("mirrors").items(1, max_mirrors);
+  for (std::size_t m = 0; m < mirrors.size(); ++m) {
+    const std::size_t actuators = system.mirrors[m].actuators;
+    conventions.actuators.add_mirror(actuators, read_mirror_grid(mirrors[m], actuators));
+  }
+  return conventions;
+}
+
+Conventions Conventions::overridden(const JsonNode& root) const {
+  Conventions result = *this;
+  if (const auto node = root.find("reconstructor")) {
+    KeyReader keys(*node, "");
+    if (MatrixConvention own = keys.matrix(); keys.found()) result.matrix = std::move(own);
+    if (!node->find("matrix")) keys.found()->fail("it applies to a reconstructor.matrix that is set with it");
+  }
+  const auto sensors = root.at("sensors").items(1, max_sensors);
+  for (std::size_t s = 0; s < sensors.size(); ++s) {
+    KeyReader keys(sensors[s], "reference_");
+    SlopeConvention own = keys.slopes();
+    if (!keys.found()) continue;
+    if (!sensors[s].find("reference")) keys.found()->fail("it applies to a reference that is set with it");
+    result.references.at(s) = std::move(own);
+  }
+  return result;
+}
+
+void part_pairs(std::span<std::size_t> order) {
+  const StoredOrder pairs(order.begin(), order.end());
+  for (std::size_t i = 0; i < pairs.size(); ++i) order[i / 2 + i % 2 * (pairs.size() / 2)] = pairs[i];
+}
+
+bool part_halves(StoredOrder& order, std::size_t map_width) {
+  const std::size_t half = map_width / 2;
+  const auto right =
+      std::stable_partition(order.begin(), order.end(), [&](std::size_t cell) { return cell % map_width < half; });
+  return std::equal(order.begin(), right, right, order.end(),
+                    [&](std::size_t x, std::size_t y) { return x + half == y; });
+}
+
+std::optional<StoredOrder> slope_order_in(const Shape& shape, std::span<const Sensor> sensors,
+                                          const SlopeConvention& convention) {
+  std::size_t slopes = 0;
+  for (const Sensor& sensor : sensors) slopes += sensor.slope_count();
+  check_slope_convention(sensors, slopes, convention);
+  const auto& valid = convention.valid;
+  const Shape axes = squeezed(shape);
+  const Shape map = valid && valid->shape.size() > 1 ? valid->shape : axes;
+  if (size_of(axes) != (valid ? size_of(valid->shape) : slopes) || (axes.size() > 1 && axes != map))
+    return std::nullopt;
+
+  StoredOrder order = valid ? valid->cells : plain_order(slopes);
+  if (convention.is_side_by_side) {
+    if (map.size() != 2 || map[1] % 2 != 0) {
+      throw InputError(
+          fmt::format("x and y are declared as side by side, but the slopes are {}, and no map of even width",
+                      describe(map)),
+          "store them as height × width, or give a mask of the valid slopes in that shape");
+    }
+    if (!part_halves(order, map[1]))
+      throw InputError(valid->name +
+                       " needs the same valid slopes in both of its halves, since x and y are side by side");
+  }
+  std::size_t first = 0;
+  for (const Sensor& sensor : sensors) {
+    if (convention.is_interleaved && has_two_axes(sensor.type))
+      part_pairs(std::span(order).subspan(first, sensor.slope_count()));
+    first += sensor.slope_count();
+  }
+  return order;
+}
+
+std::string slope_hint_for(const Shape& shape, std::size_t slopes, const SlopeConvention& convention,
+                           const std::string& prefix) {
+  const Shape axes = squeezed(shape);
+  if (convention.valid)
+    return fmt::format("the slopes need to be {}, as {} is", describe(convention.valid->shape), convention.valid->name);
+  if (axes.size() < 2 || size_of(axes) < slopes) return {};
+  std::vector<std::string> cures;
+  if (size_of(axes) > slopes)
+    cures.push_back(fmt::format(R"(give a mask of those in use as "{}valid_slopes")", prefix));
+  if (axes.size() == 2 && axes[1] == 2 * axes[0] && !convention.is_side_by_side)
+    cures.push_back(fmt::format(R"(if it is x beside y, set "{}side_by_side": true)", prefix));
+  else if (axes.back() == 2 && !convention.is_interleaved)
+    cures.push_back(fmt::format(R"(if it is pairs of x and y, set "{}interleaved": true)", prefix));
+  std::string hint;
+  for (const std::string& cure : cures) hint += "; " + cure;
+  return hint.empty() ? hint : "the slopes look like a map of " + describe(axes) + hint;
+}
+
+void require_zero_off_grid(const ArrayFile& file, std::span<const float> stored, const StoredOrder& order,
+                           std::size_t first) {
+  if (order.size() == stored.size()) return;
+  std::vector<float> rest(stored.begin(), stored.end());
+  for (const std::size_t cell : order) rest[cell] = 0;
+  const auto stray = std::ranges::find_if(rest, [](float value) { return value != 0; });
+  if (stray == rest.end()) return;
+  throw InputError(
+      fmt::format("{} has {} at {}, but needs 0 there, since the mirror's grid has no actuator", file.name(), *stray,
+                  describe_position(file.shape(), first + static_cast<std::size_t>(stray - rest.begin()))),
+      "it may be for another mirror, or turned or shifted against the grid");
+}
+
+std::vector<float> read_reference(const JsonNode& node, const Sensor& sensor, const SlopeConvention& convention) {
+  const auto file = node.array();
+  const Shape axes = squeezed(file->shape());
+  const bool has_y = has_two_axes(sensor.type);
+  const Shape two_axes = convention.is_interleaved ? Shape{sensor.sites.size(), 2} : Shape{2, sensor.sites.size()};
+  const bool is_map = convention.valid || convention.is_side_by_side;
+  const StoredOrder order = with_context(node.where(), [&] {
+    auto found = slope_order_in(axes, {&sensor, 1}, convention);
+    if (found && (is_map || axes.size() <= 1 || (has_y && axes == two_axes))) return std::move(*found);
+    const char* meaning = convention.is_interleaved ? "x and y in turn" : "this sensor's x slopes, then its y";
+    refuse_shape(*file, {{sensor.slope_count()}, has_y ? meaning : "one for each slope"},
+                 slope_hint_for(axes, sensor.slope_count(), convention, "reference_"));
+  });
+  const std::vector<float> stored = read_finite(node, *file);
+  std::vector<float> values(order.size());
+  std::ranges::transform(order, values.begin(), [&](std::size_t cell) { return stored[cell]; });
+  return values;
+}
+
+std::vector<float> read_mirror_shape(const JsonNode& node, const ActuatorAxes& axes) {
+  const WantedShape wanted{{axes.count()}, "one for each actuator"};
+  if (!node.is_text()) return read_array_or_number(node, wanted);
+  const auto file = node.array();
+  return with_context(node.where(), [&] {
+    const auto order = axes.order_in(file->shape());
+    if (!order) refuse_shape(*file, wanted, axes.hint_for(file->shape()));
+    return read_shapes(*file, 1, *order);
+  });
+}
+
+std::vector<float> read_mirror_shapes(const JsonNode& node, const ActuatorAxes& axes) {
+  const auto file = node.array();
+  return with_context(node.where(), [&] {
+    const Shape shape = squeezed(file->shape());
+    if (const auto order = axes.order_in(shape)) return read_shapes(*file, 1, *order);
+    const Shape row(shape.begin() + (shape.empty() ? 0 : 1), shape.end());
+    const auto order = axes.order_in(row);
+    if (!order) {
+      throw InputError(fmt::format("{} is {}, but needs a row for each frame with {} values (all mirrors' actuators)",
+                                   file->name(), describe(file->shape()), axes.count()),
+                       shape.size() == 2 && shape[0] == axes.count() ? "it looks transposed" : axes.hint_for(row));
+    }
+    // A column-major file is held in double precision while its rows are read.
+    require_memory((file->is_column_major() ? 4.0 : 2.0) * sizeof(float) * static_cast<double>(size_of(shape)),
+                   file->name(), R"(use "repeat")");
+    return read_shapes(*file, shape[0], *order);
+  });
+}
+
+}  // namespace tau0

@@ -1,0 +1,230 @@
+#include "rtc/formats/config/geometry.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/config/arrays.hpp"
+#include "rtc/formats/config/centroider.hpp"
+#include "rtc/realtime/rings/frame_ring.hpp"
+
+namespace tau0 {
+namespace {
+
+constexpr std::int64_t max_pixels = 1 << 26;
+constexpr std::int64_t max_windows = 1 << 24;  // Up to here an f32 counts the lit ones exactly.
+
+std::vector<std::string_view> keys_for(SensorType type) {
+  std::vector<std::string_view> keys{"name",      "type",      "pixel_type",   "source",   "topic",
+                                     "interface", "gpudirect", "frame_offset", "reference"};
+  const auto add = [&](std::initializer_list<std::string_view> more) { keys.insert(keys.end(), more); };
+  add({"rank", "reference_interleaved", "reference_side_by_side", "reference_valid_slopes"});
+  if (type != SensorType::slopes) add({"width", "height", "dark", "flat", "threshold", "min_flux", "camera"});
+  switch (type) {
+    case SensorType::shack_hartmann:
+      add({"window", "grid", "corners", "centroider", "spot", "spot_fwhm", "brightest", "max_shift"});
+      break;
+    case SensorType::pyramid: add({"pupils", "valid"}); break;
+    case SensorType::pixels: add({"valid"}); break;
+    case SensorType::slopes: add({"count"}); break;
+  }
+  return keys;
+}
+
+std::vector<std::size_t> read_valid_cells(const JsonNode& node, ArrayFile& file) {
+  return with_context(node.where(), [&] { return tau0::read_valid_cells(file); });
+}
+
+std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t width) {
+  std::vector<Point> points;
+  points.reserve(cells.size());
+  for (const std::size_t cell : cells) {
+    points.push_back({static_cast<std::int32_t>(cell % width), static_cast<std::int32_t>(cell / width)});
+  }
+  return points;
+}
+
+std::vector<Point> all_cells(std::size_t width, std::size_t height) {
+  std::vector<std::size_t> cells(width * height);
+  for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = i;
+  return to_points(cells, width);
+}
+
+/// Takes doubles, because a place far off the detector need not fit an integer.
+Point on_detector(const JsonNode& node, const Sensor& sensor, double x, double y, const char* what, std::size_t index) {
+  if (x < 0 || y < 0 || x + sensor.window > sensor.width || y + sensor.window > sensor.height) {
+    const std::string place = sensor.window == 1 ? fmt::format("is at x {}, y {}", x, y)
+                                                 : fmt::format("covers x {} to {} and y {} to {}", x,
+                                                               x + sensor.window - 1, y, y + sensor.window - 1);
+    node.fail(fmt::format("{} {} {}, which is off the detector: it needs x 0 to {} and y 0 to {}", what, index, place,
+                          sensor.width - 1, sensor.height - 1));
+  }
+  return {static_cast<std::int32_t>(x), static_cast<std::int32_t>(y)};
+}
+
+void read_grid(const JsonNode& grid, Sensor& sensor) {
+  grid.allow_keys({"count", "origin", "pitch", "valid"});
+  const auto count = grid.at("count").items(2, 2);
+  const auto columns = static_cast<std::size_t>(count[0].whole(1, sensor.width));
+  const auto rows = static_cast<std::size_t>(count[1].whole(1, sensor.height));
+  std::array<double, 2> origin{};
+  std::array<double, 2> pitch{};
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    if (const auto node = grid.find("origin")) origin.at(axis) = node->items(2, 2)[axis].number();
+    const auto node = grid.find("pitch");
+    pitch.at(axis) = sensor.window;
+    if (node) pitch.at(axis) = (node->is_number() || node->is_text() ? *node : node->items(2, 2)[axis]).positive();
+  }
+  const auto valid = grid.find("valid");
+  const std::vector<Point> cells =
+      valid ? to_points(read_valid_cells(*valid, *open_array(*valid, {{rows, columns}, "the grid's y × x"})), columns)
+            : all_cells(columns, rows);
+  for (const Point& cell : cells) {
+    sensor.sites.push_back(on_detector(grid, sensor, std::floor(origin[0] + cell.x * pitch[0] + 0.5),
+                                       std::floor(origin[1] + cell.y * pitch[1] + 0.5), "window", sensor.sites.size()));
+  }
+}
+
+void read_corners(const JsonNode& node, Sensor& sensor) {
+  const auto file = node.array();
+  const std::size_t count = size_of(file->shape()) / 2;
+  if (count > max_windows || !has_shape(*file, {count, 2})) {
+    node.fail(fmt::format("{} is {}, but needs to be N × 2 (x then y of each window's first pixel)", file->name(),
+                          describe(file->shape())),
+              has_shape(*file, {2, count}) ? "it looks transposed" : "");
+  }
+  const std::vector<float> values = read_finite(node, *file);
+  for (std::size_t i = 0; i < count; ++i) {
+    const double x = values[2 * i];
+    const double y = values[2 * i + 1];
+    if (x != std::floor(x) || y != std::floor(y)) {
+      node.fail(fmt::format("{} has ({:g}, {:g}) in row {}, but needs whole pixels", file->name(), x, y, i),
+                "a row is a window's first pixel, not the centre of its spot");
+    }
+    sensor.sites.push_back(on_detector(node, sensor, x, y, "window", i));
+  }
+}
+
+void read_windows(const JsonNode& node, Sensor& sensor) {
+  sensor.window = static_cast<std::uint32_t>(node.at("window").whole(1, std::min(sensor.width, sensor.height)));
+  const auto grid = node.find("grid");
+  const auto corners = node.find("corners");
+  if (grid.has_value() == corners.has_value()) {
+    node.fail(fmt::format(R"(has {} of "grid" and "corners", but needs one)", grid ? "both" : "neither"));
+  }
+  if (grid) read_grid(*grid, sensor);
+  if (corners) read_corners(*corners, sensor);
+  if (sensor.sites.size() > max_windows) {
+    node.fail(fmt::format("has {} windows, but may have {}", sensor.sites.size(), max_windows));
+  }
+  read_centroider(node, sensor);
+}
+
+void read_pupils(const JsonNode& node, Sensor& sensor) {
+  const JsonNode valid = node.at("valid");
+  const auto file = valid.array();
+  const Shape shape = file->shape().size() == 2 ? file->shape() : squeezed(file->shape());
+  if (shape.size() != 2) {
+    valid.fail(fmt::format("{} is {}, but needs two axes (one pupil's y × x)", file->name(), describe(file->shape())));
+  }
+  sensor.sites = to_points(read_valid_cells(valid, *file), shape[1]);
+
+  const auto pupils = node.at("pupils").items(4, 4);
+  for (std::size_t p = 0; p < pupils.size(); ++p) {
+    const auto pair = pupils[p].items(2, 2);
+    const auto coordinate = [&](std::size_t axis) {
+      return static_cast<std::int32_t>(pair[axis].whole(-65535, 65535));
+    };
+    const Point first = sensor.pupils.at(p) = {coordinate(0), coordinate(1)};
+    for (std::size_t i = 0; i < sensor.sites.size(); ++i) {
+      on_detector(pupils[p], sensor, first.x + sensor.sites[i].x, first.y + sensor.sites[i].y, "valid pixel", i);
+    }
+  }
+}
+
+void read_detector(const JsonNode& node, Sensor& sensor) {
+  if (sensor.type == SensorType::slopes) {
+    sensor.pixel_type = PixelType::f32;
+    sensor.width = static_cast<std::uint32_t>(node.at("count").whole(1, max_pixels));
+    sensor.height = 1;
+  } else {
+    sensor.width = static_cast<std::uint32_t>(node.at("width").whole(1, max_frame_rows));
+    sensor.height = static_cast<std::uint32_t>(node.at("height").whole(1, max_frame_rows));
+  }
+  if (sensor.pixel_count() > max_pixels) {
+    node.fail(fmt::format("width × height is {} pixels, but a frame's memory is limited to {}", sensor.pixel_count(),
+                          max_pixels));
+  }
+  if (const auto type = node.find("pixel_type")) {
+    sensor.pixel_type = type->choice<PixelType>(pixel_type_names);
+    if (sensor.type == SensorType::slopes && sensor.pixel_type != PixelType::f32) type->expected(R"("f32" for slopes)");
+  }
+}
+
+}  // namespace
+
+std::vector<std::size_t> read_valid_cells(ArrayFile& file) {
+  if (size_of(file.shape()) > max_pixels) throw InputError(fmt::format("{} is larger than any detector", file.name()));
+  std::vector<float> cells(size_of(file.shape()));
+  read_finite(file, cells);
+  const float top = *std::max_element(cells.begin(), cells.end());
+  const bool is_mask = top > 0 && std::all_of(cells.begin(), cells.end(), [&](float v) { return v == 0 || v == top; });
+  std::vector<std::size_t> order;
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] != (is_mask ? 0.0F : -1.0F)) order.push_back(i);
+  }
+  if (is_mask) return order;
+  if (order.empty() || (cells.size() > 1 && std::all_of(cells.begin(), cells.end(), [](float v) { return v == 0; }))) {
+    throw InputError(file.name() + " marks nothing as valid, but at least one cell must be");
+  }
+
+  std::vector<std::size_t> mapped(order.size(), cells.size());
+  for (const std::size_t cell : order) {
+    const float index = cells[cell];
+    const bool is_index = index >= 0 && index < static_cast<float>(mapped.size()) && index == std::floor(index);
+    if (!is_index || mapped[static_cast<std::size_t>(index)] != cells.size()) {
+      throw InputError(
+          fmt::format("{} is neither a mask nor an index map: it has {}{} at {}", file.name(),
+                      is_index ? "a second " : "", index, describe_position(file.shape(), cell)),
+          "a mask holds 0 and one positive value; an index map holds each of 0 to N−1 once, and −1 elsewhere");
+    }
+    mapped[static_cast<std::size_t>(index)] = cell;
+  }
+  return mapped;
+}
+
+std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std::size_t width) {
+  return to_points(read_valid_cells(node, file), width);
+}
+
+Sensor read_sensor(const JsonNode& node) {
+  if (!node.find("type")) {  // It may be misspelt, and then that is the better message.
+    auto keys = keys_for(SensorType::shack_hartmann);
+    keys.insert(keys.end(), {"pupils", "valid", "count"});
+    node.allow_keys(keys);
+  }
+  Sensor sensor;
+  sensor.type = node.at("type").choice<SensorType>(sensor_type_names);
+  node.allow_keys(keys_for(sensor.type));
+  sensor.name = node.at("name").text();
+  if (const auto offset = node.find("frame_offset")) {
+    sensor.frame_offset = static_cast<std::uint32_t>(offset->whole(INT32_MIN, UINT32_MAX));
+  }
+  read_detector(node, sensor);
+  switch (sensor.type) {
+    case SensorType::shack_hartmann: read_windows(node, sensor); break;
+    case SensorType::pyramid: read_pupils(node, sensor); break;
+    case SensorType::pixels: {
+      const JsonNode valid = node.at("valid");
+      const auto file = open_array(valid, {{sensor.height, sensor.width}, "height × width"});
+      sensor.sites = to_points(read_valid_cells(valid, *file), sensor.width);
+      break;
+    }
+    case SensorType::slopes: sensor.sites = all_cells(sensor.width, 1); break;
+  }
+  return sensor;
+}
+
+}  // namespace tau0

@@ -1,0 +1,204 @@
+#include "rtc/formats/config/optics.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/formats/config/geometry.hpp"
+#include "rtc/formats/config/json_node.hpp"
+
+namespace tau0 {
+namespace {
+
+constexpr int optics_format = 1;
+constexpr std::size_t max_layers = 64;
+constexpr std::size_t max_vibrations = 64;
+constexpr std::size_t max_directions = 441;
+constexpr std::size_t max_grid_side = 1024;
+constexpr double highest_m = 50'000;
+constexpr double widest_arcsec = 1800;
+constexpr std::array<std::string_view, 2> mirror_kind_names{"deformable", "tip-tilt"};
+
+/// Leaves the target alone if the key is not there.
+template <class Target>
+void read_within(const JsonNode& node, std::string_view key, double least, double most, Target& target) {
+  if (const auto value = node.find(key)) target = value->number_within(least, most);
+}
+
+Xy read_xy(const JsonNode& node, double most) {
+  const auto pair = node.items(2, 2);
+  return {pair[0].number_within(-most, most), pair[1].number_within(-most, most)};
+}
+
+TelescopeOptics read_telescope(const JsonNode& node) {
+  node.allow_keys({"diameter_m", "obstruction", "vibrations"});
+  TelescopeOptics telescope{.diameter_m = node.at("diameter_m").number_within(0.001, 200)};
+  read_within(node, "obstruction", 0, 0.9, telescope.obstruction);
+  const auto lines = node.find("vibrations");
+  for (const JsonNode& line : lines ? lines->items(0, max_vibrations) : std::vector<JsonNode>{}) {
+    line.allow_keys({"frequency_hz", "rms_arcsec", "direction_deg"});
+    Vibration vibration{line.at("frequency_hz").positive(), line.at("rms_arcsec").number_within(0, 100)};
+    read_within(line, "direction_deg", -360, 360, vibration.direction_deg);
+    telescope.vibrations.push_back(vibration);
+  }
+  return telescope;
+}
+
+AtmosphereOptics read_atmosphere(const JsonNode& node) {
+  node.allow_keys({"r0_m", "outer_scale_m", "layers"});
+  AtmosphereOptics atmosphere{.r0_m = node.at("r0_m").number_within(1e-4, 1e6)};
+  read_within(node, "outer_scale_m", 0.001, 10'000, atmosphere.outer_scale_m);
+  double sum = 0;
+  for (const JsonNode& entry : node.at("layers").items(1, max_layers)) {
+    entry.allow_keys({"altitude_m", "share", "wind_m_s", "wind_deg"});
+    TurbulentLayer layer{entry.at("altitude_m").number_within(0, highest_m), entry.at("share").positive()};
+    read_within(entry, "wind_m_s", 0, 200, layer.wind_m_s);
+    read_within(entry, "wind_deg", -360, 360, layer.wind_deg);
+    atmosphere.layers.push_back(layer);
+    sum += layer.share;
+  }
+  for (TurbulentLayer& layer : atmosphere.layers) layer.share /= sum;
+  return atmosphere;
+}
+
+std::vector<float> read_window_gains(const JsonNode& node, const Sensor& sensor) {
+  const auto file = node.array();
+  if (size_of(file->shape()) != sensor.sites.size()) {
+    node.fail(fmt::format("{} is {}, but needs a value for each of {} windows", file->name(), describe(file->shape()),
+                          sensor.sites.size()));
+  }
+  std::vector<float> gains = file->read_all<float>();
+  if (!std::ranges::all_of(gains, [](float gain) { return std::abs(gain) <= 10; }))
+    node.fail(file->name() + " needs values from -10 to 10");
+  return gains;
+}
+
+SensorOptics read_sensor_optics(const JsonNode& node, const Sensor& sensor, double top_m) {
+  node.allow_keys({"direction_arcsec", "altitude_m", "sees_tilt", "wavelength_nm", "pixel_arcsec", "modulation",
+                   "photons", "lamp_photons", "read_noise", "counts_per_electron", "bias", "gains"});
+  const auto refuse_unless = [&](std::string_view key, SensorType type) {
+    const auto value = node.find(key);
+    if (!value || sensor.type == type) return;
+    value->fail(fmt::format("this is for a {} sensor, but \"{}\" is of type {}", name_of(type), sensor.name,
+                            name_of(sensor.type)),
+                "the sensors go in the configuration's order");
+  };
+  refuse_unless("pixel_arcsec", SensorType::shack_hartmann);
+  refuse_unless("gains", SensorType::shack_hartmann);
+  refuse_unless("modulation", SensorType::pyramid);
+
+  SensorOptics optics;
+  if (const auto direction = node.find("direction_arcsec"))
+    optics.star.direction_arcsec = read_xy(*direction, widest_arcsec);
+  if (const auto altitude = node.find("altitude_m")) {
+    optics.star.altitude_m = altitude->number();
+    if (altitude->number() <= top_m) {
+      altitude->expected(fmt::format("an altitude above all layers and mirrors, which reach {:g} m", top_m),
+                         "it is in metres; leave it out for a natural star");
+    }
+  }
+  if (const auto sees_tilt = node.find("sees_tilt")) optics.sees_tilt = sees_tilt->flag();
+  if (sensor.type == SensorType::shack_hartmann) optics.pixel_arcsec = node.at("pixel_arcsec").number_within(1e-4, 1e4);
+  read_within(node, "wavelength_nm", 200, 30'000, optics.wavelength_nm);
+  read_within(node, "modulation", 0, 30, optics.modulation);
+  read_within(node, "photons", 0, 1e12, optics.photons);
+  read_within(node, "lamp_photons", 0, 1e12, optics.lamp_photons);
+  read_within(node, "read_noise", 0, 1e6, optics.read_noise);
+  read_within(node, "counts_per_electron", 1e-6, 1e6, optics.counts_per_electron);
+  read_within(node, "bias", -1e9, 1e9, optics.bias);
+  if (const auto gains = node.find("gains")) optics.gains = read_window_gains(*gains, sensor);
+  return optics;
+}
+
+void read_actuator_grid(const JsonNode& node, MirrorOptics& optics) {
+  const auto file = node.array();
+  const Shape& shape = file->shape();
+  if (shape.size() != 2 || shape[0] > max_grid_side || shape[1] > max_grid_side) {
+    node.fail(fmt::format("{} is {}, but needs two axes, y × x, of up to {} each", file->name(), describe(shape),
+                          max_grid_side));
+  }
+  optics.rows = static_cast<std::uint32_t>(shape[0]);
+  optics.columns = static_cast<std::uint32_t>(shape[1]);
+  optics.cells = read_valid_points(node, *file, optics.columns);
+}
+
+MirrorOptics read_mirror_optics(const JsonNode& node, const Mirror& mirror, double diameter_m) {
+  MirrorOptics optics;
+  if (const auto kind = node.find("kind")) optics.kind = kind->choice<MirrorKind>(mirror_kind_names);
+  if (optics.kind == MirrorKind::tip_tilt) {
+    node.allow_keys({"kind", "unit_arcsec", "delay_frames", "rotation_deg", "dead"});
+    optics.unit_arcsec = node.at("unit_arcsec").number_within(-1e6, 1e6);
+  } else {
+    node.allow_keys({"kind", "altitude_m", "pitch_m", "grid", "coupling", "unit_m", "delay_frames", "shift_m",
+                     "rotation_deg", "dead"});
+    read_within(node, "altitude_m", -highest_m, highest_m, optics.altitude_m);
+    optics.pitch_m = node.at("pitch_m").number_within(diameter_m / max_grid_side, 10 * diameter_m);
+    read_actuator_grid(node.at("grid"), optics);
+    read_within(node, "coupling", 0.001, 0.9, optics.coupling);
+    optics.unit_m = node.at("unit_m").number_within(-10, 10);
+    if (const auto shift = node.find("shift_m")) optics.shift_m = read_xy(*shift, diameter_m);
+  }
+  if (optics.actuator_count() != mirror.actuators) {
+    node.fail(fmt::format("this mirror has {} actuators, but \"{}\" of the configuration has {}",
+                          optics.actuator_count(), mirror.name, mirror.actuators),
+              "the mirrors go in the configuration's order");
+  }
+  if (const auto delay = node.find("delay_frames"))
+    optics.delay_frames = static_cast<std::uint32_t>(delay->whole(1, 100));
+  read_within(node, "rotation_deg", -360, 360, optics.rotation_deg);
+  const auto dead = node.find("dead");
+  for (const JsonNode& actuator : dead ? dead->items(0, mirror.actuators) : std::vector<JsonNode>{})
+    optics.dead.push_back(static_cast<std::uint32_t>(actuator.whole(0, std::int64_t{mirror.actuators} - 1)));
+  return optics;
+}
+
+ScienceOptics read_science(const JsonNode& node) {
+  node.allow_keys({"wavelength_nm", "directions_arcsec"});
+  ScienceOptics science;
+  read_within(node, "wavelength_nm", 200, 30'000, science.wavelength_nm);
+  if (const auto directions = node.find("directions_arcsec")) {
+    science.directions_arcsec.clear();
+    for (const JsonNode& direction : directions->items(1, max_directions))
+      science.directions_arcsec.push_back(read_xy(direction, widest_arcsec));
+  }
+  return science;
+}
+
+std::vector<JsonNode> one_for_each(const JsonNode& root, const char* key, std::size_t count) {
+  std::vector<JsonNode> nodes = root.at(key).items(1, std::max(max_sensors, max_mirrors));
+  if (nodes.size() != count) {
+    root.at(key).fail(fmt::format("found {} {}, but the configuration has {}", nodes.size(), key, count),
+                      "give an entry for each, in the configuration's order");
+  }
+  return nodes;
+}
+
+}  // namespace
+
+Optics load_optics(const std::filesystem::path& path, const System& system) {
+  const JsonNode root = JsonNode::parse_file(path);
+  if (root.at("format").number() != optics_format)
+    root.at("format").expected(std::to_string(optics_format), "this release of tau0 knows no other format");
+  if (root.find("rate_hz")) {
+    root.fail("this is a controller's configuration, but needs to be an optics file",
+              "tau0 init PRESET DIR --optics writes one to start from");
+  }
+  root.allow_keys({"format", "telescope", "atmosphere", "sensors", "mirrors", "science"});
+
+  Optics optics{path, root.named_files(), read_telescope(root.at("telescope")), read_atmosphere(root.at("atmosphere"))};
+  optics.inputs.push_back(path);
+  double top_m = 0;
+  for (const TurbulentLayer& layer : optics.atmosphere.layers) top_m = std::max(top_m, layer.altitude_m);
+  for (const JsonNode& node : one_for_each(root, "mirrors", system.mirrors.size())) {
+    optics.mirrors.push_back(
+        read_mirror_optics(node, system.mirrors[optics.mirrors.size()], optics.telescope.diameter_m));
+    top_m = std::max(top_m, optics.mirrors.back().altitude_m);
+  }
+  for (const JsonNode& node : one_for_each(root, "sensors", system.sensors.size()))
+    optics.sensors.push_back(read_sensor_optics(node, system.sensors[optics.sensors.size()], top_m));
+  if (const auto science = root.find("science")) optics.science = read_science(*science);
+  return optics;
+}
+
+}  // namespace tau0

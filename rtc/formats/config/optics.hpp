@@ -1,0 +1,122 @@
+// An optics file, read and checked: the telescope, air, stars and mirrors around a controller, for the simulator and
+// for tomography. docs/optics.md describes the format. All failures are InputErrors that name the file and the key.
+#pragma once
+
+#include <filesystem>
+#include <numbers>
+#include <optional>
+#include <vector>
+
+#include "rtc/model/system.hpp"
+
+namespace tau0 {
+
+constexpr double radians_per_arcsec = std::numbers::pi / (180 * 3600);
+constexpr double r0_wavelength_m = 500e-9;
+
+/// The detector, the pupil, the mirrors' grids and the sky all have their axes the same way.
+struct Xy {
+  double x = 0;
+  double y = 0;
+};
+
+/// A sine in the pointing, which all sensors and the science camera see alike.
+struct Vibration {
+  double frequency_hz = 0;
+  double rms_arcsec = 0;
+  double direction_deg = 0;  ///< From x towards y.
+};
+
+struct TelescopeOptics {
+  double diameter_m = 0;
+  double obstruction = 0;  ///< As a share of the diameter.
+  std::vector<Vibration> vibrations;
+};
+
+struct TurbulentLayer {
+  double altitude_m = 0;
+  double share = 0;  ///< Of the phase variance. The shares are scaled to a sum of 1.
+  double wind_m_s = 0;
+  double wind_deg = 0;  ///< Where it blows to, from x towards y.
+};
+
+struct AtmosphereOptics {
+  double r0_m = 0;  ///< At 500 nm.
+  double outer_scale_m = 25;
+  std::vector<TurbulentLayer> layers;
+};
+
+/// What a sensor looks at, or the science camera.
+struct Star {
+  Xy direction_arcsec;
+  std::optional<double> altitude_m;  ///< Of a laser star.
+
+  /// How much narrower than the pupil its beam is at an altitude.
+  [[nodiscard]] double cone_at(double height_m) const { return altitude_m ? 1 - height_m / *altitude_m : 1; }
+  /// Where the light that reaches a place in the pupil crosses an altitude.
+  [[nodiscard]] Xy crossing(Xy pupil_m, double height_m) const {
+    const double reach_m = height_m * radians_per_arcsec;
+    return {pupil_m.x * cone_at(height_m) + reach_m * direction_arcsec.x,
+            pupil_m.y * cone_at(height_m) + reach_m * direction_arcsec.y};
+  }
+};
+
+struct SensorOptics {
+  Star star;
+  bool sees_tilt = true;  ///< Of the air. A real laser star does not.
+  double wavelength_nm = 700;
+  double pixel_arcsec = 0;        ///< Of a Shack-Hartmann sensor; 0 for any other.
+  double modulation = 3;          ///< A pyramid's radius, in λ/D.
+  std::optional<double> photons;  ///< Detected in a frame, behind one whole subaperture. Without, no photon noise.
+  std::optional<double> lamp_photons;
+  double read_noise = 0;  ///< In electrons.
+  double counts_per_electron = 1;
+  double bias = 0;  ///< In counts.
+  /// A fault, which only the simulator knows of: each window's spot moves so many times as far as it should. Or empty.
+  std::vector<float> gains;
+};
+
+enum class MirrorKind : std::uint8_t { deformable, tip_tilt };
+
+struct MirrorOptics {
+  MirrorKind kind = MirrorKind::deformable;
+  double altitude_m = 0;
+  double pitch_m = 0;
+  std::uint32_t columns = 0;
+  std::uint32_t rows = 0;
+  std::vector<Point> cells;  ///< Each actuator's place in the grid; none for a tip-tilt mirror.
+  double coupling = 0.3;     ///< An actuator's Gaussian influence, one pitch away.
+  double unit_m = 1e-6;      ///< The optical path at an actuator for a command of 1.
+  double unit_arcsec = 1;    ///< A tip-tilt mirror's: its first actuator tilts along x, and its second along y.
+  std::uint32_t delay_frames = 2;
+  // Faults, which only the simulator knows of. The grid is turned about the axis, and then shifted.
+  Xy shift_m;
+  double rotation_deg = 0;
+  std::vector<std::uint32_t> dead;
+
+  [[nodiscard]] std::size_t actuator_count() const { return kind == MirrorKind::tip_tilt ? 2 : cells.size(); }
+  /// From the axis, without the faults.
+  [[nodiscard]] Xy position_m(std::size_t actuator) const {
+    return {(cells[actuator].x - (columns - 1) / 2.0) * pitch_m, (cells[actuator].y - (rows - 1) / 2.0) * pitch_m};
+  }
+};
+
+struct ScienceOptics {
+  double wavelength_nm = 1650;
+  std::vector<Xy> directions_arcsec{Xy{}};
+};
+
+struct Optics {
+  std::filesystem::path path;
+  std::vector<std::filesystem::path> inputs;  ///< Itself and all that it names.
+  TelescopeOptics telescope;
+  AtmosphereOptics atmosphere;
+  std::vector<SensorOptics> sensors;
+  std::vector<MirrorOptics> mirrors;
+  ScienceOptics science;
+};
+
+/// Also refuses a file whose sensors and mirrors are not those of the system.
+Optics load_optics(const std::filesystem::path& path, const System& system);
+
+}  // namespace tau0

@@ -1,0 +1,46 @@
+// Applies an operator's settings to a parameter set, under the configuration's own keys and with its own checks.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "rtc/formats/config/config.hpp"
+
+namespace tau0 {
+
+struct Setting {
+  std::string key;
+  std::string text;              ///< A value in JSON, or the name that an upload had.
+  std::filesystem::path upload;  ///< Where that lies; empty for a value.
+};
+
+/// Whether the key's value may be a list of numbers. Any other array must be uploaded.
+inline bool takes_list(std::string_view key) noexcept {
+  return key.ends_with(".numerator") || key.ends_with(".denominator");
+}
+
+/// A key that can be set while the loop runs, taken apart.
+struct LiveKey {
+  std::string section;
+  std::size_t entry = 0;  ///< Of `sensors` or `mirrors`.
+  std::string name;
+
+  /// An entry may be given as [0], .0, [NAME] or .NAME. Throws InputError for any key that cannot be set.
+  static LiveKey parse(const std::string& text, const System& system);
+  [[nodiscard]] bool is_in_list() const { return section == "sensors" || section == "mirrors"; }
+  /// "sensors[0].dark".
+  [[nodiscard]] std::string text() const;
+};
+
+struct Update {
+  Parameters parameters;
+  std::string summary;  ///< "controller.gain=0.3 reconstructor.matrix=new.fits".
+  bool has_new_sequence = false;
+  bool has_first_frame = false;  ///< Of the disturbance.
+};
+
+/// Throws InputError, naming the key, unless all of them are good.
+Update apply_settings(const Config& config, Parameters parameters, std::span<const Setting> settings);
+
+}  // namespace tau0

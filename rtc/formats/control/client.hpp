@@ -1,0 +1,31 @@
+// The other end of the control interface, for tau0 ctl and tau0 calibrate.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "rtc/formats/config/update.hpp"
+#include "rtc/formats/control/access.hpp"
+
+namespace tau0::control {
+
+/// These return the controller's JSON. They throw InputError if it refuses the request itself, and Error if it cannot
+/// be reached or its state does not allow the request.
+class Client {
+ public:
+  Client(HostAndPort address, std::string token) : address_(std::move(address)), token_(std::move(token)) {}
+
+  [[nodiscard]] std::string status() const;
+  /// What any other path answers, such as an array or a batch of telemetry.
+  [[nodiscard]] std::string get(const std::string& path) const;
+  /// "open", "close", "hold" or "stop". A stop returns when the port is free, so that another run may follow.
+  [[nodiscard]] std::string order(const std::string& action) const;
+  /// Each `upload` is a file of this machine.
+  [[nodiscard]] std::string set(std::span<const Setting> settings) const;
+
+ private:
+  HostAndPort address_;
+  std::string token_;
+};
+
+}  // namespace tau0::control

@@ -1,0 +1,156 @@
+#include "rtc/formats/recording/description.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/config/json_node.hpp"
+#include "rtc/formats/recording/array_store.hpp"
+#include "rtc/realtime/monitoring/journal.hpp"
+
+namespace tau0::recording {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::int64_t most_count = 100'000'000;
+
+Json describe(const Sensor& sensor, const std::string& sites) {
+  Json pupils = Json::array();
+  for (const Point& pupil : sensor.pupils) pupils.push_back({pupil.x, pupil.y});
+  return {{"name", sensor.name},
+          {"type", name_of(sensor.type)},
+          {"width", sensor.width},
+          {"height", sensor.height},
+          {"pixel_type", name_of(sensor.pixel_type)},
+          {"window", sensor.window},
+          {"centroider", name_of(sensor.centroider)},
+          {"max_shift", sensor.max_shift},
+          {"pupils", pupils},
+          {"sites", sites},
+          {"slopes", sensor.slope_count()},
+          {"frame_offset", sensor.frame_offset}};
+}
+
+std::uint32_t count_at(const JsonNode& node, const char* key, std::int64_t least, std::int64_t most = most_count) {
+  return static_cast<std::uint32_t>(node.at(key).whole(least, most));
+}
+
+/// An engine reads where they say without looking, so each is checked here.
+std::vector<Point> read_sites(const JsonNode& node, const Sensor& sensor, std::size_t count) {
+  const std::vector<float> values =
+      with_context(node.where(), [&] { return load_array(node.folder(), node.text(), 2 * count); });
+  std::vector<Point> sites;
+  for (std::size_t i = 0; i < count; ++i) {
+    const double x = sensor.type == SensorType::slopes ? static_cast<double>(i) : values[2 * i];
+    const double y = values[2 * i + 1];
+    for (const Point& pupil : sensor.pupils) {
+      if (x < 0 || y < 0 || x + pupil.x < 0 || y + pupil.y < 0 || x + pupil.x + sensor.window > sensor.width ||
+          y + pupil.y + sensor.window > sensor.height)
+        node.fail(fmt::format("site {} lies outside the frame", i));
+    }
+    sites.push_back({static_cast<std::int32_t>(x), static_cast<std::int32_t>(y)});
+  }
+  return sites;
+}
+
+Sensor read_sensor(const JsonNode& node) {
+  Sensor sensor{.name = node.at("name").text(),
+                .type = node.at("type").choice<SensorType>(sensor_type_names),
+                .pixel_type = node.at("pixel_type").choice<PixelType>(pixel_type_names),
+                .width = count_at(node, "width", 1),
+                .height = count_at(node, "height", 1),
+                .frame_offset = count_at(node, "frame_offset", 0, UINT32_MAX)};
+  if (sensor.frame_bytes() > INT32_MAX) node.fail("the frame is too large");
+  sensor.window = count_at(node, "window", 1, sensor.type == SensorType::shack_hartmann ? sensor.width : 1);
+  if (const auto kind = node.find("centroider")) sensor.centroider = kind->choice<Centroider>(centroider_names);
+  if (sensor.centroider != Centroider::centre_of_gravity) {
+    if (sensor.type != SensorType::shack_hartmann || sensor.window > max_held_window)
+      node.at("centroider").fail("this sensor cannot have it");
+    sensor.max_shift = count_at(node, "max_shift", 0, (sensor.window - 1) / 2);
+  }
+  const std::vector<JsonNode> pupils = node.at("pupils").items(4, 4);
+  for (std::size_t p = 0; p < pupils.size(); ++p) {
+    const std::vector<JsonNode> pair = pupils[p].items(2, 2);
+    const std::int64_t most = sensor.type == SensorType::pyramid ? most_count : 0;
+    sensor.pupils.at(p) = {static_cast<std::int32_t>(pair[0].whole(-most, most)),
+                           static_cast<std::int32_t>(pair[1].whole(-most, most))};
+  }
+  const std::uint32_t axes = has_two_axes(sensor.type) ? 2 : 1;
+  sensor.sites = read_sites(node.at("sites"), sensor, count_at(node, "slopes", axes) / axes);
+  return sensor;
+}
+
+}  // namespace
+
+std::string segment_name(const std::string& stem, std::size_t number) {
+  return fmt::format("{}-{:06}.fits", stem, number);
+}
+
+std::vector<std::string> store_geometry(const System& system, ArrayStore& store) {
+  std::vector<std::string> names;
+  for (const Sensor& sensor : system.sensors) {
+    std::vector<float> values;
+    for (const Point& site : sensor.sites)
+      values.insert(values.end(), {static_cast<float>(site.x), static_cast<float>(site.y)});
+    names.push_back(store.keep("sites", {sensor.sites.size(), 2}, values));
+  }
+  return names;
+}
+
+void write_description(const std::filesystem::path& folder, const Description& description,
+                       const std::vector<std::string>& geometry) {
+  const System& system = description.system;
+  Json json{{"format", format},
+            {"label", description.label.empty() ? Json() : Json(description.label)},
+            {"created", utc_text(utc_ns())},
+            {"fault", description.fault.empty() ? Json() : Json(description.fault)},
+            {"engine", description.engine.name},
+            {"engine_variant", description.engine.variant},
+            {"engine_detail", description.engine.detail},
+            {"rate_hz", system.rate_hz},
+            {"precision", name_of(system.precision)},
+            {"pixels_every", description.pixels_every}};
+  for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    json["sensors"].push_back(describe(system.sensors[s], geometry.at(s)));
+  for (const Mirror& mirror : system.mirrors) {
+    json["mirrors"].push_back({{"name", mirror.name},
+                               {"actuators", mirror.actuators},
+                               {"remove_piston", mirror.removes_piston},
+                               {"offload_from", mirror.relieves ? Json(*mirror.relieves) : Json()}});
+  }
+  write_text(folder / description_name, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+Description read_description(const std::filesystem::path& folder) {
+  if (std::error_code ignored; !exists(folder / description_name, ignored)) {
+    throw InputError(fmt::format("{} holds no recording: there is no {}", folder.string(), description_name),
+                     "name the folder that --record was given, or a fault-NNNN folder in it");
+  }
+  const JsonNode root = JsonNode::parse_file(folder / description_name);
+  if (root.at("format").number() != format)
+    root.at("format").expected(std::to_string(format), "this release of tau0 knows no other format");
+  Description description{
+      .engine = EngineInfo{root.at("engine").text(), root.at("engine_detail").text(), root.at("engine_variant").text()},
+      .pixels_every = count_at(root, "pixels_every", 0, UINT32_MAX)};
+  if (root.at("label").is_text()) description.label = root.at("label").text();
+  if (root.at("fault").is_text()) description.fault = root.at("fault").text();
+  System& system = description.system;
+  system.rate_hz = root.at("rate_hz").number_within(0.001, 1e7);
+  system.precision = root.at("precision").choice<Precision>(precision_names);
+  for (const JsonNode& node : root.at("sensors").items(1, max_sensors)) system.sensors.push_back(read_sensor(node));
+  const std::vector<JsonNode> mirrors = root.at("mirrors").items(1, max_mirrors);
+  for (const JsonNode& node : mirrors) {
+    system.mirrors.push_back({node.at("name").text(), count_at(node, "actuators", 1)});
+    if (const auto piston = node.find("remove_piston")) system.mirrors.back().removes_piston = piston->flag();
+    if (const auto from = node.find("offload_from"); from && !from->is_null())
+      system.mirrors.back().relieves = count_at(node, "offload_from", 0, std::ssize(mirrors) - 1);
+  }
+  return description;
+}
+
+}  // namespace tau0::recording

@@ -1,0 +1,90 @@
+// Keeps a loop's history in a folder, on threads of its own: every parameter set and event, the seconds before each
+// fault, and if asked every frame. A disk that fails raises an alarm and is tried again; the loop never waits for it.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "rtc/formats/recording/change_log.hpp"
+#include "rtc/formats/recording/description.hpp"
+#include "rtc/formats/recording/frame_log.hpp"
+#include "rtc/realtime/monitoring/journal.hpp"
+
+namespace tau0::recording {
+
+/// Throws InputError if the folder holds a recording, or a part of one.
+void refuse_existing(const std::filesystem::path& folder);
+
+class Recorder final : public Witness {
+ public:
+  /// The telemetry and the journal must outlive it. Nothing is written yet.
+  Recorder(std::filesystem::path folder, Description description, bool keeps_frames, const Telemetry& telemetry,
+           Journal& journal);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() override { finish(); }
+
+  /// Makes the folder's files, with the sets that have been noted, and starts the threads. Throws InputError.
+  void open();
+  /// Writes what is left, and closes the files.
+  void finish() noexcept;
+  /// After that: a line for the operator, with what the recording lacks.
+  [[nodiscard]] std::string summary() const;
+  [[nodiscard]] std::uint64_t written_frames() const noexcept { return written_frames_; }
+
+  void note_change(const Change& change) override;
+  void note_command(std::uint32_t frame, std::span<const float> command) override;
+  void note_fault(const std::string& reason) override;
+  void wait_for_room() override;
+
+ private:
+  struct Fault {
+    std::string reason;
+    std::uint64_t end = 0;  ///< Of the entries, when it happened.
+  };
+
+  /// Does the job now and then until the end, and once more then.
+  std::jthread start_job(const std::string& name, void (Recorder::*job)());
+  void write_frames();
+  void write_history();
+  void write_dumps();
+  void dump(const Fault& fault);
+
+  std::filesystem::path folder_;
+  Description description_;
+  const Telemetry& telemetry_;
+  Journal& journal_;
+  std::vector<std::string> geometry_;
+
+  // Each of these groups belongs to one thread.
+  std::optional<FrameLog> frames_;
+  std::uint64_t told_losses_ = 0;
+  std::int64_t quiet_until_ns_ = 0;
+
+  ArrayStore store_;
+  std::optional<FitsLog> changes_;
+  std::optional<FitsLog> events_;
+  std::optional<FitsLog> takeovers_;
+  std::uint64_t events_read_ = 0;
+  Rows takeovers_taken_;
+
+  std::size_t faults_seen_ = 0;
+  std::size_t dumps_ = 0;
+
+  std::mutex mutex_;  ///< For the group that follows.
+  std::condition_variable_any progress_;
+  std::deque<Change> waiting_changes_;
+  std::deque<ChangeRow> recent_changes_;
+  Rows waiting_takeovers_;
+  std::deque<Fault> faults_;
+  std::uint64_t lost_changes_ = 0;
+
+  std::atomic<std::uint64_t> written_frames_{0};
+  std::uint64_t lost_frames_ = 0;
+  std::uint64_t lost_pictures_ = 0;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace tau0::recording

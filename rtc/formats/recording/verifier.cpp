@@ -1,0 +1,161 @@
+#include "rtc/formats/recording/verifier.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+
+#include "rtc/formats/recording/loop_memory.hpp"
+#include "rtc/realtime/loop/lock_step.hpp"
+
+namespace tau0::recording {
+namespace {
+
+constexpr const char* bad_checksum = "its pixels do not match their checksum";
+
+std::string first_difference(const char* name, std::span<const float> recorded, std::span<const float> replayed) {
+  for (std::size_t i = 0; i < recorded.size(); ++i) {
+    if (std::bit_cast<std::uint32_t>(recorded[i]) != std::bit_cast<std::uint32_t>(replayed[i]))
+      return fmt::format("{} {} was recorded as {}, but replays as {}", name, i, recorded[i], replayed[i]);
+  }
+  return {};
+}
+
+std::string compare(const RecordedFrame& frame, const LockStep::Result& result) {
+  const auto name = [](Outcome outcome) { return outcome_names.at(static_cast<std::size_t>(outcome)); };
+  std::string text;
+  if (result.verdict.outcome != frame.head.outcome) {
+    text =
+        fmt::format("it was recorded as {}, but replays as {}", name(frame.head.outcome), name(result.verdict.outcome));
+  } else if (frame.head.outcome == Outcome::sent) {
+    text = first_difference("the command of actuator", frame.command, result.command);
+    if (text.empty()) text = first_difference("slope", frame.slopes, result.slopes);
+  }
+  if (frame.are_pixels_intact) return text;
+  return bad_checksum + (text.empty() ? "" : ", and " + text);
+}
+
+class Verifier {
+ public:
+  Verifier(const std::filesystem::path& folder, const Description& description, const EngineMaker& make_engine)
+      : system_(description.system),
+        changes_(folder, system_),
+        frames_(folder, system_),
+        is_dump_(!description.fault.empty()) {
+    system_.frame_timeout = lock_step_timeout;
+    system_.most_disturbance_rows = changes_.most_disturbance_rows();
+    system_.may_be_pseudo_open = changes_.has_pseudo_open_loop();
+    engine_ = make_engine(system_);
+  }
+
+  Verification run() {
+    for (const RecordedFrame* frame = frames_.next(); frame != nullptr; frame = frames_.next()) {
+      const EntryHead& head = frame->head;
+      const bool is_first = !next_serial_;
+      if (const std::uint64_t due = next_serial_.value_or(is_dump_ ? head.serial : 0); head.serial != due) {
+        leave_unchecked(head.serial - due, head, "the rows before it were not recorded");
+        memory_.forget();
+      }
+      advance_to(head, is_first && head.serial == 0);
+      next_serial_ = head.serial + 1;
+      visit(*frame);
+      if (frame->has_pixels && !frame->are_pixels_intact && result_.difference.empty())
+        note_difference(head, bad_checksum);
+      if (!result_.difference.empty()) break;
+    }
+    return result_;
+  }
+
+ private:
+  void advance_to(const EntryHead& head, bool is_start) {
+    for (; next_change_ < changes_.count() && changes_.version(next_change_) <= head.version; ++next_change_) {
+      const std::uint64_t before = change_.version;
+      change_ = changes_.read(next_change_);
+      if (change_.version != before + 1) memory_.forget();
+      if (is_start && change_.version == 1) memory_.start(*change_.parameters);
+      // After a gap, the set may have been taken up long ago.
+      if (is_start || next_serial_ == head.serial) memory_.follow(*change_.parameters);
+      is_in_step_ = false;
+    }
+  }
+
+  void visit(const RecordedFrame& frame) {
+    const EntryHead& head = frame.head;
+    const bool is_sent = head.outcome == Outcome::sent;
+    if (!is_sent && head.outcome != Outcome::held_dark && head.outcome != Outcome::held_non_finite) return;
+    if (head.version != change_.version) {
+      if (is_sent) leave_unchecked(1, head, "its parameters were not recorded");
+      return memory_.forget();
+    }
+    const Parameters& set = *change_.parameters;
+    const bool is_known = memory_.is_known(set);
+    const bool is_replayed = frame.has_pixels && (is_known || (is_sent && memory_.knows_correction(set)));
+    if (is_replayed && is_known) {
+      if (const std::string text = compare(frame, replay(frame)); !text.empty()) return note_difference(head, text);
+      ++(is_sent ? result_.commands : result_.held);
+    } else if (is_sent) {
+      if (is_replayed) replay(frame);  // So that the engine's filter learns its past inputs.
+      pass_over(frame, is_known);
+    }
+    has_known_ = has_known_ || is_known;
+    if (is_sent) memory_.follow(set, frame, is_replayed);
+    has_seen_command_ = has_seen_command_ || is_sent;
+  }
+
+  void pass_over(const RecordedFrame& frame, bool is_known) {
+    is_in_step_ = false;
+    // A dump begins in the middle of things: its first commands are where the replay starts from.
+    if (has_known_ || is_known || (!frame.has_pixels && has_seen_command_))
+      leave_unchecked(1, frame.head,
+                      frame.has_pixels ? "the state before it is not known" : "its pixels were not recorded");
+  }
+
+  /// The engine numbers its frames itself, so a disturbance is moved to match.
+  const LockStep::Result& replay(const RecordedFrame& frame) {
+    const std::uint32_t shift = frame.head.frame - (loop_ ? loop_->next_number() : 0);
+    if (!is_in_step_ || (shift != shift_ && change_.parameters->disturbance.sequence)) {
+      Parameters set = *change_.parameters;
+      set.disturbance.first_frame -= shift;
+      set.resumption = memory_.at(frame.head);
+      engine_->stage(set);
+      if (!loop_) loop_.emplace(system_, *engine_, set.resumption->command);
+      shift_ = shift;
+      is_in_step_ = true;
+    }
+    return loop_->step([&](std::size_t sensor) { return std::span(frame.pixels[sensor]); });
+  }
+
+  void note_difference(const EntryHead& head, const std::string& text) {
+    result_.difference = fmt::format("frame {} differs (version {}): {}", head.frame, head.version, text);
+  }
+
+  void leave_unchecked(std::uint64_t count, const EntryHead& head, const char* why) {
+    if (result_.unchecked == 0) result_.first_unchecked = fmt::format("frame {}: {}", head.frame, why);
+    result_.unchecked += count;
+    is_in_step_ = false;
+  }
+
+  System system_;
+  ChangeReader changes_;
+  FrameReader frames_;
+  bool is_dump_;
+  std::unique_ptr<Engine> engine_;
+  std::optional<LockStep> loop_;
+  Change change_;
+  std::size_t next_change_ = 0;
+  std::optional<std::uint64_t> next_serial_;
+  LoopMemory memory_{system_};
+  bool is_in_step_ = false;  ///< The engine has the current set, and the memory.
+  bool has_seen_command_ = false;
+  bool has_known_ = false;  ///< All that some frame needed was known.
+  std::uint32_t shift_ = 0;
+  Verification result_;
+};
+
+}  // namespace
+
+Verification verify(const std::filesystem::path& folder, const Description& description,
+                    const EngineMaker& make_engine) {
+  return Verifier(folder, description, make_engine).run();
+}
+
+}  // namespace tau0::recording

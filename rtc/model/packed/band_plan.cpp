@@ -1,0 +1,161 @@
+#include "rtc/model/packed/band_plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+namespace tau0 {
+namespace {
+
+/// A band before it has its place: the sites are indices into the sensor's.
+struct Cut {
+  std::uint32_t sensor;
+  std::uint32_t rows;
+  std::vector<std::uint32_t> sites;
+};
+
+std::uint32_t first_pixel(const Sensor& sensor, std::uint32_t site) {
+  const Point& at = sensor.sites[site];
+  return static_cast<std::uint32_t>(at.y + sensor.pupils[0].y) * sensor.width +
+         static_cast<std::uint32_t>(at.x + sensor.pupils[0].x);
+}
+
+std::uint32_t rows_needed(const Sensor& sensor, std::uint32_t site) {
+  const auto& pupils = sensor.pupils;
+  const std::int32_t lowest_pupil = std::max({pupils[0].y, pupils[1].y, pupils[2].y, pupils[3].y});
+  return static_cast<std::uint32_t>(sensor.sites[site].y + lowest_pupil) + sensor.window;
+}
+
+void cut_sensor(const Sensor& sensor, std::uint32_t index, const BandPolicy& policy, std::vector<Cut>& cuts) {
+  std::vector<std::uint32_t> order(sensor.sites.size());
+  std::iota(order.begin(), order.end(), 0U);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](std::uint32_t a, std::uint32_t b) { return first_pixel(sensor, a) < first_pixel(sensor, b); });
+
+  const double extent = rows_needed(sensor, order.back()) - rows_needed(sensor, order.front()) + sensor.window;
+  const double one_row = sensor.type == SensorType::shack_hartmann ? sensor.window : std::ceil(extent / 64);
+  const double unit = std::max(one_row, extent * policy.smallest_share);
+  const std::ptrdiff_t max_sites = policy.max_columns / (has_two_axes(sensor.type) ? 2 : 1);
+
+  const auto first_cut = static_cast<std::ptrdiff_t>(cuts.size());
+  double height = unit;
+  for (auto end = order.end(); end != order.begin();) {
+    const std::uint32_t rows = rows_needed(sensor, *(end - 1));
+    auto begin = end - 1;
+    while (begin != order.begin() && end - begin < max_sites && rows - rows_needed(sensor, *(begin - 1)) < height) {
+      --begin;
+    }
+    cuts.push_back({index, rows, {begin, end}});
+    end = begin;
+    height = std::max(unit, std::min(height * policy.growth, extent * policy.largest_share));
+  }
+  std::reverse(cuts.begin() + first_cut, cuts.end());
+}
+
+std::vector<Cut> cut_system(const System& system, const BandPolicy& policy) {
+  std::vector<Cut> cuts;
+  for (std::uint32_t s = 0; s < system.sensors.size(); ++s) cut_sensor(system.sensors[s], s, policy, cuts);
+  std::stable_sort(cuts.begin(), cuts.end(), [&](const Cut& a, const Cut& b) {
+    return std::uint64_t{a.rows} * system.sensors[b.sensor].height <
+           std::uint64_t{b.rows} * system.sensors[a.sensor].height;
+  });
+  return cuts;
+}
+
+SensorLayout layout_of(const Sensor& sensor, std::uint32_t first_slope) {
+  SensorLayout layout{.type = sensor.type,
+                      .pixel_type = sensor.pixel_type,
+                      .centroider = sensor.centroider,
+                      .width = sensor.width,
+                      .window = sensor.window,
+                      .max_shift = sensor.max_shift,
+                      .sites = static_cast<std::uint32_t>(sensor.sites.size()),
+                      .first_slope = first_slope,
+                      .slopes = static_cast<std::uint32_t>(sensor.slope_count())};
+  for (std::size_t p = 0; p < sensor.pupils.size(); ++p) {
+    layout.pupil_shift[p] = (sensor.pupils[p].y - sensor.pupils[0].y) * static_cast<std::int32_t>(sensor.width) +
+                            (sensor.pupils[p].x - sensor.pupils[0].x);
+  }
+  return layout;
+}
+
+void place(const Sensor& sensor, const Cut& cut, BandPlan& plan) {
+  const SensorLayout& layout = plan.sensors[cut.sensor];
+  const auto sites = static_cast<std::uint32_t>(cut.sites.size());
+  const std::uint32_t axes = has_two_axes(sensor.type) ? 2 : 1;
+  const Band band{.sensor = cut.sensor,
+                  .rows = cut.rows,
+                  .first_site = static_cast<std::uint32_t>(plan.site_pixel.size()),
+                  .sites = sites,
+                  .first_column = plan.padded_columns,
+                  .columns = sites * axes};
+  for (std::uint32_t i = 0; i < sites; ++i) {
+    plan.site_pixel.push_back(first_pixel(sensor, cut.sites[i]));
+    for (std::uint32_t axis = 0; axis < axes; ++axis) {
+      plan.column_of_slope[layout.first_slope + axis * layout.sites + cut.sites[i]] =
+          band.first_column + axis * sites + i;
+    }
+  }
+  // The padding repeats the last site, so that a whole vector of sites is always safe to read.
+  const std::uint32_t last = plan.site_pixel.back();
+  plan.site_pixel.resize(band.first_site + round_up(sites, band_alignment), last);
+  plan.padded_columns += round_up(band.columns, band_alignment);
+  plan.bands.push_back(band);
+}
+
+void lay_out_tables(const System& system, BandPlan& plan) {
+  std::size_t size = panel_rows;  // The scalars come first.
+  const auto take = [&](std::size_t count) {
+    return std::exchange(size, size + round_up<std::size_t>(count, panel_rows));
+  };
+  plan.tables.reference = take(plan.padded_columns + band_alignment);
+  plan.tables.bias = take(plan.actuators);
+  plan.tables.base = take(plan.actuators);
+  plan.tables.limit = take(plan.actuators);
+  plan.tables.step = take(plan.actuators);
+  plan.tables.direct = take(plan.actuators);
+  plan.tables.memory_stride = plan.padded_actuators;
+  plan.tables.resumed = take((2 + law_depth) * plan.tables.memory_stride);
+  for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
+    SensorLayout& layout = plan.sensors[s];
+    layout.threshold = take(3);
+    layout.min_flux = layout.threshold + 1;
+    layout.brightest = layout.threshold + 2;
+    layout.dark = take(system.sensors[s].pixel_count());
+    layout.flat = take(system.sensors[s].pixel_count());
+    layout.row_scale = take(plan.actuators);
+  }
+  for (Band& band : plan.bands) {
+    const Sensor& sensor = system.sensors[band.sensor];
+    if (uses_spot(sensor.centroider)) band.spots = take(round_up(band.sites, band_alignment) * sensor.window_pixels());
+  }
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const Mirror& mirror = system.mirrors[m];
+    const auto first = static_cast<std::uint32_t>(system.first_actuator(m));
+    plan.mirrors.push_back({.first = first,
+                            .end = first + mirror.actuators,
+                            .removes_piston = mirror.removes_piston,
+                            .takes_offload = mirror.relieves.has_value(),
+                            .filter = take(std::size_t{2} * law_depth),
+                            .offload = take(mirror.relieves ? mirror.actuators * plan.tables.memory_stride : 0)});
+  }
+  plan.tables.size = size;
+}
+
+}  // namespace
+
+BandPlan::BandPlan(const System& system, const BandPolicy& policy)
+    : column_of_slope(system.slope_count()),
+      actuators(static_cast<std::uint32_t>(system.actuator_count())),
+      padded_actuators(round_up(actuators, panel_rows)) {
+  std::uint32_t first_slope = 0;
+  for (const Sensor& sensor : system.sensors) {
+    sensors.push_back(layout_of(sensor, first_slope));
+    first_slope += sensors.back().slopes;
+  }
+  for (const Cut& cut : cut_system(system, policy)) place(system.sensors[cut.sensor], cut, *this);
+  lay_out_tables(system, *this);
+}
+
+}  // namespace tau0

@@ -1,0 +1,36 @@
+// Cuts a system's frames into bands and fixes their order. The plan follows from the geometry alone, so every sum is
+// taken in the same order however the pixels arrive.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "rtc/model/packed/layout.hpp"
+#include "rtc/model/system.hpp"
+
+namespace tau0 {
+
+/// The last band is about one row of windows. Going back from it, each is `growth` times as tall, so that an engine
+/// which needs under 1/growth of the readout for a whole frame is done with each band before the next has come.
+struct BandPolicy {
+  double growth = 1.3;
+  double smallest_share = 0;  ///< Of a sensor's rows: bands that come closer together than a hand-off takes only queue.
+  double largest_share = 0.125;  ///< Of a sensor's rows: the first band must come early enough to start on.
+  std::uint32_t max_columns = 4096;
+};
+
+struct BandPlan {
+  BandPlan(const System& system, const BandPolicy& policy);
+
+  std::vector<SensorLayout> sensors;
+  std::vector<MirrorLayout> mirrors;
+  std::vector<Band> bands;                     ///< In order of arrival, if all cameras read out together.
+  std::vector<std::uint32_t> site_pixel;       ///< Each site's first pixel, rising within a band; padded.
+  std::vector<std::uint32_t> column_of_slope;  ///< From the user's slope order.
+  std::uint32_t padded_columns = 0;
+  std::uint32_t actuators = 0;
+  std::uint32_t padded_actuators = 0;
+  TableLayout tables;
+};
+
+}  // namespace tau0

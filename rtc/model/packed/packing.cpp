@@ -1,0 +1,230 @@
+#include "rtc/model/packed/packing.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "rtc/base/half.hpp"
+#include "rtc/base/wide_vectors.hpp"
+#include "rtc/model/packed/tables.hpp"
+
+namespace tau0 {
+namespace {
+
+template <class T>
+using PerRow = std::array<T, panel_rows>;
+
+using Four = float __attribute__((vector_size(16)));
+
+Four load_four(const float* from) noexcept {
+  Four values;
+  std::memcpy(&values, from, sizeof values);
+  return values;
+}
+
+/// Four values from each of four rows, times that row's factor, go to four columns of a panel.
+void transpose(const float* from, std::size_t stride, const float* factors, float* to) noexcept {
+  const Four a = load_four(from);
+  const Four b = load_four(from + stride);
+  const Four c = load_four(from + 2 * stride);
+  const Four d = load_four(from + 3 * stride);
+  const Four ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+  const Four ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+  const Four cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
+  const Four cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+  const Four factor = load_four(factors);
+  const auto store = [&](std::size_t column, Four values) {
+    values *= factor;
+    std::memcpy(to + column * panel_rows, &values, sizeof values);
+  };
+  store(0, __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5));
+  store(1, __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7));
+  store(2, __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5));
+  store(3, __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7));
+}
+
+/// Magnitudes compare as their bits do, and whole numbers need no rule for NaN.
+TAU0_WIDE_VECTORS float largest_of(std::span<const float> values) noexcept {
+  std::int32_t largest = 0;
+  for (const float value : values) largest = std::max(largest, std::bit_cast<std::int32_t>(value) & INT32_MAX);
+  return std::bit_cast<float>(largest);
+}
+
+TAU0_WIDE_VECTORS void store_halves(std::span<const float> entries, std::uint16_t* halves) noexcept {
+  for (std::size_t i = 0; i < entries.size(); ++i) halves[i] = to_half(entries[i]);
+}
+
+template <class Entry>
+[[gnu::always_inline]] inline void add_products_of(const Entry* entries, std::span<const float> reference,
+                                                   PerRow<double>& sums) noexcept {
+  PerRow<double> own = sums;
+  for (const double factor : reference) {
+#pragma GCC unroll 1  // Or it would not be vectorised along the rows.
+    for (std::size_t row = 0; row < panel_rows; ++row) {
+      if constexpr (std::is_same_v<Entry, float>) {
+        own[row] += entries[row] * factor;
+      } else {
+        own[row] += from_half(entries[row]) * factor;
+      }
+    }
+    entries += panel_rows;
+  }
+  sums = own;
+}
+
+/// R·reference must use the entries as packed, or their rounding would not cancel when the slopes are near zero.
+TAU0_WIDE_VECTORS void add_products(Precision precision, const std::byte* entries, std::span<const float> reference,
+                                    PerRow<double>& sums) noexcept {
+  if (precision == Precision::f32) return add_products_of(reinterpret_cast<const float*>(entries), reference, sums);
+  add_products_of(reinterpret_cast<const std::uint16_t*>(entries), reference, sums);
+}
+
+/// Takes each column's mean over a mirror out of that mirror's rows. So no frame needs a sum across its actuators.
+class PistonRemover {
+ public:
+  PistonRemover(const BandPlan& plan, const Matrix& matrix) : slopes_(matrix.slopes()) {
+    std::vector<float> room(slopes_);
+    for (const MirrorLayout& mirror : plan.mirrors) {
+      if (!mirror.removes_piston) continue;
+      std::vector<double>& means = pistons_.emplace_back(mirror, std::vector<double>(slopes_)).second;
+      for (std::uint32_t a = mirror.first; a < mirror.end; ++a)
+        std::ranges::transform(means, matrix.rows(a, room), means.begin(), std::plus());
+      for (double& mean : means) mean /= mirror.end - mirror.first;
+    }
+  }
+
+  /// The rows may lie in `room` already.
+  [[nodiscard]] std::span<const float> apply(std::uint32_t first, std::span<const float> rows,
+                                             std::span<float> room) const {
+    if (pistons_.empty()) return rows;
+    if (rows.data() != room.data()) std::ranges::copy(rows, room.begin());
+    const auto end = static_cast<std::uint32_t>(first + rows.size() / slopes_);
+    for (const auto& [mirror, means] : pistons_) {
+      for (std::uint32_t a = std::max(first, mirror.first); a < std::min(end, mirror.end); ++a) {
+        float* row = &room[(a - first) * slopes_];
+        for (std::size_t i = 0; i < slopes_; ++i) row[i] = static_cast<float>(row[i] - means[i]);
+      }
+    }
+    return room;
+  }
+
+ private:
+  std::size_t slopes_;
+  std::vector<std::pair<MirrorLayout, std::vector<double>>> pistons_;
+};
+
+class PanelPacker {
+ public:
+  PanelPacker(const BandPlan& plan, Precision precision, const Parameters& parameters, MatrixNotes& notes)
+      : plan_(plan),
+        precision_(precision),
+        matrix_(*parameters.matrix),
+        pistons_(plan, matrix_),
+        notes_(notes),
+        references_(references_by_column(plan, parameters)),
+        slope_of_column_(plan.padded_columns),
+        room_(matrix_.slopes() * panel_rows * sizeof(float)) {
+    for (std::uint32_t slope = 0; slope < matrix_.slopes(); ++slope)
+      slope_of_column_[plan.column_of_slope[slope]] = slope;
+  }
+
+  void pack(std::uint32_t first, const PanelStore& store) {
+    const std::span room(room_.as<float>(), std::min(panel_rows, plan_.actuators - first) * matrix_.slopes());
+    rows_ = pistons_.apply(first, matrix_.rows(first, room), room);
+    PerRow<double> bias{};
+    for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
+      float* scales = &notes_.row_scales[std::size_t{s} * plan_.padded_actuators + first];
+      choose_scales(plan_.sensors[s], scales);
+      PerRow<double> sums{};
+      for (const Band& band : plan_.bands) {
+        if (band.sensor == s) pack_band(band, store.place(first, band), sums);
+      }
+      for (std::size_t row = 0; row < panel_rows; ++row) bias[row] += sums[row] * scales[row];
+    }
+    std::ranges::transform(bias, &notes_.bias[first], [](double value) { return static_cast<float>(value); });
+    if (store.on_whole) store.on_whole(first);
+  }
+
+ private:
+  static constexpr std::uint32_t columns_at_once = 16;  // They stay in the nearest cache from one step to the next.
+  static constexpr std::size_t lead_bytes = 2048;
+
+  /// For f16, it brings each row's largest entry near 2¹⁵ by a power of two, which is exact and leaves 29 octaves below
+  /// it. Each sensor has its own scale, since their slopes may come in very different units.
+  void choose_scales(const SensorLayout& sensor, float* scales) {
+    for (std::size_t row = 0; row < panel_rows; ++row) {
+      const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
+      const float largest =
+          precision_ == Precision::f16 && start < rows_.size() ? largest_of(rows_.subspan(start, sensor.slopes)) : 0;
+      const int exponent = largest > 0 ? std::max(std::ilogb(largest) - 14, -126) : 0;
+      scales[row] = std::ldexp(1.0F, exponent);
+      factors_[row] = std::ldexp(1.0F, -exponent);
+    }
+  }
+
+  void pack_band(const Band& band, std::byte* place, PerRow<double>& sums) {
+    for (std::uint32_t done = 0; done < band.columns; done += columns_at_once) {
+      const std::uint32_t count = std::min(columns_at_once, band.columns - done);
+      std::byte* to = place + std::size_t{done} * panel_rows * size_of(precision_);
+      // Writing to memory takes the longest, so it is begun while earlier columns are turned.
+      for (std::size_t at = 0; at < std::size_t{count} * panel_rows * size_of(precision_); at += cache_line_bytes)
+        __builtin_prefetch(to + at + lead_bytes, 1);
+      gather(std::span(slope_of_column_).subspan(band.first_column + done, count),
+             precision_ == Precision::f32 ? reinterpret_cast<float*>(to) : part_.data());
+      if (precision_ == Precision::f16)
+        store_halves(std::span(part_).first(std::size_t{count} * panel_rows), reinterpret_cast<std::uint16_t*>(to));
+      if (!is_normalised(plan_.sensors[band.sensor].type)) continue;
+      add_products(precision_, to, std::span(references_).subspan(band.first_column + done, count), sums);
+    }
+  }
+
+  /// Four slopes that follow each other are turned in registers; any other goes one by one.
+  void gather(std::span<const std::uint32_t> slopes, float* to) const noexcept {
+    const std::size_t stride = matrix_.slopes();
+    const std::size_t rows = rows_.size() / stride;
+    for (std::size_t i = 0; i < slopes.size();) {
+      const std::uint32_t slope = slopes[i];
+      if (rows == panel_rows && i + 4 <= slopes.size() && slopes[i + 1] == slope + 1 && slopes[i + 2] == slope + 2 &&
+          slopes[i + 3] == slope + 3) {
+        for (std::size_t row = 0; row < panel_rows; row += 4)
+          transpose(&rows_[row * stride + slope], stride, &factors_[row], to + i * panel_rows + row);
+        i += 4;
+      } else {
+        for (std::size_t row = 0; row < panel_rows; ++row)
+          to[i * panel_rows + row] = row < rows ? rows_[row * stride + slope] * factors_[row] : 0;
+        ++i;
+      }
+    }
+  }
+
+  const BandPlan& plan_;
+  Precision precision_;
+  const Matrix& matrix_;
+  PistonRemover pistons_;
+  MatrixNotes& notes_;
+  std::vector<float> references_;
+  std::vector<std::uint32_t> slope_of_column_;
+  Pages room_;
+  std::span<const float> rows_;
+  PerRow<float> factors_{};
+  alignas(cache_line_bytes) std::array<float, std::size_t{columns_at_once} * panel_rows> part_{};
+};
+
+}  // namespace
+
+void pack_product(const BandPlan& plan, std::span<const float> product, std::size_t first, std::span<float> rows) {
+  for (std::size_t row = 0; row < rows.size() / plan.padded_actuators && first + row < plan.actuators; ++row)
+    std::copy_n(&product[(first + row) * plan.actuators], plan.actuators, &rows[row * plan.padded_actuators]);
+}
+
+MatrixNotes pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
+                        const PanelStore& store) {
+  MatrixNotes notes{std::vector<float>(plan.padded_actuators),
+                    std::vector<float>(plan.sensors.size() * plan.padded_actuators)};
+  PanelPacker packer(plan, precision, parameters, notes);
+  for (std::uint32_t first = 0; first < plan.actuators; first += panel_rows) packer.pack(first, store);
+  return notes;
+}
+
+}  // namespace tau0

@@ -1,0 +1,25 @@
+// Turns a matrix into what the fast engines read: panels in column order. Off the loop.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "rtc/model/packed/tables.hpp"
+
+namespace tau0 {
+
+/// Takes the matrix, a panel of `panel_rows` actuators at a time, in its own precision.
+struct PanelStore {
+  /// Where a band's part of a panel goes: entry (first_actuator + row, column) is number column·panel_rows + row.
+  std::function<std::byte*(std::uint32_t first_actuator, const Band& band)> place;
+  std::function<void(std::uint32_t first_actuator)> on_whole;  ///< May be empty.
+};
+
+/// Stores the matrix as it reads it, so that it is never held twice. It uses the normalised sensors' references too.
+MatrixNotes pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
+                        const PanelStore& store);
+
+/// Some rows of the pseudo open loop's product, from this actuator's on. Each is padded, and the padding is left alone.
+void pack_product(const BandPlan& plan, std::span<const float> product, std::size_t first, std::span<float> rows);
+
+}  // namespace tau0

@@ -1,0 +1,114 @@
+#include "rtc/model/packed/tables.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+namespace tau0 {
+namespace {
+
+void pack_control_law(const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
+  // The law with no memory, no base, no limit and a gain of −1 is R·s, bit for bit.
+  const bool is_bare = parameters.mode == LoopMode::reconstruct;
+  tables[TableLayout::is_bare] = is_bare ? 1 : 0;
+  tables[TableLayout::keep] = is_bare ? 0 : static_cast<float>(1 - parameters.leak);
+  tables[TableLayout::gain] = is_bare ? -1 : static_cast<float>(parameters.gain);
+  tables[TableLayout::is_idle] = is_bare || parameters.mode == LoopMode::closed ? 0 : 1;
+  for (std::size_t a = 0; a < plan.actuators; ++a) {
+    tables[plan.tables.base + a] = is_bare ? 0 : parameters.base(a);
+    tables[plan.tables.limit + a] = is_bare ? std::numeric_limits<float>::max() : parameters.limit[a];
+    tables[plan.tables.step + a] = is_bare ? std::numeric_limits<float>::infinity() : usable_step(parameters, a);
+  }
+}
+
+void pack_looking_back(const System& system, const BandPlan& plan, const Parameters& parameters,
+                       std::span<float> tables) {
+  tables[TableLayout::looks_back] = looks_back(system, parameters) ? 1 : 0;
+  for (std::uint32_t k = 0; k < law_depth; ++k) {
+    tables[TableLayout::delay + k] =
+        static_cast<float>(std::max(0.0, 1 - std::abs(parameters.pseudo_open_loop.delay_frames - (k + 1))));
+  }
+  for (std::size_t m = 0; m < plan.mirrors.size(); ++m) {
+    const MirrorLayout& mirror = plan.mirrors[m];
+    MirrorLaw law = parameters.law(m);
+    law.numerator.resize(law_depth + 1);
+    law.denominator.resize(law_depth + 1);
+    std::fill_n(&tables[plan.tables.direct + mirror.first], mirror.end - mirror.first, law.numerator[0]);
+    for (std::uint32_t k = 0; k < law_depth; ++k) {
+      tables[mirror.filter + k] = static_cast<float>((parameters.leak - 1) * law.denominator[k + 1]);
+      tables[mirror.filter + law_depth + k] = law.numerator[k + 1];
+    }
+    if (!mirror.takes_offload) continue;
+    const MirrorLayout& relieved = plan.mirrors[*system.mirrors[m].relieves];
+    const std::size_t columns = relieved.end - relieved.first;
+    for (std::size_t i = 0; i < law.offload.size(); ++i) {
+      tables[mirror.offload + i / columns * plan.tables.memory_stride + relieved.first + i % columns] =
+          static_cast<float>(law.offload_gain * law.offload[i]);
+    }
+  }
+}
+
+void pack_memory(const Resumption& resumption, std::size_t stride, float* memory) {
+  const std::size_t actuators = resumption.command.size();
+  const std::size_t states = resumption.state.size() / actuators;
+  std::fill_n(memory, (2 + law_depth) * stride, 0.0F);
+  std::ranges::copy(resumption.command, memory + stride);
+  for (std::size_t k = 0; states > 0 && k < law_depth; ++k)
+    std::copy_n(&resumption.state[std::min(k, states - 1) * actuators], actuators, memory + (2 + k) * stride);
+  std::copy_n(memory + 2 * stride, actuators, memory);
+}
+
+/// A template loses its mean, which moves no peak of a cyclic correlation but would cost the sums their last digits.
+void pack_spots(const Sensor& sensor, const BandPlan& plan, const Band& band, std::span<const float> spots,
+                std::span<float> tables) {
+  const std::size_t pixels = sensor.window_pixels();
+  for (std::size_t site = 0; site < sensor.sites.size(); ++site) {
+    // Before the band's first column, the difference wraps round to a large number.
+    const std::uint32_t place = plan.column_of_slope[plan.sensors[band.sensor].first_slope + site] - band.first_column;
+    if (place >= band.sites) continue;
+    const std::span<const float> spot = spots.subspan(site * pixels % spots.size(), pixels);
+    const double mean = sensor.centroider == Centroider::correlation
+                            ? std::accumulate(spot.begin(), spot.end(), 0.0) / static_cast<double>(pixels)
+                            : 0;
+    float* packed = &tables[band.spots + spot_at(place, sensor.window)];
+    for (std::size_t i = 0; i < pixels; ++i) packed[i * band_alignment] = static_cast<float>(spot[i] - mean);
+  }
+}
+
+}  // namespace
+
+std::vector<float> references_by_column(const BandPlan& plan, const Parameters& parameters) {
+  std::vector<float> references(plan.padded_columns);
+  for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
+    for (std::uint32_t i = 0; i < plan.sensors[s].slopes; ++i)
+      references[plan.column_of_slope[plan.sensors[s].first_slope + i]] = parameters.sensors[s].reference[i];
+  }
+  return references;
+}
+
+void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters, const MatrixNotes& notes,
+                 std::span<float> tables) {
+  pack_control_law(plan, parameters, tables);
+  pack_looking_back(system, plan, parameters, tables);
+  pack_memory(parameters.resumption.value_or(Resumption{shape_at_start(system, parameters)}), plan.tables.memory_stride,
+              &tables[plan.tables.resumed]);
+  std::ranges::copy(references_by_column(plan, parameters), &tables[plan.tables.reference]);
+  std::ranges::copy(notes.bias, &tables[plan.tables.bias]);
+  for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
+    const SensorLayout& sensor = plan.sensors[s];
+    const SensorCalibration& calibration = parameters.sensors[s];
+    tables[sensor.threshold] = calibration.threshold;
+    tables[sensor.min_flux] = calibration.min_flux;
+    tables[sensor.brightest] = static_cast<float>(calibration.brightest);
+    std::ranges::copy(calibration.dark, &tables[sensor.dark]);
+    std::ranges::copy(calibration.flat, &tables[sensor.flat]);
+    std::copy_n(&notes.row_scales[s * plan.padded_actuators], plan.padded_actuators, &tables[sensor.row_scale]);
+  }
+  for (const Band& band : plan.bands) {
+    const Sensor& sensor = system.sensors[band.sensor];
+    if (uses_spot(sensor.centroider)) pack_spots(sensor, plan, band, parameters.sensors[band.sensor].spot, tables);
+  }
+}
+
+}  // namespace tau0

@@ -1,0 +1,167 @@
+// A parameter set: all that may change between two frames, in the order and units that the user gave.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "rtc/base/pages.hpp"
+#include "rtc/model/system.hpp"
+
+namespace tau0 {
+
+/// A reconstructor of actuators × slopes. It keeps the order of its file, because a transposed copy would take as
+/// much memory again. Or it stays in its file, and is read as it is packed: then only `rows` may be used.
+class Matrix {
+ public:
+  Matrix(std::size_t actuators, std::size_t slopes, bool stored_transposed = false)
+      : actuators_(actuators),
+        slopes_(slopes),
+        actuator_stride_(stored_transposed ? 1 : slopes),
+        slope_stride_(stored_transposed ? actuators : 1),
+        pages_(actuators * slopes * sizeof(float)) {}
+  /// It fills whole rows, from this actuator's on, with finite values; or it throws InputError.
+  using RowReader = std::function<void(std::size_t first_actuator, std::span<float> rows)>;
+  Matrix(std::size_t actuators, std::size_t slopes, RowReader reader)
+      : actuators_(actuators),
+        slopes_(slopes),
+        actuator_stride_(slopes),
+        slope_stride_(1),
+        reader_(std::move(reader)) {}
+
+  /// Some rows, one behind the other. They are put into `room`, which has just their size, unless they lie so already.
+  [[nodiscard]] std::span<const float> rows(std::size_t first_actuator, std::span<float> room) const;
+
+  [[nodiscard]] std::size_t actuators() const noexcept { return actuators_; }
+  [[nodiscard]] std::size_t slopes() const noexcept { return slopes_; }
+  [[nodiscard]] float at(std::size_t actuator, std::size_t slope) const noexcept {
+    return pages_.as<float>()[actuator * actuator_stride_ + slope * slope_stride_];
+  }
+  [[nodiscard]] std::span<float> stored() noexcept {
+    return {pages_.as<float>(), pages_.bytes().size() / sizeof(float)};
+  }
+  [[nodiscard]] std::span<const float> stored() const noexcept {
+    return {pages_.as<float>(), pages_.bytes().size() / sizeof(float)};
+  }
+
+ private:
+  std::size_t actuators_;
+  std::size_t slopes_;
+  std::size_t actuator_stride_;
+  std::size_t slope_stride_;
+  Pages pages_;
+  RowReader reader_;
+};
+
+struct SensorCalibration {
+  std::vector<float> dark;       ///< One for each pixel.
+  std::vector<float> flat;       ///< One for each pixel.
+  std::vector<float> reference;  ///< One for each slope.
+  float threshold = 0;
+  float min_flux = 0;
+  std::vector<float> spot;      ///< A window's weights or template: one for all windows, or one for each.
+  std::uint32_t brightest = 0;  ///< How many of a window's pixels count.
+};
+
+/// What a mirror's control law has beside the gain and the leak.
+struct MirrorLaw {
+  // A filter from the correction to the state, in rising powers of 1/z. The denominator starts with 1.
+  std::vector<float> numerator{1};
+  std::vector<float> denominator{1, -1};
+  std::vector<float> offload;  ///< Its actuators × those of the mirror that it relieves.
+  double offload_gain = 0;
+
+  [[nodiscard]] bool is_integrator() const noexcept {
+    return numerator.size() == 1 && numerator[0] == 1 && denominator.size() == 2 && denominator[1] == -1;
+  }
+};
+
+struct PseudoOpenLoop {
+  std::shared_ptr<const std::vector<float>> interaction;  ///< Slopes × actuators. No engine reads it.
+  std::shared_ptr<const std::vector<float>> product;      ///< The matrix times that; null turns it off.
+  double delay_frames = 2;
+};
+
+/// A command channel that plays a row for each frame number.
+struct Disturbance {
+  std::shared_ptr<const std::vector<float>> sequence;  ///< Rows × actuators; null for none.
+  std::uint32_t first_frame = 0;
+  std::uint32_t repeat = 1;
+};
+
+/// When the supervisor steps in. A count of 0 turns a guard off.
+struct Safety {
+  double saturated_share = 0;  ///< A frame is saturated if more than this share of some mirror is at a limit.
+  std::uint32_t saturated_frames = 0;
+  std::uint32_t unsent_frames = 0;
+  std::vector<std::vector<float>> shapes;  ///< For each mirror, or for none. A mirror without one has an empty one.
+
+  [[nodiscard]] bool has_shapes() const noexcept {
+    return std::ranges::any_of(shapes, [](const auto& shape) { return !shape.empty(); });
+  }
+};
+
+/// Where a loop goes on from, in place of where it was.
+struct Resumption {
+  std::vector<float> command;  ///< What the mirrors have.
+  /// Up to `law_depth` states, the newest first. The oldest stands for those before it, and none for zeros.
+  std::vector<float> state;
+  std::uint32_t closed_frames = 0;
+  bool keeps_corrections = false;  ///< A filter's past inputs stay as they are, and do not become zeros.
+};
+
+struct Parameters {
+  std::vector<SensorCalibration> sensors;
+  std::shared_ptr<const Matrix> matrix;
+  std::vector<float> limit;   ///< One for each actuator.
+  std::vector<float> offset;  ///< One for each actuator.
+  double gain = 0;
+  double leak = 0;
+  LoopMode mode = LoopMode::open;
+  std::vector<float> user_offset;  ///< One for each actuator, or empty.
+  std::vector<float> max_step;     ///< One for each actuator, or empty; 0 is no limit.
+  std::uint32_t ramp_frames = 0;
+  Disturbance disturbance;
+  Safety safety;
+  std::optional<Resumption> resumption;
+  std::vector<MirrorLaw> laws;  ///< For each mirror, or for none.
+  PseudoOpenLoop pseudo_open_loop;
+
+  [[nodiscard]] MirrorLaw law(std::size_t mirror) const { return laws.empty() ? MirrorLaw{} : laws[mirror]; }
+
+  /// Without the disturbance.
+  [[nodiscard]] float base(std::size_t actuator) const noexcept {
+    return user_offset.empty() ? offset[actuator] : offset[actuator] + user_offset[actuator];
+  }
+};
+
+/// Whether the law needs more of the past than the plain integrator's one state.
+bool looks_back(const System& system, const Parameters& parameters) noexcept;
+
+/// A smaller share of the limit would be lost in the rounding of f32.
+constexpr double least_step_share = 1e-6;
+
+/// `max_step`, less the most that rounding can add to a step within the limit; infinite if there is none.
+float usable_step(const Parameters& parameters, std::size_t actuator) noexcept;
+
+/// The command with each safe shape in its mirror's place.
+std::vector<float> with_safe_shapes(const System& system, const Safety& safety, std::vector<float> command);
+
+/// What the mirrors are taken to have before the first command: their safe shapes, or else their offsets.
+inline std::vector<float> shape_at_start(const System& system, const Parameters& parameters) {
+  return with_safe_shapes(system, parameters.safety, parameters.offset);
+}
+
+/// The index of the first value that is not finite, or the size if there is none.
+std::size_t first_non_finite(std::span<const float> values) noexcept;
+
+/// Throws InputError unless the whole set fits the system and lies in the ranges that keep the mirror safe. The
+/// matrix's values, which take long to look through, are left to `validate_values`.
+void validate(const System& system, const Parameters& parameters);
+void validate_values(const Matrix& matrix);
+
+}  // namespace tau0

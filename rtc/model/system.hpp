@@ -1,0 +1,76 @@
+// The geometry of an adaptive-optics system: all that stays fixed for the life of a loop.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rtc/model/kinds.hpp"
+
+namespace tau0 {
+
+struct Point {
+  std::int32_t x = 0;
+  std::int32_t y = 0;
+};
+
+struct Sensor {
+  std::string name;
+  SensorType type = SensorType::shack_hartmann;
+  PixelType pixel_type = PixelType::u16;
+  std::uint32_t width = 0;  ///< A `slopes` sensor is one row of f32 pixels.
+  std::uint32_t height = 0;
+  std::uint32_t window = 1;  ///< The side of a Shack-Hartmann window; 1 for the other types.
+  /// Where slopes are measured, in slope order: a window's first pixel, a place within each pupil, or a pixel.
+  std::vector<Point> sites;
+  std::array<Point, 4> pupils{};  ///< The first pixel of a pyramid's A, B, C and D; zero for the other types.
+  std::uint32_t frame_offset = 0;
+  Centroider centroider = Centroider::centre_of_gravity;
+  std::uint32_t max_shift = 0;  ///< How far a correlation looks, in pixels; less than half the window.
+
+  [[nodiscard]] std::size_t pixel_count() const noexcept { return std::size_t{width} * height; }
+  [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
+  [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }
+  [[nodiscard]] std::size_t frame_bytes() const noexcept { return row_bytes() * height; }
+  [[nodiscard]] std::size_t slope_count() const noexcept { return sites.size() * (has_two_axes(type) ? 2 : 1); }
+  /// Of a spot with so many values: a window, or one for each site.
+  [[nodiscard]] std::vector<std::size_t> spot_shape(std::size_t size) const {
+    if (size == window_pixels()) return {window, window};
+    return {sites.size(), window, window};
+  }
+};
+
+struct Mirror {
+  std::string name;
+  std::uint32_t actuators = 0;
+  bool removes_piston = false;
+  std::optional<std::size_t> relieves;  ///< The mirror whose offload it takes.
+};
+
+struct System {
+  std::vector<Sensor> sensors;
+  std::vector<Mirror> mirrors;
+  Precision precision = Precision::f32;
+  double rate_hz = 1000;
+  std::chrono::microseconds frame_timeout{100'000};
+  std::size_t most_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
+  bool may_be_pseudo_open = false;        ///< Likewise.
+
+  [[nodiscard]] std::size_t slope_count() const noexcept {
+    std::size_t count = 0;
+    for (const Sensor& sensor : sensors) count += sensor.slope_count();
+    return count;
+  }
+  [[nodiscard]] std::size_t actuator_count() const noexcept { return first_actuator(mirrors.size()); }
+  /// Where a mirror's part of a command begins.
+  [[nodiscard]] std::size_t first_actuator(std::size_t mirror) const noexcept {
+    std::size_t count = 0;
+    for (std::size_t m = 0; m < mirror; ++m) count += mirrors[m].actuators;
+    return count;
+  }
+};
+
+}  // namespace tau0

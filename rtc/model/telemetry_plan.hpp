@@ -1,0 +1,15 @@
+// How much of a loop's recent history is kept for readers and the recorder.
+#pragma once
+
+#include <cstdint>
+
+namespace tau0 {
+
+/// How much of the past a controller keeps in memory, for its readers and for a dump.
+struct TelemetryPlan {
+  double seconds = 3;
+  double max_mb = 256;  ///< For the frames, and again for the pixels.
+  std::uint32_t pixels_every = 0;
+};
+
+}  // namespace tau0

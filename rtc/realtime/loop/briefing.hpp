@@ -1,0 +1,81 @@
+// What the frame loop itself knows of a parameter set, and what it makes of that for each frame. Real-time, on the
+// processor or the GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "rtc/model/kinds.hpp"
+
+namespace tau0 {
+
+/// What changes in the control law from one frame to the next.
+struct Cue {
+  float gain_share = 1;
+  const float* disturbance = nullptr;  ///< For each actuator, in the engine's memory; or null.
+};
+
+/// A disturbance as an engine holds it.
+struct Score {
+  const float* values = nullptr;
+  std::uint32_t row_floats = 0;
+  std::uint32_t rows = 0;
+  std::uint32_t first_frame = 0;
+  std::uint32_t frames = 0;  ///< Of all repeats together.
+};
+
+/// How a law that looks back comes by its past, before it works out its terms for the coming frame.
+enum class Recall : std::uint8_t {
+  advance,  ///< A command was sent, and all moves back by a frame.
+  keep,
+  settle,         ///< As if the state had always been what it is, with no correction.
+  resume,         ///< The states are the set's, with no correction.
+  resume_states,  ///< Likewise, but the corrections are kept.
+};
+
+struct Briefing {
+  LoopMode mode = LoopMode::open;
+  bool resumes = false;  ///< The state, the last command and `closed_frames` are the set's, and not those so far.
+  bool keeps_corrections = false;
+  bool looks_back = false;
+  bool is_pseudo_open = false;
+  bool is_appointed = false;  ///< Several loops take it up at a frame that they agree on: see `Appointment`.
+  std::uint32_t matrix_bank = 0;
+  std::uint32_t ramp_frames = 0;
+  std::uint32_t closed_frames = 0;
+  Score score;
+
+  [[nodiscard]] constexpr Cue cue_for(std::uint32_t frame) const noexcept {
+    Cue cue;
+    if (mode == LoopMode::reconstruct) return cue;
+    if (closed_frames < ramp_frames)
+      cue.gain_share = static_cast<float>(closed_frames + 1) / static_cast<float>(ramp_frames);
+    // Before the first frame, the difference wraps round to a large number.
+    if (const std::uint32_t played = frame - score.first_frame; played < score.frames)
+      cue.disturbance = score.values + std::size_t{played % score.rows} * score.row_floats;
+    return cue;
+  }
+
+  [[nodiscard]] constexpr bool clears_state() const noexcept {
+    return mode == LoopMode::open || mode == LoopMode::parked;
+  }
+
+  /// On taking this set up after that one.
+  constexpr void go_on_from(const Briefing& before) noexcept {
+    if (!resumes && mode == LoopMode::closed) closed_frames = before.closed_frames;
+  }
+  /// After a command was sent: whether the law has moved on.
+  constexpr bool count_command() noexcept {
+    if (mode == LoopMode::closed && closed_frames < UINT32_MAX) ++closed_frames;
+    return mode == LoopMode::closed;
+  }
+
+  /// On taking this set up. The plain integrator keeps no past.
+  [[nodiscard]] constexpr Recall recall(bool has_past) const noexcept {
+    if (clears_state()) return Recall::settle;
+    if (resumes) return keeps_corrections && has_past ? Recall::resume_states : Recall::resume;
+    return has_past ? Recall::keep : Recall::settle;
+  }
+};
+
+}  // namespace tau0

@@ -1,0 +1,248 @@
+// Decides which frame an engine works on next, matches the sensors by number, and gives every number an outcome.
+// Nothing here blocks. Real-time, on the processor or the GPU.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+
+#include "rtc/model/frame_record.hpp"
+#include "rtc/realtime/rings/sensor_track.hpp"
+
+namespace tau0 {
+
+/// What to do next: nothing (`count` is 0), work on a frame, or record frames as dropped.
+struct Turn {
+  std::uint32_t count = 0;
+  Verdict verdict;
+};
+
+template <class Memory>
+class FrameSequencer {
+ public:
+  using Track = SensorTrack<Memory>;
+
+  TAU0_DEVICE FrameSequencer(std::span<Track> tracks, std::int64_t timeout_ns) noexcept
+      : tracks_(tracks), timeout_ns_(timeout_ns) {}
+
+  TAU0_DEVICE static Turn skipped(std::uint32_t count) noexcept {
+    return {count, {.outcome = Outcome::dropped_skipped, .late = true}};
+  }
+
+  /// The frame in hand, or the next one expected.
+  [[nodiscard]] TAU0_DEVICE std::uint32_t frame() const noexcept { return frame_; }
+
+  /// Any turn but an empty one must be followed by `finish`.
+  TAU0_DEVICE Turn next(std::int64_t now_ns) noexcept {
+    survey();
+    if (lead_ < 0) {
+      if (const std::uint32_t owed = owed_from_before_restart(); owed > 0) return skipped(owed);
+      if (!follow_new_numbers(now_ns)) return {};
+    }
+    started_ns_ = now_ns;
+    if (lead_ >= ring_frames) return beyond_the_ring();
+
+    bool whole = true;
+    for (Track& track : tracks_) {
+      track.refresh(frame_);
+      whole = whole && track.rows >= track.height();
+    }
+    return whole && has_newer_whole_frame() ? skipped(1) : Turn{1, {}};
+  }
+
+  TAU0_DEVICE void finish(std::uint32_t count) noexcept {
+    frame_ += count;
+    bool led = false;
+    for (const Track& track : tracks_) led = led || track.in_step;
+    for (Track& track : tracks_) {
+      if (track.rows != Track::no_frame) ++track.accounted;
+      track.rows = Track::no_frame;
+      if (led && !track.in_step) set_adrift(track);  // Its frames were counted, as held, under the others' numbers.
+    }
+  }
+
+  /// Whether this many rows of a sensor's frame have arrived.
+  TAU0_DEVICE bool has_rows(std::uint32_t sensor, std::uint32_t rows) noexcept {
+    Track& track = tracks_[sensor];
+    if (track.rows < static_cast<std::int32_t>(rows)) track.refresh(frame_);
+    return track.rows >= static_cast<std::int32_t>(rows);
+  }
+
+  /// Whether `has_rows` has seen every sensor's last row.
+  [[nodiscard]] TAU0_DEVICE bool seen_whole() const noexcept {
+    bool whole = true;
+    for (const Track& track : tracks_) whole = whole && track.rows >= track.height();
+    return whole;
+  }
+
+  /// Why the frame in hand will never be whole; `sent` while it still may be.
+  TAU0_DEVICE Verdict reason_to_give_up(std::int64_t now_ns) noexcept {
+    // Heads first and rows second: rows that are short after the writer has moved on are final.
+    survey();
+    // One sensor is not awaited until another's frames are overwritten, or a dead camera would look like a slow engine.
+    bool waited_enough = lead_ >= ring_frames - 2 || now_ns - started_ns_ > timeout_ns_;
+    for (Track& track : tracks_) {
+      track.refresh(frame_);
+      waited_enough = waited_enough || track.was_in_step;  // A camera has restarted.
+    }
+    for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
+      const Track& track = tracks_[s];
+      if (track.rows >= track.height()) continue;
+      const bool moved_on =
+          track.in_step ? frames_between(frame_, track.head) > 0 : track.has_uncounted_frames() && is_far_off(track);
+      if (moved_on || waited_enough) return loss(s);
+    }
+    return {};
+  }
+
+  /// Reads the arrival times of a whole frame. They are good only if `check_lap` passes afterwards.
+  TAU0_DEVICE void read_times(FrameRecord& record) const noexcept {
+    record.first_pixel_ns = INT64_MAX;
+    record.last_pixel_ns = INT64_MIN;
+    for (const Track& track : tracks_) {
+      if (!track.port.is_stamped) continue;
+      const auto first = static_cast<std::int64_t>(Memory::load_acquire(track.slot(frame_).first_pixel_ns));
+      const auto last = static_cast<std::int64_t>(Memory::load_acquire(track.slot(frame_).last_pixel_ns));
+      record.first_pixel_ns = std::min(record.first_pixel_ns, first);
+      record.last_pixel_ns = std::max(record.last_pixel_ns, last);
+    }
+  }
+
+  /// `sent` if all that was read of the frame in hand belongs to it.
+  [[nodiscard]] TAU0_DEVICE Verdict check_lap() const noexcept {
+    Memory::fence_reads();
+    for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
+      if (tracks_[s].rows_of(frame_) < tracks_[s].rows) return loss(s);
+    }
+    return {};
+  }
+
+ private:
+  static constexpr auto ring_frames = static_cast<std::int32_t>(frame_slots);
+
+  [[nodiscard]] TAU0_DEVICE bool is_far_off(const Track& track) const noexcept {
+    const std::int32_t ahead = frames_between(frame_, track.head);
+    return ahead < -ring_frames || ahead > 2 * ring_frames;
+  }
+
+  TAU0_DEVICE static void set_adrift(Track& track) noexcept {
+    track.in_step = false;
+    track.was_in_step = false;
+    track.resume = track.head + 1;
+  }
+
+  TAU0_DEVICE void bring_in_step(Track& track) const noexcept {
+    const std::int32_t waiting = frames_between(frame_, track.head) + 1;
+    const std::int32_t since_resume = frames_between(track.resume, track.head) + 1;
+    track.accounted += static_cast<std::uint32_t>(track.backlog_at_head() - std::min(waiting, since_resume));
+    if (frames_between(track.at_restart, track.accounted) < 0) track.accounted = track.at_restart;
+    track.in_step = true;
+    track.was_in_step = false;
+    track.rows = Track::no_frame;
+  }
+
+  /// Updates `lead_`, and takes back any sensor whose numbers agree with the others' again.
+  TAU0_DEVICE void survey() noexcept {
+    bool led = false;
+    lead_ = -1;
+    for (Track& track : tracks_) {
+      track.survey(frame_);
+      if (!track.in_step) continue;
+      led = true;
+      lead_ = std::max(lead_, frames_between(frame_, track.head));
+    }
+    if (!led) return;
+    for (Track& track : tracks_) {
+      // A sensor that restarted within the frame in hand stays out: its rows so far are of another exposure.
+      if (!track.has_uncounted_frames() || track.rows != Track::no_frame) continue;
+      const std::int32_t ahead = frames_between(frame_, track.head);
+      if (ahead < 0 || ahead - ring_frames > lead_) continue;
+      bring_in_step(track);
+      lead_ = std::max(lead_, ahead);
+    }
+  }
+
+  /// Frames that came before the cameras restarted, and that the engine had not reached.
+  TAU0_DEVICE std::uint32_t owed_from_before_restart() noexcept {
+    for (const Track& track : tracks_) {
+      if (track.in_step) return 0;
+    }
+    std::int32_t owed = 0;
+    for (Track& track : tracks_) {
+      if (track.was_in_step) owed = std::max(owed, frames_between(track.accounted, track.at_restart));
+      track.was_in_step = false;
+    }
+    return static_cast<std::uint32_t>(owed);
+  }
+
+  /// Takes up the numbers of a sensor that has started or restarted, unless those in step are still sending.
+  TAU0_DEVICE bool follow_new_numbers(std::int64_t now_ns) noexcept {
+    Track* leader = nullptr;
+    for (Track& track : tracks_) {
+      if (track.in_step && !is_far_off(track) && now_ns - started_ns_ <= timeout_ns_) return false;
+      if (!track.has_uncounted_frames()) continue;
+      if (leader == nullptr || frames_between(leader->resume, track.resume) < 0) leader = &track;
+    }
+    if (leader == nullptr) return false;
+    for (Track& track : tracks_) {
+      if (track.in_step) set_adrift(track);
+    }
+    frame_ = leader->resume;
+    bring_in_step(*leader);
+    survey();
+    return lead_ >= 0;
+  }
+
+  /// Drops the numbers that have left the ring: first as many as came, then as many as never did.
+  TAU0_DEVICE Turn beyond_the_ring() noexcept {
+    const std::int32_t count = lead_ - (ring_frames - 2);
+    std::int32_t came = 0;
+    bool overran = false;
+    for (Track& track : tracks_) {
+      if (!track.in_step) continue;
+      // The ring before the backlog: a frame that arrives in between then errs on the side of `late`.
+      std::int32_t kept = 0;
+      for (std::int32_t back = 0; back < ring_frames - 1; ++back) {
+        kept += track.rows_of(frame_ + static_cast<std::uint32_t>(lead_ - back)) != Track::no_frame ? 1 : 0;
+      }
+      const std::int32_t gone = std::max(0, std::min(track.backlog() - kept, count));
+      track.accounted += static_cast<std::uint32_t>(gone);
+      came = std::max(came, gone);
+      overran = overran || track.overran(frame_);
+    }
+    if (came > 0) return skipped(static_cast<std::uint32_t>(came));
+    return {static_cast<std::uint32_t>(count), {.outcome = Outcome::dropped_absent, .late = overran}};
+  }
+
+  [[nodiscard]] TAU0_DEVICE bool has_newer_whole_frame() const noexcept {
+    for (std::int32_t ahead = lead_; ahead > 0; --ahead) {
+      bool whole = true;
+      for (const Track& track : tracks_) {
+        whole = whole && track.rows_of(frame_ + static_cast<std::uint32_t>(ahead)) >= track.height();
+      }
+      if (whole) return true;
+    }
+    return false;
+  }
+
+  /// The verdict on a frame that this sensor did not deliver.
+  [[nodiscard]] TAU0_DEVICE Verdict loss(std::uint32_t sensor) const noexcept {
+    const Track& track = tracks_[sensor];
+    const auto index = static_cast<std::uint8_t>(sensor);
+    if (track.in_step && track.backlog() > ring_frames) return {Outcome::dropped_lapped, index, true};
+    const bool late = track.overran(frame_);
+    if (track.rows != Track::no_frame) return {Outcome::held_incomplete, index, late};
+    for (const Track& other : tracks_) {
+      if (other.rows != Track::no_frame) return {Outcome::held_missing, index, late};
+    }
+    return {Outcome::dropped_absent, no_sensor, late};
+  }
+
+  std::span<Track> tracks_;
+  std::int64_t timeout_ns_;
+  std::uint32_t frame_ = 0;
+  std::int32_t lead_ = -1;  ///< How far the newest frame begun lies ahead of `frame_`; -1 if none is due.
+  std::int64_t started_ns_ = 0;
+};
+
+}  // namespace tau0

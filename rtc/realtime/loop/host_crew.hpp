@@ -1,0 +1,48 @@
+// The part of a FrameLoop's crew that is the same for every engine on the processor: the loop's own thread polls the
+// sources and feeds the sinks, so no hand-off lies between a pixel and its command. Real-time.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/host_memory.hpp"
+#include "rtc/realtime/loop/frame_loop.hpp"
+#include "rtc/realtime/transport/wiring.hpp"
+
+namespace tau0 {
+
+class HostCrew {
+ public:
+  using Memory = HostMemory;
+  static constexpr std::uint32_t polls_per_check = 1;
+
+  explicit HostCrew(Wiring& wiring) : wiring_(wiring) {
+    for (const SensorPort& port : wiring.ports()) tracks_.push_back({port});
+  }
+
+  static std::int64_t now_ns() noexcept { return tau0::now_ns(); }
+  [[nodiscard]] bool must_stop() const noexcept { return Memory::load_acquire(commands().header().stop) != 0; }
+  void poll() noexcept { wiring_.poll(); }
+  void deliver() noexcept { wiring_.deliver(); }
+  static void anticipate(std::uint64_t /*entry*/) noexcept {}
+  static void ring_bells() noexcept {}
+
+  [[nodiscard]] std::span<SensorTrack<Memory>> tracks() noexcept { return tracks_; }
+
+ protected:
+  [[nodiscard]] const CommandRing& commands() const noexcept { return wiring_.commands(); }
+  /// Where the frame in hand will put its command.
+  [[nodiscard]] std::span<float> next_command() const noexcept {
+    return commands().command(Memory::load_acquire(commands().header().doorbell));
+  }
+  [[nodiscard]] const std::byte* pixels(std::uint32_t sensor, std::uint32_t frame) const noexcept {
+    return wiring_.ports()[sensor].pixels(frame);
+  }
+
+ private:
+  Wiring& wiring_;
+  std::vector<SensorTrack<Memory>> tracks_;
+};
+
+}  // namespace tau0

@@ -1,0 +1,48 @@
+#include "rtc/realtime/loop/lock_step.hpp"
+
+#include <algorithm>
+
+#include "rtc/base/error.hpp"
+
+namespace tau0 {
+
+LockStep::LockStep(const System& system, Engine& engine, std::vector<float> command)
+    : system_(system), engine_(engine), latest_{{}, std::vector<float>(system.slope_count()), std::move(command)} {
+  std::vector<Source*> pointers;
+  pointers.reserve(system.sensors.size());
+  for (const Sensor& sensor : system.sensors)
+    pointers.push_back(sources_.emplace_back(std::make_unique<LocalSource>(sensor, system.rate_hz)).get());
+  FrameObserver& observer = *this;
+  engine_.start(wiring_.emplace(system, pointers, std::vector<Sink*>{}, observer), {});
+}
+
+LockStep::~LockStep() {
+  engine_.halt();
+}
+
+void LockStep::observe(const FrameRecord& record, const Delivery& /*delivery*/, std::span<const float> slopes,
+                       std::span<const float> command) noexcept {
+  latest_.verdict = record.verdict;
+  std::fill(std::ranges::copy(slopes, latest_.slopes.begin()).out, latest_.slopes.end(), 0.0F);
+  std::ranges::copy(command, latest_.command.begin());
+  count_.fetch_add(1, std::memory_order_release);
+}
+
+const LockStep::Result& LockStep::step(const std::function<std::span<const std::byte>(std::size_t)>& pixels_of) {
+  const std::uint64_t frame = count_;
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    const std::span<const std::byte> pixels = pixels_of(s);
+    if (!pixels.empty())
+      sources_[s]->write(static_cast<std::uint32_t>(frame) + system_.sensors[s].frame_offset, pixels);
+  }
+  while (count_.load(std::memory_order_acquire) <= frame) {
+    if (!engine_.is_running()) {
+      engine_.stop();  // This throws the cause, if there is one.
+      throw Error("the engine ended at frame " + std::to_string(frame));
+    }
+    relax(false);
+  }
+  return latest_;
+}
+
+}  // namespace tau0

@@ -1,0 +1,48 @@
+// An engine that is given one frame at a time, and waited for.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "rtc/realtime/loop/engine.hpp"
+#include "rtc/realtime/transport/local_source.hpp"
+
+namespace tau0 {
+
+/// A timeout that a slow disk does not reach, for the system of such an engine.
+constexpr std::chrono::hours lock_step_timeout{24};
+
+class LockStep final : private FrameObserver {
+ public:
+  /// A frame that was held has zero slopes and the last command.
+  struct Result {
+    Verdict verdict;
+    std::vector<float> slopes;
+    std::vector<float> command;
+  };
+
+  /// The engine has a set staged; it and the system must outlive this. `command` stands until one is sent.
+  LockStep(const System& system, Engine& engine, std::vector<float> command);
+  LockStep(const LockStep&) = delete;
+  LockStep& operator=(const LockStep&) = delete;
+  ~LockStep() override;
+
+  /// They count from 0.
+  [[nodiscard]] std::uint32_t next_number() const noexcept { return static_cast<std::uint32_t>(count_.load()); }
+  /// A sensor that another rank feeds has no pixels here.
+  const Result& step(const std::function<std::span<const std::byte>(std::size_t sensor)>& pixels_of);
+
+ private:
+  void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+               std::span<const float> command) noexcept override;
+
+  const System& system_;
+  Engine& engine_;
+  std::vector<std::unique_ptr<LocalSource>> sources_;
+  Result latest_;
+  std::atomic<std::uint64_t> count_{0};
+  std::optional<Wiring> wiring_;
+};
+
+}  // namespace tau0

@@ -1,0 +1,1 @@
+tau0_module(monitoring USES tau0_realtime)

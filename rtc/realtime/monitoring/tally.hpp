@@ -1,0 +1,99 @@
+// Counts and times every frame, on the real-time thread, after its command has left. It takes constant memory and
+// loses nothing, so a report is exact however long the run.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "rtc/base/histogram.hpp"
+#include "rtc/model/kinds.hpp"
+#include "rtc/realtime/monitoring/timeline.hpp"
+#include "rtc/realtime/transport/wiring.hpp"
+
+namespace tau0 {
+
+struct FrameCounts {
+  std::array<std::uint64_t, outcome_names.size()> outcomes{};
+  std::array<std::uint64_t, max_sensors> held_by_sensor{};
+  std::uint64_t late = 0;           ///< Among the held and the dropped.
+  std::uint64_t send_failures = 0;  ///< Among the sent: a sink did not take the command.
+  std::uint64_t untimed = 0;        ///< Among the sent: their arrival was stamped outside the run, so by another clock.
+  std::uint64_t dark_windows = 0;
+
+  [[nodiscard]] std::uint64_t of(Outcome outcome) const noexcept { return outcomes[static_cast<std::size_t>(outcome)]; }
+  [[nodiscard]] std::uint64_t sent() const noexcept { return of(Outcome::sent); }
+  [[nodiscard]] std::uint64_t dropped() const noexcept;
+  [[nodiscard]] std::uint64_t held() const noexcept { return total() - sent() - dropped(); }
+  [[nodiscard]] std::uint64_t total() const noexcept;
+  /// The frames that enter the percentiles as infinite.
+  [[nodiscard]] std::uint64_t never_finished() const noexcept { return late + send_failures + untimed; }
+};
+
+/// The root mean square of the slopes, at the nth frame that was sent.
+struct ResidualSample {
+  std::uint64_t nth = 0;
+  float rms = 0;
+};
+
+struct Measurements {
+  FrameCounts frames;
+  Histogram from_first_pixel;
+  Histogram from_last_pixel;
+  Histogram readout;
+  Histogram compute;  ///< From the last pixel until the command is ready.
+  Histogram send;
+  Timeline timeline;
+  double frame_rate_hz = 0;               ///< Of the camera, between the first and the last frame sent; 0 if unknown.
+  std::vector<ResidualSample> residuals;  ///< At frames 1, 3, 10, 30 and 100, and at the last.
+
+  [[nodiscard]] const Histogram& latency(LatencyOrigin origin) const noexcept {
+    return origin == LatencyOrigin::first_pixel ? from_first_pixel : from_last_pixel;
+  }
+};
+
+/// What a status line shows. Any thread may read it, and may see the fields of neighbouring frames.
+struct LiveStatus {
+  std::atomic<std::uint64_t> sent{0};
+  std::atomic<std::uint64_t> held{0};
+  std::atomic<std::uint64_t> dropped{0};
+  std::atomic<std::int64_t> from_first_pixel_ns{0};
+  std::atomic<std::int64_t> from_last_pixel_ns{0};
+  std::atomic<float> residual{0};
+};
+
+class Tally final : public FrameObserver {
+ public:
+  /// No true arrival time is before `earliest_ns`.
+  explicit Tally(std::int64_t earliest_ns) : earliest_ns_(earliest_ns) {}
+
+  void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+               std::span<const float> command) noexcept override;
+
+  [[nodiscard]] const LiveStatus& live() const noexcept { return live_; }
+  /// Of the record that was observed last; for the observing thread.
+  [[nodiscard]] const FrameTiming& latest() const noexcept { return latest_; }
+  /// Only once the engine has stopped.
+  [[nodiscard]] Measurements result() const;
+
+ private:
+  /// A sent frame: when it began, and how many frame numbers came before it.
+  struct Moment {
+    std::int64_t time_ns = 0;
+    std::uint64_t total = 0;
+  };
+
+  void time(const FrameRecord& record, const Delivery& delivery) noexcept;
+  void note_residual(std::span<const float> slopes) noexcept;
+
+  std::int64_t earliest_ns_;
+  Measurements measured_;
+  std::array<ResidualSample, 5> early_residuals_{{{1}, {3}, {10}, {30}, {100}}};
+  FrameTiming latest_;
+  Moment first_;
+  Moment last_;
+  LiveStatus live_;
+};
+
+}  // namespace tau0

@@ -1,0 +1,115 @@
+// The last seconds of a loop: an entry for each frame, and the pixels of those that somebody has asked for. The
+// real-time thread writes it after the command has left. Any thread may read it, and none can hold the writer up.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "rtc/model/telemetry_plan.hpp"
+#include "rtc/realtime/rings/overwriting_ring.hpp"
+#include "rtc/realtime/transport/wiring.hpp"
+
+namespace tau0 {
+
+/// The start of an entry; the slopes and the command follow. It goes over the wire as it is: see docs/control.md.
+struct EntryHead {
+  static constexpr std::uint8_t is_late = 1;
+  static constexpr std::uint8_t has_failed = 2;
+  static constexpr std::uint8_t has_picture = 4;
+
+  std::uint64_t serial = 0;
+  std::uint64_t version = 0;
+  std::int64_t utc_ns = 0;
+  std::int64_t first_pixel_ns = 0;
+  std::int64_t last_pixel_ns = 0;
+  std::int64_t sent_ns = 0;
+  std::uint32_t frame = 0;
+  std::uint32_t count = 0;
+  std::uint32_t dark_windows = 0;
+  std::uint32_t saturated = 0;
+  float residual = 0;
+  std::uint32_t closed_frames = 0;
+  Outcome outcome{};
+  LoopMode mode{};
+  std::uint8_t sensor = 0;
+  std::uint8_t flags = 0;
+  std::uint32_t picture = 0;  ///< The low bits of its picture's serial.
+};
+static_assert(sizeof(EntryHead) == 80);
+
+/// The start of a picture; each sensor's pixels follow.
+struct PictureHead {
+  std::uint64_t serial = 0;  ///< Its entry's.
+  std::uint64_t frame = 0;
+};
+
+/// What the other observers have made of a frame.
+struct Findings {
+  float residual = 0;
+  std::uint32_t saturated = 0;
+};
+
+class Telemetry {
+ public:
+  /// `recorded_every` is a decimation that is kept for good, like the plan's, or 0. Only if it `takes_requests` may
+  /// readers ask for others. Throws InputError if there is too little memory.
+  Telemetry(const System& system, const TelemetryPlan& plan, std::uint32_t recorded_every, bool takes_requests);
+
+  /// Before the loop starts. Throws InputError if pixels are to be kept that the processor cannot read.
+  void attach(std::span<const SensorPort> ports);
+  /// Real-time.
+  void publish(const FrameRecord& record, const Delivery& delivery, const Findings& findings,
+               std::span<const float> slopes, std::span<const float> command) noexcept;
+
+  /// Keeps the pixels of every frame whose number is a multiple of this, for the next ten seconds. Throws Error, as
+  /// when that would cost the loop too much time.
+  void ask_for_pixels(std::uint32_t every);
+
+  [[nodiscard]] const OverwritingRing& entries() const noexcept { return entries_; }
+  /// The first entry from this one on that is worth asking for. A reader that has been lapped is put well ahead of the
+  /// writer, or it would lose every other entry.
+  [[nodiscard]] std::uint64_t first_kept(std::uint64_t serial) const noexcept;
+  /// How many entries make the plan's seconds, or fewer if they do not fit.
+  [[nodiscard]] std::size_t history() const noexcept { return entries_.capacity() * 2 / 3; }
+  /// How long a reader may stay away: a quarter of the history at `rate_hz`, but at least a millisecond.
+  [[nodiscard]] std::int64_t safe_pause_ns() const noexcept;
+
+  /// The finest of the decimations that are kept for good; 0 if there is none.
+  [[nodiscard]] std::uint32_t standing_decimation() const noexcept { return standing_decimation_; }
+  [[nodiscard]] std::size_t picture_bytes() const noexcept { return picture_bytes_; }
+  /// False if the entry never had one, or has it no longer.
+  [[nodiscard]] bool read_picture(const EntryHead& head, std::span<std::byte> to) const noexcept;
+
+  // The parts of what was read.
+  [[nodiscard]] static EntryHead head_of(std::span<const std::byte> entry) noexcept;
+  [[nodiscard]] std::span<const std::byte> slopes_of(std::span<const std::byte> entry) const noexcept;
+  [[nodiscard]] std::span<const std::byte> command_of(std::span<const std::byte> entry) const noexcept;
+  [[nodiscard]] std::span<const std::byte> pixels_of(std::span<const std::byte> picture,
+                                                     std::size_t sensor) const noexcept;
+
+ private:
+  struct Request {
+    std::atomic<std::uint32_t> every{0};
+    std::atomic<std::int64_t> until_ns{0};
+  };
+
+  [[nodiscard]] bool is_wanted(std::uint32_t frame) const noexcept;
+  bool take_picture(std::uint32_t frame) noexcept;
+
+  OverwritingRing entries_;
+  std::optional<OverwritingRing> pictures_;
+  std::vector<float> no_slopes_;
+  std::vector<float> last_command_;
+  std::vector<std::size_t> frame_bytes_;
+  std::size_t picture_bytes_;
+  double rate_hz_;
+  std::uint32_t standing_decimation_ = 0;
+  std::vector<SensorPort> ports_;
+  std::array<Request, 16> requests_;
+  std::mutex asking_;
+};
+
+}  // namespace tau0

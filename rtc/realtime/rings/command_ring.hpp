@@ -1,0 +1,87 @@
+// The command ring, from an engine to the sinks, and the words that steer an engine from outside. Each word has one
+// writer and takes only loads and stores, so the ring works across PCIe.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "rtc/base/device_code.hpp"
+#include "rtc/model/frame_record.hpp"
+#include "rtc/realtime/loop/briefing.hpp"
+
+namespace tau0 {
+
+constexpr std::uint32_t command_slots = 4;
+constexpr std::uint64_t no_frame_yet = UINT64_MAX;
+
+/// How loops that share a system take up a set at the same frame. On seeing the set, each offers the first frame that
+/// it has not begun, and begins none until the host has told it the latest of all the offers.
+struct Appointment {
+  std::uint64_t frame;  ///< `no_frame_yet` for at once.
+  std::uint64_t version;
+};
+
+struct CommandRingHeader {
+  // The engine writes these.
+  alignas(cache_line_bytes) std::uint64_t doorbell;  ///< Entries whose record and command are ready.
+  std::uint64_t described;                           ///< Entries whose slopes are ready too.
+  std::uint64_t adopted_version;
+  std::uint64_t adopted_frame;  ///< The first frame of that version; `no_frame_yet` if none had come.
+  std::uint64_t ended;
+  Appointment offered;
+  // The host writes these.
+  alignas(cache_line_bytes) std::uint64_t consumed;  ///< An engine starts a frame only when it has a free entry.
+  std::uint64_t staged_version;
+  std::uint64_t stop;
+  std::uint64_t heartbeat;
+  std::uint64_t stand_ins;  ///< Commands that the supervisor has sent in the engine's place.
+  Appointment agreed;
+  std::uint64_t stride_mask;  ///< For `reconstruct`: a frame whose number has any of these bits is skipped.
+
+  alignas(
+      cache_line_bytes) std::array<Briefing, 2> briefings;  ///< For each bank; written before its version is staged.
+  alignas(cache_line_bytes) std::array<FrameRecord, command_slots> records;
+};
+
+/// A view of a ring: its header, then each entry's command and slopes, both padded to whole cache lines. A spare line
+/// lies before each command, so that it can be sent under a heading without a copy.
+class CommandRing {
+ public:
+  constexpr CommandRing() = default;
+  constexpr CommandRing(std::byte* memory, std::size_t actuators, std::size_t slopes) noexcept
+      : memory_(memory), actuators_(actuators), slopes_(slopes) {}
+
+  [[nodiscard]] constexpr CommandRing at(std::byte* memory) const noexcept { return {memory, actuators_, slopes_}; }
+  [[nodiscard]] constexpr std::size_t bytes() const noexcept { return offset(command_slots); }
+  [[nodiscard]] constexpr std::span<std::byte> memory() const noexcept { return {memory_, bytes()}; }
+
+  [[nodiscard]] TAU0_DEVICE CommandRingHeader& header() const noexcept {
+    return *reinterpret_cast<CommandRingHeader*>(memory_);
+  }
+  [[nodiscard]] TAU0_DEVICE FrameRecord& record(std::uint64_t entry) const noexcept {
+    return header().records[entry % command_slots];
+  }
+  [[nodiscard]] TAU0_DEVICE std::span<float> command(std::uint64_t entry) const noexcept {
+    return {reinterpret_cast<float*>(memory_ + offset(entry % command_slots) + cache_line_bytes), actuators_};
+  }
+  [[nodiscard]] TAU0_DEVICE std::span<float> slopes(std::uint64_t entry) const noexcept {
+    return {reinterpret_cast<float*>(memory_ + offset(entry % command_slots) + cache_line_bytes + padded(actuators_)),
+            slopes_};
+  }
+
+ private:
+  static constexpr std::size_t padded(std::size_t floats) noexcept {
+    return round_up(floats * sizeof(float), cache_line_bytes);
+  }
+  [[nodiscard]] constexpr std::size_t offset(std::size_t slot) const noexcept {
+    return sizeof(CommandRingHeader) + slot * (cache_line_bytes + padded(actuators_) + padded(slopes_));
+  }
+
+  std::byte* memory_ = nullptr;
+  std::size_t actuators_ = 0;
+  std::size_t slopes_ = 0;
+};
+
+}  // namespace tau0

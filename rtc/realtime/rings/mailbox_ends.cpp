@@ -1,0 +1,39 @@
+#include "rtc/realtime/rings/mailbox_ends.hpp"
+
+#include <algorithm>
+
+#include "rtc/base/host_memory.hpp"
+
+namespace tau0 {
+
+void post(const Mailbox& mailbox, std::uint64_t serial, std::uint32_t frame, std::span<const float> command) noexcept {
+  Letter& letter = mailbox.letter(serial);
+  HostMemory::store_release(letter.serial, 0);
+  HostMemory::fence_writes();
+  HostMemory::store_release(letter.frame, frame);
+  std::copy(command.begin(), command.end(), mailbox.values(serial).begin());
+  HostMemory::store_release(letter.serial, serial);
+  HostMemory::store_release(mailbox.header().published, serial);
+}
+
+MailboxReader::MailboxReader(const Mailbox& mailbox)
+    : mailbox_(mailbox), copy_(mailbox.actuators()), taken_(HostMemory::load_acquire(mailbox.header().published)) {}
+
+std::optional<std::uint32_t> MailboxReader::receive(std::span<float> command) noexcept {
+  const std::uint64_t published = HostMemory::load_acquire(mailbox_.header().published);
+  if (published < taken_) taken_ = 0;  // A new controller has emptied the mailbox.
+  if (published > mailbox_slots) taken_ = std::max(taken_, published - mailbox_slots);
+  while (taken_ < published) {
+    Letter& letter = mailbox_.letter(++taken_);
+    if (HostMemory::load_acquire(letter.serial) != taken_) continue;
+    const std::uint64_t frame = HostMemory::load_acquire(letter.frame);
+    std::copy_n(mailbox_.values(taken_).begin(), copy_.size(), copy_.begin());
+    HostMemory::fence_reads();
+    if (HostMemory::load_acquire(letter.serial) != taken_) continue;
+    std::copy(copy_.begin(), copy_.end(), command.begin());
+    return static_cast<std::uint32_t>(frame);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tau0

@@ -1,0 +1,29 @@
+// The processor's ways into a mailbox: posting a command, and fetching one.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "rtc/realtime/rings/mailbox.hpp"
+
+namespace tau0 {
+
+/// Real-time. Serials count from 1.
+void post(const Mailbox& mailbox, std::uint64_t serial, std::uint32_t frame, std::span<const float> command) noexcept;
+
+class MailboxReader {
+ public:
+  /// It starts after the commands that are there already.
+  explicit MailboxReader(const Mailbox& mailbox);
+
+  /// Takes the oldest command that is left and has not been taken, and returns its frame number. Else `command` is left
+  /// alone.
+  std::optional<std::uint32_t> receive(std::span<float> command) noexcept;
+
+ private:
+  Mailbox mailbox_;
+  std::vector<float> copy_;
+  std::uint64_t taken_;
+};
+
+}  // namespace tau0

@@ -1,0 +1,57 @@
+// Notices when a camera falls silent, and when it returns. The real-time thread looks, since it is awake anyway and has
+// just emptied the sockets; another thread sleeps until there is something to tell.
+#pragma once
+
+#include <semaphore.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "rtc/model/kinds.hpp"
+
+namespace tau0 {
+
+constexpr int silent_periods = 5;
+
+struct Silences {
+  std::uint64_t count = 0;
+  bool is_going_on = false;
+  std::int64_t latest_ns = 0;  ///< Of those that have ended.
+  std::int64_t longest_ns = 0;
+};
+
+class SilenceWatch {
+ public:
+  explicit SilenceWatch(double rate_hz) noexcept;
+  SilenceWatch(const SilenceWatch&) = delete;
+  SilenceWatch& operator=(const SilenceWatch&) = delete;
+  ~SilenceWatch();
+
+  /// Real-time. `polled_ns` is from before the source was polled, so that our own delay is never taken for silence.
+  void look(std::size_t sensor, std::uint64_t pulse, std::int64_t polled_ns) noexcept;
+
+  // For any other thread.
+  [[nodiscard]] Silences of(std::size_t sensor) const noexcept;
+  /// Returns early when a silence has begun or ended, or a signal has come.
+  void wait(std::int64_t duration_ns) noexcept;
+  /// Real-time safe: ends that wait for some other reason.
+  void wake() noexcept { sem_post(&changes_); }
+
+ private:
+  struct Track {
+    std::uint64_t pulse = 0;
+    std::int64_t heard_ns = 0;
+    std::atomic<std::uint64_t> turns{0};  ///< Odd during a silence.
+    std::atomic<std::int64_t> latest_ns{0};
+    std::atomic<std::int64_t> longest_ns{0};
+  };
+
+  void turn(Track& track) noexcept;
+
+  std::int64_t limit_ns_;
+  std::array<Track, max_sensors> tracks_;
+  sem_t changes_{};
+};
+
+}  // namespace tau0

@@ -1,0 +1,153 @@
+#include "rtc/realtime/transport/wiring.hpp"
+
+#include <algorithm>
+#include <bitset>
+#include <utility>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/host_memory.hpp"
+
+namespace tau0 {
+
+constexpr std::int64_t least_idle_gap_ns = 10 * ns_per_us;
+
+Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::vector<Sink*>& sinks,
+               FrameObserver& observer)
+    : sources_(std::move(sources)),
+      silences_(system.rate_hz),
+      observer_(observer),
+      commands_(nullptr, system.actuator_count(), system.slope_count()),
+      memory_(commands_.bytes()),
+      last_command_{std::vector<float>(system.actuator_count())} {
+  commands_ = commands_.at(memory_.bytes().data());
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    ports_.push_back({sources_.at(s)->ring(), system.sensors[s].frame_offset, sources_[s]->is_stamped_in_ring()});
+  }
+  for (std::size_t m = 0; m < sinks.size(); ++m) {
+    std::optional<Bell> bell = sinks[m]->kernel_bell();
+    outlets_.push_back({sinks[m], system.first_actuator(m), system.mirrors.at(m).actuators, bell.has_value()});
+    if (!bell) continue;
+    bell->first_actuator = static_cast<std::uint32_t>(system.first_actuator(m));
+    kernel_bells_.push_back(*bell);
+  }
+  hand_back();
+}
+
+void Wiring::note_look(std::int64_t time_ns) noexcept {
+  longest_gap_ns_ = std::max(longest_gap_ns_, time_ns - std::exchange(looked_ns_, time_ns));
+}
+
+void Wiring::poll() noexcept {
+  const std::int64_t polled_ns = now_ns();
+  note_look(polled_ns);
+  for (Source* source : sources_) source->poll();
+  if (HostMemory::load_acquire(commands_.header().ended) != 0) return;
+  std::uint64_t pulses = 0;
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    const std::uint64_t pulse = sources_[s]->pulse();
+    silences_.look(s, pulse, polled_ns);
+    pulses += pulse;
+  }
+  is_idle_ = std::exchange(pulses_, pulses) == pulses && is_idle_;
+  if (!is_idle_) return;
+  idle_until_ns_ = polled_ns;
+  if (longest_gap_ns_ > least_idle_gap_ns) observer_.observe_idle_gap(std::exchange(longest_gap_ns_, 0));
+}
+
+FrameRecord Wiring::with_all_arrivals(FrameRecord record) noexcept {
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    if (ports_[s].is_stamped) continue;
+    const Arrival arrival = sources_[s]->arrival_of(record.frame + ports_[s].frame_offset);
+    record.first_pixel_ns = std::min(record.first_pixel_ns, arrival.first_pixel_ns);
+    record.last_pixel_ns = std::max(record.last_pixel_ns, arrival.last_pixel_ns);
+  }
+  return record;
+}
+
+Delivery Wiring::send(std::uint64_t entry) noexcept {
+  const FrameRecord& record = commands_.record(entry);
+  Delivery delivery{.begun_ns = now_ns()};
+  note_look(delivery.begun_ns);
+  delivery.longest_gap_ns = std::exchange(longest_gap_ns_, 0);
+  delivery.idle_until_ns = std::exchange(idle_until_ns_, 0);
+  is_idle_ = true;
+  const bool is_sent = record.verdict.outcome == Outcome::sent;
+  const std::span<const float> command = commands_.command(entry);
+  if (outlets_.empty()) is_sent ? observer_.preview(with_all_arrivals(record), command) : observer_.preview(record, {});
+  if (!is_sent) return delivery;
+  const bool has_sinks = loan_.use([&](LastCommand& last) {
+    std::bitset<max_mirrors> refused;
+    for (std::size_t m = 0; m < outlets_.size(); ++m)
+      refused[m] = !outlets_[m].is_rung_by_kernel && !outlets_[m].send(record.frame, command);
+    delivery.handed_over_ns = now_ns();
+    for (std::size_t m = 0; m < outlets_.size(); ++m) {
+      if (outlets_[m].is_rung_by_kernel) refused[m] = !outlets_[m].sink->is_kernel_heard();
+      // The first command is within a step of what a mirror is taken to have, even one that refuses it.
+      if (!refused[m] || !last.is_known) outlets_[m].copy(command, last.values);
+    }
+    delivery.failed = refused.any();
+    last.is_known = last.is_known || refused.count() < outlets_.size();
+  });
+  if (!has_sinks) delivery.handed_over_ns = now_ns();
+  delivery.failed = delivery.failed || !has_sinks;
+  return delivery;
+}
+
+void Wiring::deliver() noexcept {
+  CommandRingHeader& words = commands_.header();
+  // In this order, so that nothing counts as described before it has been sent.
+  const std::uint64_t described = HostMemory::load_acquire(words.described);
+  const std::uint64_t doorbell = HostMemory::load_acquire(words.doorbell);
+  for (; sent_ < doorbell; ++sent_) deliveries_[sent_ % command_slots] = send(sent_);
+  for (; observed_ < described; ++observed_) {
+    const FrameRecord& record = commands_.record(observed_);
+    const Delivery& delivery = deliveries_[observed_ % command_slots];
+    newest_frame_.store(std::uint32_t{record.frame + record.count - 1}, std::memory_order_relaxed);
+    if (record.verdict.outcome == Outcome::sent) {
+      observer_.observe(with_all_arrivals(record), delivery, commands_.slopes(observed_), commands_.command(observed_));
+    } else {
+      observer_.observe(record, delivery, {}, {});
+    }
+    if (frees_entries_) HostMemory::store_release(words.consumed, observed_ + 1);
+  }
+}
+
+std::optional<std::uint32_t> Wiring::newest_frame() const noexcept {
+  const std::uint64_t frame = newest_frame_.load(std::memory_order_relaxed);
+  return frame == no_frame_yet ? std::nullopt : std::optional(static_cast<std::uint32_t>(frame));
+}
+
+void Wiring::wait_for_delivery() const noexcept {
+  CommandRingHeader& words = commands_.header();
+  const std::uint64_t finished = HostMemory::load_acquire(words.described);
+  for (WakingTime waited; HostMemory::load_acquire(words.consumed) < finished && waited.add_ns() < 2 * ns_per_s;)
+    nap_ns(100 * ns_per_us);
+}
+
+std::vector<float> Wiring::take_over() {
+  wait_for_delivery();
+  loan_.recall();
+  own_frame_ = newest_frame().value_or(UINT32_MAX);
+  // If the thread that delivers has stalled, the kernel has gone on ringing for its own sinks.
+  CommandRingHeader& words = commands_.header();
+  const std::uint64_t doorbell = HostMemory::load_acquire(words.doorbell);
+  for (std::uint64_t entry = HostMemory::load_acquire(words.consumed); entry < doorbell; ++entry) {
+    if (commands_.record(entry).verdict.outcome != Outcome::sent) continue;
+    for (const Outlet& outlet : outlets_) {
+      if (outlet.is_rung_by_kernel) outlet.copy(commands_.command(entry), last_command_.values);
+    }
+  }
+  return last_command_.is_known ? last_command_.values : std::vector<float>();
+}
+
+std::vector<float> Wiring::send_instead(std::span<const float> command) {
+  ++own_frame_;
+  for (const Outlet& outlet : outlets_) {
+    if (outlet.send(own_frame_, command)) outlet.copy(command, last_command_.values);
+  }
+  std::uint64_t& count = commands_.header().stand_ins;
+  HostMemory::store_release(count, HostMemory::load_acquire(count) + 1);
+  return last_command_.values;
+}
+
+}  // namespace tau0

@@ -1,0 +1,176 @@
+#include "rtc/server/http/documents.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "rtc/server/http/upload.hpp"
+
+namespace tau0::control {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t events_shown = 20;
+
+std::string text_of(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// A limit was rounded toward zero, and is shown as it was most likely written.
+Json as_written(float value) {
+  return Json::parse(fmt::format("{:.6g}", value)).get<double>();
+}
+
+/// Each in its shortest form that gives the same f32.
+Json list_of(std::span<const float> values) {
+  return Json::parse(fmt::format("[{}]", fmt::join(values, ",")));
+}
+
+Json numbers_of(const System& system, const Parameters& set) {
+  Json json{{"controller.gain", set.gain},
+            {"controller.leak", set.leak},
+            {"controller.pseudo_open_loop.delay_frames",
+             set.pseudo_open_loop.product ? Json(set.pseudo_open_loop.delay_frames) : Json()},
+            {"safety.ramp_frames", set.ramp_frames},
+            {"safety.saturated_share", set.safety.saturated_share},
+            {"safety.saturated_frames", set.safety.saturated_frames},
+            {"safety.unsent_frames", set.safety.unsent_frames}};
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    if (system.sensors[s].type == SensorType::slopes) continue;
+    json[LiveKey{"sensors", s, "threshold"}.text()] = as_written(set.sensors[s].threshold);
+    json[LiveKey{"sensors", s, "min_flux"}.text()] = as_written(set.sensors[s].min_flux);
+    if (system.sensors[s].centroider == Centroider::brightest)
+      json[LiveKey{"sensors", s, "brightest"}.text()] = set.sensors[s].brightest;
+  }
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const std::size_t first = system.first_actuator(m);
+    json[LiveKey{"mirrors", m, "limit"}.text()] = as_written(set.limit[first]);
+    json[LiveKey{"mirrors", m, "max_step"}.text()] = set.max_step[first] > 0 ? as_written(set.max_step[first]) : Json();
+    const MirrorLaw& law = set.laws.at(m);
+    json[LiveKey{"mirrors", m, "numerator"}.text()] = list_of(law.numerator);
+    json[LiveKey{"mirrors", m, "denominator"}.text()] = list_of(law.denominator);
+    if (system.mirrors[m].relieves) json[LiveKey{"mirrors", m, "offload.gain"}.text()] = law.offload_gain;
+  }
+  return json;
+}
+
+Json receipt(const Standing& standing) {
+  const Parameters& set = *standing.parameters;
+  Json disturbance;
+  if (set.disturbance.sequence) {
+    disturbance = {{"first_frame", set.disturbance.first_frame},
+                   {"rows", set.disturbance.sequence->size() / set.limit.size()},
+                   {"repeat", set.disturbance.repeat}};
+  }
+  return {{"format", format},          {"version", standing.version},    {"first_frame", or_null(standing.first_frame)},
+          {"loop", name_of(set.mode)}, {"reason", standing.mode_reason}, {"disturbance", disturbance}};
+}
+
+std::optional<std::uint32_t> newest_frame(const Telemetry& telemetry) {
+  std::array<std::byte, sizeof(EntryHead)> bytes{};
+  if (!telemetry.entries().read(telemetry.entries().end() - 1, bytes)) return std::nullopt;
+  const EntryHead head = Telemetry::head_of(bytes);
+  return head.frame + head.count - 1;
+}
+
+Json describe(const Sensor& sensor, std::size_t first_slope) {
+  const auto pairs = [](std::span<const Point> points) {
+    Json list = Json::array();
+    for (const Point& point : points) list.push_back({point.x, point.y});
+    return list;
+  };
+  return {{"name", sensor.name},
+          {"type", name_of(sensor.type)},
+          {"width", sensor.width},
+          {"height", sensor.height},
+          {"pixel_type", name_of(sensor.pixel_type)},
+          {"window", sensor.window},
+          {"centroider", name_of(sensor.centroider)},
+          {"max_shift", sensor.max_shift},
+          {"pupils", pairs(sensor.pupils)},
+          {"first_slope", first_slope},
+          {"slopes", sensor.slope_count()},
+          {"sites", pairs(sensor.sites)}};
+}
+
+}  // namespace
+
+std::string receipt_document(const Standing& standing) {
+  return text_of(receipt(standing));
+}
+
+std::string error_document(const std::string& message, const std::string& hint) {
+  return text_of({{"format", format}, {"error", message}, {"hint", hint}});
+}
+
+std::string status_document(const Service& service) {
+  const auto alarms = service.journal.alarms();  // First, so that none is shown with the mode from before its cause.
+  const Standing standing = service.supervisor.steward().standing();
+  const LiveStatus& live = service.supervisor.live();
+  const std::uint64_t sent = live.sent;
+  const std::uint64_t held = live.held;
+  const std::uint64_t dropped = live.dropped;
+  const auto latest = [&](double value) { return sent > 0 ? Json(value) : Json(); };
+  Json json = receipt(standing);
+  json["run"] = std::to_string(service.run);
+  json["label"] = service.config.label;
+  json["engine"] = service.engine.name;
+  json["ended"] = service.has_ended.load();
+  json["frame"] = or_null(newest_frame(service.telemetry));
+  json["frames"] = {{"total", sent + held + dropped}, {"sent", sent}, {"held", held}, {"dropped", dropped}};
+  json["latency_us"] = {{"first_pixel", latest(static_cast<double>(live.from_first_pixel_ns) / 1000)},
+                        {"last_pixel", latest(static_cast<double>(live.from_last_pixel_ns) / 1000)}};
+  json["residual"] = latest(live.residual);
+  json["parameters"] = numbers_of(service.config.system, *standing.parameters);
+  json["recording"] =
+      service.recording.empty() ? Json() : Json{{"folder", service.recording}, {"rows", service.recorded_rows()}};
+  json["max_body_bytes"] = most_body_bytes(service.config.system);
+  json["alarms"] = json["events"] = Json::array();
+  for (const auto& [name, event] : alarms)
+    json["alarms"].push_back({{"utc", utc_text(event.utc_ns)}, {"text", event.text}});
+  for (const Event& event : service.journal.latest(events_shown)) {
+    json["events"].push_back({{"utc", utc_text(event.utc_ns)},
+                              {"kind", event_kind_names.at(static_cast<std::size_t>(event.kind))},
+                              {"text", event.text}});
+  }
+  return text_of(json);
+}
+
+std::string system_document(const Service& service) {
+  const System& system = service.config.system;
+  const Budget& budget = service.config.budget;
+  Json json{{"format", format},
+            {"run", std::to_string(service.run)},
+            {"label", service.config.label},
+            {"engine", service.engine.name},
+            {"engine_detail", service.engine.detail},
+            {"rate_hz", system.rate_hz},
+            {"lock_step", service.config.is_lock_step},
+            {"precision", name_of(system.precision)},
+            {"slopes", system.slope_count()},
+            {"actuators", system.actuator_count()},
+            {"max_disturbance_rows", system.most_disturbance_rows},
+            {"budget",
+             {{"latency_us", budget.latency_us},
+              {"jitter_us", budget.jitter_us},
+              {"percentile", budget.percentile},
+              {"from", latency_origin_names.at(static_cast<std::size_t>(budget.from))}}}};
+  std::size_t first_slope = 0;
+  for (const Sensor& sensor : system.sensors) {
+    json["sensors"].push_back(describe(sensor, first_slope));
+    first_slope += sensor.slope_count();
+  }
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    json["mirrors"].push_back({{"name", system.mirrors[m].name},
+                               {"first_actuator", system.first_actuator(m)},
+                               {"actuators", system.mirrors[m].actuators}});
+  }
+  return text_of(json);
+}
+
+}  // namespace tau0::control

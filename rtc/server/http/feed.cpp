@@ -1,0 +1,88 @@
+#include "rtc/server/http/feed.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+namespace tau0::control {
+namespace {
+
+constexpr std::size_t batch_bytes = std::size_t{4} << 20;
+constexpr std::int64_t gathering_ns = 20 * ns_per_ms;
+
+/// Ends early once the entries from `first` on fill a quarter of the history. In lock-step they come at any rate.
+void let_entries_come(const Service& service, std::uint64_t first, std::int64_t duration_ns) {
+  const Telemetry& telemetry = service.telemetry;
+  const std::int64_t step_ns = service.config.is_lock_step ? ns_per_ms : telemetry.safe_pause_ns();
+  const std::int64_t until_ns = now_ns() + duration_ns;
+  for (std::int64_t left_ns = duration_ns; left_ns > 0; left_ns = until_ns - now_ns()) {
+    if (telemetry.entries().end() >= first + telemetry.history() / 4) return;
+    nap_ns(std::min(step_ns, left_ns));
+  }
+}
+
+/// Even if a few entries are there: a reader that came back for each one would keep a core busy.
+void gather(const Service& service, const Order& order, std::uint64_t first) {
+  const double usual = service.config.system.rate_hz * gathering_ns / ns_per_s;
+  auto enough = static_cast<std::uint64_t>(std::clamp(usual, 1.0, static_cast<double>(order.most)));
+  if (order.last > 0) enough = 1;
+  const std::int64_t until_ns = now_ns() + order.wait_ns;
+  while (service.telemetry.entries().end() < first + enough && !service.has_ended && now_ns() < until_ns) {
+    let_entries_come(service, first, std::min(gathering_ns, order.wait_ns));
+    enough = 1;
+  }
+}
+
+/// Makes the text longer, and returns the new part.
+std::span<std::byte> extend(std::string& text, std::size_t bytes) {
+  text.resize(text.size() + bytes);
+  return std::as_writable_bytes(std::span(text)).last(bytes);
+}
+
+}  // namespace
+
+std::string make_batch(const Service& service, const Order& order) {
+  Telemetry& telemetry = service.telemetry;
+  const OverwritingRing& entries = telemetry.entries();
+  const std::uint64_t newest = entries.end();
+  const std::uint64_t first =
+      order.from.value_or(newest - std::min<std::uint64_t>({order.last, newest, telemetry.history()}));
+  if (first > newest) {
+    throw Conflict(fmt::format("from: found {}, but the next entry is {}", first, newest),
+                   "the controller may have been started again");
+  }
+  if (order.pixels_every > 0) telemetry.ask_for_pixels(order.pixels_every);
+  gather(service, order, first);
+
+  const bool has_ended = service.has_ended;
+  const std::uint64_t end = entries.end();
+  BatchHead head{
+      .run = service.run,
+      .next = first,
+      .entry_bytes = static_cast<std::uint32_t>(order.wants_arrays ? entries.entry_bytes() : sizeof(EntryHead)),
+      .picture_bytes = telemetry.picture_bytes()};
+  std::string batch(sizeof head, '\0');
+  batch.reserve(sizeof head + std::min(batch_bytes + head.entry_bytes, (end - first) * head.entry_bytes));
+  std::string pictures;
+  while (head.next < end && head.entries < order.most && batch.size() + pictures.size() < batch_bytes) {
+    const std::span<std::byte> entry = extend(batch, head.entry_bytes);
+    if (!entries.read(head.next, entry)) {
+      batch.resize(batch.size() - head.entry_bytes);
+      if (head.entries > 0) break;  // So that a batch has no gap within it.
+      head.next = std::max(telemetry.first_kept(head.next), head.next + 1);
+      head.missed = head.next - first;
+      continue;
+    }
+    ++head.next;
+    ++head.entries;
+    const EntryHead frame = Telemetry::head_of(entry);
+    if (order.pixels_every == 0 || frame.frame % order.pixels_every != 0) continue;
+    if (telemetry.read_picture(frame, extend(pictures, head.picture_bytes))) ++head.pictures;
+    pictures.resize(head.pictures * head.picture_bytes);
+  }
+  head.has_ended = has_ended && head.next >= end ? 1 : 0;
+  std::memcpy(batch.data(), &head, sizeof head);
+  return std::move(batch += pictures);
+}
+
+}  // namespace tau0::control

@@ -1,0 +1,248 @@
+#include "rtc/server/http/routes.hpp"
+
+#include <fmt/core.h>
+#include <httplib.h>
+
+#include <charconv>
+
+#include "rtc/base/memory_check.hpp"
+#include "rtc/formats/control/access.hpp"
+#include "rtc/server/http/documents.hpp"
+#include "rtc/server/http/feed.hpp"
+#include "rtc/server/http/live_array.hpp"
+#include "rtc/server/http/page_files.hpp"
+#include "rtc/server/http/upload.hpp"
+
+namespace tau0::control {
+namespace {
+
+using httplib::ContentReader;
+using httplib::Request;
+using httplib::Response;
+
+constexpr const char* json_type = "application/json; charset=utf-8";
+constexpr const char* binary_type = "application/octet-stream";
+
+void refuse(Response& response, int status, const std::string& message, const std::string& hint = {}) {
+  response.status = status;
+  response.set_content(error_document(message, hint), json_type);
+  if (status == 401) response.set_header("WWW-Authenticate", "Bearer");
+}
+
+/// False if the action has failed; the response then says why.
+bool attempt(Response& response, const std::function<void()>& action) {
+  try {
+    action();
+    return true;
+  } catch (const Refusal& error) {
+    refuse(response, error.status(), error.what(), error.hint());
+  } catch (const InputError& error) {
+    refuse(response, 400, error.what(), error.hint());
+  } catch (const Conflict& error) {
+    refuse(response, 409, error.what(), error.hint());
+  } catch (const Error& error) {
+    refuse(response, 503, error.what(), error.hint());
+  } catch (const std::exception& error) {
+    refuse(response, 500, error.what());
+  }
+  return false;
+}
+
+std::uint64_t whole_number(const std::string& name, const std::string& text, std::uint64_t least, std::uint64_t most) {
+  std::uint64_t value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (failure == std::errc{} && end == text.data() + text.size() && value >= least && value <= most) return value;
+  throw InputError(
+      fmt::format("{}: found \"{:.40}\", but needs a whole number from {} to {}", name, text, least, most));
+}
+
+Order read_order(const Request& request) {
+  Order order;
+  for (const auto& parameter : request.params) {
+    const std::string& name = parameter.first;
+    const auto number = [&](std::uint64_t least, std::uint64_t most) {
+      return whole_number(name, parameter.second, least, most);
+    };
+    if (name == "from") {
+      order.from = number(0, INT64_MAX);
+    } else if (name == "last") {
+      order.last = number(0, INT64_MAX);
+    } else if (name == "max") {
+      order.most = number(1, INT64_MAX);
+    } else if (name == "arrays") {
+      order.wants_arrays = number(0, 1) == 1;
+    } else if (name == "pixels") {
+      order.pixels_every = static_cast<std::uint32_t>(number(0, INT32_MAX));
+    } else if (name == "wait_ms") {
+      order.wait_ns = static_cast<std::int64_t>(number(0, 10'000)) * ns_per_ms;
+    } else {
+      throw InputError(fmt::format("{:.40}: unknown parameter", name),
+                       "there are from, last, max, arrays, pixels and wait_ms");
+    }
+  }
+  return order;
+}
+
+/// Before any of the body is read.
+std::size_t checked_length(const Request& request, std::size_t limit) {
+  if (!request.has_header("Content-Length") || request.has_header("Transfer-Encoding"))
+    throw Refusal(411, "the request needs a Content-Length");
+  if (request.has_header("Content-Encoding")) throw Refusal(415, "the body must not be compressed");
+  const std::size_t length = whole_number("Content-Length", request.get_header_value("Content-Length"), 0, UINT64_MAX);
+  if (length > limit) throw Refusal(413, fmt::format("the body has {} bytes, but the limit is {}", length, limit));
+  return length;
+}
+
+[[noreturn]] void refuse_unfinished(std::span<const Setting> settings) {
+  throw InputError((settings.empty() ? "" : settings.back().key + ": ") +
+                   "the upload ended before it was whole, so nothing was changed");
+}
+
+Upload receive_json(const Request& request, const ContentReader& reader) {
+  std::string text;
+  const std::size_t length = checked_length(request, most_json_bytes);
+  if (!reader([&](const char* bytes, std::size_t size) { return text.append(bytes, size), true; }) ||
+      text.size() != length)
+    refuse_unfinished({});
+  return Upload::from_json(text);
+}
+
+Upload receive_form(const Service& service, const ContentReader& reader) {
+  Upload upload;
+  const auto begin = [&](const httplib::MultipartFormData& part) {
+    return upload.begin_part(part.name, part.filename), true;
+  };
+  const auto append = [&](const char* bytes, std::size_t size) {
+    return upload.append({bytes, size}), !service.has_ended;
+  };
+  if (!reader(begin, append)) refuse_unfinished(upload.settings());
+  return upload;
+}
+
+class Routes {
+ public:
+  Routes(httplib::Server& server, Service& service) : server_(server), service_(service) {}
+
+  void get(const std::string& pattern, std::function<void(Service&, const Request&, Response&)> action) const {
+    server_.Get(pattern, [&service = service_, action = std::move(action)](const Request& request, Response& response) {
+      attempt(response, [&] { action(service, request, response); });
+    });
+  }
+
+  /// The action returns JSON. A body is read only if it does that itself.
+  void post(const std::string& path,
+            std::function<std::string(Service&, const Request&, const ContentReader&)> action) const {
+    server_.Post(path, [&service = service_, action = std::move(action)](const Request& request, Response& response,
+                                                                         const ContentReader& reader) {
+      if (attempt(response, [&] { response.set_content(action(service, request, reader), json_type); }))
+        response.status = 200;
+    });
+  }
+
+ private:
+  httplib::Server& server_;
+  Service& service_;
+};
+
+void add_reading(const Routes& routes) {
+  routes.get("/v1/status", [](Service& service, const Request&, Response& response) {
+    response.set_content(status_document(service), json_type);
+  });
+  routes.get("/v1/system", [](Service& service, const Request&, Response& response) {
+    response.set_content(system_document(service), json_type);
+  });
+  routes.get("/v1/telemetry", [](Service& service, const Request& request, Response& response) {
+    response.body = make_batch(service, read_order(request));
+    service.last_read_ns = now_ns();
+    response.set_header("Content-Type", binary_type);
+  });
+  routes.get("/v1/arrays/(.{1,300})", [](Service& service, const Request& request, Response& response) {
+    const System& system = service.config.system;
+    const auto array = std::make_shared<LiveArray>(system, service.supervisor.steward().standing().parameters,
+                                                   LiveKey::parse(request.matches[1], system));
+    response.set_content_provider(array->size(), binary_type,
+                                  [array](std::size_t offset, std::size_t, httplib::DataSink& sink) {
+                                    const std::span<const std::byte> part = array->part_at(offset);
+                                    return sink.write(reinterpret_cast<const char*>(part.data()), part.size());
+                                  });
+  });
+  for (const auto& file : page_files()) {
+    const std::string name(file.first);
+    const std::string extension = name.substr(name.find('.') + 1);
+    const std::string type = "text/" + (extension == "js" ? "javascript" : extension) + "; charset=utf-8";
+    routes.get(name == "index.html" ? "/" : "/" + name,
+               [type, text = file.second](Service&, const Request&, Response& response) {
+                 response.set_content(text.data(), text.size(), type);
+               });
+  }
+}
+
+void add_changing(const Routes& routes) {
+  for (const auto& route : {std::pair{"open", LoopMode::open}, {"close", LoopMode::closed}, {"hold", LoopMode::hold}}) {
+    routes.post(std::string("/v1/") + route.first,
+                [mode = route.second](Service& service, const Request&, const ContentReader&) {
+                  return receipt_document(service.supervisor.steward().set_mode(mode));
+                });
+  }
+  routes.post("/v1/stop", [](Service& service, const Request&, const ContentReader&) {
+    service.journal.write(EventKind::note, "an operator has stopped the loop");
+    service.supervisor.request_stop();
+    while (!service.has_ended) nap_ns(ns_per_ms);
+    return status_document(service);
+  });
+  const auto large_upload = std::make_shared<std::mutex>();
+  routes.post("/v1/parameters", [large_upload](Service& service, const Request& request, const ContentReader& reader) {
+    std::unique_lock turn(*large_upload, std::defer_lock);
+    const bool is_form = request.is_multipart_form_data();
+    if (const std::size_t length = is_form ? checked_length(request, most_body_bytes(service.config.system)) : 0;
+        length > most_json_bytes) {
+      turn.lock();  // One at a time, for the memory's sake.
+      require_memory(static_cast<double>(length), "the upload", "send f32");
+    }
+    const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
+    return receipt_document(service.supervisor.steward().set(upload.settings()));
+  });
+}
+
+void screen(const Request& request, const std::string& token) {
+  // Nothing here is served in parts, and the library would cut up even a refusal.
+  const_cast<Request&>(request).ranges.clear();
+  const bool is_reading = request.method == "GET" || request.method == "HEAD";
+  if (is_reading && !request.path.starts_with("/v1/")) return;  // The page itself is the same everywhere.
+  admit({request.get_header_value("Host"), request.get_header_value("Origin"),
+         request.get_header_value("Sec-Fetch-Site"), request.get_header_value("Authorization")},
+        token);
+  // For any other, the library would first read a body of any size.
+  const auto changes = {"/v1/open", "/v1/close", "/v1/hold", "/v1/stop", "/v1/parameters"};
+  const bool is_change = std::ranges::find(changes, request.path) != changes.end();
+  if (is_change && request.method != "POST") throw Refusal(405, request.path + " needs POST");
+  if (!is_change && !is_reading) throw Refusal(404, fmt::format("there is no {} {:.80}", request.method, request.path));
+}
+
+}  // namespace
+
+void add_routes(httplib::Server& server, Service& service, const std::string& token) {
+  using Handling = httplib::Server::HandlerResponse;
+  server.set_default_headers({{"Cache-Control", "no-store"},
+                              {"X-Content-Type-Options", "nosniff"},
+                              {"Referrer-Policy", "same-origin"},
+                              {"Content-Security-Policy",
+                               "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+                               "frame-ancestors 'none'"}});
+  server.set_pre_routing_handler([token](const Request& request, Response& response) {
+    return attempt(response, [&] { screen(request, token); }) ? Handling::Unhandled : Handling::Handled;
+  });
+  server.set_error_handler(httplib::Server::HandlerWithResponse([](const Request& request, Response& response) {
+    if (response.body.empty()) {
+      refuse(response, response.status,
+             response.status == 404 ? fmt::format("there is no {:.80}", request.path) : "the request is malformed",
+             "this controller speaks /v1/");
+    }
+    return Handling::Handled;
+  }));
+  const Routes routes(server, service);
+  add_reading(routes);
+  add_changing(routes);
+}
+
+}  // namespace tau0::control

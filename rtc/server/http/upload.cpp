@@ -1,0 +1,109 @@
+#include "rtc/server/http/upload.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <set>
+
+#include "rtc/base/error.hpp"
+
+namespace tau0::control {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t most_settings = 512;
+constexpr std::size_t most_value_bytes = 256;
+// The parser's time grows with the square of a list's objects.
+constexpr std::size_t most_values = 16 * most_settings;
+constexpr int deepest = 3;
+
+/// It will be shown in messages and stored in the journal.
+std::string printable(std::string text) {
+  text.resize(std::min(text.size(), most_value_bytes));
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  return text;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): the parser has refused what is deeper than a configuration.
+void flatten(const Json& value, const std::string& key, std::vector<Setting>& settings) {
+  const bool is_list = value.is_array() && (key == "sensors" || key == "mirrors");
+  if (value.is_array() && !is_list && !takes_list(key)) {
+    throw InputError(printable(key) + ": found a list, but an array must be uploaded as a file",
+                     "send it as FITS, .npy or text in a multipart form, as tau0 ctl set does");
+  }
+  const bool is_flat = value.is_array() && !is_list && std::ranges::none_of(value, &Json::is_structured);
+  if (!value.is_structured() || is_flat)
+    return settings.push_back({printable(key), value.dump(-1, ' ', false, Json::error_handler_t::replace)});
+  for (const auto& item : value.items())
+    flatten(item.value(), key.empty() ? item.key() : key + "." + item.key(), settings);
+}
+
+}  // namespace
+
+std::size_t most_body_bytes(const System& system) noexcept {
+  std::size_t values = system.actuator_count() * (system.slope_count() + system.most_disturbance_rows + 3);
+  for (const Sensor& sensor : system.sensors) values += 2 * sensor.pixel_count() + sensor.slope_count();
+  return values * sizeof(double) + 2 * most_json_bytes;
+}
+
+Upload Upload::from_json(const std::string& text) {
+  std::vector<std::set<std::string>> keys;
+  std::string key;
+  std::size_t values = 0;
+  const auto follow = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    if (depth > deepest + 1) throw InputError(key + ": the JSON is nested more deeply than any key");
+    if (event != Json::parse_event_t::key && ++values > most_values)
+      throw InputError(key + ": there are more values than can be set", "an array must be uploaded as a file");
+    if (event == Json::parse_event_t::object_start) keys.emplace_back();
+    if (event == Json::parse_event_t::object_end) keys.pop_back();
+    if (event != Json::parse_event_t::key) return true;
+    key = printable(parsed.get<std::string>());
+    if (!keys.back().insert(key).second) throw InputError(key + ": this key is given twice");
+    if (keys.back().size() > most_settings) throw InputError("there are more keys than can be set");
+    return true;
+  };
+  Json root;
+  try {
+    root = Json::parse(text, follow);
+  } catch (const Json::exception& error) {
+    const std::string message = error.what();
+    throw InputError(fmt::format("{}{}not valid JSON: {}", key, key.empty() ? "" : ": ",
+                                 printable(message.substr(message.find("] ") + 2))),
+                     "every number must be finite");
+  }
+  if (!root.is_object()) throw InputError(R"(the body needs to be an object, such as {"controller.gain": 0.3})");
+  Upload upload;
+  flatten(root, "", upload.settings_);
+  return upload;
+}
+
+void Upload::begin_part(const std::string& key, const std::string& file_name) {
+  if (settings_.size() == most_settings) throw InputError("there are more keys than can be set");
+  Setting& setting = settings_.emplace_back(Setting{printable(key), printable(file_name)});
+  if (file_name.empty()) return;
+  const FileDescriptor& file = files_.emplace_back(memfd_create("tau0-upload", MFD_CLOEXEC));
+  if (!file) throw Error(setting.key + ": cannot keep the upload: " + system_message(errno));
+  setting.upload = fmt::format("/proc/self/fd/{}", file.get());
+}
+
+void Upload::append(std::string_view bytes) {
+  if (settings_.empty()) return;
+  Setting& setting = settings_.back();
+  if (setting.upload.empty()) {
+    if (setting.text.size() + bytes.size() > most_value_bytes)
+      throw InputError(setting.key + ": this is too long for a value", "an array needs a file name in its part");
+    setting.text += printable(std::string(bytes));
+    return;
+  }
+  while (!bytes.empty()) {
+    const ssize_t size = write(files_.back().get(), bytes.data(), bytes.size());
+    if (size < 0) throw Error(setting.key + ": cannot keep the upload: " + system_message(errno));
+    bytes.remove_prefix(static_cast<std::size_t>(size));
+  }
+}
+
+}  // namespace tau0::control

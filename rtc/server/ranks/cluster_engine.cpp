@@ -1,0 +1,195 @@
+#include "rtc/server/ranks/cluster_engine.hpp"
+
+#include "rtc/server/ranks/member.hpp"
+
+namespace tau0::cluster {
+
+class ClusterEngine::RemoteSource final : public Source {
+ public:
+  RemoteSource(const ClusterEngine& engine, unsigned rank, std::size_t index)
+      : engine_(engine), rank_(rank), index_(index) {}
+
+  [[nodiscard]] FrameRing ring() const noexcept override {
+    return FrameRing().at(nullptr, nullptr, Residence::other_rank);
+  }
+  [[nodiscard]] std::uint64_t pulse() const noexcept override { return engine_.convener_.pulse(rank_, index_); }
+  [[nodiscard]] std::string_view timing_method() const noexcept override { return summary().timing_method; }
+  [[nodiscard]] std::string path() const override { return summary().path; }
+  [[nodiscard]] Counters counters() const override { return summary().counters; }
+  [[nodiscard]] FrameRingHeader final_header() const override {
+    return {.head = summary().head, .ignored = summary().ignored, .restarts = summary().restarts};
+  }
+
+ private:
+  [[nodiscard]] const SourceSummary& summary() const noexcept {
+    const std::optional<Summary>& told = engine_.standings_[rank_].summary;
+    return told && index_ < told->sources.size() ? told->sources[index_] : unknown_;
+  }
+
+  const ClusterEngine& engine_;
+  unsigned rank_;
+  std::size_t index_;
+  SourceSummary unknown_{"not known, since its rank did not report"};
+};
+
+ClusterEngine::ClusterEngine(Ranks& ranks, const System& whole, std::vector<Share> shares, std::unique_ptr<Engine> own,
+                             std::shared_ptr<const Matrix> own_matrix)
+    : Engine(whole),
+      ranks_(ranks),
+      shares_(std::move(shares)),
+      own_(std::move(own)),
+      world_(ranks.open_channel()),
+      law_(whole, shares_.size()),
+      convener_(world_, whole),
+      tallies_(shares_.size()),
+      loop_(ranks, world_, shares_[0].system, *own_),
+      own_matrix_(std::move(own_matrix)),
+      standings_(shares_.size()) {
+  for (unsigned rank = 0; rank < shares_.size(); ++rank)
+    lanes_.emplace_back(world_, rank, whole.actuator_count(), shares_[rank].slopes.size());
+  ranks.hand_back();
+}
+
+EngineInfo ClusterEngine::info() const {
+  EngineInfo info = own_->info();
+  info.detail += ", first of " + std::to_string(shares_.size()) + " ranks";
+  return info;
+}
+
+std::unique_ptr<Source> ClusterEngine::remote_source(std::size_t sensor) {
+  for (unsigned rank = 1; rank < shares_.size(); ++rank) {
+    const std::vector<std::size_t>& sensors = shares_[rank].sensors;
+    if (const auto found = std::ranges::find(sensors, sensor); found != sensors.end())
+      return std::make_unique<RemoteSource>(*this, rank, found - sensors.begin());
+  }
+  return nullptr;
+}
+
+bool ClusterEngine::attempt(unsigned rank, const std::function<void()>& action) {
+  try {
+    action();
+    return true;
+  } catch (const Error&) {
+    standings_[rank].has_failed = true;
+    if (!failure_) failure_ = std::current_exception();
+    return false;
+  }
+}
+
+void ClusterEngine::with_rank(unsigned rank, const std::function<void()>& action) {
+  if (!attempt(rank, action)) std::rethrow_exception(failure_);
+}
+
+void ClusterEngine::take_summary(unsigned rank, Letter letter) {
+  standings_[rank].summary = Summary::of(letter);
+  is_stop_wanted_ = true;
+}
+
+void ClusterEngine::await_answer(unsigned rank) {
+  Letter letter;
+  with_rank(rank, [&] { letter = ranks_.receive(rank); });
+  if (letter.subject() == Subject::summary) {
+    take_summary(rank, std::move(letter));
+    throw Error(ranks_.name_of(rank) + " has stopped");
+  }
+  if (const auto refusal = letter.take<std::string>(); !refusal.empty())
+    throw InputError(ranks_.name_of(rank) + ": " + refusal);
+}
+
+void ClusterEngine::prepare_more(const Parameters& parameters) {
+  const std::uint64_t digest = digest_of_calibrations(parameters);
+  if (!staged_.is_that_of(parameters, digest)) hand_out(parameters, digest);
+}
+
+void ClusterEngine::hand_out(const Parameters& parameters, std::uint64_t digest) {
+  const std::scoped_lock lock(post_mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  if (is_stop_wanted_) throw Error("a rank has stopped");
+  prepared_ = {};
+  const bool has_matrix = staged_.matrix.lock() != parameters.matrix;
+  own_prepared_ =
+      shares_[0].parameters_of(parameters, has_matrix ? shares_[0].view_of(parameters.matrix) : own_matrix_);
+  while (!own_->has_adopted() && own_->is_running()) nap_ns(100 * ns_per_us);
+  own_->prepare(own_prepared_);
+  // One after the other, so that no answer is left unread when one is a refusal.
+  for (unsigned rank = 1; rank < shares_.size(); ++rank) {
+    with_rank(rank, [&] { send_parameters(ranks_, rank, shares_[rank], parameters, has_matrix, own_->version()); });
+    await_answer(rank);
+  }
+  prepared_ = {digest, parameters.matrix};
+}
+
+void ClusterEngine::fill_tables(std::uint32_t bank, std::uint32_t /*matrix_bank*/, const Parameters& parameters) {
+  law_.fill_tables(bank, parameters);
+  const std::uint64_t digest = digest_of_calibrations(parameters);
+  if (version() == 0) staged_ = {digest, parameters.matrix};
+  if (!staged_.is_that_of(parameters, digest)) {
+    if (!prepared_.is_that_of(parameters, digest)) hand_out(parameters, digest);
+    loop_.stage(own_prepared_);
+    own_matrix_ = std::exchange(own_prepared_, {}).matrix;
+    staged_ = std::exchange(prepared_, {});
+  }
+  share_versions_.at(bank) = own_->version();
+}
+
+void ClusterEngine::launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) {
+  const std::scoped_lock lock(post_mutex_);
+  std::ranges::fill(standings_, Standing{Summary{}});  // Until it has started, a rank has nothing to tell.
+  is_stop_wanted_ = false;
+  convener_.begin_run(++run_);
+  combiner_.emplace(wiring, settings,
+                    Combiner::Setup{run_, shares_, lanes_, convener_, law_, share_versions_, tallies_});
+  std::vector<Source*> sources;
+  for (const std::size_t sensor : shares_[0].sensors) sources.push_back(wiring.sources()[sensor]);
+  loop_.start(run_, sources, threads, &*combiner_);
+  is_failure_told_ = true;  // By this function, if it comes now.
+  for (unsigned rank = 1; rank < shares_.size(); ++rank) {
+    standings_[rank] = {};
+    with_rank(rank, [&] { ranks_.send(rank, Letter::of(Subject::start, run_)); });
+  }
+  for (unsigned rank = 1; rank < shares_.size(); ++rank) await_answer(rank);
+  is_failure_told_ = false;
+  combiner_->open();
+}
+
+bool ClusterEngine::has_failed() {
+  // If the lock is taken, an operator is talking to the ranks, and will notice.
+  if (const std::unique_lock lock(post_mutex_, std::try_to_lock); lock) {
+    for (unsigned rank = 1; rank < shares_.size() && !failure_; ++rank) {
+      if (standings_[rank].summary) continue;
+      attempt(rank, [&] {
+        ranks_.require_alive(rank);
+        if (ranks_.has_post(rank)) take_summary(rank, ranks_.expect(rank, Subject::summary));
+      });
+    }
+    if (failure_) return true;
+  }
+  return !own_->is_running();
+}
+
+std::string ClusterEngine::cause_of_failure() {
+  try {
+    const std::unique_lock lock(post_mutex_, std::try_to_lock);
+    if (lock && failure_) std::rethrow_exception(failure_);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+void ClusterEngine::join() {
+  const std::scoped_lock lock(post_mutex_);
+  attempt(0, [&] { loop_.stop(); });
+  for (unsigned rank = 1; rank < shares_.size(); ++rank) {
+    if (standings_[rank].summary || standings_[rank].has_failed) continue;
+    attempt(rank, [&] {
+      ranks_.send(rank, Letter(Subject::stop));
+      Letter letter = ranks_.receive(rank);
+      while (letter.subject() != Subject::summary) letter = ranks_.receive(rank);
+      take_summary(rank, std::move(letter));
+    });
+  }
+  if (failure_ && !std::exchange(is_failure_told_, true)) std::rethrow_exception(failure_);
+}
+
+}  // namespace tau0::cluster

@@ -1,0 +1,145 @@
+#include "rtc/server/ranks/combiner.hpp"
+
+#include <numeric>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/host_memory.hpp"
+
+namespace tau0::cluster {
+
+Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& setup)
+    : wiring_(wiring),
+      setup_(setup),
+      matcher_(setup.lanes, settings.frame_timeout_ns),
+      parts_(setup.lanes.size()),
+      frames_left_(settings.frame_limit) {}
+
+void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
+  for (unsigned rank = 0; rank < setup_.lanes.size(); ++rank) {
+    Lane& lane = setup_.lanes[rank];
+    for (std::size_t fresh = lane.gather(setup_.run, now_ns); fresh > 0; --fresh)
+      setup_.convener.note_pace(rank, lane[lane.size() - fresh].result());
+  }
+  setup_.convener.listen(now_ns);
+  const bool must_stop = HostMemory::load_acquire(words().stop) != 0;
+  while (!has_ended_ && (!in_hand_ || describe(now_ns, must_stop))) {
+    if (must_stop || frames_left_ == 0) {
+      has_ended_ = true;
+      HostMemory::store_release(words().ended, 1);
+    } else if (!end_next_frames(now_ns)) {
+      break;
+    }
+  }
+  wiring_.poll();
+  setup_.convener.speak(now_ns, is_quiet);
+}
+
+bool Combiner::awaits(std::uint32_t frame) const noexcept {
+  return !has_ended_ && !in_hand_ && matcher_.frame() == frame;
+}
+
+void Combiner::heed_staged_parameters(std::int64_t now_ns) noexcept {
+  const std::uint64_t staged = HostMemory::load_acquire(words().staged_version);
+  if (staged == version_) return;
+  const std::uint64_t share_version = setup_.share_versions[bank_of(staged)];
+  if (version_ != 0 && share_version != share_version_ && !setup_.convener.is_due(share_version, matcher_, now_ns))
+    return;
+  const Briefing before = std::exchange(briefing_, words().briefings[bank_of(staged)]);
+  briefing_.go_on_from(before);
+  setup_.law.adopt(bank_of(staged), briefing_);
+  if (briefing_.looks_back) setup_.law.foresee(briefing_.recall(before.looks_back));
+  version_ = staged;
+  share_version_ = share_version;
+  HostMemory::store_release(words().adopted_frame, matcher_.frame() ? *matcher_.frame() : no_frame_yet);
+  HostMemory::store_release(words().adopted_version, staged);
+}
+
+/// False if there are none to end yet.
+bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
+  matcher_.survey(now_ns, is_open_);
+  heed_staged_parameters(now_ns);
+  const std::optional<Match> match = matcher_.next(share_version_, now_ns);
+  if (!match) return false;
+  FrameRecord record = match->record;
+  record.count = static_cast<std::uint32_t>(std::min<std::uint64_t>(record.count, frames_left_));
+  record.verdict = verdict_on(*match, now_ns);
+  record.version = version_;
+  record.closed_frames = briefing_.closed_frames;
+  record.mode = briefing_.mode;
+  // This thread delivers too, so the ring always has a free entry.
+  wiring_.commands().record(entry_) = record;
+  HostMemory::store_release(words().doorbell, entry_ + 1);
+  wiring_.deliver();
+  in_hand_ = record;
+  in_hand_ns_ = now_ns;
+  return true;
+}
+
+Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
+  Verdict verdict = match.record.verdict.outcome == Outcome::sent ? control(match) : match.record.verdict;
+  if (verdict.outcome == Outcome::held_non_finite && briefing_.mode == LoopMode::parked) return {Outcome::held_parked};
+  if (verdict.outcome == Outcome::sent || verdict.outcome == Outcome::held_parked || !match.culprit) return verdict;
+  // A rank whose camera is silent still reports. One that does not has stalled, and that is the controller's own delay.
+  const unsigned rank = *match.culprit;
+  const bool has_stalled = match.is_unheard && setup_.convener.heard_ns(rank) < std::midpoint(match.waiting_ns, now_ns);
+  verdict.late = verdict.late || has_stalled;
+  const std::vector<std::size_t>& sensors = setup_.shares[rank].sensors;
+  if (verdict.sensor != no_sensor || verdict.outcome == Outcome::held_missing)
+    verdict.sensor = static_cast<std::uint8_t>(sensors[verdict.sensor < sensors.size() ? verdict.sensor : 0]);
+  ++setup_.tallies[rank].held;
+  if (verdict.late) ++setup_.tallies[rank].late;
+  return verdict;
+}
+
+Verdict Combiner::control(const Match& match) noexcept {
+  if (briefing_.mode == LoopMode::parked) return {Outcome::held_parked};
+  Verdict verdict = match.record.verdict;
+  if (match.culprit && briefing_.mode == LoopMode::closed) {
+    verdict.outcome = Outcome::held_dark;
+    return verdict;
+  }
+  verdict.sensor = no_sensor;
+  for (std::size_t rank = 0; rank < parts_.size(); ++rank) parts_[rank] = setup_.lanes[rank][0].part();
+  const bool is_finite =
+      setup_.law.apply(parts_, briefing_.cue_for(match.record.frame), wiring_.commands().command(entry_).data());
+  return is_finite ? verdict : Verdict{Outcome::held_non_finite};
+}
+
+/// False while the slopes are still to come.
+bool Combiner::describe(std::int64_t now_ns, bool must_stop) noexcept {
+  if (in_hand_->verdict.outcome == Outcome::sent) {
+    const auto lacks_slopes = [](const Lane& lane) { return lane[0].tail->is_busy(); };
+    const bool is_overdue =
+        matcher_.has_waited_enough(in_hand_ns_, now_ns) || (must_stop && now_ns - in_hand_ns_ > 200 * ns_per_ms);
+    if (std::ranges::any_of(setup_.lanes, lacks_slopes) && !is_overdue) return false;
+    const std::span<float> slopes = wiring_.commands().slopes(entry_);
+    std::size_t last = 0;
+    for (std::size_t rank = 0; rank < parts_.size(); ++rank) {
+      const Parcel& parcel = setup_.lanes[rank][0];
+      const Columns& columns = setup_.shares[rank].slopes;
+      const float* own = parcel.tail->is_busy() ? nullptr : parcel.tail->as<float>();
+      for (std::size_t i = 0; i < columns.size(); ++i) slopes[columns[i]] = own != nullptr ? own[i] : 0;
+      RankTally& tally = setup_.tallies[rank];
+      if (own == nullptr) ++tally.slopes_lost;
+      tally.compute.add(parcel.result().ready_ns - parcel.result().record.last_pixel_ns);
+      tally.exchange.add(parcel.arrived_ns - parcel.result().ready_ns);
+      if (parcel.arrived_ns > setup_.lanes[last][0].arrived_ns) last = rank;
+    }
+    ++setup_.tallies[last].last;
+  }
+  conclude();
+  return true;
+}
+
+void Combiner::conclude() noexcept {
+  const FrameRecord record = *std::exchange(in_hand_, std::nullopt);
+  HostMemory::store_release(words().described, ++entry_);
+  wiring_.deliver();
+  matcher_.finish(record.count);
+  frames_left_ -= record.count;
+  setup_.convener.note_ended(record.count);
+  if (record.verdict.outcome == Outcome::sent && briefing_.count_command() && briefing_.looks_back)
+    setup_.law.foresee(Recall::advance);
+}
+
+}  // namespace tau0::cluster

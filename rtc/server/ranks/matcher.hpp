@@ -1,0 +1,57 @@
+// Matches the ranks' results by frame number, and gives every number one outcome, as the FrameSequencer does for one
+// process's sensors. Nothing here blocks. Real-time, but for the constructor.
+#pragma once
+
+#include <vector>
+
+#include "rtc/server/ranks/exchange.hpp"
+
+namespace tau0::cluster {
+
+/// So many results of one rank wait for another's. It is more than a frame ring holds, so that a rank can first say
+/// which of its sensors is missing.
+constexpr std::size_t most_waiting = 12;
+
+struct Match {
+  /// If it is `sent`, each lane has its part at the front. Its sensor is counted within the rank at fault.
+  FrameRecord record;
+  std::optional<unsigned> culprit;
+  bool is_unheard = false;      ///< The culprit has sent nothing.
+  std::int64_t waiting_ns = 0;  ///< Since when some rank's result has been there.
+};
+
+class Matcher {
+ public:
+  Matcher(std::span<Lane> lanes, std::int64_t timeout_ns)
+      : lanes_(lanes), is_in_step_(lanes.size()), timeout_ns_(timeout_ns) {}
+
+  /// Drops results that came too late, and follows the cameras to new numbers if it `may_follow`.
+  void survey(std::int64_t now_ns, bool may_follow = true) noexcept;
+  /// The next number; nothing before the first.
+  [[nodiscard]] std::optional<std::uint32_t> frame() const noexcept { return frame_; }
+  [[nodiscard]] bool is_in_step(unsigned rank) const noexcept { return is_in_step_[rank]; }
+
+  /// After `survey`: how the next frames end, if that is known. Parts count only if they have this version.
+  [[nodiscard]] std::optional<Match> next(std::uint64_t version, std::int64_t now_ns) const noexcept;
+  /// Whether something that has been waited for since then is to be given up.
+  [[nodiscard]] bool has_waited_enough(std::int64_t since_ns, std::int64_t now_ns) const noexcept;
+  void finish(std::uint32_t count) noexcept;
+
+ private:
+  /// The rank's word on the next frame, or null.
+  [[nodiscard]] const Parcel* word_of(unsigned rank) const noexcept;
+  void tidy(unsigned rank) noexcept;
+  [[nodiscard]] bool may_hide_others(const Lane& lane, bool is_behind) const noexcept;
+  void follow_new_numbers(std::int64_t now_ns) noexcept;
+  [[nodiscard]] Match dropped_by_all() const noexcept;
+  [[nodiscard]] Match judged(std::uint64_t version) const noexcept;
+  [[nodiscard]] bool has_newer_whole_frame() const noexcept;
+
+  std::span<Lane> lanes_;
+  std::vector<bool> is_in_step_;
+  std::int64_t timeout_ns_;
+  std::optional<std::uint32_t> frame_;
+  std::int64_t led_ns_ = 0;  ///< When a rank in step last had something to say.
+};
+
+}  // namespace tau0::cluster

@@ -1,0 +1,126 @@
+#include "rtc/server/ranks/member.hpp"
+
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/server/ranks/summary.hpp"
+
+namespace tau0::cluster {
+namespace {
+
+constexpr std::size_t floats_in_a_letter = std::size_t{1} << 18;
+
+class Member {
+ public:
+  Member(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters)
+      : ranks_(ranks),
+        share_(share),
+        engine_(engine),
+        loop_(ranks, ranks.open_channel(), share.system, engine),
+        staged_(std::move(parameters)) {
+    ranks.hand_back();
+  }
+
+  void run(std::uint32_t number, const ThreadPlan& threads, Feed& feed) {
+    const std::vector<Source*> sources = feed.open(loop_);
+    Summary summary;
+    try {
+      loop_.start(number, sources, threads);
+      feed.start();
+      ranks_.send(0, Letter::of(Subject::answer, std::string()));
+      follow(feed);
+      loop_.stop();
+    } catch (...) {
+      engine_.halt();
+      ranks_.hand_back();
+      feed.close();
+      throw;
+    }
+    for (const Source* source : sources) summary.add(*source);
+    feed.close();
+    ranks_.send(0, summary.letter());
+  }
+
+ private:
+  void follow(Feed& feed) {
+    for (; !is_stop_requested(); nap_ns(feed.tend())) {
+      if (!engine_.is_running()) {
+        loop_.stop();  // This throws the cause, if there is one.
+        throw Error("the engine ended by itself");
+      }
+      ranks_.require_alive(0);
+      stage_up_to(loop_.version_ordered());
+      if (!ranks_.has_post(0)) continue;
+      Letter letter = ranks_.receive(0);
+      if (letter.subject() == Subject::stop) return;
+      prepare(letter);
+    }
+  }
+
+  void stage_up_to(std::uint64_t version) {
+    if (version <= engine_.version()) return;
+    loop_.stage(prepared_);
+    staged_ = std::move(prepared_);
+  }
+
+  void prepare(Letter& letter) {
+    stage_up_to(letter.take<std::uint64_t>());
+    Parameters next = receive_parameters(ranks_, letter, share_, staged_);
+    // The spare banks are in use until then.
+    ranks_.wait_until(0, [&] { return engine_.has_adopted() || !engine_.is_running(); });
+    try {
+      engine_.prepare(next);
+    } catch (const InputError& error) {
+      return ranks_.send(0, Letter::of(Subject::answer, std::string(error.what())));
+    }
+    prepared_ = std::move(next);
+    ranks_.send(0, Letter::of(Subject::answer, std::string()));
+  }
+
+  Ranks& ranks_;
+  const Share& share_;
+  Engine& engine_;
+  ShareLoop loop_;
+  Parameters staged_;
+  Parameters prepared_;
+};
+
+}  // namespace
+
+void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
+           Feed& feed) {
+  Member member(ranks, share, engine, std::move(parameters));
+  // After a signal, the root's letters may cross our summary.
+  for (Letter letter = ranks.receive(0); letter.subject() != Subject::set_up; letter = ranks.receive(0)) {
+    if (letter.subject() == Subject::start) member.run(letter.take<std::uint32_t>(), threads, feed);
+  }
+}
+
+void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
+                     std::uint64_t version_before) {
+  Letter first = Letter::of(Subject::update, version_before, has_matrix);
+  for (const std::size_t sensor : share.sensors) write_calibration(first, whole.sensors[sensor]);
+  ranks.send(rank, first);
+  if (!has_matrix) return;
+  const std::shared_ptr<const Matrix> matrix = share.view_of(whole.matrix);
+  const std::size_t at_once = divide_up(floats_in_a_letter, matrix->slopes());
+  for (std::size_t row = 0; row < matrix->actuators(); row += at_once) {
+    std::vector<float> rows(std::min(at_once, matrix->actuators() - row) * matrix->slopes());
+    static_cast<void>(matrix->rows(row, rows));
+    ranks.send(rank, Letter::of(Subject::rows, rows));
+  }
+}
+
+Parameters receive_parameters(Ranks& ranks, Letter& first, const Share& share, Parameters parameters) {
+  const auto has_matrix = first.take<bool>();
+  for (SensorCalibration& calibration : parameters.sensors) calibration = read_calibration(first);
+  if (!has_matrix) return parameters;
+  auto matrix = std::make_shared<Matrix>(share.system.actuator_count(), share.slopes.size());
+  for (std::span<float> left = matrix->stored(); !left.empty();) {
+    const auto rows = ranks.expect(0, Subject::rows).take<std::vector<float>>();
+    std::ranges::copy(rows, left.first(rows.size()).begin());
+    left = left.subspan(rows.size());
+  }
+  parameters.matrix = std::move(matrix);
+  return parameters;
+}
+
+}  // namespace tau0::cluster

@@ -1,0 +1,34 @@
+// The life of each rank but the root: it starts and stops its share's loop, and takes new parameters, as the root says.
+#pragma once
+
+#include "rtc/base/clock.hpp"
+#include "rtc/server/ranks/share.hpp"
+#include "rtc/server/ranks/share_loop.hpp"
+
+namespace tau0::cluster {
+
+/// Where a member's frames come from.
+class Feed {
+ public:
+  virtual ~Feed() = default;
+  /// For each start: a source for each of the share's sensors.
+  virtual std::vector<Source*> open(const ShareLoop& loop) = 0;
+  /// Once the engine runs.
+  virtual void start() {}
+  /// While it runs. Returns how long the next call may wait.
+  virtual std::int64_t tend() { return ns_per_ms; }
+  /// Once it has stopped.
+  virtual void close() {}
+};
+
+/// Until the root's next broadcast, or Dismissed. The engine has these parameters staged.
+void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
+           Feed& feed);
+
+/// The root's side of new parameters. Without a matrix, the member keeps the one that it has.
+void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
+                     std::uint64_t version_before);
+/// The member's side, for the letter that begins them.
+Parameters receive_parameters(Ranks& ranks, Letter& first, const Share& share, Parameters parameters);
+
+}  // namespace tau0::cluster

@@ -1,0 +1,50 @@
+#include "rtc/server/ranks/papers.hpp"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <fstream>
+
+namespace tau0::cluster {
+namespace {
+
+using Papers = std::vector<std::pair<std::string, std::uint64_t>>;
+
+std::uint64_t digest_of_file(const std::filesystem::path& path) {
+  std::uint64_t digest = 1;
+  std::vector<char> block(std::size_t{1} << 18);
+  for (std::ifstream file(path, std::ios::binary); file.read(block.data(), std::ssize(block)).gcount() > 0;)
+    digest = XXH3_64bits_withSeed(block.data(), static_cast<std::size_t>(file.gcount()), digest);
+  return digest;
+}
+
+/// The configuration first, and then each of its texts that names a file.
+Papers papers_of(const Config& config) {
+  Papers papers{{config.path.string(), digest_of_file(config.path)}};
+  for (const std::filesystem::path& path : config.inputs) {
+    std::error_code failure;
+    if (is_regular_file(path, failure) && std::ranges::count(papers, path.string(), &Papers::value_type::first) == 0)
+      papers.emplace_back(path.string(), digest_of_file(path));
+  }
+  return papers;
+}
+
+}  // namespace
+
+void compare_papers(Ranks& ranks, const Config& config) {
+  std::vector<Letter> letters = ranks.gather(Letter::of(Subject::set_up, papers_of(config)));
+  const auto roots = letters[0].take<Papers>();
+  for (unsigned rank = 1; rank < letters.size(); ++rank) {
+    const auto others = letters[rank].take<Papers>();
+    const auto [root, other] =
+        std::ranges::mismatch(roots, others, {}, &Papers::value_type::second, &Papers::value_type::second);
+    if (root == roots.end() && other == others.end()) continue;
+    throw InputError(fmt::format("the ranks' configurations differ: {} of {} is not the same as {} of {}",
+                                 other == others.end() ? "nothing" : other->first, ranks.name_of(rank),
+                                 root == roots.end() ? "nothing" : root->first, ranks.name_of(0)),
+                     "give every rank the same configuration, and the same files beside it");
+  }
+}
+
+}  // namespace tau0::cluster

@@ -1,0 +1,224 @@
+#include "rtc/server/ranks/ranks.hpp"
+
+#include <fmt/core.h>
+
+#include <csignal>
+#include <cstdio>
+#include <future>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/server/ranks/launch.hpp"
+#include "rtc/server/supervisor/host.hpp"
+
+namespace tau0::cluster {
+namespace {
+
+constexpr std::int64_t longest_silence_ns = 10 * ns_per_s;
+// A second after mpirun's SIGTERM comes its SIGKILL, and the report is to be written by then.
+constexpr std::int64_t longest_silence_at_stop_ns = 500 * ns_per_ms;
+constexpr std::chrono::seconds longest_finalize{20};
+
+/// A tenth of the time since something last happened.
+void nap_since(std::int64_t event_ns, std::int64_t longest_ns) {
+  nap_ns(std::clamp((now_ns() - event_ns) / 10, ns_per_us, longest_ns));
+}
+
+}  // namespace
+
+Letter letter_of(Subject subject, const Error& error, bool is_bad_input) {
+  return Letter::of(subject, std::string(error.what()), error.hint(), is_bad_input);
+}
+
+void throw_as_from(const std::string& sender, Letter& letter) {
+  const std::string message = sender + ": " + letter.take<std::string>();
+  const auto hint = letter.take<std::string>();
+  if (letter.take<bool>()) throw InputError(message, hint);
+  throw Error(message, hint);
+}
+
+Ranks::Ranks(std::unique_ptr<World> world) : world_(std::move(world)), rank_(world_->rank()), size_(world_->size()) {
+  for (unsigned other = 0; other < size_; ++other) {
+    if ((other == 0) != is_root()) peers_.emplace_back(*world_, other);
+  }
+  postman_ = std::jthread([this](const std::stop_token& stop) { keep_in_touch(stop); });
+}
+
+void Ranks::keep_in_touch(const std::stop_token& stop) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  WakingTime waking;
+  for (std::int64_t moved_ns = now_ns(), before_ns = 0; !stop.stop_requested(); nap_since(moved_ns, 10 * ns_per_ms)) {
+    if (const std::scoped_lock lock(world_mutex_); !is_world_taken_) {
+      world_->progress();
+      if (carry_post(now_ns())) moved_ns = now_ns();
+    }
+    const std::int64_t time_ns = waking.add_ns();
+    for (Peer& other : peers_) {
+      const std::uint64_t beats = other.post.beats();
+      other.silence_ns = std::exchange(other.beats, beats) == beats ? other.silence_ns + time_ns - before_ns : 0;
+    }
+    before_ns = time_ns;
+  }
+}
+
+bool Ranks::carry_post(std::int64_t now_ns) noexcept {
+  bool has_moved = false;
+  for (Peer& other : peers_) has_moved = other.post.carry(now_ns) || has_moved;
+  return has_moved;
+}
+
+World& Ranks::take_world() {
+  const std::scoped_lock lock(world_mutex_);
+  is_world_taken_ = true;
+  return *world_;
+}
+
+World& Ranks::open_channel() {
+  take_world().open_channel();
+  return *world_;
+}
+
+void Ranks::hand_back() {
+  const std::scoped_lock lock(world_mutex_);
+  is_world_taken_ = false;
+}
+
+std::string Ranks::name_of(unsigned rank) const {
+  return fmt::format("rank {}{}", rank, rank < hosts_.size() ? " on " + hosts_[rank] : "");
+}
+
+void Ranks::introduce(const std::string& command) {
+  const HostReport host = describe_host({});
+  const std::string own = host.build.substr(0, host.build.find(',')) + " " + command;
+  for (Letter& letter : gather(Letter::of(Subject::set_up, own, host.name, clock_identity()))) {
+    const auto other = letter.take<std::string>();
+    letter.read(hosts_.emplace_back(), clocks_.emplace_back());
+    if (other == own) continue;
+    throw InputError(fmt::format(R"({} runs "{}", but rank {} runs "{}")",
+                                 name_of(static_cast<unsigned>(hosts_.size() - 1)), other, rank_, own),
+                     "start the same program, with the same command, on all ranks");
+  }
+}
+
+void Ranks::require_alive(unsigned rank) {
+  Peer& other = peer(rank);
+  if (other.silence_ns > (is_stop_requested() ? longest_silence_at_stop_ns : longest_silence_ns)) other.is_lost = true;
+  if (other.is_lost) throw Error(name_of(rank) + " does not answer: it has died, hangs, or cannot be reached");
+}
+
+void Ranks::wait_until(unsigned rank, const std::function<bool()>& is_done) {
+  for (const std::int64_t start_ns = now_ns(); !is_done(); nap_since(start_ns, 5 * ns_per_ms)) require_alive(rank);
+}
+
+void Ranks::send(unsigned rank, const Letter& letter) {
+  for (std::size_t done = 0;;) {
+    wait_until(rank, [&] { return peer(rank).post.is_delivered(); });
+    if (peer(rank).post.offer(letter, done)) return;
+  }
+}
+
+void Ranks::flush() {
+  for (Peer& other : peers_) wait_until(other.rank, [&] { return other.post.is_delivered(); });
+}
+
+std::optional<Letter> Ranks::look(unsigned rank) {
+  std::optional<Letter> letter = peer(rank).post.collect();
+  if (letter && letter->subject() == Subject::failure) throw_as_from(name_of(rank), *letter);
+  if (letter && letter->subject() == Subject::farewell) {
+    is_dismissed_ = true;
+    letter->read(is_whole_);
+    throw Dismissed();
+  }
+  return letter;
+}
+
+Letter Ranks::receive(unsigned rank) {
+  for (;;) {
+    wait_until(rank, [&] { return has_post(rank); });
+    if (std::optional<Letter> letter = look(rank)) return std::move(*letter);
+  }
+}
+
+Letter Ranks::expect(unsigned rank, Subject subject) {
+  Letter letter = receive(rank);
+  if (letter.subject() != subject) throw Error(name_of(rank) + " is out of step", "give all ranks the same arguments");
+  return letter;
+}
+
+std::vector<Letter> Ranks::gather(const Letter& own) {
+  std::vector<std::vector<std::byte>> contents{own.bytes()};
+  if (!is_root()) send(0, own);
+  for (unsigned other = 1; is_root() && other < size_; ++other)
+    contents.push_back(expect(other, Subject::set_up).bytes());
+  broadcast(Letter::of(Subject::set_up, contents)).read(contents);
+  std::vector<Letter> letters;
+  letters.reserve(contents.size());
+  for (std::vector<std::byte>& content : contents) letters.emplace_back(Subject::set_up, std::move(content));
+  return letters;
+}
+
+Letter Ranks::broadcast(Letter letter) {
+  if (!is_root()) return expect(0, Subject::set_up);
+  for (unsigned other = 1; other < size_; ++other) send(other, letter);
+  return letter;
+}
+
+bool Ranks::pass_on(const Error& error, bool is_bad_input) noexcept {
+  try {
+    require_alive(0);
+    send(0, letter_of(Subject::failure, error, is_bad_input));
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void Ranks::await_farewell() {
+  try {
+    while (!is_dismissed_) receive(0);
+  } catch (const Dismissed&) {
+    return;
+  }
+}
+
+// A rank that is still writing cannot read, so its letters are thrown away.
+void Ranks::dismiss_others() {
+  const auto is_lost = [](const Peer& other) { return other.is_lost.load(); };
+  is_whole_ = std::ranges::none_of(peers_, is_lost);
+  for (Peer& other : peers_) {
+    const auto is_delivered = [&] {
+      other.post.collect();
+      return other.post.is_delivered();
+    };
+    try {
+      wait_until(other.rank, is_delivered);
+      send(other.rank, Letter::of(Subject::farewell, is_whole_));
+      wait_until(other.rank, is_delivered);
+    } catch (const Error&) {
+      is_whole_ = false;
+    }
+  }
+}
+
+void Ranks::part(int status) noexcept {
+  hand_back();
+  try {
+    is_root() ? dismiss_others() : await_farewell();
+    postman_ = {};
+    static_cast<void>(std::fflush(nullptr));
+    std::promise<void> finalized;
+    const std::jthread guard([status, future = finalized.get_future()] {
+      if (future.wait_for(longest_finalize) == std::future_status::timeout) std::_Exit(status);
+    });
+    if (is_whole_) world_->finalize();
+    finalized.set_value();
+  } catch (const std::exception&) {
+    is_whole_ = false;
+  }
+  // MPI may still write into the slots, and its handlers at exit may wait.
+  if (!is_whole_) std::_Exit(status);
+}
+
+}  // namespace tau0::cluster

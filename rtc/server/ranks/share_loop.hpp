@@ -1,0 +1,84 @@
+// Runs one rank's engine on its share. The engine's own polling thread sends the results, heeds the root's orders and
+// carries the post, so no hand-off between threads lies on the way to a command.
+#pragma once
+
+#include "rtc/realtime/loop/engine.hpp"
+#include "rtc/server/ranks/beacon.hpp"
+#include "rtc/server/ranks/exchange.hpp"
+#include "rtc/server/ranks/ranks.hpp"
+
+namespace tau0::cluster {
+
+/// What else that thread does on the root. Real-time.
+class Rider {
+ public:
+  virtual ~Rider() = default;
+  /// It polls the sources too. `is_quiet` between frames, when there is time for what can wait.
+  virtual void step(std::int64_t now_ns, bool is_quiet) noexcept = 0;
+  /// Whether this frame is the next, and other ranks' parts of it are still to come.
+  [[nodiscard]] virtual bool awaits(std::uint32_t frame) const noexcept = 0;
+};
+
+/// How often a state is sent although no frame comes: well within a silence.
+std::int64_t beacon_interval_ns(const System& system) noexcept;
+
+class ShareLoop final : private FrameObserver {
+ public:
+  /// The engine has the share's parameters staged. All of these must outlive the loop.
+  ShareLoop(Ranks& ranks, World& world, const System& share, Engine& engine);
+  ShareLoop(const ShareLoop&) = delete;
+  ShareLoop& operator=(const ShareLoop&) = delete;
+  ~ShareLoop() override;
+
+  /// It has the world until `stop`.
+  void start(std::uint32_t run, const std::vector<Source*>& sources, const ThreadPlan& threads, Rider* rider = nullptr);
+  /// Throws Error if the engine had failed.
+  void stop();
+
+  /// Makes a set ready, which the loop takes up when the root says so. The one before must have been taken up.
+  void stage(const Parameters& parameters);
+
+  // For any thread: from the root's orders.
+  [[nodiscard]] std::uint64_t version_ordered() const noexcept { return version_ordered_; }
+  [[nodiscard]] std::uint64_t frames_ended() const noexcept { return frames_ended_; }
+
+ private:
+  class View;
+
+  void poll() noexcept;
+  bool is_quiet(std::int64_t now_ns) noexcept;
+  void heed_orders(std::int64_t now_ns) noexcept;
+  void tell_status(std::int64_t now_ns, bool is_quiet) noexcept;
+  void preview(const FrameRecord& record, std::span<const float> part) noexcept override;
+  void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+               std::span<const float> part) noexcept override;
+
+  Ranks& ranks_;
+  World& world_;
+  const System& share_;
+  Engine& engine_;
+  std::int64_t interval_ns_;
+  std::optional<Outbox> outbox_;
+  Lookout<Orders> root_;
+  Beacon<Status> beacon_;
+  std::vector<std::unique_ptr<View>> views_;
+  std::shared_ptr<Wiring> wiring_;
+  Rider* rider_ = nullptr;
+  bool is_dedicated_ = false;
+  std::atomic<std::uint64_t> version_ready_{0};
+  std::atomic<std::uint64_t> version_ordered_{0};
+  std::atomic<std::uint64_t> frames_ended_{0};
+
+  // The real-time thread's.
+  Orders orders_;
+  Status status_;
+  bool is_status_due_ = false;
+  std::int64_t status_ns_ = 0;
+  std::optional<std::int64_t> clock_lead_ns_;  ///< Over the root's; never too small.
+  std::int64_t lead_taken_ns_ = 0;
+  std::uint64_t pulses_ = 0;
+  std::int64_t busy_since_ns_ = 0;  ///< 0 between frames.
+  bool has_just_ended_ = false;
+};
+
+}  // namespace tau0::cluster

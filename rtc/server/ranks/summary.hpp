@@ -1,0 +1,43 @@
+// What a member tells the root when its loop has stopped, on the root's word or on a signal.
+#pragma once
+
+#include "rtc/realtime/transport/transport.hpp"
+#include "rtc/server/ranks/letter.hpp"
+
+namespace tau0::cluster {
+
+struct SourceSummary {
+  std::string timing_method;
+  std::string path;
+  Counters counters;
+  std::uint64_t head = 0;
+  std::uint64_t ignored = 0;
+  std::uint64_t restarts = 0;
+};
+
+struct Summary {
+  std::vector<SourceSummary> sources;
+
+  void add(const Source& source) {
+    const FrameRingHeader header = source.final_header();
+    sources.push_back(SourceSummary{std::string(source.timing_method()), source.path(), source.counters(), header.head,
+                                    header.ignored, header.restarts});
+  }
+
+  [[nodiscard]] Letter letter() const {
+    Letter letter = Letter::of(Subject::summary, sources.size());
+    for (const auto& [method, path, counters, head, ignored, restarts] : sources)
+      letter.write(method, path, counters, head, ignored, restarts);
+    return letter;
+  }
+
+  static Summary of(Letter& letter) {
+    Summary summary;
+    summary.sources.resize(letter.take<std::size_t>());
+    for (auto& [method, path, counters, head, ignored, restarts] : summary.sources)
+      letter.read(method, path, counters, head, ignored, restarts);
+    return summary;
+  }
+};
+
+}  // namespace tau0::cluster

@@ -1,0 +1,6 @@
+tau0_module(supervisor USES tau0_report PkgConfig::hwloc)
+set(build "tau0 ${PROJECT_VERSION}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, ${CMAKE_BUILD_TYPE}")
+if(TAU0_SANITIZE)
+  string(APPEND build ", with sanitizers")
+endif()
+target_compile_definitions(tau0_supervisor PRIVATE "TAU0_BUILD=\"${build}\"")

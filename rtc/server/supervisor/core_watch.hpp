@@ -1,0 +1,48 @@
+// Watches the engine's cores from another, a few times a second, for what an engine thread cannot tell of itself. It
+// keeps only the most unusual spells, so its memory is constant.
+#pragma once
+
+#include <istream>
+#include <optional>
+
+#include "rtc/formats/report/report.hpp"
+#include "rtc/realtime/transport/caretaker.hpp"
+
+namespace tau0 {
+
+struct InterruptCounts {
+  std::int64_t timer = 0;
+  std::int64_t others = 0;
+};
+
+/// Of these CPUs, from the text of /proc/interrupts.
+InterruptCounts count_interrupts(std::istream& table, const std::vector<unsigned>& cpus);
+
+class CoreWatch {
+ public:
+  /// `threads` are the ids of the engine's threads.
+  void start(std::vector<unsigned> cpus, std::vector<int> threads);
+  CoreHistory finish();
+
+ private:
+  struct Look {
+    std::int64_t time_ns = 0;
+    InterruptCounts interrupts;
+    std::vector<std::int64_t> waited_ns;
+  };
+
+  [[nodiscard]] Look look() const;
+  void end_spell();
+
+  std::vector<unsigned> cpus_;
+  std::vector<int> threads_;
+  Look first_;
+  Look last_;
+  std::vector<CoreSpell> most_interrupted_;
+  std::vector<CoreSpell> most_waiting_;
+  std::vector<CoreSpell> most_preempted_;
+  Notices notices_;
+  std::optional<Caretaker> caretaker_;
+};
+
+}  // namespace tau0

@@ -1,0 +1,38 @@
+// Brings the mirrors to their safe shapes on the supervisor's own clock: a command each period, within both limits.
+#pragma once
+
+#include <vector>
+
+#include "rtc/server/supervisor/steward.hpp"
+
+namespace tau0 {
+
+/// The command that follows this one on the way to the safe shapes; the same if it is there.
+std::vector<float> step_to_safety(const System& system, const Parameters& parameters, std::vector<float> command);
+
+class SafeWalk {
+ public:
+  /// Takes the sinks from the engine, which must be parked, stopped or given up. The witness may be null.
+  SafeWalk(const System& system, Wiring& wiring, Guard& guard, Witness* witness);
+
+  /// Sends the next command, a period after the last. False if there is none to send. What a sink refuses is sent
+  /// again.
+  bool step(const Parameters& parameters);
+  /// What the mirrors have. It is empty, and they are left alone, if they never got a command.
+  [[nodiscard]] const std::vector<float>& command() const noexcept { return command_; }
+  [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
+  /// For how long the sinks have refused all that was new.
+  [[nodiscard]] std::int64_t refused_ns() const noexcept { return sent_ns_ - moved_ns_; }
+
+ private:
+  const System& system_;
+  Wiring& wiring_;
+  Guard& guard_;
+  Witness* witness_;
+  std::vector<float> command_;
+  std::int64_t sent_ns_;
+  std::int64_t moved_ns_ = sent_ns_;
+  std::uint64_t steps_ = 0;
+};
+
+}  // namespace tau0

@@ -1,0 +1,213 @@
+#include "rtc/server/supervisor/steward.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/base/clock.hpp"
+
+namespace tau0 {
+namespace {
+
+constexpr double disturbance_lead_s = 0.1;
+
+bool is_after(std::uint32_t frame, std::uint32_t other) noexcept {
+  return static_cast<std::int32_t>(frame - other) > 0;
+}
+
+[[noreturn]] void refuse_as_ended() {
+  throw Conflict("the loop has ended");
+}
+
+}  // namespace
+
+Steward::Steward(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal,
+                 Witness* witness)
+    : config_(config),
+      engine_(engine),
+      wiring_(wiring),
+      guard_(guard),
+      journal_(journal),
+      witness_(witness),
+      standing_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
+  if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
+  guard_.brief(standing_.version, config.parameters);
+  guard_.note_peaks(shape_at_start(config.system, config.parameters));
+  if (witness_ != nullptr) witness_->note_change({standing_.version, {}, utc_ns(), "start", standing_.parameters});
+}
+
+Standing Steward::standing() const {
+  const std::scoped_lock lock(standing_mutex_);
+  return standing_;
+}
+
+std::int64_t Steward::patience_ns() const noexcept {
+  return std::chrono::nanoseconds(config_.system.frame_timeout).count() + 5 * ns_per_s;
+}
+
+bool Steward::is_engine_running() {
+  const std::unique_lock lock(engine_mutex_, std::try_to_lock);
+  return !is_engine_stuck_ && (!lock || engine_.is_running());
+}
+
+void Steward::require_running() {
+  if (is_retired_ || is_engine_stuck_ || !engine_.is_running()) refuse_as_ended();
+}
+
+Standing Steward::set(std::span<const Setting> settings) {
+  if (witness_ != nullptr) witness_->wait_for_room();
+  const std::scoped_lock updating(update_mutex_);
+  const Standing before = standing();  // So that an old matrix is not freed while the watchdog is locked out.
+  Update update = apply_settings(config_, *before.parameters, settings);
+  {
+    const std::scoped_lock lock(engine_mutex_);
+    require_running();
+  }
+  engine_.prepare(update.parameters);
+
+  const std::scoped_lock lock(engine_mutex_);
+  require_running();
+  update.parameters.mode = standing().parameters->mode;  // The watchdog may have opened the loop meanwhile.
+  check_limits(update.parameters);
+  schedule_disturbance(update);
+  if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
+  Standing now = standing();
+  const Disturbance& disturbance = now.parameters->disturbance;
+  if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
+      is_after(*now.first_frame, disturbance.first_frame)) {
+    journal_.write(EventKind::alarm, fmt::format("the disturbance was due at frame {}, but joins in only at frame {}",
+                                                 disturbance.first_frame, *now.first_frame));
+  }
+  return now;
+}
+
+Standing Steward::set_mode(LoopMode mode) {
+  const std::scoped_lock lock(engine_mutex_);
+  require_running();
+  Standing before = standing();
+  if (before.parameters->mode == LoopMode::parked && mode != LoopMode::open) {
+    throw Conflict("the supervisor has the mirrors: " + before.mode_reason,
+                   "the loop opens by itself when frames come again, and can be closed then");
+  }
+  if (mode == LoopMode::closed && before.parameters->matrix == missing_matrix_.lock())
+    throw Conflict("the loop cannot close without a matrix", "run tau0 calibrate all, or set reconstructor.matrix");
+  if (before.parameters->mode == mode || before.parameters->mode == LoopMode::parked) return before;
+  if (!commit_mode(mode, "an operator asked for it")) refuse_as_ended();
+  if (mode == LoopMode::closed) journal_.clear("guard");
+  return standing();
+}
+
+// The limit would win over the step, and the mirror would jump.
+void Steward::check_limits(const Parameters& next) const {
+  const Standing before = standing();
+  for (std::size_t m = 0; m < config_.system.mirrors.size(); ++m) {
+    const std::size_t first = config_.system.first_actuator(m);
+    const float peak = guard_.peak(m);
+    if (next.limit[first] >= before.parameters->limit[first] || peak - next.limit[first] <= usable_step(next, first))
+      continue;
+    throw Conflict(fmt::format("mirrors[{}].limit: found {:g}, but the command is at {:g}, more than max_step above it",
+                               m, next.limit[first], peak),
+                   "open the loop first, or lower the limit in steps");
+  }
+}
+
+void Steward::schedule_disturbance(Update& update) const {
+  if (!update.has_new_sequence && !update.has_first_frame) return;
+  std::uint32_t& first = update.parameters.disturbance.first_frame;
+  const std::optional<std::uint32_t> newest = wiring_.newest_frame();
+  if (!update.has_first_frame) {
+    if (!newest) throw Conflict("disturbance.first_frame: no frame has come yet, so it has no default", "set it too");
+    first = *newest + 2 + static_cast<std::uint32_t>(std::ceil(disturbance_lead_s * config_.system.rate_hz));
+  } else if (newest && !is_after(first, *newest)) {
+    throw Conflict(fmt::format("disturbance.first_frame: found {}, but the loop is at frame {}", first, *newest),
+                   "pick a later frame; without the key, a new sequence starts in a tenth of a second");
+  }
+}
+
+bool Steward::commit(Parameters next, const std::string& reason) {
+  guard_.brief(engine_.version() + 1, next);
+  std::uint64_t version = 0;
+  try {
+    version = engine_.stage(next, patience_ns());
+  } catch (const InputError&) {
+    throw;
+  } catch (const Error& error) {
+    journal_.write(EventKind::alarm, error.what());
+    is_engine_stuck_ = true;
+    return false;
+  }
+  if (!engine_.has_adopted()) {
+    is_engine_stuck_ = engine_.is_running();
+    return false;
+  }
+  const Change change{version, engine_.first_frame(), utc_ns(), reason,
+                      std::make_shared<const Parameters>(std::move(next))};
+  Standing now{change.parameters, version, change.first_frame, standing().mode_reason};
+  const bool is_new_mode = change.parameters->mode != standing().parameters->mode;
+  if (is_new_mode) now.mode_reason = reason;
+  if (change.parameters->resumption) {  // It holds for this set alone.
+    auto lasting = std::make_shared<Parameters>(*change.parameters);
+    lasting->resumption.reset();
+    now.parameters = std::move(lasting);
+  }
+  journal_.write(EventKind::setting,
+                 fmt::format("version {}{}: {}{}", version,
+                             change.first_frame ? fmt::format(" from frame {}", *change.first_frame) : "",
+                             is_new_mode ? fmt::format("loop {}: ", name_of(change.parameters->mode)) : "", reason));
+  if (witness_ != nullptr) witness_->note_change(change);
+  const std::scoped_lock lock(standing_mutex_);
+  std::swap(standing_, now);
+  return true;
+}
+
+bool Steward::commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption) {
+  if (is_retired_ || is_engine_stuck_) return false;
+  Parameters next = *standing().parameters;
+  next.mode = mode;
+  next.resumption = std::move(resumption);
+  return commit(std::move(next), reason);
+}
+
+bool Steward::open_if_closed(const std::string& reason) {
+  const std::scoped_lock lock(engine_mutex_);
+  return standing().parameters->mode == LoopMode::closed && commit_mode(LoopMode::open, reason);
+}
+
+bool Steward::park(const std::string& reason) {
+  const std::scoped_lock lock(engine_mutex_);
+  return commit_mode(LoopMode::parked, reason);
+}
+
+bool Steward::resume(const std::vector<float>& command, const std::string& reason) {
+  const std::scoped_lock lock(engine_mutex_);
+  return commit_mode(LoopMode::open, reason, command.empty() ? std::nullopt : std::optional(Resumption{command}));
+}
+
+// Else it would play again when a camera restarts, and its frame numbers come round.
+void Steward::drop_played_disturbance() {
+  const auto has_played = [&] {
+    const Standing now = standing();
+    const Disturbance& disturbance = now.parameters->disturbance;
+    const std::optional<std::uint32_t> newest = wiring_.newest_frame();
+    if (!disturbance.sequence || !newest) return false;
+    const std::size_t frames = disturbance.sequence->size() / config_.system.actuator_count() * disturbance.repeat;
+    return !is_after(disturbance.first_frame, *newest) && std::size_t{*newest - disturbance.first_frame} + 1 >= frames;
+  };
+  if (!has_played()) return;
+  const std::scoped_lock lock(engine_mutex_);
+  if (is_retired_ || is_engine_stuck_ || !has_played()) return;
+  Parameters next = *standing().parameters;
+  next.disturbance = {};
+  commit(std::move(next), "the disturbance has ended");
+}
+
+void Steward::retire() {
+  const std::scoped_lock lock(engine_mutex_);
+  is_retired_ = true;
+}
+
+void Steward::wait_for_operators() {
+  const std::scoped_lock lock(update_mutex_);
+}
+
+}  // namespace tau0

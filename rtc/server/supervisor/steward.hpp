@@ -1,0 +1,85 @@
+// The one way to change a running loop. It puts the operators' and the watchdog's changes in order, and tells the
+// journal and the witness of each. For any thread but a real-time one.
+#pragma once
+
+#include <mutex>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/config/update.hpp"
+#include "rtc/realtime/loop/engine.hpp"
+#include "rtc/realtime/monitoring/guard.hpp"
+#include "rtc/realtime/monitoring/journal.hpp"
+#include "rtc/realtime/monitoring/witness.hpp"
+
+namespace tau0 {
+
+/// A request that is good in itself, but that the loop's state does not allow.
+class Conflict : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The parameter set in force.
+struct Standing {
+  std::shared_ptr<const Parameters> parameters;
+  std::uint64_t version = 0;
+  std::optional<std::uint32_t> first_frame;
+  std::string mode_reason;  ///< Why the loop is open, closed, held or parked.
+};
+
+class Steward {
+ public:
+  /// The engine has the configuration's parameters staged. All of these must outlive the steward; the witness may be
+  /// null.
+  Steward(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal, Witness* witness);
+
+  [[nodiscard]] Standing standing() const;
+
+  // For operators. These return once the loop has taken the change up, or throw InputError or Conflict and change
+  // nothing.
+  Standing set(std::span<const Setting> settings);
+  Standing set_mode(LoopMode mode);
+
+  // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.
+  bool open_if_closed(const std::string& reason);
+  bool park(const std::string& reason);
+  /// Opens a parked loop. The command is what the mirrors have, or empty if they never got one.
+  bool resume(const std::vector<float>& command, const std::string& reason);
+  void drop_played_disturbance();
+
+  /// False once the engine has ended, or is stuck.
+  [[nodiscard]] bool is_engine_running();
+  /// Whether the engine has failed to take up a set. It gets no other then.
+  [[nodiscard]] bool is_engine_stuck() const noexcept { return is_engine_stuck_; }
+  /// The longest that a living engine takes to heed an order.
+  [[nodiscard]] std::int64_t patience_ns() const noexcept;
+
+  /// Refuses all later changes, and leaves the engine's other methods to the caller.
+  void retire();
+  /// After `retire`: waits for a matrix that is being packed, so that the engine may be stopped.
+  void wait_for_operators();
+
+ private:
+  void require_running();
+  void check_limits(const Parameters& next) const;
+  void schedule_disturbance(Update& update) const;
+  bool commit(Parameters next, const std::string& reason);
+  bool commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption = {});
+
+  const Config& config_;
+  Engine& engine_;
+  const Wiring& wiring_;
+  Guard& guard_;
+  Journal& journal_;
+  Witness* witness_;
+  // In the order in which they are taken.
+  std::mutex update_mutex_;
+  std::mutex engine_mutex_;
+  mutable std::mutex standing_mutex_;
+  Standing standing_;
+  std::weak_ptr<const Matrix> missing_matrix_;  ///< The zeros that stand in until the system is calibrated.
+  bool is_retired_ = false;
+  std::atomic<bool> is_engine_stuck_{false};
+};
+
+}  // namespace tau0

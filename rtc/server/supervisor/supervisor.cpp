@@ -1,0 +1,223 @@
+#include "rtc/server/supervisor/supervisor.hpp"
+
+#include <unistd.h>
+
+#include "rtc/base/error.hpp"
+#include "rtc/server/supervisor/host.hpp"
+
+namespace tau0 {
+namespace {
+
+constexpr std::int64_t supervisor_tick_ns = 100 * ns_per_ms;
+
+template <class T>
+std::vector<T*> pointers_to(const std::vector<std::unique_ptr<T>>& owners) {
+  std::vector<T*> pointers;
+  pointers.reserve(owners.size());
+  for (const auto& owner : owners) pointers.push_back(owner.get());
+  return pointers;
+}
+
+SourceReport describe_source(const Source& source, const Endpoint& endpoint, const Sensor& sensor) {
+  SourceReport report{.address = endpoint.address,
+                      .timing_method = std::string(source.timing_method()),
+                      .counters = source.counters(),
+                      .path = source.path()};
+  const FrameRingHeader header = source.final_header();
+  report.counters.emplace_back("ignored_numbers", header.ignored);
+  report.counters.emplace_back("camera_restarts", header.restarts);
+  const Progress head = Progress::unpack(header.head);
+  if (head.epoch != 0) report.newest_frame = head.number - sensor.frame_offset;
+  return report;
+}
+
+}  // namespace
+
+Supervisor::Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
+                       const Audience& audience)
+    : config_(config),
+      engine_(engine),
+      transports_(transports),
+      placement_(placement),
+      audience_(audience),
+      worst_(config.budget.from, config.system.rate_hz),
+      guard_(config.system),
+      wiring_(config.system, pointers_to(transports.sources), pointers_to(transports.sinks), *this),
+      steward_(config, engine, wiring_, guard_, audience.journal, audience.witness),
+      watchdog_(config, wiring_, guard_, steward_, audience.journal, audience.witness),
+      host_(describe_host(placement.engine_cpus())) {
+  // In lock-step no latency is at stake, and whatever makes the frames needs the cores.
+  host_.is_dedicated = placement.is_dedicated() && !config.is_lock_step;
+  if (audience.telemetry != nullptr) audience.telemetry->attach(wiring_.ports());
+}
+
+// The engine uses the wiring and the observers until it has stopped.
+Supervisor::~Supervisor() {
+  end_loop({});
+  engine_.halt();
+}
+
+void Supervisor::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+                         std::span<const float> command) noexcept {
+  const bool had_tripped = guard_.has_tripped();
+  const std::uint32_t saturated = guard_.observe(record, command);
+  tally_.observe(record, delivery, slopes, command);
+  if (audience_.telemetry != nullptr) {
+    const float residual = slopes.empty() ? 0 : tally_.live().residual.load(std::memory_order_relaxed);
+    audience_.telemetry->publish(record, delivery, {residual, saturated}, slopes, command);
+  }
+  if ((!had_tripped && guard_.has_tripped()) || record.verdict.outcome == Outcome::held_parked)
+    wiring_.silences().wake();
+  if (audience_.timings != nullptr) audience_.timings->add(tally_.latest());
+  if (!config_.is_lock_step) worst_.add(tally_.latest(), delivery, thread_usage());
+}
+
+void Supervisor::observe_idle_gap(std::int64_t gap_ns) noexcept {
+  if (!config_.is_lock_step) worst_.add_idle_gap(gap_ns, thread_usage());
+}
+
+void Supervisor::start(std::uint64_t frame_limit) {
+  const bool is_throttled = is_real_time_throttled();
+  const auto enter = [this, is_throttled](unsigned thread) {
+    placement_.bind_to_engine(thread);
+    if (host_.is_dedicated) scheduling_ = raise_priority(is_throttled);
+    const ThreadUsage usage = thread_usage();
+    preemptions_ -= usage.preemptions;
+    if (thread == 0) worst_.begin(usage);
+    thread_ids_[thread] = gettid();
+  };
+  const auto leave = [this](unsigned /*thread*/) { preemptions_ += thread_usage().preemptions; };
+  const auto house = [this](unsigned thread, std::span<std::byte> memory) {
+    placement_.move_to_engine(thread, memory);
+  };
+  placement_.bind_to_others();
+  frame_limit_ = frame_limit;
+  thread_ids_.resize(host_.engine_cpus.size());
+  started_ = utc_text(utc_ns());
+  engine_.start(wiring_, {enter, leave, host_.is_dedicated, house}, frame_limit);
+  has_loop_ = true;
+  watchdog_.start();
+  if (!config_.is_lock_step) core_watch_.start(host_.engine_cpus, thread_ids_);
+  host_.is_memory_locked = lock_memory();
+  host_.stolen_ms = -stolen_ms(host_.engine_cpus);
+  for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
+    with_context(endpoint.where, [&] { transport.start(); });
+    if (!transport.path().empty()) audience_.journal.write(EventKind::note, endpoint.address + ": " + transport.path());
+  });
+}
+
+Report Supervisor::watch(const Supervision& supervision) {
+  try {
+    follow(supervision);
+  } catch (const std::exception& error) {
+    failure_ = error.what();
+  }
+  end_loop(supervision.on_end);
+  tell_news(supervision.on_news);
+  return report();
+}
+
+void Supervisor::follow(const Supervision& supervision) {
+  tell_news(supervision.on_news);
+  if (supervision.on_ready) supervision.on_ready();
+  while (steward_.is_engine_running() && !is_stop_requested_ &&
+         (!supervision.on_tick || supervision.on_tick(tally_.live()))) {
+    // Somebody may give the engine a real-time policy at any time, and it can be asked only while it runs.
+    if (host_.throttle_us == 0) host_.throttle_us = throttle_us(thread_ids_[0]);
+    audience_.journal.wait(events_told_, supervisor_tick_ns);
+    tell_news(supervision.on_news);
+  }
+}
+
+void Supervisor::request_stop() noexcept {
+  is_stop_requested_ = true;
+  audience_.journal.wake();
+}
+
+std::uint64_t Supervisor::ended_frames() {
+  wiring_.wait_for_delivery();
+  return live().sent + live().held + live().dropped;
+}
+
+void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
+  if (!std::exchange(has_loop_, false)) return;
+  const auto attempt = [&](const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const std::exception& error) {
+      failure_ = error.what();
+    }
+  };
+  attempt([&] {
+    steward_.retire();
+    watchdog_.dismiss();
+    const bool has_ended_itself = !engine_.is_running();
+    engine_.request_stop();
+    for (WakingTime waited; !steward_.is_engine_stuck() && engine_.is_running(); nap_ns(100 * ns_per_us)) {
+      if (waited.add_ns() > steward_.patience_ns()) break;
+    }
+    if (engine_.is_running()) {
+      failure_ = "the engine hangs";
+    } else if (const std::string cause = engine_.cause_of_failure(); !cause.empty()) {
+      failure_ = cause;
+    } else if (steward_.is_engine_stuck()) {
+      failure_ = "the engine hung for a while";
+    } else if (has_ended_itself && failure_.empty() && ended_frames() < frame_limit_) {
+      failure_ = "the engine ended by itself, as the GPU kernel does when the host is silent for too long";
+    }
+    if (!failure_.empty()) watchdog_.intervene("failure", "the loop has ended: " + failure_);
+    if (on_end) on_end();
+  });
+  attempt([&] { watchdog_.leave_safe(); });
+  attempt([&] {
+    is_engine_abandoned_ = engine_.is_running();
+    if (is_engine_abandoned_) return;
+    steward_.wait_for_operators();
+    engine_.stop();
+  });
+}
+
+Report Supervisor::report() {
+  host_.stolen_ms += stolen_ms(host_.engine_cpus);
+  host_.scheduling = scheduling_;
+  host_.preemptions = static_cast<std::uint64_t>(std::max<std::int64_t>(0, preemptions_));
+  Report result{.label = config_.label,
+                .system = config_.system,
+                .budget = config_.budget,
+                .engine = engine_.info(),
+                .mode = steward_.standing().parameters->mode,
+                .measured = tally_.result(),
+                .host = host_,
+                .interventions = watchdog_.interventions(),
+                .failure = failure_,
+                .started = started_,
+                .worst = is_engine_abandoned_ ? std::vector<Incident>() : worst_.result(),
+                .cores = core_watch_.finish()};
+  for (std::size_t s = 0; s < transports_.sources.size(); ++s) {
+    result.sources.push_back(describe_source(*transports_.sources[s], config_.sources[s], config_.system.sensors[s]));
+    result.sources.back().silences = wiring_.silences().of(s);
+  }
+  for (std::size_t m = 0; m < transports_.sinks.size(); ++m) {
+    result.sinks.push_back({config_.sinks[m].address, transports_.sinks[m]->path(), transports_.sinks[m]->counters()});
+  }
+  result.is_lock_step = config_.is_lock_step;
+  return result;
+}
+
+// Sinks first, so that the first frame's command has somewhere to go.
+void Supervisor::for_each_transport(const std::function<void(Transport&, const Endpoint&)>& action) const {
+  for (std::size_t m = 0; m < transports_.sinks.size(); ++m) action(*transports_.sinks[m], config_.sinks[m]);
+  for (std::size_t s = 0; s < transports_.sources.size(); ++s) action(*transports_.sources[s], config_.sources[s]);
+}
+
+void Supervisor::tell_news(const std::function<void(const std::string&)>& tell) {
+  for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
+    for (const std::string& line : transport.news())
+      audience_.journal.write(EventKind::note, endpoint.address + ": " + line);
+  });
+  for (const Event& event : audience_.journal.read(events_told_)) {
+    if (tell && event.kind != EventKind::setting) tell(event.line());
+  }
+}
+
+}  // namespace tau0

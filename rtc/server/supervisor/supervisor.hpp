@@ -1,0 +1,99 @@
+// Runs one loop from start to end: places its threads, locks memory, watches it, leaves the mirrors safe, and gathers
+// its report. The caller's thread does this, on a core that is not the engine's.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/formats/config/config.hpp"
+#include "rtc/formats/report/report.hpp"
+#include "rtc/realtime/monitoring/telemetry.hpp"
+#include "rtc/server/supervisor/core_watch.hpp"
+#include "rtc/server/supervisor/placement.hpp"
+#include "rtc/server/supervisor/timing_log.hpp"
+#include "rtc/server/supervisor/watchdog.hpp"
+
+namespace tau0 {
+
+struct Transports {
+  std::vector<std::unique_ptr<Source>> sources;
+  std::vector<std::unique_ptr<Sink>> sinks;
+};
+
+/// Those who follow a loop.
+struct Audience {
+  Journal& journal;
+  Telemetry* telemetry = nullptr;
+  Witness* witness = nullptr;
+  TimingLog* timings = nullptr;
+};
+
+struct Supervision {
+  std::function<void()> on_ready;                   ///< Called once frames are accepted.
+  std::function<bool(const LiveStatus&)> on_tick;   ///< Called ten times a second or more; false ends the run.
+  std::function<void(const std::string&)> on_news;  ///< Gets the journal's alarms and notes: a line each.
+  std::function<void()> on_end;                     ///< Called before the mirrors are brought to their safe shapes.
+};
+
+class Supervisor final : private FrameObserver {
+ public:
+  /// The engine has the configuration's parameters staged, and the placement has its cores reserved. All of these must
+  /// outlive the supervisor.
+  Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
+             const Audience& audience);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor() override;
+
+  /// Starts the loop, and then the transports.
+  void start(std::uint64_t frame_limit = UINT64_MAX);
+  /// Until the loop ends. If it fails, the report says so.
+  Report watch(const Supervision& supervision);
+  /// After that: whether the engine still hangs. The destructor would then wait for it.
+  [[nodiscard]] bool is_engine_abandoned() const noexcept { return is_engine_abandoned_; }
+  /// Passes on what the journal has that `watch` has not.
+  void tell_news(const std::function<void(const std::string&)>& tell);
+
+  // For any thread, once it has started.
+  [[nodiscard]] Steward& steward() noexcept { return steward_; }
+  [[nodiscard]] const LiveStatus& live() const noexcept { return tally_.live(); }
+  void request_stop() noexcept;
+
+ private:
+  void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+               std::span<const float> command) noexcept override;
+  void observe_idle_gap(std::int64_t gap_ns) noexcept override;
+  void for_each_transport(const std::function<void(Transport&, const Endpoint&)>& action) const;
+  void follow(const Supervision& supervision);
+  std::uint64_t ended_frames();
+  void end_loop(const std::function<void()>& on_end) noexcept;
+  Report report();
+
+  const Config& config_;
+  Engine& engine_;
+  const Transports& transports_;
+  const Placement& placement_;
+  Audience audience_;
+  Tally tally_{now_ns() - ns_per_s};  // A camera may have begun its first frame a little before.
+  WorstFrames worst_;
+  Guard guard_;
+  Wiring wiring_;
+  Steward steward_;
+  Watchdog watchdog_;
+  HostReport host_;
+  std::vector<int> thread_ids_;  ///< Of the engine.
+  CoreWatch core_watch_;
+  std::string started_;
+  std::uint64_t frame_limit_ = UINT64_MAX;
+  std::uint64_t events_told_ = 0;
+  std::string_view scheduling_ = "normal: the engine shares its cores";
+  std::atomic<std::int64_t> preemptions_{0};
+  std::atomic<bool> is_stop_requested_{false};
+  bool has_loop_ = false;
+  bool is_engine_abandoned_ = false;
+  std::string failure_;
+};
+
+}  // namespace tau0

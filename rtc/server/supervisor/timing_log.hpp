@@ -1,0 +1,40 @@
+// Takes each frame's timing from the real-time thread, which never waits for it, and keeps it in a file.
+#pragma once
+
+#include <optional>
+
+#include "rtc/formats/report/timing_file.hpp"
+#include "rtc/realtime/monitoring/journal.hpp"
+#include "rtc/realtime/rings/overwriting_ring.hpp"
+#include "rtc/realtime/transport/caretaker.hpp"
+
+namespace tau0 {
+
+class TimingLog {
+ public:
+  /// It keeps the newest `capacity` records. If the file cannot be written, the journal is told and the loop goes on.
+  TimingLog(std::filesystem::path path, std::uint64_t capacity, Journal& journal);
+
+  /// Real-time.
+  void add(const FrameTiming& timing) noexcept;
+
+  void start();
+  /// Writes the rest, and gives the file its name.
+  void finish();
+
+ private:
+  void attempt(const std::function<void()>& action);
+  void drain();
+
+  std::filesystem::path path_;
+  std::uint64_t capacity_;
+  Journal& journal_;
+  OverwritingRing ring_{sizeof(FrameTiming), 32768};
+  std::uint64_t taken_ = 0;
+  std::vector<FrameTiming> batch_;
+  std::optional<TimingWriter> writer_;
+  Notices notices_;
+  std::optional<Caretaker> caretaker_;
+};
+
+}  // namespace tau0

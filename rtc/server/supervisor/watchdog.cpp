@@ -1,0 +1,138 @@
+#include "rtc/server/supervisor/watchdog.hpp"
+
+#include <fmt/core.h>
+
+namespace tau0 {
+namespace {
+
+constexpr std::size_t most_interventions_kept = 100;
+constexpr std::int64_t refusal_patience_ns = 2 * ns_per_s;
+constexpr const char* refusal_text = "a mirror does not have its safe shape, because its sink refuses the commands";
+constexpr double least_lasting_periods = 10;
+
+/// 0 if silence is never acted on.
+std::int64_t lasting_ns(const Config& config) noexcept {
+  const std::int64_t stated_ns = std::chrono::nanoseconds(config.lasting_silence).count();
+  const auto least_ns = static_cast<std::int64_t>(least_lasting_periods * ns_per_s / config.system.rate_hz);
+  return stated_ns == 0 ? 0 : std::max(stated_ns, least_ns);
+}
+
+}  // namespace
+
+Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, Steward& steward, Journal& journal,
+                   Witness* witness)
+    : config_(config),
+      wiring_(wiring),
+      guard_(guard),
+      steward_(steward),
+      journal_(journal),
+      witness_(witness),
+      alarms_(config.system),
+      sensors_(config.system.sensors.size()) {}
+
+void Watchdog::start() {
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      try {
+        patrol(stop);
+      } catch (const std::exception& error) {
+        journal_.raise("watchdog", std::string("the watchdog has failed, and tries again: ") + error.what());
+        nap_ns(100 * ns_per_ms);
+      }
+    }
+  });
+}
+
+void Watchdog::dismiss() noexcept {
+  if (!thread_.joinable()) return;
+  thread_.request_stop();
+  wiring_.silences().wake();
+  thread_.join();
+}
+
+void Watchdog::patrol(const std::stop_token& stop) {
+  constexpr std::int64_t longest_tick_ns = 100 * ns_per_ms;
+  const std::int64_t limit_ns = lasting_ns(config_);
+  const std::int64_t tick_ns = limit_ns == 0 ? longest_tick_ns : std::clamp(limit_ns / 8, ns_per_ms, longest_tick_ns);
+  while (!stop.stop_requested()) {
+    if (const auto reason = guard_.take_trip(); reason && steward_.open_if_closed(*reason))
+      intervene("guard", "the loop was opened: " + *reason);
+    if (!config_.is_lock_step) tell_silences();
+    steward_.drop_played_disturbance();
+    const std::optional<std::string> silence = lasting_silence();
+    if (silence && !walk_) park(*silence);
+    if (!walk_ || !tend_parked()) wiring_.silences().wait(tick_ns);
+  }
+}
+
+void Watchdog::tell_silences() {
+  for (std::size_t s = 0; s < sensors_.size(); ++s) {
+    for (const Event& event : alarms_.update(s, wiring_.silences().of(s), now_ns()))
+      journal_.write(event.kind, event.text);
+  }
+}
+
+std::optional<std::string> Watchdog::lasting_silence() {
+  const std::int64_t limit_ns = lasting_ns(config_);
+  if (limit_ns == 0) return std::nullopt;
+  const std::int64_t time_ns = time_.add_ns();
+  const std::string span = fmt::format("{:g} ms", static_cast<double>(limit_ns) / ns_per_ms);
+  std::optional<std::string> reason;
+  // This is what shows if the real-time thread hangs, since it would be the one to notice a silent camera.
+  const std::optional<std::uint32_t> newest = wiring_.newest_frame();
+  if (frames_.lasted_ns(newest ? *newest + std::uint64_t{1} : 0, time_ns) >= limit_ns)
+    reason = "no frame has ended for " + span;
+  for (std::size_t s = 0; s < sensors_.size(); ++s) {
+    const Silences silences = wiring_.silences().of(s);
+    const std::int64_t lasted_ns = sensors_[s].lasted_ns(silences.is_going_on ? silences.count : 0, time_ns);
+    if (lasted_ns >= limit_ns || (reason && silences.is_going_on))
+      return fmt::format("sensor \"{}\" has been silent for {}", config_.system.sensors[s].name, span);
+  }
+  return reason;
+}
+
+void Watchdog::park(const std::string& reason) {
+  parked_frames_ = guard_.parked_frames();
+  if (!steward_.park(reason)) return journal_.wake();  // The engine has ended or is stuck, and so the run ends.
+  walk_.emplace(config_.system, wiring_, guard_, witness_);
+  intervene("silence", "the supervisor has taken the mirrors over: " + reason);
+}
+
+bool Watchdog::tend_parked() {
+  if (guard_.parked_frames() == parked_frames_) {
+    if (walk_->refused_ns() > refusal_patience_ns) journal_.raise("sink", refusal_text);
+    if (walk_->refused_ns() == 0) journal_.clear("sink");
+    return walk_->step(*steward_.standing().parameters);
+  }
+  journal_.clear("sink");
+  wiring_.hand_back();
+  const bool has_resumed = steward_.resume(walk_->command(), "frames came again after a silence");
+  walk_.reset();
+  frames_ = {};
+  sensors_.assign(sensors_.size(), {});
+  journal_.clear("silence");
+  if (has_resumed) journal_.write(EventKind::note, "frames come again: the engine has the mirrors, with the loop open");
+  return false;
+}
+
+void Watchdog::intervene(const std::string& alarm, const std::string& text) {
+  journal_.clear(alarm);
+  journal_.raise(alarm, text);
+  if (witness_ != nullptr) witness_->note_fault(text);
+  if (interventions_.size() < most_interventions_kept) interventions_.push_back(text);
+}
+
+void Watchdog::leave_safe() {
+  const Standing standing = steward_.standing();
+  if (!standing.parameters->safety.has_shapes()) return;
+  if (!walk_) walk_.emplace(config_.system, wiring_, guard_, witness_);
+  while (walk_->step(*standing.parameters)) {
+    if (walk_->refused_ns() > refusal_patience_ns) return intervene("sink", refusal_text);
+  }
+  if (walk_->steps() > 0) {
+    journal_.write(EventKind::note, fmt::format("the mirrors were brought to their safe shapes in {} step{}",
+                                                walk_->steps(), walk_->steps() == 1 ? "" : "s"));
+  }
+}
+
+}  // namespace tau0

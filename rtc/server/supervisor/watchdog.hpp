@@ -1,0 +1,70 @@
+// The thread that steps in when something is wrong with a loop. It writes to no terminal and no disk, so that nothing
+// outside can hold it up.
+#pragma once
+
+#include <optional>
+#include <thread>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/server/supervisor/alarms.hpp"
+#include "rtc/server/supervisor/safe_walk.hpp"
+
+namespace tau0 {
+
+class Watchdog {
+ public:
+  /// All of these must outlive it; the witness may be null.
+  Watchdog(const Config& config, Wiring& wiring, Guard& guard, Steward& steward, Journal& journal, Witness* witness);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog() { dismiss(); }
+
+  /// Once the engine runs.
+  void start();
+  /// Ends the thread. What follows is for after that.
+  void dismiss() noexcept;
+  /// Once the engine has ended or is given up: brings the mirrors to their safe shapes, if they have any.
+  void leave_safe();
+  /// Raises the alarm of this name, has the last seconds dumped, and notes it for the report.
+  void intervene(const std::string& alarm, const std::string& text);
+  /// Each time that it stepped in, and why; the first hundred.
+  [[nodiscard]] const std::vector<std::string>& interventions() const noexcept { return interventions_; }
+
+ private:
+  void patrol(const std::stop_token& stop);
+  void tell_silences();
+  /// Which silence has lasted too long, if any has.
+  std::optional<std::string> lasting_silence();
+  void park(const std::string& reason);
+  /// Whether it has sent a command.
+  bool tend_parked();
+
+  const Config& config_;
+  Wiring& wiring_;
+  Guard& guard_;
+  Steward& steward_;
+  Journal& journal_;
+  Witness* witness_;
+  Alarms alarms_;
+
+  /// How long something has stayed as it is.
+  struct Stillness {
+    std::uint64_t value = 0;
+    std::int64_t since_ns = 0;
+
+    std::int64_t lasted_ns(std::uint64_t now_value, std::int64_t time_ns) noexcept {
+      if (std::exchange(value, now_value) != now_value || now_value == 0) since_ns = time_ns;
+      return time_ns - since_ns;
+    }
+  };
+  WakingTime time_;
+  std::vector<Stillness> sensors_;
+  Stillness frames_;
+
+  std::optional<SafeWalk> walk_;  ///< While the loop is parked.
+  std::uint64_t parked_frames_ = 0;
+  std::vector<std::string> interventions_;
+  std::jthread thread_;
+};
+
+}  // namespace tau0

@@ -1,0 +1,1 @@
+tau0_module(analysis USES tau0_calibration tau0_recording tau0_report)

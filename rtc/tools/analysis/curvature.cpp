@@ -1,0 +1,123 @@
+#include "rtc/tools/analysis/curvature.hpp"
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "rtc/base/algebra/dense.hpp"
+#include "rtc/base/error.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr double blurring_wind_m_s = 40;  // It crosses one lenslet in the frames of one row.
+constexpr std::size_t least_curvatures = 9;
+constexpr std::size_t least_bin_pairs = 4;
+
+}  // namespace
+
+CurvatureStream::CurvatureStream(const Loop& loop, std::vector<Lenslets> sensors)
+    : sensors_(std::move(sensors)),
+      of_window_(sensors_[0].count(), -1),
+      frames_per_row_(
+          static_cast<std::size_t>(std::max(1.0, sensors_[0].side_m / blurring_wind_m_s * loop.system.rate_hz))),
+      row_s_(static_cast<double>(frames_per_row_) / loop.system.rate_hz) {
+  const Lenslets& grid = sensors_[0];
+  for (std::size_t w = 0; w < grid.count(); ++w) {
+    std::array<std::uint32_t, 4> corners{};
+    std::size_t whole = 0;
+    for (const Point step : {Point{0, 0}, Point{1, 0}, Point{0, 1}, Point{1, 1}}) {
+      const auto window = grid.at(grid.places[w].x + step.x, grid.places[w].y + step.y);
+      if (window && grid.is_whole(*window)) corners.at(whole++) = *window;
+    }
+    if (whole < corners.size()) continue;
+    of_window_[w] = static_cast<std::int32_t>(corners_.size());
+    corners_.push_back(corners);
+  }
+  if (corners_.size() < least_curvatures) throw InputError("the sensor has too few lenslets that are wholly lit");
+  row_.resize(corners_.size() * sensors_.size());
+}
+
+std::vector<Cell> CurvatureStream::cells(std::size_t from, std::size_t to, Point offset) const {
+  std::vector<Cell> found;
+  for (std::size_t c = 0; c < corners_.size(); ++c) {
+    const Point place = sensors_[0].places[corners_[c][0]];
+    const auto window = sensors_[0].at(place.x + offset.x, place.y + offset.y);
+    if (!window || of_window_[*window] < 0) continue;
+    found.push_back(
+        Cell{static_cast<std::uint32_t>(from * corners_.size() + c),
+             static_cast<std::uint32_t>(to * corners_.size()) + static_cast<std::uint32_t>(of_window_[*window])});
+  }
+  return found;
+}
+
+void CurvatureStream::add(const Block& block, const Visitor& visit) {
+  const std::size_t slopes = block.slopes.size() / block.frames;
+  if (!block.follows) {
+    summed_ = 0;
+    follows_ = false;
+  }
+  for (std::size_t frame = 0; frame < block.frames; ++frame) {
+    if (summed_ == 0) std::ranges::fill(row_, 0);
+    auto sum = row_.begin();
+    for (const Lenslets& sensor : sensors_) {
+      const float* x = &block.open_slopes[frame * slopes + sensor.first_slope];
+      const float* y = x + sensor.count();
+      const auto arcsec =
+          static_cast<float>(sensor.pixel_rad / radians_per_arcsec / static_cast<double>(frames_per_row_));
+      for (const auto [a, b, c, d] : corners_)
+        *sum++ += arcsec * (x[b] - x[a] + x[d] - x[c] + y[c] - y[a] + y[d] - y[b]);
+    }
+    if (++summed_ < frames_per_row_) continue;
+    visit(row_, std::exchange(follows_, true));
+    summed_ = 0;
+  }
+}
+
+void OffsetMap::add(const CurvatureStream& stream, std::size_t from, std::size_t to, Point offset) {
+  const std::vector<Cell> cells = stream.cells(from, to, offset);
+  if (cells.size() < least_bin_pairs) return;
+  bins_.push_back(Bin{from, to, offset, cells.size()});
+  cells_.insert(cells_.end(), cells.begin(), cells.end());
+}
+
+std::vector<double> OffsetMap::means(const Correlator& correlator, std::optional<std::size_t> left_out) const {
+  const std::vector<double> covariances = correlator.covariances(left_out);
+  std::vector<double> result;
+  result.reserve(bins_.size());
+  for (const double* first = covariances.data(); const Bin& bin : bins_) {
+    result.push_back(std::accumulate(first, first + bin.pairs, 0.0) / static_cast<double>(bin.pairs));
+    first += bin.pairs;
+  }
+  return result;
+}
+
+std::vector<double> fit_amounts(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
+                                std::span<const double> weights) {
+  const std::size_t count = shapes.size();
+  const auto overlap = [&](std::span<const double> a, std::span<const double> b) {
+    double sum = 0;
+    for (std::size_t i = 0; i < a.size(); ++i) sum += weights[i] * a[i] * b[i];
+    return sum;
+  };
+  algebra::Dense overlaps(count, count);
+  std::vector<double> unexplained(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    unexplained[i] = overlap(shapes[i], values);
+    for (std::size_t j = 0; j <= i; ++j) overlaps(i, j) = overlaps(j, i) = overlap(shapes[i], shapes[j]);
+  }
+  std::vector<double> amounts(count);
+  for (int sweep = 0; sweep < 2000; ++sweep) {
+    double moved = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const double step = overlaps(i, i) > 0 ? std::max(-amounts[i], unexplained[i] / overlaps(i, i)) : 0;
+      amounts[i] += step;
+      moved += std::abs(step);
+      for (std::size_t j = 0; step != 0 && j < count; ++j) unexplained[j] -= step * overlaps(i, j);
+    }
+    if (moved <= 1e-7 * std::accumulate(amounts.begin(), amounts.end(), 0.0)) break;
+  }
+  return amounts;
+}
+
+}  // namespace tau0::analysis

@@ -1,0 +1,68 @@
+// Curvatures: the divergence of the slopes over each 2×2 whole lenslets. They have no tilt and little of the large
+// eddies, so a layer is one sharp peak in their covariance: at its drift for a time lag, and at its parallax between
+// two stars.
+#pragma once
+
+#include <array>
+
+#include "rtc/tools/analysis/correlator.hpp"
+#include "rtc/tools/analysis/lenslets.hpp"
+
+namespace tau0::analysis {
+
+/// Turns blocks into rows of curvatures, each the mean of a few frames, with the sensors side by side.
+class CurvatureStream {
+ public:
+  using Visitor = std::function<void(std::span<const float> row, bool follows)>;
+
+  /// The sensors are alike. Throws InputError if they have too few whole lenslets.
+  CurvatureStream(const Loop& loop, std::vector<Lenslets> sensors);
+
+  [[nodiscard]] const std::vector<Lenslets>& sensors() const noexcept { return sensors_; }
+  [[nodiscard]] std::size_t width() const noexcept { return row_.size(); }
+  [[nodiscard]] double row_s() const noexcept { return row_s_; }
+  /// For a correlator's first stretches.
+  [[nodiscard]] std::size_t stretch_rows() const noexcept { return std::max<std::size_t>(1, 128 / frames_per_row_); }
+  /// Each curvature of one sensor with that of another which lies so many lenslets further.
+  [[nodiscard]] std::vector<Cell> cells(std::size_t from, std::size_t to, Point offset) const;
+
+  void add(const Block& block, const Visitor& visit);
+
+ private:
+  std::vector<Lenslets> sensors_;
+  std::vector<std::array<std::uint32_t, 4>> corners_;  ///< The windows of each curvature, in row-major order.
+  std::vector<std::int32_t> of_window_;                ///< The curvature whose first window it is, or −1.
+  std::size_t frames_per_row_;
+  double row_s_;
+  std::vector<float> row_;
+  std::size_t summed_ = 0;
+  bool follows_ = false;
+};
+
+/// A correlator's cells, grouped by their offset.
+class OffsetMap {
+ public:
+  struct Bin {
+    std::size_t from = 0;
+    std::size_t to = 0;
+    Point offset;
+    std::size_t pairs = 0;
+  };
+
+  /// It is left out if it has few pairs.
+  void add(const CurvatureStream& stream, std::size_t from, std::size_t to, Point offset);
+  [[nodiscard]] const std::vector<Bin>& bins() const noexcept { return bins_; }
+  [[nodiscard]] const std::vector<Cell>& cells() const noexcept { return cells_; }
+  /// The mean covariance in each bin, of a correlator with these cells.
+  [[nodiscard]] std::vector<double> means(const Correlator& correlator, std::optional<std::size_t> left_out) const;
+
+ private:
+  std::vector<Bin> bins_;
+  std::vector<Cell> cells_;
+};
+
+/// The amounts, none negative, of some shapes that come nearest to the values, with these weights.
+std::vector<double> fit_amounts(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
+                                std::span<const double> weights);
+
+}  // namespace tau0::analysis

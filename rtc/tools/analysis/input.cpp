@@ -1,0 +1,189 @@
+#include "rtc/tools/analysis/input.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/base/algebra/dense.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/tools/analysis/loop.hpp"
+#include "rtc/tools/analysis/stream.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr std::size_t longest_bridge = 2;
+constexpr std::size_t least_run_to_bridge = 20;
+constexpr double saturated_share = 0.02;
+
+std::unique_ptr<Stream> open_stream(const InputOptions& options) {
+  if (options.folder.has_value() == options.at.has_value()) {
+    throw InputError("name either a recording's folder, or a running controller with --at ADDRESS:PORT",
+                     "tau0 run --record DIR makes a recording, and --control ADDRESS:PORT serves the telemetry");
+  }
+  if (options.folder) return open_recording(*options.folder);
+  const auto address = with_context("--at", [&] { return control::HostAndPort::parse(options.at.value_or("")); });
+  return open_controller(control::Client(address, control::find_token(options.token_file)), options.takes_history);
+}
+
+void add_rows(std::vector<float>& rows, std::span<const float> row) {
+  rows.insert(rows.end(), row.begin(), row.end());
+}
+
+}  // namespace
+
+/// An entry that no block has taken yet, and the parameters of the last one that was sent.
+struct Input::Entry {
+  std::optional<StreamEntry> waiting;
+  std::optional<std::uint64_t> version;
+  std::shared_ptr<const Parameters> parameters;
+};
+
+Input::Input(const InputOptions& options) : Input(options, open_stream(options)) {}
+
+Input::Input(const InputOptions& options, std::unique_ptr<Stream> stream)
+    : stream_(std::move(stream)),
+      first_frame_(options.first_frame),
+      most_frames_(options.frames.value_or(UINT64_MAX)),
+      loop_(describe_loop(options, *stream_)),
+      entry_(std::make_unique<Entry>()),
+      depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {}
+
+Input::~Input() = default;
+
+// Goes on to the next entry that can be used, and counts those that cannot.
+bool Input::fetch() {
+  while (account_.total < most_frames_ && !is_stop_requested()) {
+    const std::optional<StreamEntry> entry = stream_->next();
+    if (!entry) return false;
+    const EntryHead& head = entry->head;
+    if (first_frame_ && static_cast<std::int32_t>(head.frame - *first_frame_) < 0) continue;
+    first_frame_.reset();
+    // Entries were lost, or the camera began anew: what the mirrors had is unknown.
+    if (expected_frame_.value_or(head.frame) != head.frame) past_commands_.clear();
+    const std::uint64_t lost = head.serial - std::min(head.serial, expected_serial_.value_or(head.serial));
+    expected_serial_ = head.serial + 1;
+    expected_frame_ = head.frame + head.count;
+    if (lost >= most_frames_ - account_.total) {
+      account_.total = most_frames_;
+      return false;
+    }
+    account_.total += std::min(lost + head.count, most_frames_ - account_.total);
+
+    const bool is_sent = head.outcome == Outcome::sent;
+    if (is_sent && entry_->version != head.version) *entry_ = {{}, head.version, stream_->parameters(head.version)};
+    const bool is_known = head.mode != LoopMode::parked && (head.flags & EntryHead::has_failed) == 0 &&
+                          first_non_finite(entry->command) == entry->command.size();
+    if (!is_known) past_commands_.clear();
+    if (past_commands_.size() < depth_) good_run_ = 0;
+    if (is_sent && entry_->parameters && past_commands_.size() >= depth_ &&
+        first_non_finite(entry->slopes) == entry->slopes.size()) {
+      entry_->waiting = entry;
+      return true;
+    }
+    missing_ += head.count;
+    for (std::size_t n = 0; is_known && n < std::min<std::size_t>(head.count, depth_); ++n) remember(entry->command);
+  }
+  return false;
+}
+
+void Input::remember(std::span<const float> command) {
+  std::vector<float> room;
+  if (past_commands_.size() >= depth_) {
+    room = std::move(past_commands_.back());
+    past_commands_.pop_back();
+  }
+  room.assign(command.begin(), command.end());
+  past_commands_.push_front(std::move(room));
+}
+
+// A bridged frame repeats the one before it, whose slopes belong with the commands that it saw.
+void Input::append(const StreamEntry& entry, bool is_bridge) {
+  if (!is_bridge) {
+    last_slopes_.assign(entry.slopes.begin(), entry.slopes.end());
+    last_seen_.resize(entry.command.size());
+    for (std::size_t m = 0; m < loop_.delay_frames.size(); ++m) {
+      const double delay = loop_.delay_frames[m];
+      const auto older_share = static_cast<float>(delay - std::floor(delay));
+      const std::vector<float>& newer = past_commands_[static_cast<std::size_t>(delay) - 1];
+      const std::vector<float>& older = past_commands_[static_cast<std::size_t>(std::ceil(delay)) - 1];
+      for (std::size_t a = loop_.system.first_actuator(m), end = loop_.system.first_actuator(m + 1); a < end; ++a)
+        last_seen_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->offset[a];
+    }
+    account_.dark_windows += entry.head.dark_windows;
+    if (entry.head.saturated > saturated_share * static_cast<double>(entry.command.size())) ++block_.saturated_frames;
+  }
+  add_rows(slopes_, last_slopes_);
+  add_rows(seen_commands_, last_seen_);
+  add_rows(commands_, is_bridge ? past_commands_[0] : entry.command);
+  ++block_.frames;
+}
+
+// False if the entry belongs in the next block.
+bool Input::take(const StreamEntry& entry) {
+  const bool bridges = missing_ <= longest_bridge && good_run_ >= least_run_to_bridge;
+  const bool follows = missing_ == 0 ? good_run_ > 0 : bridges;
+  const std::size_t bridged = follows ? missing_ : 0;
+  if (block_.frames == 0) {
+    if (!follows && account_.used > 0) ++account_.gaps;
+    if (account_.used == 0 || block_.version != entry.head.version) ++account_.versions;
+    block_ = {.first_frame = entry.head.frame - static_cast<std::uint32_t>(bridged),
+              .follows = follows,
+              .version = entry.head.version,
+              .parameters = entry_->parameters};
+  } else if (!follows || block_.version != entry.head.version || block_.frames + bridged >= Block::most_frames) {
+    return false;
+  }
+  for (std::size_t n = 0; n < bridged; ++n) append(entry, true);
+  append(entry, false);
+  remember(entry.command);
+  account_.bridged += bridged;
+  good_run_ = missing_ == 0 ? good_run_ + 1 : 1;
+  missing_ = 0;
+  return true;
+}
+
+void Input::open_the_loop() {
+  open_slopes_ = slopes_;
+  const std::size_t count = loop_.system.slope_count();
+  for (std::size_t s = 0, first = 0; s < loop_.system.sensors.size(); ++s) {
+    const std::vector<float>& now = block_.parameters->sensors[s].reference;
+    const std::vector<float>& main = loop_.parameters->sensors[s].reference;
+    for (std::size_t frame = 0; now != main && frame < block_.frames; ++frame) {
+      for (std::size_t i = 0; i < std::min(now.size(), main.size()); ++i)
+        open_slopes_[frame * count + first + i] += now[i] - main[i];
+    }
+    first += loop_.system.sensors[s].slope_count();
+  }
+  if (std::ranges::all_of(seen_commands_, [](float value) { return value == 0; })) return;
+  if (loop_.interaction.empty()) {
+    throw InputError(fmt::format("the mirrors move from frame {} on, but there is no interaction matrix to take that "
+                                 "out of the slopes",
+                                 block_.first_frame),
+                     "give --interaction FILE, from tau0 calibrate interaction");
+  }
+  const std::size_t actuators = loop_.system.actuator_count();
+  algebra::add_product(open_slopes_, {seen_commands_, actuators},
+                       transposed(algebra::Rows{loop_.interaction, actuators}), -1);
+}
+
+const Block* Input::next() {
+  block_.frames = 0;
+  for (std::vector<float>* rows : {&slopes_, &commands_, &seen_commands_}) rows->clear();
+  while (block_.frames < Block::most_frames && (entry_->waiting || fetch())) {
+    if (entry_->waiting && !take(*entry_->waiting)) break;
+    entry_->waiting.reset();
+  }
+  if (block_.frames == 0) return nullptr;
+  open_the_loop();
+  account_.used += block_.frames;
+  account_.saturated += block_.saturated_frames;
+  if (block_.parameters->mode == LoopMode::closed) account_.closed += block_.frames;
+  block_.slopes = slopes_;
+  block_.commands = commands_;
+  block_.open_slopes = open_slopes_;
+  return &block_;
+}
+
+}  // namespace tau0::analysis

@@ -1,0 +1,110 @@
+#include "rtc/tools/analysis/lenslets.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+#include "rtc/tools/reconstruction/survey.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr int least_across = 6;
+
+double pitch_px(const std::vector<Point>& sites) {
+  // A pitch that is not whole gives gaps of two sizes, so their mean counts.
+  std::vector<double> nearest(sites.size(), HUGE_VAL);
+  for (std::size_t i = 0; i < sites.size(); ++i) {
+    for (const Point& other : sites) {
+      const int gap = other.x - sites[i].x;
+      if (gap > 2 * std::abs(other.y - sites[i].y)) nearest[i] = std::min<double>(nearest[i], gap);
+    }
+  }
+  const double typical = reconstruction::median(nearest);
+  double sum = 0;
+  double count = 0;
+  for (const double gap : nearest) {
+    if (std::abs(gap - typical) > 1) continue;
+    sum += gap;
+    ++count;
+  }
+  return sum / count;
+}
+
+}  // namespace
+
+Lenslets::Lenslets(const Loop& loop, const Optics& optics, std::size_t index)
+    : sensor(index),
+      star(optics.sensors[index].star),
+      pixel_rad(optics.sensors[index].pixel_arcsec * radians_per_arcsec),
+      obstruction(optics.telescope.obstruction) {
+  for (std::size_t s = 0; s < index; ++s) first_slope += loop.system.sensors[s].slope_count();
+  const Sensor& described = loop.system.sensors[index];
+  const auto [left, right] = std::ranges::minmax(described.sites, {}, &Point::x);
+  const auto [low, high] = std::ranges::minmax(described.sites, {}, &Point::y);
+  double pitch = pitch_px(described.sites);
+  const Xy steps{std::round((right.x - left.x) / pitch), std::round((high.y - low.y) / pitch)};
+  if (!(std::min(steps.x, steps.y) + 1 >= least_across))
+    throw InputError(fmt::format("sensor \"{}\" has fewer than {} windows across", described.name, least_across));
+  across = static_cast<int>(std::max(steps.x, steps.y)) + 1;
+  pitch = std::max(right.x - left.x, high.y - low.y) / (across - 1.0);
+  side_m = optics.telescope.diameter_m / across;
+  windows_.assign(static_cast<std::size_t>(across) * static_cast<std::size_t>(across), -1);
+  for (const Point& site : described.sites) {
+    const Xy exact{(site.x - left.x) / pitch + std::floor((across - 1 - steps.x) / 2),
+                   (site.y - low.y) / pitch + std::floor((across - 1 - steps.y) / 2)};
+    const Point place{static_cast<int>(std::lround(exact.x)), static_cast<int>(std::lround(exact.y))};
+    if (std::max(std::abs(exact.x - place.x), std::abs(exact.y - place.y)) > 0.4 || at(place.x, place.y) ||
+        std::max(place.x, place.y) >= across)
+      throw InputError(fmt::format("the windows of sensor \"{}\" do not lie in rows and columns", described.name));
+    const int cell = place.y * across + place.x;
+    windows_[static_cast<std::size_t>(cell)] = static_cast<std::int32_t>(places.size());
+    places.push_back(place);
+    lit.push_back(lit_share({static_cast<double>(place.x), static_cast<double>(place.y)}, 1));
+  }
+}
+
+std::optional<std::uint32_t> Lenslets::at(int x, int y) const noexcept {
+  if (std::min(x, y) < 0 || std::max(x, y) >= across) return std::nullopt;
+  const int cell = y * across + x;
+  const std::int32_t window = windows_[static_cast<std::size_t>(cell)];
+  return window < 0 ? std::nullopt : std::optional(static_cast<std::uint32_t>(window));
+}
+
+double Lenslets::lit_share(Xy corner, double side) const noexcept {
+  const int samples = side < 0.5 ? 4 : 16;
+  int inside = 0;
+  for (int y = 0; y < samples; ++y) {
+    for (int x = 0; x < samples; ++x) {
+      const double u = 2 * (corner.x + (x + 0.5) * side / samples) / across - 1;
+      const double v = 2 * (corner.y + (y + 0.5) * side / samples) / across - 1;
+      if (u * u + v * v <= 1 && u * u + v * v >= obstruction * obstruction) ++inside;
+    }
+  }
+  return static_cast<double>(inside) / (samples * samples);
+}
+
+bool Lenslets::is_like(const Lenslets& other) const noexcept {
+  return windows_ == other.windows_ && star.altitude_m == other.star.altitude_m;
+}
+
+std::vector<Lenslets> find_lenslets(const Loop& loop) {
+  if (std::ranges::count(loop.system.sensors, SensorType::shack_hartmann, &Sensor::type) == 0)
+    throw InputError("this needs a Shack-Hartmann sensor, and the loop has none");
+  if (!loop.optics) throw InputError(missing_dimensions);
+  std::vector<Lenslets> found;
+  std::string refusal;
+  for (std::size_t s = 0; s < loop.system.sensors.size(); ++s) {
+    try {
+      if (loop.system.sensors[s].type == SensorType::shack_hartmann) found.emplace_back(loop, *loop.optics, s);
+    } catch (const InputError& error) {
+      refusal = error.what();
+    }
+  }
+  if (found.empty()) throw InputError(refusal);
+  std::ranges::stable_sort(found, std::greater{}, &Lenslets::count);
+  return found;
+}
+
+}  // namespace tau0::analysis

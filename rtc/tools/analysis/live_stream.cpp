@@ -1,0 +1,145 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cstring>
+
+#include "rtc/base/error.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/formats/control/batch.hpp"
+#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/calibration/remote_loop.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+using calibration::mirror_key;
+using calibration::sensor_key;
+
+class LiveStream final : public Stream {
+ public:
+  LiveStream(control::Client client, bool takes_history)
+      : client_(std::move(client)),
+        remote_(calibration::describe_remote(client_)),
+        slopes_(remote_.system.slope_count()),
+        command_(remote_.system.actuator_count()) {
+    if (takes_history) next_serial_ = 0;
+    read_parameters();
+    first_version_ = version_;
+  }
+
+  [[nodiscard]] const System& system() const override { return remote_.system; }
+  std::shared_ptr<const Parameters> main_parameters() override { return parameters_; }
+
+  std::shared_ptr<const Parameters> parameters(std::uint64_t version) override {
+    // A frame can show a version a moment before the status does.
+    for (int attempt = 0; attempt < 100 && version > version_; ++attempt) {
+      if (attempt > 0) nap_ns(10 * ns_per_ms);
+      read_parameters();
+    }
+    return version == version_ ? parameters_ : nullptr;
+  }
+
+  std::optional<StreamEntry> next() override {
+    StreamEntry result{{}, slopes_, command_};
+    const char* entry = nullptr;
+    // The controller still holds frames from before its last change, but not their parameters.
+    while (entry == nullptr || result.head.version < first_version_) {
+      if (position_ == head_.entries && !fetch()) return std::nullopt;
+      entry = &batch_[sizeof head_ + std::size_t{position_++} * head_.entry_bytes];
+      std::memcpy(&result.head, entry, sizeof(EntryHead));
+    }
+    std::memcpy(slopes_.data(), entry + sizeof(EntryHead), slopes_.size() * sizeof(float));
+    std::memcpy(command_.data(), entry + command_place(), command_.size() * sizeof(float));
+    return result;
+  }
+
+ private:
+  [[nodiscard]] std::size_t command_place() const {
+    return sizeof(EntryHead) + round_up<std::size_t>(slopes_.size() * sizeof(float), 8);
+  }
+
+  bool fetch() {
+    const double timeout_s = remote_.is_lock_step ? 120 : 10;
+    for (WakingTime waited; static_cast<double>(waited.add_ns()) < timeout_s * ns_per_s;) {
+      if (is_stop_requested() || head_.has_ended != 0) return false;
+      batch_ = client_.get("/v1/telemetry?wait_ms=100" + (next_serial_ ? fmt::format("&from={}", *next_serial_) : ""));
+      if (batch_.size() >= sizeof head_) std::memcpy(&head_, batch_.data(), sizeof head_);
+      if (batch_.size() != sizeof head_ + std::size_t{head_.entries} * head_.entry_bytes)
+        throw Error("the controller's telemetry came cut short");
+      if (head_.run != remote_.run) throw Error("the controller was started again in the middle of the analysis");
+      next_serial_ = head_.next;
+      position_ = 0;
+      if (head_.entries == 0) continue;
+      if (head_.entry_bytes < command_place() + command_.size() * sizeof(float))
+        throw Error("the controller's telemetry does not fit its system");
+      return true;
+    }
+    throw Error(fmt::format("the camera is silent: no frame has come for {:g} s", timeout_s),
+                "check that it streams to the sensor's source");
+  }
+
+  [[nodiscard]] std::vector<float> array(const std::string& key, std::size_t size) const {
+    std::vector<float> values = calibration::remote_array(client_, key);
+    if (values.size() != size) throw Error("the controller's " + key + " does not fit its system");
+    return values;
+  }
+
+  [[nodiscard]] Parameters parameters_in(const nlohmann::json& status) const {
+    const System& system = remote_.system;
+    const nlohmann::json& numbers = status.at("parameters");
+    const auto* mode = std::ranges::find(loop_mode_names, status.at("loop").get<std::string>());
+    Parameters set{.gain = numbers.at("controller.gain"),
+                   .leak = numbers.at("controller.leak"),
+                   .mode = static_cast<LoopMode>(mode - loop_mode_names.begin())};
+    const std::size_t entries = command_.size() * slopes_.size();
+    auto matrix = std::make_shared<Matrix>(command_.size(), slopes_.size());
+    std::ranges::copy(array("reconstructor.matrix", entries), matrix->stored().begin());
+    set.matrix = std::move(matrix);
+    if (const auto& delay = numbers.at("controller.pseudo_open_loop.delay_frames"); !delay.is_null()) {
+      set.pseudo_open_loop = {.interaction = std::make_shared<const std::vector<float>>(
+                                  array("controller.pseudo_open_loop.interaction", entries)),
+                              .delay_frames = delay};
+    }
+    for (std::size_t s = 0; s < system.sensors.size(); ++s)
+      set.sensors.emplace_back().reference = array(sensor_key(s, "reference"), system.sensors[s].slope_count());
+    for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+      const std::size_t actuators = system.mirrors[m].actuators;
+      std::ranges::copy(array(mirror_key(m, "offset"), actuators), std::back_inserter(set.offset));
+      std::ranges::copy(array(mirror_key(m, "user_offset"), actuators), std::back_inserter(set.user_offset));
+      set.laws.push_back({numbers.at(mirror_key(m, "numerator")), numbers.at(mirror_key(m, "denominator"))});
+    }
+    return set;
+  }
+
+  /// They come in many answers, which belong together only if the version is the same afterwards.
+  void read_parameters() {
+    auto status = nlohmann::json::parse(client_.status());
+    for (int attempt = 0; attempt < 20; ++attempt) {
+      version_ = status.at("version");
+      parameters_ = std::make_shared<const Parameters>(parameters_in(status));
+      status = nlohmann::json::parse(client_.status());
+      if (status.at("version") == version_) return;
+    }
+    throw Error("the controller's parameters change faster than they can be read", "analyse a recording of it");
+  }
+
+  control::Client client_;
+  calibration::RemoteSystem remote_;
+  std::vector<float> slopes_;
+  std::vector<float> command_;
+  std::uint64_t version_ = 0;
+  std::uint64_t first_version_ = 0;
+  std::shared_ptr<const Parameters> parameters_;
+  std::optional<std::uint64_t> next_serial_;
+  std::string batch_;
+  control::BatchHead head_;
+  std::uint32_t position_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> open_controller(control::Client client, bool takes_history) {
+  return std::make_unique<LiveStream>(std::move(client), takes_history);
+}
+
+}  // namespace tau0::analysis

@@ -1,0 +1,110 @@
+#include "rtc/tools/analysis/loop.hpp"
+
+#include <fmt/core.h>
+
+#include "rtc/base/algebra/dense.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/reconstruction/inputs.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+std::optional<std::string> given_or_kept(const std::optional<std::string>& given, const InputOptions& options,
+                                         const char* name) {
+  if (given || !options.folder) return given;
+  const std::filesystem::path kept = std::filesystem::path(*options.folder) / name;
+  std::error_code ignored;
+  return exists(kept, ignored) ? std::optional(kept.string()) : std::nullopt;
+}
+
+std::optional<Optics> optics_of(const InputOptions& options, const System& system) {
+  if (!options.diameter_m && !options.pixel_arcsec && !options.obstruction) {
+    const auto file = given_or_kept(options.optics, options, kept_optics_name);
+    return file ? std::optional(load_optics(*file, system)) : std::nullopt;
+  }
+  if (options.optics)
+    throw InputError("--optics has the telescope's dimensions, so --diameter, --obstruction and --pixel-arcsec cannot");
+  if (!options.diameter_m) throw InputError("the telescope's diameter is missing", "give --diameter METRES");
+  if (!options.pixel_arcsec) throw InputError("the sensors' pixel scale is missing", "give --pixel-arcsec ARCSEC");
+  Optics optics;
+  optics.telescope.diameter_m = *options.diameter_m;
+  optics.telescope.obstruction = options.obstruction.value_or(0);
+  optics.sensors.resize(system.sensors.size(), SensorOptics{.pixel_arcsec = *options.pixel_arcsec});
+  return optics;
+}
+
+std::vector<float> read_measured(const std::string& name, const System& system) {
+  reconstruction::Expectation expected{system.actuator_count(),
+                                       fmt::format("the loop has {} actuators", system.actuator_count())};
+  for (const Sensor& sensor : system.sensors) expected.sensors.push_back(sensor.slope_count());
+  std::vector<float> values = reconstruction::read_interaction(name, {}, expected).values;
+  if (values.size() != system.slope_count() * system.actuator_count() || first_non_finite(values) < values.size()) {
+    throw InputError(fmt::format("{} needs to be {} × {} (slopes × actuators), and finite", name, system.slope_count(),
+                                 system.actuator_count()));
+  }
+  return values;
+}
+
+/// Rᵀ·(R·Rᵀ)⁺, or nothing for a matrix of zeros.
+std::vector<float> pseudo_inverse(const Matrix& matrix) {
+  algebra::Dense rows(matrix.actuators(), matrix.slopes());
+  std::vector<float> room(matrix.slopes());
+  for (std::size_t a = 0; a < rows.rows; ++a) std::ranges::copy(matrix.rows(a, room), rows.row(a).begin());
+  auto [values, vectors] = algebra::eigensystem(algebra::product(rows, transposed(rows)));
+  if (!(values[0] > 0)) return {};
+  constexpr double least_share = 1e-7;  // Of squares. What lies below is the rounding of f32 or f16.
+  const auto kept = std::ranges::count_if(values, [least = least_share * values[0]](double v) { return v > least; });
+  vectors.resize_rows(static_cast<std::size_t>(kept));
+  algebra::Dense scaled = algebra::product(vectors, rows);
+  for (std::size_t mode = 0; mode < scaled.rows; ++mode) {
+    for (double& value : scaled.row(mode)) value /= values[mode];
+  }
+  const algebra::Dense inverse = algebra::product(transposed(scaled), vectors);
+  return {inverse.values.begin(), inverse.values.end()};
+}
+
+void find_interaction(const InputOptions& options, Loop& loop) {
+  const auto& in_use = loop.parameters->pseudo_open_loop.interaction;
+  const auto file = given_or_kept(options.interaction, options, kept_interaction_name);
+  loop.is_interaction_measured = file || in_use;
+  if (file) {
+    loop.interaction = read_measured(*file, loop.system);
+  } else if (in_use) {
+    loop.interaction = *in_use;
+  } else {
+    loop.interaction = pseudo_inverse(*loop.parameters->matrix);
+    if (loop.parameters->mode != LoopMode::closed) return;
+    loop.assumptions.emplace_back(
+        "the interaction matrix is taken to be the reconstructor's inverse, which is wrong if that has modal gains or "
+        "damping: give --interaction FILE");
+  }
+}
+
+void find_delays(const InputOptions& options, Loop& loop) {
+  const PseudoOpenLoop& law = loop.parameters->pseudo_open_loop;
+  const bool has_mirrors = loop.optics && !loop.optics->mirrors.empty();
+  for (std::size_t m = 0; m < loop.system.mirrors.size(); ++m) {
+    const double known = has_mirrors && !law.interaction ? loop.optics->mirrors[m].delay_frames : law.delay_frames;
+    loop.delay_frames.push_back(options.delay_frames.value_or(known));
+  }
+  if (options.delay_frames || has_mirrors || law.interaction || loop.parameters->mode != LoopMode::closed) return;
+  loop.assumptions.push_back(fmt::format(
+      "the loop's delay is taken to be {:g} frames: give --delay FRAMES, from tau0 calibrate delay", law.delay_frames));
+}
+
+}  // namespace
+
+Loop describe_loop(const InputOptions& options, Stream& stream) {
+  Loop loop;
+  loop.source = options.folder.value_or(options.at.value_or(""));
+  loop.system = stream.system();
+  loop.parameters = stream.main_parameters();
+  loop.optics = optics_of(options, loop.system);
+  find_interaction(options, loop);
+  find_delays(options, loop);
+  loop.clipped_share = stream.clipped_share(options.first_frame);
+  return loop;
+}
+
+}  // namespace tau0::analysis

@@ -1,0 +1,246 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <numeric>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/report/chart.hpp"
+#include "rtc/formats/report/markup.hpp"
+#include "rtc/tools/analysis/curvature.hpp"
+#include "rtc/tools/analysis/sections.hpp"
+#include "rtc/tools/analysis/slope_model.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr double top_of_air_m = 25'000;
+constexpr std::size_t heights_per_bin = 5;  // A thin layer between two heights would otherwise fit neither.
+constexpr std::size_t most_bins = 64;
+constexpr double least_layer_significance = 2;
+constexpr double most_profile_misfit = 0.3;
+constexpr double share_model_error = 0.02;
+constexpr double curvatures_per_sample = 2;    // Neighbours are alike.
+constexpr double altitude_model_error = 0.07;  // In bins, for all of the air. A weak layer is pulled by its neighbours.
+
+std::vector<Lenslets> alike_sensors(const Loop& loop) {
+  std::vector<Lenslets> sensors = find_lenslets(loop);
+  const Lenslets first = sensors[0];
+  std::erase_if(sensors, [&](const Lenslets& other) { return !other.is_like(first); });
+  if (sensors.size() < 2)
+    throw InputError("it needs two Shack-Hartmann sensors of one geometry, with stars equally far");
+  return sensors;
+}
+
+/// The heights from `first` to before `end`.
+struct Slab {
+  std::size_t first = 0;
+  std::size_t end = 0;
+};
+
+class ProfileSection final : public Section {
+ public:
+  explicit ProfileSection(const Loop& loop)
+      : stream_(loop, alike_sensors(loop)), correlator_(stream_.width(), 0, choose_cells(), stream_.stretch_rows()) {}
+
+  void add(const Block& block) override {
+    stream_.add(block, [&](std::span<const float> row, bool follows) { correlator_.add(row, follows); });
+  }
+
+  void conclude(Findings& findings) override {
+    if (!findings.has("sensors")) throw InputError("it needs what r0 does");
+    correlator_.finish();
+    if (correlator_.stretches() < 4) throw InputError("there are too few unbroken runs of frames");
+    // The stretches share much of their air, so the jackknife alone would be too sure.
+    const double drift_m = findings.stated("wind_speed_m_s").value_or(Estimate{}).value * stream_.row_s() *
+                           static_cast<double>(correlator_.count());
+    solve(1 + drift_m / (stream_.sensors()[0].side_m * stream_.sensors()[0].across));
+    std::vector<Slab> layers = find_layers();
+    Json listed = Json::array();
+    std::vector<html::Row> rows;
+    for (const Slab& layer : layers) {
+      listed.push_back({{"altitude_m", json_of(altitude_of(layer))}, {"share", json_of(share_of(layer))}});
+      rows.emplace_back(
+          html::Row{std::to_string(rows.size() + 1), text_of(altitude_of(layer)), text_of(share_of(layer))});
+    }
+    Json bins = Json::array();
+    html::Trace steps{html::Trace::Kind::area, 0, {{0, 0}}};
+    for (std::size_t middle = 0; middle < heights_; middle += heights_per_bin) {
+      const Estimate share =
+          share_of({middle - std::min(middle, heights_per_bin / 2), middle + heights_per_bin / 2 + 1});
+      bins.push_back({{"altitude_m", rounded(height_m(middle))}, {"share", json_of(share)}});
+      for (const double side : {-0.5, 0.5})
+        steps.points.emplace_back(std::max(0.0, height_m(middle) + side * bin_m_) / 1000, share.value);
+    }
+    steps.points.emplace_back(steps.points.back().first, 0);
+    findings.put(
+        "profile",
+        {{"bin_m", rounded(bin_m_)}, {"top_m", rounded(height_m(heights_ - 1))}, {"bins", bins}, {"layers", listed}});
+    const Slab strongest = std::ranges::max(layers, {}, [&](const Slab& layer) { return share_of(layer).value; });
+    findings.show("strongest layer", fmt::format("at {} m, with a share of {}", text_of(altitude_of(strongest)),
+                                                 text_of(share_of(strongest))));
+    if (height_m(heights_ - 1) < 0.8 * top_of_air_m)
+      findings.limit(fmt::format("the profile leaves out what is above {:.0f} m", height_m(heights_ - 1)));
+    html::Chart chart{"Share of the turbulence", {"altitude, km"}, {"share"}, true, {steps, steps}};
+    chart.traces[1].kind = html::Trace::Kind::line;
+    findings.add_part("Turbulence profile",
+                      html::draw(chart) + html::table("numbers", {"layer", "altitude, m", "share"}, rows));
+  }
+
+ private:
+  [[nodiscard]] double height_m(std::size_t height) const {
+    return static_cast<double>(height) * bin_m_ / heights_per_bin;
+  }
+
+  /// In lenslets: how much further the second sensor sees what the first sees at this altitude.
+  [[nodiscard]] Xy parallax(std::size_t from, std::size_t to, double altitude_m) const {
+    const Lenslets& first = stream_.sensors()[from];
+    const Xy a = first.star.crossing({}, altitude_m);
+    const Xy b = stream_.sensors()[to].star.crossing({}, altitude_m);
+    const double side_m = first.side_m * first.star.cone_at(altitude_m);
+    return {(a.x - b.x) / side_m, (a.y - b.y) / side_m};
+  }
+
+  /// A bin is a parallax of one lenslet between the widest stars. The top is where the nearest overlap by a third.
+  void choose_heights() {
+    const std::vector<Lenslets>& sensors = stream_.sensors();
+    double widest = 0;
+    double nearest = HUGE_VAL;
+    for (std::size_t to = 1; to < sensors.size(); ++to) {
+      for (std::size_t from = 0; from < to; ++from) {
+        const Xy per_m = parallax(from, to, 1);
+        const double length = std::hypot(per_m.x, per_m.y);
+        widest = std::max(widest, length);
+        if (length * top_of_air_m > 1) nearest = std::min(nearest, length);
+      }
+    }
+    if (widest * top_of_air_m < 2)
+      throw InputError("the stars are too near each other", "give their direction_arcsec in --optics");
+    bin_m_ = 1 / widest;
+    const double top_m = std::min(
+        top_of_air_m, 1 / (nearest / (0.6 * sensors[0].across) + 1 / sensors[0].star.altitude_m.value_or(HUGE_VAL)));
+    heights_ =
+        std::min(static_cast<std::size_t>(top_m / bin_m_), most_bins) * heights_per_bin + heights_per_bin / 2 + 1;
+  }
+
+  std::vector<Cell> choose_cells() {
+    choose_heights();
+    const int across = stream_.sensors()[0].across;
+    for (std::size_t to = 1; to < stream_.sensors().size(); ++to) {
+      for (std::size_t from = 0; from < to; ++from) {
+        for (int index = 0; index < 4 * across * across; ++index) {
+          const Point offset{index % (2 * across) - across, index / (2 * across) - across};
+          if (is_on_baseline(from, to, offset)) map_.add(stream_, from, to, offset);
+        }
+      }
+    }
+    return map_.cells();
+  }
+
+  [[nodiscard]] bool is_on_baseline(std::size_t from, std::size_t to, Point offset) const {
+    for (std::size_t height = 0; height < heights_; ++height) {
+      const Xy peak = parallax(from, to, height_m(height));
+      if (std::hypot(offset.x - peak.x, offset.y - peak.y) < 2.1) return true;
+    }
+    return false;
+  }
+
+  /// `pupils` is how many times the air in the pupil has been new.
+  void solve(double pupils) {
+    const CurvatureModel model;
+    std::vector<std::vector<double>> shapes(heights_);
+    std::vector<double> weights;
+    for (const OffsetMap::Bin& bin : map_.bins()) {
+      weights.push_back(static_cast<double>(bin.pairs));
+      for (std::size_t height = 0; height < heights_; ++height) {
+        const Xy peak = parallax(bin.from, bin.to, height_m(height));
+        const double cone = stream_.sensors()[0].star.cone_at(height_m(height));
+        shapes[height].push_back(std::pow(cone, 5.0 / 3) *
+                                 model.correlation(bin.offset.x - peak.x, bin.offset.y - peak.y));
+      }
+    }
+    for (const std::vector<double>& shape : shapes) {
+      double samples = 1;
+      for (std::size_t b = 0; b < shape.size(); ++b) samples += pupils * weights[b] * shape[b] * shape[b];
+      chance_shares_.push_back(std::sqrt(curvatures_per_sample / samples));
+    }
+    const std::vector<double> values = map_.means(correlator_, std::nullopt);
+    amounts_ = fit_amounts(shapes, values, weights);
+    double unexplained = 0;
+    double all = 0;
+    for (std::size_t b = 0; b < values.size(); ++b) {
+      double left = values[b];
+      for (std::size_t height = 0; height < heights_; ++height) left -= amounts_[height] * shapes[height][b];
+      unexplained += weights[b] * left * left;
+      all += weights[b] * values[b] * values[b];
+    }
+    if (!(unexplained < most_profile_misfit * all)) {
+      throw InputError("what the sensors have in common does not lie in layers",
+                       "check the stars' direction_arcsec, or take a longer run");
+    }
+    for (std::size_t stretch = 0; stretch < correlator_.stretches(); ++stretch)
+      trials_.push_back(fit_amounts(shapes, map_.means(correlator_, stretch), weights));
+  }
+
+  /// Parts the heights into slabs of up to a bin and a half, each around the strongest that is left.
+  [[nodiscard]] std::vector<Slab> find_layers() const {
+    constexpr std::size_t half = heights_per_bin * 3 / 4;
+    std::vector<Slab> layers;
+    std::vector<double> left = amounts_;
+    while (std::ranges::max(left) > 0) {
+      const auto peak = static_cast<std::size_t>(std::ranges::max_element(left) - left.begin());
+      Slab slab{peak, peak + 1};
+      while (slab.first > 0 && peak - slab.first < half && left[slab.first - 1] >= 0) --slab.first;
+      while (slab.end < heights_ && slab.end - peak <= half && left[slab.end] >= 0) ++slab.end;
+      std::fill_n(&left[slab.first], slab.end - slab.first, -1);
+      const Estimate share = share_of(slab);
+      if (layers.empty() || share.value >= least_layer_significance * share.error) layers.push_back(slab);
+    }
+    std::ranges::sort(layers, {}, &Slab::first);
+    return layers;
+  }
+
+  template <class Figure>
+  [[nodiscard]] Estimate estimate(Figure figure, double model_error) const {
+    std::vector<double> values(trials_.size());
+    std::ranges::transform(trials_, values.begin(), figure);
+    return {figure(amounts_), std::hypot(jackknife_error(values), model_error)};
+  }
+
+  static double sum_over(const std::vector<double>& amounts, Slab slab) {
+    return std::accumulate(amounts.data() + slab.first, amounts.data() + slab.end, 1e-300);
+  }
+
+  [[nodiscard]] Estimate share_of(Slab slab) const {
+    return estimate(
+        [&](const auto& amounts) {
+          return sum_over(amounts, slab) / sum_over(amounts, {0, heights_});
+        },
+        std::hypot(share_model_error, chance_shares_[(slab.first + slab.end) / 2]));
+  }
+
+  [[nodiscard]] Estimate altitude_of(Slab slab) const {
+    const auto mean_m = [&](const std::vector<double>& amounts) {
+      double sum = 0;
+      for (std::size_t height = slab.first; height < slab.end; ++height) sum += amounts[height] * height_m(height);
+      return sum / sum_over(amounts, slab);
+    };
+    return estimate(mean_m, altitude_model_error * bin_m_ / std::max(share_of(slab).value, altitude_model_error));
+  }
+
+  CurvatureStream stream_;
+  double bin_m_ = 0;
+  std::size_t heights_ = 0;
+  OffsetMap map_;
+  Correlator correlator_;
+  std::vector<double> amounts_;
+  std::vector<double> chance_shares_;  ///< For each height: the rms share that so little air shows there by chance.
+  std::vector<std::vector<double>> trials_;
+};
+
+}  // namespace
+
+void add_profile_section(Analysis& analysis) {
+  if (analysis.loop().system.sensors.size() > 1) analysis.add<ProfileSection>("turbulence profile", {"profile"});
+}
+
+}  // namespace tau0::analysis

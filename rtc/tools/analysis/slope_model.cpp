@@ -1,0 +1,152 @@
+#include "rtc/tools/analysis/slope_model.hpp"
+
+#include <cmath>
+
+namespace tau0::analysis {
+namespace {
+
+constexpr double structure_steps = 64;  // To a lenslet.
+constexpr int window_cells = 6;         // Across a lenslet.
+constexpr int window_span = (WindowModel::reach + 1) * window_cells + 1;
+constexpr int window_offsets = 2 * WindowModel::reach + 1;
+constexpr int curvature_steps = 8;
+constexpr int curvature_span = CurvatureModel::reach * curvature_steps + 1;
+constexpr double usual_outer_scale = 100;  // What is taken from nearby lenslets hardly depends on it.
+
+std::size_t index_in(int x, int y, int width) {
+  const int index = std::abs(y) * width + std::abs(x);
+  return static_cast<std::size_t>(index);
+}
+
+/// On a square lattice of so many steps to a lenslet.
+std::vector<double> structure_lattice(int span, int steps) {
+  const SlopeModel model(usual_outer_scale, 1.5 * span / steps);
+  std::vector<double> table;
+  for (int y = 0; y < span; ++y) {
+    for (int x = 0; x < span; ++x) table.push_back(model.structure(1.0 * x / steps, 1.0 * y / steps));
+  }
+  return table;
+}
+
+}  // namespace
+
+double slope_variance_unit(double side_m) {
+  return r0_wavelength_m * r0_wavelength_m / std::cbrt(side_m);
+}
+
+SlopeModel::SlopeModel(double outer_scale, double reach)
+    : structure_(static_cast<std::size_t>((reach + 3) * structure_steps)) {
+  constexpr double pi = std::numbers::pi;
+  const double saturation = std::pow(2, 1.0 / 6) * std::tgamma(11.0 / 6) / std::pow(pi, 8.0 / 3) *
+                            std::pow(4.8 * std::tgamma(1.2), 5.0 / 6) * std::pow(outer_scale, 5.0 / 3) / (4 * pi * pi);
+  const double to_correlation = std::pow(2, 1.0 / 6) / std::tgamma(5.0 / 6);
+  for (std::size_t step = 1; step < structure_.size(); ++step) {
+    const double x = std::min(2 * pi * static_cast<double>(step) / structure_steps / outer_scale, 50.0);
+    structure_[step] = saturation * (1 - to_correlation * std::pow(x, 5.0 / 6) * std::cyl_bessel_k(5.0 / 6, x));
+  }
+}
+
+double SlopeModel::structure(double x, double y) const {
+  const double steps = std::sqrt(x * x + y * y) * structure_steps;
+  const std::size_t below = std::min(static_cast<std::size_t>(steps), structure_.size() - 2);
+  return std::lerp(structure_[below], structure_[below + 1], steps - static_cast<double>(below));
+}
+
+// A slope is the difference of the mean paths along two edges, and two parallel edges overlap in a triangle.
+double SlopeModel::covariance(double along, double across) const {
+  constexpr int nodes = 32;
+  double sum = 0;
+  for (int node = 0; node < nodes; ++node) {
+    const double shift = (2 * node + 1.0) / nodes - 1;
+    const double y = across + shift;
+    sum += (1 - std::abs(shift)) * (structure(along + 1, y) + structure(along - 1, y) - 2 * structure(along, y));
+  }
+  return sum / nodes;
+}
+
+WindowModel::WindowModel(const Lenslets& lenslets)
+    : lenslets_(lenslets),
+      structure_(structure_lattice(window_span, window_cells)),
+      known_(4 * lenslets.count() * window_offsets * window_offsets, NAN) {
+  for (std::size_t slope = 0; slope < 2 * lenslets.count(); ++slope) taps_.push_back(taps_of(slope));
+}
+
+// Each cell's gradient comes from its corners, and counts by its share of the light.
+std::vector<WindowModel::Tap> WindowModel::taps_of(std::size_t slope) const {
+  const Point place = lenslets_.places[slope % lenslets_.count()];
+  constexpr int corners = window_cells + 1;
+  constexpr double cell = 1.0 / window_cells;
+  std::vector<double> weights(std::size_t{corners} * corners);
+  double light = 0;
+  for (int index = 0; index < window_cells * window_cells; ++index) {
+    const auto [y, x] = std::div(index, window_cells);
+    const double share = lenslets_.lit_share({place.x + x * cell, place.y + y * cell}, cell) + 1e-9;
+    light += share;
+    for (const Point end : {Point{0, 0}, Point{1, 0}, Point{0, 1}, Point{1, 1}})
+      weights[index_in(x + end.x, y + end.y, corners)] += share * ((slope < lenslets_.count() ? end.x : end.y) - 0.5);
+  }
+  std::vector<Tap> taps;
+  for (int index = 0; index < corners * corners; ++index) {
+    const auto [y, x] = std::div(index, corners);
+    const double weight = weights[index_in(x, y, corners)] / (light * cell);
+    if (std::abs(weight) > 1e-12) taps.push_back(Tap{place.x * window_cells + x, place.y * window_cells + y, weight});
+  }
+  return taps;
+}
+
+double WindowModel::work_out(std::size_t first, std::size_t second) const {
+  double sum = 0;
+  for (const Tap& a : taps_[first]) {
+    for (const Tap& b : taps_[second])
+      sum += a.weight * b.weight * structure_[index_in(a.x - b.x, a.y - b.y, window_span)];
+  }
+  return -sum / 2;
+}
+
+double WindowModel::covariance(std::size_t first, std::size_t second) const {
+  if (first > second) std::swap(first, second);
+  const std::size_t count = lenslets_.count();
+  const Point from = lenslets_.places[first % count];
+  const Point to = lenslets_.places[second % count];
+  double& known = known_[(2 * first + second / count) * window_offsets * window_offsets +
+                         index_in(to.x - from.x + reach, to.y - from.y + reach, window_offsets)];
+  if (std::isnan(known)) known = work_out(first, second);
+  return known;
+}
+
+// Along each axis, a curvature is the second difference of the mean paths along three edges, two lenslets long.
+CurvatureModel::CurvatureModel() {
+  constexpr int span = curvature_span + 2 * curvature_steps;
+  const std::vector<double> structure = structure_lattice(span, curvature_steps);
+  std::vector<std::pair<Point, double>> taps;
+  for (int edge = -1; edge <= 1; ++edge) {
+    for (int along = 1 - curvature_steps; along < curvature_steps; along += 2) {
+      taps.emplace_back(Point{edge * curvature_steps, along}, edge == 0 ? -2 : 1);
+      taps.emplace_back(Point{along, edge * curvature_steps}, edge == 0 ? -2 : 1);
+    }
+  }
+  for (int index = 0; index < curvature_span * curvature_span; ++index) {
+    const auto [y, x] = std::div(index, curvature_span);
+    double sum = 0;
+    for (const auto& [a, first] : taps) {
+      for (const auto& [b, second] : taps)
+        sum += first * second * structure[index_in(x + a.x - b.x, y + a.y - b.y, span)];
+    }
+    table_.push_back(sum);
+  }
+  for (const double peak = table_[0]; double& value : table_) value /= peak;
+}
+
+double CurvatureModel::correlation(double x, double y) const noexcept {
+  const Xy steps{std::abs(x) * curvature_steps, std::abs(y) * curvature_steps};
+  if (!(std::max(steps.x, steps.y) < curvature_span - 1)) return 0;
+  const Point below{static_cast<int>(steps.x), static_cast<int>(steps.y)};
+  const auto along_row = [&](int row) {
+    const double* pair = &table_[index_in(below.x, row, curvature_span)];
+    return pair[0] + (steps.x - below.x) * (pair[1] - pair[0]);
+  };
+  const double lower = along_row(below.y);
+  return lower + (steps.y - below.y) * (along_row(below.y + 1) - lower);
+}
+
+}  // namespace tau0::analysis

@@ -1,0 +1,108 @@
+#include "rtc/tools/analysis/slope_scale.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr double least_likeness = 0.95;
+constexpr Estimate usual_gain{0.97, 0.05};  // Of a centre of gravity in a window that holds the spot.
+constexpr double gain_error_share = 0.02;
+
+/// Sums over the whole windows' x slopes.
+struct Response {
+  double measured = 0;
+  double measured_near = 0;  ///< Of the actuators that the model lets a window see. The rest is noise.
+  double modelled = 0;
+  double mixed = 0;
+};
+
+/// In radians, for a command of 1; or nothing if the actuator is far.
+std::optional<double> modelled_slope(const Lenslets& lenslets, Point place, const MirrorOptics& mirror,
+                                     std::size_t actuator) {
+  const Xy centre_m = mirror.position_m(actuator);
+  const auto squared_pitches = [&](double x, double y) {
+    const Xy pupil_m{(x - lenslets.across / 2.0) * lenslets.side_m, (y - lenslets.across / 2.0) * lenslets.side_m};
+    const Xy there_m = lenslets.star.crossing(pupil_m, mirror.altitude_m);
+    return (std::pow(there_m.x - centre_m.x, 2) + std::pow(there_m.y - centre_m.y, 2)) / std::pow(mirror.pitch_m, 2);
+  };
+  const double reach = std::sqrt(-7 / std::log(mirror.coupling)) + lenslets.side_m / mirror.pitch_m;
+  if (squared_pitches(place.x + 0.5, place.y + 0.5) > reach * reach) return std::nullopt;
+  constexpr int nodes = 6;
+  double rise = 0;
+  for (int node = 0; node < nodes; ++node) {
+    const double y = place.y + (node + 0.5) / nodes;
+    rise += std::pow(mirror.coupling, squared_pitches(place.x + 1, y)) -
+            std::pow(mirror.coupling, squared_pitches(place.x, y));
+  }
+  return mirror.unit_m * rise / nodes / lenslets.side_m;
+}
+
+Response compare_with_model(const Loop& loop, const Lenslets& lenslets, const MirrorOptics& mirror, std::size_t first) {
+  Response sums;
+  const std::size_t actuators = loop.system.actuator_count();
+  for (std::size_t a = 0; a < mirror.actuator_count(); ++a) {
+    Response own;
+    for (std::size_t w = 0; w < lenslets.count(); ++w) {
+      if (!lenslets.is_whole(w)) continue;
+      const double measured = loop.interaction[(lenslets.first_slope + w) * actuators + first + a] * lenslets.pixel_rad;
+      own.measured += measured * measured;
+      const auto modelled = modelled_slope(lenslets, lenslets.places[w], mirror, a);
+      if (!modelled) continue;
+      own = {own.measured, own.measured_near + measured * measured, own.modelled + *modelled * *modelled,
+             own.mixed + *modelled * measured};
+    }
+    if (own.measured_near < 0.01 * own.modelled) continue;  // It is dead.
+    sums = {sums.measured + own.measured, sums.measured_near + own.measured_near, sums.modelled + own.modelled,
+            sums.mixed + own.mixed};
+  }
+  return sums;
+}
+
+std::optional<Response> response_of(const Loop& loop, const Lenslets& lenslets) {
+  if (!loop.optics || loop.interaction.empty()) return std::nullopt;
+  const std::vector<MirrorOptics>& mirrors = loop.optics->mirrors;
+  for (std::size_t m = 0; m < mirrors.size(); ++m) {
+    if (mirrors[m].kind == MirrorKind::deformable)
+      return compare_with_model(loop, lenslets, mirrors[m], loop.system.first_actuator(m));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+SlopeScale find_slope_scale(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
+  const Sensor& sensor = loop.system.sensors[lenslets.sensor];
+  const bool is_plain = sensor.centroider == Centroider::centre_of_gravity;
+  std::string doubt = loop.interaction.empty()
+                          ? "there is no interaction matrix"
+                          : "there is no model of the mirrors to hold the interaction matrix against";
+  if (const auto response = response_of(loop, lenslets)) {
+    const double mixed = std::abs(response->mixed);
+    const double likeness = mixed / std::sqrt(response->measured_near * response->modelled);
+    // A reconstructor's inverse lacks the modes that were dropped, so the model is held against it and not the reverse.
+    const double gain = loop.is_interaction_measured ? mixed / response->modelled : response->measured / mixed;
+    const bool is_likely = gain > (is_plain ? 0.7 : 0.1) && gain < (is_plain ? 1.15 : 2);
+    if (is_likely && (likeness >= least_likeness || !loop.is_interaction_measured))
+      return {{gain, gain_error_share * gain}, ""};
+    doubt =
+        fmt::format("the {} is {:.2f} times the optics' model, with a correlation of {:.2f}",
+                    loop.is_interaction_measured ? "interaction matrix" : "reconstructor's inverse", gain, likeness);
+    if (!loop.is_interaction_measured && was_closed)
+      throw InputError(doubt, "give --interaction FILE, and check pixel_arcsec and the mirror's unit_m");
+    if (loop.is_interaction_measured && !is_likely)
+      throw InputError(doubt, "check pixel_arcsec, the diameter and the mirror's unit_m");
+  }
+  if (!is_plain) {
+    throw InputError(fmt::format("the {} centroider has a gain of its own, and {}", name_of(sensor.centroider), doubt),
+                     "give --optics FILE and --interaction FILE");
+  }
+  return {usual_gain, fmt::format("the centroids' gain is taken to be {} ± {}, since {}", usual_gain.value,
+                                  usual_gain.error, doubt)};
+}
+
+}  // namespace tau0::analysis

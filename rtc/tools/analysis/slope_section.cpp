@@ -1,0 +1,129 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/report/markup.hpp"
+#include "rtc/tools/analysis/sections.hpp"
+#include "rtc/tools/analysis/seeing.hpp"
+#include "rtc/tools/reconstruction/survey.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr double most_gain_error = 0.15;
+
+/// Blue is below 1 and orange above; a bad window is black. y goes down, as in an image.
+std::string gain_map(const std::string& name, const Lenslets& lenslets, const WindowGains& found) {
+  std::string squares;
+  for (std::size_t w = 0; w < lenslets.count(); ++w) {
+    const double away = std::clamp((found.gains[w].value - 1) / 0.4, -1.0, 1.0);
+    const std::string colour = found.faults[w].empty()
+                                   ? fmt::format("hsl({},75%,{:.0f}%)", away < 0 ? 205 : 26, 94 - 54 * std::abs(away))
+                                   : "#111";
+    squares +=
+        fmt::format(R"(<rect x="{}" y="{}" width=".94" height=".94" fill="{}"><title>{}: {} {}</title></rect>)",
+                    lenslets.places[w].x, lenslets.places[w].y, colour, w, text_of(found.gains[w]), found.faults[w]);
+  }
+  const std::string opening =
+      fmt::format(R"(svg viewBox="0 0 {0} {0}" role="img" style="max-width: 340px")", lenslets.across);
+  return html::element("figure", html::element("figcaption", html::escaped(name)) + html::element(opening, squares));
+}
+
+Json gains_json(const WindowGains& found) {
+  Json values = Json::array();
+  Json errors = Json::array();
+  for (const Estimate& gain : found.gains) {
+    values.push_back(rounded(gain.value));
+    errors.push_back(rounded(gain.error));
+  }
+  return {{"value", values}, {"error", errors}};
+}
+
+Json faults_json(const WindowGains& found) {
+  Json list = Json::array();
+  for (std::size_t w = 0; w < found.faults.size(); ++w) {
+    if (!found.faults[w].empty()) list.push_back({{"window", w}, {"fault", found.faults[w]}});
+  }
+  return list;
+}
+
+class SlopeSection final : public Section {
+ public:
+  explicit SlopeSection(const Loop& loop) : loop_(loop) {
+    for (Lenslets& lenslets : find_lenslets(loop)) sensors_.emplace_back(std::move(lenslets));
+  }
+
+  void add(const Block& block) override {
+    for (SensorCovariance& sensor : sensors_) sensor.add(block);
+  }
+
+  void conclude(Findings& findings) override {
+    for (SensorCovariance& sensor : sensors_) sensor.finish();
+    require_turbulence(sensors_[0]);
+    std::vector<CalibratedSensor> all;
+    std::vector<CalibratedSensor> alike;
+    for (const SensorCovariance& sensor : sensors_) {
+      CalibratedSensor& calibrated = all.emplace_back(CalibratedSensor{&sensor, std::nullopt});
+      findings.attempt(fmt::format("gains of sensor \"{}\"", name_of(sensor)),
+                       [&] { calibrated.gains = gains_of(sensor); });
+      if (calibrated.gains && sensor.lenslets().is_like(sensors_[0].lenslets())) alike.push_back(calibrated);
+    }
+    if (alike.empty()) alike.push_back(all[0]);
+    findings.attempt("r0", [&] { state_seeing(loop_, alike, findings); });
+    state_sensors(all, findings);
+  }
+
+ private:
+  [[nodiscard]] const std::string& name_of(const SensorCovariance& sensor) const {
+    return loop_.system.sensors[sensor.lenslets().sensor].name;
+  }
+
+  static WindowGains gains_of(const SensorCovariance& sensor) {
+    require_turbulence(sensor);
+    WindowGains found = solve_gains(sensor);
+    if (!(found.error < most_gain_error))
+      throw InputError(fmt::format("their errors would be {:.0f}%", 100 * found.error), "take a longer run");
+    return found;
+  }
+
+  void state_sensors(std::span<const CalibratedSensor> sensors, Findings& findings) const {
+    Json list = Json::array();
+    for (const Sensor& sensor : loop_.system.sensors)
+      list.push_back({{"name", sensor.name}, {"noise_px", nullptr}, {"gains", nullptr}, {"bad_windows", nullptr}});
+    std::string maps;
+    for (const auto& [sensor, found] : sensors) {
+      Json& entry = list[sensor->lenslets().sensor];
+      entry["noise_px"] = rounded(std::sqrt(reconstruction::median({sensor->noise().begin(), sensor->noise().end()})));
+      if (!found) continue;
+      entry["gains"] = gains_json(*found);
+      entry["bad_windows"] = faults_json(*found);
+      findings.show("gains of " + name_of(*sensor),
+                    fmt::format("{:.1f}% rms about 1, each ± {:.1f}%; {} bad", 100 * found->scatter, 100 * found->error,
+                                entry["bad_windows"].size()));
+      maps += gain_map(name_of(*sensor), sensor->lenslets(), *found);
+    }
+    findings.put("sensors", std::move(list));
+    if (maps.empty()) return;
+    findings.add_part(
+        "Sensor gains",
+        html::element(R"(div class="figures")", maps) +
+            html::element(R"(p class="aside")", "From 0.6 in deep blue to 1.4 in deep orange. Bad windows are black."));
+    if (2 * findings.account().closed > findings.account().used) {
+      findings.limit(
+          "a closed loop shows the windows' gains as they were when the interaction matrix was measured; "
+          "a later change shows in an open loop");
+    }
+  }
+
+  const Loop& loop_;
+  std::vector<SensorCovariance> sensors_;
+};
+
+}  // namespace
+
+void add_slope_section(Analysis& analysis) {
+  analysis.add<SlopeSection>("r0 or sensor gains",
+                             {"r0_m", "seeing_arcsec", "outer_scale_m", "centroid_gain", "pairs", "sensors"});
+}
+
+}  // namespace tau0::analysis

@@ -1,0 +1,207 @@
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/report/markup.hpp"
+#include "rtc/tools/analysis/curvature.hpp"
+#include "rtc/tools/analysis/sections.hpp"
+#include "rtc/tools/analysis/wind_fit.hpp"
+
+namespace tau0::analysis {
+namespace {
+
+constexpr std::array<std::size_t, 3> wind_lags{2, 5, 12};  // In rows of curvatures.
+constexpr int wind_reach = 6;
+constexpr std::size_t least_wind_stretches = 4;
+constexpr double most_wind_misfit = 0.5;
+constexpr double wind_model_error = 0.02;
+constexpr double wind_error_floor_m_s = 0.1;
+constexpr double degrees = 180 / std::numbers::pi;
+
+double speed_of(const Flow& flow) {
+  return std::hypot(flow.velocity_m_s.x, flow.velocity_m_s.y);
+}
+
+double total_variance(std::span<const Flow> flows) {
+  double sum = 0;
+  for (const Flow& flow : flows) sum += flow.variance;
+  return sum;
+}
+
+/// The mean that sets the coherence time.
+double effective_speed(std::span<const Flow> flows) {
+  double sum = 0;
+  for (const Flow& flow : flows) sum += flow.variance * std::pow(speed_of(flow), 5.0 / 3);
+  return std::pow(sum / total_variance(flows), 0.6);
+}
+
+/// The flows, and those with each stretch left out.
+struct Winds {
+  std::vector<Flow> best;
+  std::vector<std::vector<Flow>> trials;
+
+  template <class Figure>
+  [[nodiscard]] Estimate estimate(Figure figure, double model_error) const {
+    std::vector<double> values(trials.size());
+    std::ranges::transform(trials, values.begin(), figure);
+    return {figure(best), std::hypot(jackknife_error(values), model_error)};
+  }
+  [[nodiscard]] static double model_error_m_s(double speed) {
+    return std::hypot(wind_model_error * speed, wind_error_floor_m_s);
+  }
+  [[nodiscard]] Estimate speed(std::size_t f) const {
+    return estimate([&](const auto& flows) { return speed_of(flows[f]); }, model_error_m_s(speed_of(best[f])));
+  }
+  [[nodiscard]] Estimate direction(std::size_t f) const {
+    const auto angle = [&](const auto& flows) {
+      return degrees * std::atan2(flows[f].velocity_m_s.y, flows[f].velocity_m_s.x);
+    };
+    const Estimate turn = estimate([&](const auto& flows) { return std::remainder(angle(flows) - angle(best), 360); },
+                                   degrees * std::atan2(model_error_m_s(speed_of(best[f])), speed_of(best[f])));
+    return {std::fmod(angle(best) + 360, 360), turn.error};
+  }
+  [[nodiscard]] Estimate share(std::size_t f) const {
+    return estimate([&](const auto& flows) { return flows[f].variance / total_variance(flows); }, 0.03);
+  }
+};
+
+class WindSection final : public Section {
+ public:
+  explicit WindSection(const Loop& loop) : stream_(loop, {find_lenslets(loop)[0]}) {
+    for (int y = -wind_reach; y <= wind_reach; ++y) {
+      for (int x = -wind_reach; x <= wind_reach; ++x) map_.add(stream_, 0, 0, {x, y});
+    }
+    for (const std::size_t lag : wind_lags)
+      lags_.push_back(Lag{lag, {stream_.width(), lag, map_.cells(), stream_.stretch_rows()}});
+  }
+
+  void add(const Block& block) override {
+    stream_.add(block, [&](std::span<const float> row, bool follows) {
+      for (Lag& lag : lags_) lag.correlator.add(row, follows);
+    });
+  }
+
+  void conclude(Findings& findings) override {
+    if (!findings.has("sensors")) throw InputError("it needs what r0 does");
+    for (Lag& lag : lags_) lag.correlator.finish();
+    std::erase_if(lags_, [](const Lag& lag) { return lag.correlator.stretches() < least_wind_stretches; });
+    if (lags_.size() < 2) {
+      throw InputError(fmt::format("there are too few unbroken runs of over {:.0f} ms",
+                                   1000 * stream_.row_s() * static_cast<double>(wind_lags[1] + 1)));
+    }
+    const WindFit fit = make_fit();
+    const std::vector<double> values = values_without(std::nullopt);
+    Winds winds{fit.search(values), {}};
+    if (!(fit.misfit(values, winds.best) < most_wind_misfit)) {
+      throw InputError(
+          fmt::format("the turbulence does not drift across the pupil at up to {:g} m/s", WindFit::fastest_m_s),
+          "the star may be too faint, or the run too short");
+    }
+    for (std::size_t stretch = 0; stretch < trial_count(); ++stretch)
+      winds.trials.push_back(fit.refine(values_without(stretch), winds.best));
+    state(winds, findings);
+    draw(winds, values, findings);
+  }
+
+ private:
+  struct Lag {
+    std::size_t rows;
+    Correlator correlator;
+  };
+
+  [[nodiscard]] double seconds_of(const Lag& lag) const { return static_cast<double>(lag.rows) * stream_.row_s(); }
+
+  [[nodiscard]] WindFit make_fit() const {
+    std::vector<WindFit::Sample> samples;
+    std::vector<double> weights;
+    for (const Lag& lag : lags_) {
+      for (const OffsetMap::Bin& bin : map_.bins()) {
+        samples.push_back(WindFit::Sample{bin.offset, seconds_of(lag) / stream_.sensors()[0].side_m});
+        weights.push_back(static_cast<double>(bin.pairs * lag.correlator.count()));
+      }
+    }
+    return {std::move(samples), std::move(weights)};
+  }
+
+  [[nodiscard]] std::size_t trial_count() const {
+    std::size_t fewest = SIZE_MAX;
+    for (const Lag& lag : lags_) fewest = std::min(fewest, lag.correlator.stretches());
+    return fewest;
+  }
+
+  /// A longer lag has fewer rows, so the lags may differ in their stretches. Each leaves out the one at that time.
+  [[nodiscard]] std::vector<double> values_without(std::optional<std::size_t> trial) const {
+    std::vector<double> values;
+    for (const Lag& lag : lags_) {
+      const auto stretch = trial ? std::optional(*trial * lag.correlator.stretches() / trial_count()) : std::nullopt;
+      std::ranges::copy(map_.means(lag.correlator, stretch), std::back_inserter(values));
+    }
+    return values;
+  }
+
+  static void state(const Winds& winds, Findings& findings) {
+    findings.state("wind_speed_m_s", "wind speed", winds.speed(0), "m/s");
+    findings.state("wind_direction_deg", "wind blows to", winds.direction(0), "degrees from x towards y");
+    Json list = Json::array();
+    for (std::size_t f = 0; f < winds.best.size(); ++f) {
+      list.push_back({{"speed_m_s", json_of(winds.speed(f))},
+                      {"direction_deg", json_of(winds.direction(f))},
+                      {"share", json_of(winds.share(f))}});
+    }
+    findings.put("winds", std::move(list));
+    const auto r0_m = findings.stated("r0_m");
+    if (!r0_m) return;
+    const Estimate speed = winds.estimate(effective_speed, 2 * Winds::model_error_m_s(effective_speed(winds.best)));
+    const double time_ms = 314 * r0_m->value / speed.value;
+    findings.state("coherence_time_ms", "coherence time",
+                   {time_ms, time_ms * std::hypot(r0_m->error / r0_m->value, speed.error / speed.value)},
+                   "ms at 500 nm");
+  }
+
+  void draw(const Winds& winds, std::span<const double> values, Findings& findings) const {
+    std::vector<html::Row> rows;
+    rows.reserve(winds.best.size());
+    for (std::size_t f = 0; f < winds.best.size(); ++f) {
+      rows.emplace_back(html::Row{std::to_string(f + 1), text_of(winds.speed(f)), text_of(winds.direction(f)),
+                                  text_of(winds.share(f))});
+    }
+    std::string maps;
+    const double peak = std::ranges::max(values);
+    for (const double* value = values.data(); const Lag& lag : lags_) {
+      std::string marks;
+      for (const OffsetMap::Bin& bin : map_.bins()) {
+        const double share = std::clamp(*value++ / peak, -1.0, 1.0);
+        marks += fmt::format(R"svg(<rect x="{}" y="{}" width=".96" height=".96" fill="hsl({},75%,{:.0f}%)"/>)svg",
+                             bin.offset.x - 0.48, bin.offset.y - 0.48, share < 0 ? 205 : 26, 94 - 54 * std::abs(share));
+      }
+      const double lenslets = seconds_of(lag) / stream_.sensors()[0].side_m;
+      for (const Flow& flow : winds.best) {
+        marks += fmt::format(R"(<path d="M0 0L{:.2f} {:.2f}" stroke="#111" stroke-width=".08"/>)",
+                             flow.velocity_m_s.x * lenslets, flow.velocity_m_s.y * lenslets);
+      }
+      const std::string opening =
+          fmt::format(R"(svg viewBox="{0} {0} {1} {1}" role="img")", -wind_reach - 0.5, 2 * wind_reach + 1);
+      maps += html::element(R"(figure style="width: 32%")",
+                            html::element("figcaption", fmt::format("After {:.3g} ms", 1000 * seconds_of(lag))) +
+                                html::element(opening, marks));
+    }
+    findings.add_part("Wind",
+                      html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) +
+                          html::element(R"(div class="figures")", maps) +
+                          html::element(R"(p class="aside")",
+                                        "The covariance of the wavefront's curvature with its past, a square for "
+                                        "each lenslet of offset, with y downwards. Lines are the layers' drifts."));
+  }
+
+  CurvatureStream stream_;
+  OffsetMap map_;
+  std::vector<Lag> lags_;
+};
+
+}  // namespace
+
+void add_wind_section(Analysis& analysis) {
+  analysis.add<WindSection>("wind", {"wind_speed_m_s", "wind_direction_deg", "coherence_time_ms", "winds"});
+}
+
+}  // namespace tau0::analysis

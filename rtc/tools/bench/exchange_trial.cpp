@@ -1,0 +1,110 @@
+#include "rtc/tools/bench/exchange_trial.hpp"
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/base/wide_vectors.hpp"
+#include "rtc/realtime/loop/real_time_thread.hpp"
+#include "rtc/server/ranks/exchange.hpp"
+#include "rtc/tools/bench/statistics.hpp"
+
+namespace tau0::bench {
+namespace {
+
+TAU0_WIDE_VECTORS void add_parts(const float* one, const float* other, std::span<float> sum) noexcept {
+  for (std::size_t a = 0; a < sum.size(); ++a) sum[a] = one[a] + other[a];
+}
+
+CommandRing make_ring(cluster::World& world, std::size_t actuators) {
+  const CommandRing shape(nullptr, actuators, 1);
+  const auto memory = std::make_shared<Pages>(shape.bytes());
+  world.keep(memory);
+  return shape.at(memory->bytes().data());
+}
+
+class ExchangeTrial {
+ public:
+  ExchangeTrial(cluster::Ranks& ranks, std::size_t actuators, bool is_dedicated)
+      : ranks_(ranks),
+        world_(ranks.open_channel()),
+        is_dedicated_(is_dedicated),
+        ring_(make_ring(world_, actuators)),
+        outbox_(world_, ring_, 0),
+        sum_(actuators) {
+    for (unsigned rank = 0; ranks.is_root() && rank < ranks.size(); ++rank)
+      lanes_.emplace_back(world_, rank, actuators, 1);
+  }
+  ExchangeTrial(const ExchangeTrial&) = delete;
+  ExchangeTrial& operator=(const ExchangeTrial&) = delete;
+  ~ExchangeTrial() { ranks_.hand_back(); }
+
+  /// The first fifth are for warming up.
+  double median_us(bool is_ours, std::size_t calls) {
+    std::vector<double> times_us;
+    for (std::size_t call = 0; call < calls + calls / 4; ++call) {
+      get_ready();
+      const std::int64_t start_ns = now_ns();
+      is_ours ? exchange() : world_.reduce(part_, sum_);
+      if (call >= calls / 4) times_us.push_back(static_cast<double>(now_ns() - start_ns) / ns_per_us);
+      if (is_ours) outbox_.send_slopes(true);
+      const float wanted = part_[0] * static_cast<float>(ranks_.size());
+      is_right_ = is_right_ && (!ranks_.is_root() || std::ranges::count(sum_, wanted) == std::ssize(sum_));
+    }
+    return median_of(times_us);
+  }
+  [[nodiscard]] bool is_right() const noexcept { return is_right_; }
+
+ private:
+  void look() noexcept {
+    world_.progress();
+    for (cluster::Lane& lane : lanes_) lane.gather(0, 0);
+  }
+
+  /// The last call's slopes are waited for. The vector is new for each call, as it is in the loop.
+  void get_ready() {
+    const auto is_open = [](const cluster::Lane& lane) { return lane[cluster::parcels_in_flight - 1].tail->is_busy(); };
+    for (look(); outbox_.freed() < entry_ || std::ranges::any_of(lanes_, is_open); look()) relax(is_dedicated_);
+    ranks_.carry_post(now_ns());
+    part_ = ring_.command(entry_);
+    std::ranges::fill(part_, static_cast<float>(++calls_ % 1024));
+    world_.barrier();
+  }
+
+  void exchange() noexcept {
+    outbox_.send({.frame = entry_++}, 0);
+    if (lanes_.empty()) return;
+    const auto is_empty = [](const cluster::Lane& lane) { return lane.size() == 0; };
+    for (look(); std::ranges::any_of(lanes_, is_empty); look()) relax(is_dedicated_);
+    for (std::size_t rank = 1; rank < lanes_.size(); ++rank)
+      add_parts(rank == 1 ? lanes_[0][0].part() : sum_.data(), lanes_[rank][0].part(), sum_);
+    for (cluster::Lane& lane : lanes_) lane.pop();
+  }
+
+  cluster::Ranks& ranks_;
+  cluster::World& world_;
+  bool is_dedicated_;
+  CommandRing ring_;
+  cluster::Outbox outbox_;
+  std::vector<cluster::Lane> lanes_;
+  std::span<float> part_;
+  std::vector<float> sum_;
+  std::uint32_t entry_ = 0;
+  std::uint32_t calls_ = 0;
+  bool is_right_ = true;
+};
+
+}  // namespace
+
+ExchangeTimes time_exchange(cluster::Ranks& ranks, std::size_t actuators, std::size_t rounds, std::size_t calls,
+                            bool is_dedicated) {
+  ranks.flush();  // No post is carried within a barrier.
+  ExchangeTrial trial(ranks, actuators, is_dedicated);
+  ExchangeTimes times;
+  for (std::size_t round = 0; round < rounds; ++round) {
+    times.exchange_us.push_back(trial.median_us(true, calls));
+    times.reduce_us.push_back(trial.median_us(false, calls));
+  }
+  times.is_right = trial.is_right();
+  return times;
+}
+
+}  // namespace tau0::bench

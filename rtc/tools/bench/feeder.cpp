@@ -1,0 +1,230 @@
+#include "rtc/tools/bench/feeder.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <semaphore>
+
+#include "rtc/base/clock.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/model/packed/band_plan.hpp"
+#include "rtc/realtime/rings/frame_writer.hpp"
+
+namespace tau0::bench {
+namespace {
+
+/// Which of the workload's frames a copy brings. It changes with each lap, so that a stale read gives a wrong command.
+std::uint32_t copied_frame(std::uint32_t number) noexcept {
+  return number + number / frame_slots;
+}
+
+}  // namespace
+
+/// One sensor's ring, which holds the workload's frames for good. If the engine's is on the GPU, that gets a copy of
+/// each change, in the order of a card's writes.
+class Feeder::Camera final : public Source {
+ public:
+  Camera(const Workload& workload, std::size_t sensor, gpu::Runtime* gpu, gpu::Queue* copies)
+      : memory_(FrameRing::bytes_for(workload.system.sensors[sensor].frame_bytes())),
+        ring_(memory_.bytes().data(), workload.system.sensors[sensor].frame_bytes(),
+              workload.system.sensors[sensor].height),
+        used_rows_(BandPlan({.sensors = {workload.system.sensors[sensor]}}, {}).bands.back().rows),
+        writer_(ring_, 1),
+        gpu_(gpu),
+        copies_(copies) {
+    for (std::uint32_t slot = 0; slot < frame_slots; ++slot)
+      std::ranges::copy(workload.frames.at(slot)[sensor], ring_.pixels(slot));
+    if (copies != nullptr) device_ = gpu->allocate_for_card(memory_.bytes().size()).data();
+  }
+
+  void reset(std::function<void()> on_poll) {
+    on_poll_ = std::move(on_poll);
+    ring_.header() = {};
+    writer_ = FrameWriter(ring_, 1);
+    if (copies_ == nullptr) return;
+    gpu_->upload(device_, ring_.header_memory());
+    gpu_->map(memory_.bytes());
+  }
+
+  void begin(std::uint32_t number) noexcept {
+    static_cast<void>(writer_.begin(number, 0));
+    if (number == 0) copy(ring_.header().origin);
+    for (const std::uint64_t* word : {&ring_.header().begun, &ring_.slot(number).progress, &ring_.header().head})
+      copy(*word);
+  }
+  /// False if they had been.
+  bool copy_pixels(std::uint32_t rows) noexcept {
+    const Progress done = writer_.current();
+    if (rows <= done.rows) return false;
+    const std::size_t offset = done.rows * row_bytes();
+    copies_->copy(ring().pixels(done.number) + offset, ring_.pixels(copied_frame(done.number)) + offset,
+                  rows * row_bytes() - offset);
+    return true;
+  }
+  void publish(std::uint32_t rows) noexcept {
+    if (rows <= writer_.current().rows) return;
+    writer_.publish(rows * row_bytes(), 0);
+    copy(ring_.slot(writer_.current().number).progress);
+  }
+
+  /// Rows below these hold no slope, and come with the last that does.
+  [[nodiscard]] std::uint32_t used_rows() const noexcept { return used_rows_; }
+  [[nodiscard]] FrameRing ring() const noexcept override {
+    return copies_ != nullptr ? ring_.at(device_, device_, Residence::gpu) : ring_;
+  }
+  void poll() noexcept override {
+    if (on_poll_) on_poll_();
+  }
+  [[nodiscard]] std::uint64_t pulse() const noexcept override { return 0; }
+  [[nodiscard]] std::string_view timing_method() const noexcept override { return "by the schedule"; }
+  [[nodiscard]] bool is_stamped_in_ring() const noexcept override { return copies_ == nullptr; }
+
+ private:
+  [[nodiscard]] std::size_t row_bytes() const noexcept { return ring_.frame_bytes() / ring_.rows(); }
+  void copy(const std::uint64_t& word) noexcept {
+    const auto* from = reinterpret_cast<const std::byte*>(&word);
+    if (copies_ != nullptr) copies_->copy(device_ + (from - memory_.bytes().data()), from, sizeof word);
+  }
+
+  Pages memory_;
+  FrameRing ring_;
+  std::uint32_t used_rows_;
+  FrameWriter writer_;
+  gpu::Runtime* gpu_;
+  gpu::Queue* copies_;
+  std::byte* device_ = nullptr;
+  std::function<void()> on_poll_;
+};
+
+/// One start of the engine. Real-time, but for the constructor and `wait`.
+class Feeder::Session final : public Sink, public FrameObserver {
+ public:
+  Session(Feeder& feeder, const Schedule& schedule)
+      : feeder_(feeder),
+        schedule_(schedule),
+        total_(schedule.frames + divide_up<std::size_t>(schedule.frames, 4)),
+        card_(round_up(cache_line_bytes + Mailbox::bytes_for(actuators()), small_page_bytes)) {
+    times_us_.reserve(total_);
+    if (!feeder.route_.does_kernel_ring) return;
+    std::byte* mapped = feeder.route_.gpu->map_window(card_.bytes());
+    bell_ = {.mailbox = Mailbox(mapped + cache_line_bytes, actuators()),
+             .target = reinterpret_cast<std::uint32_t*>(mapped),
+             .counts = true};
+  }
+
+  void poll() noexcept {
+    if (bell_ && answered_ns_ == 0 &&
+        std::atomic_ref(*card_.as<std::uint32_t>()).load(std::memory_order_acquire) > times_us_.size()) {
+      answered_ns_ = now_ns();
+    }
+    if (begun_ == times_us_.size() && begun_ < total_) begin();
+    if (is_reading_out_) read_out();
+  }
+
+  [[nodiscard]] std::optional<Bell> kernel_bell() const override { return bell_; }
+  bool send(std::uint32_t /*frame*/, std::span<const float> command) noexcept override {
+    std::memcpy(&card_.bytes()[cache_line_bytes], command.data(), command.size_bytes());
+    return true;
+  }
+
+  void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> /*slopes*/,
+               std::span<const float> command) noexcept override {
+    const std::int64_t end_ns =
+        answered_ns_ != 0 ? std::min(answered_ns_, delivery.handed_over_ns) : delivery.handed_over_ns;
+    times_us_.push_back(static_cast<double>(end_ns - due_ns_) / ns_per_us);
+    answered_ns_ = 0;
+    if (bell_) command = Mailbox(&card_.bytes()[cache_line_bytes], actuators()).values(times_us_.size());
+    const bool is_sent = record.verdict.outcome == Outcome::sent;
+    feeder_.error_ = std::max(
+        feeder_.error_,
+        is_sent ? feeder_.workload_.error_of(feeder_.copies_ ? copied_frame(record.frame) : record.frame, command)
+                : HUGE_VAL);
+    if (times_us_.size() == total_) is_over_.release();
+  }
+
+  /// Asleep, since it may share a core with the engine.
+  std::vector<double> wait() {
+    while (!is_over_.try_acquire_for(std::chrono::seconds(1)) && feeder_.engine_.is_running()) continue;
+    feeder_.engine_.stop();
+    if (failure_ != nullptr) throw Error(std::string("a copy to the GPU failed: ").append(failure_));
+    if (times_us_.size() < total_) throw Error("the engine ended before its last frame");
+    return {times_us_.end() - static_cast<std::ptrdiff_t>(schedule_.frames), times_us_.end()};
+  }
+
+ private:
+  [[nodiscard]] std::size_t actuators() const noexcept { return feeder_.workload_.system.actuator_count(); }
+
+  void begin() noexcept {
+    for (const auto& camera : feeder_.cameras_) camera->begin(static_cast<std::uint32_t>(begun_));
+    ++begun_;
+    is_reading_out_ = true;
+    due_ns_ = now_ns() + schedule_.readout_ns;
+  }
+
+  void read_out() noexcept {
+    const std::int64_t now = schedule_.readout_ns > 0 ? now_ns() : due_ns_;
+    is_reading_out_ = now < due_ns_;
+    const auto rows_due = [&](const Camera& camera) {
+      if (!is_reading_out_) return camera.ring().rows();
+      const std::uint32_t height = camera.used_rows();
+      return height - 1 -
+             static_cast<std::uint32_t>(schedule_.is_paced ? (due_ns_ - now) * (height - 1) / schedule_.readout_ns : 0);
+    };
+    if (feeder_.copies_) {
+      // The pixels' own way to the GPU is a card's time, and not the engine's. That of the progress word does count.
+      bool has_copied = false;
+      for (const auto& camera : feeder_.cameras_) has_copied = camera->copy_pixels(rows_due(*camera)) || has_copied;
+      finish_copies();
+      if (!is_reading_out_ || (has_copied && !schedule_.is_paced)) due_ns_ += now_ns() - now;
+    }
+    for (const auto& camera : feeder_.cameras_) camera->publish(rows_due(*camera));
+    if (feeder_.copies_) finish_copies();
+  }
+
+  void finish_copies() noexcept {
+    const char* failure = feeder_.copies_->finish();
+    if (failure == nullptr || std::exchange(failure_, failure) != nullptr) return;
+    is_over_.release();
+  }
+
+  Feeder& feeder_;
+  Schedule schedule_;
+  std::size_t total_;
+  Pages card_;  ///< A register, and then a mailbox.
+  std::optional<Bell> bell_;
+  std::vector<double> times_us_;
+  std::size_t begun_ = 0;
+  bool is_reading_out_ = false;
+  std::int64_t due_ns_ = 0;
+  std::int64_t answered_ns_ = 0;  ///< When the register was seen to change.
+  const char* failure_ = nullptr;
+  std::counting_semaphore<2> is_over_{0};
+};
+
+Feeder::Feeder(const Workload& workload, Engine& engine, const Route& route)
+    : workload_(workload),
+      engine_(engine),
+      route_(route),
+      copies_(route.is_ring_on_gpu ? route.gpu->make_queue(false) : nullptr) {
+  for (std::size_t s = 0; s < workload.system.sensors.size(); ++s) {
+    cameras_.push_back(std::make_unique<Camera>(workload, s, route.gpu, copies_.get()));
+  }
+}
+
+Feeder::~Feeder() = default;
+
+std::vector<double> Feeder::run(const Schedule& schedule, const ThreadPlan& threads) {
+  Session session(*this, schedule);
+  std::vector<Source*> sources;
+  for (const auto& camera : cameras_) {
+    camera->reset(sources.empty() ? [&session] { session.poll(); } : std::function<void()>());
+    sources.push_back(camera.get());
+  }
+  const System one_mirror{.sensors = workload_.system.sensors,
+                          .mirrors = {{"all", static_cast<std::uint32_t>(workload_.system.actuator_count())}}};
+  Wiring wiring(one_mirror, sources, {&session}, session);
+  engine_.start(wiring, threads);
+  return session.wait();
+}
+
+}  // namespace tau0::bench

@@ -1,0 +1,51 @@
+// Times an engine through its real rings. The camera and the mirror are played on the engine's own polling thread, so
+// that no further core is needed. A frame's last pixel is dated to when it was due, however late that thread gets to
+// it.
+#pragma once
+
+#include "kernels/cuda/runtime.hpp"
+#include "rtc/realtime/loop/engine.hpp"
+#include "rtc/tools/bench/workload.hpp"
+
+namespace tau0::bench {
+
+/// How a frame's rows are published. Each frame follows at once on the command of the one before.
+struct Schedule {
+  std::size_t frames = 0;       ///< That are timed. A quarter as many come first, to warm up.
+  std::int64_t readout_ns = 0;  ///< From the first row to the last.
+  bool is_paced = false;        ///< The rows between come evenly, and not at once with the first.
+};
+
+/// Where a GPU's frames land, and who tells the mirror.
+struct Route {
+  gpu::Runtime* gpu = nullptr;  ///< The engine's; only for these two.
+  bool is_ring_on_gpu = false;  ///< Copies fill it, standing in for a network card.
+  bool does_kernel_ring = false;
+};
+
+class Feeder {
+ public:
+  /// The engine has the workload's parameters. Both must outlive this.
+  Feeder(const Workload& workload, Engine& engine, const Route& route = {});
+  Feeder(const Feeder&) = delete;
+  Feeder& operator=(const Feeder&) = delete;
+  ~Feeder();
+
+  /// Starts the engine and stops it again. Returns each frame's time from last pixel to command, in µs.
+  std::vector<double> run(const Schedule& schedule, const ThreadPlan& threads);
+  /// The worst of all commands so far, against the reference's.
+  [[nodiscard]] double error() const noexcept { return error_; }
+
+ private:
+  class Camera;
+  class Session;
+
+  const Workload& workload_;
+  Engine& engine_;
+  Route route_;
+  std::unique_ptr<gpu::Queue> copies_;
+  std::vector<std::unique_ptr<Camera>> cameras_;
+  double error_ = 0;
+};
+
+}  // namespace tau0::bench

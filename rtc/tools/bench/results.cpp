@@ -1,0 +1,122 @@
+#include "rtc/tools/bench/results.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+namespace tau0::bench {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Three digits, or more for a whole number.
+std::string figure(double value) {
+  if (std::isnan(value)) return "-";
+  return value >= 100 ? fmt::format("{:.0f}", value) : fmt::format("{:#.3g}", value);
+}
+
+std::string text_of(const Ratio& ratio) {
+  if (std::isnan(ratio.median)) return "-";
+  return fmt::format("{} ({} to {})", figure(ratio.median), figure(ratio.lower_quartile), figure(ratio.upper_quartile));
+}
+
+std::string line_of(const char* title, const Spread& times, const Ratio& to_sgemv, const std::string& rest) {
+  return fmt::format("    {:<6}{:>8}{:>8}{:>8}{:>8}   {:<29} {}\n", title, figure(times.p50), figure(times.p99),
+                     figure(times.p99_9), figure(times.max), text_of(to_sgemv), rest);
+}
+
+Json json_of(const Spread& times) {
+  return {
+      {"p50", times.p50}, {"p99", times.p99}, {"p99.9", times.p99_9}, {"max", times.max}, {"samples", times.samples}};
+}
+
+Json json_of(const Ratio& ratio) {
+  return {{"median", ratio.median}, {"q1", ratio.lower_quartile}, {"q3", ratio.upper_quartile}};
+}
+
+Json or_null(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
+
+}  // namespace
+
+std::string to_table(std::span<const Row> rows) {
+  const Row& first = rows.front();
+  std::string text = fmt::format(
+      "{} on {} ({}), {} rounds; {}\n{:<10}{:>8}{:>8}{:>8}{:>8}   ÷ sgemv (quartiles)\n", first.preset,
+      first.engine.name, first.engine.detail, first.rounds,
+      first.blas.empty() ? "no BLAS is installed" : fmt::format("sgemv {} µs ({})", figure(first.sgemv_us), first.blas),
+      "  µs", "p50", "p99", "p99.9", "max");
+  for (const Row& row : rows) {
+    text += fmt::format("  {}", name_of(row.precision));
+    if (row.mode == "persistent") {
+      text += fmt::format(", persistent, ring: {}, doorbell: {}", row.ring, row.doorbell);
+    } else if (!row.mode.empty()) {
+      text += row.engine.detail.substr(row.engine.detail.rfind(','));
+    }
+    if (row.is_pseudo_open) text += ", pseudo open loop";
+    text += fmt::format(": error {:.1e}{}; a plain read takes {} µs", row.error, row.is_right() ? "" : ", WRONG",
+                        figure(row.read_us));
+    if (!std::isnan(row.loading.read_us)) text += fmt::format("; loading ÷ file read {}", text_of(row.loading.to_read));
+    if (row.is_pseudo_open) text += fmt::format("; tail ÷ the integrator's {}", text_of(row.tail_to_integrator));
+    text += "\n";
+    text += line_of("frame", row.frame, row.frame_to_sgemv, fmt::format("÷ read {}", text_of(row.frame_to_read)));
+    text += line_of("tail", row.tail, row.tail_to_sgemv,
+                    std::isnan(row.readout_us) ? "at no readout that was tried"
+                                               : fmt::format("from a readout of {} µs", figure(row.readout_us)));
+  }
+  return text;
+}
+
+std::string to_ranks_table(const Row& row) {
+  const auto line = [](const char* title, double ours_us, const char* other, double other_us, const Ratio& ratio) {
+    return fmt::format("  {:<9}{:>11.1f} µs   {:<12}{:>11.1f} µs   ratio {:.2f} ({:.2f} to {:.2f})\n", title, ours_us,
+                       other, other_us, ratio.median, ratio.lower_quartile, ratio.upper_quartile);
+  };
+  return fmt::format("{}, {}, {} ({}); error {:.1e}{}\n", row.preset, name_of(row.precision), row.engine.name,
+                     row.engine.detail, row.error, row.is_right() ? "" : " WRONG") +
+         line("frame", row.frame.p50, "one process", row.one_process_us, row.frame_to_one_process) +
+         line("exchange", row.exchange_us, "MPI_Reduce", row.reduce_us, row.exchange_to_reduce);
+}
+
+std::string to_json(std::span<const Row> rows, const std::string& processor) {
+  Json list = Json::array();
+  for (const Row& row : rows) {
+    list.push_back({{"format", 1},
+                    {"preset", row.preset},
+                    {"engine", row.engine.name},
+                    {"precision", name_of(row.precision)},
+                    {"threads", row.threads},
+                    {"law", row.is_pseudo_open ? "pseudo-open-loop" : "integrator"},
+                    {"mode", or_null(row.mode)},
+                    {"ring", or_null(row.ring)},
+                    {"doorbell", or_null(row.doorbell)},
+                    {"frame_us", row.frame.p50},
+                    {"tail_us", row.tail.p50},
+                    {"sgemv_us", row.sgemv_us},
+                    {"read_us", row.read_us},
+                    {"error", row.error},
+                    {"readout_us", row.readout_us},
+                    {"frame", json_of(row.frame)},
+                    {"tail", json_of(row.tail)},
+                    {"frame_to_sgemv", json_of(row.frame_to_sgemv)},
+                    {"frame_to_read", json_of(row.frame_to_read)},
+                    {"tail_to_sgemv", json_of(row.tail_to_sgemv)},
+                    {"tail_to_integrator", json_of(row.tail_to_integrator)},
+                    {"file_read_us", row.loading.read_us},
+                    {"loading_to_file_read", json_of(row.loading.to_read)},
+                    {"ranks", row.ranks},
+                    {"one_process_us", row.one_process_us},
+                    {"frame_to_one_process", json_of(row.frame_to_one_process)},
+                    {"exchange_us", row.exchange_us},
+                    {"reduce_us", row.reduce_us},
+                    {"exchange_to_reduce", json_of(row.exchange_to_reduce)},
+                    {"matrix_bytes", row.matrix_bytes},
+                    {"rounds", row.rounds},
+                    {"engine_detail", row.engine.detail},
+                    {"blas", or_null(row.blas)},
+                    {"processor", processor}});
+  }
+  return list.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace tau0::bench

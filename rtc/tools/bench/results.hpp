@@ -1,0 +1,61 @@
+// A benchmark's results, as a table and as JSON. docs/performance.md says what each figure is.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "rtc/realtime/loop/engine.hpp"
+#include "rtc/tools/bench/statistics.hpp"
+
+namespace tau0::bench {
+
+/// From a cached FITS file, against a read of that file into fresh memory.
+struct Loading {
+  double read_us = NAN;
+  Ratio to_read;
+};
+
+/// One configuration.
+struct Row {
+  std::string preset;
+  EngineInfo engine;
+  Precision precision{};
+  unsigned threads = 1;
+  bool is_pseudo_open = false;
+  // Only for the CUDA engine.
+  std::string mode;
+  std::string ring;
+  std::string doorbell;
+
+  Spread frame;
+  Spread tail;
+  double readout_us = NAN;
+  double sgemv_us = NAN;
+  double read_us = NAN;
+  Ratio frame_to_sgemv;
+  Ratio frame_to_read;
+  Ratio tail_to_sgemv;
+  Ratio tail_to_integrator;  ///< Only for a pseudo open loop.
+  double error = NAN;
+  std::size_t matrix_bytes = 0;
+  std::size_t rounds = 0;
+  std::string blas;
+  Loading loading;
+  // Only for several ranks.
+  unsigned ranks = 1;
+  double one_process_us = NAN;
+  double exchange_us = NAN;
+  double reduce_us = NAN;
+  Ratio frame_to_one_process;
+  Ratio exchange_to_reduce;
+
+  /// Whether every command was as near to the reference's as its precision should be.
+  [[nodiscard]] bool is_right() const noexcept { return error <= (precision == Precision::f32 ? 1e-4 : 1e-3); }
+};
+
+/// For rows that have the same preset, engine and baselines.
+std::string to_table(std::span<const Row> rows);
+std::string to_ranks_table(const Row& row);
+std::string to_json(std::span<const Row> rows, const std::string& processor);
+
+}  // namespace tau0::bench

@@ -1,0 +1,74 @@
+#include "rtc/tools/bench/trial.hpp"
+
+#include "rtc/base/clock.hpp"
+
+namespace tau0::bench {
+namespace {
+
+struct Samples {
+  std::vector<double> all;
+  std::vector<double> rounds;  ///< Their medians.
+
+  void add(const std::vector<double>& block) {
+    all.insert(all.end(), block.begin(), block.end());
+    rounds.push_back(median_of(block));
+  }
+};
+
+std::int64_t to_ns(double time_us) {
+  return static_cast<std::int64_t>(time_us * ns_per_us);
+}
+
+/// The shortest of some even readouts with which the tail is still within a quarter, and a microsecond, of its least.
+double readout_needed_us(const Trial& trial, Feeder& feeder, double frame_us, double tail_us) {
+  constexpr std::array frames{0.0, 0.25, 0.5, 0.75, 1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 6.0};
+  const auto* found = std::partition_point(frames.begin(), frames.end(), [&](double share) {
+    trial.between_blocks();
+    return median_of(feeder.run({trial.calls, to_ns(share * frame_us), true}, trial.threads)) > 1.25 * tail_us + 1;
+  });
+  return found == frames.end() ? NAN : *found * frame_us;
+}
+
+}  // namespace
+
+std::vector<Row> run_trial(const Trial& trial, std::vector<Entrant>& entrants, Baselines& baselines) {
+  std::vector<double> sgemv_us;
+  std::array<std::vector<double>, precision_names.size()> read_us;
+  std::vector<Samples> frames(entrants.size());
+  std::vector<Samples> tails(entrants.size());
+  for (std::size_t round = 0; round < trial.rounds; ++round) {
+    sgemv_us.push_back(baselines.sgemv_us(trial.calls));
+    for (std::size_t e = 0; e < entrants.size(); ++e) {
+      trial.between_blocks();
+      frames[e].add(entrants[e].feeder->run({trial.calls}, trial.threads));
+      std::vector<double>& reads = read_us.at(static_cast<std::size_t>(entrants[e].row.precision));
+      if (reads.size() == round) reads.push_back(baselines.read_us(entrants[e].row.precision, trial.calls));
+    }
+    for (std::size_t e = 0; e < entrants.size(); ++e) {
+      trial.between_blocks();
+      tails[e].add(entrants[e].feeder->run({trial.calls, to_ns(1.5 * frames[e].rounds.back() + 20)}, trial.threads));
+    }
+  }
+
+  std::vector<Row> rows;
+  for (std::size_t e = 0; e < entrants.size(); ++e) {
+    Row& row = rows.emplace_back(entrants[e].row);
+    const std::vector<double>& reads = read_us.at(static_cast<std::size_t>(row.precision));
+    row.frame = Spread::of(frames[e].all);
+    row.tail = Spread::of(tails[e].all);
+    row.readout_us = readout_needed_us(trial, *entrants[e].feeder, row.frame.p50, row.tail.p50);
+    row.sgemv_us = median_of(sgemv_us);
+    row.read_us = median_of(reads);
+    row.frame_to_sgemv = Ratio::of(frames[e].rounds, sgemv_us);
+    row.frame_to_read = Ratio::of(frames[e].rounds, reads);
+    row.tail_to_sgemv = Ratio::of(tails[e].rounds, sgemv_us);
+    if (row.is_pseudo_open)
+      row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(entrants[e].integrator).rounds);
+    row.error = entrants[e].feeder->error();
+    row.rounds = trial.rounds;
+    row.blas = baselines.blas();
+  }
+  return rows;
+}
+
+}  // namespace tau0::bench

@@ -1,0 +1,26 @@
+// Measures some engines beside their baselines. They take turns in blocks, each after its own warm-up, and whoever is
+// not being timed has no thread running. Switching on every call would evict the cache, and flatter the engine.
+#pragma once
+
+#include "rtc/tools/bench/baselines.hpp"
+#include "rtc/tools/bench/feeder.hpp"
+#include "rtc/tools/bench/results.hpp"
+
+namespace tau0::bench {
+
+struct Entrant {
+  Row row;  ///< With what tells it from the others.
+  std::unique_ptr<Feeder> feeder;
+  std::size_t integrator = 0;  ///< For a pseudo open loop: the entrant that differs in nothing else.
+};
+
+struct Trial {
+  std::size_t rounds = 0;
+  std::size_t calls = 0;  ///< In a block.
+  ThreadPlan threads;
+  std::function<void()> between_blocks;  ///< It may throw, to end the trial.
+};
+
+std::vector<Row> run_trial(const Trial& trial, std::vector<Entrant>& entrants, Baselines& baselines);
+
+}  // namespace tau0::bench

@@ -1,0 +1,82 @@
+#include "rtc/tools/bench/workload.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "kernels/reference/reference_model.hpp"
+
+namespace tau0::bench {
+namespace {
+
+/// Small enough that no command reaches a limit of 1, where an error would hide.
+std::shared_ptr<const Matrix> random_matrix(const System& system, std::mt19937_64& random) {
+  auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
+  const float step = 0.1F / std::sqrt(static_cast<float>(system.slope_count())) / 0x1p31F;
+  // A linear congruential sequence, since the largest has 886 million entries.
+  std::uint64_t state = random();
+  for (float& entry : matrix->stored()) {
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    entry = step * static_cast<float>(static_cast<std::int32_t>(state >> 32));
+  }
+  return matrix;
+}
+
+std::vector<std::byte> random_frame(const Sensor& sensor, std::mt19937_64& random) {
+  std::vector<std::byte> frame(sensor.frame_bytes());
+  with_pixel_type(sensor.pixel_type, [&]<class Pixel>(Pixel) {
+    for (std::size_t at = 0; at < frame.size(); at += sizeof(Pixel)) {
+      const auto pixel = static_cast<Pixel>(random() % 4096);
+      std::memcpy(&frame[at], &pixel, sizeof pixel);
+    }
+  });
+  return frame;
+}
+
+}  // namespace
+
+Workload::Workload(std::string label, System geometry, Parameters calibration)
+    : name(std::move(label)), system(std::move(geometry)), parameters(std::move(calibration)) {
+  std::mt19937_64 random(1);
+  system.frame_timeout = std::chrono::hours(1);
+  parameters.matrix = random_matrix(system, random);
+  // So that a command depends on its own frame alone. The engines do the same work whatever these are.
+  parameters.leak = 1;
+  parameters.ramp_frames = 0;
+  parameters.max_step.clear();
+  parameters.pseudo_open_loop = {};
+  system.may_be_pseudo_open = false;
+  parameters.mode = LoopMode::closed;
+  ReferenceModel model(system);
+  model.adopt(parameters);
+  for (std::size_t slot = 0; slot < frame_slots; ++slot) {
+    for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+      model.measure(s, frames.at(slot).emplace_back(random_frame(system.sensors[s], random)).data());
+    }
+    model.control();
+    commands.at(slot).assign(model.command().begin(), model.command().end());
+  }
+}
+
+Parameters Workload::pseudo_open() const {
+  const std::size_t actuators = system.actuator_count();
+  std::vector<float> identity(actuators * actuators);
+  for (std::size_t a = 0; a < actuators; ++a) identity[a * actuators + a] = 1;
+  Parameters set = parameters;
+  set.pseudo_open_loop = {.product = std::make_shared<const std::vector<float>>(std::move(identity)),
+                          .delay_frames = 1};
+  return set;
+}
+
+double Workload::error_of(std::uint32_t frame, std::span<const float> command) const noexcept {
+  const std::vector<double>& expected = commands[frame % frame_slots];
+  double error = 0;
+  double norm = 0;
+  for (std::size_t a = 0; a < command.size(); ++a) {
+    error += (command[a] - expected[a]) * (command[a] - expected[a]);
+    norm += expected[a] * expected[a];
+  }
+  return std::isfinite(error / norm) ? std::sqrt(error / norm) : HUGE_VAL;
+}
+
+}  // namespace tau0::bench

@@ -1,0 +1,1 @@
+tau0_module(calibration USES tau0_control tau0_reconstruction)

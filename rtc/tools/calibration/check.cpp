@@ -1,0 +1,223 @@
+#include "rtc/tools/calibration/check.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/tools/reconstruction/reconstructor.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+constexpr std::size_t checked_shapes = 12;
+constexpr double least_likeness = 0.8;
+constexpr double good_likeness = 0.9;
+constexpr double least_size = 0.2;
+constexpr double most_size = 1.5;
+constexpr double wanted_clarity = 50;  // Signal to noise, in sums of squares.
+constexpr double least_clarity = 2;
+constexpr double most_averaged_frames = 32;
+constexpr std::size_t most_miswired = 16;  // More have a common cause, and are not listed.
+constexpr const char* not_safe = "the loop is not safe to close: ";
+
+/// A row for each of the shapes.
+using Rows = std::vector<float>;
+
+class Checker {
+ public:
+  Checker(Player& player, std::span<const float> matrix, const CheckPlan& plan)
+      : player_(player), system_(player.loop().system()), matrix_(matrix), plan_(plan) {
+    for (std::size_t m = 0; m < system_.mirrors.size(); ++m)
+      amplitudes_.insert(amplitudes_.end(), system_.mirrors[m].actuators, plan.amplitudes[m]);
+  }
+
+  [[nodiscard]] Rows random_shapes() const {
+    Rows shapes(checked_shapes * amplitudes_.size());
+    // Each mirror has its own turns, or their signals would add up to more than was found linear.
+    for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
+      for (std::size_t k = m % checked_shapes; k < checked_shapes; k += system_.mirrors.size()) {
+        for (std::size_t a = system_.first_actuator(m); a < system_.first_actuator(m + 1); ++a) {
+          const auto size = std::min(static_cast<float>(amplitudes_[a]), player_.loop().stroke().room[a]);
+          shapes[k * amplitudes_.size() + a] = size * scattered_sign(2 + k, a);
+        }
+      }
+    }
+    return shapes;
+  }
+
+  [[nodiscard]] Rows reconstruct(const Rows& slopes) const {
+    const std::size_t count = system_.slope_count();
+    Rows shapes(checked_shapes * amplitudes_.size());
+    for (std::size_t a = 0; a < amplitudes_.size(); ++a) {
+      for (std::size_t k = 0; k < checked_shapes; ++k) {
+        shapes[k * amplitudes_.size() + a] =
+            static_cast<float>(dot(matrix_.subspan(a * count, count), std::span(slopes).subspan(k * count, count)));
+      }
+    }
+    return shapes;
+  }
+
+  /// The slopes of the shapes, as if they had been played at their own size. They are in fact scaled to the mirrors'
+  /// amplitudes, so a matrix in the wrong unit does no harm.
+  Twins respond(const Rows& shapes, const std::string& task) {
+    double largest = INFINITY;
+    double squares = 0;
+    for (std::size_t at = 0; at < shapes.size(); ++at) {
+      const std::size_t a = at % amplitudes_.size();
+      squares += std::pow(shapes[at] / amplitudes_[a], 2) / static_cast<double>(shapes.size());
+      if (room(a) > 0 && shapes[at] != 0) largest = std::min(largest, room(a) / std::abs(shapes[at]));
+    }
+    if (!std::isfinite(squares) || !std::isfinite(largest))
+      throw Error(fmt::format("{}the matrix is zero, or makes nothing of the slopes", not_safe),
+                  "run tau0 calibrate all");
+    double scale = usual_signal_ == 0
+                       ? 1
+                       : std::min(largest, 1 / std::sqrt(squares * static_cast<double>(system_.mirrors.size())));
+    Twins slopes = play(shapes, scale, task);
+    if (usual_signal_ == 0) {
+      usual_signal_ = std::max(slopes.signal(), slopes.noise());
+    } else if (const double wanted = std::sqrt(usual_signal_ / std::max(slopes.signal(), slopes.noise()));
+               wanted < 0.6 || (wanted > 2 && largest > 2 * scale)) {
+      // Smooth shapes make small slopes.
+      scale = std::min(largest, scale * std::min(wanted, 8.0));
+      slopes = play(shapes, scale, task);
+    }
+    if (slopes.signal() < wanted_clarity / 2 * slopes.noise()) {
+      const double needed =
+          wanted_clarity * slopes.noise() / std::max(slopes.signal(), slopes.noise() / wanted_clarity);
+      frames_ = static_cast<std::size_t>(std::min(most_averaged_frames, needed * static_cast<double>(frames_)));
+      slopes = play(shapes, scale, task);
+    }
+    for (Rows* rows : {&slopes.first, &slopes.second}) {
+      for (float& value : *rows) value = static_cast<float>(value / scale);
+    }
+    return slopes;
+  }
+
+  /// Actuators that come back further from their place than it is from zero, such as swapped or reversed ones. A few
+  /// would not show in the whole.
+  [[nodiscard]] std::vector<std::size_t> misplaced(const Rows& played, const Twins& slopes, double size) const {
+    const Twins back{reconstruct(slopes.first), reconstruct(slopes.second)};
+    std::vector<double> powers(amplitudes_.size());
+    std::vector<double> errors(amplitudes_.size());
+    for (std::size_t at = 0; at < played.size(); ++at) {
+      const double first = back.first[at] / std::max(size, 1.0) - played[at];
+      const double second = back.second[at] / std::max(size, 1.0) - played[at];
+      powers[at % powers.size()] += std::pow(played[at], 2);
+      errors[at % powers.size()] += first * second - (first - second) * (first - second);
+    }
+    std::vector<std::size_t> found;
+    for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
+      const auto own = std::span(powers).subspan(system_.first_actuator(m), system_.mirrors[m].actuators);
+      const double usual = quantile(std::vector(own.begin(), own.end()), 0.5);
+      for (std::size_t a = system_.first_actuator(m); a < system_.first_actuator(m + 1); ++a) {
+        if (room(a) > 0 && powers[a] > usual / 4 && errors[a] > 1.2 * powers[a]) found.push_back(a);
+      }
+    }
+    return found;
+  }
+
+ private:
+  /// 0 for an actuator that is at its limit, and is left there.
+  [[nodiscard]] double room(std::size_t actuator) const {
+    const Stroke& stroke = player_.loop().stroke();
+    if (stroke.room[actuator] < amplitudes_[actuator] / 2) return 0;
+    return std::min<double>(stroke.room[actuator],
+                            std::max<double>(4 * stroke.max_step[actuator], amplitudes_[actuator]));
+  }
+
+  [[nodiscard]] Twins play(const Rows& shapes, double scale, const std::string& task) const {
+    const auto source = [&](std::size_t index, std::span<float> shape) {
+      for (std::size_t a = 0; a < shape.size(); ++a) {
+        const double most = player_.loop().stroke().room[a];
+        shape[a] = static_cast<float>(std::clamp(scale * shapes[index * shape.size() + a], -most, most));
+      }
+    };
+    return player_.measure_twice({task, checked_shapes, source, plan_.timing, frames_});
+  }
+
+  Player& player_;
+  const System& system_;
+  std::span<const float> matrix_;
+  const CheckPlan& plan_;
+  std::vector<double> amplitudes_;  ///< Of each actuator.
+  double usual_signal_ = 0;         ///< Of the random shapes, which is within the linear range.
+  std::size_t frames_ = 1;
+};
+
+void require_clear(const Twins& slopes) {
+  if (slopes.signal() > least_clarity * slopes.noise()) return;
+  throw Error(fmt::format("{}the shapes that the matrix makes hardly show in the slopes", not_safe),
+              "it may be ill-conditioned, and so mostly make shapes that the sensors cannot see: keep fewer modes. Or "
+              "there is too little light");
+}
+
+void judge_whole(const Checked& checked, Onlooker& onlooker) {
+  if (checked.likeness <= -least_likeness) {
+    throw Error(fmt::format("{}shapes come back with the wrong sign, at {:.2f} of their size", not_safe, checked.size),
+                "the matrix needs the sign of the interaction matrix's pseudo-inverse: negate it");
+  }
+  if (checked.likeness < least_likeness) {
+    throw Error(
+        fmt::format("{}shapes come back in the wrong place: their likeness is {:.2f}, but needs to be {} or more",
+                    not_safe, checked.likeness, least_likeness),
+        "the mirror has shifted or turned since the calibration, or the matrix has x and y, an axis or the "
+        "actuators in another order: calibrate again, or declare its conventions");
+  }
+  if (checked.size < least_size || checked.size > most_size) {
+    throw Error(fmt::format("{}shapes come back at {:.3g} times their size", not_safe, checked.size),
+                "the matrix is for another unit of slopes or of commands, or the sensor's response has changed");
+  }
+  if (checked.likeness < good_likeness)
+    onlooker.warn(fmt::format(
+        "a likeness of {:.2f} is low: the mirror may have shifted, or the modal gains differ much", checked.likeness));
+  if (std::abs(checked.size - 1) > 0.2)
+    onlooker.warn(
+        fmt::format("shapes come back at {:.2f} times their size, which multiplies the loop's gain", checked.size));
+}
+
+void judge_actuators(std::span<const std::size_t> misplaced) {
+  if (misplaced.empty()) return;
+  if (misplaced.size() > most_miswired) {
+    throw Error(
+        fmt::format("{}{} actuators come back in the wrong place", not_safe, misplaced.size()),
+        "the mirror has shifted or turned since the calibration, or a cable is in another socket: calibrate again");
+  }
+  throw Error(
+      fmt::format("{}actuators {} come back reversed, or as others", not_safe,
+                  reconstruction::describe_list(misplaced)),
+      "check their wiring and their order. If those are right, the mirror has shifted a little: calibrate again");
+}
+
+}  // namespace
+
+std::vector<double> probe_mirrors(Player& player, std::span<const Delay> delays, std::optional<double> given) {
+  const RemoteLoop& loop = player.loop();
+  std::vector<double> amplitudes;
+  for (std::size_t m = 0; m < delays.size(); ++m) {
+    const Patterns patterns = Patterns::zonal(loop.system(), loop.stroke(), m, Method::hadamard);
+    const auto fitting = given ? std::optional(std::min(*given, patterns.most_amplitude())) : given;
+    amplitudes.push_back(
+        probe_amplitude(player, patterns, loop.system().mirrors[m].name, delays[m].timing, delays[m].amplitude, fitting)
+            .amplitude);
+  }
+  return amplitudes;
+}
+
+Checked check_reconstructor(Player& player, std::span<const float> matrix, const CheckPlan& plan) {
+  Checker checker(player, matrix, plan);
+  const Rows claimed = checker.reconstruct(checker.respond(checker.random_shapes(), "check 1 of 3").first);
+  const Twins seen = checker.respond(claimed, "check 2 of 3");
+  require_clear(seen);
+  const Twins again = checker.respond(checker.reconstruct(seen.first), "check 3 of 3");
+  require_clear(again);
+  // The first of what was seen has gone into the shapes, noise and all, so they are compared with the second.
+  const double shared = (dot(seen.second, again.first) + dot(seen.second, again.second)) / 2;
+  const Checked checked{shared / seen.signal(),
+                        std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
+  judge_whole(checked, player.loop().onlooker());
+  if (!plan.is_tomographic) judge_actuators(checker.misplaced(claimed, seen, checked.size));
+  return checked;
+}
+
+}  // namespace tau0::calibration

@@ -1,0 +1,196 @@
+#include "rtc/tools/calibration/light.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "rtc/tools/calibration/sums.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+constexpr std::size_t looked_at_frames = 8;
+constexpr double tolerated_clipping = 0.02;  // Pixels for each site, such as hot ones.
+
+std::vector<float> values_at(std::span<const float> image, std::span<const std::size_t> pixels) {
+  std::vector<float> values;
+  values.reserve(pixels.size());
+  for (const std::size_t pixel : pixels) values.push_back(image[pixel]);
+  return values;
+}
+
+double mean_of(std::span<const float> values) {
+  double sum = 0;
+  for (const float value : values) sum += value;
+  return sum / static_cast<double>(values.size());
+}
+
+/// A standard deviation that hot pixels do not sway.
+double spread_of(const std::vector<float>& values) {
+  return (quantile(values, 0.75) - quantile(values, 0.25)) / 1.35;
+}
+
+/// For each place within a window, its value in every window. Other sensors have one place.
+std::vector<std::vector<float>> stack_windows(const Sensor& sensor, std::span<const float> image) {
+  const std::vector<std::size_t> pixels = pixels_in_use(sensor);
+  std::vector<std::vector<float>> places(std::size_t{sensor.window} * sensor.window);
+  for (std::size_t i = 0; i < pixels.size(); ++i) places[i % places.size()].push_back(image[pixels[i]]);
+  return places;
+}
+
+/// Without the brightest few, which may be hot pixels.
+double trimmed_mean(std::vector<float> values) {
+  std::ranges::sort(values);
+  return mean_of(std::span(values).first(values.size() - values.size() / 20));
+}
+
+double noise_of(const Sensor& sensor, const Exposure& exposure) {
+  return quantile(values_at(exposure.deviation, pixels_in_use(sensor)), 0.5);
+}
+
+/// What the light is told from: the faintest place of the windows, or else the pixels that are not in use. Empty if
+/// the sensor has neither.
+std::vector<float> surroundings(const Sensor& sensor, std::span<const float> image) {
+  if (sensor.window > 2) return std::ranges::min(stack_windows(sensor, image), {}, trimmed_mean);
+  std::vector<bool> is_used(image.size());
+  for (const std::size_t pixel : pixels_in_use(sensor)) is_used[pixel] = true;
+  std::vector<float> rest;
+  for (std::size_t pixel = 0; pixel < image.size(); ++pixel) {
+    if (!is_used[pixel]) rest.push_back(image[pixel]);
+  }
+  if (20 * rest.size() < image.size()) rest.clear();
+  return rest;
+}
+
+double brightest_place(const Sensor& sensor, std::span<const float> image) {
+  return trimmed_mean(std::ranges::max(stack_windows(sensor, image), {}, trimmed_mean));
+}
+
+bool is_full_scale(float level) {
+  // In the low bits of a word, or in its high ones.
+  return std::ranges::any_of(std::array{8, 10, 12, 14, 15, 16}, [&](int bits) {
+    return level == static_cast<float>((1 << bits) - 1) || level == static_cast<float>(65536 - (65536 >> bits));
+  });
+}
+
+/// Of the windows, or of the one mean that a normalised sensor has, as the controller would count them.
+double dark_share(const RemoteLoop& loop, std::size_t index, std::span<const float> light) {
+  const Sensor& sensor = loop.system().sensors[index];
+  const std::vector<float> flat = loop.array(sensor_key(index, "flat"));
+  const double threshold = loop.number(sensor_key(index, "threshold")).value_or(0);
+  const std::vector<std::size_t> pixels = pixels_in_use(sensor);
+  std::vector<double> fluxes(is_normalised(sensor.type) ? 1 : sensor.sites.size());
+  const double scale = is_normalised(sensor.type) ? 1 / static_cast<double>(sensor.sites.size()) : 1;
+  for (std::size_t i = 0; i < pixels.size(); ++i)
+    fluxes[i * fluxes.size() / pixels.size()] += scale * std::max(light[pixels[i]] * flat[pixels[i]] - threshold, 0.0);
+  const double least = loop.number(sensor_key(index, "min_flux")).value_or(0);
+  return static_cast<double>(std::ranges::count_if(fluxes, [&](double flux) { return flux <= least; })) /
+         static_cast<double>(fluxes.size());
+}
+
+void judge_sensor(RemoteLoop& loop, std::size_t index, const Exposure& exposure) {
+  const Sensor& sensor = loop.system().sensors[index];
+  const std::vector<float> dark = loop.array(sensor_key(index, "dark"));
+  std::vector<std::size_t> pixels = pixels_in_use(sensor);
+  std::erase_if(pixels, [&](std::size_t pixel) { return is_full_scale(dark[pixel]); });
+  const Clipping clipping = find_clipping(exposure, pixels);
+  if (clipping.pixels > tolerated_clipping * static_cast<double>(sensor.sites.size())) {
+    throw Error(fmt::format("sensor \"{}\" is saturated: {}", sensor.name, describe(clipping)),
+                "dim the source, or shorten the exposure");
+  }
+  std::vector<float> light = exposure.mean;
+  add_scaled(light, dark, -1);
+  const bool has_dark = std::ranges::any_of(dark, [](float value) { return value != 0; });
+  const bool is_lit = has_dark || surroundings(sensor, light).empty()
+                          ? brightest_place(sensor, light) > noise_of(sensor, exposure)
+                          : visible_light(sensor, exposure).has_value();
+  if (!is_lit) {
+    throw Error(fmt::format("sensor \"{}\" has no light: its pixels are no brighter than {}", sensor.name,
+                            has_dark ? "its dark" : "their surroundings"),
+                "switch the source on and open the shutter. If there is light, the geometry misses it, or the dark was "
+                "taken with it");
+  }
+  const double share = dark_share(loop, index, light);
+  if (share > 0.5) {
+    throw Error(
+        fmt::format(
+            "sensor \"{}\" has too little light: {} at or below min_flux, after the threshold", sensor.name,
+            is_normalised(sensor.type) ? "its mean is" : fmt::format("{:.0f}% of its windows are", 100 * share)),
+        "use more light, or lower threshold and min_flux");
+  }
+  if (share > 0)
+    loop.onlooker().warn(fmt::format("{:.2g}% of the windows of sensor \"{}\" are dark", 100 * share, sensor.name));
+  if (clipping.pixels > 0) loop.onlooker().warn(fmt::format("sensor \"{}\": {}", sensor.name, describe(clipping)));
+}
+
+}  // namespace
+
+std::vector<std::size_t> pixels_in_use(const Sensor& sensor) {
+  std::vector<std::size_t> pixels;
+  for (const Point& site : sensor.sites) {
+    for (const Point& pupil : std::span(sensor.pupils).first(sensor.type == SensorType::pyramid ? 4 : 1)) {
+      const std::size_t first =
+          static_cast<std::size_t>(site.y + pupil.y) * sensor.width + static_cast<std::size_t>(site.x + pupil.x);
+      for (std::size_t y = 0; y < sensor.window; ++y) {
+        for (std::size_t x = 0; x < sensor.window; ++x) pixels.push_back(first + y * sensor.width + x);
+      }
+    }
+  }
+  return pixels;
+}
+
+std::optional<double> visible_light(const Sensor& sensor, const Exposure& exposure) {
+  const std::vector<float> around = surroundings(sensor, exposure.mean);
+  if (around.empty()) return std::nullopt;
+  const double level =
+      brightest_place(sensor, exposure.mean) - (sensor.window > 2 ? trimmed_mean(around) : quantile(around, 0.5));
+  const double pattern = 7 * spread_of(around) / std::sqrt(static_cast<double>(sensor.sites.size()));
+  return level > noise_of(sensor, exposure) + pattern ? std::optional(level) : std::nullopt;
+}
+
+Clipping find_clipping(const Exposure& exposure, std::span<const std::size_t> pixels) {
+  if (pixels.empty()) return {};
+  Clipping clipping{.level = std::ranges::max(values_at(exposure.highest, pixels))};
+  const bool is_noisy = exposure.frames >= 4 && quantile(values_at(exposure.deviation, pixels), 0.5) > 0.5;
+  double times = 0;
+  for (const std::size_t pixel : pixels) {
+    if (exposure.highest[pixel] != clipping.level) continue;
+    if (is_full_scale(clipping.level) || (is_noisy && exposure.times_highest[pixel] == exposure.frames))
+      times += exposure.times_highest[pixel];
+  }
+  if (times > 1) clipping.pixels = times / static_cast<double>(exposure.frames);
+  return clipping;
+}
+
+std::string describe(const Clipping& clipping) {
+  return fmt::format("{:.0f} pixels of a frame are clipped at {:g}", std::ceil(clipping.pixels), clipping.level);
+}
+
+std::optional<std::string> doubt_of_frame(const Exposure& exposure) {
+  std::vector<std::size_t> pixels(exposure.mean.size());
+  std::iota(pixels.begin(), pixels.end(), 0);
+  if (const Clipping clipping = find_clipping(exposure, pixels); clipping.pixels > 0)
+    return "is saturated: " + describe(clipping);
+  const double dim = quantile(exposure.mean, 0.1);
+  const double spread = std::max<double>(quantile(exposure.mean, 0.25) - dim, quantile(exposure.deviation, 0.5));
+  if (quantile(exposure.mean, 0.999) - dim > 10 * spread) return std::nullopt;
+  return "seems to have no light: nothing stands out of the noise";
+}
+
+void require_light(RemoteLoop& loop) {
+  const std::vector<Sensor>& sensors = loop.system().sensors;
+  const auto has_pixels = [](const Sensor& sensor) { return sensor.type != SensorType::slopes; };
+  if (std::ranges::none_of(sensors, has_pixels)) return;
+  std::vector<Exposure> exposures;
+  try {
+    exposures = expose(loop, looked_at_frames, "looking at the light");
+  } catch (const InputError& refusal) {
+    return loop.onlooker().warn(fmt::format("darkness and saturation cannot be told: {}", refusal.what()));
+  }
+  for (std::size_t s = 0; s < sensors.size(); ++s) {
+    if (has_pixels(sensors[s])) judge_sensor(loop, s, exposures[s]);
+  }
+}
+
+}  // namespace tau0::calibration

@@ -1,0 +1,120 @@
+#include "rtc/tools/calibration/patterns.hpp"
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "rtc/tools/calibration/player.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+constexpr std::size_t push_pull_blanks = 4;
+constexpr double safe_share = 0.5;      // Of the room.
+constexpr double most_steps = 2;        // Of max_step, since each costs frames.
+constexpr double useless_share = 0.05;  // An actuator that can move less of the amplitude is left alone.
+
+/// Multiplies by Sylvester's Hadamard matrix, which is its own inverse but for a factor.
+void transform_rows(std::span<float> rows, std::size_t count) {
+  const std::size_t length = rows.size() / count;
+  for (std::size_t half = length; half < rows.size(); half *= 2) {
+    for (std::size_t block = 0; block < rows.size(); block += 2 * half) {
+      for (std::size_t at = block; at < block + half; ++at) {
+        const float other = rows[at + half];
+        rows[at + half] = rows[at] - other;
+        rows[at] += other;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Patterns::Patterns(std::vector<std::size_t> columns, Method method)
+    : columns_(std::move(columns)),
+      method_(method),
+      count_(method == Method::hadamard ? std::bit_ceil(columns_.size() + 2) : columns_.size() + push_pull_blanks) {}
+
+// Sylvester's own rows are stripes and checks, and the first is piston. With these signs all are alike to a sensor.
+float Patterns::member_sign(std::size_t member) const noexcept {
+  return method_ == Method::hadamard ? scattered_sign(1, columns_[member]) : 1;
+}
+
+Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t mirror, Method method) {
+  std::vector<std::size_t> columns(system.mirrors[mirror].actuators);
+  std::iota(columns.begin(), columns.end(), system.first_actuator(mirror));
+  Patterns patterns(std::move(columns), method);
+  for (const std::size_t actuator : patterns.columns_) patterns.room_.push_back(stroke.room[actuator]);
+  patterns.most_amplitude_ = quantile(patterns.room_, 0.5);
+  patterns.safe_amplitude_ =
+      std::min(safe_share * patterns.most_amplitude_, most_steps * stroke.max_step[patterns.columns_[0]]);
+  if (patterns.most_amplitude_ > 0) return patterns;
+  throw Error(fmt::format("mirror \"{}\" cannot move: its offset is at the limit", system.mirrors[mirror].name));
+}
+
+Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
+                         Method method) {
+  Patterns patterns(std::move(columns), method);
+  const std::size_t actuators = stroke.room.size();
+  std::vector<float>& shapes = patterns.shapes_;
+  shapes.resize(patterns.count_ * actuators);
+  for (std::size_t member = 0; member < patterns.columns_.size(); ++member) {
+    const auto mode = modes.row(patterns.columns_[member]);
+    const double scale = 1 / std::sqrt(std::inner_product(mode.begin(), mode.end(), mode.begin(), 0.0));
+    patterns.scales_.push_back(static_cast<float>(scale));
+    for (std::size_t a = 0; a < actuators; ++a)
+      shapes[member * actuators + a] = patterns.member_sign(member) * static_cast<float>(scale * mode[a]);
+  }
+  if (method == Method::hadamard) transform_rows(shapes, patterns.count_);
+
+  std::vector<float> reach(actuators);
+  for (std::size_t at = 0; at < shapes.size(); ++at)
+    reach[at % actuators] = std::max(reach[at % actuators], std::abs(shapes[at]));
+  const float peak = std::ranges::max(reach);
+  for (float& value : shapes) value /= peak;
+  for (float& scale : patterns.scales_) scale /= peak;
+  patterns.most_amplitude_ = patterns.safe_amplitude_ = INFINITY;
+  for (std::size_t a = 0; a < actuators; ++a) {
+    if (reach[a] == 0) continue;
+    if (stroke.room[a] == 0)
+      throw InputError(fmt::format("the modes move actuator {}, whose offset is at the limit", a),
+                       "zero it in the modes");
+    const double lever = peak / reach[a];
+    patterns.most_amplitude_ = std::min(patterns.most_amplitude_, lever * stroke.room[a]);
+    patterns.safe_amplitude_ = std::min(
+        {patterns.safe_amplitude_, safe_share * patterns.most_amplitude_, most_steps * lever * stroke.max_step[a]});
+  }
+  return patterns;
+}
+
+double Patterns::weight(std::size_t member, double amplitude) const {
+  if (!scales_.empty()) return amplitude * scales_[member];
+  return room_[member] < useless_share * amplitude ? 0 : std::min<double>(amplitude, room_[member]);
+}
+
+void Patterns::fill(std::size_t index, double amplitude, std::span<float> shape) const {
+  if (!shapes_.empty()) {
+    for (std::size_t a = 0; a < shape.size(); ++a)
+      shape[a] = static_cast<float>(amplitude * shapes_[index * shape.size() + a]);
+    return;
+  }
+  for (std::size_t member = 0; member < columns_.size(); ++member) {
+    float share = member == index ? 1 : 0;
+    if (method_ == Method::hadamard) share = std::popcount(member & index) % 2 == 0 ? 1 : -1;
+    shape[columns_[member]] = share * member_sign(member) * static_cast<float>(weight(member, amplitude));
+  }
+}
+
+void Patterns::decode(std::span<float> rows) const {
+  if (method_ != Method::hadamard) return;
+  transform_rows(rows, count_);
+  const std::size_t length = rows.size() / count_;
+  for (std::size_t member = 0; member < count_; ++member) {
+    const float factor = (member < columns_.size() ? member_sign(member) : 1) / static_cast<float>(count_);
+    for (float& value : rows.subspan(member * length, length)) value *= factor;
+  }
+}
+
+}  // namespace tau0::calibration

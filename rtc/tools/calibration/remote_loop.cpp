@@ -1,0 +1,294 @@
+#include "rtc/tools/calibration/remote_loop.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/control/batch.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+using nlohmann::json;
+
+constexpr double camera_timeout_s = 10;
+constexpr double simulator_timeout_s = 120;
+constexpr std::int64_t rate_span_ns = 200 * ns_per_ms;
+constexpr double granted_pixel_bytes_per_s = 250e6;  // See docs/control.md.
+
+template <class Head>
+Head head_at(const std::string& batch, std::size_t offset) {
+  Head head;
+  std::memcpy(&head, &batch[offset], sizeof head);
+  return head;
+}
+
+std::size_t wire_bytes(std::size_t bytes) {
+  return round_up<std::size_t>(bytes, 8);
+}
+
+template <class Enum>
+Enum named(std::span<const std::string_view> names, const json& name) {
+  const auto found = std::ranges::find(names, name.get<std::string>());
+  if (found == names.end()) throw Error("the controller has " + name.dump() + ", which this release does not know");
+  return static_cast<Enum>(found - names.begin());
+}
+
+Sensor sensor_from(const json& entry) {
+  const auto point = [](const json& pair) { return Point{pair.at(0), pair.at(1)}; };
+  Sensor sensor{.name = entry.at("name"),
+                .type = named<SensorType>(sensor_type_names, entry.at("type")),
+                .pixel_type = named<PixelType>(pixel_type_names, entry.at("pixel_type")),
+                .width = entry.at("width"),
+                .height = entry.at("height"),
+                .window = entry.at("window")};
+  for (const json& site : entry.at("sites")) sensor.sites.push_back(point(site));
+  for (std::size_t p = 0; p < sensor.pupils.size(); ++p) sensor.pupils.at(p) = point(entry.at("pupils").at(p));
+  return sensor;
+}
+
+void refuse_disturbance(const json& status) {
+  const json& playing = status.at("disturbance");
+  if (playing.is_null()) return;
+  if (!status.at("frame").is_null()) {
+    const auto played = static_cast<std::int32_t>(status.at("frame").get<std::uint32_t>() -
+                                                  playing.at("first_frame").get<std::uint32_t>());
+    if (played + std::int64_t{1} >= playing.at("rows").get<std::int64_t>() * playing.at("repeat").get<std::int64_t>())
+      return;
+  }
+  throw Error("a disturbance is playing on the mirrors, or is about to",
+              "wait for its end, or end it with tau0 ctl set disturbance.sequence=null");
+}
+
+}  // namespace
+
+std::string sensor_key(std::size_t sensor, const std::string& name) {
+  return LiveKey{"sensors", sensor, name}.text();
+}
+
+std::string mirror_key(std::size_t mirror, const std::string& name) {
+  return LiveKey{"mirrors", mirror, name}.text();
+}
+
+bool Stroke::has_shape(std::span<const float> command, std::span<const float> shape) const noexcept {
+  for (std::size_t a = 0; a < base.size(); ++a) {
+    const float wanted = shape.empty() ? 0 : shape[a];
+    if (std::abs(command[a] - base[a] - wanted) > 1e-6F * (std::abs(base[a]) + std::abs(wanted))) return false;
+  }
+  return true;
+}
+
+RemoteLoop::RemoteLoop(control::Client client, const Patience& patience, Onlooker& onlooker)
+    : client_(std::move(client)), patience_(patience), onlooker_(onlooker) {
+  read_description();
+  const json status = json::parse(client_.status());
+  if (status.at("loop") != "open") refuse_mode(status.at("loop").get<std::string>());
+  refuse_disturbance(status);
+  read_parameters();
+  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
+    const std::vector<float> offset = array(mirror_key(m, "offset"));
+    const std::vector<float> user_offset = array(mirror_key(m, "user_offset"));
+    const double limit = numbers_.at(mirror_key(m, "limit")) * (1 - 1e-5);  // The status has six digits of it.
+    for (std::size_t a = 0; a < offset.size(); ++a) {
+      const float base = stroke_.base.emplace_back(offset[a] + user_offset[a]);
+      stroke_.room.push_back(static_cast<float>(std::max(0.0, limit - std::abs(base))));
+      stroke_.max_step.push_back(static_cast<float>(number(mirror_key(m, "max_step")).value_or(INFINITY)));
+    }
+  }
+}
+
+RemoteSystem describe_remote(const control::Client& client) {
+  const json description = json::parse(client.get("/v1/system"));
+  RemoteSystem remote;
+  remote.run = std::stoull(description.at("run").get<std::string>());
+  remote.is_lock_step = description.value("lock_step", false);
+  remote.system.rate_hz = description.at("rate_hz");
+  remote.system.most_disturbance_rows = description.at("max_disturbance_rows");
+  for (const json& sensor : description.at("sensors")) remote.system.sensors.push_back(sensor_from(sensor));
+  for (const json& mirror : description.at("mirrors"))
+    remote.system.mirrors.push_back({mirror.at("name"), mirror.at("actuators")});
+  return remote;
+}
+
+void RemoteLoop::read_description() {
+  RemoteSystem remote = describe_remote(client_);
+  system_ = std::move(remote.system);
+  run_ = remote.run;
+  is_lock_step_ = remote.is_lock_step;
+}
+
+void RemoteLoop::read_parameters() {
+  const json status = json::parse(client_.status());
+  numbers_.clear();
+  for (const auto& item : status.at("parameters").items()) {
+    if (item.value().is_number()) numbers_[item.key()] = item.value();
+  }
+}
+
+// A frame can show a new mode before the status does, and the status may have moved on again.
+void RemoteLoop::refuse_mode(std::string_view mode) const {
+  if (mode == "parked") {
+    const json status = json::parse(client_.status());
+    throw Error("the supervisor has the mirrors" +
+                    (status.at("loop") == "parked" ? ": " + status.at("reason").get<std::string>() : ""),
+                "the camera has stopped or is too slow: check it and its link, or raise safety.silence_us");
+  }
+  throw Error(fmt::format("the loop is {}, but a calibration needs it open", mode == "hold" ? "on hold" : "closed"),
+              "tau0 ctl open");
+}
+
+std::optional<double> RemoteLoop::number(const std::string& key) const {
+  const auto found = numbers_.find(key);
+  return found == numbers_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<float> RemoteLoop::array(const std::string& key) const {
+  return remote_array(client_, key);
+}
+
+std::vector<float> remote_array(const control::Client& client, const std::string& key) {
+  const std::string npy = client.get("/v1/arrays/" + key);
+  const std::size_t first = std::min(npy.size(), npy.find('\n', 10) + 1);
+  std::vector<float> values((npy.size() - first) / sizeof(float));
+  std::memcpy(values.data(), &npy[first], values.size() * sizeof(float));
+  return values;
+}
+
+Setting RemoteLoop::upload(const std::string& key, const Shape& shape, std::span<const float> values) const {
+  const std::filesystem::path path = uploads_.path() / (key + ".fits");
+  write_fits(path, shape, "from tau0 calibrate", values);
+  return {key, "calibration.fits", path};
+}
+
+std::uint32_t RemoteLoop::set(std::span<const Setting> settings) {
+  // With a key of its own, a reference takes none of the configuration's conventions.
+  std::vector<Setting> declared(settings.begin(), settings.end());
+  for (const Setting& setting : settings) {
+    if (setting.key.ends_with(".reference")) declared.push_back({setting.key + "_interleaved", "false"});
+  }
+  const json receipt = json::parse(client_.set(declared));
+  if (!settings.front().key.starts_with("disturbance.")) read_parameters();
+  return receipt.at("first_frame").is_null() ? 0 : receipt.at("first_frame").get<std::uint32_t>();
+}
+
+std::string RemoteLoop::fetch(const std::string& query) {
+  const double timeout_s = patience_.timeout_s.value_or(is_lock_step_ ? simulator_timeout_s : camera_timeout_s);
+  for (WakingTime waited; static_cast<double>(waited.add_ns()) < timeout_s * ns_per_s;) {
+    if (is_stop_requested()) throw Error("interrupted");
+    std::string batch = client_.get("/v1/telemetry?wait_ms=100&" + query);
+    const auto head =
+        batch.size() >= sizeof(control::BatchHead) ? head_at<control::BatchHead>(batch, 0) : control::BatchHead{};
+    if (head.run != run_) throw Error("the controller was started again in the middle of the calibration");
+    if (head.has_ended != 0) throw Error("the controller was stopped in the middle of the calibration");
+    if (batch.size() != sizeof head + std::size_t{head.entries} * head.entry_bytes + head.pictures * head.picture_bytes)
+      throw Error("the controller's telemetry came cut short");
+    next_serial_ = head.next;
+    if (head.entries > 0) return batch;
+  }
+  throw Error(fmt::format("the camera is silent or too slow: no frame has come for {:g} s", timeout_s),
+              "check that it streams to the sensor's source; if it is just that slow, raise --timeout");
+}
+
+std::uint32_t RemoteLoop::catch_up() {
+  std::uint32_t newest = 0;
+  const std::string batch = fetch("last=1&arrays=0");
+  const auto head = head_at<control::BatchHead>(batch, 0);
+  for (std::size_t e = 0; e < head.entries; ++e) {
+    const auto entry = head_at<EntryHead>(batch, sizeof head + e * head.entry_bytes);
+    newest = entry.frame + entry.count - 1;
+  }
+  return newest;
+}
+
+void RemoteLoop::follow_rate(const EntryHead& head) {
+  if (!rate_start_ || head.serial < rate_start_->serial || head.utc_ns < rate_start_->utc_ns) rate_start_ = head;
+  const std::int64_t span_ns = head.utc_ns - rate_start_->utc_ns;
+  const auto frames = static_cast<std::int32_t>(head.frame - rate_start_->frame);
+  if (span_ns < rate_span_ns || head.serial < rate_start_->serial + 4) return;
+  rate_start_ = head;
+  if (frames <= 0) return;
+  rate_hz_ = frames * static_cast<double>(ns_per_s) / static_cast<double>(span_ns);
+  if (is_lock_step_ || rate_hz_ > system_.rate_hz / 2 || std::exchange(has_warned_of_rate_, true)) return;
+  onlooker_.warn(fmt::format(
+      "the camera is slow: {:.3g} frames come in a second, where rate_hz is {:g}. A dark and a delay hold only for the "
+      "rate and the exposure at which they were measured",
+      rate_hz_, system_.rate_hz));
+}
+
+void RemoteLoop::visit_entries(const std::string& batch, const FrameVisitor& visit) {
+  const auto head = head_at<control::BatchHead>(batch, 0);
+  std::vector<float> slopes(system_.slope_count());
+  std::vector<float> command(system_.actuator_count());
+  const std::size_t slope_bytes = slopes.size() * sizeof(float);
+  for (std::size_t e = 0; e < head.entries; ++e) {
+    const std::size_t at = sizeof head + e * head.entry_bytes;
+    const auto entry = head_at<EntryHead>(batch, at);
+    if (entry.mode != LoopMode::open) refuse_mode(name_of(entry.mode));
+    follow_rate(entry);
+    std::memcpy(slopes.data(), &batch[at + sizeof entry], slope_bytes);
+    std::memcpy(command.data(), &batch[at + sizeof entry + wire_bytes(slope_bytes)], command.size() * sizeof(float));
+    visit({entry, slopes, command, e == 0 ? head.missed : 0});
+  }
+}
+
+void RemoteLoop::read_frames(const FrameVisitor& visit) {
+  visit_entries(fetch(fmt::format("from={}", next_serial_)), visit);
+}
+
+void RemoteLoop::read_pictures(const FrameVisitor& visit_frame, const PictureVisitor& visit) {
+  std::size_t bytes = sizeof(PictureHead);
+  for (const Sensor& sensor : system_.sensors) bytes += wire_bytes(sensor.frame_bytes());
+  const double least = std::ceil(static_cast<double>(bytes) * system_.rate_hz / granted_pixel_bytes_per_s);
+  const auto every = patience_.pixels_every > 0 ? patience_.pixels_every : static_cast<std::uint32_t>(least);
+  const std::string batch = fetch(fmt::format("from={}&pixels={}", next_serial_, every));
+  visit_entries(batch, visit_frame);
+
+  const auto head = head_at<control::BatchHead>(batch, 0);
+  for (auto rest = std::as_bytes(std::span(batch)).last(head.pictures * bytes); !rest.empty();) {
+    std::vector<std::span<const std::byte>> frames;
+    rest = rest.subspan(sizeof(PictureHead));
+    for (const Sensor& sensor : system_.sensors) {
+      frames.push_back(rest.first(sensor.frame_bytes()));
+      rest = rest.subspan(wire_bytes(sensor.frame_bytes()));
+    }
+    visit(frames);
+  }
+}
+
+bool Losses::admits(const LoopFrame& frame) noexcept {
+  const EntryHead& head = frame.head;
+  missed_ += frame.missed;
+  outcomes_[std::min(static_cast<std::size_t>(head.outcome), outcomes_.size() - 1)] += head.count;
+  if (head.sensor != no_sensor) sensor_ = head.sensor;
+  const bool is_refused = (head.flags & EntryHead::has_failed) != 0;
+  if (is_refused) ++refused_;
+  return head.outcome == Outcome::sent && !is_refused;
+}
+
+void Losses::give_up(const System& system, const std::string& otherwise) const {
+  const std::uint64_t total = std::accumulate(outcomes_.begin(), outcomes_.end(), std::uint64_t{0});
+  if (10 * refused_ > total) {
+    throw Error(
+        fmt::format("a mirror does not move: its sink refused the commands of {} of {} frames", refused_, total),
+        "check that its driver runs, and listens at the mirror's sink");
+  }
+  if (10 * missed_ > total && missed_ > total - outcomes_[0]) {
+    throw Error(fmt::format("the telemetry is overwritten before it is read: {} of {} frames were missed", missed_,
+                            missed_ + total),
+                "start the controller with a larger telemetry.seconds or telemetry.max_mb");
+  }
+  const auto* commonest = std::max_element(outcomes_.begin() + 1, outcomes_.end());
+  if (10 * (total - outcomes_[0]) <= total) throw Error(otherwise, "see tau0 ctl status");
+  throw Error(
+      fmt::format("too few frames come whole: {} of {} were held or dropped, most as {}{}", total - outcomes_[0], total,
+                  outcome_names.at(static_cast<std::size_t>(commonest - outcomes_.begin())),
+                  sensor_ < system.sensors.size() ? " at sensor \"" + system.sensors[sensor_].name + "\"" : ""),
+      "check the camera, its link and its frame's size, or lower the frame rate");
+}
+
+}  // namespace tau0::calibration

@@ -1,0 +1,61 @@
+// The results of a whole calibration, as files and as settings of the controller: all of them, or none.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "rtc/tools/calibration/remote_loop.hpp"
+
+namespace tau0::calibration {
+
+/// Changes to a controller that are taken back unless they are kept.
+class Trial {
+ public:
+  explicit Trial(RemoteLoop& loop) : loop_(loop) {}
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial();
+
+  void set_array(const std::string& key, const Shape& shape, std::span<const float> values);
+  void set_number(const std::string& key, const std::string& value);
+  void keep() noexcept { undoing_.clear(); }
+
+ private:
+  RemoteLoop& loop_;
+  std::vector<Setting> undoing_;
+  TemporaryFolder former_;
+};
+
+/// Files are written aside, and take the place of earlier ones only on `commit`.
+class ResultFolder {
+ public:
+  /// Throws InputError if it cannot be written in.
+  explicit ResultFolder(std::filesystem::path folder);
+  ResultFolder(const ResultFolder&) = delete;
+  ResultFolder& operator=(const ResultFolder&) = delete;
+  ~ResultFolder();
+
+  /// Where to write the file of this name for now.
+  [[nodiscard]] std::filesystem::path pending(const std::string& name) const;
+  /// Adds to the changes what the results depend on, where the controller has it otherwise than the configuration:
+  /// the sensors' calibrations, the mirrors' offsets and limits, the gain and the leak.
+  void carry_over(const RemoteLoop& loop, const Config& config, std::map<std::string, std::string>& changes) const;
+  /// Writes config.json: this configuration, with its paths made to hold from here, and these values in JSON under
+  /// keys such as "sensors[0].dark". An empty value removes its key.
+  void derive_config(const std::filesystem::path& config, const std::map<std::string, std::string>& changes) const;
+  /// Throws InputError if a file would replace one of these.
+  void refuse_to_replace(std::span<const std::filesystem::path> inputs) const;
+  void commit() const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path aside_;
+  bool is_new_ = false;
+};
+
+/// With several sensors, "dark.fits" becomes "dark-NAME.fits".
+std::filesystem::path file_for_sensor(const std::filesystem::path& file, const System& system, std::size_t sensor);
+
+}  // namespace tau0::calibration

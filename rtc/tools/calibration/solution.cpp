@@ -1,0 +1,108 @@
+#include "rtc/tools/calibration/solution.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "rtc/tools/reconstruction/tomography.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+constexpr double like_units_within = 4;
+
+/// Mirrors may have any units, but singular values compare them as they stand. So a mirror whose columns are far
+/// longer or shorter than the first one's is inverted in another unit. This gives each actuator's factor.
+std::vector<float> balancing_factors(const System& system, const MeasuredInteraction& measured) {
+  std::vector<float> factors;
+  for (const MirrorRun& run : measured.runs) {
+    const double ratio = measured.runs[0].column_length / run.column_length;
+    const bool is_like = ratio < like_units_within && ratio > 1 / like_units_within;
+    factors.insert(factors.end(), system.mirrors[run.mirror].actuators, is_like ? 1 : static_cast<float>(ratio));
+  }
+  return factors;
+}
+
+reconstruction::Reconstructor invert_balanced(const System& system, const MeasuredInteraction& measured,
+                                              reconstruction::Settings settings) {
+  const std::vector<float> factors = balancing_factors(system, measured);
+  std::vector<float> values = measured.values;
+  for (std::size_t at = 0; at < values.size(); ++at) values[at] *= factors[at % factors.size()];
+  settings.knowledge.noise = 0;
+  for (const MirrorRun& run : measured.runs) {
+    settings.knowledge.noise =
+        std::max(*settings.knowledge.noise, run.noise * factors[system.first_actuator(run.mirror)]);
+  }
+  reconstruction::Reconstructor result = invert({measured.slopes, measured.columns, values}, settings);
+  for (std::size_t at = 0; at < result.matrix.size(); ++at) result.matrix[at] *= factors[at / result.slopes];
+  return result;
+}
+
+std::string describe_mirror(const Findings& findings, std::size_t mirror) {
+  const Delay& delay = findings.delays[mirror];
+  std::string text = fmt::format(
+      R"("delay_frames": {:.3f}, "delay_error_frames": {:.3f}, "settled_frames": {}, "step_response": [{:.3f}])",
+      delay.frames, delay.error_frames, delay.timing.settled, fmt::join(delay.step_response, ", "));
+  if (findings.interaction == nullptr) return text;
+  for (const MirrorRun& run : findings.interaction->runs) {
+    if (run.mirror != mirror) continue;
+    text += fmt::format(R"(, "amplitude": {:.6g}, "shapes": {}, "frames": {}, "error_share": {:.3g})", run.amplitude,
+                        run.shapes, run.frames, run.error_share);
+  }
+  return text;
+}
+
+}  // namespace
+
+bool has_several_altitudes(const Optics& optics) {
+  return std::ranges::any_of(
+      optics.mirrors, [&](const MirrorOptics& mirror) { return mirror.altitude_m != optics.mirrors[0].altitude_m; });
+}
+
+reconstruction::Reconstructor solve(const System& system, const MeasuredInteraction& measured, const Wishes& wishes) {
+  const reconstruction::Interaction view{measured.slopes, measured.columns, measured.values};
+  reconstruction::Settings settings = wishes.settings;
+  // That of the best mirror, or a fine column of one in a large unit would pass for noise.
+  settings.knowledge.noise = std::ranges::min(measured.runs, {}, &MirrorRun::noise).noise;
+  try {
+    if (wishes.tomography) return tomography(view, system, *wishes.tomography, {settings.knowledge});
+    if (!wishes.modes.empty()) {
+      settings.basis = reconstruction::Basis::measured;
+      settings.modes = wishes.modes;
+    }
+    if (wishes.modes.empty() && system.mirrors.size() > 1) return invert_balanced(system, measured, settings);
+    return invert(view, settings);
+  } catch (const InputError& error) {
+    throw Error(error.what(), error.hint());  // The matrix is ours, and not the user's input.
+  }
+}
+
+std::vector<Setting> matrix_settings(const RemoteLoop& loop, std::span<const float> matrix) {
+  const System& system = loop.system();
+  return {loop.upload("reconstructor.matrix", {system.actuator_count(), system.slope_count()}, matrix),
+          {"reconstructor.transpose", "false"}};
+}
+
+Setting delay_setting(const System& system, std::span<const Delay> delays) {
+  double sum = 0;
+  for (std::size_t m = 0; m < delays.size(); ++m) sum += delays[m].frames * system.mirrors[m].actuators;
+  return {"controller.pseudo_open_loop.delay_frames",
+          fmt::format("{:.2f}", std::max(1.0, sum / static_cast<double>(system.actuator_count())))};
+}
+
+std::string describe_findings(const System& system, const Findings& findings) {
+  std::vector<std::string> mirrors;
+  mirrors.reserve(system.mirrors.size());
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m)
+    mirrors.push_back("    {" + describe_mirror(findings, m) + "}");
+  std::string text = fmt::format("{{\n  \"format\": 1,\n  \"mirrors\": [\n{}\n  ]", fmt::join(mirrors, ",\n"));
+  if (findings.interaction != nullptr)
+    text += fmt::format(",\n  \"dead\": [{}]", fmt::join(findings.interaction->dead, ", "));
+  if (findings.checked) {
+    text += fmt::format(",\n  \"check\": {{\"size\": {:.3f}, \"likeness\": {:.3f}}}", findings.checked->size,
+                        findings.checked->likeness);
+  }
+  return text + "\n}\n";
+}
+
+}  // namespace tau0::calibration

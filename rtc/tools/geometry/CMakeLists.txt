@@ -1,0 +1,1 @@
+tau0_module(geometry USES tau0_arrays PkgConfig::kissfft)

@@ -1,0 +1,92 @@
+#include "rtc/tools/geometry/image.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace tau0::geometry {
+namespace {
+
+/// In rising order. The image is mirrored at its edges.
+std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
+  const int left = std::abs(x - 1);
+  const int up = std::abs(y - 1);
+  const int right = x + 1 < image.width() ? x + 1 : left;
+  const int down = y + 1 < image.height() ? y + 1 : up;
+  std::array values{image.at(left, up), image.at(x, up),      image.at(right, up), image.at(left, y),
+                    image.at(right, y), image.at(left, down), image.at(x, down),   image.at(right, down)};
+  std::sort(values.begin(), values.end());
+  return values;
+}
+
+}  // namespace
+
+double Place::length() const {
+  return std::hypot(x, y);
+}
+
+Place Place::turned(double radians) const {
+  return std::cos(radians) * *this + std::sin(radians) * Place{-y, x};
+}
+
+int nearest_whole(double value) {
+  return static_cast<int>(std::floor(value + 0.5));
+}
+
+double Image::sample(Place place) const {
+  const auto x = static_cast<int>(std::floor(place.x));
+  const auto y = static_cast<int>(std::floor(place.y));
+  const auto value = [&](int dx, int dy) -> double { return has(x + dx, y + dy) ? at(x + dx, y + dy) : 0; };
+  return std::lerp(std::lerp(value(0, 0), value(1, 0), place.x - x), std::lerp(value(0, 1), value(1, 1), place.x - x),
+                   place.y - y);
+}
+
+float quantile(std::vector<float> values, double share) {
+  if (values.empty()) return 0;
+  const auto wanted = values.begin() + std::lround(share * static_cast<double>(values.size() - 1));
+  std::nth_element(values.begin(), wanted, values.end());
+  return *wanted;
+}
+
+float noise_of(const Image& image) {
+  // In a block of 2 × 2, the difference between the diagonals is blind to a level and a gradient.
+  std::vector<float> levels;
+  std::vector<float> differences;
+  for (int y = 0; y + 1 < image.height(); y += 2) {
+    for (int x = 0; x + 1 < image.width(); x += 2) {
+      const float falling = image.at(x, y) + image.at(x + 1, y + 1);
+      const float rising = image.at(x + 1, y) + image.at(x, y + 1);
+      levels.push_back(falling + rising);
+      differences.push_back(std::abs(falling - rising) / 2);
+    }
+  }
+  const float middle = median(levels);
+  std::vector<float> darker;
+  for (std::size_t i = 0; i < levels.size(); ++i) {
+    if (levels[i] <= middle) darker.push_back(differences[i]);
+  }
+  return quantile(std::move(darker), 0.683);
+}
+
+Image median_filtered(const Image& image) {
+  Image filtered(image.width(), image.height());
+  image.each_pixel([&](int x, int y) {
+    const auto around = sorted_neighbours(image, x, y);
+    filtered.at(x, y) = std::clamp(image.at(x, y), around[3], around[4]);
+  });
+  return filtered;
+}
+
+std::vector<Spike> find_spikes(const Image& image, float noise) {
+  std::vector<Spike> spikes;
+  image.each_pixel([&](int x, int y) {
+    // Two neighbours may be as bright, so that a pair of hot pixels or a hot column counts too.
+    const auto around = sorted_neighbours(image, x, y);
+    const float height = image.at(x, y) - around[5];
+    if (height > 6 * std::max(noise, around[5] - around[0]))
+      spikes.push_back({x, y, around[3], around[6] - around[5] > height / 2});
+  });
+  return spikes;
+}
+
+}  // namespace tau0::geometry

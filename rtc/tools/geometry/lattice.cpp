@@ -1,0 +1,212 @@
+#include "rtc/tools/geometry/lattice.hpp"
+
+#include <kiss_fftr.h>
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <cstdlib>
+#include <memory>
+#include <numbers>
+
+namespace tau0::geometry {
+namespace {
+
+using std::numbers::pi;
+
+constexpr std::size_t most_guesses = 8;
+constexpr int most_padded_side = 4096;
+
+double dot(Place a, Place b) {
+  return a.x * b.x + a.y * b.y;
+}
+double cross(Place a, Place b) {
+  return a.x * b.y - a.y * b.x;
+}
+
+struct FreePlan {
+  void operator()(void* plan) const noexcept { std::free(plan); }
+};
+
+/// The modulus of an image's Fourier transform. Frequencies are in cycles a pixel.
+class Spectrum {
+ public:
+  explicit Spectrum(const Image& image) : width_(padded(image.width())), height_(padded(image.height())) {
+    modulus_ = Image(width_ / 2 + 1, height_);
+    // An axis at a time: KissFFT 131.1 fails to plan a real transform in two dimensions.
+    const std::unique_ptr<kiss_fftr_state, FreePlan> along_x(kiss_fftr_alloc(width_, 0, nullptr, nullptr));
+    const std::unique_ptr<kiss_fft_state, FreePlan> along_y(kiss_fft_alloc(height_, 0, nullptr, nullptr));
+    if (!along_x || !along_y) throw std::bad_alloc();
+    std::vector<kiss_fft_cpx> rows(modulus_.values().size());
+    Image line(width_, 1);
+    for (int y = 0; y < image.height(); ++y) {
+      for (int x = 0; x < image.width(); ++x) line.at(x, 0) = image.at(x, y);
+      kiss_fftr(along_x.get(), line.values().data(), rows.data() + std::ptrdiff_t{y} * modulus_.width());
+    }
+    std::vector<kiss_fft_cpx> column(static_cast<std::size_t>(height_));
+    for (int x = 0; x < modulus_.width(); ++x) {
+      kiss_fft_stride(along_y.get(), rows.data() + x, column.data(), modulus_.width());
+      for (int y = 0; const kiss_fft_cpx& value : column) modulus_.at(x, y++) = std::hypot(value.r, value.i);
+    }
+  }
+
+  /// Those within 50° of x.
+  [[nodiscard]] std::vector<Place> peaks() const {
+    const float least = quantile(modulus_.values(), 0.9);
+    std::vector<Place> found;
+    modulus_.each_pixel([&](int x, int row) {
+      const int y = row > height_ / 2 ? row - height_ : row;
+      const Place frequency = frequency_of(x, y);
+      if (std::abs(frequency.y) < 1.2 * frequency.x && at(x, y) > least && highest_near(x, y, 1) == std::pair(x, y))
+        found.push_back(refined(x, y));
+    });
+    return found;
+  }
+
+  /// The highest peak within 3% of a frequency: neither the optics nor the pixels need be quite square.
+  [[nodiscard]] Place peak_near(Place frequency) const {
+    const int reach = std::max(1, nearest_whole(0.03 * frequency.length() * std::max(width_, height_)));
+    const auto [x, y] = highest_near(nearest_whole(frequency.x * width_), nearest_whole(frequency.y * height_), reach);
+    return refined(x, y);
+  }
+
+  [[nodiscard]] double at(Place frequency) const {
+    return at(nearest_whole(frequency.x * width_), nearest_whole(frequency.y * height_));
+  }
+
+ private:
+  /// Twice the side keeps a peak from falling between two bins.
+  static int padded(int side) {
+    return kiss_fftr_next_fast_size_real(std::max(side, std::min(2 * side, most_padded_side)));
+  }
+
+  [[nodiscard]] Place frequency_of(double x, double y) const { return {x / width_, y / height_}; }
+
+  [[nodiscard]] float at(int x, int y) const {
+    const auto wrapped = [](int value, int side) { return (value % side + side) % side; };
+    const int sign = wrapped(x, width_) <= width_ / 2 ? 1 : -1;
+    return modulus_.at(wrapped(sign * x, width_), wrapped(sign * y, height_));
+  }
+
+  [[nodiscard]] std::pair<int, int> highest_near(int x, int y, int reach) const {
+    std::pair best(x, y);
+    for (int j = y - reach; j <= y + reach; ++j) {
+      for (int i = x - reach; i <= x + reach; ++i) {
+        if (at(i, j) > at(best.first, best.second)) best = {i, j};
+      }
+    }
+    return best;
+  }
+
+  /// The top of a parabola through the bin and its neighbours.
+  [[nodiscard]] Place refined(int x, int y) const {
+    const auto shift = [&](double before, double after) {
+      const double curvature = 2 * at(x, y) - before - after;
+      return curvature > 0 ? std::clamp((after - before) / (2 * curvature), -0.5, 0.5) : 0;
+    };
+    return frequency_of(x + shift(at(x - 1, y), at(x + 1, y)), y + shift(at(x, y - 1), at(x, y + 1)));
+  }
+
+  int width_;
+  int height_;
+  Image modulus_;
+};
+
+/// The two fundamental frequencies of a lattice.
+struct Waves {
+  Place across;
+  Place down;
+  double strength = 0;
+};
+
+/// Where a wave's crests lie, in cycles from the pixel (0, 0).
+double phase_of(const Image& image, Place frequency) {
+  std::vector<std::complex<double>> turns(static_cast<std::size_t>(image.width()));
+  for (std::size_t x = 0; x < turns.size(); ++x)
+    turns[x] = std::polar(1.0, 2 * pi * frequency.x * static_cast<double>(x));
+  std::complex<double> sum;
+  for (int y = 0; y < image.height(); ++y) {
+    std::complex<double> row;
+    for (int x = 0; x < image.width(); ++x) row += double{image.at(x, y)} * turns[static_cast<std::size_t>(x)];
+    sum += row * std::polar(1.0, 2 * pi * frequency.y * y);
+  }
+  return std::arg(sum) / (2 * pi);
+}
+
+Lattice lattice_of(const Image& image, Waves waves) {
+  if (waves.across.y > waves.across.x) waves = {-1 * waves.down, waves.across};
+  if (waves.across.y < -waves.across.x) waves = {waves.down, -1 * waves.across};
+  const double area = 1 / cross(waves.across, waves.down);
+  Lattice lattice{{}, area * Place{waves.down.y, -waves.down.x}, area * Place{-waves.across.y, waves.across.x}};
+  lattice.origin = lattice.node(phase_of(image, waves.across), phase_of(image, waves.down));
+  return lattice;
+}
+
+}  // namespace
+
+Place Lattice::cell_at(Place place) const {
+  return 1 / cross(across, down) * Place{cross(place - origin, down), cross(across, place - origin)};
+}
+
+double Lattice::rotation_deg() const {
+  return std::atan2(across.y - down.x, across.x + down.y) * 180 / pi;
+}
+
+std::vector<Lattice> guess_lattices(const Image& image, std::optional<double> pitch) {
+  const double least = pitch ? *pitch / 1.2 : least_pitch;
+  const double most = pitch ? *pitch * 1.2 : std::min(image.width(), image.height()) / 2.7;
+  const Spectrum spectrum(image);
+  std::vector<Waves> candidates;
+  for (const Place across : spectrum.peaks()) {
+    if (across.length() * least > 1 || across.length() * most < 1) continue;
+    const Place down = spectrum.peak_near(across.turned(pi / 2));
+    // The pupil's own spectrum is rings, which are as bright between the lattice's directions as along them.
+    const double between = (spectrum.at(across.turned(pi / 4)) + spectrum.at(across.turned(-pi / 4))) / 2;
+    const double strength = std::min(spectrum.at(across), spectrum.at(down)) - between;
+    if (strength > 0 && std::abs(dot(across, down)) < 0.2 * cross(across, down))
+      candidates.push_back({across, down, strength});
+  }
+  if (candidates.empty()) return {};
+  std::sort(candidates.begin(), candidates.end(), [](auto& a, auto& b) { return a.strength > b.strength; });
+
+  // Small spots have harmonics as strong as the fundamental, so among the strong the lowest frequency comes first.
+  const auto weak = std::find_if(candidates.begin(), candidates.end(),
+                                 [&](const Waves& waves) { return waves.strength < 0.5 * candidates[0].strength; });
+  std::sort(candidates.begin(), weak, [](auto& a, auto& b) { return a.across.length() < b.across.length(); });
+  candidates.resize(std::min(candidates.size(), most_guesses));
+  std::vector<Lattice> lattices;
+  lattices.reserve(candidates.size());
+  for (const Waves& waves : candidates) lattices.push_back(lattice_of(image, waves));
+  return lattices;
+}
+
+std::optional<Lattice> fit_lattice(std::span<const Spot> spots) {
+  const auto cell_of = [](const Spot& spot) {
+    return Place{static_cast<double>(spot.column), static_cast<double>(spot.row)};
+  };
+  Place mean_cell;
+  Place mean_centre;
+  for (const Spot& spot : spots) {
+    mean_cell = mean_cell + 1 / static_cast<double>(spots.size()) * cell_of(spot);
+    mean_centre = mean_centre + 1 / static_cast<double>(spots.size()) * spot.centre;
+  }
+  Place cell_by_column;
+  Place cell_by_row;
+  Place centre_by_column;
+  Place centre_by_row;
+  for (const Spot& spot : spots) {
+    const Place cell = cell_of(spot) - mean_cell;
+    cell_by_column = cell_by_column + cell.x * cell;
+    cell_by_row = cell_by_row + cell.y * cell;
+    centre_by_column = centre_by_column + cell.x * spot.centre;
+    centre_by_row = centre_by_row + cell.y * spot.centre;
+  }
+  const double determinant = cross(cell_by_column, cell_by_row);
+  if (determinant < 0.1) return std::nullopt;
+  Lattice lattice{mean_centre, 1 / determinant * (cell_by_row.y * centre_by_column - cell_by_row.x * centre_by_row),
+                  1 / determinant * (cell_by_column.x * centre_by_row - cell_by_column.y * centre_by_column)};
+  lattice.origin = lattice.node(-mean_cell.x, -mean_cell.y);
+  return lattice;
+}
+
+}  // namespace tau0::geometry

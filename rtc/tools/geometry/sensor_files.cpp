@@ -1,0 +1,207 @@
+#include "rtc/tools/geometry/sensor_files.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <list>
+
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/tools/geometry/overlay.hpp"
+#include "rtc/tools/geometry/pupils.hpp"
+#include "rtc/tools/geometry/windows.hpp"
+
+namespace tau0::geometry {
+namespace {
+
+struct Array {
+  std::string file;
+  std::string content;
+  Image values;
+};
+
+/// All that is to be written.
+struct Draft {
+  Overlay overlay;
+  std::vector<std::string> keys;  ///< The lines of sensor.json.
+  std::vector<Array> arrays;
+  Findings findings;
+
+  void set(std::string_view key, const auto& value) { keys.push_back(fmt::format("  \"{}\": {}", key, value)); }
+  /// Returns the file's name as JSON.
+  std::string attach(const std::string& file, const std::string& content, const Image& values) {
+    arrays.push_back({file, content, values});
+    return '"' + file + '"';
+  }
+};
+
+std::string json_text(std::string_view text) {
+  std::string result = "\"";
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') result += '\\';
+    result += letter >= 0 && letter < ' ' ? fmt::format("\\u{:04x}", int{letter}) : std::string(1, letter);
+  }
+  return result + '"';
+}
+
+/// A row of x and y for each.
+Image as_rows(const auto& places) {
+  Image rows(2, static_cast<int>(places.size()));
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    rows.values()[2 * i] = static_cast<float>(places[i].x);
+    rows.values()[2 * i + 1] = static_cast<float>(places[i].y);
+  }
+  return rows;
+}
+
+void draft_dark(Draft& draft, const Exposure& exposure, float pedestal) {
+  draft.set("dark",
+            exposure.dark ? draft.attach("dark.fits", "dark", *exposure.dark) : fmt::format("{:.5g}", pedestal));
+}
+
+void draft_shack_hartmann(Draft& draft, const Exposure& exposure, const Request& request) {
+  const Spots spots = find_spots(exposure, request.least_light, request.pitch);
+  // The rims of four pupils can pass for a few spots.
+  const bool is_doubtful = !request.pitch && spots.valid.size() < 64 && spots.scatter_px > 0.01 * spots.lattice.pitch();
+  if (is_doubtful && shows_four_pupils(exposure)) throw NotFound("pupils, and no spots");
+  const Windows windows = place_windows(spots, exposure.image, request.window);
+  draft_dark(draft, exposure, spots.pedestal);
+  draft.set("threshold", fmt::format("{:.3g}", 3 * exposure.frame_noise));
+  draft.set("window", windows.side);
+  const std::string valid = draft.attach("valid.fits", "valid windows", windows.valid);
+  if (windows.grid) {
+    const auto& [x, y] = *windows.grid;
+    draft.set("grid",
+              fmt::format(R"({{"count": [{}, {}], "origin": [{}, {}], "pitch": {}, "valid": {}}})",
+                          windows.valid.width(), windows.valid.height(), x.origin, y.origin,
+                          x.pitch == y.pitch ? fmt::format("{}", x.pitch) : fmt::format("[{}, {}]", x.pitch, y.pitch),
+                          valid));
+  } else {
+    draft.set("corners", draft.attach("corners.fits", "first pixel of each window: x, y", as_rows(windows.corners)));
+  }
+
+  std::vector<Place> centres;
+  for (const Point& corner : windows.corners) draft.overlay.draw_box(corner, windows.side, green);
+  for (const Spot& spot : windows.spots) draft.overlay.draw_cross(centres.emplace_back(spot.centre), red);
+  for (const auto* left_out : {&spots.faint, &windows.cut_off}) {
+    for (const Spot& spot : *left_out) draft.overlay.draw_cross(spot.centre, orange);
+  }
+  draft.attach("spots.fits", "centre of each spot: x, y", as_rows(centres));
+
+  auto& [summary, warnings] = draft.findings;
+  summary = fmt::format(
+      "{} spots on a grid of {} × {}, and {} too faint to use\n"
+      "pitch {:.3f} px, rotation {:.2f}°, scatter {:.2f} px; {} hot pixels\n{} slopes from windows of {} px, given as "
+      "{}\n",
+      centres.size(), windows.valid.width(), windows.valid.height(), spots.faint.size(), spots.lattice.pitch(),
+      std::round(spots.lattice.rotation_deg() * 100) / 100 + 0.0, spots.scatter_px, spots.hot_pixels,
+      2 * centres.size(), windows.side, windows.grid ? "a grid" : "corners");
+  if (!windows.cut_off.empty())
+    warnings.push_back(
+        fmt::format("{} spots are left out, since they are too near the detector's edge", windows.cut_off.size()));
+  if (spots.saturated > 0) warnings.push_back(fmt::format("{} spots are saturated", spots.saturated));
+  if (windows.side > spots.lattice.pitch() + 1)
+    warnings.emplace_back("the windows are wider than the pitch, and overlap");
+}
+
+void draft_area(Draft& draft, const Exposure& exposure, const LitArea& area) {
+  draft_dark(draft, exposure, area.pedestal);
+  draft.set("valid", draft.attach("valid.fits", "valid pixels", area.valid));
+  if (area.saturated > 0)
+    draft.findings.warnings.push_back(fmt::format("{} valid pixels are saturated", area.saturated));
+}
+
+void draft_pyramid(Draft& draft, const Exposure& exposure, const Request& request) {
+  const Pupils pupils = find_pupils(exposure, request.least_light);
+  draft_area(draft, exposure, pupils.area);
+  std::vector<std::string> corners;
+  std::vector<std::string> centres;
+  for (const Point& corner : pupils.corners) {
+    corners.push_back(fmt::format("[{}, {}]", corner.x, corner.y));
+    draft.overlay.draw_outline(pupils.area.valid, corner, green);
+  }
+  for (const Place centre : pupils.centres) {
+    centres.push_back(fmt::format("({:.2f}, {:.2f})", centre.x, centre.y));
+    draft.overlay.draw_cross(centre, red);
+  }
+  draft.set("pupils", fmt::format("[{}]", fmt::join(corners, ", ")));
+  draft.findings.summary = fmt::format(
+      "4 pupils of {:.1f} px, centred at {}\nwhole pixels put them up to {:.2f} px out of line\n"
+      "{} slopes from {} valid pixels in each\n",
+      pupils.diameter_px, fmt::join(centres, ", "), pupils.misalignment_px, 2 * pupils.area.count, pupils.area.count);
+}
+
+void draft_pixels(Draft& draft, const Exposure& exposure, const Request& request) {
+  const LitArea area = find_lit_pixels(exposure, request.least_light);
+  draft_area(draft, exposure, area);
+  draft.overlay.draw_outline(area.valid, {}, green);
+  draft.findings.summary = fmt::format("{} valid pixels of {}\n", area.count, area.valid.values().size());
+}
+
+Draft draft_sensor(const Exposure& exposure, const Request& request) {
+  Draft draft{Overlay(exposure.image)};
+  draft.set("name", json_text(request.name));
+  draft.set("type", json_text(name_of(request.type)));
+  if (request.source) draft.set("source", json_text(*request.source));
+  draft.set("width", exposure.image.width());
+  draft.set("height", exposure.image.height());
+  draft.set("pixel_type", json_text(name_of(exposure.pixel_type)));
+  if (request.type == SensorType::shack_hartmann) draft_shack_hartmann(draft, exposure, request);
+  if (request.type == SensorType::pyramid) draft_pyramid(draft, exposure, request);
+  if (request.type == SensorType::pixels) draft_pixels(draft, exposure, request);
+  return draft;
+}
+
+/// Throws a better complaint than that nothing was found, if there is one.
+void explain_failure(const Exposure& exposure, SensorType sought) {
+  for (const SensorType other : {SensorType::shack_hartmann, SensorType::pyramid}) {
+    if (other == sought) continue;
+    try {
+      draft_sensor(exposure, {.type = other});
+    } catch (const NotFound&) {
+      continue;
+    }
+    throw InputError(fmt::format("{} shows {}, but the type given is {}", exposure.name,
+                                 other == SensorType::pyramid ? "four pupils" : "a grid of spots", name_of(sought)),
+                     fmt::format("use --type {}", name_of(other)));
+  }
+  if (exposure.shows_light()) return;
+  throw InputError(fmt::format("{} shows no light: only a level of {:.5g}{}, with a noise of {:.3g}", exposure.name,
+                               median(exposure.image.values()), exposure.dark ? " above the dark" : "", exposure.noise),
+                   "switch the lamp on and open the shutter, or lengthen the exposure");
+}
+
+void save(const Draft& draft, const Exposure& exposure, const std::filesystem::path& folder) {
+  std::list<FitsWriter> writers;
+  for (const char* file : {"sensor.json", "overlay.png"}) refuse_to_replace(folder / file, exposure.inputs);
+  prepare_folder(folder);
+  for (const auto& [file, content, values] : draft.arrays) {
+    // A dark that is already in its place stays as it is.
+    std::error_code ignored;
+    if (file == "dark.fits" && exposure.is_dark_one_frame && equivalent(folder / file, exposure.inputs.back(), ignored))
+      continue;
+    refuse_to_replace(folder / file, exposure.inputs);
+    const Shape shape{static_cast<std::size_t>(values.height()), static_cast<std::size_t>(values.width())};
+    writers.emplace_back(folder / file, shape, content).append(values.values());
+  }
+  PendingFile entry(folder / "sensor.json");
+  write_text(entry.path(), fmt::format("{{\n{}\n}}\n", fmt::join(draft.keys, ",\n")));
+  draft.overlay.write(folder / "overlay.png");
+  for (FitsWriter& writer : writers) writer.commit();
+  entry.commit();
+}
+
+}  // namespace
+
+Findings write_sensor_files(const Exposure& exposure, const Request& request, const std::filesystem::path& folder) {
+  try {
+    const Draft draft = draft_sensor(exposure, request);
+    with_context("--out", [&] { save(draft, exposure, folder); });
+    return draft.findings;
+  } catch (const NotFound&) {
+    explain_failure(exposure, request.type);
+    throw;
+  }
+}
+
+}  // namespace tau0::geometry

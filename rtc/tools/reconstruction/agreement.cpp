@@ -1,0 +1,179 @@
+#include "rtc/tools/reconstruction/agreement.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+constexpr double least_correlation = 0.9;  // About a third of a pitch of misregistration.
+constexpr double good_correlation = 0.96;
+constexpr double most_gain = 4;
+constexpr double most_inconsistency = 1.35;
+
+/// Sums over one sensor's response to one mirror.
+struct Overlap {
+  std::size_t sensor = 0;
+  std::size_t mirror = 0;
+  double measured = 0;  ///< Less the noise.
+  double modelled = 0;
+  double mixed = 0;
+
+  [[nodiscard]] double gain() const { return mixed / modelled; }
+  [[nodiscard]] double correlation() const {
+    return measured > 0 && modelled > 0 ? std::clamp(mixed / std::sqrt(measured * modelled), -1.0, 1.0) : 0;
+  }
+  [[nodiscard]] bool disagrees() const { return std::abs(correlation()) < least_correlation; }
+};
+
+class Comparison {
+ public:
+  Comparison(const Interaction& measured, const Survey& survey, const System& system, const Optics& optics)
+      : measured_(measured),
+        survey_(survey),
+        system_(system),
+        optics_(optics),
+        places_(places_of(optics)),
+        expected_powers_(places_.size()) {}
+
+  void add(std::size_t sensor, std::size_t first_slope, const algebra::Dense& model) {
+    std::vector<Overlap> sums(optics_.mirrors.size());
+    bool is_used = false;
+    for (const std::size_t slope : survey_.slopes) {
+      if (slope < first_slope || slope >= first_slope + model.rows) continue;
+      is_used = true;
+      const auto expected = model.row(slope - first_slope);
+      for (std::size_t actuator = 0; actuator < expected.size(); ++actuator)
+        expected_powers_[actuator] += expected[actuator] * expected[actuator];
+      for (const std::size_t actuator : survey_.live) {
+        Overlap& sum = sums[places_[actuator].mirror];
+        const double value = measured_.at(slope, actuator);
+        sum.measured += value * value - survey_.noise * survey_.noise;
+        sum.modelled += expected[actuator] * expected[actuator];
+        sum.mixed += value * expected[actuator];
+      }
+    }
+    if (!is_used) unused_sensors_.push_back(sensor);
+    for (std::size_t mirror = 0; is_used && mirror < sums.size(); ++mirror) {
+      sums[mirror].sensor = sensor;
+      sums[mirror].mirror = mirror;
+      if (is_driven(mirror)) overlaps_.push_back(sums[mirror]);
+    }
+  }
+
+  Agreement conclude(std::vector<std::string>& warnings) const {
+    if (overlaps_.empty()) throw InputError("tomography needs a deformable mirror that is in use");
+    const Overlap worst =
+        std::ranges::min(overlaps_, {}, [](const Overlap& overlap) { return std::abs(overlap.correlation()); });
+    if (worst.disagrees()) refuse(worst, correlation_of(worst), suspects_of(worst));
+    if (std::abs(worst.correlation()) < good_correlation)
+      warnings.push_back(fmt::format("{} {}; {}", response_of(worst), correlation_of(worst), suspects_of(worst)));
+    for (const std::size_t sensor : unused_sensors_)
+      warnings.push_back(fmt::format("sensor \"{}\" has no slope in use", system_.sensors[sensor].name));
+
+    Agreement found = fit_gains();
+    found.least_correlation = worst.correlation();
+    for (const std::size_t actuator : survey_.dead) {
+      // One that no sensor's beam reaches may still serve the science field.
+      const double gain = found.mirror_gains[places_[actuator].mirror] * median(found.sensor_gains);
+      const double expected = expected_powers_[actuator] * gain * gain;
+      const double hidden = survey_.noise * survey_.noise * static_cast<double>(survey_.slopes.size());
+      if (expected > std::max(2 * hidden, 0.01 * std::pow(median(survey_.responses), 2)))
+        found.dead.push_back(actuator);
+    }
+    return found;
+  }
+
+ private:
+  /// Whether it is deformable, and not wholly left out.
+  [[nodiscard]] bool is_driven(std::size_t mirror) const {
+    const auto is_its = [&](std::size_t actuator) { return places_[actuator].mirror == mirror; };
+    return optics_.mirrors[mirror].kind == MirrorKind::deformable &&
+           (std::ranges::any_of(survey_.live, is_its) || std::ranges::any_of(survey_.dead, is_its));
+  }
+
+  [[nodiscard]] std::string response_of(const Overlap& overlap) const {
+    return fmt::format(R"(the response of sensor "{}" to mirror "{}")", system_.sensors[overlap.sensor].name,
+                       system_.mirrors[overlap.mirror].name);
+  }
+
+  static std::string correlation_of(const Overlap& overlap) {
+    if (overlap.measured <= 0) return "is no more than noise";
+    return fmt::format("has a correlation of only {:.2f} with the model's", overlap.correlation());
+  }
+
+  [[nodiscard]] std::string suspects_of(const Overlap& worst) const {
+    if (worst.measured <= 0) return "check that the mirror moves, and that the sensor has light";
+    const auto is_fine_elsewhere = [&](std::size_t Overlap::*shared) {
+      return std::ranges::any_of(overlaps_, [&](const Overlap& other) {
+        return other.*shared == worst.*shared && std::abs(other.correlation()) > good_correlation;
+      });
+    };
+    const std::string mirror = "the mirror's altitude_m, pitch_m, coupling, grid and alignment";
+    if (is_fine_elsewhere(&Overlap::sensor)) {
+      return is_fine_elsewhere(&Overlap::mirror) ? "check the star's direction_arcsec and altitude_m, and " + mirror
+                                                 : "check " + mirror + ", and the stars' directions";
+    }
+    const std::string sensor = "the sensor's alignment, and the order of its slopes";
+    return "check " + sensor + (is_fine_elsewhere(&Overlap::mirror) ? "" : ", and " + mirror);
+  }
+
+  [[noreturn]] void refuse(const Overlap& overlap, const std::string& finding, const std::string& cure) const {
+    throw InputError(fmt::format("the interaction matrix does not agree with {}: {} {}", optics_.path.string(),
+                                 response_of(overlap), finding),
+                     cure);
+  }
+
+  [[nodiscard]] Agreement fit_gains() const {
+    Agreement found{std::vector(system_.sensors.size(), 1.0), std::vector(system_.mirrors.size(), 1.0)};
+    std::vector<std::vector<double>> ratios(system_.mirrors.size());
+    for (const Overlap& overlap : overlaps_) {
+      if (overlap.gain() < 0) {
+        refuse(overlap, "has the opposite sign",
+               "say --negate for a matrix of the other sign, or change the sign of the mirror's unit_m");
+      }
+      if (overlap.gain() > most_gain || overlap.gain() < 1 / most_gain) {
+        refuse(overlap, fmt::format("is {:.3g} times the model's", overlap.gain()),
+               "check the mirror's unit_m and the sensor's pixel_arcsec");
+      }
+      if (overlap.mirror == overlaps_[0].mirror) found.sensor_gains[overlap.sensor] = overlap.gain();
+      ratios[overlap.mirror].push_back(overlap.gain() / found.sensor_gains[overlap.sensor]);
+    }
+    for (const Overlap& overlap : overlaps_) {
+      found.mirror_gains[overlap.mirror] = median(ratios[overlap.mirror]);
+      const double ratio = overlap.gain() / found.sensor_gains[overlap.sensor] / found.mirror_gains[overlap.mirror];
+      if (ratio > most_inconsistency || ratio < 1 / most_inconsistency) {
+        refuse(overlap, fmt::format("is {:.2f} times what the other responses imply", ratio),
+               "check that the sensor was neither saturated nor dimmed during a part of the measurement");
+      }
+    }
+    return found;
+  }
+
+  const Interaction& measured_;
+  const Survey& survey_;
+  const System& system_;
+  const Optics& optics_;
+  std::vector<Place> places_;
+  std::vector<double> expected_powers_;
+  std::vector<Overlap> overlaps_;  ///< By sensor, then by mirror.
+  std::vector<std::size_t> unused_sensors_;
+};
+
+}  // namespace
+
+Agreement compare(const Interaction& measured, const Survey& survey, std::span<const SensorModel> sensors,
+                  const System& system, const Optics& optics, std::vector<std::string>& warnings) {
+  Comparison comparison(measured, survey, system, optics);
+  for (std::size_t sensor = 0, first_slope = 0; sensor < sensors.size(); ++sensor) {
+    comparison.add(sensor, first_slope, sensors[sensor].measure(influences(sensors[sensor].beam(), optics)));
+    first_slope += sensors[sensor].slope_count();
+  }
+  return comparison.conclude(warnings);
+}
+
+}  // namespace tau0::reconstruction

@@ -1,0 +1,104 @@
+#include "rtc/tools/reconstruction/basis.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/error.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+double squared_distance(const Place& a, const Place& b) {
+  return a.mirror == b.mirror ? (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y) : HUGE_VAL;
+}
+
+/// Without piston, the covariance is minus half the structure function, less the means of its rows and columns.
+algebra::Eigensystem modes_of_mirror(std::span<const Place> places, std::span<const std::size_t> members) {
+  // On a round mirror modes come in pairs of equal variance. A hair of stretch settles which two they are, and so puts
+  // tip along x and tilt along y on any machine.
+  constexpr double stretch = 1 + 1e-6;
+  const std::size_t count = members.size();
+  algebra::Dense covariance(count, count);
+  std::vector<double> means(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t j = 0; j < count; ++j) {
+      const double x = stretch * (places[members[i]].x - places[members[j]].x);
+      const double y = places[members[i]].y - places[members[j]].y;
+      covariance(i, j) = -std::pow(x * x + y * y, 5.0 / 6);
+      means[i] += covariance(i, j) / static_cast<double>(count);
+    }
+  }
+  const double mean = std::reduce(means.begin(), means.end()) / static_cast<double>(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t j = 0; j < count; ++j) covariance(i, j) += mean - means[i] - means[j];
+  }
+  return algebra::eigensystem(std::move(covariance));
+}
+
+/// LAPACK leaves the sign open. Here the last of the large values is positive.
+double sign_of(std::span<const double> mode) {
+  const auto [lowest, highest] = std::ranges::minmax(mode);
+  const double large = 0.4 * std::max(-lowest, highest);
+  return std::copysign(1.0, *std::find_if(mode.rbegin(), mode.rend(), [&](double v) { return std::abs(v) > large; }));
+}
+
+}  // namespace
+
+algebra::Dense karhunen_loeve(std::span<const Place> places) {
+  struct Mode {
+    double variance;
+    std::size_t mirror;
+    std::size_t rank;
+  };
+  std::vector<std::vector<std::size_t>> members;
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    members.resize(std::max(members.size(), places[i].mirror + 1));
+    members[places[i].mirror].push_back(i);
+  }
+  std::vector<algebra::Eigensystem> mirrors;
+  std::vector<Mode> order;
+  for (std::size_t mirror = 0; mirror < members.size(); ++mirror) {
+    mirrors.push_back(modes_of_mirror(places, members[mirror]));
+    for (std::size_t rank = 0; rank + 1 < members[mirror].size(); ++rank)
+      order.push_back({mirrors.back().values[rank], mirror, rank});
+  }
+  std::ranges::stable_sort(order, std::ranges::greater{}, &Mode::variance);
+
+  algebra::Dense modes(order.size(), places.size());
+  for (std::size_t row = 0; row < order.size(); ++row) {
+    const auto mode = mirrors[order[row].mirror].vectors.row(order[row].rank);
+    const double sign = sign_of(mode);
+    for (std::size_t i = 0; i < mode.size(); ++i) modes(row, members[order[row].mirror][i]) = sign * mode[i];
+  }
+  return modes;
+}
+
+void keep_first(algebra::Dense& modes, std::optional<std::size_t> count) {
+  if (modes.empty()) throw InputError("the basis has no modes: a mirror needs two live actuators to have one");
+  if (count > modes.rows)
+    throw InputError(fmt::format("{} modes are too many: the basis has {}", *count, modes.rows), "keep fewer");
+  modes.resize_rows(count.value_or(modes.rows));
+}
+
+algebra::Dense slaving(std::span<const Place> places, std::span<const std::size_t> leaders) {
+  constexpr double squared_reach = 2.1;  // Of the nearest's distance: a grid's diagonal neighbours are within it.
+  algebra::Dense shares(leaders.size(), places.size());
+  std::vector<double> distances(leaders.size());
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    for (std::size_t k = 0; k < leaders.size(); ++k) distances[k] = squared_distance(places[i], places[leaders[k]]);
+    const double nearest = std::ranges::min(distances);
+    if (!std::isfinite(nearest)) continue;
+    const auto weight = [&](double distance) {
+      if (distance > squared_reach * nearest) return 0.0;
+      return distance == 0 ? 1 : nearest / distance;
+    };
+    const double total = std::transform_reduce(distances.begin(), distances.end(), 0.0, std::plus{}, weight);
+    for (std::size_t k = 0; k < leaders.size(); ++k) shares(k, i) = weight(distances[k]) / total;
+  }
+  return shares;
+}
+
+}  // namespace tau0::reconstruction

@@ -1,0 +1,196 @@
+#include "rtc/tools/reconstruction/inputs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/config/arrays.hpp"
+#include "rtc/formats/config/conventions.hpp"
+#include "rtc/formats/config/geometry.hpp"
+#include "rtc/tools/reconstruction/survey.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+using Order = std::vector<std::size_t>;
+
+Shape plain_shape(const ArrayFile& file) {
+  return file.shape().size() == 2 ? file.shape() : squeezed(file.shape());
+}
+
+std::vector<float> read_small(ArrayFile& file) {
+  require_memory(4.0 * sizeof(float) * static_cast<double>(size_of(file.shape())), "reading " + file.name(), "");
+  std::vector<float> values(size_of(file.shape()));
+  read_finite(file, values);
+  return values;
+}
+
+void part_halves(Order& order, const Shape& map) {
+  if (map.size() != 2 || map[1] % 2 != 0) {
+    throw InputError("--side-by-side needs slopes that form a map of even width",
+                     "store the matrix as actuators × height × width, or give --valid-slopes of height × width");
+  }
+  if (!tau0::part_halves(order, map[1])) {
+    throw InputError("--side-by-side needs the same valid slopes in both halves of the map",
+                     "leave single slopes out with --slope-mask");
+  }
+}
+
+void part_pairs(Order& order, Order sensors) {
+  if (sensors.empty()) sensors = {order.size()};
+  std::size_t first = 0;
+  for (const std::size_t count : sensors) {
+    if (count % 2 != 0) throw InputError(fmt::format("--interleaved needs pairs, but a sensor has {} slopes", count));
+    tau0::part_pairs(std::span(order).subspan(first, count));
+    first += count;
+  }
+}
+
+/// Where each of the valid slopes is stored. `map` takes the mask's shape if it has none of its own.
+Order stored_slopes(const Conventions& conventions, Shape& map) {
+  if (!conventions.valid_slopes) return all_but(size_of(map), {}, "slope");
+  const auto mask = ArrayFile::open(*conventions.valid_slopes);
+  if (size_of(mask->shape()) != size_of(map) || (map.size() > 1 && !has_shape(*mask, map)))
+    refuse_shape(*mask, {map, "the slopes as the interaction matrix stores them"});
+  if (map.size() == 1) map = plain_shape(*mask);
+  return read_valid_cells(*mask);
+}
+
+void check_size(const ArrayFile& file, const InteractionFile& found, const Expectation& expected, bool is_transposed) {
+  const std::size_t slopes = std::reduce(expected.sensors.begin(), expected.sensors.end());
+  const std::string has = fmt::format("{} is {}, which is {} slopes × {} columns", file.name(), describe(file.shape()),
+                                      found.slopes, found.columns);
+  const bool is_flat = plain_shape(file).size() == 2;
+  const std::string turn = fmt::format("it looks transposed; {} --transpose", is_transposed ? "leave out" : "say");
+  if (expected.columns && found.columns != *expected.columns)
+    throw InputError(has + ", but " + expected.source, is_flat && found.slopes == *expected.columns ? turn : "");
+  if (slopes > 0 && found.slopes != slopes) {
+    throw InputError(fmt::format("{}, but the configuration has {} slopes", has, slopes),
+                     found.slopes > slopes ? "pick those in use with --valid-slopes" : "");
+  }
+  if (!expected.columns && is_flat && found.slopes < found.columns) {
+    throw InputError(has + ": fewer slopes than actuators",
+                     fmt::format("{}; if it is right as it is, say --actuators {}", turn, found.columns));
+  }
+}
+
+}  // namespace
+
+InteractionFile read_interaction(const std::string& name, const Conventions& conventions, const Expectation& expected) {
+  const auto file = ArrayFile::open(name);
+  const Shape shape = plain_shape(*file);
+  if (shape.size() < 2) {
+    throw InputError(fmt::format("{} is {}, but needs two axes, slopes × actuators", name, describe(file->shape())));
+  }
+  const bool has_actuators_first = conventions.is_transposed || shape.size() > 2;
+  Shape map = has_actuators_first ? Shape(shape.begin() + 1, shape.end()) : Shape{shape[0]};
+  const std::size_t stored_count = size_of(map);
+  require_memory(2.0 * sizeof(float) * static_cast<double>(size_of(shape)), "reading " + name, "");
+  Order order = stored_slopes(conventions, map);
+  InteractionFile found{order.size(), size_of(shape) / stored_count};
+  check_size(*file, found, expected, conventions.is_transposed);
+  if (conventions.is_side_by_side) part_halves(order, map);
+  if (conventions.is_interleaved) part_pairs(order, expected.sensors);
+  if (map.size() == 2 && map[1] == 2 * map[0] && map[0] > 2 && !conventions.is_side_by_side &&
+      !conventions.is_interleaved) {
+    found.warnings.push_back(
+        fmt::format("the slopes keep the order of their {} map; if that is x beside y, --side-by-side puts all x first",
+                    describe(map)));
+  }
+
+  const std::vector<float> stored = file->read_all<float>();
+  const std::size_t slope_step = has_actuators_first ? 1 : found.columns;
+  const std::size_t column_step = has_actuators_first ? stored_count : 1;
+  const float sign = conventions.is_negated ? -1 : 1;
+  found.values.reserve(found.slopes * found.columns);
+  for (const std::size_t slope : order) {
+    for (std::size_t column = 0; column < found.columns; ++column)
+      found.values.push_back(sign * stored[slope * slope_step + column * column_step]);
+  }
+  return found;
+}
+
+algebra::Dense read_modes(const std::string& name) {
+  const auto file = ArrayFile::open(name);
+  const Shape shape = plain_shape(*file);
+  if (shape.size() != 2)
+    throw InputError(fmt::format("{} is {}, but needs two axes, actuators × modes", name, describe(file->shape())));
+  if (shape[0] < shape[1]) {
+    throw InputError(fmt::format("{} is {}, which is more modes than actuators", name, describe(shape)),
+                     "it looks transposed; store it as actuators × modes");
+  }
+  const std::vector<float> values = read_small(*file);
+  algebra::Dense modes(shape[1], shape[0]);
+  for (std::size_t i = 0; i < values.size(); ++i) modes(i % modes.rows, i / modes.rows) = values[i];
+  return modes;
+}
+
+void write_modes(const std::filesystem::path& path, const algebra::Dense& modes) {
+  std::vector<float> values(modes.values.size());
+  for (std::size_t index = 0; index < modes.rows; ++index) {
+    const auto mode = modes.row(index);
+    const auto moved = static_cast<double>(std::ssize(mode) - std::ranges::count(mode, 0.0));
+    const double scale =
+        moved == 0 ? 0 : std::sqrt(moved / std::inner_product(mode.begin(), mode.end(), mode.begin(), 0.0));
+    for (std::size_t i = 0; i < mode.size(); ++i) values[i * modes.rows + index] = static_cast<float>(scale * mode[i]);
+  }
+  write_fits(path, {modes.columns, modes.rows}, "modes, actuators x modes", values);
+}
+
+std::vector<double> read_gains(const std::string& name) {
+  const auto file = ArrayFile::open(name);
+  if (squeezed(file->shape()).size() > 1)
+    throw InputError(
+        fmt::format("{} is {}, but needs one axis, with a gain for each mode", name, describe(file->shape())));
+  const std::vector<float> gains = read_small(*file);
+  return {gains.begin(), gains.end()};
+}
+
+std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t slopes) {
+  const auto file = ArrayFile::open(name);
+  if (size_of(file->shape()) != slopes) {
+    refuse_shape(*file, {{slopes}, "a value for each slope of the reconstructor"},
+                 "a mask of the slopes as they are stored is for --valid-slopes");
+  }
+  return all_but(slopes, read_valid_cells(*file), "slope");
+}
+
+std::vector<Place> read_places(std::span<const std::string> grids) {
+  std::vector<Place> places;
+  for (std::size_t mirror = 0; mirror < grids.size(); ++mirror) {
+    const auto file = ArrayFile::open(grids[mirror]);
+    const Shape shape = plain_shape(*file);
+    if (shape.size() != 2)
+      throw InputError(fmt::format("{} is {}, but needs two axes, y × x", file->name(), describe(file->shape())));
+    for (const std::size_t cell : read_valid_cells(*file)) {
+      const std::size_t row = cell / shape[1];
+      places.push_back({mirror, static_cast<double>(cell % shape[1]), static_cast<double>(row)});
+    }
+  }
+  return places;
+}
+
+std::vector<std::size_t> parse_list(const std::string& text) {
+  constexpr std::size_t highest = 1'000'000;
+  std::vector<std::size_t> list;
+  const char* end = text.data() + text.size();
+  for (const char* next = text.data();; ++next) {
+    std::size_t first = 0;
+    auto parsed = std::from_chars(next, end, first);
+    std::size_t last = first;
+    if (parsed.ec == std::errc{} && *parsed.ptr == '-') parsed = std::from_chars(parsed.ptr + 1, end, last);
+    next = parsed.ptr;
+    if (parsed.ec != std::errc{} || last < first || last > highest || (next != end && *next != ','))
+      throw InputError(fmt::format("found \"{}\", but needs numbers and ranges from 0 on, as in 3,7-9", text));
+    for (; first <= last; ++first) list.push_back(first);
+    if (next == end) return list;
+  }
+}
+
+}  // namespace tau0::reconstruction

@@ -1,0 +1,57 @@
+// Reads the files of an inversion, and brings other controllers' conventions into tau0's. All failures are InputErrors
+// that name the file.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rtc/tools/reconstruction/basis.hpp"
+#include "rtc/tools/reconstruction/reconstructor.hpp"
+
+namespace tau0::reconstruction {
+
+/// How an interaction matrix is stored. One with more than two axes always has its actuators first.
+struct Conventions {
+  bool is_transposed = false;
+  bool is_negated = false;
+  bool is_interleaved = false;
+  bool is_side_by_side = false;             ///< The slopes form a map, with x in its left half and y in its right.
+  std::optional<std::string> valid_slopes;  ///< A mask or an index map of the stored slopes. The others are dropped.
+};
+
+/// The size that the rest of the input implies.
+struct Expectation {
+  std::optional<std::size_t> columns;
+  std::string source;                ///< Of that number: "config.json has 241 actuators".
+  std::vector<std::size_t> sensors;  ///< Each one's slopes; empty if they are not known.
+};
+
+struct InteractionFile {
+  std::size_t slopes = 0;
+  std::size_t columns = 0;
+  std::vector<float> values;
+  std::vector<std::string> warnings;
+
+  [[nodiscard]] Interaction view() const { return {slopes, columns, values}; }
+};
+
+InteractionFile read_interaction(const std::string& name, const Conventions& conventions, const Expectation& expected);
+
+/// The file is actuators × modes, and the result has a row for each mode.
+algebra::Dense read_modes(const std::string& name);
+/// Likewise. Each is scaled to an rms of 1 over the actuators that it moves.
+void write_modes(const std::filesystem::path& path, const algebra::Dense& modes);
+
+std::vector<double> read_gains(const std::string& name);
+
+/// The slopes where a mask of this many has a 0.
+std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t slopes);
+
+/// From a mask or an index map for each mirror, in units of the pitch.
+std::vector<Place> read_places(std::span<const std::string> grids);
+
+/// "3,7-9".
+std::vector<std::size_t> parse_list(const std::string& text);
+
+}  // namespace tau0::reconstruction

@@ -1,0 +1,243 @@
+// The singular values and vectors of D come from DᵀD in double precision. That takes less time and memory than an SVD
+// in single, and is the more accurate of the two up to any condition that f32 entries can hold.
+#include "rtc/tools/reconstruction/inversion.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/tools/reconstruction/truncation.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+using algebra::Dense;
+using algebra::product;
+using algebra::transposed;
+
+constexpr std::size_t block_slopes = 768;
+
+void scale(std::span<double> values, double factor) {
+  for (double& value : values) value *= factor;
+}
+
+double length_of(std::span<const double> values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
+
+Dense columns_of(const Dense& matrix, std::span<const std::size_t> columns) {
+  Dense picked(matrix.rows, columns.size());
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    for (std::size_t i = 0; i < columns.size(); ++i) picked(row, i) = matrix(row, columns[i]);
+  }
+  return picked;
+}
+
+template <class T>
+std::vector<T> picked_from(std::span<const T> all, std::span<const std::size_t> indices) {
+  std::vector<T> picked;
+  for (const std::size_t index : indices) picked.push_back(all[index]);
+  return picked;
+}
+
+/// What is solved for. Each row is a mode of length 1, so that the scale of a basis changes nothing.
+struct Unknowns {
+  std::vector<std::size_t> driven;  ///< The actuators that get a row.
+  Dense commands;                   ///< Modes × driven. Empty if each live actuator is an unknown of its own.
+  Dense columns;                    ///< Modes × live columns of the matrix; for a zonal one, the same as `commands`.
+};
+
+/// Among the live actuators. It lists the others as slaved.
+std::vector<std::size_t> find_leaders(std::span<const Place> places, const Survey& survey, double least_share,
+                                      std::vector<std::size_t>& slaved) {
+  std::vector<std::vector<double>> responses;
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    responses.resize(std::max(responses.size(), places[i].mirror + 1));
+    responses[places[i].mirror].push_back(survey.responses[i]);
+  }
+  std::vector<double> least(responses.size());
+  std::ranges::transform(responses, least.begin(),
+                         [&](const auto& mirror) { return mirror.empty() ? 0 : least_share * median(mirror); });
+  std::vector<std::size_t> leaders;
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    if (survey.responses[i] >= least[places[i].mirror]) {
+      leaders.push_back(i);
+    } else {
+      slaved.push_back(survey.live[i]);
+    }
+  }
+  return leaders;
+}
+
+Unknowns zonal_unknowns(const Survey& survey, const Settings& settings, Reconstructor& result) {
+  std::vector<Place> places;
+  std::vector<std::size_t> leaders(survey.live.size());
+  std::iota(leaders.begin(), leaders.end(), 0);
+  if (!settings.places.empty()) {
+    places = picked_from<Place>(settings.places, survey.live);
+    leaders = find_leaders(places, survey, settings.slaved_below, result.slaved);
+  }
+  Dense modes;
+  if (settings.basis == Basis::karhunen_loeve) modes = karhunen_loeve(picked_from<Place>(places, leaders));
+  if (settings.basis == Basis::given)
+    modes = columns_of(settings.modes, picked_from<std::size_t>(survey.live, leaders));
+  if (settings.basis != Basis::none) keep_first(modes, settings.keep);
+  if (!result.slaved.empty())
+    modes = modes.empty() ? slaving(places, leaders) : product(modes, slaving(places, leaders));
+  for (std::size_t mode = 0; mode < modes.rows; ++mode) {
+    if (const double length = length_of(modes.row(mode)); length > 0) scale(modes.row(mode), 1 / length);
+  }
+  result.dead = survey.dead;
+  return {survey.live, modes, modes};
+}
+
+Unknowns measured_unknowns(const Survey& survey, const Settings& settings, Reconstructor& result) {
+  Unknowns unknowns{all_but(result.actuators, settings.knowledge.unused_actuators, "actuator")};
+  unknowns.commands = columns_of(settings.modes, unknowns.driven);
+  keep_first(unknowns.commands, settings.keep);
+  unknowns.columns = Dense(unknowns.commands.rows, survey.live.size());
+  for (std::size_t i = 0; i < survey.live.size() && survey.live[i] < unknowns.commands.rows; ++i) {
+    const std::size_t mode = survey.live[i];
+    const double length = length_of(unknowns.commands.row(mode));
+    if (length == 0) continue;
+    scale(unknowns.commands.row(mode), 1 / length);
+    unknowns.columns(mode, i) = 1 / length;
+  }
+  if (!survey.dead.empty())
+    result.warnings.push_back("the sensor does not see these modes, counting from 0: " + describe_list(survey.dead));
+  return unknowns;
+}
+
+algebra::Eigensystem decompose(const Interaction& interaction, const Survey& survey, const Unknowns& unknowns) {
+  const std::size_t count = unknowns.columns.empty() ? survey.live.size() : unknowns.columns.rows;
+  Dense gram(survey.live.size(), survey.live.size());
+  for (std::size_t first = 0; first < survey.slopes.size(); first += block_slopes)
+    algebra::add_gram(gram, live_block(interaction, survey, first, block_slopes));
+  if (!unknowns.columns.empty()) {
+    algebra::mirror_lower(gram);
+    gram = product(product(unknowns.columns, gram), transposed(unknowns.columns));
+  }
+  algebra::Eigensystem system = algebra::eigensystem(std::move(gram));
+  system.values.resize(std::min(count, survey.slopes.size()));
+  for (double& value : system.values) value = std::sqrt(std::max(value, 0.0));
+  return system;
+}
+
+void check_gains(std::span<const double> gains, std::size_t needed, std::size_t most) {
+  if (gains.empty()) return;
+  if (gains.size() < needed || gains.size() > most) {
+    throw InputError(fmt::format("there are {} modal gains, but {} modes are in use", gains.size(), needed),
+                     "give one for each mode");
+  }
+  for (std::size_t mode = 0; mode < gains.size(); ++mode) {
+    if (!(gains[mode] >= 0) || !std::isfinite(gains[mode]))
+      throw InputError(fmt::format("the gain of mode {} is {}, but must be finite and at least 0", mode, gains[mode]));
+  }
+  if (std::ranges::max(gains.first(needed)) == 0) throw InputError("the gain of every mode in use is 0");
+}
+
+/// The matrix M of R = M·Dᵀ.
+Dense inverse_gram(Dense vectors, const Unknowns& unknowns, const Settings& settings, const Reconstructor& result) {
+  const bool has_basis = settings.basis != Basis::none;
+  check_gains(settings.gains, has_basis ? unknowns.commands.rows : result.kept,
+              std::max(result.actuators, settings.modes.rows));
+  const double damping = settings.tikhonov.value_or(0) * result.singular_values[0];
+  vectors.resize_rows(result.kept);
+  for (std::size_t mode = 0; mode < result.kept; ++mode) {
+    const double gain = has_basis || settings.gains.empty() ? 1 : settings.gains[mode];
+    scale(vectors.row(mode), std::sqrt(gain) / std::hypot(result.singular_values[mode], damping));
+  }
+  Dense inverse(vectors.columns, vectors.columns);
+  algebra::add_gram(inverse, vectors);
+  algebra::mirror_lower(inverse);
+  if (unknowns.commands.empty()) return inverse;
+  if (has_basis && !settings.gains.empty()) {
+    for (std::size_t mode = 0; mode < inverse.rows; ++mode) scale(inverse.row(mode), settings.gains[mode]);
+  }
+  return product(transposed(unknowns.commands), product(inverse, unknowns.columns));
+}
+
+void fill_matrix(Reconstructor& result, const Dense& inverse, const Interaction& interaction, const Survey& survey,
+                 std::span<const std::size_t> driven) {
+  result.matrix.resize(result.actuators * result.slopes);
+  double largest = 0;
+  for (std::size_t first = 0; first < survey.slopes.size(); first += block_slopes) {
+    const Dense block = product(inverse, transposed(live_block(interaction, survey, first, block_slopes)));
+    for (std::size_t row = 0; row < block.rows; ++row) {
+      for (std::size_t i = 0; i < block.columns; ++i) {
+        largest = std::max(largest, std::abs(block(row, i)));
+        result.matrix[driven[row] * result.slopes + survey.slopes[first + i]] = static_cast<float>(block(row, i));
+      }
+    }
+  }
+  if (largest < 1e-30 || largest > 1e30) {
+    throw InputError(
+        fmt::format("the reconstructor's largest entry would be {:.2g}, too {} for the controller's f32 sums", largest,
+                    largest > 1 ? "huge" : "small"),
+        "check the units of the interaction matrix");
+  }
+}
+
+void check_settings(const Interaction& interaction, const Settings& settings, std::size_t actuators) {
+  const bool is_measured = settings.basis == Basis::measured;
+  if (is_measured && settings.modes.rows != interaction.actuators) {
+    throw InputError(fmt::format("the interaction matrix has {} columns, but there are {} modes", interaction.actuators,
+                                 settings.modes.rows));
+  }
+  if (settings.basis == Basis::given && settings.modes.columns != actuators) {
+    throw InputError(fmt::format("the interaction matrix has {} actuators, but the modes have {}", actuators,
+                                 settings.modes.columns));
+  }
+  if (is_measured && settings.slaved_below > 0)
+    throw InputError("a matrix that was measured on modes does not tell which actuators to slave");
+  const bool needs_places = settings.basis == Basis::karhunen_loeve || settings.slaved_below > 0;
+  if (needs_places && settings.places.empty()) {
+    throw InputError("Karhunen-Loève modes and slaving need to know where the actuators are",
+                     "give --grid for each mirror, or --optics");
+  }
+  if (!settings.places.empty() && settings.places.size() != actuators) {
+    throw InputError(fmt::format("the interaction matrix has {} actuators, but the mirrors' grids have {}", actuators,
+                                 settings.places.size()));
+  }
+}
+
+}  // namespace
+
+Reconstructor invert(const Interaction& interaction, const Settings& settings) {
+  const bool is_measured = settings.basis == Basis::measured;
+  Reconstructor result{.actuators = is_measured ? settings.modes.columns : interaction.actuators,
+                       .slopes = interaction.slopes};
+  check_settings(interaction, settings, result.actuators);
+  const double squares = settings.basis == Basis::none && settings.slaved_below == 0 ? 2 : 7;
+  const auto order = static_cast<double>(std::max(result.actuators, interaction.actuators));
+  require_memory(order * (squares * order * sizeof(double) + static_cast<double>(result.slopes * sizeof(float))),
+                 "inverting the interaction matrix", "use a machine with more");
+
+  Knowledge knowledge = settings.knowledge;
+  if (is_measured) knowledge.unused_actuators.clear();
+  Survey found = survey(interaction, knowledge, !is_measured);
+  const Unknowns unknowns =
+      is_measured ? measured_unknowns(found, settings, result) : zonal_unknowns(found, settings, result);
+  if (is_measured) found.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);
+  algebra::Eigensystem system = decompose(interaction, found, unknowns);
+  result.singular_values = system.values;
+  truncate(result, found, settings);
+  const Dense inverse = inverse_gram(std::move(system.vectors), unknowns, settings, result);
+  fill_matrix(result, inverse, interaction, found, unknowns.driven);
+
+  if (settings.basis == Basis::none) return result;
+  result.method += fmt::format(" on {} {}modes", unknowns.commands.rows,
+                               settings.basis == Basis::karhunen_loeve ? "Karhunen-Loève " : "");
+  result.basis = Dense(unknowns.commands.rows, result.actuators);
+  for (std::size_t mode = 0; mode < result.basis.rows; ++mode) {
+    for (std::size_t i = 0; i < unknowns.driven.size(); ++i)
+      result.basis(mode, unknowns.driven[i]) = unknowns.commands(mode, i);
+  }
+  return result;
+}
+
+}  // namespace tau0::reconstruction

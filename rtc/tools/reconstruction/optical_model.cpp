@@ -1,0 +1,246 @@
+#include "rtc/tools/reconstruction/optical_model.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "rtc/tools/reconstruction/survey.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+constexpr double pi = std::numbers::pi;
+
+double finest_pitch_m(const Optics& optics) {
+  double pitch_m = optics.telescope.diameter_m / 4;
+  for (const MirrorOptics& mirror : optics.mirrors) {
+    if (mirror.kind == MirrorKind::deformable) pitch_m = std::min(pitch_m, mirror.pitch_m);
+  }
+  return pitch_m;
+}
+
+bool is_in_pupil(Xy point_m, const TelescopeOptics& telescope) {
+  const double radius = 2 * std::hypot(point_m.x, point_m.y) / telescope.diameter_m;
+  return radius <= 1 && radius >= telescope.obstruction;
+}
+
+/// Of the square from this corner on.
+double lit_share(Xy corner_m, double side_m, const TelescopeOptics& telescope) {
+  constexpr int samples = 6;
+  int lit = 0;
+  for (int y = 0; y < samples; ++y) {
+    for (int x = 0; x < samples; ++x) {
+      const Xy point_m{corner_m.x + (x + 0.5) * side_m / samples, corner_m.y + (y + 0.5) * side_m / samples};
+      if (is_in_pupil(point_m, telescope)) ++lit;
+    }
+  }
+  return static_cast<double>(lit) / (samples * samples);
+}
+
+struct Subapertures {
+  double side_m = 0;
+  std::vector<Xy> corners_m;
+};
+
+Subapertures subapertures_of(const Sensor& sensor, double diameter_m) {
+  const std::vector<Point>& sites = sensor.sites;
+  std::vector<double> gaps(sites.size(), sites.size() == 1 ? 1 : HUGE_VAL);
+  for (std::size_t i = 0; i < sites.size(); ++i) {
+    for (std::size_t j = 0; j < sites.size(); ++j) {
+      if (i != j) gaps[i] = std::min(gaps[i], std::hypot(sites[i].x - sites[j].x, sites[i].y - sites[j].y));
+    }
+  }
+  const auto [left, right] = std::ranges::minmax(sites, {}, &Point::x);
+  const auto [low, high] = std::ranges::minmax(sites, {}, &Point::y);
+  const double extent = std::max(right.x - left.x, high.y - low.y);
+  const double steps = std::round(extent / std::max(median(gaps), 1.0));
+  Subapertures found{diameter_m / (steps + 1)};
+  const double pixel_m = extent == 0 ? 0 : found.side_m * steps / extent;
+  for (const Point& site : sites) {
+    found.corners_m.push_back({(site.x - (left.x + right.x) / 2.0) * pixel_m - found.side_m / 2,
+                               (site.y - (low.y + high.y) / 2.0) * pixel_m - found.side_m / 2});
+  }
+  return found;
+}
+
+double centroid_variance_px2(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics,
+                             double side_m, double lit) {
+  if (!sensor_optics.photons) return 0;
+  const double photons = std::max(*sensor_optics.photons * lit, 1e-3);
+  const double wavelength_m = sensor_optics.wavelength_nm * 1e-9;
+  const double r0_m = optics.atmosphere.r0_m * std::pow(wavelength_m / r0_wavelength_m, 1.2);
+  const double width_px =
+      wavelength_m * std::hypot(1 / side_m, 1 / r0_m) / (sensor_optics.pixel_arcsec * radians_per_arcsec);
+  const double pixels = std::pow(sensor.window, 2);
+  return (std::pow(width_px / 2.355, 2) + 1.0 / 12) / photons +
+         std::pow(sensor_optics.read_noise / photons, 2) * pixels * (pixels - 1) / 12;
+}
+
+}  // namespace
+
+SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics)
+    : beam_{sensor_optics.star} {
+  // A subaperture is cut into cells. Each cell's gradient comes from its corners, and counts by its share of the light.
+  const auto [side_m, corners_m] = subapertures_of(sensor, optics.telescope.diameter_m);
+  const int cells = std::max(3, static_cast<int>(std::lround(2 * side_m / finest_pitch_m(optics))));
+  const double cell_m = side_m / cells;
+  std::map<std::pair<long, long>, std::size_t> known;  // Neighbours share the points of their edge.
+  const auto point_at = [&](Xy point_m) {
+    const auto [entry, is_new] = known.try_emplace(
+        {std::lround(1024 * point_m.x / cell_m), std::lround(1024 * point_m.y / cell_m)}, beam_.points_m.size());
+    if (is_new) beam_.points_m.push_back(point_m);
+    return entry->second;
+  };
+  for (const Xy& corner_m : corners_m) {
+    std::map<std::size_t, Xy> weights;
+    double lit = 0;
+    for (int cell = 0; cell < cells * cells; ++cell) {
+      const auto [row, column] = std::div(cell, cells);
+      const Xy first_m{corner_m.x + column * cell_m, corner_m.y + row * cell_m};
+      const double share = lit_share(first_m, cell_m, optics.telescope) + 1e-6;  // So that a dark window has a slope.
+      lit += share;
+      for (const Xy end : {Xy{0, 0}, Xy{1, 0}, Xy{0, 1}, Xy{1, 1}}) {
+        Xy& weight = weights[point_at({first_m.x + end.x * cell_m, first_m.y + end.y * cell_m})];
+        weight = {weight.x + share * (end.x - 0.5), weight.y + share * (end.y - 0.5)};
+      }
+    }
+    Window window{.noise_px2 = centroid_variance_px2(sensor, sensor_optics, optics, side_m, lit / (cells * cells))};
+    const double scale = 1 / (lit * cell_m * sensor_optics.pixel_arcsec * radians_per_arcsec);
+    for (const auto& [point, weight] : weights) {
+      if (std::hypot(weight.x, weight.y) > 1e-12) window.taps.push_back({point, {scale * weight.x, scale * weight.y}});
+    }
+    windows_.push_back(std::move(window));
+  }
+}
+
+algebra::Dense SensorModel::measure(const algebra::Dense& paths) const {
+  algebra::Dense slopes(slope_count(), paths.columns);
+  for (std::size_t window = 0; window < windows_.size(); ++window) {
+    const auto along_x = slopes.row(window);
+    const auto along_y = slopes.row(windows_.size() + window);
+    for (const auto [point, weight] : windows_[window].taps) {
+      const auto path = paths.row(point);
+      for (std::size_t i = 0; i < path.size(); ++i) {
+        along_x[i] += weight.x * path[i];
+        along_y[i] += weight.y * path[i];
+      }
+    }
+  }
+  return slopes;
+}
+
+void SensorModel::measure(std::span<const double> path, std::span<double> slopes) const {
+  for (std::size_t window = 0; window < windows_.size(); ++window) {
+    Xy slope;
+    for (const Tap& tap : windows_[window].taps)
+      slope = {slope.x + tap.weight.x * path[tap.point], slope.y + tap.weight.y * path[tap.point]};
+    slopes[window] = slope.x;
+    slopes[windows_.size() + window] = slope.y;
+  }
+}
+
+Air::Air(const Optics& optics) : layers_(optics.atmosphere.layers) {
+  double widest_arcsec = 0;
+  const auto widen = [&](Xy direction) {
+    widest_arcsec = std::max(widest_arcsec, std::hypot(direction.x, direction.y));
+  };
+  std::ranges::for_each(optics.sensors, [&](const SensorOptics& sensor) { widen(sensor.star.direction_arcsec); });
+  std::ranges::for_each(optics.science.directions_arcsec, widen);
+  const double top_m = std::ranges::max(layers_, {}, &TurbulentLayer::altitude_m).altitude_m;
+  const double farthest_m = 2 * (optics.telescope.diameter_m + top_m * widest_arcsec * radians_per_arcsec);
+  constexpr double most_steps = 1e6;
+  steps_per_m_ = std::min(200 / finest_pitch_m(optics), most_steps / farthest_m);
+
+  const double outer_scale_m = optics.atmosphere.outer_scale_m;
+  const double saturation_m2 =
+      std::pow(2, 1.0 / 6) * std::tgamma(11.0 / 6) / std::pow(pi, 8.0 / 3) * std::pow(4.8 * std::tgamma(1.2), 5.0 / 6) *
+      std::pow(outer_scale_m / optics.atmosphere.r0_m, 5.0 / 3) * std::pow(r0_wavelength_m / (2 * pi), 2);
+  const double to_correlation = std::pow(2, 1.0 / 6) / std::tgamma(5.0 / 6);
+  structure_m2_.resize(static_cast<std::size_t>(farthest_m * steps_per_m_) + 2);
+  for (std::size_t step = 1; step < structure_m2_.size(); ++step) {
+    const double x = std::min(2 * pi * static_cast<double>(step) / steps_per_m_ / outer_scale_m, 50.0);
+    structure_m2_[step] = saturation_m2 * (1 - to_correlation * std::pow(x, 5.0 / 6) * std::cyl_bessel_k(5.0 / 6, x));
+  }
+}
+
+double Air::structure_m2(Xy a, Xy b) const {
+  const double steps = std::sqrt((a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y)) * steps_per_m_;
+  const std::ptrdiff_t whole = std::min(static_cast<std::ptrdiff_t>(steps), std::ssize(structure_m2_) - 2);
+  const double* below = structure_m2_.data() + whole;
+  return below[0] + (steps - static_cast<double>(whole)) * (below[1] - below[0]);
+}
+
+algebra::Dense Air::covariance(const Beam& beam, const SensorModel& sensor) const {
+  std::vector<std::vector<Xy>> crossings;
+  for (const TurbulentLayer& layer : layers_) {
+    crossings.push_back(sensor.beam().points_m);
+    for (Xy& point_m : crossings.back()) point_m = sensor.beam().star.crossing(point_m, layer.altitude_m);
+  }
+  algebra::Dense result(beam.points_m.size(), sensor.slope_count());
+  std::vector<double> with_points(sensor.beam().points_m.size());
+  for (std::size_t point = 0; point < result.rows; ++point) {
+    std::ranges::fill(with_points, 0);
+    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
+      const Xy here_m = beam.star.crossing(beam.points_m[point], layers_[layer].altitude_m);
+      const double weight = -0.5 * layers_[layer].share;
+      for (std::size_t i = 0; i < with_points.size(); ++i)
+        with_points[i] += weight * structure_m2(here_m, crossings[layer][i]);
+    }
+    sensor.measure(with_points, result.row(point));
+  }
+  return result;
+}
+
+double Air::variance_m2(std::span<const Xy> points_m) const {
+  double sum = 0;
+  for (const Xy& a : points_m) {
+    for (const Xy& b : points_m) sum += structure_m2(a, b);
+  }
+  return sum / (2 * std::pow(points_m.size(), 2));
+}
+
+std::vector<Xy> pupil_points(const Optics& optics) {
+  const double diameter_m = optics.telescope.diameter_m;
+  const auto across = static_cast<int>(std::ceil(2.5 * diameter_m / finest_pitch_m(optics)));
+  std::vector<Xy> points_m;
+  for (int y = 0; y < across; ++y) {
+    for (int x = 0; x < across; ++x) {
+      const Xy point_m{((x + 0.5) / across - 0.5) * diameter_m, ((y + 0.5) / across - 0.5) * diameter_m};
+      if (is_in_pupil(point_m, optics.telescope)) points_m.push_back(point_m);
+    }
+  }
+  return points_m;
+}
+
+algebra::Dense influences(const Beam& beam, const Optics& optics) {
+  const std::vector<Place> places = places_of(optics);
+  algebra::Dense paths(beam.points_m.size(), places.size());
+  for (std::size_t point = 0; point < paths.rows; ++point) {
+    for (std::size_t actuator = 0; actuator < places.size(); ++actuator) {
+      const MirrorOptics& mirror = optics.mirrors[places[actuator].mirror];
+      if (mirror.kind != MirrorKind::deformable) continue;
+      const Xy here_m = beam.star.crossing(beam.points_m[point], mirror.altitude_m);
+      const double x = (here_m.x - places[actuator].x) / mirror.pitch_m;
+      const double y = (here_m.y - places[actuator].y) / mirror.pitch_m;
+      constexpr double squared_reach = 150;
+      if (x * x + y * y < squared_reach)
+        paths(point, actuator) = mirror.unit_m * std::pow(mirror.coupling, x * x + y * y);
+    }
+  }
+  return paths;
+}
+
+std::vector<Place> places_of(const Optics& optics) {
+  std::vector<Place> places;
+  for (std::size_t index = 0; index < optics.mirrors.size(); ++index) {
+    const MirrorOptics& mirror = optics.mirrors[index];
+    for (std::size_t actuator = 0; actuator < mirror.actuator_count(); ++actuator) {
+      const Xy place_m =
+          mirror.kind == MirrorKind::deformable ? mirror.position_m(actuator) : Xy{static_cast<double>(actuator), 0};
+      places.push_back({index, place_m.x, place_m.y});
+    }
+  }
+  return places;
+}
+
+}  // namespace tau0::reconstruction

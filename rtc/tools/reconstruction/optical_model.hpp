@@ -1,0 +1,76 @@
+// The geometric model that tomography rests on: what stars see of the mirrors and of the air. All is optical path in
+// metres, sampled at points of the pupil.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "rtc/base/algebra/dense.hpp"
+#include "rtc/formats/config/optics.hpp"
+#include "rtc/tools/reconstruction/basis.hpp"
+
+namespace tau0::reconstruction {
+
+/// Points of the pupil, as one star lights them.
+struct Beam {
+  Star star;
+  std::vector<Xy> points_m;
+};
+
+/// A Shack-Hartmann sensor whose slope is the mean gradient over the lit part of a subaperture, in pixels.
+class SensorModel {
+ public:
+  /// Its valid windows span the pupil.
+  SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics);
+
+  [[nodiscard]] const Beam& beam() const noexcept { return beam_; }
+  [[nodiscard]] std::size_t slope_count() const noexcept { return 2 * windows_.size(); }
+  /// Points × anything gives slopes × the same.
+  [[nodiscard]] algebra::Dense measure(const algebra::Dense& paths) const;
+  /// Likewise for one wavefront.
+  void measure(std::span<const double> path, std::span<double> slopes) const;
+  /// Of a centre of gravity, from photon and read noise, in pixels².
+  [[nodiscard]] double noise_variance(std::size_t slope) const { return windows_[slope % windows_.size()].noise_px2; }
+
+ private:
+  struct Tap {
+    std::size_t point = 0;
+    Xy weight;
+  };
+  struct Window {
+    std::vector<Tap> taps;
+    double noise_px2 = 0;
+  };
+
+  Beam beam_;
+  std::vector<Window> windows_;
+};
+
+/// Von Kármán layers. A piston is left out of its covariances, so they hold for differences of path only.
+class Air {
+ public:
+  explicit Air(const Optics& optics);
+
+  /// Of the paths at a beam's points with a sensor's slopes.
+  [[nodiscard]] algebra::Dense covariance(const Beam& beam, const SensorModel& sensor) const;
+  /// Over these points of a natural star's beam, about their mean.
+  [[nodiscard]] double variance_m2(std::span<const Xy> points_m) const;
+
+ private:
+  [[nodiscard]] double structure_m2(Xy a, Xy b) const;
+
+  std::vector<TurbulentLayer> layers_;
+  double steps_per_m_ = 0;
+  std::vector<double> structure_m2_;
+};
+
+/// Evenly spread over the pupil, and close enough to show all that the mirrors can make.
+std::vector<Xy> pupil_points(const Optics& optics);
+
+/// Points × actuators, for a command of 1. The columns of a tip-tilt mirror are zero.
+algebra::Dense influences(const Beam& beam, const Optics& optics);
+
+/// In metres. A tip-tilt mirror's two actuators lie side by side.
+std::vector<Place> places_of(const Optics& optics);
+
+}  // namespace tau0::reconstruction

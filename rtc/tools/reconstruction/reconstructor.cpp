@@ -1,0 +1,72 @@
+#include "rtc/tools/reconstruction/reconstructor.hpp"
+
+#include <fmt/format.h>
+
+#include "rtc/formats/arrays/fits_writer.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+std::string describe_spectrum(std::span<const double> values, std::size_t kept) {
+  std::string text =
+      fmt::format("singular values: {} of {} kept, from {:.4g} to {:.4g} (median {:.4g}): condition {:.4g}\n", kept,
+                  values.size(), values[0], values[kept - 1], values[kept / 2], values[0] / values[kept - 1]);
+  if (kept < values.size()) {
+    constexpr std::size_t most_shown = 6;
+    const auto dropped = values.subspan(kept);
+    text += fmt::format("dropped: {:.3g}{}\n", fmt::join(dropped.first(std::min(dropped.size(), most_shown)), ", "),
+                        dropped.size() > most_shown ? fmt::format(" and on to {:.3g}", dropped.back()) : "");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string describe_list(std::span<const std::size_t> rising) {
+  std::string text;
+  for (std::size_t first = 0, end = 0; first < rising.size(); first = end) {
+    for (end = first + 1; end < rising.size() && rising[end] == rising[end - 1] + 1;) ++end;
+    if (end - first == 2) --end;
+    text += fmt::format("{}{}", first == 0 ? "" : ", ", rising[first]);
+    if (end - first > 1) text += fmt::format(" to {}", rising[end - 1]);
+  }
+  return text;
+}
+
+std::string summary(const Reconstructor& reconstructor) {
+  std::string text = fmt::format("{} actuators × {} slopes, by {}\n", reconstructor.actuators, reconstructor.slopes,
+                                 reconstructor.method);
+  if (reconstructor.kept > 0) text += describe_spectrum(reconstructor.singular_values, reconstructor.kept);
+  for (const std::string& finding : reconstructor.findings) text += finding + "\n";
+  if (reconstructor.noise > 0) text += fmt::format("noise of an entry: {:.3g}\n", reconstructor.noise);
+  const auto list = [&](const char* kind, const std::vector<std::size_t>& actuators) {
+    if (actuators.empty()) return;
+    text += fmt::format("{} {} actuator{}, counting from 0: {}\n", actuators.size(), kind,
+                        actuators.size() == 1 ? "" : "s", describe_list(actuators));
+  };
+  list("dead", reconstructor.dead);
+  list("slaved", reconstructor.slaved);
+  return text;
+}
+
+std::filesystem::path side_file(const std::filesystem::path& path) {
+  return path.string() + ".json";
+}
+
+void write(const std::filesystem::path& path, const Reconstructor& reconstructor) {
+  // The large file is whole before either appears.
+  FitsWriter matrix(path, {reconstructor.actuators, reconstructor.slopes}, "reconstructor, actuators x slopes");
+  matrix.append(reconstructor.matrix);
+  PendingFile side(side_file(path));
+  write_text(side.path(),
+             fmt::format("{{\n  \"format\": 1,\n  \"method\": \"{}\",\n  \"actuators\": {},\n  \"slopes\": {},\n"
+                         "  \"kept\": {},\n  \"noise\": {:.7g},\n  \"dead\": [{}],\n  \"slaved\": [{}],\n"
+                         "  \"singular_values\": [{:.7g}]\n}}\n",
+                         reconstructor.method, reconstructor.actuators, reconstructor.slopes, reconstructor.kept,
+                         reconstructor.noise, fmt::join(reconstructor.dead, ", "),
+                         fmt::join(reconstructor.slaved, ", "), fmt::join(reconstructor.singular_values, ", ")));
+  matrix.commit();
+  side.commit();
+}
+
+}  // namespace tau0::reconstruction

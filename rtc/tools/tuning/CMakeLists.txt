@@ -1,0 +1,1 @@
+tau0_module(tuning USES tau0_analysis tau0_reconstruction PkgConfig::kissfft)

@@ -1,0 +1,168 @@
+#include "rtc/tools/tuning/model_check.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "rtc/tools/reconstruction/survey.hpp"
+
+namespace tau0::tuning {
+namespace {
+
+constexpr std::size_t floor_bands = 16;
+using Levels = std::array<double, floor_bands>;
+
+double centre_of_band(std::size_t band) {
+  return (static_cast<double>(band) + 0.5) / (2 * floor_bands);
+}
+
+/// In each band: the median mode's open-loop power over its noise floor.
+class FloorLevels {
+ public:
+  FloorLevels(const ModalSpectra& spectra, const Law& law) : law_(law), measured_(law.gains.size(), floor_bands) {
+    const Response assumed(law.filter, law.delay_frames);
+    const std::size_t width = (spectra.open_loop.channels() - 1) / floor_bands;
+    for (std::size_t mode = 0; mode < measured_.rows; ++mode) {
+      for (std::size_t band = 0; band < floor_bands; ++band) {
+        const auto power = spectra.open_loop.power.row(mode).subspan(band * width + 1, width - 1);
+        const double mean = std::reduce(power.begin(), power.end()) / static_cast<double>(power.size());
+        const double floor = spectra.noise[mode] / static_cast<double>(width * floor_bands);
+        measured_(mode, band) = mean / floor * assumed.rejection(law.gains[mode], centre_of_band(band));
+      }
+    }
+  }
+
+  /// Had the commands been taken out with this delay, and for this gain of the sensor.
+  [[nodiscard]] Levels with(double delay_frames, double sensor_gain = 1) const {
+    const Response tried(law_.filter, delay_frames);
+    Levels levels{};
+    std::vector<double> ratios(measured_.rows);
+    for (std::size_t band = 0; band < floor_bands; ++band) {
+      const std::complex<double> open_loop = tried.open_loop(centre_of_band(band));
+      for (std::size_t mode = 0; mode < ratios.size(); ++mode)
+        ratios[mode] = measured_(mode, band) * std::norm(1.0 + sensor_gain * law_.gains[mode] * open_loop);
+      levels.at(band) = reconstruction::median(ratios);
+    }
+    return levels;
+  }
+
+ private:
+  const Law& law_;
+  algebra::Dense measured_;
+};
+
+/// The rms share by which the levels miss a flat floor with the air's steep tail on it. That tail is kept too low to
+/// hide the dip of a higher gain.
+double misfit_of_floor(const Levels& levels) {
+  constexpr std::size_t first = 2;
+  constexpr double count = floor_bands - first;
+  const auto tail = [](std::size_t band) { return std::pow(centre_of_band(first) / centre_of_band(band), 4); };
+  double mean = 0;
+  double mean_tail = 0;
+  for (std::size_t band = first; band < floor_bands; ++band) {
+    mean += levels.at(band) / count;
+    mean_tail += tail(band) / count;
+  }
+  double cross = 0;
+  double squares = 0;
+  for (std::size_t band = first; band < floor_bands; ++band) {
+    cross += (tail(band) - mean_tail) * levels.at(band);
+    squares += std::pow(tail(band) - mean_tail, 2);
+  }
+  const double air = std::clamp(cross / squares, 0.0, 0.5 * mean);
+  double sum = 0;
+  for (std::size_t band = first; band < floor_bands; ++band)
+    sum += std::pow((levels.at(band) - air * (tail(band) - mean_tail)) / mean - 1, 2);
+  return std::sqrt(sum / count);
+}
+
+/// `chance` is the scatter that a band's level has anyway.
+std::optional<analysis::Estimate> find_sensor_gain(const FloorLevels& levels, double delay_frames, double chance) {
+  constexpr double step = 0.01;
+  constexpr double floor_error = 0.02;
+  std::vector<double> misfits;
+  const auto gain_at = [](std::ptrdiff_t steps) { return 0.3 + step * static_cast<double>(steps); };
+  while (gain_at(std::ssize(misfits)) < 2.5)
+    misfits.push_back(misfit_of_floor(levels.with(delay_frames, gain_at(std::ssize(misfits)))));
+  const auto best = std::ranges::min_element(misfits);
+  if (!(*best < 0.01 + 1.5 * chance)) return std::nullopt;
+  // Within one standard deviation, the sum of squares grows by less than one band's.
+  const double bound = std::sqrt(*best * *best + std::pow(std::max(*best, chance), 2) / floor_bands);
+  const double error =
+      step / 2 * static_cast<double>(std::ranges::count_if(misfits, [&](double misfit) { return misfit <= bound; }));
+  if (error > 0.1 || misfits.front() <= bound || misfits.back() <= bound) return std::nullopt;
+  return analysis::Estimate{gain_at(best - misfits.begin()), std::hypot(error, floor_error)};
+}
+
+/// The scatter of the upper bands, as a share of their mean.
+double unevenness(const Levels& levels) {
+  const auto upper = std::span(levels).subspan(floor_bands / 2);
+  const double mean = std::reduce(upper.begin(), upper.end()) / static_cast<double>(upper.size());
+  double sum = 0;
+  for (const double level : upper) sum += std::pow(level / mean - 1, 2);
+  return std::sqrt(sum / static_cast<double>(upper.size()));
+}
+
+std::optional<std::string> find_doubt(const FloorLevels& floor, const Law& law, double chance, double rate_hz) {
+  const Levels levels = floor.with(law.delay_frames);
+  double best_delay = law.delay_frames;
+  double least = unevenness(levels);
+  for (int quarters = 4; quarters <= 4 * static_cast<int>(law_depth); ++quarters) {
+    const double tried = unevenness(floor.with(quarters / 4.0));
+    if (tried >= least) continue;
+    least = tried;
+    best_delay = quarters / 4.0;
+  }
+  if (unevenness(levels) > 0.04 + 2 * chance && least < 0.5 * unevenness(levels)) {
+    return fmt::format(
+        "the delay is probably wrong, unless the sensor's gain is: the noise floor would be flat with about {:g} "
+        "frames, and is not with {:g}; tau0 calibrate delay measures it",
+        best_delay, law.delay_frames);
+  }
+
+  // The air can only add to the noise.
+  const auto* lowest = std::min_element(levels.begin(), levels.begin() + floor_bands / 2);
+  if (*lowest > 0.85 - 4 * chance) return std::nullopt;
+  return fmt::format(
+      "the delay or the interaction matrix is probably wrong: with the commands taken out, the spectra lie {:.0f}% "
+      "below their own noise floor near {:.0f} Hz",
+      100 * (1 - *lowest), centre_of_band(static_cast<std::size_t>(lowest - levels.begin())) * rate_hz);
+}
+
+}  // namespace
+
+double ModelCheck::clear_gain() const noexcept {
+  return sensor_gain && std::abs(sensor_gain->value - 1) > 2 * sensor_gain->error ? sensor_gain->value : 1;
+}
+
+ModelCheck check_model(const ModalSpectra& spectra, const Law& law) {
+  if (!(std::ranges::min(spectra.noise) > 0)) return {};
+  const FloorLevels levels(spectra, law);
+  const double chance =
+      noise_uncertainty(spectra.open_loop) * std::sqrt(0.8 * floor_bands / static_cast<double>(law.gains.size()));
+  ModelCheck check{find_sensor_gain(levels, law.delay_frames, chance)};
+  if (!check.sensor_gain) check.doubt = find_doubt(levels, law, chance, spectra.open_loop.rate_hz());
+  return check;
+}
+
+ModalSpectra with_sensor_gain(ModalSpectra spectra, const Law& law, double gain) {
+  if (gain == 1) return spectra;
+  const Response response(law.filter, law.delay_frames);
+  Spectra& open_loop = spectra.open_loop;
+  for (std::size_t channel = 0; channel < open_loop.channels(); ++channel) {
+    // Not at 0 itself, where an integrator has no value.
+    const double cycles = std::max(static_cast<double>(channel), 0.25) * open_loop.channel_hz / open_loop.rate_hz();
+    const std::complex<double> loop = response.open_loop(cycles);
+    for (std::size_t mode = 0; mode < law.gains.size(); ++mode) {
+      open_loop.power(mode, channel) *=
+          std::norm(1 / gain + law.gains[mode] * loop) / std::norm(1.0 + law.gains[mode] * loop);
+      spectra.residual.power(mode, channel) /= gain * gain;
+    }
+  }
+  spectra.sensor_gain = gain;
+  spectra.find_noise();
+  return spectra;
+}
+
+}  // namespace tau0::tuning

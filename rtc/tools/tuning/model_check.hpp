@@ -1,0 +1,25 @@
+// Checks a closed loop's delay and interaction matrix against its own telemetry. The sensor's noise is white, and looks
+// so in the pseudo open loop only if the commands were taken out rightly.
+#pragma once
+
+#include "rtc/tools/tuning/law.hpp"
+#include "rtc/tools/tuning/watch.hpp"
+
+namespace tau0::tuning {
+
+/// Both may be empty: a bright star in a fast wind shows no noise floor.
+struct ModelCheck {
+  /// On this star, over that in the interaction matrix. A threshold cuts off a faint spot's wings, which raises it.
+  std::optional<analysis::Estimate> sensor_gain;
+  std::optional<std::string> doubt;
+
+  /// What to allow for: the sensor's gain if that is clearly not 1.
+  [[nodiscard]] double clear_gain() const noexcept;
+};
+
+ModelCheck check_model(const ModalSpectra& spectra, const Law& law);
+
+/// The spectra of the wavefront itself, if the sensor has this gain.
+ModalSpectra with_sensor_gain(ModalSpectra spectra, const Law& law, double gain);
+
+}  // namespace tau0::tuning

@@ -1,0 +1,234 @@
+#include "rtc/tools/tuning/modes.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "rtc/base/error.hpp"
+#include "rtc/tools/reconstruction/optical_model.hpp"
+
+namespace tau0::tuning {
+namespace {
+
+using algebra::Dense;
+using algebra::product;
+using algebra::transposed;
+
+constexpr double least_share = 0.008;  // Of the largest. It is below any that tuning gives.
+constexpr double stretch = 1.001;      // It settles the pairs of modes of equal variance, and puts tip along x.
+constexpr const char* interaction_hint = "give the interaction matrix that this matrix was made from, with its sign";
+
+Dense gram_of(const Dense& rows) {
+  Dense sum(rows.columns, rows.columns);
+  algebra::add_gram(sum, rows);
+  algebra::mirror_lower(sum);
+  return sum;
+}
+
+/// In single precision, at twice the speed: that of the matrices that it comes from.
+Dense quick_product(algebra::Factor left, algebra::Factor right) {
+  const std::vector<float> lefts(left.matrix->values.begin(), left.matrix->values.end());
+  const std::vector<float> rights(right.matrix->values.begin(), right.matrix->values.end());
+  std::vector<float> sum(left.rows() * right.columns());
+  algebra::add_product(sum, {lefts, left.matrix->columns, left.is_transposed},
+                       {rights, right.matrix->columns, right.is_transposed});
+  Dense result(left.rows(), right.columns());
+  std::ranges::copy(sum, result.values.begin());
+  return result;
+}
+
+Dense turned(const Dense& matrix) {
+  Dense result(matrix.columns, matrix.rows);
+  for (std::size_t i = 0; i < matrix.rows; ++i) {
+    for (std::size_t j = 0; j < matrix.columns; ++j) result(j, i) = matrix(i, j);
+  }
+  return result;
+}
+
+/// Orthonormal rows that span the commands which the loop can make.
+Dense controlled_space(const Dense& round_trip) {
+  auto [values, vectors] = algebra::eigensystem(gram_of(turned(round_trip)));
+  if (!(values[0] > 0)) throw InputError("the matrix corrects nothing: it is zero", "calibrate the loop first");
+  const auto is_controlled = [least = least_share * least_share * values[0]](double value) { return value > least; };
+  vectors.resize_rows(static_cast<std::size_t>(std::ranges::count_if(values, is_controlled)));
+  return std::move(vectors);
+}
+
+/// With it, a command's square is the variance of its wavefront, in nm².
+Dense pupil_metric(const Optics& optics) {
+  constexpr std::size_t points_at_once = 512;
+  const std::vector<Xy> points_m = reconstruction::pupil_points(optics);
+  const double weight = 1 / static_cast<double>(points_m.size());
+  const std::size_t actuators = reconstruction::places_of(optics).size();
+  Dense metric(actuators, actuators);
+  Dense piston(1, actuators);
+  for (std::size_t first = 0; first < points_m.size(); first += points_at_once) {
+    const auto [near, paths] =
+        paths_at(std::span(points_m).subspan(first, std::min(points_at_once, points_m.size() - first)), optics);
+    const Dense part = gram_of(paths);
+    for (std::size_t i = 0; i < near.size(); ++i) {
+      for (std::size_t j = 0; j < near.size(); ++j) metric(near[i], near[j]) += weight * part(i, j);
+      for (std::size_t point = 0; point < paths.rows; ++point) piston(0, near[i]) += weight * paths(point, i);
+    }
+  }
+  algebra::add_gram(metric, piston, -1);
+  algebra::mirror_lower(metric);
+  // Actuators outside the beam, and mirrors that cancel each other, would have no size at all.
+  for (std::size_t a = 0; a < actuators; ++a) metric(a, a) = 1.00001 * metric(a, a) + 1e-9;
+  return metric;
+}
+
+/// Minus the structure function, less the means of its rows and columns, which are piston.
+Dense kolmogorov_covariance(const MirrorOptics& mirror) {
+  Dense covariance(mirror.actuator_count(), mirror.actuator_count());
+  std::vector<double> means(covariance.rows);
+  for (std::size_t i = 0; i < covariance.rows; ++i) {
+    for (std::size_t j = 0; j < covariance.rows; ++j) {
+      const double x = stretch * (mirror.position_m(i).x - mirror.position_m(j).x);
+      const double y = mirror.position_m(i).y - mirror.position_m(j).y;
+      covariance(i, j) = j < i ? covariance(j, i) : -std::pow(x * x + y * y, 5.0 / 6);
+      means[i] += covariance(i, j) / static_cast<double>(covariance.rows);
+    }
+  }
+  const double mean = std::reduce(means.begin(), means.end()) / static_cast<double>(covariance.rows);
+  for (std::size_t i = 0; i < covariance.rows; ++i) {
+    for (std::size_t j = 0; j < covariance.rows; ++j) covariance(i, j) += mean - means[i] - means[j];
+  }
+  return covariance;
+}
+
+/// Of commands that follow the turbulence, in any unit. It serves to put the modes in order.
+Dense command_covariance(const Optics& optics) {
+  const std::size_t actuators = reconstruction::places_of(optics).size();
+  Dense covariance(actuators, actuators);
+  for (std::size_t first = 0; const MirrorOptics& mirror : optics.mirrors) {
+    const bool is_tilt = mirror.kind == MirrorKind::tip_tilt;
+    const double unit_nm = 1e9 * (is_tilt ? mirror.unit_arcsec * radians_per_arcsec : mirror.unit_m);
+    Dense own(2, 2);
+    own.values = {stretch, 0, 0, 1};
+    if (!is_tilt) own = kolmogorov_covariance(mirror);
+    for (std::size_t i = 0; i < own.rows; ++i) {
+      for (std::size_t j = 0; j < own.rows; ++j) covariance(first + i, first + j) = own(i, j) / (unit_nm * unit_nm);
+    }
+    first += own.rows;
+  }
+  return covariance;
+}
+
+void scale_row(Dense& matrix, std::size_t row, double factor) {
+  for (double& value : matrix.row(row)) value *= factor;
+}
+
+Modes karhunen_loeve_in(const Dense& space, const Optics& optics) {
+  const Dense metric = pupil_metric(optics);
+  auto [sizes, turn] = algebra::eigensystem(product(product(space, metric), transposed(space)));
+  for (std::size_t row = 0; row < turn.rows; ++row)
+    scale_row(turn, row, 1 / std::sqrt(std::max(sizes[row], 1e-12 * sizes[0])));
+  const Dense even = product(turn, space);
+  const Dense duals = product(even, metric);
+  const Dense order =
+      algebra::eigensystem(quick_product(quick_product(duals, command_covariance(optics)), transposed(duals))).vectors;
+  return {.shapes = quick_product(order, even), .duals = quick_product(order, duals), .is_in_nm = true};
+}
+
+Modes singular_in(const Dense& space, const Dense& interaction) {
+  Dense response = gram_of(quick_product(interaction, transposed(space)));
+  for (double& value : response.values) value = -value;
+  Modes modes{.shapes = quick_product(algebra::eigensystem(std::move(response)).vectors, space)};
+  modes.duals = modes.shapes;
+  const double length = std::sqrt(static_cast<double>(space.columns));
+  for (double& value : modes.shapes.values) value *= length;
+  for (double& value : modes.duals.values) value /= length;
+  return modes;
+}
+
+Dense inverse_of(const Dense& square) {
+  Dense inverse = turned(square);
+  if (!algebra::divide_by_positive(inverse, gram_of(inverse)))
+    throw InputError("the matrix does not undo the interaction matrix: some modes cannot be told apart",
+                     interaction_hint);
+  return inverse;
+}
+
+/// Random patterns of slopes, less what the modes' responses put into them.
+Dense blind_rows(const Modes& modes, const Dense& interaction) {
+  constexpr std::size_t count = 48;
+  // Gradients are half of all patterns. With fewer modes, the air that they leave out would count as an error.
+  if (2 * modes.count() < interaction.rows || 10 * modes.count() > 8 * interaction.rows) return {};
+  std::minstd_rand chance(1);  // The same telemetry is to give the same gains.
+  Dense rows(count, interaction.rows);
+  for (double& value : rows.values) value = chance() > std::minstd_rand::max() / 2 ? 1 : -1;
+  algebra::add_product(rows, product(product(rows, interaction), transposed(modes.shapes)), modes.reader, -1);
+  return rows;
+}
+
+/// A matrix for another interaction turns each mode into others.
+void check_agreement(const Dense& coupling) {
+  double own = 0;
+  double all = 0;
+  std::size_t reversed = 0;
+  for (std::size_t mode = 0; mode < coupling.rows; ++mode) {
+    if (coupling(mode, mode) <= 0) ++reversed;
+    own += coupling(mode, mode) * coupling(mode, mode);
+    for (std::size_t other = 0; other < coupling.rows; ++other) all += coupling(mode, other) * coupling(other, mode);
+  }
+  if (20 * reversed > coupling.rows || !(own > 0.25 * std::abs(all))) {
+    throw InputError(fmt::format("the matrix does not undo the interaction matrix: it would push {} of {} modes the "
+                                 "wrong way, and mix the others",
+                                 reversed, coupling.rows),
+                     interaction_hint);
+  }
+}
+
+}  // namespace
+
+Paths paths_at(std::span<const Xy> points_m, const Optics& optics) {
+  Dense paths = reconstruction::influences({Star{}, {points_m.begin(), points_m.end()}}, optics);
+  for (std::size_t first = 0; const MirrorOptics& mirror : optics.mirrors) {
+    for (std::size_t point = 0; mirror.kind == MirrorKind::tip_tilt && point < paths.rows; ++point) {
+      paths(point, first) = points_m[point].x * mirror.unit_arcsec * radians_per_arcsec;
+      paths(point, first + 1) = points_m[point].y * mirror.unit_arcsec * radians_per_arcsec;
+    }
+    first += mirror.actuator_count();
+  }
+  Paths near;
+  std::vector<double> largest(paths.columns);
+  for (std::size_t point = 0; point < paths.rows; ++point) {
+    for (std::size_t a = 0; a < paths.columns; ++a) largest[a] = std::max(largest[a], std::abs(paths(point, a)));
+  }
+  for (std::size_t a = 0; const MirrorOptics& mirror : optics.mirrors) {
+    for (const std::size_t end = a + mirror.actuator_count(); a < end; ++a) {
+      if (mirror.kind == MirrorKind::tip_tilt || largest[a] > 1e-7 * mirror.unit_m) near.actuators.push_back(a);
+    }
+  }
+  near.nm = Dense(paths.rows, near.actuators.size());
+  for (std::size_t point = 0; point < paths.rows; ++point) {
+    for (std::size_t i = 0; i < near.actuators.size(); ++i) near.nm(point, i) = 1e9 * paths(point, near.actuators[i]);
+  }
+  return near;
+}
+
+Modes find_modes(const Dense& matrix, const Dense& interaction, const Optics* optics) {
+  const Dense round_trip = quick_product(matrix, interaction);
+  const Dense space = controlled_space(round_trip);
+  Modes modes = optics != nullptr ? karhunen_loeve_in(space, *optics) : singular_in(space, interaction);
+  const Dense coupling = quick_product(quick_product(modes.duals, round_trip), transposed(modes.shapes));
+  check_agreement(coupling);
+  modes.reader = quick_product(quick_product(inverse_of(coupling), modes.duals), matrix);
+  modes.blind = blind_rows(modes, interaction);
+  for (std::size_t mode = 0; mode < modes.count(); ++mode) modes.shares.push_back(std::max(coupling(mode, mode), 0.0));
+  return modes;
+}
+
+Dense with_shares(Dense matrix, const Modes& modes, std::span<const double> shares) {
+  Dense change = modes.reader;
+  for (std::size_t mode = 0; mode < modes.count(); ++mode) scale_row(change, mode, shares[mode]);
+  algebra::add_product(change, modes.duals, matrix, -1);
+  algebra::add_product(matrix, transposed(modes.shapes), change);
+  return matrix;
+}
+
+}  // namespace tau0::tuning

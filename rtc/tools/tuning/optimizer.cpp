@@ -1,0 +1,199 @@
+#include "rtc/tools/tuning/optimizer.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/tools/tuning/model_check.hpp"
+#include "rtc/tools/tuning/section.hpp"
+
+namespace tau0::tuning {
+namespace {
+
+constexpr int optimize_format = 1;
+constexpr std::size_t least_design_points = 256;
+constexpr double most_saturated_share = 0.5;
+
+/// A notch's filter magnifies what a limit cuts off a command.
+bool is_near_limits(const analysis::Account& account) {
+  return 100 * account.saturated >= account.used;
+}
+
+ModalSpectra read_all(analysis::Input& input, Watch& watch) {
+  while (const analysis::Block* block = input.next()) watch.add(*block);
+  const analysis::Account& account = input.account();
+  if (static_cast<double>(account.saturated) > most_saturated_share * static_cast<double>(account.used)) {
+    throw InputError(fmt::format("a mirror was saturated in {} of {} frames, so the loop was not linear, and its "
+                                 "spectra do not tell what a gain would do",
+                                 account.saturated, account.used),
+                     "raise the mirror's limit, offload it, or lower the gain if the loop is unstable");
+  }
+  return watch.spectra(least_design_points);
+}
+
+std::string table_line(const std::string& label, const std::string& text) {
+  return fmt::format("{:<12} {}\n", label, text);
+}
+
+}  // namespace
+
+Round::Round(analysis::Input& input, const TuningOptions& options)
+    : loop_(input.loop()),
+      watch_(loop_),
+      law_(law_of(loop_, watch_.modes())),
+      spectra_(allow_for_sensor(read_all(input, watch_))),
+      designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations,
+                {law_.delay_frames, options.margin, is_near_limits(input.account()) ? 0 : options.notches,
+                 looks_back(loop_.system, *loop_.parameters) ? std::optional(law_.filter) : std::nullopt}),
+      in_force_(designer_.assess(law_.filter, law_.gains)),
+      proposal_(designer_.propose(law_.filter)),
+      tuned_(with_design(loop_, watch_.modes(), law_, proposal_.best, spectra_.sensor_gain)),
+      limits_(loop_.assumptions) {
+  const analysis::Account& account = input.account();
+  if (account.gaps + account.bridged > 0)
+    limits_.push_back(
+        fmt::format("the telemetry has {} gaps, and {} frames were filled in", account.gaps, account.bridged));
+  if (is_near_limits(account)) {
+    limits_.push_back(
+        fmt::format("a mirror was saturated in {}% of the frames: the residuals above leave that out, and there is no "
+                    "new notch, which would make it worse",
+                    100 * account.saturated / account.used));
+  }
+  if (!watch_.has_one_law()) {
+    limits_.emplace_back("the control law changed; the one in force is taken to be the first");
+  } else if (!watch_.is_closed()) {
+    limits_.emplace_back("the loop was open, so the sensor may have been beyond its linear range, and the delay of " +
+                         fmt::format("{:g} frames could not be checked", law_.delay_frames));
+  } else if (check_.doubt) {
+    limits_.push_back(*check_.doubt);
+  }
+}
+
+// A sensor that has lost gain may win it back, so the margin does not count on that.
+ModalSpectra Round::allow_for_sensor(ModalSpectra spectra) {
+  if (watch_.is_closed() && watch_.has_one_law()) check_ = check_model(spectra, law_);
+  spectra = with_sensor_gain(std::move(spectra), law_, std::max(check_.clear_gain(), 1.0));
+  for (double& gain : law_.gains) gain *= spectra.sensor_gain;
+  return spectra;
+}
+
+bool Round::is_worthwhile() const {
+  // A trial sees only the slopes, so it could not confirm a gain that shows in the wavefront alone.
+  return designer_.is_clearly_better(proposal_.best, in_force_) && proposal_.best.measured < in_force_.measured;
+}
+
+const Verdict& Round::apply(const control::Client& client) {
+  if (!watch_.is_closed())
+    throw InputError("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
+  if (!watch_.has_one_law())
+    return verdict_.emplace(Verdict{Verdict::Kind::overruled, "somebody else changed the control law"});
+  return verdict_.emplace(try_out(client, loop_, watch_, tuned_));
+}
+
+double Round::true_rms(double variance) const {
+  return std::sqrt(std::max(variance - spectra_.total_noise.value, 0.0));
+}
+
+std::string Round::rms_text(double variance) const {
+  if (!std::isfinite(variance)) return "unstable";
+  return fmt::format("{:.4g} {}rms", true_rms(variance), watch_.modes().is_in_nm ? "nm " : "");
+}
+
+std::string Round::summary() const {
+  const Design& best = proposal_.best;
+  const auto describe = [&](const Design& design) {
+    const auto [lowest, highest] = std::ranges::minmax(design.gains);
+    const std::string gains = highest < 1.05 * lowest ? fmt::format("gain {:.2g}", (lowest + highest) / 2)
+                                                      : fmt::format("gains {:.2g} to {:.2g}", lowest, highest);
+    return fmt::format("{}, margin {:.2f}: {}", gains, design.margin, rms_text(design.variance));
+  };
+  std::string text =
+      table_line("modes", fmt::format("{}, in channels of {:.2g} Hz, with a delay of {:g} frames", best.gains.size(),
+                                      spectra_.open_loop.channel_hz, law_.delay_frames));
+  if (spectra_.sensor_gain != 1)
+    text +=
+        table_line("sensor", fmt::format("it has {:.2f} times the interaction matrix's gain, which those below include",
+                                         spectra_.sensor_gain));
+  text += table_line("in force", describe(in_force_)) + table_line("single gain", describe(proposal_.single)) +
+          table_line("proposed", describe(best));
+  for (const Line& line : designer_.vibrations()) {
+    text += table_line(
+        designer_.has_new_notch(best, line) ? "notch" : "vibration",
+        fmt::format("{:.1f} Hz, most in mode {}: from {:+.1f} to {:+.1f} dB", line.frequency_hz.value, line.stream,
+                    designer_.rejection_db(in_force_, line), designer_.rejection_db(best, line)));
+  }
+  for (const std::string& limit : limits_) text += "limit: " + limit + "\n";
+  return text;
+}
+
+std::string Round::outcome() const {
+  if (!verdict_) return "";
+  if (verdict_->kind == Verdict::Kind::went_back) return table_line("went back", verdict_->reason);
+  if (verdict_->kind == Verdict::Kind::overruled) return table_line("gave way", verdict_->reason);
+  const auto text = [&](const analysis::Estimate& measured) {
+    return rms_text(measured.value / std::pow(spectra_.sensor_gain, 2));
+  };
+  return table_line("applied", fmt::format("version {}: the measured residual went from {} to {}", verdict_->version,
+                                           text(watch_.residual().variance()),
+                                           text(verdict_->variance.value_or(analysis::Estimate{}))));
+}
+
+analysis::Json Round::lines_json() const {
+  auto list = analysis::Json::array();
+  for (const Line& line : designer_.vibrations()) {
+    list.emplace_back(analysis::Json{{"frequency_hz", analysis::json_of(line.frequency_hz)},
+                                     {"mode", line.stream},
+                                     {"new_notch", designer_.has_new_notch(proposal_.best, line)},
+                                     {"in_force_db", analysis::rounded(designer_.rejection_db(in_force_, line))},
+                                     {"proposed_db", analysis::rounded(designer_.rejection_db(proposal_.best, line))}});
+  }
+  return list;
+}
+
+std::vector<std::string> Round::write(const std::filesystem::path& folder) const {
+  using analysis::Json;
+  std::vector<std::string> words;
+  for (const Setting& setting : settings_of(loop_.system, tuned_, folder / "tuned-matrix.fits"))
+    words.push_back(setting.key + "=" + (setting.upload.empty() ? setting.text : setting.upload.string()));
+  write_modes(folder / "tuned-modes.fits", watch_.modes());
+  const auto json_of = [&](const Design& design) {
+    Json gains = Json::array();
+    for (const double gain : design.gains) gains.push_back(analysis::rounded(gain));
+    return Json{{"residual_rms", analysis::rounded(true_rms(design.variance))},
+                {"margin", analysis::rounded(design.margin)},
+                {"numerator", design.filter.numerator},
+                {"denominator", design.filter.denominator},
+                {"gains", std::move(gains)}};
+  };
+  Json json{{"format", optimize_format},
+            {"source", loop_.source},
+            {"unit", watch_.modes().is_in_nm ? "nm" : "command"},
+            {"delay_frames", law_.delay_frames},
+            {"optical_gain", analysis::rounded(spectra_.sensor_gain)},
+            {"limits", limits_},
+            {"worthwhile", is_worthwhile()},
+            {"trial", nullptr},
+            {"settings", words},
+            {"vibrations", lines_json()},
+            {"in_force", json_of(in_force_)},
+            {"single", json_of(proposal_.single)},
+            {"proposed", json_of(proposal_.best)}};
+  if (verdict_) {
+    constexpr std::array outcomes{"kept", "went back", "gave way"};
+    const auto measured = [&](const analysis::Estimate& variance) {
+      return analysis::json_of(rms_of(spectra_.wavefront_variance(variance)));
+    };
+    json["trial"] = {{"outcome", outcomes.at(static_cast<std::size_t>(verdict_->kind))},
+                     {"reason", verdict_->reason},
+                     {"version", verdict_->version},
+                     {"before_rms", measured(watch_.residual().variance())},
+                     {"after_rms", verdict_->variance ? measured(*verdict_->variance) : Json()}};
+  }
+  write_text(folder / "optimize.json", json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+  return words;
+}
+
+}  // namespace tau0::tuning

@@ -1,0 +1,51 @@
+// One round of tau0 optimize: from a stretch of telemetry to a proposal, and what is said and written of it.
+#pragma once
+
+#include "rtc/tools/tuning/model_check.hpp"
+#include "rtc/tools/tuning/trial.hpp"
+
+namespace tau0::tuning {
+
+struct TuningOptions {
+  double margin = DesignLimits{}.margin;
+  std::size_t notches = most_notches;
+};
+
+class Round {
+ public:
+  /// Reads the input to its end. That must outlive this. Throws InputError if it gives no ground for a proposal.
+  Round(analysis::Input& input, const TuningOptions& options);
+
+  /// Whether the proposal is expected to do clearly better than the law in force.
+  [[nodiscard]] bool is_worthwhile() const;
+  /// Throws InputError unless the loop was closed, with one law throughout.
+  const Verdict& apply(const control::Client& client);
+
+  [[nodiscard]] std::string summary() const;
+  /// Of `apply`.
+  [[nodiscard]] std::string outcome() const;
+  /// Writes optimize.json and the arrays, and returns the words that `tau0 ctl set` needs to apply them.
+  [[nodiscard]] std::vector<std::string> write(const std::filesystem::path& folder) const;
+
+ private:
+  /// It sets `check_`, and scales the gains of `law_`.
+  ModalSpectra allow_for_sensor(ModalSpectra spectra);
+  /// Of a measured residual's variance: the rms without the sensor's noise.
+  [[nodiscard]] double true_rms(double variance) const;
+  [[nodiscard]] std::string rms_text(double variance) const;
+  [[nodiscard]] analysis::Json lines_json() const;
+
+  const analysis::Loop& loop_;
+  Watch watch_;
+  Law law_;
+  ModelCheck check_;
+  ModalSpectra spectra_;
+  Designer designer_;
+  Design in_force_;
+  Proposal proposal_;
+  Parameters tuned_;
+  std::vector<std::string> limits_;
+  std::optional<Verdict> verdict_;
+};
+
+}  // namespace tau0::tuning

@@ -1,0 +1,204 @@
+#include "rtc/tools/tuning/psf.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <random>
+
+#include "rtc/tools/tuning/modes.hpp"
+
+namespace tau0::tuning {
+namespace {
+
+using algebra::Dense;
+
+constexpr double pi = std::numbers::pi;
+constexpr std::size_t screen_count = 64;
+constexpr double kolmogorov = 0.0229;  // The phase's spectrum is this·r0^(−5/3)·f^(−11/3).
+constexpr double aliased = 0.073;      // A Shack-Hartmann sensor's aliasing is this·(subaperture/r0)^(5/3), in rad².
+
+struct Field {
+  Dense real;
+  Dense imaginary;
+
+  Field(std::size_t rows, std::size_t columns) : real(rows, columns), imaginary(rows, columns) {}
+  void set(std::size_t at, double amplitude, double phase) {
+    real.values[at] = amplitude * std::cos(phase);
+    imaginary.values[at] = amplitude * std::sin(phase);
+  }
+};
+
+/// exp(−iπ·u·x/samples), for `outputs` values of u and `inputs` of x, each counted from its centre.
+Field phasors(std::size_t outputs, double output_centre, std::size_t inputs, std::size_t samples) {
+  Field kernel(outputs, inputs);
+  for (std::size_t u = 0; u < outputs; ++u) {
+    for (std::size_t x = 0; x < inputs; ++x) {
+      const double cycles =
+          (static_cast<double>(u) - output_centre) * (static_cast<double>(x) - 0.5 * static_cast<double>(inputs - 1));
+      kernel.set(u * inputs + x, 1, -pi * cycles / static_cast<double>(samples));
+    }
+  }
+  return kernel;
+}
+
+/// kernel·fieldᵀ. Twice over, it sums along both axes.
+Field sum_along(const Field& kernel, const Field& field) {
+  Field sum(kernel.real.rows, field.real.rows);
+  algebra::add_product(sum.real, kernel.real, algebra::transposed(field.real));
+  algebra::add_product(sum.real, kernel.imaginary, algebra::transposed(field.imaginary), -1);
+  algebra::add_product(sum.imaginary, kernel.real, algebra::transposed(field.imaginary));
+  algebra::add_product(sum.imaginary, kernel.imaginary, algebra::transposed(field.real));
+  return sum;
+}
+
+struct PupilGrid {
+  double pitch_m = HUGE_VAL;  ///< Of the finest mirror.
+  std::size_t side = 0;
+  std::vector<std::size_t> cells;  ///< Those that are lit.
+  std::vector<Xy> points_m;
+
+  explicit PupilGrid(const Optics& optics) {
+    const double diameter_m = optics.telescope.diameter_m;
+    for (const MirrorOptics& mirror : optics.mirrors) {
+      if (mirror.kind == MirrorKind::deformable) pitch_m = std::min(pitch_m, mirror.pitch_m);
+    }
+    side = std::max(Psf::side / 2, static_cast<std::size_t>(std::ceil(3 * diameter_m / pitch_m)));
+    if (!std::isfinite(pitch_m)) pitch_m = diameter_m / 4;
+    const auto place = [&](std::size_t i) {
+      return ((static_cast<double>(i) + 0.5) / static_cast<double>(side) - 0.5) * diameter_m;
+    };
+    for (std::size_t cell = 0; cell < side * side; ++cell) {
+      const Xy point_m{place(cell % side), place(cell / side)};
+      const double radius = 2 * std::hypot(point_m.x, point_m.y) / diameter_m;
+      if (radius > 1 || radius < optics.telescope.obstruction) continue;
+      cells.push_back(cell);
+      points_m.push_back(point_m);
+    }
+  }
+};
+
+/// Variances in rad² at 500 nm.
+struct UnseenSpectrum {
+  std::vector<double> cells;  ///< Twice the pupil's side of them along each axis, each 1/2D wide.
+  double fitting = 0;
+  double aliasing = 0;
+  double beyond = 0;  ///< The part of the fitting that is finer than the pupil's samples.
+};
+
+UnseenSpectrum unseen_spectrum(const PupilGrid& pupil, std::size_t modes, const Unseen& unseen, double diameter_m) {
+  const std::size_t side = 2 * pupil.side;
+  const double step = 1 / (2 * diameter_m);
+  const auto along = [&](std::size_t i) {
+    return std::abs(static_cast<double>(i) + 0.5 - static_cast<double>(pupil.side)) * step;
+  };
+  const auto radius = [&](std::size_t cell) { return std::hypot(along(cell % side), along(cell / side)); };
+
+  // The modes take the lowest frequencies within the actuators' Nyquist square. By Weyl's law a disc has x² + x modes
+  // up to the frequency 2x/πD, piston included, and the circle of that frequency has 16x²/π cells.
+  std::vector<std::size_t> corrected;
+  for (std::size_t cell = 0; cell < side * side; ++cell) {
+    if (std::max(along(cell % side), along(cell / side)) < 0.5 / pupil.pitch_m) corrected.push_back(cell);
+  }
+  std::ranges::stable_sort(corrected, {}, radius);
+  const double x = std::sqrt(static_cast<double>(modes) + 1.25) - 0.5;
+  corrected.resize(std::min(corrected.size(), static_cast<std::size_t>(std::lround(16 * x * x / pi))));
+
+  const double strength = std::pow(unseen.r0_m, -5.0 / 3);
+  UnseenSpectrum spectrum;
+  for (std::size_t cell = 0; cell < side * side; ++cell)
+    spectrum.cells.push_back(kolmogorov * strength * std::pow(radius(cell), -11.0 / 3) * step * step);
+  for (const std::size_t cell : corrected) {
+    spectrum.cells[cell] =
+        unseen.aliasing * aliased * strength * std::pow(unseen.subaperture_m, 11.0 / 3) * step * step;
+    spectrum.aliasing += spectrum.cells[cell];
+  }
+  constexpr double outside_square = 0.232;  // Of a grid's Nyquist square, times (its pitch/r0)^(5/3).
+  spectrum.beyond = outside_square * strength * std::pow(diameter_m / static_cast<double>(pupil.side), 5.0 / 3);
+  spectrum.fitting = std::reduce(spectrum.cells.begin(), spectrum.cells.end()) - spectrum.aliasing + spectrum.beyond;
+  return spectrum;
+}
+
+std::vector<Dense> draw_screens(const UnseenSpectrum& spectrum, std::size_t side) {
+  std::mt19937 chance(1);  // The same recording is to give the same image.
+  const Field kernel = phasors(side, 0.5 * static_cast<double>(side - 1), 2 * side, side);
+  Field waves(2 * side, 2 * side);
+  std::vector<Dense> screens;
+  while (screens.size() < screen_count) {
+    for (std::size_t cell = 0; cell < spectrum.cells.size(); ++cell)
+      waves.set(cell, std::sqrt(2 * spectrum.cells[cell]), std::ldexp(static_cast<double>(chance()), -31) * pi);
+    Field two = sum_along(kernel, sum_along(kernel, waves));
+    screens.push_back(std::move(two.real));
+    screens.push_back(std::move(two.imaginary));
+  }
+  return screens;
+}
+
+/// Frames × lit samples.
+Dense wavefronts_nm(const Dense& commands, const PupilGrid& pupil, const Optics& optics) {
+  constexpr std::size_t points_at_once = 512;
+  Dense wavefronts(commands.rows, pupil.cells.size());
+  for (std::size_t first = 0; first < wavefronts.columns; first += points_at_once) {
+    const auto points_m =
+        std::span(pupil.points_m).subspan(first, std::min(points_at_once, wavefronts.columns - first));
+    const Paths paths = paths_at(points_m, optics);
+    Dense near(commands.rows, paths.actuators.size());
+    for (std::size_t at = 0; at < near.values.size(); ++at)
+      near.values[at] = commands(at / near.columns, paths.actuators[at % near.columns]);
+    const Dense part = algebra::product(near, algebra::transposed(paths.nm));
+    for (std::size_t frame = 0; frame < part.rows; ++frame)
+      std::ranges::copy(part.row(frame), &wavefronts(frame, first));
+  }
+  return wavefronts;
+}
+
+/// Frames that are close in time are alike, so it comes from the means of eight runs of them.
+double error_of_mean(std::span<const double> values, double mean) {
+  constexpr std::size_t runs = 8;
+  const std::size_t length = values.size() / runs;
+  if (length == 0) return mean;
+  double sum = 0;
+  for (std::size_t run = 0; run < runs; ++run) {
+    const auto part = values.subspan(run * length, length);
+    sum += std::pow(std::reduce(part.begin(), part.end()) / static_cast<double>(length) - mean, 2);
+  }
+  return std::sqrt(sum / (runs * (runs - 1)));
+}
+
+}  // namespace
+
+Psf long_exposure(const Dense& residuals, const Dense& shapes, const Unseen& unseen, const Optics& optics) {
+  constexpr std::size_t centre = Psf::side / 2;
+  constexpr double r0_wavelength_nm = 1e9 * r0_wavelength_m;
+  const PupilGrid pupil(optics);
+  const UnseenSpectrum spectrum = unseen_spectrum(pupil, shapes.rows, unseen, optics.telescope.diameter_m);
+  const std::vector<Dense> screens = draw_screens(spectrum, pupil.side);
+  const Dense wavefronts = wavefronts_nm(algebra::product(residuals, shapes), pupil, optics);
+  const double wavenumber = 2 * pi / optics.science.wavelength_nm;
+  const double to_science = r0_wavelength_nm / optics.science.wavelength_nm;
+  const double amplitude =
+      std::exp(-spectrum.beyond * to_science * to_science / 2) / static_cast<double>(pupil.cells.size());
+
+  Psf psf{.image = std::vector<double>(Psf::side * Psf::side),
+          .fitting_nm = std::sqrt(spectrum.fitting) * r0_wavelength_nm / (2 * pi),
+          .aliasing_nm = std::sqrt(spectrum.aliasing) * r0_wavelength_nm / (2 * pi)};
+  const Field kernel = phasors(Psf::side, centre, pupil.side, pupil.side);
+  Field field(pupil.side, pupil.side);
+  std::vector<double> peaks;
+  for (std::size_t frame = 0; frame < wavefronts.rows; ++frame) {
+    const Dense& screen = screens[frame % screens.size()];
+    for (std::size_t i = 0; const std::size_t cell : pupil.cells)
+      field.set(cell, amplitude, wavenumber * wavefronts(frame, i++) + to_science * screen.values[cell]);
+    const Field image = sum_along(kernel, sum_along(kernel, field));
+    for (std::size_t pixel = 0; pixel < psf.image.size(); ++pixel) {
+      const double light = std::pow(image.real.values[pixel], 2) + std::pow(image.imaginary.values[pixel], 2);
+      psf.image[pixel] += light / static_cast<double>(wavefronts.rows);
+      if (pixel == centre * Psf::side + centre) peaks.push_back(light);
+    }
+  }
+  psf.strehl = psf.image[centre * Psf::side + centre];
+  psf.sampling_error = error_of_mean(peaks, psf.strehl);
+  return psf;
+}
+
+}  // namespace tau0::tuning

@@ -1,0 +1,129 @@
+#include "rtc/tools/tuning/trial.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/output.hpp"
+#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/tuning/law.hpp"
+
+namespace tau0::tuning {
+namespace {
+
+constexpr std::size_t trial_runs = 8;
+constexpr std::size_t glance_frames = 16;  // The residual of so many shows a loop that runs away.
+constexpr double runaway_factor = 9;       // Over the worst run before.
+constexpr double tolerated_growth = 0.01;  // Beside two standard deviations.
+
+class Trial {
+ public:
+  Trial(const Watch& watch, analysis::Stream& stream, const Parameters& tuned, std::uint64_t version)
+      : before_(watch.residual()),
+        reader_(watch.modes().reader),
+        stream_(stream),
+        tuned_(tuned),
+        first_version_(version),
+        version_(version) {}
+
+  /// Returns why the parameters cannot stay, or nothing.
+  std::string run() {
+    std::size_t unsent = 0;
+    while (after_.runs() < trial_runs) {
+      const auto entry = stream_.next();
+      if (!entry) return "the trial was cut short";
+      const EntryHead& head = entry->head;
+      if (head.outcome != Outcome::sent) {
+        unsent += head.count;
+        if (unsent > trial_runs * ResidualMeter::run_frames) return "most frames were held or dropped";
+        continue;
+      }
+      if (head.version < first_version_) continue;
+      if (head.mode != LoopMode::closed) return "the loop did not stay closed";
+      if (head.version != version_) {
+        const auto now = stream_.parameters(version_ = head.version);
+        if (now && !has_same_law(stream_.system(), *now, tuned_)) return "somebody else changed the control law";
+      }
+      slopes_.insert(slopes_.end(), entry->slopes.begin(), entry->slopes.end());
+      if (++frames_ % glance_frames != 0) continue;
+      if (const double factor = glance() / before_.worst_run(); !(factor < runaway_factor))
+        return fmt::format("the residual ran away, to {:.3g} times its rms within {} frames", std::sqrt(factor),
+                           frames_);
+    }
+    const analysis::Estimate before = before_.variance();
+    const analysis::Estimate after = after_.variance();
+    if (after.value <= (1 + tolerated_growth) * before.value + 2 * std::hypot(before.error, after.error)) return "";
+    return fmt::format("the measured residual grew by {:.1f}% in rms",
+                       100 * (std::sqrt(after.value / before.value) - 1));
+  }
+
+  [[nodiscard]] std::optional<analysis::Estimate> variance() const {
+    return after_.runs() < trial_runs ? std::nullopt : std::optional(after_.variance());
+  }
+
+ private:
+  double glance() {
+    reader_.read(slopes_, modes_);
+    slopes_.clear();
+    ResidualMeter settling;
+    ResidualMeter& meter = frames_ > 2 * Watch::settling_frames ? after_ : settling;
+    const std::size_t count = modes_.size() / glance_frames;
+    double sum = 0;
+    for (std::size_t frame = 0; frame < glance_frames; ++frame)
+      sum += meter.add(std::span(modes_).subspan(frame * count, count));
+    return sum / glance_frames;
+  }
+
+  const ResidualMeter& before_;
+  ResidualMeter after_;
+  ModeReader reader_;
+  analysis::Stream& stream_;
+  const Parameters& tuned_;
+  std::uint64_t first_version_;
+  std::uint64_t version_;
+  std::size_t frames_ = 0;
+  std::vector<float> slopes_, modes_;
+};
+
+}  // namespace
+
+Verdict try_out(const control::Client& client, const analysis::Loop& loop, const Watch& watch,
+                const Parameters& tuned) {
+  const TemporaryFolder uploads;
+  const auto forward = settings_of(loop.system, tuned, uploads.path() / "tuned-matrix.fits");
+  const auto back = settings_of(loop.system, *loop.parameters, uploads.path() / "earlier-matrix.fits");
+  const auto stream = analysis::open_controller(client, false);
+  // So that frames are known to come, and none of the trial's is missed.
+  const auto newest = stream->next();
+  if (!newest) return {Verdict::Kind::overruled, "the run has ended, or a signal has come"};
+  static_cast<void>(stream->parameters(newest->head.version));
+  const auto present = stream->main_parameters();
+  if (!has_same_law(loop.system, *present, *loop.parameters))
+    return {Verdict::Kind::overruled, "somebody else changed the control law"};
+  if (present->mode != LoopMode::closed) return {Verdict::Kind::overruled, "the loop is no longer closed"};
+
+  Verdict verdict{.version = nlohmann::json::parse(client.set(forward)).at("version")};
+  try {
+    Trial trial(watch, *stream, tuned, verdict.version);
+    verdict.reason = trial.run();
+    verdict.variance = trial.variance();
+  } catch (const std::exception& error) {
+    verdict.reason = error.what();
+  }
+  if (verdict.reason.empty()) return verdict;
+
+  try {
+    const bool is_ours = nlohmann::json::parse(client.status()).at("version") <= verdict.version ||
+                         has_same_law(loop.system, *analysis::open_controller(client, false)->main_parameters(), tuned);
+    verdict.kind = is_ours ? Verdict::Kind::went_back : Verdict::Kind::overruled;
+    if (is_ours) static_cast<void>(client.set(back));
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}, and the earlier parameters could not be put back: {}", verdict.reason, error.what()),
+                "if the controller still runs, it has the new ones: see tau0 ctl status");
+  }
+  return verdict;
+}
+
+}  // namespace tau0::tuning

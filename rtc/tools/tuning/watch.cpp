@@ -1,0 +1,236 @@
+#include "rtc/tools/tuning/watch.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/tools/tuning/lines.hpp"
+
+namespace tau0::tuning {
+namespace {
+
+constexpr std::size_t finest_points = 1024;
+constexpr std::size_t most_sampled_frames = 256;
+
+/// Finer channels are worth less than an average of enough transforms.
+constexpr std::size_t least_transforms(std::size_t points) {
+  return points > 256 ? 12 : 6;
+}
+
+Modes modes_of(const analysis::Loop& loop) {
+  if (loop.interaction.empty())
+    throw InputError("the loop has no modes: its matrix is zero", "calibrate it first, with tau0 calibrate all");
+  const auto actuators = static_cast<double>(loop.system.actuator_count());
+  const auto slopes = static_cast<double>(loop.system.slope_count());
+  require_memory(sizeof(double) * actuators * (6 * slopes + 8 * actuators + 10 * finest_points), "finding the modes",
+                 "");
+  algebra::Dense interaction(loop.system.slope_count(), loop.system.actuator_count());
+  std::ranges::copy(loop.interaction, interaction.values.begin());
+  const bool has_mirrors = loop.optics && !loop.optics->mirrors.empty();
+  Modes modes =
+      find_modes(matrix_in_force(loop.system, *loop.parameters), interaction, has_mirrors ? &*loop.optics : nullptr);
+  // Several sensors differ by the air's depth too, and a pyramid's errors follow the residual.
+  if (loop.system.sensors.size() > 1 || loop.system.sensors[0].type != SensorType::shack_hartmann) modes.blind = {};
+  return modes;
+}
+
+std::vector<double> excess_over_noise(const Spectra& blind) {
+  std::vector<double> excess(blind.channels());
+  double noise = 0;
+  for (std::size_t stream = 0; stream < blind.power.rows; ++stream) noise += noise_variance(blind, stream);
+  if (!(noise > 0)) return excess;
+  for (std::size_t channel = 1; channel < excess.size() / 2; ++channel) {
+    excess[channel] = -1 / static_cast<double>(excess.size() - 1);
+    for (std::size_t stream = 0; stream < blind.power.rows; ++stream)
+      excess[channel] += blind.power(stream, channel) / noise;
+  }
+  // The rest is air that is finer than the modes: with all of it, bench-sh would have twice the aliasing of theory.
+  constexpr double shared_with_modes = 0.5;
+  for (double& share : excess) share *= shared_with_modes;
+  excess[0] = excess[1] / 2;  // It has the references' errors too.
+  return excess;
+}
+
+}  // namespace
+
+double ResidualMeter::add(std::span<const float> modes) noexcept {
+  double square = 0;
+  for (const double value : modes) square += value * value;
+  run_ += square / run_frames;
+  if (++frames_ % run_frames == 0) {
+    ++runs_;
+    sum_ += run_;
+    squares_ += run_ * run_;
+    worst_ = std::max(worst_, std::exchange(run_, 0));
+  }
+  return square;
+}
+
+analysis::Estimate ResidualMeter::variance() const noexcept {
+  const auto count = static_cast<double>(runs_);
+  const double mean = sum_ / count;
+  return {mean, std::sqrt(std::max(squares_ / count - mean * mean, 0.0) / (count - 1))};
+}
+
+void ModeReader::read(std::span<const float> slopes, std::vector<float>& modes) const {
+  if (values_.empty()) return;
+  modes.assign(slopes.size() / slopes_ * (values_.size() / slopes_), 0);
+  algebra::add_product(modes, {slopes, slopes_}, transposed(algebra::Rows{values_, slopes_}));
+}
+
+void ModalSpectra::find_noise() {
+  noise.clear();
+  for (std::size_t mode = 0; mode < open_loop.power.rows; ++mode) noise.push_back(noise_variance(open_loop, mode));
+  const double squares = std::inner_product(noise.begin(), noise.end(), noise.begin(), 0.0);
+  total_noise = {std::reduce(noise.begin(), noise.end()), std::sqrt(squares) * noise_uncertainty(open_loop)};
+}
+
+analysis::Estimate ModalSpectra::wavefront_variance(const analysis::Estimate& measured) const {
+  constexpr double gain_error = 0.1;  // Of a variance: the sensor's gain is known to a twentieth at best.
+  const double scale = 1 / (sensor_gain * sensor_gain);
+  const double variance = scale * measured.value - total_noise.value;
+  return {variance, std::hypot(scale * measured.error, total_noise.error, gain_error * variance)};
+}
+
+Watch::Watch(const analysis::Loop& loop)
+    : loop_(loop), modes_(modes_of(loop)), reader_(modes_.reader), blind_reader_(modes_.blind) {
+  start();
+}
+
+void Watch::start() {
+  sums_ = {};
+  for (std::size_t points = finest_points; points >= coarsest_points; points /= 2)
+    sums_.banks.emplace_back(2 * modes_.count() + modes_.blind.rows, points, loop_.system.rate_hz);
+  sums_.squares.resize(modes_.count());
+  sums_.sample = algebra::Dense(0, modes_.count());
+}
+
+void Watch::interrupt() noexcept {
+  for (FilterBank& bank : sums_.banks) bank.interrupt();
+  sums_.run = 0;
+}
+
+void Watch::add(const analysis::Block& block) {
+  const bool is_closed = block.parameters->mode == LoopMode::closed;
+  if (is_closed && !std::exchange(is_closed_, true) && sums_.frames > 0) start();
+  if (!block.follows || is_closed != is_closed_) interrupt();
+  std::size_t first = 0;
+  if (is_closed) {
+    const std::size_t settled = settling_frames + block.parameters->ramp_frames;
+    first = std::min(block.frames, settled - std::min(settled, closed_frames_));
+    closed_frames_ += block.frames;
+    if (std::exchange(version_, block.version) != block.version)
+      has_one_law_ = has_one_law_ && has_same_law(loop_.system, *block.parameters, *loop_.parameters);
+  } else {
+    closed_frames_ = 0;
+    if (is_closed_) return;
+  }
+  reader_.read(block.open_slopes, open_loop_);
+  reader_.read(block.slopes, residual_);
+  blind_reader_.read(block.open_slopes, blind_);
+  const auto row = [&](std::span<const float> rows, std::size_t frame) {
+    return rows.subspan(frame * (rows.size() / block.frames), rows.size() / block.frames);
+  };
+  for (std::size_t frame = first; frame < block.frames; ++frame)
+    add_frame(row(open_loop_, frame), row(residual_, frame), row(blind_, frame));
+}
+
+void Watch::add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> blind) {
+  both_.assign(open_loop.begin(), open_loop.end());
+  both_.insert(both_.end(), residual.begin(), residual.end());
+  both_.insert(both_.end(), blind.begin(), blind.end());
+  for (std::size_t i = 0; i < sums_.banks.size(); ++i) {
+    sums_.banks[i].add(both_);
+    if (sums_.banks[i].count() >= least_transforms(finest_points >> i))
+      sums_.banks.erase(sums_.banks.begin() + static_cast<std::ptrdiff_t>(i) + 1, sums_.banks.end());
+  }
+  sums_.longest_run = std::max(sums_.longest_run, ++sums_.run);
+  sums_.meter.add(residual);
+  for (std::size_t mode = 0; mode < residual.size(); ++mode) sums_.squares[mode] += std::pow(residual[mode], 2);
+
+  // A full sample keeps every other frame, and goes on at half the rate.
+  algebra::Dense& sample = sums_.sample;
+  if (sums_.frames++ % sums_.sample_every != 0) return;
+  if (sample.rows == most_sampled_frames) {
+    for (std::size_t row = 1; row < sample.rows / 2; ++row)
+      std::ranges::copy(sample.row(2 * row), sample.row(row).begin());
+    sample.resize_rows(sample.rows / 2);
+    sums_.sample_every *= 2;
+  }
+  sample.resize_rows(sample.rows + 1);
+  std::ranges::copy(residual, sample.row(sample.rows - 1).begin());
+}
+
+ModalSpectra Watch::spectra(std::size_t least_points) const {
+  const FilterBank& bank = sums_.banks.back();
+  const std::size_t points = finest_points >> (sums_.banks.size() - 1);
+  if (points < least_points || bank.count() < least_transforms(points)) {
+    throw InputError(
+        fmt::format(
+            "the telemetry is too short, or has too many gaps: its longest unbroken run has {} {}frames, but {} "
+            "are needed",
+            sums_.longest_run, is_closed_ ? "settled, closed-loop " : "",
+            FilterBank::samples_for(least_points, least_transforms(least_points))),
+        "take several seconds without held or dropped frames");
+  }
+  const Spectra both = bank.spectra();
+  ModalSpectra result{both.part(0, modes_.count()), both.part(modes_.count(), modes_.count())};
+  const double total = std::reduce(both.power.values.begin(), both.power.values.end());
+  if (!std::isfinite(total)) throw InputError("the slopes are too large to be squared", "check their unit");
+  if (total == 0)
+    throw InputError("the slopes show nothing of any mode: they are all zero", "check that there is light");
+  result.find_noise();
+  result.aliasing = excess_over_noise(both.part(2 * modes_.count(), modes_.blind.rows));
+  return result;
+}
+
+algebra::Dense Watch::sample(const ModalSpectra& spectra) const {
+  algebra::Dense sample = sums_.sample;
+  for (std::size_t mode = 0; mode < sample.columns; ++mode) {
+    double has = 0;
+    for (std::size_t row = 0; row < sample.rows; ++row)
+      has += std::pow(sample(row, mode), 2) / static_cast<double>(sample.rows);
+    const double measured = sums_.squares[mode] / static_cast<double>(sums_.frames);
+    const double wanted = std::max(measured / std::pow(spectra.sensor_gain, 2) - spectra.noise[mode], 0.0);
+    for (std::size_t row = 0; has > 0 && row < sample.rows; ++row) sample(row, mode) *= std::sqrt(wanted / has);
+  }
+  return sample;
+}
+
+algebra::Dense matrix_in_force(const System& system, const Parameters& parameters) {
+  algebra::Dense matrix(system.actuator_count(), system.slope_count());
+  std::vector<float> room(matrix.columns);
+  for (std::size_t a = 0; a < matrix.rows; ++a)
+    std::ranges::copy(parameters.matrix->rows(a, room), matrix.row(a).begin());
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    if (!system.mirrors[m].removes_piston) continue;
+    const std::size_t first = system.first_actuator(m);
+    const std::size_t end = system.first_actuator(m + 1);
+    for (std::size_t slope = 0; slope < matrix.columns; ++slope) {
+      double piston = 0;
+      for (std::size_t a = first; a < end; ++a) piston += matrix(a, slope) / system.mirrors[m].actuators;
+      for (std::size_t a = first; a < end; ++a) matrix(a, slope) -= piston;
+    }
+  }
+  return matrix;
+}
+
+bool has_same_law(const System& system, const Parameters& one, const Parameters& other) {
+  if (one.gain != other.gain || one.leak != other.leak) return false;
+  if ((one.pseudo_open_loop.interaction == nullptr) != (other.pseudo_open_loop.interaction == nullptr)) return false;
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    if (one.law(m).numerator != other.law(m).numerator || one.law(m).denominator != other.law(m).denominator)
+      return false;
+  }
+  std::vector<float> room(system.slope_count());
+  std::vector<float> other_room(room.size());
+  for (std::size_t a = 0; one.matrix != other.matrix && a < system.actuator_count(); ++a) {
+    if (!std::ranges::equal(one.matrix->rows(a, room), other.matrix->rows(a, other_room))) return false;
+  }
+  return true;
+}
+
+}  // namespace tau0::tuning

@@ -1,0 +1,115 @@
+// Follows a loop's modes through its telemetry: their spectra with the loop taken out and left in, the residual, and a
+// sample of frames. Once the loop has been closed, only its closed and settled frames count.
+#pragma once
+
+#include "rtc/tools/analysis/findings.hpp"
+#include "rtc/tools/tuning/filter_bank.hpp"
+#include "rtc/tools/tuning/modes.hpp"
+
+namespace tau0::tuning {
+
+/// The measured residual's variance over all modes, from runs of frames that are long enough to be independent.
+class ResidualMeter {
+ public:
+  static constexpr std::size_t run_frames = 256;
+
+  /// A frame's value for each mode. Returns its square.
+  double add(std::span<const float> modes) noexcept;
+  [[nodiscard]] std::size_t runs() const noexcept { return runs_; }
+  /// It needs two runs.
+  [[nodiscard]] analysis::Estimate variance() const noexcept;
+  [[nodiscard]] double worst_run() const noexcept { return worst_; }
+
+ private:
+  std::size_t frames_ = 0;
+  std::size_t runs_ = 0;
+  double run_ = 0;
+  double sum_ = 0;
+  double squares_ = 0;
+  double worst_ = 0;
+};
+
+/// Takes slopes to modes, in single precision.
+class ModeReader {
+ public:
+  explicit ModeReader(const algebra::Dense& rows)
+      : values_(rows.values.begin(), rows.values.end()), slopes_(rows.columns) {}
+  /// A row for each frame, in and out.
+  void read(std::span<const float> slopes, std::vector<float>& modes) const;
+
+ private:
+  std::vector<float> values_;
+  std::size_t slopes_;
+};
+
+struct ModalSpectra {
+  Spectra open_loop;
+  Spectra residual;
+  std::vector<double> noise;  ///< Each mode's variance from it.
+  analysis::Estimate total_noise;
+  double sensor_gain = 1;  ///< That they allow for.
+
+  /// In each channel: the sensor's slow errors, such as aliasing, over the whole variance of its white noise. Each mode
+  /// has them in step with its noise. Zeros if they are not known.
+  std::vector<double> aliasing;
+
+  void find_noise();
+  /// The variance of the wavefront, for that of a residual as the sensor measured it.
+  [[nodiscard]] analysis::Estimate wavefront_variance(const analysis::Estimate& measured) const;
+};
+
+class Watch {
+ public:
+  static constexpr std::size_t coarsest_points = 128;
+  static constexpr std::size_t settling_frames = 150;  ///< After the loop closes and its gain has ramped up.
+
+  /// The loop must outlive this. Throws InputError if it has no modes.
+  explicit Watch(const analysis::Loop& loop);
+
+  void add(const analysis::Block& block);
+
+  [[nodiscard]] const Modes& modes() const noexcept { return modes_; }
+  [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
+  /// Whether all frames that count had the gain, the filters and the matrix of the loop's parameters.
+  [[nodiscard]] bool has_one_law() const noexcept { return has_one_law_; }
+  [[nodiscard]] const ResidualMeter& residual() const noexcept { return sums_.meter; }
+  /// The finest that the frames allow. Throws InputError if that is coarser than asked.
+  [[nodiscard]] ModalSpectra spectra(std::size_t least_points = coarsest_points) const;
+  /// Frames × modes, spread over the run. Each mode is scaled to the whole run's mean square in the wavefront.
+  [[nodiscard]] algebra::Dense sample(const ModalSpectra& spectra) const;
+
+ private:
+  struct Sums {
+    std::vector<FilterBank> banks;  ///< The finest first. One that has enough frames ends those after it.
+    ResidualMeter meter;
+    std::vector<double> squares;
+    algebra::Dense sample;
+    std::size_t sample_every = 1;
+    std::size_t frames = 0;
+    std::size_t run = 0;
+    std::size_t longest_run = 0;
+  };
+
+  void start();
+  void interrupt() noexcept;
+  void add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> blind);
+
+  const analysis::Loop& loop_;
+  Modes modes_;
+  ModeReader reader_;
+  ModeReader blind_reader_;
+  Sums sums_;
+  bool is_closed_ = false;
+  bool has_one_law_ = true;
+  std::optional<std::uint64_t> version_;
+  std::size_t closed_frames_ = 0;
+  std::vector<float> open_loop_, residual_, blind_, both_;
+};
+
+/// As the engine applies it, without the piston of a mirror that has it removed.
+algebra::Dense matrix_in_force(const System& system, const Parameters& parameters);
+
+/// Whether the gain, the leak, the filters, the matrix and the kind of loop are the same.
+bool has_same_law(const System& system, const Parameters& one, const Parameters& other);
+
+}  // namespace tau0::tuning
