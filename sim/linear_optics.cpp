@@ -19,7 +19,7 @@ double amplitude_for(const Sensor& sensor) {
 
 double diameter_of(const Sensor& sensor) {
   const auto by_x = [](const Point& a, const Point& b) { return a.x < b.x; };
-  const auto [left, right] = std::minmax_element(sensor.sites.begin(), sensor.sites.end(), by_x);
+  const auto [left, right] = std::minmax_element(sensor.subapertures.begin(), sensor.subapertures.end(), by_x);
   return right->x - left->x + static_cast<double>(sensor.window);
 }
 
@@ -34,8 +34,9 @@ LinearOptics::LinearOptics(const System& system, std::span<const float> interact
     for (const Sensor& sensor : system.sensors) {
       const double radians_per_pixel = turn * cycles / diameter_of(sensor);
       for (const double share : has_two_axes(sensor.type) ? std::vector{along_x, along_y} : std::vector{along_x}) {
-        for (const Point& site : sensor.sites) {
-          const double phase = radians_per_pixel * (site.x * along_x + site.y * along_y) + golden_angle * index * index;
+        for (const Point& subaperture : sensor.subapertures) {
+          const double phase =
+              radians_per_pixel * (subaperture.x * along_x + subaperture.y * along_y) + golden_angle * index * index;
           wave.cosine.push_back(static_cast<float>(amplitude_for(sensor) * share * std::cos(phase)));
           wave.sine.push_back(static_cast<float>(amplitude_for(sensor) * share * std::sin(phase)));
         }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t noise_period = 1 << 12;  // Small enough to stay in the cache.
 constexpr float noise_share = 1e-3F;           // Of the peak.
-constexpr std::size_t sites_per_interlude = 32;
+constexpr std::size_t subapertures_per_interlude = 32;
 
 }  // namespace
 
@@ -61,14 +61,14 @@ void Painter::shape_spot(float shift, std::vector<float>& profile) const {
 }
 
 template <class Pixel>
-void Painter::paint_site(std::size_t site, std::span<const float> slopes) {
+void Painter::paint_subaperture(std::size_t subaperture, std::span<const float> slopes) {
   const auto pixel = [&](Point step) {
-    const Point& at = sensor_.sites[site];
+    const Point& at = sensor_.subapertures[subaperture];
     return static_cast<std::size_t>(at.y + step.y) * sensor_.width + static_cast<std::size_t>(at.x + step.x);
   };
   const auto expose_one = [&](Point step, float light) { expose<Pixel>(pixel(step), {&light, 1}, 1); };
-  const std::size_t second = has_two_axes(sensor_.type) ? sensor_.sites.size() + site : site;
-  const float x = slopes[site] + calibration_.reference[site];
+  const std::size_t second = has_two_axes(sensor_.type) ? sensor_.subapertures.size() + subaperture : subaperture;
+  const float x = slopes[subaperture] + calibration_.reference[subaperture];
   const float y = slopes[second] + calibration_.reference[second];
   switch (sensor_.type) {
     case SensorType::shack_hartmann:
@@ -84,7 +84,7 @@ void Painter::paint_site(std::size_t site, std::span<const float> slopes) {
       expose_one(sensor_.pupils[2], peak_ / 2 * (1 - x + y));
       expose_one(sensor_.pupils[3], peak_ / 2 * (1 + x + y));
       break;
-    case SensorType::pixels: expose_one({}, peak_ / 2 * (calibration_.reference[site] == 0 ? 1 + x : x)); break;
+    case SensorType::pixels: expose_one({}, peak_ / 2 * (calibration_.reference[subaperture] == 0 ? 1 + x : x)); break;
     case SensorType::slopes: expose_one({}, x); break;
   }
 }
@@ -92,9 +92,9 @@ void Painter::paint_site(std::size_t site, std::span<const float> slopes) {
 std::span<const std::byte> Painter::paint(std::span<const float> slopes, const Interlude& interlude) {
   noise_at_ = random_() % noise_period;
   with_pixel_type(sensor_.pixel_type, [&]<class Pixel>(Pixel) {
-    for (std::size_t site = 0; site < sensor_.sites.size(); ++site) {
-      if (site % sites_per_interlude == 0) interlude();
-      paint_site<Pixel>(site, slopes);
+    for (std::size_t subaperture = 0; subaperture < sensor_.subapertures.size(); ++subaperture) {
+      if (subaperture % subapertures_per_interlude == 0) interlude();
+      paint_subaperture<Pixel>(subaperture, slopes);
     }
   });
   return pixels_;

@@ -23,7 +23,7 @@ class Painter {
   template <class Pixel>
   void expose(std::size_t first_pixel, std::span<const float> light, float factor);
   template <class Pixel>
-  void paint_site(std::size_t site, std::span<const float> slopes);
+  void paint_subaperture(std::size_t subaperture, std::span<const float> slopes);
   void shape_spot(float shift, std::vector<float>& profile) const;
 
   const Sensor& sensor_;

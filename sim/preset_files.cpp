@@ -88,7 +88,7 @@ void write_calibration(const Preset& preset, const std::filesystem::path& folder
   };
   write_scatter("dark", {preset.detector, preset.detector}, 100, 5);
   write_scatter("flat", {preset.detector, preset.detector}, 1, 0.05F);
-  write_scatter("reference", {std::size_t{2} * preset.sites}, 0, 0.05F);
+  write_scatter("reference", {std::size_t{2} * preset.subapertures}, 0, 0.05F);
   if (preset.has_optics) {
     write_fits(folder / "interaction.fits", {preset.slope_count(), preset.actuator_count()},
                "interaction matrix, slopes x actuators", interaction_matrix(preset));

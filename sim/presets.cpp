@@ -48,7 +48,7 @@ std::vector<Cell> in_row_order(std::vector<Cell> cells) {
 std::vector<Cell> valid_cells(const Preset& preset) {
   std::vector<Cell> cells = cells_from_centre(preset.cells);
   std::erase_if(cells, [&](const Cell& cell) { return 4 * cell.squared_radius() > preset.cells * preset.cells; });
-  return in_row_order({cells.end() - preset.sites, cells.end()});
+  return in_row_order({cells.end() - preset.subapertures, cells.end()});
 }
 
 /// At the windows' corners (Fried's geometry).
@@ -150,7 +150,7 @@ void for_each_matrix_row(const Preset& preset, const std::function<void(std::spa
     return;
   }
   // Each row is a stretch of one long random sequence. It is small enough that an open-ended loop stays within limits.
-  std::mt19937 random(preset.sites);
+  std::mt19937 random(preset.subapertures);
   const float bound = 0.01F / std::sqrt(static_cast<float>(slopes));
   std::uniform_real_distribution<float> entry(-bound, bound);
   std::vector<float> sequence(slopes + preset.actuator_count());

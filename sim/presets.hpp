@@ -18,9 +18,9 @@ struct Preset {
   std::string name;
   SensorType type;
   std::uint32_t sensors;
-  std::uint32_t detector;  ///< Pixels across.
-  std::uint32_t cells;     ///< Windows across, or pixels across a pupil.
-  std::uint32_t sites;     ///< Valid cells of each sensor.
+  std::uint32_t detector;      ///< Pixels across.
+  std::uint32_t cells;         ///< Windows across, or pixels across a pupil.
+  std::uint32_t subapertures;  ///< Valid cells of each sensor.
   std::vector<std::uint32_t> actuators;
   double rate_hz;
   double readout_us;
@@ -28,7 +28,7 @@ struct Preset {
   std::uint32_t pitches = 0;  ///< Of the first mirror, across the pupil.
   double obstruction = 0;
 
-  [[nodiscard]] std::size_t slope_count() const { return std::size_t{2} * sensors * sites; }
+  [[nodiscard]] std::size_t slope_count() const { return std::size_t{2} * sensors * subapertures; }
   [[nodiscard]] std::size_t actuator_count() const;
 };
 

@@ -9,7 +9,7 @@ namespace {
 constexpr std::uint32_t misfits_to_complain = 4;  // A stray or two say nothing of the camera.
 constexpr int clue_bits = 56;
 constexpr std::int32_t trusted_jump = 2;
-constexpr std::int32_t witness_reach = 16;
+constexpr std::int32_t history_sink_reach = 16;
 constexpr std::size_t most_datagram_bytes = 65536;
 
 constexpr std::size_t position(Piece::Kind kind) noexcept {
@@ -40,7 +40,7 @@ Fault FrameAssembler::take(std::span<const std::byte> datagram, const Receipt& r
                      frames_between(writer_.current().number, piece.frame) > trusted_jump;
   if (!jumps) return take_on_trust(datagram, receipt);
   const std::int32_t step = frames_between(suspect_.frame, piece.frame);
-  if (!suspect_.datagram.empty() && step >= 0 && step <= witness_reach &&
+  if (!suspect_.datagram.empty() && step >= 0 && step <= history_sink_reach &&
       !std::ranges::equal(datagram, suspect_.datagram)) {
     --counts_[static_cast<std::size_t>(Fault::stale)];
     take_on_trust(suspect_.datagram, suspect_.receipt);

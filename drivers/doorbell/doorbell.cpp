@@ -62,12 +62,12 @@ void post_to_device(const Mailbox& mailbox, std::uint64_t serial, std::uint32_t 
     push_writes();
     HostMemory::store_release(word, value);
   };
-  Letter& letter = mailbox.letter(serial);
-  HostMemory::store_release(letter.serial, 0);
-  step(letter.frame, frame);
+  MailboxSlot& slot = mailbox.slot(serial);
+  HostMemory::store_release(slot.serial, 0);
+  step(slot.frame, frame);
   volatile float* place = mailbox.values(serial).data();
   for (std::size_t a = 0; a < command.size(); ++a) place[a] = command[a];
-  step(letter.serial, serial);
+  step(slot.serial, serial);
   step(mailbox.header().published, serial);
   push_writes();
 }
@@ -84,8 +84,7 @@ class DoorbellSink final : public Sink {
     choose_ringer(endpoint.doorbell.ringer, gpu);
     const Mailbox& mailbox = card_.bell.mailbox;
     HostMemory::store_release(mailbox.header().published, 0);
-    for (std::uint32_t slot = 0; slot < mailbox_slots; ++slot)
-      HostMemory::store_release(mailbox.letter(slot).serial, 0);
+    for (std::uint32_t slot = 0; slot < mailbox_slots; ++slot) HostMemory::store_release(mailbox.slot(slot).serial, 0);
     HostMemory::store_release(mailbox.header().signature, mailbox_signature);
     push_writes();
     if (!card_.is_signed()) {

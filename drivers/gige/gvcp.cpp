@@ -23,7 +23,7 @@ std::optional<std::uint16_t> ask_stream_port(const net::Address& camera, int att
   } while (!net::wait_for_input(socket.get(), patience_ms));
   const ssize_t size = recv(socket.get(), packet.data(), packet.size(), MSG_DONTWAIT);
   if (size < static_cast<ssize_t>(control_header_bytes)) return std::nullopt;
-  const bool has_value = size == packet.size() && get_big_endian<std::uint16_t>(packet, 0) == 0;
+  const bool has_value = size == std::ssize(packet) && get_big_endian<std::uint16_t>(packet, 0) == 0;
   return has_value ? get_big_endian<std::uint16_t>(packet, control_header_bytes + 2) : std::uint16_t{0};
 }
 

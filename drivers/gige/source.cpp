@@ -7,7 +7,7 @@
 #include "drivers/gige/gvcp.hpp"
 #include "drivers/gige/gvsp.hpp"
 #include "rtc/base/clock.hpp"
-#include "rtc/realtime/transport/caretaker.hpp"
+#include "rtc/realtime/transport/connection_thread.hpp"
 
 namespace tau0::gige {
 namespace {
@@ -31,7 +31,7 @@ class GigeSource final : public net::DatagramSource {
     } catch (const Error& error) {
       notices_.post(error);
     }
-    caretaker_.start(notices_, check_interval, [this] { look_after_camera(1); });
+    connection_thread_.start(notices_, check_interval, [this] { look_after_camera(1); });
   }
 
   std::vector<std::string> news() override {
@@ -62,7 +62,7 @@ class GigeSource final : public net::DatagramSource {
   std::optional<CameraControl> control_;
   std::uint64_t last_pulse_ = 0;
   std::int64_t started_ns_ = 0;
-  Caretaker caretaker_;
+  ConnectionThread connection_thread_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Both ends of rdma:// for commands. The controller keeps a mailbox of its own, and repeats each letter in the
+// Both ends of rdma:// for commands. The controller keeps a mailbox of its own, and repeats each slot in the
 // mirror's.
 #include <algorithm>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/base/host_memory.hpp"
 #include "rtc/realtime/rings/mailbox_ends.hpp"
-#include "rtc/realtime/transport/caretaker.hpp"
+#include "rtc/realtime/transport/connection_thread.hpp"
 
 namespace tau0::rdma {
 namespace {
@@ -41,7 +41,7 @@ class RdmaSink final : public Sink {
   void start() override {
     const std::int64_t deadline_ns = now_ns() + first_try_ns;
     while (look_after_connection() == Dialer::State::dialing && now_ns() < deadline_ns) nap_ns(ns_per_ms);
-    caretaker_.start(notices_, dial_interval, [this] { look_after_connection(); });
+    connection_thread_.start(notices_, dial_interval, [this] { look_after_connection(); });
   }
 
   bool send(std::uint32_t frame, std::span<const float> command) noexcept override {
@@ -49,16 +49,16 @@ class RdmaSink final : public Sink {
     loan_.use([&](Connection& connection) {
       const std::uint64_t serial = connection.posted() / writes_per_command + 1;
       post(mailbox_, serial, frame, command);
-      const Letter& letter = mailbox_.letter(serial);
-      const std::span<const std::byte> contents(reinterpret_cast<const std::byte*>(&letter.frame),
+      const MailboxSlot& slot = mailbox_.slot(serial);
+      const std::span<const std::byte> contents(reinterpret_cast<const std::byte*>(&slot.frame),
                                                 std::to_address(std::as_bytes(mailbox_.values(serial)).end()));
       // The next slot is marked as empty last, so that this command does not wait behind that.
       constexpr std::uint64_t empty = 0;
       is_sent = connection.post(
           std::array<Write, writes_per_command>{{{contents, remote(contents.data())},
-                                                 {bytes_of(serial), remote(&letter.serial)},
+                                                 {bytes_of(serial), remote(&slot.serial)},
                                                  {bytes_of(serial), remote(&mailbox_.header().published)},
-                                                 {bytes_of(empty), remote(&mailbox_.letter(serial + 1).serial)}}});
+                                                 {bytes_of(empty), remote(&mailbox_.slot(serial + 1).serial)}}});
       connection.completed();
     });
     return is_sent;
@@ -91,12 +91,12 @@ class RdmaSink final : public Sink {
 
   Pages memory_;
   Mailbox mailbox_;
-  Loan<Connection> loan_;
+  BorrowedHandle<Connection> loan_;
   Dialer dialer_;
   std::atomic<std::uint64_t> connections_{0};
   bool has_told_absence_ = false;
   Notices notices_;
-  Caretaker caretaker_;
+  ConnectionThread connection_thread_;
 };
 
 class RdmaMirror final : public MirrorLink {

@@ -8,7 +8,7 @@
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
-#include "rtc/realtime/transport/caretaker.hpp"
+#include "rtc/realtime/transport/connection_thread.hpp"
 
 namespace tau0::rdma {
 namespace {
@@ -27,7 +27,7 @@ class RdmaSource final : public Source {
 
   void start() override {
     listener_.listen(landing_->grant());
-    caretaker_.start(notices_, serve_interval, [this] { listener_.serve(notices_); });
+    connection_thread_.start(notices_, serve_interval, [this] { listener_.serve(notices_); });
   }
 
   [[nodiscard]] FrameRing ring() const noexcept override { return landing_->ring(); }
@@ -74,7 +74,7 @@ class RdmaSource final : public Source {
   Listener listener_;
   std::int64_t empty_ns_ = now_ns();
   Notices notices_;
-  Caretaker caretaker_;
+  ConnectionThread connection_thread_;
 };
 
 class RdmaCamera final : public CameraLink {

@@ -6,7 +6,7 @@
 #include "drivers/datagram/address.hpp"
 #include "drivers/rdma/connection.hpp"
 #include "rtc/base/notices.hpp"
-#include "rtc/realtime/transport/loan.hpp"
+#include "rtc/realtime/transport/borrowed_handle.hpp"
 
 namespace tau0::rdma {
 
@@ -22,7 +22,7 @@ class Listener {
   void serve(Notices& notices, const std::function<void()>& on_new_writer = {});
 
   // For any thread.
-  [[nodiscard]] Loan<Connection>& writer() noexcept { return loan_; }
+  [[nodiscard]] BorrowedHandle<Connection>& writer() noexcept { return loan_; }
   /// A writer that is not heard of for a second gives way to a new one: its machine may have died without a word.
   void note_life(std::int64_t time_ns) noexcept { heard_ns_.store(time_ns, std::memory_order_relaxed); }
   [[nodiscard]] std::uint64_t connections() const noexcept { return connections_; }
@@ -39,7 +39,7 @@ class Listener {
   Id id_;
   Domain domain_;
   std::optional<Connection> connection_;
-  Loan<Connection> loan_;
+  BorrowedHandle<Connection> loan_;
   std::atomic<std::int64_t> heard_ns_{0};
   std::atomic<std::uint64_t> connections_{0};
 };

@@ -13,21 +13,21 @@ class HeldWindows {
   explicit HeldWindows(const BandWork& work) noexcept : work_(work), side_(work.sensor->window) {}
 
   void run(std::uint32_t first, std::uint32_t end) noexcept {
-    for (std::uint32_t site = first; site < end; site += lanes) {
-      with_pixel_type(work_.sensor->pixel_type, [&]<class Pixel>(Pixel) { take<Pixel>(site); });
-      spots_ = work_.spots + spot_at(site, side_);
+    for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
+      with_pixel_type(work_.sensor->pixel_type, [&]<class Pixel>(Pixel) { take<Pixel>(subaperture); });
+      spots_ = work_.spots + spot_at(subaperture, side_);
       Floats flux{};
       for (std::uint32_t i = 0; i < area(); ++i) flux += pixels_[i];
       const Centroid found = work_.sensor->centroider == Centroider::correlation ? correlate(flux) : weigh();
 
-      const std::uint32_t count = end - site < lanes ? end - site : lanes;
+      const std::uint32_t count = end - subaperture < lanes ? end - subaperture : lanes;
       const auto lit = found.flux > work_.min_flux;
-      const Floats x = V::keep(lit, found.x - V::load(work_.reference + site));
-      const Floats y = V::keep(lit, found.y - V::load(work_.reference + work_.sites + site));
+      const Floats x = V::keep(lit, found.x - V::load(work_.reference + subaperture));
+      const Floats y = V::keep(lit, found.y - V::load(work_.reference + work_.subapertures + subaperture));
       const Floats weight = V::taint(V::taint(V::keep(lit, V::splat(1)), flux), found.flux);
-      V::store_first(work_.slopes + site, x, count);
-      V::store_first(work_.slopes + work_.sites + site, y, count);
-      V::store_first(work_.weights + site, V::taint(V::taint(weight, x), y), count);
+      V::store_first(work_.slopes + subaperture, x, count);
+      V::store_first(work_.slopes + work_.subapertures + subaperture, y, count);
+      V::store_first(work_.weights + subaperture, V::taint(V::taint(weight, x), y), count);
     }
   }
 
@@ -47,15 +47,17 @@ class HeldWindows {
   [[nodiscard]] std::uint32_t area() const noexcept { return side_ * side_; }
   [[nodiscard]] Floats spot(std::size_t pixel) const noexcept { return V::load(spots_ + pixel * band_alignment); }
 
-  /// As in windows.hpp, a vector ends at the right edge of what it covers. A band's sites are padded to whole vectors.
+  /// As in windows.hpp, a vector ends at the right edge of what it covers. A band's subapertures are padded to whole
+  /// vectors.
   template <class Pixel>
-  void take(std::uint32_t site) noexcept {
+  void take(std::uint32_t subaperture) noexcept {
     const Calibration<Isa, Pixel> calibration(work_);
     const std::ptrdiff_t side = side_;
     for (std::uint32_t lane = 0; lane < lanes; ++lane) {
       for (std::ptrdiff_t y = 0; y < side; ++y) {
         for (std::ptrdiff_t left = side - lanes; left + lanes > 0; left -= lanes) {
-          const Floats run = calibration.run(work_.site_pixel[site + lane] + y * work_.sensor->width + left);
+          const Floats run =
+              calibration.run(work_.subaperture_pixel[subaperture + lane] + y * work_.sensor->width + left);
           for (std::ptrdiff_t i = left < 0 ? -left : 0; i < lanes; ++i) pixels_[y * side + left + i][lane] = run[i];
         }
       }

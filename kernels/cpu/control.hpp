@@ -54,8 +54,8 @@ bool control_by(const ControlWork& work) noexcept {
 template <class Isa>
 bool control(const ControlWork& work) noexcept {
   // An idle law has no use for the past, and a running one that looks back then none for the old state.
-  const bool looks_back = work.tables[TableLayout::looks_back] != 0 && work.tables[TableLayout::is_idle] == 0;
-  return looks_back ? control_by<Isa, true>(work) : control_by<Isa, false>(work);
+  const bool has_history = work.tables[TableLayout::has_history] != 0 && work.tables[TableLayout::is_idle] == 0;
+  return has_history ? control_by<Isa, true>(work) : control_by<Isa, false>(work);
 }
 
 }  // namespace tau0::cpu

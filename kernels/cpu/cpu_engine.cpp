@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "kernels/cpu/cpu_crew.hpp"
+#include "kernels/cpu/cpu_processor.hpp"
 
 namespace tau0 {
 namespace {
@@ -48,22 +48,23 @@ class CpuEngine final : public Engine {
     settings_ = settings;
     settings_.bands = plan_.bands;
     const auto count = static_cast<unsigned>(threads_.size());
-    cpu::CpuCrew& crew =
-        crew_.emplace(wiring, cpu::CpuCrew::Setup{plan_, banks_, routines_, system().precision, count, plan.dedicated});
+    cpu::CpuProcessor& processor = processor_.emplace(
+        wiring, cpu::CpuProcessor::Setup{plan_, banks_, routines_, system().precision, count, plan.dedicated});
     for (unsigned member = 1; member < count; ++member) {
-      threads_[member] = RealTimeThread(plan, member, [&crew, member] { crew.serve(member); });
+      threads_[member] = RealTimeThread(plan, member, [&processor, member] { processor.serve(member); });
     }
-    threads_[0] = RealTimeThread(plan, 0, [this, &crew] { FrameLoop(crew, crew.tracks(), settings_).run(); });
+    threads_[0] =
+        RealTimeThread(plan, 0, [this, &processor] { FrameLoop(processor, processor.tracks(), settings_).run(); });
   }
 
   void join() override {
     house_ = {};
     threads_[0].join();
-    if (crew_) crew_->dismiss();
+    if (processor_) processor_->dismiss();
     for (RealTimeThread& thread : threads_) thread.join();
   }
 
-  std::optional<cpu::CpuCrew> crew_;
+  std::optional<cpu::CpuProcessor> processor_;
   BandPlan plan_;
   const cpu::Routines& routines_;
   cpu::Banks banks_;

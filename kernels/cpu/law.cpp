@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/one_hand.hpp"
 #include "rtc/model/packed/packing.hpp"
-#include "rtc/realtime/stages/foresight.hpp"
+#include "rtc/realtime/stages/filter_history.hpp"
 
 namespace tau0::cpu {
 
@@ -31,15 +31,15 @@ void Law::fill_tables(std::uint32_t bank, const Parameters& parameters) {
   pack_tables(system_, plan_, parameters, {}, {banks_.at(bank).as<float>(), plan_.tables.size});
 }
 
-void Law::adopt(std::uint32_t bank, const Briefing& briefing) noexcept {
+void Law::adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
   tables_ = banks_[bank].as<float>();
-  product_ = briefing.is_pseudo_open ? products_[briefing.matrix_bank].as<float>() : nullptr;
-  if (briefing.resumes)
+  product_ = loop_parameters.is_pseudo_open ? products_[loop_parameters.matrix_bank].as<float>() : nullptr;
+  if (loop_parameters.resumes)
     std::copy_n(tables_ + plan_.tables.resumed, 2 * plan_.tables.memory_stride, states_[0].as<float>());
-  if (briefing.clears_state()) std::fill_n(states_[0].as<float>(), plan_.actuators, 0.0F);
+  if (loop_parameters.clears_state()) std::fill_n(states_[0].as<float>(), plan_.actuators, 0.0F);
 }
 
-bool Law::apply(std::span<const float* const> parts, const Cue& cue, float* command) noexcept {
+bool Law::apply(std::span<const float* const> parts, const FrameParameters& cue, float* command) noexcept {
   for (std::size_t part = 0; part < terms_.size(); ++part) terms_[part].sums = parts[part];
   const bool is_finite = routines_.control({.terms = terms_.data(),
                                             .sensors = terms_.size(),
@@ -56,14 +56,14 @@ bool Law::apply(std::span<const float* const> parts, const Cue& cue, float* comm
   return is_finite;
 }
 
-void Law::foresee(Recall how) noexcept {
-  const Foresight<OneHand> foresight{.hands = {routines_.dot},
-                                     .workspace = workspace_,
-                                     .tables = tables_,
-                                     .product = product_,
-                                     .state = states_[0].as<float>(),
-                                     .first = 0,
-                                     .end = plan_.padded_actuators};
+void Law::update_history(HistoryUpdate how) noexcept {
+  const FilterHistory<OneHand> foresight{.hands = {routines_.dot},
+                                         .workspace = workspace_,
+                                         .tables = tables_,
+                                         .product = product_,
+                                         .state = states_[0].as<float>(),
+                                         .first = 0,
+                                         .end = plan_.padded_actuators};
   for (const Phase phase : {Phase::recall, Phase::multiply, Phase::level}) foresight.run(phase, how);
 }
 

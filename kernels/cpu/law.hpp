@@ -19,11 +19,11 @@ class Law {
   void fill_tables(std::uint32_t bank, const Parameters& parameters);
 
   // Real-time.
-  void adopt(std::uint32_t bank, const Briefing& briefing) noexcept;
+  void adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept;
   /// Sums the parts in their order. They and the command are padded to `panel_rows`. False, with the state unchanged,
   /// if a result was not finite.
-  bool apply(std::span<const float* const> parts, const Cue& cue, float* command) noexcept;
-  void foresee(Recall how) noexcept;
+  bool apply(std::span<const float* const> parts, const FrameParameters& cue, float* command) noexcept;
+  void update_history(HistoryUpdate how) noexcept;
 
  private:
   System system_;  ///< Without sensors.

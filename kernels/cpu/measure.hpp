@@ -1,4 +1,4 @@
-// Slopes for the four sensor types, a vector of sites at a time.
+// Slopes for the four sensor types, a vector of subapertures at a time.
 #pragma once
 
 #include <cstddef>
@@ -8,20 +8,20 @@
 
 namespace tau0::cpu {
 
-/// For the types whose sites are single pixels.
+/// For the types whose subapertures are single pixels.
 template <class Isa, class Pixel>
 class Measurer {
  public:
   explicit Measurer(const BandWork& work) noexcept : work_(work), pixels_(work) {}
 
   void run(std::uint32_t first, std::uint32_t end) const noexcept {
-    for (std::uint32_t site = first; site < end; site += lanes) {
-      const std::uint32_t count = end - site < lanes ? end - site : lanes;
+    for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
+      const std::uint32_t count = end - subaperture < lanes ? end - subaperture : lanes;
       switch (work_.sensor->type) {
         case SensorType::shack_hartmann: break;
-        case SensorType::pyramid: pyramid(site, count); break;
-        case SensorType::pixels: image(site, count); break;
-        case SensorType::slopes: upstream(site, count); break;
+        case SensorType::pyramid: pyramid(subaperture, count); break;
+        case SensorType::pixels: image(subaperture, count); break;
+        case SensorType::slopes: upstream(subaperture, count); break;
       }
     }
   }
@@ -31,9 +31,10 @@ class Measurer {
   using Floats = typename V::Floats;
   static constexpr std::uint32_t lanes = V::lanes;
 
-  /// One pixel from each of a vector of sites. They mostly lie side by side, but not at the edge of a pupil.
-  [[nodiscard]] Floats calibrated_sites(std::uint32_t site, std::uint32_t count, std::ptrdiff_t shift) const noexcept {
-    const std::uint32_t* pixel = work_.site_pixel + site;
+  /// One pixel from each of a vector of subapertures. They mostly lie side by side, but not at the edge of a pupil.
+  [[nodiscard]] Floats calibrated_subapertures(std::uint32_t subaperture, std::uint32_t count,
+                                               std::ptrdiff_t shift) const noexcept {
+    const std::uint32_t* pixel = work_.subaperture_pixel + subaperture;
     if (count == lanes && pixel[lanes - 1] - pixel[0] == lanes - 1) return pixels_.run(pixel[0] + shift);
     Floats raw{};
     Floats dark{};
@@ -46,26 +47,27 @@ class Measurer {
     return pixels_.apply(raw, dark, flat);
   }
 
-  void pyramid(std::uint32_t site, std::uint32_t count) const noexcept {
-    const Floats a = calibrated_sites(site, count, work_.sensor->pupil_shift[0]);
-    const Floats b = calibrated_sites(site, count, work_.sensor->pupil_shift[1]);
-    const Floats c = calibrated_sites(site, count, work_.sensor->pupil_shift[2]);
-    const Floats d = calibrated_sites(site, count, work_.sensor->pupil_shift[3]);
-    V::store_first(work_.slopes + site, (b - a) + (d - c), count);
-    V::store_first(work_.slopes + work_.sites + site, (c - a) + (d - b), count);
-    V::store_first(work_.weights + site, (a + b) + (c + d), count);
+  void pyramid(std::uint32_t subaperture, std::uint32_t count) const noexcept {
+    const Floats a = calibrated_subapertures(subaperture, count, work_.sensor->pupil_shift[0]);
+    const Floats b = calibrated_subapertures(subaperture, count, work_.sensor->pupil_shift[1]);
+    const Floats c = calibrated_subapertures(subaperture, count, work_.sensor->pupil_shift[2]);
+    const Floats d = calibrated_subapertures(subaperture, count, work_.sensor->pupil_shift[3]);
+    V::store_first(work_.slopes + subaperture, (b - a) + (d - c), count);
+    V::store_first(work_.slopes + work_.subapertures + subaperture, (c - a) + (d - b), count);
+    V::store_first(work_.weights + subaperture, (a + b) + (c + d), count);
   }
 
-  void image(std::uint32_t site, std::uint32_t count) const noexcept {
-    const Floats p = calibrated_sites(site, count, 0);
-    V::store_first(work_.slopes + site, p, count);
-    V::store_first(work_.weights + site, p, count);
+  void image(std::uint32_t subaperture, std::uint32_t count) const noexcept {
+    const Floats p = calibrated_subapertures(subaperture, count, 0);
+    V::store_first(work_.slopes + subaperture, p, count);
+    V::store_first(work_.weights + subaperture, p, count);
   }
 
-  void upstream(std::uint32_t site, std::uint32_t count) const noexcept {
-    const Floats slope = V::load_pixels(pixels_.raw + work_.site_pixel[site]) - V::load(work_.reference + site);
-    V::store_first(work_.slopes + site, slope, count);
-    V::store_first(work_.weights + site, V::taint(V::splat(1), slope), count);
+  void upstream(std::uint32_t subaperture, std::uint32_t count) const noexcept {
+    const Floats slope =
+        V::load_pixels(pixels_.raw + work_.subaperture_pixel[subaperture]) - V::load(work_.reference + subaperture);
+    V::store_first(work_.slopes + subaperture, slope, count);
+    V::store_first(work_.weights + subaperture, V::taint(V::splat(1), slope), count);
   }
 
   // A copy, so that the compiler need not read it again after each store.

@@ -1,4 +1,4 @@
-// The `Hands` of a Foresight on the processor.
+// The `Hands` of a FilterHistory on the processor.
 #pragma once
 
 #include <numeric>

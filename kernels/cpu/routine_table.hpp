@@ -7,7 +7,7 @@
 
 namespace tau0::cpu {
 
-/// `Isa` is for what goes site by site, and `Wide` for all that lies in long runs.
+/// `Isa` is for what goes subaperture by subaperture, and `Wide` for all that lies in long runs.
 template <class Isa, class Wide = Isa>
 constexpr Routines routine_table(const char* name) noexcept {
   return {name,          measure<Isa, Wide>, sum<Isa>,  multiply<Wide, float>, multiply<Wide, std::uint16_t>,

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "rtc/model/packed/layout.hpp"
-#include "rtc/realtime/loop/briefing.hpp"
+#include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0::cpu {
 
@@ -33,7 +33,7 @@ struct ControlWork {
   std::size_t sensors;
   const float* tables;
   const TableLayout* at;
-  Cue cue;
+  FrameParameters cue;
   const float* state;  ///< With the last command behind it.
   float* next_state;
   float* command;
@@ -44,7 +44,7 @@ struct ControlWork {
 
 struct Routines {
   const char* name;
-  /// Measures a band's sites from `first`, a multiple of `band_alignment`, to `end`.
+  /// Measures a band's subapertures from `first`, a multiple of `band_alignment`, to `end`.
   void (*measure)(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept;
   /// `count` is a multiple of `band_alignment`.
   float (*sum)(const float* values, std::uint32_t count) noexcept;

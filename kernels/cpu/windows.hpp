@@ -21,19 +21,19 @@ class WindowMeasurer {
 
   void run(std::uint32_t first, std::uint32_t end) noexcept {
     std::uint32_t run_end = first;
-    for (std::uint32_t site = first; site < end; site += lanes) {
-      const std::uint32_t count = end - site < lanes ? end - site : lanes;
+    for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
+      const std::uint32_t count = end - subaperture < lanes ? end - subaperture : lanes;
       Floats fluxes[lanes];   // NOLINT(*-c-arrays): std::array drops a vector type's attributes.
       Floats along_x[lanes];  // NOLINT(*-c-arrays)
       Floats along_y[lanes];  // NOLINT(*-c-arrays)
       for (std::uint32_t lane = 0; lane < lanes; ++lane) {
-        if (lane < count && site + lane == run_end) run_end = sum_run(run_end, end);
-        const Moments moments = lane < count ? moments_of(work_.site_pixel[site + lane]) : Moments{};
+        if (lane < count && subaperture + lane == run_end) run_end = sum_run(run_end, end);
+        const Moments moments = lane < count ? moments_of(work_.subaperture_pixel[subaperture + lane]) : Moments{};
         fluxes[lane] = moments.flux;
         along_x[lane] = moments.x;
         along_y[lane] = moments.y;
       }
-      store(site, count, {V::sum_each(fluxes), V::sum_each(along_x), V::sum_each(along_y)});
+      store(subaperture, count, {V::sum_each(fluxes), V::sum_each(along_x), V::sum_each(along_y)});
     }
   }
 
@@ -65,17 +65,17 @@ class WindowMeasurer {
     }
   }
 
-  /// Sums the columns of the run that starts with this site, unless that stands alone. Returns the run's end.
-  std::uint32_t sum_run(std::uint32_t site, std::uint32_t end) noexcept {
-    const std::ptrdiff_t left = work_.site_pixel[site];
+  /// Sums the columns of the run that starts with this subaperture, unless that stands alone. Returns the run's end.
+  std::uint32_t sum_run(std::uint32_t subaperture, std::uint32_t end) noexcept {
+    const std::ptrdiff_t left = work_.subaperture_pixel[subaperture];
     std::ptrdiff_t right = left + side_;
-    std::uint32_t next = site + 1;
+    std::uint32_t next = subaperture + 1;
     const std::ptrdiff_t row_end = (left / width_ + 1) * width_;
     for (std::ptrdiff_t corner = 0; next < end; ++next, right = corner + side_) {
-      corner = work_.site_pixel[next];
+      corner = work_.subaperture_pixel[next];
       if (corner >= row_end || corner > right + lanes || corner + side_ > left + longest_run) break;
     }
-    is_in_run_ = next > site + 1;
+    is_in_run_ = next > subaperture + 1;
     if (!is_in_run_) return next;
     origin_ = right - room;
     std::ptrdiff_t pixel = right - divide_up<std::ptrdiff_t>(right - left, Wide::lanes) * Wide::lanes;
@@ -113,14 +113,14 @@ class WindowMeasurer {
   }
 
   /// A window in each lane.
-  void store(std::uint32_t site, std::uint32_t count, const Moments& sums) const noexcept {
+  void store(std::uint32_t subaperture, std::uint32_t count, const Moments& sums) const noexcept {
     const auto lit = sums.flux > work_.min_flux;
-    const Floats x = V::keep(lit, sums.x / sums.flux - V::load(work_.reference + site));
-    const Floats y = V::keep(lit, sums.y / sums.flux - V::load(work_.reference + work_.sites + site));
-    V::store_first(work_.slopes + site, x, count);
-    V::store_first(work_.slopes + work_.sites + site, y, count);
-    V::store_first(work_.weights + site, V::taint(V::taint(V::taint(V::keep(lit, V::splat(1)), sums.flux), x), y),
-                   count);
+    const Floats x = V::keep(lit, sums.x / sums.flux - V::load(work_.reference + subaperture));
+    const Floats y = V::keep(lit, sums.y / sums.flux - V::load(work_.reference + work_.subapertures + subaperture));
+    V::store_first(work_.slopes + subaperture, x, count);
+    V::store_first(work_.slopes + work_.subapertures + subaperture, y, count);
+    V::store_first(work_.weights + subaperture,
+                   V::taint(V::taint(V::taint(V::keep(lit, V::splat(1)), sums.flux), x), y), count);
   }
 
   // The run's columns; the last is that of the run's right edge.

@@ -86,7 +86,8 @@ class CudaEngine final : public Engine {
     bool has_any = false;
     for (const Band& band : model_.plan.bands) {
       const auto row_bytes = static_cast<std::uint32_t>(system().sensors[band.sensor].row_bytes());
-      const std::uint32_t first_row = model_.plan.site_pixel[band.first_site] / system().sensors[band.sensor].width;
+      const std::uint32_t first_row =
+          model_.plan.subaperture_pixel[band.first_subaperture] / system().sensors[band.sensor].width;
       const std::uint32_t first = std::max(std::exchange(reached[band.sensor], band.rows), first_row);
       std::byte* copy = ports[band.sensor].ring.residence() == Residence::host ? copies_[band.sensor] : nullptr;
       fetches.push_back({copy, first * row_bytes, band.rows * row_bytes});

@@ -6,7 +6,7 @@
 #include "kernels/cuda/cuda_engine.hpp"
 #include "kernels/cuda/device_model.hpp"
 #include "rtc/base/error.hpp"
-#include "rtc/realtime/loop/host_crew.hpp"
+#include "rtc/realtime/loop/host_processor.hpp"
 
 namespace tau0 {
 namespace {
@@ -52,7 +52,7 @@ class Pipeline {
   void map(std::span<const SensorPort> ports) {
     for (const SensorPort& port : ports) runtime_.map(port.ring.memory());
     runtime_.map(outbox_.bytes());
-    arguments_.cue = reinterpret_cast<const Cue*>(runtime_.map(cue_.bytes()));
+    arguments_.cue = reinterpret_cast<const FrameParameters*>(runtime_.map(cue_.bytes()));
     set_cue({});
     ports_ = ports;
   }
@@ -83,26 +83,26 @@ class Pipeline {
     queue->copy(&outbox_.bytes()[slopes_at_], results_ + slopes_at_, outbox_.bytes().size() - slopes_at_);
   }
 
-  void enqueue_adoption(std::uint32_t tables, const Briefing& briefing, std::uint32_t state) noexcept {
+  void enqueue_adoption(std::uint32_t tables, const LoopParameters& loop_parameters, std::uint32_t state) noexcept {
     const TableLayout& at = model.plan.tables;
     auto* memory = reinterpret_cast<std::byte*>(model.states[state]);
     const auto* resumed = reinterpret_cast<const std::byte*>(model.tables[tables] + at.resumed);
-    if (briefing.resumes) queue->copy(memory, resumed, 2 * at.memory_stride * sizeof(float));
-    if (briefing.clears_state()) queue->copy(memory, zeros_, model.plan.actuators * sizeof(float));
-    arguments_.product = briefing.is_pseudo_open ? model.products[briefing.matrix_bank] : nullptr;
+    if (loop_parameters.resumes) queue->copy(memory, resumed, 2 * at.memory_stride * sizeof(float));
+    if (loop_parameters.clears_state()) queue->copy(memory, zeros_, model.plan.actuators * sizeof(float));
+    arguments_.product = loop_parameters.is_pseudo_open ? model.products[loop_parameters.matrix_bank] : nullptr;
   }
 
-  void enqueue_foresight(Recall how, std::uint32_t bank, std::uint32_t state) noexcept {
+  void enqueue_foresight(HistoryUpdate how, std::uint32_t bank, std::uint32_t state) noexcept {
     arguments_.state = model.states[state];
     arguments_.recall = how;
     for (const Phase phase : {Phase::recall, Phase::multiply, Phase::level}) {
       arguments_.phase = phase;
-      queue->run(with(gpu::Step::foresee, bank));
+      queue->run(with(gpu::Step::update_history, bank));
     }
   }
 
   /// The control step reads it in place, so that a graph needs no change.
-  void set_cue(const Cue& cue) const noexcept { *cue_.as<Cue>() = cue; }
+  void set_cue(const FrameParameters& cue) const noexcept { *cue_.as<FrameParameters>() = cue; }
 
   [[nodiscard]] Verdict verdict() const noexcept { return *outbox_.as<Verdict>(); }
   void copy_command(std::span<float> to) const noexcept {
@@ -127,7 +127,7 @@ class Pipeline {
   gpu::Runtime& runtime_;
   std::size_t slopes_at_;
   Pages outbox_;
-  Pages cue_{sizeof(Cue)};
+  Pages cue_{sizeof(FrameParameters)};
   std::byte* results_;
   std::byte* zeros_;
   std::vector<std::byte*> pixels_;
@@ -136,25 +136,25 @@ class Pipeline {
   bool has_blas_ = false;
 };
 
-class LaunchCrew : public HostCrew {
+class LaunchProcessor : public HostProcessor {
  public:
   /// A graph has its addresses built in, so there is one for each slot, bank and state.
-  LaunchCrew(Wiring& wiring, Pipeline& pipeline, bool uses_graphs, bool dedicated)
-      : HostCrew(wiring), pipeline_(pipeline), uses_graphs_(uses_graphs), dedicated_(dedicated) {
+  LaunchProcessor(Wiring& wiring, Pipeline& pipeline, bool uses_graphs, bool dedicated)
+      : HostProcessor(wiring), pipeline_(pipeline), uses_graphs_(uses_graphs), dedicated_(dedicated) {
     for (std::uint32_t graph = 0; uses_graphs && graph < 8 * frame_slots; ++graph) {
       pipeline.queue->record([&] { pipeline.enqueue_frame(graph / 8, graph / 2 % 4, graph % 2); });
     }
   }
 
-  [[nodiscard]] bool must_stop() const noexcept { return failure != nullptr || HostCrew::must_stop(); }
+  [[nodiscard]] bool must_stop() const noexcept { return failure != nullptr || HostProcessor::must_stop(); }
   void idle() const noexcept { relax(dedicated_); }
 
-  void adopt(std::uint32_t bank, const Briefing& briefing) noexcept {
-    bank_ = both_banks(bank, briefing.matrix_bank);
-    pipeline_.enqueue_adoption(bank, briefing, state_);
+  void adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
+    bank_ = both_banks(bank, loop_parameters.matrix_bank);
+    pipeline_.enqueue_adoption(bank, loop_parameters, state_);
     failure = pipeline_.queue->finish();
   }
-  void begin(const Cue& cue) const noexcept { pipeline_.set_cue(cue); }
+  void begin(const FrameParameters& cue) const noexcept { pipeline_.set_cue(cue); }
 
   /// All is done here, before the lap check; `control` only keeps it.
   void measure(std::uint32_t frame, std::uint32_t /*first*/, std::uint32_t end) noexcept {
@@ -185,7 +185,7 @@ class LaunchCrew : public HostCrew {
     pipeline_.copy_slopes(commands().slopes(entry));
   }
   static void abandon() noexcept {}
-  void foresee(Recall how) noexcept {
+  void update_history(HistoryUpdate how) noexcept {
     pipeline_.enqueue_foresight(how, bank_, state_);
     failure = pipeline_.queue->finish();
   }
@@ -225,21 +225,22 @@ class LaunchEngine final : public Engine {
   }
 
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override {
-    if (crew_) pipeline_.renew_queue();
+    if (processor_) pipeline_.renew_queue();
     pipeline_.map(wiring.ports());
     // A dry run, so that no frame and no graph pays for a library's first call.
     pipeline_.enqueue_steps(both_banks(bank_of(version()), matrix_bank()), 0);
     throw_if(pipeline_.queue->finish());
     settings_ = settings;
     settings_.bands = pipeline_.model.plan.bands;
-    LaunchCrew& crew = crew_.emplace(wiring, pipeline_, mode_ == CudaMode::graph, threads.dedicated);
-    thread_ = RealTimeThread(threads, 0, [this, &crew] { FrameLoop(crew, crew.tracks(), settings_).run(); });
+    LaunchProcessor& processor = processor_.emplace(wiring, pipeline_, mode_ == CudaMode::graph, threads.dedicated);
+    thread_ =
+        RealTimeThread(threads, 0, [this, &processor] { FrameLoop(processor, processor.tracks(), settings_).run(); });
   }
 
   void join() override {
     thread_.join();
     runtime_->unmap_all();
-    if (crew_) throw_if(crew_->failure);
+    if (processor_) throw_if(processor_->failure);
   }
 
   static void throw_if(const char* failure) {
@@ -250,7 +251,7 @@ class LaunchEngine final : public Engine {
   Pipeline pipeline_;
   CudaMode mode_;
   LoopSettings settings_;
-  std::optional<LaunchCrew> crew_;
+  std::optional<LaunchProcessor> processor_;
   RealTimeThread thread_;
 };
 

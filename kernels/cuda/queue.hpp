@@ -10,12 +10,12 @@
 namespace tau0::gpu {
 
 enum class Step : std::uint8_t {
-  measure,   ///< The slopes of all `bands`.
-  multiply,  ///< One `band`'s sums.
-  control,   ///< The verdict, the next state, and the command: NaN where a result was not finite.
-  describe,  ///< The slopes, as the user knows them.
-  foresee,   ///< One `phase` of that.
-  read,      ///< Nothing but the matrix's bytes: the limit of any multiply.
+  measure,         ///< The slopes of all `bands`.
+  multiply,        ///< One `band`'s sums.
+  control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.
+  describe,        ///< The slopes, as the user knows them.
+  update_history,  ///< One `phase` of that.
+  read,            ///< Nothing but the matrix's bytes: the limit of any multiply.
 };
 
 constexpr std::size_t step_shared_bytes = max_sensors * sizeof(float);
@@ -32,7 +32,7 @@ struct StepArguments {
   std::size_t row_chunks = 0;
   std::uint32_t actuators = 0;
   float* sums = nullptr;  ///< Sensors × actuators.
-  const Cue* cue = nullptr;
+  const FrameParameters* cue = nullptr;
   const float* state = nullptr;
   float* next_state = nullptr;
   Verdict* verdict = nullptr;
@@ -40,7 +40,7 @@ struct StepArguments {
   float* slopes = nullptr;
   const float* product = nullptr;
   Phase phase{};
-  Recall recall{};
+  HistoryUpdate recall{};
 };
 
 class Queue {

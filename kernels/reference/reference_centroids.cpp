@@ -55,9 +55,10 @@ ReferenceCentroid correlation_peak(std::span<const double> pixels, const float* 
 
 }  // namespace
 
-ReferenceCentroid reference_centroid(const Sensor& sensor, const SensorCalibration& calibration, std::size_t site,
-                                     std::span<double> pixels) noexcept {
-  const float* spot = calibration.spot.data() + (calibration.spot.size() > pixels.size() ? site * pixels.size() : 0);
+ReferenceCentroid reference_centroid(const Sensor& sensor, const SensorCalibration& calibration,
+                                     std::size_t subaperture, std::span<double> pixels) noexcept {
+  const float* spot =
+      calibration.spot.data() + (calibration.spot.size() > pixels.size() ? subaperture * pixels.size() : 0);
   switch (sensor.centroider) {
     case Centroider::centre_of_gravity: break;
     case Centroider::weighted:

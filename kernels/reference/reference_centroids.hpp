@@ -14,7 +14,7 @@ struct ReferenceCentroid {
 };
 
 /// Of a window's calibrated pixels, which it may change.
-ReferenceCentroid reference_centroid(const Sensor& sensor, const SensorCalibration& calibration, std::size_t site,
-                                     std::span<double> pixels) noexcept;
+ReferenceCentroid reference_centroid(const Sensor& sensor, const SensorCalibration& calibration,
+                                     std::size_t subaperture, std::span<double> pixels) noexcept;
 
 }  // namespace tau0

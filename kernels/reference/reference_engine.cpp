@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "kernels/reference/reference_model.hpp"
-#include "rtc/realtime/loop/host_crew.hpp"
+#include "rtc/realtime/loop/host_processor.hpp"
 
 namespace tau0 {
 namespace {
@@ -13,14 +13,14 @@ namespace {
 using Banks = std::array<Parameters, 2>;
 
 /// Band s is the whole frame of sensor s.
-class ReferenceCrew : public HostCrew {
+class ReferenceProcessor : public HostProcessor {
  public:
-  ReferenceCrew(Wiring& wiring, const System& system, const Banks& banks)
-      : HostCrew(wiring), banks_(banks), model_(system) {}
+  ReferenceProcessor(Wiring& wiring, const System& system, const Banks& banks)
+      : HostProcessor(wiring), banks_(banks), model_(system) {}
 
   static void idle() noexcept { relax(false); }
-  void adopt(std::uint32_t bank, const Briefing& /*briefing*/) noexcept { model_.adopt(banks_[bank]); }
-  static void begin(const Cue& /*cue*/) noexcept {}  // The model works that out for itself.
+  void adopt(std::uint32_t bank, const LoopParameters& /*loop_parameters*/) noexcept { model_.adopt(banks_[bank]); }
+  static void begin(const FrameParameters& /*cue*/) noexcept {}  // The model works that out for itself.
   void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
     frame_ = frame;
     for (std::uint32_t sensor = first; sensor < end; ++sensor) model_.measure(sensor, pixels(sensor, frame));
@@ -33,7 +33,7 @@ class ReferenceCrew : public HostCrew {
   }
   void describe(std::uint64_t entry) noexcept { narrow(model_.slopes(), commands().slopes(entry)); }
   static void abandon() noexcept {}
-  static void foresee(Recall /*how*/) noexcept {}
+  static void update_history(HistoryUpdate /*how*/) noexcept {}
 
  private:
   static void narrow(std::span<const double> from, std::span<float> to) noexcept {
@@ -65,8 +65,9 @@ class ReferenceEngine final : public Engine {
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override {
     settings_ = settings;
     settings_.bands = bands_;
-    ReferenceCrew& crew = crew_.emplace(wiring, system(), banks_);
-    thread_ = RealTimeThread(threads, 0, [this, &crew] { FrameLoop(crew, crew.tracks(), settings_).run(); });
+    ReferenceProcessor& processor = processor_.emplace(wiring, system(), banks_);
+    thread_ =
+        RealTimeThread(threads, 0, [this, &processor] { FrameLoop(processor, processor.tracks(), settings_).run(); });
   }
 
   void join() override { thread_.join(); }
@@ -74,7 +75,7 @@ class ReferenceEngine final : public Engine {
   std::vector<Band> bands_;
   Banks banks_;
   LoopSettings settings_;
-  std::optional<ReferenceCrew> crew_;
+  std::optional<ReferenceProcessor> processor_;
   RealTimeThread thread_;
 };
 

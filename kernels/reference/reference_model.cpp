@@ -43,21 +43,21 @@ class Measurement {
     return value;
   }
 
-  double calibrated(Point site, Point step) {
-    const auto index =
-        static_cast<std::size_t>(site.y + step.y) * sensor_.width + static_cast<std::size_t>(site.x + step.x);
+  double calibrated(Point subaperture, Point step) {
+    const auto index = static_cast<std::size_t>(subaperture.y + step.y) * sensor_.width +
+                       static_cast<std::size_t>(subaperture.x + step.x);
     const double value = (raw(index) - calibration_.dark[index]) * calibration_.flat[index] - calibration_.threshold;
     finite_ = finite_ && fits_f32(value);
     return std::max(value, 0.0);
   }
 
   bool shack_hartmann() {
-    const std::size_t count = sensor_.sites.size();
+    const std::size_t count = sensor_.subapertures.size();
     const auto n = static_cast<std::int32_t>(sensor_.window);
     for (std::size_t i = 0; i < count; ++i) {
       auto pixel = window_.begin();
       for (std::int32_t y = 0; y < n; ++y) {
-        for (std::int32_t x = 0; x < n; ++x) *pixel++ = calibrated(sensor_.sites[i], {x, y});
+        for (std::int32_t x = 0; x < n; ++x) *pixel++ = calibrated(sensor_.subapertures[i], {x, y});
       }
       const ReferenceCentroid found = reference_centroid(sensor_, calibration_, i, window_);
       finite_ = finite_ && fits_f32(found.flux);
@@ -70,13 +70,13 @@ class Measurement {
   }
 
   double pyramid() {
-    const std::size_t count = sensor_.sites.size();
+    const std::size_t count = sensor_.subapertures.size();
     double flux = 0;
     for (std::size_t i = 0; i < count; ++i) {
-      const double a = calibrated(sensor_.sites[i], sensor_.pupils[0]);
-      const double b = calibrated(sensor_.sites[i], sensor_.pupils[1]);
-      const double c = calibrated(sensor_.sites[i], sensor_.pupils[2]);
-      const double d = calibrated(sensor_.sites[i], sensor_.pupils[3]);
+      const double a = calibrated(sensor_.subapertures[i], sensor_.pupils[0]);
+      const double b = calibrated(sensor_.subapertures[i], sensor_.pupils[1]);
+      const double c = calibrated(sensor_.subapertures[i], sensor_.pupils[2]);
+      const double d = calibrated(sensor_.subapertures[i], sensor_.pupils[3]);
       slopes_[i] = b + d - a - c;
       slopes_[count + i] = c + d - a - b;
       flux += a + b + c + d;
@@ -86,7 +86,7 @@ class Measurement {
 
   double image() {
     double flux = 0;
-    for (std::size_t i = 0; i < slopes_.size(); ++i) flux += slopes_[i] = calibrated(sensor_.sites[i], {});
+    for (std::size_t i = 0; i < slopes_.size(); ++i) flux += slopes_[i] = calibrated(sensor_.subapertures[i], {});
     return flux;
   }
 
@@ -96,7 +96,7 @@ class Measurement {
 
   bool normalise(double flux) {
     finite_ = finite_ && fits_f32(flux);
-    const double mean = flux / static_cast<double>(sensor_.sites.size());
+    const double mean = flux / static_cast<double>(sensor_.subapertures.size());
     const bool lit = mean > calibration_.min_flux;
     for (std::size_t i = 0; i < slopes_.size(); ++i)
       slopes_[i] = lit ? slopes_[i] / mean - calibration_.reference[i] : 0;
@@ -119,8 +119,8 @@ ReferenceModel::ReferenceModel(const System& system)
       sensor_verdicts_(system.sensors.size()),
       slopes_(system.slope_count()),
       command_(system.actuator_count()),
-      states_(law_depth, command_),
-      inputs_(law_depth, command_) {
+      states_(history_depth, command_),
+      inputs_(history_depth, command_) {
   std::span<double> rest = slopes_;
   for (const Sensor& sensor : system.sensors) {
     sensor_slopes_.push_back(rest.first(sensor.slope_count()));
@@ -133,16 +133,16 @@ void ReferenceModel::adopt(const Parameters& parameters) noexcept {
   parameters_ = &parameters;
   const std::vector<double> zeros(command_.size());
   const auto settle = [&](const std::vector<double>& state) {
-    states_.assign(law_depth, state);
-    inputs_.assign(law_depth, zeros);
+    states_.assign(history_depth, state);
+    inputs_.assign(history_depth, zeros);
   };
-  if (!std::exchange(has_past_, looks_back(system_, parameters))) settle(std::vector(states_[0]));
+  if (!std::exchange(has_past_, has_history(system_, parameters))) settle(std::vector(states_[0]));
   if (parameters.mode != LoopMode::closed) closed_frames_ = 0;
   if (const auto& resumption = parameters.resumption) {
     std::ranges::copy(resumption->command, command_.begin());
     if (!resumption->keeps_corrections) settle(zeros);
     std::vector<double> state = zeros;
-    for (std::size_t k = 0; k < law_depth; ++k) {
+    for (std::size_t k = 0; k < history_depth; ++k) {
       if (k * state.size() < resumption->state.size())
         std::copy_n(&resumption->state[k * state.size()], state.size(), state.begin());
       states_[k] = state;

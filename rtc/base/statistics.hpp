@@ -3,16 +3,20 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstddef>
+#include <cstdint>
 #include <vector>
 
 namespace tau0 {
 
-/// The value that lies this share of the way through the sorted sample, to the nearest place; 0 if it is empty.
+/// Which neighbour stands for a quantile that falls between two values.
+enum class Rounding : std::uint8_t { nearest, down };
+
+/// The value that lies this share of the way through the sorted sample; 0 if it is empty.
 template <class T>
-T quantile(std::vector<T> values, double share) {
+T quantile(std::vector<T> values, double share, Rounding rounding = Rounding::nearest) {
   if (values.empty()) return 0;
-  const auto chosen = values.begin() + std::lround(share * static_cast<double>(values.size() - 1));
+  const double place = share * static_cast<double>(values.size() - 1);
+  const auto chosen = values.begin() + std::lround(rounding == Rounding::down ? std::floor(place) : place);
   std::nth_element(values.begin(), chosen, values.end());
   return *chosen;
 }

@@ -91,7 +91,7 @@ ThreadPlan plan_on(const Placement& placement, bool is_dedicated) {
 }
 
 void play_member(cluster::Ranks& ranks, Seat& seat, const Config& config) {
-  cluster::Letter first = ranks.expect(0, cluster::Subject::update);
+  cluster::Message first = ranks.expect(0, cluster::Subject::update);
   first.take<std::uint64_t>();
   Parameters own =
       cluster::receive_parameters(ranks, first, seat.share(), seat.share().parameters_of(config.parameters, nullptr));
@@ -106,7 +106,7 @@ void hand_out(cluster::Ranks& ranks, Seat& seat, const bench::Workload& workload
     cluster::send_parameters(ranks, rank, share, workload.parameters, true, 0);
     for (const std::size_t sensor : share.sensors) {
       for (const auto& frames : workload.frames)
-        ranks.send(rank, cluster::Letter::of(cluster::Subject::rows, frames[sensor]));
+        ranks.send(rank, cluster::Message::of(cluster::Subject::rows, frames[sensor]));
     }
   }
   seat.stage(seat.share().parameters_of(workload.parameters, seat.share().view_of(workload.parameters.matrix)));
@@ -140,7 +140,7 @@ bench::Row play_root(cluster::Ranks& ranks, Seat& seat, const System& system, co
     together_us.push_back(bench::median_of(block));
     alone_us.push_back(bench::median_of(feeder_alone.run({calls}, plan_on(all, has_cores_enough(seat, 0)))));
   }
-  ranks.broadcast(cluster::Letter());
+  ranks.broadcast(cluster::Message());
   return {.preset = workload.name,
           .engine = together->info(),
           .precision = system.precision,

@@ -78,7 +78,7 @@ void require_same_system(const Config& config, const System& running) {
   const auto same_sensor = [](const Sensor& a, const Sensor& b) {
     const auto same = [](const Point& p, const Point& q) { return p.x == q.x && p.y == q.y; };
     return a.name == b.name && a.type == b.type && a.width == b.width && a.height == b.height && a.window == b.window &&
-           std::ranges::equal(a.sites, b.sites, same) && std::ranges::equal(a.pupils, b.pupils, same);
+           std::ranges::equal(a.subapertures, b.subapertures, same) && std::ranges::equal(a.pupils, b.pupils, same);
   };
   const auto same_mirror = [](const Mirror& a, const Mirror& b) {
     return a.name == b.name && a.actuators == b.actuators;

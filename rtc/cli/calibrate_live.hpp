@@ -34,7 +34,7 @@ void add_pokes(Arguments& command, PokeOptions& options);
 void add_threshold(Arguments& command, std::optional<double>& sigmas, const std::string& help);
 
 /// Progress goes to standard error: a line that is redrawn on a terminal, and else a plain one now and then.
-class ProgressDisplay final : public calibration::Onlooker {
+class ProgressDisplay final : public calibration::ProgressListener {
  public:
   ProgressDisplay();
   ProgressDisplay(const ProgressDisplay&) = delete;

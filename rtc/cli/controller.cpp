@@ -5,7 +5,7 @@
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/crier.hpp"
+#include "rtc/cli/log_thread.hpp"
 #include "rtc/cli/transports.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/recording/recorder.hpp"
@@ -108,7 +108,7 @@ Report Controller::supervise(const Hooks& hooks) {
   Engine& engine = *placed_.engine;
   placement().bind_to_others();
   // First, so that it is waited for last. What mpirun passes on looks like a terminal, even if it goes into a file.
-  Crier crier(!seat_);
+  LogThread log_thread(!seat_);
   Journal journal;
   std::optional<Telemetry> telemetry;
   std::optional<recording::Recorder> recorder;
@@ -127,7 +127,8 @@ Report Controller::supervise(const Hooks& hooks) {
   Supervisor supervisor(
       config_, engine, transports, placement(),
       {journal, telemetry ? &*telemetry : nullptr, recorder ? &*recorder : nullptr, timings ? &*timings : nullptr});
-  config_.parameters = {.mode = config_.parameters.mode};  // The steward has them now, and lets go of what is replaced.
+  config_.parameters = {
+      .mode = config_.parameters.mode};  // The parameter server has them now, and lets go of what is replaced.
   if (recorder) with_context(recording_option(options_), [&] { recorder->open(); });
   supervisor.start(options_.frames.value_or(UINT64_MAX));
   if (timings) timings->start();
@@ -142,16 +143,16 @@ Report Controller::supervise(const Hooks& hooks) {
   }
 
   const auto announce = [&] {
-    crier.print(ready_line());
+    log_thread.print(ready_line());
     if (hooks.on_ready) hooks.on_ready();
   };
   const auto tick = [&](const LiveStatus& live) {
     if (is_stop_requested() || (cluster_ != nullptr && cluster_->is_stop_wanted())) return false;
     if (hooks.check_health) hooks.check_health();
-    crier.show_status(status_text(supervisor.steward().standing().parameters->mode, live));
+    log_thread.show_status(status_text(supervisor.parameter_server().standing().parameters->mode, live));
     return true;
   };
-  const auto pass_on = [&](const std::string& line) { crier.tell(line); };
+  const auto pass_on = [&](const std::string& line) { log_thread.tell(line); };
   Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
   if (recorder) {
     recorder->finish();
@@ -162,7 +163,7 @@ Report Controller::supervise(const Hooks& hooks) {
   supervisor.tell_news(pass_on);
   if (supervisor.is_engine_abandoned()) {
     serving.reset();
-    crier.finish();
+    log_thread.finish();
     abandon(report);
   }
   return report;

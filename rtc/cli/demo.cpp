@@ -59,7 +59,7 @@ MatrixLoader matrix_loader(const DemoOptions& options) {
 
 /// The path is the root's.
 Config load_closed(std::string path, cluster::Ranks* ranks) {
-  if (ranks != nullptr) ranks->broadcast(cluster::Letter::of(cluster::Subject::set_up, path)).read(path);
+  if (ranks != nullptr) ranks->broadcast(cluster::Message::of(cluster::Subject::set_up, path)).read(path);
   Config config = load_config(path, ranks != nullptr ? Role::rank : Role::controller);
   config.parameters.mode = LoopMode::closed;
   return config;

@@ -2,8 +2,8 @@
 
 #include "kernels/cuda/runtime.hpp"
 #include "rtc/base/console.hpp"
+#include "rtc/server/ranks/config_digest.hpp"
 #include "rtc/server/ranks/launch.hpp"
-#include "rtc/server/ranks/papers.hpp"
 
 namespace tau0::cli {
 namespace {
@@ -26,7 +26,7 @@ cluster::Ranks* join_ranks(const std::string& command) {
 
 Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ranks) {
   Config config = load_config(path, ranks != nullptr ? Role::rank : Role::controller);
-  if (ranks != nullptr) cluster::compare_papers(*ranks, config);
+  if (ranks != nullptr) cluster::compare_config_digests(*ranks, config);
   return config;
 }
 

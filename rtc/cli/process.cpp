@@ -55,7 +55,7 @@ class FileFeed final : public cluster::Feed {
 };
 
 void require_same_count(cluster::Ranks& ranks, std::size_t count) {
-  const auto roots = ranks.broadcast(cluster::Letter::of(cluster::Subject::set_up, count)).take<std::size_t>();
+  const auto roots = ranks.broadcast(cluster::Message::of(cluster::Subject::set_up, count)).take<std::size_t>();
   if (count != roots)
     throw InputError(fmt::format("its frame files have {} frames, but those of rank 0 have {}", count, roots));
 }

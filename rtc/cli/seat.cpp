@@ -8,13 +8,13 @@
 #include "rtc/cli/transports.hpp"
 #include "rtc/formats/arrays/input_file.hpp"
 #include "rtc/model/packed/product.hpp"
-#include "rtc/server/ranks/seating.hpp"
+#include "rtc/server/ranks/resource_assignment.hpp"
 #include "rtc/server/supervisor/host.hpp"
 
 namespace tau0::cli {
 namespace {
 
-using cluster::Letter;
+using cluster::Message;
 using cluster::Subject;
 
 class CameraFeed final : public cluster::Feed {
@@ -74,10 +74,11 @@ void Seat::stage(Parameters own) {
   parameters_ = std::move(own);
   placed_.engine->stage(parameters_);
   const auto [name, detail, variant] = placed_.engine->info();
-  for (Letter& letter : ranks_.gather(Letter::of(Subject::set_up, name, detail, variant, placement().engine_cpus()))) {
+  for (Message& message :
+       ranks_.gather(Message::of(Subject::set_up, name, detail, variant, placement().engine_cpus()))) {
     const auto rank = static_cast<unsigned>(reports_.size());
     RankReport& report = reports_.emplace_back();
-    letter.read(report.engine.name, report.engine.detail, report.engine.variant, report.engine_cpus);
+    message.read(report.engine.name, report.engine.detail, report.engine.variant, report.engine_cpus);
     report.host = ranks_.host_of(rank);
     report.sensors = shares_[rank].sensors;
     report.has_root_clock = ranks_.has_root_clock(rank);

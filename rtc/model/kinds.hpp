@@ -13,7 +13,7 @@ namespace tau0 {
 constexpr std::uint32_t max_sensors = 32;
 constexpr std::uint32_t max_mirrors = 32;
 /// How many frames a control law can look back: the highest order of a filter, and the longest delay.
-constexpr std::uint32_t law_depth = 8;
+constexpr std::uint32_t history_depth = 8;
 /// The side of a window, for any centroider but the centre of gravity.
 constexpr std::uint32_t max_held_window = 32;
 
@@ -59,7 +59,7 @@ constexpr std::uint32_t size_of(Precision precision) noexcept {
   return precision == Precision::f32 ? 4 : 2;
 }
 
-/// Whether each site gives an x and a y slope, or one value.
+/// Whether each subaperture gives an x and a y slope, or one value.
 constexpr bool has_two_axes(SensorType type) noexcept {
   return type == SensorType::shack_hartmann || type == SensorType::pyramid;
 }

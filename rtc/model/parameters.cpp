@@ -30,7 +30,7 @@ void validate_sensor(const Sensor& sensor, const SensorCalibration& calibration)
   require(std::isfinite(calibration.min_flux) && calibration.min_flux >= 0,
           sensor.name + ".min_flux must be finite and at least 0");
   if (uses_spot(sensor.centroider)) {
-    const std::size_t spots = calibration.spot.size() > sensor.window_pixels() ? sensor.sites.size() : 1;
+    const std::size_t spots = calibration.spot.size() > sensor.window_pixels() ? sensor.subapertures.size() : 1;
     require_array(calibration.spot, spots * sensor.window_pixels(), sensor.name + ".spot");
   }
   if (sensor.centroider == Centroider::weighted)
@@ -67,7 +67,7 @@ void validate_mirrors(const System& system, const Parameters& parameters) {
   }
   if (const auto& resumption = parameters.resumption) {
     require_array(resumption->command, actuators, "the command to resume from");
-    const std::size_t states = std::min<std::size_t>(resumption->state.size() / actuators, law_depth);
+    const std::size_t states = std::min<std::size_t>(resumption->state.size() / actuators, history_depth);
     require_array(resumption->state, states * actuators, "the state to resume from");
   }
 }
@@ -78,15 +78,15 @@ void validate_laws(const System& system, const Parameters& parameters) {
     const Mirror& mirror = system.mirrors[m];
     const MirrorLaw law = parameters.law(m);
     for (const std::vector<float>* side : {&law.numerator, &law.denominator})
-      require_array(*side, std::clamp<std::size_t>(side->size(), 1, law_depth + 1), mirror.name + "'s filter");
+      require_array(*side, std::clamp<std::size_t>(side->size(), 1, history_depth + 1), mirror.name + "'s filter");
     require(law.denominator[0] == 1, mirror.name + ".denominator must start with 1");
     const std::size_t relieved = mirror.relieves ? system.mirrors.at(*mirror.relieves).actuators : 0;
     require_array(law.offload, mirror.actuators * relieved, mirror.name + ".offload.matrix");
     require(law.offload_gain >= 0 && law.offload_gain <= 1, mirror.name + ".offload.gain must be from 0 to 1");
   }
   const PseudoOpenLoop& pseudo = parameters.pseudo_open_loop;
-  require(pseudo.delay_frames >= 1 && pseudo.delay_frames <= law_depth,
-          "the delay must be from 1 to " + std::to_string(law_depth) + " frames");
+  require(pseudo.delay_frames >= 1 && pseudo.delay_frames <= history_depth,
+          "the delay must be from 1 to " + std::to_string(history_depth) + " frames");
   require(!pseudo.interaction || pseudo.product, "the interaction matrix has not been multiplied out");
   require(!pseudo.product || pseudo.product->size() == system.actuator_count() * system.actuator_count(),
           "pseudo open-loop control needs a product of actuators × actuators");
@@ -153,7 +153,7 @@ void validate_values(const Matrix& matrix) {
   require_array(matrix.stored(), matrix.stored().size(), "the matrix");
 }
 
-bool looks_back(const System& system, const Parameters& parameters) noexcept {
+bool has_history(const System& system, const Parameters& parameters) noexcept {
   const auto is_plain = [](const Mirror& mirror) { return !mirror.removes_piston && !mirror.relieves; };
   return parameters.mode != LoopMode::reconstruct &&
          (parameters.pseudo_open_loop.product || !std::ranges::all_of(system.mirrors, is_plain) ||

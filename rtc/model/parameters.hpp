@@ -108,7 +108,7 @@ struct Safety {
 /// Where a loop goes on from, in place of where it was.
 struct Resumption {
   std::vector<float> command;  ///< What the mirrors have.
-  /// Up to `law_depth` states, the newest first. The oldest stands for those before it, and none for zeros.
+  /// Up to `history_depth` states, the newest first. The oldest stands for those before it, and none for zeros.
   std::vector<float> state;
   std::uint32_t closed_frames = 0;
   bool keeps_corrections = false;  ///< A filter's past inputs stay as they are, and do not become zeros.
@@ -140,7 +140,7 @@ struct Parameters {
 };
 
 /// Whether the law needs more of the past than the plain integrator's one state.
-bool looks_back(const System& system, const Parameters& parameters) noexcept;
+bool has_history(const System& system, const Parameters& parameters) noexcept;
 
 /// A smaller share of the limit would be lost in the rounding of f32.
 constexpr double least_step_share = 1e-6;

@@ -25,7 +25,7 @@ struct Sensor {
   std::uint32_t height = 0;
   std::uint32_t window = 1;  ///< The side of a Shack-Hartmann window; 1 for the other types.
   /// Where slopes are measured, in slope order: a window's first pixel, a place within each pupil, or a pixel.
-  std::vector<Point> sites;
+  std::vector<Point> subapertures;
   std::array<Point, 4> pupils{};  ///< The first pixel of a pyramid's A, B, C and D; zero for the other types.
   std::uint32_t frame_offset = 0;
   Centroider centroider = Centroider::centre_of_gravity;
@@ -35,11 +35,11 @@ struct Sensor {
   [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
   [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }
   [[nodiscard]] std::size_t frame_bytes() const noexcept { return row_bytes() * height; }
-  [[nodiscard]] std::size_t slope_count() const noexcept { return sites.size() * (has_two_axes(type) ? 2 : 1); }
-  /// Of a spot with so many values: a window, or one for each site.
+  [[nodiscard]] std::size_t slope_count() const noexcept { return subapertures.size() * (has_two_axes(type) ? 2 : 1); }
+  /// Of a spot with so many values: a window, or one for each subaperture.
   [[nodiscard]] std::vector<std::size_t> spot_shape(std::size_t size) const {
     if (size == window_pixels()) return {window, window};
-    return {sites.size(), window, window};
+    return {subapertures.size(), window, window};
   }
 };
 

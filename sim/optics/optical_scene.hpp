@@ -62,7 +62,7 @@ class OpticalScene final : public Scene {
   const Config& config_;
   const Optics& optics_;
   SceneSettings settings_;
-  Chance chance_;
+  CounterRng chance_;
   std::vector<Channel> channels_;
   std::optional<ScienceCamera> camera_;
   std::vector<Screen> screens_;

@@ -22,9 +22,9 @@ struct Square {
   std::size_t side = 0;
 };
 
-Square square_around(const std::vector<Point>& sites) {
-  const auto [left, right] = std::ranges::minmax(sites, {}, &Point::x);
-  const auto [top, bottom] = std::ranges::minmax(sites, {}, &Point::y);
+Square square_around(const std::vector<Point>& subapertures) {
+  const auto [left, right] = std::ranges::minmax(subapertures, {}, &Point::x);
+  const auto [top, bottom] = std::ranges::minmax(subapertures, {}, &Point::y);
   const std::int32_t reach = std::max(right.x - left.x, bottom.y - top.y);
   return {{(left.x + right.x - reach) / 2, (top.y + bottom.y - reach) / 2}, static_cast<std::size_t>(reach) + 1};
 }
@@ -127,7 +127,7 @@ class Pyramid final : public SensorHead {
 
 std::unique_ptr<SensorHead> make_pyramid(const Sensor& sensor, const SensorOptics& optics,
                                          const TelescopeOptics& telescope, std::size_t least_samples) {
-  const Square square = square_around(sensor.sites);
+  const Square square = square_around(sensor.subapertures);
   // n samples reach n/2 λ/D from the tip.
   const std::size_t least = std::max(
       {least_samples, least_pyramid_samples, 2 * square.side, static_cast<std::size_t>(8 * optics.modulation)});

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "sim/optics/chance.hpp"
+#include "sim/optics/counter_rng.hpp"
 
 namespace tau0::sim {
 
@@ -37,7 +37,7 @@ class Screen {
   void add_noise(const Blur& blur, Patch& patch) const;
 
   double spacing_m_;
-  Chance chance_;
+  CounterRng chance_;
   std::vector<std::vector<Blur>> octaves_;  ///< The finest first.
 };
 

@@ -20,7 +20,7 @@ constexpr double least_lenslet_samples = 6;
 /// Which column, or row, of the grid each window is in. A gap of several pitches has lenslets without a window.
 std::vector<std::size_t> lines_of(const Sensor& sensor, std::int32_t Point::*axis) {
   std::set<std::int32_t> distinct;
-  for (const Point& site : sensor.sites) distinct.insert(site.*axis);
+  for (const Point& subaperture : sensor.subapertures) distinct.insert(subaperture.*axis);
   const std::vector<std::int32_t> places(distinct.begin(), distinct.end());
   std::vector<double> gaps;
   for (std::size_t i = 1; i < places.size(); ++i) {
@@ -35,8 +35,9 @@ std::vector<std::size_t> lines_of(const Sensor& sensor, std::int32_t Point::*axi
         static_cast<std::size_t>(std::lround((places[i] - places[i - 1]) / pitch));
   }
   std::vector<std::size_t> lines;
-  lines.reserve(sensor.sites.size());
-  for (const Point& site : sensor.sites) lines.push_back(line_at[static_cast<std::size_t>(site.*axis)]);
+  lines.reserve(sensor.subapertures.size());
+  for (const Point& subaperture : sensor.subapertures)
+    lines.push_back(line_at[static_cast<std::size_t>(subaperture.*axis)]);
   return lines;
 }
 
@@ -62,7 +63,7 @@ std::vector<std::vector<Lenslet>> find_lenslets(const Sensor& sensor, std::span<
                                    sensor.name, w),
                        R"(simulate it with "grid" in place of "corners")");
     }
-    row.push_back({column, sensor.sites[w], gains.empty() ? 1 : gains[w]});
+    row.push_back({column, sensor.subapertures[w], gains.empty() ? 1 : gains[w]});
   }
   return lenslets;
 }

@@ -22,7 +22,7 @@ Sensor vlt_sensor() {
   for (int cell = 0; cell < 40 * 40; ++cell) {
     const auto [y, x] = std::div(cell, 40);
     const double radius = std::hypot(x - 19.5, y - 19.5);
-    if (radius < 20 && radius > 2.8) sensor.sites.push_back(Point{6 * x, 6 * y});
+    if (radius < 20 && radius > 2.8) sensor.subapertures.push_back(Point{6 * x, 6 * y});
   }
   return sensor;
 }

@@ -84,7 +84,8 @@ TEST_CASE("a row of windows longer than one run, with gaps and overlaps") {
   if (!has_engine()) return;
   Random random(7);
   Sensor sensor{.width = 2500, .height = 6, .window = 5};
-  for (std::int32_t x = 0; x < 2495; x += x % 97 == 0 ? 40 : x % 7 + 3) sensor.sites.push_back({x, x > 2300 ? 1 : 0});
+  for (std::int32_t x = 0; x < 2495; x += x % 97 == 0 ? 40 : x % 7 + 3)
+    sensor.subapertures.push_back({x, x > 2300 ? 1 : 0});
   run_random_frames(make_system({sensor}, {3}), random, 1);
 }
 

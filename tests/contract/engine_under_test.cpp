@@ -43,7 +43,7 @@ std::unique_ptr<Engine> make_engine(const System& system) {
 
 Sensor masked_sensor(SensorType type, std::int32_t across) {
   Sensor sensor{.type = type, .pixel_type = PixelType::f32, .width = 22, .height = 12};
-  for (std::int32_t i = 1; i < across * 5; ++i) sensor.sites.push_back({i % across, i / across});
+  for (std::int32_t i = 1; i < across * 5; ++i) sensor.subapertures.push_back({i % across, i / across});
   if (type == SensorType::pyramid) sensor.pupils = {{{0, 0}, {11, 0}, {0, 6}, {11, 6}}};
   return sensor;
 }

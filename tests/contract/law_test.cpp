@@ -127,7 +127,7 @@ TEST_CASE("all the laws together, through ramps, steps, holds, swaps, resumption
     Parameters set = random_parameters(system, random);
     set.ramp_frames = 3;
     set.max_step.assign(84, 0.3F);
-    set.laws[0] = {scatter(random, law_depth + 1, -0.3F, 0.3F), scatter(random, law_depth + 1, -0.1F, 0.1F)};
+    set.laws[0] = {scatter(random, history_depth + 1, -0.3F, 0.3F), scatter(random, history_depth + 1, -0.1F, 0.1F)};
     set.laws[0].denominator[0] = 1;
     make_pseudo_open(set, random, 2.25);
     const auto rig = make_rig(system, set);
@@ -141,7 +141,7 @@ TEST_CASE("all the laws together, through ramps, steps, holds, swaps, resumption
     };
     rig->start();
     run(10);
-    change(set.pseudo_open_loop.delay_frames, double{law_depth});
+    change(set.pseudo_open_loop.delay_frames, double{history_depth});
     change(set.mode, LoopMode::hold);
     change(set.mode, LoopMode::closed);
     make_pseudo_open(set, random, 1);
@@ -168,7 +168,7 @@ TEST_CASE("a law that does not fit is refused, and changes nothing") {
   refuses([](Parameters& set) { set.laws[0].numerator = {}; });
   refuses([](Parameters& set) { set.laws[0].numerator = {1, NAN}; });
   refuses([](Parameters& set) { set.laws[0].denominator = {2, -2}; });
-  refuses([](Parameters& set) { set.laws[0].denominator.resize(law_depth + 2); });
+  refuses([](Parameters& set) { set.laws[0].denominator.resize(history_depth + 2); });
   refuses([](Parameters& set) { set.laws[0].offload = {1}; });
   refuses([](Parameters& set) { set.pseudo_open_loop.delay_frames = 0.5; });
   refuses([](Parameters& set) { set.pseudo_open_loop.product = std::make_shared<const std::vector<float>>(4, NAN); });

@@ -13,7 +13,7 @@ struct SharedLoop : SmallLoop {
 
   /// Stages the same set anew, and returns the frame that the loop offers.
   std::uint64_t ask() {
-    version = rig->engine().stage_by_appointment(parameters);
+    version = rig->engine().stage_scheduled(parameters);
     HostMemory::store_release(rig->words().staged_version, version);
     REQUIRE(eventually([&] { return HostMemory::load_acquire(rig->words().offered.version) == version; }));
     return HostMemory::load_acquire(rig->words().offered.frame);

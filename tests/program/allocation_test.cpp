@@ -69,14 +69,14 @@ Config mixed_config(Random& random, Precision precision) {
       make_system({grid_sensor(4, 6, 0, PixelType::f32), random_sensor(random, SensorType::pyramid, PixelType::u16),
                    random_sensor(random, SensorType::pixels, PixelType::u8), slopes_sensor(9)},
                   {30, 2}, precision);
-  const bool looks_back = precision == Precision::f16;  // So that each engine runs both kinds of law.
-  if (looks_back) {
+  const bool has_history = precision == Precision::f16;  // So that each engine runs both kinds of law.
+  if (has_history) {
     config.system.sensors[0].centroider = Centroider::brightest;
     config.system.mirrors[0].removes_piston = config.system.may_be_pseudo_open = true;
     config.system.mirrors[1].relieves = 0;
   }
   config.parameters = random_parameters(config.system, random);
-  if (looks_back) make_pseudo_open(config.parameters, random, 2);
+  if (has_history) make_pseudo_open(config.parameters, random, 2);
   for (int pair = 0; pair < 3; ++pair) {
     const std::string port = net::reserve_loopback_address();
     auto& endpoints = config.sources.size() < 4 ? config.sources : config.sinks;
@@ -87,7 +87,8 @@ Config mixed_config(Random& random, Precision precision) {
 }
 
 /// Good frames, held ones, a gap, a burst and new parameter sets.
-void exercise(const Config& config, Steward& steward, const sim::Links& links, const LiveStatus& live, Random& random) {
+void exercise(const Config& config, ParameterServer& parameter_server, const sim::Links& links, const LiveStatus& live,
+              Random& random) {
   std::uint32_t number = 0;
   const auto send = [&](std::size_t cut_bytes, float first_pixel) {
     Frames frames = random_frames(config.system, random);
@@ -107,8 +108,8 @@ void exercise(const Config& config, Steward& steward, const sim::Links& links, c
   number += 20;
   send(0, 1);
   settle();
-  steward.set_mode(LoopMode::open);
-  steward.set_mode(LoopMode::closed);
+  parameter_server.set_mode(LoopMode::open);
+  parameter_server.set_mode(LoopMode::closed);
   for (int i = 0; i < 30; ++i) send(0, 1);
   settle();
 }
@@ -130,7 +131,7 @@ std::uint64_t calls_in_a_run(const std::function<std::unique_ptr<Engine>(const S
   Telemetry telemetry(config.system, {}, 1, true);
   Supervisor supervisor(config, *engine, transports, placement, {journal, &telemetry});
   const auto run_once = [&](const LiveStatus& live) {
-    exercise(config, supervisor.steward(), links, live, random);
+    exercise(config, supervisor.parameter_server(), links, live, random);
     return false;
   };
   supervisor.start();

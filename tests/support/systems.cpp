@@ -40,13 +40,13 @@ Sensor grid_sensor(std::uint32_t windows, std::uint32_t side, std::uint32_t marg
   Sensor sensor{
       .pixel_type = type, .width = windows * side + margin, .height = windows * side + margin, .window = side};
   for (std::uint32_t i = 0; i < windows * windows; ++i)
-    sensor.sites.push_back(point(i % windows * side, i / windows * side));
+    sensor.subapertures.push_back(point(i % windows * side, i / windows * side));
   return sensor;
 }
 
 Sensor slopes_sensor(std::uint32_t count) {
   Sensor sensor{.type = SensorType::slopes, .pixel_type = PixelType::f32, .width = count, .height = 1};
-  for (std::uint32_t i = 0; i < count; ++i) sensor.sites.push_back(point(i, 0));
+  for (std::uint32_t i = 0; i < count; ++i) sensor.subapertures.push_back(point(i, 0));
   return sensor;
 }
 
@@ -54,11 +54,11 @@ Sensor random_sensor(Random& random, SensorType type, PixelType pixel_type) {
   if (type == SensorType::slopes) return slopes_sensor(pick(random, 1, 150));
   Sensor sensor{.type = type, .pixel_type = pixel_type, .width = pick(random, 2, 61), .height = pick(random, 2, 45)};
   if (type == SensorType::pixels) {
-    sensor.sites = random_cells(random, sensor.width, sensor.height);
+    sensor.subapertures = random_cells(random, sensor.width, sensor.height);
   } else if (type == SensorType::pyramid) {
     const std::uint32_t across = pick(random, 1, sensor.width / 2);
     const std::uint32_t down = pick(random, 1, sensor.height / 2);
-    sensor.sites = random_cells(random, across, down);
+    sensor.subapertures = random_cells(random, across, down);
     for (std::uint32_t p = 0; p < 4; ++p) {
       sensor.pupils.at(p) = point(p % 2 * (sensor.width / 2) + pick(random, 0, sensor.width / 2 - across),
                                   p / 2 * (sensor.height / 2) + pick(random, 0, sensor.height / 2 - down));
@@ -67,9 +67,9 @@ Sensor random_sensor(Random& random, SensorType type, PixelType pixel_type) {
     sensor.window = pick(random, 1, std::min({sensor.width, sensor.height, 21U}));
     const std::uint32_t last_x = sensor.width - sensor.window;
     const std::uint32_t last_y = sensor.height - sensor.window;
-    sensor.sites = {point(last_x, last_y), point(0, 0)};
+    sensor.subapertures = {point(last_x, last_y), point(0, 0)};
     for (std::uint32_t i = pick(random, 0, 35); i > 0; --i) {
-      sensor.sites.push_back(point(pick(random, 0, last_x), pick(random, 0, last_y)));
+      sensor.subapertures.push_back(point(pick(random, 0, last_x), pick(random, 0, last_y)));
     }
   }
   return sensor;
@@ -111,7 +111,7 @@ Parameters random_parameters(const System& system, Random& random) {
                                   .min_flux = 3});
     SensorCalibration& calibration = parameters.sensors.back();
     if (uses_spot(sensor.centroider)) {
-      const std::size_t spots = pick(random, 0, 1) == 1 ? sensor.sites.size() : 1;
+      const std::size_t spots = pick(random, 0, 1) == 1 ? sensor.subapertures.size() : 1;
       calibration.spot = scatter(random, spots * sensor.window_pixels(), 0.1F, 1);
     }
     if (sensor.centroider == Centroider::brightest)

@@ -20,7 +20,7 @@ std::vector<float> scatter(Random& random, std::size_t count, float least, float
 Sensor grid_sensor(std::uint32_t windows, std::uint32_t side, std::uint32_t margin = 0,
                    PixelType type = PixelType::u16);
 Sensor slopes_sensor(std::uint32_t count);
-/// Any size, with its sites anywhere and in any order.
+/// Any size, with its subapertures anywhere and in any order.
 Sensor random_sensor(Random& random, SensorType type, PixelType pixel_type);
 
 /// Its frame timeout is out of reach of a loaded machine.

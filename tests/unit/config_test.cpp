@@ -35,10 +35,11 @@ class Sample {
   }
 
   [[nodiscard]] Config load() const { return load_config(scratch.write("config.json", text_), Role::controller); }
-  [[nodiscard]] std::string sites() const {
+  [[nodiscard]] std::string subapertures() const {
     std::string list;
     const Config config = load();
-    for (const Point& site : config.system.sensors[0].sites) list += fmt::format("({},{})", site.x, site.y);
+    for (const Point& subaperture : config.system.sensors[0].subapertures)
+      list += fmt::format("({},{})", subaperture.x, subaperture.y);
     return list;
   }
   /// As an engine would read it.
@@ -70,7 +71,7 @@ TEST_SUITE_BEGIN("config");
 
 TEST_CASE("the defaults") {
   const Config config = Sample().load();
-  CHECK(Sample().sites() == "(0,0)(4,0)(8,0)(0,4)(4,4)(8,4)");
+  CHECK(Sample().subapertures() == "(0,0)(4,0)(8,0)(0,4)(4,4)(8,4)");
   CHECK(config.system.sensors[0].pixel_type == PixelType::u16);
   CHECK(config.system.precision == Precision::f32);
   CHECK(config.system.frame_timeout.count() == 100'000);
@@ -84,8 +85,9 @@ TEST_CASE("the defaults") {
 }
 
 TEST_CASE("a byte-order mark, CRLF and letter case change nothing") {
-  CHECK(Sample().with("{", "\xef\xbb\xbf{").with("\n", "\r\n").with("shack-hartmann", "Shack-Hartmann").sites() ==
-        Sample().sites());
+  CHECK(
+      Sample().with("{", "\xef\xbb\xbf{").with("\n", "\r\n").with("shack-hartmann", "Shack-Hartmann").subapertures() ==
+      Sample().subapertures());
   const std::string bell =
       R"("sink": "DoorBell:///dev/Card", "doorbell": {"offset": 0, "value": "Count", "buffer_offset": 64}, "limit")";
   const Endpoint sink = Sample().with(R"("limit")", bell).load().sinks[0];
@@ -94,15 +96,17 @@ TEST_CASE("a byte-order mark, CRLF and letter case change nothing") {
 }
 
 TEST_CASE("a window's first pixel rounds half up, and only valid windows must fit") {
-  CHECK(Sample().with("[3, 2]", R"([3, 2], "origin": [-0.5, 0.49], "pitch": 4.5)").sites() ==
+  CHECK(Sample().with("[3, 2]", R"([3, 2], "origin": [-0.5, 0.49], "pitch": 4.5)").subapertures() ==
         "(0,0)(4,0)(9,0)(0,5)(4,5)(9,5)");
-  CHECK(Sample().valid({0, 7, 7, 0, 0, 7}).with("[3, 2]", R"([3, 2], "origin": [-4, 0], "pitch": [4, 6])").sites() ==
-        "(0,0)(4,0)(4,6)");
+  CHECK(Sample()
+            .valid({0, 7, 7, 0, 0, 7})
+            .with("[3, 2]", R"([3, 2], "origin": [-4, 0], "pitch": [4, 6])")
+            .subapertures() == "(0,0)(4,0)(4,6)");
 }
 
 TEST_CASE("an index map gives the order, and anything else is refused") {
-  CHECK(Sample().valid({0, 2, -1, 1, -1, 3}).sites() == "(0,0)(0,4)(4,0)(8,4)");
-  CHECK(Sample().valid({5, 4, 3, 2, 1, 0}).sites() == "(8,4)(4,4)(0,4)(8,0)(4,0)(0,0)");
+  CHECK(Sample().valid({0, 2, -1, 1, -1, 3}).subapertures() == "(0,0)(0,4)(4,0)(8,4)");
+  CHECK(Sample().valid({5, 4, 3, 2, 1, 0}).subapertures() == "(8,4)(4,4)(0,4)(8,0)(4,0)(0,0)");
   Sample().valid({1, 2, 3, 0, 0, 0}).is_refused({"sensors[0].grid.valid", "valid.npy", "a second 0 at [1, 1]"});
   Sample().valid({1, 2, 3, -1, -1, -1}).is_refused({"neither a mask nor an index map"});
   Sample().valid({1, 0.5, 1, 1, 1, 0}).is_refused({"neither"});
@@ -115,7 +119,7 @@ TEST_CASE("corners") {
   const auto corners = [](Sample&& sample, const Shape& shape, const std::vector<double>& values) -> Sample& {
     return sample.with(grid, R"("corners": "corners.npy")").array("corners.npy", shape, values);
   };
-  CHECK(corners({}, {2, 2}, {10, 6, 9, 5}).sites() == "(10,6)(9,5)");
+  CHECK(corners({}, {2, 2}, {10, 6, 9, 5}).subapertures() == "(10,6)(9,5)");
   corners({}, {2, 2}, {0, 0, 11, 0}).is_refused({"sensors[0].corners", "window 1", "x 11 to 14", "off the detector"});
   corners({}, {1, 2}, {1e30, 0}).is_refused({"off the detector"});
   corners({}, {1, 2}, {0.5, 0}).is_refused({"whole pixels"});
@@ -124,7 +128,7 @@ TEST_CASE("corners") {
 }
 
 TEST_CASE("a pyramid's valid pixels must lie on the detector") {
-  CHECK(Sample().pyramid("[[0, 0], [12, 0], [0, 8], [12, 8]]").sites() == "(1,0)(0,1)(1,1)");
+  CHECK(Sample().pyramid("[[0, 0], [12, 0], [0, 8], [12, 8]]").subapertures() == "(1,0)(0,1)(1,1)");
   Sample()
       .pyramid("[[0, 0], [12, 0], [0, 8], [12, 9]]")
       .is_refused({"sensors[0].pupils[3]", "y 10", "off the detector"});

@@ -31,8 +31,8 @@ Endpoint endpoint_for(const std::string& window, std::optional<std::uint32_t> va
 }
 
 /// Of three actuators: a header of 64 bytes, and then slots of 128.
-void check_letter(const std::string& window, std::uint64_t serial, std::uint64_t frame,
-                  const std::vector<float>& command) {
+void check_entry(const std::string& window, std::uint64_t serial, std::uint64_t frame,
+                 const std::vector<float>& command) {
   const std::size_t slot = buffer_at + 64 + serial % 8 * 128;
   CHECK(read_at<std::uint64_t>(window, buffer_at) == serial);
   CHECK(read_at<std::array<char, 8>>(window, buffer_at + 8) == std::array{'t', 'a', 'u', '0', 'c', 'm', 'd', '1'});
@@ -57,7 +57,7 @@ TEST_CASE_FIXTURE(Bench, "the kernel posts and rings while the host thread stand
   Rig rig(system, random_parameters(system, random), std::move(engine), {sink.get()});
   rig.start();
   for (std::uint64_t serial = 1; serial <= 10; ++serial) {
-    check_letter(window, serial, serial - 1, rig.step(random_frames(system, random)).command);
+    check_entry(window, serial, serial - 1, rig.step(random_frames(system, random)).command);
   }
   Frames bad = random_frames(system, random);
   set_pixel(system.sensors[0], bad[0], 0, NAN);
@@ -69,7 +69,7 @@ TEST_CASE_FIXTURE(Bench, "the kernel posts and rings while the host thread stand
   rig.write(11, random_frames(system, random));
   CHECK(eventually([&] { return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(knob.bytes().data())) == 11; }));
   rig.recorder.is_blocked = false;
-  check_letter(window, 11, 11, rig.recorder.next().command);
+  check_entry(window, 11, 11, rig.recorder.next().command);
 }
 
 TEST_CASE_FIXTURE(Bench, "commands that the GPU's writes never bring to the card count as failed") {
@@ -88,7 +88,7 @@ TEST_CASE_FIXTURE(Bench, "only the register and the buffer are written") {
   const auto sink = doorbell::make_sink(endpoint_for(window, 0xb311), mirror, nullptr);
   CHECK(read_at<std::uint32_t>(window, knob_at) == 0);
   sink->send(77, std::vector{1.0F, 2.0F, 3.0F});
-  check_letter(window, 1, 77, {1, 2, 3});
+  check_entry(window, 1, 77, {1, 2, 3});
   CHECK(read_at<std::uint32_t>(window, knob_at) == 0xb311);
   CHECK(read_text(window).erase(buffer_at, 64 + 8 * 128).erase(knob_at, 4).find_first_not_of('\0') ==
         std::string::npos);
@@ -140,7 +140,7 @@ TEST_CASE("a PCI card's window, as a resource file and through UIO" * doctest::t
         .address = "doorbell://" + window,
         .doorbell = {.offset = inverting_register, .value = value, .buffer = memory, .buffer_offset = buffer_at}};
     doorbell::make_sink(endpoint, mirror, nullptr)->send(5, command);
-    check_letter(memory, 1, 5, command);
+    check_entry(memory, 1, 5, command);
     CHECK(read_at<std::uint32_t>(window, inverting_register) == ~value);
     check_mentions(input_error_of([&] { doorbell::Window(window, 1 << 20, 4); }), {"has 1048576 bytes"});
     check_mentions(input_error_of([&] { doorbell::make_card(endpoint, mirror); }), {"only on plain files"});

@@ -6,7 +6,7 @@
 #include <deque>
 #include <utility>
 
-#include "rtc/realtime/loop/host_crew.hpp"
+#include "rtc/realtime/loop/host_processor.hpp"
 #include "rtc/realtime/transport/local_source.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
@@ -56,8 +56,8 @@ class Scripted final : FrameObserver {
     pointers.reserve(sources_.size());
     for (LocalSource& source : sources_) pointers.push_back(&source);
     Wiring wiring(system_, pointers, {}, *this);
-    Crew crew(wiring, *this);
-    FrameLoop(crew, crew.tracks(), {wiring.commands(), bands_, timeout_ns}).run();
+    FrameProcessor processor(wiring, *this);
+    FrameLoop(processor, processor.tracks(), {wiring.commands(), bands_, timeout_ns}).run();
     return fmt::format("{}", fmt::join(log_, " "));
   }
 
@@ -68,8 +68,8 @@ class Scripted final : FrameObserver {
   FrameRecord last;
 
  private:
-  struct Crew : HostCrew {
-    Crew(Wiring& wiring, Scripted& owner) : HostCrew(wiring), script(owner) {}
+  struct FrameProcessor : HostProcessor {
+    FrameProcessor(Wiring& wiring, Scripted& owner) : HostProcessor(wiring), script(owner) {}
     static void run_once(std::function<void()>& action) {
       if (action) std::exchange(action, {})();
     }
@@ -87,11 +87,11 @@ class Scripted final : FrameObserver {
     }
     void multiply(std::uint32_t /*first*/, std::uint32_t /*end*/) { run_once(script.while_multiplying); }
     static Verdict control(std::uint64_t /*entry*/) { return {}; }
-    static void adopt(std::uint32_t /*bank*/, const Briefing& /*briefing*/) {}
-    static void begin(const Cue& /*cue*/) {}
+    static void adopt(std::uint32_t /*bank*/, const LoopParameters& /*loop_parameters*/) {}
+    static void begin(const FrameParameters& /*cue*/) {}
     static void describe(std::uint64_t /*entry*/) {}
     static void abandon() {}
-    static void foresee(Recall /*how*/) {}
+    static void update_history(HistoryUpdate /*how*/) {}
 
     Scripted& script;
     bool is_over = false;

@@ -4,8 +4,8 @@
 #include <fmt/core.h>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/server/ranks/convener.hpp"
 #include "rtc/server/ranks/loopback.hpp"
+#include "rtc/server/ranks/swap_coordinator.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tau0::testing {
@@ -165,18 +165,18 @@ TEST_CASE("the last parts of a camera with other numbers are not used when those
 
 TEST_CASE("ranks that stay behind are given one stride, and lose it when they keep up") {
   OneRoom world;
-  cluster::Convener convener(world, {.rate_hz = 1000});
+  cluster::SwapCoordinator coordinator(world, {.rate_hz = 1000});
   world.speaker = 1;
   cluster::Lookout<cluster::Orders> lookout(world, 0, Tag::orders);
-  convener.begin_run(0);
+  coordinator.begin_run(0);
   cluster::Orders orders;
   FrameRecord record{.last_pixel_ns = 1};
   const auto mask_after = [&](std::int64_t tail_us, bool has_skipped, std::int64_t period_us = 1000) {
-    if (has_skipped) convener.note_pace(1, {{.verdict = {Outcome::dropped_skipped}}});
+    if (has_skipped) coordinator.note_pace(1, {{.verdict = {Outcome::dropped_skipped}}});
     record.frame += 8;
     record.last_pixel_ns += 8 * period_us * ns_per_us;
-    convener.note_pace(1, {.record = record, .ready_ns = record.last_pixel_ns + tail_us * ns_per_us});
-    convener.speak(0, false);
+    coordinator.note_pace(1, {.record = record, .ready_ns = record.last_pixel_ns + tail_us * ns_per_us});
+    coordinator.speak(0, false);
     lookout.see(orders);
     return orders.stride_mask;
   };

@@ -216,9 +216,9 @@ TEST_CASE("a modulated pyramid's signal is the share of its circle that a tilt m
   std::array<double, 4> sums{};
   for (std::size_t face = 0; face < 4; ++face) {
     const Point corner = sensor.pupils.at(face);
-    for (const Point& site : sensor.sites)
-      sums.at(face) +=
-          pixels[static_cast<std::size_t>(corner.y + site.y) * 80 + static_cast<std::size_t>(corner.x + site.x)];
+    for (const Point& subaperture : sensor.subapertures)
+      sums.at(face) += pixels[static_cast<std::size_t>(corner.y + subaperture.y) * 80 +
+                              static_cast<std::size_t>(corner.x + subaperture.x)];
   }
   const auto [a, b, c, d] = sums;
   constexpr double incoming = std::numbers::pi * 16 * 16;
@@ -316,7 +316,7 @@ TEST_CASE("a wrong optics file is refused by its key") {
   check_mentions(error_for(R"("coupling")", R"("dead": [241], "coupling")"), {"mirrors[0].dead[0]", "0 to 240"});
   check_mentions(error_for(R"("sensors": [)", R"("sensors": [{},)"), {"found 5 sensors", "has 4"});
   CHECK(error_for(R"("bias")", R"("sees_tilt": false, "altitude_m": 9e4, "bias")") == "no error");
-  bench.config.system.sensors[0].sites[1] = bench.config.system.sensors[0].sites[0];
+  bench.config.system.sensors[0].subapertures[1] = bench.config.system.sensors[0].subapertures[0];
   check_mentions(error_for("bias", "bias"), {"sensors[0]", "rows and columns"});
 }
 

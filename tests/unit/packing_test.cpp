@@ -32,7 +32,7 @@ TEST_CASE("bands shrink toward one row of windows") {
   const BandPlan plan(make_system({grid_sensor(40, 6)}, {1}), {});
   std::vector<std::uint32_t> window_rows;
   window_rows.reserve(plan.bands.size());
-  for (const Band& band : plan.bands) window_rows.push_back(band.sites / 40);
+  for (const Band& band : plan.bands) window_rows.push_back(band.subapertures / 40);
   CHECK(window_rows == std::vector{5U, 5U, 5U, 5U, 5U, 4U, 3U, 3U, 2U, 2U, 1U});
   CHECK(plan.bands.back().rows == 240);
 }
@@ -48,8 +48,8 @@ TEST_CASE("each slope has a column of its own, in a band that waits for all its 
       const SensorLayout& sensor = plan.sensors[band.sensor];
       const auto shift =
           static_cast<std::uint32_t>(*std::max_element(sensor.pupil_shift.begin(), sensor.pupil_shift.end()));
-      const std::uint32_t last_site = plan.site_pixel[band.first_site + band.sites - 1];
-      CHECK((last_site + shift) / sensor.width + sensor.window == band.rows);
+      const std::uint32_t last_subaperture = plan.subaperture_pixel[band.first_subaperture + band.subapertures - 1];
+      CHECK((last_subaperture + shift) / sensor.width + sensor.window == band.rows);
       CHECK(band.columns <= 64);
       CHECK(band.first_column % band_alignment == 0);
       for (std::uint32_t i = 0; i < band.columns; ++i) columns.insert(band.first_column + i);

@@ -84,7 +84,7 @@ TEST_CASE("a painted frame gives back the slopes that it was painted from") {
   const Sensor pyramid{.type = SensorType::pyramid,
                        .width = 8,
                        .height = 4,
-                       .sites = {{0, 0}, {1, 1}, {3, 0}},
+                       .subapertures = {{0, 0}, {1, 1}, {3, 0}},
                        .pupils = {{{0, 0}, {4, 0}, {0, 2}, {4, 2}}}};
   const System system = make_system({grid_sensor(2, 8), pyramid, slopes_sensor(5)}, {1});
   Parameters parameters = random_parameters(system, random);

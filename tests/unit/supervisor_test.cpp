@@ -76,7 +76,7 @@ struct Loop {
                        : make_cpu_engine(config.system, 1);
     engine->stage(config.parameters);
     placement.reserve(1);
-    supervisor.emplace(config, *engine, transports, placement, Audience{journal});
+    supervisor.emplace(config, *engine, transports, placement, Observers{journal});
     supervisor->start(frame_limit);
     report = std::async(std::launch::async, [this] { return supervisor->watch({}); });
   }
@@ -96,15 +96,15 @@ struct Loop {
     while (mirror->last() != limit) {
       feed(-100);
       try {
-        steward().set_mode(LoopMode::closed);
+        parameter_server().set_mode(LoopMode::closed);
       } catch (const Conflict&) {
         CHECK(config.lasting_silence.count() > 0);
       }
     }
   }
 
-  Steward& steward() { return supervisor->steward(); }
-  LoopMode mode() { return steward().standing().parameters->mode; }
+  ParameterServer& parameter_server() { return supervisor->parameter_server(); }
+  LoopMode mode() { return parameter_server().standing().parameters->mode; }
 
   /// Checks all that the mirror got.
   Report end(bool is_asked = true) {
@@ -181,7 +181,7 @@ TEST_CASE("a disturbance that has played is dropped, so that a camera's restart 
   loop.start(false);
   loop.feed(0, 5);
   CHECK(loop.mirror->commands == std::vector<float>{0, -0.25, -0.25, -0.25, -0.25});
-  CHECK(eventually([&] { return !loop.steward().standing().parameters->disturbance.sequence; }));
+  CHECK(eventually([&] { return !loop.parameter_server().standing().parameters->disturbance.sequence; }));
 }
 
 TEST_CASE("it walks at the frame limit too") {
@@ -242,7 +242,7 @@ TEST_CASE("on lasting silence the supervisor takes over, and hands back an open 
     }));
     CHECK(loop.mode() == LoopMode::parked);
     check_mentions(loop.journal.alarms().at("silence").text, {"wfs0", "silent for 300 ms"});
-    CHECK_THROWS_AS(loop.steward().set_mode(LoopMode::closed), Conflict);
+    CHECK_THROWS_AS(loop.parameter_server().set_mode(LoopMode::closed), Conflict);
     while (loop.mirror->last() != 0) loop.feed(-100);
     CHECK(loop.mode() != LoopMode::closed);
     const Report report = loop.end();
@@ -259,15 +259,15 @@ TEST_CASE("lasting saturation opens the loop, and a shorter one does not") {
       loop.feed(slope, 3);
       loop.feed(0);
     }
-    CHECK(loop.steward().standing().version == 1);
+    CHECK(loop.parameter_server().standing().version == 1);
     for (int i = 0; i < 2; ++i) {  // It never reaches the limit: the step alone holds it.
       loop.feed(100);
       loop.feed(-100);
     }
     REQUIRE(eventually([&] { return loop.journal.alarms().contains("guard"); }));
     CHECK(loop.mode() == LoopMode::open);
-    check_mentions(loop.steward().standing().mode_reason, {"saturated for 4 frames, up to frame 15"});
-    loop.steward().set_mode(LoopMode::closed);
+    check_mentions(loop.parameter_server().standing().mode_reason, {"saturated for 4 frames, up to frame 15"});
+    loop.parameter_server().set_mode(LoopMode::closed);
     CHECK(loop.journal.alarms().empty());
     CHECK(loop.end().interventions.size() == 1);
   });
@@ -312,8 +312,8 @@ TEST_CASE("a limit cannot be lowered by more than a step below the command") {
   Loop loop;
   loop.start(false);
   loop.drive_to_limit();
-  CHECK_THROWS_AS(loop.steward().set(std::vector<Setting>{{"mirrors[0].limit", "0.6"}}), Conflict);
-  CHECK(loop.steward().set(std::vector<Setting>{{"mirrors[0].limit", "0.75"}}).version == 2);
+  CHECK_THROWS_AS(loop.parameter_server().set(std::vector<Setting>{{"mirrors[0].limit", "0.6"}}), Conflict);
+  CHECK(loop.parameter_server().set(std::vector<Setting>{{"mirrors[0].limit", "0.75"}}).version == 2);
   loop.feed(-100);
   CHECK(loop.mirror->last() == 0.75F);
   loop.end();

@@ -56,9 +56,9 @@ struct Arithmetic {
 
   /// For a whole warp: the sum of a band's weights.
   TAU0_DEVICE static float weight_of(const Workspace& workspace, const Band& band) noexcept {
-    const auto* weights = reinterpret_cast<const Chunk*>(workspace.weights + band.first_site);
+    const auto* weights = reinterpret_cast<const Chunk*>(workspace.weights + band.first_subaperture);
     float sum = 0;
-    for (std::uint32_t c = lane(); c < divide_up(band.sites, 4U); c += warp_size) {
+    for (std::uint32_t c = lane(); c < divide_up(band.subapertures, 4U); c += warp_size) {
       const Chunk w = Gpu::load_chunk(weights + c);
       sum += (Gpu::as_float(w.a) + Gpu::as_float(w.b)) + (Gpu::as_float(w.c) + Gpu::as_float(w.d));
     }
@@ -72,7 +72,7 @@ struct Arithmetic {
 
   /// For actuator `a`, whose sum for sensor s is at `sums[s * stride]`. It writes the next state and last command.
   TAU0_DEVICE static Move control(const Workspace& workspace, const float* tables, const float* weights,
-                                  const float* sums, std::size_t stride, std::uint32_t a, const Cue& cue,
+                                  const float* sums, std::size_t stride, std::uint32_t a, const FrameParameters& cue,
                                   const float* state, float* next_state) noexcept {
     const TableLayout& at = workspace.at;
     float correction = -tables[at.bias + a];
@@ -90,7 +90,7 @@ struct Arithmetic {
     const bool is_idle = tables[TableLayout::is_idle] != 0;
     const float minus_gain = -tables[TableLayout::gain] * cue.gain_share;
     float next = fmaf(minus_gain, correction, tables[TableLayout::keep] * old_state);
-    if (tables[TableLayout::looks_back] != 0) {
+    if (tables[TableLayout::has_history] != 0) {
       const float input = minus_gain * (correction + workspace.past[at.of(Past::lead) + a]);
       workspace.past[at.of(Past::newest) + a] = input;
       next = fmaf(tables[at.direct + a], input, workspace.past[at.of(Past::carry) + a]);
@@ -123,7 +123,7 @@ struct Arithmetic {
   }
 };
 
-/// For Foresight: a block's threads, which sum in warps.
+/// For FilterHistory: a block's threads, which sum in warps.
 template <class Gpu>
 struct BlockHands {
   using Base = Arithmetic<Gpu>;

@@ -1,4 +1,4 @@
-// The FrameLoop's crew on the GPU: one thread that turns each step of the loop into an order for the workers.
+// The FrameLoop's processor on the GPU: one thread that turns each step of the loop into an order for the workers.
 #pragma once
 
 #include <new>
@@ -56,20 +56,20 @@ class Conductor {
   TAU0_DEVICE static void deliver() noexcept {}
   TAU0_DEVICE static void idle() noexcept { Gpu::relax(); }
 
-  TAU0_DEVICE void adopt(std::uint32_t bank, const Briefing& briefing) noexcept {
+  TAU0_DEVICE void adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
     bank_ = bank;
-    if (briefing.resumes) skip_stand_ins();
-    arguments_.board->briefing = briefing;
+    if (loop_parameters.resumes) skip_stand_ins();
+    arguments_.board->loop_parameters = loop_parameters;
     carry_out({.task = Task::adopt});
   }
 
-  TAU0_DEVICE void begin(const Cue& cue) const noexcept { arguments_.board->cue = cue; }
+  TAU0_DEVICE void begin(const FrameParameters& cue) const noexcept { arguments_.board->cue = cue; }
 
   TAU0_DEVICE void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
     // Into a slot that is marked as empty, and so early that the workers' fence puts it before the serial.
     if (first == 0) {
       for (const Bell& bell : arguments_.bells)
-        Gpu::store_to_device(bell.mailbox.letter(rung_ + 1).frame, std::uint64_t{frame});
+        Gpu::store_to_device(bell.mailbox.slot(rung_ + 1).frame, std::uint64_t{frame});
     }
     if (arguments_.fetches != nullptr)
       carry_out({.task = Task::fetch, .first_band = first, .end_band = end, .slot = frame});
@@ -84,7 +84,7 @@ class Conductor {
   TAU0_DEVICE void anticipate(std::uint64_t entry) noexcept {
     post({.task = Task::control,
           .slot = static_cast<std::uint32_t>(entry),
-          .letter = static_cast<std::uint32_t>(rung_ + 1)});
+          .mailbox_slot = static_cast<std::uint32_t>(rung_ + 1)});
   }
 
   TAU0_DEVICE Verdict control(std::uint64_t entry) noexcept {
@@ -101,14 +101,14 @@ class Conductor {
   TAU0_DEVICE void ring_bells() noexcept {
     if (arguments_.bells.empty()) return;
     ++rung_;
-    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.letter(rung_).serial, rung_);
+    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.slot(rung_).serial, rung_);
     Gpu::fence_system();
     for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.header().published, rung_);
     Gpu::fence_system();
     for (const Bell& bell : arguments_.bells) Gpu::store_to_device(*bell.target, bell.value_for(rung_));
     // The next slot is marked as empty now, off the critical path. The release that publishes this frame's record
     // keeps that before any write of the workers.
-    mark_next_letters();
+    mark_next_slots();
   }
 
   TAU0_DEVICE void describe(std::uint64_t entry) noexcept {
@@ -120,9 +120,9 @@ class Conductor {
     carry_out({.task = Task::reset});
   }
 
-  TAU0_DEVICE void foresee(Recall how) noexcept {
+  TAU0_DEVICE void update_history(HistoryUpdate how) noexcept {
     for (std::uint32_t phase = 0; phase <= static_cast<std::uint32_t>(Phase::level); ++phase)
-      carry_out({.task = Task::foresee, .first_band = phase, .end_band = static_cast<std::uint32_t>(how)});
+      carry_out({.task = Task::update_history, .first_band = phase, .end_band = static_cast<std::uint32_t>(how)});
   }
 
  private:
@@ -132,12 +132,12 @@ class Conductor {
     const std::uint64_t stand_ins = Memory::load_acquire(arguments_.loop.commands.header().stand_ins);
     rung_ += stand_ins - stand_ins_;
     stand_ins_ = stand_ins;
-    mark_next_letters();
+    mark_next_slots();
   }
 
-  TAU0_DEVICE void mark_next_letters() const noexcept {
+  TAU0_DEVICE void mark_next_slots() const noexcept {
     for (const Bell& bell : arguments_.bells)
-      Gpu::store_to_device(bell.mailbox.letter(rung_ + 1).serial, std::uint64_t{0});
+      Gpu::store_to_device(bell.mailbox.slot(rung_ + 1).serial, std::uint64_t{0});
   }
 
   TAU0_DEVICE void post(Order order) noexcept {

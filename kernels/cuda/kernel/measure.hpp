@@ -1,5 +1,5 @@
-// Pixel calibration and slopes on the GPU: a warp for each window, a thread for each site of the other sensor types.
-// Pixels and tables change while the kernel runs, so they take plain loads, never the read-only path.
+// Pixel calibration and slopes on the GPU: a warp for each window, a thread for each subaperture of the other sensor
+// types. Pixels and tables change while the kernel runs, so they take plain loads, never the read-only path.
 #pragma once
 
 #include <cmath>
@@ -18,18 +18,20 @@ class Measurer {
     const SensorType type = work_.sensor->type;
     if (type == SensorType::shack_hartmann) {
       const bool is_plain = work_.sensor->centroider == Centroider::centre_of_gravity;
-      for (std::uint32_t site = warp; site < work_.sites; site += warps) is_plain ? window(site) : held_window(site);
+      for (std::uint32_t subaperture = warp; subaperture < work_.subapertures; subaperture += warps)
+        is_plain ? window(subaperture) : held_window(subaperture);
       return;
     }
-    for (std::uint32_t site = warp * warp_size + lane_; site < work_.sites; site += warps * warp_size) {
+    for (std::uint32_t subaperture = warp * warp_size + lane_; subaperture < work_.subapertures;
+         subaperture += warps * warp_size) {
       if (type == SensorType::pyramid) {
-        pyramid(site);
+        pyramid(subaperture);
       } else if (type == SensorType::pixels) {
-        work_.weights[site] = work_.slopes[site] = calibrated(work_.site_pixel[site]);
+        work_.weights[subaperture] = work_.slopes[subaperture] = calibrated(work_.subaperture_pixel[subaperture]);
       } else {
-        const float slope = raw(work_.site_pixel[site]) - work_.reference[site];
-        work_.slopes[site] = slope;
-        work_.weights[site] = 1 + poison(slope);
+        const float slope = raw(work_.subaperture_pixel[subaperture]) - work_.reference[subaperture];
+        work_.slopes[subaperture] = slope;
+        work_.weights[subaperture] = 1 + poison(slope);
       }
     }
   }
@@ -47,14 +49,14 @@ class Measurer {
     return fmaxf(value, 0) + poison(value);
   }
 
-  TAU0_DEVICE void window(std::uint32_t site) const noexcept {
+  TAU0_DEVICE void window(std::uint32_t subaperture) const noexcept {
     const std::uint32_t side = work_.sensor->window;
     const std::uint32_t width = work_.sensor->width;
-    const std::uint32_t corner = work_.site_pixel[site];
+    const std::uint32_t corner = work_.subaperture_pixel[subaperture];
     const float centre = static_cast<float>(side - 1) / 2;
     // Asked for before the pixels, so that the two waits overlap.
-    const float reference_x = work_.reference[site];
-    const float reference_y = work_.reference[work_.sites + site];
+    const float reference_x = work_.reference[subaperture];
+    const float reference_y = work_.reference[work_.subapertures + subaperture];
     std::array<float, 3> sums{};
     for (std::uint32_t first = lane_; first < side * side; first += pixels_in_flight * warp_size) {
       TAU0_UNROLL
@@ -71,17 +73,16 @@ class Measurer {
       }
     }
     const auto [flux, moment_x, moment_y] = Gpu::warp_sum(sums);
-    store(site, flux, moment_x / flux - reference_x, moment_y / flux - reference_y);
+    store(subaperture, flux, moment_x / flux - reference_x, moment_y / flux - reference_y);
   }
 
-  TAU0_DEVICE void held_window(std::uint32_t site) const noexcept {
+  TAU0_DEVICE void held_window(std::uint32_t subaperture) const noexcept {
     const SensorLayout& sensor = *work_.sensor;
     const std::uint32_t side = sensor.window;
-    const auto pixel = [this, corner = work_.site_pixel[site], width = sensor.width](std::uint32_t x, std::uint32_t y) {
-      return calibrated(corner + y * width + x);
-    };
+    const auto pixel = [this, corner = work_.subaperture_pixel[subaperture], width = sensor.width](
+                           std::uint32_t x, std::uint32_t y) { return calibrated(corner + y * width + x); };
     const Window<Gpu, decltype(pixel)> held(pixel, side);
-    const float* spot = work_.spots + (uses_spot(sensor.centroider) ? spot_at(site, side) : 0);
+    const float* spot = work_.spots + (uses_spot(sensor.centroider) ? spot_at(subaperture, side) : 0);
     std::array<float, 3> found{};
     if (sensor.centroider == Centroider::correlation) {
       found = held.correlate(spot, sensor.max_shift);
@@ -101,29 +102,30 @@ class Measurer {
       found = Gpu::warp_sum(found);
       found = {found[0], found[1] / found[0], found[2] / found[0]};
     }
-    store(site, found[0], found[1] - work_.reference[site], found[2] - work_.reference[work_.sites + site]);
+    store(subaperture, found[0], found[1] - work_.reference[subaperture],
+          found[2] - work_.reference[work_.subapertures + subaperture]);
   }
 
   /// The slopes count only if the window is lit.
-  TAU0_DEVICE void store(std::uint32_t site, float flux, float slope_x, float slope_y) const noexcept {
+  TAU0_DEVICE void store(std::uint32_t subaperture, float flux, float slope_x, float slope_y) const noexcept {
     if (lane_ != 0) return;
     const bool lit = flux > work_.min_flux;
     const float x = lit ? slope_x : 0;
     const float y = lit ? slope_y : 0;
-    work_.slopes[site] = x;
-    work_.slopes[work_.sites + site] = y;
-    work_.weights[site] = (lit ? 1.0F : 0.0F) + poison(flux) + poison(x) + poison(y);
+    work_.slopes[subaperture] = x;
+    work_.slopes[work_.subapertures + subaperture] = y;
+    work_.weights[subaperture] = (lit ? 1.0F : 0.0F) + poison(flux) + poison(x) + poison(y);
   }
 
-  TAU0_DEVICE void pyramid(std::uint32_t site) const noexcept {
-    const std::int64_t pixel = work_.site_pixel[site];
+  TAU0_DEVICE void pyramid(std::uint32_t subaperture) const noexcept {
+    const std::int64_t pixel = work_.subaperture_pixel[subaperture];
     const float a = calibrated(pixel + work_.sensor->pupil_shift[0]);
     const float b = calibrated(pixel + work_.sensor->pupil_shift[1]);
     const float c = calibrated(pixel + work_.sensor->pupil_shift[2]);
     const float d = calibrated(pixel + work_.sensor->pupil_shift[3]);
-    work_.slopes[site] = (b - a) + (d - c);
-    work_.slopes[work_.sites + site] = (c - a) + (d - b);
-    work_.weights[site] = (a + b) + (c + d);
+    work_.slopes[subaperture] = (b - a) + (d - c);
+    work_.slopes[work_.subapertures + subaperture] = (c - a) + (d - b);
+    work_.weights[subaperture] = (a + b) + (c + d);
   }
 
   const BandWork& work_;

@@ -12,7 +12,7 @@
 #include "rtc/model/packed/layout.hpp"
 #include "rtc/realtime/loop/frame_loop.hpp"
 #include "rtc/realtime/rings/mailbox.hpp"
-#include "rtc/realtime/stages/foresight.hpp"
+#include "rtc/realtime/stages/filter_history.hpp"
 
 namespace tau0::gpu {
 
@@ -31,13 +31,13 @@ struct alignas(16) Chunk {
 };
 
 enum class Task : std::uint8_t {
-  adopt,     ///< Take up `bank` and the board's briefing, and reset.
-  reset,     ///< Forget the frame in hand.
-  fetch,     ///< Copy these bands' pixels from host memory, and answer.
-  bands,     ///< Measure these bands, answer, wait for all, and multiply.
-  control,   ///< Run the control law, write the command, answer.
-  describe,  ///< Write the slopes, answer, and get ready for the next frame.
-  foresee,   ///< Do a phase of that, and answer. `first_band` has the Phase, and `end_band` the Recall.
+  adopt,           ///< Take up `bank` and the board's loop parameters, and reset.
+  reset,           ///< Forget the frame in hand.
+  fetch,           ///< Copy these bands' pixels from host memory, and answer.
+  bands,           ///< Measure these bands, answer, wait for all, and multiply.
+  control,         ///< Run the control law, write the command, answer.
+  describe,        ///< Write the slopes, answer, and get ready for the next frame.
+  update_history,  ///< Do a phase of that, and answer. `first_band` has the Phase, and `end_band` the HistoryUpdate.
   stop,
 };
 
@@ -49,14 +49,15 @@ struct Order {
   std::uint32_t end_band = 0;
   std::uint32_t slot =
       0;  ///< The frame's number for `fetch` and `bands`, else the command ring's entry; the low 8 bits will do.
-  std::uint32_t letter = 0;  ///< For `control`: the command's serial in the bells' mailboxes; the low 3 bits will do.
+  std::uint32_t mailbox_slot =
+      0;  ///< For `control`: the command's serial in the bells' mailboxes; the low 3 bits will do.
   std::uint32_t bank = 0;
   std::uint32_t state = 0;  ///< Which of the two state arrays is in force.
 
   [[nodiscard]] constexpr std::uint64_t pack() const noexcept {
     return std::uint64_t{step} | std::uint64_t{first_band} << 16 | std::uint64_t{end_band} << 32 |
            std::uint64_t{slot & 0xffU} << 48 | std::uint64_t{static_cast<std::uint8_t>(task)} << 56 |
-           std::uint64_t{letter & 7U} << 59 | std::uint64_t{bank} << 62 | std::uint64_t{state} << 63;
+           std::uint64_t{mailbox_slot & 7U} << 59 | std::uint64_t{bank} << 62 | std::uint64_t{state} << 63;
   }
   static constexpr Order unpack(std::uint64_t word) noexcept {
     const auto bits = [word](int first, std::uint32_t mask) {
@@ -67,7 +68,7 @@ struct Order {
             .first_band = bits(16, 0xffff),
             .end_band = bits(32, 0xffff),
             .slot = bits(48, 0xff),
-            .letter = bits(59, 7),
+            .mailbox_slot = bits(59, 7),
             .bank = bits(62, 1),
             .state = bits(63, 1)};
   }
@@ -81,8 +82,8 @@ struct Board {
   alignas(128) std::uint64_t faulty_step;  ///< The last order in which some result was not finite.
   Verdict verdict;                         ///< On the sensors, from the first worker.
   // The conductor writes these, before the order that they are for.
-  alignas(128) Cue cue;
-  Briefing briefing;
+  alignas(128) FrameParameters cue;
+  LoopParameters loop_parameters;
 };
 
 struct DeviceBank {

@@ -20,7 +20,7 @@ class Steps : Arithmetic<Gpu> {
       case Step::control: return control();
       case Step::describe:
         return Base::describe(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
-      case Step::foresee: return foresee();
+      case Step::update_history: return update_history();
       case Step::read: return read();
     }
   }
@@ -68,7 +68,7 @@ class Steps : Arithmetic<Gpu> {
 
   TAU0_DEVICE void control() const noexcept {
     if (Gpu::block_index() * Gpu::thread_count() >= in_.actuators) return;
-    const Cue cue = *in_.cue;
+    const FrameParameters cue = *in_.cue;
     const float* weights = weigh();
     if (thread() == 0) *in_.verdict = judge(in_.workspace.sensors, weights, in_.bank.tables);
     for (std::uint32_t a = thread(); a < in_.actuators; a += threads()) {
@@ -78,14 +78,14 @@ class Steps : Arithmetic<Gpu> {
     }
   }
 
-  TAU0_DEVICE void foresee() const noexcept {
+  TAU0_DEVICE void update_history() const noexcept {
     const std::uint32_t rows = divide_up(in_.actuators, Gpu::block_count());
-    Foresight<BlockHands<Gpu>>{.workspace = in_.workspace,
-                               .tables = in_.bank.tables,
-                               .product = in_.product,
-                               .state = in_.state,
-                               .first = Gpu::block_index() * rows,
-                               .end = (Gpu::block_index() + 1) * rows}
+    FilterHistory<BlockHands<Gpu>>{.workspace = in_.workspace,
+                                   .tables = in_.bank.tables,
+                                   .product = in_.product,
+                                   .state = in_.state,
+                                   .first = Gpu::block_index() * rows,
+                                   .end = (Gpu::block_index() + 1) * rows}
         .run(in_.phase, in_.recall);
   }
 

@@ -25,7 +25,7 @@ class Worker {
         case Task::bands: work_on_bands(order); break;
         case Task::control: control(order); break;
         case Task::describe: describe(order); break;
-        case Task::foresee: foresee(order); break;
+        case Task::update_history: update_history(order); break;
         case Task::stop: return tiles_.discard();
       }
     }
@@ -81,18 +81,18 @@ class Worker {
   }
 
   TAU0_DEVICE void adopt(const Order& order) noexcept {
-    const Briefing& briefing = arguments_.board->briefing;
-    matrix_ = arguments_.matrices[briefing.matrix_bank];
-    product_ = briefing.is_pseudo_open ? arguments_.products[briefing.matrix_bank] : nullptr;
+    const LoopParameters& loop_parameters = arguments_.board->loop_parameters;
+    matrix_ = arguments_.matrices[loop_parameters.matrix_bank];
+    product_ = loop_parameters.is_pseudo_open ? arguments_.products[loop_parameters.matrix_bank] : nullptr;
     const TableLayout& at = arguments_.workspace.at;
     const float* resumed = arguments_.tables[order.bank] + at.resumed;
     float* state = arguments_.states[order.state];
     for (std::uint32_t a = first_row_ + Gpu::thread_index(); a < first_row_ + rows_; a += Gpu::thread_count()) {
-      if (briefing.resumes) {
+      if (loop_parameters.resumes) {
         state[a] = resumed[a];
         state[at.memory_stride + a] = resumed[at.memory_stride + a];
       }
-      if (briefing.clears_state()) state[a] = 0;
+      if (loop_parameters.clears_state()) state[a] = 0;
     }
     reset();
   }
@@ -127,7 +127,7 @@ class Worker {
   }
 
   TAU0_DEVICE void work_on_bands(const Order& order) noexcept {
-    // Neighbouring sites go to different blocks, so that a small band uses many multiprocessors.
+    // Neighbouring subapertures go to different blocks, so that a small band uses many multiprocessors.
     const std::uint32_t warp = Gpu::thread_index() / warp_size * workers() + index();
     const std::uint32_t warps = Gpu::thread_count() / warp_size * workers();
     for (std::uint32_t b = order.first_band; b < order.end_band; ++b) {
@@ -136,7 +136,7 @@ class Worker {
       if (pixels == nullptr) pixels = arguments_.ports[band.sensor].pixels(order.slot);
       const BandWork work = arguments_.workspace.work_for(band, pixels, arguments_.tables[order.bank]);
       // Each band starts where the one before left off, so that small ones are measured side by side.
-      const std::uint32_t turn = (warp + warps - band.first_site % warps) % warps;
+      const std::uint32_t turn = (warp + warps - band.first_subaperture % warps) % warps;
       with_pixel_type(work.sensor->pixel_type,
                       [&](auto pixel) { Measurer<Gpu, decltype(pixel)>(work).run(turn, warps); });
     }
@@ -152,7 +152,7 @@ class Worker {
 
   TAU0_DEVICE void control(const Order& order) const noexcept {
     const float* tables = arguments_.tables[order.bank];
-    const Cue cue = arguments_.board->cue;
+    const FrameParameters cue = arguments_.board->cue;
     const Verdict verdict = judge(sensors(), notes().weights.data(), tables);
     if (index() == 0 && is_spokesman()) arguments_.board->verdict = verdict;
     if (verdict.outcome == Outcome::sent) {
@@ -164,7 +164,7 @@ class Worker {
   }
 
   /// False if the result is not finite.
-  TAU0_DEVICE bool control_row(const Order& order, const float* tables, const Cue& cue,
+  TAU0_DEVICE bool control_row(const Order& order, const float* tables, const FrameParameters& cue,
                                std::uint32_t row) const noexcept {
     const std::uint32_t a = first_row_ + row;
     const auto [command, is_finite] = Arithmetic<Gpu>::control(
@@ -174,7 +174,7 @@ class Worker {
     for (const Bell& bell : arguments_.bells) {
       // Below the mirror's first actuator, the difference wraps round to a large number.
       const std::uint32_t own = a - bell.first_actuator;
-      if (own < bell.mailbox.actuators()) bell.mailbox.values(order.letter)[own] = command;
+      if (own < bell.mailbox.actuators()) bell.mailbox.values(order.mailbox_slot)[own] = command;
     }
     return is_finite;
   }
@@ -187,14 +187,14 @@ class Worker {
     get_ready();
   }
 
-  TAU0_DEVICE void foresee(const Order& order) const noexcept {
-    Foresight<BlockHands<Gpu>>{.workspace = arguments_.workspace,
-                               .tables = arguments_.tables[order.bank],
-                               .product = product_,
-                               .state = arguments_.states[order.state],
-                               .first = first_row_,
-                               .end = first_row_ + rows_}
-        .run(static_cast<Phase>(order.first_band), static_cast<Recall>(order.end_band));
+  TAU0_DEVICE void update_history(const Order& order) const noexcept {
+    FilterHistory<BlockHands<Gpu>>{.workspace = arguments_.workspace,
+                                   .tables = arguments_.tables[order.bank],
+                                   .product = product_,
+                                   .state = arguments_.states[order.state],
+                                   .first = first_row_,
+                                   .end = first_row_ + rows_}
+        .run(static_cast<Phase>(order.first_band), static_cast<HistoryUpdate>(order.end_band));
     answer<Scope::device>();
   }
 

@@ -71,7 +71,7 @@ MirrorLaw History::law(std::size_t epoch, std::size_t mirror) {
   const auto side = [&](const char* stem) {
     const std::string column = fmt::format("{}_{}", stem, mirror);
     const auto size = [&] { return size_of(recording::open_stored(folder_, name(column, epoch))->shape()); };
-    return array(column, epoch, std::min<std::size_t>(with_context(where(column, epoch), size), law_depth + 1));
+    return array(column, epoch, std::min<std::size_t>(with_context(where(column, epoch), size), history_depth + 1));
   };
   if (name(fmt::format("NUMERATOR_{}", mirror), epoch).empty()) return {};
   return {side("NUMERATOR"), side("DENOMINATOR")};

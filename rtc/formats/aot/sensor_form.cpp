@@ -42,7 +42,7 @@ double usual_gap(const Grid& grid, double window) {
 /// scatter would pass for a fine grid.
 std::optional<Grid> fit_grid(const Sensor& sensor) {
   Grid grid;
-  for (const Point& site : sensor.sites) grid.axes[0][site.x] = grid.axes[1][site.y] = 0;
+  for (const Point& subaperture : sensor.subapertures) grid.axes[0][subaperture.x] = grid.axes[1][subaperture.y] = 0;
   const double gap = usual_gap(grid, sensor.window);
   if (2 * gap <= sensor.window) return std::nullopt;
   double pixels = 0;
@@ -89,8 +89,9 @@ void add_offset(SensorForm& form, double x, double y) {
 
 bool set_grid(SensorForm& form, const Sensor& sensor, const Grid& grid) {
   std::vector<Point> places;
-  places.reserve(sensor.sites.size());
-  for (const Point& site : sensor.sites) places.push_back({grid.axes[0].at(site.x), grid.axes[1].at(site.y)});
+  places.reserve(sensor.subapertures.size());
+  for (const Point& subaperture : sensor.subapertures)
+    places.push_back({grid.axes[0].at(subaperture.x), grid.axes[1].at(subaperture.y)});
   if (!set_mask(form, places)) return false;
   const double margin = (grid.pitch - sensor.window) / 2;  // So that a cell and its window have the same centre.
   add_offset(form, grid.axes[0].begin()->first - margin, grid.axes[1].begin()->first - margin);
@@ -102,14 +103,14 @@ bool set_grid(SensorForm& form, const Sensor& sensor, const Grid& grid) {
 
 void place_windows(SensorForm& form, const Sensor& sensor) {
   if (const auto grid = fit_grid(sensor); grid && set_grid(form, sensor, *grid)) return;
-  for (const Point& site : sensor.sites) add_offset(form, site.x, site.y);
+  for (const Point& subaperture : sensor.subapertures) add_offset(form, subaperture.x, subaperture.y);
   form.subaperture_size = sensor.window;
   form.notes.emplace_back("its windows lie on no square grid, so it has no mask, and an offset for each window");
 }
 
 void place_pixels(SensorForm& form, const Sensor& sensor) {
   form.subaperture_size = 1;
-  if (!set_mask(form, sensor.sites)) {
+  if (!set_mask(form, sensor.subapertures)) {
     form.notes.push_back(fmt::format("it has no mask, since its pixels fit none of up to {0} x {0}", most_mask_side));
     return;
   }

@@ -34,8 +34,8 @@ std::vector<float> gaussian_spot(std::uint32_t side, double fwhm) {
 std::vector<float> read_spot(const JsonNode& node, const Sensor& sensor) {
   const std::size_t side = sensor.window;
   const auto file = node.array();
-  if (!has_shape(*file, {side, side}) && !has_shape(*file, {sensor.sites.size(), side, side})) {
-    const std::string meaning = fmt::format("a window; or {} of them, in slope order", sensor.sites.size());
+  if (!has_shape(*file, {side, side}) && !has_shape(*file, {sensor.subapertures.size(), side, side})) {
+    const std::string meaning = fmt::format("a window; or {} of them, in slope order", sensor.subapertures.size());
     with_context(node.where(), [&] { refuse_shape(*file, {{side, side}, meaning}); });
   }
   std::vector<float> spots = read_finite(node, *file);

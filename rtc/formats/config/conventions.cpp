@@ -265,7 +265,8 @@ std::vector<float> read_reference(const JsonNode& node, const Sensor& sensor, co
   const auto file = node.array();
   const Shape axes = squeezed(file->shape());
   const bool has_y = has_two_axes(sensor.type);
-  const Shape two_axes = convention.is_interleaved ? Shape{sensor.sites.size(), 2} : Shape{2, sensor.sites.size()};
+  const Shape two_axes =
+      convention.is_interleaved ? Shape{sensor.subapertures.size(), 2} : Shape{2, sensor.subapertures.size()};
   const bool is_map = convention.valid || convention.is_side_by_side;
   const StoredOrder order = with_context(node.where(), [&] {
     auto found = slope_order_in(axes, {&sensor, 1}, convention);

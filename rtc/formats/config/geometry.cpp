@@ -82,8 +82,9 @@ void read_grid(const JsonNode& grid, Sensor& sensor) {
       valid ? to_points(read_valid_cells(*valid, *open_array(*valid, {{rows, columns}, "the grid's y × x"})), columns)
             : all_cells(columns, rows);
   for (const Point& cell : cells) {
-    sensor.sites.push_back(on_detector(grid, sensor, std::floor(origin[0] + cell.x * pitch[0] + 0.5),
-                                       std::floor(origin[1] + cell.y * pitch[1] + 0.5), "window", sensor.sites.size()));
+    sensor.subapertures.push_back(on_detector(grid, sensor, std::floor(origin[0] + cell.x * pitch[0] + 0.5),
+                                              std::floor(origin[1] + cell.y * pitch[1] + 0.5), "window",
+                                              sensor.subapertures.size()));
   }
 }
 
@@ -103,7 +104,7 @@ void read_corners(const JsonNode& node, Sensor& sensor) {
       node.fail(fmt::format("{} has ({:g}, {:g}) in row {}, but needs whole pixels", file->name(), x, y, i),
                 "a row is a window's first pixel, not the centre of its spot");
     }
-    sensor.sites.push_back(on_detector(node, sensor, x, y, "window", i));
+    sensor.subapertures.push_back(on_detector(node, sensor, x, y, "window", i));
   }
 }
 
@@ -116,8 +117,8 @@ void read_windows(const JsonNode& node, Sensor& sensor) {
   }
   if (grid) read_grid(*grid, sensor);
   if (corners) read_corners(*corners, sensor);
-  if (sensor.sites.size() > max_windows) {
-    node.fail(fmt::format("has {} windows, but may have {}", sensor.sites.size(), max_windows));
+  if (sensor.subapertures.size() > max_windows) {
+    node.fail(fmt::format("has {} windows, but may have {}", sensor.subapertures.size(), max_windows));
   }
   read_centroider(node, sensor);
 }
@@ -129,7 +130,7 @@ void read_pupils(const JsonNode& node, Sensor& sensor) {
   if (shape.size() != 2) {
     valid.fail(fmt::format("{} is {}, but needs two axes (one pupil's y × x)", file->name(), describe(file->shape())));
   }
-  sensor.sites = to_points(read_valid_cells(valid, *file), shape[1]);
+  sensor.subapertures = to_points(read_valid_cells(valid, *file), shape[1]);
 
   const auto pupils = node.at("pupils").items(4, 4);
   for (std::size_t p = 0; p < pupils.size(); ++p) {
@@ -138,8 +139,9 @@ void read_pupils(const JsonNode& node, Sensor& sensor) {
       return static_cast<std::int32_t>(pair[axis].whole(-65535, 65535));
     };
     const Point first = sensor.pupils.at(p) = {coordinate(0), coordinate(1)};
-    for (std::size_t i = 0; i < sensor.sites.size(); ++i) {
-      on_detector(pupils[p], sensor, first.x + sensor.sites[i].x, first.y + sensor.sites[i].y, "valid pixel", i);
+    for (std::size_t i = 0; i < sensor.subapertures.size(); ++i) {
+      on_detector(pupils[p], sensor, first.x + sensor.subapertures[i].x, first.y + sensor.subapertures[i].y,
+                  "valid pixel", i);
     }
   }
 }
@@ -219,10 +221,10 @@ Sensor read_sensor(const JsonNode& node) {
     case SensorType::pixels: {
       const JsonNode valid = node.at("valid");
       const auto file = open_array(valid, {{sensor.height, sensor.width}, "height × width"});
-      sensor.sites = to_points(read_valid_cells(valid, *file), sensor.width);
+      sensor.subapertures = to_points(read_valid_cells(valid, *file), sensor.width);
       break;
     }
-    case SensorType::slopes: sensor.sites = all_cells(sensor.width, 1); break;
+    case SensorType::slopes: sensor.subapertures = all_cells(sensor.width, 1); break;
   }
   return sensor;
 }

@@ -20,11 +20,13 @@ std::vector<float> read_coefficients(const JsonNode& node) {
   if (node.is_number()) return {static_cast<float>(node.number())};
   if (node.is_text()) {
     const auto file = node.array();
-    if (squeezed(file->shape()).size() <= 1 && size_of(file->shape()) <= law_depth + 1) return read_finite(node, *file);
-    node.fail(fmt::format("{} is {}, but needs 1 to {} values", file->name(), describe(file->shape()), law_depth + 1));
+    if (squeezed(file->shape()).size() <= 1 && size_of(file->shape()) <= history_depth + 1)
+      return read_finite(node, *file);
+    node.fail(
+        fmt::format("{} is {}, but needs 1 to {} values", file->name(), describe(file->shape()), history_depth + 1));
   }
   std::vector<float> values;
-  for (const JsonNode& item : node.items(1, law_depth + 1)) values.push_back(static_cast<float>(item.number()));
+  for (const JsonNode& item : node.items(1, history_depth + 1)) values.push_back(static_cast<float>(item.number()));
   return values;
 }
 
@@ -74,7 +76,7 @@ void read_offload(const JsonNode& node, const Mirror& mirror, const Mirror& reli
 }
 
 void read_pseudo_open_loop(const JsonNode& node, const System& system, PseudoOpenLoop& pseudo) {
-  if (const auto delay = node.find("delay_frames")) pseudo.delay_frames = delay->number_within(1, law_depth);
+  if (const auto delay = node.find("delay_frames")) pseudo.delay_frames = delay->number_within(1, history_depth);
   const auto interaction = node.find("interaction");
   if (!interaction) return;
   pseudo = {.delay_frames = pseudo.delay_frames};

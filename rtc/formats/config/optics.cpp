@@ -64,9 +64,9 @@ AtmosphereOptics read_atmosphere(const JsonNode& node) {
 
 std::vector<float> read_window_gains(const JsonNode& node, const Sensor& sensor) {
   const auto file = node.array();
-  if (size_of(file->shape()) != sensor.sites.size()) {
+  if (size_of(file->shape()) != sensor.subapertures.size()) {
     node.fail(fmt::format("{} is {}, but needs a value for each of {} windows", file->name(), describe(file->shape()),
-                          sensor.sites.size()));
+                          sensor.subapertures.size()));
   }
   std::vector<float> gains = file->read_all<float>();
   if (!std::ranges::all_of(gains, [](float gain) { return std::abs(gain) <= 10; }))

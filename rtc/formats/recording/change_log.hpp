@@ -4,7 +4,7 @@
 #include "rtc/formats/arrays/fits_log.hpp"
 #include "rtc/formats/arrays/fits_table.hpp"
 #include "rtc/formats/recording/array_store.hpp"
-#include "rtc/realtime/monitoring/witness.hpp"
+#include "rtc/realtime/monitoring/history_sink.hpp"
 
 namespace tau0::recording {
 

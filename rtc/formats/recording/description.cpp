@@ -19,7 +19,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::int64_t most_count = 100'000'000;
 
-Json describe(const Sensor& sensor, const std::string& sites) {
+Json describe(const Sensor& sensor, const std::string& subapertures) {
   Json pupils = Json::array();
   for (const Point& pupil : sensor.pupils) pupils.push_back({pupil.x, pupil.y});
   return {{"name", sensor.name},
@@ -31,7 +31,7 @@ Json describe(const Sensor& sensor, const std::string& sites) {
           {"centroider", name_of(sensor.centroider)},
           {"max_shift", sensor.max_shift},
           {"pupils", pupils},
-          {"sites", sites},
+          {"sites", subapertures},
           {"slopes", sensor.slope_count()},
           {"frame_offset", sensor.frame_offset}};
 }
@@ -41,10 +41,10 @@ std::uint32_t count_at(const JsonNode& node, const char* key, std::int64_t least
 }
 
 /// An engine reads where they say without looking, so each is checked here.
-std::vector<Point> read_sites(const JsonNode& node, const Sensor& sensor, std::size_t count) {
+std::vector<Point> read_subapertures(const JsonNode& node, const Sensor& sensor, std::size_t count) {
   const std::vector<float> values =
       with_context(node.where(), [&] { return load_array(node.folder(), node.text(), 2 * count); });
-  std::vector<Point> sites;
+  std::vector<Point> subapertures;
   for (std::size_t i = 0; i < count; ++i) {
     const double x = sensor.type == SensorType::slopes ? static_cast<double>(i) : values[2 * i];
     const double y = values[2 * i + 1];
@@ -53,9 +53,9 @@ std::vector<Point> read_sites(const JsonNode& node, const Sensor& sensor, std::s
           y + pupil.y + sensor.window > sensor.height)
         node.fail(fmt::format("site {} lies outside the frame", i));
     }
-    sites.push_back({static_cast<std::int32_t>(x), static_cast<std::int32_t>(y)});
+    subapertures.push_back({static_cast<std::int32_t>(x), static_cast<std::int32_t>(y)});
   }
-  return sites;
+  return subapertures;
 }
 
 Sensor read_sensor(const JsonNode& node) {
@@ -81,7 +81,7 @@ Sensor read_sensor(const JsonNode& node) {
                            static_cast<std::int32_t>(pair[1].whole(-most, most))};
   }
   const std::uint32_t axes = has_two_axes(sensor.type) ? 2 : 1;
-  sensor.sites = read_sites(node.at("sites"), sensor, count_at(node, "slopes", axes) / axes);
+  sensor.subapertures = read_subapertures(node.at("sites"), sensor, count_at(node, "slopes", axes) / axes);
   return sensor;
 }
 
@@ -95,9 +95,9 @@ std::vector<std::string> store_geometry(const System& system, ArrayStore& store)
   std::vector<std::string> names;
   for (const Sensor& sensor : system.sensors) {
     std::vector<float> values;
-    for (const Point& site : sensor.sites)
-      values.insert(values.end(), {static_cast<float>(site.x), static_cast<float>(site.y)});
-    names.push_back(store.keep("sites", {sensor.sites.size(), 2}, values));
+    for (const Point& subaperture : sensor.subapertures)
+      values.insert(values.end(), {static_cast<float>(subaperture.x), static_cast<float>(subaperture.y)});
+    names.push_back(store.keep("sites", {sensor.subapertures.size(), 2}, values));
   }
   return names;
 }

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "rtc/realtime/loop/briefing.hpp"
+#include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0::recording {
 namespace {
@@ -10,9 +10,9 @@ namespace {
 const float* disturbance_at(const Disturbance& disturbance, std::uint32_t frame, std::size_t actuators) noexcept {
   if (!disturbance.sequence) return nullptr;
   const auto rows = static_cast<std::uint32_t>(disturbance.sequence->size() / actuators);
-  const Score score{disturbance.sequence->data(), static_cast<std::uint32_t>(actuators), rows, disturbance.first_frame,
-                    rows * disturbance.repeat};
-  return Briefing{.score = score}.cue_for(frame).disturbance;
+  const DisturbanceSequence score{disturbance.sequence->data(), static_cast<std::uint32_t>(actuators), rows,
+                                  disturbance.first_frame, rows * disturbance.repeat};
+  return LoopParameters{.score = score}.cue_for(frame).disturbance;
 }
 
 }  // namespace
@@ -25,9 +25,9 @@ void LoopMemory::forget() {
 
 void LoopMemory::settle() {
   const std::size_t actuators = system_.actuator_count();
-  if (!states_.empty()) states_.resize(law_depth * actuators);
+  if (!states_.empty()) states_.resize(history_depth * actuators);
   for (std::size_t i = actuators; i < states_.size(); ++i) states_[i] = states_[i - actuators];
-  known_corrections_ = law_depth;
+  known_corrections_ = history_depth;
   are_corrections_zero_ = true;
 }
 
@@ -41,7 +41,7 @@ void LoopMemory::follow(const Parameters& set) {
   if (set.resumption) command_ = set.resumption->command;
   const bool is_cleared = set.mode == LoopMode::open || set.mode == LoopMode::parked;
   if (is_cleared) states_.assign(system_.actuator_count(), 0);
-  if (is_cleared || !looks_back(system_, set)) settle();
+  if (is_cleared || !has_history(system_, set)) settle();
 }
 
 void LoopMemory::follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
@@ -52,8 +52,8 @@ void LoopMemory::follow(const Parameters& set, const RecordedFrame& frame, bool 
   for (std::size_t a = 0; set.mode == LoopMode::closed && a < state.size(); ++a)
     state[a] = command_[a] - (disturbance == nullptr ? set.base(a) : set.base(a) + disturbance[a]);
   states_.insert(states_.begin(), state.begin(), state.end());
-  states_.resize(std::min(states_.size(), law_depth * state.size()));
-  if (set.mode != LoopMode::closed || !looks_back(system_, set)) return settle();
+  states_.resize(std::min(states_.size(), history_depth * state.size()));
+  if (set.mode != LoopMode::closed || !has_history(system_, set)) return settle();
   known_corrections_ = was_replayed ? known_corrections_ + 1 : 0;
   are_corrections_zero_ = false;
 }

@@ -17,7 +17,7 @@ namespace tau0::recording {
 /// Throws InputError if the folder holds a recording, or a part of one.
 void refuse_existing(const std::filesystem::path& folder);
 
-class Recorder final : public Witness {
+class Recorder final : public HistorySink {
  public:
   /// The telemetry and the journal must outlive it. Nothing is written yet.
   Recorder(std::filesystem::path folder, Description description, bool keeps_frames, const Telemetry& telemetry,

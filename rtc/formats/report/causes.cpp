@@ -20,9 +20,9 @@ double in_us(std::int64_t ns) {
   return static_cast<double>(ns) / 1000;
 }
 
-class Detective {
+class StallClassifier {
  public:
-  Detective(const Report& report, const Incident& incident, double median_us)
+  StallClassifier(const Report& report, const Incident& incident, double median_us)
       : report_(report),
         host_(report.host),
         incident_(incident),
@@ -152,7 +152,7 @@ std::vector<Diagnosis> diagnose(const Report& report) {
   const double median_us = latency.count() > 0 ? latency.percentile_us(50) : 0;
   std::vector<Diagnosis> diagnoses;
   diagnoses.reserve(report.worst.size());
-  for (const Incident& incident : report.worst) diagnoses.push_back(Detective(report, incident, median_us).run());
+  for (const Incident& incident : report.worst) diagnoses.push_back(StallClassifier(report, incident, median_us).run());
   std::erase_if(diagnoses,
                 [](const Diagnosis& found) { return found.stall_us == 0 && found.incident.late_frames == 0; });
   return diagnoses;

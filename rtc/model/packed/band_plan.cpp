@@ -8,27 +8,27 @@
 namespace tau0 {
 namespace {
 
-/// A band before it has its place: the sites are indices into the sensor's.
+/// A band before it has its place: the subapertures are indices into the sensor's.
 struct Cut {
   std::uint32_t sensor;
   std::uint32_t rows;
-  std::vector<std::uint32_t> sites;
+  std::vector<std::uint32_t> subapertures;
 };
 
-std::uint32_t first_pixel(const Sensor& sensor, std::uint32_t site) {
-  const Point& at = sensor.sites[site];
+std::uint32_t first_pixel(const Sensor& sensor, std::uint32_t subaperture) {
+  const Point& at = sensor.subapertures[subaperture];
   return static_cast<std::uint32_t>(at.y + sensor.pupils[0].y) * sensor.width +
          static_cast<std::uint32_t>(at.x + sensor.pupils[0].x);
 }
 
-std::uint32_t rows_needed(const Sensor& sensor, std::uint32_t site) {
+std::uint32_t rows_needed(const Sensor& sensor, std::uint32_t subaperture) {
   const auto& pupils = sensor.pupils;
   const std::int32_t lowest_pupil = std::max({pupils[0].y, pupils[1].y, pupils[2].y, pupils[3].y});
-  return static_cast<std::uint32_t>(sensor.sites[site].y + lowest_pupil) + sensor.window;
+  return static_cast<std::uint32_t>(sensor.subapertures[subaperture].y + lowest_pupil) + sensor.window;
 }
 
 void cut_sensor(const Sensor& sensor, std::uint32_t index, const BandPolicy& policy, std::vector<Cut>& cuts) {
-  std::vector<std::uint32_t> order(sensor.sites.size());
+  std::vector<std::uint32_t> order(sensor.subapertures.size());
   std::iota(order.begin(), order.end(), 0U);
   std::stable_sort(order.begin(), order.end(),
                    [&](std::uint32_t a, std::uint32_t b) { return first_pixel(sensor, a) < first_pixel(sensor, b); });
@@ -36,14 +36,15 @@ void cut_sensor(const Sensor& sensor, std::uint32_t index, const BandPolicy& pol
   const double extent = rows_needed(sensor, order.back()) - rows_needed(sensor, order.front()) + sensor.window;
   const double one_row = sensor.type == SensorType::shack_hartmann ? sensor.window : std::ceil(extent / 64);
   const double unit = std::max(one_row, extent * policy.smallest_share);
-  const std::ptrdiff_t max_sites = policy.max_columns / (has_two_axes(sensor.type) ? 2 : 1);
+  const std::ptrdiff_t max_subapertures = policy.max_columns / (has_two_axes(sensor.type) ? 2 : 1);
 
   const auto first_cut = static_cast<std::ptrdiff_t>(cuts.size());
   double height = unit;
   for (auto end = order.end(); end != order.begin();) {
     const std::uint32_t rows = rows_needed(sensor, *(end - 1));
     auto begin = end - 1;
-    while (begin != order.begin() && end - begin < max_sites && rows - rows_needed(sensor, *(begin - 1)) < height) {
+    while (begin != order.begin() && end - begin < max_subapertures &&
+           rows - rows_needed(sensor, *(begin - 1)) < height) {
       --begin;
     }
     cuts.push_back({index, rows, {begin, end}});
@@ -70,7 +71,7 @@ SensorLayout layout_of(const Sensor& sensor, std::uint32_t first_slope) {
                       .width = sensor.width,
                       .window = sensor.window,
                       .max_shift = sensor.max_shift,
-                      .sites = static_cast<std::uint32_t>(sensor.sites.size()),
+                      .subapertures = static_cast<std::uint32_t>(sensor.subapertures.size()),
                       .first_slope = first_slope,
                       .slopes = static_cast<std::uint32_t>(sensor.slope_count())};
   for (std::size_t p = 0; p < sensor.pupils.size(); ++p) {
@@ -82,24 +83,24 @@ SensorLayout layout_of(const Sensor& sensor, std::uint32_t first_slope) {
 
 void place(const Sensor& sensor, const Cut& cut, BandPlan& plan) {
   const SensorLayout& layout = plan.sensors[cut.sensor];
-  const auto sites = static_cast<std::uint32_t>(cut.sites.size());
+  const auto subapertures = static_cast<std::uint32_t>(cut.subapertures.size());
   const std::uint32_t axes = has_two_axes(sensor.type) ? 2 : 1;
   const Band band{.sensor = cut.sensor,
                   .rows = cut.rows,
-                  .first_site = static_cast<std::uint32_t>(plan.site_pixel.size()),
-                  .sites = sites,
+                  .first_subaperture = static_cast<std::uint32_t>(plan.subaperture_pixel.size()),
+                  .subapertures = subapertures,
                   .first_column = plan.padded_columns,
-                  .columns = sites * axes};
-  for (std::uint32_t i = 0; i < sites; ++i) {
-    plan.site_pixel.push_back(first_pixel(sensor, cut.sites[i]));
+                  .columns = subapertures * axes};
+  for (std::uint32_t i = 0; i < subapertures; ++i) {
+    plan.subaperture_pixel.push_back(first_pixel(sensor, cut.subapertures[i]));
     for (std::uint32_t axis = 0; axis < axes; ++axis) {
-      plan.column_of_slope[layout.first_slope + axis * layout.sites + cut.sites[i]] =
-          band.first_column + axis * sites + i;
+      plan.column_of_slope[layout.first_slope + axis * layout.subapertures + cut.subapertures[i]] =
+          band.first_column + axis * subapertures + i;
     }
   }
-  // The padding repeats the last site, so that a whole vector of sites is always safe to read.
-  const std::uint32_t last = plan.site_pixel.back();
-  plan.site_pixel.resize(band.first_site + round_up(sites, band_alignment), last);
+  // The padding repeats the last subaperture, so that a whole vector of subapertures is always safe to read.
+  const std::uint32_t last = plan.subaperture_pixel.back();
+  plan.subaperture_pixel.resize(band.first_subaperture + round_up(subapertures, band_alignment), last);
   plan.padded_columns += round_up(band.columns, band_alignment);
   plan.bands.push_back(band);
 }
@@ -116,7 +117,7 @@ void lay_out_tables(const System& system, BandPlan& plan) {
   plan.tables.step = take(plan.actuators);
   plan.tables.direct = take(plan.actuators);
   plan.tables.memory_stride = plan.padded_actuators;
-  plan.tables.resumed = take((2 + law_depth) * plan.tables.memory_stride);
+  plan.tables.resumed = take((2 + history_depth) * plan.tables.memory_stride);
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     SensorLayout& layout = plan.sensors[s];
     layout.threshold = take(3);
@@ -128,7 +129,8 @@ void lay_out_tables(const System& system, BandPlan& plan) {
   }
   for (Band& band : plan.bands) {
     const Sensor& sensor = system.sensors[band.sensor];
-    if (uses_spot(sensor.centroider)) band.spots = take(round_up(band.sites, band_alignment) * sensor.window_pixels());
+    if (uses_spot(sensor.centroider))
+      band.spots = take(round_up(band.subapertures, band_alignment) * sensor.window_pixels());
   }
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     const Mirror& mirror = system.mirrors[m];
@@ -137,7 +139,7 @@ void lay_out_tables(const System& system, BandPlan& plan) {
                             .end = first + mirror.actuators,
                             .removes_piston = mirror.removes_piston,
                             .takes_offload = mirror.relieves.has_value(),
-                            .filter = take(std::size_t{2} * law_depth),
+                            .filter = take(std::size_t{2} * history_depth),
                             .offload = take(mirror.relieves ? mirror.actuators * plan.tables.memory_stride : 0)});
   }
   plan.tables.size = size;

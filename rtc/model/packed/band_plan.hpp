@@ -24,9 +24,9 @@ struct BandPlan {
 
   std::vector<SensorLayout> sensors;
   std::vector<MirrorLayout> mirrors;
-  std::vector<Band> bands;                     ///< In order of arrival, if all cameras read out together.
-  std::vector<std::uint32_t> site_pixel;       ///< Each site's first pixel, rising within a band; padded.
-  std::vector<std::uint32_t> column_of_slope;  ///< From the user's slope order.
+  std::vector<Band> bands;                       ///< In order of arrival, if all cameras read out together.
+  std::vector<std::uint32_t> subaperture_pixel;  ///< Each subaperture's first pixel, rising within a band; padded.
+  std::vector<std::uint32_t> column_of_slope;    ///< From the user's slope order.
   std::uint32_t padded_columns = 0;
   std::uint32_t actuators = 0;
   std::uint32_t padded_actuators = 0;

@@ -12,26 +12,26 @@
 
 namespace tau0 {
 
-/// Each band's sites and columns start at a multiple of this; the gaps hold zeros.
+/// Each band's subapertures and columns start at a multiple of this; the gaps hold zeros.
 constexpr std::uint32_t band_alignment = 8;
 /// Actuators are padded to a multiple of this: a cache line of f32.
 constexpr std::uint32_t panel_rows = 16;
 
-/// The sites of one sensor that can be measured once `rows` rows of its frame have arrived.
+/// The subapertures of one sensor that can be measured once `rows` rows of its frame have arrived.
 struct Band {
   std::uint32_t sensor = 0;
   std::uint32_t rows = 0;
-  std::uint32_t first_site = 0;
-  std::uint32_t sites = 0;
+  std::uint32_t first_subaperture = 0;
+  std::uint32_t subapertures = 0;
   std::uint32_t first_column = 0;
-  std::uint32_t columns = 0;  ///< The x of all its sites, then their y if they have one.
+  std::uint32_t columns = 0;  ///< The x of all its subapertures, then their y if they have one.
   std::size_t spots = 0;      ///< An offset into the tables: see `spot_at`.
 };
 
-/// Where a site's spot begins among its band's. Its pixels are `band_alignment` apart, so that a vector holds the same
-/// pixel of several sites.
-constexpr std::size_t spot_at(std::uint32_t site, std::uint32_t window) noexcept {
-  return std::size_t{site - site % band_alignment} * window * window + site % band_alignment;
+/// Where a subaperture's spot begins among its band's. Its pixels are `band_alignment` apart, so that a vector holds
+/// the same pixel of several subapertures.
+constexpr std::size_t spot_at(std::uint32_t subaperture, std::uint32_t window) noexcept {
+  return std::size_t{subaperture - subaperture % band_alignment} * window * window + subaperture % band_alignment;
 }
 
 struct SensorLayout {
@@ -42,7 +42,7 @@ struct SensorLayout {
   std::uint32_t window = 0;
   std::uint32_t max_shift = 0;
   std::array<std::int32_t, 4> pupil_shift{};  ///< From a pixel of pupil A to the same place in A, B, C and D.
-  std::uint32_t sites = 0;
+  std::uint32_t subapertures = 0;
   std::uint32_t first_slope = 0;
   std::uint32_t slopes = 0;
   // Offsets into the tables.
@@ -67,8 +67,8 @@ struct MirrorLayout {
 /// The rows of "the past": what a law that looks back keeps beside the loop's memory, each `memory_stride` long.
 enum class Past : std::uint32_t {  // NOLINT(*-enum-initial-value,cert-int09-c)
   states = 0,                      ///< The newest first.
-  corrections = law_depth,         ///< Likewise: what went into the filter.
-  newest = 2 * law_depth,          ///< The correction of the frame in hand.
+  corrections = history_depth,     ///< Likewise: what went into the filter.
+  newest = 2 * history_depth,      ///< The correction of the frame in hand.
   seen,                            ///< The state that the coming frame sees.
   lead,                            ///< What is added to the coming frame's R·s.
   carry,                           ///< The filter's terms that the coming frame has no part in.
@@ -82,10 +82,10 @@ struct TableLayout {
   static constexpr std::size_t keep = 0;  ///< 1 − leak.
   static constexpr std::size_t gain = 1;
   static constexpr std::size_t is_idle = 2;  ///< Open or on hold: the slopes do not count, and the state stays.
-  static constexpr std::size_t looks_back = 3;
+  static constexpr std::size_t has_history = 3;
   static constexpr std::size_t delay = 4;  ///< For each past state, its share in the one that a frame sees.
-  static constexpr std::size_t is_bare = delay + law_depth;  ///< The result is R·s, and the law is another's job.
-  std::size_t reference = 0;                                 ///< Per column.
+  static constexpr std::size_t is_bare = delay + history_depth;  ///< The result is R·s, and the law is another's job.
+  std::size_t reference = 0;                                     ///< Per column.
   std::size_t bias = 0;     ///< Per actuator: R·reference over the normalised sensors.
   std::size_t base = 0;     ///< Per actuator.
   std::size_t limit = 0;    ///< Per actuator.
@@ -104,8 +104,8 @@ static_assert(TableLayout::is_bare < panel_rows, "The scalars have one cache lin
 
 /// One band of one frame, ready to be measured.
 ///
-/// Beside its slopes, each site gives a weight: its flux for a normalised sensor, else 1 if it is lit and 0 if it is
-/// dark; and NaN if any value that it used was not finite. So one sum per sensor is all that `judge` needs.
+/// Beside its slopes, each subaperture gives a weight: its flux for a normalised sensor, else 1 if it is lit and 0 if
+/// it is dark; and NaN if any value that it used was not finite. So one sum per sensor is all that `judge` needs.
 struct BandWork {
   const SensorLayout* sensor;
   const std::byte* pixels;
@@ -113,10 +113,10 @@ struct BandWork {
   const float* flat;
   float threshold;
   float min_flux;
-  std::uint32_t sites;
-  const std::uint32_t* site_pixel;
+  std::uint32_t subapertures;
+  const std::uint32_t* subaperture_pixel;
   const float* reference;  ///< Laid out like `slopes`. Normalised sensors leave it for later.
-  float* slopes;           ///< x at [site], y at [sites + site].
+  float* slopes;           ///< x at [subaperture], y at [subapertures + subaperture].
   float* weights;
   const float* spots;
   float brightest;
@@ -125,7 +125,7 @@ struct BandWork {
 /// An engine's arrays, in its own memory.
 struct Workspace {
   std::span<const SensorLayout> sensors;
-  const std::uint32_t* site_pixel = nullptr;
+  const std::uint32_t* subaperture_pixel = nullptr;
   const std::uint32_t* column_of_slope = nullptr;
   float* columns = nullptr;
   float* weights = nullptr;
@@ -142,11 +142,11 @@ struct Workspace {
             .flat = tables + sensor.flat,
             .threshold = tables[sensor.threshold],
             .min_flux = tables[sensor.min_flux],
-            .sites = band.sites,
-            .site_pixel = site_pixel + band.first_site,
+            .subapertures = band.subapertures,
+            .subaperture_pixel = subaperture_pixel + band.first_subaperture,
             .reference = tables + at.reference + band.first_column,
             .slopes = columns + band.first_column,
-            .weights = weights + band.first_site,
+            .weights = weights + band.first_subaperture,
             .spots = tables + band.spots,
             .brightest = tables[sensor.brightest]};
   }
@@ -163,7 +163,7 @@ struct Workspace {
 /// What a sensor's columns are multiplied by, given the sum of its weights; 0 if the sensor is dark.
 constexpr float flux_factor(const SensorLayout& sensor, float weight, const float* tables) noexcept {
   if (!is_normalised(sensor.type)) return weight > 0 ? 1.0F : 0.0F;
-  const float mean = weight / static_cast<float>(sensor.sites);
+  const float mean = weight / static_cast<float>(sensor.subapertures);
   return mean > tables[sensor.min_flux] ? 1 / mean : 0;
 }
 
@@ -175,7 +175,7 @@ constexpr Verdict judge(std::span<const SensorLayout> sensors, const float* weig
     const float factor = flux_factor(sensors[s], weights[s], tables);
     if (!is_finite(weights[s]) || !is_finite(factor)) return {Outcome::held_non_finite, static_cast<std::uint8_t>(s)};
     if (sensors[s].type == SensorType::shack_hartmann) {
-      verdict.dark_windows += sensors[s].sites - static_cast<std::uint32_t>(weights[s]);
+      verdict.dark_windows += sensors[s].subapertures - static_cast<std::uint32_t>(weights[s]);
     }
     if (factor == 0 && tables[TableLayout::is_idle] == 0 && verdict.sensor == no_sensor) {
       if (tables[TableLayout::is_bare] == 0) verdict.outcome = Outcome::held_dark;

@@ -24,20 +24,20 @@ void pack_control_law(const BandPlan& plan, const Parameters& parameters, std::s
 
 void pack_looking_back(const System& system, const BandPlan& plan, const Parameters& parameters,
                        std::span<float> tables) {
-  tables[TableLayout::looks_back] = looks_back(system, parameters) ? 1 : 0;
-  for (std::uint32_t k = 0; k < law_depth; ++k) {
+  tables[TableLayout::has_history] = has_history(system, parameters) ? 1 : 0;
+  for (std::uint32_t k = 0; k < history_depth; ++k) {
     tables[TableLayout::delay + k] =
         static_cast<float>(std::max(0.0, 1 - std::abs(parameters.pseudo_open_loop.delay_frames - (k + 1))));
   }
   for (std::size_t m = 0; m < plan.mirrors.size(); ++m) {
     const MirrorLayout& mirror = plan.mirrors[m];
     MirrorLaw law = parameters.law(m);
-    law.numerator.resize(law_depth + 1);
-    law.denominator.resize(law_depth + 1);
+    law.numerator.resize(history_depth + 1);
+    law.denominator.resize(history_depth + 1);
     std::fill_n(&tables[plan.tables.direct + mirror.first], mirror.end - mirror.first, law.numerator[0]);
-    for (std::uint32_t k = 0; k < law_depth; ++k) {
+    for (std::uint32_t k = 0; k < history_depth; ++k) {
       tables[mirror.filter + k] = static_cast<float>((parameters.leak - 1) * law.denominator[k + 1]);
-      tables[mirror.filter + law_depth + k] = law.numerator[k + 1];
+      tables[mirror.filter + history_depth + k] = law.numerator[k + 1];
     }
     if (!mirror.takes_offload) continue;
     const MirrorLayout& relieved = plan.mirrors[*system.mirrors[m].relieves];
@@ -52,9 +52,9 @@ void pack_looking_back(const System& system, const BandPlan& plan, const Paramet
 void pack_memory(const Resumption& resumption, std::size_t stride, float* memory) {
   const std::size_t actuators = resumption.command.size();
   const std::size_t states = resumption.state.size() / actuators;
-  std::fill_n(memory, (2 + law_depth) * stride, 0.0F);
+  std::fill_n(memory, (2 + history_depth) * stride, 0.0F);
   std::ranges::copy(resumption.command, memory + stride);
-  for (std::size_t k = 0; states > 0 && k < law_depth; ++k)
+  for (std::size_t k = 0; states > 0 && k < history_depth; ++k)
     std::copy_n(&resumption.state[std::min(k, states - 1) * actuators], actuators, memory + (2 + k) * stride);
   std::copy_n(memory + 2 * stride, actuators, memory);
 }
@@ -63,11 +63,12 @@ void pack_memory(const Resumption& resumption, std::size_t stride, float* memory
 void pack_spots(const Sensor& sensor, const BandPlan& plan, const Band& band, std::span<const float> spots,
                 std::span<float> tables) {
   const std::size_t pixels = sensor.window_pixels();
-  for (std::size_t site = 0; site < sensor.sites.size(); ++site) {
+  for (std::size_t subaperture = 0; subaperture < sensor.subapertures.size(); ++subaperture) {
     // Before the band's first column, the difference wraps round to a large number.
-    const std::uint32_t place = plan.column_of_slope[plan.sensors[band.sensor].first_slope + site] - band.first_column;
-    if (place >= band.sites) continue;
-    const std::span<const float> spot = spots.subspan(site * pixels % spots.size(), pixels);
+    const std::uint32_t place =
+        plan.column_of_slope[plan.sensors[band.sensor].first_slope + subaperture] - band.first_column;
+    if (place >= band.subapertures) continue;
+    const std::span<const float> spot = spots.subspan(subaperture * pixels % spots.size(), pixels);
     const double mean = sensor.centroider == Centroider::correlation
                             ? std::accumulate(spot.begin(), spot.end(), 0.0) / static_cast<double>(pixels)
                             : 0;

@@ -45,7 +45,7 @@ std::uint32_t Engine::provide_score(const Disturbance& disturbance) {
   const std::size_t actuators = system_.actuator_count();
   const auto stride = round_up<std::size_t>(actuators, panel_rows);
   const std::size_t rows = values.size() / actuators;
-  PackedScore& packed = scores_.at(spare) = {.rows = Pages(rows * stride * sizeof(float))};
+  PackedDisturbance& packed = scores_.at(spare) = {.rows = Pages(rows * stride * sizeof(float))};
   for (std::size_t row = 0; row < rows; ++row)
     std::copy_n(&values[row * actuators], actuators, packed.rows.as<float>() + row * stride);
   packed.address = fill_score(spare, {packed.rows.as<float>(), rows * stride});
@@ -66,12 +66,12 @@ std::uint64_t Engine::stage(const Parameters& parameters, std::int64_t patience_
   return version_;
 }
 
-std::uint64_t Engine::stage_by_appointment(const Parameters& parameters) {
+std::uint64_t Engine::stage_scheduled(const Parameters& parameters) {
   fill_banks(parameters, true);
   return version_;
 }
 
-void Engine::fill_banks(const Parameters& parameters, bool is_appointed) {
+void Engine::fill_banks(const Parameters& parameters, bool is_scheduled) {
   if (is_running() && !has_adopted()) throw Error("the engine has not taken up the last parameter set");
   validate(system_, parameters);
   const std::uint32_t matrix = provide_matrix(parameters);
@@ -81,23 +81,23 @@ void Engine::fill_banks(const Parameters& parameters, bool is_appointed) {
   if (matrix != used_matrix_) used_matrix_ = matrix;
   if (score != used_score_) used_score_ = score;
 
-  briefing_ = {.mode = parameters.mode,
-               .resumes = parameters.resumption.has_value(),
-               .keeps_corrections = parameters.resumption && parameters.resumption->keeps_corrections,
-               .looks_back = looks_back(system_, parameters),
-               .is_pseudo_open = parameters.pseudo_open_loop.product != nullptr,
-               .is_appointed = is_appointed,
-               .matrix_bank = matrix,
-               .ramp_frames = parameters.ramp_frames,
-               .closed_frames = parameters.resumption ? parameters.resumption->closed_frames : 0};
+  loop_parameters_ = {.mode = parameters.mode,
+                      .resumes = parameters.resumption.has_value(),
+                      .keeps_corrections = parameters.resumption && parameters.resumption->keeps_corrections,
+                      .has_history = has_history(system_, parameters),
+                      .is_pseudo_open = parameters.pseudo_open_loop.product != nullptr,
+                      .is_scheduled = is_scheduled,
+                      .matrix_bank = matrix,
+                      .ramp_frames = parameters.ramp_frames,
+                      .closed_frames = parameters.resumption ? parameters.resumption->closed_frames : 0};
   if (const Disturbance& disturbance = parameters.disturbance; disturbance.sequence) {
     const auto actuators = static_cast<std::uint32_t>(system_.actuator_count());
     const auto rows = static_cast<std::uint32_t>(disturbance.sequence->size() / actuators);
-    briefing_.score = {scores_.at(score).address, round_up(actuators, panel_rows), rows, disturbance.first_frame,
-                       rows * disturbance.repeat};
+    loop_parameters_.score = {scores_.at(score).address, round_up(actuators, panel_rows), rows, disturbance.first_frame,
+                              rows * disturbance.repeat};
   }
   ++version_;
-  if (words_ != nullptr) words_->briefings.at(bank_of(version_)) = briefing_;
+  if (words_ != nullptr) words_->loop_parameters.at(bank_of(version_)) = loop_parameters_;
 }
 
 bool Engine::has_adopted() const noexcept {
@@ -122,9 +122,9 @@ void Engine::start(Wiring& wiring, const ThreadPlan& threads, std::uint64_t fram
   if (version_ == 0) throw Error("an engine needs a parameter set before it starts");
   if (words_ != nullptr) throw Error("the engine has been started already");
   words_ = &wiring.commands().header();
-  briefing_.resumes = true;
-  briefing_.is_appointed = false;
-  words_->briefings.at(bank_of(version_)) = briefing_;
+  loop_parameters_.resumes = true;
+  loop_parameters_.is_scheduled = false;
+  words_->loop_parameters.at(bank_of(version_)) = loop_parameters_;
   HostMemory::store_release(words_->staged_version, version_);
   try {
     launch(wiring, threads,

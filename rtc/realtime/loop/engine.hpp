@@ -37,9 +37,9 @@ class Engine {
   /// other method but `start` and `stop`, and stage sets that keep those two and the references as they are.
   void prepare(const Parameters& parameters);
 
-  /// Like `stage`, for a running loop that is to take the set up by an `Appointment`. It does not wait, and leaves it
+  /// Like `stage`, for a running loop that is to take the set up by an `ScheduledSwap`. It does not wait, and leaves it
   /// to the caller to store the version as the staged one.
-  std::uint64_t stage_by_appointment(const Parameters& parameters);
+  std::uint64_t stage_scheduled(const Parameters& parameters);
 
   /// Of the set that was staged last.
   [[nodiscard]] std::uint64_t version() const noexcept { return version_; }
@@ -72,7 +72,7 @@ class Engine {
  protected:
   explicit Engine(System system) : system_(std::move(system)) {}
   [[nodiscard]] const System& system() const noexcept { return system_; }
-  [[nodiscard]] std::uint32_t matrix_bank() const noexcept { return briefing_.matrix_bank; }
+  [[nodiscard]] std::uint32_t matrix_bank() const noexcept { return loop_parameters_.matrix_bank; }
 
  private:
   // Matrices, disturbances and the rest have two banks each. These fill one that the loop does not use.
@@ -88,7 +88,7 @@ class Engine {
   /// Whether the loop has died without a word.
   virtual bool has_failed() { return false; }
 
-  void fill_banks(const Parameters& parameters, bool is_appointed);
+  void fill_banks(const Parameters& parameters, bool is_scheduled);
   /// False if the loop still runs after that long, and has not taken the set up.
   bool publish_version(std::int64_t patience_ns);
 
@@ -97,7 +97,7 @@ class Engine {
     std::shared_ptr<const std::vector<float>> product;
     std::vector<float> references;  ///< Of the normalised sensors, which are packed with it.
   };
-  struct PackedScore {
+  struct PackedDisturbance {
     std::weak_ptr<const std::vector<float>> source;
     Pages rows;
     const float* address = nullptr;
@@ -108,10 +108,10 @@ class Engine {
 
   System system_;
   std::array<PackedMatrix, 2> matrices_;
-  std::array<PackedScore, 2> scores_;
+  std::array<PackedDisturbance, 2> scores_;
   std::uint32_t used_matrix_ = 0;
   std::uint32_t used_score_ = 0;
-  Briefing briefing_;
+  LoopParameters loop_parameters_;
   CommandRingHeader* words_ = nullptr;
   std::uint64_t version_ = 0;
 };

@@ -1,5 +1,5 @@
 // The loop that every engine runs, on one processor thread or one GPU thread. It waits, decides and publishes; the
-// arithmetic is left to the engine's crew. Real-time.
+// arithmetic is left to the engine's processor. Real-time.
 #pragma once
 
 #include <cstdint>
@@ -23,11 +23,11 @@ constexpr std::uint32_t bank_of(std::uint64_t version) noexcept {
   return static_cast<std::uint32_t>(version % 2);
 }
 
-/// A Crew provides:
+/// A FrameProcessor provides:
 ///   Memory, polls_per_check        how shared words are read, and how often a wait looks at more than its one word
 ///   now_ns(), must_stop()          the clock, and whether to end
 ///   poll(), idle(), deliver()      let the sources run, pass the time, let the sinks run
-///   adopt(bank, briefing)          switch parameters; the other banks are untouched from then on
+///   adopt(bank, loop parameters)          switch parameters; the other banks are untouched from then on
 ///   begin(cue)                     a frame is about to be worked on
 ///   measure(frame, first, end)     slopes of these bands; returns when their pixels have been read
 ///   multiply(first, end)           add these bands' share of R·s
@@ -35,24 +35,25 @@ constexpr std::uint32_t bank_of(std::uint64_t version) noexcept {
 ///   control(entry)                 the control law, into the command ring; keeps the new state only if it says `sent`
 ///   ring_bells()                   tell the devices that the engine serves itself of the command that was just kept
 ///   describe(entry), abandon()     end a frame: write its slopes into the command ring, or forget it
-///   foresee(recall)                between frames, for a law that looks back: all terms but the coming frame's own
-template <class Crew>
+///   update_history(recall)                between frames, for a law that looks back: all terms but the coming frame's
+///   own
+template <class FrameProcessor>
 class FrameLoop {
  public:
-  using Memory = typename Crew::Memory;
+  using Memory = typename FrameProcessor::Memory;
   using Track = SensorTrack<Memory>;
 
-  TAU0_DEVICE FrameLoop(Crew& crew, std::span<Track> tracks, const LoopSettings& settings) noexcept
-      : crew_(crew), tracks_(tracks), settings_(settings), sequencer_(tracks, settings.frame_timeout_ns) {}
+  TAU0_DEVICE FrameLoop(FrameProcessor& processor, std::span<Track> tracks, const LoopSettings& settings) noexcept
+      : processor_(processor), tracks_(tracks), settings_(settings), sequencer_(tracks, settings.frame_timeout_ns) {}
 
   TAU0_DEVICE void run() noexcept {
-    for (std::uint64_t left = settings_.frame_limit; left > 0 && !crew_.must_stop();) {
+    for (std::uint64_t left = settings_.frame_limit; left > 0 && !processor_.must_stop();) {
       const bool may_begin = heed_staged_parameters();
-      crew_.poll();
-      const std::int64_t begun_ns = crew_.now_ns();
+      processor_.poll();
+      const std::int64_t begun_ns = processor_.now_ns();
       const Turn turn = may_begin && has_free_entry() ? next_turn(begun_ns) : Turn{};
       if (turn.count == 0) {
-        crew_.idle();
+        processor_.idle();
         continue;
       }
       const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(turn.count, left));
@@ -60,11 +61,12 @@ class FrameLoop {
                          .count = count,
                          .verdict = turn.verdict,
                          .version = version_,
-                         .closed_frames = briefing_.closed_frames,
-                         .mode = briefing_.mode};
-      if (!is_dropped(turn.verdict.outcome)) briefing_.mode == LoopMode::parked ? let_pass(record) : work_on(record);
+                         .closed_frames = loop_parameters_.closed_frames,
+                         .mode = loop_parameters_.mode};
+      if (!is_dropped(turn.verdict.outcome))
+        loop_parameters_.mode == LoopMode::parked ? let_pass(record) : work_on(record);
       // After a hang the supervisor may have the mirrors, and a bell must not ring an old command in between.
-      if (stopping_ || (crew_.now_ns() - begun_ns > suspect_frame_ns && crew_.must_stop())) break;
+      if (stopping_ || (processor_.now_ns() - begun_ns > suspect_frame_ns && processor_.must_stop())) break;
       publish(record);
       sequencer_.finish(count);
       left -= count;
@@ -75,7 +77,7 @@ class FrameLoop {
  private:
   static constexpr std::int64_t suspect_frame_ns = 1'000'000'000;
 
-  [[nodiscard]] TAU0_DEVICE bool is_shared() const noexcept { return briefing_.mode == LoopMode::reconstruct; }
+  [[nodiscard]] TAU0_DEVICE bool is_shared() const noexcept { return loop_parameters_.mode == LoopMode::reconstruct; }
 
   TAU0_DEVICE Turn next_turn(std::int64_t now_ns) noexcept {
     const Turn turn = sequencer_.next(now_ns);
@@ -85,22 +87,22 @@ class FrameLoop {
 
   TAU0_DEVICE void work_on(FrameRecord& record) noexcept {
     const auto band_count = static_cast<std::uint32_t>(settings_.bands.size());
-    crew_.begin(briefing_.cue_for(record.frame));
+    processor_.begin(loop_parameters_.cue_for(record.frame));
     bool sealed = false;  // The whole frame has been read, so the camera may now overwrite it.
     for (std::uint32_t done = 0; done < band_count;) {
       if (!wait_for(settings_.bands[done].sensor, settings_.bands[done].rows, record)) return;
       // Every band that is there is measured before any is multiplied, or a slow machine would always be lapped.
       std::uint32_t ready = done + 1;
       while (ready < band_count && has_arrived(settings_.bands[ready])) ++ready;
-      crew_.measure(record.frame, done, ready);
+      processor_.measure(record.frame, done, ready);
       sealed = ready == band_count && sequencer_.seen_whole();
-      if (sealed) crew_.anticipate(entry_);
+      if (sealed) processor_.anticipate(entry_);
       if (!verify(record, sealed)) return;
-      crew_.multiply(done, ready);
+      processor_.multiply(done, ready);
       done = ready;
     }
     if (!sealed && !(wait_for_last_rows(record) && verify(record, true))) return;
-    record.verdict = crew_.control(entry_);
+    record.verdict = processor_.control(entry_);
   }
 
   TAU0_DEVICE void let_pass(FrameRecord& record) noexcept {
@@ -111,12 +113,12 @@ class FrameLoop {
 
   TAU0_DEVICE bool wait_for(std::uint32_t sensor, std::uint32_t rows, FrameRecord& record) noexcept {
     for (std::uint32_t polls = 1; !sequencer_.has_rows(sensor, rows); ++polls) {
-      if (polls > 1) crew_.idle();
-      crew_.poll();
-      if (polls % Crew::polls_per_check == 0) {
+      if (polls > 1) processor_.idle();
+      processor_.poll();
+      if (polls % FrameProcessor::polls_per_check == 0) {
         if (is_shared()) offer(Memory::load_acquire(words().staged_version), record.frame + 1);
-        stopping_ = crew_.must_stop();
-        record.verdict = sequencer_.reason_to_give_up(crew_.now_ns());
+        stopping_ = processor_.must_stop();
+        record.verdict = sequencer_.reason_to_give_up(processor_.now_ns());
         if (stopping_ || record.verdict.outcome != Outcome::sent) return false;
       }
     }
@@ -139,22 +141,22 @@ class FrameLoop {
 
   /// The command leaves first; what only observers need comes after it.
   TAU0_DEVICE void publish(const FrameRecord& record) noexcept {
-    if (record.verdict.outcome == Outcome::sent) crew_.ring_bells();
+    if (record.verdict.outcome == Outcome::sent) processor_.ring_bells();
     record.copy_to(settings_.commands.record(entry_));
     Memory::store_release(words().doorbell, entry_ + 1);
-    crew_.deliver();
-    record.verdict.outcome == Outcome::sent ? crew_.describe(entry_) : crew_.abandon();
+    processor_.deliver();
+    record.verdict.outcome == Outcome::sent ? processor_.describe(entry_) : processor_.abandon();
     Memory::store_release(words().described, ++entry_);
-    crew_.deliver();
-    if (record.verdict.outcome == Outcome::sent && briefing_.count_command() && briefing_.looks_back)
-      crew_.foresee(Recall::advance);
+    processor_.deliver();
+    if (record.verdict.outcome == Outcome::sent && loop_parameters_.count_command() && loop_parameters_.has_history)
+      processor_.update_history(HistoryUpdate::advance);
   }
 
   /// False while no frame may begin.
   TAU0_DEVICE bool heed_staged_parameters() noexcept {
     const std::uint64_t staged = Memory::load_acquire(words().staged_version);
     if (staged == version_) return true;
-    if (words().briefings[bank_of(staged)].is_appointed) {
+    if (words().loop_parameters[bank_of(staged)].is_scheduled) {
       offer(staged, has_numbers() ? sequencer_.frame() : no_frame_yet);
       if (Memory::load_acquire(words().agreed.version) != staged) return false;
       const std::uint64_t frame = Memory::load_acquire(words().agreed.frame);
@@ -174,11 +176,11 @@ class FrameLoop {
   [[nodiscard]] TAU0_DEVICE bool has_numbers() const noexcept { return entry_ > 0; }
 
   TAU0_DEVICE void adopt(std::uint64_t staged) noexcept {
-    const Briefing before = briefing_;
-    briefing_ = words().briefings[bank_of(staged)];
-    briefing_.go_on_from(before);
-    crew_.adopt(bank_of(staged), briefing_);
-    if (briefing_.looks_back) crew_.foresee(briefing_.recall(before.looks_back));
+    const LoopParameters before = loop_parameters_;
+    loop_parameters_ = words().loop_parameters[bank_of(staged)];
+    loop_parameters_.go_on_from(before);
+    processor_.adopt(bank_of(staged), loop_parameters_);
+    if (loop_parameters_.has_history) processor_.update_history(loop_parameters_.recall(before.has_history));
     version_ = staged;
     Memory::store_release(words().adopted_frame, has_numbers() ? sequencer_.frame() : no_frame_yet);
     Memory::store_release(words().adopted_version, staged);
@@ -191,11 +193,11 @@ class FrameLoop {
 
   [[nodiscard]] TAU0_DEVICE CommandRingHeader& words() const noexcept { return settings_.commands.header(); }
 
-  Crew& crew_;
+  FrameProcessor& processor_;
   std::span<Track> tracks_;
   const LoopSettings& settings_;
   FrameSequencer<Memory> sequencer_;
-  Briefing briefing_;
+  LoopParameters loop_parameters_;
   std::uint64_t entry_ = 0;
   std::uint64_t consumed_ = 0;
   std::uint64_t version_ = 0;

@@ -9,7 +9,7 @@
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/model/frame_record.hpp"
-#include "rtc/realtime/loop/briefing.hpp"
+#include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0 {
 
@@ -18,7 +18,7 @@ constexpr std::uint64_t no_frame_yet = UINT64_MAX;
 
 /// How loops that share a system take up a set at the same frame. On seeing the set, each offers the first frame that
 /// it has not begun, and begins none until the host has told it the latest of all the offers.
-struct Appointment {
+struct ScheduledSwap {
   std::uint64_t frame;  ///< `no_frame_yet` for at once.
   std::uint64_t version;
 };
@@ -30,18 +30,18 @@ struct CommandRingHeader {
   std::uint64_t adopted_version;
   std::uint64_t adopted_frame;  ///< The first frame of that version; `no_frame_yet` if none had come.
   std::uint64_t ended;
-  Appointment offered;
+  ScheduledSwap offered;
   // The host writes these.
   alignas(cache_line_bytes) std::uint64_t consumed;  ///< An engine starts a frame only when it has a free entry.
   std::uint64_t staged_version;
   std::uint64_t stop;
   std::uint64_t heartbeat;
   std::uint64_t stand_ins;  ///< Commands that the supervisor has sent in the engine's place.
-  Appointment agreed;
+  ScheduledSwap agreed;
   std::uint64_t stride_mask;  ///< For `reconstruct`: a frame whose number has any of these bits is skipped.
 
-  alignas(
-      cache_line_bytes) std::array<Briefing, 2> briefings;  ///< For each bank; written before its version is staged.
+  alignas(cache_line_bytes)
+      std::array<LoopParameters, 2> loop_parameters;  ///< For each bank; written before its version is staged.
   alignas(cache_line_bytes) std::array<FrameRecord, command_slots> records;
 };
 

@@ -19,7 +19,7 @@ struct alignas(cache_line_bytes) MailboxHeader {
 };
 
 /// The command's values follow it.
-struct alignas(cache_line_bytes) Letter {
+struct alignas(cache_line_bytes) MailboxSlot {
   std::uint64_t serial;  ///< Which command the slot holds, from 1; 0 while it is being written.
   std::uint64_t frame;
 };
@@ -39,17 +39,17 @@ class Mailbox {
   [[nodiscard]] TAU0_DEVICE MailboxHeader& header() const noexcept {
     return *reinterpret_cast<MailboxHeader*>(memory_);
   }
-  [[nodiscard]] TAU0_DEVICE Letter& letter(std::uint64_t serial) const noexcept {
-    return *reinterpret_cast<Letter*>(memory_ + sizeof(MailboxHeader) +
-                                      serial % mailbox_slots * stride_for(actuators_));
+  [[nodiscard]] TAU0_DEVICE MailboxSlot& slot(std::uint64_t serial) const noexcept {
+    return *reinterpret_cast<MailboxSlot*>(memory_ + sizeof(MailboxHeader) +
+                                           serial % mailbox_slots * stride_for(actuators_));
   }
   [[nodiscard]] TAU0_DEVICE std::span<float> values(std::uint64_t serial) const noexcept {
-    return {reinterpret_cast<float*>(&letter(serial) + 1), actuators_};
+    return {reinterpret_cast<float*>(&slot(serial) + 1), actuators_};
   }
 
  private:
   static constexpr std::size_t stride_for(std::size_t actuators) noexcept {
-    return sizeof(Letter) + round_up(actuators * sizeof(float), cache_line_bytes);
+    return sizeof(MailboxSlot) + round_up(actuators * sizeof(float), cache_line_bytes);
   }
 
   std::byte* memory_ = nullptr;

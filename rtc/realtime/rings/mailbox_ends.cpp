@@ -7,12 +7,12 @@
 namespace tau0 {
 
 void post(const Mailbox& mailbox, std::uint64_t serial, std::uint32_t frame, std::span<const float> command) noexcept {
-  Letter& letter = mailbox.letter(serial);
-  HostMemory::store_release(letter.serial, 0);
+  MailboxSlot& slot = mailbox.slot(serial);
+  HostMemory::store_release(slot.serial, 0);
   HostMemory::fence_writes();
-  HostMemory::store_release(letter.frame, frame);
+  HostMemory::store_release(slot.frame, frame);
   std::copy(command.begin(), command.end(), mailbox.values(serial).begin());
-  HostMemory::store_release(letter.serial, serial);
+  HostMemory::store_release(slot.serial, serial);
   HostMemory::store_release(mailbox.header().published, serial);
 }
 
@@ -24,12 +24,12 @@ std::optional<std::uint32_t> MailboxReader::receive(std::span<float> command) no
   if (published < taken_) taken_ = 0;  // A new controller has emptied the mailbox.
   if (published > mailbox_slots) taken_ = std::max(taken_, published - mailbox_slots);
   while (taken_ < published) {
-    Letter& letter = mailbox_.letter(++taken_);
-    if (HostMemory::load_acquire(letter.serial) != taken_) continue;
-    const std::uint64_t frame = HostMemory::load_acquire(letter.frame);
+    MailboxSlot& slot = mailbox_.slot(++taken_);
+    if (HostMemory::load_acquire(slot.serial) != taken_) continue;
+    const std::uint64_t frame = HostMemory::load_acquire(slot.frame);
     std::copy_n(mailbox_.values(taken_).begin(), copy_.size(), copy_.begin());
     HostMemory::fence_reads();
-    if (HostMemory::load_acquire(letter.serial) != taken_) continue;
+    if (HostMemory::load_acquire(slot.serial) != taken_) continue;
     std::copy(copy_.begin(), copy_.end(), command.begin());
     return static_cast<std::uint32_t>(frame);
   }

@@ -13,7 +13,7 @@
 #include "rtc/model/system.hpp"
 #include "rtc/realtime/rings/command_ring.hpp"
 #include "rtc/realtime/rings/sensor_track.hpp"
-#include "rtc/realtime/transport/loan.hpp"
+#include "rtc/realtime/transport/borrowed_handle.hpp"
 #include "rtc/realtime/transport/silence_watch.hpp"
 #include "rtc/realtime/transport/transport.hpp"
 
@@ -105,7 +105,7 @@ class Wiring {
   Pages memory_;
   std::array<Delivery, command_slots> deliveries_{};
   LastCommand last_command_;
-  Loan<LastCommand> loan_;  ///< Whoever has it may use the sinks.
+  BorrowedHandle<LastCommand> loan_;  ///< Whoever has it may use the sinks.
   std::atomic<std::uint64_t> newest_frame_{no_frame_yet};
   std::uint32_t own_frame_ = 0;
   std::uint64_t sent_ = 0;

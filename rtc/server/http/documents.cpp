@@ -59,7 +59,7 @@ Json numbers_of(const System& system, const Parameters& set) {
   return json;
 }
 
-Json receipt(const Standing& standing) {
+Json receipt(const LoopState& standing) {
   const Parameters& set = *standing.parameters;
   Json disturbance;
   if (set.disturbance.sequence) {
@@ -95,12 +95,12 @@ Json describe(const Sensor& sensor, std::size_t first_slope) {
           {"pupils", pairs(sensor.pupils)},
           {"first_slope", first_slope},
           {"slopes", sensor.slope_count()},
-          {"sites", pairs(sensor.sites)}};
+          {"sites", pairs(sensor.subapertures)}};
 }
 
 }  // namespace
 
-std::string receipt_document(const Standing& standing) {
+std::string receipt_document(const LoopState& standing) {
   return text_of(receipt(standing));
 }
 
@@ -110,7 +110,7 @@ std::string error_document(const std::string& message, const std::string& hint) 
 
 std::string status_document(const Service& service) {
   const auto alarms = service.journal.alarms();  // First, so that none is shown with the mode from before its cause.
-  const Standing standing = service.supervisor.steward().standing();
+  const LoopState standing = service.supervisor.parameter_server().standing();
   const LiveStatus& live = service.supervisor.live();
   const std::uint64_t sent = live.sent;
   const std::uint64_t held = live.held;

@@ -158,7 +158,7 @@ void add_reading(const Routes& routes) {
   });
   routes.get("/v1/arrays/(.{1,300})", [](Service& service, const Request& request, Response& response) {
     const System& system = service.config.system;
-    const auto array = std::make_shared<LiveArray>(system, service.supervisor.steward().standing().parameters,
+    const auto array = std::make_shared<LiveArray>(system, service.supervisor.parameter_server().standing().parameters,
                                                    LiveKey::parse(request.matches[1], system));
     response.set_content_provider(array->size(), binary_type,
                                   [array](std::size_t offset, std::size_t, httplib::DataSink& sink) {
@@ -181,7 +181,7 @@ void add_changing(const Routes& routes) {
   for (const auto& route : {std::pair{"open", LoopMode::open}, {"close", LoopMode::closed}, {"hold", LoopMode::hold}}) {
     routes.post(std::string("/v1/") + route.first,
                 [mode = route.second](Service& service, const Request&, const ContentReader&) {
-                  return receipt_document(service.supervisor.steward().set_mode(mode));
+                  return receipt_document(service.supervisor.parameter_server().set_mode(mode));
                 });
   }
   routes.post("/v1/stop", [](Service& service, const Request&, const ContentReader&) {
@@ -200,7 +200,7 @@ void add_changing(const Routes& routes) {
       require_memory(static_cast<double>(length), "the upload", "send f32");
     }
     const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
-    return receipt_document(service.supervisor.steward().set(upload.settings()));
+    return receipt_document(service.supervisor.parameter_server().set(upload.settings()));
   });
 }
 

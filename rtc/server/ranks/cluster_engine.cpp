@@ -12,7 +12,7 @@ class ClusterEngine::RemoteSource final : public Source {
   [[nodiscard]] FrameRing ring() const noexcept override {
     return FrameRing().at(nullptr, nullptr, Residence::other_rank);
   }
-  [[nodiscard]] std::uint64_t pulse() const noexcept override { return engine_.convener_.pulse(rank_, index_); }
+  [[nodiscard]] std::uint64_t pulse() const noexcept override { return engine_.coordinator_.pulse(rank_, index_); }
   [[nodiscard]] std::string_view timing_method() const noexcept override { return summary().timing_method; }
   [[nodiscard]] std::string path() const override { return summary().path; }
   [[nodiscard]] Counters counters() const override { return summary().counters; }
@@ -40,7 +40,7 @@ ClusterEngine::ClusterEngine(Ranks& ranks, const System& whole, std::vector<Shar
       own_(std::move(own)),
       world_(ranks.open_channel()),
       law_(whole, shares_.size()),
-      convener_(world_, whole),
+      coordinator_(world_, whole),
       tallies_(shares_.size()),
       loop_(ranks, world_, shares_[0].system, *own_),
       own_matrix_(std::move(own_matrix)),
@@ -80,19 +80,19 @@ void ClusterEngine::with_rank(unsigned rank, const std::function<void()>& action
   if (!attempt(rank, action)) std::rethrow_exception(failure_);
 }
 
-void ClusterEngine::take_summary(unsigned rank, Letter letter) {
-  standings_[rank].summary = Summary::of(letter);
+void ClusterEngine::take_summary(unsigned rank, Message message) {
+  standings_[rank].summary = Summary::of(message);
   is_stop_wanted_ = true;
 }
 
 void ClusterEngine::await_answer(unsigned rank) {
-  Letter letter;
-  with_rank(rank, [&] { letter = ranks_.receive(rank); });
-  if (letter.subject() == Subject::summary) {
-    take_summary(rank, std::move(letter));
+  Message message;
+  with_rank(rank, [&] { message = ranks_.receive(rank); });
+  if (message.subject() == Subject::summary) {
+    take_summary(rank, std::move(message));
     throw Error(ranks_.name_of(rank) + " has stopped");
   }
-  if (const auto refusal = letter.take<std::string>(); !refusal.empty())
+  if (const auto refusal = message.take<std::string>(); !refusal.empty())
     throw InputError(ranks_.name_of(rank) + ": " + refusal);
 }
 
@@ -136,16 +136,16 @@ void ClusterEngine::launch(Wiring& wiring, const ThreadPlan& threads, const Loop
   const std::scoped_lock lock(post_mutex_);
   std::ranges::fill(standings_, Standing{Summary{}});  // Until it has started, a rank has nothing to tell.
   is_stop_wanted_ = false;
-  convener_.begin_run(++run_);
+  coordinator_.begin_run(++run_);
   combiner_.emplace(wiring, settings,
-                    Combiner::Setup{run_, shares_, lanes_, convener_, law_, share_versions_, tallies_});
+                    Combiner::Setup{run_, shares_, lanes_, coordinator_, law_, share_versions_, tallies_});
   std::vector<Source*> sources;
   for (const std::size_t sensor : shares_[0].sensors) sources.push_back(wiring.sources()[sensor]);
   loop_.start(run_, sources, threads, &*combiner_);
   is_failure_told_ = true;  // By this function, if it comes now.
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
     standings_[rank] = {};
-    with_rank(rank, [&] { ranks_.send(rank, Letter::of(Subject::start, run_)); });
+    with_rank(rank, [&] { ranks_.send(rank, Message::of(Subject::start, run_)); });
   }
   for (unsigned rank = 1; rank < shares_.size(); ++rank) await_answer(rank);
   is_failure_told_ = false;
@@ -183,10 +183,10 @@ void ClusterEngine::join() {
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
     if (standings_[rank].summary || standings_[rank].has_failed) continue;
     attempt(rank, [&] {
-      ranks_.send(rank, Letter(Subject::stop));
-      Letter letter = ranks_.receive(rank);
-      while (letter.subject() != Subject::summary) letter = ranks_.receive(rank);
-      take_summary(rank, std::move(letter));
+      ranks_.send(rank, Message(Subject::stop));
+      Message message = ranks_.receive(rank);
+      while (message.subject() != Subject::summary) message = ranks_.receive(rank);
+      take_summary(rank, std::move(message));
     });
   }
   if (failure_ && !std::exchange(is_failure_told_, true)) std::rethrow_exception(failure_);

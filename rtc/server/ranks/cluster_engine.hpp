@@ -54,14 +54,14 @@ class ClusterEngine final : public Engine {
   bool attempt(unsigned rank, const std::function<void()>& action);
   void with_rank(unsigned rank, const std::function<void()>& action);
   void await_answer(unsigned rank);
-  void take_summary(unsigned rank, Letter letter);
+  void take_summary(unsigned rank, Message message);
 
   Ranks& ranks_;
   std::vector<Share> shares_;
   std::unique_ptr<Engine> own_;
   World& world_;
   cpu::Law law_;
-  Convener convener_;
+  SwapCoordinator coordinator_;
   std::vector<Lane> lanes_;
   std::vector<RankTally> tallies_;
   std::optional<Combiner> combiner_;

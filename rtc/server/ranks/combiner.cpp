@@ -18,9 +18,9 @@ void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
   for (unsigned rank = 0; rank < setup_.lanes.size(); ++rank) {
     Lane& lane = setup_.lanes[rank];
     for (std::size_t fresh = lane.gather(setup_.run, now_ns); fresh > 0; --fresh)
-      setup_.convener.note_pace(rank, lane[lane.size() - fresh].result());
+      setup_.coordinator.note_pace(rank, lane[lane.size() - fresh].result());
   }
-  setup_.convener.listen(now_ns);
+  setup_.coordinator.listen(now_ns);
   const bool must_stop = HostMemory::load_acquire(words().stop) != 0;
   while (!has_ended_ && (!in_hand_ || describe(now_ns, must_stop))) {
     if (must_stop || frames_left_ == 0) {
@@ -31,7 +31,7 @@ void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
     }
   }
   wiring_.poll();
-  setup_.convener.speak(now_ns, is_quiet);
+  setup_.coordinator.speak(now_ns, is_quiet);
 }
 
 bool Combiner::awaits(std::uint32_t frame) const noexcept {
@@ -42,12 +42,12 @@ void Combiner::heed_staged_parameters(std::int64_t now_ns) noexcept {
   const std::uint64_t staged = HostMemory::load_acquire(words().staged_version);
   if (staged == version_) return;
   const std::uint64_t share_version = setup_.share_versions[bank_of(staged)];
-  if (version_ != 0 && share_version != share_version_ && !setup_.convener.is_due(share_version, matcher_, now_ns))
+  if (version_ != 0 && share_version != share_version_ && !setup_.coordinator.is_due(share_version, matcher_, now_ns))
     return;
-  const Briefing before = std::exchange(briefing_, words().briefings[bank_of(staged)]);
-  briefing_.go_on_from(before);
-  setup_.law.adopt(bank_of(staged), briefing_);
-  if (briefing_.looks_back) setup_.law.foresee(briefing_.recall(before.looks_back));
+  const LoopParameters before = std::exchange(loop_parameters_, words().loop_parameters[bank_of(staged)]);
+  loop_parameters_.go_on_from(before);
+  setup_.law.adopt(bank_of(staged), loop_parameters_);
+  if (loop_parameters_.has_history) setup_.law.update_history(loop_parameters_.recall(before.has_history));
   version_ = staged;
   share_version_ = share_version;
   HostMemory::store_release(words().adopted_frame, matcher_.frame() ? *matcher_.frame() : no_frame_yet);
@@ -64,8 +64,8 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
   record.count = static_cast<std::uint32_t>(std::min<std::uint64_t>(record.count, frames_left_));
   record.verdict = verdict_on(*match, now_ns);
   record.version = version_;
-  record.closed_frames = briefing_.closed_frames;
-  record.mode = briefing_.mode;
+  record.closed_frames = loop_parameters_.closed_frames;
+  record.mode = loop_parameters_.mode;
   // This thread delivers too, so the ring always has a free entry.
   wiring_.commands().record(entry_) = record;
   HostMemory::store_release(words().doorbell, entry_ + 1);
@@ -77,11 +77,13 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
 
 Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
   Verdict verdict = match.record.verdict.outcome == Outcome::sent ? control(match) : match.record.verdict;
-  if (verdict.outcome == Outcome::held_non_finite && briefing_.mode == LoopMode::parked) return {Outcome::held_parked};
+  if (verdict.outcome == Outcome::held_non_finite && loop_parameters_.mode == LoopMode::parked)
+    return {Outcome::held_parked};
   if (verdict.outcome == Outcome::sent || verdict.outcome == Outcome::held_parked || !match.culprit) return verdict;
   // A rank whose camera is silent still reports. One that does not has stalled, and that is the controller's own delay.
   const unsigned rank = *match.culprit;
-  const bool has_stalled = match.is_unheard && setup_.convener.heard_ns(rank) < std::midpoint(match.waiting_ns, now_ns);
+  const bool has_stalled =
+      match.is_unheard && setup_.coordinator.heard_ns(rank) < std::midpoint(match.waiting_ns, now_ns);
   verdict.late = verdict.late || has_stalled;
   const std::vector<std::size_t>& sensors = setup_.shares[rank].sensors;
   if (verdict.sensor != no_sensor || verdict.outcome == Outcome::held_missing)
@@ -92,16 +94,16 @@ Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
 }
 
 Verdict Combiner::control(const Match& match) noexcept {
-  if (briefing_.mode == LoopMode::parked) return {Outcome::held_parked};
+  if (loop_parameters_.mode == LoopMode::parked) return {Outcome::held_parked};
   Verdict verdict = match.record.verdict;
-  if (match.culprit && briefing_.mode == LoopMode::closed) {
+  if (match.culprit && loop_parameters_.mode == LoopMode::closed) {
     verdict.outcome = Outcome::held_dark;
     return verdict;
   }
   verdict.sensor = no_sensor;
   for (std::size_t rank = 0; rank < parts_.size(); ++rank) parts_[rank] = setup_.lanes[rank][0].part();
   const bool is_finite =
-      setup_.law.apply(parts_, briefing_.cue_for(match.record.frame), wiring_.commands().command(entry_).data());
+      setup_.law.apply(parts_, loop_parameters_.cue_for(match.record.frame), wiring_.commands().command(entry_).data());
   return is_finite ? verdict : Verdict{Outcome::held_non_finite};
 }
 
@@ -137,9 +139,9 @@ void Combiner::conclude() noexcept {
   wiring_.deliver();
   matcher_.finish(record.count);
   frames_left_ -= record.count;
-  setup_.convener.note_ended(record.count);
-  if (record.verdict.outcome == Outcome::sent && briefing_.count_command() && briefing_.looks_back)
-    setup_.law.foresee(Recall::advance);
+  setup_.coordinator.note_ended(record.count);
+  if (record.verdict.outcome == Outcome::sent && loop_parameters_.count_command() && loop_parameters_.has_history)
+    setup_.law.update_history(HistoryUpdate::advance);
 }
 
 }  // namespace tau0::cluster

@@ -4,10 +4,10 @@
 
 #include "kernels/cpu/law.hpp"
 #include "rtc/realtime/monitoring/rank_tally.hpp"
-#include "rtc/server/ranks/convener.hpp"
 #include "rtc/server/ranks/matcher.hpp"
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/ranks/share_loop.hpp"
+#include "rtc/server/ranks/swap_coordinator.hpp"
 
 namespace tau0::cluster {
 
@@ -17,7 +17,7 @@ class Combiner final : public Rider {
     std::uint32_t run;
     std::span<const Share> shares;
     std::span<Lane> lanes;
-    Convener& convener;
+    SwapCoordinator& coordinator;
     cpu::Law& law;
     /// For each bank: the version that the ranks' engines have with it.
     const std::array<std::uint64_t, 2>& share_versions;
@@ -48,7 +48,7 @@ class Combiner final : public Rider {
   std::uint64_t frames_left_;
   std::atomic<bool> is_open_{false};
   bool has_ended_ = false;
-  Briefing briefing_;
+  LoopParameters loop_parameters_;
   std::uint64_t version_ = 0;
   std::uint64_t share_version_ = 0;
   std::uint64_t entry_ = 0;

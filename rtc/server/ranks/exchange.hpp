@@ -18,7 +18,7 @@ struct Orders {
   std::uint64_t ended = 0;   ///< Frame numbers so far.
   std::uint64_t staged = 0;  ///< This set is to be made ready,
   std::uint64_t asked = 0;   ///< and for this one, a frame to be offered.
-  Appointment agreed{};
+  ScheduledSwap agreed{};
   std::uint64_t stride_mask = 0;
 };
 
@@ -26,7 +26,7 @@ struct Orders {
 struct Status {
   std::uint64_t run = 0;
   std::uint64_t ready = 0;
-  Appointment offered{};
+  ScheduledSwap offered{};
   std::array<std::uint64_t, max_sensors> pulses{};
 };
 

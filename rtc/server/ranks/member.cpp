@@ -6,7 +6,7 @@
 namespace tau0::cluster {
 namespace {
 
-constexpr std::size_t floats_in_a_letter = std::size_t{1} << 18;
+constexpr std::size_t floats_in_a_message = std::size_t{1} << 18;
 
 class Member {
  public:
@@ -25,7 +25,7 @@ class Member {
     try {
       loop_.start(number, sources, threads);
       feed.start();
-      ranks_.send(0, Letter::of(Subject::answer, std::string()));
+      ranks_.send(0, Message::of(Subject::answer, std::string()));
       follow(feed);
       loop_.stop();
     } catch (...) {
@@ -36,7 +36,7 @@ class Member {
     }
     for (const Source* source : sources) summary.add(*source);
     feed.close();
-    ranks_.send(0, summary.letter());
+    ranks_.send(0, summary.message());
   }
 
  private:
@@ -49,9 +49,9 @@ class Member {
       ranks_.require_alive(0);
       stage_up_to(loop_.version_ordered());
       if (!ranks_.has_post(0)) continue;
-      Letter letter = ranks_.receive(0);
-      if (letter.subject() == Subject::stop) return;
-      prepare(letter);
+      Message message = ranks_.receive(0);
+      if (message.subject() == Subject::stop) return;
+      prepare(message);
     }
   }
 
@@ -61,18 +61,18 @@ class Member {
     staged_ = std::move(prepared_);
   }
 
-  void prepare(Letter& letter) {
-    stage_up_to(letter.take<std::uint64_t>());
-    Parameters next = receive_parameters(ranks_, letter, share_, staged_);
+  void prepare(Message& message) {
+    stage_up_to(message.take<std::uint64_t>());
+    Parameters next = receive_parameters(ranks_, message, share_, staged_);
     // The spare banks are in use until then.
     ranks_.wait_until(0, [&] { return engine_.has_adopted() || !engine_.is_running(); });
     try {
       engine_.prepare(next);
     } catch (const InputError& error) {
-      return ranks_.send(0, Letter::of(Subject::answer, std::string(error.what())));
+      return ranks_.send(0, Message::of(Subject::answer, std::string(error.what())));
     }
     prepared_ = std::move(next);
-    ranks_.send(0, Letter::of(Subject::answer, std::string()));
+    ranks_.send(0, Message::of(Subject::answer, std::string()));
   }
 
   Ranks& ranks_;
@@ -88,28 +88,28 @@ class Member {
 void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
            Feed& feed) {
   Member member(ranks, share, engine, std::move(parameters));
-  // After a signal, the root's letters may cross our summary.
-  for (Letter letter = ranks.receive(0); letter.subject() != Subject::set_up; letter = ranks.receive(0)) {
-    if (letter.subject() == Subject::start) member.run(letter.take<std::uint32_t>(), threads, feed);
+  // After a signal, the root's messages may cross our summary.
+  for (Message message = ranks.receive(0); message.subject() != Subject::set_up; message = ranks.receive(0)) {
+    if (message.subject() == Subject::start) member.run(message.take<std::uint32_t>(), threads, feed);
   }
 }
 
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
                      std::uint64_t version_before) {
-  Letter first = Letter::of(Subject::update, version_before, has_matrix);
+  Message first = Message::of(Subject::update, version_before, has_matrix);
   for (const std::size_t sensor : share.sensors) write_calibration(first, whole.sensors[sensor]);
   ranks.send(rank, first);
   if (!has_matrix) return;
   const std::shared_ptr<const Matrix> matrix = share.view_of(whole.matrix);
-  const std::size_t at_once = divide_up(floats_in_a_letter, matrix->slopes());
+  const std::size_t at_once = divide_up(floats_in_a_message, matrix->slopes());
   for (std::size_t row = 0; row < matrix->actuators(); row += at_once) {
     std::vector<float> rows(std::min(at_once, matrix->actuators() - row) * matrix->slopes());
     static_cast<void>(matrix->rows(row, rows));
-    ranks.send(rank, Letter::of(Subject::rows, rows));
+    ranks.send(rank, Message::of(Subject::rows, rows));
   }
 }
 
-Parameters receive_parameters(Ranks& ranks, Letter& first, const Share& share, Parameters parameters) {
+Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, Parameters parameters) {
   const auto has_matrix = first.take<bool>();
   for (SensorCalibration& calibration : parameters.sensors) calibration = read_calibration(first);
   if (!has_matrix) return parameters;

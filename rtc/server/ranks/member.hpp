@@ -28,7 +28,7 @@ void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters paramete
 /// The root's side of new parameters. Without a matrix, the member keeps the one that it has.
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
                      std::uint64_t version_before);
-/// The member's side, for the letter that begins them.
-Parameters receive_parameters(Ranks& ranks, Letter& first, const Share& share, Parameters parameters);
+/// The member's side, for the message that begins them.
+Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, Parameters parameters);
 
 }  // namespace tau0::cluster

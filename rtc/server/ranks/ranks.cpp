@@ -26,15 +26,15 @@ void nap_since(std::int64_t event_ns, std::int64_t longest_ns) {
 
 }  // namespace
 
-Letter letter_of(Subject subject, const Error& error, bool is_bad_input) {
-  return Letter::of(subject, std::string(error.what()), error.hint(), is_bad_input);
+Message message_of(Subject subject, const Error& error, bool is_bad_input) {
+  return Message::of(subject, std::string(error.what()), error.hint(), is_bad_input);
 }
 
-void throw_as_from(const std::string& sender, Letter& letter) {
-  const std::string message = sender + ": " + letter.take<std::string>();
-  const auto hint = letter.take<std::string>();
-  if (letter.take<bool>()) throw InputError(message, hint);
-  throw Error(message, hint);
+void throw_as_from(const std::string& sender, Message& message) {
+  const std::string cause = sender + ": " + message.take<std::string>();
+  const auto hint = message.take<std::string>();
+  if (message.take<bool>()) throw InputError(cause, hint);
+  throw Error(cause, hint);
 }
 
 Ranks::Ranks(std::unique_ptr<World> world) : world_(std::move(world)), rank_(world_->rank()), size_(world_->size()) {
@@ -92,9 +92,9 @@ std::string Ranks::name_of(unsigned rank) const {
 void Ranks::introduce(const std::string& command) {
   const HostReport host = describe_host({});
   const std::string own = host.build.substr(0, host.build.find(',')) + " " + command;
-  for (Letter& letter : gather(Letter::of(Subject::set_up, own, host.name, clock_identity()))) {
-    const auto other = letter.take<std::string>();
-    letter.read(hosts_.emplace_back(), clocks_.emplace_back());
+  for (Message& message : gather(Message::of(Subject::set_up, own, host.name, clock_identity()))) {
+    const auto other = message.take<std::string>();
+    message.read(hosts_.emplace_back(), clocks_.emplace_back());
     if (other == own) continue;
     throw InputError(fmt::format(R"({} runs "{}", but rank {} runs "{}")",
                                  name_of(static_cast<unsigned>(hosts_.size() - 1)), other, rank_, own),
@@ -112,10 +112,10 @@ void Ranks::wait_until(unsigned rank, const std::function<bool()>& is_done) {
   for (const std::int64_t start_ns = now_ns(); !is_done(); nap_since(start_ns, 5 * ns_per_ms)) require_alive(rank);
 }
 
-void Ranks::send(unsigned rank, const Letter& letter) {
+void Ranks::send(unsigned rank, const Message& message) {
   for (std::size_t done = 0;;) {
     wait_until(rank, [&] { return peer(rank).post.is_delivered(); });
-    if (peer(rank).post.offer(letter, done)) return;
+    if (peer(rank).post.offer(message, done)) return;
   }
 }
 
@@ -123,52 +123,52 @@ void Ranks::flush() {
   for (Peer& other : peers_) wait_until(other.rank, [&] { return other.post.is_delivered(); });
 }
 
-std::optional<Letter> Ranks::look(unsigned rank) {
-  std::optional<Letter> letter = peer(rank).post.collect();
-  if (letter && letter->subject() == Subject::failure) throw_as_from(name_of(rank), *letter);
-  if (letter && letter->subject() == Subject::farewell) {
+std::optional<Message> Ranks::look(unsigned rank) {
+  std::optional<Message> message = peer(rank).post.collect();
+  if (message && message->subject() == Subject::failure) throw_as_from(name_of(rank), *message);
+  if (message && message->subject() == Subject::farewell) {
     is_dismissed_ = true;
-    letter->read(is_whole_);
+    message->read(is_whole_);
     throw Dismissed();
   }
-  return letter;
+  return message;
 }
 
-Letter Ranks::receive(unsigned rank) {
+Message Ranks::receive(unsigned rank) {
   for (;;) {
     wait_until(rank, [&] { return has_post(rank); });
-    if (std::optional<Letter> letter = look(rank)) return std::move(*letter);
+    if (std::optional<Message> message = look(rank)) return std::move(*message);
   }
 }
 
-Letter Ranks::expect(unsigned rank, Subject subject) {
-  Letter letter = receive(rank);
-  if (letter.subject() != subject) throw Error(name_of(rank) + " is out of step", "give all ranks the same arguments");
-  return letter;
+Message Ranks::expect(unsigned rank, Subject subject) {
+  Message message = receive(rank);
+  if (message.subject() != subject) throw Error(name_of(rank) + " is out of step", "give all ranks the same arguments");
+  return message;
 }
 
-std::vector<Letter> Ranks::gather(const Letter& own) {
+std::vector<Message> Ranks::gather(const Message& own) {
   std::vector<std::vector<std::byte>> contents{own.bytes()};
   if (!is_root()) send(0, own);
   for (unsigned other = 1; is_root() && other < size_; ++other)
     contents.push_back(expect(other, Subject::set_up).bytes());
-  broadcast(Letter::of(Subject::set_up, contents)).read(contents);
-  std::vector<Letter> letters;
-  letters.reserve(contents.size());
-  for (std::vector<std::byte>& content : contents) letters.emplace_back(Subject::set_up, std::move(content));
-  return letters;
+  broadcast(Message::of(Subject::set_up, contents)).read(contents);
+  std::vector<Message> messages;
+  messages.reserve(contents.size());
+  for (std::vector<std::byte>& content : contents) messages.emplace_back(Subject::set_up, std::move(content));
+  return messages;
 }
 
-Letter Ranks::broadcast(Letter letter) {
+Message Ranks::broadcast(Message message) {
   if (!is_root()) return expect(0, Subject::set_up);
-  for (unsigned other = 1; other < size_; ++other) send(other, letter);
-  return letter;
+  for (unsigned other = 1; other < size_; ++other) send(other, message);
+  return message;
 }
 
 bool Ranks::pass_on(const Error& error, bool is_bad_input) noexcept {
   try {
     require_alive(0);
-    send(0, letter_of(Subject::failure, error, is_bad_input));
+    send(0, message_of(Subject::failure, error, is_bad_input));
     return true;
   } catch (const std::exception&) {
     return false;
@@ -183,7 +183,7 @@ void Ranks::await_farewell() {
   }
 }
 
-// A rank that is still writing cannot read, so its letters are thrown away.
+// A rank that is still writing cannot read, so its messages are thrown away.
 void Ranks::dismiss_others() {
   const auto is_lost = [](const Peer& other) { return other.is_lost.load(); };
   is_whole_ = std::ranges::none_of(peers_, is_lost);
@@ -194,7 +194,7 @@ void Ranks::dismiss_others() {
     };
     try {
       wait_until(other.rank, is_delivered);
-      send(other.rank, Letter::of(Subject::farewell, is_whole_));
+      send(other.rank, Message::of(Subject::farewell, is_whole_));
       wait_until(other.rank, is_delivered);
     } catch (const Error&) {
       is_whole_ = false;

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "rtc/server/ranks/post.hpp"
+#include "rtc/server/ranks/message_channel.hpp"
 
 namespace tau0::cluster {
 
@@ -32,15 +32,15 @@ class Ranks {
 
   // For one thread at a time. They throw Error for a rank that is lost; those that read throw what it has failed
   // with, or Dismissed.
-  void send(unsigned rank, const Letter& letter);
-  /// Whether a letter has begun to come.
+  void send(unsigned rank, const Message& message);
+  /// Whether a message has begun to come.
   [[nodiscard]] bool has_post(unsigned rank) { return peer(rank).post.has_piece(); }
-  Letter receive(unsigned rank);
-  Letter expect(unsigned rank, Subject subject);
+  Message receive(unsigned rank);
+  Message expect(unsigned rank, Subject subject);
   /// Gives every rank all of them, in order.
-  std::vector<Letter> gather(const Letter& own);
+  std::vector<Message> gather(const Message& own);
   /// Gives every rank the root's.
-  Letter broadcast(Letter letter);
+  Message broadcast(Message message);
   /// Waits until all that was sent has arrived.
   void flush();
   /// Polls, with longer naps as time goes by.
@@ -67,14 +67,14 @@ class Ranks {
     Peer(World& world, unsigned number) : rank(number), post(world, number) {}
 
     unsigned rank;
-    Post post;
+    MessageChannel post;
     std::uint64_t beats = 0;
     std::atomic<std::int64_t> silence_ns{0};
     std::atomic<bool> is_lost{false};
   };
 
   Peer& peer(unsigned rank) { return peers_.at(is_root() ? rank - 1 : 0); }
-  std::optional<Letter> look(unsigned rank);
+  std::optional<Message> look(unsigned rank);
   void keep_in_touch(const std::stop_token& stop);
   void dismiss_others();
   void await_farewell();
@@ -93,7 +93,7 @@ class Ranks {
 };
 
 /// A failure as it travels: the message, the hint, and whether the input was at fault.
-Letter letter_of(Subject subject, const Error& error, bool is_bad_input);
-[[noreturn]] void throw_as_from(const std::string& sender, Letter& letter);
+Message message_of(Subject subject, const Error& error, bool is_bad_input);
+[[noreturn]] void throw_as_from(const std::string& sender, Message& message);
 
 }  // namespace tau0::cluster

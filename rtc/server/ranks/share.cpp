@@ -73,15 +73,15 @@ Parameters Share::parameters_of(const Parameters& whole, std::shared_ptr<const M
   return own;
 }
 
-void write_calibration(Letter& letter, const SensorCalibration& calibration) {
+void write_calibration(Message& message, const SensorCalibration& calibration) {
   const auto& [dark, flat, reference, threshold, min_flux, spot, brightest] = calibration;
-  letter.write(dark, flat, reference, threshold, min_flux, spot, brightest);
+  message.write(dark, flat, reference, threshold, min_flux, spot, brightest);
 }
 
-SensorCalibration read_calibration(Letter& letter) {
+SensorCalibration read_calibration(Message& message) {
   SensorCalibration calibration;
   auto& [dark, flat, reference, threshold, min_flux, spot, brightest] = calibration;
-  letter.read(dark, flat, reference, threshold, min_flux, spot, brightest);
+  message.read(dark, flat, reference, threshold, min_flux, spot, brightest);
   return calibration;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rtc/formats/config/config.hpp"
-#include "rtc/server/ranks/letter.hpp"
+#include "rtc/server/ranks/message.hpp"
 
 namespace tau0::cluster {
 
@@ -20,8 +20,8 @@ struct Share {
 /// As the sensors' `rank` keys say, or else evenly and in order. Throws InputError if a rank would have no sensor.
 std::vector<Share> share_out(const Config& config, unsigned ranks);
 
-void write_calibration(Letter& letter, const SensorCalibration& calibration);
-SensorCalibration read_calibration(Letter& letter);
+void write_calibration(Message& message, const SensorCalibration& calibration);
+SensorCalibration read_calibration(Message& message);
 /// Of all that the ranks need to know of a set, but its matrix.
 std::uint64_t digest_of_calibrations(const Parameters& parameters);
 

@@ -79,7 +79,7 @@ void ShareLoop::stop() {
 }
 
 void ShareLoop::stage(const Parameters& parameters) {
-  version_ready_ = engine_.stage_by_appointment(parameters);
+  version_ready_ = engine_.stage_scheduled(parameters);
 }
 
 // Messages first, so that after a stall of ours no rank is taken for silent.
@@ -122,7 +122,7 @@ void ShareLoop::heed_orders(std::int64_t now_ns) noexcept {
 }
 
 void ShareLoop::tell_status(std::int64_t now_ns, bool is_quiet) noexcept {
-  Appointment& offered = wiring_->commands().header().offered;
+  ScheduledSwap& offered = wiring_->commands().header().offered;
   const std::uint64_t version = HostMemory::load_acquire(offered.version);
   const std::uint64_t ready = version_ready_;
   is_status_due_ = is_status_due_ || version != status_.offered.version || ready != status_.ready ||

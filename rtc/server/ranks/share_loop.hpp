@@ -3,9 +3,9 @@
 #pragma once
 
 #include "rtc/realtime/loop/engine.hpp"
-#include "rtc/server/ranks/beacon.hpp"
 #include "rtc/server/ranks/exchange.hpp"
 #include "rtc/server/ranks/ranks.hpp"
+#include "rtc/server/ranks/shared_status.hpp"
 
 namespace tau0::cluster {
 
@@ -60,7 +60,7 @@ class ShareLoop final : private FrameObserver {
   std::int64_t interval_ns_;
   std::optional<Outbox> outbox_;
   Lookout<Orders> root_;
-  Beacon<Status> beacon_;
+  SharedStatus<Status> beacon_;
   std::vector<std::unique_ptr<View>> views_;
   std::shared_ptr<Wiring> wiring_;
   Rider* rider_ = nullptr;

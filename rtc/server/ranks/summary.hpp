@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rtc/realtime/transport/transport.hpp"
-#include "rtc/server/ranks/letter.hpp"
+#include "rtc/server/ranks/message.hpp"
 
 namespace tau0::cluster {
 
@@ -24,18 +24,18 @@ struct Summary {
                                     header.ignored, header.restarts});
   }
 
-  [[nodiscard]] Letter letter() const {
-    Letter letter = Letter::of(Subject::summary, sources.size());
+  [[nodiscard]] Message message() const {
+    Message message = Message::of(Subject::summary, sources.size());
     for (const auto& [method, path, counters, head, ignored, restarts] : sources)
-      letter.write(method, path, counters, head, ignored, restarts);
-    return letter;
+      message.write(method, path, counters, head, ignored, restarts);
+    return message;
   }
 
-  static Summary of(Letter& letter) {
+  static Summary of(Message& message) {
     Summary summary;
-    summary.sources.resize(letter.take<std::size_t>());
+    summary.sources.resize(message.take<std::size_t>());
     for (auto& [method, path, counters, head, ignored, restarts] : summary.sources)
-      letter.read(method, path, counters, head, ignored, restarts);
+      message.read(method, path, counters, head, ignored, restarts);
     return summary;
   }
 };

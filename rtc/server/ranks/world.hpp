@@ -7,7 +7,7 @@
 
 namespace tau0::cluster {
 
-enum class Tag : int { letter, beat, orders, status, result, slopes, count };
+enum class Tag : int { message, beat, orders, status, result, slopes, count };
 
 /// Room for one message at a time, to or from one rank. Messages with the same tag keep their order. Real-time.
 class Slot {

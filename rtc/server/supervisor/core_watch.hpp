@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "rtc/formats/report/report.hpp"
-#include "rtc/realtime/transport/caretaker.hpp"
+#include "rtc/realtime/transport/connection_thread.hpp"
 
 namespace tau0 {
 
@@ -42,7 +42,7 @@ class CoreWatch {
   std::vector<CoreSpell> most_waiting_;
   std::vector<CoreSpell> most_preempted_;
   Notices notices_;
-  std::optional<Caretaker> caretaker_;
+  std::optional<ConnectionThread> connection_thread_;
 };
 
 }  // namespace tau0

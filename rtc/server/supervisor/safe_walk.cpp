@@ -16,11 +16,11 @@ std::vector<float> step_to_safety(const System& system, const Parameters& parame
   return command;
 }
 
-SafeWalk::SafeWalk(const System& system, Wiring& wiring, Guard& guard, Witness* witness)
+SafeWalk::SafeWalk(const System& system, Wiring& wiring, Guard& guard, HistorySink* history_sink)
     : system_(system),
       wiring_(wiring),
       guard_(guard),
-      witness_(witness),
+      history_sink_(history_sink),
       command_(wiring.take_over()),
       sent_ns_(now_ns()) {}
 
@@ -38,7 +38,7 @@ bool SafeWalk::step(const Parameters& parameters) {
   moved_ns_ = sent_ns_;
   ++steps_;
   guard_.note_peaks(command_);
-  if (witness_ != nullptr) witness_->note_command(wiring_.own_frame(), command_);
+  if (history_sink_ != nullptr) history_sink_->note_command(wiring_.own_frame(), command_);
   return true;
 }
 

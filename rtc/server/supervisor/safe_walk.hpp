@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "rtc/server/supervisor/steward.hpp"
+#include "rtc/server/supervisor/parameter_server.hpp"
 
 namespace tau0 {
 
@@ -12,8 +12,8 @@ std::vector<float> step_to_safety(const System& system, const Parameters& parame
 
 class SafeWalk {
  public:
-  /// Takes the sinks from the engine, which must be parked, stopped or given up. The witness may be null.
-  SafeWalk(const System& system, Wiring& wiring, Guard& guard, Witness* witness);
+  /// Takes the sinks from the engine, which must be parked, stopped or given up. The history sink may be null.
+  SafeWalk(const System& system, Wiring& wiring, Guard& guard, HistorySink* history_sink);
 
   /// Sends the next command, a period after the last. False if there is none to send. What a sink refuses is sent
   /// again.
@@ -28,7 +28,7 @@ class SafeWalk {
   const System& system_;
   Wiring& wiring_;
   Guard& guard_;
-  Witness* witness_;
+  HistorySink* history_sink_;
   std::vector<float> command_;
   std::int64_t sent_ns_;
   std::int64_t moved_ns_ = sent_ns_;

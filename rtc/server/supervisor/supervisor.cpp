@@ -34,21 +34,21 @@ SourceReport describe_source(const Source& source, const Endpoint& endpoint, con
 }  // namespace
 
 Supervisor::Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
-                       const Audience& audience)
+                       const Observers& observers)
     : config_(config),
       engine_(engine),
       transports_(transports),
       placement_(placement),
-      audience_(audience),
+      observers_(observers),
       worst_(config.budget.from, config.system.rate_hz),
       guard_(config.system),
       wiring_(config.system, pointers_to(transports.sources), pointers_to(transports.sinks), *this),
-      steward_(config, engine, wiring_, guard_, audience.journal, audience.witness),
-      watchdog_(config, wiring_, guard_, steward_, audience.journal, audience.witness),
+      parameter_server_(config, engine, wiring_, guard_, observers.journal, observers.history_sink),
+      watchdog_(config, wiring_, guard_, parameter_server_, observers.journal, observers.history_sink),
       host_(describe_host(placement.engine_cpus())) {
   // In lock-step no latency is at stake, and whatever makes the frames needs the cores.
   host_.is_dedicated = placement.is_dedicated() && !config.is_lock_step;
-  if (audience.telemetry != nullptr) audience.telemetry->attach(wiring_.ports());
+  if (observers.telemetry != nullptr) observers.telemetry->attach(wiring_.ports());
 }
 
 // The engine uses the wiring and the observers until it has stopped.
@@ -62,13 +62,13 @@ void Supervisor::observe(const FrameRecord& record, const Delivery& delivery, st
   const bool had_tripped = guard_.has_tripped();
   const std::uint32_t saturated = guard_.observe(record, command);
   tally_.observe(record, delivery, slopes, command);
-  if (audience_.telemetry != nullptr) {
+  if (observers_.telemetry != nullptr) {
     const float residual = slopes.empty() ? 0 : tally_.live().residual.load(std::memory_order_relaxed);
-    audience_.telemetry->publish(record, delivery, {residual, saturated}, slopes, command);
+    observers_.telemetry->publish(record, delivery, {residual, saturated}, slopes, command);
   }
   if ((!had_tripped && guard_.has_tripped()) || record.verdict.outcome == Outcome::held_parked)
     wiring_.silences().wake();
-  if (audience_.timings != nullptr) audience_.timings->add(tally_.latest());
+  if (observers_.timings != nullptr) observers_.timings->add(tally_.latest());
   if (!config_.is_lock_step) worst_.add(tally_.latest(), delivery, thread_usage());
 }
 
@@ -102,7 +102,8 @@ void Supervisor::start(std::uint64_t frame_limit) {
   host_.stolen_ms = -stolen_ms(host_.engine_cpus);
   for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
     with_context(endpoint.where, [&] { transport.start(); });
-    if (!transport.path().empty()) audience_.journal.write(EventKind::note, endpoint.address + ": " + transport.path());
+    if (!transport.path().empty())
+      observers_.journal.write(EventKind::note, endpoint.address + ": " + transport.path());
   });
 }
 
@@ -120,18 +121,18 @@ Report Supervisor::watch(const Supervision& supervision) {
 void Supervisor::follow(const Supervision& supervision) {
   tell_news(supervision.on_news);
   if (supervision.on_ready) supervision.on_ready();
-  while (steward_.is_engine_running() && !is_stop_requested_ &&
+  while (parameter_server_.is_engine_running() && !is_stop_requested_ &&
          (!supervision.on_tick || supervision.on_tick(tally_.live()))) {
     // Somebody may give the engine a real-time policy at any time, and it can be asked only while it runs.
     if (host_.throttle_us == 0) host_.throttle_us = throttle_us(thread_ids_[0]);
-    audience_.journal.wait(events_told_, supervisor_tick_ns);
+    observers_.journal.wait(events_told_, supervisor_tick_ns);
     tell_news(supervision.on_news);
   }
 }
 
 void Supervisor::request_stop() noexcept {
   is_stop_requested_ = true;
-  audience_.journal.wake();
+  observers_.journal.wake();
 }
 
 std::uint64_t Supervisor::ended_frames() {
@@ -149,18 +150,18 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
     }
   };
   attempt([&] {
-    steward_.retire();
+    parameter_server_.retire();
     watchdog_.dismiss();
     const bool has_ended_itself = !engine_.is_running();
     engine_.request_stop();
-    for (WakingTime waited; !steward_.is_engine_stuck() && engine_.is_running(); nap_ns(100 * ns_per_us)) {
-      if (waited.add_ns() > steward_.patience_ns()) break;
+    for (WakingTime waited; !parameter_server_.is_engine_stuck() && engine_.is_running(); nap_ns(100 * ns_per_us)) {
+      if (waited.add_ns() > parameter_server_.patience_ns()) break;
     }
     if (engine_.is_running()) {
       failure_ = "the engine hangs";
     } else if (const std::string cause = engine_.cause_of_failure(); !cause.empty()) {
       failure_ = cause;
-    } else if (steward_.is_engine_stuck()) {
+    } else if (parameter_server_.is_engine_stuck()) {
       failure_ = "the engine hung for a while";
     } else if (has_ended_itself && failure_.empty() && ended_frames() < frame_limit_) {
       failure_ = "the engine ended by itself, as the GPU kernel does when the host is silent for too long";
@@ -172,7 +173,7 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
   attempt([&] {
     is_engine_abandoned_ = engine_.is_running();
     if (is_engine_abandoned_) return;
-    steward_.wait_for_operators();
+    parameter_server_.wait_for_operators();
     engine_.stop();
   });
 }
@@ -185,7 +186,7 @@ Report Supervisor::report() {
                 .system = config_.system,
                 .budget = config_.budget,
                 .engine = engine_.info(),
-                .mode = steward_.standing().parameters->mode,
+                .mode = parameter_server_.standing().parameters->mode,
                 .measured = tally_.result(),
                 .host = host_,
                 .interventions = watchdog_.interventions(),
@@ -213,9 +214,9 @@ void Supervisor::for_each_transport(const std::function<void(Transport&, const E
 void Supervisor::tell_news(const std::function<void(const std::string&)>& tell) {
   for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
     for (const std::string& line : transport.news())
-      audience_.journal.write(EventKind::note, endpoint.address + ": " + line);
+      observers_.journal.write(EventKind::note, endpoint.address + ": " + line);
   });
-  for (const Event& event : audience_.journal.read(events_told_)) {
+  for (const Event& event : observers_.journal.read(events_told_)) {
     if (tell && event.kind != EventKind::setting) tell(event.line());
   }
 }

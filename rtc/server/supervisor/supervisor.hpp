@@ -23,10 +23,10 @@ struct Transports {
 };
 
 /// Those who follow a loop.
-struct Audience {
+struct Observers {
   Journal& journal;
   Telemetry* telemetry = nullptr;
-  Witness* witness = nullptr;
+  HistorySink* history_sink = nullptr;
   TimingLog* timings = nullptr;
 };
 
@@ -42,7 +42,7 @@ class Supervisor final : private FrameObserver {
   /// The engine has the configuration's parameters staged, and the placement has its cores reserved. All of these must
   /// outlive the supervisor.
   Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
-             const Audience& audience);
+             const Observers& observers);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() override;
@@ -57,7 +57,7 @@ class Supervisor final : private FrameObserver {
   void tell_news(const std::function<void(const std::string&)>& tell);
 
   // For any thread, once it has started.
-  [[nodiscard]] Steward& steward() noexcept { return steward_; }
+  [[nodiscard]] ParameterServer& parameter_server() noexcept { return parameter_server_; }
   [[nodiscard]] const LiveStatus& live() const noexcept { return tally_.live(); }
   void request_stop() noexcept;
 
@@ -75,12 +75,12 @@ class Supervisor final : private FrameObserver {
   Engine& engine_;
   const Transports& transports_;
   const Placement& placement_;
-  Audience audience_;
+  Observers observers_;
   Tally tally_{now_ns() - ns_per_s};  // A camera may have begun its first frame a little before.
   WorstFrames worst_;
   Guard guard_;
   Wiring wiring_;
-  Steward steward_;
+  ParameterServer parameter_server_;
   Watchdog watchdog_;
   HostReport host_;
   std::vector<int> thread_ids_;  ///< Of the engine.

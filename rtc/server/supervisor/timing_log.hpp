@@ -6,7 +6,7 @@
 #include "rtc/formats/report/timing_file.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
 #include "rtc/realtime/rings/overwriting_ring.hpp"
-#include "rtc/realtime/transport/caretaker.hpp"
+#include "rtc/realtime/transport/connection_thread.hpp"
 
 namespace tau0 {
 
@@ -34,7 +34,7 @@ class TimingLog {
   std::vector<FrameTiming> batch_;
   std::optional<TimingWriter> writer_;
   Notices notices_;
-  std::optional<Caretaker> caretaker_;
+  std::optional<ConnectionThread> connection_thread_;
 };
 
 }  // namespace tau0

@@ -19,14 +19,14 @@ std::int64_t lasting_ns(const Config& config) noexcept {
 
 }  // namespace
 
-Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, Steward& steward, Journal& journal,
-                   Witness* witness)
+Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, ParameterServer& parameter_server,
+                   Journal& journal, HistorySink* history_sink)
     : config_(config),
       wiring_(wiring),
       guard_(guard),
-      steward_(steward),
+      parameter_server_(parameter_server),
       journal_(journal),
-      witness_(witness),
+      history_sink_(history_sink),
       alarms_(config.system),
       sensors_(config.system.sensors.size()) {}
 
@@ -55,10 +55,10 @@ void Watchdog::patrol(const std::stop_token& stop) {
   const std::int64_t limit_ns = lasting_ns(config_);
   const std::int64_t tick_ns = limit_ns == 0 ? longest_tick_ns : std::clamp(limit_ns / 8, ns_per_ms, longest_tick_ns);
   while (!stop.stop_requested()) {
-    if (const auto reason = guard_.take_trip(); reason && steward_.open_if_closed(*reason))
+    if (const auto reason = guard_.take_trip(); reason && parameter_server_.open_if_closed(*reason))
       intervene("guard", "the loop was opened: " + *reason);
     if (!config_.is_lock_step) tell_silences();
-    steward_.drop_played_disturbance();
+    parameter_server_.drop_played_disturbance();
     const std::optional<std::string> silence = lasting_silence();
     if (silence && !walk_) park(*silence);
     if (!walk_ || !tend_parked()) wiring_.silences().wait(tick_ns);
@@ -93,8 +93,9 @@ std::optional<std::string> Watchdog::lasting_silence() {
 
 void Watchdog::park(const std::string& reason) {
   parked_frames_ = guard_.parked_frames();
-  if (!steward_.park(reason)) return journal_.wake();  // The engine has ended or is stuck, and so the run ends.
-  walk_.emplace(config_.system, wiring_, guard_, witness_);
+  if (!parameter_server_.park(reason))
+    return journal_.wake();  // The engine has ended or is stuck, and so the run ends.
+  walk_.emplace(config_.system, wiring_, guard_, history_sink_);
   intervene("silence", "the supervisor has taken the mirrors over: " + reason);
 }
 
@@ -102,11 +103,11 @@ bool Watchdog::tend_parked() {
   if (guard_.parked_frames() == parked_frames_) {
     if (walk_->refused_ns() > refusal_patience_ns) journal_.raise("sink", refusal_text);
     if (walk_->refused_ns() == 0) journal_.clear("sink");
-    return walk_->step(*steward_.standing().parameters);
+    return walk_->step(*parameter_server_.standing().parameters);
   }
   journal_.clear("sink");
   wiring_.hand_back();
-  const bool has_resumed = steward_.resume(walk_->command(), "frames came again after a silence");
+  const bool has_resumed = parameter_server_.resume(walk_->command(), "frames came again after a silence");
   walk_.reset();
   frames_ = {};
   sensors_.assign(sensors_.size(), {});
@@ -118,14 +119,14 @@ bool Watchdog::tend_parked() {
 void Watchdog::intervene(const std::string& alarm, const std::string& text) {
   journal_.clear(alarm);
   journal_.raise(alarm, text);
-  if (witness_ != nullptr) witness_->note_fault(text);
+  if (history_sink_ != nullptr) history_sink_->note_fault(text);
   if (interventions_.size() < most_interventions_kept) interventions_.push_back(text);
 }
 
 void Watchdog::leave_safe() {
-  const Standing standing = steward_.standing();
+  const LoopState standing = parameter_server_.standing();
   if (!standing.parameters->safety.has_shapes()) return;
-  if (!walk_) walk_.emplace(config_.system, wiring_, guard_, witness_);
+  if (!walk_) walk_.emplace(config_.system, wiring_, guard_, history_sink_);
   while (walk_->step(*standing.parameters)) {
     if (walk_->refused_ns() > refusal_patience_ns) return intervene("sink", refusal_text);
   }

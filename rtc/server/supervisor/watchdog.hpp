@@ -13,8 +13,9 @@ namespace tau0 {
 
 class Watchdog {
  public:
-  /// All of these must outlive it; the witness may be null.
-  Watchdog(const Config& config, Wiring& wiring, Guard& guard, Steward& steward, Journal& journal, Witness* witness);
+  /// All of these must outlive it; the history sink may be null.
+  Watchdog(const Config& config, Wiring& wiring, Guard& guard, ParameterServer& parameter_server, Journal& journal,
+           HistorySink* history_sink);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog() { dismiss(); }
@@ -42,9 +43,9 @@ class Watchdog {
   const Config& config_;
   Wiring& wiring_;
   Guard& guard_;
-  Steward& steward_;
+  ParameterServer& parameter_server_;
   Journal& journal_;
-  Witness* witness_;
+  HistorySink* history_sink_;
   Alarms alarms_;
 
   /// How long something has stayed as it is.

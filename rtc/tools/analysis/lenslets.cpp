@@ -12,13 +12,13 @@ namespace {
 
 constexpr int least_across = 6;
 
-double pitch_px(const std::vector<Point>& sites) {
+double pitch_px(const std::vector<Point>& subapertures) {
   // A pitch that is not whole gives gaps of two sizes, so their mean counts.
-  std::vector<double> nearest(sites.size(), HUGE_VAL);
-  for (std::size_t i = 0; i < sites.size(); ++i) {
-    for (const Point& other : sites) {
-      const int gap = other.x - sites[i].x;
-      if (gap > 2 * std::abs(other.y - sites[i].y)) nearest[i] = std::min<double>(nearest[i], gap);
+  std::vector<double> nearest(subapertures.size(), HUGE_VAL);
+  for (std::size_t i = 0; i < subapertures.size(); ++i) {
+    for (const Point& other : subapertures) {
+      const int gap = other.x - subapertures[i].x;
+      if (gap > 2 * std::abs(other.y - subapertures[i].y)) nearest[i] = std::min<double>(nearest[i], gap);
     }
   }
   const double typical = reconstruction::median(nearest);
@@ -41,9 +41,9 @@ Lenslets::Lenslets(const Loop& loop, const Optics& optics, std::size_t index)
       obstruction(optics.telescope.obstruction) {
   for (std::size_t s = 0; s < index; ++s) first_slope += loop.system.sensors[s].slope_count();
   const Sensor& described = loop.system.sensors[index];
-  const auto [left, right] = std::ranges::minmax(described.sites, {}, &Point::x);
-  const auto [low, high] = std::ranges::minmax(described.sites, {}, &Point::y);
-  double pitch = pitch_px(described.sites);
+  const auto [left, right] = std::ranges::minmax(described.subapertures, {}, &Point::x);
+  const auto [low, high] = std::ranges::minmax(described.subapertures, {}, &Point::y);
+  double pitch = pitch_px(described.subapertures);
   const Xy steps{std::round((right.x - left.x) / pitch), std::round((high.y - low.y) / pitch)};
   if (!(std::min(steps.x, steps.y) + 1 >= least_across))
     throw InputError(fmt::format("sensor \"{}\" has fewer than {} windows across", described.name, least_across));
@@ -51,9 +51,9 @@ Lenslets::Lenslets(const Loop& loop, const Optics& optics, std::size_t index)
   pitch = std::max(right.x - left.x, high.y - low.y) / (across - 1.0);
   side_m = optics.telescope.diameter_m / across;
   windows_.assign(static_cast<std::size_t>(across) * static_cast<std::size_t>(across), -1);
-  for (const Point& site : described.sites) {
-    const Xy exact{(site.x - left.x) / pitch + std::floor((across - 1 - steps.x) / 2),
-                   (site.y - low.y) / pitch + std::floor((across - 1 - steps.y) / 2)};
+  for (const Point& subaperture : described.subapertures) {
+    const Xy exact{(subaperture.x - left.x) / pitch + std::floor((across - 1 - steps.x) / 2),
+                   (subaperture.y - low.y) / pitch + std::floor((across - 1 - steps.y) / 2)};
     const Point place{static_cast<int>(std::lround(exact.x)), static_cast<int>(std::lround(exact.y))};
     if (std::max(std::abs(exact.x - place.x), std::abs(exact.y - place.y)) > 0.4 || at(place.x, place.y) ||
         std::max(place.x, place.y) >= across)

@@ -13,12 +13,12 @@ namespace {
 /// A camera may clip below its pixels' type, so this counts the windows that share the frame's highest value.
 double clipped_windows(const Sensor& sensor, std::span<const std::byte> bytes) {
   if (sensor.type != SensorType::shack_hartmann) return 0;
-  std::vector<double> peaks(sensor.sites.size(), -HUGE_VAL);
+  std::vector<double> peaks(sensor.subapertures.size(), -HUGE_VAL);
   with_pixel_type(sensor.pixel_type, [&](auto pixel) {
     for (std::size_t i = 0; i < peaks.size() * sensor.window_pixels(); ++i) {
       const std::size_t window = i / sensor.window_pixels();
-      const std::size_t x = static_cast<std::size_t>(sensor.sites[window].x) + i % sensor.window;
-      const std::size_t y = static_cast<std::size_t>(sensor.sites[window].y) + i / sensor.window % sensor.window;
+      const std::size_t x = static_cast<std::size_t>(sensor.subapertures[window].x) + i % sensor.window;
+      const std::size_t y = static_cast<std::size_t>(sensor.subapertures[window].y) + i / sensor.window % sensor.window;
       std::memcpy(&pixel, &bytes[(y * sensor.width + x) * sizeof pixel], sizeof pixel);
       peaks[window] = std::max<double>(peaks[window], pixel);
     }

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "kernels/cpu/routines.hpp"
-#include "kernels/cpu/team.hpp"
+#include "kernels/cpu/worker_pool.hpp"
 #include "kernels/cuda/device_model.hpp"
 #include "rtc/base/algebra/open_blas.hpp"
 #include "rtc/base/clock.hpp"
@@ -61,7 +61,7 @@ class CpuBaselines final : public Baselines {
     const auto bytes = std::as_bytes(workload_.parameters.matrix->stored()).first(workload_.matrix_bytes(precision));
     const auto threads = static_cast<unsigned>(placement_.engine_cpus().size());
     const bool has_cores = threads <= placement_.core_count();
-    cpu::Team team(threads, has_cores);
+    cpu::WorkerPool team(threads, has_cores);
     std::vector<std::jthread> helpers;
     for (unsigned member = 1; member < threads; ++member) {
       helpers.emplace_back([&, member] {

@@ -22,7 +22,7 @@ class Prober {
         choices_(patterns.method() == Method::hadamard ? patterns.count() : patterns.columns().size()) {}
 
   [[nodiscard]] Probe measure(double amplitude) const {
-    player_.loop().onlooker().progress(fmt::format("amplitude for {}: trying {:.3g}", name_, amplitude), 0, 0);
+    player_.loop().listener().progress(fmt::format("amplitude for {}: trying {:.3g}", name_, amplitude), 0, 0);
     const auto source = [&](std::size_t index, std::span<float> shape) {
       patterns_.fill(index * (choices_ - 1) / (probed_shapes - 1), amplitude, shape);
     };
@@ -71,7 +71,7 @@ Probe probe_amplitude(Player& player, const Patterns& patterns, const std::strin
   Probe half = prober.measure(chosen.amplitude / 2);
   if (given) {
     if (const double shortfall = prober.shortfall(half, chosen); shortfall > 2 * most_shortfall) {
-      player.loop().onlooker().warn(
+      player.loop().listener().warn(
           fmt::format("an amplitude of {:g} is beyond the linear range for {}: the response is {:.0f}% short of twice "
                       "that at half of it",
                       *given, name, 100 * shortfall));

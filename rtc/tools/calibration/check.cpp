@@ -152,7 +152,7 @@ void require_clear(const Twins& slopes) {
               "there is too little light");
 }
 
-void judge_whole(const Checked& checked, Onlooker& onlooker) {
+void judge_whole(const Checked& checked, ProgressListener& listener) {
   if (checked.likeness <= -least_likeness) {
     throw Error(fmt::format("{}shapes come back with the wrong sign, at {:.2f} of their size", not_safe, checked.size),
                 "the matrix needs the sign of the interaction matrix's pseudo-inverse: negate it");
@@ -169,10 +169,10 @@ void judge_whole(const Checked& checked, Onlooker& onlooker) {
                 "the matrix is for another unit of slopes or of commands, or the sensor's response has changed");
   }
   if (checked.likeness < good_likeness)
-    onlooker.warn(fmt::format(
+    listener.warn(fmt::format(
         "a likeness of {:.2f} is low: the mirror may have shifted, or the modal gains differ much", checked.likeness));
   if (std::abs(checked.size - 1) > 0.2)
-    onlooker.warn(
+    listener.warn(
         fmt::format("shapes come back at {:.2f} times their size, which multiplies the loop's gain", checked.size));
 }
 
@@ -215,7 +215,7 @@ Checked check_reconstructor(Player& player, std::span<const float> matrix, const
   const double shared = (dot(seen.second, again.first) + dot(seen.second, again.second)) / 2;
   const Checked checked{shared / seen.signal(),
                         std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
-  judge_whole(checked, player.loop().onlooker());
+  judge_whole(checked, player.loop().listener());
   if (!plan.is_tomographic) judge_actuators(checker.misplaced(claimed, seen, checked.size));
   return checked;
 }

@@ -143,7 +143,7 @@ Delay measure_delay(Player& player, std::size_t mirror, std::optional<double> am
   std::size_t wanted = steps_in_a_take / 2;
   std::vector<float> shape(loop.system().actuator_count());
   while (true) {
-    loop.onlooker().progress(fmt::format("delay of {}: steps of ±{:.3g}", name, size), 0, 0);
+    loop.listener().progress(fmt::format("delay of {}: steps of ±{:.3g}", name, size), 0, 0);
     patterns.fill(0, size, shape);
     const Steps steps = play_steps(player, shape, hold, wanted);
     const bool is_largest = size >= ceiling;

@@ -80,7 +80,7 @@ std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::st
                    fmt::format("a stack of {} frames", frames), "take fewer --frames");
     sums[s].keep_stack(frames);
   }
-  loop.onlooker().progress(task, 0, frames);
+  loop.listener().progress(task, 0, frames);
   loop.catch_up();
   for (std::size_t passed = 0; passed < passed_over_frames;) loop.read_frames([&](const LoopFrame&) { ++passed; });
 
@@ -98,7 +98,7 @@ std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::st
                        });
     if (without > most_frames_without_picture && now_ns() - since_ns > least_wait_for_picture_ns)
       losses.give_up(system, "the controller hands out no pixels");
-    loop.onlooker().progress(task, taken, frames);
+    loop.listener().progress(task, taken, frames);
   }
   std::vector<Exposure> exposures;
   exposures.reserve(sums.size());

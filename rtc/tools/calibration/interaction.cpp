@@ -146,7 +146,7 @@ class ColumnMeter {
                   fmt::format("check its cables and its driver; or {}", cure));
     }
     if (run_.error_share > warned_error_share) {
-      player_.loop().onlooker().warn(
+      player_.loop().listener().warn(
           fmt::format("the columns of mirror \"{}\" have errors of {:.0f}%: {}", name_, 100 * run_.error_share, cure));
     }
   }

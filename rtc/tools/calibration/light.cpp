@@ -11,7 +11,7 @@ namespace tau0::calibration {
 namespace {
 
 constexpr std::size_t looked_at_frames = 8;
-constexpr double tolerated_clipping = 0.02;  // Pixels for each site, such as hot ones.
+constexpr double tolerated_clipping = 0.02;  // Pixels for each subaperture, such as hot ones.
 
 std::vector<float> values_at(std::span<const float> image, std::span<const std::size_t> pixels) {
   std::vector<float> values;
@@ -80,8 +80,8 @@ double dark_share(const RemoteLoop& loop, std::size_t index, std::span<const flo
   const std::vector<float> flat = loop.array(sensor_key(index, "flat"));
   const double threshold = loop.number(sensor_key(index, "threshold")).value_or(0);
   const std::vector<std::size_t> pixels = pixels_in_use(sensor);
-  std::vector<double> fluxes(is_normalised(sensor.type) ? 1 : sensor.sites.size());
-  const double scale = is_normalised(sensor.type) ? 1 / static_cast<double>(sensor.sites.size()) : 1;
+  std::vector<double> fluxes(is_normalised(sensor.type) ? 1 : sensor.subapertures.size());
+  const double scale = is_normalised(sensor.type) ? 1 / static_cast<double>(sensor.subapertures.size()) : 1;
   for (std::size_t i = 0; i < pixels.size(); ++i)
     fluxes[i * fluxes.size() / pixels.size()] += scale * std::max(light[pixels[i]] * flat[pixels[i]] - threshold, 0.0);
   const double least = loop.number(sensor_key(index, "min_flux")).value_or(0);
@@ -95,7 +95,7 @@ void judge_sensor(RemoteLoop& loop, std::size_t index, const Exposure& exposure)
   std::vector<std::size_t> pixels = pixels_in_use(sensor);
   std::erase_if(pixels, [&](std::size_t pixel) { return is_full_scale(dark[pixel]); });
   const Clipping clipping = find_clipping(exposure, pixels);
-  if (clipping.pixels > tolerated_clipping * static_cast<double>(sensor.sites.size())) {
+  if (clipping.pixels > tolerated_clipping * static_cast<double>(sensor.subapertures.size())) {
     throw Error(fmt::format("sensor \"{}\" is saturated: {}", sensor.name, describe(clipping)),
                 "dim the source, or shorten the exposure");
   }
@@ -120,18 +120,18 @@ void judge_sensor(RemoteLoop& loop, std::size_t index, const Exposure& exposure)
         "use more light, or lower threshold and min_flux");
   }
   if (share > 0)
-    loop.onlooker().warn(fmt::format("{:.2g}% of the windows of sensor \"{}\" are dark", 100 * share, sensor.name));
-  if (clipping.pixels > 0) loop.onlooker().warn(fmt::format("sensor \"{}\": {}", sensor.name, describe(clipping)));
+    loop.listener().warn(fmt::format("{:.2g}% of the windows of sensor \"{}\" are dark", 100 * share, sensor.name));
+  if (clipping.pixels > 0) loop.listener().warn(fmt::format("sensor \"{}\": {}", sensor.name, describe(clipping)));
 }
 
 }  // namespace
 
 std::vector<std::size_t> pixels_in_use(const Sensor& sensor) {
   std::vector<std::size_t> pixels;
-  for (const Point& site : sensor.sites) {
+  for (const Point& subaperture : sensor.subapertures) {
     for (const Point& pupil : std::span(sensor.pupils).first(sensor.type == SensorType::pyramid ? 4 : 1)) {
-      const std::size_t first =
-          static_cast<std::size_t>(site.y + pupil.y) * sensor.width + static_cast<std::size_t>(site.x + pupil.x);
+      const std::size_t first = static_cast<std::size_t>(subaperture.y + pupil.y) * sensor.width +
+                                static_cast<std::size_t>(subaperture.x + pupil.x);
       for (std::size_t y = 0; y < sensor.window; ++y) {
         for (std::size_t x = 0; x < sensor.window; ++x) pixels.push_back(first + y * sensor.width + x);
       }
@@ -145,7 +145,7 @@ std::optional<double> visible_light(const Sensor& sensor, const Exposure& exposu
   if (around.empty()) return std::nullopt;
   const double level =
       brightest_place(sensor, exposure.mean) - (sensor.window > 2 ? trimmed_mean(around) : quantile(around, 0.5));
-  const double pattern = 7 * spread_of(around) / std::sqrt(static_cast<double>(sensor.sites.size()));
+  const double pattern = 7 * spread_of(around) / std::sqrt(static_cast<double>(sensor.subapertures.size()));
   return level > noise_of(sensor, exposure) + pattern ? std::optional(level) : std::nullopt;
 }
 
@@ -186,7 +186,7 @@ void require_light(RemoteLoop& loop) {
   try {
     exposures = expose(loop, looked_at_frames, "looking at the light");
   } catch (const InputError& refusal) {
-    return loop.onlooker().warn(fmt::format("darkness and saturation cannot be told: {}", refusal.what()));
+    return loop.listener().warn(fmt::format("darkness and saturation cannot be told: {}", refusal.what()));
   }
   for (std::size_t s = 0; s < sensors.size(); ++s) {
     if (has_pixels(sensors[s])) judge_sensor(loop, s, exposures[s]);

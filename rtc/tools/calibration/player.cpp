@@ -210,7 +210,7 @@ void Player::push_and_pull(const Job& job, const ResponseSink& sink) {
       lay_out(job, loop_.stroke(), turns.emplace_back(waiting.front()), rows);
     const Take take = play(rows, job.timing.settled + 1, [&](double share) {
       const auto played = static_cast<std::size_t>(share * static_cast<double>(turns.size() - 1));
-      if (!job.task.empty()) loop_.onlooker().progress(job.task, done + played, job.shapes);
+      if (!job.task.empty()) loop_.listener().progress(job.task, done + played, job.shapes);
     });
     for (Turn& turn : turns) evaluate(take, job, turn);
     if (auto fresh = middle_of(turns, loop_.system().slope_count()); !fresh.empty()) {
@@ -227,7 +227,7 @@ void Player::push_and_pull(const Job& job, const ResponseSink& sink) {
     fruitless = job.shapes - waiting.size() > done ? 0 : fruitless + 1;
     if (fruitless == most_fruitless_chunks) give_up();
   }
-  if (!job.task.empty()) loop_.onlooker().progress(job.task, job.shapes, job.shapes);
+  if (!job.task.empty()) loop_.listener().progress(job.task, job.shapes, job.shapes);
 }
 
 Twins Player::measure_twice(Job job) {

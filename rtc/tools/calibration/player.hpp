@@ -32,7 +32,7 @@ class Player {
   using ResponseSink = std::function<void(std::size_t index, std::span<const float> response)>;
 
   struct Job {
-    std::string task;  ///< For the onlooker; empty if the caller tells of the progress.
+    std::string task;  ///< For the listener; empty if the caller tells of the progress.
     std::size_t shapes = 0;
     ShapeSource source;
     Timing timing;

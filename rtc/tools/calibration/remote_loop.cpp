@@ -47,7 +47,7 @@ Sensor sensor_from(const json& entry) {
                 .width = entry.at("width"),
                 .height = entry.at("height"),
                 .window = entry.at("window")};
-  for (const json& site : entry.at("sites")) sensor.sites.push_back(point(site));
+  for (const json& subaperture : entry.at("sites")) sensor.subapertures.push_back(point(subaperture));
   for (std::size_t p = 0; p < sensor.pupils.size(); ++p) sensor.pupils.at(p) = point(entry.at("pupils").at(p));
   return sensor;
 }
@@ -83,8 +83,8 @@ bool Stroke::has_shape(std::span<const float> command, std::span<const float> sh
   return true;
 }
 
-RemoteLoop::RemoteLoop(control::Client client, const Patience& patience, Onlooker& onlooker)
-    : client_(std::move(client)), patience_(patience), onlooker_(onlooker) {
+RemoteLoop::RemoteLoop(control::Client client, const Patience& patience, ProgressListener& listener)
+    : client_(std::move(client)), patience_(patience), listener_(listener) {
   read_description();
   const json status = json::parse(client_.status());
   if (status.at("loop") != "open") refuse_mode(status.at("loop").get<std::string>());
@@ -214,7 +214,7 @@ void RemoteLoop::follow_rate(const EntryHead& head) {
   if (frames <= 0) return;
   rate_hz_ = frames * static_cast<double>(ns_per_s) / static_cast<double>(span_ns);
   if (is_lock_step_ || rate_hz_ > system_.rate_hz / 2 || std::exchange(has_warned_of_rate_, true)) return;
-  onlooker_.warn(fmt::format(
+  listener_.warn(fmt::format(
       "the camera is slow: {:.3g} frames come in a second, where rate_hz is {:g}. A dark and a delay hold only for the "
       "rate and the exposure at which they were measured",
       rate_hz_, system_.rate_hz));

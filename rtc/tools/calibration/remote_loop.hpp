@@ -12,7 +12,7 @@
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/control/client.hpp"
 #include "rtc/realtime/monitoring/telemetry.hpp"
-#include "rtc/tools/calibration/onlooker.hpp"
+#include "rtc/tools/calibration/progress_listener.hpp"
 
 namespace tau0::calibration {
 
@@ -56,11 +56,11 @@ class RemoteLoop {
   using PictureVisitor = std::function<void(std::span<const std::span<const std::byte>>)>;
 
   /// Throws Error unless the loop is open and nothing else moves the mirrors.
-  RemoteLoop(control::Client client, const Patience& patience, Onlooker& onlooker);
+  RemoteLoop(control::Client client, const Patience& patience, ProgressListener& listener);
 
   [[nodiscard]] const System& system() const noexcept { return system_; }
   [[nodiscard]] const Stroke& stroke() const noexcept { return stroke_; }
-  [[nodiscard]] Onlooker& onlooker() const noexcept { return onlooker_; }
+  [[nodiscard]] ProgressListener& listener() const noexcept { return listener_; }
   /// As measured; 0 until it is known.
   [[nodiscard]] double rate_hz() const noexcept { return rate_hz_; }
 
@@ -92,7 +92,7 @@ class RemoteLoop {
 
   control::Client client_;
   Patience patience_;
-  Onlooker& onlooker_;
+  ProgressListener& listener_;
   TemporaryFolder uploads_;
   System system_;
   bool is_lock_step_ = false;

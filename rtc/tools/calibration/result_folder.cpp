@@ -49,7 +49,7 @@ Trial::~Trial() {
   try {
     loop_.set(undoing_);
   } catch (const std::exception& error) {
-    loop_.onlooker().warn(
+    loop_.listener().warn(
         fmt::format("the controller's former darks and thresholds could not be put back: {}", error.what()));
   }
 }

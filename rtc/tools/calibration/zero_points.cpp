@@ -56,7 +56,7 @@ class SlopeSums {
     for (const Sensor& sensor : system.sensors) {
       const std::size_t first = partners_.size();
       for (std::size_t s = 0; s < sensor.slope_count(); ++s)
-        partners_.push_back(first + (s + sensor.sites.size()) % sensor.slope_count());
+        partners_.push_back(first + (s + sensor.subapertures.size()) % sensor.slope_count());
     }
   }
 
@@ -104,7 +104,7 @@ SlopeSums sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
     });
     if (taken < frames && in_vain > most_frames_in_vain)
       losses.give_up(loop.system(), "the mirrors do not come to rest: something else moves them");
-    loop.onlooker().progress("reference", taken, frames);
+    loop.listener().progress("reference", taken, frames);
   }
   return sums;
 }
@@ -129,7 +129,7 @@ std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> s
     dark.hot_pixels =
         static_cast<std::size_t>(std::ranges::count_if(exposure.mean, [&](float mean) { return mean > hot; }));
     if (dark.noise == 0) {
-      loop.onlooker().warn(
+      loop.listener().warn(
           fmt::format("most pixels of sensor \"{}\" never change in the dark: the camera may clip at its black level",
                       sensor.name));
     }
@@ -160,11 +160,11 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     reference.rms = std::sqrt(dot(reference.slopes, reference.slopes) / count);
     reference.noise = std::sqrt(white);
     if (white == 0 && frames > 1) {
-      loop.onlooker().warn(fmt::format(
+      loop.listener().warn(fmt::format(
           "the slopes of sensor \"{}\" never change: unless it is simulated, it has no light or its frames are stale",
           all[index].name));
     } else if (white > 0 && variance > 4 * white) {
-      loop.onlooker().warn(
+      loop.listener().warn(
           fmt::format("the slopes of sensor \"{}\" wander by {:.2g} rms, where their noise is {:.2g}. If that is "
                       "turbulence, some of "
                       "it stays in the reference: use a calibration source, or many more --frames",

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "kernels/cpu/routines.hpp"
-#include "kernels/cpu/team.hpp"
+#include "kernels/cpu/worker_pool.hpp"
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/pages.hpp"
@@ -42,7 +42,7 @@ MeasuredRead time_read(const Placement& placement, std::size_t bytes) {
     placement.move_to_engine(member, shares.emplace_back(share).bytes());
 
   const bool has_cores = threads <= placement.core_count();
-  cpu::Team team(threads, has_cores);
+  cpu::WorkerPool team(threads, has_cores);
   const auto read = cpu::supported_routines().front()->read;
   const auto time = [&](bool in_passing) {
     return median_pass_us(

@@ -43,22 +43,24 @@ struct Subapertures {
 };
 
 Subapertures subapertures_of(const Sensor& sensor, double diameter_m) {
-  const std::vector<Point>& sites = sensor.sites;
-  std::vector<double> gaps(sites.size(), sites.size() == 1 ? 1 : HUGE_VAL);
-  for (std::size_t i = 0; i < sites.size(); ++i) {
-    for (std::size_t j = 0; j < sites.size(); ++j) {
-      if (i != j) gaps[i] = std::min(gaps[i], std::hypot(sites[i].x - sites[j].x, sites[i].y - sites[j].y));
+  const std::vector<Point>& subapertures = sensor.subapertures;
+  std::vector<double> gaps(subapertures.size(), subapertures.size() == 1 ? 1 : HUGE_VAL);
+  for (std::size_t i = 0; i < subapertures.size(); ++i) {
+    for (std::size_t j = 0; j < subapertures.size(); ++j) {
+      if (i != j)
+        gaps[i] =
+            std::min(gaps[i], std::hypot(subapertures[i].x - subapertures[j].x, subapertures[i].y - subapertures[j].y));
     }
   }
-  const auto [left, right] = std::ranges::minmax(sites, {}, &Point::x);
-  const auto [low, high] = std::ranges::minmax(sites, {}, &Point::y);
+  const auto [left, right] = std::ranges::minmax(subapertures, {}, &Point::x);
+  const auto [low, high] = std::ranges::minmax(subapertures, {}, &Point::y);
   const double extent = std::max(right.x - left.x, high.y - low.y);
   const double steps = std::round(extent / std::max(median(gaps), 1.0));
   Subapertures found{diameter_m / (steps + 1)};
   const double pixel_m = extent == 0 ? 0 : found.side_m * steps / extent;
-  for (const Point& site : sites) {
-    found.corners_m.push_back({(site.x - (left.x + right.x) / 2.0) * pixel_m - found.side_m / 2,
-                               (site.y - (low.y + high.y) / 2.0) * pixel_m - found.side_m / 2});
+  for (const Point& subaperture : subapertures) {
+    found.corners_m.push_back({(subaperture.x - (left.x + right.x) / 2.0) * pixel_m - found.side_m / 2,
+                               (subaperture.y - (low.y + high.y) / 2.0) * pixel_m - found.side_m / 2});
   }
   return found;
 }

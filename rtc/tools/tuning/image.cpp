@@ -20,10 +20,10 @@ constexpr double model_error = 0.1;  // Of the unseen variance: a mirror is no i
 /// error too.
 constexpr double aliasing_per_gain = 4;
 
-/// The pupil's area, shared out among the sensor's sites.
+/// The pupil's area, shared out among the sensor's subapertures.
 double subaperture_m(const Sensor& sensor, const TelescopeOptics& telescope) {
   const double share = std::numbers::pi / 4 * (1 - telescope.obstruction * telescope.obstruction);
-  return telescope.diameter_m * std::sqrt(share / static_cast<double>(sensor.sites.size()));
+  return telescope.diameter_m * std::sqrt(share / static_cast<double>(sensor.subapertures.size()));
 }
 
 const Optics& optics_for_image(const analysis::Loop& loop) {

@@ -108,7 +108,7 @@ std::optional<std::string> find_doubt(const FloorLevels& floor, const Law& law, 
   const Levels levels = floor.with(law.delay_frames);
   double best_delay = law.delay_frames;
   double least = unevenness(levels);
-  for (int quarters = 4; quarters <= 4 * static_cast<int>(law_depth); ++quarters) {
+  for (int quarters = 4; quarters <= 4 * static_cast<int>(history_depth); ++quarters) {
     const double tried = unevenness(floor.with(quarters / 4.0));
     if (tried >= least) continue;
     least = tried;

@@ -47,7 +47,7 @@ Round::Round(analysis::Input& input, const TuningOptions& options)
       spectra_(allow_for_sensor(read_all(input, watch_))),
       designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations,
                 {law_.delay_frames, options.margin, is_near_limits(input.account()) ? 0 : options.notches,
-                 looks_back(loop_.system, *loop_.parameters) ? std::optional(law_.filter) : std::nullopt}),
+                 has_history(loop_.system, *loop_.parameters) ? std::optional(law_.filter) : std::nullopt}),
       in_force_(designer_.assess(law_.filter, law_.gains)),
       proposal_(designer_.propose(law_.filter)),
       tuned_(with_design(loop_, watch_.modes(), law_, proposal_.best, spectra_.sensor_gain)),

@@ -141,7 +141,7 @@ double jolt(const Filter& from, const Filter& to, double gain, double delay_fram
   constexpr std::size_t run_frames = 16;
   constexpr std::size_t frames_after = 8 * run_frames;
   const auto delay = static_cast<std::size_t>(std::lround(delay_frames));
-  const std::size_t first = std::max<std::size_t>(delay, law_depth);
+  const std::size_t first = std::max<std::size_t>(delay, history_depth);
   const std::size_t change = first + 4 * run_frames;
   std::minstd_rand chance(1);  // The same telemetry is to give the same design.
   std::vector<double> squares(frames_after / run_frames);

@@ -20,9 +20,9 @@ struct Change {
 };
 
 /// Any thread but a real-time one may call these. None but `wait_for_room` waits for a disk.
-class Witness {
+class HistorySink {
  public:
-  virtual ~Witness() = default;
+  virtual ~HistorySink() = default;
   virtual void note_change(const Change& change) = 0;
   /// A command that the supervisor has sent in the engine's place.
   virtual void note_command(std::uint32_t frame, std::span<const float> command) = 0;

@@ -1,4 +1,4 @@
-#include "rtc/server/ranks/convener.hpp"
+#include "rtc/server/ranks/swap_coordinator.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,26 +8,26 @@
 
 namespace tau0::cluster {
 
-Convener::Convener(World& world, const System& system)
+SwapCoordinator::SwapCoordinator(World& world, const System& system)
     : period_ns_(static_cast<std::int64_t>(ns_per_s / system.rate_hz)),
       interval_ns_(beacon_interval_ns(system)),
-      // Half as much again is still within the steward's patience.
+      // Half as much again is still within the parameter server's patience.
       patience_ns_(std::chrono::nanoseconds(system.frame_timeout).count() / 2 + 2 * ns_per_s) {
   contacts_.reserve(world.size());
   for (unsigned rank = 0; rank < world.size(); ++rank)
     contacts_.push_back(Contact{{world, rank, Tag::orders}, {world, rank, Tag::status}});
 }
 
-void Convener::begin_run(std::uint32_t run) noexcept {
+void SwapCoordinator::begin_run(std::uint32_t run) noexcept {
   orders_ = {.run = run};
   for (Contact& contact : contacts_) contact = {contact.beacon, contact.lookout};
 }
 
-void Convener::announce() noexcept {
+void SwapCoordinator::announce() noexcept {
   for (Contact& contact : contacts_) contact.is_due = true;
 }
 
-void Convener::listen(std::int64_t now_ns) noexcept {
+void SwapCoordinator::listen(std::int64_t now_ns) noexcept {
   for (Contact& contact : contacts_) {
     if (Status status; contact.lookout.see(status) && status.run == orders_.run) {
       contact.status = status;
@@ -36,7 +36,7 @@ void Convener::listen(std::int64_t now_ns) noexcept {
   }
 }
 
-void Convener::speak(std::int64_t now_ns, bool is_quiet) noexcept {
+void SwapCoordinator::speak(std::int64_t now_ns, bool is_quiet) noexcept {
   for (Contact& contact : contacts_) {
     if (!contact.is_due && !(is_quiet && now_ns - contact.told_ns > interval_ns_)) continue;
     orders_.time_ns = tau0::now_ns();
@@ -45,13 +45,13 @@ void Convener::speak(std::int64_t now_ns, bool is_quiet) noexcept {
   }
 }
 
-void Convener::note_ended(std::uint32_t frames) noexcept {
+void SwapCoordinator::note_ended(std::uint32_t frames) noexcept {
   orders_.ended += frames;
   announce();
 }
 
 // A rank that is out of step has other numbers. Before the first frame has ended, none is in step.
-std::uint64_t Convener::latest_offer(const Matcher& matcher) const noexcept {
+std::uint64_t SwapCoordinator::latest_offer(const Matcher& matcher) const noexcept {
   std::uint64_t latest = no_frame_yet;
   for (unsigned rank = 0; rank < contacts_.size(); ++rank) {
     const auto& [frame, version] = contacts_[rank].status.offered;
@@ -63,7 +63,7 @@ std::uint64_t Convener::latest_offer(const Matcher& matcher) const noexcept {
   return latest;
 }
 
-bool Convener::is_due(std::uint64_t version, const Matcher& matcher, std::int64_t now_ns) noexcept {
+bool SwapCoordinator::is_due(std::uint64_t version, const Matcher& matcher, std::int64_t now_ns) noexcept {
   const auto advance = [&](std::uint64_t& step) {
     step = version;
     announce();
@@ -95,7 +95,7 @@ bool Convener::is_due(std::uint64_t version, const Matcher& matcher, std::int64_
   return true;
 }
 
-void Convener::note_pace(unsigned rank, const Result& result) noexcept {
+void SwapCoordinator::note_pace(unsigned rank, const Result& result) noexcept {
   Contact& contact = contacts_[rank];
   const Outcome outcome = result.record.verdict.outcome;
   contact.has_skipped =

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "rtc/model/system.hpp"
-#include "rtc/server/ranks/beacon.hpp"
 #include "rtc/server/ranks/matcher.hpp"
+#include "rtc/server/ranks/shared_status.hpp"
 
 namespace tau0::cluster {
 
-class Convener {
+class SwapCoordinator {
  public:
-  Convener(World& world, const System& system);
+  SwapCoordinator(World& world, const System& system);
 
   void begin_run(std::uint32_t run) noexcept;
   void listen(std::int64_t now_ns) noexcept;
@@ -34,7 +34,7 @@ class Convener {
 
  private:
   struct Contact {
-    Beacon<Orders> beacon;
+    SharedStatus<Orders> beacon;
     Lookout<Status> lookout;
     Status status;
     std::int64_t heard_ns = 0;

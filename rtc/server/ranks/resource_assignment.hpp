@@ -7,7 +7,7 @@
 
 namespace tau0::cluster {
 
-struct Wish {
+struct Preference {
   std::string host;
   std::vector<std::string> choices;
   unsigned count = 1;
@@ -16,7 +16,7 @@ struct Wish {
 
 /// What each gets, in the order of the wishes. If `is_exclusive`, a late one may get less; else the least used is
 /// shared.
-std::vector<std::vector<std::string>> deal(std::span<const Wish> wishes, bool is_exclusive);
+std::vector<std::vector<std::string>> deal(std::span<const Preference> wishes, bool is_exclusive);
 
 struct VisibleGpu {
   std::string pci_address;

@@ -10,13 +10,13 @@
 namespace tau0 {
 
 /// What changes in the control law from one frame to the next.
-struct Cue {
+struct FrameParameters {
   float gain_share = 1;
   const float* disturbance = nullptr;  ///< For each actuator, in the engine's memory; or null.
 };
 
 /// A disturbance as an engine holds it.
-struct Score {
+struct DisturbanceSequence {
   const float* values = nullptr;
   std::uint32_t row_floats = 0;
   std::uint32_t rows = 0;
@@ -25,7 +25,7 @@ struct Score {
 };
 
 /// How a law that looks back comes by its past, before it works out its terms for the coming frame.
-enum class Recall : std::uint8_t {
+enum class HistoryUpdate : std::uint8_t {
   advance,  ///< A command was sent, and all moves back by a frame.
   keep,
   settle,         ///< As if the state had always been what it is, with no correction.
@@ -33,20 +33,20 @@ enum class Recall : std::uint8_t {
   resume_states,  ///< Likewise, but the corrections are kept.
 };
 
-struct Briefing {
+struct LoopParameters {
   LoopMode mode = LoopMode::open;
   bool resumes = false;  ///< The state, the last command and `closed_frames` are the set's, and not those so far.
   bool keeps_corrections = false;
-  bool looks_back = false;
+  bool has_history = false;
   bool is_pseudo_open = false;
-  bool is_appointed = false;  ///< Several loops take it up at a frame that they agree on: see `Appointment`.
+  bool is_scheduled = false;  ///< Several loops take it up at a frame that they agree on: see `ScheduledSwap`.
   std::uint32_t matrix_bank = 0;
   std::uint32_t ramp_frames = 0;
   std::uint32_t closed_frames = 0;
-  Score score;
+  DisturbanceSequence score;
 
-  [[nodiscard]] constexpr Cue cue_for(std::uint32_t frame) const noexcept {
-    Cue cue;
+  [[nodiscard]] constexpr FrameParameters cue_for(std::uint32_t frame) const noexcept {
+    FrameParameters cue;
     if (mode == LoopMode::reconstruct) return cue;
     if (closed_frames < ramp_frames)
       cue.gain_share = static_cast<float>(closed_frames + 1) / static_cast<float>(ramp_frames);
@@ -61,7 +61,7 @@ struct Briefing {
   }
 
   /// On taking this set up after that one.
-  constexpr void go_on_from(const Briefing& before) noexcept {
+  constexpr void go_on_from(const LoopParameters& before) noexcept {
     if (!resumes && mode == LoopMode::closed) closed_frames = before.closed_frames;
   }
   /// After a command was sent: whether the law has moved on.
@@ -71,10 +71,10 @@ struct Briefing {
   }
 
   /// On taking this set up. The plain integrator keeps no past.
-  [[nodiscard]] constexpr Recall recall(bool has_past) const noexcept {
-    if (clears_state()) return Recall::settle;
-    if (resumes) return keeps_corrections && has_past ? Recall::resume_states : Recall::resume;
-    return has_past ? Recall::keep : Recall::settle;
+  [[nodiscard]] constexpr HistoryUpdate recall(bool has_past) const noexcept {
+    if (clears_state()) return HistoryUpdate::settle;
+    if (resumes) return keeps_corrections && has_past ? HistoryUpdate::resume_states : HistoryUpdate::resume;
+    return has_past ? HistoryUpdate::keep : HistoryUpdate::settle;
   }
 };
 

@@ -10,9 +10,9 @@
 
 namespace tau0::cpu {
 
-class Team {
+class WorkerPool {
  public:
-  Team(unsigned size, bool dedicated) noexcept : size_(size), dedicated_(dedicated) {}
+  WorkerPool(unsigned size, bool dedicated) noexcept : size_(size), dedicated_(dedicated) {}
 
   [[nodiscard]] unsigned size() const noexcept { return size_; }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "rtc/model/packed/layout.hpp"
-#include "rtc/realtime/loop/briefing.hpp"
+#include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0 {
 
@@ -18,7 +18,7 @@ enum class Phase : std::uint8_t { recall, multiply, level };
 ///   dot(row, vector, n)     for a whole group; both are aligned, and n is a multiple of `panel_rows`
 ///   sum(values, n)          for a whole group
 template <class Hands>
-struct Foresight {
+struct FilterHistory {
   Hands hands;
   const Workspace& workspace;
   const float* tables;
@@ -27,7 +27,7 @@ struct Foresight {
   std::uint32_t first;
   std::uint32_t end;
 
-  TAU0_DEVICE void run(Phase phase, Recall how) const noexcept {
+  TAU0_DEVICE void run(Phase phase, HistoryUpdate how) const noexcept {
     for (const MirrorLayout& mirror : workspace.mirrors) {
       const std::uint32_t from = std::max(first, mirror.first);
       const std::uint32_t to = std::min(end, mirror.end);
@@ -46,23 +46,23 @@ struct Foresight {
  private:
   [[nodiscard]] TAU0_DEVICE float* row(Past which) const noexcept { return workspace.past + workspace.at.of(which); }
 
-  TAU0_DEVICE void recall(const MirrorLayout& mirror, std::uint32_t a, Recall how) const noexcept {
+  TAU0_DEVICE void recall(const MirrorLayout& mirror, std::uint32_t a, HistoryUpdate how) const noexcept {
     const std::size_t stride = workspace.at.memory_stride;
     float newer_state = state[a];
     float newer_correction = row(Past::newest)[a];
     float carry = 0;
     float seen = 0;
-    for (std::size_t k = 0; k < law_depth; ++k) {
+    for (std::size_t k = 0; k < history_depth; ++k) {
       float& past_state = row(Past::states)[k * stride + a];
       float& past_correction = row(Past::corrections)[k * stride + a];
-      if (how == Recall::advance) {
+      if (how == HistoryUpdate::advance) {
         std::swap(past_state, newer_state);
         std::swap(past_correction, newer_correction);
-      } else if (how != Recall::keep) {
-        past_state = how == Recall::settle ? newer_state : tables[workspace.at.resumed + (2 + k) * stride + a];
-        if (how != Recall::resume_states) past_correction = 0;
+      } else if (how != HistoryUpdate::keep) {
+        past_state = how == HistoryUpdate::settle ? newer_state : tables[workspace.at.resumed + (2 + k) * stride + a];
+        if (how != HistoryUpdate::resume_states) past_correction = 0;
       }
-      carry += tables[mirror.filter + k] * past_state + tables[mirror.filter + law_depth + k] * past_correction;
+      carry += tables[mirror.filter + k] * past_state + tables[mirror.filter + history_depth + k] * past_correction;
       seen += tables[TableLayout::delay + k] * past_state;
     }
     row(Past::raw_carry)[a] = carry;

@@ -6,9 +6,9 @@
 
 namespace tau0::calibration {
 
-class Onlooker {
+class ProgressListener {
  public:
-  virtual ~Onlooker() = default;
+  virtual ~ProgressListener() = default;
   /// A `total` of 0 is work whose end cannot be foreseen.
   virtual void progress(const std::string& task, std::size_t done, std::size_t total) = 0;
   virtual void warn(const std::string& text) = 0;

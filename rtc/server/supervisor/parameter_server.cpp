@@ -1,4 +1,4 @@
-#include "rtc/server/supervisor/steward.hpp"
+#include "rtc/server/supervisor/parameter_server.hpp"
 
 #include <fmt/core.h>
 
@@ -21,43 +21,44 @@ bool is_after(std::uint32_t frame, std::uint32_t other) noexcept {
 
 }  // namespace
 
-Steward::Steward(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal,
-                 Witness* witness)
+ParameterServer::ParameterServer(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard,
+                                 Journal& journal, HistorySink* history_sink)
     : config_(config),
       engine_(engine),
       wiring_(wiring),
       guard_(guard),
       journal_(journal),
-      witness_(witness),
+      history_sink_(history_sink),
       standing_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
   if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
   guard_.brief(standing_.version, config.parameters);
   guard_.note_peaks(shape_at_start(config.system, config.parameters));
-  if (witness_ != nullptr) witness_->note_change({standing_.version, {}, utc_ns(), "start", standing_.parameters});
+  if (history_sink_ != nullptr)
+    history_sink_->note_change({standing_.version, {}, utc_ns(), "start", standing_.parameters});
 }
 
-Standing Steward::standing() const {
+LoopState ParameterServer::standing() const {
   const std::scoped_lock lock(standing_mutex_);
   return standing_;
 }
 
-std::int64_t Steward::patience_ns() const noexcept {
+std::int64_t ParameterServer::patience_ns() const noexcept {
   return std::chrono::nanoseconds(config_.system.frame_timeout).count() + 5 * ns_per_s;
 }
 
-bool Steward::is_engine_running() {
+bool ParameterServer::is_engine_running() {
   const std::unique_lock lock(engine_mutex_, std::try_to_lock);
   return !is_engine_stuck_ && (!lock || engine_.is_running());
 }
 
-void Steward::require_running() {
+void ParameterServer::require_running() {
   if (is_retired_ || is_engine_stuck_ || !engine_.is_running()) refuse_as_ended();
 }
 
-Standing Steward::set(std::span<const Setting> settings) {
-  if (witness_ != nullptr) witness_->wait_for_room();
+LoopState ParameterServer::set(std::span<const Setting> settings) {
+  if (history_sink_ != nullptr) history_sink_->wait_for_room();
   const std::scoped_lock updating(update_mutex_);
-  const Standing before = standing();  // So that an old matrix is not freed while the watchdog is locked out.
+  const LoopState before = standing();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = apply_settings(config_, *before.parameters, settings);
   {
     const std::scoped_lock lock(engine_mutex_);
@@ -71,7 +72,7 @@ Standing Steward::set(std::span<const Setting> settings) {
   check_limits(update.parameters);
   schedule_disturbance(update);
   if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
-  Standing now = standing();
+  LoopState now = standing();
   const Disturbance& disturbance = now.parameters->disturbance;
   if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
       is_after(*now.first_frame, disturbance.first_frame)) {
@@ -81,10 +82,10 @@ Standing Steward::set(std::span<const Setting> settings) {
   return now;
 }
 
-Standing Steward::set_mode(LoopMode mode) {
+LoopState ParameterServer::set_mode(LoopMode mode) {
   const std::scoped_lock lock(engine_mutex_);
   require_running();
-  Standing before = standing();
+  LoopState before = standing();
   if (before.parameters->mode == LoopMode::parked && mode != LoopMode::open) {
     throw Conflict("the supervisor has the mirrors: " + before.mode_reason,
                    "the loop opens by itself when frames come again, and can be closed then");
@@ -98,8 +99,8 @@ Standing Steward::set_mode(LoopMode mode) {
 }
 
 // The limit would win over the step, and the mirror would jump.
-void Steward::check_limits(const Parameters& next) const {
-  const Standing before = standing();
+void ParameterServer::check_limits(const Parameters& next) const {
+  const LoopState before = standing();
   for (std::size_t m = 0; m < config_.system.mirrors.size(); ++m) {
     const std::size_t first = config_.system.first_actuator(m);
     const float peak = guard_.peak(m);
@@ -111,7 +112,7 @@ void Steward::check_limits(const Parameters& next) const {
   }
 }
 
-void Steward::schedule_disturbance(Update& update) const {
+void ParameterServer::schedule_disturbance(Update& update) const {
   if (!update.has_new_sequence && !update.has_first_frame) return;
   std::uint32_t& first = update.parameters.disturbance.first_frame;
   const std::optional<std::uint32_t> newest = wiring_.newest_frame();
@@ -124,7 +125,7 @@ void Steward::schedule_disturbance(Update& update) const {
   }
 }
 
-bool Steward::commit(Parameters next, const std::string& reason) {
+bool ParameterServer::commit(Parameters next, const std::string& reason) {
   guard_.brief(engine_.version() + 1, next);
   std::uint64_t version = 0;
   try {
@@ -142,7 +143,7 @@ bool Steward::commit(Parameters next, const std::string& reason) {
   }
   const Change change{version, engine_.first_frame(), utc_ns(), reason,
                       std::make_shared<const Parameters>(std::move(next))};
-  Standing now{change.parameters, version, change.first_frame, standing().mode_reason};
+  LoopState now{change.parameters, version, change.first_frame, standing().mode_reason};
   const bool is_new_mode = change.parameters->mode != standing().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
   if (change.parameters->resumption) {  // It holds for this set alone.
@@ -154,13 +155,13 @@ bool Steward::commit(Parameters next, const std::string& reason) {
                  fmt::format("version {}{}: {}{}", version,
                              change.first_frame ? fmt::format(" from frame {}", *change.first_frame) : "",
                              is_new_mode ? fmt::format("loop {}: ", name_of(change.parameters->mode)) : "", reason));
-  if (witness_ != nullptr) witness_->note_change(change);
+  if (history_sink_ != nullptr) history_sink_->note_change(change);
   const std::scoped_lock lock(standing_mutex_);
   std::swap(standing_, now);
   return true;
 }
 
-bool Steward::commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption) {
+bool ParameterServer::commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption) {
   if (is_retired_ || is_engine_stuck_) return false;
   Parameters next = *standing().parameters;
   next.mode = mode;
@@ -168,25 +169,25 @@ bool Steward::commit_mode(LoopMode mode, const std::string& reason, std::optiona
   return commit(std::move(next), reason);
 }
 
-bool Steward::open_if_closed(const std::string& reason) {
+bool ParameterServer::open_if_closed(const std::string& reason) {
   const std::scoped_lock lock(engine_mutex_);
   return standing().parameters->mode == LoopMode::closed && commit_mode(LoopMode::open, reason);
 }
 
-bool Steward::park(const std::string& reason) {
+bool ParameterServer::park(const std::string& reason) {
   const std::scoped_lock lock(engine_mutex_);
   return commit_mode(LoopMode::parked, reason);
 }
 
-bool Steward::resume(const std::vector<float>& command, const std::string& reason) {
+bool ParameterServer::resume(const std::vector<float>& command, const std::string& reason) {
   const std::scoped_lock lock(engine_mutex_);
   return commit_mode(LoopMode::open, reason, command.empty() ? std::nullopt : std::optional(Resumption{command}));
 }
 
 // Else it would play again when a camera restarts, and its frame numbers come round.
-void Steward::drop_played_disturbance() {
+void ParameterServer::drop_played_disturbance() {
   const auto has_played = [&] {
-    const Standing now = standing();
+    const LoopState now = standing();
     const Disturbance& disturbance = now.parameters->disturbance;
     const std::optional<std::uint32_t> newest = wiring_.newest_frame();
     if (!disturbance.sequence || !newest) return false;
@@ -201,12 +202,12 @@ void Steward::drop_played_disturbance() {
   commit(std::move(next), "the disturbance has ended");
 }
 
-void Steward::retire() {
+void ParameterServer::retire() {
   const std::scoped_lock lock(engine_mutex_);
   is_retired_ = true;
 }
 
-void Steward::wait_for_operators() {
+void ParameterServer::wait_for_operators() {
   const std::scoped_lock lock(update_mutex_);
 }
 

@@ -1,4 +1,4 @@
-#include "rtc/server/ranks/seating.hpp"
+#include "rtc/server/ranks/resource_assignment.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -10,20 +10,20 @@
 namespace tau0::cluster {
 namespace {
 
-unsigned count_for(const Wish& wish, std::span<const Wish> all) {
+unsigned count_for(const Preference& wish, std::span<const Preference> all) {
   if (!wish.is_modest) return wish.count;
-  const auto rivals = std::ranges::count_if(all, [&](const Wish& other) {
+  const auto rivals = std::ranges::count_if(all, [&](const Preference& other) {
     return other.host == wish.host && std::ranges::find_first_of(other.choices, wish.choices) != other.choices.end();
   });
   const unsigned usable = Placement::most_threads(static_cast<unsigned>(wish.choices.size()));
   return std::clamp(usable / static_cast<unsigned>(rivals), 1U, wish.count);
 }
 
-std::vector<Wish> gather_wishes(Ranks& ranks, const Wish& own) {
-  std::vector<Wish> wishes;
-  for (Letter& letter : ranks.gather(Letter::of(Subject::set_up, own.choices, own.count, own.is_modest))) {
-    Wish& wish = wishes.emplace_back(Wish{ranks.host_of(static_cast<unsigned>(wishes.size()))});
-    letter.read(wish.choices, wish.count, wish.is_modest);
+std::vector<Preference> gather_wishes(Ranks& ranks, const Preference& own) {
+  std::vector<Preference> wishes;
+  for (Message& message : ranks.gather(Message::of(Subject::set_up, own.choices, own.count, own.is_modest))) {
+    Preference& wish = wishes.emplace_back(Preference{ranks.host_of(static_cast<unsigned>(wishes.size()))});
+    message.read(wish.choices, wish.count, wish.is_modest);
   }
   return wishes;
 }
@@ -39,10 +39,10 @@ std::string value_in(const std::filesystem::path& information, const std::string
 
 }  // namespace
 
-std::vector<std::vector<std::string>> deal(std::span<const Wish> wishes, bool is_exclusive) {
+std::vector<std::vector<std::string>> deal(std::span<const Preference> wishes, bool is_exclusive) {
   std::map<std::pair<std::string, std::string>, unsigned> users;
   std::vector<std::vector<std::string>> hands;
-  for (const Wish& wish : wishes) {
+  for (const Preference& wish : wishes) {
     std::vector<std::string>& hand = hands.emplace_back();
     const auto users_of = [&](const std::string& choice) -> unsigned& { return users[{wish.host, choice}]; };
     for (unsigned left = wish.choices.empty() ? 0 : count_for(wish, wishes); left > 0; --left) {
@@ -90,7 +90,7 @@ std::string seat_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool w
   std::vector<VisibleGpu> gpus;
   if (wants_one) gpus = list_gpus("", std::getenv("CUDA_VISIBLE_DEVICES"));
   if (gpus.size() > 1) sort_by_nearness(gpus, Topology({}, true), cards);
-  Wish own;
+  Preference own;
   for (const VisibleGpu& gpu : gpus) own.choices.push_back(gpu.uuid);
   const std::vector<std::string> hand = deal(gather_wishes(ranks, own), true).at(ranks.rank());
   if (!gpus.empty()) setenv("CUDA_VISIBLE_DEVICES", hand.empty() ? "" : hand[0].c_str(), 1);
@@ -99,7 +99,7 @@ std::string seat_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool w
 // NOLINTEND(concurrency-mt-unsafe)
 
 void seat_cores(Ranks& ranks, Placement& placement, unsigned threads, bool is_default) {
-  Wish own{.count = threads, .is_modest = is_default};
+  Preference own{.count = threads, .is_modest = is_default};
   for (const unsigned cpu : placement.first_cpus()) own.choices.push_back(std::to_string(cpu));
   const auto hands = deal(gather_wishes(ranks, own), false);
   std::vector<unsigned> mine;

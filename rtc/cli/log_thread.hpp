@@ -10,9 +10,9 @@
 
 namespace tau0::cli {
 
-class Crier {
+class LogThread {
  public:
-  explicit Crier(bool may_show_status);
+  explicit LogThread(bool may_show_status);
 
   // These never wait. What finds no room is counted and dropped.
   void print(const std::string& text);

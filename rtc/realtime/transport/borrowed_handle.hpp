@@ -8,7 +8,7 @@
 namespace tau0 {
 
 template <class T>
-class Loan {
+class BorrowedHandle {
  public:
   void lend(T& object) noexcept { object_ = &object; }
 

@@ -1,4 +1,4 @@
-#include "rtc/cli/crier.hpp"
+#include "rtc/cli/log_thread.hpp"
 
 #include <unistd.h>
 
@@ -10,19 +10,19 @@ namespace tau0::cli {
 
 constexpr std::size_t most_waiting = 1000;
 
-Crier::Crier(bool may_show_status)
+LogThread::LogThread(bool may_show_status)
     : is_terminal_(may_show_status && isatty(STDOUT_FILENO) != 0),
       thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
-void Crier::print(const std::string& text) {
+void LogThread::print(const std::string& text) {
   post({text, false});
 }
 
-void Crier::tell(const std::string& line) {
+void LogThread::tell(const std::string& line) {
   post({line, true});
 }
 
-void Crier::post(Message message) {
+void LogThread::post(Message message) {
   const std::scoped_lock lock(mutex_);
   if (messages_.size() < most_waiting) {
     messages_.push_back(std::move(message));
@@ -32,14 +32,14 @@ void Crier::post(Message message) {
   news_.notify_one();
 }
 
-void Crier::show_status(const std::string& text) {
+void LogThread::show_status(const std::string& text) {
   if (!is_terminal_) return;
   const std::scoped_lock lock(mutex_);
   status_ = text;
   news_.notify_one();
 }
 
-void Crier::work(const std::stop_token& stop) {
+void LogThread::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (news_.wait(lock, stop, [&] { return !messages_.empty() || !status_.empty(); })) {
     const std::deque<Message> messages = std::exchange(messages_, {});
@@ -47,17 +47,17 @@ void Crier::work(const std::stop_token& stop) {
     const std::size_t dropped = std::exchange(dropped_, 0);
     lock.unlock();
     if (!messages.empty()) write_status("");
-    for (const Message& message : messages) message.is_remark ? tell(message.text) : print(message.text);
-    if (dropped > 0) tell("warning: " + std::to_string(dropped) + " lines were dropped, since nobody read them");
+    for (const Message& message : messages) message.is_remark ? tau0::tell(message.text) : tau0::print(message.text);
+    if (dropped > 0) tau0::tell("warning: " + std::to_string(dropped) + " lines were dropped, since nobody read them");
     if (!status.empty()) write_status(status);
     lock.lock();
   }
   write_status("");
 }
 
-void Crier::write_status(const std::string& text) const {
+void LogThread::write_status(const std::string& text) const {
   // Wrapping is off while it is written: on a narrow terminal, a wrapped line could not be written over.
-  if (is_terminal_) print("\r\x1b[?7l" + text + "\x1b[K\x1b[?7h");
+  if (is_terminal_) tau0::print("\r\x1b[?7l" + text + "\x1b[K\x1b[?7h");
 }
 
 }  // namespace tau0::cli

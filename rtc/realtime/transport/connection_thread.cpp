@@ -1,4 +1,4 @@
-#include "rtc/realtime/transport/caretaker.hpp"
+#include "rtc/realtime/transport/connection_thread.hpp"
 
 #include <pthread.h>
 
@@ -7,7 +7,7 @@
 
 namespace tau0 {
 
-void Caretaker::start(Notices& notices, std::chrono::milliseconds pause, std::function<void()> round) {
+void ConnectionThread::start(Notices& notices, std::chrono::milliseconds pause, std::function<void()> round) {
   thread_ = std::jthread([&notices, pause, round = std::move(round)](const std::stop_token& stop) {
     sigset_t all;  // A stop signal is to wake the supervisor.
     sigfillset(&all);

@@ -9,6 +9,6 @@ namespace tau0::cluster {
 
 /// For all ranks together. Throws InputError, naming the rank and the file, unless each has the same bytes in its
 /// configuration and in every file that this names.
-void compare_papers(Ranks& ranks, const Config& config);
+void compare_config_digests(Ranks& ranks, const Config& config);
 
 }  // namespace tau0::cluster

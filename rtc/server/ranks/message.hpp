@@ -14,15 +14,15 @@ namespace tau0::cluster {
 
 enum class Subject : std::uint8_t { set_up, failure, farewell, start, stop, summary, update, rows, answer };
 
-class Letter {
+class Message {
  public:
-  explicit Letter(Subject subject = Subject::set_up, std::vector<std::byte> bytes = {})
+  explicit Message(Subject subject = Subject::set_up, std::vector<std::byte> bytes = {})
       : subject_(subject), bytes_(std::move(bytes)) {}
   template <class... Values>
-  static Letter of(Subject subject, const Values&... values) {
-    Letter letter(subject);
-    letter.write(values...);
-    return letter;
+  static Message of(Subject subject, const Values&... values) {
+    Message message(subject);
+    message.write(values...);
+    return message;
   }
 
   [[nodiscard]] Subject subject() const noexcept { return subject_; }

@@ -16,9 +16,9 @@ constexpr std::uint64_t draw(std::uint64_t key, std::uint64_t index) noexcept {
 }
 
 /// Turns random bits into samples.
-class Chance {
+class CounterRng {
  public:
-  Chance();
+  CounterRng();
 
   /// From the low 16 bits. It has a variance of 1, and reaches 4.3.
   [[nodiscard]] float normal(std::uint64_t bits) const noexcept { return quantiles_[bits & 0xffff]; }

@@ -1,5 +1,5 @@
 // The one way to change a running loop. It puts the operators' and the watchdog's changes in order, and tells the
-// journal and the witness of each. For any thread but a real-time one.
+// journal and the history sink of each. For any thread but a real-time one.
 #pragma once
 
 #include <mutex>
@@ -8,8 +8,8 @@
 #include "rtc/formats/config/update.hpp"
 #include "rtc/realtime/loop/engine.hpp"
 #include "rtc/realtime/monitoring/guard.hpp"
+#include "rtc/realtime/monitoring/history_sink.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
-#include "rtc/realtime/monitoring/witness.hpp"
 
 namespace tau0 {
 
@@ -20,25 +20,26 @@ class Conflict : public Error {
 };
 
 /// The parameter set in force.
-struct Standing {
+struct LoopState {
   std::shared_ptr<const Parameters> parameters;
   std::uint64_t version = 0;
   std::optional<std::uint32_t> first_frame;
   std::string mode_reason;  ///< Why the loop is open, closed, held or parked.
 };
 
-class Steward {
+class ParameterServer {
  public:
-  /// The engine has the configuration's parameters staged. All of these must outlive the steward; the witness may be
-  /// null.
-  Steward(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal, Witness* witness);
+  /// The engine has the configuration's parameters staged. All of these must outlive the parameter server; the history
+  /// sink may be null.
+  ParameterServer(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal,
+                  HistorySink* history_sink);
 
-  [[nodiscard]] Standing standing() const;
+  [[nodiscard]] LoopState standing() const;
 
   // For operators. These return once the loop has taken the change up, or throw InputError or Conflict and change
   // nothing.
-  Standing set(std::span<const Setting> settings);
-  Standing set_mode(LoopMode mode);
+  LoopState set(std::span<const Setting> settings);
+  LoopState set_mode(LoopMode mode);
 
   // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.
   bool open_if_closed(const std::string& reason);
@@ -71,12 +72,12 @@ class Steward {
   const Wiring& wiring_;
   Guard& guard_;
   Journal& journal_;
-  Witness* witness_;
+  HistorySink* history_sink_;
   // In the order in which they are taken.
   std::mutex update_mutex_;
   std::mutex engine_mutex_;
   mutable std::mutex standing_mutex_;
-  Standing standing_;
+  LoopState standing_;
   std::weak_ptr<const Matrix> missing_matrix_;  ///< The zeros that stand in until the system is calibrated.
   bool is_retired_ = false;
   std::atomic<bool> is_engine_stuck_{false};

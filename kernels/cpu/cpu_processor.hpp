@@ -1,5 +1,6 @@
-// The CPU engine's arithmetic, as FrameLoop calls for it. The threads share out each band's sites, and each owns a run
-// of actuators for good, so that its part of the matrix stays in its own cache. Real-time, but for the constructor.
+// The CPU engine's arithmetic, as FrameLoop calls for it. The threads share out each band's subapertures, and each owns
+// a run of actuators for good, so that its part of the matrix stays in its own cache. Real-time, but for the
+// constructor.
 #pragma once
 
 #include <array>
@@ -8,12 +9,12 @@
 #include "kernels/cpu/bank.hpp"
 #include "kernels/cpu/prefetcher.hpp"
 #include "kernels/cpu/routines.hpp"
-#include "kernels/cpu/team.hpp"
-#include "rtc/realtime/loop/host_crew.hpp"
+#include "kernels/cpu/worker_pool.hpp"
+#include "rtc/realtime/loop/host_processor.hpp"
 
 namespace tau0::cpu {
 
-class CpuCrew : public HostCrew {
+class CpuProcessor : public HostProcessor {
  public:
   struct Setup {
     const BandPlan& plan;
@@ -24,17 +25,17 @@ class CpuCrew : public HostCrew {
     bool dedicated;
   };
 
-  CpuCrew(Wiring& wiring, const Setup& setup);
+  CpuProcessor(Wiring& wiring, const Setup& setup);
 
   void idle() noexcept { idle(members_[0]); }
-  void adopt(std::uint32_t bank, const Briefing& briefing) noexcept;
-  void begin(const Cue& cue) noexcept { cue_ = cue; }
+  void adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept;
+  void begin(const FrameParameters& cue) noexcept { cue_ = cue; }
   void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept;
   void multiply(std::uint32_t first, std::uint32_t end) noexcept;
   Verdict control(std::uint64_t entry) noexcept;
   void describe(std::uint64_t entry) noexcept;
   void abandon() noexcept { clear(); }
-  void foresee(Recall how) noexcept;
+  void update_history(HistoryUpdate how) noexcept;
 
   /// The life of every thread but the first.
   void serve(unsigned member) noexcept {
@@ -60,7 +61,7 @@ class CpuCrew : public HostCrew {
     return sums_.as<float>() + sensor * setup_.plan.padded_actuators;
   }
 
-  Team team_;
+  WorkerPool team_;
   Setup setup_;
   std::vector<Member> members_;
   Pages columns_;
@@ -76,7 +77,7 @@ class CpuCrew : public HostCrew {
   const MatrixBank* matrix_ = nullptr;
   const float* product_ = nullptr;
   const float* tables_ = nullptr;
-  Cue cue_;
+  FrameParameters cue_;
 };
 
 }  // namespace tau0::cpu

@@ -1,5 +1,5 @@
-// The part of a FrameLoop's crew that is the same for every engine on the processor: the loop's own thread polls the
-// sources and feeds the sinks, so no hand-off lies between a pixel and its command. Real-time.
+// The part of a FrameLoop's processor that is the same for every engine on the processor: the loop's own thread polls
+// the sources and feeds the sinks, so no hand-off lies between a pixel and its command. Real-time.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,12 @@
 
 namespace tau0 {
 
-class HostCrew {
+class HostProcessor {
  public:
   using Memory = HostMemory;
   static constexpr std::uint32_t polls_per_check = 1;
 
-  explicit HostCrew(Wiring& wiring) : wiring_(wiring) {
+  explicit HostProcessor(Wiring& wiring) : wiring_(wiring) {
     for (const SensorPort& port : wiring.ports()) tracks_.push_back({port});
   }
 

@@ -10,7 +10,7 @@
 
 namespace tau0 {
 
-class Caretaker {
+class ConnectionThread {
  public:
   /// Runs `round` again and again, with a pause before each. What it throws becomes a notice, and it is tried again.
   void start(Notices& notices, std::chrono::milliseconds pause, std::function<void()> round);

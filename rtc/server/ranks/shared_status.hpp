@@ -6,9 +6,9 @@
 namespace tau0::cluster {
 
 template <class State>
-class Beacon {
+class SharedStatus {
  public:
-  Beacon(World& world, unsigned peer, Tag tag) : slot_(&world.make_slot(peer, tag, sizeof(State))) {}
+  SharedStatus(World& world, unsigned peer, Tag tag) : slot_(&world.make_slot(peer, tag, sizeof(State))) {}
 
   /// False if the last one has not been taken yet.
   bool show(const State& state) noexcept {

@@ -1,4 +1,4 @@
-#include "sim/optics/chance.hpp"
+#include "sim/optics/counter_rng.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -28,12 +28,12 @@ std::vector<float> normal_quantiles() {
 
 }  // namespace
 
-Chance::Chance() {
+CounterRng::CounterRng() {
   static const std::vector<float> quantiles = normal_quantiles();
   quantiles_ = quantiles;
 }
 
-float Chance::poisson(float mean, std::uint64_t bits) const noexcept {
+float CounterRng::poisson(float mean, std::uint64_t bits) const noexcept {
   constexpr float many = 12;
   if (!(mean > 0)) return 0;
   if (mean >= many) {

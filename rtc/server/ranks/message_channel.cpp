@@ -1,4 +1,4 @@
-#include "rtc/server/ranks/post.hpp"
+#include "rtc/server/ranks/message_channel.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -19,13 +19,13 @@ struct Envelope {
 
 }  // namespace
 
-Post::Post(World& world, unsigned peer)
-    : out_(world.make_slot(peer, Tag::letter, sizeof(Envelope) + piece_bytes)),
-      in_(world.make_slot(peer, Tag::letter, sizeof(Envelope) + piece_bytes)),
+MessageChannel::MessageChannel(World& world, unsigned peer)
+    : out_(world.make_slot(peer, Tag::message, sizeof(Envelope) + piece_bytes)),
+      in_(world.make_slot(peer, Tag::message, sizeof(Envelope) + piece_bytes)),
       heart_(world, peer, Tag::beat),
       other_heart_(world, peer, Tag::beat) {}
 
-bool Post::carry(std::int64_t now_ns) noexcept {
+bool MessageChannel::carry(std::int64_t now_ns) noexcept {
   if (std::uint8_t beat = 0; other_heart_.see(beat)) ++beats_;
   if (now_ns - beaten_ns_ > beat_ns && heart_.show(0)) beaten_ns_ = now_ns;
 
@@ -44,24 +44,24 @@ bool Post::carry(std::int64_t now_ns) noexcept {
   return has_moved;
 }
 
-bool Post::offer(const Letter& letter, std::size_t& done) {
+bool MessageChannel::offer(const Message& message, std::size_t& done) {
   if (has_outgoing_) return false;
-  const std::size_t size = std::min(piece_bytes, letter.bytes().size() - done);
-  std::ranges::copy(std::span(letter.bytes()).subspan(done, size), out_.as<std::byte>(sizeof(Envelope)));
+  const std::size_t size = std::min(piece_bytes, message.bytes().size() - done);
+  std::ranges::copy(std::span(message.bytes()).subspan(done, size), out_.as<std::byte>(sizeof(Envelope)));
   done += size;
-  *out_.as<Envelope>() = {static_cast<std::uint32_t>(size), letter.subject(), done == letter.bytes().size()};
+  *out_.as<Envelope>() = {static_cast<std::uint32_t>(size), message.subject(), done == message.bytes().size()};
   has_outgoing_ = true;
-  return done == letter.bytes().size();
+  return done == message.bytes().size();
 }
 
-std::optional<Letter> Post::collect() {
+std::optional<Message> MessageChannel::collect() {
   if (!has_incoming_) return std::nullopt;
   const Envelope envelope = *in_.as<Envelope>();
   const std::byte* piece = in_.as<std::byte>(sizeof(Envelope));
   pieces_.insert(pieces_.end(), piece, piece + std::min<std::size_t>(envelope.size, piece_bytes));
   has_incoming_ = false;
   if (!envelope.is_last) return std::nullopt;
-  return Letter(envelope.subject, std::exchange(pieces_, {}));
+  return Message(envelope.subject, std::exchange(pieces_, {}));
 }
 
 }  // namespace tau0::cluster

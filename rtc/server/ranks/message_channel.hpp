@@ -1,28 +1,28 @@
-// The letters to and from one other rank, and its signs of life. They travel in small pieces, so that a real-time
+// The messages to and from one other rank, and its signs of life. They travel in small pieces, so that a real-time
 // thread can carry them between frames, and no other thread needs to call MPI meanwhile.
 #pragma once
 
 #include <atomic>
 #include <optional>
 
-#include "rtc/server/ranks/beacon.hpp"
-#include "rtc/server/ranks/letter.hpp"
+#include "rtc/server/ranks/message.hpp"
+#include "rtc/server/ranks/shared_status.hpp"
 
 namespace tau0::cluster {
 
-class Post {
+class MessageChannel {
  public:
-  Post(World& world, unsigned peer);
+  MessageChannel(World& world, unsigned peer);
 
-  /// Real-time, for the thread that has the world. Returns whether a piece of a letter has moved.
+  /// Real-time, for the thread that has the world. Returns whether a piece of a message has moved.
   bool carry(std::int64_t now_ns) noexcept;
   /// It rises ten times a second while the other rank lives.
   [[nodiscard]] std::uint64_t beats() const noexcept { return beats_; }
 
   // For one other thread at a time. Neither waits.
   /// Hands over the piece from `done` on, if there is room, and moves `done` on. True once that was the last.
-  bool offer(const Letter& letter, std::size_t& done);
-  std::optional<Letter> collect();
+  bool offer(const Message& message, std::size_t& done);
+  std::optional<Message> collect();
   [[nodiscard]] bool has_piece() const noexcept { return has_incoming_; }
   /// Whether the other rank has taken all that was handed over.
   [[nodiscard]] bool is_delivered() const noexcept { return !has_outgoing_; }
@@ -30,7 +30,7 @@ class Post {
  private:
   Slot& out_;
   Slot& in_;
-  Beacon<std::uint8_t> heart_;
+  SharedStatus<std::uint8_t> heart_;
   Lookout<std::uint8_t> other_heart_;
   // While one is true, its slot is not the writer's.
   std::atomic<bool> has_outgoing_{false};

@@ -1,4 +1,4 @@
-#include "rtc/server/ranks/papers.hpp"
+#include "rtc/server/ranks/config_digest.hpp"
 
 #include <fmt/core.h>
 #include <xxhash.h>
@@ -9,7 +9,7 @@
 namespace tau0::cluster {
 namespace {
 
-using Papers = std::vector<std::pair<std::string, std::uint64_t>>;
+using ConfigDigest = std::vector<std::pair<std::string, std::uint64_t>>;
 
 std::uint64_t digest_of_file(const std::filesystem::path& path) {
   std::uint64_t digest = 1;
@@ -20,11 +20,12 @@ std::uint64_t digest_of_file(const std::filesystem::path& path) {
 }
 
 /// The configuration first, and then each of its texts that names a file.
-Papers papers_of(const Config& config) {
-  Papers papers{{config.path.string(), digest_of_file(config.path)}};
+ConfigDigest papers_of(const Config& config) {
+  ConfigDigest papers{{config.path.string(), digest_of_file(config.path)}};
   for (const std::filesystem::path& path : config.inputs) {
     std::error_code failure;
-    if (is_regular_file(path, failure) && std::ranges::count(papers, path.string(), &Papers::value_type::first) == 0)
+    if (is_regular_file(path, failure) &&
+        std::ranges::count(papers, path.string(), &ConfigDigest::value_type::first) == 0)
       papers.emplace_back(path.string(), digest_of_file(path));
   }
   return papers;
@@ -32,13 +33,13 @@ Papers papers_of(const Config& config) {
 
 }  // namespace
 
-void compare_papers(Ranks& ranks, const Config& config) {
-  std::vector<Letter> letters = ranks.gather(Letter::of(Subject::set_up, papers_of(config)));
-  const auto roots = letters[0].take<Papers>();
-  for (unsigned rank = 1; rank < letters.size(); ++rank) {
-    const auto others = letters[rank].take<Papers>();
+void compare_config_digests(Ranks& ranks, const Config& config) {
+  std::vector<Message> messages = ranks.gather(Message::of(Subject::set_up, papers_of(config)));
+  const auto roots = messages[0].take<ConfigDigest>();
+  for (unsigned rank = 1; rank < messages.size(); ++rank) {
+    const auto others = messages[rank].take<ConfigDigest>();
     const auto [root, other] =
-        std::ranges::mismatch(roots, others, {}, &Papers::value_type::second, &Papers::value_type::second);
+        std::ranges::mismatch(roots, others, {}, &ConfigDigest::value_type::second, &ConfigDigest::value_type::second);
     if (root == roots.end() && other == others.end()) continue;
     throw InputError(fmt::format("the ranks' configurations differ: {} of {} is not the same as {} of {}",
                                  other == others.end() ? "nothing" : other->first, ranks.name_of(rank),
