@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "rtc/base/pages.hpp"
+#include "rtc/model/parameter_table.hpp"
 #include "rtc/model/system.hpp"
 
 namespace tau0 {
@@ -57,23 +58,19 @@ class Matrix {
   RowReader reader_;
 };
 
-struct SensorCalibration {
+struct SensorCalibration : SensorScalars {
   std::vector<float> dark;       ///< One for each pixel.
   std::vector<float> flat;       ///< One for each pixel.
   std::vector<float> reference;  ///< One for each slope.
-  float threshold = 0;
-  float min_flux = 0;
-  std::vector<float> spot;      ///< A window's weights or template: one for all windows, or one for each.
-  std::uint32_t brightest = 0;  ///< How many of a window's pixels count.
+  std::vector<float> spot;       ///< A window's weights or template: one for all windows, or one for each.
 };
 
 /// What a mirror's control law has beside the gain and the leak.
-struct MirrorLaw {
+struct MirrorLaw : MirrorScalars {
   // A filter from the correction to the state, in rising powers of 1/z. The denominator starts with 1.
   std::vector<float> numerator{1};
   std::vector<float> denominator{1, -1};
   std::vector<float> offload;  ///< Its actuators × those of the mirror that it relieves.
-  double offload_gain = 0;
 
   [[nodiscard]] bool is_integrator() const noexcept {
     return numerator.size() == 1 && numerator[0] == 1 && denominator.size() == 2 && denominator[1] == -1;
@@ -114,17 +111,14 @@ struct Resumption {
   bool keeps_corrections = false;  ///< A filter's past inputs stay as they are, and do not become zeros.
 };
 
-struct Parameters {
+struct Parameters : LoopScalars {
   std::vector<SensorCalibration> sensors;
   std::shared_ptr<const Matrix> matrix;
   std::vector<float> limit;   ///< One for each actuator.
   std::vector<float> offset;  ///< One for each actuator.
-  double gain = 0;
-  double leak = 0;
   LoopMode mode = LoopMode::open;
   std::vector<float> user_offset;  ///< One for each actuator, or empty.
   std::vector<float> max_step;     ///< One for each actuator, or empty; 0 is no limit.
-  std::uint32_t ramp_frames = 0;
   Disturbance disturbance;
   Safety safety;
   std::optional<Resumption> resumption;

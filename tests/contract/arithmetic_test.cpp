@@ -17,13 +17,13 @@ TEST_CASE("a frame worked out by hand") {
   const System system = make_system({grid_sensor(1, 2)}, {2});
   auto matrix = std::make_shared<Matrix>(2, 2);
   std::copy_n(std::array{1.0F, 2.0F, -40.0F, 0.0F}.begin(), 4, matrix->stored().begin());
-  const Parameters parameters{.sensors = {{{10, 10, 10, 10}, {1, 2, 1, 1}, {0.125F, 0}, 5, 0}},
-                              .matrix = matrix,
-                              .limit = {1, 1},
-                              .offset = {0.25F, 0},
-                              .gain = 0.5,
-                              .leak = 0.25,
-                              .mode = LoopMode::closed};
+  Parameters parameters{.sensors = {{{.threshold = 5}, {10, 10, 10, 10}, {1, 2, 1, 1}, {0.125F, 0}}},
+                        .matrix = matrix,
+                        .limit = {1, 1},
+                        .offset = {0.25F, 0},
+                        .mode = LoopMode::closed};
+  parameters.gain = 0.5;
+  parameters.leak = 0.25;
   const auto rig = make_rig(system, parameters);
   rig->start();
   Frames frames{Frame(8)};

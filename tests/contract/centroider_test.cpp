@@ -21,7 +21,7 @@ struct OneWindow {
         parameters(random_parameters(system, random)) {
     const std::size_t pixels = system.sensors[0].pixel_count();
     parameters.sensors[0] = {
-        std::vector(pixels, 0.0F), std::vector(pixels, 1.0F), {0, 0}, 0, 0, std::move(spot), brightest};
+        {.brightest = brightest}, std::vector(pixels, 0.0F), std::vector(pixels, 1.0F), {0, 0}, std::move(spot)};
     rig = make_rig(system, parameters);
     rig->start();
   }

@@ -44,7 +44,7 @@ struct Diagonal {
 TEST_CASE("a filter's impulse response, worked out by hand, which a held frame does not move on") {
   if (!has_engine()) return;
   Diagonal loop({1, 1});
-  loop.parameters.laws[0] = {{2, 0, 1}, {1, -0.5F, 0.25F}};
+  loop.parameters.laws[0] = {{}, {2, 0, 1}, {1, -0.5F, 0.25F}};
   loop.start();
   CHECK(loop.step({-4, -4}).command == std::vector{4.0F, 2.0F});
   CHECK(loop.step({NAN, 0}).outcome() == "non_finite");
@@ -57,7 +57,7 @@ TEST_CASE("a filter that is set in a closed loop starts without a bump") {
   Diagonal loop({1});
   loop.start();
   CHECK(loop.step({-6}).command[0] == 3);
-  loop.parameters.laws[0] = {{1, 5, 7}, {1, -1.5F, 0.75F, -0.25F}};
+  loop.parameters.laws[0] = {{}, {1, 5, 7}, {1, -1.5F, 0.75F, -0.25F}};
   loop.rig->stage(loop.parameters);
   for (int frame = 0; frame < 3; ++frame) CHECK(loop.step({0}).command[0] == 3);
 }
@@ -82,7 +82,8 @@ TEST_CASE("an offload hands what a mirror holds to the second") {
   if (!has_engine()) return;
   Diagonal loop({2, 1});
   loop.system.mirrors[1].relieves = 0;
-  loop.parameters.laws[1] = {.offload = {-0.5F, 0.5F}, .offload_gain = 0.25};
+  loop.parameters.laws[1] = {.offload = {-0.5F, 0.5F}};
+  loop.parameters.laws[1].offload_gain = 0.25;
   loop.start();
   std::vector<float> command(3);
   for (int frame = 0; frame < 36; ++frame)  // A tilt of 4, which both mirrors can make.
@@ -127,7 +128,8 @@ TEST_CASE("all the laws together, through ramps, steps, holds, swaps, resumption
     Parameters set = random_parameters(system, random);
     set.ramp_frames = 3;
     set.max_step.assign(84, 0.3F);
-    set.laws[0] = {scatter(random, history_depth + 1, -0.3F, 0.3F), scatter(random, history_depth + 1, -0.1F, 0.1F)};
+    set.laws[0] = {
+        {}, scatter(random, history_depth + 1, -0.3F, 0.3F), scatter(random, history_depth + 1, -0.1F, 0.1F)};
     set.laws[0].denominator[0] = 1;
     make_pseudo_open(set, random, 2.25);
     const auto rig = make_rig(system, set);

@@ -91,7 +91,7 @@ TEST_CASE("a window at min_flux is dark, and its slope is exactly zero") {
   Random random(1);
   const System system = make_system({grid_sensor(2, 2)}, {3});
   Parameters parameters = random_parameters(system, random);
-  parameters.sensors[0] = {std::vector(16, 0.0F), std::vector(16, 1.0F), std::vector(8, 0.25F), 0, 10};
+  parameters.sensors[0] = {{.min_flux = 10}, std::vector(16, 0.0F), std::vector(16, 1.0F), std::vector(8, 0.25F)};
   const auto rig = make_rig(system, parameters);
   rig->start();
   Frames frames{Frame(32)};
@@ -107,7 +107,7 @@ TEST_CASE("a saturated mirror stays at its limit and does not wind up") {
   const System system = make_system({slopes_sensor(1)}, {1});
   auto matrix = std::make_shared<Matrix>(1, 1);
   matrix->stored()[0] = 1;
-  const auto rig = make_rig(system, {{{{0}, {1}, {0}}}, matrix, {1}, {0.5F}, 1, 0, LoopMode::closed});
+  const auto rig = make_rig(system, {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, {1}, {0.5F}, LoopMode::closed});
   rig->start();
   Frames frames{Frame(4)};
   const auto command_for = [&](float slope) {

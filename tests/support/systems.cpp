@@ -100,16 +100,16 @@ Parameters random_parameters(const System& system, Random& random) {
   const std::size_t slopes = system.slope_count();
   Parameters parameters{.limit = scatter(random, actuators, 0.5F, 3),
                         .offset = scatter(random, actuators, -0.1F, 0.1F),
-                        .gain = 0.4,
-                        .leak = 0.05,
                         .mode = LoopMode::closed};
+  parameters.gain = 0.4;
+  parameters.leak = 0.05;
   for (const Sensor& sensor : system.sensors) {
     parameters.sensors.push_back({.dark = scatter(random, sensor.pixel_count(), 5, 15),
                                   .flat = scatter(random, sensor.pixel_count(), 0.8F, 1.2F),
-                                  .reference = scatter(random, sensor.slope_count(), -0.5F, 0.5F),
-                                  .threshold = scatter(random, 1, -2, 10)[0],
-                                  .min_flux = 3});
+                                  .reference = scatter(random, sensor.slope_count(), -0.5F, 0.5F)});
     SensorCalibration& calibration = parameters.sensors.back();
+    calibration.threshold = scatter(random, 1, -2, 10)[0];
+    calibration.min_flux = 3;
     if (uses_spot(sensor.centroider)) {
       const std::size_t spots = pick(random, 0, 1) == 1 ? sensor.subapertures.size() : 1;
       calibration.spot = scatter(random, spots * sensor.window_pixels(), 0.1F, 1);
@@ -119,8 +119,8 @@ Parameters random_parameters(const System& system, Random& random) {
   }
   for (const Mirror& mirror : system.mirrors) {
     const std::size_t relieved = mirror.relieves ? system.mirrors[*mirror.relieves].actuators : 0;
-    parameters.laws.push_back(
-        {.offload = scatter(random, mirror.actuators * relieved, -0.2F, 0.2F), .offload_gain = 0.1});
+    parameters.laws.push_back({.offload = scatter(random, mirror.actuators * relieved, -0.2F, 0.2F)});
+    parameters.laws.back().offload_gain = 0.1;
   }
   auto matrix = std::make_shared<Matrix>(actuators, slopes, pick(random, 0, 1) == 1);
   const float bound = 2 / std::sqrt(static_cast<float>(slopes));

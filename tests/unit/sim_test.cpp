@@ -88,7 +88,8 @@ TEST_CASE("a painted frame gives back the slopes that it was painted from") {
                        .pupils = {{{0, 0}, {4, 0}, {0, 2}, {4, 2}}}};
   const System system = make_system({grid_sensor(2, 8), pyramid, slopes_sensor(5)}, {1});
   Parameters parameters = random_parameters(system, random);
-  parameters.sensors[2] = {std::vector(5, 0.0F), std::vector(5, 1.0F), std::vector(5, 0.0F)};  // Slopes have no dark.
+  parameters.sensors[2] = {
+      {}, std::vector(5, 0.0F), std::vector(5, 1.0F), std::vector(5, 0.0F)};  // Slopes have no dark.
   ReferenceModel model(system);
   model.adopt(parameters);
   std::vector<float> wanted;

@@ -74,7 +74,7 @@ MirrorLaw History::law(std::size_t epoch, std::size_t mirror) {
     return array(column, epoch, std::min<std::size_t>(with_context(where(column, epoch), size), history_depth + 1));
   };
   if (name(fmt::format("NUMERATOR_{}", mirror), epoch).empty()) return {};
-  return {side("NUMERATOR"), side("DENOMINATOR")};
+  return {{}, side("NUMERATOR"), side("DENOMINATOR")};
 }
 
 std::size_t History::filter_order(std::size_t mirror) {

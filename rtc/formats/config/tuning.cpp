@@ -144,7 +144,9 @@ Parameters default_parameters(const System& system) {
   const std::vector<float> zeros(system.actuator_count());
   Parameters parameters{.limit = zeros, .offset = zeros, .user_offset = zeros, .max_step = zeros};
   for (const Sensor& sensor : system.sensors) {
-    parameters.sensors.push_back({std::vector<float>(sensor.pixel_count()), std::vector<float>(sensor.pixel_count(), 1),
+    parameters.sensors.push_back({{},
+                                  std::vector<float>(sensor.pixel_count()),
+                                  std::vector<float>(sensor.pixel_count(), 1),
                                   std::vector<float>(sensor.slope_count())});
   }
   parameters.safety.shapes.resize(system.mirrors.size());

@@ -148,7 +148,7 @@ void ChangeReader::read_extensions(std::size_t index, Parameters& set) {
   for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
     MirrorLaw& law = set.laws.emplace_back();
     if (auto numerator = read_array(numbered("NUMERATOR", m), index); !numerator.empty())
-      law = {std::move(numerator), read_array(numbered("DENOMINATOR", m), index)};
+      law = {{}, std::move(numerator), read_array(numbered("DENOMINATOR", m), index)};
     law.offload = read_array(numbered("OFFLOAD", m), index);
     law.offload_gain = table_.number(numbered("OFFLOAD_GAIN", m), index);
   }
@@ -183,24 +183,24 @@ Parameters ChangeReader::read_parameters(std::size_t index) {
       .matrix = matrix_.second,
       .limit = read_array("LIMIT", index, actuators),
       .offset = read_array("OFFSET", index, actuators),
-      .gain = table_.number("GAIN", index),
-      .leak = table_.number("LEAK", index),
       .mode = static_cast<LoopMode>(read_choice(table_, "MODE", index, loop_mode_names)),
       .user_offset = read_array("USER_OFFSET", index, actuators),
       .max_step = read_array("MAX_STEP", index, actuators),
-      .ramp_frames = count("RAMP_FRAMES"),
       .disturbance =
           Disturbance{read_shared("DISTURBANCE", index), count("DISTURBANCE_FIRST_FRAME"), count("DISTURBANCE_REPEAT")},
       .safety = {table_.number("SATURATED_SHARE", index), count("SATURATED_FRAMES"), count("UNSENT_FRAMES")}};
+  set.gain = table_.number("GAIN", index);
+  set.leak = table_.number("LEAK", index);
+  set.ramp_frames = count("RAMP_FRAMES");
   if (auto command = read_array("RESUMED_COMMAND", index, actuators); !command.empty())
     set.resumption = {std::move(command)};
   for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
     const Sensor& sensor = system_.sensors[s];
-    set.sensors.push_back({read_array(numbered("DARK", s), index, sensor.pixel_count()),
+    set.sensors.push_back({{static_cast<float>(table_.number(numbered("THRESHOLD", s), index)),
+                            static_cast<float>(table_.number(numbered("MIN_FLUX", s), index))},
+                           read_array(numbered("DARK", s), index, sensor.pixel_count()),
                            read_array(numbered("FLAT", s), index, sensor.pixel_count()),
-                           read_array(numbered("REFERENCE", s), index, sensor.slope_count()),
-                           static_cast<float>(table_.number(numbered("THRESHOLD", s), index)),
-                           static_cast<float>(table_.number(numbered("MIN_FLUX", s), index))});
+                           read_array(numbered("REFERENCE", s), index, sensor.slope_count())});
   }
   for (std::size_t m = 0; m < system_.mirrors.size(); ++m)
     set.safety.shapes.push_back(read_array(numbered("SAFE_SHAPE", m), index, system_.mirrors[m].actuators));

@@ -74,22 +74,22 @@ Parameters Share::parameters_of(const Parameters& whole, std::shared_ptr<const M
 }
 
 void write_calibration(Message& message, const SensorCalibration& calibration) {
-  const auto& [dark, flat, reference, threshold, min_flux, spot, brightest] = calibration;
-  message.write(dark, flat, reference, threshold, min_flux, spot, brightest);
+  message.write(static_cast<const SensorScalars&>(calibration), calibration.dark, calibration.flat,
+                calibration.reference, calibration.spot);
 }
 
 SensorCalibration read_calibration(Message& message) {
   SensorCalibration calibration;
-  auto& [dark, flat, reference, threshold, min_flux, spot, brightest] = calibration;
-  message.read(dark, flat, reference, threshold, min_flux, spot, brightest);
+  message.read(static_cast<SensorScalars&>(calibration), calibration.dark, calibration.flat, calibration.reference,
+               calibration.spot);
   return calibration;
 }
 
 std::uint64_t digest_of_calibrations(const Parameters& parameters) {
   std::uint64_t digest = 0;
-  for (const auto& [dark, flat, reference, threshold, min_flux, spot, brightest] : parameters.sensors) {
-    const std::vector<float> numbers{threshold, min_flux, static_cast<float>(brightest)};
-    for (const std::vector<float>* values : {&dark, &flat, &reference, &spot, &numbers})
+  for (const SensorCalibration& sensor : parameters.sensors) {
+    digest = XXH3_64bits_withSeed(static_cast<const SensorScalars*>(&sensor), sizeof(SensorScalars), digest);
+    for (const std::vector<float>* values : {&sensor.dark, &sensor.flat, &sensor.reference, &sensor.spot})
       digest = XXH3_64bits_withSeed(values->data(), values->size() * sizeof(float), digest);
   }
   return digest;

@@ -88,9 +88,9 @@ class LiveStream final : public Stream {
     const System& system = remote_.system;
     const nlohmann::json& numbers = status.at("parameters");
     const auto* mode = std::ranges::find(loop_mode_names, status.at("loop").get<std::string>());
-    Parameters set{.gain = numbers.at("controller.gain"),
-                   .leak = numbers.at("controller.leak"),
-                   .mode = static_cast<LoopMode>(mode - loop_mode_names.begin())};
+    Parameters set{.mode = static_cast<LoopMode>(mode - loop_mode_names.begin())};
+    set.gain = numbers.at("controller.gain");
+    set.leak = numbers.at("controller.leak");
     const std::size_t entries = command_.size() * slopes_.size();
     auto matrix = std::make_shared<Matrix>(command_.size(), slopes_.size());
     std::ranges::copy(array("reconstructor.matrix", entries), matrix->stored().begin());
