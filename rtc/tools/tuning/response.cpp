@@ -6,6 +6,8 @@
 #include <numeric>
 #include <random>
 
+#include "rtc/base/algebra/stability.hpp"
+
 namespace tau0::tuning {
 namespace {
 
@@ -82,16 +84,6 @@ Response::Response(Filter filter, double delay_frames) : denominator_(std::move(
   }
 }
 
-// The Schur-Cohn test of the closed loop's poles.
-bool Response::is_stable(double gain) const {
-  for (Polynomial poles = plus(denominator_, delayed_, gain); poles.size() > 1; poles.pop_back()) {
-    const double reflection = poles.back() / poles.front();
-    if (!(std::abs(reflection) < 1)) return false;
-    poles = plus(poles, {poles.rbegin(), poles.rend()}, -reflection);
-  }
-  return true;
-}
-
 double Response::reject(double gain, std::span<double> channels) const {
   std::ranges::fill(channels, 0);
   const std::size_t per_channel = response_points / (channels.size() - 1);
@@ -106,7 +98,7 @@ double Response::reject(double gain, std::span<double> channels) const {
       most = std::max(most, left);
     }
   }
-  return is_stable(gain) ? 1 / std::sqrt(most) : 0;
+  return algebra::is_stable(plus(denominator_, delayed_, gain)) ? 1 / std::sqrt(most) : 0;
 }
 
 double Response::injection(double gain, std::span<const double> channels) const {

@@ -55,8 +55,6 @@ class Response {
   [[nodiscard]] bool is_well_conditioned() const;
 
  private:
-  [[nodiscard]] bool is_stable(double gain) const;
-
   Polynomial delayed_;  ///< The numerator, with the delay.
   Polynomial denominator_;
   std::vector<std::complex<double>> open_loop_;  ///< For a gain of 1, at evenly spaced frequencies.
