@@ -4,42 +4,20 @@
 #include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/shared_arguments.hpp"
-#include "rtc/formats/arrays/output.hpp"
-#include "rtc/tools/analysis/sections.hpp"
-#include "rtc/tools/tuning/section.hpp"
+#include "rtc/tools/analysis/analyze.hpp"
 
 namespace tau0::cli {
 namespace {
-
-constexpr std::uint64_t live_analysis_frames = 10'000;
 
 struct AnalyzeOptions {
   analysis::InputOptions input;
   std::string out;
 };
 
-void add_sections(analysis::Analysis& analysis, [[maybe_unused]] const std::filesystem::path& out) {
-  add_slope_section(analysis);
-  add_wind_section(analysis);
-  add_profile_section(analysis);
-
-  // The sections of rtc/tuning come after those that they ask for r0.
-  analysis.add<tuning::ModalSection>("spectra, vibrations or Strehl ratio", tuning::ModalSection::keys(), out);
-}
-
 int analyze(const AnalyzeOptions& options) {
   catch_stop_signals();
-  analysis::InputOptions wanted = options.input;
-  if (wanted.at && !wanted.frames) wanted.frames = live_analysis_frames;
-  analysis::Input input(wanted);
-  const std::filesystem::path out = options.out;
-  with_context("--out", [&] { prepare_folder(out); });
-  analysis::Analysis analysis(input);
-  add_sections(analysis, out);
-  const auto findings = analysis.run();
-  write_text(out / "analysis.json", findings->json());
-  write_text(out / "analysis.html", findings->page());
-  print(findings->summary() + "wrote analysis.json and analysis.html in " + options.out + "\n");
+  print(analysis::analyze(options.input, options.out) + "wrote analysis.json and analysis.html in " + options.out +
+        "\n");
   return done;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rtc/cli/arguments.hpp"
-#include "rtc/tools/analysis/input.hpp"
+#include "rtc/tools/analysis/loop.hpp"
 
 namespace tau0::cli {
 

@@ -1,215 +1,28 @@
 // tau0 calibrate reconstructor and tau0 calibrate modes: the steps that need only files.
 #include <fmt/core.h>
 
-#include <csignal>
-
 #include "rtc/base/console.hpp"
-#include "rtc/base/memory_check.hpp"
 #include "rtc/cli/arguments.hpp"
 #include "rtc/cli/commands.hpp"
-#include "rtc/formats/arrays/fits_writer.hpp"
-#include "rtc/formats/config/config.hpp"
-#include "rtc/tools/analysis/profile_file.hpp"
-#include "rtc/tools/reconstruction/inputs.hpp"
-#include "rtc/tools/reconstruction/inversion.hpp"
-#include "rtc/tools/reconstruction/optical_model.hpp"
-#include "rtc/tools/reconstruction/tomography.hpp"
+#include "rtc/tools/reconstruction/offline.hpp"
 
 namespace tau0::cli {
 namespace {
 
-using reconstruction::Basis;
-using OptionalName = std::optional<std::string>;
-
-struct MirrorDescription {
-  std::vector<std::string> grids;
-  OptionalName config;
-  OptionalName optics;
-};
-
-struct ModesOptions {
-  MirrorDescription mirrors;
-  std::optional<std::size_t> keep;
-  std::string out;
-};
-
-struct ReconstructorOptions {
-  std::string interaction;
-  std::string out;
-  MirrorDescription mirrors;
-  reconstruction::Conventions conventions;
-  reconstruction::Settings settings;
-  std::optional<std::size_t> actuators;
-  bool is_karhunen_loeve = false;
-  OptionalName modes;
-  OptionalName measured_on;
-  OptionalName gains;
-  OptionalName slope_mask;
-  OptionalName ignored;
-  OptionalName saved_modes;
-  OptionalName saved_interaction;
-  OptionalName profile;
-  std::optional<double> slope_noise_px;
-  std::optional<double> stroke_penalty;
-
-  [[nodiscard]] bool is_tomography() const {
-    return mirrors.optics && !is_karhunen_loeve && settings.slaved_below == 0;
-  }
-};
-
-/// What the files beside the matrix say of the system.
-struct KnownSystem {
-  std::optional<System> system;
-  std::optional<Optics> optics;
-  std::vector<reconstruction::Place> places;
-  std::vector<std::filesystem::path> inputs;
-
-  explicit KnownSystem(const MirrorDescription& description) : places(reconstruction::read_places(description.grids)) {
-    for (const std::string& grid : description.grids) note_input(grid);
-    if (!description.config) return;
-    Config config = load_config(*description.config, Role::simulator);
-    system = std::move(config.system);
-    // Its matrix is just what the user may want to replace.
-    const std::filesystem::path matrix = config.path.parent_path() / split_extension(config.matrix_file).first;
-    for (const std::filesystem::path& input : config.inputs) {
-      if (std::error_code ignored; !equivalent(input, matrix, ignored)) inputs.push_back(input);
-    }
-    if (!description.optics) return;
-    if (!places.empty()) throw InputError("--grid and --optics both describe the mirrors", "give one of them");
-    optics = load_optics(*description.optics, *system);
-    places = reconstruction::places_of(*optics);
-    inputs.insert(inputs.end(), optics->inputs.begin(), optics->inputs.end());
-  }
-
-  void note_input(const OptionalName& name) {
-    if (name) inputs.emplace_back(split_extension(*name).first);
-  }
-
-  /// It then counts as an input, so that no two outputs are one file.
-  void prepare_output(const std::filesystem::path& path) {
-    // A limit on the size of files is then an error like a full disk, and leaves nothing behind.
-    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
-    if (!path.has_filename() || path.extension() == ".npy")
-      throw InputError(fmt::format("\"{}\" is no name for a FITS file", path.string()), "end it in .fits");
-    refuse_to_replace(path, inputs);
-    prepare_folder(absolute(path).parent_path());
-    if (std::ranges::count(inputs, weakly_canonical(absolute(path))) > 0)
-      throw InputError(path.string() + " is named twice", "give each output a name of its own");
-    inputs.push_back(weakly_canonical(absolute(path)));
-  }
-};
-
-void check_combination(const ReconstructorOptions& options) {
-  const reconstruction::Settings& settings = options.settings;
-  const bool has_file = options.modes || options.measured_on;
-  if ((options.is_karhunen_loeve && has_file) || (options.modes && options.measured_on))
-    throw InputError("--kl, --modes and --measured-on each give a basis", "pick one");
-  if (options.modes && options.modes->find_first_not_of("0123456789") == std::string::npos)
-    throw InputError(fmt::format("--modes: found \"{}\", but needs a file", *options.modes),
-                     "--keep takes a number of modes");
-  if (options.conventions.is_interleaved && options.conventions.is_side_by_side)
-    throw InputError("--interleaved and --side-by-side each say where x and y are", "pick one");
-  if (options.saved_modes && !options.is_karhunen_loeve && !has_file)
-    throw InputError("--save-modes needs a basis", "add --kl");
-  if (options.is_tomography() &&
-      (has_file || options.gains || settings.keep || settings.condition || settings.tikhonov)) {
-    throw InputError("--optics asks for tomography, which has no modes to choose, weigh or damp",
-                     "leave --optics out for a least-squares reconstructor");
-  }
-  if (!options.is_tomography() && (options.profile || options.slope_noise_px || options.stroke_penalty))
-    throw InputError("--profile, --slope-noise and --stroke-penalty are for tomography",
-                     "give --optics without --kl or --slave");
-}
-
-reconstruction::Settings read_settings(const ReconstructorOptions& options, const KnownSystem& known) {
-  reconstruction::Settings settings = options.settings;
-  settings.places = known.places;
-  if (options.is_karhunen_loeve) settings.basis = Basis::karhunen_loeve;
-  if (const OptionalName& name = options.modes ? options.modes : options.measured_on) {
-    settings.basis = options.modes ? Basis::given : Basis::measured;
-    settings.modes = reconstruction::read_modes(*name);
-    if (known.system && settings.modes.columns != known.system->actuator_count()) {
-      throw InputError(fmt::format("{} has {} actuators, but {} has {}", *name, settings.modes.columns,
-                                   *options.mirrors.config, known.system->actuator_count()));
-    }
-  }
-  if (options.gains) settings.gains = reconstruction::read_gains(*options.gains);
-  if (options.ignored) {
-    settings.knowledge.unused_actuators =
-        with_context("--ignore", [&] { return reconstruction::parse_list(*options.ignored); });
-  }
-  // The likeness to noise is only statistical. It is reason for a warning, but not worth an earlier reconstructor.
-  settings.tolerates_randomness = !std::filesystem::exists(options.out);
-  return settings;
-}
-
-reconstruction::Expectation expectation_of(const ReconstructorOptions& options, const KnownSystem& known,
-                                           const algebra::Dense& modes) {
-  reconstruction::Expectation expected;
-  const auto expect = [&](std::size_t count, const std::string& source, const char* what) {
-    expected.columns = count;
-    expected.source = fmt::format("{} {} {}", source, count, what);
-  };
-  if (!known.places.empty()) expect(known.places.size(), "the grids have", "actuators");
-  if (known.system) {
-    for (const Sensor& sensor : known.system->sensors) expected.sensors.push_back(sensor.slope_count());
-    expect(known.system->actuator_count(), *options.mirrors.config + " has", "actuators");
-  }
-  if (options.actuators) expect(*options.actuators, "--actuators says", "actuators");
-  if (options.modes) expect(modes.columns, *options.modes + " has", "actuators (a modal matrix takes --measured-on)");
-  if (options.measured_on) expect(modes.rows, *options.measured_on + " has", "modes (a zonal matrix takes --modes)");
-  return expected;
-}
-
+using reconstruction::MirrorDescription;
+using reconstruction::ModesOptions;
+using reconstruction::ReconstructorOptions;
 int make_reconstructor(const ReconstructorOptions& options) {
-  check_combination(options);
-  KnownSystem known(options.mirrors);
-  for (const OptionalName& name : {OptionalName(options.interaction), options.conventions.valid_slopes, options.modes,
-                                   options.measured_on, options.gains, options.slope_mask, options.profile})
-    known.note_input(name);
-  if (options.profile && known.optics) analysis::adopt_profile(*options.profile, *known.optics);
-  for (const OptionalName& name : {OptionalName(options.out), OptionalName(reconstruction::side_file(options.out)),
-                                   options.saved_modes, options.saved_interaction}) {
-    if (name) known.prepare_output(*name);
-  }
-  reconstruction::Settings settings = read_settings(options, known);
-  const auto interaction = reconstruction::read_interaction(options.interaction, options.conventions,
-                                                            expectation_of(options, known, settings.modes));
-  if (options.slope_mask)
-    settings.knowledge.unused_slopes = reconstruction::read_masked_slopes(*options.slope_mask, interaction.slopes);
-
-  const reconstruction::Reconstructor result = with_context(options.interaction, [&] {
-    if (!options.is_tomography()) return invert(interaction.view(), settings);
-    reconstruction::TomographySettings wishes{settings.knowledge, options.slope_noise_px};
-    wishes.stroke_penalty = options.stroke_penalty.value_or(wishes.stroke_penalty);
-    return tomography(interaction.view(), *known.system, *known.optics, wishes);
-  });
-  if (options.saved_modes) reconstruction::write_modes(*options.saved_modes, result.basis);
-  if (options.saved_interaction) {
-    write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
-               "interaction matrix, slopes x actuators", interaction.values);
-  }
-  write(options.out, result);
-
+  const reconstruction::Reconstructor result = write_reconstructor_files(options);
   print(summary(result));
-  for (const auto* warnings : {&interaction.warnings, &result.warnings}) {
-    for (const std::string& warning : *warnings) tell("warning: " + warning);
-  }
+  for (const std::string& warning : result.warnings) tell("warning: " + warning);
   print(fmt::format("wrote {0} and {1}{2}\n", options.out, reconstruction::side_file(options.out).string(),
                     options.is_tomography() ? "; the matrix needs controller.pseudo_open_loop" : ""));
   return done;
 }
 
 int make_modes(const ModesOptions& options) {
-  KnownSystem known(options.mirrors);
-  if (known.places.empty())
-    throw InputError("the modes need to know where the actuators are", "give --grid for each mirror, or --optics");
-  known.prepare_output(options.out);
-  const auto count = static_cast<double>(known.places.size());
-  require_memory(3 * sizeof(double) * count * count, fmt::format("a basis of {} actuators", count), "check the grids");
-  algebra::Dense modes = reconstruction::karhunen_loeve(known.places);
-  reconstruction::keep_first(modes, options.keep);
-  reconstruction::write_modes(options.out, modes);
+  const algebra::Dense modes = write_kl_modes_file(options);
   print(fmt::format("wrote {}: {} actuators × {} Karhunen-Loève modes\n", options.out, modes.columns, modes.rows));
   return done;
 }
@@ -277,9 +90,11 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
         Arguments tomography = command.group("Tomography", "");
         tomography.text("--profile", options.profile, "Take the layers and r0 from this analysis.json")
             .shown_as("FILE");
-        tomography.number<double>("--slope-noise", options.slope_noise_px, 0, 1000, "a number of pixels from 0 to 1000",
+        tomography.number<double>("--slope-noise", options.tomography.slope_noise_px, 0, 1000,
+                                  "a number of pixels from 0 to 1000",
                                   "The rms noise of a slope, in pixels (default: by the optics' photons)");
-        tomography.number<double>("--stroke-penalty", options.stroke_penalty, 1e-9, 100, "a number from 1e-9 to 100",
+        tomography.number<double>("--stroke-penalty", options.tomography.stroke_penalty, 1e-9, 100,
+                                  "a number from 1e-9 to 100",
                                   "The price of stroke beside wavefront error (default: 0.001)");
         add_convention_arguments(command.group("How the matrix is stored", ""), options);
       });

@@ -15,7 +15,7 @@ constexpr std::size_t designed_modes = 60;
 Designer designer_for(const std::vector<float>& step_rms, unsigned seed) {
   std::mt19937 random(seed);
   std::normal_distribution<float> normal;
-  FilterBank bank(step_rms.size(), 256, 1000);
+  analysis::FilterBank bank(step_rms.size(), 256, 1000);
   std::vector<float> air(step_rms.size());
   std::vector<float> seen(step_rms.size());
   for (int frame = 0; frame < 3000; ++frame) {
@@ -25,7 +25,7 @@ Designer designer_for(const std::vector<float>& step_rms, unsigned seed) {
     }
     bank.add(seen);
   }
-  const Spectra spectra = bank.spectra();
+  const analysis::Spectra spectra = bank.spectra();
   return {spectra, std::vector<double>(spectra.channels()), {}, {}};
 }
 

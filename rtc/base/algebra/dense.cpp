@@ -17,19 +17,14 @@ namespace {
 using Text = const char*;
 using Whole = const int*;
 using Real = const double*;
-using Gemm = void(Text, Text, Whole, Whole, Whole, Real, Real, Whole, Real, Whole, Real, double*, Whole, std::size_t,
-                  std::size_t);
-using Syrk = void(Text, Text, Whole, Whole, Real, Real, Whole, Real, double*, Whole, std::size_t, std::size_t);
-using SingleGemm = void(Text, Text, Whole, Whole, Whole, const float*, const float*, Whole, const float*, Whole,
-                        const float*, float*, Whole, std::size_t, std::size_t);
-using SingleSyrk = void(Text, Text, Whole, Whole, const float*, const float*, Whole, const float*, float*, Whole,
-                        std::size_t, std::size_t);
+template <class T>
+using Gemm = void(Text, Text, Whole, Whole, Whole, const T*, const T*, Whole, const T*, Whole, const T*, T*, Whole,
+                  std::size_t, std::size_t);
+template <class T>
+using Syrk = void(Text, Text, Whole, Whole, const T*, const T*, Whole, const T*, T*, Whole, std::size_t, std::size_t);
 using Syevr = void(Text, Text, Text, Whole, double*, Whole, Real, Real, Whole, Whole, Real, int*, double*, double*,
                    Whole, int*, double*, Whole, int*, Whole, int*, std::size_t, std::size_t, std::size_t);
 using Posv = void(Text, Whole, Whole, double*, Whole, double*, Whole, int*, std::size_t);
-
-constexpr double one = 1;
-constexpr float single_one = 1;
 
 const OpenBlas& library() {
   // For good: its threads may outlive us.
@@ -67,42 +62,15 @@ void require_fit(bool fits, const char* operation) {
   if (!fits) throw Error(fmt::format("the matrices of a {} do not fit each other", operation));
 }
 
-}  // namespace
-
-std::string load_library() {
-  return library().name();
+/// As `routine`, in the precision of T. Single precision takes one thread.
+template <class Function, class T>
+Function* blas_routine(const std::string& name, int first, int second, int third) {
+  return std::is_same_v<T, float> ? routine<Function>(("s" + name).c_str(), 1, 1, 1)
+                                  : routine<Function>(("d" + name).c_str(), first, second, third);
 }
 
-void add_product(Dense& sum, Factor left, Factor right, double weight) {
-  require_fit(left.columns() == right.rows() && sum.rows == left.rows() && sum.columns == right.columns(), "product");
-  if (sum.empty() || left.columns() == 0) return;
-  const auto rows = static_cast<int>(sum.rows);
-  const auto columns = static_cast<int>(sum.columns);
-  const auto inner = static_cast<int>(left.columns());
-  const auto left_stride = static_cast<int>(left.matrix->columns);
-  const auto right_stride = static_cast<int>(right.matrix->columns);
-  routine<Gemm>("dgemm_", rows, columns, inner)(right.is_transposed ? "T" : "N", left.is_transposed ? "T" : "N",
-                                                &columns, &rows, &inner, &weight, right.matrix->values.data(),
-                                                &right_stride, left.matrix->values.data(), &left_stride, &one,
-                                                sum.values.data(), &columns, 1, 1);
-}
-
-Dense product(Factor left, Factor right) {
-  Dense result(left.rows(), right.columns());
-  add_product(result, left, right);
-  return result;
-}
-
-void add_gram(Dense& sum, const Dense& rows, double weight) {
-  require_fit(sum.rows == rows.columns && sum.columns == rows.columns, "Gram matrix");
-  if (rows.empty()) return;
-  const auto order = static_cast<int>(sum.rows);
-  const auto count = static_cast<int>(rows.rows);
-  routine<Syrk>("dsyrk_", order, order, count)("U", "N", &order, &count, &weight, rows.values.data(), &order, &one,
-                                               sum.values.data(), &order, 1, 1);
-}
-
-void add_product(std::span<float> sum, Rows left, Rows right, float weight) {
+template <class T>
+void gemm(std::span<T> sum, View<T> left, View<T> right, T weight) {
   require_fit(left.columns() == right.rows() && sum.size() == left.rows() * right.columns(), "product");
   if (sum.empty() || left.columns() == 0) return;
   const auto rows = static_cast<int>(left.rows());
@@ -110,18 +78,80 @@ void add_product(std::span<float> sum, Rows left, Rows right, float weight) {
   const auto inner = static_cast<int>(left.columns());
   const auto left_stride = static_cast<int>(left.width);
   const auto right_stride = static_cast<int>(right.width);
-  routine<SingleGemm>("sgemm_", 1, 1, 1)(right.is_transposed ? "T" : "N", left.is_transposed ? "T" : "N", &columns,
-                                         &rows, &inner, &weight, right.values.data(), &right_stride, left.values.data(),
-                                         &left_stride, &single_one, sum.data(), &columns, 1, 1);
+  const T one = 1;
+  blas_routine<Gemm<T>, T>("gemm_", rows, columns, inner)(
+      right.is_transposed ? "T" : "N", left.is_transposed ? "T" : "N", &columns, &rows, &inner, &weight,
+      right.values.data(), &right_stride, left.values.data(), &left_stride, &one, sum.data(), &columns, 1, 1);
 }
 
-void add_gram(std::span<float> sum, Rows rows) {
+template <class T>
+void syrk(std::span<T> sum, View<T> rows, T weight) {
   require_fit(!rows.is_transposed && sum.size() == rows.width * rows.width, "Gram matrix");
   if (rows.values.empty()) return;
   const auto order = static_cast<int>(rows.width);
-  const auto count = static_cast<int>(rows.rows());
-  routine<SingleSyrk>("ssyrk_", 1, 1, 1)("U", "N", &order, &count, &single_one, rows.values.data(), &order, &single_one,
-                                         sum.data(), &order, 1, 1);
+  const auto count = static_cast<int>(rows.height);
+  const T one = 1;
+  blas_routine<Syrk<T>, T>("syrk_", order, order, count)("U", "N", &order, &count, &weight, rows.values.data(), &order,
+                                                         &one, sum.data(), &order, 1, 1);
+}
+
+}  // namespace
+
+std::string load_library() {
+  return library().name();
+}
+
+void add_product(Dense& sum, View<double> left, View<double> right, double weight) {
+  require_fit(sum.rows == left.rows(), "product");
+  gemm<double>(sum.values, left, right, weight);
+}
+
+void add_product(std::span<float> sum, View<float> left, View<float> right, float weight) {
+  gemm(sum, left, right, weight);
+}
+
+Dense product(View<double> left, View<double> right) {
+  Dense result(left.rows(), right.columns());
+  add_product(result, left, right);
+  return result;
+}
+
+void add_gram(Dense& sum, const Dense& rows, double weight) {
+  require_fit(sum.rows == sum.columns, "Gram matrix");
+  syrk<double>(sum.values, rows, weight);
+}
+
+void add_gram(std::span<float> sum, View<float> rows) {
+  syrk(sum, rows, 1.0F);
+}
+
+Dense gram(const Dense& rows) {
+  Dense sum(rows.columns, rows.columns);
+  add_gram(sum, rows);
+  mirror_lower(sum);
+  return sum;
+}
+
+Dense identity(std::size_t order) {
+  Dense result(order, order);
+  for (std::size_t i = 0; i < order; ++i) result(i, i) = 1;
+  return result;
+}
+
+Dense transpose(const Dense& matrix) {
+  Dense result(matrix.columns, matrix.rows);
+  for (std::size_t i = 0; i < matrix.rows; ++i) {
+    for (std::size_t j = 0; j < matrix.columns; ++j) result(j, i) = matrix(i, j);
+  }
+  return result;
+}
+
+Dense select_columns(const Dense& matrix, std::span<const std::size_t> columns) {
+  Dense picked(matrix.rows, columns.size());
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    for (std::size_t i = 0; i < columns.size(); ++i) picked(row, i) = matrix(row, columns[i]);
+  }
+  return picked;
 }
 
 void mirror_lower(Dense& square) {
@@ -139,7 +169,7 @@ Eigensystem eigensystem(Dense symmetric) {
   if (symmetric.empty()) return {};
   // LAPACK gives the smallest first, and is quicker from its lower triangle.
   mirror_lower(symmetric);
-  for (double& value : symmetric.values) value = -value;
+  scale(symmetric.values, -1);
   Eigensystem result{std::vector<double>(symmetric.rows), Dense(symmetric.rows, symmetric.rows)};
   const auto order = static_cast<int>(symmetric.rows);
   std::vector<int> support(2 * symmetric.rows);
@@ -160,7 +190,7 @@ Eigensystem eigensystem(Dense symmetric) {
   call(-1);
   work.resize(static_cast<std::size_t>(work[0]) + 64 * (symmetric.rows + 65));  // What it asks leaves dormtr short.
   call(static_cast<int>(work.size()));
-  for (double& value : result.values) value = -value;
+  scale(result.values, -1);
   return result;
 }
 

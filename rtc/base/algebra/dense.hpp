@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstddef>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,50 +37,51 @@ struct Dense {
   }
 };
 
-/// A factor of a product: a matrix, or its transpose without a copy.
-struct Factor {
-  Factor(const Dense& plain) : matrix(&plain) {}
-  [[nodiscard]] std::size_t rows() const noexcept { return is_transposed ? matrix->columns : matrix->rows; }
-  [[nodiscard]] std::size_t columns() const noexcept { return is_transposed ? matrix->rows : matrix->columns; }
+/// A row-major matrix or its transpose, without a copy.
+template <class T>
+struct View {
+  View(const Dense& matrix) : values(matrix.values), height(matrix.rows), width(matrix.columns) {}
+  View(std::span<const T> all, std::size_t row_length)
+      : values(all), height(all.size() / row_length), width(row_length) {}
 
-  const Dense* matrix;
+  [[nodiscard]] std::size_t rows() const noexcept { return is_transposed ? width : height; }
+  [[nodiscard]] std::size_t columns() const noexcept { return is_transposed ? height : width; }
+  [[nodiscard]] View transposed(bool turns = true) const noexcept {
+    View result = *this;
+    result.is_transposed = is_transposed != turns;
+    return result;
+  }
+
+  std::span<const T> values;
+  std::size_t height;  ///< As stored.
+  std::size_t width;
   bool is_transposed = false;
 };
 
-inline Factor transposed(const Dense& matrix) {
-  Factor factor(matrix);
-  factor.is_transposed = true;
-  return factor;
+inline View<double> transposed(const Dense& matrix) {
+  return View<double>(matrix).transposed();
 }
 
 /// Loads the library now, before other threads start, and gives its release and kernel. Throws Error without it.
 std::string load_library();
 
 /// sum += weight·left·right.
-void add_product(Dense& sum, Factor left, Factor right, double weight = 1);
-Dense product(Factor left, Factor right);
+void add_product(Dense& sum, View<double> left, View<double> right, double weight = 1);
+Dense product(View<double> left, View<double> right);
+/// rowsᵀ·rows, with both triangles.
+Dense gram(const Dense& rows);
+Dense identity(std::size_t order);
+/// A copy, unlike `transposed`.
+Dense transpose(const Dense& matrix);
+Dense select_columns(const Dense& matrix, std::span<const std::size_t> columns);
 
 /// sum += weight·rowsᵀ·rows, on and below the diagonal only. `mirror_lower` completes it after the last call.
 void add_gram(Dense& sum, const Dense& rows, double weight = 1);
 void mirror_lower(Dense& square);
 
-/// A view of single-precision rows, or of their transpose, for streams of telemetry. These take one thread.
-struct Rows {
-  std::span<const float> values;
-  std::size_t width = 0;
-  bool is_transposed = false;
-
-  [[nodiscard]] std::size_t rows() const noexcept { return is_transposed ? width : values.size() / width; }
-  [[nodiscard]] std::size_t columns() const noexcept { return is_transposed ? values.size() / width : width; }
-};
-
-inline Rows transposed(Rows rows) {
-  return {rows.values, rows.width, !rows.is_transposed};
-}
-
-/// As above. `sum` is row-major.
-void add_product(std::span<float> sum, Rows left, Rows right, float weight = 1);
-void add_gram(std::span<float> sum, Rows rows);
+/// As above, in single precision and on one thread, for streams of telemetry. `sum` is row-major.
+void add_product(std::span<float> sum, View<float> left, View<float> right, float weight = 1);
+void add_gram(std::span<float> sum, View<float> rows);
 
 struct Eigensystem {
   std::vector<double> values;  ///< The largest first.
@@ -92,5 +94,13 @@ Eigensystem eigensystem(Dense symmetric);
 /// Replaces `rows` with rows·symmetric⁻¹. Returns false unless the matrix, given on and below its diagonal, is positive
 /// definite.
 [[nodiscard]] bool divide_by_positive(Dense& rows, Dense symmetric);
+
+inline void scale(std::span<double> values, double factor) {
+  for (double& value : values) value *= factor;
+}
+
+inline double dot(std::span<const double> left, std::span<const double> right) {
+  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+}
 
 }  // namespace tau0::algebra

@@ -74,12 +74,11 @@ void Correlator::add(std::span<const float> row, bool follows) {
 }
 
 void Correlator::multiply() {
-  const algebra::Rows later{std::span(later_).first(waiting_ * width_), width_};
+  const auto filled = [&](std::span<const float> rows) { return algebra::View(rows.first(waiting_ * width_), width_); };
   if (lag_ == 0) {
-    algebra::add_gram(matrix_, later);
+    algebra::add_gram(matrix_, filled(later_));
   } else {
-    algebra::add_product(matrix_, transposed(algebra::Rows{std::span(earlier_).first(waiting_ * width_), width_}),
-                         later);
+    algebra::add_product(matrix_, filled(earlier_).transposed(), filled(later_));
   }
   waiting_ = 0;
 }

@@ -92,19 +92,20 @@ std::vector<double> OffsetMap::means(const Correlator& correlator, std::optional
   return result;
 }
 
+double weighted_dot(std::span<const double> weights, std::span<const double> a, std::span<const double> b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += weights[i] * a[i] * b[i];
+  return sum;
+}
+
 std::vector<double> fit_amounts(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
                                 std::span<const double> weights) {
   const std::size_t count = shapes.size();
-  const auto overlap = [&](std::span<const double> a, std::span<const double> b) {
-    double sum = 0;
-    for (std::size_t i = 0; i < a.size(); ++i) sum += weights[i] * a[i] * b[i];
-    return sum;
-  };
   algebra::Dense overlaps(count, count);
   std::vector<double> unexplained(count);
   for (std::size_t i = 0; i < count; ++i) {
-    unexplained[i] = overlap(shapes[i], values);
-    for (std::size_t j = 0; j <= i; ++j) overlaps(i, j) = overlaps(j, i) = overlap(shapes[i], shapes[j]);
+    unexplained[i] = weighted_dot(weights, shapes[i], values);
+    for (std::size_t j = 0; j <= i; ++j) overlaps(i, j) = overlaps(j, i) = weighted_dot(weights, shapes[i], shapes[j]);
   }
   std::vector<double> amounts(count);
   for (int sweep = 0; sweep < 2000; ++sweep) {

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "rtc/tools/analysis/correlator.hpp"
+#include "rtc/tools/analysis/input.hpp"
 #include "rtc/tools/analysis/lenslets.hpp"
 
 namespace tau0::analysis {
@@ -60,6 +61,8 @@ class OffsetMap {
   std::vector<Bin> bins_;
   std::vector<Cell> cells_;
 };
+
+double weighted_dot(std::span<const double> weights, std::span<const double> a, std::span<const double> b);
 
 /// The amounts, none negative, of some shapes that come nearest to the values, with these weights.
 std::vector<double> fit_amounts(const std::vector<std::vector<double>>& shapes, std::span<const double> values,

@@ -1,23 +1,15 @@
 #include "rtc/tools/analysis/findings.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
-#include <cmath>
-
-#include "rtc/base/error.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/formats/report/page_style.hpp"
+#include "rtc/tools/analysis/plots.hpp"
 
 namespace tau0::analysis {
 namespace {
 
 constexpr int analysis_format = 1;
-constexpr std::uint64_t least_frames = 256;
-
-std::string refusal_of(const std::string& subject, const InputError& error) {
-  return fmt::format("no {}: {}{}{}", subject, error.what(), error.hint().empty() ? "" : "; ", error.hint());
-}
 
 std::string count_text(std::uint64_t count) {
   return html::grouped(static_cast<double>(count));
@@ -57,30 +49,37 @@ std::string text_of(const Estimate& estimate) {
   return fmt::format("{:.{}f} ± {:.{}f}", estimate.value, decimals, estimate.error, decimals);
 }
 
+Estimate rms_of(const Estimate& variance) {
+  const double rms = std::sqrt(std::max(variance.value, 0.0));
+  return {rms, std::sqrt(rms * rms + variance.error) - rms};
+}
+
+std::string refusal_of(const std::string& subject, const InputError& error) {
+  return fmt::format("no {}: {}{}{}", subject, error.what(), error.hint().empty() ? "" : "; ", error.hint());
+}
+
 Findings::Findings(const Loop& loop, const Account& account)
-    : source_(loop.source), account_(account), json_(std::make_unique<Json>()), limits_(loop.assumptions) {
+    : source_(loop.source), account_(account), limits_(loop.assumptions) {
   const double seconds = static_cast<double>(account.used) / loop.system.rate_hz;
-  *json_ = {{"format", analysis_format},
-            {"source", source_},
-            {"rate_hz", loop.system.rate_hz},
-            {"seconds", rounded(seconds)},
-            {"frames",
-             {{"total", account.total},
-              {"used", account.used},
-              {"closed", account.closed},
-              {"saturated", account.saturated},
-              {"bridged", account.bridged},
-              {"gaps", account.gaps},
-              {"versions", account.versions}}},
-            {"limits", nullptr}};
+  json_ = {{"format", analysis_format},
+           {"source", source_},
+           {"rate_hz", loop.system.rate_hz},
+           {"seconds", rounded(seconds)},
+           {"frames",
+            {{"total", account.total},
+             {"used", account.used},
+             {"closed", account.closed},
+             {"saturated", account.saturated},
+             {"bridged", account.bridged},
+             {"gaps", account.gaps},
+             {"versions", account.versions}}},
+           {"limits", nullptr}};
   show("frames", fmt::format("{} of {} used ({:.3g} s), {} with the loop closed", count_text(account.used),
                              count_text(account.total), seconds, count_text(account.closed)));
   state_frames(account, *this);
   if (loop.clipped_share > 0.05)
     limit(fmt::format("a camera was saturated in {:.0f}% of its windows", 100 * loop.clipped_share));
 }
-
-Findings::~Findings() = default;
 
 void Findings::state(const std::string& key, const std::string& label, const Estimate& estimate,
                      const std::string& unit) {
@@ -97,11 +96,11 @@ std::optional<Estimate> Findings::stated(const std::string& key) const {
 }
 
 void Findings::show(const std::string& label, const std::string& text) {
-  figures_.push_back(Figure{label, text});
+  figures_.emplace_back(label, text);
 }
 
 void Findings::put(const std::string& key, Json value) {
-  (*json_)[key] = std::move(value);
+  json_[key] = std::move(value);
 }
 
 void Findings::limit(const std::string& text) {
@@ -117,7 +116,7 @@ void Findings::attempt(const std::string& subject, const std::function<void()>& 
 }
 
 bool Findings::has(const std::string& key) const {
-  return json_->contains(key) && !json_->at(key).is_null();
+  return json_.contains(key) && !json_.at(key).is_null();
 }
 
 void Findings::add_part(const std::string& title, const std::string& markup) {
@@ -125,7 +124,7 @@ void Findings::add_part(const std::string& title, const std::string& markup) {
 }
 
 std::string Findings::json() const {
-  Json whole = *json_;
+  Json whole = json_;
   whole["limits"] = limits_;
   return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
@@ -133,8 +132,7 @@ std::string Findings::json() const {
 std::string Findings::page() const {
   std::vector<html::Row> rows;
   rows.reserve(figures_.size());
-  for (const Figure& figure : figures_)
-    rows.emplace_back(html::Row{html::escaped(figure.label), html::escaped(figure.text)});
+  for (const auto& [label, text] : figures_) rows.emplace_back(html::Row{html::escaped(label), html::escaped(text)});
   std::string limits;
   for (const std::string& text : limits_) limits += html::element("li", html::escaped(text));
   if (!limits.empty()) limits = html::element(R"(div class="warning")", "Limits" + html::element("ul", limits));
@@ -142,48 +140,16 @@ std::string Findings::page() const {
   const std::string head = R"(<meta charset="utf-8"><meta name="viewport" content="width=device-width">)" +
                            html::element("title", title) + html::element("style", html::style_sheet);
   const std::string body = html::element("h1", title) + html::table("facts", {}, rows) +
-                           html::element(R"(p class="aside")", "Each error is one standard deviation.") + limits +
-                           parts_;
+                           aside("Each error is one standard deviation.") + limits + parts_;
   return "<!DOCTYPE html>\n" +
          html::element(R"(html lang="en")", html::element("head", head) + html::element("body", body));
 }
 
 std::string Findings::summary() const {
   std::string lines;
-  for (const Figure& figure : figures_) lines += fmt::format("{:<24} {}\n", figure.label, figure.text);
+  for (const auto& [label, text] : figures_) lines += fmt::format("{:<24} {}\n", label, text);
   for (const std::string& text : limits_) lines += "limit: " + text + "\n";
   return lines;
-}
-
-void Analysis::add_made(const std::string& subject, const std::vector<std::string>& keys,
-                        const std::function<std::unique_ptr<Section>()>& make) {
-  Part& part = parts_.emplace_back(Part{subject, keys, nullptr, ""});
-  try {
-    part.section = make();
-  } catch (const InputError& error) {
-    part.refusal = refusal_of(subject, error);
-  }
-}
-
-std::unique_ptr<Findings> Analysis::run() {
-  while (const Block* block = input_.next()) {
-    for (const Part& part : parts_) {
-      if (part.section) part.section->add(*block);
-    }
-  }
-  const Account& account = input_.account();
-  if (account.used < least_frames) {
-    throw InputError(fmt::format("{} is too short: {} of its {} frames can be used, but an analysis needs {}",
-                                 input_.loop().source, account.used, account.total, least_frames),
-                     "take several seconds of frames that were sent; held and dropped ones have no slopes");
-  }
-  auto findings = std::make_unique<Findings>(input_.loop(), account);
-  for (Part& part : parts_) {
-    for (const std::string& key : part.keys) findings->put(key, nullptr);
-    if (part.section) findings->attempt(part.subject, [&] { part.section->conclude(*findings); });
-    if (!part.refusal.empty()) findings->limit(part.refusal);
-  }
-  return findings;
 }
 
 }  // namespace tau0::analysis

@@ -2,10 +2,14 @@
 // find it.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
+#include <nlohmann/json.hpp>
 
+#include <cmath>
+#include <functional>
 #include <map>
 
+#include "rtc/base/error.hpp"
+#include "rtc/tools/analysis/correlator.hpp"
 #include "rtc/tools/analysis/input.hpp"
 
 namespace tau0::analysis {
@@ -23,16 +27,30 @@ Json json_of(const Estimate& estimate);
 std::string text_of(const Estimate& estimate);
 /// To six digits.
 double rounded(double value);
+/// The root of a variance.
+Estimate rms_of(const Estimate& variance);
+
+/// A fit to the whole run, and the same fit with each stretch left out in turn.
+template <class Fit>
+struct Jackknife {
+  Fit best;
+  std::vector<Fit> trials;
+
+  /// Of a figure that follows from a fit. `model_error` is what no length of run would take away.
+  template <class Figure>
+  [[nodiscard]] Estimate estimate(Figure figure, double model_error) const {
+    std::vector<double> values(trials.size());
+    std::ranges::transform(trials, values.begin(), figure);
+    return {figure(best), std::hypot(jackknife_error(values), model_error)};
+  }
+};
+
+/// "no `subject`: …", with the error's message and hint.
+std::string refusal_of(const std::string& subject, const InputError& error);
 
 class Findings {
  public:
-  struct Figure {
-    std::string label;
-    std::string text;
-  };
-
   Findings(const Loop& loop, const Account& account);
-  ~Findings();
 
   [[nodiscard]] const Account& account() const noexcept { return account_; }
   /// A figure under a key of its own, which the page's first table and the terminal show too.
@@ -59,53 +77,11 @@ class Findings {
  private:
   std::string source_;
   Account account_;
-  std::unique_ptr<Json> json_;
+  Json json_;
   std::map<std::string, Estimate> estimates_;
-  std::vector<Figure> figures_;
+  std::vector<std::pair<std::string, std::string>> figures_;  ///< Each has a label and a text.
   std::vector<std::string> limits_;
   std::string parts_;
-};
-
-/// One subject of an analysis. If its constructor or `conclude` throws InputError, the message and the hint become a
-/// limit, the keys that it has not set stay null, and the other sections go on.
-class Section {
- public:
-  virtual ~Section() = default;
-  /// In memory that does not grow with the run.
-  virtual void add(const Block& block) = 0;
-  virtual void conclude(Findings& findings) = 0;
-};
-
-/// Feeds all blocks to the sections, and lets them conclude in their order.
-class Analysis {
- public:
-  /// The input must outlive this.
-  explicit Analysis(Input& input) : input_(input) {}
-
-  /// `subject` completes "no …", as in "no Strehl ratio", and `keys` are those that the section sets. The section is
-  /// made from the loop, which outlives it, and any further arguments.
-  template <class Kind, class... Extras>
-  void add(const std::string& subject, const std::vector<std::string>& keys, const Extras&... extras) {
-    add_made(subject, keys, [&] { return std::make_unique<Kind>(input_.loop(), extras...); });
-  }
-
-  [[nodiscard]] const Loop& loop() const noexcept { return input_.loop(); }
-  /// Throws InputError if too few frames can be used.
-  std::unique_ptr<Findings> run();
-
- private:
-  struct Part {
-    std::string subject;
-    std::vector<std::string> keys;
-    std::unique_ptr<Section> section;
-    std::string refusal;
-  };
-
-  void add_made(const std::string& subject, const std::vector<std::string>& keys,
-                const std::function<std::unique_ptr<Section>()>& make);
-
-  Input& input_;
-  std::vector<Part> parts_;
 };
 
 }  // namespace tau0::analysis

@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <utility>
 
-#include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/frame_number.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/tools/analysis/loop.hpp"
-#include "rtc/tools/analysis/stream.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -23,8 +22,7 @@ std::unique_ptr<Stream> open_stream(const InputOptions& options) {
                      "tau0 run --record DIR makes a recording, and --control ADDRESS:PORT serves the telemetry");
   }
   if (options.folder) return open_recording(*options.folder);
-  const auto address = with_context("--at", [&] { return control::HostAndPort::parse(options.at.value_or("")); });
-  return open_controller(control::Client(address, control::find_token(options.token_file)), options.takes_history);
+  return open_controller(client_for(*options.at, options.token_file), options.takes_history);
 }
 
 void add_rows(std::vector<float>& rows, std::span<const float> row) {
@@ -33,24 +31,13 @@ void add_rows(std::vector<float>& rows, std::span<const float> row) {
 
 }  // namespace
 
-/// An entry that no block has taken yet, and the parameters of the last one that was sent.
-struct Input::Entry {
-  std::optional<StreamEntry> waiting;
-  std::optional<std::uint64_t> version;
-  std::shared_ptr<const Parameters> parameters;
-};
-
-Input::Input(const InputOptions& options) : Input(options, open_stream(options)) {}
-
-Input::Input(const InputOptions& options, std::unique_ptr<Stream> stream)
-    : stream_(std::move(stream)),
+Input::Input(const InputOptions& options)
+    : stream_(open_stream(options)),
       first_frame_(options.first_frame),
       most_frames_(options.frames.value_or(UINT64_MAX)),
       loop_(describe_loop(options, *stream_)),
-      entry_(std::make_unique<Entry>()),
-      depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {}
 
-Input::~Input() = default;
+      depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {}
 
 // Goes on to the next entry that can be used, and counts those that cannot.
 bool Input::fetch() {
@@ -58,7 +45,7 @@ bool Input::fetch() {
     const std::optional<StreamEntry> entry = stream_->next();
     if (!entry) return false;
     const EntryHead& head = entry->head;
-    if (first_frame_ && static_cast<std::int32_t>(head.frame - *first_frame_) < 0) continue;
+    if (first_frame_ && frames_between(*first_frame_, head.frame) < 0) continue;
     first_frame_.reset();
     // Entries were lost, or the camera began anew: what the mirrors had is unknown.
     if (expected_frame_.value_or(head.frame) != head.frame) past_commands_.clear();
@@ -72,14 +59,15 @@ bool Input::fetch() {
     account_.total += std::min(lost + head.count, most_frames_ - account_.total);
 
     const bool is_sent = head.outcome == Outcome::sent;
-    if (is_sent && entry_->version != head.version) *entry_ = {{}, head.version, stream_->parameters(head.version)};
+    if (is_sent && std::exchange(version_, head.version) != head.version)
+      parameters_ = stream_->parameters(head.version);
     const bool is_known = head.mode != LoopMode::parked && (head.flags & EntryHead::has_failed) == 0 &&
                           first_non_finite(entry->command) == entry->command.size();
     if (!is_known) past_commands_.clear();
     if (past_commands_.size() < depth_) good_run_ = 0;
-    if (is_sent && entry_->parameters && past_commands_.size() >= depth_ &&
+    if (is_sent && parameters_ && past_commands_.size() >= depth_ &&
         first_non_finite(entry->slopes) == entry->slopes.size()) {
-      entry_->waiting = entry;
+      waiting_ = entry;
       return true;
     }
     missing_ += head.count;
@@ -111,12 +99,10 @@ void Input::append(const StreamEntry& entry, bool is_bridge) {
       for (std::size_t a = loop_.system.first_actuator(m), end = loop_.system.first_actuator(m + 1); a < end; ++a)
         last_seen_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->offset[a];
     }
-    account_.dark_windows += entry.head.dark_windows;
     if (entry.head.saturated > saturated_share * static_cast<double>(entry.command.size())) ++block_.saturated_frames;
   }
   add_rows(slopes_, last_slopes_);
   add_rows(seen_commands_, last_seen_);
-  add_rows(commands_, is_bridge ? past_commands_[0] : entry.command);
   ++block_.frames;
 }
 
@@ -131,7 +117,7 @@ bool Input::take(const StreamEntry& entry) {
     block_ = {.first_frame = entry.head.frame - static_cast<std::uint32_t>(bridged),
               .follows = follows,
               .version = entry.head.version,
-              .parameters = entry_->parameters};
+              .parameters = parameters_};
   } else if (!follows || block_.version != entry.head.version || block_.frames + bridged >= Block::most_frames) {
     return false;
   }
@@ -165,15 +151,15 @@ void Input::open_the_loop() {
   }
   const std::size_t actuators = loop_.system.actuator_count();
   algebra::add_product(open_slopes_, {seen_commands_, actuators},
-                       transposed(algebra::Rows{loop_.interaction, actuators}), -1);
+                       algebra::View<float>(loop_.interaction, actuators).transposed(), -1);
 }
 
 const Block* Input::next() {
   block_.frames = 0;
-  for (std::vector<float>* rows : {&slopes_, &commands_, &seen_commands_}) rows->clear();
-  while (block_.frames < Block::most_frames && (entry_->waiting || fetch())) {
-    if (entry_->waiting && !take(*entry_->waiting)) break;
-    entry_->waiting.reset();
+  for (std::vector<float>* rows : {&slopes_, &seen_commands_}) rows->clear();
+  while (block_.frames < Block::most_frames && (waiting_ || fetch())) {
+    if (waiting_ && !take(*waiting_)) break;
+    waiting_.reset();
   }
   if (block_.frames == 0) return nullptr;
   open_the_loop();
@@ -181,7 +167,6 @@ const Block* Input::next() {
   account_.saturated += block_.saturated_frames;
   if (block_.parameters->mode == LoopMode::closed) account_.closed += block_.frames;
   block_.slopes = slopes_;
-  block_.commands = commands_;
   block_.open_slopes = open_slopes_;
   return &block_;
 }

@@ -6,50 +6,12 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "rtc/formats/config/optics.hpp"
-#include "rtc/model/parameters.hpp"
+#include "rtc/tools/analysis/loop.hpp"
+#include "rtc/tools/analysis/stream.hpp"
 
 namespace tau0::analysis {
-
-class Stream;
-struct StreamEntry;
-
-struct InputOptions {
-  std::optional<std::string> folder;  ///< A recording; or else
-  std::optional<std::string> at;      ///< a controller's ADDRESS:PORT.
-  std::optional<std::string> token_file;
-  bool takes_history = true;  ///< Live: begin with the frames that the controller still holds.
-  std::optional<std::uint32_t> first_frame;
-  std::optional<std::uint64_t> frames;  ///< How many to go through, used or not. By default, all.
-
-  std::optional<std::string> optics;       ///< By default the recording's optics.json, if it has one.
-  std::optional<std::string> interaction;  ///< Likewise its interaction.fits.
-  std::optional<double> delay_frames;
-  // In place of an optics file.
-  std::optional<double> diameter_m;
-  std::optional<double> obstruction;
-  std::optional<double> pixel_arcsec;
-};
-
-/// What stays the same throughout.
-struct Loop {
-  std::string source;  ///< The folder or the address.
-  System system;
-  /// Those of the first closed loop, or else the last. Its matrix may be read through `rows` only. A running
-  /// controller gives just the matrix, gain, leak, mode, laws, pseudo open loop, offsets and references.
-  std::shared_ptr<const Parameters> parameters;
-  /// Slopes × actuators. Empty if there is none, and then no command may move.
-  std::vector<float> interaction;
-  bool is_interaction_measured = false;  ///< Else it is the pseudo-inverse of the reconstructor.
-  std::vector<double> delay_frames;      ///< For each mirror: a command is seen so many frames after its own.
-  /// Without an optics file it has no mirrors. Its atmosphere and vibrations are not to be used: they are the question.
-  std::optional<Optics> optics;
-  double clipped_share = 0;              ///< Of the windows, in the first pictures of a recording that has pixels.
-  std::vector<std::string> assumptions;  ///< What was not given, and what stands in for it.
-};
 
 /// Consecutive frames of one parameter set, a row for each. The views last until the next block is asked for.
 struct Block {
@@ -62,7 +24,6 @@ struct Block {
   std::shared_ptr<const Parameters> parameters;  ///< With the loop's mode.
   std::size_t saturated_frames = 0;              ///< In which over 2% of the actuators were at a limit.
   std::span<const float> slopes;
-  std::span<const float> commands;
   /// What the sensors would have measured with the mirrors at their offsets and the references of `Loop::parameters`.
   std::span<const float> open_slopes;
 };
@@ -76,21 +37,12 @@ struct Account {
   std::uint64_t bridged = 0;  ///< A gap of one or two frames in a good run is filled with the frame before it.
   std::uint64_t gaps = 0;     ///< That were not bridged.
   std::uint64_t versions = 0;
-  std::uint64_t dark_windows = 0;  ///< Summed over the used frames.
 };
-
-/// What to say if `Loop::optics` is needed, but empty.
-constexpr const char* missing_dimensions =
-    "the telescope's diameter and the sensors' pixel scale are missing: give --optics FILE, or --diameter and "
-    "--pixel-arcsec";
 
 class Input {
  public:
   /// Throws InputError for options or files that do not fit, and Error if the controller cannot be reached.
   explicit Input(const InputOptions& options);
-  /// For frames from elsewhere.
-  Input(const InputOptions& options, std::unique_ptr<Stream> stream);
-  ~Input();
 
   [[nodiscard]] const Loop& loop() const noexcept { return loop_; }
   [[nodiscard]] const Account& account() const noexcept { return account_; }
@@ -99,8 +51,6 @@ class Input {
   const Block* next();
 
  private:
-  struct Entry;
-
   bool fetch();
   bool take(const StreamEntry& entry);
   void remember(std::span<const float> command);
@@ -113,7 +63,9 @@ class Input {
   Loop loop_;
   Account account_;
   Block block_;
-  std::unique_ptr<Entry> entry_;
+  std::optional<StreamEntry> waiting_;            ///< An entry that no block has taken yet.
+  std::optional<std::uint64_t> version_;          ///< Of the last entry that was sent,
+  std::shared_ptr<const Parameters> parameters_;  ///< and its parameters.
   std::optional<std::uint32_t> expected_frame_;
   std::optional<std::uint64_t> expected_serial_;
   std::deque<std::vector<float>> past_commands_;  ///< The newest first, without a gap.
@@ -121,7 +73,7 @@ class Input {
   std::vector<float> last_slopes_, last_seen_;
   std::size_t good_run_ = 0;  ///< Frames since the last gap, bridged or not.
   std::size_t missing_ = 0;   ///< Frames since the last one that was used.
-  std::vector<float> slopes_, commands_, seen_commands_, open_slopes_;
+  std::vector<float> slopes_, seen_commands_, open_slopes_;
 };
 
 }  // namespace tau0::analysis

@@ -5,7 +5,8 @@
 #include <cmath>
 
 #include "rtc/base/error.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
+#include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/optical_model.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -21,7 +22,7 @@ double pitch_px(const std::vector<Point>& subapertures) {
       if (gap > 2 * std::abs(other.y - subapertures[i].y)) nearest[i] = std::min<double>(nearest[i], gap);
     }
   }
-  const double typical = reconstruction::median(nearest);
+  const double typical = median(nearest);
   double sum = 0;
   double count = 0;
   for (const double gap : nearest) {
@@ -73,16 +74,11 @@ std::optional<std::uint32_t> Lenslets::at(int x, int y) const noexcept {
 }
 
 double Lenslets::lit_share(Xy corner, double side) const noexcept {
-  const int samples = side < 0.5 ? 4 : 16;
-  int inside = 0;
-  for (int y = 0; y < samples; ++y) {
-    for (int x = 0; x < samples; ++x) {
-      const double u = 2 * (corner.x + (x + 0.5) * side / samples) / across - 1;
-      const double v = 2 * (corner.y + (y + 0.5) * side / samples) / across - 1;
-      if (u * u + v * v <= 1 && u * u + v * v >= obstruction * obstruction) ++inside;
-    }
-  }
-  return static_cast<double>(inside) / (samples * samples);
+  return reconstruction::sampled_share(corner, side, side < 0.5 ? 4 : 16, [&](Xy point) {
+    const double u = 2 * point.x / across - 1;
+    const double v = 2 * point.y / across - 1;
+    return u * u + v * v <= 1 && u * u + v * v >= obstruction * obstruction;
+  });
 }
 
 bool Lenslets::is_like(const Lenslets& other) const noexcept {

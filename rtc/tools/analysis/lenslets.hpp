@@ -1,7 +1,7 @@
 // A Shack-Hartmann sensor's windows as a square grid of lenslets across the pupil.
 #pragma once
 
-#include "rtc/tools/analysis/input.hpp"
+#include "rtc/tools/analysis/loop.hpp"
 
 namespace tau0::analysis {
 

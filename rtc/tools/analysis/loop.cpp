@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/tools/analysis/stream.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
@@ -48,9 +47,7 @@ std::vector<float> read_measured(const std::string& name, const System& system) 
 
 /// Rᵀ·(R·Rᵀ)⁺, or nothing for a matrix of zeros.
 std::vector<float> pseudo_inverse(const Matrix& matrix) {
-  algebra::Dense rows(matrix.actuators(), matrix.slopes());
-  std::vector<float> room(matrix.slopes());
-  for (std::size_t a = 0; a < rows.rows; ++a) std::ranges::copy(matrix.rows(a, room), rows.row(a).begin());
+  const algebra::Dense rows = to_dense(matrix);
   auto [values, vectors] = algebra::eigensystem(algebra::product(rows, transposed(rows)));
   if (!(values[0] > 0)) return {};
   constexpr double least_share = 1e-7;  // Of squares. What lies below is the rounding of f32 or f16.
@@ -83,17 +80,25 @@ void find_interaction(const InputOptions& options, Loop& loop) {
 
 void find_delays(const InputOptions& options, Loop& loop) {
   const PseudoOpenLoop& law = loop.parameters->pseudo_open_loop;
-  const bool has_mirrors = loop.optics && !loop.optics->mirrors.empty();
   for (std::size_t m = 0; m < loop.system.mirrors.size(); ++m) {
-    const double known = has_mirrors && !law.interaction ? loop.optics->mirrors[m].delay_frames : law.delay_frames;
+    const double known =
+        loop.has_mirror_model() && !law.interaction ? loop.optics->mirrors[m].delay_frames : law.delay_frames;
     loop.delay_frames.push_back(options.delay_frames.value_or(known));
   }
-  if (options.delay_frames || has_mirrors || law.interaction || loop.parameters->mode != LoopMode::closed) return;
+  if (options.delay_frames || loop.has_mirror_model() || law.interaction || loop.parameters->mode != LoopMode::closed)
+    return;
   loop.assumptions.push_back(fmt::format(
       "the loop's delay is taken to be {:g} frames: give --delay FRAMES, from tau0 calibrate delay", law.delay_frames));
 }
 
 }  // namespace
+
+algebra::Dense to_dense(const Matrix& matrix) {
+  algebra::Dense rows(matrix.actuators(), matrix.slopes());
+  std::vector<float> room(matrix.slopes());
+  for (std::size_t a = 0; a < rows.rows; ++a) std::ranges::copy(matrix.rows(a, room), rows.row(a).begin());
+  return rows;
+}
 
 Loop describe_loop(const InputOptions& options, Stream& stream) {
   Loop loop;

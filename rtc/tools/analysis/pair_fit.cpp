@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/tools/analysis/slope_model.hpp"
 
@@ -23,21 +22,21 @@ double outer_scale_at(double step) {
          std::pow(PairFit::most_outer_scale / PairFit::least_outer_scale, step / outer_scale_steps);
 }
 
-std::vector<double> model_variances(const SlopeModel& model, std::span<const Point> separations) {
+std::vector<double> model_variances(const reconstruction::VonKarman& model, std::span<const Point> separations) {
   std::vector<double> variances;
   for (const Point apart : separations)
-    variances.push_back(2 * (model.covariance(0, 0) - model.covariance(apart.x, apart.y)));
+    variances.push_back(2 * (slope_covariance(model, 0, 0) - slope_covariance(model, apart.x, apart.y)));
   return variances;
 }
 
 /// Of Gaussian slopes, the covariance of two bins follows from that of the slopes, correlated with itself.
 algebra::Dense covariance_of_bins(int across, std::span<const Point> separations) {
   const auto side = 3 * static_cast<std::size_t>(across) + 1;
-  const SlopeModel model(weighting_outer_scale * across, 4.5 * across);
+  const auto model = lenslet_turbulence(weighting_outer_scale * across, 4.5 * across);
   algebra::Dense slopes(side, side);
   for (std::size_t y = 0; y < side; ++y) {
     for (std::size_t x = 0; x < side; ++x)
-      slopes(y, x) = model.covariance(static_cast<double>(x), static_cast<double>(y));
+      slopes(y, x) = slope_covariance(model, static_cast<double>(x), static_cast<double>(y));
   }
   const auto at = [](auto& table, int x, int y) -> double& {
     return table(static_cast<std::size_t>(std::abs(y)), static_cast<std::size_t>(std::abs(x)));
@@ -86,32 +85,29 @@ PairFit::PairFit(const Lenslets& lenslets, std::span<const Point> separations, s
                  std::optional<double> constant_share)
     : side_m_(lenslets.side_m),
       diameter_m_(lenslets.side_m * lenslets.across),
-      separations_(separations.begin(), separations.end()) {
+      separations_(separations.begin(), separations.end()),
+      weights_(algebra::identity(separations.size())) {
   for (int step = 0; step <= outer_scale_steps; ++step)
     models_.push_back(
-        model_variances(SlopeModel(outer_scale_at(step) * lenslets.across, lenslets.across), separations));
+        model_variances(lenslet_turbulence(outer_scale_at(step) * lenslets.across, lenslets.across), separations));
   for (std::vector<double>& model : models_) {
     for (const double constant = constant_share.value_or(0) * model[0]; double& variance : model) variance += constant;
   }
   algebra::Dense bins = covariance_of_bins(lenslets.across, separations);
   const std::vector<double>& usual = models_[outer_scale_steps / 2];
   const double nearest = bins(0, 0);
-  algebra::Dense weights(bins.rows, bins.rows);
-  for (std::size_t i = 0; i < bins.rows; ++i) {
+  for (std::size_t i = 0; i < bins.rows; ++i)
     bins(i, i) += nearest * (std::isnan(sample[i]) ? 1e12 : std::pow(own_error_share * usual[i] / usual[0], 2));
-    weights(i, i) = 1;
-  }
-  if (!algebra::divide_by_positive(weights, std::move(bins))) throw InputError("the pairs' model is singular");
+  if (!algebra::divide_by_positive(weights_, std::move(bins))) throw InputError("the pairs' model is singular");
   // The constant is fitted along with each model, which comes to taking its part out of the weights.
-  for (std::size_t i = 0; i < weights.rows; ++i)
-    to_constant_.push_back(std::accumulate(weights.row(i).begin(), weights.row(i).end(), 0.0));
+  for (std::size_t i = 0; i < weights_.rows; ++i)
+    to_constant_.push_back(std::accumulate(weights_.row(i).begin(), weights_.row(i).end(), 0.0));
   const double prior = constant_share ? 1 / (nearest * constant_error_share * constant_error_share) : 0;
   const double total = std::accumulate(to_constant_.begin(), to_constant_.end(), prior);
-  for (std::size_t i = 0; i < weights.rows; ++i) {
-    for (std::size_t j = 0; j < weights.rows; ++j) weights(i, j) -= to_constant_[i] * to_constant_[j] / total;
+  for (std::size_t i = 0; i < weights_.rows; ++i) {
+    for (std::size_t j = 0; j < weights_.rows; ++j) weights_(i, j) -= to_constant_[i] * to_constant_[j] / total;
   }
   for (double& weight : to_constant_) weight /= total;
-  weights_ = std::move(weights.values);
 }
 
 std::vector<double> PairFit::model_at(double step) const {
@@ -132,8 +128,7 @@ PairFit::Result PairFit::fit(std::span<const double> variances) const {
     double overlap = 0;
     double power = 0;
     for (std::size_t i = 0; i < count; ++i) {
-      double weighted = 0;
-      for (std::size_t j = 0; j < count; ++j) weighted += weights_[i * count + j] * model[j];
+      const double weighted = algebra::dot(weights_.row(i), model);
       overlap += std::isnan(variances[i]) ? 0 : weighted * variances[i];
       power += weighted * model[i];
     }

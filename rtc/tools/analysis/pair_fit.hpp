@@ -42,7 +42,7 @@ class PairFit {
   double diameter_m_;
   std::vector<Point> separations_;
   std::vector<std::vector<double>> models_;  ///< For outer scales in equal ratios.
-  std::vector<double> weights_;              ///< Separations × separations.
+  algebra::Dense weights_;                   ///< Separations × separations.
   std::vector<double> to_constant_;
 };
 

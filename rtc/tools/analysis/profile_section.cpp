@@ -1,9 +1,7 @@
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <numeric>
 
-#include "rtc/base/error.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"
@@ -164,28 +162,24 @@ class ProfileSection final : public Section {
       chance_shares_.push_back(std::sqrt(curvatures_per_sample / samples));
     }
     const std::vector<double> values = map_.means(correlator_, std::nullopt);
-    amounts_ = fit_amounts(shapes, values, weights);
-    double unexplained = 0;
-    double all = 0;
-    for (std::size_t b = 0; b < values.size(); ++b) {
-      double left = values[b];
-      for (std::size_t height = 0; height < heights_; ++height) left -= amounts_[height] * shapes[height][b];
-      unexplained += weights[b] * left * left;
-      all += weights[b] * values[b] * values[b];
+    amounts_.best = fit_amounts(shapes, values, weights);
+    std::vector<double> left = values;
+    for (std::size_t height = 0; height < heights_; ++height) {
+      for (std::size_t b = 0; b < left.size(); ++b) left[b] -= amounts_.best[height] * shapes[height][b];
     }
-    if (!(unexplained < most_profile_misfit * all)) {
+    if (!(weighted_dot(weights, left, left) < most_profile_misfit * weighted_dot(weights, values, values))) {
       throw InputError("what the sensors have in common does not lie in layers",
                        "check the stars' direction_arcsec, or take a longer run");
     }
     for (std::size_t stretch = 0; stretch < correlator_.stretches(); ++stretch)
-      trials_.push_back(fit_amounts(shapes, map_.means(correlator_, stretch), weights));
+      amounts_.trials.push_back(fit_amounts(shapes, map_.means(correlator_, stretch), weights));
   }
 
   /// Parts the heights into slabs of up to a bin and a half, each around the strongest that is left.
   [[nodiscard]] std::vector<Slab> find_layers() const {
     constexpr std::size_t half = heights_per_bin * 3 / 4;
     std::vector<Slab> layers;
-    std::vector<double> left = amounts_;
+    std::vector<double> left = amounts_.best;
     while (std::ranges::max(left) > 0) {
       const auto peak = static_cast<std::size_t>(std::ranges::max_element(left) - left.begin());
       Slab slab{peak, peak + 1};
@@ -199,19 +193,12 @@ class ProfileSection final : public Section {
     return layers;
   }
 
-  template <class Figure>
-  [[nodiscard]] Estimate estimate(Figure figure, double model_error) const {
-    std::vector<double> values(trials_.size());
-    std::ranges::transform(trials_, values.begin(), figure);
-    return {figure(amounts_), std::hypot(jackknife_error(values), model_error)};
-  }
-
   static double sum_over(const std::vector<double>& amounts, Slab slab) {
     return std::accumulate(amounts.data() + slab.first, amounts.data() + slab.end, 1e-300);
   }
 
   [[nodiscard]] Estimate share_of(Slab slab) const {
-    return estimate(
+    return amounts_.estimate(
         [&](const auto& amounts) {
           return sum_over(amounts, slab) / sum_over(amounts, {0, heights_});
         },
@@ -224,7 +211,8 @@ class ProfileSection final : public Section {
       for (std::size_t height = slab.first; height < slab.end; ++height) sum += amounts[height] * height_m(height);
       return sum / sum_over(amounts, slab);
     };
-    return estimate(mean_m, altitude_model_error * bin_m_ / std::max(share_of(slab).value, altitude_model_error));
+    return amounts_.estimate(mean_m,
+                             altitude_model_error * bin_m_ / std::max(share_of(slab).value, altitude_model_error));
   }
 
   CurvatureStream stream_;
@@ -232,15 +220,14 @@ class ProfileSection final : public Section {
   std::size_t heights_ = 0;
   OffsetMap map_;
   Correlator correlator_;
-  std::vector<double> amounts_;
+  Jackknife<std::vector<double>> amounts_;  ///< Of turbulence, at each height.
   std::vector<double> chance_shares_;  ///< For each height: the rms share that so little air shows there by chance.
-  std::vector<std::vector<double>> trials_;
 };
 
 }  // namespace
 
-void add_profile_section(Analysis& analysis) {
-  if (analysis.loop().system.sensors.size() > 1) analysis.add<ProfileSection>("turbulence profile", {"profile"});
+std::unique_ptr<Section> make_profile_section(const Loop& loop) {
+  return std::make_unique<ProfileSection>(loop);
 }
 
 }  // namespace tau0::analysis

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/frame_number.hpp"
 #include "rtc/formats/recording/change_log.hpp"
 #include "rtc/formats/recording/description.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
@@ -60,8 +61,7 @@ class RecordedStream final : public Stream {
     double pictures = 0;
     recording::FrameReader reader(folder_, system_);
     for (const auto* frame = reader.next(); frame != nullptr && pictures < most_pictures; frame = reader.next()) {
-      if (!frame->has_pixels || (first_frame && static_cast<std::int32_t>(frame->head.frame - *first_frame) < 0))
-        continue;
+      if (!frame->has_pixels || (first_frame && frames_between(*first_frame, frame->head.frame) < 0)) continue;
       for (std::size_t s = 0; s < sums.size(); ++s) sums[s] += clipped_windows(system_.sensors[s], frame->pixels[s]);
       ++pictures;
     }

@@ -1,16 +1,15 @@
 #include "rtc/tools/analysis/seeing.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <cmath>
 
-#include "rtc/base/error.hpp"
+#include "rtc/base/statistics.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/pair_fit.hpp"
+#include "rtc/tools/analysis/plots.hpp"
 #include "rtc/tools/analysis/slope_scale.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -98,7 +97,7 @@ void show_pairs(const SensorCovariance& sensor, const std::vector<std::vector<do
       html::swatch(0) + " along the slopes' axis, " + html::swatch(1) +
       " across it. Dots are measured, less the noise, and lines are the von Kármán fit. It rests "
       "on the short separations, since a run holds few large eddies.";
-  findings.add_part("Seeing", html::draw(chart) + html::element(R"(p class="aside")", legend));
+  findings.add_part("Seeing", html::draw(chart) + aside(legend));
 }
 
 void state_outer_scale(const Lenslets& lenslets, double seconds, double outer_scale_m,
@@ -126,7 +125,7 @@ void require_turbulence(const SensorCovariance& sensor) {
   }
   if (!sensor.knows_noise()) throw InputError("the frames have too many gaps to tell the noise from the air");
   const std::vector<double> ones(sensor.lenslets().count(), 1);
-  const double noise = 2 * reconstruction::median({sensor.noise().begin(), sensor.noise().end()});
+  const double noise = 2 * median(sensor.noise());
   const double air = pair_variances(sensor, sensor.covariances(), ones)[0];
   if (!(air > least_signal * noise)) {
     throw InputError("the slopes show no moving air above their noise",

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rtc/tools/analysis/correlator.hpp"
+#include "rtc/tools/analysis/input.hpp"
 #include "rtc/tools/analysis/lenslets.hpp"
 
 namespace tau0::analysis {
@@ -32,7 +33,7 @@ class SensorCovariance {
   /// static aberration has cost is put back.
   [[nodiscard]] std::vector<double> covariances(std::optional<std::size_t> left_out = {}) const;
   /// The variance of each slope that is white, in pixels².
-  [[nodiscard]] std::span<const double> noise() const noexcept { return noise_; }
+  [[nodiscard]] const std::vector<double>& noise() const noexcept { return noise_; }
   /// Of the slopes as they were measured, about the middle of their windows but for the reference.
   [[nodiscard]] double measured_rms_px() const noexcept;
   /// Whether some run of frames was long enough to tell the noise.

@@ -20,7 +20,7 @@ std::size_t index_in(int x, int y, int width) {
 
 /// On a square lattice of so many steps to a lenslet.
 std::vector<double> structure_lattice(int span, int steps) {
-  const SlopeModel model(usual_outer_scale, 1.5 * span / steps);
+  const auto model = lenslet_turbulence(usual_outer_scale, 1.5 * span / steps);
   std::vector<double> table;
   for (int y = 0; y < span; ++y) {
     for (int x = 0; x < span; ++x) table.push_back(model.structure(1.0 * x / steps, 1.0 * y / steps));
@@ -34,32 +34,19 @@ double slope_variance_unit(double side_m) {
   return r0_wavelength_m * r0_wavelength_m / std::cbrt(side_m);
 }
 
-SlopeModel::SlopeModel(double outer_scale, double reach)
-    : structure_(static_cast<std::size_t>((reach + 3) * structure_steps)) {
-  constexpr double pi = std::numbers::pi;
-  const double saturation = std::pow(2, 1.0 / 6) * std::tgamma(11.0 / 6) / std::pow(pi, 8.0 / 3) *
-                            std::pow(4.8 * std::tgamma(1.2), 5.0 / 6) * std::pow(outer_scale, 5.0 / 3) / (4 * pi * pi);
-  const double to_correlation = std::pow(2, 1.0 / 6) / std::tgamma(5.0 / 6);
-  for (std::size_t step = 1; step < structure_.size(); ++step) {
-    const double x = std::min(2 * pi * static_cast<double>(step) / structure_steps / outer_scale, 50.0);
-    structure_[step] = saturation * (1 - to_correlation * std::pow(x, 5.0 / 6) * std::cyl_bessel_k(5.0 / 6, x));
-  }
-}
-
-double SlopeModel::structure(double x, double y) const {
-  const double steps = std::sqrt(x * x + y * y) * structure_steps;
-  const std::size_t below = std::min(static_cast<std::size_t>(steps), structure_.size() - 2);
-  return std::lerp(structure_[below], structure_[below + 1], steps - static_cast<double>(below));
+reconstruction::VonKarman lenslet_turbulence(double outer_scale, double reach) {
+  return {outer_scale, 1, 1, structure_steps, static_cast<std::size_t>((reach + 3) * structure_steps)};
 }
 
 // A slope is the difference of the mean paths along two edges, and two parallel edges overlap in a triangle.
-double SlopeModel::covariance(double along, double across) const {
+double slope_covariance(const reconstruction::VonKarman& model, double along, double across) {
   constexpr int nodes = 32;
   double sum = 0;
   for (int node = 0; node < nodes; ++node) {
     const double shift = (2 * node + 1.0) / nodes - 1;
     const double y = across + shift;
-    sum += (1 - std::abs(shift)) * (structure(along + 1, y) + structure(along - 1, y) - 2 * structure(along, y));
+    sum += (1 - std::abs(shift)) *
+           (model.structure(along + 1, y) + model.structure(along - 1, y) - 2 * model.structure(along, y));
   }
   return sum / nodes;
 }
@@ -94,15 +81,6 @@ std::vector<WindowModel::Tap> WindowModel::taps_of(std::size_t slope) const {
   return taps;
 }
 
-double WindowModel::work_out(std::size_t first, std::size_t second) const {
-  double sum = 0;
-  for (const Tap& a : taps_[first]) {
-    for (const Tap& b : taps_[second])
-      sum += a.weight * b.weight * structure_[index_in(a.x - b.x, a.y - b.y, window_span)];
-  }
-  return -sum / 2;
-}
-
 double WindowModel::covariance(std::size_t first, std::size_t second) const {
   if (first > second) std::swap(first, second);
   const std::size_t count = lenslets_.count();
@@ -110,8 +88,13 @@ double WindowModel::covariance(std::size_t first, std::size_t second) const {
   const Point to = lenslets_.places[second % count];
   double& known = known_[(2 * first + second / count) * window_offsets * window_offsets +
                          index_in(to.x - from.x + reach, to.y - from.y + reach, window_offsets)];
-  if (std::isnan(known)) known = work_out(first, second);
-  return known;
+  if (!std::isnan(known)) return known;
+  double sum = 0;
+  for (const Tap& a : taps_[first]) {
+    for (const Tap& b : taps_[second])
+      sum += a.weight * b.weight * structure_[index_in(a.x - b.x, a.y - b.y, window_span)];
+  }
+  return known = -sum / 2;
 }
 
 // Along each axis, a curvature is the second difference of the mean paths along three edges, two lenslets long.

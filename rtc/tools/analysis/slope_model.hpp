@@ -3,25 +3,18 @@
 #pragma once
 
 #include "rtc/tools/analysis/lenslets.hpp"
+#include "rtc/tools/reconstruction/turbulence.hpp"
 
 namespace tau0::analysis {
 
 /// λ²·r0^(−5/3)·side^(−1/3) at 500 nm, in rad², for an r0 of 1 m.
 double slope_variance_unit(double side_m);
 
-class SlopeModel {
- public:
-  /// It holds for lenslets up to `reach` apart.
-  SlopeModel(double outer_scale, double reach);
+/// It holds for lenslets up to `reach` apart.
+reconstruction::VonKarman lenslet_turbulence(double outer_scale, double reach);
 
-  /// Of the x slopes of two whole lenslets.
-  [[nodiscard]] double covariance(double along, double across) const;
-  /// The structure function of the path.
-  [[nodiscard]] double structure(double x, double y) const;
-
- private:
-  std::vector<double> structure_;
-};
+/// Of the x slopes of two whole lenslets.
+double slope_covariance(const reconstruction::VonKarman& model, double along, double across);
 
 /// The covariances of nearby windows of one sensor, with the pupil's edge in them.
 class WindowModel {
@@ -41,7 +34,6 @@ class WindowModel {
   };
 
   [[nodiscard]] std::vector<Tap> taps_of(std::size_t slope) const;
-  [[nodiscard]] double work_out(std::size_t first, std::size_t second) const;
 
   const Lenslets& lenslets_;
   std::vector<double> structure_;

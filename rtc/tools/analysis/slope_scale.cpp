@@ -14,7 +14,7 @@ constexpr Estimate usual_gain{0.97, 0.05};  // Of a centre of gravity in a windo
 constexpr double gain_error_share = 0.02;
 
 /// Sums over the whole windows' x slopes.
-struct Response {
+struct ResponseSums {
   double measured = 0;
   double measured_near = 0;  ///< Of the actuators that the model lets a window see. The rest is noise.
   double modelled = 0;
@@ -42,11 +42,12 @@ std::optional<double> modelled_slope(const Lenslets& lenslets, Point place, cons
   return mirror.unit_m * rise / nodes / lenslets.side_m;
 }
 
-Response compare_with_model(const Loop& loop, const Lenslets& lenslets, const MirrorOptics& mirror, std::size_t first) {
-  Response sums;
+ResponseSums compare_with_model(const Loop& loop, const Lenslets& lenslets, const MirrorOptics& mirror,
+                                std::size_t first) {
+  ResponseSums sums;
   const std::size_t actuators = loop.system.actuator_count();
   for (std::size_t a = 0; a < mirror.actuator_count(); ++a) {
-    Response own;
+    ResponseSums own;
     for (std::size_t w = 0; w < lenslets.count(); ++w) {
       if (!lenslets.is_whole(w)) continue;
       const double measured = loop.interaction[(lenslets.first_slope + w) * actuators + first + a] * lenslets.pixel_rad;
@@ -63,7 +64,7 @@ Response compare_with_model(const Loop& loop, const Lenslets& lenslets, const Mi
   return sums;
 }
 
-std::optional<Response> response_of(const Loop& loop, const Lenslets& lenslets) {
+std::optional<ResponseSums> response_of(const Loop& loop, const Lenslets& lenslets) {
   if (!loop.optics || loop.interaction.empty()) return std::nullopt;
   const std::vector<MirrorOptics>& mirrors = loop.optics->mirrors;
   for (std::size_t m = 0; m < mirrors.size(); ++m) {

@@ -1,11 +1,10 @@
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
-#include "rtc/base/error.hpp"
+#include "rtc/base/statistics.hpp"
 #include "rtc/formats/report/markup.hpp"
+#include "rtc/tools/analysis/plots.hpp"
 #include "rtc/tools/analysis/sections.hpp"
 #include "rtc/tools/analysis/seeing.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -16,10 +15,7 @@ constexpr double most_gain_error = 0.15;
 std::string gain_map(const std::string& name, const Lenslets& lenslets, const WindowGains& found) {
   std::string squares;
   for (std::size_t w = 0; w < lenslets.count(); ++w) {
-    const double away = std::clamp((found.gains[w].value - 1) / 0.4, -1.0, 1.0);
-    const std::string colour = found.faults[w].empty()
-                                   ? fmt::format("hsl({},75%,{:.0f}%)", away < 0 ? 205 : 26, 94 - 54 * std::abs(away))
-                                   : "#111";
+    const std::string colour = found.faults[w].empty() ? diverging_colour((found.gains[w].value - 1) / 0.4) : "#111";
     squares +=
         fmt::format(R"(<rect x="{}" y="{}" width=".94" height=".94" fill="{}"><title>{}: {} {}</title></rect>)",
                     lenslets.places[w].x, lenslets.places[w].y, colour, w, text_of(found.gains[w]), found.faults[w]);
@@ -93,7 +89,7 @@ class SlopeSection final : public Section {
     std::string maps;
     for (const auto& [sensor, found] : sensors) {
       Json& entry = list[sensor->lenslets().sensor];
-      entry["noise_px"] = rounded(std::sqrt(reconstruction::median({sensor->noise().begin(), sensor->noise().end()})));
+      entry["noise_px"] = rounded(std::sqrt(median(sensor->noise())));
       if (!found) continue;
       entry["gains"] = gains_json(*found);
       entry["bad_windows"] = faults_json(*found);
@@ -104,10 +100,8 @@ class SlopeSection final : public Section {
     }
     findings.put("sensors", std::move(list));
     if (maps.empty()) return;
-    findings.add_part(
-        "Sensor gains",
-        html::element(R"(div class="figures")", maps) +
-            html::element(R"(p class="aside")", "From 0.6 in deep blue to 1.4 in deep orange. Bad windows are black."));
+    findings.add_part("Sensor gains",
+                      figure_row(maps) + aside("From 0.6 in deep blue to 1.4 in deep orange. Bad windows are black."));
     if (2 * findings.account().closed > findings.account().used) {
       findings.limit(
           "a closed loop shows the windows' gains as they were when the interaction matrix was measured; "
@@ -121,9 +115,8 @@ class SlopeSection final : public Section {
 
 }  // namespace
 
-void add_slope_section(Analysis& analysis) {
-  analysis.add<SlopeSection>("r0 or sensor gains",
-                             {"r0_m", "seeing_arcsec", "outer_scale_m", "centroid_gain", "pairs", "sensors"});
+std::unique_ptr<Section> make_slope_section(const Loop& loop) {
+  return std::make_unique<SlopeSection>(loop);
 }
 
 }  // namespace tau0::analysis

@@ -7,8 +7,8 @@
 
 #include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/statistics.hpp"
 #include "rtc/tools/analysis/slope_model.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -52,7 +52,7 @@ class GainSolver {
         gains[w] = (last[w] + overlap / power) / 2;
       }
     }
-    for (const double typical = reconstruction::median(gains); double& gain : gains) gain /= typical;
+    for (const double typical = median(gains); double& gain : gains) gain /= typical;
     return gains;
   }
 
@@ -60,7 +60,7 @@ class GainSolver {
   [[nodiscard]] double level(std::span<const double> measured) const {
     std::vector<double> ratios(2 * count_);
     for (std::size_t s = 0; s < ratios.size(); ++s) ratios[s] = measured[s] / links_[s][0].expected;
-    return reconstruction::median(ratios);
+    return median(ratios);
   }
 
   /// A slope's weights are its row of the inverse of the model for its neighbourhood.
@@ -140,7 +140,7 @@ std::vector<std::string> first_faults(const SensorCovariance& sensor, const std:
   std::vector<double> noises(count);
   for (std::size_t w = 0; w < count; ++w)
     noises[w] = (sensor.noise()[w] + sensor.noise()[count + w]) * std::pow(sensor.lenslets().lit[w], 3);
-  const double most_noise = most_good_noise * reconstruction::median(noises);
+  const double most_noise = most_good_noise * median(noises);
   std::vector<std::string> faults(count);
   for (std::size_t w = 0; w < count; ++w) {
     if (noises[w] > most_noise) faults[w] = "noisy";

@@ -32,6 +32,9 @@ class Stream {
   virtual std::optional<StreamEntry> next() = 0;
 };
 
+/// `at` is ADDRESS:PORT.
+control::Client client_for(const std::string& at, const std::optional<std::string>& token_file);
+
 std::unique_ptr<Stream> open_recording(const std::filesystem::path& folder);
 /// With `takes_history`, it begins with the oldest entry that the controller still holds.
 std::unique_ptr<Stream> open_controller(control::Client client, bool takes_history);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "rtc/tools/analysis/curvature.hpp"
+
 namespace tau0::analysis {
 namespace {
 
@@ -10,6 +12,12 @@ constexpr double least_flow_share = 0.04;
 constexpr double least_explained = 0.2;  // Of what the flows before it have left. Chance explains less.
 
 }  // namespace
+
+double total_variance(std::span<const Flow> flows) {
+  double sum = 0;
+  for (const Flow& flow : flows) sum += flow.variance;
+  return sum;
+}
 
 WindFit::WindFit(std::vector<Sample> samples, std::vector<double> weights)
     : samples_(std::move(samples)),
@@ -36,16 +44,10 @@ std::vector<double> WindFit::left_by(std::span<const double> values, std::span<c
 
 std::pair<Flow, double> WindFit::match(std::span<const double> values, Xy velocity_m_s) const {
   const std::vector<double> shape = shape_of(velocity_m_s);
-  double overlap = 0;
-  double power = 0;
-  double peak = 0;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    overlap += weights_[i] * shape[i] * values[i];
-    power += weights_[i] * shape[i] * shape[i];
-    peak = std::max(peak, shape[i]);
-  }
+  const double overlap = weighted_dot(weights_, shape, values);
   // A flow whose peak is in no map could explain anything by its skirts.
-  if (overlap <= 0 || peak < 0.3) return {Flow{velocity_m_s, 0}, 0};
+  if (overlap <= 0 || std::ranges::max(shape) < 0.3) return {Flow{velocity_m_s, 0}, 0};
+  const double power = weighted_dot(weights_, shape, shape);
   return {Flow{velocity_m_s, overlap / power}, overlap * overlap / power};
 }
 
@@ -88,9 +90,7 @@ std::vector<Flow> WindFit::search(std::span<const double> values) const {
     std::vector<Flow> more = flows;
     more.push_back(best.first);
     more = refine(values, std::move(more));
-    double total = 0;
-    for (const Flow& flow : more) total += flow.variance;
-    if (std::ranges::min(more, {}, &Flow::variance).variance <= least_flow_share * total) break;
+    if (std::ranges::min(more, {}, &Flow::variance).variance <= least_flow_share * total_variance(more)) break;
     if (misfit(values, more) > (1 - least_explained) * misfit(values, flows)) break;
     flows = std::move(more);
   }
@@ -100,13 +100,7 @@ std::vector<Flow> WindFit::search(std::span<const double> values) const {
 
 double WindFit::misfit(std::span<const double> values, std::span<const Flow> flows) const {
   const std::vector<double> left = left_by(values, flows);
-  double unexplained = 0;
-  double all = 0;
-  for (std::size_t i = 0; i < left.size(); ++i) {
-    unexplained += weights_[i] * left[i] * left[i];
-    all += weights_[i] * values[i] * values[i];
-  }
-  return unexplained / all;
+  return weighted_dot(weights_, left, left) / weighted_dot(weights_, values, values);
 }
 
 }  // namespace tau0::analysis

@@ -10,6 +10,8 @@ struct Flow {
   double variance = 0;
 };
 
+double total_variance(std::span<const Flow> flows);
+
 class WindFit {
  public:
   /// Where and when a value was taken.

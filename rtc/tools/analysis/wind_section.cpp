@@ -1,9 +1,8 @@
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
-#include "rtc/base/error.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"
+#include "rtc/tools/analysis/plots.hpp"
 #include "rtc/tools/analysis/sections.hpp"
 #include "rtc/tools/analysis/wind_fit.hpp"
 
@@ -22,12 +21,6 @@ double speed_of(const Flow& flow) {
   return std::hypot(flow.velocity_m_s.x, flow.velocity_m_s.y);
 }
 
-double total_variance(std::span<const Flow> flows) {
-  double sum = 0;
-  for (const Flow& flow : flows) sum += flow.variance;
-  return sum;
-}
-
 /// The mean that sets the coherence time.
 double effective_speed(std::span<const Flow> flows) {
   double sum = 0;
@@ -36,16 +29,7 @@ double effective_speed(std::span<const Flow> flows) {
 }
 
 /// The flows, and those with each stretch left out.
-struct Winds {
-  std::vector<Flow> best;
-  std::vector<std::vector<Flow>> trials;
-
-  template <class Figure>
-  [[nodiscard]] Estimate estimate(Figure figure, double model_error) const {
-    std::vector<double> values(trials.size());
-    std::ranges::transform(trials, values.begin(), figure);
-    return {figure(best), std::hypot(jackknife_error(values), model_error)};
-  }
+struct Winds : Jackknife<std::vector<Flow>> {
   [[nodiscard]] static double model_error_m_s(double speed) {
     return std::hypot(wind_model_error * speed, wind_error_floor_m_s);
   }
@@ -91,7 +75,7 @@ class WindSection final : public Section {
     }
     const WindFit fit = make_fit();
     const std::vector<double> values = values_without(std::nullopt);
-    Winds winds{fit.search(values), {}};
+    Winds winds{{fit.search(values)}};
     if (!(fit.misfit(values, winds.best) < most_wind_misfit)) {
       throw InputError(
           fmt::format("the turbulence does not drift across the pupil at up to {:g} m/s", WindFit::fastest_m_s),
@@ -170,9 +154,8 @@ class WindSection final : public Section {
     for (const double* value = values.data(); const Lag& lag : lags_) {
       std::string marks;
       for (const OffsetMap::Bin& bin : map_.bins()) {
-        const double share = std::clamp(*value++ / peak, -1.0, 1.0);
-        marks += fmt::format(R"svg(<rect x="{}" y="{}" width=".96" height=".96" fill="hsl({},75%,{:.0f}%)"/>)svg",
-                             bin.offset.x - 0.48, bin.offset.y - 0.48, share < 0 ? 205 : 26, 94 - 54 * std::abs(share));
+        marks += fmt::format(R"(<rect x="{}" y="{}" width=".96" height=".96" fill="{}"/>)", bin.offset.x - 0.48,
+                             bin.offset.y - 0.48, diverging_colour(*value++ / peak));
       }
       const double lenslets = seconds_of(lag) / stream_.sensors()[0].side_m;
       for (const Flow& flow : winds.best) {
@@ -185,11 +168,9 @@ class WindSection final : public Section {
                             html::element("figcaption", fmt::format("After {:.3g} ms", 1000 * seconds_of(lag))) +
                                 html::element(opening, marks));
     }
-    findings.add_part("Wind",
-                      html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) +
-                          html::element(R"(div class="figures")", maps) +
-                          html::element(R"(p class="aside")",
-                                        "The covariance of the wavefront's curvature with its past, a square for "
+    findings.add_part("Wind", html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) +
+                                  figure_row(maps) +
+                                  aside("The covariance of the wavefront's curvature with its past, a square for "
                                         "each lenslet of offset, with y downwards. Lines are the layers' drifts."));
   }
 
@@ -200,8 +181,8 @@ class WindSection final : public Section {
 
 }  // namespace
 
-void add_wind_section(Analysis& analysis) {
-  analysis.add<WindSection>("wind", {"wind_speed_m_s", "wind_direction_deg", "coherence_time_ms", "winds"});
+std::unique_ptr<Section> make_wind_section(const Loop& loop) {
+  return std::make_unique<WindSection>(loop);
 }
 
 }  // namespace tau0::analysis

@@ -7,35 +7,13 @@
 #include <numeric>
 
 #include "rtc/base/error.hpp"
+#include "rtc/tools/reconstruction/turbulence.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
 double squared_distance(const Place& a, const Place& b) {
   return a.mirror == b.mirror ? (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y) : HUGE_VAL;
-}
-
-/// Without piston, the covariance is minus half the structure function, less the means of its rows and columns.
-algebra::Eigensystem modes_of_mirror(std::span<const Place> places, std::span<const std::size_t> members) {
-  // On a round mirror modes come in pairs of equal variance. A hair of stretch settles which two they are, and so puts
-  // tip along x and tilt along y on any machine.
-  constexpr double stretch = 1 + 1e-6;
-  const std::size_t count = members.size();
-  algebra::Dense covariance(count, count);
-  std::vector<double> means(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    for (std::size_t j = 0; j < count; ++j) {
-      const double x = stretch * (places[members[i]].x - places[members[j]].x);
-      const double y = places[members[i]].y - places[members[j]].y;
-      covariance(i, j) = -std::pow(x * x + y * y, 5.0 / 6);
-      means[i] += covariance(i, j) / static_cast<double>(count);
-    }
-  }
-  const double mean = std::reduce(means.begin(), means.end()) / static_cast<double>(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    for (std::size_t j = 0; j < count; ++j) covariance(i, j) += mean - means[i] - means[j];
-  }
-  return algebra::eigensystem(std::move(covariance));
 }
 
 /// LAPACK leaves the sign open. Here the last of the large values is positive.
@@ -61,7 +39,9 @@ algebra::Dense karhunen_loeve(std::span<const Place> places) {
   std::vector<algebra::Eigensystem> mirrors;
   std::vector<Mode> order;
   for (std::size_t mirror = 0; mirror < members.size(); ++mirror) {
-    mirrors.push_back(modes_of_mirror(places, members[mirror]));
+    std::vector<Xy> points;
+    for (const std::size_t i : members[mirror]) points.push_back({places[i].x, places[i].y});
+    mirrors.push_back(algebra::eigensystem(kolmogorov_covariance(points, 1 + 1e-6)));
     for (std::size_t rank = 0; rank + 1 < members[mirror].size(); ++rank)
       order.push_back({mirrors.back().values[rank], mirror, rank});
   }

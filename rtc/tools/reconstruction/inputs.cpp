@@ -13,6 +13,7 @@
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/conventions.hpp"
 #include "rtc/formats/config/geometry.hpp"
+#include "rtc/formats/config/json_node.hpp"
 #include "rtc/tools/reconstruction/survey.hpp"
 
 namespace tau0::reconstruction {
@@ -22,6 +23,12 @@ using Order = std::vector<std::size_t>;
 
 Shape plain_shape(const ArrayFile& file) {
   return file.shape().size() == 2 ? file.shape() : squeezed(file.shape());
+}
+
+/// `axes` says what the two are.
+Shape two_axes(const ArrayFile& file, const std::string& name, const char* axes) {
+  if (plain_shape(file).size() == 2) return plain_shape(file);
+  throw InputError(fmt::format("{} is {}, but needs two axes, {}", name, describe(file.shape()), axes));
 }
 
 std::vector<float> read_small(ArrayFile& file) {
@@ -84,10 +91,7 @@ void check_size(const ArrayFile& file, const InteractionFile& found, const Expec
 
 InteractionFile read_interaction(const std::string& name, const Conventions& conventions, const Expectation& expected) {
   const auto file = ArrayFile::open(name);
-  const Shape shape = plain_shape(*file);
-  if (shape.size() < 2) {
-    throw InputError(fmt::format("{} is {}, but needs two axes, slopes × actuators", name, describe(file->shape())));
-  }
+  const Shape shape = plain_shape(*file).size() > 2 ? plain_shape(*file) : two_axes(*file, name, "slopes × actuators");
   const bool has_actuators_first = conventions.is_transposed || shape.size() > 2;
   Shape map = has_actuators_first ? Shape(shape.begin() + 1, shape.end()) : Shape{shape[0]};
   const std::size_t stored_count = size_of(map);
@@ -118,9 +122,7 @@ InteractionFile read_interaction(const std::string& name, const Conventions& con
 
 algebra::Dense read_modes(const std::string& name) {
   const auto file = ArrayFile::open(name);
-  const Shape shape = plain_shape(*file);
-  if (shape.size() != 2)
-    throw InputError(fmt::format("{} is {}, but needs two axes, actuators × modes", name, describe(file->shape())));
+  const Shape shape = two_axes(*file, name, "actuators × modes");
   if (shape[0] < shape[1]) {
     throw InputError(fmt::format("{} is {}, which is more modes than actuators", name, describe(shape)),
                      "it looks transposed; store it as actuators × modes");
@@ -131,16 +133,18 @@ algebra::Dense read_modes(const std::string& name) {
   return modes;
 }
 
-void write_modes(const std::filesystem::path& path, const algebra::Dense& modes) {
-  std::vector<float> values(modes.values.size());
+void write_transposed(const std::filesystem::path& path, const algebra::Dense& rows, const std::string& content) {
+  const std::vector<double> values = transpose(rows).values;
+  write_fits(path, {rows.columns, rows.rows}, content, std::vector<float>(values.begin(), values.end()));
+}
+
+void write_modes(const std::filesystem::path& path, algebra::Dense modes) {
   for (std::size_t index = 0; index < modes.rows; ++index) {
     const auto mode = modes.row(index);
     const auto moved = static_cast<double>(std::ssize(mode) - std::ranges::count(mode, 0.0));
-    const double scale =
-        moved == 0 ? 0 : std::sqrt(moved / std::inner_product(mode.begin(), mode.end(), mode.begin(), 0.0));
-    for (std::size_t i = 0; i < mode.size(); ++i) values[i * modes.rows + index] = static_cast<float>(scale * mode[i]);
+    algebra::scale(mode, moved == 0 ? 0 : std::sqrt(moved / algebra::dot(mode, mode)));
   }
-  write_fits(path, {modes.columns, modes.rows}, "modes, actuators x modes", values);
+  write_transposed(path, modes, "modes, actuators x modes");
 }
 
 std::vector<double> read_gains(const std::string& name) {
@@ -165,15 +169,41 @@ std::vector<Place> read_places(std::span<const std::string> grids) {
   std::vector<Place> places;
   for (std::size_t mirror = 0; mirror < grids.size(); ++mirror) {
     const auto file = ArrayFile::open(grids[mirror]);
-    const Shape shape = plain_shape(*file);
-    if (shape.size() != 2)
-      throw InputError(fmt::format("{} is {}, but needs two axes, y × x", file->name(), describe(file->shape())));
+    const Shape shape = two_axes(*file, file->name(), "y × x");
     for (const std::size_t cell : read_valid_cells(*file)) {
       const std::size_t row = cell / shape[1];
       places.push_back({mirror, static_cast<double>(cell % shape[1]), static_cast<double>(row)});
     }
   }
   return places;
+}
+
+void adopt_profile(const std::filesystem::path& path, Optics& optics) {
+  const JsonNode root = JsonNode::parse_file(path);
+  if (root.at("format").number() != 1) root.at("format").expected("1", "this release of tau0 knows no other format");
+  const auto needed = [&](const char* key) {
+    const std::optional<JsonNode> node = root.find(key);
+    if (!node || node->is_null()) {
+      root.fail(std::string("there is no ") + key,
+                "give the analysis.json of a loop with several sensors; its limits say why one is missing");
+    }
+    return *node;
+  };
+  double top_m = 50'000;
+  for (const SensorOptics& sensor : optics.sensors)
+    top_m = std::min(top_m, 0.99 * sensor.star.altitude_m.value_or(1e9));
+  AtmosphereOptics& air = optics.atmosphere;
+  air.layers.clear();
+  double sum = 0;
+  for (const JsonNode& layer : needed("profile").at("layers").items(1, 64)) {
+    air.layers.push_back(TurbulentLayer{layer.at("altitude_m").at("value").number_within(0, top_m),
+                                        layer.at("share").at("value").positive()});
+    sum += air.layers.back().share;
+  }
+  for (TurbulentLayer& layer : air.layers) layer.share /= sum;
+  air.r0_m = needed("r0_m").at("value").number_within(1e-4, 1e6);
+  if (const auto outer = root.find("outer_scale_m"); outer && !outer->is_null())
+    air.outer_scale_m = outer->at("value").number_within(0.001, 10'000);
 }
 
 std::vector<std::size_t> parse_list(const std::string& text) {

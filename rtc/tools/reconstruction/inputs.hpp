@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "rtc/formats/config/optics.hpp"
 #include "rtc/tools/reconstruction/basis.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"
 
@@ -41,7 +42,9 @@ InteractionFile read_interaction(const std::string& name, const Conventions& con
 /// The file is actuators × modes, and the result has a row for each mode.
 algebra::Dense read_modes(const std::string& name);
 /// Likewise. Each is scaled to an rms of 1 over the actuators that it moves.
-void write_modes(const std::filesystem::path& path, const algebra::Dense& modes);
+void write_modes(const std::filesystem::path& path, algebra::Dense modes);
+/// Likewise, as they are. `content` describes them in the header.
+void write_transposed(const std::filesystem::path& path, const algebra::Dense& rows, const std::string& content);
 
 std::vector<double> read_gains(const std::string& name);
 
@@ -50,6 +53,10 @@ std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t
 
 /// From a mask or an index map for each mirror, in units of the pitch.
 std::vector<Place> read_places(std::span<const std::string> grids);
+
+/// The layers and r0 of an analysis.json replace those of the optics, and so does its outer scale if it has one. Throws
+/// InputError if it has no profile or no r0.
+void adopt_profile(const std::filesystem::path& path, Optics& optics);
 
 /// "3,7-9".
 std::vector<std::size_t> parse_list(const std::string& text);

@@ -10,6 +10,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/statistics.hpp"
 #include "rtc/tools/reconstruction/truncation.hpp"
 
 namespace tau0::reconstruction {
@@ -17,24 +18,13 @@ namespace {
 
 using algebra::Dense;
 using algebra::product;
+using algebra::scale;
 using algebra::transposed;
 
 constexpr std::size_t block_slopes = 768;
 
-void scale(std::span<double> values, double factor) {
-  for (double& value : values) value *= factor;
-}
-
 double length_of(std::span<const double> values) {
-  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
-}
-
-Dense columns_of(const Dense& matrix, std::span<const std::size_t> columns) {
-  Dense picked(matrix.rows, columns.size());
-  for (std::size_t row = 0; row < matrix.rows; ++row) {
-    for (std::size_t i = 0; i < columns.size(); ++i) picked(row, i) = matrix(row, columns[i]);
-  }
-  return picked;
+  return std::sqrt(algebra::dot(values, values));
 }
 
 template <class T>
@@ -84,7 +74,7 @@ Unknowns zonal_unknowns(const Survey& survey, const Settings& settings, Reconstr
   Dense modes;
   if (settings.basis == Basis::karhunen_loeve) modes = karhunen_loeve(picked_from<Place>(places, leaders));
   if (settings.basis == Basis::given)
-    modes = columns_of(settings.modes, picked_from<std::size_t>(survey.live, leaders));
+    modes = select_columns(settings.modes, picked_from<std::size_t>(survey.live, leaders));
   if (settings.basis != Basis::none) keep_first(modes, settings.keep);
   if (!result.slaved.empty())
     modes = modes.empty() ? slaving(places, leaders) : product(modes, slaving(places, leaders));
@@ -97,7 +87,7 @@ Unknowns zonal_unknowns(const Survey& survey, const Settings& settings, Reconstr
 
 Unknowns measured_unknowns(const Survey& survey, const Settings& settings, Reconstructor& result) {
   Unknowns unknowns{all_but(result.actuators, settings.knowledge.unused_actuators, "actuator")};
-  unknowns.commands = columns_of(settings.modes, unknowns.driven);
+  unknowns.commands = select_columns(settings.modes, unknowns.driven);
   keep_first(unknowns.commands, settings.keep);
   unknowns.columns = Dense(unknowns.commands.rows, survey.live.size());
   for (std::size_t i = 0; i < survey.live.size() && survey.live[i] < unknowns.commands.rows; ++i) {
@@ -151,9 +141,7 @@ Dense inverse_gram(Dense vectors, const Unknowns& unknowns, const Settings& sett
     const double gain = has_basis || settings.gains.empty() ? 1 : settings.gains[mode];
     scale(vectors.row(mode), std::sqrt(gain) / std::hypot(result.singular_values[mode], damping));
   }
-  Dense inverse(vectors.columns, vectors.columns);
-  algebra::add_gram(inverse, vectors);
-  algebra::mirror_lower(inverse);
+  Dense inverse = algebra::gram(vectors);
   if (unknowns.commands.empty()) return inverse;
   if (has_basis && !settings.gains.empty()) {
     for (std::size_t mode = 0; mode < inverse.rows; ++mode) scale(inverse.row(mode), settings.gains[mode]);

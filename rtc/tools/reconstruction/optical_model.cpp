@@ -4,37 +4,19 @@
 #include <cmath>
 #include <map>
 
-#include "rtc/tools/reconstruction/survey.hpp"
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
-constexpr double pi = std::numbers::pi;
-
+/// The scale that the model's samples resolve.
 double finest_pitch_m(const Optics& optics) {
-  double pitch_m = optics.telescope.diameter_m / 4;
-  for (const MirrorOptics& mirror : optics.mirrors) {
-    if (mirror.kind == MirrorKind::deformable) pitch_m = std::min(pitch_m, mirror.pitch_m);
-  }
-  return pitch_m;
+  return std::min(optics.telescope.diameter_m / 4, finest_dm_pitch_m(optics).value_or(HUGE_VAL));
 }
 
 bool is_in_pupil(Xy point_m, const TelescopeOptics& telescope) {
   const double radius = 2 * std::hypot(point_m.x, point_m.y) / telescope.diameter_m;
   return radius <= 1 && radius >= telescope.obstruction;
-}
-
-/// Of the square from this corner on.
-double lit_share(Xy corner_m, double side_m, const TelescopeOptics& telescope) {
-  constexpr int samples = 6;
-  int lit = 0;
-  for (int y = 0; y < samples; ++y) {
-    for (int x = 0; x < samples; ++x) {
-      const Xy point_m{corner_m.x + (x + 0.5) * side_m / samples, corner_m.y + (y + 0.5) * side_m / samples};
-      if (is_in_pupil(point_m, telescope)) ++lit;
-    }
-  }
-  return static_cast<double>(lit) / (samples * samples);
 }
 
 struct Subapertures {
@@ -78,6 +60,22 @@ double centroid_variance_px2(const Sensor& sensor, const SensorOptics& sensor_op
          std::pow(sensor_optics.read_noise / photons, 2) * pixels * (pixels - 1) / 12;
 }
 
+/// It reaches as far as any two beams lie apart in the highest layer.
+VonKarman structure_function(const Optics& optics) {
+  double widest_arcsec = 0;
+  const auto widen = [&](Xy direction) {
+    widest_arcsec = std::max(widest_arcsec, std::hypot(direction.x, direction.y));
+  };
+  std::ranges::for_each(optics.sensors, [&](const SensorOptics& sensor) { widen(sensor.star.direction_arcsec); });
+  std::ranges::for_each(optics.science.directions_arcsec, widen);
+  const double top_m = std::ranges::max(optics.atmosphere.layers, {}, &TurbulentLayer::altitude_m).altitude_m;
+  const double farthest_m = 2 * (optics.telescope.diameter_m + top_m * widest_arcsec * radians_per_arcsec);
+  constexpr double most_steps = 1e6;
+  const double steps_per_m = std::min(200 / finest_pitch_m(optics), most_steps / farthest_m);
+  return {optics.atmosphere.outer_scale_m, optics.atmosphere.r0_m, r0_wavelength_m, steps_per_m,
+          static_cast<std::size_t>(farthest_m * steps_per_m) + 2};
+}
+
 }  // namespace
 
 SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics)
@@ -93,13 +91,14 @@ SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics
     if (is_new) beam_.points_m.push_back(point_m);
     return entry->second;
   };
+  const auto is_lit = [&](Xy point_m) { return is_in_pupil(point_m, optics.telescope); };
   for (const Xy& corner_m : corners_m) {
     std::map<std::size_t, Xy> weights;
     double lit = 0;
     for (int cell = 0; cell < cells * cells; ++cell) {
       const auto [row, column] = std::div(cell, cells);
       const Xy first_m{corner_m.x + column * cell_m, corner_m.y + row * cell_m};
-      const double share = lit_share(first_m, cell_m, optics.telescope) + 1e-6;  // So that a dark window has a slope.
+      const double share = sampled_share(first_m, cell_m, 6, is_lit) + 1e-6;  // So that a dark window has a slope.
       lit += share;
       for (const Xy end : {Xy{0, 0}, Xy{1, 0}, Xy{0, 1}, Xy{1, 1}}) {
         Xy& weight = weights[point_at({first_m.x + end.x * cell_m, first_m.y + end.y * cell_m})];
@@ -141,36 +140,7 @@ void SensorModel::measure(std::span<const double> path, std::span<double> slopes
   }
 }
 
-Air::Air(const Optics& optics) : layers_(optics.atmosphere.layers) {
-  double widest_arcsec = 0;
-  const auto widen = [&](Xy direction) {
-    widest_arcsec = std::max(widest_arcsec, std::hypot(direction.x, direction.y));
-  };
-  std::ranges::for_each(optics.sensors, [&](const SensorOptics& sensor) { widen(sensor.star.direction_arcsec); });
-  std::ranges::for_each(optics.science.directions_arcsec, widen);
-  const double top_m = std::ranges::max(layers_, {}, &TurbulentLayer::altitude_m).altitude_m;
-  const double farthest_m = 2 * (optics.telescope.diameter_m + top_m * widest_arcsec * radians_per_arcsec);
-  constexpr double most_steps = 1e6;
-  steps_per_m_ = std::min(200 / finest_pitch_m(optics), most_steps / farthest_m);
-
-  const double outer_scale_m = optics.atmosphere.outer_scale_m;
-  const double saturation_m2 =
-      std::pow(2, 1.0 / 6) * std::tgamma(11.0 / 6) / std::pow(pi, 8.0 / 3) * std::pow(4.8 * std::tgamma(1.2), 5.0 / 6) *
-      std::pow(outer_scale_m / optics.atmosphere.r0_m, 5.0 / 3) * std::pow(r0_wavelength_m / (2 * pi), 2);
-  const double to_correlation = std::pow(2, 1.0 / 6) / std::tgamma(5.0 / 6);
-  structure_m2_.resize(static_cast<std::size_t>(farthest_m * steps_per_m_) + 2);
-  for (std::size_t step = 1; step < structure_m2_.size(); ++step) {
-    const double x = std::min(2 * pi * static_cast<double>(step) / steps_per_m_ / outer_scale_m, 50.0);
-    structure_m2_[step] = saturation_m2 * (1 - to_correlation * std::pow(x, 5.0 / 6) * std::cyl_bessel_k(5.0 / 6, x));
-  }
-}
-
-double Air::structure_m2(Xy a, Xy b) const {
-  const double steps = std::sqrt((a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y)) * steps_per_m_;
-  const std::ptrdiff_t whole = std::min(static_cast<std::ptrdiff_t>(steps), std::ssize(structure_m2_) - 2);
-  const double* below = structure_m2_.data() + whole;
-  return below[0] + (steps - static_cast<double>(whole)) * (below[1] - below[0]);
-}
+Air::Air(const Optics& optics) : layers_(optics.atmosphere.layers), model_(structure_function(optics)) {}
 
 algebra::Dense Air::covariance(const Beam& beam, const SensorModel& sensor) const {
   std::vector<std::vector<Xy>> crossings;
@@ -186,7 +156,7 @@ algebra::Dense Air::covariance(const Beam& beam, const SensorModel& sensor) cons
       const Xy here_m = beam.star.crossing(beam.points_m[point], layers_[layer].altitude_m);
       const double weight = -0.5 * layers_[layer].share;
       for (std::size_t i = 0; i < with_points.size(); ++i)
-        with_points[i] += weight * structure_m2(here_m, crossings[layer][i]);
+        with_points[i] += weight * model_.structure(here_m.x - crossings[layer][i].x, here_m.y - crossings[layer][i].y);
     }
     sensor.measure(with_points, result.row(point));
   }
@@ -196,22 +166,34 @@ algebra::Dense Air::covariance(const Beam& beam, const SensorModel& sensor) cons
 double Air::variance_m2(std::span<const Xy> points_m) const {
   double sum = 0;
   for (const Xy& a : points_m) {
-    for (const Xy& b : points_m) sum += structure_m2(a, b);
+    for (const Xy& b : points_m) sum += model_.structure(a.x - b.x, a.y - b.y);
   }
   return sum / (2 * std::pow(points_m.size(), 2));
 }
 
-std::vector<Xy> pupil_points(const Optics& optics) {
-  const double diameter_m = optics.telescope.diameter_m;
-  const auto across = static_cast<int>(std::ceil(2.5 * diameter_m / finest_pitch_m(optics)));
-  std::vector<Xy> points_m;
-  for (int y = 0; y < across; ++y) {
-    for (int x = 0; x < across; ++x) {
-      const Xy point_m{((x + 0.5) / across - 0.5) * diameter_m, ((y + 0.5) / across - 0.5) * diameter_m};
-      if (is_in_pupil(point_m, optics.telescope)) points_m.push_back(point_m);
-    }
+std::optional<double> finest_dm_pitch_m(const Optics& optics) {
+  std::optional<double> pitch_m;
+  for (const MirrorOptics& mirror : optics.mirrors) {
+    if (mirror.kind == MirrorKind::deformable) pitch_m = std::min(pitch_m.value_or(HUGE_VAL), mirror.pitch_m);
   }
-  return points_m;
+  return pitch_m;
+}
+
+PupilSamples::PupilSamples(const TelescopeOptics& telescope, std::size_t cells_across) : side(cells_across) {
+  const auto centre_m = [&](std::size_t i) {
+    return ((static_cast<double>(i) + 0.5) / static_cast<double>(side) - 0.5) * telescope.diameter_m;
+  };
+  for (std::size_t cell = 0; cell < side * side; ++cell) {
+    const Xy point_m{centre_m(cell % side), centre_m(cell / side)};
+    if (!is_in_pupil(point_m, telescope)) continue;
+    cells.push_back(cell);
+    points_m.push_back(point_m);
+  }
+}
+
+std::vector<Xy> pupil_points(const Optics& optics) {
+  const double across = std::ceil(2.5 * optics.telescope.diameter_m / finest_pitch_m(optics));
+  return PupilSamples(optics.telescope, static_cast<std::size_t>(across)).points_m;
 }
 
 algebra::Dense influences(const Beam& beam, const Optics& optics) {

@@ -5,9 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "rtc/base/algebra/dense.hpp"
-#include "rtc/formats/config/optics.hpp"
 #include "rtc/tools/reconstruction/basis.hpp"
+#include "rtc/tools/reconstruction/turbulence.hpp"
 
 namespace tau0::reconstruction {
 
@@ -57,15 +56,36 @@ class Air {
   [[nodiscard]] double variance_m2(std::span<const Xy> points_m) const;
 
  private:
-  [[nodiscard]] double structure_m2(Xy a, Xy b) const;
-
   std::vector<TurbulentLayer> layers_;
-  double steps_per_m_ = 0;
-  std::vector<double> structure_m2_;
+  VonKarman model_;  ///< In metres.
 };
+
+/// The lit cells of a square grid across the pupil.
+struct PupilSamples {
+  PupilSamples(const TelescopeOptics& telescope, std::size_t cells_across);
+
+  std::size_t side;
+  std::vector<std::size_t> cells;  ///< Row-major indices.
+  std::vector<Xy> points_m;        ///< Their centres.
+};
+
+/// Nothing without a deformable mirror.
+std::optional<double> finest_dm_pitch_m(const Optics& optics);
 
 /// Evenly spread over the pupil, and close enough to show all that the mirrors can make.
 std::vector<Xy> pupil_points(const Optics& optics);
+
+/// The share of a square in which `is_lit` holds, from `samples` × `samples` points.
+template <class IsLit>
+double sampled_share(Xy corner, double side, int samples, IsLit is_lit) {
+  int lit = 0;
+  for (int y = 0; y < samples; ++y) {
+    for (int x = 0; x < samples; ++x) {
+      if (is_lit(Xy{corner.x + (x + 0.5) * side / samples, corner.y + (y + 0.5) * side / samples})) ++lit;
+    }
+  }
+  return static_cast<double>(lit) / (samples * samples);
+}
 
 /// Points × actuators, for a command of 1. The columns of a tip-tilt mirror are zero.
 algebra::Dense influences(const Beam& beam, const Optics& optics);

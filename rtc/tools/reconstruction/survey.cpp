@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -56,12 +57,6 @@ std::optional<double> background_of(const Interaction& interaction, std::span<co
 }
 
 }  // namespace
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
-}
 
 std::vector<std::size_t> all_but(std::size_t count, std::span<const std::size_t> list, const std::string& kind) {
   std::vector<bool> is_listed(count);

@@ -35,6 +35,4 @@ algebra::Dense live_block(const Interaction& interaction, const Survey& survey, 
 /// The numbers below `count` that are not in the list. Throws InputError if it has others.
 std::vector<std::size_t> all_but(std::size_t count, std::span<const std::size_t> list, const std::string& kind);
 
-double median(std::vector<double> values);
-
 }  // namespace tau0::reconstruction

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
@@ -16,16 +15,14 @@ namespace tau0::reconstruction {
 namespace {
 
 using algebra::Dense;
+using algebra::dot;
 using algebra::product;
 using algebra::transposed;
 
 /// A centroid is not quite the mean gradient, nor the profile quite right. This share of a slope's variance counts as
 /// noise, however bright the star.
 constexpr double model_error = 0.005;
-
-double inner_product_of(const Dense& a, const Dense& b) {
-  return std::inner_product(a.values.begin(), a.values.end(), b.values.begin(), 0.0);
-}
+constexpr double default_stroke_penalty = 1e-3;
 
 /// The slopes of one sensor that are in use.
 struct Selection {
@@ -174,11 +171,9 @@ Dense inverse_overlaps(const Problem& problem, Dense overlaps) {
   std::vector<double> largest(problem.optics.mirrors.size());
   const auto of_mirror = [&](std::size_t i) -> double& { return largest[places[problem.driven[i]].mirror]; };
   for (std::size_t i = 0; i < overlaps.rows; ++i) of_mirror(i) = std::max(of_mirror(i), overlaps(i, i));
-  Dense inverse(overlaps.rows, overlaps.rows);
-  for (std::size_t i = 0; i < overlaps.rows; ++i) {
-    overlaps(i, i) += problem.settings.stroke_penalty * of_mirror(i);
-    inverse(i, i) = 1;
-  }
+  const double penalty = problem.settings.stroke_penalty.value_or(default_stroke_penalty);
+  for (std::size_t i = 0; i < overlaps.rows; ++i) overlaps(i, i) += penalty * of_mirror(i);
+  Dense inverse = algebra::identity(overlaps.rows);
   divide(inverse, std::move(overlaps));
   return inverse;
 }
@@ -193,7 +188,7 @@ double strongest_feedback(const Dense& matrix, const Interaction& interaction, c
   double growth = 0;
   for (int round = -rounds; round < rounds; ++round) {
     command = product(loop, command);
-    const double length = std::sqrt(inner_product_of(command, command));
+    const double length = std::sqrt(dot(command.values, command.values));
     for (double& value : command.values) value /= length;
     if (round >= 0) growth += std::log(length) / rounds;
   }
@@ -211,7 +206,7 @@ std::string check_stability(const Dense& matrix, const Interaction& interaction,
                     100 * tolerance),
         "raise --slope-noise or --stroke-penalty");
   }
-  if (problem.survey.noise * std::sqrt(inner_product_of(matrix, matrix)) > 0.5) {
+  if (problem.survey.noise * std::sqrt(dot(matrix.values, matrix.values)) > 0.5) {
     throw InputError(fmt::format("the interaction matrix is too noisy for a stable pseudo open loop: {:.3g} an entry",
                                  problem.survey.noise),
                      "measure it again with a larger amplitude or more frames");
@@ -243,8 +238,8 @@ Reconstructor tomography(const Interaction& interaction, const System& system, c
   divide(matrix, slope_covariance(problem, air));
 
   const double open_m2 = air.variance_m2(points_m);
-  const double left_m2 = open_m2 - 2 * inner_product_of(matrix, fitting.with_slopes) +
-                         inner_product_of(product(fitting.overlaps, matrix), commands_with_slopes);
+  const double left_m2 = open_m2 - 2 * dot(matrix.values, fitting.with_slopes.values) +
+                         dot(product(fitting.overlaps, matrix).values, commands_with_slopes.values);
   result.findings = {fmt::format("measured ÷ model: sensors {:.3f}; mirrors {:.3f}; correlation at least {:.3f}",
                                  fmt::join(problem.agreement.sensor_gains, ", "),
                                  fmt::join(problem.agreement.mirror_gains, ", "), problem.agreement.least_correlation),

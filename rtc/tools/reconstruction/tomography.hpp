@@ -12,7 +12,7 @@ struct TomographySettings {
   Knowledge knowledge;
   std::optional<double> slope_noise_px;  ///< The rms of a slope in one frame. Without it, by the optics' photons.
   /// The price of stroke: the weight of an actuator's own squared influence beside the squared wavefront error.
-  double stroke_penalty = 1e-3;
+  std::optional<double> stroke_penalty;
 };
 
 /// The matrix is zonal. A tip-tilt mirror gets rows of zeros. Throws InputError if a sensor is not a Shack-Hartmann, if

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::reconstruction {
 namespace {

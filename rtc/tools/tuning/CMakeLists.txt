@@ -1,1 +1,1 @@
-tau0_module(tuning USES tau0_analysis tau0_reconstruction PkgConfig::kissfft)
+tau0_module(tuning USES tau0_analysis)

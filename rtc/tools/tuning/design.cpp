@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "rtc/base/error.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::tuning {
 namespace {
+
+using analysis::least_gain;
 
 constexpr double gain_step = 1.04;
 constexpr std::size_t gain_steps = 118;  // Up to 2.
@@ -52,7 +53,7 @@ std::vector<Notch> notch_shapes(double cycles, double delay_frames) {
 
 }  // namespace
 
-Designer::Designer(const Spectra& open_loop, std::vector<double> aliasing, std::vector<Line> vibrations,
+Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> aliasing, std::vector<Line> vibrations,
                    DesignLimits limits)
     : limits_(std::move(limits)),
       rate_hz_(open_loop.rate_hz()),
@@ -117,7 +118,7 @@ std::vector<double> Designer::lasting_gains(const Filter& filter) const {
     const auto near = std::span(steps)
                           .first(std::min(mode + neighbours + 1, steps.size()))
                           .subspan(mode - std::min(mode, neighbours));
-    const auto common = static_cast<std::size_t>(reconstruction::median({near.begin(), near.end()}));
+    const auto common = static_cast<std::size_t>(median<double>({near.begin(), near.end()}));
     const auto by_step = table.row(mode);
     const std::size_t own = best_step(by_step);
     double squares = 0;
@@ -190,7 +191,7 @@ Design Designer::assess(const Filter& filter, std::vector<double> gains) const {
   for (std::size_t mode = 0; mode < design.gains.size(); ++mode) {
     const double margin = reject(response, design.gains[mode], left);
     design.margin = std::min(design.margin, design.gains[mode] == 0 ? 1 : margin);
-    design.variance += std::inner_product(left.begin(), left.end(), power_.row(mode).begin(), 0.0);
+    design.variance += algebra::dot(left, power_.row(mode));
     design.measured -= left.back() * power_.row(mode).back();
   }
   if (design.margin == 0) design.variance = HUGE_VAL;

@@ -7,10 +7,15 @@
 #include <optional>
 #include <vector>
 
-#include "rtc/tools/tuning/lines.hpp"
-#include "rtc/tools/tuning/response.hpp"
+#include "rtc/tools/analysis/response.hpp"
+#include "rtc/tools/analysis/spectral_lines.hpp"
 
 namespace tau0::tuning {
+
+using analysis::Filter;
+using analysis::Line;
+using analysis::Notch;
+using analysis::Response;
 
 /// An engine's filter has room for a third, but would then magnify a small jolt until the mirror saturates.
 constexpr std::size_t most_notches = 2;
@@ -40,7 +45,8 @@ struct Proposal {
 class Designer {
  public:
   /// `aliasing` is as in `ModalSpectra`.
-  Designer(const Spectra& open_loop, std::vector<double> aliasing, std::vector<Line> vibrations, DesignLimits limits);
+  Designer(const analysis::Spectra& open_loop, std::vector<double> aliasing, std::vector<Line> vibrations,
+           DesignLimits limits);
 
   [[nodiscard]] const std::vector<Line>& vibrations() const noexcept { return vibrations_; }
   /// What a filter and gains come to.

@@ -1,17 +1,18 @@
 #include "rtc/tools/tuning/optimizer.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <cmath>
 
-#include "rtc/base/error.hpp"
-#include "rtc/formats/arrays/fits_writer.hpp"
-#include "rtc/tools/tuning/model_check.hpp"
-#include "rtc/tools/tuning/section.hpp"
+#include "rtc/formats/arrays/output.hpp"
+#include "rtc/tools/reconstruction/inputs.hpp"
+#include "rtc/tools/tuning/tuned_parameters.hpp"
 
 namespace tau0::tuning {
 namespace {
+
+using analysis::Json;
+using analysis::rounded;
 
 constexpr int optimize_format = 1;
 constexpr std::size_t least_design_points = 256;
@@ -22,29 +23,17 @@ bool is_near_limits(const analysis::Account& account) {
   return 100 * account.saturated >= account.used;
 }
 
-ModalSpectra read_all(analysis::Input& input, Watch& watch) {
-  while (const analysis::Block* block = input.next()) watch.add(*block);
-  const analysis::Account& account = input.account();
-  if (static_cast<double>(account.saturated) > most_saturated_share * static_cast<double>(account.used)) {
-    throw InputError(fmt::format("a mirror was saturated in {} of {} frames, so the loop was not linear, and its "
-                                 "spectra do not tell what a gain would do",
-                                 account.saturated, account.used),
-                     "raise the mirror's limit, offload it, or lower the gain if the loop is unstable");
-  }
-  return watch.spectra(least_design_points);
-}
-
 std::string table_line(const std::string& label, const std::string& text) {
   return fmt::format("{:<12} {}\n", label, text);
 }
 
 }  // namespace
 
-Round::Round(analysis::Input& input, const TuningOptions& options)
+Round::Round(analysis::Input& input, const DesignLimits& options)
     : loop_(input.loop()),
       watch_(loop_),
       law_(law_of(loop_, watch_.modes())),
-      spectra_(allow_for_sensor(read_all(input, watch_))),
+      spectra_(measure(input)),
       designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations,
                 {law_.delay_frames, options.margin, is_near_limits(input.account()) ? 0 : options.notches,
                  has_history(loop_.system, *loop_.parameters) ? std::optional(law_.filter) : std::nullopt}),
@@ -72,11 +61,19 @@ Round::Round(analysis::Input& input, const TuningOptions& options)
   }
 }
 
-// A sensor that has lost gain may win it back, so the margin does not count on that.
-ModalSpectra Round::allow_for_sensor(ModalSpectra spectra) {
+analysis::ModalSpectra Round::measure(analysis::Input& input) {
+  while (const analysis::Block* block = input.next()) watch_.add(*block);
+  const analysis::Account& account = input.account();
+  if (static_cast<double>(account.saturated) > most_saturated_share * static_cast<double>(account.used)) {
+    throw InputError(fmt::format("a mirror was saturated in {} of {} frames, so the loop was not linear, and its "
+                                 "spectra do not tell what a gain would do",
+                                 account.saturated, account.used),
+                     "raise the mirror's limit, offload it, or lower the gain if the loop is unstable");
+  }
+  analysis::ModalSpectra spectra = watch_.spectra(least_design_points);
   if (watch_.is_closed() && watch_.has_one_law()) check_ = check_model(spectra, law_);
-  spectra = with_sensor_gain(std::move(spectra), law_, std::max(check_.clear_gain(), 1.0));
-  for (double& gain : law_.gains) gain *= spectra.sensor_gain;
+  // A sensor that has lost gain may win it back, so the margin does not count on that.
+  apply_sensor_gain(spectra, law_, std::max(check_.clear_gain(), 1.0));
   return spectra;
 }
 
@@ -141,29 +138,28 @@ std::string Round::outcome() const {
                                            text(verdict_->variance.value_or(analysis::Estimate{}))));
 }
 
-analysis::Json Round::lines_json() const {
-  auto list = analysis::Json::array();
+Json Round::lines_json() const {
+  auto list = Json::array();
   for (const Line& line : designer_.vibrations()) {
-    list.emplace_back(analysis::Json{{"frequency_hz", analysis::json_of(line.frequency_hz)},
-                                     {"mode", line.stream},
-                                     {"new_notch", designer_.has_new_notch(proposal_.best, line)},
-                                     {"in_force_db", analysis::rounded(designer_.rejection_db(in_force_, line))},
-                                     {"proposed_db", analysis::rounded(designer_.rejection_db(proposal_.best, line))}});
+    list.emplace_back(Json{{"frequency_hz", json_of(line.frequency_hz)},
+                           {"mode", line.stream},
+                           {"new_notch", designer_.has_new_notch(proposal_.best, line)},
+                           {"in_force_db", rounded(designer_.rejection_db(in_force_, line))},
+                           {"proposed_db", rounded(designer_.rejection_db(proposal_.best, line))}});
   }
   return list;
 }
 
 std::vector<std::string> Round::write(const std::filesystem::path& folder) const {
-  using analysis::Json;
   std::vector<std::string> words;
   for (const Setting& setting : settings_of(loop_.system, tuned_, folder / "tuned-matrix.fits"))
     words.push_back(setting.key + "=" + (setting.upload.empty() ? setting.text : setting.upload.string()));
-  write_modes(folder / "tuned-modes.fits", watch_.modes());
+  reconstruction::write_transposed(folder / "tuned-modes.fits", watch_.modes().shapes, "modes: actuators x modes");
   const auto json_of = [&](const Design& design) {
     Json gains = Json::array();
-    for (const double gain : design.gains) gains.push_back(analysis::rounded(gain));
-    return Json{{"residual_rms", analysis::rounded(true_rms(design.variance))},
-                {"margin", analysis::rounded(design.margin)},
+    for (const double gain : design.gains) gains.push_back(rounded(gain));
+    return Json{{"residual_rms", rounded(true_rms(design.variance))},
+                {"margin", rounded(design.margin)},
                 {"numerator", design.filter.numerator},
                 {"denominator", design.filter.denominator},
                 {"gains", std::move(gains)}};
@@ -172,7 +168,7 @@ std::vector<std::string> Round::write(const std::filesystem::path& folder) const
             {"source", loop_.source},
             {"unit", watch_.modes().is_in_nm ? "nm" : "command"},
             {"delay_frames", law_.delay_frames},
-            {"optical_gain", analysis::rounded(spectra_.sensor_gain)},
+            {"optical_gain", rounded(spectra_.sensor_gain)},
             {"limits", limits_},
             {"worthwhile", is_worthwhile()},
             {"trial", nullptr},

@@ -1,20 +1,16 @@
 // One round of tau0 optimize: from a stretch of telemetry to a proposal, and what is said and written of it.
 #pragma once
 
-#include "rtc/tools/tuning/model_check.hpp"
+#include "rtc/tools/analysis/model_check.hpp"
+#include "rtc/tools/tuning/design.hpp"
 #include "rtc/tools/tuning/trial.hpp"
 
 namespace tau0::tuning {
 
-struct TuningOptions {
-  double margin = DesignLimits{}.margin;
-  std::size_t notches = most_notches;
-};
-
 class Round {
  public:
   /// Reads the input to its end. That must outlive this. Throws InputError if it gives no ground for a proposal.
-  Round(analysis::Input& input, const TuningOptions& options);
+  Round(analysis::Input& input, const DesignLimits& options);
 
   /// Whether the proposal is expected to do clearly better than the law in force.
   [[nodiscard]] bool is_worthwhile() const;
@@ -28,18 +24,18 @@ class Round {
   [[nodiscard]] std::vector<std::string> write(const std::filesystem::path& folder) const;
 
  private:
-  /// It sets `check_`, and scales the gains of `law_`.
-  ModalSpectra allow_for_sensor(ModalSpectra spectra);
+  /// Reads the input. It sets `check_`, and scales the gains of `law_`.
+  analysis::ModalSpectra measure(analysis::Input& input);
   /// Of a measured residual's variance: the rms without the sensor's noise.
   [[nodiscard]] double true_rms(double variance) const;
   [[nodiscard]] std::string rms_text(double variance) const;
   [[nodiscard]] analysis::Json lines_json() const;
 
   const analysis::Loop& loop_;
-  Watch watch_;
-  Law law_;
-  ModelCheck check_;
-  ModalSpectra spectra_;
+  analysis::Watch watch_;
+  analysis::Law law_;
+  analysis::ModelCheck check_;
+  analysis::ModalSpectra spectra_;
   Designer designer_;
   Design in_force_;
   Proposal proposal_;

@@ -1,17 +1,19 @@
 #include "rtc/tools/tuning/trial.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <cmath>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/tools/analysis/stream.hpp"
-#include "rtc/tools/tuning/law.hpp"
+#include "rtc/tools/tuning/tuned_parameters.hpp"
 
 namespace tau0::tuning {
 namespace {
+
+using analysis::has_same_law;
+using analysis::ResidualMeter;
+using analysis::Watch;
 
 constexpr std::size_t trial_runs = 8;
 constexpr std::size_t glance_frames = 16;  // The residual of so many shows a loop that runs away.
@@ -78,7 +80,7 @@ class Trial {
 
   const ResidualMeter& before_;
   ResidualMeter after_;
-  ModeReader reader_;
+  analysis::ModeReader reader_;
   analysis::Stream& stream_;
   const Parameters& tuned_;
   std::uint64_t first_version_;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "rtc/formats/control/client.hpp"
-#include "rtc/tools/tuning/watch.hpp"
+#include "rtc/tools/analysis/watch.hpp"
 
 namespace tau0::tuning {
 
@@ -18,6 +18,7 @@ struct Verdict {
 
 /// `watch` has followed the closed loop with its present parameters. If somebody else changes the law, before or during
 /// the trial, theirs stays. Throws Error if the controller cannot be reached.
-Verdict try_out(const control::Client& client, const analysis::Loop& loop, const Watch& watch, const Parameters& tuned);
+Verdict try_out(const control::Client& client, const analysis::Loop& loop, const analysis::Watch& watch,
+                const Parameters& tuned);
 
 }  // namespace tau0::tuning

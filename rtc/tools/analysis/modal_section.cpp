@@ -1,27 +1,19 @@
-#include "rtc/tools/tuning/section.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <cmath>
 #include <numeric>
 
-#include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/report/markup.hpp"
-#include "rtc/tools/tuning/image.hpp"
-#include "rtc/tools/tuning/law.hpp"
-#include "rtc/tools/tuning/model_check.hpp"
-#include "rtc/tools/tuning/plots.hpp"
+#include "rtc/tools/analysis/model_check.hpp"
+#include "rtc/tools/analysis/plots.hpp"
+#include "rtc/tools/analysis/sections.hpp"
+#include "rtc/tools/analysis/strehl.hpp"
+#include "rtc/tools/reconstruction/inputs.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
-
-using analysis::Estimate;
-using analysis::Findings;
-using analysis::Json;
-using analysis::json_of;
-using analysis::rounded;
 
 constexpr std::size_t most_lines_shown = 5;
 
@@ -63,14 +55,13 @@ std::string state_lines(const ModalSpectra& spectra, const Modes& modes, const P
   }
   findings.put("other_peaks", std::move(others));
   if (text.empty()) return markup;
-  return markup +
-         html::element(R"(p class="aside")", fmt::format("The peaks at {} Hz are like those of wind that crosses the "
-                                                         "grid of subapertures, and are not taken for vibrations.",
-                                                         text));
+  return markup + aside(fmt::format("The peaks at {} Hz are like those of wind that crosses the "
+                                    "grid of subapertures, and are not taken for vibrations.",
+                                    text));
 }
 
 /// Nothing unless one filter and one delay describe all the frames.
-std::optional<Law> steady_law(const analysis::Loop& loop, const Watch& watch) {
+std::optional<Law> steady_law(const Loop& loop, const Watch& watch) {
   try {
     return watch.has_one_law() ? std::optional(law_of(loop, watch.modes())) : std::nullopt;
   } catch (const InputError&) {
@@ -83,8 +74,7 @@ void allow_for_sensor(ModalSpectra& spectra, Law& law, Findings& findings) {
   if (check.doubt) findings.limit(*check.doubt);
   if (check.sensor_gain)
     findings.state("optical_gain", "optical gain", *check.sensor_gain, "of the interaction matrix's");
-  spectra = with_sensor_gain(std::move(spectra), law, check.clear_gain());
-  for (double& gain : law.gains) gain *= check.clear_gain();
+  apply_sensor_gain(spectra, law, check.clear_gain());
 }
 
 /// What the law should leave of the open loop.
@@ -146,29 +136,18 @@ void write_spectra(const std::filesystem::path& path, const ModalSpectra& spectr
              "variance: open loop and residual x modes x channels", values);
 }
 
-}  // namespace
+class ModalSection final : public Section {
+ public:
+  ModalSection(const Loop& loop, std::filesystem::path out) : loop_(loop), out_(std::move(out)), watch_(loop) {}
 
-Estimate rms_of(const Estimate& variance) {
-  const double rms = std::sqrt(std::max(variance.value, 0.0));
-  return {rms, std::sqrt(rms * rms + variance.error) - rms};
-}
+  void add(const Block& block) override { watch_.add(block); }
+  void conclude(Findings& findings) override;
 
-void write_modes(const std::filesystem::path& path, const Modes& modes) {
-  std::vector<float> values;
-  for (std::size_t a = 0; a < modes.shapes.columns; ++a) {
-    for (std::size_t mode = 0; mode < modes.count(); ++mode)
-      values.push_back(static_cast<float>(modes.shapes(mode, a)));
-  }
-  write_fits(path, {modes.shapes.columns, modes.count()}, "modes: actuators x modes", values);
-}
-
-std::vector<std::string> ModalSection::keys() {
-  return {"vibrations",   "other_peaks", "optical_gain", "noise_rms", "residual_rms",
-          "bandwidth_hz", "strehl",      "image",        "rejection", "modes"};
-}
-
-ModalSection::ModalSection(const analysis::Loop& loop, std::filesystem::path out)
-    : loop_(loop), out_(std::move(out)), watch_(loop) {}
+ private:
+  const Loop& loop_;
+  std::filesystem::path out_;
+  Watch watch_;
+};
 
 void ModalSection::conclude(Findings& findings) {
   const Modes& modes = watch_.modes();
@@ -198,16 +177,16 @@ void ModalSection::conclude(Findings& findings) {
   } else {
     findings.limit("no rejection: the loop was never closed");
   }
-  findings.add_part("Spectra of the modes", html::element(R"(div class="figures")", figures) + table);
+  findings.add_part("Spectra of the modes", figure_row(figures) + table);
   write_spectra(out_ / "spectra.fits", spectra);
-  write_modes(out_ / "modes.fits", modes);
-
-  try {
-    state_image(loop_, watch_, spectra, out_ / "psf.fits", findings);
-  } catch (const InputError& error) {
-    findings.limit(
-        fmt::format("no Strehl ratio: {}{}{}", error.what(), error.hint().empty() ? "" : "; ", error.hint()));
-  }
+  reconstruction::write_transposed(out_ / "modes.fits", modes.shapes, "modes: actuators x modes");
+  findings.attempt("Strehl ratio", [&] { state_image(loop_, watch_, spectra, out_ / "psf.fits", findings); });
 }
 
-}  // namespace tau0::tuning
+}  // namespace
+
+std::unique_ptr<Section> make_modal_section(const Loop& loop, const std::filesystem::path& out) {
+  return std::make_unique<ModalSection>(loop, out);
+}
+
+}  // namespace tau0::analysis

@@ -1,11 +1,13 @@
-#include "rtc/tools/tuning/lines.hpp"
+#include "rtc/tools/analysis/spectral_lines.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 
-namespace tau0::tuning {
+#include "rtc/base/statistics.hpp"
+
+namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t line_reach = 1;     // A line spills into the next channel, and no further.
@@ -13,9 +15,7 @@ constexpr std::size_t first_channel = 4;  // That has room for a shoulder below 
 constexpr std::size_t shoulder_channels = 5;
 
 double middle_of(std::span<const double> values) {
-  std::vector<double> sorted(values.begin(), values.end());
-  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
-  return sorted[sorted.size() / 2];
+  return median<double>({values.begin(), values.end()});
 }
 
 /// The continuum on either side of a channel.
@@ -155,4 +155,4 @@ Peaks find_peaks(const Spectra& spectra) {
   return peaks;
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

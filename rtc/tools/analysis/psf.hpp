@@ -9,7 +9,7 @@
 #include "rtc/base/algebra/dense.hpp"
 #include "rtc/formats/config/optics.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 /// What the modes leave out.
 struct Unseen {
@@ -32,4 +32,4 @@ struct Psf {
 Psf long_exposure(const algebra::Dense& residuals, const algebra::Dense& shapes, const Unseen& unseen,
                   const Optics& optics);
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,11 +1,11 @@
 // The figures of the modes' spectra and of the long exposure, as inline SVG.
 #pragma once
 
-#include "rtc/tools/tuning/lines.hpp"
-#include "rtc/tools/tuning/psf.hpp"
-#include "rtc/tools/tuning/watch.hpp"
+#include "rtc/tools/analysis/psf.hpp"
+#include "rtc/tools/analysis/spectral_lines.hpp"
+#include "rtc/tools/analysis/watch.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 /// Of all modes together, in bands that widen with the frequency.
 struct Rejection {
@@ -14,6 +14,13 @@ struct Rejection {
 
   Rejection(const Spectra& residual, const Spectra& open_loop);
 };
+
+/// A remark in small print. It takes markup.
+std::string aside(std::string_view text);
+/// Sets figures side by side.
+std::string figure_row(std::string_view figures);
+/// From deep blue at −1, through white, to deep orange at 1.
+std::string diverging_colour(double value);
 
 /// Of the first `count` modes together.
 std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::size_t count,
@@ -25,4 +32,4 @@ std::string draw_rejection(const Rejection& measured, const std::optional<Reject
 /// The image, and its mean profile.
 std::string draw_psf(const Psf& psf, double pixel_arcsec);
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

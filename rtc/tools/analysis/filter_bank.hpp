@@ -13,7 +13,7 @@
 
 struct kiss_fftr_state;
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 /// Channel k is centred on k·`channel_hz`. The first and the last are half as wide as the others.
 struct Spectra {
@@ -72,4 +72,4 @@ class FilterBank {
   Spectra sums_;
 };
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

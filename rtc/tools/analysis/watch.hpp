@@ -2,11 +2,11 @@
 // sample of frames. Once the loop has been closed, only its closed and settled frames count.
 #pragma once
 
+#include "rtc/tools/analysis/filter_bank.hpp"
 #include "rtc/tools/analysis/findings.hpp"
-#include "rtc/tools/tuning/filter_bank.hpp"
-#include "rtc/tools/tuning/modes.hpp"
+#include "rtc/tools/analysis/modal_law.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 /// The measured residual's variance over all modes, from runs of frames that are long enough to be independent.
 class ResidualMeter {
@@ -17,7 +17,7 @@ class ResidualMeter {
   double add(std::span<const float> modes) noexcept;
   [[nodiscard]] std::size_t runs() const noexcept { return runs_; }
   /// It needs two runs.
-  [[nodiscard]] analysis::Estimate variance() const noexcept;
+  [[nodiscard]] Estimate variance() const noexcept;
   [[nodiscard]] double worst_run() const noexcept { return worst_; }
 
  private:
@@ -46,7 +46,7 @@ struct ModalSpectra {
   Spectra open_loop;
   Spectra residual;
   std::vector<double> noise;  ///< Each mode's variance from it.
-  analysis::Estimate total_noise;
+  Estimate total_noise;
   double sensor_gain = 1;  ///< That they allow for.
 
   /// In each channel: the sensor's slow errors, such as aliasing, over the whole variance of its white noise. Each mode
@@ -55,7 +55,7 @@ struct ModalSpectra {
 
   void find_noise();
   /// The variance of the wavefront, for that of a residual as the sensor measured it.
-  [[nodiscard]] analysis::Estimate wavefront_variance(const analysis::Estimate& measured) const;
+  [[nodiscard]] Estimate wavefront_variance(const Estimate& measured) const;
 };
 
 class Watch {
@@ -64,9 +64,9 @@ class Watch {
   static constexpr std::size_t settling_frames = 150;  ///< After the loop closes and its gain has ramped up.
 
   /// The loop must outlive this. Throws InputError if it has no modes.
-  explicit Watch(const analysis::Loop& loop);
+  explicit Watch(const Loop& loop);
 
-  void add(const analysis::Block& block);
+  void add(const Block& block);
 
   [[nodiscard]] const Modes& modes() const noexcept { return modes_; }
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
@@ -94,7 +94,7 @@ class Watch {
   void interrupt() noexcept;
   void add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> blind);
 
-  const analysis::Loop& loop_;
+  const Loop& loop_;
   Modes modes_;
   ModeReader reader_;
   ModeReader blind_reader_;
@@ -106,10 +106,4 @@ class Watch {
   std::vector<float> open_loop_, residual_, blind_, both_;
 };
 
-/// As the engine applies it, without the piston of a mirror that has it removed.
-algebra::Dense matrix_in_force(const System& system, const Parameters& parameters);
-
-/// Whether the gain, the leak, the filters, the matrix and the kind of loop are the same.
-bool has_same_law(const System& system, const Parameters& one, const Parameters& other);
-
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -10,7 +10,7 @@
 #include "rtc/base/algebra/dense.hpp"
 #include "rtc/formats/config/optics.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 struct Modes {
   /// Modes × actuators, the smoothest first. With optics they are Karhunen-Loève modes, orthogonal over the pupil and
@@ -42,4 +42,4 @@ struct Paths {
 
 Paths paths_at(std::span<const Xy> points_m, const Optics& optics);
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -2,15 +2,14 @@
 // so in the pseudo open loop only if the commands were taken out rightly.
 #pragma once
 
-#include "rtc/tools/tuning/law.hpp"
-#include "rtc/tools/tuning/watch.hpp"
+#include "rtc/tools/analysis/watch.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 /// Both may be empty: a bright star in a fast wind shows no noise floor.
 struct ModelCheck {
   /// On this star, over that in the interaction matrix. A threshold cuts off a faint spot's wings, which raises it.
-  std::optional<analysis::Estimate> sensor_gain;
+  std::optional<Estimate> sensor_gain;
   std::optional<std::string> doubt;
 
   /// What to allow for: the sensor's gain if that is clearly not 1.
@@ -19,7 +18,7 @@ struct ModelCheck {
 
 ModelCheck check_model(const ModalSpectra& spectra, const Law& law);
 
-/// The spectra of the wavefront itself, if the sensor has this gain.
-ModalSpectra with_sensor_gain(ModalSpectra spectra, const Law& law, double gain);
+/// Makes the spectra those of the wavefront itself, and the law's gains the true ones, if the sensor has this gain.
+void apply_sensor_gain(ModalSpectra& spectra, Law& law, double gain);
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

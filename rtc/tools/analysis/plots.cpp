@@ -1,4 +1,4 @@
-#include "rtc/tools/tuning/plots.hpp"
+#include "rtc/tools/analysis/plots.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t rejection_bands = 60;  // That are one channel wide; as many more are two wide, and so on.
@@ -93,6 +93,18 @@ std::string draw_profile(const Psf& psf, double pixel_arcsec) {
 
 }  // namespace
 
+std::string aside(std::string_view text) {
+  return html::element(R"(p class="aside")", text);
+}
+
+std::string figure_row(std::string_view figures) {
+  return html::element(R"(div class="figures")", figures);
+}
+
+std::string diverging_colour(double value) {
+  return fmt::format("hsl({},75%,{:.0f}%)", value < 0 ? 205 : 26, 94 - 54 * std::min(std::abs(value), 1.0));
+}
+
 Rejection::Rejection(const Spectra& residual, const Spectra& open_loop) {
   const std::vector<double> after = summed(residual, residual.power.rows);
   const std::vector<double> before = summed(open_loop, open_loop.power.rows);
@@ -105,8 +117,8 @@ Rejection::Rejection(const Spectra& residual, const Spectra& open_loop) {
       given += before[channel];
     }
     if (!(left > 0 && given > 0)) continue;
-    frequency_hz.push_back(analysis::rounded(0.5 * static_cast<double>(first + end - 1) * residual.channel_hz));
-    db.push_back(analysis::rounded(10 * std::log10(left / given)));
+    frequency_hz.push_back(rounded(0.5 * static_cast<double>(first + end - 1) * residual.channel_hz));
+    db.push_back(rounded(10 * std::log10(left / given)));
   }
 }
 
@@ -167,4 +179,4 @@ std::string draw_psf(const Psf& psf, double pixel_arcsec) {
   return draw_image(psf) + draw_profile(psf, pixel_arcsec);
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,4 +1,4 @@
-#include "rtc/tools/tuning/filter_bank.hpp"
+#include "rtc/tools/analysis/filter_bank.hpp"
 
 #include <kiss_fftr.h>
 
@@ -8,7 +8,7 @@
 #include <numbers>
 #include <utility>
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t streams_at_once = 16;  // A cache line of them.
@@ -120,4 +120,4 @@ Spectra FilterBank::spectra() const {
   return result;
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,16 +1,14 @@
-#include "rtc/tools/tuning/image.hpp"
+#include "rtc/tools/analysis/strehl.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <cmath>
 
-#include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/report/markup.hpp"
-#include "rtc/tools/tuning/plots.hpp"
+#include "rtc/tools/analysis/plots.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 constexpr double model_error = 0.1;  // Of the unseen variance: a mirror is no ideal filter.
@@ -26,8 +24,8 @@ double subaperture_m(const Sensor& sensor, const TelescopeOptics& telescope) {
   return telescope.diameter_m * std::sqrt(share / static_cast<double>(sensor.subapertures.size()));
 }
 
-const Optics& optics_for_image(const analysis::Loop& loop) {
-  if (!loop.optics || loop.optics->mirrors.empty())
+const Optics& optics_for_image(const Loop& loop) {
+  if (!loop.has_mirror_model())
     throw InputError("the telescope's and the mirrors' dimensions are missing", "give --optics FILE");
   const Optics& optics = *loop.optics;
   if (loop.system.sensors[0].type != SensorType::shack_hartmann)
@@ -41,8 +39,8 @@ const Optics& optics_for_image(const analysis::Loop& loop) {
 
 }  // namespace
 
-void state_image(const analysis::Loop& loop, const Watch& watch, const ModalSpectra& spectra,
-                 const std::filesystem::path& path, analysis::Findings& findings) {
+void state_image(const Loop& loop, const Watch& watch, const ModalSpectra& spectra, const std::filesystem::path& path,
+                 Findings& findings) {
   const Optics& optics = optics_for_image(loop);
   const auto r0_m = findings.stated("r0_m");
   if (!r0_m) throw InputError("the fitting error needs r0, which was not found");
@@ -58,23 +56,22 @@ void state_image(const analysis::Loop& loop, const Watch& watch, const ModalSpec
   const double phase_error =
       std::hypot(unseen_error, seen_error, std::pow(psf.aliasing_nm, 2) * more_aliasing / (1 + more_aliasing)) *
       std::pow(2 * std::numbers::pi / wavelength_nm, 2);
-  const analysis::Estimate strehl{psf.strehl, std::hypot(psf.strehl * std::min(phase_error, 1.0), psf.sampling_error)};
+  const Estimate strehl{psf.strehl, std::hypot(psf.strehl * std::min(phase_error, 1.0), psf.sampling_error)};
   findings.state("strehl", "Strehl ratio", strehl, fmt::format("at {:g} nm", wavelength_nm));
 
   const double pixel_arcsec = 0.5e-9 * wavelength_nm / optics.telescope.diameter_m / radians_per_arcsec;
   const double share = unseen_error / unseen_nm2 / 2;
   findings.put("image", {{"wavelength_nm", wavelength_nm},
-                         {"pixel_arcsec", analysis::rounded(pixel_arcsec)},
-                         {"fitting_nm", analysis::json_of({psf.fitting_nm, share * psf.fitting_nm})},
-                         {"aliasing_nm", analysis::json_of({psf.aliasing_nm, share * psf.aliasing_nm})}});
+                         {"pixel_arcsec", rounded(pixel_arcsec)},
+                         {"fitting_nm", json_of({psf.fitting_nm, share * psf.fitting_nm})},
+                         {"aliasing_nm", json_of({psf.aliasing_nm, share * psf.aliasing_nm})}});
   const std::string text = fmt::format(
       "The guide star at {:g} nm, from the measured residual, {:.0f} nm of fitting error and {:.0f} nm of aliasing. It "
       "lacks what only the science camera's own optics add.",
       wavelength_nm, psf.fitting_nm, psf.aliasing_nm);
-  findings.add_part("Long exposure",
-                    html::element("p", text) + html::element(R"(div class="figures")", draw_psf(psf, pixel_arcsec)));
+  findings.add_part("Long exposure", html::element("p", text) + figure_row(draw_psf(psf, pixel_arcsec)));
   write_fits(path, {Psf::side, Psf::side}, "long exposure; 1 at a perfect star's peak",
              std::vector<float>(psf.image.begin(), psf.image.end()));
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,13 +1,13 @@
-#include "rtc/tools/tuning/model_check.hpp"
+#include "rtc/tools/analysis/model_check.hpp"
 
 #include <fmt/core.h>
 
 #include <cmath>
 #include <numeric>
 
-#include "rtc/tools/reconstruction/survey.hpp"
+#include "rtc/base/statistics.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t floor_bands = 16;
@@ -42,7 +42,7 @@ class FloorLevels {
       const std::complex<double> open_loop = tried.open_loop(centre_of_band(band));
       for (std::size_t mode = 0; mode < ratios.size(); ++mode)
         ratios[mode] = measured_(mode, band) * std::norm(1.0 + sensor_gain * law_.gains[mode] * open_loop);
-      levels.at(band) = reconstruction::median(ratios);
+      levels.at(band) = median(ratios);
     }
     return levels;
   }
@@ -78,7 +78,7 @@ double misfit_of_floor(const Levels& levels) {
 }
 
 /// `chance` is the scatter that a band's level has anyway.
-std::optional<analysis::Estimate> find_sensor_gain(const FloorLevels& levels, double delay_frames, double chance) {
+std::optional<Estimate> find_sensor_gain(const FloorLevels& levels, double delay_frames, double chance) {
   constexpr double step = 0.01;
   constexpr double floor_error = 0.02;
   std::vector<double> misfits;
@@ -92,7 +92,7 @@ std::optional<analysis::Estimate> find_sensor_gain(const FloorLevels& levels, do
   const double error =
       step / 2 * static_cast<double>(std::ranges::count_if(misfits, [&](double misfit) { return misfit <= bound; }));
   if (error > 0.1 || misfits.front() <= bound || misfits.back() <= bound) return std::nullopt;
-  return analysis::Estimate{gain_at(best - misfits.begin()), std::hypot(error, floor_error)};
+  return Estimate{gain_at(best - misfits.begin()), std::hypot(error, floor_error)};
 }
 
 /// The scatter of the upper bands, as a share of their mean.
@@ -146,8 +146,8 @@ ModelCheck check_model(const ModalSpectra& spectra, const Law& law) {
   return check;
 }
 
-ModalSpectra with_sensor_gain(ModalSpectra spectra, const Law& law, double gain) {
-  if (gain == 1) return spectra;
+void apply_sensor_gain(ModalSpectra& spectra, Law& law, double gain) {
+  if (gain == 1) return;
   const Response response(law.filter, law.delay_frames);
   Spectra& open_loop = spectra.open_loop;
   for (std::size_t channel = 0; channel < open_loop.channels(); ++channel) {
@@ -162,7 +162,7 @@ ModalSpectra with_sensor_gain(ModalSpectra spectra, const Law& law, double gain)
   }
   spectra.sensor_gain = gain;
   spectra.find_noise();
-  return spectra;
+  algebra::scale(law.gains, gain);
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

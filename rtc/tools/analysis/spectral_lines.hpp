@@ -3,10 +3,10 @@
 
 #include <vector>
 
+#include "rtc/tools/analysis/filter_bank.hpp"
 #include "rtc/tools/analysis/findings.hpp"
-#include "rtc/tools/tuning/filter_bank.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 /// The variance that a stream's white noise has in all, from the upper half of its spectrum, lines left out.
 double noise_variance(const Spectra& spectra, std::size_t stream);
@@ -14,11 +14,11 @@ double noise_variance(const Spectra& spectra, std::size_t stream);
 double noise_uncertainty(const Spectra& spectra);
 
 struct Line {
-  analysis::Estimate frequency_hz;
-  analysis::Estimate variance;  ///< Above the continuum, over all streams.
-  double width_hz = 0;          ///< At half its height, from how long its phase lasts.
-  std::size_t stream = 0;       ///< That has most of it.
-  std::size_t channel = 0;      ///< It also spills into the next on either side.
+  Estimate frequency_hz;
+  Estimate variance;        ///< Above the continuum, over all streams.
+  double width_hz = 0;      ///< At half its height, from how long its phase lasts.
+  std::size_t stream = 0;   ///< That has most of it.
+  std::size_t channel = 0;  ///< It also spills into the next on either side.
 };
 
 /// Each list has the strongest first.
@@ -38,4 +38,4 @@ double excess_of(const Spectra& spectra, std::size_t stream, const Line& line);
 /// Over all streams. The spectra may be others of the same streams, such as the residual's.
 analysis::Estimate variance_at(const Spectra& spectra, const Line& line);
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

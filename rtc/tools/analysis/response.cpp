@@ -1,4 +1,4 @@
-#include "rtc/tools/tuning/response.hpp"
+#include "rtc/tools/analysis/response.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 
 #include "rtc/base/algebra/stability.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t response_points = 2048;  // Several across the narrowest notch.
@@ -151,4 +151,4 @@ double jolt(const Filter& from, const Filter& to, double gain, double delay_fram
   return std::sqrt(std::ranges::max(squares));
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

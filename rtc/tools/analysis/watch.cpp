@@ -1,4 +1,4 @@
-#include "rtc/tools/tuning/watch.hpp"
+#include "rtc/tools/analysis/watch.hpp"
 
 #include <fmt/core.h>
 
@@ -7,9 +7,9 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
-#include "rtc/tools/tuning/lines.hpp"
+#include "rtc/tools/analysis/spectral_lines.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t finest_points = 1024;
@@ -20,7 +20,7 @@ constexpr std::size_t least_transforms(std::size_t points) {
   return points > 256 ? 12 : 6;
 }
 
-Modes modes_of(const analysis::Loop& loop) {
+Modes modes_of(const Loop& loop) {
   if (loop.interaction.empty())
     throw InputError("the loop has no modes: its matrix is zero", "calibrate it first, with tau0 calibrate all");
   const auto actuators = static_cast<double>(loop.system.actuator_count());
@@ -29,9 +29,8 @@ Modes modes_of(const analysis::Loop& loop) {
                  "");
   algebra::Dense interaction(loop.system.slope_count(), loop.system.actuator_count());
   std::ranges::copy(loop.interaction, interaction.values.begin());
-  const bool has_mirrors = loop.optics && !loop.optics->mirrors.empty();
-  Modes modes =
-      find_modes(matrix_in_force(loop.system, *loop.parameters), interaction, has_mirrors ? &*loop.optics : nullptr);
+  Modes modes = find_modes(matrix_in_force(loop.system, *loop.parameters), interaction,
+                           loop.has_mirror_model() ? &*loop.optics : nullptr);
   // Several sensors differ by the air's depth too, and a pyramid's errors follow the residual.
   if (loop.system.sensors.size() > 1 || loop.system.sensors[0].type != SensorType::shack_hartmann) modes.blind = {};
   return modes;
@@ -78,24 +77,24 @@ analysis::Estimate ResidualMeter::variance() const noexcept {
 void ModeReader::read(std::span<const float> slopes, std::vector<float>& modes) const {
   if (values_.empty()) return;
   modes.assign(slopes.size() / slopes_ * (values_.size() / slopes_), 0);
-  algebra::add_product(modes, {slopes, slopes_}, transposed(algebra::Rows{values_, slopes_}));
+  algebra::add_product(modes, {slopes, slopes_}, algebra::View<float>(values_, slopes_).transposed());
 }
 
 void ModalSpectra::find_noise() {
   noise.clear();
   for (std::size_t mode = 0; mode < open_loop.power.rows; ++mode) noise.push_back(noise_variance(open_loop, mode));
-  const double squares = std::inner_product(noise.begin(), noise.end(), noise.begin(), 0.0);
+  const double squares = algebra::dot(noise, noise);
   total_noise = {std::reduce(noise.begin(), noise.end()), std::sqrt(squares) * noise_uncertainty(open_loop)};
 }
 
-analysis::Estimate ModalSpectra::wavefront_variance(const analysis::Estimate& measured) const {
+analysis::Estimate ModalSpectra::wavefront_variance(const Estimate& measured) const {
   constexpr double gain_error = 0.1;  // Of a variance: the sensor's gain is known to a twentieth at best.
   const double scale = 1 / (sensor_gain * sensor_gain);
   const double variance = scale * measured.value - total_noise.value;
   return {variance, std::hypot(scale * measured.error, total_noise.error, gain_error * variance)};
 }
 
-Watch::Watch(const analysis::Loop& loop)
+Watch::Watch(const Loop& loop)
     : loop_(loop), modes_(modes_of(loop)), reader_(modes_.reader), blind_reader_(modes_.blind) {
   start();
 }
@@ -113,7 +112,7 @@ void Watch::interrupt() noexcept {
   sums_.run = 0;
 }
 
-void Watch::add(const analysis::Block& block) {
+void Watch::add(const Block& block) {
   const bool is_closed = block.parameters->mode == LoopMode::closed;
   if (is_closed && !std::exchange(is_closed_, true) && sums_.frames > 0) start();
   if (!block.follows || is_closed != is_closed_) interrupt();
@@ -200,37 +199,4 @@ algebra::Dense Watch::sample(const ModalSpectra& spectra) const {
   return sample;
 }
 
-algebra::Dense matrix_in_force(const System& system, const Parameters& parameters) {
-  algebra::Dense matrix(system.actuator_count(), system.slope_count());
-  std::vector<float> room(matrix.columns);
-  for (std::size_t a = 0; a < matrix.rows; ++a)
-    std::ranges::copy(parameters.matrix->rows(a, room), matrix.row(a).begin());
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    if (!system.mirrors[m].removes_piston) continue;
-    const std::size_t first = system.first_actuator(m);
-    const std::size_t end = system.first_actuator(m + 1);
-    for (std::size_t slope = 0; slope < matrix.columns; ++slope) {
-      double piston = 0;
-      for (std::size_t a = first; a < end; ++a) piston += matrix(a, slope) / system.mirrors[m].actuators;
-      for (std::size_t a = first; a < end; ++a) matrix(a, slope) -= piston;
-    }
-  }
-  return matrix;
-}
-
-bool has_same_law(const System& system, const Parameters& one, const Parameters& other) {
-  if (one.gain != other.gain || one.leak != other.leak) return false;
-  if ((one.pseudo_open_loop.interaction == nullptr) != (other.pseudo_open_loop.interaction == nullptr)) return false;
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    if (one.law(m).numerator != other.law(m).numerator || one.law(m).denominator != other.law(m).denominator)
-      return false;
-  }
-  std::vector<float> room(system.slope_count());
-  std::vector<float> other_room(room.size());
-  for (std::size_t a = 0; one.matrix != other.matrix && a < system.actuator_count(); ++a) {
-    if (!std::ranges::equal(one.matrix->rows(a, room), other.matrix->rows(a, other_room))) return false;
-  }
-  return true;
-}
-
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

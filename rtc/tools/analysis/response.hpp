@@ -7,7 +7,7 @@
 
 #include "rtc/model/parameters.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 
 constexpr double least_gain = 0.02;  ///< That tuning gives a mode.
 
@@ -65,4 +65,4 @@ class Response {
 /// that the residual then has, in a loop on white noise of rms 1.
 double jolt(const Filter& from, const Filter& to, double gain, double delay_frames);
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,16 +1,16 @@
-#include "rtc/tools/tuning/modes.hpp"
+#include "rtc/tools/analysis/modes.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <random>
 
 #include "rtc/base/error.hpp"
 #include "rtc/tools/reconstruction/optical_model.hpp"
+#include "rtc/tools/reconstruction/turbulence.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 using algebra::Dense;
@@ -18,39 +18,24 @@ using algebra::product;
 using algebra::transposed;
 
 constexpr double least_share = 0.008;  // Of the largest. It is below any that tuning gives.
-constexpr double stretch = 1.001;      // It settles the pairs of modes of equal variance, and puts tip along x.
+constexpr double x_stretch = 1.001;    // It settles the pairs of modes of equal variance, and puts tip along x.
 constexpr const char* interaction_hint = "give the interaction matrix that this matrix was made from, with its sign";
 
-Dense gram_of(const Dense& rows) {
-  Dense sum(rows.columns, rows.columns);
-  algebra::add_gram(sum, rows);
-  algebra::mirror_lower(sum);
-  return sum;
-}
-
 /// In single precision, at twice the speed: that of the matrices that it comes from.
-Dense quick_product(algebra::Factor left, algebra::Factor right) {
-  const std::vector<float> lefts(left.matrix->values.begin(), left.matrix->values.end());
-  const std::vector<float> rights(right.matrix->values.begin(), right.matrix->values.end());
+Dense quick_product(algebra::View<double> left, algebra::View<double> right) {
+  const std::vector<float> lefts(left.values.begin(), left.values.end());
+  const std::vector<float> rights(right.values.begin(), right.values.end());
   std::vector<float> sum(left.rows() * right.columns());
-  algebra::add_product(sum, {lefts, left.matrix->columns, left.is_transposed},
-                       {rights, right.matrix->columns, right.is_transposed});
+  algebra::add_product(sum, algebra::View<float>(lefts, left.width).transposed(left.is_transposed),
+                       algebra::View<float>(rights, right.width).transposed(right.is_transposed));
   Dense result(left.rows(), right.columns());
   std::ranges::copy(sum, result.values.begin());
   return result;
 }
 
-Dense turned(const Dense& matrix) {
-  Dense result(matrix.columns, matrix.rows);
-  for (std::size_t i = 0; i < matrix.rows; ++i) {
-    for (std::size_t j = 0; j < matrix.columns; ++j) result(j, i) = matrix(i, j);
-  }
-  return result;
-}
-
 /// Orthonormal rows that span the commands which the loop can make.
 Dense controlled_space(const Dense& round_trip) {
-  auto [values, vectors] = algebra::eigensystem(gram_of(turned(round_trip)));
+  auto [values, vectors] = algebra::eigensystem(gram(transpose(round_trip)));
   if (!(values[0] > 0)) throw InputError("the matrix corrects nothing: it is zero", "calibrate the loop first");
   const auto is_controlled = [least = least_share * least_share * values[0]](double value) { return value > least; };
   vectors.resize_rows(static_cast<std::size_t>(std::ranges::count_if(values, is_controlled)));
@@ -68,7 +53,7 @@ Dense pupil_metric(const Optics& optics) {
   for (std::size_t first = 0; first < points_m.size(); first += points_at_once) {
     const auto [near, paths] =
         paths_at(std::span(points_m).subspan(first, std::min(points_at_once, points_m.size() - first)), optics);
-    const Dense part = gram_of(paths);
+    const Dense part = gram(paths);
     for (std::size_t i = 0; i < near.size(); ++i) {
       for (std::size_t j = 0; j < near.size(); ++j) metric(near[i], near[j]) += weight * part(i, j);
       for (std::size_t point = 0; point < paths.rows; ++point) piston(0, near[i]) += weight * paths(point, i);
@@ -81,25 +66,6 @@ Dense pupil_metric(const Optics& optics) {
   return metric;
 }
 
-/// Minus the structure function, less the means of its rows and columns, which are piston.
-Dense kolmogorov_covariance(const MirrorOptics& mirror) {
-  Dense covariance(mirror.actuator_count(), mirror.actuator_count());
-  std::vector<double> means(covariance.rows);
-  for (std::size_t i = 0; i < covariance.rows; ++i) {
-    for (std::size_t j = 0; j < covariance.rows; ++j) {
-      const double x = stretch * (mirror.position_m(i).x - mirror.position_m(j).x);
-      const double y = mirror.position_m(i).y - mirror.position_m(j).y;
-      covariance(i, j) = j < i ? covariance(j, i) : -std::pow(x * x + y * y, 5.0 / 6);
-      means[i] += covariance(i, j) / static_cast<double>(covariance.rows);
-    }
-  }
-  const double mean = std::reduce(means.begin(), means.end()) / static_cast<double>(covariance.rows);
-  for (std::size_t i = 0; i < covariance.rows; ++i) {
-    for (std::size_t j = 0; j < covariance.rows; ++j) covariance(i, j) += mean - means[i] - means[j];
-  }
-  return covariance;
-}
-
 /// Of commands that follow the turbulence, in any unit. It serves to put the modes in order.
 Dense command_covariance(const Optics& optics) {
   const std::size_t actuators = reconstruction::places_of(optics).size();
@@ -108,8 +74,10 @@ Dense command_covariance(const Optics& optics) {
     const bool is_tilt = mirror.kind == MirrorKind::tip_tilt;
     const double unit_nm = 1e9 * (is_tilt ? mirror.unit_arcsec * radians_per_arcsec : mirror.unit_m);
     Dense own(2, 2);
-    own.values = {stretch, 0, 0, 1};
-    if (!is_tilt) own = kolmogorov_covariance(mirror);
+    own.values = {x_stretch, 0, 0, 1};
+    std::vector<Xy> points_m(mirror.cells.size());
+    for (std::size_t a = 0; a < points_m.size(); ++a) points_m[a] = mirror.position_m(a);
+    if (!is_tilt) own = reconstruction::kolmogorov_covariance(points_m, x_stretch);
     for (std::size_t i = 0; i < own.rows; ++i) {
       for (std::size_t j = 0; j < own.rows; ++j) covariance(first + i, first + j) = own(i, j) / (unit_nm * unit_nm);
     }
@@ -118,15 +86,11 @@ Dense command_covariance(const Optics& optics) {
   return covariance;
 }
 
-void scale_row(Dense& matrix, std::size_t row, double factor) {
-  for (double& value : matrix.row(row)) value *= factor;
-}
-
 Modes karhunen_loeve_in(const Dense& space, const Optics& optics) {
   const Dense metric = pupil_metric(optics);
   auto [sizes, turn] = algebra::eigensystem(product(product(space, metric), transposed(space)));
   for (std::size_t row = 0; row < turn.rows; ++row)
-    scale_row(turn, row, 1 / std::sqrt(std::max(sizes[row], 1e-12 * sizes[0])));
+    algebra::scale(turn.row(row), 1 / std::sqrt(std::max(sizes[row], 1e-12 * sizes[0])));
   const Dense even = product(turn, space);
   const Dense duals = product(even, metric);
   const Dense order =
@@ -135,19 +99,19 @@ Modes karhunen_loeve_in(const Dense& space, const Optics& optics) {
 }
 
 Modes singular_in(const Dense& space, const Dense& interaction) {
-  Dense response = gram_of(quick_product(interaction, transposed(space)));
-  for (double& value : response.values) value = -value;
+  Dense response = gram(quick_product(interaction, transposed(space)));
+  algebra::scale(response.values, -1);
   Modes modes{.shapes = quick_product(algebra::eigensystem(std::move(response)).vectors, space)};
   modes.duals = modes.shapes;
   const double length = std::sqrt(static_cast<double>(space.columns));
-  for (double& value : modes.shapes.values) value *= length;
+  algebra::scale(modes.shapes.values, length);
   for (double& value : modes.duals.values) value /= length;
   return modes;
 }
 
 Dense inverse_of(const Dense& square) {
-  Dense inverse = turned(square);
-  if (!algebra::divide_by_positive(inverse, gram_of(inverse)))
+  Dense inverse = transpose(square);
+  if (!algebra::divide_by_positive(inverse, gram(inverse)))
     throw InputError("the matrix does not undo the interaction matrix: some modes cannot be told apart",
                      interaction_hint);
   return inverse;
@@ -204,10 +168,8 @@ Paths paths_at(std::span<const Xy> points_m, const Optics& optics) {
       if (mirror.kind == MirrorKind::tip_tilt || largest[a] > 1e-7 * mirror.unit_m) near.actuators.push_back(a);
     }
   }
-  near.nm = Dense(paths.rows, near.actuators.size());
-  for (std::size_t point = 0; point < paths.rows; ++point) {
-    for (std::size_t i = 0; i < near.actuators.size(); ++i) near.nm(point, i) = 1e9 * paths(point, near.actuators[i]);
-  }
+  near.nm = select_columns(paths, near.actuators);
+  algebra::scale(near.nm.values, 1e9);
   return near;
 }
 
@@ -225,10 +187,10 @@ Modes find_modes(const Dense& matrix, const Dense& interaction, const Optics* op
 
 Dense with_shares(Dense matrix, const Modes& modes, std::span<const double> shares) {
   Dense change = modes.reader;
-  for (std::size_t mode = 0; mode < modes.count(); ++mode) scale_row(change, mode, shares[mode]);
+  for (std::size_t mode = 0; mode < modes.count(); ++mode) algebra::scale(change.row(mode), shares[mode]);
   algebra::add_product(change, modes.duals, matrix, -1);
   algebra::add_product(matrix, transposed(modes.shapes), change);
   return matrix;
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,4 +1,4 @@
-#include "rtc/tools/tuning/psf.hpp"
+#include "rtc/tools/analysis/psf.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,12 +6,14 @@
 #include <numeric>
 #include <random>
 
-#include "rtc/tools/tuning/modes.hpp"
+#include "rtc/tools/analysis/modes.hpp"
+#include "rtc/tools/reconstruction/optical_model.hpp"
 
-namespace tau0::tuning {
+namespace tau0::analysis {
 namespace {
 
 using algebra::Dense;
+using reconstruction::PupilSamples;
 
 constexpr double pi = std::numbers::pi;
 constexpr std::size_t screen_count = 64;
@@ -52,32 +54,6 @@ Field sum_along(const Field& kernel, const Field& field) {
   return sum;
 }
 
-struct PupilGrid {
-  double pitch_m = HUGE_VAL;  ///< Of the finest mirror.
-  std::size_t side = 0;
-  std::vector<std::size_t> cells;  ///< Those that are lit.
-  std::vector<Xy> points_m;
-
-  explicit PupilGrid(const Optics& optics) {
-    const double diameter_m = optics.telescope.diameter_m;
-    for (const MirrorOptics& mirror : optics.mirrors) {
-      if (mirror.kind == MirrorKind::deformable) pitch_m = std::min(pitch_m, mirror.pitch_m);
-    }
-    side = std::max(Psf::side / 2, static_cast<std::size_t>(std::ceil(3 * diameter_m / pitch_m)));
-    if (!std::isfinite(pitch_m)) pitch_m = diameter_m / 4;
-    const auto place = [&](std::size_t i) {
-      return ((static_cast<double>(i) + 0.5) / static_cast<double>(side) - 0.5) * diameter_m;
-    };
-    for (std::size_t cell = 0; cell < side * side; ++cell) {
-      const Xy point_m{place(cell % side), place(cell / side)};
-      const double radius = 2 * std::hypot(point_m.x, point_m.y) / diameter_m;
-      if (radius > 1 || radius < optics.telescope.obstruction) continue;
-      cells.push_back(cell);
-      points_m.push_back(point_m);
-    }
-  }
-};
-
 /// Variances in rad² at 500 nm.
 struct UnseenSpectrum {
   std::vector<double> cells;  ///< Twice the pupil's side of them along each axis, each 1/2D wide.
@@ -86,7 +62,10 @@ struct UnseenSpectrum {
   double beyond = 0;  ///< The part of the fitting that is finer than the pupil's samples.
 };
 
-UnseenSpectrum unseen_spectrum(const PupilGrid& pupil, std::size_t modes, const Unseen& unseen, double diameter_m) {
+UnseenSpectrum unseen_spectrum(const PupilSamples& pupil, std::size_t modes, const Unseen& unseen,
+                               const Optics& optics) {
+  const double diameter_m = optics.telescope.diameter_m;
+  const double pitch_m = reconstruction::finest_dm_pitch_m(optics).value_or(diameter_m / 4);
   const std::size_t side = 2 * pupil.side;
   const double step = 1 / (2 * diameter_m);
   const auto along = [&](std::size_t i) {
@@ -98,7 +77,7 @@ UnseenSpectrum unseen_spectrum(const PupilGrid& pupil, std::size_t modes, const 
   // up to the frequency 2x/πD, piston included, and the circle of that frequency has 16x²/π cells.
   std::vector<std::size_t> corrected;
   for (std::size_t cell = 0; cell < side * side; ++cell) {
-    if (std::max(along(cell % side), along(cell / side)) < 0.5 / pupil.pitch_m) corrected.push_back(cell);
+    if (std::max(along(cell % side), along(cell / side)) < 0.5 / pitch_m) corrected.push_back(cell);
   }
   std::ranges::stable_sort(corrected, {}, radius);
   const double x = std::sqrt(static_cast<double>(modes) + 1.25) - 0.5;
@@ -135,17 +114,14 @@ std::vector<Dense> draw_screens(const UnseenSpectrum& spectrum, std::size_t side
 }
 
 /// Frames × lit samples.
-Dense wavefronts_nm(const Dense& commands, const PupilGrid& pupil, const Optics& optics) {
+Dense wavefronts_nm(const Dense& commands, const PupilSamples& pupil, const Optics& optics) {
   constexpr std::size_t points_at_once = 512;
   Dense wavefronts(commands.rows, pupil.cells.size());
   for (std::size_t first = 0; first < wavefronts.columns; first += points_at_once) {
     const auto points_m =
         std::span(pupil.points_m).subspan(first, std::min(points_at_once, wavefronts.columns - first));
     const Paths paths = paths_at(points_m, optics);
-    Dense near(commands.rows, paths.actuators.size());
-    for (std::size_t at = 0; at < near.values.size(); ++at)
-      near.values[at] = commands(at / near.columns, paths.actuators[at % near.columns]);
-    const Dense part = algebra::product(near, algebra::transposed(paths.nm));
+    const Dense part = product(select_columns(commands, paths.actuators), transposed(paths.nm));
     for (std::size_t frame = 0; frame < part.rows; ++frame)
       std::ranges::copy(part.row(frame), &wavefronts(frame, first));
   }
@@ -170,8 +146,10 @@ double error_of_mean(std::span<const double> values, double mean) {
 Psf long_exposure(const Dense& residuals, const Dense& shapes, const Unseen& unseen, const Optics& optics) {
   constexpr std::size_t centre = Psf::side / 2;
   constexpr double r0_wavelength_nm = 1e9 * r0_wavelength_m;
-  const PupilGrid pupil(optics);
-  const UnseenSpectrum spectrum = unseen_spectrum(pupil, shapes.rows, unseen, optics.telescope.diameter_m);
+  const double across =
+      std::ceil(3 * optics.telescope.diameter_m / reconstruction::finest_dm_pitch_m(optics).value_or(HUGE_VAL));
+  const PupilSamples pupil(optics.telescope, std::max(Psf::side / 2, static_cast<std::size_t>(across)));
+  const UnseenSpectrum spectrum = unseen_spectrum(pupil, shapes.rows, unseen, optics);
   const std::vector<Dense> screens = draw_screens(spectrum, pupil.side);
   const Dense wavefronts = wavefronts_nm(algebra::product(residuals, shapes), pupil, optics);
   const double wavenumber = 2 * pi / optics.science.wavelength_nm;
@@ -201,4 +179,4 @@ Psf long_exposure(const Dense& residuals, const Dense& shapes, const Unseen& uns
   return psf;
 }
 
-}  // namespace tau0::tuning
+}  // namespace tau0::analysis

@@ -1,0 +1,167 @@
+#include "rtc/tools/reconstruction/offline.hpp"
+
+#include <fmt/core.h>
+
+#include <csignal>
+
+#include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/config/config.hpp"
+#include "rtc/tools/reconstruction/optical_model.hpp"
+
+namespace tau0::reconstruction {
+namespace {
+
+/// What the files beside the matrix say of the system.
+struct KnownSystem {
+  std::optional<System> system;
+  std::optional<Optics> optics;
+  std::vector<Place> places;
+  std::vector<std::filesystem::path> inputs;
+
+  explicit KnownSystem(const MirrorDescription& description) : places(read_places(description.grids)) {
+    for (const std::string& grid : description.grids) note_input(grid);
+    if (!description.config) return;
+    Config config = load_config(*description.config, Role::simulator);
+    system = std::move(config.system);
+    // Its matrix is just what the user may want to replace.
+    const std::filesystem::path matrix = config.path.parent_path() / split_extension(config.matrix_file).first;
+    for (const std::filesystem::path& input : config.inputs) {
+      if (std::error_code ignored; !equivalent(input, matrix, ignored)) inputs.push_back(input);
+    }
+    if (!description.optics) return;
+    if (!places.empty()) throw InputError("--grid and --optics both describe the mirrors", "give one of them");
+    optics = load_optics(*description.optics, *system);
+    places = places_of(*optics);
+    inputs.insert(inputs.end(), optics->inputs.begin(), optics->inputs.end());
+  }
+
+  void note_input(const OptionalName& name) {
+    if (name) inputs.emplace_back(split_extension(*name).first);
+  }
+
+  /// It then counts as an input, so that no two outputs are one file.
+  void prepare_output(const std::filesystem::path& path) {
+    // A limit on the size of files is then an error like a full disk, and leaves nothing behind.
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+    if (!path.has_filename() || path.extension() == ".npy")
+      throw InputError(fmt::format("\"{}\" is no name for a FITS file", path.string()), "end it in .fits");
+    refuse_to_replace(path, inputs);
+    prepare_folder(absolute(path).parent_path());
+    if (std::ranges::count(inputs, weakly_canonical(absolute(path))) > 0)
+      throw InputError(path.string() + " is named twice", "give each output a name of its own");
+    inputs.push_back(weakly_canonical(absolute(path)));
+  }
+};
+
+void check_combination(const ReconstructorOptions& options) {
+  const Settings& settings = options.settings;
+  const bool has_file = options.modes || options.measured_on;
+  if ((options.is_karhunen_loeve && has_file) || (options.modes && options.measured_on))
+    throw InputError("--kl, --modes and --measured-on each give a basis", "pick one");
+  if (options.modes && options.modes->find_first_not_of("0123456789") == std::string::npos)
+    throw InputError(fmt::format("--modes: found \"{}\", but needs a file", *options.modes),
+                     "--keep takes a number of modes");
+  if (options.conventions.is_interleaved && options.conventions.is_side_by_side)
+    throw InputError("--interleaved and --side-by-side each say where x and y are", "pick one");
+  if (options.saved_modes && !options.is_karhunen_loeve && !has_file)
+    throw InputError("--save-modes needs a basis", "add --kl");
+  if (options.is_tomography() &&
+      (has_file || options.gains || settings.keep || settings.condition || settings.tikhonov)) {
+    throw InputError("--optics asks for tomography, which has no modes to choose, weigh or damp",
+                     "leave --optics out for a least-squares reconstructor");
+  }
+  if (!options.is_tomography() &&
+      (options.profile || options.tomography.slope_noise_px || options.tomography.stroke_penalty))
+    throw InputError("--profile, --slope-noise and --stroke-penalty are for tomography",
+                     "give --optics without --kl or --slave");
+}
+
+Settings read_settings(const ReconstructorOptions& options, const KnownSystem& known) {
+  Settings settings = options.settings;
+  settings.places = known.places;
+  if (options.is_karhunen_loeve) settings.basis = Basis::karhunen_loeve;
+  if (const OptionalName& name = options.modes ? options.modes : options.measured_on) {
+    settings.basis = options.modes ? Basis::given : Basis::measured;
+    settings.modes = read_modes(*name);
+    if (known.system && settings.modes.columns != known.system->actuator_count()) {
+      throw InputError(fmt::format("{} has {} actuators, but {} has {}", *name, settings.modes.columns,
+                                   *options.mirrors.config, known.system->actuator_count()));
+    }
+  }
+  if (options.gains) settings.gains = read_gains(*options.gains);
+  if (options.ignored) {
+    settings.knowledge.unused_actuators = with_context("--ignore", [&] { return parse_list(*options.ignored); });
+  }
+  // The likeness to noise is only statistical. It is reason for a warning, but not worth an earlier reconstructor.
+  settings.tolerates_randomness = !std::filesystem::exists(options.out);
+  return settings;
+}
+
+Expectation expectation_of(const ReconstructorOptions& options, const KnownSystem& known, const algebra::Dense& modes) {
+  Expectation expected;
+  const auto expect = [&](std::size_t count, const std::string& source, const char* what) {
+    expected.columns = count;
+    expected.source = fmt::format("{} {} {}", source, count, what);
+  };
+  if (!known.places.empty()) expect(known.places.size(), "the grids have", "actuators");
+  if (known.system) {
+    for (const Sensor& sensor : known.system->sensors) expected.sensors.push_back(sensor.slope_count());
+    expect(known.system->actuator_count(), *options.mirrors.config + " has", "actuators");
+  }
+  if (options.actuators) expect(*options.actuators, "--actuators says", "actuators");
+  if (options.modes) expect(modes.columns, *options.modes + " has", "actuators (a modal matrix takes --measured-on)");
+  if (options.measured_on) expect(modes.rows, *options.measured_on + " has", "modes (a zonal matrix takes --modes)");
+  return expected;
+}
+
+}  // namespace
+
+Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
+  check_combination(options);
+  KnownSystem known(options.mirrors);
+  for (const OptionalName& name : {OptionalName(options.interaction), options.conventions.valid_slopes, options.modes,
+                                   options.measured_on, options.gains, options.slope_mask, options.profile})
+    known.note_input(name);
+  if (options.profile && known.optics) adopt_profile(*options.profile, *known.optics);
+  for (const OptionalName& name : {OptionalName(options.out), OptionalName(side_file(options.out)), options.saved_modes,
+                                   options.saved_interaction}) {
+    if (name) known.prepare_output(*name);
+  }
+  Settings settings = read_settings(options, known);
+  const auto interaction =
+      read_interaction(options.interaction, options.conventions, expectation_of(options, known, settings.modes));
+  if (options.slope_mask)
+    settings.knowledge.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
+
+  Reconstructor result = with_context(options.interaction, [&] {
+    if (!options.is_tomography()) return invert(interaction.view(), settings);
+    TomographySettings wanted = options.tomography;
+    wanted.knowledge = settings.knowledge;
+    return tomography(interaction.view(), *known.system, *known.optics, wanted);
+  });
+  if (options.saved_modes) write_modes(*options.saved_modes, result.basis);
+  if (options.saved_interaction) {
+    write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
+               "interaction matrix, slopes x actuators", interaction.values);
+  }
+  write(options.out, result);
+  result.warnings.insert(result.warnings.begin(), interaction.warnings.begin(), interaction.warnings.end());
+  return result;
+}
+
+algebra::Dense write_kl_modes_file(const ModesOptions& options) {
+  KnownSystem known(options.mirrors);
+  if (known.places.empty())
+    throw InputError("the modes need to know where the actuators are", "give --grid for each mirror, or --optics");
+  known.prepare_output(options.out);
+  const auto count = static_cast<double>(known.places.size());
+  require_memory(3 * sizeof(double) * count * count, fmt::format("a basis of {} actuators", count), "check the grids");
+  algebra::Dense modes = karhunen_loeve(known.places);
+  keep_first(modes, options.keep);
+  write_modes(options.out, modes);
+  return modes;
+}
+
+}  // namespace tau0::reconstruction
