@@ -1,4 +1,4 @@
-// tau0 analyze: what a loop's telemetry says of the air, the sensors and the image.
+// tau0 analyze: estimates the turbulence, the WFS gains and the PSF from a loop's telemetry.
 #include "rtc/cli/analyze.hpp"
 
 #include "rtc/base/console.hpp"
@@ -10,7 +10,7 @@ namespace tau0::cli {
 namespace {
 
 struct AnalyzeOptions {
-  analysis::InputOptions input;
+  analysis::TelemetryOptions input;
   std::string out;
 };
 
@@ -23,7 +23,7 @@ int analyze(const AnalyzeOptions& options) {
 
 }  // namespace
 
-void add_telemetry_input(Arguments& command, analysis::InputOptions& options, const std::string& frames_help) {
+void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options, const std::string& frames_help) {
   command.text("dir", options.folder, "A recording");
   command.text("--at", options.at, "A running controller, in place of a recording").shown_as("ADDRESS:PORT");
   add_token(command, options.token_file);

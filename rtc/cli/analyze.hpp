@@ -7,6 +7,6 @@
 namespace tau0::cli {
 
 /// The folder, --at, --token-file, --first-frame, --frames, --optics and its stand-ins, --interaction and --delay.
-void add_telemetry_input(Arguments& command, analysis::InputOptions& options, const std::string& frames_help);
+void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options, const std::string& frames_help);
 
 }  // namespace tau0::cli

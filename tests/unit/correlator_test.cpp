@@ -61,8 +61,8 @@ TEST_SUITE("correlator") {
       const Series series = drifting_series(rows);
       for (const std::size_t lag : {0U, 3U}) {
         const Correlator correlator = correlate(series, lag);
-        CHECK(correlator.stretches() >= 4);
-        CHECK(correlator.stretches() <= 16);
+        CHECK(correlator.segments() >= 4);
+        CHECK(correlator.segments() <= 16);
         const std::vector<double> found = correlator.covariances();
         for (std::size_t c = 0; c < found.size(); ++c)
           CHECK(std::abs(found[c] - plain_covariance(series, lag, correlator.cells()[c])) < 1e-3);
@@ -73,7 +73,7 @@ TEST_SUITE("correlator") {
   TEST_CASE("a stretch that is left out is that run of rows") {
     const Series series = drifting_series(4000);
     const Correlator correlator = correlate(series, 0);
-    REQUIRE(correlator.stretches() == 10);
+    REQUIRE(correlator.segments() == 10);
     CHECK(std::abs(correlator.covariances(0)[7] - plain_covariance(series, 0, correlator.cells()[7], 400)) < 1e-4);
   }
 

@@ -16,12 +16,12 @@ Designer designer_for(const std::vector<float>& step_rms, unsigned seed) {
   std::mt19937 random(seed);
   std::normal_distribution<float> normal;
   analysis::FilterBank bank(step_rms.size(), 256, 1000);
-  std::vector<float> air(step_rms.size());
+  std::vector<float> turbulence(step_rms.size());
   std::vector<float> seen(step_rms.size());
   for (int frame = 0; frame < 3000; ++frame) {
-    for (std::size_t mode = 0; mode < air.size(); ++mode) {
-      air[mode] = 0.99F * air[mode] + step_rms[mode] * normal(random);
-      seen[mode] = air[mode] + normal(random);
+    for (std::size_t mode = 0; mode < turbulence.size(); ++mode) {
+      turbulence[mode] = 0.99F * turbulence[mode] + step_rms[mode] * normal(random);
+      seen[mode] = turbulence[mode] + normal(random);
     }
     bank.add(seen);
   }
@@ -30,7 +30,7 @@ Designer designer_for(const std::vector<float>& step_rms, unsigned seed) {
 }
 
 TEST_SUITE("design") {
-  TEST_CASE("modes that differ only by chance get gains that serve the air that follows") {
+  TEST_CASE("modes that differ only by chance get gains that serve the turbulence that follows") {
     const std::vector<float> steps(designed_modes, 0.1F);
     const Design best = designer_for(steps, 1).propose(Filter::integrator(0.01)).best;
     const Designer later = designer_for(steps, 2);

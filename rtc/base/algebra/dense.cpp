@@ -15,19 +15,21 @@ namespace {
 // Fortran goes by columns, so it sees each matrix transposed, and our lower triangle as its upper one. The lengths of
 // its text arguments come last.
 using Text = const char*;
-using Whole = const int*;
+using Integer = const int*;
 using Real = const double*;
 template <class T>
-using Gemm = void(Text, Text, Whole, Whole, Whole, const T*, const T*, Whole, const T*, Whole, const T*, T*, Whole,
-                  std::size_t, std::size_t);
+using Gemm = void(Text, Text, Integer, Integer, Integer, const T*, const T*, Integer, const T*, Integer, const T*, T*,
+                  Integer, std::size_t, std::size_t);
 template <class T>
-using Syrk = void(Text, Text, Whole, Whole, const T*, const T*, Whole, const T*, T*, Whole, std::size_t, std::size_t);
-using Syevr = void(Text, Text, Text, Whole, double*, Whole, Real, Real, Whole, Whole, Real, int*, double*, double*,
-                   Whole, int*, double*, Whole, int*, Whole, int*, std::size_t, std::size_t, std::size_t);
-using Posv = void(Text, Whole, Whole, double*, Whole, double*, Whole, int*, std::size_t);
+using Syrk = void(Text, Text, Integer, Integer, const T*, const T*, Integer, const T*, T*, Integer, std::size_t,
+                  std::size_t);
+using Syevr = void(Text, Text, Text, Integer, double*, Integer, Real, Real, Integer, Integer, Real, int*, double*,
+                   double*, Integer, int*, double*, Integer, int*, Integer, int*, std::size_t, std::size_t,
+                   std::size_t);
+using Posv = void(Text, Integer, Integer, double*, Integer, double*, Integer, int*, std::size_t);
 
 const OpenBlas& library() {
-  // For good: its threads may outlive us.
+  // Never unloaded, since its threads may outlive `main`.
   static const OpenBlas blas(OpenBlas::candidates().back(), RTLD_NODELETE);
   if (!blas) throw Error("this needs OpenBLAS, which is not installed", "apt-get install libopenblas0");
   return blas;
@@ -41,12 +43,12 @@ int threads_for(double multiplications) {
 #endif
   cpu_set_t allowed;
   if (multiplications < worth_threads || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-  const char* wish = std::getenv("OPENBLAS_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): nobody sets it now.
-  const long most = wish == nullptr ? 0 : std::strtol(wish, nullptr, 10);
+  const char* requested = std::getenv("OPENBLAS_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): nobody sets it now.
+  const long most = requested == nullptr ? 0 : std::strtol(requested, nullptr, 10);
   return most > 0 && most < CPU_COUNT(&allowed) ? static_cast<int>(most) : CPU_COUNT(&allowed);
 }
 
-/// Ready for a problem of these three sizes.
+/// Finds a routine, and sets the thread count for a problem of these three sizes.
 template <class Function>
 Function* routine(const char* name, int first, int second, int third) {
   auto* found = library().find<Function>(name);
@@ -173,22 +175,23 @@ Eigensystem eigensystem(Dense symmetric) {
   Eigensystem result{std::vector<double>(symmetric.rows), Dense(symmetric.rows, symmetric.rows)};
   const auto order = static_cast<int>(symmetric.rows);
   std::vector<int> support(2 * symmetric.rows);
-  std::vector<int> whole_work(10 * symmetric.rows);
+  std::vector<int> integer_work(10 * symmetric.rows);
   std::vector<double> work(1);
   const auto call = [&](int work_size) {
     const double no_bound = 0;
     const int no_index = 0;
-    const auto whole_size = static_cast<int>(whole_work.size());
+    const auto integer_size = static_cast<int>(integer_work.size());
     int found = 0;
     int status = 0;
     routine<Syevr>("dsyevr_", order, order, order)(
         "V", "A", "L", &order, symmetric.values.data(), &order, &no_bound, &no_bound, &no_index, &no_index, &no_bound,
         &found, result.values.data(), result.vectors.values.data(), &order, support.data(), work.data(), &work_size,
-        whole_work.data(), &whole_size, &status, 1, 1, 1);
+        integer_work.data(), &integer_size, &status, 1, 1, 1);
     if (status != 0) throw Error(fmt::format("LAPACK could not decompose a matrix: dsyevr gave {}", status));
   };
   call(-1);
-  work.resize(static_cast<std::size_t>(work[0]) + 64 * (symmetric.rows + 65));  // What it asks leaves dormtr short.
+  work.resize(static_cast<std::size_t>(work[0]) +
+              64 * (symmetric.rows + 65));  // The workspace query is too small for dormtr.
   call(static_cast<int>(work.size()));
   scale(result.values, -1);
   return result;

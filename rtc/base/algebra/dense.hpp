@@ -46,9 +46,9 @@ struct View {
 
   [[nodiscard]] std::size_t rows() const noexcept { return is_transposed ? width : height; }
   [[nodiscard]] std::size_t columns() const noexcept { return is_transposed ? height : width; }
-  [[nodiscard]] View transposed(bool turns = true) const noexcept {
+  [[nodiscard]] View transposed(bool applies = true) const noexcept {
     View result = *this;
-    result.is_transposed = is_transposed != turns;
+    result.is_transposed = is_transposed != applies;
     return result;
   }
 
@@ -85,10 +85,10 @@ void add_gram(std::span<float> sum, View<float> rows);
 
 struct Eigensystem {
   std::vector<double> values;  ///< The largest first.
-  Dense vectors;               ///< A row of length 1 for each.
+  Dense vectors;               ///< A unit row for each.
 };
 
-/// Of a symmetric matrix, given on and below its diagonal. It needs room for one more such matrix.
+/// Decomposes a symmetric matrix, given on and below its diagonal. It needs memory for one more such matrix.
 Eigensystem eigensystem(Dense symmetric);
 
 /// Replaces `rows` with rows·symmetric⁻¹. Returns false unless the matrix, given on and below its diagonal, is positive

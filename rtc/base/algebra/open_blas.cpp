@@ -11,16 +11,16 @@ namespace tau0::algebra {
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread reads the environment.
 namespace {
 
-/// Sets a variable for its own life, so that programs started later get the user's environment.
-class PassingVariable {
+/// Sets an environment variable within a scope, so that programs started later get the user's environment.
+class ScopedVariable {
  public:
-  PassingVariable(const char* name, const std::string& value) : name_(name) {
+  ScopedVariable(const char* name, const std::string& value) : name_(name) {
     if (const char* before = std::getenv(name)) before_ = before;
     if (!value.empty()) setenv(name, value.c_str(), 1);
   }
-  PassingVariable(const PassingVariable&) = delete;
-  PassingVariable& operator=(const PassingVariable&) = delete;
-  ~PassingVariable() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable() { before_ ? setenv(name_, before_->c_str(), 1) : unsetenv(name_); }
 
  private:
   const char* name_;
@@ -30,8 +30,8 @@ class PassingVariable {
 }  // namespace
 
 OpenBlas::OpenBlas(const std::string& kernel, int flags) {
-  const PassingVariable threads("OPENBLAS_NUM_THREADS", "1");
-  const PassingVariable core_type("OPENBLAS_CORETYPE", kernel);
+  const ScopedVariable threads("OPENBLAS_NUM_THREADS", "1");
+  const ScopedVariable core_type("OPENBLAS_CORETYPE", kernel);
   library_ = SharedLibrary({"libopenblas.so.0"}, flags);
   sgemv_ = library_.find<Sgemv>("cblas_sgemv");
 }
@@ -57,11 +57,11 @@ std::string OpenBlas::name() const {
 void OpenBlas::use_cpus(std::span<const unsigned> cpus) const {
   library_.find<void(int)>("openblas_set_num_threads")(static_cast<int>(cpus.size()));
   auto* pin = library_.find<int(int, std::size_t, cpu_set_t*)>("openblas_setaffinity");
-  for (std::size_t helper = 0; pin != nullptr && helper + 1 < cpus.size(); ++helper) {
+  for (std::size_t worker = 0; pin != nullptr && worker + 1 < cpus.size(); ++worker) {
     cpu_set_t set;
     CPU_ZERO(&set);
-    CPU_SET(cpus[helper + 1], &set);
-    pin(static_cast<int>(helper), sizeof set, &set);
+    CPU_SET(cpus[worker + 1], &set);
+    pin(static_cast<int>(worker), sizeof set, &set);
   }
 }
 

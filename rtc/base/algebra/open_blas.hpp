@@ -1,5 +1,5 @@
-// OpenBLAS, loaded when it is needed and with a chosen kernel. Linked in, it would start its threads in every
-// controller. Left to itself, a release takes a processor that is newer than it for one of 2004.
+// Loads OpenBLAS on demand, with a chosen kernel. Linked in, it would start its threads in every controller. And on a
+// processor that is newer than its release, its own detection falls back to a kernel of 2004.
 #pragma once
 
 #include <span>
@@ -15,7 +15,7 @@ class OpenBlas {
   /// With this kernel, or with the library's own choice for none. Only one may exist at a time. It starts no thread.
   /// `flags` are dlopen's.
   explicit OpenBlas(const std::string& kernel, int flags = 0);
-  /// Those that are worth trying, the widest last; only its own choice if OPENBLAS_CORETYPE is set.
+  /// The kernels worth trying, the widest last; only the library's own choice if OPENBLAS_CORETYPE is set.
   static std::vector<std::string> candidates();
 
   explicit operator bool() const noexcept { return sgemv_ != nullptr; }
@@ -26,7 +26,7 @@ class OpenBlas {
     return library_.find<Function>(name);
   }
 
-  /// A thread for each; the caller is to be on the first.
+  /// Pins a thread to each CPU. The caller must be on the first.
   void use_cpus(std::span<const unsigned> cpus) const;
   /// `by_columns` takes the same bytes for the other layout.
   void multiply(std::span<const float> matrix, bool by_columns, std::span<const float> vector,

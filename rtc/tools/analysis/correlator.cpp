@@ -13,8 +13,8 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr std::size_t most_stretches = 16;
-constexpr std::size_t most_unfolded_rows = 16'384;  // More would cost the sums in f32 their digits.
+constexpr std::size_t most_segments = 16;
+constexpr std::size_t most_unfolded_rows = 16'384;  // Longer sums would lose precision in f32.
 
 TAU0_WIDE_VECTORS void shift_row(std::span<const float> row, std::span<const float> origin, std::span<float> shifted,
                                  std::span<double> sums) {
@@ -32,16 +32,16 @@ void add_each(std::vector<Sum>& sums, const std::vector<Term>& terms) {
 
 }  // namespace
 
-void Correlator::Stretch::take_in(const Stretch& other) {
+void Correlator::Segment::merge(const Segment& other) {
   count += other.count;
   add_each(products, other.products);
   add_each(earlier_sums, other.earlier_sums);
   add_each(later_sums, other.later_sums);
 }
 
-Correlator::Correlator(std::size_t width, std::size_t lag, std::vector<Cell> cells, std::size_t first_stretch)
-    : width_(width), lag_(lag), cells_(std::move(cells)), stretch_rows_(first_stretch) {
-  require_memory(sizeof(float) * static_cast<double>(width * width + most_stretches * cells_.size()),
+Correlator::Correlator(std::size_t width, std::size_t lag, std::vector<Cell> cells, std::size_t first_segment)
+    : width_(width), lag_(lag), cells_(std::move(cells)), segment_rows_(first_segment) {
+  require_memory(sizeof(float) * static_cast<double>(width * width + most_segments * cells_.size()),
                  fmt::format("the covariance of {} values", width), "analyse it on a larger machine");
   for (Cell& cell : cells_) {
     if (lag == 0 && cell.row < cell.column) std::swap(cell.row, cell.column);
@@ -68,8 +68,8 @@ void Correlator::add(std::span<const float> row, bool follows) {
   if (lag_ > 0) std::ranges::copy(row, slot(past_, run_ % lag_).begin());
   ++run_;
 
-  const std::size_t begun = stretches_.empty() ? 0 : stretches_.back().count % stretch_rows_;
-  if (begun + unfolded_.count == stretch_rows_ || unfolded_.count == most_unfolded_rows) fold();
+  const std::size_t begun = segments_.empty() ? 0 : segments_.back().count % segment_rows_;
+  if (begun + unfolded_.count == segment_rows_ || unfolded_.count == most_unfolded_rows) fold();
   if (waiting_ == block_rows) multiply();
 }
 
@@ -85,38 +85,38 @@ void Correlator::multiply() {
 
 void Correlator::fold() {
   multiply();
-  if (stretches_.empty() || stretches_.back().count == stretch_rows_) stretches_.emplace_back();
+  if (segments_.empty() || segments_.back().count == segment_rows_) segments_.emplace_back();
   if (lag_ == 0) unfolded_.earlier_sums = unfolded_.later_sums;
-  Stretch& stretch = stretches_.back();
-  stretch.take_in(unfolded_);
-  stretch.products.resize(cells_.size());
+  Segment& segment = segments_.back();
+  segment.merge(unfolded_);
+  segment.products.resize(cells_.size());
   for (std::size_t c = 0; c < cells_.size(); ++c)
-    stretch.products[c] += matrix_[cells_[c].row * width_ + cells_[c].column];
+    segment.products[c] += matrix_[cells_[c].row * width_ + cells_[c].column];
   for (const Cell& cell : cells_) matrix_[cell.row * width_ + cell.column] = 0;  // The rest is never read.
   unfolded_ = {0, {}, std::vector<double>(width_), std::vector<double>(width_)};
 
-  if (stretches_.size() < most_stretches || stretch.count < stretch_rows_) return;
-  for (std::size_t s = 0; s < most_stretches / 2; ++s) {
-    stretches_[2 * s].take_in(stretches_[2 * s + 1]);
-    std::swap(stretches_[s], stretches_[2 * s]);
+  if (segments_.size() < most_segments || segment.count < segment_rows_) return;
+  for (std::size_t s = 0; s < most_segments / 2; ++s) {
+    segments_[2 * s].merge(segments_[2 * s + 1]);
+    std::swap(segments_[s], segments_[2 * s]);
   }
-  stretches_.resize(most_stretches / 2);
-  stretch_rows_ *= 2;
+  segments_.resize(most_segments / 2);
+  segment_rows_ *= 2;
 }
 
 void Correlator::finish() {
   if (unfolded_.count > 0) fold();
-  // The jackknife takes the stretches for equal.
-  if (stretches_.size() > 1 && 2 * stretches_.back().count < stretch_rows_) {
-    stretches_[stretches_.size() - 2].take_in(stretches_.back());
-    stretches_.pop_back();
+  // The jackknife assumes segments of equal length.
+  if (segments_.size() > 1 && 2 * segments_.back().count < segment_rows_) {
+    segments_[segments_.size() - 2].merge(segments_.back());
+    segments_.pop_back();
   }
-  for (std::vector<float>* room : {&matrix_, &earlier_, &later_}) *room = std::vector<float>();
+  for (std::vector<float>* buffer : {&matrix_, &earlier_, &later_}) *buffer = std::vector<float>();
 }
 
 std::size_t Correlator::count() const noexcept {
   std::size_t rows = 0;
-  for (const Stretch& stretch : stretches_) rows += stretch.count;
+  for (const Segment& segment : segments_) rows += segment.count;
   return rows;
 }
 
@@ -125,12 +125,12 @@ std::vector<double> Correlator::covariances(std::optional<std::size_t> left_out)
   std::vector<double> earlier;
   std::vector<double> later;
   double rows = 0;
-  for (std::size_t s = 0; s < stretches_.size(); ++s) {
+  for (std::size_t s = 0; s < segments_.size(); ++s) {
     if (s == left_out) continue;
-    rows += static_cast<double>(stretches_[s].count);
-    add_each(result, stretches_[s].products);
-    add_each(earlier, stretches_[s].earlier_sums);
-    add_each(later, stretches_[s].later_sums);
+    rows += static_cast<double>(segments_[s].count);
+    add_each(result, segments_[s].products);
+    add_each(earlier, segments_[s].earlier_sums);
+    add_each(later, segments_[s].later_sums);
   }
   for (std::size_t c = 0; rows > 0 && c < cells_.size(); ++c)
     result[c] = (result[c] - earlier[cells_[c].row] * later[cells_[c].column] / rows) / rows;
@@ -140,11 +140,11 @@ std::vector<double> Correlator::covariances(std::optional<std::size_t> left_out)
 std::vector<double> Correlator::covariances_within() const {
   std::vector<double> result(cells_.size());
   const auto all_rows = static_cast<double>(count());
-  for (const Stretch& stretch : stretches_) {
-    const auto rows = static_cast<double>(stretch.count);
+  for (const Segment& segment : segments_) {
+    const auto rows = static_cast<double>(segment.count);
     for (std::size_t c = 0; c < cells_.size(); ++c) {
-      const double of_means = stretch.earlier_sums[cells_[c].row] * stretch.later_sums[cells_[c].column] / rows;
-      result[c] += (stretch.products[c] - of_means) / all_rows;
+      const double of_means = segment.earlier_sums[cells_[c].row] * segment.later_sums[cells_[c].column] / rows;
+      result[c] += (segment.products[c] - of_means) / all_rows;
     }
   }
   return result;

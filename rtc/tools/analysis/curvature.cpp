@@ -10,7 +10,7 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr double blurring_wind_m_s = 40;  // It crosses one lenslet in the frames of one row.
+constexpr double blurring_wind_m_s = 40;  // It crosses one lenslet in the frames of a row.
 constexpr std::size_t least_curvatures = 9;
 constexpr std::size_t least_bin_pairs = 4;
 
@@ -18,7 +18,7 @@ constexpr std::size_t least_bin_pairs = 4;
 
 CurvatureStream::CurvatureStream(const Loop& loop, std::vector<Lenslets> sensors)
     : sensors_(std::move(sensors)),
-      of_window_(sensors_[0].count(), -1),
+      of_subaperture_(sensors_[0].count(), -1),
       frames_per_row_(
           static_cast<std::size_t>(std::max(1.0, sensors_[0].side_m / blurring_wind_m_s * loop.system.rate_hz))),
       row_s_(static_cast<double>(frames_per_row_) / loop.system.rate_hz) {
@@ -27,11 +27,11 @@ CurvatureStream::CurvatureStream(const Loop& loop, std::vector<Lenslets> sensors
     std::array<std::uint32_t, 4> corners{};
     std::size_t whole = 0;
     for (const Point step : {Point{0, 0}, Point{1, 0}, Point{0, 1}, Point{1, 1}}) {
-      const auto window = grid.at(grid.places[w].x + step.x, grid.places[w].y + step.y);
-      if (window && grid.is_whole(*window)) corners.at(whole++) = *window;
+      const auto subaperture = grid.at(grid.positions[w].x + step.x, grid.positions[w].y + step.y);
+      if (subaperture && grid.is_whole(*subaperture)) corners.at(whole++) = *subaperture;
     }
     if (whole < corners.size()) continue;
-    of_window_[w] = static_cast<std::int32_t>(corners_.size());
+    of_subaperture_[w] = static_cast<std::int32_t>(corners_.size());
     corners_.push_back(corners);
   }
   if (corners_.size() < least_curvatures) throw InputError("the sensor has too few lenslets that are wholly lit");
@@ -41,12 +41,12 @@ CurvatureStream::CurvatureStream(const Loop& loop, std::vector<Lenslets> sensors
 std::vector<Cell> CurvatureStream::cells(std::size_t from, std::size_t to, Point offset) const {
   std::vector<Cell> found;
   for (std::size_t c = 0; c < corners_.size(); ++c) {
-    const Point place = sensors_[0].places[corners_[c][0]];
-    const auto window = sensors_[0].at(place.x + offset.x, place.y + offset.y);
-    if (!window || of_window_[*window] < 0) continue;
-    found.push_back(
-        Cell{static_cast<std::uint32_t>(from * corners_.size() + c),
-             static_cast<std::uint32_t>(to * corners_.size()) + static_cast<std::uint32_t>(of_window_[*window])});
+    const Point position = sensors_[0].positions[corners_[c][0]];
+    const auto subaperture = sensors_[0].at(position.x + offset.x, position.y + offset.y);
+    if (!subaperture || of_subaperture_[*subaperture] < 0) continue;
+    found.push_back(Cell{
+        static_cast<std::uint32_t>(from * corners_.size() + c),
+        static_cast<std::uint32_t>(to * corners_.size()) + static_cast<std::uint32_t>(of_subaperture_[*subaperture])});
   }
   return found;
 }
@@ -98,8 +98,8 @@ double weighted_dot(std::span<const double> weights, std::span<const double> a, 
   return sum;
 }
 
-std::vector<double> fit_amounts(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
-                                std::span<const double> weights) {
+std::vector<double> nonnegative_fit(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
+                                    std::span<const double> weights) {
   const std::size_t count = shapes.size();
   algebra::Dense overlaps(count, count);
   std::vector<double> unexplained(count);

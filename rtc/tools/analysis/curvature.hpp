@@ -1,13 +1,13 @@
-// Curvatures: the divergence of the slopes over each 2×2 whole lenslets. They have no tilt and little of the large
-// eddies, so a layer is one sharp peak in their covariance: at its drift for a time lag, and at its parallax between
-// two stars.
+// Computes wavefront curvatures: the divergence of the slopes over each 2×2 block of fully lit lenslets. They have no
+// tilt and little power at low spatial frequencies, so a layer is one sharp peak in their covariance: at its wind shift
+// for a time lag, and at its parallax between two guide stars (SLODAR).
 #pragma once
 
 #include <array>
 
 #include "rtc/tools/analysis/correlator.hpp"
-#include "rtc/tools/analysis/input.hpp"
 #include "rtc/tools/analysis/lenslets.hpp"
+#include "rtc/tools/analysis/telemetry_reader.hpp"
 
 namespace tau0::analysis {
 
@@ -16,23 +16,23 @@ class CurvatureStream {
  public:
   using Visitor = std::function<void(std::span<const float> row, bool follows)>;
 
-  /// The sensors are alike. Throws InputError if they have too few whole lenslets.
+  /// The sensors have one geometry. Throws InputError if they have too few fully lit lenslets.
   CurvatureStream(const Loop& loop, std::vector<Lenslets> sensors);
 
   [[nodiscard]] const std::vector<Lenslets>& sensors() const noexcept { return sensors_; }
   [[nodiscard]] std::size_t width() const noexcept { return row_.size(); }
   [[nodiscard]] double row_s() const noexcept { return row_s_; }
-  /// For a correlator's first stretches.
-  [[nodiscard]] std::size_t stretch_rows() const noexcept { return std::max<std::size_t>(1, 128 / frames_per_row_); }
-  /// Each curvature of one sensor with that of another which lies so many lenslets further.
+  /// For a correlator's first segments.
+  [[nodiscard]] std::size_t segment_rows() const noexcept { return std::max<std::size_t>(1, 128 / frames_per_row_); }
+  /// Pairs each curvature of one sensor with that of another which lies `offset` lenslets further.
   [[nodiscard]] std::vector<Cell> cells(std::size_t from, std::size_t to, Point offset) const;
 
   void add(const Block& block, const Visitor& visit);
 
  private:
   std::vector<Lenslets> sensors_;
-  std::vector<std::array<std::uint32_t, 4>> corners_;  ///< The windows of each curvature, in row-major order.
-  std::vector<std::int32_t> of_window_;                ///< The curvature whose first window it is, or −1.
+  std::vector<std::array<std::uint32_t, 4>> corners_;  ///< The four subapertures of each curvature, row-major.
+  std::vector<std::int32_t> of_subaperture_;           ///< The curvature that starts there, or −1.
   std::size_t frames_per_row_;
   double row_s_;
   std::vector<float> row_;
@@ -40,7 +40,7 @@ class CurvatureStream {
   bool follows_ = false;
 };
 
-/// A correlator's cells, grouped by their offset.
+/// A covariance map: a correlator's cells, binned by their offset.
 class OffsetMap {
  public:
   struct Bin {
@@ -50,7 +50,7 @@ class OffsetMap {
     std::size_t pairs = 0;
   };
 
-  /// It is left out if it has few pairs.
+  /// A bin with too few pairs is left out.
   void add(const CurvatureStream& stream, std::size_t from, std::size_t to, Point offset);
   [[nodiscard]] const std::vector<Bin>& bins() const noexcept { return bins_; }
   [[nodiscard]] const std::vector<Cell>& cells() const noexcept { return cells_; }
@@ -64,8 +64,8 @@ class OffsetMap {
 
 double weighted_dot(std::span<const double> weights, std::span<const double> a, std::span<const double> b);
 
-/// The amounts, none negative, of some shapes that come nearest to the values, with these weights.
-std::vector<double> fit_amounts(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
-                                std::span<const double> weights);
+/// Weighted non-negative least squares: the coefficients of the shapes whose sum comes nearest to the values.
+std::vector<double> nonnegative_fit(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
+                                    std::span<const double> weights);
 
 }  // namespace tau0::analysis

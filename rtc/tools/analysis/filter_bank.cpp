@@ -38,7 +38,7 @@ double Spectra::frequency_hz(std::size_t stream, std::size_t channel) const {
          (static_cast<double>(channel) + std::arg(advance[stream * channels() + channel]) / std::numbers::pi);
 }
 
-double Spectra::steadiness(std::size_t stream, std::size_t channel) const {
+double Spectra::coherence(std::size_t stream, std::size_t channel) const {
   const std::size_t at = stream * channels() + channel;
   return paired[at] > 0 ? std::min(std::abs(advance[at]) / paired[at], 1.0) : 0;
 }

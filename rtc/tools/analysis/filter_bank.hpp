@@ -1,4 +1,4 @@
-// A polyphase filter bank: the spectra of many streams at once, in memory that does not grow with their length.
+// A polyphase filter bank: estimates the PSDs of many streams at once, in constant memory.
 //
 // A windowed sinc of four transforms' length is folded into one transform. That gives channels with flat tops and steep
 // sides, so the turbulence at 1 Hz does not leak into a noise floor that lies 70 dB below it.
@@ -20,7 +20,7 @@ struct Spectra {
   double channel_hz = 0;
   std::size_t count = 0;  ///< Of the transforms that were averaged. Each overlaps the next by half.
   algebra::Dense power;   ///< Streams × channels. A row's sum is its stream's mean square.
-  /// Likewise: the mean product of a channel with its last value's conjugate, less the turn of the channel's centre.
+  /// Likewise: the mean product of a channel with its previous value's conjugate, less the centre's phase advance.
   std::vector<std::complex<double>> advance;
   std::vector<double> paired;  ///< Likewise: the mean power of the two values in those products.
 
@@ -28,10 +28,10 @@ struct Spectra {
   [[nodiscard]] double rate_hz() const noexcept { return 2 * channel_hz * static_cast<double>(channels() - 1); }
   /// Transforms that overlap by half are worth this many that do not.
   [[nodiscard]] double independent_count() const noexcept { return 0.5 * static_cast<double>(count + 1); }
-  /// Of the power within a channel, from how fast its phase turns.
+  /// The frequency of the power within a channel, from its phase advance.
   [[nodiscard]] double frequency_hz(std::size_t stream, std::size_t channel) const;
-  /// How well a channel's phase lasts from one transform to the next: 1 for a sine, and about 0.6 for noise.
-  [[nodiscard]] double steadiness(std::size_t stream, std::size_t channel) const;
+  /// Of a channel's phase from one transform to the next: 1 for a sine, and about 0.6 for noise.
+  [[nodiscard]] double coherence(std::size_t stream, std::size_t channel) const;
   /// These streams alone.
   [[nodiscard]] Spectra part(std::size_t first, std::size_t streams) const;
 };

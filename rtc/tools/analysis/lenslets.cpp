@@ -14,7 +14,7 @@ namespace {
 constexpr int least_across = 6;
 
 double pitch_px(const std::vector<Point>& subapertures) {
-  // A pitch that is not whole gives gaps of two sizes, so their mean counts.
+  // A fractional pitch gives gaps of two sizes, so take their mean.
   std::vector<double> nearest(subapertures.size(), HUGE_VAL);
   for (std::size_t i = 0; i < subapertures.size(); ++i) {
     for (const Point& other : subapertures) {
@@ -51,26 +51,26 @@ Lenslets::Lenslets(const Loop& loop, const Optics& optics, std::size_t index)
   across = static_cast<int>(std::max(steps.x, steps.y)) + 1;
   pitch = std::max(right.x - left.x, high.y - low.y) / (across - 1.0);
   side_m = optics.telescope.diameter_m / across;
-  windows_.assign(static_cast<std::size_t>(across) * static_cast<std::size_t>(across), -1);
+  subapertures_.assign(static_cast<std::size_t>(across) * static_cast<std::size_t>(across), -1);
   for (const Point& subaperture : described.subapertures) {
     const Xy exact{(subaperture.x - left.x) / pitch + std::floor((across - 1 - steps.x) / 2),
                    (subaperture.y - low.y) / pitch + std::floor((across - 1 - steps.y) / 2)};
-    const Point place{static_cast<int>(std::lround(exact.x)), static_cast<int>(std::lround(exact.y))};
-    if (std::max(std::abs(exact.x - place.x), std::abs(exact.y - place.y)) > 0.4 || at(place.x, place.y) ||
-        std::max(place.x, place.y) >= across)
+    const Point position{static_cast<int>(std::lround(exact.x)), static_cast<int>(std::lround(exact.y))};
+    if (std::max(std::abs(exact.x - position.x), std::abs(exact.y - position.y)) > 0.4 || at(position.x, position.y) ||
+        std::max(position.x, position.y) >= across)
       throw InputError(fmt::format("the windows of sensor \"{}\" do not lie in rows and columns", described.name));
-    const int cell = place.y * across + place.x;
-    windows_[static_cast<std::size_t>(cell)] = static_cast<std::int32_t>(places.size());
-    places.push_back(place);
-    lit.push_back(lit_share({static_cast<double>(place.x), static_cast<double>(place.y)}, 1));
+    const int cell = position.y * across + position.x;
+    subapertures_[static_cast<std::size_t>(cell)] = static_cast<std::int32_t>(positions.size());
+    positions.push_back(position);
+    lit.push_back(lit_share({static_cast<double>(position.x), static_cast<double>(position.y)}, 1));
   }
 }
 
 std::optional<std::uint32_t> Lenslets::at(int x, int y) const noexcept {
   if (std::min(x, y) < 0 || std::max(x, y) >= across) return std::nullopt;
   const int cell = y * across + x;
-  const std::int32_t window = windows_[static_cast<std::size_t>(cell)];
-  return window < 0 ? std::nullopt : std::optional(static_cast<std::uint32_t>(window));
+  const std::int32_t subaperture = subapertures_[static_cast<std::size_t>(cell)];
+  return subaperture < 0 ? std::nullopt : std::optional(static_cast<std::uint32_t>(subaperture));
 }
 
 double Lenslets::lit_share(Xy corner, double side) const noexcept {
@@ -82,7 +82,7 @@ double Lenslets::lit_share(Xy corner, double side) const noexcept {
 }
 
 bool Lenslets::is_like(const Lenslets& other) const noexcept {
-  return windows_ == other.windows_ && star.altitude_m == other.star.altitude_m;
+  return subapertures_ == other.subapertures_ && star.altitude_m == other.star.altitude_m;
 }
 
 std::vector<Lenslets> find_lenslets(const Loop& loop) {

@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include "rtc/base/error.hpp"
-#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/analysis/telemetry_source.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
 namespace tau0::analysis {
 namespace {
 
-std::optional<std::string> given_or_kept(const std::optional<std::string>& given, const InputOptions& options,
+std::optional<std::string> given_or_kept(const std::optional<std::string>& given, const TelemetryOptions& options,
                                          const char* name) {
   if (given || !options.folder) return given;
   const std::filesystem::path kept = std::filesystem::path(*options.folder) / name;
@@ -17,7 +17,7 @@ std::optional<std::string> given_or_kept(const std::optional<std::string>& given
   return exists(kept, ignored) ? std::optional(kept.string()) : std::nullopt;
 }
 
-std::optional<Optics> optics_of(const InputOptions& options, const System& system) {
+std::optional<Optics> optics_of(const TelemetryOptions& options, const System& system) {
   if (!options.diameter_m && !options.pixel_arcsec && !options.obstruction) {
     const auto file = given_or_kept(options.optics, options, kept_optics_name);
     return file ? std::optional(load_optics(*file, system)) : std::nullopt;
@@ -34,8 +34,8 @@ std::optional<Optics> optics_of(const InputOptions& options, const System& syste
 }
 
 std::vector<float> read_measured(const std::string& name, const System& system) {
-  reconstruction::Expectation expected{system.actuator_count(),
-                                       fmt::format("the loop has {} actuators", system.actuator_count())};
+  reconstruction::ExpectedShape expected{system.actuator_count(),
+                                         fmt::format("the loop has {} actuators", system.actuator_count())};
   for (const Sensor& sensor : system.sensors) expected.sensors.push_back(sensor.slope_count());
   std::vector<float> values = reconstruction::read_interaction(name, {}, expected).values;
   if (values.size() != system.slope_count() * system.actuator_count() || first_non_finite(values) < values.size()) {
@@ -50,7 +50,7 @@ std::vector<float> pseudo_inverse(const Matrix& matrix) {
   const algebra::Dense rows = to_dense(matrix);
   auto [values, vectors] = algebra::eigensystem(algebra::product(rows, transposed(rows)));
   if (!(values[0] > 0)) return {};
-  constexpr double least_share = 1e-7;  // Of squares. What lies below is the rounding of f32 or f16.
+  constexpr double least_share = 1e-7;  // Of eigenvalues. Smaller ones are the rounding of f32 or f16.
   const auto kept = std::ranges::count_if(values, [least = least_share * values[0]](double v) { return v > least; });
   vectors.resize_rows(static_cast<std::size_t>(kept));
   algebra::Dense scaled = algebra::product(vectors, rows);
@@ -61,7 +61,7 @@ std::vector<float> pseudo_inverse(const Matrix& matrix) {
   return {inverse.values.begin(), inverse.values.end()};
 }
 
-void find_interaction(const InputOptions& options, Loop& loop) {
+void find_interaction(const TelemetryOptions& options, Loop& loop) {
   const auto& in_use = loop.parameters->pseudo_open_loop.interaction;
   const auto file = given_or_kept(options.interaction, options, kept_interaction_name);
   loop.is_interaction_measured = file || in_use;
@@ -78,7 +78,7 @@ void find_interaction(const InputOptions& options, Loop& loop) {
   }
 }
 
-void find_delays(const InputOptions& options, Loop& loop) {
+void find_delays(const TelemetryOptions& options, Loop& loop) {
   const PseudoOpenLoop& law = loop.parameters->pseudo_open_loop;
   for (std::size_t m = 0; m < loop.system.mirrors.size(); ++m) {
     const double known =
@@ -95,20 +95,20 @@ void find_delays(const InputOptions& options, Loop& loop) {
 
 algebra::Dense to_dense(const Matrix& matrix) {
   algebra::Dense rows(matrix.actuators(), matrix.slopes());
-  std::vector<float> room(matrix.slopes());
-  for (std::size_t a = 0; a < rows.rows; ++a) std::ranges::copy(matrix.rows(a, room), rows.row(a).begin());
+  std::vector<float> buffer(matrix.slopes());
+  for (std::size_t a = 0; a < rows.rows; ++a) std::ranges::copy(matrix.rows(a, buffer), rows.row(a).begin());
   return rows;
 }
 
-Loop describe_loop(const InputOptions& options, Stream& stream) {
+Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source) {
   Loop loop;
   loop.source = options.folder.value_or(options.at.value_or(""));
-  loop.system = stream.system();
-  loop.parameters = stream.main_parameters();
+  loop.system = source.system();
+  loop.parameters = source.main_parameters();
   loop.optics = optics_of(options, loop.system);
   find_interaction(options, loop);
   find_delays(options, loop);
-  loop.clipped_share = stream.clipped_share(options.first_frame);
+  loop.clipped_share = source.clipped_share(options.first_frame);
   return loop;
 }
 

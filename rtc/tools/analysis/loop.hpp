@@ -1,4 +1,4 @@
-// Puts a loop's description together from its telemetry and the files and figures that the user adds.
+// Describes the loop that is analysed, from its telemetry and the user's files and options.
 #pragma once
 
 #include "rtc/base/algebra/dense.hpp"
@@ -7,15 +7,15 @@
 
 namespace tau0::analysis {
 
-class Stream;
+class TelemetrySource;
 
-struct InputOptions {
+struct TelemetryOptions {
   std::optional<std::string> folder;  ///< A recording; or else
   std::optional<std::string> at;      ///< a controller's ADDRESS:PORT.
   std::optional<std::string> token_file;
   bool takes_history = true;  ///< Live: begin with the frames that the controller still holds.
   std::optional<std::uint32_t> first_frame;
-  std::optional<std::uint64_t> frames;  ///< How many to go through, used or not. By default, all.
+  std::optional<std::uint64_t> frames;  ///< How many to read, used or not. By default, all.
 
   std::optional<std::string> optics;       ///< By default the recording's optics.json, if it has one.
   std::optional<std::string> interaction;  ///< Likewise its interaction.fits.
@@ -26,21 +26,22 @@ struct InputOptions {
   std::optional<double> pixel_arcsec;
 };
 
-/// What stays the same throughout.
+/// What stays the same throughout an analysis.
 struct Loop {
   std::string source;  ///< The folder or the address.
   System system;
-  /// Those of the first closed loop, or else the last. Its matrix may be read through `rows` only. A running
-  /// controller gives just the matrix, gain, leak, mode, laws, pseudo open loop, offsets and references.
+  /// Those of the first closed loop, or else the last. Its matrix may be read through `rows` only. A running controller
+  /// gives just the matrix, gain, leak, mode, filters, POLC, offsets and references.
   std::shared_ptr<const Parameters> parameters;
   /// Slopes × actuators. Empty if there is none, and then no command may move.
   std::vector<float> interaction;
   bool is_interaction_measured = false;  ///< Else it is the pseudo-inverse of the reconstructor.
-  std::vector<double> delay_frames;      ///< For each mirror: a command is seen so many frames after its own.
-  /// Without an optics file it has no mirrors. Its atmosphere and vibrations are not to be used: they are the question.
+  std::vector<double> delay_frames;      ///< For each mirror: from a frame until the WFS sees its command.
+  /// Without an optics file it has no mirrors. Its atmosphere and vibrations must not be used: they are being
+  /// estimated.
   std::optional<Optics> optics;
-  double clipped_share = 0;              ///< Of the windows, in the first pictures of a recording that has pixels.
-  std::vector<std::string> assumptions;  ///< What was not given, and what stands in for it.
+  double clipped_share = 0;              ///< Of the subapertures, in a recording's first pixel frames.
+  std::vector<std::string> assumptions;  ///< What was not given, and what is assumed for it.
 
   [[nodiscard]] bool has_mirror_model() const noexcept { return optics && !optics->mirrors.empty(); }
 };
@@ -55,7 +56,7 @@ constexpr const char* kept_optics_name = "optics.json";
 constexpr const char* kept_interaction_name = "interaction.fits";
 
 /// Throws InputError if they do not fit each other.
-Loop describe_loop(const InputOptions& options, Stream& stream);
+Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source);
 
 algebra::Dense to_dense(const Matrix& matrix);
 

@@ -7,11 +7,11 @@
 namespace tau0::analysis {
 
 bool is_zero_row(const Matrix& matrix, std::size_t actuator) {
-  std::vector<float> room(matrix.slopes());
-  return std::ranges::all_of(matrix.rows(actuator, room), [](float value) { return value == 0; });
+  std::vector<float> buffer(matrix.slopes());
+  return std::ranges::all_of(matrix.rows(actuator, buffer), [](float value) { return value == 0; });
 }
 
-Law law_of(const Loop& loop, const Modes& modes) {
+ModalLaw modal_law_of(const Loop& loop, const Modes& modes) {
   const Parameters& parameters = *loop.parameters;
   if (parameters.pseudo_open_loop.interaction) {
     throw InputError(
@@ -19,7 +19,7 @@ Law law_of(const Loop& loop, const Modes& modes) {
         "modal gains are for a least-squares matrix; for tomography, give tau0 calibrate reconstructor the "
         "night's profile and photons");
   }
-  Law law;
+  ModalLaw law;
   for (std::size_t m = 0; m < loop.system.mirrors.size(); ++m) {
     std::size_t actuator = loop.system.first_actuator(m);
     const std::size_t last = loop.system.first_actuator(m + 1);
@@ -36,7 +36,7 @@ Law law_of(const Loop& loop, const Modes& modes) {
     law.delay_frames = loop.delay_frames[m];
     law.mirrors.push_back(m);
   }
-  for (const double share : modes.shares) law.gains.push_back(share * parameters.gain);
+  for (const double share : modes.relative_gains) law.gains.push_back(share * parameters.gain);
   return law;
 }
 
@@ -62,10 +62,10 @@ bool has_same_law(const System& system, const Parameters& one, const Parameters&
     if (one.law(m).numerator != other.law(m).numerator || one.law(m).denominator != other.law(m).denominator)
       return false;
   }
-  std::vector<float> room(system.slope_count());
-  std::vector<float> other_room(room.size());
+  std::vector<float> buffer(system.slope_count());
+  std::vector<float> other_room(buffer.size());
   for (std::size_t a = 0; one.matrix != other.matrix && a < system.actuator_count(); ++a) {
-    if (!std::ranges::equal(one.matrix->rows(a, room), other.matrix->rows(a, other_room))) return false;
+    if (!std::ranges::equal(one.matrix->rows(a, buffer), other.matrix->rows(a, other_room))) return false;
   }
   return true;
 }

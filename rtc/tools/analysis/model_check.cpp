@@ -20,8 +20,8 @@ double centre_of_band(std::size_t band) {
 /// In each band: the median mode's open-loop power over its noise floor.
 class FloorLevels {
  public:
-  FloorLevels(const ModalSpectra& spectra, const Law& law) : law_(law), measured_(law.gains.size(), floor_bands) {
-    const Response assumed(law.filter, law.delay_frames);
+  FloorLevels(const ModalSpectra& spectra, const ModalLaw& law) : law_(law), measured_(law.gains.size(), floor_bands) {
+    const LoopResponse assumed(law.filter, law.delay_frames);
     const std::size_t width = (spectra.open_loop.channels() - 1) / floor_bands;
     for (std::size_t mode = 0; mode < measured_.rows; ++mode) {
       for (std::size_t band = 0; band < floor_bands; ++band) {
@@ -33,27 +33,27 @@ class FloorLevels {
     }
   }
 
-  /// Had the commands been taken out with this delay, and for this gain of the sensor.
-  [[nodiscard]] Levels with(double delay_frames, double sensor_gain = 1) const {
-    const Response tried(law_.filter, delay_frames);
+  /// As they would be if the pseudo open loop had used this delay and this optical gain.
+  [[nodiscard]] Levels with(double delay_frames, double optical_gain = 1) const {
+    const LoopResponse tried(law_.filter, delay_frames);
     Levels levels{};
     std::vector<double> ratios(measured_.rows);
     for (std::size_t band = 0; band < floor_bands; ++band) {
       const std::complex<double> open_loop = tried.open_loop(centre_of_band(band));
       for (std::size_t mode = 0; mode < ratios.size(); ++mode)
-        ratios[mode] = measured_(mode, band) * std::norm(1.0 + sensor_gain * law_.gains[mode] * open_loop);
+        ratios[mode] = measured_(mode, band) * std::norm(1.0 + optical_gain * law_.gains[mode] * open_loop);
       levels.at(band) = median(ratios);
     }
     return levels;
   }
 
  private:
-  const Law& law_;
+  const ModalLaw& law_;
   algebra::Dense measured_;
 };
 
-/// The rms share by which the levels miss a flat floor with the air's steep tail on it. That tail is kept too low to
-/// hide the dip of a higher gain.
+/// The relative rms by which the levels miss a flat floor plus the turbulence's steep tail. That tail is capped, so
+/// that it cannot hide the dip of a higher gain.
 double misfit_of_floor(const Levels& levels) {
   constexpr std::size_t first = 2;
   constexpr double count = floor_bands - first;
@@ -70,15 +70,15 @@ double misfit_of_floor(const Levels& levels) {
     cross += (tail(band) - mean_tail) * levels.at(band);
     squares += std::pow(tail(band) - mean_tail, 2);
   }
-  const double air = std::clamp(cross / squares, 0.0, 0.5 * mean);
+  const double tail_weight = std::clamp(cross / squares, 0.0, 0.5 * mean);
   double sum = 0;
   for (std::size_t band = first; band < floor_bands; ++band)
-    sum += std::pow((levels.at(band) - air * (tail(band) - mean_tail)) / mean - 1, 2);
+    sum += std::pow((levels.at(band) - tail_weight * (tail(band) - mean_tail)) / mean - 1, 2);
   return std::sqrt(sum / count);
 }
 
-/// `chance` is the scatter that a band's level has anyway.
-std::optional<Estimate> find_sensor_gain(const FloorLevels& levels, double delay_frames, double chance) {
+/// `scatter` is the statistical error of a band's level.
+std::optional<Estimate> find_optical_gain(const FloorLevels& levels, double delay_frames, double scatter) {
   constexpr double step = 0.01;
   constexpr double floor_error = 0.02;
   std::vector<double> misfits;
@@ -86,9 +86,9 @@ std::optional<Estimate> find_sensor_gain(const FloorLevels& levels, double delay
   while (gain_at(std::ssize(misfits)) < 2.5)
     misfits.push_back(misfit_of_floor(levels.with(delay_frames, gain_at(std::ssize(misfits)))));
   const auto best = std::ranges::min_element(misfits);
-  if (!(*best < 0.01 + 1.5 * chance)) return std::nullopt;
+  if (!(*best < 0.01 + 1.5 * scatter)) return std::nullopt;
   // Within one standard deviation, the sum of squares grows by less than one band's.
-  const double bound = std::sqrt(*best * *best + std::pow(std::max(*best, chance), 2) / floor_bands);
+  const double bound = std::sqrt(*best * *best + std::pow(std::max(*best, scatter), 2) / floor_bands);
   const double error =
       step / 2 * static_cast<double>(std::ranges::count_if(misfits, [&](double misfit) { return misfit <= bound; }));
   if (error > 0.1 || misfits.front() <= bound || misfits.back() <= bound) return std::nullopt;
@@ -104,7 +104,7 @@ double unevenness(const Levels& levels) {
   return std::sqrt(sum / static_cast<double>(upper.size()));
 }
 
-std::optional<std::string> find_doubt(const FloorLevels& floor, const Law& law, double chance, double rate_hz) {
+std::optional<std::string> find_warning(const FloorLevels& floor, const ModalLaw& law, double scatter, double rate_hz) {
   const Levels levels = floor.with(law.delay_frames);
   double best_delay = law.delay_frames;
   double least = unevenness(levels);
@@ -114,16 +114,16 @@ std::optional<std::string> find_doubt(const FloorLevels& floor, const Law& law, 
     least = tried;
     best_delay = quarters / 4.0;
   }
-  if (unevenness(levels) > 0.04 + 2 * chance && least < 0.5 * unevenness(levels)) {
+  if (unevenness(levels) > 0.04 + 2 * scatter && least < 0.5 * unevenness(levels)) {
     return fmt::format(
         "the delay is probably wrong, unless the sensor's gain is: the noise floor would be flat with about {:g} "
         "frames, and is not with {:g}; tau0 calibrate delay measures it",
         best_delay, law.delay_frames);
   }
 
-  // The air can only add to the noise.
+  // The turbulence can only add to the noise.
   const auto* lowest = std::min_element(levels.begin(), levels.begin() + floor_bands / 2);
-  if (*lowest > 0.85 - 4 * chance) return std::nullopt;
+  if (*lowest > 0.85 - 4 * scatter) return std::nullopt;
   return fmt::format(
       "the delay or the interaction matrix is probably wrong: with the commands taken out, the spectra lie {:.0f}% "
       "below their own noise floor near {:.0f} Hz",
@@ -132,23 +132,23 @@ std::optional<std::string> find_doubt(const FloorLevels& floor, const Law& law, 
 
 }  // namespace
 
-double ModelCheck::clear_gain() const noexcept {
-  return sensor_gain && std::abs(sensor_gain->value - 1) > 2 * sensor_gain->error ? sensor_gain->value : 1;
+double ModelCheck::significant_gain() const noexcept {
+  return optical_gain && std::abs(optical_gain->value - 1) > 2 * optical_gain->error ? optical_gain->value : 1;
 }
 
-ModelCheck check_model(const ModalSpectra& spectra, const Law& law) {
+ModelCheck check_model(const ModalSpectra& spectra, const ModalLaw& law) {
   if (!(std::ranges::min(spectra.noise) > 0)) return {};
   const FloorLevels levels(spectra, law);
-  const double chance =
+  const double scatter =
       noise_uncertainty(spectra.open_loop) * std::sqrt(0.8 * floor_bands / static_cast<double>(law.gains.size()));
-  ModelCheck check{find_sensor_gain(levels, law.delay_frames, chance)};
-  if (!check.sensor_gain) check.doubt = find_doubt(levels, law, chance, spectra.open_loop.rate_hz());
+  ModelCheck check{find_optical_gain(levels, law.delay_frames, scatter)};
+  if (!check.optical_gain) check.warning = find_warning(levels, law, scatter, spectra.open_loop.rate_hz());
   return check;
 }
 
-void apply_sensor_gain(ModalSpectra& spectra, Law& law, double gain) {
+void apply_optical_gain(ModalSpectra& spectra, ModalLaw& law, double gain) {
   if (gain == 1) return;
-  const Response response(law.filter, law.delay_frames);
+  const LoopResponse response(law.filter, law.delay_frames);
   Spectra& open_loop = spectra.open_loop;
   for (std::size_t channel = 0; channel < open_loop.channels(); ++channel) {
     // Not at 0 itself, where an integrator has no value.
@@ -160,7 +160,7 @@ void apply_sensor_gain(ModalSpectra& spectra, Law& law, double gain) {
       spectra.residual.power(mode, channel) /= gain * gain;
     }
   }
-  spectra.sensor_gain = gain;
+  spectra.optical_gain = gain;
   spectra.find_noise();
   algebra::scale(law.gains, gain);
 }

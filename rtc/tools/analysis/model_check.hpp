@@ -1,24 +1,24 @@
-// Checks a closed loop's delay and interaction matrix against its own telemetry. The sensor's noise is white, and looks
-// so in the pseudo open loop only if the commands were taken out rightly.
+// Checks a closed loop's delay and interaction matrix against its own telemetry, and estimates the optical gain. WFS
+// noise is white, and looks so in the pseudo open-loop PSDs only if the commands were subtracted correctly.
 #pragma once
 
-#include "rtc/tools/analysis/watch.hpp"
+#include "rtc/tools/analysis/modal_accumulator.hpp"
 
 namespace tau0::analysis {
 
 /// Both may be empty: a bright star in a fast wind shows no noise floor.
 struct ModelCheck {
-  /// On this star, over that in the interaction matrix. A threshold cuts off a faint spot's wings, which raises it.
-  std::optional<Estimate> sensor_gain;
-  std::optional<std::string> doubt;
+  /// Relative to the interaction matrix's. A threshold cuts off a faint spot's wings, which raises it.
+  std::optional<Estimate> optical_gain;
+  std::optional<std::string> warning;
 
-  /// What to allow for: the sensor's gain if that is clearly not 1.
-  [[nodiscard]] double clear_gain() const noexcept;
+  /// The optical gain if it differs significantly from 1, or else 1.
+  [[nodiscard]] double significant_gain() const noexcept;
 };
 
-ModelCheck check_model(const ModalSpectra& spectra, const Law& law);
+ModelCheck check_model(const ModalSpectra& spectra, const ModalLaw& law);
 
-/// Makes the spectra those of the wavefront itself, and the law's gains the true ones, if the sensor has this gain.
-void apply_sensor_gain(ModalSpectra& spectra, Law& law, double gain);
+/// Corrects the spectra and the law's gains for this optical gain.
+void apply_optical_gain(ModalSpectra& spectra, ModalLaw& law, double gain);
 
 }  // namespace tau0::analysis

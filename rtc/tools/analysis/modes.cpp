@@ -17,12 +17,12 @@ using algebra::Dense;
 using algebra::product;
 using algebra::transposed;
 
-constexpr double least_share = 0.008;  // Of the largest. It is below any that tuning gives.
-constexpr double x_stretch = 1.001;    // It settles the pairs of modes of equal variance, and puts tip along x.
+constexpr double least_share = 0.008;  // Of the largest gain. It is below any that tuning gives.
+constexpr double x_stretch = 1.001;    // See `kolmogorov_covariance`.
 constexpr const char* interaction_hint = "give the interaction matrix that this matrix was made from, with its sign";
 
-/// In single precision, at twice the speed: that of the matrices that it comes from.
-Dense quick_product(algebra::View<double> left, algebra::View<double> right) {
+/// Twice as fast as in f64, and as precise as the controller's matrices are.
+Dense product_f32(algebra::View<double> left, algebra::View<double> right) {
   const std::vector<float> lefts(left.values.begin(), left.values.end());
   const std::vector<float> rights(right.values.begin(), right.values.end());
   std::vector<float> sum(left.rows() * right.columns());
@@ -42,7 +42,7 @@ Dense controlled_space(const Dense& round_trip) {
   return std::move(vectors);
 }
 
-/// With it, a command's square is the variance of its wavefront, in nm².
+/// The geometric covariance: with it, a command's square is the variance of its wavefront, in nm².
 Dense pupil_metric(const Optics& optics) {
   constexpr std::size_t points_at_once = 512;
   const std::vector<Xy> points_m = reconstruction::pupil_points(optics);
@@ -51,8 +51,8 @@ Dense pupil_metric(const Optics& optics) {
   Dense metric(actuators, actuators);
   Dense piston(1, actuators);
   for (std::size_t first = 0; first < points_m.size(); first += points_at_once) {
-    const auto [near, paths] =
-        paths_at(std::span(points_m).subspan(first, std::min(points_at_once, points_m.size() - first)), optics);
+    const auto [near, paths] = influence_functions(
+        std::span(points_m).subspan(first, std::min(points_at_once, points_m.size() - first)), optics);
     const Dense part = gram(paths);
     for (std::size_t i = 0; i < near.size(); ++i) {
       for (std::size_t j = 0; j < near.size(); ++j) metric(near[i], near[j]) += weight * part(i, j);
@@ -61,12 +61,12 @@ Dense pupil_metric(const Optics& optics) {
   }
   algebra::add_gram(metric, piston, -1);
   algebra::mirror_lower(metric);
-  // Actuators outside the beam, and mirrors that cancel each other, would have no size at all.
+  // Regularised: actuators outside the beam, and mirrors that cancel each other, would make it singular.
   for (std::size_t a = 0; a < actuators; ++a) metric(a, a) = 1.00001 * metric(a, a) + 1e-9;
   return metric;
 }
 
-/// Of commands that follow the turbulence, in any unit. It serves to put the modes in order.
+/// The covariance of commands that follow the turbulence, in any unit. It serves to put the modes in order.
 Dense command_covariance(const Optics& optics) {
   const std::size_t actuators = reconstruction::places_of(optics).size();
   Dense covariance(actuators, actuators);
@@ -88,20 +88,20 @@ Dense command_covariance(const Optics& optics) {
 
 Modes karhunen_loeve_in(const Dense& space, const Optics& optics) {
   const Dense metric = pupil_metric(optics);
-  auto [sizes, turn] = algebra::eigensystem(product(product(space, metric), transposed(space)));
-  for (std::size_t row = 0; row < turn.rows; ++row)
-    algebra::scale(turn.row(row), 1 / std::sqrt(std::max(sizes[row], 1e-12 * sizes[0])));
-  const Dense even = product(turn, space);
-  const Dense duals = product(even, metric);
+  auto [sizes, rotation] = algebra::eigensystem(product(product(space, metric), transposed(space)));
+  for (std::size_t row = 0; row < rotation.rows; ++row)
+    algebra::scale(rotation.row(row), 1 / std::sqrt(std::max(sizes[row], 1e-12 * sizes[0])));
+  const Dense orthonormal = product(rotation, space);
+  const Dense duals = product(orthonormal, metric);
   const Dense order =
-      algebra::eigensystem(quick_product(quick_product(duals, command_covariance(optics)), transposed(duals))).vectors;
-  return {.shapes = quick_product(order, even), .duals = quick_product(order, duals), .is_in_nm = true};
+      algebra::eigensystem(product_f32(product_f32(duals, command_covariance(optics)), transposed(duals))).vectors;
+  return {.shapes = product_f32(order, orthonormal), .duals = product_f32(order, duals), .is_in_nm = true};
 }
 
 Modes singular_in(const Dense& space, const Dense& interaction) {
-  Dense response = gram(quick_product(interaction, transposed(space)));
+  Dense response = gram(product_f32(interaction, transposed(space)));
   algebra::scale(response.values, -1);
-  Modes modes{.shapes = quick_product(algebra::eigensystem(std::move(response)).vectors, space)};
+  Modes modes{.shapes = product_f32(algebra::eigensystem(std::move(response)).vectors, space)};
   modes.duals = modes.shapes;
   const double length = std::sqrt(static_cast<double>(space.columns));
   algebra::scale(modes.shapes.values, length);
@@ -117,19 +117,19 @@ Dense inverse_of(const Dense& square) {
   return inverse;
 }
 
-/// Random patterns of slopes, less what the modes' responses put into them.
-Dense blind_rows(const Modes& modes, const Dense& interaction) {
+/// Random slope patterns, with the modes' responses projected out.
+Dense null_space_rows(const Modes& modes, const Dense& interaction) {
   constexpr std::size_t count = 48;
-  // Gradients are half of all patterns. With fewer modes, the air that they leave out would count as an error.
+  // Gradients span half of all patterns. With fewer modes, the uncontrolled turbulence would count as an error.
   if (2 * modes.count() < interaction.rows || 10 * modes.count() > 8 * interaction.rows) return {};
-  std::minstd_rand chance(1);  // The same telemetry is to give the same gains.
+  std::minstd_rand random(1);  // Seeded, so that the same telemetry gives the same gains.
   Dense rows(count, interaction.rows);
-  for (double& value : rows.values) value = chance() > std::minstd_rand::max() / 2 ? 1 : -1;
-  algebra::add_product(rows, product(product(rows, interaction), transposed(modes.shapes)), modes.reader, -1);
+  for (double& value : rows.values) value = random() > std::minstd_rand::max() / 2 ? 1 : -1;
+  algebra::add_product(rows, product(product(rows, interaction), transposed(modes.shapes)), modes.reconstructor, -1);
   return rows;
 }
 
-/// A matrix for another interaction turns each mode into others.
+/// A reconstructor for another interaction matrix couples each mode to others.
 void check_agreement(const Dense& coupling) {
   double own = 0;
   double all = 0;
@@ -149,7 +149,7 @@ void check_agreement(const Dense& coupling) {
 
 }  // namespace
 
-Paths paths_at(std::span<const Xy> points_m, const Optics& optics) {
+InfluenceFunctions influence_functions(std::span<const Xy> points_m, const Optics& optics) {
   Dense paths = reconstruction::influences({Star{}, {points_m.begin(), points_m.end()}}, optics);
   for (std::size_t first = 0; const MirrorOptics& mirror : optics.mirrors) {
     for (std::size_t point = 0; mirror.kind == MirrorKind::tip_tilt && point < paths.rows; ++point) {
@@ -158,7 +158,7 @@ Paths paths_at(std::span<const Xy> points_m, const Optics& optics) {
     }
     first += mirror.actuator_count();
   }
-  Paths near;
+  InfluenceFunctions near;
   std::vector<double> largest(paths.columns);
   for (std::size_t point = 0; point < paths.rows; ++point) {
     for (std::size_t a = 0; a < paths.columns; ++a) largest[a] = std::max(largest[a], std::abs(paths(point, a)));
@@ -174,20 +174,21 @@ Paths paths_at(std::span<const Xy> points_m, const Optics& optics) {
 }
 
 Modes find_modes(const Dense& matrix, const Dense& interaction, const Optics* optics) {
-  const Dense round_trip = quick_product(matrix, interaction);
+  const Dense round_trip = product_f32(matrix, interaction);
   const Dense space = controlled_space(round_trip);
   Modes modes = optics != nullptr ? karhunen_loeve_in(space, *optics) : singular_in(space, interaction);
-  const Dense coupling = quick_product(quick_product(modes.duals, round_trip), transposed(modes.shapes));
+  const Dense coupling = product_f32(product_f32(modes.duals, round_trip), transposed(modes.shapes));
   check_agreement(coupling);
-  modes.reader = quick_product(quick_product(inverse_of(coupling), modes.duals), matrix);
-  modes.blind = blind_rows(modes, interaction);
-  for (std::size_t mode = 0; mode < modes.count(); ++mode) modes.shares.push_back(std::max(coupling(mode, mode), 0.0));
+  modes.reconstructor = product_f32(product_f32(inverse_of(coupling), modes.duals), matrix);
+  modes.null_space = null_space_rows(modes, interaction);
+  for (std::size_t mode = 0; mode < modes.count(); ++mode)
+    modes.relative_gains.push_back(std::max(coupling(mode, mode), 0.0));
   return modes;
 }
 
-Dense with_shares(Dense matrix, const Modes& modes, std::span<const double> shares) {
-  Dense change = modes.reader;
-  for (std::size_t mode = 0; mode < modes.count(); ++mode) algebra::scale(change.row(mode), shares[mode]);
+Dense with_relative_gains(Dense matrix, const Modes& modes, std::span<const double> relative_gains) {
+  Dense change = modes.reconstructor;
+  for (std::size_t mode = 0; mode < modes.count(); ++mode) algebra::scale(change.row(mode), relative_gains[mode]);
   algebra::add_product(change, modes.duals, matrix, -1);
   algebra::add_product(matrix, transposed(modes.shapes), change);
   return matrix;

@@ -12,7 +12,7 @@ namespace {
 constexpr int outer_scale_steps = 24;
 constexpr int finer_steps = 32;
 constexpr double weighting_outer_scale = 3;  // In diameters.
-/// A bin's error of its own, as from the model, over the sampling error of the nearest pairs.
+/// A bin's independent error, as from the model, over the sampling error of the nearest pairs.
 constexpr double own_error_share = 0.3;
 /// Likewise, of a constant that is expected.
 constexpr double constant_error_share = 0.7;
@@ -29,7 +29,7 @@ std::vector<double> model_variances(const reconstruction::VonKarman& model, std:
   return variances;
 }
 
-/// Of Gaussian slopes, the covariance of two bins follows from that of the slopes, correlated with itself.
+/// For Gaussian slopes, the covariance of two bins follows from the autocorrelation of the slopes' covariance.
 algebra::Dense covariance_of_bins(int across, std::span<const Point> separations) {
   const auto side = 3 * static_cast<std::size_t>(across) + 1;
   const auto model = lenslet_turbulence(weighting_outer_scale * across, 4.5 * across);
@@ -99,7 +99,7 @@ PairFit::PairFit(const Lenslets& lenslets, std::span<const Point> separations, s
   for (std::size_t i = 0; i < bins.rows; ++i)
     bins(i, i) += nearest * (std::isnan(sample[i]) ? 1e12 : std::pow(own_error_share * usual[i] / usual[0], 2));
   if (!algebra::divide_by_positive(weights_, std::move(bins))) throw InputError("the pairs' model is singular");
-  // The constant is fitted along with each model, which comes to taking its part out of the weights.
+  // The constant is fitted along with each model, which amounts to projecting it out of the weights.
   for (std::size_t i = 0; i < weights_.rows; ++i)
     to_constant_.push_back(std::accumulate(weights_.row(i).begin(), weights_.row(i).end(), 0.0));
   const double prior = constant_share ? 1 / (nearest * constant_error_share * constant_error_share) : 0;

@@ -1,27 +1,27 @@
-// r0 and the outer scale from pair statistics: the variance of the difference of two windows' slopes, binned by their
-// separation. Vibrations and tracking errors cancel in it.
+// Fits r0 and the outer scale to differential image motion: the variance of the difference of two subapertures' slopes,
+// binned by their separation. Vibrations and tracking errors cancel in it.
 #pragma once
 
 #include "rtc/tools/analysis/sensor_covariance.hpp"
 
 namespace tau0::analysis {
 
-/// For each of the sensor's separations, in the covariances' unit. `scales` multiplies each window's slopes, and is 0
-/// for one that is left out. A separation without pairs gets NaN.
+/// For each of the sensor's separations, in the covariances' unit. `scales` multiplies each subaperture's slopes, and
+/// is 0 for one that is left out. A separation without pairs gets NaN.
 std::vector<double> pair_variances(const SensorCovariance& sensor, std::span<const double> covariances,
                                    std::span<const double> scales);
 
-/// Least squares, weighted with the covariance that the bins have under turbulence. Neighbouring bins share their large
-/// eddies, of which a run has few, so r0 rests on the small ones. A constant is fitted too. It takes up what is each
-/// window's own, such as the error of a centroid that is not quite a mean gradient.
+/// Generalised least squares, with the covariance that the bins have under turbulence. Neighbouring bins share their
+/// large eddies, of which a run has few, so r0 rests on the small ones. A constant is fitted too. It absorbs errors
+/// that are independent between subapertures, such as that of a centroid which is not quite a mean gradient.
 class PairFit {
  public:
   struct Result {
     double r0_m = 0;  ///< NaN if the variances are not positive.
     double outer_scale_m = 0;
     std::vector<double> variances;
-    double misfit = 0;          ///< The rms of the short separations' residuals, as shares.
-    double constant_share = 0;  ///< Of the air's variance at the first separation.
+    double misfit = 0;          ///< The relative rms residual at short separations.
+    double constant_share = 0;  ///< Of the turbulence's variance at the first separation.
   };
 
   /// The outer scales that are tried, in diameters.
@@ -41,7 +41,7 @@ class PairFit {
   double side_m_;
   double diameter_m_;
   std::vector<Point> separations_;
-  std::vector<std::vector<double>> models_;  ///< For outer scales in equal ratios.
+  std::vector<std::vector<double>> models_;  ///< For outer scales on a logarithmic grid.
   algebra::Dense weights_;                   ///< Separations × separations.
   std::vector<double> to_constant_;
 };

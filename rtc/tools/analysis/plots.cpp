@@ -10,7 +10,7 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr std::size_t rejection_bands = 60;  // That are one channel wide; as many more are two wide, and so on.
+constexpr std::size_t rejection_bands = 60;  // So many are one channel wide, as many two wide, and so on.
 constexpr int decades_shown = 5;
 constexpr int greys = 32;
 
@@ -123,7 +123,7 @@ Rejection::Rejection(const Spectra& residual, const Spectra& open_loop) {
 }
 
 std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::size_t count,
-                         std::span<const Line> lines) {
+                         std::span<const SpectralLine> lines) {
   html::Chart chart{
       .title = fmt::format("{}: {} open loop {} residual", count < modes.count() ? "The first two modes" : "All modes",
                            html::swatch(0), html::swatch(1)),
@@ -135,7 +135,7 @@ std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::s
   if (noise > 0) chart.rules.emplace_back(html::Rule{false, 2 * noise / spectra.open_loop.rate_hz(), "noise"});
   html::Trace& marks = chart.traces.emplace_back(html::Trace{html::Trace::Kind::dots, 7});
   const std::vector<double> power = summed(spectra.open_loop, count);
-  for (const Line& line : lines) {
+  for (const SpectralLine& line : lines) {
     const double peak = power[line.channel];
     if (line.stream < count) marks.points.emplace_back(line.frequency_hz.value, peak / spectra.open_loop.channel_hz);
   }

@@ -1,13 +1,13 @@
-// The figures of the modes' spectra and of the long exposure, as inline SVG.
+// Draws the figures of analysis.html, as inline SVG.
 #pragma once
 
+#include "rtc/tools/analysis/modal_accumulator.hpp"
 #include "rtc/tools/analysis/psf.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
-#include "rtc/tools/analysis/watch.hpp"
 
 namespace tau0::analysis {
 
-/// Of all modes together, in bands that widen with the frequency.
+/// The rejection transfer function of all modes together, in bands that widen with the frequency.
 struct Rejection {
   std::vector<double> frequency_hz;
   std::vector<double> db;
@@ -24,7 +24,7 @@ std::string diverging_colour(double value);
 
 /// Of the first `count` modes together.
 std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::size_t count,
-                         std::span<const Line> lines);
+                         std::span<const SpectralLine> lines);
 /// Each has a value for every mode.
 std::string draw_modes(std::span<const double> open_loop, std::span<const double> residual,
                        std::span<const double> noise, const std::string& unit);

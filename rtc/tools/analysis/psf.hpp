@@ -1,7 +1,7 @@
-// The long exposure of the guide star, as a direct sum of phasors from the pupil's samples onto a small image.
+// Reconstructs the guide star's long-exposure PSF, by a direct DFT from the pupil's samples onto a small image.
 //
-// Each frame's wavefront is the residual that the sensor measured, plus a random draw of what it cannot tell: the
-// turbulence that is finer than the modes, and the part of that which it mistakes for them.
+// Each frame's wavefront is the residual that the WFS measured, plus a random screen for what it cannot measure: the
+// fitting error and the aliasing.
 #pragma once
 
 #include <vector>
@@ -11,11 +11,11 @@
 
 namespace tau0::analysis {
 
-/// What the modes leave out.
-struct Unseen {
+/// What sets the fitting error and the aliasing.
+struct HighOrderErrors {
   double r0_m = 0;           ///< At 500 nm.
-  double subaperture_m = 0;  ///< Of the sensor that aliases it.
-  double aliasing = 1;       ///< Over that of a sensor of mean gradients.
+  double subaperture_m = 0;  ///< Of the WFS.
+  double aliasing = 1;       ///< Relative to that of a WFS of mean gradients.
 };
 
 struct Psf {
@@ -29,7 +29,7 @@ struct Psf {
 };
 
 /// `residuals` is frames × modes, and `shapes` modes × actuators. It is for the science wavelength of the optics.
-Psf long_exposure(const algebra::Dense& residuals, const algebra::Dense& shapes, const Unseen& unseen,
+Psf long_exposure(const algebra::Dense& residuals, const algebra::Dense& shapes, const HighOrderErrors& high_order,
                   const Optics& optics);
 
 }  // namespace tau0::analysis

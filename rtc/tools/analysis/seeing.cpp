@@ -7,34 +7,34 @@
 #include "rtc/base/statistics.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
+#include "rtc/tools/analysis/centroid_gain.hpp"
 #include "rtc/tools/analysis/pair_fit.hpp"
 #include "rtc/tools/analysis/plots.hpp"
-#include "rtc/tools/analysis/slope_scale.hpp"
 
 namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t least_seeing_frames = 700;
-constexpr double least_signal = 0.05;      // The air's variance between neighbours, over the noise's.
-constexpr double least_fast_share = 0.25;  // Of that variance: what changes within a stretch.
+constexpr double least_signal = 0.05;      // The turbulence's variance between neighbours, over the noise's.
+constexpr double least_fast_share = 0.25;  // Of that variance: what changes within a segment.
 constexpr double most_clipped_share = 0.2;
 constexpr double most_misfit = 0.15;
 constexpr double most_r0_error = 0.25;
 constexpr double r0_model_error = 0.015;
 constexpr double first_r0_error = 0.04;  // What the jackknife misses after a second.
-// Of its logarithm: for good, and after a second. The stretches share their large eddies, so the jackknife misses it.
+// Of its logarithm: always, and after a second. The segments share their large eddies, so the jackknife misses it.
 constexpr double least_outer_scale_error = 0.3;
 constexpr double first_outer_scale_error = 1;
 
-/// Spots that roam lose light over their windows' edges, and r0 comes out too large by about this share. It is a bound
-/// on what simulated open loops show.
+/// Spots that move far are truncated by their windows, and r0 comes out too large by about this share. It is a bound on
+/// what simulated open loops show.
 double truncation_error(const Loop& loop, const SensorCovariance& sensor) {
   const double half_window = loop.system.sensors[sensor.lenslets().sensor].window / 2.0;
   return std::pow(sensor.measured_rms_px() / half_window / 0.32, 4);
 }
 
-/// A window cuts off the spot's wings, so its centre of gravity takes the path from a strip inside the lenslet's edges,
-/// and neighbours no longer share it. The strip is as narrow as the field is wide, and the factor is from simulations.
+/// A window cuts off the spot's wings, so its CoG takes the path from a strip inside the lenslet's edges, and
+/// neighbours no longer share it. The strip narrows as the field of view widens, and the factor is from simulations.
 std::optional<double> expected_constant(const Loop& loop, const Lenslets& lenslets) {
   const Sensor& sensor = loop.system.sensors[lenslets.sensor];
   if (!loop.optics || sensor.centroider != Centroider::centre_of_gravity) return std::nullopt;
@@ -42,7 +42,7 @@ std::optional<double> expected_constant(const Loop& loop, const Lenslets& lensle
   return 1.2 * std::pow(sensor.window * lenslets.pixel_rad / spot_rad, -5.0 / 3);
 }
 
-/// Gains that are mostly their own errors are better left out.
+/// Converts each subaperture's slopes to radians. Gains that are not significant are left out.
 std::vector<double> scales_of(const CalibratedSensor& sensor, double gain) {
   const Lenslets& lenslets = sensor.covariance->lenslets();
   std::vector<double> scales(lenslets.count(), lenslets.pixel_rad / gain);
@@ -55,14 +55,15 @@ std::vector<double> scales_of(const CalibratedSensor& sensor, double gain) {
   return scales;
 }
 
-/// The mean over the sensors, in rad²: with each stretch left out in turn, and last with none.
-std::vector<std::vector<double>> binned(std::span<const CalibratedSensor> sensors, std::span<const SlopeScale> scales) {
-  const std::size_t stretches = sensors[0].covariance->correlator().stretches();
-  std::vector bins(stretches + 1, std::vector<double>(sensors[0].covariance->separations().size()));
+/// The mean over the sensors, in rad²: with each segment left out in turn, and last with none.
+std::vector<std::vector<double>> binned(std::span<const CalibratedSensor> sensors,
+                                        std::span<const CentroidGain> scales) {
+  const std::size_t segments = sensors[0].covariance->correlator().segments();
+  std::vector bins(segments + 1, std::vector<double>(sensors[0].covariance->separations().size()));
   for (std::size_t s = 0; s < sensors.size(); ++s) {
     const SensorCovariance& sensor = *sensors[s].covariance;
     const std::vector<double> factors = scales_of(sensors[s], scales[s].gain.value);
-    for (std::size_t left_out = 0; left_out <= stretches; ++left_out) {
+    for (std::size_t left_out = 0; left_out <= segments; ++left_out) {
       const std::vector<double> own = pair_variances(sensor, sensor.covariances(left_out), factors);
       for (std::size_t b = 0; b < own.size(); ++b) bins[left_out][b] += own[b] / static_cast<double>(sensors.size());
     }
@@ -70,8 +71,8 @@ std::vector<std::vector<double>> binned(std::span<const CalibratedSensor> sensor
   return bins;
 }
 
-void show_pairs(const SensorCovariance& sensor, const std::vector<std::vector<double>>& bins,
-                const PairFit::Result& fitted, Findings& findings) {
+void report_pairs(const SensorCovariance& sensor, const std::vector<std::vector<double>>& bins,
+                  const PairFit::Result& fitted, Results& results) {
   constexpr double arcsec2 = 1 / (radians_per_arcsec * radians_per_arcsec);
   using Kind = html::Trace::Kind;
   html::Chart chart{"Variance of the difference of two slopes", {"separation, m"}, {"arcsec²"}, true};
@@ -92,26 +93,26 @@ void show_pairs(const SensorCovariance& sensor, const std::vector<std::vector<do
     chart.traces[series].points.emplace_back(apart_m.x + apart_m.y, bins.back()[b] * arcsec2);
     chart.traces[2 + series].points.emplace_back(apart_m.x + apart_m.y, fitted.variances[b] * arcsec2);
   }
-  findings.put("pairs", std::move(list));
+  results.set("pairs", std::move(list));
   const std::string legend =
       html::swatch(0) + " along the slopes' axis, " + html::swatch(1) +
       " across it. Dots are measured, less the noise, and lines are the von Kármán fit. It rests "
       "on the short separations, since a run holds few large eddies.";
-  findings.add_part("Seeing", html::draw(chart) + aside(legend));
+  results.add_html("Seeing", html::draw(chart) + aside(legend));
 }
 
-void state_outer_scale(const Lenslets& lenslets, double seconds, double outer_scale_m,
-                       std::span<const double> logarithms, Findings& findings) {
+void report_outer_scale(const Lenslets& lenslets, double seconds, double outer_scale_m,
+                        std::span<const double> logarithms, Results& results) {
   const double diameter_m = lenslets.side_m * lenslets.across;
   const double error =
       std::hypot(jackknife_error(logarithms), least_outer_scale_error, first_outer_scale_error / std::sqrt(seconds));
-  // A pupil hardly tells a large outer scale from a larger one, so the error is that of the long side.
+  // A pupil hardly tells a large outer scale from a larger one, so the upper error is stated.
   if (outer_scale_m < 1.01 * PairFit::least_outer_scale * diameter_m ||
       outer_scale_m > PairFit::most_outer_scale * diameter_m / 4 || error > std::log(2.5)) {
-    return findings.limit(fmt::format(
+    return results.add_limit(fmt::format(
         "no outer scale: the best fit is {:.3g} m, but this pupil and so short a run do not fix it", outer_scale_m));
   }
-  findings.state("outer_scale_m", "outer scale", {outer_scale_m, outer_scale_m * std::expm1(error)}, "m");
+  results.add_estimate("outer_scale_m", "outer scale", {outer_scale_m, outer_scale_m * std::expm1(error)}, "m");
 }
 
 }  // namespace
@@ -123,34 +124,35 @@ void require_turbulence(const SensorCovariance& sensor) {
                                  least_seeing_frames),
                      "take several seconds");
   }
-  if (!sensor.knows_noise()) throw InputError("the frames have too many gaps to tell the noise from the air");
+  if (!sensor.knows_noise()) throw InputError("the frames have too many gaps to tell the noise from the turbulence");
   const std::vector<double> ones(sensor.lenslets().count(), 1);
   const double noise = 2 * median(sensor.noise());
-  const double air = pair_variances(sensor, sensor.covariances(), ones)[0];
-  if (!(air > least_signal * noise)) {
+  const double turbulence = pair_variances(sensor, sensor.covariances(), ones)[0];
+  if (!(turbulence > least_signal * noise)) {
     throw InputError("the slopes show no moving air above their noise",
                      "the light may be a lamp's or too faint, or there is no wind");
   }
   const double slow = pair_variances(sensor, correlator.covariances(), ones)[0] -
                       pair_variances(sensor, correlator.covariances_within(), ones)[0];
-  if (slow > (1 - least_fast_share) * air)
-    throw InputError("the run is too short for so slow a wind: the air has hardly changed", "take a longer one");
+  if (slow > (1 - least_fast_share) * turbulence)
+    throw InputError("the run is too short for so slow a wind: the turbulence has hardly changed", "take a longer one");
 }
 
-void state_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, Findings& findings) {
+void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, Results& results) {
   const SensorCovariance& first = *sensors[0].covariance;
   require_turbulence(first);
   if (loop.clipped_share > most_clipped_share)
     throw InputError("saturated pixels change the centroids' gain", "shorten the exposure, or lower the camera's gain");
-  std::vector<SlopeScale> scales;
+  std::vector<CentroidGain> scales;
   double truncation = 0;
   for (const CalibratedSensor& sensor : sensors) {
-    scales.push_back(find_slope_scale(loop, sensor.covariance->lenslets(), findings.account().closed > 0));
+    scales.push_back(find_centroid_gain(loop, sensor.covariance->lenslets(), results.counts().closed > 0));
     truncation = std::max(truncation, truncation_error(loop, *sensor.covariance));
   }
-  const std::string roaming = fmt::format("the spots move by {:.2g} pixels rms, and saturate their windows of {}",
-                                          first.measured_rms_px(), loop.system.sensors[first.lenslets().sensor].window);
-  if (truncation > most_r0_error) throw InputError(roaming, "close the loop, with enough stroke and a stable gain");
+  const std::string spot_motion =
+      fmt::format("the spots move by {:.2g} pixels rms, and saturate their windows of {}", first.measured_rms_px(),
+                  loop.system.sensors[first.lenslets().sensor].window);
+  if (truncation > most_r0_error) throw InputError(spot_motion, "close the loop, with enough stroke and a stable gain");
 
   const auto bins = binned(sensors, scales);
   const PairFit fit(first.lenslets(), first.separations(), bins.back(), expected_constant(loop, first.lenslets()));
@@ -163,8 +165,8 @@ void state_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, F
   }
   std::vector<double> r0_logarithms;
   std::vector<double> outer_logarithms;
-  for (std::size_t stretch = 0; stretch + 1 < bins.size(); ++stretch) {
-    const PairFit::Result trial = fit.fit(bins[stretch]);
+  for (std::size_t segment = 0; segment + 1 < bins.size(); ++segment) {
+    const PairFit::Result trial = fit.fit(bins[segment]);
     r0_logarithms.push_back(std::log(trial.r0_m));
     outer_logarithms.push_back(std::log(trial.outer_scale_m));
   }
@@ -177,15 +179,16 @@ void state_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, F
                      "choose a steady part with --first-frame and --frames");
   }
   const double seeing_arcsec = 0.976 * r0_wavelength_m / best.r0_m / radians_per_arcsec;
-  findings.state("r0_m", "r0 at 500 nm", {best.r0_m, share * best.r0_m}, "m");
-  findings.state("seeing_arcsec", "seeing at 500 nm", {seeing_arcsec, share * seeing_arcsec}, "arcsec");
-  state_outer_scale(first.lenslets(), seconds, best.outer_scale_m, outer_logarithms, findings);
-  findings.put("centroid_gain", json_of(scales[0].gain));
-  if (!scales[0].limit.empty()) findings.limit(scales[0].limit);
-  if (truncation > 0.03) findings.limit(fmt::format("r0 may be {:.0f}% too large: {}", 100 * truncation, roaming));
+  results.add_estimate("r0_m", "r0 at 500 nm", {best.r0_m, share * best.r0_m}, "m");
+  results.add_estimate("seeing_arcsec", "seeing at 500 nm", {seeing_arcsec, share * seeing_arcsec}, "arcsec");
+  report_outer_scale(first.lenslets(), seconds, best.outer_scale_m, outer_logarithms, results);
+  results.set("centroid_gain", json_of(scales[0].gain));
+  if (!scales[0].limit.empty()) results.add_limit(scales[0].limit);
+  if (truncation > 0.03)
+    results.add_limit(fmt::format("r0 may be {:.0f}% too large: {}", 100 * truncation, spot_motion));
   if (first.lenslets().star.altitude_m)
-    findings.limit("r0 and the wind are those that a laser star sees: its cone makes high layers weaker and faster");
-  show_pairs(first, bins, best, findings);
+    results.add_limit("r0 and the wind are those that a laser star sees: its cone makes high layers weaker and faster");
+  report_pairs(first, bins, best, results);
 }
 
 }  // namespace tau0::analysis

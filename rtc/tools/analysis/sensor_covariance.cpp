@@ -10,8 +10,8 @@ namespace {
 
 constexpr int near_squared = 5;
 constexpr int short_squared = 17;
-constexpr std::size_t first_slope_stretch = 128;
-// The air is smooth from frame to frame, so a fourth difference is all noise, of 70 times its variance.
+constexpr std::size_t first_slope_segment = 128;
+// The turbulence is smooth from frame to frame, so a fourth difference is all noise, of 70 times its variance.
 constexpr std::size_t noise_order = 4;
 constexpr double noise_factor = 70;
 
@@ -28,7 +28,7 @@ TAU0_WIDE_VECTORS void add_squares(std::span<const float> values, std::span<floa
 
 SensorCovariance::SensorCovariance(Lenslets lenslets)
     : lenslets_(std::move(lenslets)),
-      correlator_(2 * lenslets_.count(), 0, choose_cells(), first_slope_stretch),
+      correlator_(2 * lenslets_.count(), 0, choose_cells(), first_slope_segment),
       past_(noise_order * 2 * lenslets_.count()),
       noise_(2 * lenslets_.count()) {}
 
@@ -38,12 +38,12 @@ std::vector<Cell> SensorCovariance::choose_cells() {
   cells.reserve(2 * std::size_t{count});
   for (std::uint32_t slope = 0; slope < 2 * count; ++slope) cells.push_back(Cell{slope, slope});
   for (std::uint32_t slope = 0; slope < 2 * count; ++slope) {
-    const Point place = lenslets_.places[slope % count];
+    const Point position = lenslets_.positions[slope % count];
     for (int offset = 0; offset < 25; ++offset) {
       const Point step{offset % 5 - 2, offset / 5 - 2};
-      const auto window = lenslets_.at(place.x + step.x, place.y + step.y);
-      if (!window || step.x * step.x + step.y * step.y > near_squared) continue;
-      for (const std::uint32_t other : {*window, count + *window}) {
+      const auto subaperture = lenslets_.at(position.x + step.x, position.y + step.y);
+      if (!subaperture || step.x * step.x + step.y * step.y > near_squared) continue;
+      for (const std::uint32_t other : {*subaperture, count + *subaperture}) {
         if (other < slope) cells.push_back(Cell{slope, other});
       }
     }
@@ -65,12 +65,12 @@ std::vector<Cell> SensorCovariance::choose_cells() {
 
 void SensorCovariance::add_pairs(std::uint32_t slope, std::vector<Cell>& cells) {
   const auto count = static_cast<std::uint32_t>(lenslets_.count());
-  const Point place = lenslets_.places[slope % count];
+  const Point position = lenslets_.positions[slope % count];
   for (std::uint32_t separation = 0; separation < separations_.size(); ++separation) {
     const Point apart = separations_[separation];
     const Point step = slope < count ? apart : Point{apart.y, apart.x};
     for (const int sign : {1, -1}) {
-      const auto other = lenslets_.at(place.x - sign * step.x, place.y - step.y);
+      const auto other = lenslets_.at(position.x - sign * step.x, position.y - step.y);
       if (!other || !lenslets_.is_whole(*other) || (sign < 0 && step.x * step.y == 0)) continue;
       pairs_.push_back(Pair{static_cast<std::uint32_t>(cells.size()), separation});
       cells.push_back(Cell{slope, slope / count * count + *other});
@@ -103,13 +103,13 @@ void SensorCovariance::add(const Block& block) {
   }
 }
 
-// The mean of a run is not the static aberration alone. How much of the air is in it shows in the stretches' means.
+// The mean of a run has turbulence beside the static aberration. The scatter of the segments' means tells how much.
 void SensorCovariance::finish() {
   correlator_.finish();
   for (double& squares : noise_) squares /= noise_factor * static_cast<double>(std::max<std::size_t>(differences_, 1));
   lost_ = correlator_.covariances();
   const std::vector<double> within = correlator_.covariances_within();
-  const double others = std::max(static_cast<double>(correlator_.stretches()) - 1, 1.0);
+  const double others = std::max(static_cast<double>(correlator_.segments()) - 1, 1.0);
   for (std::size_t c = 0; c < lost_.size(); ++c) lost_[c] = (lost_[c] - within[c]) / others;
 }
 

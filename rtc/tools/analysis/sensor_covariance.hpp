@@ -1,16 +1,16 @@
-// The covariance of one Shack-Hartmann sensor's pseudo open-loop slopes, for the pairs of windows that its gains and r0
-// are taken from, and the noise of each slope.
+// Accumulates the covariance of one Shack-Hartmann WFS's pseudo open-loop slopes, for the pairs of subapertures that
+// its gains and r0 are estimated from, and the noise of each slope.
 #pragma once
 
 #include "rtc/tools/analysis/correlator.hpp"
-#include "rtc/tools/analysis/input.hpp"
 #include "rtc/tools/analysis/lenslets.hpp"
+#include "rtc/tools/analysis/telemetry_reader.hpp"
 
 namespace tau0::analysis {
 
 class SensorCovariance {
  public:
-  /// Two whole windows' slopes along one axis.
+  /// The slopes of two fully lit subapertures along one axis.
   struct Pair {
     std::uint32_t cell;
     std::uint32_t separation;
@@ -26,15 +26,15 @@ class SensorCovariance {
   /// In lenslets: x along the slopes' axis, and y across it. All short ones, and longer ones in three directions.
   [[nodiscard]] std::span<const Point> separations() const noexcept { return separations_; }
   [[nodiscard]] std::span<const Pair> pairs() const noexcept { return pairs_; }
-  /// The first cells are the slopes' variances, in order. Up to this one, they have each pair of slopes that are near.
+  /// The first cells are the slopes' variances, in order. Then, up to this one, come all pairs of nearby slopes.
   [[nodiscard]] std::size_t near_cells() const noexcept { return near_cells_; }
 
-  /// For each cell, in pixels², over all stretches or all but one. The noise is taken off, and what the unknown
-  /// static aberration has cost is put back.
+  /// For each cell, in pixels², over all segments or all but one. The noise is subtracted, and the turbulence that was
+  /// removed with the mean is put back.
   [[nodiscard]] std::vector<double> covariances(std::optional<std::size_t> left_out = {}) const;
-  /// The variance of each slope that is white, in pixels².
+  /// The variance of each slope's white noise, in pixels².
   [[nodiscard]] const std::vector<double>& noise() const noexcept { return noise_; }
-  /// Of the slopes as they were measured, about the middle of their windows but for the reference.
+  /// The rms of the slopes as measured, about their references.
   [[nodiscard]] double measured_rms_px() const noexcept;
   /// Whether some run of frames was long enough to tell the noise.
   [[nodiscard]] bool knows_noise() const noexcept { return differences_ >= 100; }

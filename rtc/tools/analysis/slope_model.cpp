@@ -5,13 +5,13 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr double structure_steps = 64;  // To a lenslet.
-constexpr int window_cells = 6;         // Across a lenslet.
-constexpr int window_span = (WindowModel::reach + 1) * window_cells + 1;
-constexpr int window_offsets = 2 * WindowModel::reach + 1;
+constexpr double structure_steps = 64;  // For each lenslet.
+constexpr int subaperture_cells = 6;    // Across a lenslet.
+constexpr int subaperture_span = (SubapertureModel::reach + 1) * subaperture_cells + 1;
+constexpr int subaperture_offsets = 2 * SubapertureModel::reach + 1;
 constexpr int curvature_steps = 8;
 constexpr int curvature_span = CurvatureModel::reach * curvature_steps + 1;
-constexpr double usual_outer_scale = 100;  // What is taken from nearby lenslets hardly depends on it.
+constexpr double usual_outer_scale = 100;  // In lenslets. Nearby covariances hardly depend on it.
 
 std::size_t index_in(int x, int y, int width) {
   const int index = std::abs(y) * width + std::abs(x);
@@ -51,23 +51,23 @@ double slope_covariance(const reconstruction::VonKarman& model, double along, do
   return sum / nodes;
 }
 
-WindowModel::WindowModel(const Lenslets& lenslets)
+SubapertureModel::SubapertureModel(const Lenslets& lenslets)
     : lenslets_(lenslets),
-      structure_(structure_lattice(window_span, window_cells)),
-      known_(4 * lenslets.count() * window_offsets * window_offsets, NAN) {
+      structure_(structure_lattice(subaperture_span, subaperture_cells)),
+      known_(4 * lenslets.count() * subaperture_offsets * subaperture_offsets, NAN) {
   for (std::size_t slope = 0; slope < 2 * lenslets.count(); ++slope) taps_.push_back(taps_of(slope));
 }
 
 // Each cell's gradient comes from its corners, and counts by its share of the light.
-std::vector<WindowModel::Tap> WindowModel::taps_of(std::size_t slope) const {
-  const Point place = lenslets_.places[slope % lenslets_.count()];
-  constexpr int corners = window_cells + 1;
-  constexpr double cell = 1.0 / window_cells;
+std::vector<SubapertureModel::Tap> SubapertureModel::taps_of(std::size_t slope) const {
+  const Point position = lenslets_.positions[slope % lenslets_.count()];
+  constexpr int corners = subaperture_cells + 1;
+  constexpr double cell = 1.0 / subaperture_cells;
   std::vector<double> weights(std::size_t{corners} * corners);
   double light = 0;
-  for (int index = 0; index < window_cells * window_cells; ++index) {
-    const auto [y, x] = std::div(index, window_cells);
-    const double share = lenslets_.lit_share({place.x + x * cell, place.y + y * cell}, cell) + 1e-9;
+  for (int index = 0; index < subaperture_cells * subaperture_cells; ++index) {
+    const auto [y, x] = std::div(index, subaperture_cells);
+    const double share = lenslets_.lit_share({position.x + x * cell, position.y + y * cell}, cell) + 1e-9;
     light += share;
     for (const Point end : {Point{0, 0}, Point{1, 0}, Point{0, 1}, Point{1, 1}})
       weights[index_in(x + end.x, y + end.y, corners)] += share * ((slope < lenslets_.count() ? end.x : end.y) - 0.5);
@@ -76,23 +76,24 @@ std::vector<WindowModel::Tap> WindowModel::taps_of(std::size_t slope) const {
   for (int index = 0; index < corners * corners; ++index) {
     const auto [y, x] = std::div(index, corners);
     const double weight = weights[index_in(x, y, corners)] / (light * cell);
-    if (std::abs(weight) > 1e-12) taps.push_back(Tap{place.x * window_cells + x, place.y * window_cells + y, weight});
+    if (std::abs(weight) > 1e-12)
+      taps.push_back(Tap{position.x * subaperture_cells + x, position.y * subaperture_cells + y, weight});
   }
   return taps;
 }
 
-double WindowModel::covariance(std::size_t first, std::size_t second) const {
+double SubapertureModel::covariance(std::size_t first, std::size_t second) const {
   if (first > second) std::swap(first, second);
   const std::size_t count = lenslets_.count();
-  const Point from = lenslets_.places[first % count];
-  const Point to = lenslets_.places[second % count];
-  double& known = known_[(2 * first + second / count) * window_offsets * window_offsets +
-                         index_in(to.x - from.x + reach, to.y - from.y + reach, window_offsets)];
+  const Point from = lenslets_.positions[first % count];
+  const Point to = lenslets_.positions[second % count];
+  double& known = known_[(2 * first + second / count) * subaperture_offsets * subaperture_offsets +
+                         index_in(to.x - from.x + reach, to.y - from.y + reach, subaperture_offsets)];
   if (!std::isnan(known)) return known;
   double sum = 0;
   for (const Tap& a : taps_[first]) {
     for (const Tap& b : taps_[second])
-      sum += a.weight * b.weight * structure_[index_in(a.x - b.x, a.y - b.y, window_span)];
+      sum += a.weight * b.weight * structure_[index_in(a.x - b.x, a.y - b.y, subaperture_span)];
   }
   return known = -sum / 2;
 }

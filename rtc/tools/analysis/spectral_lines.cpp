@@ -14,7 +14,7 @@ constexpr std::size_t line_reach = 1;     // A line spills into the next channel
 constexpr std::size_t first_channel = 4;  // That has room for a shoulder below it.
 constexpr std::size_t shoulder_channels = 5;
 
-double middle_of(std::span<const double> values) {
+double median_of(std::span<const double> values) {
   return median<double>({values.begin(), values.end()});
 }
 
@@ -26,27 +26,27 @@ struct Shoulders {
   Shoulders(std::span<const double> power, std::size_t channel) {
     const auto below = power.first(channel - line_reach);
     const auto above = power.subspan(std::min(channel + line_reach + 1, power.size()));
-    low = middle_of(below.last(std::min(shoulder_channels, below.size() / 2)));
-    high = above.empty() ? low : middle_of(above.first(std::min(shoulder_channels, above.size())));
+    low = median_of(below.last(std::min(shoulder_channels, below.size() / 2)));
+    high = above.empty() ? low : median_of(above.first(std::min(shoulder_channels, above.size())));
   }
   /// Beneath a line on a smooth slope.
   [[nodiscard]] double between() const { return std::sqrt(low * high); }
-  /// Wind gives a mode a hump with a cliff above it, whose edge is no line.
+  /// Wind gives a mode's PSD a knee, whose edge must not count as a line.
   [[nodiscard]] double higher() const { return std::max(low, high); }
 };
 
-double continuum_of(const Spectra& spectra, std::size_t stream, const Line& line) {
+double continuum_of(const Spectra& spectra, std::size_t stream, const SpectralLine& line) {
   const Shoulders shoulders(spectra.power.row(stream), line.channel);
   return stream == line.stream ? shoulders.between() : shoulders.higher();
 }
 
-double above_continuum(const Spectra& spectra, std::size_t stream, const Line& line) {
+double above_continuum(const Spectra& spectra, std::size_t stream, const SpectralLine& line) {
   const auto power = spectra.power.row(stream).subspan(line.channel - 1, 3);
   return power[0] + power[1] + power[2] - 3 * continuum_of(spectra, stream, line);
 }
 
 /// The share of a line that its two strongest streams have.
-double concentration(const Spectra& spectra, const Line& line) {
+double concentration(const Spectra& spectra, const SpectralLine& line) {
   std::vector<double> excesses(2);
   for (std::size_t stream = 0; stream < spectra.power.rows; ++stream) {
     const double excess = above_continuum(spectra, stream, line);
@@ -56,26 +56,26 @@ double concentration(const Spectra& spectra, const Line& line) {
   return (excesses[0] + excesses[1]) / std::reduce(excesses.begin(), excesses.end());
 }
 
-void judge_peak(const Spectra& spectra, std::size_t stream, std::size_t channel, Peaks& peaks) {
+void classify_peak(const Spectra& spectra, std::size_t stream, std::size_t channel, Peaks& peaks) {
   const double count = spectra.independent_count();
   const double least_contrast = 8 + 60 / count;
   const double peak = spectra.power(stream, channel);
   const Shoulders shoulders(spectra.power.row(stream), channel);
   if (!(peak > least_contrast * shoulders.between() && peak > 2 * shoulders.higher())) return;
   const double contrast = peak / std::max(shoulders.between(), 1e-12 * peak);
-  const double steadiness = spectra.steadiness(stream, channel);
+  const double coherence = spectra.coherence(stream, channel);
 
   // The continuum in its channel pulls the frequency towards the centre, and a phase that wanders blurs it.
-  const double error = 0.5 / contrast + 0.5 * std::sqrt((1 - steadiness + 0.3 / contrast) / count);
-  Line line{.frequency_hz = {spectra.frequency_hz(stream, channel), error * spectra.channel_hz},
-            .width_hz = -2 * spectra.channel_hz * std::log(std::max(steadiness, 0.01)) / std::numbers::pi,
-            .stream = stream,
-            .channel = channel};
+  const double error = 0.5 / contrast + 0.5 * std::sqrt((1 - coherence + 0.3 / contrast) / count);
+  SpectralLine line{.frequency_hz = {spectra.frequency_hz(stream, channel), error * spectra.channel_hz},
+                    .width_hz = -2 * spectra.channel_hz * std::log(std::max(coherence, 0.01)) / std::numbers::pi,
+                    .stream = stream,
+                    .channel = channel};
   line.variance.value = above_continuum(spectra, stream, line);
   const auto is_above = [&](double factor) { return peak > factor * shoulders.higher(); };
-  const bool is_steady = steadiness > 1 - 0.002 * std::min(static_cast<double>(spectra.count), 20.0);
-  const double least_concentration = is_steady ? 0.7 : 0.95;
-  if (is_above(300) || ((is_steady || is_above(50)) && concentration(spectra, line) > least_concentration)) {
+  const bool is_coherent = coherence > 1 - 0.002 * std::min(static_cast<double>(spectra.count), 20.0);
+  const double least_concentration = is_coherent ? 0.7 : 0.95;
+  if (is_above(300) || ((is_coherent || is_above(50)) && concentration(spectra, line) > least_concentration)) {
     peaks.vibrations.push_back(line);
   } else if (is_above(least_contrast)) {
     peaks.others.push_back(line);
@@ -83,29 +83,30 @@ void judge_peak(const Spectra& spectra, std::size_t stream, std::size_t channel,
 }
 
 /// Keeps the strongest of those at one frequency, unless `taken` has that.
-std::vector<Line> merged(const Spectra& spectra, std::vector<Line> peaks, std::span<const Line> taken) {
-  const auto variance_of = [](const Line& line) { return line.variance.value; };
+std::vector<SpectralLine> merged(const Spectra& spectra, std::vector<SpectralLine> peaks,
+                                 std::span<const SpectralLine> taken) {
+  const auto variance_of = [](const SpectralLine& line) { return line.variance.value; };
   std::ranges::stable_sort(peaks, std::ranges::greater{}, variance_of);
-  std::vector<Line> lines;
-  for (const Line& peak : peaks) {
-    const auto is_near = [&](const Line& line) {
+  std::vector<SpectralLine> lines;
+  for (const SpectralLine& peak : peaks) {
+    const auto is_near = [&](const SpectralLine& line) {
       return std::abs(line.frequency_hz.value - peak.frequency_hz.value) < 1.5 * spectra.channel_hz;
     };
     if (std::ranges::none_of(lines, is_near) && std::ranges::none_of(taken, is_near)) lines.push_back(peak);
   }
-  for (Line& line : lines) line.variance = variance_at(spectra, line);
+  for (SpectralLine& line : lines) line.variance = variance_at(spectra, line);
   std::ranges::stable_sort(lines, std::ranges::greater{}, variance_of);
   return lines;
 }
 
 }  // namespace
 
-double excess_of(const Spectra& spectra, std::size_t stream, const Line& line) {
+double excess_of(const Spectra& spectra, std::size_t stream, const SpectralLine& line) {
   const double excess = above_continuum(spectra, stream, line);
   return excess > (stream == line.stream ? 0 : 5 * continuum_of(spectra, stream, line)) ? excess : 0;
 }
 
-analysis::Estimate variance_at(const Spectra& spectra, const Line& line) {
+analysis::Estimate variance_at(const Spectra& spectra, const SpectralLine& line) {
   double variance = 0;
   double squared_error = 0;
   for (std::size_t stream = 0; stream < spectra.power.rows; ++stream) {
@@ -115,14 +116,14 @@ analysis::Estimate variance_at(const Spectra& spectra, const Line& line) {
     variance += excess;
     squared_error += (2 * excess + 6 * continuum) * continuum / spectra.independent_count();
   }
-  constexpr double sensor_error = 0.1;  // Its gain on the sky is not quite that on the lamp.
+  constexpr double sensor_error = 0.1;  // The WFS's gain on the sky is not quite that on the lamp.
   return {variance, std::hypot(std::sqrt(squared_error), sensor_error * variance)};
 }
 
 double noise_variance(const Spectra& spectra, std::size_t stream) {
   const std::size_t width = spectra.channels() - 1;
   const auto upper = spectra.power.row(stream).subspan(width / 2, width / 2);
-  const double ceiling = middle_of(upper) * (2 + 12 / spectra.independent_count());
+  const double ceiling = median_of(upper) * (2 + 12 / spectra.independent_count());
   double sum = 0;
   double count = 0;
   for (const double power : upper) {
@@ -147,7 +148,7 @@ Peaks find_peaks(const Spectra& spectra) {
     const auto power = spectra.power.row(stream);
     for (std::size_t channel = first_channel; channel + 1 < power.size(); ++channel) {
       if (power[channel] > power[channel - 1] && power[channel] >= power[channel + 1])
-        judge_peak(spectra, stream, channel, peaks);
+        classify_peak(spectra, stream, channel, peaks);
     }
   }
   peaks.vibrations = merged(spectra, peaks.vibrations, {});

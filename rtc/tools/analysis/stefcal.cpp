@@ -16,11 +16,11 @@ namespace {
 constexpr double least_live_gain = 0.25;
 constexpr double least_good_gain = 0.5;
 constexpr double most_good_gain = 1.6;
-constexpr double most_good_noise = 10;  // Of the median variance, for as much light.
+constexpr double most_good_noise = 10;  // Of the median variance, at equal flux.
 constexpr double plain_error = 0.2;
 constexpr double gain_model_error = 0.015;  // Of a gain: a centroid is not quite a mean gradient.
 constexpr double model_floor = 0.002;       // What the model may miss of a slope's variance, in its units.
-constexpr double any_tilt = 100;            // So that vibrations, and a laser's lack of tilt, have no weight.
+constexpr double any_tilt = 100;            // So that vibrations, and an LGS's lack of tilt, have no weight.
 
 class GainSolver {
  public:
@@ -75,7 +75,7 @@ class GainSolver {
           const bool is_same_axis = links[i].other / count_ == links[j].other / count_;
           local(i, j) = model_.covariance(links[i].other, links[j].other) + (is_same_axis ? any_tilt : 0);
         }
-        // Noise is new in each frame and the air is not, so it counts for less than its variance.
+        // Noise is new in each frame and the turbulence is not, so it counts for less than its variance.
         local(i, i) += model_floor + 0.2 * noise[links[i].other] / scale;
       }
       algebra::Dense weights(1, links.size());
@@ -85,7 +85,7 @@ class GainSolver {
     }
   }
 
-  /// Each update makes one window's weighted covariances those of the model, with the other gains held. `inverses`
+  /// Each update makes one subaperture's weighted covariances those of the model, with the other gains held. `inverses`
   /// has 1/gain, in any scale, to start from and at the end.
   void refine(std::span<const double> measured, std::vector<double>& inverses) const {
     for (int round = 0; round < 1000; ++round) {
@@ -116,13 +116,13 @@ class GainSolver {
   };
 
   template <class Visit>
-  void for_links(std::size_t window, Visit visit) const {
-    for (const Link& link : links_[window]) visit(link);
-    for (const Link& link : links_[count_ + window]) visit(link);
+  void for_links(std::size_t subaperture, Visit visit) const {
+    for (const Link& link : links_[subaperture]) visit(link);
+    for (const Link& link : links_[count_ + subaperture]) visit(link);
   }
 
   std::size_t count_;
-  WindowModel model_;
+  SubapertureModel model_;
   std::vector<std::vector<Link>> links_;  ///< For each slope; the first is to itself.
 };
 
@@ -159,12 +159,12 @@ void require_most_good(const std::vector<std::string>& faults) {
 
 }  // namespace
 
-WindowGains solve_gains(const SensorCovariance& sensor) {
+SubapertureGains solve_gains(const SensorCovariance& sensor) {
   GainSolver solver(sensor);
   const std::vector<double> measured = sensor.covariances();
   const std::vector<double> plain = solver.plain(measured);
   const double level = solver.level(measured);
-  WindowGains found;
+  SubapertureGains found;
   found.faults = first_faults(sensor, plain);
   require_most_good(found.faults);
   std::vector<bool> is_live(plain.size());
@@ -181,9 +181,9 @@ WindowGains solve_gains(const SensorCovariance& sensor) {
   gains = gains_from(inverses, found.faults);
 
   std::vector<std::vector<double>> trials(gains.size());
-  for (std::size_t stretch = 0; stretch < sensor.correlator().stretches(); ++stretch) {
+  for (std::size_t segment = 0; segment < sensor.correlator().segments(); ++segment) {
     std::vector<double> others = inverses;
-    solver.refine(sensor.covariances(stretch), others);
+    solver.refine(sensor.covariances(segment), others);
     others = gains_from(others, found.faults);
     for (std::size_t w = 0; w < gains.size(); ++w) trials[w].push_back(others[w]);
   }

@@ -11,7 +11,7 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr double model_error = 0.1;  // Of the unseen variance: a mirror is no ideal filter.
+constexpr double model_error = 0.1;  // Of the high-order variance: a DM is no ideal spatial filter.
 
 /// A threshold that raises a centroid's gain also makes it follow the spot's peak, and less the mean gradient. That
 /// adds to the aliasing, by this many times the gain's excess in simulations of 30 to 300 photons. All of it counts as
@@ -39,37 +39,37 @@ const Optics& optics_for_image(const Loop& loop) {
 
 }  // namespace
 
-void state_image(const Loop& loop, const Watch& watch, const ModalSpectra& spectra, const std::filesystem::path& path,
-                 Findings& findings) {
+void report_strehl(const Loop& loop, const ModalAccumulator& accumulator, const ModalSpectra& spectra,
+                   const std::filesystem::path& path, Results& results) {
   const Optics& optics = optics_for_image(loop);
-  const auto r0_m = findings.stated("r0_m");
+  const auto r0_m = results.estimate("r0_m");
   if (!r0_m) throw InputError("the fitting error needs r0, which was not found");
-  const double more_aliasing = aliasing_per_gain * std::max(spectra.sensor_gain - 1, 0.0);
+  const double more_aliasing = aliasing_per_gain * std::max(spectra.optical_gain - 1, 0.0);
   const Psf psf =
-      long_exposure(watch.sample(spectra), watch.modes().shapes,
+      long_exposure(accumulator.sample(spectra), accumulator.modes().shapes,
                     {r0_m->value, subaperture_m(loop.system.sensors[0], optics.telescope), 1 + more_aliasing}, optics);
 
   const double wavelength_nm = optics.science.wavelength_nm;
-  const double unseen_nm2 = std::pow(psf.fitting_nm, 2) + std::pow(psf.aliasing_nm, 2);
-  const double unseen_error = std::hypot(model_error, 5.0 / 3 * r0_m->error / r0_m->value) * unseen_nm2;
-  const double seen_error = spectra.wavefront_variance(watch.residual().variance()).error;
+  const double high_order_nm2 = std::pow(psf.fitting_nm, 2) + std::pow(psf.aliasing_nm, 2);
+  const double high_order_error = std::hypot(model_error, 5.0 / 3 * r0_m->error / r0_m->value) * high_order_nm2;
+  const double residual_error = spectra.wavefront_variance(accumulator.residual().variance()).error;
   const double phase_error =
-      std::hypot(unseen_error, seen_error, std::pow(psf.aliasing_nm, 2) * more_aliasing / (1 + more_aliasing)) *
+      std::hypot(high_order_error, residual_error, std::pow(psf.aliasing_nm, 2) * more_aliasing / (1 + more_aliasing)) *
       std::pow(2 * std::numbers::pi / wavelength_nm, 2);
   const Estimate strehl{psf.strehl, std::hypot(psf.strehl * std::min(phase_error, 1.0), psf.sampling_error)};
-  findings.state("strehl", "Strehl ratio", strehl, fmt::format("at {:g} nm", wavelength_nm));
+  results.add_estimate("strehl", "Strehl ratio", strehl, fmt::format("at {:g} nm", wavelength_nm));
 
   const double pixel_arcsec = 0.5e-9 * wavelength_nm / optics.telescope.diameter_m / radians_per_arcsec;
-  const double share = unseen_error / unseen_nm2 / 2;
-  findings.put("image", {{"wavelength_nm", wavelength_nm},
-                         {"pixel_arcsec", rounded(pixel_arcsec)},
-                         {"fitting_nm", json_of({psf.fitting_nm, share * psf.fitting_nm})},
-                         {"aliasing_nm", json_of({psf.aliasing_nm, share * psf.aliasing_nm})}});
+  const double share = high_order_error / high_order_nm2 / 2;
+  results.set("image", {{"wavelength_nm", wavelength_nm},
+                        {"pixel_arcsec", rounded(pixel_arcsec)},
+                        {"fitting_nm", json_of({psf.fitting_nm, share * psf.fitting_nm})},
+                        {"aliasing_nm", json_of({psf.aliasing_nm, share * psf.aliasing_nm})}});
   const std::string text = fmt::format(
       "The guide star at {:g} nm, from the measured residual, {:.0f} nm of fitting error and {:.0f} nm of aliasing. It "
       "lacks what only the science camera's own optics add.",
       wavelength_nm, psf.fitting_nm, psf.aliasing_nm);
-  findings.add_part("Long exposure", html::element("p", text) + figure_row(draw_psf(psf, pixel_arcsec)));
+  results.add_html("Long exposure", html::element("p", text) + figure_row(draw_psf(psf, pixel_arcsec)));
   write_fits(path, {Psf::side, Psf::side}, "long exposure; 1 at a perfect star's peak",
              std::vector<float>(psf.image.begin(), psf.image.end()));
 }

@@ -7,15 +7,15 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr std::size_t most_flows = 4;
-constexpr double least_flow_share = 0.04;
-constexpr double least_explained = 0.2;  // Of what the flows before it have left. Chance explains less.
+constexpr std::size_t most_wind_layers = 4;
+constexpr double least_layer_share = 0.04;
+constexpr double least_explained = 0.2;  // Of what the earlier layers have left. Noise explains less.
 
 }  // namespace
 
-double total_variance(std::span<const Flow> flows) {
+double total_variance(std::span<const WindLayer> layers) {
   double sum = 0;
-  for (const Flow& flow : flows) sum += flow.variance;
+  for (const WindLayer& layer : layers) sum += layer.variance;
   return sum;
 }
 
@@ -33,25 +33,25 @@ std::vector<double> WindFit::shape_of(Xy velocity_m_s) const {
   return shape;
 }
 
-std::vector<double> WindFit::left_by(std::span<const double> values, std::span<const Flow> flows) const {
+std::vector<double> WindFit::residuals_of(std::span<const double> values, std::span<const WindLayer> layers) const {
   std::vector<double> left(values.begin(), values.end());
-  for (const Flow& flow : flows) {
-    const std::vector<double> shape = shape_of(flow.velocity_m_s);
-    for (std::size_t i = 0; i < left.size(); ++i) left[i] -= flow.variance * shape[i];
+  for (const WindLayer& layer : layers) {
+    const std::vector<double> shape = shape_of(layer.velocity_m_s);
+    for (std::size_t i = 0; i < left.size(); ++i) left[i] -= layer.variance * shape[i];
   }
   return left;
 }
 
-std::pair<Flow, double> WindFit::match(std::span<const double> values, Xy velocity_m_s) const {
+std::pair<WindLayer, double> WindFit::match(std::span<const double> values, Xy velocity_m_s) const {
   const std::vector<double> shape = shape_of(velocity_m_s);
   const double overlap = weighted_dot(weights_, shape, values);
-  // A flow whose peak is in no map could explain anything by its skirts.
-  if (overlap <= 0 || std::ranges::max(shape) < 0.3) return {Flow{velocity_m_s, 0}, 0};
+  // A layer whose peak is in no map could explain anything by its wings.
+  if (overlap <= 0 || std::ranges::max(shape) < 0.3) return {WindLayer{velocity_m_s, 0}, 0};
   const double power = weighted_dot(weights_, shape, shape);
-  return {Flow{velocity_m_s, overlap / power}, overlap * overlap / power};
+  return {WindLayer{velocity_m_s, overlap / power}, overlap * overlap / power};
 }
 
-Flow WindFit::climb(std::span<const double> values, Xy start_m_s) const {
+WindLayer WindFit::pattern_search(std::span<const double> values, Xy start_m_s) const {
   auto best = match(values, start_m_s);
   for (double step = step_m_s_ / 2; step > step_m_s_ / 500;) {
     const auto last = best;
@@ -65,41 +65,41 @@ Flow WindFit::climb(std::span<const double> values, Xy start_m_s) const {
   return best.first;
 }
 
-std::vector<Flow> WindFit::refine(std::span<const double> values, std::vector<Flow> flows) const {
-  for (std::size_t round = 0; round < (flows.size() > 1 ? 4 : 1); ++round) {
-    for (Flow& flow : flows) {
-      flow.variance = 0;
-      flow = climb(left_by(values, flows), flow.velocity_m_s);
+std::vector<WindLayer> WindFit::refine(std::span<const double> values, std::vector<WindLayer> layers) const {
+  for (std::size_t round = 0; round < (layers.size() > 1 ? 4 : 1); ++round) {
+    for (WindLayer& layer : layers) {
+      layer.variance = 0;
+      layer = pattern_search(residuals_of(values, layers), layer.velocity_m_s);
     }
   }
-  return flows;
+  return layers;
 }
 
-std::vector<Flow> WindFit::search(std::span<const double> values) const {
-  std::vector<Flow> flows;
+std::vector<WindLayer> WindFit::search(std::span<const double> values) const {
+  std::vector<WindLayer> layers;
   const auto steps = static_cast<int>(fastest_m_s / step_m_s_);
-  while (flows.size() < most_flows) {
-    const std::vector<double> left = left_by(values, flows);
-    std::pair<Flow, double> best;
+  while (layers.size() < most_wind_layers) {
+    const std::vector<double> left = residuals_of(values, layers);
+    std::pair<WindLayer, double> best;
     for (int y = -steps; y <= steps; ++y) {
       for (int x = -steps; x <= steps; ++x) {
         if (x * x + y * y > steps * steps) continue;
         if (const auto trial = match(left, {x * step_m_s_, y * step_m_s_}); trial.second > best.second) best = trial;
       }
     }
-    std::vector<Flow> more = flows;
+    std::vector<WindLayer> more = layers;
     more.push_back(best.first);
     more = refine(values, std::move(more));
-    if (std::ranges::min(more, {}, &Flow::variance).variance <= least_flow_share * total_variance(more)) break;
-    if (misfit(values, more) > (1 - least_explained) * misfit(values, flows)) break;
-    flows = std::move(more);
+    if (std::ranges::min(more, {}, &WindLayer::variance).variance <= least_layer_share * total_variance(more)) break;
+    if (misfit(values, more) > (1 - least_explained) * misfit(values, layers)) break;
+    layers = std::move(more);
   }
-  std::ranges::sort(flows, std::greater{}, &Flow::variance);
-  return flows;
+  std::ranges::sort(layers, std::greater{}, &WindLayer::variance);
+  return layers;
 }
 
-double WindFit::misfit(std::span<const double> values, std::span<const Flow> flows) const {
-  const std::vector<double> left = left_by(values, flows);
+double WindFit::misfit(std::span<const double> values, std::span<const WindLayer> layers) const {
+  const std::vector<double> left = residuals_of(values, layers);
   return weighted_dot(weights_, left, left) / weighted_dot(weights_, values, values);
 }
 

@@ -12,7 +12,7 @@
 namespace tau0::reconstruction {
 namespace {
 
-double squared_distance(const Place& a, const Place& b) {
+double squared_distance(const ActuatorPosition& a, const ActuatorPosition& b) {
   return a.mirror == b.mirror ? (a.x - b.x) * (a.x - b.x) + (a.y - b.y) * (a.y - b.y) : HUGE_VAL;
 }
 
@@ -25,7 +25,7 @@ double sign_of(std::span<const double> mode) {
 
 }  // namespace
 
-algebra::Dense karhunen_loeve(std::span<const Place> places) {
+algebra::Dense karhunen_loeve(std::span<const ActuatorPosition> places) {
   struct Mode {
     double variance;
     std::size_t mirror;
@@ -63,12 +63,12 @@ void keep_first(algebra::Dense& modes, std::optional<std::size_t> count) {
   modes.resize_rows(count.value_or(modes.rows));
 }
 
-algebra::Dense slaving(std::span<const Place> places, std::span<const std::size_t> leaders) {
-  constexpr double squared_reach = 2.1;  // Of the nearest's distance: a grid's diagonal neighbours are within it.
-  algebra::Dense shares(leaders.size(), places.size());
-  std::vector<double> distances(leaders.size());
+algebra::Dense slaving(std::span<const ActuatorPosition> places, std::span<const std::size_t> masters) {
+  constexpr double squared_reach = 2.1;  // Of the least squared distance: a grid's diagonal neighbours are within it.
+  algebra::Dense weights(masters.size(), places.size());
+  std::vector<double> distances(masters.size());
   for (std::size_t i = 0; i < places.size(); ++i) {
-    for (std::size_t k = 0; k < leaders.size(); ++k) distances[k] = squared_distance(places[i], places[leaders[k]]);
+    for (std::size_t k = 0; k < masters.size(); ++k) distances[k] = squared_distance(places[i], places[masters[k]]);
     const double nearest = std::ranges::min(distances);
     if (!std::isfinite(nearest)) continue;
     const auto weight = [&](double distance) {
@@ -76,9 +76,9 @@ algebra::Dense slaving(std::span<const Place> places, std::span<const std::size_
       return distance == 0 ? 1 : nearest / distance;
     };
     const double total = std::transform_reduce(distances.begin(), distances.end(), 0.0, std::plus{}, weight);
-    for (std::size_t k = 0; k < leaders.size(); ++k) shares(k, i) = weight(distances[k]) / total;
+    for (std::size_t k = 0; k < masters.size(); ++k) weights(k, i) = weight(distances[k]) / total;
   }
-  return shares;
+  return weights;
 }
 
 }  // namespace tau0::reconstruction

@@ -14,12 +14,12 @@
 #include "rtc/formats/config/conventions.hpp"
 #include "rtc/formats/config/geometry.hpp"
 #include "rtc/formats/config/json_node.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
+#include "rtc/tools/reconstruction/interaction_stats.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
-using Order = std::vector<std::size_t>;
+using SlopeOrder = std::vector<std::size_t>;
 
 Shape plain_shape(const ArrayFile& file) {
   return file.shape().size() == 2 ? file.shape() : squeezed(file.shape());
@@ -38,7 +38,7 @@ std::vector<float> read_small(ArrayFile& file) {
   return values;
 }
 
-void part_halves(Order& order, const Shape& map) {
+void separate_halves(SlopeOrder& order, const Shape& map) {
   if (map.size() != 2 || map[1] % 2 != 0) {
     throw InputError("--side-by-side needs slopes that form a map of even width",
                      "store the matrix as actuators × height × width, or give --valid-slopes of height × width");
@@ -49,7 +49,7 @@ void part_halves(Order& order, const Shape& map) {
   }
 }
 
-void part_pairs(Order& order, Order sensors) {
+void separate_pairs(SlopeOrder& order, SlopeOrder sensors) {
   if (sensors.empty()) sensors = {order.size()};
   std::size_t first = 0;
   for (const std::size_t count : sensors) {
@@ -60,7 +60,7 @@ void part_pairs(Order& order, Order sensors) {
 }
 
 /// Where each of the valid slopes is stored. `map` takes the mask's shape if it has none of its own.
-Order stored_slopes(const Conventions& conventions, Shape& map) {
+SlopeOrder stored_slopes(const Conventions& conventions, Shape& map) {
   if (!conventions.valid_slopes) return all_but(size_of(map), {}, "slope");
   const auto mask = ArrayFile::open(*conventions.valid_slopes);
   if (size_of(mask->shape()) != size_of(map) || (map.size() > 1 && !has_shape(*mask, map)))
@@ -69,38 +69,42 @@ Order stored_slopes(const Conventions& conventions, Shape& map) {
   return read_valid_cells(*mask);
 }
 
-void check_size(const ArrayFile& file, const InteractionFile& found, const Expectation& expected, bool is_transposed) {
+void check_size(const ArrayFile& file, const InteractionFile& found, const ExpectedShape& expected,
+                bool is_transposed) {
   const std::size_t slopes = std::reduce(expected.sensors.begin(), expected.sensors.end());
   const std::string has = fmt::format("{} is {}, which is {} slopes × {} columns", file.name(), describe(file.shape()),
                                       found.slopes, found.columns);
   const bool is_flat = plain_shape(file).size() == 2;
-  const std::string turn = fmt::format("it looks transposed; {} --transpose", is_transposed ? "leave out" : "say");
+  const std::string transpose_hint =
+      fmt::format("it looks transposed; {} --transpose", is_transposed ? "leave out" : "say");
   if (expected.columns && found.columns != *expected.columns)
-    throw InputError(has + ", but " + expected.source, is_flat && found.slopes == *expected.columns ? turn : "");
+    throw InputError(has + ", but " + expected.source,
+                     is_flat && found.slopes == *expected.columns ? transpose_hint : "");
   if (slopes > 0 && found.slopes != slopes) {
     throw InputError(fmt::format("{}, but the configuration has {} slopes", has, slopes),
                      found.slopes > slopes ? "pick those in use with --valid-slopes" : "");
   }
   if (!expected.columns && is_flat && found.slopes < found.columns) {
     throw InputError(has + ": fewer slopes than actuators",
-                     fmt::format("{}; if it is right as it is, say --actuators {}", turn, found.columns));
+                     fmt::format("{}; if it is right as it is, say --actuators {}", transpose_hint, found.columns));
   }
 }
 
 }  // namespace
 
-InteractionFile read_interaction(const std::string& name, const Conventions& conventions, const Expectation& expected) {
+InteractionFile read_interaction(const std::string& name, const Conventions& conventions,
+                                 const ExpectedShape& expected) {
   const auto file = ArrayFile::open(name);
   const Shape shape = plain_shape(*file).size() > 2 ? plain_shape(*file) : two_axes(*file, name, "slopes × actuators");
   const bool has_actuators_first = conventions.is_transposed || shape.size() > 2;
   Shape map = has_actuators_first ? Shape(shape.begin() + 1, shape.end()) : Shape{shape[0]};
   const std::size_t stored_count = size_of(map);
   require_memory(2.0 * sizeof(float) * static_cast<double>(size_of(shape)), "reading " + name, "");
-  Order order = stored_slopes(conventions, map);
+  SlopeOrder order = stored_slopes(conventions, map);
   InteractionFile found{order.size(), size_of(shape) / stored_count};
   check_size(*file, found, expected, conventions.is_transposed);
-  if (conventions.is_side_by_side) part_halves(order, map);
-  if (conventions.is_interleaved) part_pairs(order, expected.sensors);
+  if (conventions.is_side_by_side) separate_halves(order, map);
+  if (conventions.is_interleaved) separate_pairs(order, expected.sensors);
   if (map.size() == 2 && map[1] == 2 * map[0] && map[0] > 2 && !conventions.is_side_by_side &&
       !conventions.is_interleaved) {
     found.warnings.push_back(
@@ -165,8 +169,8 @@ std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t
   return all_but(slopes, read_valid_cells(*file), "slope");
 }
 
-std::vector<Place> read_places(std::span<const std::string> grids) {
-  std::vector<Place> places;
+std::vector<ActuatorPosition> read_places(std::span<const std::string> grids) {
+  std::vector<ActuatorPosition> places;
   for (std::size_t mirror = 0; mirror < grids.size(); ++mirror) {
     const auto file = ArrayFile::open(grids[mirror]);
     const Shape shape = two_axes(*file, file->name(), "y × x");
@@ -192,18 +196,18 @@ void adopt_profile(const std::filesystem::path& path, Optics& optics) {
   double top_m = 50'000;
   for (const SensorOptics& sensor : optics.sensors)
     top_m = std::min(top_m, 0.99 * sensor.star.altitude_m.value_or(1e9));
-  AtmosphereOptics& air = optics.atmosphere;
-  air.layers.clear();
+  AtmosphereOptics& atmosphere = optics.atmosphere;
+  atmosphere.layers.clear();
   double sum = 0;
   for (const JsonNode& layer : needed("profile").at("layers").items(1, 64)) {
-    air.layers.push_back(TurbulentLayer{layer.at("altitude_m").at("value").number_within(0, top_m),
-                                        layer.at("share").at("value").positive()});
-    sum += air.layers.back().share;
+    atmosphere.layers.push_back(TurbulentLayer{layer.at("altitude_m").at("value").number_within(0, top_m),
+                                               layer.at("share").at("value").positive()});
+    sum += atmosphere.layers.back().share;
   }
-  for (TurbulentLayer& layer : air.layers) layer.share /= sum;
-  air.r0_m = needed("r0_m").at("value").number_within(1e-4, 1e6);
+  for (TurbulentLayer& layer : atmosphere.layers) layer.share /= sum;
+  atmosphere.r0_m = needed("r0_m").at("value").number_within(1e-4, 1e6);
   if (const auto outer = root.find("outer_scale_m"); outer && !outer->is_null())
-    air.outer_scale_m = outer->at("value").number_within(0.001, 10'000);
+    atmosphere.outer_scale_m = outer->at("value").number_within(0.001, 10'000);
 }
 
 std::vector<std::size_t> parse_list(const std::string& text) {

@@ -1,5 +1,5 @@
-// Reads the files of an inversion, and brings other controllers' conventions into tau0's. All failures are InputErrors
-// that name the file.
+// Reads and writes the files around an inversion, and converts other controllers' conventions to tau0's. All failures
+// to read are InputErrors that name the file.
 #pragma once
 
 #include <optional>
@@ -22,7 +22,7 @@ struct Conventions {
 };
 
 /// The size that the rest of the input implies.
-struct Expectation {
+struct ExpectedShape {
   std::optional<std::size_t> columns;
   std::string source;                ///< Of that number: "config.json has 241 actuators".
   std::vector<std::size_t> sensors;  ///< Each one's slopes; empty if they are not known.
@@ -37,7 +37,8 @@ struct InteractionFile {
   [[nodiscard]] Interaction view() const { return {slopes, columns, values}; }
 };
 
-InteractionFile read_interaction(const std::string& name, const Conventions& conventions, const Expectation& expected);
+InteractionFile read_interaction(const std::string& name, const Conventions& conventions,
+                                 const ExpectedShape& expected);
 
 /// The file is actuators × modes, and the result has a row for each mode.
 algebra::Dense read_modes(const std::string& name);
@@ -52,13 +53,13 @@ std::vector<double> read_gains(const std::string& name);
 std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t slopes);
 
 /// From a mask or an index map for each mirror, in units of the pitch.
-std::vector<Place> read_places(std::span<const std::string> grids);
+std::vector<ActuatorPosition> read_places(std::span<const std::string> grids);
 
 /// The layers and r0 of an analysis.json replace those of the optics, and so does its outer scale if it has one. Throws
 /// InputError if it has no profile or no r0.
 void adopt_profile(const std::filesystem::path& path, Optics& optics);
 
-/// "3,7-9".
+/// Parses "3,7-9".
 std::vector<std::size_t> parse_list(const std::string& text);
 
 }  // namespace tau0::reconstruction

@@ -41,78 +41,79 @@ struct Unknowns {
   Dense columns;                    ///< Modes × live columns of the matrix; for a zonal one, the same as `commands`.
 };
 
-/// Among the live actuators. It lists the others as slaved.
-std::vector<std::size_t> find_leaders(std::span<const Place> places, const Survey& survey, double least_share,
-                                      std::vector<std::size_t>& slaved) {
+/// Returns the masters among the live actuators, and lists the others as slaved.
+std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> places, const InteractionStats& stats,
+                                      double least_share, std::vector<std::size_t>& slaved) {
   std::vector<std::vector<double>> responses;
   for (std::size_t i = 0; i < places.size(); ++i) {
     responses.resize(std::max(responses.size(), places[i].mirror + 1));
-    responses[places[i].mirror].push_back(survey.responses[i]);
+    responses[places[i].mirror].push_back(stats.responses[i]);
   }
   std::vector<double> least(responses.size());
   std::ranges::transform(responses, least.begin(),
                          [&](const auto& mirror) { return mirror.empty() ? 0 : least_share * median(mirror); });
-  std::vector<std::size_t> leaders;
+  std::vector<std::size_t> masters;
   for (std::size_t i = 0; i < places.size(); ++i) {
-    if (survey.responses[i] >= least[places[i].mirror]) {
-      leaders.push_back(i);
+    if (stats.responses[i] >= least[places[i].mirror]) {
+      masters.push_back(i);
     } else {
-      slaved.push_back(survey.live[i]);
+      slaved.push_back(stats.live[i]);
     }
   }
-  return leaders;
+  return masters;
 }
 
-Unknowns zonal_unknowns(const Survey& survey, const Settings& settings, Reconstructor& result) {
-  std::vector<Place> places;
-  std::vector<std::size_t> leaders(survey.live.size());
-  std::iota(leaders.begin(), leaders.end(), 0);
+Unknowns zonal_unknowns(const InteractionStats& stats, const Settings& settings, Reconstructor& result) {
+  std::vector<ActuatorPosition> places;
+  std::vector<std::size_t> masters(stats.live.size());
+  std::iota(masters.begin(), masters.end(), 0);
   if (!settings.places.empty()) {
-    places = picked_from<Place>(settings.places, survey.live);
-    leaders = find_leaders(places, survey, settings.slaved_below, result.slaved);
+    places = picked_from<ActuatorPosition>(settings.places, stats.live);
+    masters = find_masters(places, stats, settings.slaved_below, result.slaved);
   }
   Dense modes;
-  if (settings.basis == Basis::karhunen_loeve) modes = karhunen_loeve(picked_from<Place>(places, leaders));
+  if (settings.basis == Basis::karhunen_loeve) modes = karhunen_loeve(picked_from<ActuatorPosition>(places, masters));
   if (settings.basis == Basis::given)
-    modes = select_columns(settings.modes, picked_from<std::size_t>(survey.live, leaders));
+    modes = select_columns(settings.modes, picked_from<std::size_t>(stats.live, masters));
   if (settings.basis != Basis::none) keep_first(modes, settings.keep);
   if (!result.slaved.empty())
-    modes = modes.empty() ? slaving(places, leaders) : product(modes, slaving(places, leaders));
+    modes = modes.empty() ? slaving(places, masters) : product(modes, slaving(places, masters));
   for (std::size_t mode = 0; mode < modes.rows; ++mode) {
     if (const double length = length_of(modes.row(mode)); length > 0) scale(modes.row(mode), 1 / length);
   }
-  result.dead = survey.dead;
-  return {survey.live, modes, modes};
+  result.dead = stats.dead;
+  return {stats.live, modes, modes};
 }
 
-Unknowns measured_unknowns(const Survey& survey, const Settings& settings, Reconstructor& result) {
+Unknowns measured_unknowns(const InteractionStats& stats, const Settings& settings, Reconstructor& result) {
   Unknowns unknowns{all_but(result.actuators, settings.knowledge.unused_actuators, "actuator")};
   unknowns.commands = select_columns(settings.modes, unknowns.driven);
   keep_first(unknowns.commands, settings.keep);
-  unknowns.columns = Dense(unknowns.commands.rows, survey.live.size());
-  for (std::size_t i = 0; i < survey.live.size() && survey.live[i] < unknowns.commands.rows; ++i) {
-    const std::size_t mode = survey.live[i];
+  unknowns.columns = Dense(unknowns.commands.rows, stats.live.size());
+  for (std::size_t i = 0; i < stats.live.size() && stats.live[i] < unknowns.commands.rows; ++i) {
+    const std::size_t mode = stats.live[i];
     const double length = length_of(unknowns.commands.row(mode));
     if (length == 0) continue;
     scale(unknowns.commands.row(mode), 1 / length);
     unknowns.columns(mode, i) = 1 / length;
   }
-  if (!survey.dead.empty())
-    result.warnings.push_back("the sensor does not see these modes, counting from 0: " + describe_list(survey.dead));
+  if (!stats.dead.empty())
+    result.warnings.push_back("the sensor does not see these modes, counting from 0: " + describe_list(stats.dead));
   return unknowns;
 }
 
-algebra::Eigensystem decompose(const Interaction& interaction, const Survey& survey, const Unknowns& unknowns) {
-  const std::size_t count = unknowns.columns.empty() ? survey.live.size() : unknowns.columns.rows;
-  Dense gram(survey.live.size(), survey.live.size());
-  for (std::size_t first = 0; first < survey.slopes.size(); first += block_slopes)
-    algebra::add_gram(gram, live_block(interaction, survey, first, block_slopes));
+algebra::Eigensystem decompose(const Interaction& interaction, const InteractionStats& stats,
+                               const Unknowns& unknowns) {
+  const std::size_t count = unknowns.columns.empty() ? stats.live.size() : unknowns.columns.rows;
+  Dense gram(stats.live.size(), stats.live.size());
+  for (std::size_t first = 0; first < stats.slopes.size(); first += block_slopes)
+    algebra::add_gram(gram, live_block(interaction, stats, first, block_slopes));
   if (!unknowns.columns.empty()) {
     algebra::mirror_lower(gram);
     gram = product(product(unknowns.columns, gram), transposed(unknowns.columns));
   }
   algebra::Eigensystem system = algebra::eigensystem(std::move(gram));
-  system.values.resize(std::min(count, survey.slopes.size()));
+  system.values.resize(std::min(count, stats.slopes.size()));
   for (double& value : system.values) value = std::sqrt(std::max(value, 0.0));
   return system;
 }
@@ -149,16 +150,16 @@ Dense inverse_gram(Dense vectors, const Unknowns& unknowns, const Settings& sett
   return product(transposed(unknowns.commands), product(inverse, unknowns.columns));
 }
 
-void fill_matrix(Reconstructor& result, const Dense& inverse, const Interaction& interaction, const Survey& survey,
-                 std::span<const std::size_t> driven) {
+void fill_matrix(Reconstructor& result, const Dense& inverse, const Interaction& interaction,
+                 const InteractionStats& stats, std::span<const std::size_t> driven) {
   result.matrix.resize(result.actuators * result.slopes);
   double largest = 0;
-  for (std::size_t first = 0; first < survey.slopes.size(); first += block_slopes) {
-    const Dense block = product(inverse, transposed(live_block(interaction, survey, first, block_slopes)));
+  for (std::size_t first = 0; first < stats.slopes.size(); first += block_slopes) {
+    const Dense block = product(inverse, transposed(live_block(interaction, stats, first, block_slopes)));
     for (std::size_t row = 0; row < block.rows; ++row) {
       for (std::size_t i = 0; i < block.columns; ++i) {
         largest = std::max(largest, std::abs(block(row, i)));
-        result.matrix[driven[row] * result.slopes + survey.slopes[first + i]] = static_cast<float>(block(row, i));
+        result.matrix[driven[row] * result.slopes + stats.slopes[first + i]] = static_cast<float>(block(row, i));
       }
     }
   }
@@ -205,17 +206,17 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   require_memory(order * (squares * order * sizeof(double) + static_cast<double>(result.slopes * sizeof(float))),
                  "inverting the interaction matrix", "use a machine with more");
 
-  Knowledge knowledge = settings.knowledge;
+  InteractionMetadata knowledge = settings.knowledge;
   if (is_measured) knowledge.unused_actuators.clear();
-  Survey found = survey(interaction, knowledge, !is_measured);
+  InteractionStats stats = inspect(interaction, knowledge, !is_measured);
   const Unknowns unknowns =
-      is_measured ? measured_unknowns(found, settings, result) : zonal_unknowns(found, settings, result);
-  if (is_measured) found.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);
-  algebra::Eigensystem system = decompose(interaction, found, unknowns);
+      is_measured ? measured_unknowns(stats, settings, result) : zonal_unknowns(stats, settings, result);
+  if (is_measured) stats.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);
+  algebra::Eigensystem system = decompose(interaction, stats, unknowns);
   result.singular_values = system.values;
-  truncate(result, found, settings);
+  truncate(result, stats, settings);
   const Dense inverse = inverse_gram(std::move(system.vectors), unknowns, settings, result);
-  fill_matrix(result, inverse, interaction, found, unknowns.driven);
+  fill_matrix(result, inverse, interaction, stats, unknowns.driven);
 
   if (settings.basis == Basis::none) return result;
   result.method += fmt::format(" on {} {}modes", unknowns.commands.rows,

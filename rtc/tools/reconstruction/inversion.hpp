@@ -1,16 +1,17 @@
-// The least-squares reconstructor of an interaction matrix: truncated or damped, zonal or on a basis of modes.
+// Computes the least-squares reconstructor of an interaction matrix: by truncated SVD or Tikhonov damping, zonal or
+// modal.
 #pragma once
 
 #include <optional>
 
 #include "rtc/tools/reconstruction/basis.hpp"
+#include "rtc/tools/reconstruction/interaction_stats.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
 
 namespace tau0::reconstruction {
 
 constexpr double default_condition = 50;
-/// Beyond this the controller's f32 sums lose the strong modes under the weak ones.
+/// Beyond this, the f32 sums of the MVM lose the strong modes under the weak ones.
 constexpr double most_condition = 1e5;
 
 enum class Basis {
@@ -22,15 +23,15 @@ enum class Basis {
 
 /// With none of it set, modes are dropped that are weaker than `default_condition` allows, or than the noise.
 struct Settings {
-  Knowledge knowledge;
+  InteractionMetadata knowledge;
   std::optional<std::size_t> keep;  ///< So many singular modes, or the first so many of the basis.
   std::optional<double> condition;
   std::optional<double> tikhonov;  ///< The damping, as a share of the largest singular value.
   Basis basis = Basis::none;
-  algebra::Dense modes;       ///< A row each.
-  std::vector<double> gains;  ///< For each mode of the basis, or else for each singular mode. Empty for 1.
-  std::vector<Place> places;  ///< Of each actuator.
-  double slaved_below = 0;    ///< An actuator whose response is below this share of its mirror's median is slaved.
+  algebra::Dense modes;                  ///< A row each.
+  std::vector<double> gains;             ///< For each mode of the basis, or else for each singular mode. Empty for 1.
+  std::vector<ActuatorPosition> places;  ///< Of each actuator.
+  double slaved_below = 0;  ///< An actuator whose response is below this share of its mirror's median is slaved.
   /// Whether a matrix with the singular values of pure noise gets a warning, and not an error.
   bool tolerates_randomness = false;
 };

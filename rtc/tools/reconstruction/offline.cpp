@@ -14,18 +14,18 @@ namespace tau0::reconstruction {
 namespace {
 
 /// What the files beside the matrix say of the system.
-struct KnownSystem {
+struct SystemFiles {
   std::optional<System> system;
   std::optional<Optics> optics;
-  std::vector<Place> places;
+  std::vector<ActuatorPosition> places;
   std::vector<std::filesystem::path> inputs;
 
-  explicit KnownSystem(const MirrorDescription& description) : places(read_places(description.grids)) {
+  explicit SystemFiles(const MirrorDescription& description) : places(read_places(description.grids)) {
     for (const std::string& grid : description.grids) note_input(grid);
     if (!description.config) return;
     Config config = load_config(*description.config, Role::simulator);
     system = std::move(config.system);
-    // Its matrix is just what the user may want to replace.
+    // Its matrix is no protected input: the user may want to replace just that.
     const std::filesystem::path matrix = config.path.parent_path() / split_extension(config.matrix_file).first;
     for (const std::filesystem::path& input : config.inputs) {
       if (std::error_code ignored; !equivalent(input, matrix, ignored)) inputs.push_back(input);
@@ -78,7 +78,7 @@ void check_combination(const ReconstructorOptions& options) {
                      "give --optics without --kl or --slave");
 }
 
-Settings read_settings(const ReconstructorOptions& options, const KnownSystem& known) {
+Settings read_settings(const ReconstructorOptions& options, const SystemFiles& known) {
   Settings settings = options.settings;
   settings.places = known.places;
   if (options.is_karhunen_loeve) settings.basis = Basis::karhunen_loeve;
@@ -94,13 +94,14 @@ Settings read_settings(const ReconstructorOptions& options, const KnownSystem& k
   if (options.ignored) {
     settings.knowledge.unused_actuators = with_context("--ignore", [&] { return parse_list(*options.ignored); });
   }
-  // The likeness to noise is only statistical. It is reason for a warning, but not worth an earlier reconstructor.
+  // The test for pure noise is only statistical, so it warns, and refuses only to overwrite an earlier reconstructor.
   settings.tolerates_randomness = !std::filesystem::exists(options.out);
   return settings;
 }
 
-Expectation expectation_of(const ReconstructorOptions& options, const KnownSystem& known, const algebra::Dense& modes) {
-  Expectation expected;
+ExpectedShape expected_shape(const ReconstructorOptions& options, const SystemFiles& known,
+                             const algebra::Dense& modes) {
+  ExpectedShape expected;
   const auto expect = [&](std::size_t count, const std::string& source, const char* what) {
     expected.columns = count;
     expected.source = fmt::format("{} {} {}", source, count, what);
@@ -120,7 +121,7 @@ Expectation expectation_of(const ReconstructorOptions& options, const KnownSyste
 
 Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   check_combination(options);
-  KnownSystem known(options.mirrors);
+  SystemFiles known(options.mirrors);
   for (const OptionalName& name : {OptionalName(options.interaction), options.conventions.valid_slopes, options.modes,
                                    options.measured_on, options.gains, options.slope_mask, options.profile})
     known.note_input(name);
@@ -131,7 +132,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   }
   Settings settings = read_settings(options, known);
   const auto interaction =
-      read_interaction(options.interaction, options.conventions, expectation_of(options, known, settings.modes));
+      read_interaction(options.interaction, options.conventions, expected_shape(options, known, settings.modes));
   if (options.slope_mask)
     settings.knowledge.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
 
@@ -152,7 +153,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
 }
 
 algebra::Dense write_kl_modes_file(const ModesOptions& options) {
-  KnownSystem known(options.mirrors);
+  SystemFiles known(options.mirrors);
   if (known.places.empty())
     throw InputError("the modes need to know where the actuators are", "give --grid for each mirror, or --optics");
   known.prepare_output(options.out);

@@ -19,12 +19,12 @@ bool is_in_pupil(Xy point_m, const TelescopeOptics& telescope) {
   return radius <= 1 && radius >= telescope.obstruction;
 }
 
-struct Subapertures {
+struct SubapertureGrid {
   double side_m = 0;
   std::vector<Xy> corners_m;
 };
 
-Subapertures subapertures_of(const Sensor& sensor, double diameter_m) {
+SubapertureGrid subaperture_grid(const Sensor& sensor, double diameter_m) {
   const std::vector<Point>& subapertures = sensor.subapertures;
   std::vector<double> gaps(subapertures.size(), subapertures.size() == 1 ? 1 : HUGE_VAL);
   for (std::size_t i = 0; i < subapertures.size(); ++i) {
@@ -38,7 +38,7 @@ Subapertures subapertures_of(const Sensor& sensor, double diameter_m) {
   const auto [low, high] = std::ranges::minmax(subapertures, {}, &Point::y);
   const double extent = std::max(right.x - left.x, high.y - low.y);
   const double steps = std::round(extent / std::max(median(gaps), 1.0));
-  Subapertures found{diameter_m / (steps + 1)};
+  SubapertureGrid found{diameter_m / (steps + 1)};
   const double pixel_m = extent == 0 ? 0 : found.side_m * steps / extent;
   for (const Point& subaperture : subapertures) {
     found.corners_m.push_back({(subaperture.x - (left.x + right.x) / 2.0) * pixel_m - found.side_m / 2,
@@ -81,7 +81,7 @@ VonKarman structure_function(const Optics& optics) {
 SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics)
     : beam_{sensor_optics.star} {
   // A subaperture is cut into cells. Each cell's gradient comes from its corners, and counts by its share of the light.
-  const auto [side_m, corners_m] = subapertures_of(sensor, optics.telescope.diameter_m);
+  const auto [side_m, corners_m] = subaperture_grid(sensor, optics.telescope.diameter_m);
   const int cells = std::max(3, static_cast<int>(std::lround(2 * side_m / finest_pitch_m(optics))));
   const double cell_m = side_m / cells;
   std::map<std::pair<long, long>, std::size_t> known;  // Neighbours share the points of their edge.
@@ -98,28 +98,30 @@ SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics
     for (int cell = 0; cell < cells * cells; ++cell) {
       const auto [row, column] = std::div(cell, cells);
       const Xy first_m{corner_m.x + column * cell_m, corner_m.y + row * cell_m};
-      const double share = sampled_share(first_m, cell_m, 6, is_lit) + 1e-6;  // So that a dark window has a slope.
+      const double share = sampled_share(first_m, cell_m, 6, is_lit) + 1e-6;  // So that a dark subaperture has a slope.
       lit += share;
       for (const Xy end : {Xy{0, 0}, Xy{1, 0}, Xy{0, 1}, Xy{1, 1}}) {
         Xy& weight = weights[point_at({first_m.x + end.x * cell_m, first_m.y + end.y * cell_m})];
         weight = {weight.x + share * (end.x - 0.5), weight.y + share * (end.y - 0.5)};
       }
     }
-    Window window{.noise_px2 = centroid_variance_px2(sensor, sensor_optics, optics, side_m, lit / (cells * cells))};
+    Subaperture subaperture{.noise_px2 =
+                                centroid_variance_px2(sensor, sensor_optics, optics, side_m, lit / (cells * cells))};
     const double scale = 1 / (lit * cell_m * sensor_optics.pixel_arcsec * radians_per_arcsec);
     for (const auto& [point, weight] : weights) {
-      if (std::hypot(weight.x, weight.y) > 1e-12) window.taps.push_back({point, {scale * weight.x, scale * weight.y}});
+      if (std::hypot(weight.x, weight.y) > 1e-12)
+        subaperture.taps.push_back({point, {scale * weight.x, scale * weight.y}});
     }
-    windows_.push_back(std::move(window));
+    subapertures_.push_back(std::move(subaperture));
   }
 }
 
 algebra::Dense SensorModel::measure(const algebra::Dense& paths) const {
   algebra::Dense slopes(slope_count(), paths.columns);
-  for (std::size_t window = 0; window < windows_.size(); ++window) {
-    const auto along_x = slopes.row(window);
-    const auto along_y = slopes.row(windows_.size() + window);
-    for (const auto [point, weight] : windows_[window].taps) {
+  for (std::size_t subaperture = 0; subaperture < subapertures_.size(); ++subaperture) {
+    const auto along_x = slopes.row(subaperture);
+    const auto along_y = slopes.row(subapertures_.size() + subaperture);
+    for (const auto [point, weight] : subapertures_[subaperture].taps) {
       const auto path = paths.row(point);
       for (std::size_t i = 0; i < path.size(); ++i) {
         along_x[i] += weight.x * path[i];
@@ -131,18 +133,19 @@ algebra::Dense SensorModel::measure(const algebra::Dense& paths) const {
 }
 
 void SensorModel::measure(std::span<const double> path, std::span<double> slopes) const {
-  for (std::size_t window = 0; window < windows_.size(); ++window) {
+  for (std::size_t subaperture = 0; subaperture < subapertures_.size(); ++subaperture) {
     Xy slope;
-    for (const Tap& tap : windows_[window].taps)
+    for (const Tap& tap : subapertures_[subaperture].taps)
       slope = {slope.x + tap.weight.x * path[tap.point], slope.y + tap.weight.y * path[tap.point]};
-    slopes[window] = slope.x;
-    slopes[windows_.size() + window] = slope.y;
+    slopes[subaperture] = slope.x;
+    slopes[subapertures_.size() + subaperture] = slope.y;
   }
 }
 
-Air::Air(const Optics& optics) : layers_(optics.atmosphere.layers), model_(structure_function(optics)) {}
+LayeredTurbulence::LayeredTurbulence(const Optics& optics)
+    : layers_(optics.atmosphere.layers), model_(structure_function(optics)) {}
 
-algebra::Dense Air::covariance(const Beam& beam, const SensorModel& sensor) const {
+algebra::Dense LayeredTurbulence::covariance(const Beam& beam, const SensorModel& sensor) const {
   std::vector<std::vector<Xy>> crossings;
   for (const TurbulentLayer& layer : layers_) {
     crossings.push_back(sensor.beam().points_m);
@@ -163,7 +166,7 @@ algebra::Dense Air::covariance(const Beam& beam, const SensorModel& sensor) cons
   return result;
 }
 
-double Air::variance_m2(std::span<const Xy> points_m) const {
+double LayeredTurbulence::variance_m2(std::span<const Xy> points_m) const {
   double sum = 0;
   for (const Xy& a : points_m) {
     for (const Xy& b : points_m) sum += model_.structure(a.x - b.x, a.y - b.y);
@@ -197,7 +200,7 @@ std::vector<Xy> pupil_points(const Optics& optics) {
 }
 
 algebra::Dense influences(const Beam& beam, const Optics& optics) {
-  const std::vector<Place> places = places_of(optics);
+  const std::vector<ActuatorPosition> places = places_of(optics);
   algebra::Dense paths(beam.points_m.size(), places.size());
   for (std::size_t point = 0; point < paths.rows; ++point) {
     for (std::size_t actuator = 0; actuator < places.size(); ++actuator) {
@@ -214,14 +217,14 @@ algebra::Dense influences(const Beam& beam, const Optics& optics) {
   return paths;
 }
 
-std::vector<Place> places_of(const Optics& optics) {
-  std::vector<Place> places;
+std::vector<ActuatorPosition> places_of(const Optics& optics) {
+  std::vector<ActuatorPosition> places;
   for (std::size_t index = 0; index < optics.mirrors.size(); ++index) {
     const MirrorOptics& mirror = optics.mirrors[index];
     for (std::size_t actuator = 0; actuator < mirror.actuator_count(); ++actuator) {
-      const Xy place_m =
+      const Xy position_m =
           mirror.kind == MirrorKind::deformable ? mirror.position_m(actuator) : Xy{static_cast<double>(actuator), 0};
-      places.push_back({index, place_m.x, place_m.y});
+      places.push_back({index, position_m.x, position_m.y});
     }
   }
   return places;

@@ -1,5 +1,5 @@
-// The geometric model that tomography rests on: what stars see of the mirrors and of the air. All is optical path in
-// metres, sampled at points of the pupil.
+// The geometric model behind tomography: how WFSs see the DMs and the turbulence along their guide stars' beams. All is
+// optical path in metres, sampled at points of the pupil.
 #pragma once
 
 #include <span>
@@ -16,43 +16,45 @@ struct Beam {
   std::vector<Xy> points_m;
 };
 
-/// A Shack-Hartmann sensor whose slope is the mean gradient over the lit part of a subaperture, in pixels.
+/// A Shack-Hartmann WFS whose slope is the mean gradient over the lit part of a subaperture, in pixels.
 class SensorModel {
  public:
-  /// Its valid windows span the pupil.
+  /// Its valid subapertures span the pupil.
   SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics);
 
   [[nodiscard]] const Beam& beam() const noexcept { return beam_; }
-  [[nodiscard]] std::size_t slope_count() const noexcept { return 2 * windows_.size(); }
-  /// Points × anything gives slopes × the same.
+  [[nodiscard]] std::size_t slope_count() const noexcept { return 2 * subapertures_.size(); }
+  /// Takes wavefronts, points × N, to slopes × N.
   [[nodiscard]] algebra::Dense measure(const algebra::Dense& paths) const;
   /// Likewise for one wavefront.
   void measure(std::span<const double> path, std::span<double> slopes) const;
-  /// Of a centre of gravity, from photon and read noise, in pixels².
-  [[nodiscard]] double noise_variance(std::size_t slope) const { return windows_[slope % windows_.size()].noise_px2; }
+  /// Of a CoG, from photon and read noise, in pixels².
+  [[nodiscard]] double noise_variance(std::size_t slope) const {
+    return subapertures_[slope % subapertures_.size()].noise_px2;
+  }
 
  private:
   struct Tap {
     std::size_t point = 0;
     Xy weight;
   };
-  struct Window {
+  struct Subaperture {
     std::vector<Tap> taps;
     double noise_px2 = 0;
   };
 
   Beam beam_;
-  std::vector<Window> windows_;
+  std::vector<Subaperture> subapertures_;
 };
 
-/// Von Kármán layers. A piston is left out of its covariances, so they hold for differences of path only.
-class Air {
+/// Von Kármán layers. Piston is left out of the covariances, so they hold for differences of path only.
+class LayeredTurbulence {
  public:
-  explicit Air(const Optics& optics);
+  explicit LayeredTurbulence(const Optics& optics);
 
   /// Of the paths at a beam's points with a sensor's slopes.
   [[nodiscard]] algebra::Dense covariance(const Beam& beam, const SensorModel& sensor) const;
-  /// Over these points of a natural star's beam, about their mean.
+  /// Over these points of an NGS's beam, about their mean.
   [[nodiscard]] double variance_m2(std::span<const Xy> points_m) const;
 
  private:
@@ -87,10 +89,10 @@ double sampled_share(Xy corner, double side, int samples, IsLit is_lit) {
   return static_cast<double>(lit) / (samples * samples);
 }
 
-/// Points × actuators, for a command of 1. The columns of a tip-tilt mirror are zero.
+/// The influence functions: points × actuators, for a command of 1. The columns of a tip-tilt mirror are zero.
 algebra::Dense influences(const Beam& beam, const Optics& optics);
 
 /// In metres. A tip-tilt mirror's two actuators lie side by side.
-std::vector<Place> places_of(const Optics& optics);
+std::vector<ActuatorPosition> places_of(const Optics& optics);
 
 }  // namespace tau0::reconstruction

@@ -37,7 +37,7 @@ std::string summary(const Reconstructor& reconstructor) {
   std::string text = fmt::format("{} actuators × {} slopes, by {}\n", reconstructor.actuators, reconstructor.slopes,
                                  reconstructor.method);
   if (reconstructor.kept > 0) text += describe_spectrum(reconstructor.singular_values, reconstructor.kept);
-  for (const std::string& finding : reconstructor.findings) text += finding + "\n";
+  for (const std::string& note : reconstructor.notes) text += note + "\n";
   if (reconstructor.noise > 0) text += fmt::format("noise of an entry: {:.3g}\n", reconstructor.noise);
   const auto list = [&](const char* kind, const std::vector<std::size_t>& actuators) {
     if (actuators.empty()) return;

@@ -1,4 +1,4 @@
-// What goes into an inversion and what comes out of it, and how that is told and stored.
+// A reconstructor (control matrix) with what is known of its making, and its summary and files.
 #pragma once
 
 #include <cstddef>
@@ -30,15 +30,15 @@ struct Reconstructor {
   double noise = 0;                     ///< Of an entry of the interaction matrix, given or estimated; 0 if unknown.
   std::vector<std::size_t> dead;        ///< Actuators, whose rows are zero.
   std::vector<std::size_t> slaved;
-  algebra::Dense basis;               ///< The modes, a row each, if there were any.
-  std::vector<std::string> findings;  ///< Lines for the summary.
+  algebra::Dense basis;            ///< The modes, a row each, if there were any.
+  std::vector<std::string> notes;  ///< Lines for the summary.
   std::vector<std::string> warnings;
 };
 
 /// A few lines for the terminal, without the warnings.
 std::string summary(const Reconstructor& reconstructor);
 
-/// Where the singular values and the lists go: "matrix.fits" gives "matrix.fits.json".
+/// The file for the singular values and the lists of actuators: "matrix.fits" gives "matrix.fits.json".
 std::filesystem::path side_file(const std::filesystem::path& path);
 
 /// The matrix, as a configuration takes it, and its side file.

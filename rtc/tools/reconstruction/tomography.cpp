@@ -1,5 +1,6 @@
-// With H the mirrors' influences and φ the air's path in a science direction, both without piston, and s the slopes,
-// R = (⟨HᵀH⟩ + penalty)⁻¹ · ⟨Hᵀ·cov(φ, s)⟩ · cov(s, s)⁻¹, where ⟨⟩ is the mean over the pupil and the directions.
+// With H the mirrors' influences and φ the turbulence's path in a science direction, both without piston, and s the
+// slopes, R = (⟨HᵀH⟩ + penalty)⁻¹ · ⟨Hᵀ·cov(φ, s)⟩ · cov(s, s)⁻¹, where ⟨⟩ is the mean over the pupil and the
+// directions.
 #include "rtc/tools/reconstruction/tomography.hpp"
 
 #include <fmt/format.h>
@@ -9,7 +10,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
-#include "rtc/tools/reconstruction/agreement.hpp"
+#include "rtc/tools/reconstruction/model_fit.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -26,16 +27,16 @@ constexpr double default_stroke_penalty = 1e-3;
 
 /// The slopes of one sensor that are in use.
 struct Selection {
-  std::size_t first = 0;         ///< Its place among all that are.
+  std::size_t first = 0;         ///< Its first index among all slopes in use.
   std::vector<std::size_t> own;  ///< Counted within the sensor.
 };
 
-struct Problem {
+struct TomographyProblem {
   const Optics& optics;
   const TomographySettings& settings;
   std::vector<SensorModel> sensors;
-  Survey survey;
-  Agreement agreement;
+  InteractionStats stats;
+  ModelFit model_fit;
   std::vector<Selection> selections;
   std::vector<std::size_t> driven;
 
@@ -43,7 +44,7 @@ struct Problem {
   void scatter(std::size_t sensor, std::span<const double> part, double weight, std::span<double> row) const {
     const Selection& selection = selections[sensor];
     for (std::size_t i = 0; i < selection.own.size(); ++i)
-      row[selection.first + i] += weight * agreement.sensor_gains[sensor] * part[selection.own[i]];
+      row[selection.first + i] += weight * model_fit.sensor_gains[sensor] * part[selection.own[i]];
   }
 };
 
@@ -66,19 +67,19 @@ void check_system(const Interaction& interaction, const System& system) {
                  "use a machine with more");
 }
 
-void select(Problem& problem, const System& system) {
+void select(TomographyProblem& problem, const System& system) {
   std::size_t first_slope = 0;
   std::size_t used = 0;
   for (const SensorModel& sensor : problem.sensors) {
     Selection selection{used};
-    for (; used < problem.survey.slopes.size() && problem.survey.slopes[used] < first_slope + sensor.slope_count();
+    for (; used < problem.stats.slopes.size() && problem.stats.slopes[used] < first_slope + sensor.slope_count();
          ++used)
-      selection.own.push_back(problem.survey.slopes[used] - first_slope);
+      selection.own.push_back(problem.stats.slopes[used] - first_slope);
     first_slope += sensor.slope_count();
     problem.selections.push_back(std::move(selection));
   }
   std::vector<std::size_t> idle = problem.settings.knowledge.unused_actuators;
-  idle.insert(idle.end(), problem.agreement.dead.begin(), problem.agreement.dead.end());
+  idle.insert(idle.end(), problem.model_fit.dead.begin(), problem.model_fit.dead.end());
   for (std::size_t mirror = 0; mirror < system.mirrors.size(); ++mirror) {
     if (problem.optics.mirrors[mirror].kind != MirrorKind::tip_tilt) continue;
     idle.insert(idle.end(), {system.first_actuator(mirror), system.first_actuator(mirror) + 1});
@@ -86,7 +87,7 @@ void select(Problem& problem, const System& system) {
   problem.driven = all_but(system.actuator_count(), idle, "actuator");
 }
 
-void add_noise(Dense& covariance, const Problem& problem, std::size_t sensor) {
+void add_noise(Dense& covariance, const TomographyProblem& problem, std::size_t sensor) {
   const auto& [first, own] = problem.selections[sensor];
   const SensorModel& model = problem.sensors[sensor];
   for (std::size_t i = 0; i < own.size(); ++i) {
@@ -95,7 +96,7 @@ void add_noise(Dense& covariance, const Problem& problem, std::size_t sensor) {
     variance += model_error * variance + (given ? *given * *given : model.noise_variance(own[i]));
   }
   if (problem.optics.sensors[sensor].sees_tilt || own.empty()) return;
-  // Its mean slopes say nothing of the air, which is to say that they have an enormous noise of their own.
+  // An LGS's mean slopes say nothing of the turbulence, which is modelled as an enormous tip-tilt jitter.
   const double jitter = 1e5 * covariance(first, first);
   const auto is_x = [&](std::size_t slope) { return slope < model.slope_count() / 2; };
   for (std::size_t i = 0; i < own.size(); ++i) {
@@ -106,14 +107,15 @@ void add_noise(Dense& covariance, const Problem& problem, std::size_t sensor) {
 }
 
 /// On and below the diagonal.
-Dense slope_covariance(const Problem& problem, const Air& air) {
-  Dense covariance(problem.survey.slopes.size(), problem.survey.slopes.size());
+Dense slope_covariance(const TomographyProblem& problem, const LayeredTurbulence& turbulence) {
+  Dense covariance(problem.stats.slopes.size(), problem.stats.slopes.size());
   for (std::size_t a = 0; a < problem.sensors.size(); ++a) {
     const auto& [first, own] = problem.selections[a];
     for (std::size_t b = 0; b <= a; ++b) {
-      const Dense block = problem.sensors[a].measure(air.covariance(problem.sensors[a].beam(), problem.sensors[b]));
+      const Dense block =
+          problem.sensors[a].measure(turbulence.covariance(problem.sensors[a].beam(), problem.sensors[b]));
       for (std::size_t i = 0; i < own.size(); ++i)
-        problem.scatter(b, block.row(own[i]), problem.agreement.sensor_gains[a], covariance.row(first + i));
+        problem.scatter(b, block.row(own[i]), problem.model_fit.sensor_gains[a], covariance.row(first + i));
     }
     add_noise(covariance, problem, a);
   }
@@ -121,9 +123,9 @@ Dense slope_covariance(const Problem& problem, const Air& air) {
 }
 
 /// Points × driven actuators, in real commands and without piston.
-Dense science_influences(const Problem& problem, const Beam& beam) {
+Dense science_influences(const TomographyProblem& problem, const Beam& beam) {
   const Dense all = influences(beam, problem.optics);
-  const std::vector<Place> places = places_of(problem.optics);
+  const std::vector<ActuatorPosition> places = places_of(problem.optics);
   Dense paths(all.rows, problem.driven.size());
   for (std::size_t i = 0; i < paths.columns; ++i) {
     const std::size_t actuator = problem.driven[i];
@@ -131,7 +133,7 @@ Dense science_influences(const Problem& problem, const Beam& beam) {
     for (std::size_t point = 0; point < all.rows; ++point)
       piston += all(point, actuator) / static_cast<double>(all.rows);
     for (std::size_t point = 0; point < all.rows; ++point)
-      paths(point, i) = (all(point, actuator) - piston) * problem.agreement.mirror_gains[places[actuator].mirror];
+      paths(point, i) = (all(point, actuator) - piston) * problem.model_fit.mirror_gains[places[actuator].mirror];
   }
   return paths;
 }
@@ -141,9 +143,10 @@ struct Fitting {
   Dense with_slopes;  ///< ⟨Hᵀ·cov(φ, s)⟩.
 };
 
-Fitting fit_field(const Problem& problem, const Air& air, const std::vector<Xy>& points_m) {
+Fitting fit_field(const TomographyProblem& problem, const LayeredTurbulence& turbulence,
+                  const std::vector<Xy>& points_m) {
   const std::size_t count = problem.driven.size();
-  Fitting fitting{Dense(count, count), Dense(count, problem.survey.slopes.size())};
+  Fitting fitting{Dense(count, count), Dense(count, problem.stats.slopes.size())};
   const std::vector<Xy>& directions = problem.optics.science.directions_arcsec;
   const double weight = 1 / static_cast<double>(directions.size() * points_m.size());
   for (const Xy& direction : directions) {
@@ -151,7 +154,7 @@ Fitting fit_field(const Problem& problem, const Air& air, const std::vector<Xy>&
     const Dense paths = science_influences(problem, beam);
     algebra::add_gram(fitting.overlaps, paths, weight);
     for (std::size_t sensor = 0; sensor < problem.sensors.size(); ++sensor) {
-      const Dense block = product(transposed(paths), air.covariance(beam, problem.sensors[sensor]));
+      const Dense block = product(transposed(paths), turbulence.covariance(beam, problem.sensors[sensor]));
       for (std::size_t i = 0; i < count; ++i) problem.scatter(sensor, block.row(i), weight, fitting.with_slopes.row(i));
     }
   }
@@ -166,8 +169,8 @@ void divide(Dense& rows, Dense symmetric) {
 }
 
 /// (⟨HᵀH⟩ + penalty)⁻¹. The penalty also settles how mirrors share what several can make, such as tilt.
-Dense inverse_overlaps(const Problem& problem, Dense overlaps) {
-  const std::vector<Place> places = places_of(problem.optics);
+Dense inverse_overlaps(const TomographyProblem& problem, Dense overlaps) {
+  const std::vector<ActuatorPosition> places = places_of(problem.optics);
   std::vector<double> largest(problem.optics.mirrors.size());
   const auto of_mirror = [&](std::size_t i) -> double& { return largest[places[problem.driven[i]].mirror]; };
   for (std::size_t i = 0; i < overlaps.rows; ++i) of_mirror(i) = std::max(of_mirror(i), overlaps(i, i));
@@ -178,9 +181,9 @@ Dense inverse_overlaps(const Problem& problem, Dense overlaps) {
   return inverse;
 }
 
-/// The largest size among the eigenvalues of R·D, by the growth of a vector under it.
-double strongest_feedback(const Dense& matrix, const Interaction& interaction, const Problem& problem) {
-  const Survey used{.slopes = problem.survey.slopes, .live = problem.driven};
+/// The spectral radius of R·D, by power iteration.
+double spectral_radius(const Dense& matrix, const Interaction& interaction, const TomographyProblem& problem) {
+  const InteractionStats used{.slopes = problem.stats.slopes, .live = problem.driven};
   const Dense loop = product(matrix, live_block(interaction, used, 0, used.slopes.size()));
   Dense command(loop.rows, 1);
   for (std::size_t i = 0; i < loop.rows; ++i) command(i, 0) = std::sin(static_cast<double>(1 + i * i));
@@ -195,10 +198,11 @@ double strongest_feedback(const Dense& matrix, const Interaction& interaction, c
   return std::exp(growth);
 }
 
-/// In the pseudo open-loop law only the error of D is fed back, through R. The law's filter never amplifies, so the
-/// loop is stable while the eigenvalues of R·error are within 1. This tries a common error of gain, and D's noise.
-std::string check_stability(const Dense& matrix, const Interaction& interaction, const Problem& problem) {
-  const double tolerance = 1 / strongest_feedback(matrix, interaction, problem);
+/// In POLC only the error of D is fed back, through R. The filter never amplifies, so the loop is stable while the
+/// eigenvalues of R·error are within 1. This bounds that for a common error of gain, and for D's noise.
+std::string check_polc_robustness(const Dense& matrix, const Interaction& interaction,
+                                  const TomographyProblem& problem) {
+  const double tolerance = 1 / spectral_radius(matrix, interaction, problem);
   if (!(tolerance > 0.3)) {
     throw InputError(
         fmt::format("the tomography is ill-conditioned: an error of {:.0f}% in the sensors' gain could make "
@@ -206,9 +210,9 @@ std::string check_stability(const Dense& matrix, const Interaction& interaction,
                     100 * tolerance),
         "raise --slope-noise or --stroke-penalty");
   }
-  if (problem.survey.noise * std::sqrt(dot(matrix.values, matrix.values)) > 0.5) {
+  if (problem.stats.noise * std::sqrt(dot(matrix.values, matrix.values)) > 0.5) {
     throw InputError(fmt::format("the interaction matrix is too noisy for a stable pseudo open loop: {:.3g} an entry",
-                                 problem.survey.noise),
+                                 problem.stats.noise),
                      "measure it again with a larger amplitude or more frames");
   }
   return fmt::format("the pseudo open loop stays stable with an error of {:.0f}% in the sensors' gain",
@@ -222,37 +226,36 @@ Reconstructor tomography(const Interaction& interaction, const System& system, c
   check_system(interaction, system);
   Reconstructor result{
       .actuators = interaction.actuators, .slopes = interaction.slopes, .method = "minimum-variance tomography"};
-  Problem problem{optics, settings, {}, survey(interaction, settings.knowledge, true)};
+  TomographyProblem problem{optics, settings, {}, inspect(interaction, settings.knowledge, true)};
   for (std::size_t sensor = 0; sensor < system.sensors.size(); ++sensor)
     problem.sensors.emplace_back(system.sensors[sensor], optics.sensors[sensor], optics);
-  problem.agreement = compare(interaction, problem.survey, problem.sensors, system, optics, result.warnings);
+  problem.model_fit = fit_model(interaction, problem.stats, problem.sensors, system, optics, result.warnings);
   select(problem, system);
   if (std::ranges::none_of(optics.sensors, &SensorOptics::sees_tilt))
     result.warnings.emplace_back("no sensor sees tilt, so most of it will stay uncorrected");
 
-  const Air air(optics);
+  const LayeredTurbulence turbulence(optics);
   const std::vector<Xy> points_m = pupil_points(optics);
-  const Fitting fitting = fit_field(problem, air, points_m);
+  const Fitting fitting = fit_field(problem, turbulence, points_m);
   const Dense commands_with_slopes = product(inverse_overlaps(problem, fitting.overlaps), fitting.with_slopes);
   Dense matrix = commands_with_slopes;
-  divide(matrix, slope_covariance(problem, air));
+  divide(matrix, slope_covariance(problem, turbulence));
 
-  const double open_m2 = air.variance_m2(points_m);
+  const double open_m2 = turbulence.variance_m2(points_m);
   const double left_m2 = open_m2 - 2 * dot(matrix.values, fitting.with_slopes.values) +
                          dot(product(fitting.overlaps, matrix).values, commands_with_slopes.values);
-  result.findings = {fmt::format("measured ÷ model: sensors {:.3f}; mirrors {:.3f}; correlation at least {:.3f}",
-                                 fmt::join(problem.agreement.sensor_gains, ", "),
-                                 fmt::join(problem.agreement.mirror_gains, ", "), problem.agreement.least_correlation),
-                     fmt::format("expected over the science field, without the loop's lag: {:.0f} nm rms of {:.0f} nm",
-                                 1e9 * std::sqrt(std::max(left_m2, 0.0)), 1e9 * std::sqrt(open_m2)),
-                     check_stability(matrix, interaction, problem)};
-  result.noise = problem.survey.noise;
-  result.dead = problem.agreement.dead;
+  result.notes = {fmt::format("measured ÷ model: sensors {:.3f}; mirrors {:.3f}; correlation at least {:.3f}",
+                              fmt::join(problem.model_fit.sensor_gains, ", "),
+                              fmt::join(problem.model_fit.mirror_gains, ", "), problem.model_fit.least_correlation),
+                  fmt::format("expected over the science field, without the loop's lag: {:.0f} nm rms of {:.0f} nm",
+                              1e9 * std::sqrt(std::max(left_m2, 0.0)), 1e9 * std::sqrt(open_m2)),
+                  check_polc_robustness(matrix, interaction, problem)};
+  result.noise = problem.stats.noise;
+  result.dead = problem.model_fit.dead;
   result.matrix.resize(result.actuators * result.slopes);
   for (std::size_t row = 0; row < matrix.rows; ++row) {
     for (std::size_t i = 0; i < matrix.columns; ++i)
-      result.matrix[problem.driven[row] * result.slopes + problem.survey.slopes[i]] =
-          static_cast<float>(matrix(row, i));
+      result.matrix[problem.driven[row] * result.slopes + problem.stats.slopes[i]] = static_cast<float>(matrix(row, i));
   }
   return result;
 }

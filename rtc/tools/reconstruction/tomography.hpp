@@ -1,17 +1,18 @@
-// The minimum-variance reconstructor for a turbulence profile: the commands that leave the least wavefront error over
-// the science directions, given open-loop slopes. It is for pseudo open-loop control, and not for a plain integrator.
+// Computes the minimum-variance (MMSE) tomographic reconstructor: the commands that leave the least wavefront error
+// over the science directions, given open-loop slopes. It is for pseudo open-loop control (POLC), not for an
+// integrator.
 #pragma once
 
 #include "rtc/formats/config/optics.hpp"
+#include "rtc/tools/reconstruction/interaction_stats.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"
-#include "rtc/tools/reconstruction/survey.hpp"
 
 namespace tau0::reconstruction {
 
 struct TomographySettings {
-  Knowledge knowledge;
-  std::optional<double> slope_noise_px;  ///< The rms of a slope in one frame. Without it, by the optics' photons.
-  /// The price of stroke: the weight of an actuator's own squared influence beside the squared wavefront error.
+  InteractionMetadata knowledge;
+  std::optional<double> slope_noise_px;  ///< The rms of a slope in one frame. By default, from the photons.
+  /// The regularisation: the weight of an actuator's own squared influence beside the squared wavefront error.
   std::optional<double> stroke_penalty;
 };
 

@@ -15,11 +15,11 @@ std::size_t count_above(std::span<const double> values, double least) {
   return static_cast<std::size_t>(std::ranges::count_if(values, [&](double value) { return value >= least; }));
 }
 
-/// The squared singular values of independent noise follow Marchenko and Pastur's law, which fixes their spread and
-/// their largest. Those of a mirror's response are spread otherwise.
+/// The squared singular values of independent noise follow the Marchenko-Pastur law, which fixes their spread and their
+/// largest. Those of a DM's response are spread otherwise.
 bool looks_random(std::span<const double> values, std::size_t slopes, std::size_t columns) {
-  constexpr std::size_t least_to_tell = 30;
-  if (values.size() < least_to_tell || slopes < least_slopes_to_judge) return false;
+  constexpr std::size_t least_values = 30;
+  if (values.size() < least_values || slopes < least_slopes_to_judge) return false;
   const auto count = static_cast<double>(values.size());
   const double ratio = count / static_cast<double>(std::max(slopes, columns));
   double mean = 0;
@@ -33,43 +33,43 @@ bool looks_random(std::span<const double> values, std::size_t slopes, std::size_
   return std::abs(spread - 1) < 0.05 + 6 / count && std::abs(largest - 1) < 0.02 + 1.2 * std::pow(count, -2.0 / 3);
 }
 
-void check_randomness(Reconstructor& result, const Survey& survey, const Settings& settings) {
+void check_randomness(Reconstructor& result, const InteractionStats& stats, const Settings& settings) {
   const bool is_plain = settings.basis == Basis::none && result.slaved.empty();
-  if (settings.knowledge.noise || survey.is_sparse || !is_plain) return;
-  if (!looks_random(result.singular_values, survey.slopes.size(), survey.live.size())) return;
+  if (settings.knowledge.noise || stats.is_sparse || !is_plain) return;
+  if (!looks_random(result.singular_values, stats.slopes.size(), stats.live.size())) return;
   const std::string cause =
       "the interaction matrix has the singular values of pure noise, as when the mirror does not move";
-  const std::string cure = "check the mirror and measure it again; if the matrix is meant to be random, say --noise 0";
-  if (!settings.tolerates_randomness) throw InputError(cause, cure);
-  result.warnings.push_back(cause + "; " + cure);
+  const std::string hint = "check the mirror and measure it again; if the matrix is meant to be random, say --noise 0";
+  if (!settings.tolerates_randomness) throw InputError(cause, hint);
+  result.warnings.push_back(cause + "; " + hint);
 }
 
 /// Noise puts a floor under the singular values, so the smallest bounds an estimate of it.
-double bounded_noise(std::span<const double> values, const Survey& survey, const Settings& settings) {
-  const double gap = std::abs(std::sqrt(survey.slopes.size()) - std::sqrt(survey.live.size()));
-  return settings.knowledge.noise || gap < 1 ? survey.noise : std::min(survey.noise, values.back() / gap);
+double bounded_noise(std::span<const double> values, const InteractionStats& stats, const Settings& settings) {
+  const double gap = std::abs(std::sqrt(stats.slopes.size()) - std::sqrt(stats.live.size()));
+  return settings.knowledge.noise || gap < 1 ? stats.noise : std::min(stats.noise, values.back() / gap);
 }
 
-/// For when the choice was left to us, and little remains.
-void check_remainder(Reconstructor& result, const Survey& survey, bool is_noise_the_limit) {
+/// Refuses or warns if the default truncation leaves few modes.
+void check_remainder(Reconstructor& result, const InteractionStats& stats, bool is_noise_the_limit) {
   const std::size_t possible = result.singular_values.size();
   if (2 * result.kept >= possible) return;
   std::string cause = fmt::format(
       "the interaction matrix is ill-conditioned: only {} of its {} modes are within a "
       "factor of {} of the strongest",
       result.kept, possible, default_condition);
-  std::string cure = "if that is as it should be, choose with --keep, --condition or --tikhonov";
-  const auto strongest = std::ranges::max_element(survey.responses);
+  std::string hint = "if that is as it should be, choose with --keep, --condition or --tikhonov";
+  const auto strongest = std::ranges::max_element(stats.responses);
   if (is_noise_the_limit) {
     cause = fmt::format("the interaction matrix is mostly noise: only {} of its {} modes stand out of {:.3g} an entry",
                         result.kept, possible, result.noise);
-    cure = "measure it again with a larger amplitude or more frames";
-  } else if (const double excess = *strongest / median(survey.responses); excess > 10) {
+    hint = "measure it again with a larger amplitude or more frames";
+  } else if (const double excess = *strongest / median(stats.responses); excess > 10) {
     cause += fmt::format("; column {} responds {:.3g} times as much as the median",
-                         survey.live[static_cast<std::size_t>(strongest - survey.responses.begin())], excess);
-    cure = "give all mirrors like units, or leave that actuator out with --ignore; " + cure;
+                         stats.live[static_cast<std::size_t>(strongest - stats.responses.begin())], excess);
+    hint = "give all mirrors like units, or leave that actuator out with --ignore; " + hint;
   }
-  if (is_noise_the_limit || 4 * result.kept < possible) throw InputError(cause, cure);
+  if (is_noise_the_limit || 4 * result.kept < possible) throw InputError(cause, hint);
   result.warnings.push_back(cause);
 }
 
@@ -78,25 +78,25 @@ std::size_t chosen_count(std::span<const double> values, std::size_t wanted) {
     throw InputError(fmt::format("{} modes are too many: the live actuators and slopes have {}", wanted, values.size()),
                      "keep fewer");
   }
-  const std::size_t sound = count_above(values, values[0] / most_condition);
-  if (wanted <= sound) return wanted;
+  const std::size_t usable = count_above(values, values[0] / most_condition);
+  if (wanted <= usable) return wanted;
   throw InputError(fmt::format("the interaction matrix is too ill-conditioned for {} modes: the last has {:.2g} of the "
                                "strongest's response, and the reconstructor would be huge",
                                wanted, values[wanted - 1] / values[0]),
-                   fmt::format("keep at most {}; {} are within a condition of {}", sound,
+                   fmt::format("keep at most {}; {} are within a condition of {}", usable,
                                count_above(values, values[0] / default_condition), default_condition));
 }
 
 }  // namespace
 
-void truncate(Reconstructor& result, const Survey& survey, const Settings& settings) {
+void truncate(Reconstructor& result, const InteractionStats& stats, const Settings& settings) {
   const std::span<const double> values = result.singular_values;
   if (!(values[0] > 0)) throw InputError("the sensor sees none of these modes", "check the modes and the matrix");
-  check_randomness(result, survey, settings);
-  result.noise = bounded_noise(values, survey, settings);
+  check_randomness(result, stats, settings);
+  result.noise = bounded_noise(values, stats, settings);
   // The largest singular value that noise alone would have.
   const std::size_t above_noise =
-      count_above(values, result.noise * (std::sqrt(survey.slopes.size()) + std::sqrt(values.size())));
+      count_above(values, result.noise * (std::sqrt(stats.slopes.size()) + std::sqrt(values.size())));
 
   const bool is_counted = settings.keep && settings.basis == Basis::none;
   const bool is_chosen = is_counted || settings.condition || settings.tikhonov;
@@ -109,7 +109,7 @@ void truncate(Reconstructor& result, const Survey& survey, const Settings& setti
   if (!is_chosen) {
     const bool is_noise_the_limit = above_noise < result.kept;
     result.kept = std::min(result.kept, above_noise);
-    check_remainder(result, survey, is_noise_the_limit);
+    check_remainder(result, stats, is_noise_the_limit);
   } else if (!settings.tikhonov && result.kept > above_noise) {
     result.warnings.push_back(
         fmt::format("{} of the modes kept are no stronger than the matrix's noise", result.kept - above_noise));

@@ -17,11 +17,11 @@ using analysis::least_gain;
 constexpr double gain_step = 1.04;
 constexpr std::size_t gain_steps = 118;  // Up to 2.
 constexpr double least_benefit = 0.02;   // Of the residual without noise, to be worth a change.
-constexpr double most_jolt = 3;
+constexpr double most_transient = 3;
 constexpr std::size_t most_vibrations = 8;
 constexpr double line_drift = 3e-4;    // In cycles per frame: how far a notch is to reach beyond its line.
 constexpr std::size_t neighbours = 8;  // On either side of a mode.
-constexpr double clear_lead = 1.5;     // In standard errors of the lead, which are 3 of the gain itself.
+constexpr double clear_lead = 1.5;     // In standard errors of the improvement, which are 3 of the gain itself.
 
 double gain_at(std::size_t step) {
   return least_gain * std::pow(gain_step, step);
@@ -53,8 +53,8 @@ std::vector<Notch> notch_shapes(double cycles, double delay_frames) {
 
 }  // namespace
 
-Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> aliasing, std::vector<Line> vibrations,
-                   DesignLimits limits)
+Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> aliasing,
+                   std::vector<SpectralLine> vibrations, DesignLimits limits)
     : limits_(std::move(limits)),
       rate_hz_(open_loop.rate_hz()),
       independent_count_(open_loop.independent_count()),
@@ -65,7 +65,7 @@ Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> alias
   for (std::size_t mode = 0; mode < power_.rows; ++mode) {
     noise_ += power_.row(mode).back() = noise_variance(open_loop, mode);
     std::ranges::copy(open_loop.power.row(mode), power_.row(mode).begin());
-    for (std::size_t column = open_loop.channels(); const Line& line : vibrations_) {
+    for (std::size_t column = open_loop.channels(); const SpectralLine& line : vibrations_) {
       const auto channels = power_.row(mode).subspan(line.channel - 1, 3);
       const double all = channels[0] + channels[1] + channels[2];
       const double excess = std::min(excess_of(open_loop, mode, line), all);
@@ -75,10 +75,10 @@ Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> alias
   }
 }
 
-// Fills in what is left of each column of `power_`, and returns the margin.
-double Designer::reject(const Response& response, double gain, std::span<double> left) const {
+// Fills in the rejection for each column of `power_`, and returns the margin.
+double Designer::reject(const LoopResponse& response, double gain, std::span<double> left) const {
   const std::size_t channels = aliasing_.size();
-  for (std::size_t column = channels; const Line& line : vibrations_) {
+  for (std::size_t column = channels; const SpectralLine& line : vibrations_) {
     const double reach = line_drift + (line.width_hz + 2 * line.frequency_hz.error) / rate_hz_;
     double sum = 0;
     for (int step = -2; step <= 2; ++step)
@@ -89,10 +89,10 @@ double Designer::reject(const Response& response, double gain, std::span<double>
   return response.reject(gain, left.first(channels));
 }
 
-// The steps of gain that keep the margin × the columns of `power_`. Those steps end at the first that does not, so that
-// a sensor which loses gain, or a ramp, stays within it too.
+// Gain steps × the columns of `power_`. The steps end before the first that lacks the margin, so that a fall in optical
+// gain, or a gain ramp, stays within it too.
 algebra::Dense Designer::rejections(const Filter& filter) const {
-  const Response response(filter, limits_.delay_frames);
+  const LoopResponse response(filter, limits_.delay_frames);
   algebra::Dense left(gain_steps, power_.columns);
   std::size_t steps = 0;
   while (steps < gain_steps && reject(response, gain_at(steps), left.row(steps)) >= limits_.margin) ++steps;
@@ -106,9 +106,9 @@ algebra::Dense Designer::variances(const Filter& filter) const {
   return left.rows == 0 ? algebra::Dense() : algebra::product(power_, algebra::transposed(left));
 }
 
-// A few seconds leave chance in each mode's best gain, which the air that follows does not share. So a mode takes the
-// median of its neighbours' gains, unless its own does better by more than chance.
-std::vector<double> Designer::lasting_gains(const Filter& filter) const {
+// A few seconds of telemetry leave a sampling error in each mode's best gain, which later turbulence does not share. So
+// a mode takes the median of its neighbours' gains, unless its own does significantly better.
+std::vector<double> Designer::smoothed_gains(const Filter& filter) const {
   const algebra::Dense left = rejections(filter);
   const algebra::Dense table = variances(filter);
   std::vector<double> steps(table.rows);
@@ -150,18 +150,19 @@ Design Designer::with_best_shape(const Filter& plain, std::vector<Notch> notches
     Filter filter = plain;
     for (const Notch& notch : notches) filter = filter.with(notch);
     filter = filter.rounded();
-    if (!Response(filter, limits_.delay_frames).is_well_conditioned()) continue;
+    if (!LoopResponse(filter, limits_.delay_frames).is_well_conditioned()) continue;
     Design design = with_best_gains(std::move(filter), notches);
     if (!(design.variance < best.variance)) continue;
-    const auto& past = limits_.with_past;
-    if (!past || jolt(*past, design.filter, std::ranges::max(design.gains), limits_.delay_frames) < most_jolt)
+    const auto& past = limits_.filter_with_history;
+    if (!past || switching_transient(*past, design.filter, std::ranges::max(design.gains), limits_.delay_frames) <
+                     most_transient)
       best = std::move(design);
   }
   return best;
 }
 
 // The notches share one margin, so those that came first may have to give way.
-Design Designer::with_notch(const Filter& plain, std::vector<Notch> notches, const Line& line) const {
+Design Designer::with_notch(const Filter& plain, std::vector<Notch> notches, const SpectralLine& line) const {
   const std::size_t added = notches.size();
   notches.emplace_back(Notch{.cycles = line.frequency_hz.value / rate_hz_});
   Design design = with_best_shape(plain, std::move(notches), added);
@@ -175,17 +176,17 @@ bool Designer::is_clearly_better(const Design& design, const Design& than) const
   return than.variance - design.variance > least_benefit * std::max(than.variance - noise_, 0.05 * noise_);
 }
 
-bool Designer::has_new_notch(const Design& design, const Line& line) const {
+bool Designer::has_new_notch(const Design& design, const SpectralLine& line) const {
   return std::ranges::count(design.notches, line.frequency_hz.value / rate_hz_, &Notch::cycles) > 0;
 }
 
-double Designer::rejection_db(const Design& design, const Line& line) const {
-  const Response response(design.filter, limits_.delay_frames);
+double Designer::rejection_db(const Design& design, const SpectralLine& line) const {
+  const LoopResponse response(design.filter, limits_.delay_frames);
   return 10 * std::log10(response.rejection(design.gains[line.stream], line.frequency_hz.value / rate_hz_));
 }
 
 Design Designer::assess(const Filter& filter, std::vector<double> gains) const {
-  const Response response(filter, limits_.delay_frames);
+  const LoopResponse response(filter, limits_.delay_frames);
   Design design{.filter = filter, .gains = std::move(gains), .margin = HUGE_VAL};
   std::vector<double> left(power_.columns);
   for (std::size_t mode = 0; mode < design.gains.size(); ++mode) {
@@ -202,7 +203,7 @@ Design Designer::assess(const Filter& filter, std::vector<double> gains) const {
 Proposal Designer::propose(const Filter& in_force) const {
   const Filter integrator = Filter::integrator(in_force.leak()).rounded();
   Design fresh = with_best_gains(integrator);
-  for (const Line& line : vibrations_) {
+  for (const SpectralLine& line : vibrations_) {
     if (fresh.notches.size() == limits_.notches) break;
     Design notched = with_notch(integrator, fresh.notches, line);
     if (is_clearly_better(notched, fresh)) fresh = std::move(notched);
@@ -216,10 +217,10 @@ Proposal Designer::propose(const Filter& in_force) const {
                     limits_.margin, limits_.delay_frames),
         "lower --margin, or check the delay and the mirrors' filters");
   }
-  Design lasting = assess(best.filter, lasting_gains(best.filter));
-  lasting.notches = std::move(best.notches);
+  Design smoothed = assess(best.filter, smoothed_gains(best.filter));
+  smoothed.notches = std::move(best.notches);
   Design single = assess(plain, std::vector<double>(power_.rows, best_single_gain(variances(plain))));
-  return {std::move(lasting), std::move(single)};
+  return {std::move(smoothed), std::move(single)};
 }
 
 }  // namespace tau0::tuning

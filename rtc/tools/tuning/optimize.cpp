@@ -21,12 +21,12 @@ std::string shell_word(const std::string& word) {
 }
 
 void propose_tuning(const OptimizeOptions& options, const Printer& print) {
-  analysis::Input input(options.input);
+  analysis::TelemetryReader input(options.input);
   if (options.out) with_context("--out", [&] { prepare_folder(*options.out); });
-  const Round round(input, options.tuning);
-  print(round.summary());
-  const std::vector<std::string> words = options.out ? round.write(*options.out) : std::vector<std::string>{};
-  if (!round.is_worthwhile()) {
+  const Optimizer optimizer(input, options.tuning);
+  print(optimizer.summary());
+  const std::vector<std::string> words = options.out ? optimizer.write(*options.out) : std::vector<std::string>{};
+  if (!optimizer.is_worthwhile()) {
     print("the proposal does no better than the law in force\n");
   } else if (options.out) {
     std::string command =
@@ -51,28 +51,28 @@ void require_measured_model(const OptimizeOptions& options, const analysis::Loop
 }
 
 /// Nothing if there was no trial.
-std::optional<Verdict::Kind> tune_once(const OptimizeOptions& options, const control::Client& client,
-                                       const Printer& print) {
-  analysis::Input input(options.input);
+std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const control::Client& client,
+                                           const Printer& print) {
+  analysis::TelemetryReader input(options.input);
   require_measured_model(options, input.loop());
   if (options.out) with_context("--out", [&] { prepare_folder(*options.out); });
-  Round round(input, options.tuning);
+  Optimizer optimizer(input, options.tuning);
   if (is_stop_requested()) throw Error("interrupted");
-  print(round.summary());
-  std::optional<Verdict::Kind> kind;
-  if (round.is_worthwhile()) kind = round.apply(client).kind;
-  if (options.out) static_cast<void>(round.write(*options.out));
-  print(kind ? round.outcome() : "unchanged    the proposal does no better than the law in force\n");
+  print(optimizer.summary());
+  std::optional<TrialResult::Kind> kind;
+  if (optimizer.is_worthwhile()) kind = optimizer.apply(client).kind;
+  if (options.out) static_cast<void>(optimizer.write(*options.out));
+  print(kind ? optimizer.outcome() : "unchanged    the proposal does no better than the law in force\n");
   return kind;
 }
 
 /// Returns false once the run has ended, or a signal asks for a stop.
 bool wait_until_closed(const control::Client& client, const Printer& print) {
-  for (bool has_told = false; !is_stop_requested(); nap_ns(100 * ns_per_ms)) {
+  for (bool has_printed = false; !is_stop_requested(); nap_ns(100 * ns_per_ms)) {
     const auto status = nlohmann::json::parse(client.status());
     if (status.at("ended") == true) return false;
     if (status.at("loop") == "closed") return true;
-    if (!std::exchange(has_told, true)) print("waiting      for the loop to close\n");
+    if (!std::exchange(has_printed, true)) print("waiting      for the loop to close\n");
   }
   return false;
 }
@@ -82,7 +82,7 @@ void tune_continuously(const OptimizeOptions& options, const control::Client& cl
   for (bool is_first = true; is_first || wait_until_closed(client, print); is_first = false) {
     try {
       const auto kind = tune_once(options, client, print);
-      failed_trials = kind == Verdict::Kind::went_back ? failed_trials + 1 : 0;
+      failed_trials = kind == TrialResult::Kind::reverted ? failed_trials + 1 : 0;
     } catch (const InputError& error) {
       // The first round shows whether the arguments are good. Later ones may meet clouds.
       if (is_stop_requested()) break;
@@ -117,7 +117,7 @@ bool optimize(OptimizeOptions options, const Printer& print) {
   if (nlohmann::json::parse(client.status()).at("loop") != "closed")
     throw Error("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
   if (!options.is_continuous)
-    return tune_once(options, client, print).value_or(Verdict::Kind::kept) == Verdict::Kind::kept;
+    return tune_once(options, client, print).value_or(TrialResult::Kind::kept) == TrialResult::Kind::kept;
   tune_continuously(options, client, print);
   return true;
 }

@@ -9,7 +9,7 @@
 namespace tau0::tuning {
 
 struct OptimizeOptions {
-  analysis::InputOptions input;
+  analysis::TelemetryOptions input;
   DesignLimits tuning;  ///< Its margin and notches. The rest comes from the loop.
   std::optional<std::string> out;
   bool applies = false;

@@ -1,4 +1,4 @@
-// One round of tau0 optimize: from a stretch of telemetry to a proposal, and what is said and written of it.
+// One round of `tau0 optimize`: from telemetry to a proposal, its trial, its summary and its files.
 #pragma once
 
 #include "rtc/tools/analysis/model_check.hpp"
@@ -7,15 +7,15 @@
 
 namespace tau0::tuning {
 
-class Round {
+class Optimizer {
  public:
-  /// Reads the input to its end. That must outlive this. Throws InputError if it gives no ground for a proposal.
-  Round(analysis::Input& input, const DesignLimits& options);
+  /// Reads the input, which must outlive this, to its end. Throws InputError if it supports no proposal.
+  Optimizer(analysis::TelemetryReader& input, const DesignLimits& options);
 
   /// Whether the proposal is expected to do clearly better than the law in force.
   [[nodiscard]] bool is_worthwhile() const;
   /// Throws InputError unless the loop was closed, with one law throughout.
-  const Verdict& apply(const control::Client& client);
+  const TrialResult& apply(const control::Client& client);
 
   [[nodiscard]] std::string summary() const;
   /// Of `apply`.
@@ -25,15 +25,15 @@ class Round {
 
  private:
   /// Reads the input. It sets `check_`, and scales the gains of `law_`.
-  analysis::ModalSpectra measure(analysis::Input& input);
+  analysis::ModalSpectra measure(analysis::TelemetryReader& input);
   /// Of a measured residual's variance: the rms without the sensor's noise.
   [[nodiscard]] double true_rms(double variance) const;
   [[nodiscard]] std::string rms_text(double variance) const;
   [[nodiscard]] analysis::Json lines_json() const;
 
   const analysis::Loop& loop_;
-  analysis::Watch watch_;
-  analysis::Law law_;
+  analysis::ModalAccumulator accumulator_;
+  analysis::ModalLaw law_;
   analysis::ModelCheck check_;
   analysis::ModalSpectra spectra_;
   Designer designer_;
@@ -41,7 +41,7 @@ class Round {
   Proposal proposal_;
   Parameters tuned_;
   std::vector<std::string> limits_;
-  std::optional<Verdict> verdict_;
+  std::optional<TrialResult> trial_result_;
 };
 
 }  // namespace tau0::tuning

@@ -12,20 +12,21 @@ namespace tau0::tuning {
 namespace {
 
 using analysis::has_same_law;
+using analysis::ModalAccumulator;
 using analysis::ResidualMeter;
-using analysis::Watch;
 
 constexpr std::size_t trial_runs = 8;
-constexpr std::size_t glance_frames = 16;  // The residual of so many shows a loop that runs away.
+constexpr std::size_t check_frames = 16;   // So many frames are enough to show a loop that diverges.
 constexpr double runaway_factor = 9;       // Over the worst run before.
 constexpr double tolerated_growth = 0.01;  // Beside two standard deviations.
 
 class Trial {
  public:
-  Trial(const Watch& watch, analysis::Stream& stream, const Parameters& tuned, std::uint64_t version)
-      : before_(watch.residual()),
-        reader_(watch.modes().reader),
-        stream_(stream),
+  Trial(const ModalAccumulator& accumulator, analysis::TelemetrySource& source, const Parameters& tuned,
+        std::uint64_t version)
+      : before_(accumulator.residual()),
+        projector_(accumulator.modes().reconstructor),
+        source_(source),
         tuned_(tuned),
         first_version_(version),
         version_(version) {}
@@ -34,7 +35,7 @@ class Trial {
   std::string run() {
     std::size_t unsent = 0;
     while (after_.runs() < trial_runs) {
-      const auto entry = stream_.next();
+      const auto entry = source_.next();
       if (!entry) return "the trial was cut short";
       const EntryHead& head = entry->head;
       if (head.outcome != Outcome::sent) {
@@ -45,12 +46,12 @@ class Trial {
       if (head.version < first_version_) continue;
       if (head.mode != LoopMode::closed) return "the loop did not stay closed";
       if (head.version != version_) {
-        const auto now = stream_.parameters(version_ = head.version);
-        if (now && !has_same_law(stream_.system(), *now, tuned_)) return "somebody else changed the control law";
+        const auto now = source_.parameters(version_ = head.version);
+        if (now && !has_same_law(source_.system(), *now, tuned_)) return "somebody else changed the control law";
       }
       slopes_.insert(slopes_.end(), entry->slopes.begin(), entry->slopes.end());
-      if (++frames_ % glance_frames != 0) continue;
-      if (const double factor = glance() / before_.worst_run(); !(factor < runaway_factor))
+      if (++frames_ % check_frames != 0) continue;
+      if (const double factor = recent_variance() / before_.worst_run(); !(factor < runaway_factor))
         return fmt::format("the residual ran away, to {:.3g} times its rms within {} frames", std::sqrt(factor),
                            frames_);
     }
@@ -66,22 +67,22 @@ class Trial {
   }
 
  private:
-  double glance() {
-    reader_.read(slopes_, modes_);
+  double recent_variance() {
+    projector_.project(slopes_, modes_);
     slopes_.clear();
     ResidualMeter settling;
-    ResidualMeter& meter = frames_ > 2 * Watch::settling_frames ? after_ : settling;
-    const std::size_t count = modes_.size() / glance_frames;
+    ResidualMeter& meter = frames_ > 2 * ModalAccumulator::settling_frames ? after_ : settling;
+    const std::size_t count = modes_.size() / check_frames;
     double sum = 0;
-    for (std::size_t frame = 0; frame < glance_frames; ++frame)
+    for (std::size_t frame = 0; frame < check_frames; ++frame)
       sum += meter.add(std::span(modes_).subspan(frame * count, count));
-    return sum / glance_frames;
+    return sum / check_frames;
   }
 
   const ResidualMeter& before_;
   ResidualMeter after_;
-  analysis::ModeReader reader_;
-  analysis::Stream& stream_;
+  analysis::ModalProjector projector_;
+  analysis::TelemetrySource& source_;
   const Parameters& tuned_;
   std::uint64_t first_version_;
   std::uint64_t version_;
@@ -91,41 +92,42 @@ class Trial {
 
 }  // namespace
 
-Verdict try_out(const control::Client& client, const analysis::Loop& loop, const Watch& watch,
-                const Parameters& tuned) {
+TrialResult run_trial(const control::Client& client, const analysis::Loop& loop, const ModalAccumulator& accumulator,
+                      const Parameters& tuned) {
   const TemporaryFolder uploads;
   const auto forward = settings_of(loop.system, tuned, uploads.path() / "tuned-matrix.fits");
   const auto back = settings_of(loop.system, *loop.parameters, uploads.path() / "earlier-matrix.fits");
-  const auto stream = analysis::open_controller(client, false);
+  const auto source = analysis::open_controller(client, false);
   // So that frames are known to come, and none of the trial's is missed.
-  const auto newest = stream->next();
-  if (!newest) return {Verdict::Kind::overruled, "the run has ended, or a signal has come"};
-  static_cast<void>(stream->parameters(newest->head.version));
-  const auto present = stream->main_parameters();
+  const auto newest = source->next();
+  if (!newest) return {TrialResult::Kind::overruled, "the run has ended, or a signal has come"};
+  static_cast<void>(source->parameters(newest->head.version));
+  const auto present = source->main_parameters();
   if (!has_same_law(loop.system, *present, *loop.parameters))
-    return {Verdict::Kind::overruled, "somebody else changed the control law"};
-  if (present->mode != LoopMode::closed) return {Verdict::Kind::overruled, "the loop is no longer closed"};
+    return {TrialResult::Kind::overruled, "somebody else changed the control law"};
+  if (present->mode != LoopMode::closed) return {TrialResult::Kind::overruled, "the loop is no longer closed"};
 
-  Verdict verdict{.version = nlohmann::json::parse(client.set(forward)).at("version")};
+  TrialResult trial_result{.version = nlohmann::json::parse(client.set(forward)).at("version")};
   try {
-    Trial trial(watch, *stream, tuned, verdict.version);
-    verdict.reason = trial.run();
-    verdict.variance = trial.variance();
+    Trial trial(accumulator, *source, tuned, trial_result.version);
+    trial_result.reason = trial.run();
+    trial_result.variance = trial.variance();
   } catch (const std::exception& error) {
-    verdict.reason = error.what();
+    trial_result.reason = error.what();
   }
-  if (verdict.reason.empty()) return verdict;
+  if (trial_result.reason.empty()) return trial_result;
 
   try {
-    const bool is_ours = nlohmann::json::parse(client.status()).at("version") <= verdict.version ||
+    const bool is_ours = nlohmann::json::parse(client.status()).at("version") <= trial_result.version ||
                          has_same_law(loop.system, *analysis::open_controller(client, false)->main_parameters(), tuned);
-    verdict.kind = is_ours ? Verdict::Kind::went_back : Verdict::Kind::overruled;
+    trial_result.kind = is_ours ? TrialResult::Kind::reverted : TrialResult::Kind::overruled;
     if (is_ours) static_cast<void>(client.set(back));
   } catch (const Error& error) {
-    throw Error(fmt::format("{}, and the earlier parameters could not be put back: {}", verdict.reason, error.what()),
-                "if the controller still runs, it has the new ones: see tau0 ctl status");
+    throw Error(
+        fmt::format("{}, and the earlier parameters could not be put back: {}", trial_result.reason, error.what()),
+        "if the controller still runs, it has the new ones: see tau0 ctl status");
   }
-  return verdict;
+  return trial_result;
 }
 
 }  // namespace tau0::tuning

@@ -7,16 +7,17 @@
 
 namespace tau0::tuning {
 
-Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::Law& law,
-                       const Design& design, double sensor_gain) {
+Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::ModalLaw& law,
+                       const Design& design, double optical_gain) {
   const System& system = loop.system;
   Parameters parameters = *loop.parameters;
-  parameters.gain = analysis::rounded(std::ranges::max(design.gains) / sensor_gain);
-  std::vector<double> shares = design.gains;
-  for (double& share : shares) share /= parameters.gain * sensor_gain;
+  parameters.gain = analysis::rounded(std::ranges::max(design.gains) / optical_gain);
+  std::vector<double> relative_gains = design.gains;
+  for (double& share : relative_gains) share /= parameters.gain * optical_gain;
   auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
-  std::ranges::transform(with_shares(analysis::matrix_in_force(system, parameters), modes, shares).values,
-                         matrix->stored().begin(), [](double value) { return static_cast<float>(value); });
+  std::ranges::transform(
+      with_relative_gains(analysis::matrix_in_force(system, parameters), modes, relative_gains).values,
+      matrix->stored().begin(), [](double value) { return static_cast<float>(value); });
   // Rounding would leave a trace in the rows of a dead actuator, or of a mirror that only takes an offload.
   const std::size_t slopes = system.slope_count();
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
@@ -43,8 +44,8 @@ Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes,
 std::vector<Setting> settings_of(const System& system, const Parameters& parameters,
                                  const std::filesystem::path& path) {
   FitsWriter writer(path, {system.actuator_count(), system.slope_count()}, "reconstructor: actuators x slopes");
-  std::vector<float> room(system.slope_count());
-  for (std::size_t a = 0; a < system.actuator_count(); ++a) writer.append(parameters.matrix->rows(a, room));
+  std::vector<float> buffer(system.slope_count());
+  for (std::size_t a = 0; a < system.actuator_count(); ++a) writer.append(parameters.matrix->rows(a, buffer));
   writer.commit();
   // With a key of its own, a matrix takes none of the configuration's conventions.
   std::vector<Setting> settings{Setting{"reconstructor.matrix", path.filename().string(), path},

@@ -11,10 +11,10 @@ namespace tau0::tuning {
 
 /// The loop's parameters with this design. The controller's gain becomes the highest mode's, and the matrix has the
 /// others' shares of that. A new filter holds the leak, which the controller would apply to a notch's poles too.
-Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::Law& law,
-                       const Design& design, double sensor_gain);
+Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::ModalLaw& law,
+                       const Design& design, double optical_gain);
 
-/// What gives a controller the gain, leak, filters and matrix of a set. It writes the matrix to `path`.
+/// The settings that give a controller this gain, leak, filters and matrix. It writes the matrix to `path`.
 std::vector<Setting> settings_of(const System& system, const Parameters& parameters, const std::filesystem::path& path);
 
 }  // namespace tau0::tuning

@@ -1,4 +1,4 @@
-#include "rtc/tools/analysis/slope_scale.hpp"
+#include "rtc/tools/analysis/centroid_gain.hpp"
 
 #include <fmt/core.h>
 
@@ -9,20 +9,20 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr double least_likeness = 0.95;
-constexpr Estimate usual_gain{0.97, 0.05};  // Of a centre of gravity in a window that holds the spot.
+constexpr double least_model_correlation = 0.95;
+constexpr Estimate usual_gain{0.97, 0.05};  // Of a CoG whose window holds the whole spot.
 constexpr double gain_error_share = 0.02;
 
-/// Sums over the whole windows' x slopes.
+/// Sums over the x slopes of the fully lit subapertures.
 struct ResponseSums {
   double measured = 0;
-  double measured_near = 0;  ///< Of the actuators that the model lets a window see. The rest is noise.
+  double measured_near = 0;  ///< Only where the model has a response. The rest is noise.
   double modelled = 0;
   double mixed = 0;
 };
 
 /// In radians, for a command of 1; or nothing if the actuator is far.
-std::optional<double> modelled_slope(const Lenslets& lenslets, Point place, const MirrorOptics& mirror,
+std::optional<double> modelled_slope(const Lenslets& lenslets, Point position, const MirrorOptics& mirror,
                                      std::size_t actuator) {
   const Xy centre_m = mirror.position_m(actuator);
   const auto squared_pitches = [&](double x, double y) {
@@ -31,13 +31,13 @@ std::optional<double> modelled_slope(const Lenslets& lenslets, Point place, cons
     return (std::pow(there_m.x - centre_m.x, 2) + std::pow(there_m.y - centre_m.y, 2)) / std::pow(mirror.pitch_m, 2);
   };
   const double reach = std::sqrt(-7 / std::log(mirror.coupling)) + lenslets.side_m / mirror.pitch_m;
-  if (squared_pitches(place.x + 0.5, place.y + 0.5) > reach * reach) return std::nullopt;
+  if (squared_pitches(position.x + 0.5, position.y + 0.5) > reach * reach) return std::nullopt;
   constexpr int nodes = 6;
   double rise = 0;
   for (int node = 0; node < nodes; ++node) {
-    const double y = place.y + (node + 0.5) / nodes;
-    rise += std::pow(mirror.coupling, squared_pitches(place.x + 1, y)) -
-            std::pow(mirror.coupling, squared_pitches(place.x, y));
+    const double y = position.y + (node + 0.5) / nodes;
+    rise += std::pow(mirror.coupling, squared_pitches(position.x + 1, y)) -
+            std::pow(mirror.coupling, squared_pitches(position.x, y));
   }
   return mirror.unit_m * rise / nodes / lenslets.side_m;
 }
@@ -52,12 +52,12 @@ ResponseSums compare_with_model(const Loop& loop, const Lenslets& lenslets, cons
       if (!lenslets.is_whole(w)) continue;
       const double measured = loop.interaction[(lenslets.first_slope + w) * actuators + first + a] * lenslets.pixel_rad;
       own.measured += measured * measured;
-      const auto modelled = modelled_slope(lenslets, lenslets.places[w], mirror, a);
+      const auto modelled = modelled_slope(lenslets, lenslets.positions[w], mirror, a);
       if (!modelled) continue;
       own = {own.measured, own.measured_near + measured * measured, own.modelled + *modelled * *modelled,
              own.mixed + *modelled * measured};
     }
-    if (own.measured_near < 0.01 * own.modelled) continue;  // It is dead.
+    if (own.measured_near < 0.01 * own.modelled) continue;  // A dead actuator.
     sums = {sums.measured + own.measured, sums.measured_near + own.measured_near, sums.modelled + own.modelled,
             sums.mixed + own.mixed};
   }
@@ -76,34 +76,35 @@ std::optional<ResponseSums> response_of(const Loop& loop, const Lenslets& lensle
 
 }  // namespace
 
-SlopeScale find_slope_scale(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
+CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
   const Sensor& sensor = loop.system.sensors[lenslets.sensor];
   const bool is_plain = sensor.centroider == Centroider::centre_of_gravity;
-  std::string doubt = loop.interaction.empty()
-                          ? "there is no interaction matrix"
-                          : "there is no model of the mirrors to hold the interaction matrix against";
+  std::string warning = loop.interaction.empty()
+                            ? "there is no interaction matrix"
+                            : "there is no model of the mirrors to hold the interaction matrix against";
   if (const auto response = response_of(loop, lenslets)) {
     const double mixed = std::abs(response->mixed);
-    const double likeness = mixed / std::sqrt(response->measured_near * response->modelled);
-    // A reconstructor's inverse lacks the modes that were dropped, so the model is held against it and not the reverse.
+    const double correlation = mixed / std::sqrt(response->measured_near * response->modelled);
+    // A reconstructor's inverse lacks the modes that were dropped, so the model is fitted to it and not the reverse.
     const double gain = loop.is_interaction_measured ? mixed / response->modelled : response->measured / mixed;
     const bool is_likely = gain > (is_plain ? 0.7 : 0.1) && gain < (is_plain ? 1.15 : 2);
-    if (is_likely && (likeness >= least_likeness || !loop.is_interaction_measured))
+    if (is_likely && (correlation >= least_model_correlation || !loop.is_interaction_measured))
       return {{gain, gain_error_share * gain}, ""};
-    doubt =
+    warning =
         fmt::format("the {} is {:.2f} times the optics' model, with a correlation of {:.2f}",
-                    loop.is_interaction_measured ? "interaction matrix" : "reconstructor's inverse", gain, likeness);
+                    loop.is_interaction_measured ? "interaction matrix" : "reconstructor's inverse", gain, correlation);
     if (!loop.is_interaction_measured && was_closed)
-      throw InputError(doubt, "give --interaction FILE, and check pixel_arcsec and the mirror's unit_m");
+      throw InputError(warning, "give --interaction FILE, and check pixel_arcsec and the mirror's unit_m");
     if (loop.is_interaction_measured && !is_likely)
-      throw InputError(doubt, "check pixel_arcsec, the diameter and the mirror's unit_m");
+      throw InputError(warning, "check pixel_arcsec, the diameter and the mirror's unit_m");
   }
   if (!is_plain) {
-    throw InputError(fmt::format("the {} centroider has a gain of its own, and {}", name_of(sensor.centroider), doubt),
-                     "give --optics FILE and --interaction FILE");
+    throw InputError(
+        fmt::format("the {} centroider has a gain of its own, and {}", name_of(sensor.centroider), warning),
+        "give --optics FILE and --interaction FILE");
   }
   return {usual_gain, fmt::format("the centroids' gain is taken to be {} ± {}, since {}", usual_gain.value,
-                                  usual_gain.error, doubt)};
+                                  usual_gain.error, warning)};
 }
 
 }  // namespace tau0::analysis

@@ -1,3 +1,4 @@
+// Estimates the Cn² profile by SLODAR, from the covariance maps between WFSs.
 #include <fmt/core.h>
 
 #include <numeric>
@@ -5,20 +6,20 @@
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"
-#include "rtc/tools/analysis/sections.hpp"
+#include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/slope_model.hpp"
 
 namespace tau0::analysis {
 namespace {
 
-constexpr double top_of_air_m = 25'000;
+constexpr double top_of_atmosphere_m = 25'000;
 constexpr std::size_t heights_per_bin = 5;  // A thin layer between two heights would otherwise fit neither.
 constexpr std::size_t most_bins = 64;
 constexpr double least_layer_significance = 2;
 constexpr double most_profile_misfit = 0.3;
 constexpr double share_model_error = 0.02;
-constexpr double curvatures_per_sample = 2;    // Neighbours are alike.
-constexpr double altitude_model_error = 0.07;  // In bins, for all of the air. A weak layer is pulled by its neighbours.
+constexpr double curvatures_per_sample = 2;    // Neighbours are correlated.
+constexpr double altitude_model_error = 0.07;  // In bins, for a share of 1. A weak layer is pulled by its neighbours.
 
 std::vector<Lenslets> alike_sensors(const Loop& loop) {
   std::vector<Lenslets> sensors = find_lenslets(loop);
@@ -35,21 +36,21 @@ struct Slab {
   std::size_t end = 0;
 };
 
-class ProfileSection final : public Section {
+class ProfileEstimator final : public Estimator {
  public:
-  explicit ProfileSection(const Loop& loop)
-      : stream_(loop, alike_sensors(loop)), correlator_(stream_.width(), 0, choose_cells(), stream_.stretch_rows()) {}
+  explicit ProfileEstimator(const Loop& loop)
+      : stream_(loop, alike_sensors(loop)), correlator_(stream_.width(), 0, choose_cells(), stream_.segment_rows()) {}
 
   void add(const Block& block) override {
     stream_.add(block, [&](std::span<const float> row, bool follows) { correlator_.add(row, follows); });
   }
 
-  void conclude(Findings& findings) override {
-    if (!findings.has("sensors")) throw InputError("it needs what r0 does");
+  void report(Results& results) override {
+    if (!results.has("sensors")) throw InputError("it needs what r0 does");
     correlator_.finish();
-    if (correlator_.stretches() < 4) throw InputError("there are too few unbroken runs of frames");
-    // The stretches share much of their air, so the jackknife alone would be too sure.
-    const double drift_m = findings.stated("wind_speed_m_s").value_or(Estimate{}).value * stream_.row_s() *
+    if (correlator_.segments() < 4) throw InputError("there are too few unbroken runs of frames");
+    // The segments share much of their turbulence, so the jackknife alone would underestimate the error.
+    const double drift_m = results.estimate("wind_speed_m_s").value_or(Estimate{}).value * stream_.row_s() *
                            static_cast<double>(correlator_.count());
     solve(1 + drift_m / (stream_.sensors()[0].side_m * stream_.sensors()[0].across));
     std::vector<Slab> layers = find_layers();
@@ -70,18 +71,18 @@ class ProfileSection final : public Section {
         steps.points.emplace_back(std::max(0.0, height_m(middle) + side * bin_m_) / 1000, share.value);
     }
     steps.points.emplace_back(steps.points.back().first, 0);
-    findings.put(
+    results.set(
         "profile",
         {{"bin_m", rounded(bin_m_)}, {"top_m", rounded(height_m(heights_ - 1))}, {"bins", bins}, {"layers", listed}});
     const Slab strongest = std::ranges::max(layers, {}, [&](const Slab& layer) { return share_of(layer).value; });
-    findings.show("strongest layer", fmt::format("at {} m, with a share of {}", text_of(altitude_of(strongest)),
-                                                 text_of(share_of(strongest))));
-    if (height_m(heights_ - 1) < 0.8 * top_of_air_m)
-      findings.limit(fmt::format("the profile leaves out what is above {:.0f} m", height_m(heights_ - 1)));
+    results.add_line("strongest layer", fmt::format("at {} m, with a share of {}", text_of(altitude_of(strongest)),
+                                                    text_of(share_of(strongest))));
+    if (height_m(heights_ - 1) < 0.8 * top_of_atmosphere_m)
+      results.add_limit(fmt::format("the profile leaves out what is above {:.0f} m", height_m(heights_ - 1)));
     html::Chart chart{"Share of the turbulence", {"altitude, km"}, {"share"}, true, {steps, steps}};
     chart.traces[1].kind = html::Trace::Kind::line;
-    findings.add_part("Turbulence profile",
-                      html::draw(chart) + html::table("numbers", {"layer", "altitude, m", "share"}, rows));
+    results.add_html("Turbulence profile",
+                     html::draw(chart) + html::table("numbers", {"layer", "altitude, m", "share"}, rows));
   }
 
  private:
@@ -108,14 +109,14 @@ class ProfileSection final : public Section {
         const Xy per_m = parallax(from, to, 1);
         const double length = std::hypot(per_m.x, per_m.y);
         widest = std::max(widest, length);
-        if (length * top_of_air_m > 1) nearest = std::min(nearest, length);
+        if (length * top_of_atmosphere_m > 1) nearest = std::min(nearest, length);
       }
     }
-    if (widest * top_of_air_m < 2)
+    if (widest * top_of_atmosphere_m < 2)
       throw InputError("the stars are too near each other", "give their direction_arcsec in --optics");
     bin_m_ = 1 / widest;
-    const double top_m = std::min(
-        top_of_air_m, 1 / (nearest / (0.6 * sensors[0].across) + 1 / sensors[0].star.altitude_m.value_or(HUGE_VAL)));
+    const double top_m = std::min(top_of_atmosphere_m, 1 / (nearest / (0.6 * sensors[0].across) +
+                                                            1 / sensors[0].star.altitude_m.value_or(HUGE_VAL)));
     heights_ =
         std::min(static_cast<std::size_t>(top_m / bin_m_), most_bins) * heights_per_bin + heights_per_bin / 2 + 1;
   }
@@ -142,7 +143,7 @@ class ProfileSection final : public Section {
     return false;
   }
 
-  /// `pupils` is how many times the air in the pupil has been new.
+  /// `pupils` is how many times the wind has renewed the turbulence in the pupil.
   void solve(double pupils) {
     const CurvatureModel model;
     std::vector<std::vector<double>> shapes(heights_);
@@ -159,10 +160,10 @@ class ProfileSection final : public Section {
     for (const std::vector<double>& shape : shapes) {
       double samples = 1;
       for (std::size_t b = 0; b < shape.size(); ++b) samples += pupils * weights[b] * shape[b] * shape[b];
-      chance_shares_.push_back(std::sqrt(curvatures_per_sample / samples));
+      sampling_errors_.push_back(std::sqrt(curvatures_per_sample / samples));
     }
     const std::vector<double> values = map_.means(correlator_, std::nullopt);
-    amounts_.best = fit_amounts(shapes, values, weights);
+    amounts_.best = nonnegative_fit(shapes, values, weights);
     std::vector<double> left = values;
     for (std::size_t height = 0; height < heights_; ++height) {
       for (std::size_t b = 0; b < left.size(); ++b) left[b] -= amounts_.best[height] * shapes[height][b];
@@ -171,11 +172,11 @@ class ProfileSection final : public Section {
       throw InputError("what the sensors have in common does not lie in layers",
                        "check the stars' direction_arcsec, or take a longer run");
     }
-    for (std::size_t stretch = 0; stretch < correlator_.stretches(); ++stretch)
-      amounts_.trials.push_back(fit_amounts(shapes, map_.means(correlator_, stretch), weights));
+    for (std::size_t segment = 0; segment < correlator_.segments(); ++segment)
+      amounts_.trials.push_back(nonnegative_fit(shapes, map_.means(correlator_, segment), weights));
   }
 
-  /// Parts the heights into slabs of up to a bin and a half, each around the strongest that is left.
+  /// Splits the heights into slabs of up to a bin and a half, each around the strongest that is left.
   [[nodiscard]] std::vector<Slab> find_layers() const {
     constexpr std::size_t half = heights_per_bin * 3 / 4;
     std::vector<Slab> layers;
@@ -202,7 +203,7 @@ class ProfileSection final : public Section {
         [&](const auto& amounts) {
           return sum_over(amounts, slab) / sum_over(amounts, {0, heights_});
         },
-        std::hypot(share_model_error, chance_shares_[(slab.first + slab.end) / 2]));
+        std::hypot(share_model_error, sampling_errors_[(slab.first + slab.end) / 2]));
   }
 
   [[nodiscard]] Estimate altitude_of(Slab slab) const {
@@ -221,13 +222,13 @@ class ProfileSection final : public Section {
   OffsetMap map_;
   Correlator correlator_;
   Jackknife<std::vector<double>> amounts_;  ///< Of turbulence, at each height.
-  std::vector<double> chance_shares_;  ///< For each height: the rms share that so little air shows there by chance.
+  std::vector<double> sampling_errors_;     ///< For each height: the rms share that a finite run shows there by chance.
 };
 
 }  // namespace
 
-std::unique_ptr<Section> make_profile_section(const Loop& loop) {
-  return std::make_unique<ProfileSection>(loop);
+std::unique_ptr<Estimator> make_profile_estimator(const Loop& loop) {
+  return std::make_unique<ProfileEstimator>(loop);
 }
 
 }  // namespace tau0::analysis

@@ -1,4 +1,4 @@
-#include "rtc/tools/analysis/findings.hpp"
+#include "rtc/tools/analysis/results.hpp"
 
 #include <fmt/core.h>
 
@@ -15,21 +15,21 @@ std::string count_text(std::uint64_t count) {
   return html::grouped(static_cast<double>(count));
 }
 
-void state_frames(const Account& account, Findings& findings) {
+void report_frames(const FrameCounts& counts, Results& results) {
   const auto percent = [&](std::uint64_t count) {
-    return 100.0 * static_cast<double>(count) / static_cast<double>(account.used);
+    return 100.0 * static_cast<double>(count) / static_cast<double>(counts.used);
   };
-  if (account.gaps > 0 || percent(account.total - std::min(account.total, account.used)) > 5) {
-    findings.limit(fmt::format("the telemetry has gaps: {} of {} frames are used, in {} unbroken runs",
-                               count_text(account.used), count_text(account.total), count_text(account.gaps + 1)));
+  if (counts.gaps > 0 || percent(counts.total - std::min(counts.total, counts.used)) > 5) {
+    results.add_limit(fmt::format("the telemetry has gaps: {} of {} frames are used, in {} unbroken runs",
+                                  count_text(counts.used), count_text(counts.total), count_text(counts.gaps + 1)));
   }
-  if (account.bridged > 0) {
-    findings.limit(
-        fmt::format("{} frames in short gaps were filled in with the frame before", count_text(account.bridged)));
+  if (counts.bridged > 0) {
+    results.add_limit(
+        fmt::format("{} frames in short gaps were filled in with the frame before", count_text(counts.bridged)));
   }
-  if (percent(account.saturated) >= 1) {
-    findings.limit(fmt::format("a mirror was saturated in {:.0f}% of the frames, so the loop was not linear there",
-                               percent(account.saturated)));
+  if (percent(counts.saturated) >= 1) {
+    results.add_limit(fmt::format("a mirror was saturated in {:.0f}% of the frames, so the loop was not linear there",
+                                  percent(counts.saturated)));
   }
 }
 
@@ -58,78 +58,78 @@ std::string refusal_of(const std::string& subject, const InputError& error) {
   return fmt::format("no {}: {}{}{}", subject, error.what(), error.hint().empty() ? "" : "; ", error.hint());
 }
 
-Findings::Findings(const Loop& loop, const Account& account)
-    : source_(loop.source), account_(account), limits_(loop.assumptions) {
-  const double seconds = static_cast<double>(account.used) / loop.system.rate_hz;
+Results::Results(const Loop& loop, const FrameCounts& counts)
+    : source_(loop.source), counts_(counts), limits_(loop.assumptions) {
+  const double seconds = static_cast<double>(counts.used) / loop.system.rate_hz;
   json_ = {{"format", analysis_format},
            {"source", source_},
            {"rate_hz", loop.system.rate_hz},
            {"seconds", rounded(seconds)},
            {"frames",
-            {{"total", account.total},
-             {"used", account.used},
-             {"closed", account.closed},
-             {"saturated", account.saturated},
-             {"bridged", account.bridged},
-             {"gaps", account.gaps},
-             {"versions", account.versions}}},
+            {{"total", counts.total},
+             {"used", counts.used},
+             {"closed", counts.closed},
+             {"saturated", counts.saturated},
+             {"bridged", counts.bridged},
+             {"gaps", counts.gaps},
+             {"versions", counts.versions}}},
            {"limits", nullptr}};
-  show("frames", fmt::format("{} of {} used ({:.3g} s), {} with the loop closed", count_text(account.used),
-                             count_text(account.total), seconds, count_text(account.closed)));
-  state_frames(account, *this);
+  add_line("frames", fmt::format("{} of {} used ({:.3g} s), {} with the loop closed", count_text(counts.used),
+                                 count_text(counts.total), seconds, count_text(counts.closed)));
+  report_frames(counts, *this);
   if (loop.clipped_share > 0.05)
-    limit(fmt::format("a camera was saturated in {:.0f}% of its windows", 100 * loop.clipped_share));
+    add_limit(fmt::format("a camera was saturated in {:.0f}% of its windows", 100 * loop.clipped_share));
 }
 
-void Findings::state(const std::string& key, const std::string& label, const Estimate& estimate,
-                     const std::string& unit) {
+void Results::add_estimate(const std::string& key, const std::string& label, const Estimate& estimate,
+                           const std::string& unit) {
   if (!std::isfinite(estimate.value) || !std::isfinite(estimate.error))
-    return limit("no " + label + ": the fit failed");
+    return add_limit("no " + label + ": the fit failed");
   estimates_[key] = estimate;
-  put(key, json_of(estimate));
-  show(label, text_of(estimate) + (unit.empty() ? "" : " ") + unit);
+  set(key, json_of(estimate));
+  add_line(label, text_of(estimate) + (unit.empty() ? "" : " ") + unit);
 }
 
-std::optional<Estimate> Findings::stated(const std::string& key) const {
+std::optional<Estimate> Results::estimate(const std::string& key) const {
   const auto found = estimates_.find(key);
   return found == estimates_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Findings::show(const std::string& label, const std::string& text) {
+void Results::add_line(const std::string& label, const std::string& text) {
   figures_.emplace_back(label, text);
 }
 
-void Findings::put(const std::string& key, Json value) {
+void Results::set(const std::string& key, Json value) {
   json_[key] = std::move(value);
 }
 
-void Findings::limit(const std::string& text) {
+void Results::add_limit(const std::string& text) {
   limits_.push_back(text);
 }
 
-void Findings::attempt(const std::string& subject, const std::function<void()>& action) {
+void Results::attempt(const std::string& subject, const std::function<void()>& action) {
   try {
     action();
   } catch (const InputError& error) {
-    limit(refusal_of(subject, error));
+    add_limit(refusal_of(subject, error));
   }
 }
 
-bool Findings::has(const std::string& key) const {
+bool Results::has(const std::string& key) const {
   return json_.contains(key) && !json_.at(key).is_null();
 }
 
-void Findings::add_part(const std::string& title, const std::string& markup) {
+void Results::add_html(const std::string& title, const std::string& markup) {
   parts_ += html::element("section", html::element("h2", html::escaped(title)) + markup);
 }
 
-std::string Findings::json() const {
+std::string Results::json() const {
   Json whole = json_;
   whole["limits"] = limits_;
   return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-std::string Findings::page() const {
+std::string Results::page() const {
   std::vector<html::Row> rows;
   rows.reserve(figures_.size());
   for (const auto& [label, text] : figures_) rows.emplace_back(html::Row{html::escaped(label), html::escaped(text)});
@@ -145,7 +145,7 @@ std::string Findings::page() const {
          html::element(R"(html lang="en")", html::element("head", head) + html::element("body", body));
 }
 
-std::string Findings::summary() const {
+std::string Results::summary() const {
   std::string lines;
   for (const auto& [label, text] : figures_) lines += fmt::format("{:<24} {}\n", label, text);
   for (const std::string& text : limits_) lines += "limit: " + text + "\n";

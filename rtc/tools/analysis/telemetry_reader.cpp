@@ -1,4 +1,4 @@
-#include "rtc/tools/analysis/input.hpp"
+#include "rtc/tools/analysis/telemetry_reader.hpp"
 
 #include <fmt/core.h>
 
@@ -16,7 +16,7 @@ constexpr std::size_t longest_bridge = 2;
 constexpr std::size_t least_run_to_bridge = 20;
 constexpr double saturated_share = 0.02;
 
-std::unique_ptr<Stream> open_stream(const InputOptions& options) {
+std::unique_ptr<TelemetrySource> open_source(const TelemetryOptions& options) {
   if (options.folder.has_value() == options.at.has_value()) {
     throw InputError("name either a recording's folder, or a running controller with --at ADDRESS:PORT",
                      "tau0 run --record DIR makes a recording, and --control ADDRESS:PORT serves the telemetry");
@@ -31,36 +31,36 @@ void add_rows(std::vector<float>& rows, std::span<const float> row) {
 
 }  // namespace
 
-Input::Input(const InputOptions& options)
-    : stream_(open_stream(options)),
+TelemetryReader::TelemetryReader(const TelemetryOptions& options)
+    : source_(open_source(options)),
       first_frame_(options.first_frame),
       most_frames_(options.frames.value_or(UINT64_MAX)),
-      loop_(describe_loop(options, *stream_)),
+      loop_(describe_loop(options, *source_)),
 
       depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {}
 
 // Goes on to the next entry that can be used, and counts those that cannot.
-bool Input::fetch() {
-  while (account_.total < most_frames_ && !is_stop_requested()) {
-    const std::optional<StreamEntry> entry = stream_->next();
+bool TelemetryReader::fetch() {
+  while (counts_.total < most_frames_ && !is_stop_requested()) {
+    const std::optional<SourceEntry> entry = source_->next();
     if (!entry) return false;
     const EntryHead& head = entry->head;
     if (first_frame_ && frames_between(*first_frame_, head.frame) < 0) continue;
     first_frame_.reset();
-    // Entries were lost, or the camera began anew: what the mirrors had is unknown.
+    // Entries were lost, or the camera restarted: the mirrors' past commands are unknown.
     if (expected_frame_.value_or(head.frame) != head.frame) past_commands_.clear();
     const std::uint64_t lost = head.serial - std::min(head.serial, expected_serial_.value_or(head.serial));
     expected_serial_ = head.serial + 1;
     expected_frame_ = head.frame + head.count;
-    if (lost >= most_frames_ - account_.total) {
-      account_.total = most_frames_;
+    if (lost >= most_frames_ - counts_.total) {
+      counts_.total = most_frames_;
       return false;
     }
-    account_.total += std::min(lost + head.count, most_frames_ - account_.total);
+    counts_.total += std::min(lost + head.count, most_frames_ - counts_.total);
 
     const bool is_sent = head.outcome == Outcome::sent;
     if (is_sent && std::exchange(version_, head.version) != head.version)
-      parameters_ = stream_->parameters(head.version);
+      parameters_ = source_->parameters(head.version);
     const bool is_known = head.mode != LoopMode::parked && (head.flags & EntryHead::has_failed) == 0 &&
                           first_non_finite(entry->command) == entry->command.size();
     if (!is_known) past_commands_.clear();
@@ -76,44 +76,44 @@ bool Input::fetch() {
   return false;
 }
 
-void Input::remember(std::span<const float> command) {
-  std::vector<float> room;
+void TelemetryReader::remember(std::span<const float> command) {
+  std::vector<float> buffer;
   if (past_commands_.size() >= depth_) {
-    room = std::move(past_commands_.back());
+    buffer = std::move(past_commands_.back());
     past_commands_.pop_back();
   }
-  room.assign(command.begin(), command.end());
-  past_commands_.push_front(std::move(room));
+  buffer.assign(command.begin(), command.end());
+  past_commands_.push_front(std::move(buffer));
 }
 
 // A bridged frame repeats the one before it, whose slopes belong with the commands that it saw.
-void Input::append(const StreamEntry& entry, bool is_bridge) {
+void TelemetryReader::append(const SourceEntry& entry, bool is_bridge) {
   if (!is_bridge) {
     last_slopes_.assign(entry.slopes.begin(), entry.slopes.end());
-    last_seen_.resize(entry.command.size());
+    last_applied_.resize(entry.command.size());
     for (std::size_t m = 0; m < loop_.delay_frames.size(); ++m) {
       const double delay = loop_.delay_frames[m];
       const auto older_share = static_cast<float>(delay - std::floor(delay));
       const std::vector<float>& newer = past_commands_[static_cast<std::size_t>(delay) - 1];
       const std::vector<float>& older = past_commands_[static_cast<std::size_t>(std::ceil(delay)) - 1];
       for (std::size_t a = loop_.system.first_actuator(m), end = loop_.system.first_actuator(m + 1); a < end; ++a)
-        last_seen_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->offset[a];
+        last_applied_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->offset[a];
     }
     if (entry.head.saturated > saturated_share * static_cast<double>(entry.command.size())) ++block_.saturated_frames;
   }
   add_rows(slopes_, last_slopes_);
-  add_rows(seen_commands_, last_seen_);
+  add_rows(applied_commands_, last_applied_);
   ++block_.frames;
 }
 
 // False if the entry belongs in the next block.
-bool Input::take(const StreamEntry& entry) {
+bool TelemetryReader::take(const SourceEntry& entry) {
   const bool bridges = missing_ <= longest_bridge && good_run_ >= least_run_to_bridge;
   const bool follows = missing_ == 0 ? good_run_ > 0 : bridges;
   const std::size_t bridged = follows ? missing_ : 0;
   if (block_.frames == 0) {
-    if (!follows && account_.used > 0) ++account_.gaps;
-    if (account_.used == 0 || block_.version != entry.head.version) ++account_.versions;
+    if (!follows && counts_.used > 0) ++counts_.gaps;
+    if (counts_.used == 0 || block_.version != entry.head.version) ++counts_.versions;
     block_ = {.first_frame = entry.head.frame - static_cast<std::uint32_t>(bridged),
               .follows = follows,
               .version = entry.head.version,
@@ -124,13 +124,13 @@ bool Input::take(const StreamEntry& entry) {
   for (std::size_t n = 0; n < bridged; ++n) append(entry, true);
   append(entry, false);
   remember(entry.command);
-  account_.bridged += bridged;
+  counts_.bridged += bridged;
   good_run_ = missing_ == 0 ? good_run_ + 1 : 1;
   missing_ = 0;
   return true;
 }
 
-void Input::open_the_loop() {
+void TelemetryReader::compute_pseudo_open_loop() {
   open_slopes_ = slopes_;
   const std::size_t count = loop_.system.slope_count();
   for (std::size_t s = 0, first = 0; s < loop_.system.sensors.size(); ++s) {
@@ -142,7 +142,7 @@ void Input::open_the_loop() {
     }
     first += loop_.system.sensors[s].slope_count();
   }
-  if (std::ranges::all_of(seen_commands_, [](float value) { return value == 0; })) return;
+  if (std::ranges::all_of(applied_commands_, [](float value) { return value == 0; })) return;
   if (loop_.interaction.empty()) {
     throw InputError(fmt::format("the mirrors move from frame {} on, but there is no interaction matrix to take that "
                                  "out of the slopes",
@@ -150,22 +150,22 @@ void Input::open_the_loop() {
                      "give --interaction FILE, from tau0 calibrate interaction");
   }
   const std::size_t actuators = loop_.system.actuator_count();
-  algebra::add_product(open_slopes_, {seen_commands_, actuators},
+  algebra::add_product(open_slopes_, {applied_commands_, actuators},
                        algebra::View<float>(loop_.interaction, actuators).transposed(), -1);
 }
 
-const Block* Input::next() {
+const Block* TelemetryReader::next() {
   block_.frames = 0;
-  for (std::vector<float>* rows : {&slopes_, &seen_commands_}) rows->clear();
+  for (std::vector<float>* rows : {&slopes_, &applied_commands_}) rows->clear();
   while (block_.frames < Block::most_frames && (waiting_ || fetch())) {
     if (waiting_ && !take(*waiting_)) break;
     waiting_.reset();
   }
   if (block_.frames == 0) return nullptr;
-  open_the_loop();
-  account_.used += block_.frames;
-  account_.saturated += block_.saturated_frames;
-  if (block_.parameters->mode == LoopMode::closed) account_.closed += block_.frames;
+  compute_pseudo_open_loop();
+  counts_.used += block_.frames;
+  counts_.saturated += block_.saturated_frames;
+  if (block_.parameters->mode == LoopMode::closed) counts_.closed += block_.frames;
   block_.slopes = slopes_;
   block_.open_slopes = open_slopes_;
   return &block_;

@@ -1,4 +1,4 @@
-#include "rtc/tools/analysis/watch.hpp"
+#include "rtc/tools/analysis/modal_accumulator.hpp"
 
 #include <fmt/core.h>
 
@@ -31,22 +31,23 @@ Modes modes_of(const Loop& loop) {
   std::ranges::copy(loop.interaction, interaction.values.begin());
   Modes modes = find_modes(matrix_in_force(loop.system, *loop.parameters), interaction,
                            loop.has_mirror_model() ? &*loop.optics : nullptr);
-  // Several sensors differ by the air's depth too, and a pyramid's errors follow the residual.
-  if (loop.system.sensors.size() > 1 || loop.system.sensors[0].type != SensorType::shack_hartmann) modes.blind = {};
+  // Several sensors also differ by anisoplanatism, and a pyramid's errors follow the residual.
+  if (loop.system.sensors.size() > 1 || loop.system.sensors[0].type != SensorType::shack_hartmann)
+    modes.null_space = {};
   return modes;
 }
 
-std::vector<double> excess_over_noise(const Spectra& blind) {
-  std::vector<double> excess(blind.channels());
+std::vector<double> excess_over_noise(const Spectra& null_space) {
+  std::vector<double> excess(null_space.channels());
   double noise = 0;
-  for (std::size_t stream = 0; stream < blind.power.rows; ++stream) noise += noise_variance(blind, stream);
+  for (std::size_t stream = 0; stream < null_space.power.rows; ++stream) noise += noise_variance(null_space, stream);
   if (!(noise > 0)) return excess;
   for (std::size_t channel = 1; channel < excess.size() / 2; ++channel) {
     excess[channel] = -1 / static_cast<double>(excess.size() - 1);
-    for (std::size_t stream = 0; stream < blind.power.rows; ++stream)
-      excess[channel] += blind.power(stream, channel) / noise;
+    for (std::size_t stream = 0; stream < null_space.power.rows; ++stream)
+      excess[channel] += null_space.power(stream, channel) / noise;
   }
-  // The rest is air that is finer than the modes: with all of it, bench-sh would have twice the aliasing of theory.
+  // The rest is turbulence beyond the modes: with all of it, bench-sh would have twice the aliasing of theory.
   constexpr double shared_with_modes = 0.5;
   for (double& share : excess) share *= shared_with_modes;
   excess[0] = excess[1] / 2;  // It has the references' errors too.
@@ -74,7 +75,7 @@ analysis::Estimate ResidualMeter::variance() const noexcept {
   return {mean, std::sqrt(std::max(squares_ / count - mean * mean, 0.0) / (count - 1))};
 }
 
-void ModeReader::read(std::span<const float> slopes, std::vector<float>& modes) const {
+void ModalProjector::project(std::span<const float> slopes, std::vector<float>& modes) const {
   if (values_.empty()) return;
   modes.assign(slopes.size() / slopes_ * (values_.size() / slopes_), 0);
   algebra::add_product(modes, {slopes, slopes_}, algebra::View<float>(values_, slopes_).transposed());
@@ -88,31 +89,31 @@ void ModalSpectra::find_noise() {
 }
 
 analysis::Estimate ModalSpectra::wavefront_variance(const Estimate& measured) const {
-  constexpr double gain_error = 0.1;  // Of a variance: the sensor's gain is known to a twentieth at best.
-  const double scale = 1 / (sensor_gain * sensor_gain);
+  constexpr double gain_error = 0.1;  // Of a variance: the optical gain is known to 5% at best.
+  const double scale = 1 / (optical_gain * optical_gain);
   const double variance = scale * measured.value - total_noise.value;
   return {variance, std::hypot(scale * measured.error, total_noise.error, gain_error * variance)};
 }
 
-Watch::Watch(const Loop& loop)
-    : loop_(loop), modes_(modes_of(loop)), reader_(modes_.reader), blind_reader_(modes_.blind) {
+ModalAccumulator::ModalAccumulator(const Loop& loop)
+    : loop_(loop), modes_(modes_of(loop)), projector_(modes_.reconstructor), null_space_projector_(modes_.null_space) {
   start();
 }
 
-void Watch::start() {
+void ModalAccumulator::start() {
   sums_ = {};
   for (std::size_t points = finest_points; points >= coarsest_points; points /= 2)
-    sums_.banks.emplace_back(2 * modes_.count() + modes_.blind.rows, points, loop_.system.rate_hz);
+    sums_.banks.emplace_back(2 * modes_.count() + modes_.null_space.rows, points, loop_.system.rate_hz);
   sums_.squares.resize(modes_.count());
   sums_.sample = algebra::Dense(0, modes_.count());
 }
 
-void Watch::interrupt() noexcept {
+void ModalAccumulator::interrupt() noexcept {
   for (FilterBank& bank : sums_.banks) bank.interrupt();
   sums_.run = 0;
 }
 
-void Watch::add(const Block& block) {
+void ModalAccumulator::add(const Block& block) {
   const bool is_closed = block.parameters->mode == LoopMode::closed;
   if (is_closed && !std::exchange(is_closed_, true) && sums_.frames > 0) start();
   if (!block.follows || is_closed != is_closed_) interrupt();
@@ -127,20 +128,21 @@ void Watch::add(const Block& block) {
     closed_frames_ = 0;
     if (is_closed_) return;
   }
-  reader_.read(block.open_slopes, open_loop_);
-  reader_.read(block.slopes, residual_);
-  blind_reader_.read(block.open_slopes, blind_);
+  projector_.project(block.open_slopes, open_loop_);
+  projector_.project(block.slopes, residual_);
+  null_space_projector_.project(block.open_slopes, null_space_);
   const auto row = [&](std::span<const float> rows, std::size_t frame) {
     return rows.subspan(frame * (rows.size() / block.frames), rows.size() / block.frames);
   };
   for (std::size_t frame = first; frame < block.frames; ++frame)
-    add_frame(row(open_loop_, frame), row(residual_, frame), row(blind_, frame));
+    add_frame(row(open_loop_, frame), row(residual_, frame), row(null_space_, frame));
 }
 
-void Watch::add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> blind) {
+void ModalAccumulator::add_frame(std::span<const float> open_loop, std::span<const float> residual,
+                                 std::span<const float> null_space) {
   both_.assign(open_loop.begin(), open_loop.end());
   both_.insert(both_.end(), residual.begin(), residual.end());
-  both_.insert(both_.end(), blind.begin(), blind.end());
+  both_.insert(both_.end(), null_space.begin(), null_space.end());
   for (std::size_t i = 0; i < sums_.banks.size(); ++i) {
     sums_.banks[i].add(both_);
     if (sums_.banks[i].count() >= least_transforms(finest_points >> i))
@@ -163,7 +165,7 @@ void Watch::add_frame(std::span<const float> open_loop, std::span<const float> r
   std::ranges::copy(residual, sample.row(sample.rows - 1).begin());
 }
 
-ModalSpectra Watch::spectra(std::size_t least_points) const {
+ModalSpectra ModalAccumulator::spectra(std::size_t least_points) const {
   const FilterBank& bank = sums_.banks.back();
   const std::size_t points = finest_points >> (sums_.banks.size() - 1);
   if (points < least_points || bank.count() < least_transforms(points)) {
@@ -182,18 +184,18 @@ ModalSpectra Watch::spectra(std::size_t least_points) const {
   if (total == 0)
     throw InputError("the slopes show nothing of any mode: they are all zero", "check that there is light");
   result.find_noise();
-  result.aliasing = excess_over_noise(both.part(2 * modes_.count(), modes_.blind.rows));
+  result.aliasing = excess_over_noise(both.part(2 * modes_.count(), modes_.null_space.rows));
   return result;
 }
 
-algebra::Dense Watch::sample(const ModalSpectra& spectra) const {
+algebra::Dense ModalAccumulator::sample(const ModalSpectra& spectra) const {
   algebra::Dense sample = sums_.sample;
   for (std::size_t mode = 0; mode < sample.columns; ++mode) {
     double has = 0;
     for (std::size_t row = 0; row < sample.rows; ++row)
       has += std::pow(sample(row, mode), 2) / static_cast<double>(sample.rows);
     const double measured = sums_.squares[mode] / static_cast<double>(sums_.frames);
-    const double wanted = std::max(measured / std::pow(spectra.sensor_gain, 2) - spectra.noise[mode], 0.0);
+    const double wanted = std::max(measured / std::pow(spectra.optical_gain, 2) - spectra.noise[mode], 0.0);
     for (std::size_t row = 0; has > 0 && row < sample.rows; ++row) sample(row, mode) *= std::sqrt(wanted / has);
   }
   return sample;

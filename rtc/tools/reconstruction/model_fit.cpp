@@ -1,4 +1,4 @@
-#include "rtc/tools/reconstruction/agreement.hpp"
+#include "rtc/tools/reconstruction/model_fit.hpp"
 
 #include <fmt/core.h>
 
@@ -31,11 +31,12 @@ struct Overlap {
   [[nodiscard]] bool disagrees() const { return std::abs(correlation()) < least_correlation; }
 };
 
-class Comparison {
+class ModelComparison {
  public:
-  Comparison(const Interaction& measured, const Survey& survey, const System& system, const Optics& optics)
+  ModelComparison(const Interaction& measured, const InteractionStats& stats, const System& system,
+                  const Optics& optics)
       : measured_(measured),
-        survey_(survey),
+        stats_(stats),
         system_(system),
         optics_(optics),
         places_(places_of(optics)),
@@ -44,16 +45,16 @@ class Comparison {
   void add(std::size_t sensor, std::size_t first_slope, const algebra::Dense& model) {
     std::vector<Overlap> sums(optics_.mirrors.size());
     bool is_used = false;
-    for (const std::size_t slope : survey_.slopes) {
+    for (const std::size_t slope : stats_.slopes) {
       if (slope < first_slope || slope >= first_slope + model.rows) continue;
       is_used = true;
       const auto expected = model.row(slope - first_slope);
       for (std::size_t actuator = 0; actuator < expected.size(); ++actuator)
         expected_powers_[actuator] += expected[actuator] * expected[actuator];
-      for (const std::size_t actuator : survey_.live) {
+      for (const std::size_t actuator : stats_.live) {
         Overlap& sum = sums[places_[actuator].mirror];
         const double value = measured_.at(slope, actuator);
-        sum.measured += value * value - survey_.noise * survey_.noise;
+        sum.measured += value * value - stats_.noise * stats_.noise;
         sum.modelled += expected[actuator] * expected[actuator];
         sum.mixed += value * expected[actuator];
       }
@@ -66,24 +67,24 @@ class Comparison {
     }
   }
 
-  Agreement conclude(std::vector<std::string>& warnings) const {
+  ModelFit result(std::vector<std::string>& warnings) const {
     if (overlaps_.empty()) throw InputError("tomography needs a deformable mirror that is in use");
     const Overlap worst =
         std::ranges::min(overlaps_, {}, [](const Overlap& overlap) { return std::abs(overlap.correlation()); });
-    if (worst.disagrees()) refuse(worst, correlation_of(worst), suspects_of(worst));
+    if (worst.disagrees()) refuse(worst, correlation_of(worst), likely_causes(worst));
     if (std::abs(worst.correlation()) < good_correlation)
-      warnings.push_back(fmt::format("{} {}; {}", response_of(worst), correlation_of(worst), suspects_of(worst)));
+      warnings.push_back(fmt::format("{} {}; {}", response_of(worst), correlation_of(worst), likely_causes(worst)));
     for (const std::size_t sensor : unused_sensors_)
       warnings.push_back(fmt::format("sensor \"{}\" has no slope in use", system_.sensors[sensor].name));
 
-    Agreement found = fit_gains();
+    ModelFit found = fit_gains();
     found.least_correlation = worst.correlation();
-    for (const std::size_t actuator : survey_.dead) {
+    for (const std::size_t actuator : stats_.dead) {
       // One that no sensor's beam reaches may still serve the science field.
       const double gain = found.mirror_gains[places_[actuator].mirror] * median(found.sensor_gains);
       const double expected = expected_powers_[actuator] * gain * gain;
-      const double hidden = survey_.noise * survey_.noise * static_cast<double>(survey_.slopes.size());
-      if (expected > std::max(2 * hidden, 0.01 * std::pow(median(survey_.responses), 2)))
+      const double noise_power = stats_.noise * stats_.noise * static_cast<double>(stats_.slopes.size());
+      if (expected > std::max(2 * noise_power, 0.01 * std::pow(median(stats_.responses), 2)))
         found.dead.push_back(actuator);
     }
     return found;
@@ -92,9 +93,9 @@ class Comparison {
  private:
   /// Whether it is deformable, and not wholly left out.
   [[nodiscard]] bool is_driven(std::size_t mirror) const {
-    const auto is_its = [&](std::size_t actuator) { return places_[actuator].mirror == mirror; };
+    const auto belongs = [&](std::size_t actuator) { return places_[actuator].mirror == mirror; };
     return optics_.mirrors[mirror].kind == MirrorKind::deformable &&
-           (std::ranges::any_of(survey_.live, is_its) || std::ranges::any_of(survey_.dead, is_its));
+           (std::ranges::any_of(stats_.live, belongs) || std::ranges::any_of(stats_.dead, belongs));
   }
 
   [[nodiscard]] std::string response_of(const Overlap& overlap) const {
@@ -107,7 +108,7 @@ class Comparison {
     return fmt::format("has a correlation of only {:.2f} with the model's", overlap.correlation());
   }
 
-  [[nodiscard]] std::string suspects_of(const Overlap& worst) const {
+  [[nodiscard]] std::string likely_causes(const Overlap& worst) const {
     if (worst.measured <= 0) return "check that the mirror moves, and that the sensor has light";
     const auto is_fine_elsewhere = [&](std::size_t Overlap::*shared) {
       return std::ranges::any_of(overlaps_, [&](const Overlap& other) {
@@ -123,14 +124,14 @@ class Comparison {
     return "check " + sensor + (is_fine_elsewhere(&Overlap::mirror) ? "" : ", and " + mirror);
   }
 
-  [[noreturn]] void refuse(const Overlap& overlap, const std::string& finding, const std::string& cure) const {
+  [[noreturn]] void refuse(const Overlap& overlap, const std::string& note, const std::string& hint) const {
     throw InputError(fmt::format("the interaction matrix does not agree with {}: {} {}", optics_.path.string(),
-                                 response_of(overlap), finding),
-                     cure);
+                                 response_of(overlap), note),
+                     hint);
   }
 
-  [[nodiscard]] Agreement fit_gains() const {
-    Agreement found{std::vector(system_.sensors.size(), 1.0), std::vector(system_.mirrors.size(), 1.0)};
+  [[nodiscard]] ModelFit fit_gains() const {
+    ModelFit found{std::vector(system_.sensors.size(), 1.0), std::vector(system_.mirrors.size(), 1.0)};
     std::vector<std::vector<double>> ratios(system_.mirrors.size());
     for (const Overlap& overlap : overlaps_) {
       if (overlap.gain() < 0) {
@@ -156,10 +157,10 @@ class Comparison {
   }
 
   const Interaction& measured_;
-  const Survey& survey_;
+  const InteractionStats& stats_;
   const System& system_;
   const Optics& optics_;
-  std::vector<Place> places_;
+  std::vector<ActuatorPosition> places_;
   std::vector<double> expected_powers_;
   std::vector<Overlap> overlaps_;  ///< By sensor, then by mirror.
   std::vector<std::size_t> unused_sensors_;
@@ -167,14 +168,14 @@ class Comparison {
 
 }  // namespace
 
-Agreement compare(const Interaction& measured, const Survey& survey, std::span<const SensorModel> sensors,
-                  const System& system, const Optics& optics, std::vector<std::string>& warnings) {
-  Comparison comparison(measured, survey, system, optics);
+ModelFit fit_model(const Interaction& measured, const InteractionStats& stats, std::span<const SensorModel> sensors,
+                   const System& system, const Optics& optics, std::vector<std::string>& warnings) {
+  ModelComparison comparison(measured, stats, system, optics);
   for (std::size_t sensor = 0, first_slope = 0; sensor < sensors.size(); ++sensor) {
     comparison.add(sensor, first_slope, sensors[sensor].measure(influences(sensors[sensor].beam(), optics)));
     first_slope += sensors[sensor].slope_count();
   }
-  return comparison.conclude(warnings);
+  return comparison.result(warnings);
 }
 
 }  // namespace tau0::reconstruction

@@ -1,3 +1,4 @@
+// Reads telemetry and parameters from a recording.
 #include <cmath>
 #include <cstring>
 
@@ -6,7 +7,7 @@
 #include "rtc/formats/recording/change_log.hpp"
 #include "rtc/formats/recording/description.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
-#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/analysis/telemetry_source.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -29,9 +30,9 @@ double clipped_windows(const Sensor& sensor, std::span<const std::byte> bytes) {
   return top < UINT8_MAX || count < 3 ? 0 : static_cast<double>(count) / static_cast<double>(peaks.size());
 }
 
-class RecordedStream final : public Stream {
+class RecordedSource final : public TelemetrySource {
  public:
-  explicit RecordedStream(const std::filesystem::path& folder)
+  explicit RecordedSource(const std::filesystem::path& folder)
       : folder_(folder),
         system_(recording::read_description(folder).system),
         changes_(folder, system_),
@@ -68,10 +69,10 @@ class RecordedStream final : public Stream {
     return std::ranges::max(sums) / std::max(pictures, 1.0);
   }
 
-  std::optional<StreamEntry> next() override {
+  std::optional<SourceEntry> next() override {
     const recording::RecordedFrame* frame = frames_.next();
     if (frame == nullptr) return std::nullopt;
-    return StreamEntry{frame->head, frame->slopes, frame->command};
+    return SourceEntry{frame->head, frame->slopes, frame->command};
   }
 
  private:
@@ -84,8 +85,8 @@ class RecordedStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_recording(const std::filesystem::path& folder) {
-  return std::make_unique<RecordedStream>(folder);
+std::unique_ptr<TelemetrySource> open_recording(const std::filesystem::path& folder) {
+  return std::make_unique<RecordedSource>(folder);
 }
 
 }  // namespace tau0::analysis

@@ -1,3 +1,4 @@
+// Reads telemetry and parameters from a running controller.
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -6,7 +7,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/control/batch.hpp"
-#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/analysis/telemetry_source.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::analysis {
@@ -15,9 +16,9 @@ namespace {
 using calibration::mirror_key;
 using calibration::sensor_key;
 
-class LiveStream final : public Stream {
+class LiveSource final : public TelemetrySource {
  public:
-  LiveStream(control::Client client, bool takes_history)
+  LiveSource(control::Client client, bool takes_history)
       : client_(std::move(client)),
         remote_(calibration::describe_remote(client_)),
         slopes_(remote_.system.slope_count()),
@@ -39,8 +40,8 @@ class LiveStream final : public Stream {
     return version == version_ ? parameters_ : nullptr;
   }
 
-  std::optional<StreamEntry> next() override {
-    StreamEntry result{{}, slopes_, command_};
+  std::optional<SourceEntry> next() override {
+    SourceEntry result{{}, slopes_, command_};
     const char* entry = nullptr;
     // The controller still holds frames from before its last change, but not their parameters.
     while (entry == nullptr || result.head.version < first_version_) {
@@ -49,12 +50,12 @@ class LiveStream final : public Stream {
       std::memcpy(&result.head, entry, sizeof(EntryHead));
     }
     std::memcpy(slopes_.data(), entry + sizeof(EntryHead), slopes_.size() * sizeof(float));
-    std::memcpy(command_.data(), entry + command_place(), command_.size() * sizeof(float));
+    std::memcpy(command_.data(), entry + command_offset(), command_.size() * sizeof(float));
     return result;
   }
 
  private:
-  [[nodiscard]] std::size_t command_place() const {
+  [[nodiscard]] std::size_t command_offset() const {
     return sizeof(EntryHead) + round_up<std::size_t>(slopes_.size() * sizeof(float), 8);
   }
 
@@ -70,7 +71,7 @@ class LiveStream final : public Stream {
       next_serial_ = head_.next;
       position_ = 0;
       if (head_.entries == 0) continue;
-      if (head_.entry_bytes < command_place() + command_.size() * sizeof(float))
+      if (head_.entry_bytes < command_offset() + command_.size() * sizeof(float))
         throw Error("the controller's telemetry does not fit its system");
       return true;
     }
@@ -111,7 +112,7 @@ class LiveStream final : public Stream {
     return set;
   }
 
-  /// They come in many answers, which belong together only if the version is the same afterwards.
+  /// They take many requests, whose answers belong together only if the version is the same afterwards.
   void read_parameters() {
     auto status = nlohmann::json::parse(client_.status());
     for (int attempt = 0; attempt < 20; ++attempt) {
@@ -142,8 +143,8 @@ control::Client client_for(const std::string& at, const std::optional<std::strin
   return {with_context("--at", [&] { return control::HostAndPort::parse(at); }), control::find_token(token_file)};
 }
 
-std::unique_ptr<Stream> open_controller(control::Client client, bool takes_history) {
-  return std::make_unique<LiveStream>(std::move(client), takes_history);
+std::unique_ptr<TelemetrySource> open_controller(control::Client client, bool takes_history) {
+  return std::make_unique<LiveSource>(std::move(client), takes_history);
 }
 
 }  // namespace tau0::analysis

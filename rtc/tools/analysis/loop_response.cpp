@@ -1,4 +1,4 @@
-#include "rtc/tools/analysis/response.hpp"
+#include "rtc/tools/analysis/loop_response.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -70,7 +70,7 @@ double Filter::leak() const {
   return 0;
 }
 
-Response::Response(Filter filter, double delay_frames) : denominator_(std::move(filter.denominator)) {
+LoopResponse::LoopResponse(Filter filter, double delay_frames) : denominator_(std::move(filter.denominator)) {
   const double whole = std::floor(delay_frames);
   Polynomial delay(static_cast<std::size_t>(whole));
   delay.insert(delay.end(), {1 + whole - delay_frames, delay_frames - whole});
@@ -84,7 +84,7 @@ Response::Response(Filter filter, double delay_frames) : denominator_(std::move(
   }
 }
 
-double Response::reject(double gain, std::span<double> channels) const {
+double LoopResponse::reject(double gain, std::span<double> channels) const {
   std::ranges::fill(channels, 0);
   const std::size_t per_channel = response_points / (channels.size() - 1);
   double most = 0;
@@ -101,7 +101,7 @@ double Response::reject(double gain, std::span<double> channels) const {
   return algebra::is_stable(plus(denominator_, delayed_, gain)) ? 1 / std::sqrt(most) : 0;
 }
 
-double Response::injection(double gain, std::span<const double> channels) const {
+double LoopResponse::injection(double gain, std::span<const double> channels) const {
   const std::size_t per_channel = response_points / (channels.size() - 1);
   double sum = 0;
   for (std::size_t channel = 0; channel + 1 < channels.size(); ++channel) {
@@ -111,38 +111,38 @@ double Response::injection(double gain, std::span<const double> channels) const 
   return sum;
 }
 
-std::complex<double> Response::open_loop(double cycles) const {
+std::complex<double> LoopResponse::open_loop(double cycles) const {
   const auto inverse_z = std::polar(1.0, -full_turn * cycles);
   return value_at(delayed_, inverse_z) / value_at(denominator_, inverse_z);
 }
 
-double Response::rejection(double gain, double cycles) const {
+double LoopResponse::rejection(double gain, double cycles) const {
   return 1 / std::norm(1.0 + gain * open_loop(cycles));
 }
 
-// Each term of the denominator is rounded, and the loop's poles filter that noise.
-bool Response::is_well_conditioned() const {
+// Each term of the denominator is rounded, and the loop's poles filter that round-off noise.
+bool LoopResponse::is_well_conditioned() const {
   constexpr double rounding = 3e-8;
   constexpr double most_share = 3e-3;
   const double terms = std::inner_product(denominator_.begin(), denominator_.end(), denominator_.begin(), 0.0);
   return rounding * std::sqrt(terms * rounding_gain_) < most_share;
 }
 
-double jolt(const Filter& from, const Filter& to, double gain, double delay_frames) {
+double switching_transient(const Filter& from, const Filter& to, double gain, double delay_frames) {
   constexpr std::size_t runs = 64;
   constexpr std::size_t run_frames = 16;
   constexpr std::size_t frames_after = 8 * run_frames;
   const auto delay = static_cast<std::size_t>(std::lround(delay_frames));
   const std::size_t first = std::max<std::size_t>(delay, history_depth);
   const std::size_t change = first + 4 * run_frames;
-  std::minstd_rand chance(1);  // The same telemetry is to give the same design.
+  std::minstd_rand random(1);  // Seeded, so that the same telemetry gives the same design.
   std::vector<double> squares(frames_after / run_frames);
   for (std::size_t run = 0; run < runs; ++run) {
     std::vector<double> errors(change + frames_after);
     std::vector<double> states(errors.size());
     for (std::size_t n = first; n < errors.size(); ++n) {
       const Filter& filter = n < change ? from : to;
-      errors[n] = (chance() > std::minstd_rand::max() / 2 ? 1 : -1) + states[n - delay];
+      errors[n] = (random() > std::minstd_rand::max() / 2 ? 1 : -1) + states[n - delay];
       for (std::size_t k = 0; k < filter.numerator.size(); ++k) states[n] -= gain * filter.numerator[k] * errors[n - k];
       for (std::size_t k = 1; k < filter.denominator.size(); ++k) states[n] -= filter.denominator[k] * states[n - k];
       if (n >= change) squares[(n - change) / run_frames] += errors[n] * errors[n] / (runs * run_frames);

@@ -1,4 +1,4 @@
-// Where an analysis gets its telemetry entries from: a recording, or a running controller.
+// The sources of an analysis's telemetry: a recording, or a running controller.
 #pragma once
 
 #include <filesystem>
@@ -11,32 +11,32 @@
 namespace tau0::analysis {
 
 /// The views last until the next one is asked for.
-struct StreamEntry {
+struct SourceEntry {
   EntryHead head;
   std::span<const float> slopes;
   std::span<const float> command;
 };
 
-class Stream {
+class TelemetrySource {
  public:
-  virtual ~Stream() = default;
+  virtual ~TelemetrySource() = default;
 
   [[nodiscard]] virtual const System& system() const = 0;
   /// Those of the first closed loop, or else the last.
   virtual std::shared_ptr<const Parameters> main_parameters() = 0;
   /// Null if they can no longer be had.
   virtual std::shared_ptr<const Parameters> parameters(std::uint64_t version) = 0;
-  /// The share of some sensor's windows that have a saturated pixel; 0 if that is not known.
+  /// The share of some sensor's subapertures that have a saturated pixel; 0 if that is not known.
   virtual double clipped_share(std::optional<std::uint32_t> /*first_frame*/) { return 0; }
   /// Nothing at the end.
-  virtual std::optional<StreamEntry> next() = 0;
+  virtual std::optional<SourceEntry> next() = 0;
 };
 
 /// `at` is ADDRESS:PORT.
 control::Client client_for(const std::string& at, const std::optional<std::string>& token_file);
 
-std::unique_ptr<Stream> open_recording(const std::filesystem::path& folder);
+std::unique_ptr<TelemetrySource> open_recording(const std::filesystem::path& folder);
 /// With `takes_history`, it begins with the oldest entry that the controller still holds.
-std::unique_ptr<Stream> open_controller(control::Client client, bool takes_history);
+std::unique_ptr<TelemetrySource> open_controller(control::Client client, bool takes_history);
 
 }  // namespace tau0::analysis

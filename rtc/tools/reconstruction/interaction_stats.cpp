@@ -1,4 +1,4 @@
-#include "rtc/tools/reconstruction/survey.hpp"
+#include "rtc/tools/reconstruction/interaction_stats.hpp"
 
 #include <fmt/core.h>
 
@@ -34,8 +34,8 @@ std::vector<double> column_powers(const Interaction& interaction, std::vector<st
   return powers;
 }
 
-/// An actuator moves few slopes, so most entries of a zonal matrix are noise alone. Nothing for a matrix that is not
-/// so.
+/// Estimates the noise of an entry. An actuator moves few slopes, so most entries of a zonal matrix are noise alone.
+/// Nothing for a matrix that is not so.
 std::optional<double> background_of(const Interaction& interaction, std::span<const std::size_t> slopes,
                                     std::span<const std::size_t> columns) {
   constexpr std::size_t most_samples = 200'000;
@@ -72,8 +72,8 @@ std::vector<std::size_t> all_but(std::size_t count, std::span<const std::size_t>
   return others;
 }
 
-Survey survey(const Interaction& interaction, const Knowledge& knowledge, bool is_zonal) {
-  Survey found{.slopes = all_but(interaction.slopes, knowledge.unused_slopes, "slope")};
+InteractionStats inspect(const Interaction& interaction, const InteractionMetadata& knowledge, bool is_zonal) {
+  InteractionStats found{.slopes = all_but(interaction.slopes, knowledge.unused_slopes, "slope")};
   const std::vector<std::size_t> columns = all_but(interaction.actuators, knowledge.unused_actuators, "actuator");
   if (found.slopes.empty() || columns.empty())
     throw InputError(fmt::format("every {} is left out", columns.empty() ? "actuator" : "slope"));
@@ -90,8 +90,7 @@ Survey survey(const Interaction& interaction, const Knowledge& knowledge, bool i
   found.is_sparse = background.has_value();
   found.noise = knowledge.noise.value_or(background.value_or(0));
 
-  // Columns of exact zeros mean that whoever measured the matrix has marked the dead, and knew more than an estimate
-  // does.
+  // Columns of exact zeros mean that the measurement has marked the dead actuators, which is better than an estimate.
   const double noise = moving.size() < columns.size() ? knowledge.noise.value_or(0) : found.noise;
   // Noise alone gives a column the power of a χ² variable. Allow it five standard deviations.
   const auto count = static_cast<double>(found.slopes.size());
@@ -111,11 +110,12 @@ Survey survey(const Interaction& interaction, const Knowledge& knowledge, bool i
   return found;
 }
 
-algebra::Dense live_block(const Interaction& interaction, const Survey& survey, std::size_t first, std::size_t most) {
-  algebra::Dense block(std::min(most, survey.slopes.size() - first), survey.live.size());
+algebra::Dense live_block(const Interaction& interaction, const InteractionStats& stats, std::size_t first,
+                          std::size_t most) {
+  algebra::Dense block(std::min(most, stats.slopes.size() - first), stats.live.size());
   for (std::size_t row = 0; row < block.rows; ++row) {
     for (std::size_t column = 0; column < block.columns; ++column)
-      block(row, column) = interaction.at(survey.slopes[first + row], survey.live[column]);
+      block(row, column) = interaction.at(stats.slopes[first + row], stats.live[column]);
   }
   return block;
 }

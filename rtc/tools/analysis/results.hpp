@@ -1,5 +1,4 @@
-// What an analysis has found, as it goes into analysis.json, onto the page and to the terminal; and the sections that
-// find it.
+// Collects the results of an analysis, and formats them for analysis.json, analysis.html and the terminal.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -10,7 +9,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/tools/analysis/correlator.hpp"
-#include "rtc/tools/analysis/input.hpp"
+#include "rtc/tools/analysis/telemetry_reader.hpp"
 
 namespace tau0::analysis {
 
@@ -30,7 +29,7 @@ double rounded(double value);
 /// The root of a variance.
 Estimate rms_of(const Estimate& variance);
 
-/// A fit to the whole run, and the same fit with each stretch left out in turn.
+/// A fit to the whole run, and the same fit with each segment left out in turn.
 template <class Fit>
 struct Jackknife {
   Fit best;
@@ -48,27 +47,28 @@ struct Jackknife {
 /// "no `subject`: …", with the error's message and hint.
 std::string refusal_of(const std::string& subject, const InputError& error);
 
-class Findings {
+class Results {
  public:
-  Findings(const Loop& loop, const Account& account);
+  Results(const Loop& loop, const FrameCounts& counts);
 
-  [[nodiscard]] const Account& account() const noexcept { return account_; }
-  /// A figure under a key of its own, which the page's first table and the terminal show too.
-  void state(const std::string& key, const std::string& label, const Estimate& estimate, const std::string& unit);
-  /// One that an earlier section has stated, such as "r0_m" or "outer_scale_m".
-  [[nodiscard]] std::optional<Estimate> stated(const std::string& key) const;
-  /// A line for that table and the terminal alone.
-  void show(const std::string& label, const std::string& text);
-  /// Anything else for analysis.json.
-  void put(const std::string& key, Json value);
+  [[nodiscard]] const FrameCounts& counts() const noexcept { return counts_; }
+  /// Sets a key, and adds a line to the summary that the page and the terminal show.
+  void add_estimate(const std::string& key, const std::string& label, const Estimate& estimate,
+                    const std::string& unit);
+  /// One that an earlier estimator has added, such as "r0_m".
+  [[nodiscard]] std::optional<Estimate> estimate(const std::string& key) const;
+  /// Adds to the summary alone.
+  void add_line(const std::string& label, const std::string& text);
+  /// Sets any other key of analysis.json.
+  void set(const std::string& key, Json value);
   /// A sentence on what is missing or not to be trusted, and why.
-  void limit(const std::string& text);
+  void add_limit(const std::string& text);
   /// If the action throws InputError, that becomes the limit "no `subject`: …".
   void attempt(const std::string& subject, const std::function<void()>& action);
-  /// Whether an earlier section has set this key.
+  /// Whether an earlier estimator has set this key.
   [[nodiscard]] bool has(const std::string& key) const;
-  /// A part of the page. The title is plain text.
-  void add_part(const std::string& title, const std::string& markup);
+  /// Adds a section to the page. The title is plain text.
+  void add_html(const std::string& title, const std::string& markup);
 
   [[nodiscard]] std::string json() const;
   [[nodiscard]] std::string page() const;
@@ -76,7 +76,7 @@ class Findings {
 
  private:
   std::string source_;
-  Account account_;
+  FrameCounts counts_;
   Json json_;
   std::map<std::string, Estimate> estimates_;
   std::vector<std::pair<std::string, std::string>> figures_;  ///< Each has a label and a text.

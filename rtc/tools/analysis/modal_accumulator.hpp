@@ -1,10 +1,10 @@
-// Follows a loop's modes through its telemetry: their spectra with the loop taken out and left in, the residual, and a
+// Accumulates the modal statistics of a loop's telemetry: open-loop and residual PSDs, the residual's variance, and a
 // sample of frames. Once the loop has been closed, only its closed and settled frames count.
 #pragma once
 
 #include "rtc/tools/analysis/filter_bank.hpp"
-#include "rtc/tools/analysis/findings.hpp"
 #include "rtc/tools/analysis/modal_law.hpp"
+#include "rtc/tools/analysis/results.hpp"
 
 namespace tau0::analysis {
 
@@ -13,7 +13,7 @@ class ResidualMeter {
  public:
   static constexpr std::size_t run_frames = 256;
 
-  /// A frame's value for each mode. Returns its square.
+  /// Takes a frame's modal coefficients. Returns their sum of squares.
   double add(std::span<const float> modes) noexcept;
   [[nodiscard]] std::size_t runs() const noexcept { return runs_; }
   /// It needs two runs.
@@ -29,13 +29,13 @@ class ResidualMeter {
   double worst_ = 0;
 };
 
-/// Takes slopes to modes, in single precision.
-class ModeReader {
+/// Projects slopes onto modes, in single precision.
+class ModalProjector {
  public:
-  explicit ModeReader(const algebra::Dense& rows)
+  explicit ModalProjector(const algebra::Dense& rows)
       : values_(rows.values.begin(), rows.values.end()), slopes_(rows.columns) {}
   /// A row for each frame, in and out.
-  void read(std::span<const float> slopes, std::vector<float>& modes) const;
+  void project(std::span<const float> slopes, std::vector<float>& modes) const;
 
  private:
   std::vector<float> values_;
@@ -45,26 +45,26 @@ class ModeReader {
 struct ModalSpectra {
   Spectra open_loop;
   Spectra residual;
-  std::vector<double> noise;  ///< Each mode's variance from it.
+  std::vector<double> noise;  ///< Each mode's variance from WFS noise.
   Estimate total_noise;
-  double sensor_gain = 1;  ///< That they allow for.
+  double optical_gain = 1;  ///< That the spectra are corrected for.
 
-  /// In each channel: the sensor's slow errors, such as aliasing, over the whole variance of its white noise. Each mode
-  /// has them in step with its noise. Zeros if they are not known.
+  /// In each channel: the WFS's slow errors, such as aliasing, over the whole variance of its white noise. Each mode
+  /// has them in proportion to its noise. Zeros if they are not known.
   std::vector<double> aliasing;
 
   void find_noise();
-  /// The variance of the wavefront, for that of a residual as the sensor measured it.
+  /// Corrects a measured residual's variance for the WFS's noise and optical gain.
   [[nodiscard]] Estimate wavefront_variance(const Estimate& measured) const;
 };
 
-class Watch {
+class ModalAccumulator {
  public:
   static constexpr std::size_t coarsest_points = 128;
   static constexpr std::size_t settling_frames = 150;  ///< After the loop closes and its gain has ramped up.
 
   /// The loop must outlive this. Throws InputError if it has no modes.
-  explicit Watch(const Loop& loop);
+  explicit ModalAccumulator(const Loop& loop);
 
   void add(const Block& block);
 
@@ -73,14 +73,14 @@ class Watch {
   /// Whether all frames that count had the gain, the filters and the matrix of the loop's parameters.
   [[nodiscard]] bool has_one_law() const noexcept { return has_one_law_; }
   [[nodiscard]] const ResidualMeter& residual() const noexcept { return sums_.meter; }
-  /// The finest that the frames allow. Throws InputError if that is coarser than asked.
+  /// At the finest resolution that the frames allow. Throws InputError if that is coarser than asked.
   [[nodiscard]] ModalSpectra spectra(std::size_t least_points = coarsest_points) const;
   /// Frames × modes, spread over the run. Each mode is scaled to the whole run's mean square in the wavefront.
   [[nodiscard]] algebra::Dense sample(const ModalSpectra& spectra) const;
 
  private:
   struct Sums {
-    std::vector<FilterBank> banks;  ///< The finest first. One that has enough frames ends those after it.
+    std::vector<FilterBank> banks;  ///< The finest first. Once one has enough frames, the coarser ones are dropped.
     ResidualMeter meter;
     std::vector<double> squares;
     algebra::Dense sample;
@@ -92,18 +92,18 @@ class Watch {
 
   void start();
   void interrupt() noexcept;
-  void add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> blind);
+  void add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> null_space);
 
   const Loop& loop_;
   Modes modes_;
-  ModeReader reader_;
-  ModeReader blind_reader_;
+  ModalProjector projector_;
+  ModalProjector null_space_projector_;
   Sums sums_;
   bool is_closed_ = false;
   bool has_one_law_ = true;
   std::optional<std::uint64_t> version_;
   std::size_t closed_frames_ = 0;
-  std::vector<float> open_loop_, residual_, blind_, both_;
+  std::vector<float> open_loop_, residual_, null_space_, both_;
 };
 
 }  // namespace tau0::analysis

@@ -1,9 +1,10 @@
+// Estimates the layers' winds and the coherence time from time-lagged covariance maps.
 #include <fmt/core.h>
 
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"
+#include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/plots.hpp"
-#include "rtc/tools/analysis/sections.hpp"
 #include "rtc/tools/analysis/wind_fit.hpp"
 
 namespace tau0::analysis {
@@ -11,52 +12,52 @@ namespace {
 
 constexpr std::array<std::size_t, 3> wind_lags{2, 5, 12};  // In rows of curvatures.
 constexpr int wind_reach = 6;
-constexpr std::size_t least_wind_stretches = 4;
+constexpr std::size_t least_wind_segments = 4;
 constexpr double most_wind_misfit = 0.5;
 constexpr double wind_model_error = 0.02;
 constexpr double wind_error_floor_m_s = 0.1;
 constexpr double degrees = 180 / std::numbers::pi;
 
-double speed_of(const Flow& flow) {
-  return std::hypot(flow.velocity_m_s.x, flow.velocity_m_s.y);
+double speed_of(const WindLayer& layer) {
+  return std::hypot(layer.velocity_m_s.x, layer.velocity_m_s.y);
 }
 
-/// The mean that sets the coherence time.
-double effective_speed(std::span<const Flow> flows) {
+/// The 5/3 moment of the speeds, which sets the coherence time.
+double effective_speed(std::span<const WindLayer> layers) {
   double sum = 0;
-  for (const Flow& flow : flows) sum += flow.variance * std::pow(speed_of(flow), 5.0 / 3);
-  return std::pow(sum / total_variance(flows), 0.6);
+  for (const WindLayer& layer : layers) sum += layer.variance * std::pow(speed_of(layer), 5.0 / 3);
+  return std::pow(sum / total_variance(layers), 0.6);
 }
 
-/// The flows, and those with each stretch left out.
-struct Winds : Jackknife<std::vector<Flow>> {
+/// The layers, with jackknife errors.
+struct Winds : Jackknife<std::vector<WindLayer>> {
   [[nodiscard]] static double model_error_m_s(double speed) {
     return std::hypot(wind_model_error * speed, wind_error_floor_m_s);
   }
   [[nodiscard]] Estimate speed(std::size_t f) const {
-    return estimate([&](const auto& flows) { return speed_of(flows[f]); }, model_error_m_s(speed_of(best[f])));
+    return estimate([&](const auto& layers) { return speed_of(layers[f]); }, model_error_m_s(speed_of(best[f])));
   }
   [[nodiscard]] Estimate direction(std::size_t f) const {
-    const auto angle = [&](const auto& flows) {
-      return degrees * std::atan2(flows[f].velocity_m_s.y, flows[f].velocity_m_s.x);
+    const auto angle = [&](const auto& layers) {
+      return degrees * std::atan2(layers[f].velocity_m_s.y, layers[f].velocity_m_s.x);
     };
-    const Estimate turn = estimate([&](const auto& flows) { return std::remainder(angle(flows) - angle(best), 360); },
+    const Estimate turn = estimate([&](const auto& layers) { return std::remainder(angle(layers) - angle(best), 360); },
                                    degrees * std::atan2(model_error_m_s(speed_of(best[f])), speed_of(best[f])));
     return {std::fmod(angle(best) + 360, 360), turn.error};
   }
   [[nodiscard]] Estimate share(std::size_t f) const {
-    return estimate([&](const auto& flows) { return flows[f].variance / total_variance(flows); }, 0.03);
+    return estimate([&](const auto& layers) { return layers[f].variance / total_variance(layers); }, 0.03);
   }
 };
 
-class WindSection final : public Section {
+class WindEstimator final : public Estimator {
  public:
-  explicit WindSection(const Loop& loop) : stream_(loop, {find_lenslets(loop)[0]}) {
+  explicit WindEstimator(const Loop& loop) : stream_(loop, {find_lenslets(loop)[0]}) {
     for (int y = -wind_reach; y <= wind_reach; ++y) {
       for (int x = -wind_reach; x <= wind_reach; ++x) map_.add(stream_, 0, 0, {x, y});
     }
     for (const std::size_t lag : wind_lags)
-      lags_.push_back(Lag{lag, {stream_.width(), lag, map_.cells(), stream_.stretch_rows()}});
+      lags_.push_back(Lag{lag, {stream_.width(), lag, map_.cells(), stream_.segment_rows()}});
   }
 
   void add(const Block& block) override {
@@ -65,10 +66,10 @@ class WindSection final : public Section {
     });
   }
 
-  void conclude(Findings& findings) override {
-    if (!findings.has("sensors")) throw InputError("it needs what r0 does");
+  void report(Results& results) override {
+    if (!results.has("sensors")) throw InputError("it needs what r0 does");
     for (Lag& lag : lags_) lag.correlator.finish();
-    std::erase_if(lags_, [](const Lag& lag) { return lag.correlator.stretches() < least_wind_stretches; });
+    std::erase_if(lags_, [](const Lag& lag) { return lag.correlator.segments() < least_wind_segments; });
     if (lags_.size() < 2) {
       throw InputError(fmt::format("there are too few unbroken runs of over {:.0f} ms",
                                    1000 * stream_.row_s() * static_cast<double>(wind_lags[1] + 1)));
@@ -81,10 +82,10 @@ class WindSection final : public Section {
           fmt::format("the turbulence does not drift across the pupil at up to {:g} m/s", WindFit::fastest_m_s),
           "the star may be too faint, or the run too short");
     }
-    for (std::size_t stretch = 0; stretch < trial_count(); ++stretch)
-      winds.trials.push_back(fit.refine(values_without(stretch), winds.best));
-    state(winds, findings);
-    draw(winds, values, findings);
+    for (std::size_t segment = 0; segment < trial_count(); ++segment)
+      winds.trials.push_back(fit.refine(values_without(segment), winds.best));
+    report_winds(winds, results);
+    draw(winds, values, results);
   }
 
  private:
@@ -109,40 +110,40 @@ class WindSection final : public Section {
 
   [[nodiscard]] std::size_t trial_count() const {
     std::size_t fewest = SIZE_MAX;
-    for (const Lag& lag : lags_) fewest = std::min(fewest, lag.correlator.stretches());
+    for (const Lag& lag : lags_) fewest = std::min(fewest, lag.correlator.segments());
     return fewest;
   }
 
-  /// A longer lag has fewer rows, so the lags may differ in their stretches. Each leaves out the one at that time.
+  /// A longer lag has fewer rows, so the lags may differ in their segments. Each leaves out the one at that time.
   [[nodiscard]] std::vector<double> values_without(std::optional<std::size_t> trial) const {
     std::vector<double> values;
     for (const Lag& lag : lags_) {
-      const auto stretch = trial ? std::optional(*trial * lag.correlator.stretches() / trial_count()) : std::nullopt;
-      std::ranges::copy(map_.means(lag.correlator, stretch), std::back_inserter(values));
+      const auto segment = trial ? std::optional(*trial * lag.correlator.segments() / trial_count()) : std::nullopt;
+      std::ranges::copy(map_.means(lag.correlator, segment), std::back_inserter(values));
     }
     return values;
   }
 
-  static void state(const Winds& winds, Findings& findings) {
-    findings.state("wind_speed_m_s", "wind speed", winds.speed(0), "m/s");
-    findings.state("wind_direction_deg", "wind blows to", winds.direction(0), "degrees from x towards y");
+  static void report_winds(const Winds& winds, Results& results) {
+    results.add_estimate("wind_speed_m_s", "wind speed", winds.speed(0), "m/s");
+    results.add_estimate("wind_direction_deg", "wind blows to", winds.direction(0), "degrees from x towards y");
     Json list = Json::array();
     for (std::size_t f = 0; f < winds.best.size(); ++f) {
       list.push_back({{"speed_m_s", json_of(winds.speed(f))},
                       {"direction_deg", json_of(winds.direction(f))},
                       {"share", json_of(winds.share(f))}});
     }
-    findings.put("winds", std::move(list));
-    const auto r0_m = findings.stated("r0_m");
+    results.set("winds", std::move(list));
+    const auto r0_m = results.estimate("r0_m");
     if (!r0_m) return;
     const Estimate speed = winds.estimate(effective_speed, 2 * Winds::model_error_m_s(effective_speed(winds.best)));
     const double time_ms = 314 * r0_m->value / speed.value;
-    findings.state("coherence_time_ms", "coherence time",
-                   {time_ms, time_ms * std::hypot(r0_m->error / r0_m->value, speed.error / speed.value)},
-                   "ms at 500 nm");
+    results.add_estimate("coherence_time_ms", "coherence time",
+                         {time_ms, time_ms * std::hypot(r0_m->error / r0_m->value, speed.error / speed.value)},
+                         "ms at 500 nm");
   }
 
-  void draw(const Winds& winds, std::span<const double> values, Findings& findings) const {
+  void draw(const Winds& winds, std::span<const double> values, Results& results) const {
     std::vector<html::Row> rows;
     rows.reserve(winds.best.size());
     for (std::size_t f = 0; f < winds.best.size(); ++f) {
@@ -158,9 +159,9 @@ class WindSection final : public Section {
                              bin.offset.y - 0.48, diverging_colour(*value++ / peak));
       }
       const double lenslets = seconds_of(lag) / stream_.sensors()[0].side_m;
-      for (const Flow& flow : winds.best) {
+      for (const WindLayer& layer : winds.best) {
         marks += fmt::format(R"(<path d="M0 0L{:.2f} {:.2f}" stroke="#111" stroke-width=".08"/>)",
-                             flow.velocity_m_s.x * lenslets, flow.velocity_m_s.y * lenslets);
+                             layer.velocity_m_s.x * lenslets, layer.velocity_m_s.y * lenslets);
       }
       const std::string opening =
           fmt::format(R"(svg viewBox="{0} {0} {1} {1}" role="img")", -wind_reach - 0.5, 2 * wind_reach + 1);
@@ -168,10 +169,10 @@ class WindSection final : public Section {
                             html::element("figcaption", fmt::format("After {:.3g} ms", 1000 * seconds_of(lag))) +
                                 html::element(opening, marks));
     }
-    findings.add_part("Wind", html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) +
-                                  figure_row(maps) +
-                                  aside("The covariance of the wavefront's curvature with its past, a square for "
-                                        "each lenslet of offset, with y downwards. Lines are the layers' drifts."));
+    results.add_html("Wind", html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) +
+                                 figure_row(maps) +
+                                 aside("The covariance of the wavefront's curvature with its past, a square for "
+                                       "each lenslet of offset, with y downwards. Lines are the layers' drifts."));
   }
 
   CurvatureStream stream_;
@@ -181,8 +182,8 @@ class WindSection final : public Section {
 
 }  // namespace
 
-std::unique_ptr<Section> make_wind_section(const Loop& loop) {
-  return std::make_unique<WindSection>(loop);
+std::unique_ptr<Estimator> make_wind_estimator(const Loop& loop) {
+  return std::make_unique<WindEstimator>(loop);
 }
 
 }  // namespace tau0::analysis

@@ -1,4 +1,4 @@
-// A first look at an interaction matrix: which of its rows and columns count, and how noisy it is.
+// Finds the usable slopes, the live and dead actuators, and the noise of an interaction matrix.
 #pragma once
 
 #include <optional>
@@ -11,26 +11,27 @@ namespace tau0::reconstruction {
 constexpr std::size_t least_slopes_to_judge = 50;
 
 /// What the caller knows of the matrix. Lists count from 0.
-struct Knowledge {
+struct InteractionMetadata {
   std::optional<double> noise;  ///< The rms error of an entry. Without it, it is estimated where it can be.
   std::vector<std::size_t> unused_slopes;
   std::vector<std::size_t> unused_actuators;
 };
 
-struct Survey {
+struct InteractionStats {
   std::vector<std::size_t> slopes;  ///< Those that are in use and not all zero.
   std::vector<std::size_t> live;    ///< Columns, likewise, that stand out of the noise.
   std::vector<std::size_t> dead;    ///< Columns that are in use but do not.
-  std::vector<double> responses;    ///< The length of each live column.
+  std::vector<double> responses;    ///< The norm of each live column.
   double noise = 0;
-  bool is_sparse = false;  ///< A few entries tower over the rest, as they never do in noise.
+  bool is_sparse = false;  ///< A few entries are far above the rest, as they never are in noise.
 };
 
 /// Throws InputError if a value in use is not finite, or no column is live. Only a zonal matrix shows its noise.
-Survey survey(const Interaction& interaction, const Knowledge& knowledge, bool is_zonal);
+InteractionStats inspect(const Interaction& interaction, const InteractionMetadata& knowledge, bool is_zonal);
 
-/// The live columns of so many of the surveyed slopes.
-algebra::Dense live_block(const Interaction& interaction, const Survey& survey, std::size_t first, std::size_t most);
+/// The live columns, for up to `most` of the usable slopes.
+algebra::Dense live_block(const Interaction& interaction, const InteractionStats& stats, std::size_t first,
+                          std::size_t most);
 
 /// The numbers below `count` that are not in the list. Throws InputError if it has others.
 std::vector<std::size_t> all_but(std::size_t count, std::span<const std::size_t> list, const std::string& kind);

@@ -1,4 +1,4 @@
-// A loop's telemetry, from a recording or a running controller, as blocks of consecutive frames with their pseudo
+// Reads a loop's telemetry, from a recording or a running controller, as blocks of consecutive frames with their pseudo
 // open-loop slopes. Its memory does not grow with the run.
 #pragma once
 
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "rtc/tools/analysis/loop.hpp"
-#include "rtc/tools/analysis/stream.hpp"
+#include "rtc/tools/analysis/telemetry_source.hpp"
 
 namespace tau0::analysis {
 
@@ -28,8 +28,8 @@ struct Block {
   std::span<const float> open_slopes;
 };
 
-/// What became of the frames so far.
-struct Account {
+/// Of the frames read so far.
+struct FrameCounts {
   std::uint64_t total = 0;
   std::uint64_t used = 0;  ///< Those in blocks. The next three are among them.
   std::uint64_t closed = 0;
@@ -39,41 +39,41 @@ struct Account {
   std::uint64_t versions = 0;
 };
 
-class Input {
+class TelemetryReader {
  public:
   /// Throws InputError for options or files that do not fit, and Error if the controller cannot be reached.
-  explicit Input(const InputOptions& options);
+  explicit TelemetryReader(const TelemetryOptions& options);
 
   [[nodiscard]] const Loop& loop() const noexcept { return loop_; }
-  [[nodiscard]] const Account& account() const noexcept { return account_; }
+  [[nodiscard]] const FrameCounts& counts() const noexcept { return counts_; }
   /// Null at the end: of the recording, of `frames`, of the controller's run, or on a stop signal. A running controller
   /// is waited for until the block is full, and Error is thrown if its camera stays silent.
   const Block* next();
 
  private:
   bool fetch();
-  bool take(const StreamEntry& entry);
+  bool take(const SourceEntry& entry);
   void remember(std::span<const float> command);
-  void append(const StreamEntry& entry, bool is_bridge);
-  void open_the_loop();
+  void append(const SourceEntry& entry, bool is_bridge);
+  void compute_pseudo_open_loop();
 
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<TelemetrySource> source_;
   std::optional<std::uint32_t> first_frame_;
   std::uint64_t most_frames_;
   Loop loop_;
-  Account account_;
+  FrameCounts counts_;
   Block block_;
-  std::optional<StreamEntry> waiting_;            ///< An entry that no block has taken yet.
+  std::optional<SourceEntry> waiting_;            ///< An entry that no block has taken yet.
   std::optional<std::uint64_t> version_;          ///< Of the last entry that was sent,
   std::shared_ptr<const Parameters> parameters_;  ///< and its parameters.
   std::optional<std::uint32_t> expected_frame_;
   std::optional<std::uint64_t> expected_serial_;
   std::deque<std::vector<float>> past_commands_;  ///< The newest first, without a gap.
   std::size_t depth_ = 0;                         ///< How many of them the delay needs.
-  std::vector<float> last_slopes_, last_seen_;
+  std::vector<float> last_slopes_, last_applied_;
   std::size_t good_run_ = 0;  ///< Frames since the last gap, bridged or not.
   std::size_t missing_ = 0;   ///< Frames since the last one that was used.
-  std::vector<float> slopes_, seen_commands_, open_slopes_;
+  std::vector<float> slopes_, applied_commands_, open_slopes_;
 };
 
 }  // namespace tau0::analysis
