@@ -12,7 +12,7 @@ set(below_rtc/server kernels ${below_sim})
 set(below_rtc/tools sim ${below_sim})
 set(below_rtc/cli rtc/server rtc/tools kernels ${below_rtc/tools})
 # These run a loop in their own process. Every other tool is a client of the control protocol.
-foreach(tool bench doctor demo process replay simulation)
+foreach(tool bench doctor offline simulation)
   set(below_rtc/tools/${tool} rtc/server kernels)
 endforeach()
 

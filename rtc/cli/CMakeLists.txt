@@ -2,9 +2,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 tau0_module(cli ${sources}
-            USES tau0_analysis tau0_aot tau0_bench tau0_calibration tau0_ranks tau0_http tau0_cpu tau0_cuda tau0_doctor
-            tau0_doorbell tau0_geometry tau0_gige tau0_rdma tau0_reconstruction tau0_recording tau0_report tau0_shm
-            tau0_optics tau0_sim tau0_supervisor tau0_tuning tau0_udp CLI11::CLI11)
+            USES tau0_analysis tau0_aot tau0_bench tau0_calibration tau0_controller tau0_doctor tau0_geometry
+            tau0_offline tau0_reconstruction tau0_simulation tau0_tuning CLI11::CLI11)
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS TAU0_VERSION="${PROJECT_VERSION}")
 
 add_executable(tau0 main.cpp)

@@ -3,22 +3,24 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <map>
 #include <span>
 #include <sstream>
 
 #include "rtc/base/console.hpp"
-#include "sim/presets.hpp"
 
 namespace tau0::cli {
 namespace {
 
-struct Chosen {
+std::map<const CLI::Option*, std::vector<std::string>> suggestions;
+
+struct ChosenCommand {
   const CLI::App* command;
   std::string words;  ///< As in "tau0 calibrate dark".
 };
 
-Chosen deepest_command(const CLI::App& program) {
-  Chosen chosen{&program, program.get_name()};
+ChosenCommand deepest_command(const CLI::App& program) {
+  ChosenCommand chosen{&program, program.get_name()};
   while (!chosen.command->get_subcommands().empty()) {
     chosen.command = chosen.command->get_subcommands()[0];
     chosen.words += " " + chosen.command->get_name();
@@ -102,8 +104,8 @@ class Completion {
     if (const std::size_t brace = type.find('{'); brace != std::string::npos) {  // As in "TEXT:{cpu,cuda}".
       std::istringstream choices(type.substr(brace + 1, type.rfind('}') - brace - 1));
       for (std::string choice; std::getline(choices, choice, ',');) names.push_back(choice);
-    } else if (option.get_name().starts_with("preset")) {
-      for (const sim::Preset& preset : sim::presets()) names.push_back(preset.name);
+    } else if (suggestions.contains(&option) && begun.find('=') == std::string::npos) {
+      names = suggestions.at(&option);
     } else if (type == "DIR" || option.get_name().starts_with("dir")) {
       return "folders\n";
     } else if (type == "FILE" || type == "TEXT") {
@@ -158,6 +160,11 @@ Argument& Argument::one_at_a_time() {
   return *this;
 }
 
+Argument& Argument::suggests(std::vector<std::string> words) {
+  suggestions[option_] = std::move(words);
+  return *this;
+}
+
 int Arguments::perform(int argc, char** argv, const std::function<void(Arguments&)>& declare) {
   CLI::App program("tau0: a real-time controller for adaptive optics", "tau0");
   program.set_version_flag("--version", "tau0 " TAU0_VERSION);
@@ -178,7 +185,7 @@ int Arguments::perform(int argc, char** argv, const std::function<void(Arguments
     throw InputError(error.what(), "see " + deepest_command(program).words + " --help");
   }
   if (action) return action();
-  const Chosen chosen = deepest_command(program);
+  const ChosenCommand chosen = deepest_command(program);
   throw InputError(chosen.words + " needs a command: " + names_of_commands(*chosen.command),
                    chosen.command == &program ? "try tau0 demo, or tau0 --help" : "see " + chosen.words + " --help");
 }
@@ -195,6 +202,11 @@ Argument Arguments::text(const std::string& name, std::vector<std::string>& targ
   return Argument(app_->add_option(name, target, help));
 }
 
+Argument Arguments::path(const std::string& name, std::filesystem::path& target, const std::string& help) {
+  return Argument(app_->add_option_function<std::string>(
+      name, [&target](const auto& typed) { target = typed; }, help));
+}
+
 Argument Arguments::flag(const std::string& name, bool& target, const std::string& help) {
   return Argument(app_->add_flag(name, target, help));
 }
@@ -206,11 +218,15 @@ Argument Arguments::choice(const std::string& name, std::string& target, const s
 
 Argument Arguments::parsed(const std::string& name, const std::string& help,
                            const std::function<void(const std::string&)>& parse) {
-  return Argument(app_->add_option_function<std::string>(name, parse, help)).shown_as("N");
+  const auto take = [name, parse, copies = copies_](const std::string& typed) {
+    parse(typed);
+    if (copies != nullptr) copies->push_back(name + "=" + typed);
+  };
+  return Argument(app_->add_option_function<std::string>(name, take, help)).shown_as("N");
 }
 
 Arguments Arguments::group(const std::string& name, const std::string& help) {
-  return {app_->add_option_group(name, help), chosen_};
+  return {app_->add_option_group(name, help), chosen_, copies_};
 }
 
 Arguments Arguments::family(const std::string& name, const std::string& help) {

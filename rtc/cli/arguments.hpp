@@ -1,7 +1,10 @@
 // How a subcommand declares its arguments. CLI11 reads them, but its header is too heavy to be included here.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <charconv>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -28,6 +31,8 @@ class Argument {
   Argument& needs(const Argument& other);
   /// For a list: a value each time that the option is given.
   Argument& one_at_a_time();
+  /// What a shell completes its value to, where `one_of` would be too strict.
+  Argument& suggests(std::vector<std::string> words);
 
  private:
   CLI::Option* option_;
@@ -45,6 +50,7 @@ class Arguments {
   Argument text(const std::string& name, std::string& target, const std::string& help);
   Argument text(const std::string& name, std::optional<std::string>& target, const std::string& help);
   Argument text(const std::string& name, std::vector<std::string>& target, const std::string& help);
+  Argument path(const std::string& name, std::filesystem::path& target, const std::string& help);
   Argument flag(const std::string& name, bool& target, const std::string& help);
   /// The help names the target's present value as the default.
   Argument choice(const std::string& name, std::string& target, const std::vector<std::string>& choices,
@@ -64,6 +70,15 @@ class Arguments {
     });
   }
 
+  /// Likewise, and an error names the range.
+  template <class Number, class Target>
+  Argument number(const std::string& name, Target& target, Number least, Number most, const std::string& help) {
+    const char* kind = std::is_integral_v<Number> ? "a whole number" : "a number";
+    return number(name, target, least, most, fmt::format("{} from {} to {}", kind, least, most), help);
+  }
+
+  /// The same command. A number that is declared through it is also added to `words`, as "--name=value".
+  [[nodiscard]] Arguments copied_into(std::vector<std::string>& words) const { return {app_, chosen_, &words}; }
   [[nodiscard]] Arguments group(const std::string& name, const std::string& help);
   /// A command that only holds further commands.
   [[nodiscard]] Arguments family(const std::string& name, const std::string& help);
@@ -77,7 +92,8 @@ class Arguments {
   }
 
  private:
-  Arguments(CLI::App* app, Action* chosen) : app_(app), chosen_(chosen) {}
+  Arguments(CLI::App* app, Action* chosen, std::vector<std::string>* copies = nullptr)
+      : app_(app), chosen_(chosen), copies_(copies) {}
 
   Argument parsed(const std::string& name, const std::string& help,
                   const std::function<void(const std::string&)>& parse);
@@ -85,6 +101,7 @@ class Arguments {
 
   CLI::App* app_;
   Action* chosen_;
+  std::vector<std::string>* copies_;
 };
 
 }  // namespace tau0::cli

@@ -5,29 +5,20 @@
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/cli/arguments.hpp"
-#include "rtc/cli/launched.hpp"
+#include "rtc/cli/commands.hpp"
+#include "rtc/server/controller/this_rank.hpp"
 
 namespace tau0::cli {
 namespace {
 
-void declare_commands(Arguments& program, GpuOpener open_gpu) {
-  declare_demo(program, open_gpu);
-  declare_init(program);
-  declare_run(program, open_gpu);
-  declare_sim(program);
-  declare_process(program, open_gpu);
-  declare_bench(program, open_gpu);
-  declare_doctor(program, open_gpu);
-  declare_ctl(program);
-  declare_replay(program, open_gpu);
-  declare_export(program);
-  declare_analyze(program);
-  declare_optimize(program);
-  declare_report(program);
-  declare_calibrate(program);
+void declare_commands(Arguments& program) {
+  for (const auto declare : {declare_demo, declare_init, declare_run, declare_sim, declare_process, declare_bench,
+                             declare_doctor, declare_ctl, declare_replay, declare_export, declare_analyze,
+                             declare_optimize, declare_report, declare_calibrate})
+    declare(program);
 }
 
-int complain(const std::string& message, const std::string& hint, ExitStatus status) {
+int report_error(const std::string& message, const std::string& hint, ExitStatus status) {
   // A launcher ends all ranks when one fails, so only the root may.
   if (pass_on_to_root(Error(message, hint), status == bad_input)) return done;
   tell("error: " + message);
@@ -35,30 +26,31 @@ int complain(const std::string& message, const std::string& hint, ExitStatus sta
   return status;
 }
 
-int perform(int argc, char** argv, GpuOpener open_gpu) {
+int perform(int argc, char** argv) {
   try {
-    return Arguments::perform(argc, argv, [&](Arguments& program) { declare_commands(program, open_gpu); });
+    return Arguments::perform(argc, argv, declare_commands);
   } catch (const cluster::Dismissed&) {
     return done;
   } catch (const InputError& error) {
-    return complain(error.what(), error.hint(), bad_input);
+    return report_error(error.what(), error.hint(), bad_input);
   } catch (const Error& error) {
-    return complain(error.what(), error.hint(), failed);
+    return report_error(error.what(), error.hint(), failed);
   } catch (const std::bad_alloc&) {
-    return complain("this system is too big for the memory that is available", "", bad_input);
+    return report_error("this system is too big for the memory that is available", "", bad_input);
   } catch (const std::exception& error) {
-    return complain(error.what(), "", failed);
+    return report_error(error.what(), "", failed);
   }
 }
 
 }  // namespace
 
-int run_cli(int argc, char** argv, GpuOpener open_gpu) {
+int run_cli(int argc, char** argv, GpuOpener opener) {
+  open_gpu = opener;
   secure_standard_streams();
   // A closed pipe must not cost the report, nor leave shared memory behind.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // Nor must a limit on the size of files end a loop.
-  return leave_ranks(perform(argc, argv, open_gpu));
+  return leave_ranks(perform(argc, argv));
 }
 
 }  // namespace tau0::cli

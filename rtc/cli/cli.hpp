@@ -1,11 +1,11 @@
 // The command line.
 #pragma once
 
-#include "rtc/cli/commands.hpp"
+#include "rtc/server/controller/engines.hpp"
 
 namespace tau0::cli {
 
 /// Returns the exit status.
-int run_cli(int argc, char** argv, GpuOpener open_gpu);
+int run_cli(int argc, char** argv, GpuOpener opener);
 
 }  // namespace tau0::cli

@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "rtc/base/console.hpp"
-#include "rtc/cli/commands.hpp"
 #include "rtc/cli/shared_arguments.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/control/client.hpp"
@@ -14,6 +13,14 @@ namespace tau0::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+struct CtlOptions {
+  std::string at;
+  std::optional<std::string> token_file;
+  std::string action;
+  std::vector<std::string> settings;
+  bool is_json = false;
+};
 
 /// In JSON's spelling, if it is a number: people also write .5, 5. and +1.
 std::optional<std::string> as_number(std::string_view text) {
@@ -73,8 +80,6 @@ std::string status_text(const Json& json) {
   return lines;
 }
 
-}  // namespace
-
 int control_loop(const CtlOptions& options) {
   const std::string& action = options.action;
   if (action == "set" && options.settings.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
@@ -103,6 +108,8 @@ int control_loop(const CtlOptions& options) {
   }
   return done;
 }
+
+}  // namespace
 
 void declare_ctl(Arguments& program) {
   program.command(

@@ -1,14 +1,8 @@
-// tau0 doctor: whether this machine is fit for a loop. It only reads, and opens no socket for any source or sink.
-#include <algorithm>
+// tau0 doctor: whether this machine is fit for a loop.
+#include "rtc/tools/doctor/doctor.hpp"
 
-#include "drivers/datagram/address.hpp"
-#include "drivers/gige/gvcp.hpp"
 #include "rtc/base/console.hpp"
-#include "rtc/cli/engines.hpp"
 #include "rtc/cli/shared_arguments.hpp"
-#include "rtc/cli/transports.hpp"
-#include "rtc/tools/doctor/judge.hpp"
-#include "rtc/tools/doctor/read_speed.hpp"
 
 namespace tau0::cli {
 namespace {
@@ -20,96 +14,21 @@ struct DoctorOptions {
   EngineOptions engine;
 };
 
-/// Nothing if even all that is not the matrix is too big to be read; `shortage` then says so.
-std::optional<Config> load_without_matrix(const std::string& path, std::optional<doctor::Finding>& shortage) {
-  try {
-    Config config = load_config(path, Role::simulator);
-    // Addresses may still be missing, but none may be wrong.
-    Config addressed{.sources = config.sources, .sinks = config.sinks};
-    for (auto* endpoints : {&addressed.sources, &addressed.sinks})
-      std::erase_if(*endpoints, [](const Endpoint& endpoint) { return endpoint.address.empty(); });
-    check_addresses(addressed);
-    return config;
-  } catch (const InputError& error) {
-    if (std::string_view(error.what()).find(" of memory, but ") == std::string_view::npos) throw;
-    shortage = {"memory",
-                doctor::Status::problem,
-                std::string(error.what()) + ", even without the matrix; the rest is judged without the configuration",
-                {"check the sensors' sizes and the actuators, or use a machine with more memory"}};
-    return {};
-  }
-}
-
-/// Returns whether `tau0 run` knows the interface too, and so places the engine by it. That asks a socket for the
-/// route to a camera, which takes a port; here the routing table is read.
-bool find_interface(const doctor::SystemFiles& files, const Endpoint& source, doctor::Camera& camera) {
-  if (camera.carrier == doctor::Carrier::none || camera.carrier == doctor::Carrier::shm) return false;
-  const bool is_dialled = camera.carrier == doctor::Carrier::gige;
-  const net::Address address =
-      is_dialled ? net::Address(source.address, gige::control_port) : net::Address(source.address);
-  const std::string host = address.host_text();
-  camera.interface = source.udp.interface.empty() ? address.interface() : source.udp.interface;
-  if (camera.interface.empty() && host.starts_with("127.")) camera.interface = "lo";
-  if (!camera.interface.empty()) return true;
-  if (is_dialled || address.is_multicast()) camera.interface = files.route_to(host);
-  const bool is_any = host == "0.0.0.0" || host == "::";
-  camera.is_astray =
-      is_dialled ? camera.interface.empty() && files.has("/proc/net/route") : !is_any && !address.is_multicast();
-  return is_dialled && !camera.interface.empty();
-}
-
-std::optional<doctor::Gpu> facts_of(const gpu::Runtime* runtime) {
-  if (runtime == nullptr) return {};
-  const gpu::DeviceInfo device = runtime->device();
-  doctor::Gpu found;
-  found.name = device.name;
-  found.pci_address = device.pci_address;
-  found.writes = runtime->remote_writes();
-  if (device.free_bytes > 0) found.free_bytes = static_cast<double>(device.free_bytes);
-  if (device.peak_bytes_per_s > 0) found.peak_bytes_per_s = device.peak_bytes_per_s;
-  return found;
-}
-
-int examine_machine(const DoctorOptions& options) {
-  const doctor::SystemFiles files;
-  std::optional<doctor::Finding> shortage;
-  System system;
-  std::optional<doctor::Demand> demand;
-  Neighbours neighbours;
-  // It goes before the memory is looked at, so that its own arrays do not count as taken.
-  if (const auto config = options.config ? load_without_matrix(*options.config, shortage) : std::nullopt) {
-    system = config->system;
-    demand = doctor::demand_of(*config);
-    for (std::size_t s = 0; s < config->sources.size(); ++s) {
-      doctor::Camera& camera = demand->cameras[s];
-      if (find_interface(files, config->sources[s], camera) && camera.interface != "lo")
-        neighbours.network_interfaces.push_back(camera.interface);
-    }
-  }
-
-  std::optional<InputError> no_gpu;
-  const auto gpu = choose_gpu(options.engine, &no_gpu);
-  const auto placement = place_engine(system, options.engine, gpu.get(), neighbours);
-  doctor::Facts facts = doctor::gather(files, Topology({}, true), *placement,
-                                       demand ? demand->interfaces() : live_interfaces(files), facts_of(gpu.get()));
-  if (no_gpu) facts.no_gpu = {no_gpu->what(), no_gpu->hint()};
-  if (demand && !gpu) measure_read(*placement, demand->read_bytes, facts);
-
-  doctor::Verdict verdict = judge(facts, demand);
-  if (shortage) verdict.findings.push_back(*shortage);
+int run_doctor(const DoctorOptions& options) {
+  const doctor::Verdict verdict = doctor::examine_machine(options.config, options.engine);
   print(options.is_json ? to_json(verdict) : to_text(verdict));
   return options.check && verdict.count(doctor::Status::problem) > 0 ? budget_missed : done;
 }
 
 }  // namespace
 
-void declare_doctor(Arguments& program, GpuOpener open_gpu) {
-  program.command("doctor", "Check this machine, and name the cure for what is amiss; changes nothing", examine_machine,
-                  [&](Arguments& command, DoctorOptions& options) {
+void declare_doctor(Arguments& program) {
+  program.command("doctor", "Check this machine, and name the cure for what is amiss; changes nothing", run_doctor,
+                  [](Arguments& command, DoctorOptions& options) {
                     command.text("config", options.config, "Also check the memory and the bandwidth that this needs");
                     command.flag("--json", options.is_json, "Print the findings as JSON");
                     command.flag("--check", options.check, "Exit with status 3 if there is a problem");
-                    add_engine(command, options.engine, open_gpu);
+                    add_engine(command, options.engine);
                   });
 }
 

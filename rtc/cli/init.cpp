@@ -1,82 +1,13 @@
 // tau0 init: a preset on disk, as a start for one's own system.
-#include <fmt/core.h>
-
-#include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
-#include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/commands.hpp"
 #include "rtc/cli/shared_arguments.hpp"
-#include "rtc/formats/arrays/fits_writer.hpp"
-#include "sim/preset_files.hpp"
-#include "sim/preset_optics.hpp"
+#include "rtc/tools/simulation/preset_folder.hpp"
 
 namespace tau0::cli {
-namespace {
-
-constexpr std::size_t first_port = 5000;
-
-void check_room(const sim::Preset& preset, const sim::PresetOptions& settings, const std::filesystem::path& folder) {
-  for (const std::string& name : sim::preset_file_names(preset, settings)) {
-    if (!exists(symlink_status(folder / name))) continue;
-    throw InputError((folder / name).string() + " exists already", "init overwrites nothing: pick another folder");
-  }
-  const auto needed = static_cast<double>(sizeof(float) * preset.actuator_count() * preset.slope_count());
-  const auto available = static_cast<double>(space(folder).available);
-  if (needed > available) {
-    throw InputError(fmt::format("the matrix of {} needs {:.0f} MB, but {} has room for {:.0f} MB", preset.name,
-                                 needed / 1e6, folder.string(), available / 1e6));
-  }
-}
-
-int init_bench(const sim::Preset& preset, const sim::PresetOptions& settings, const std::filesystem::path& folder) {
-  sim::write_preset(preset, settings, folder);
-  print(fmt::format(R"(wrote {0} and {1}: a bench that is not calibrated
-to calibrate it, run these side by side:
-  tau0 run {0} --control 127.0.0.1:7070
-  tau0 sim {0} --optics {1} --light-switch {2}
-  tau0 calibrate all {0} --optics {1} --out {3} --light-off 'echo off > {2}' --lamp-on 'echo lamp > {2}'
-)",
-                    (folder / sim::preset_config_name).string(), (folder / sim::preset_optics_name).string(),
-                    (folder / "light").string(), (folder / "calibration").string()));
-  return done;
-}
-
-}  // namespace
-
-int init(const InitOptions& options) {
-  const sim::Preset& preset = sim::find_preset(options.preset);
-  const std::filesystem::path folder = options.folder;
-  if (options.has_optics) sim::require_optics(preset);
-  sim::PresetOptions settings{.has_optics = options.has_optics};
-  prepare_folder(folder);
-  check_room(preset, settings, folder);
-
-  for (const std::string& name : sim::device_names(preset)) {
-    settings.addresses.push_back(options.transport == "shm"
-                                     ? fmt::format("shm://{}-{}", preset.name, name)
-                                     : fmt::format("udp://127.0.0.1:{}", first_port + settings.addresses.size()));
-  }
-  catch_stop_signals();
-  if (options.has_optics) return init_bench(preset, settings, folder);
-  FitsWriter matrix(folder / sim::preset_matrix_name, {preset.actuator_count(), preset.slope_count()},
-                    preset.has_optics ? "reconstructor, actuators x slopes" : "random matrix, timing only");
-  sim::for_each_matrix_row(preset, [&](std::span<const float> row) {
-    if (is_stop_requested()) throw Error("interrupted; nothing was written");
-    matrix.append(row);
-  });
-  matrix.commit();
-  sim::write_preset(preset, settings, folder);
-
-  print(fmt::format(
-      "wrote {0} and its arrays{1}\nto try it, run these side by side:\n  tau0 run {0} --closed\n  tau0 sim {0}\n",
-      (folder / sim::preset_config_name).string(), preset.has_optics ? "" : " (random matrix, timing only)"));
-  return done;
-}
 
 void declare_init(Arguments& program) {
-  program.command("init", "Write a preset's configuration and calibration files, to start from", init,
-                  [](Arguments& command, InitOptions& options) {
-                    command.text("preset", options.preset, preset_help).required();
+  program.command("init", "Write a preset's configuration and calibration files, to start from",
+                  simulation::write_preset_folder, [](Arguments& command, simulation::InitOptions& options) {
+                    command.text("preset", options.preset, preset_help()).suggests(preset_names()).required();
                     command.text("dir", options.folder, "The folder to write into").required();
                     command.choice("--transport", options.transport, {"shm", "udp"}, "For frames and commands");
                     command.flag("--optics", options.has_optics,

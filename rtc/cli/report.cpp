@@ -1,122 +1,12 @@
 // tau0 report: a run's page again, several runs on one, or each frame's timings.
-#include <fmt/core.h>
-
-#include <algorithm>
-
-#include "rtc/base/console.hpp"
-#include "rtc/cli/arguments.hpp"
-#include "rtc/cli/commands.hpp"
-#include "rtc/formats/arrays/output.hpp"
-#include "rtc/formats/report/report_page.hpp"
-#include "rtc/formats/report/timing_file.hpp"
+#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/tools/offline/stored_runs.hpp"
 
 namespace tau0::cli {
-namespace {
-
-struct ReportOptions {
-  std::vector<std::string> folders;
-  std::optional<std::string> out;
-  std::optional<std::string> csv;
-  bool check = false;
-};
-
-/// A user may name the folder, or the report in it.
-std::filesystem::path report_in(const std::filesystem::path& named) {
-  std::error_code failure;
-  if (!exists(named, failure)) throw InputError(named.string() + ": there is no such folder");
-  return is_directory(named) ? named / report_name : named;
-}
-
-std::vector<std::filesystem::path> stored_files(const ReportOptions& options) {
-  std::vector<std::filesystem::path> files;
-  for (const std::string& folder : options.folders) {
-    const std::filesystem::path timings = report_in(folder).replace_filename(timings_name);
-    files.insert(files.end(), {report_in(folder), timings, timings.string() + ".partial"});
-  }
-  return files;
-}
-
-void prepare_file(const char* option, const std::filesystem::path& file, const ReportOptions& options) {
-  with_context(option, [&] {
-    refuse_to_replace(file, stored_files(options));
-    prepare_folder(absolute(file).parent_path());
-  });
-}
-
-void write_csv(const ReportOptions& options) {
-  if (options.folders.size() > 1) throw InputError("--csv takes one run at a time");
-  std::filesystem::path timings = report_in(options.folders[0]).replace_filename(timings_name);
-  if (const std::filesystem::path partial = timings.string() + ".partial"; exists(partial)) {
-    tell("note: " + (timings = partial).string() + " is of a run that has not ended, or was killed");
-  } else if (!exists(timings)) {
-    throw InputError(timings.string() + ": there is no such file",
-                     "tau0 run --out DIR keeps it, unless --keep-timings is 0");
-  }
-  with_context("--csv", [&] { refuse_to_replace(*options.csv, std::array{timings.parent_path() / report_page_name}); });
-  prepare_file("--csv", *options.csv, options);
-  const TimingExport result = export_timings(timings, *options.csv);
-  if (result.overwritten > 0)
-    tell(fmt::format("note: the run's first {} records are gone; --keep-timings keeps more", result.overwritten));
-  if (result.missed > 0) tell(fmt::format("note: {} records are missing, since the disk fell behind", result.missed));
-  print(fmt::format("wrote {}: {} frames\n", *options.csv, result.frames));
-}
-
-std::filesystem::path page_path(const ReportOptions& options) {
-  const bool is_comparison = options.folders.size() > 1;
-  const char* name = is_comparison ? "comparison.html" : report_page_name;
-  if (!options.out) return is_comparison ? name : report_in(options.folders[0]).replace_filename(name);
-  return options.out->ends_with(".html") ? std::filesystem::path(*options.out)
-                                         : std::filesystem::path(*options.out) / name;
-}
-
-std::string figure_text(const JsonNode& figure) {
-  return figure.is_null() ? "-" : fmt::format("{:.1f}", figure.number());
-}
-
-std::string runs_table(const std::vector<StoredRun>& runs) {
-  const auto row = [](const auto&... cells) {
-    return fmt::format("{:>8}{:>13}{:>10}{:>10}{:>10}{:>10}{:>8}  {}\n", cells...);
-  };
-  std::string text = row("budget", "from", "p50, µs", "p99.9", "max", "jitter", "late", "run");
-  for (const StoredRun& run : runs) {
-    const std::string origin = run.report.at("budget").at("from").text();
-    const JsonNode latency = run.report.at("latency_us").at(origin);
-    const char* verdict = run.is_met() ? "met" : "missed";
-    text +=
-        row(run.is_lock_step() ? "-" : verdict, origin, figure_text(latency.at("p50")),
-            figure_text(latency.at("p99.9")), figure_text(latency.at("max")), figure_text(run.report.at("jitter_us")),
-            run.report.at("frames").at("late").whole(0, std::int64_t{1} << 62), run.name);
-  }
-  return text;
-}
-
-int report_runs(const ReportOptions& options) {
-  if (options.folders.size() > most_compared_runs)
-    throw InputError(
-        fmt::format("found {} runs, but a page has room for {}", options.folders.size(), most_compared_runs));
-  if (options.csv) write_csv(options);
-  if (options.csv && !options.out && !options.check) return done;
-
-  std::vector<StoredRun> runs;
-  for (const std::string& folder : options.folders) {
-    if (!exists(report_in(folder)))
-      throw InputError(folder + ": it has no report.json", "tau0 run --out DIR writes one when it ends");
-    runs.push_back(StoredRun::open(report_in(folder), folder));
-  }
-  const std::string page = to_page(runs);
-  const std::string table = runs_table(runs);
-  const std::filesystem::path path = page_path(options);
-  prepare_file("--out", path, options);
-  write_text(path, page);
-  print(fmt::format("{}wrote {}\n", table, path.string()));
-  return options.check && !std::ranges::all_of(runs, &StoredRun::is_met) ? budget_missed : done;
-}
-
-}  // namespace
 
 void declare_report(Arguments& program) {
-  program.command("report", "Make a run's report page again, compare runs, or export their timings", report_runs,
-                  [](Arguments& command, ReportOptions& options) {
+  program.command("report", "Make a run's report page again, compare runs, or export their timings",
+                  offline::report_runs, [](Arguments& command, offline::ReportOptions& options) {
                     command.text("dir", options.folders, "The --out folder of each run").required();
                     command
                         .text("--out", options.out,

@@ -1,5 +1,9 @@
 #include "rtc/cli/shared_arguments.hpp"
 
+#include <fmt/format.h>
+
+#include "sim/presets.hpp"
+
 namespace tau0::cli {
 namespace {
 
@@ -16,58 +20,63 @@ void add_operation(Arguments& command, LoopOptions& options) {
 
 }  // namespace
 
+std::vector<std::string> preset_names() {
+  std::vector<std::string> names(sim::presets().size());
+  std::ranges::transform(sim::presets(), names.begin(), &sim::Preset::name);
+  return names;
+}
+
+std::string preset_help() {
+  const std::vector<std::string> names = preset_names();
+  return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+}
+
 void add_frames(Arguments& command, std::optional<std::uint64_t>& frames, const std::string& help) {
   command.number<std::uint64_t>("--frames", frames, 1, INT64_MAX, "a whole number from 1", help);
 }
 
 void add_readout(Arguments& command, std::optional<double>& readout_us) {
-  command.number<double>("--readout-us", readout_us, 0, 1e7, "a number from 0 to 10000000",
-                         "The time from a frame's first row to its last");
+  command.number<double>("--readout-us", readout_us, 0, 1e7, "The time from a frame's first row to its last");
 }
 
 void add_network(Arguments& command, sim::NetworkSettings& network) {
   Arguments group = command.group("Network", "The simulated link from each camera");
-  group.number<double>("--link-gbps", network.link_gbps, 0.001, 10000, "a number from 0.001 to 10000",
-                       "Its rate (default: no limit)");
-  group.number<double>("--fibre-km", network.fibre_km, 0, 10000, "a number from 0 to 10000",
-                       "Its length, at 4.9 µs per km");
-  group.number<std::size_t>("--packet-bytes", network.packet_bytes, 16, 65000, "a whole number from 16 to 65000",
-                            "The bytes of pixels in a packet");
+  group.number<double>("--link-gbps", network.link_gbps, 0.001, 10000, "Its rate (default: no limit)");
+  group.number<double>("--fibre-km", network.fibre_km, 0, 10000, "Its length, at 4.9 µs per km");
+  group.number<std::size_t>("--packet-bytes", network.packet_bytes, 16, 65000, "The bytes of pixels in a packet");
   const std::string chance = "a chance from 0 to 1, such as 0.01 for 1%";
   group.number<double>("--loss", network.loss, 0, 1, chance, "The chance that a packet is lost");
   group.number<double>("--reorder", network.reorder, 0, 1, chance, "The chance that a packet is overtaken");
   group.number<double>("--duplicate", network.duplicate, 0, 1, chance, "The chance that a packet comes twice");
-  group.number<double>("--jitter-us", network.jitter_us, 0, 1e5, "a number from 0 to 100000",
-                       "Delay each frame by up to this much");
+  group.number<double>("--jitter-us", network.jitter_us, 0, 1e5, "Delay each frame by up to this much");
   group.number<std::uint64_t>("--seed", network.seed, 0, UINT64_MAX, "a whole number from 0",
                               "For these chances, and for the turbulence and noise of --optics (default: 1)");
 }
 
-void add_threads(Arguments& command, EngineOptions& options) {
-  command.number<unsigned>("--threads", options.threads, 1, 1024, "a whole number from 1 to 1024",
+void add_threads(Arguments& command, unsigned& threads) {
+  command.number<unsigned>("--threads", threads, 1, 1024,
                            "Threads of the CPU engine (default: by the matrix and the cores)");
 }
 
-void add_engine(Arguments& command, EngineOptions& options, GpuOpener open_gpu) {
-  options.open_gpu = open_gpu;
+void add_engine(Arguments& command, EngineOptions& options) {
   command.choice("--engine", options.engine, {"auto", "cpu", "cuda"}, "auto takes a GPU if there is one");
   command.text("--cuda-mode", options.cuda_mode, "launch and graph are for comparison (default: persistent)")
       .one_of({"persistent", "launch", "graph"});
-  add_threads(command, options);
+  add_threads(command, options.threads);
 }
 
 void add_token(Arguments& command, std::optional<std::string>& file) {
   command.text("--token-file", file, "Has the control interface's token (default: TAU0_TOKEN has it)").shown_as("FILE");
 }
 
-void add_loop(Arguments& command, LoopOptions& options, GpuOpener open_gpu, const std::string& default_frames) {
+void add_loop(Arguments& command, LoopOptions& options, const std::string& default_frames) {
   add_frames(command, options.frames, "End after this many frames (default: " + default_frames + ")");
   command.text("--out", options.out, "Write the report and each frame's timings into this folder").shown_as("DIR");
   command.number<std::uint64_t>(
       "--keep-timings", options.kept_timings, 0, std::uint64_t{1} << 40, "a whole number from 0",
       "How many frames' timings --out keeps, the newest, at 48 bytes each (default: 3600000)");
   command.flag("--check", options.check, "Exit with status 3 if the budget is missed");
-  add_engine(command, options.engine, open_gpu);
+  add_engine(command, options.engine);
   add_operation(command, options);
 }
 

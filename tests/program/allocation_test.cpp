@@ -11,7 +11,8 @@
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
 #include "rtc/base/clock.hpp"
-#include "rtc/cli/transports.hpp"
+#include "rtc/server/controller/transports.hpp"
+#include "rtc/tools/simulation/simulation.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
@@ -118,9 +119,9 @@ std::uint64_t calls_in_a_run(const std::function<std::unique_ptr<Engine>(const S
                              Precision precision, std::unique_ptr<Sink> odd_sink = {}) {
   Random random(1);
   const Config config = mixed_config(random, precision);
-  Transports transports = cli::open_transports(config);
+  Transports transports = open_transports(config);
   if (odd_sink) transports.sinks[1] = std::move(odd_sink);
-  const sim::Links links = cli::open_far_ends(config);
+  const sim::Links links = simulation::open_far_ends(config);
   const auto engine = make_engine(config.system);
   engine->stage(config.parameters);
   Placement placement;

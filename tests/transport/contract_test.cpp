@@ -140,7 +140,7 @@ TEST_CASE("a camera of another size is named, and moves no mirror") {
   Config other = loop.config;
   other.system = make_system({grid_sensor(4, 5)}, {9});
   loop.links = {};
-  loop.links = cli::open_far_ends(other, 200);
+  loop.links = simulation::open_far_ends(other, 200);
   const Frame frame = random_frames(other.system, loop.random)[0];
   std::string said;
   std::uint32_t number = 0;

@@ -39,7 +39,7 @@ bool has_transport() {
 }
 
 LiveController::LiveController(const Config& config, std::unique_ptr<Engine> chosen)
-    : engine(std::move(chosen)), transports(cli::open_transports(config, engine->gpu())) {
+    : engine(std::move(chosen)), transports(open_transports(config, engine->gpu())) {
   std::vector<Source*> sources;
   std::vector<Sink*> sinks;
   sources.reserve(transports.sources.size());
@@ -97,7 +97,7 @@ void LinkedLoop::start_controller() {
 
 void LinkedLoop::open_far_ends() {
   links = {};
-  links = cli::open_far_ends(config, 200);
+  links = simulation::open_far_ends(config, 200);
 }
 
 void LinkedLoop::wait_for_connections() {

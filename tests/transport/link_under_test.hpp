@@ -1,7 +1,8 @@
 // A loop over the transport that --transport=NAME chooses, with the test as its cameras and mirrors.
 #pragma once
 
-#include "rtc/cli/transports.hpp"
+#include "rtc/server/controller/transports.hpp"
+#include "rtc/tools/simulation/simulation.hpp"
 #include "tests/support/rig.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"

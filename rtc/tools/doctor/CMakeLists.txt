@@ -1,1 +1,1 @@
-tau0_module(doctor USES tau0_config tau0_cpu tau0_supervisor)
+tau0_module(doctor USES tau0_bench tau0_controller)

@@ -1,19 +1,21 @@
-#include "rtc/cli/controller.hpp"
+#include "rtc/server/controller/controller.hpp"
 
 #include <fmt/format.h>
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/log_thread.hpp"
-#include "rtc/cli/transports.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/recording/recorder.hpp"
 #include "rtc/formats/report/report_page.hpp"
 #include "rtc/model/packed/product.hpp"
+#include "rtc/server/controller/log_thread.hpp"
+#include "rtc/server/controller/this_rank.hpp"
+#include "rtc/server/controller/transports.hpp"
 #include "rtc/server/supervisor/noise_floor.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 namespace {
 
 constexpr std::int64_t longest_noise_floor_ns = ns_per_s;
@@ -47,8 +49,8 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
     throw InputError("--token-file is for --control");
   }
   if (ranks != nullptr) {
-    seat_.emplace(*ranks, config_, options_.engine, true).load(config_, load, options_.is_followed());
-    auto engine = seat_->lead(system);
+    resources_.emplace(*ranks, config_, options_.engine, true).load(config_, load, options_.needs_telemetry());
+    auto engine = resources_->make_root_engine(system);
     cluster_ = engine.get();
     placed_.engine = std::move(engine);
   } else {
@@ -76,7 +78,7 @@ void Controller::check_recording() const {
 // With ranks, the control law is the processor's, so no kernel can ring for a sink.
 Transports Controller::open_own_transports() const {
   if (cluster_ == nullptr) return open_transports(config_, placed_.engine->gpu());
-  auto own = open_sources(config_, cluster_->gpu(), seat_->share().sensors);
+  auto own = open_sources(config_, cluster_->gpu(), resources_->share().sensors);
   Transports transports{.sinks = open_sinks(config_, nullptr)};
   for (std::size_t s = 0, next = 0; s < config_.sources.size(); ++s) {
     std::unique_ptr<Source> remote = cluster_->remote_source(s);
@@ -92,27 +94,27 @@ std::string Controller::ready_line() const {
                      server_ ? ", control at " + server_->url() : "");
 }
 
-Report Controller::run(const Hooks& hooks) {
+Report Controller::run(const ControllerHooks& hooks) {
   Report report = supervise(hooks);
-  if (seat_) report.ranks = seat_->reports();
+  if (resources_) report.ranks = resources_->reports();
   for (unsigned rank = 0; rank < report.ranks.size(); ++rank) report.ranks[rank].tally = cluster_->tally(rank);
   const std::int64_t length_ns = report.measured.timeline.length_ns();
   // After a signal, mpirun leaves too little time for it.
-  if (options_.out && !report.is_lock_step && length_ns > 0 && !(seat_ && is_stop_requested()))
+  if (options_.out && !report.is_lock_step && length_ns > 0 && !(resources_ && is_stop_requested()))
     report.noise_floor = measure_noise_floor(placement(), std::min(length_ns, longest_noise_floor_ns));
   return report;
 }
 
-Report Controller::supervise(const Hooks& hooks) {
+Report Controller::supervise(const ControllerHooks& hooks) {
   catch_stop_signals();  // Before there is any shared memory to leave behind.
   Engine& engine = *placed_.engine;
   placement().bind_to_others();
   // First, so that it is waited for last. What mpirun passes on looks like a terminal, even if it goes into a file.
-  LogThread log_thread(!seat_);
+  LogThread log_thread(!resources_);
   Journal journal;
   std::optional<Telemetry> telemetry;
   std::optional<recording::Recorder> recorder;
-  if (options_.is_followed())
+  if (options_.needs_telemetry())
     telemetry.emplace(config_.system, config_.telemetry, options_.record_pixels, server_.has_value());
   if (const auto folder = options_.record ? options_.record : options_.dump) {
     recorder.emplace(*folder,
@@ -127,8 +129,7 @@ Report Controller::supervise(const Hooks& hooks) {
   Supervisor supervisor(
       config_, engine, transports, placement(),
       {journal, telemetry ? &*telemetry : nullptr, recorder ? &*recorder : nullptr, timings ? &*timings : nullptr});
-  config_.parameters = {
-      .mode = config_.parameters.mode};  // The parameter server has them now, and lets go of what is replaced.
+  config_.parameters = {.mode = config_.parameters.mode};  // The parameter server has its own copy.
   if (recorder) with_context(recording_option(options_), [&] { recorder->open(); });
   supervisor.start(options_.frames.value_or(UINT64_MAX));
   if (timings) timings->start();
@@ -193,4 +194,15 @@ int Controller::conclude(const Report& report) const {
   return options_.check && !assess(report).is_met ? budget_missed : done;
 }
 
-}  // namespace tau0::cli
+int run_controller(const RunOptions& options) {
+  cluster::Ranks* ranks = join_ranks("run");
+  Config config = load_shared_config(options.config, ranks);
+  config.parameters.mode = options.closed ? LoopMode::closed : LoopMode::open;
+  const Keeping keeping = options.loop.needs_telemetry() ? Keeping::in_memory : Keeping::in_file;
+  const auto load = [&](const Config& loaded, const Columns& columns) { return load_matrix(loaded, keeping, columns); };
+  if (is_member(ranks)) return serve_cameras(*ranks, std::move(config), options.loop.engine, load);
+  Controller controller(std::move(config), options.loop, load, ranks);
+  return controller.conclude(controller.run());
+}
+
+}  // namespace tau0

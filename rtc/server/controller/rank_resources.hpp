@@ -1,28 +1,28 @@
 // Sets one rank up for its share of a system: its GPU, its cores, its engine and its columns of the matrix.
 #pragma once
 
-#include "rtc/cli/engines.hpp"
 #include "rtc/formats/report/report.hpp"
+#include "rtc/server/controller/engines.hpp"
 #include "rtc/server/ranks/cluster_engine.hpp"
 #include "rtc/server/ranks/member.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 
-/// Gives these columns of the matrix.
+/// Loads these columns of the matrix.
 using MatrixLoader = std::function<std::shared_ptr<const Matrix>(const Config&, const Columns&)>;
 
 /// Its constructor and `stage` are for all ranks together.
-class Seat {
+class RankResources {
  public:
   /// `has_cameras` if the configuration's sources will be opened.
-  Seat(cluster::Ranks& ranks, const Config& config, const EngineOptions& options, bool has_cameras);
+  RankResources(cluster::Ranks& ranks, const Config& config, const EngineOptions& options, bool has_cameras);
 
   [[nodiscard]] const cluster::Share& share() const { return shares_.at(ranks_.rank()); }
   [[nodiscard]] const std::vector<cluster::Share>& shares() const noexcept { return shares_; }
   [[nodiscard]] const Placement& placement() const noexcept { return *placed_.placement; }
   /// Without their tallies.
   [[nodiscard]] const std::vector<RankReport>& reports() const noexcept { return reports_; }
-  /// Of this rank's engine, until `lead`.
+  /// Of this rank's engine, until `make_root_engine`.
   [[nodiscard]] GpuAccess* gpu() const noexcept { return placed_.engine->gpu(); }
 
   /// Returns once every rank has packed its share.
@@ -32,7 +32,7 @@ class Seat {
   void load(Config& config, const MatrixLoader& loader, bool needs_whole);
 
   /// On the root: the engine of all ranks, with nothing staged yet.
-  std::unique_ptr<cluster::ClusterEngine> lead(const System& whole);
+  std::unique_ptr<cluster::ClusterEngine> make_root_engine(const System& whole);
   /// On a member. Its threads spin only if they are `is_dedicated`.
   void serve(cluster::Feed& feed, bool is_dedicated);
 
@@ -47,4 +47,4 @@ class Seat {
 /// A member's whole part in `run` and `demo`.
 int serve_cameras(cluster::Ranks& ranks, Config config, const EngineOptions& options, const MatrixLoader& loader);
 
-}  // namespace tau0::cli
+}  // namespace tau0

@@ -1,5 +1,5 @@
-// Does the talking while a loop runs, on a thread of its own. A terminal that is paused, or a pipe that nobody reads,
-// then keeps nobody from stopping the loop.
+// Writes the program's output while a loop runs, on a thread of its own, so that a paused terminal or a pipe that is
+// not read cannot block the thread that stops the loop.
 #pragma once
 
 #include <condition_variable>
@@ -8,7 +8,7 @@
 #include <string>
 #include <thread>
 
-namespace tau0::cli {
+namespace tau0 {
 
 class LogThread {
  public:
@@ -20,13 +20,13 @@ class LogThread {
   /// A line that is rewritten in place on a terminal, and erased at the end. Elsewhere it shows nothing.
   void show_status(const std::string& text);
 
-  /// Waits until all is said. The destructor does so too.
+  /// Waits until all is written. The destructor does so too.
   void finish() { thread_ = {}; }
 
  private:
   struct Message {
     std::string text;
-    bool is_remark = false;
+    bool is_for_stderr = false;
   };
 
   void post(Message message);
@@ -35,11 +35,11 @@ class LogThread {
 
   bool is_terminal_;
   std::mutex mutex_;
-  std::condition_variable_any news_;
+  std::condition_variable_any has_work_;
   std::deque<Message> messages_;
   std::string status_;
   std::size_t dropped_ = 0;
   std::jthread thread_;
 };
 
-}  // namespace tau0::cli
+}  // namespace tau0

@@ -5,9 +5,8 @@
 #include <vector>
 
 #include "rtc/server/supervisor/supervisor.hpp"
-#include "sim/simulator.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 
 /// Throws InputError if a sensor has no source or a mirror no sink, or if a scheme is unknown. Nothing is opened.
 void check_addresses(const Config& config);
@@ -19,7 +18,11 @@ std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAcces
                                                   const std::vector<std::size_t>& sensors = {});
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu);
 Transports open_transports(const Config& config, GpuAccess* gpu = nullptr);
-/// `payload_bytes` is of the cameras' packets; 0 leaves it to each transport.
-sim::Links open_far_ends(const Config& config, std::size_t payload_bytes = 0);
 
-}  // namespace tau0::cli
+// The devices' ends of the same transports, for the simulator.
+/// `payload_bytes` is of the cameras' packets; 0 leaves it to each transport.
+std::vector<std::unique_ptr<CameraLink>> open_camera_links(const Config& config, std::size_t payload_bytes);
+/// Null for a mirror that has no sink.
+std::vector<std::unique_ptr<MirrorLink>> open_mirror_links(const Config& config);
+
+}  // namespace tau0

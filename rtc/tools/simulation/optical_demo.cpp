@@ -1,4 +1,4 @@
-#include "rtc/cli/demo_optics.hpp"
+#include "rtc/tools/simulation/optical_demo.hpp"
 
 #include <fmt/core.h>
 
@@ -8,28 +8,28 @@
 #include "rtc/base/clock.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/controller.hpp"
-#include "rtc/cli/sim_optics.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/config/json_node.hpp"
 #include "rtc/tools/analysis/loop.hpp"
+#include "rtc/tools/simulation/simulation.hpp"
 #include "sim/optics/science_files.hpp"
 #include "sim/preset_files.hpp"
 #include "sim/preset_optics.hpp"
 
-namespace tau0::cli {
+namespace tau0::simulation {
 namespace {
 
 constexpr const char* science_folder = "science";
 
 /// This program as a child, which is given the time to remove its shared memory.
-class Helper : public ChildProcess {
+class ChildCommand : public ChildProcess {
  public:
-  explicit Helper(std::vector<std::string> arguments) : ChildProcess(with_program(std::move(arguments))) {}
-  Helper(const Helper&) = delete;
-  Helper& operator=(const Helper&) = delete;
-  ~Helper() {
+  explicit ChildCommand(std::vector<std::string> arguments) : ChildProcess(with_program(std::move(arguments))) {}
+  ChildCommand(const ChildCommand&) = delete;
+  ChildCommand& operator=(const ChildCommand&) = delete;
+  ~ChildCommand() {
     signal(SIGTERM);
     wait(30);
   }
@@ -47,14 +47,14 @@ class Helper : public ChildProcess {
   }
 };
 
-std::string wait_for_address(Helper& controller) {
-  const std::string_view lead = "control at http://";
+std::string wait_for_address(ChildCommand& controller) {
+  const std::string_view prefix = "control at http://";
   for (;; nap_ns(5 * ns_per_ms)) {
     controller.require_running("controller");
-    const std::string said = controller.output();
-    const std::size_t first = said.find(lead);
-    const std::size_t end = first == std::string::npos ? first : said.find('/', first + lead.size());
-    if (end != std::string::npos) return said.substr(first + lead.size(), end - first - lead.size());
+    const std::string output = controller.output();
+    const std::size_t first = output.find(prefix);
+    const std::size_t end = first == std::string::npos ? first : output.find('/', first + prefix.size());
+    if (end != std::string::npos) return output.substr(first + prefix.size(), end - first - prefix.size());
   }
 }
 
@@ -94,19 +94,19 @@ std::filesystem::path OpticalDemo::calibrate(std::uint64_t seed) const {
   const std::string light = folder_ / "light";
   const std::filesystem::path results = folder_ / "calibration";
   write_text(light, "off");
-  Helper controller({"run", config, "--engine=cpu", "--threads=1", "--control=127.0.0.1:0"});
+  ChildCommand controller({"run", config, "--engine=cpu", "--threads=1", "--control=127.0.0.1:0"});
   const std::string address = wait_for_address(controller);
-  Helper simulator({"sim", config, "--optics", optics, "--light-switch", light, fmt::format("--seed={}", seed)});
+  ChildCommand simulator({"sim", config, "--optics", optics, "--light-switch", light, fmt::format("--seed={}", seed)});
   print("calibrating with the simulator's lamp\n");
-  Helper calibration({"calibrate", "all", config, "--at", address, "--optics", optics, "--out", results, "--light-off",
-                      switch_command("off", light), "--lamp-on", switch_command("lamp", light)});
+  ChildCommand calibration({"calibrate", "all", config, "--at", address, "--optics", optics, "--out", results,
+                            "--light-off", switch_command("off", light), "--lamp-on", switch_command("lamp", light)});
   std::optional<int> status;
   for (std::size_t shown = 0; !status;) {
     status = calibration.wait(0.05);
-    const std::string said = calibration.output();
-    const std::size_t end = said.rfind('\n') + 1;
+    const std::string output = calibration.output();
+    const std::size_t end = output.rfind('\n') + 1;
     while (shown < end) {
-      const std::string line = said.substr(shown, said.find('\n', shown) + 1 - shown);
+      const std::string line = output.substr(shown, output.find('\n', shown) + 1 - shown);
       shown += line.size();
       if (line.find(results) == std::string::npos) print(line);  // Those files go with the demo.
     }
@@ -118,9 +118,11 @@ std::filesystem::path OpticalDemo::calibrate(std::uint64_t seed) const {
   return results / sim::preset_config_name;
 }
 
-std::vector<std::string> OpticalDemo::simulator_arguments() const {
-  return {"--optics", folder_ / sim::preset_optics_name, "--out", folder_ / science_folder,
-          fmt::format("--settle-frames={}", default_settle_frames(options_.frames))};
+std::vector<std::string> OpticalDemo::simulator_arguments(bool is_lossless) const {
+  std::vector<std::string> arguments{"--optics", folder_ / sim::preset_optics_name, "--out", folder_ / science_folder,
+                                     fmt::format("--settle-frames={}", default_settle_frames(options_.frames))};
+  if (options_.frames && is_lossless) arguments.push_back(fmt::format("--frames={}", *options_.frames));
+  return arguments;
 }
 
 std::optional<StrehlReport> OpticalDemo::collect() const {
@@ -147,4 +149,4 @@ std::optional<StrehlReport> OpticalDemo::collect() const {
   return strehl;
 }
 
-}  // namespace tau0::cli
+}  // namespace tau0::simulation

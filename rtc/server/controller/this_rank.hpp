@@ -4,7 +4,7 @@
 #include "rtc/formats/config/config.hpp"
 #include "rtc/server/ranks/ranks.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 
 /// Null for a process that is alone. Before any thread starts.
 cluster::Ranks* join_ranks(const std::string& command);
@@ -12,12 +12,12 @@ inline bool is_member(const cluster::Ranks* ranks) noexcept {
   return ranks != nullptr && !ranks->is_root();
 }
 
-/// A controller's configuration. If there are ranks, all must call it, and have the same.
+/// Loads a controller's configuration. If there are ranks, all must call it, and it checks that theirs are equal.
 Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ranks);
 
-/// False if it is this process's own job to tell the user.
+/// False if this process must print the error itself.
 bool pass_on_to_root(const Error& error, bool is_bad_input) noexcept;
 /// Returns the status, unless it has to end the process with it.
 int leave_ranks(int status) noexcept;
 
-}  // namespace tau0::cli
+}  // namespace tau0

@@ -3,10 +3,9 @@
 
 #include <filesystem>
 
-#include "rtc/cli/commands.hpp"
-#include "rtc/formats/report/report.hpp"
+#include "rtc/server/controller/controller.hpp"
 
-namespace tau0::cli {
+namespace tau0::simulation {
 
 class OpticalDemo {
  public:
@@ -15,8 +14,8 @@ class OpticalDemo {
 
   /// As a user would, with `tau0 run`, `sim` and `calibrate all`. Returns the configuration that uses the results.
   [[nodiscard]] std::filesystem::path calibrate(std::uint64_t seed) const;
-  /// For the simulator of the closed loop.
-  [[nodiscard]] std::vector<std::string> simulator_arguments() const;
+  /// For the simulator of the closed loop. On a lossless link, the exposure ends with the loop's last frame.
+  [[nodiscard]] std::vector<std::string> simulator_arguments(bool is_lossless) const;
   /// Once that has ended. It copies the star's images to the demo's output. Nothing if the run was too short.
   [[nodiscard]] std::optional<StrehlReport> collect() const;
 
@@ -26,4 +25,4 @@ class OpticalDemo {
   std::vector<std::string> images_;
 };
 
-}  // namespace tau0::cli
+}  // namespace tau0::simulation

@@ -1,28 +1,29 @@
-#include "rtc/cli/seat.hpp"
+#include "rtc/server/controller/rank_resources.hpp"
 
 #include <fmt/core.h>
 
 #include "rtc/base/console.hpp"
+#include "rtc/base/exit_status.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/transports.hpp"
 #include "rtc/formats/arrays/input_file.hpp"
 #include "rtc/model/packed/product.hpp"
+#include "rtc/server/controller/transports.hpp"
 #include "rtc/server/ranks/resource_assignment.hpp"
 #include "rtc/server/supervisor/host.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 namespace {
 
 using cluster::Message;
 using cluster::Subject;
 
-class CameraFeed final : public cluster::Feed {
+class CameraSources final : public cluster::Feed {
  public:
-  CameraFeed(const Config& config, const Seat& seat) : config_(config), seat_(seat) {}
+  CameraSources(const Config& config, const RankResources& resources) : config_(config), resources_(resources) {}
 
   std::vector<Source*> open(const cluster::ShareLoop& /*loop*/) override {
-    sources_ = open_sources(config_, seat_.gpu(), seat_.share().sensors);
+    sources_ = open_sources(config_, resources_.gpu(), resources_.share().sensors);
     std::vector<Source*> pointers(sources_.size());
     std::ranges::transform(sources_, pointers.begin(), [](const auto& source) { return source.get(); });
     return pointers;
@@ -40,16 +41,17 @@ class CameraFeed final : public cluster::Feed {
   void close() override { sources_.clear(); }
 
  private:
-  [[nodiscard]] const Endpoint& endpoint(std::size_t s) const { return config_.sources[seat_.share().sensors[s]]; }
+  [[nodiscard]] const Endpoint& endpoint(std::size_t s) const { return config_.sources[resources_.share().sensors[s]]; }
 
   const Config& config_;
-  const Seat& seat_;
+  const RankResources& resources_;
   std::vector<std::unique_ptr<Source>> sources_;
 };
 
 }  // namespace
 
-Seat::Seat(cluster::Ranks& ranks, const Config& config, const EngineOptions& options, bool has_cameras)
+RankResources::RankResources(cluster::Ranks& ranks, const Config& config, const EngineOptions& options,
+                             bool has_cameras)
     : ranks_(ranks), shares_(cluster::share_out(config, ranks.size())) {
   const System& system = share().system;
   require_memory(static_cast<double>(system.actuator_count() * system.slope_count() * size_of(system.precision)),
@@ -58,19 +60,20 @@ Seat::Seat(cluster::Ranks& ranks, const Config& config, const EngineOptions& opt
                  R"(use more ranks, on more machines; "precision": "f16" needs half as much)");
   Neighbours neighbours;
   if (has_cameras) neighbours.network_interfaces = network_interfaces(config, share().sensors);
-  const std::string dealt = cluster::seat_gpu(ranks, neighbours.network_interfaces, options.engine != "cpu");
+  const std::string assigned = cluster::seat_gpu(ranks, neighbours.network_interfaces, options.engine != "cpu");
   placed_ = make_engine(system, options, neighbours, [&](Placement& placement, unsigned threads) {
     cluster::seat_cores(ranks, placement, threads, options.threads == 0);
   });
   // Two persistent kernels on one GPU would take turns of milliseconds.
-  if (!dealt.empty() && !placed_.gpu_pci_address.empty() && lower_case(placed_.gpu_pci_address) != lower_case(dealt)) {
-    throw InputError(fmt::format("this rank was to have the GPU at {}, but CUDA gave it the one at {}", dealt,
+  if (!assigned.empty() && !placed_.gpu_pci_address.empty() &&
+      lower_case(placed_.gpu_pci_address) != lower_case(assigned)) {
+    throw InputError(fmt::format("this rank was to have the GPU at {}, but CUDA gave it the one at {}", assigned,
                                  placed_.gpu_pci_address),
                      "MPI has started CUDA too early; give each rank its own CUDA_VISIBLE_DEVICES");
   }
 }
 
-void Seat::stage(Parameters own) {
+void RankResources::stage(Parameters own) {
   parameters_ = std::move(own);
   placed_.engine->stage(parameters_);
   const auto [name, detail, variant] = placed_.engine->info();
@@ -85,7 +88,7 @@ void Seat::stage(Parameters own) {
   }
 }
 
-void Seat::load(Config& config, const MatrixLoader& loader, bool needs_whole) {
+void RankResources::load(Config& config, const MatrixLoader& loader, bool needs_whole) {
   Parameters& whole = config.parameters;
   Parameters own = share().parameters_of(whole, nullptr);
   if (!ranks_.is_root()) {
@@ -103,28 +106,28 @@ void Seat::load(Config& config, const MatrixLoader& loader, bool needs_whole) {
   multiply_out(whole);
 }
 
-std::unique_ptr<cluster::ClusterEngine> Seat::lead(const System& whole) {
+std::unique_ptr<cluster::ClusterEngine> RankResources::make_root_engine(const System& whole) {
   return std::make_unique<cluster::ClusterEngine>(ranks_, whole, shares_, std::move(placed_.engine),
                                                   std::exchange(parameters_, {}).matrix);
 }
 
-void Seat::serve(cluster::Feed& feed, bool is_dedicated) {
-  const auto enter = [&, is_throttled = is_real_time_throttled()](unsigned thread) {
+void RankResources::serve(cluster::Feed& feed, bool is_dedicated) {
+  ThreadPlan threads = thread_plan(placement(), is_dedicated);
+  threads.enter = [&, is_throttled = is_real_time_throttled()](unsigned thread) {
     placement().bind_to_engine(thread);
     if (is_dedicated && placement().is_dedicated()) raise_priority(is_throttled);
   };
-  const auto house = [&](unsigned thread, std::span<std::byte> memory) { placement().move_to_engine(thread, memory); };
-  cluster::serve(ranks_, share(), *placed_.engine, std::move(parameters_), {enter, {}, is_dedicated, house}, feed);
+  cluster::serve(ranks_, share(), *placed_.engine, std::move(parameters_), threads, feed);
 }
 
 int serve_cameras(cluster::Ranks& ranks, Config config, const EngineOptions& options, const MatrixLoader& loader) {
-  Seat seat(ranks, config, options, true);
-  seat.load(config, loader, false);
+  RankResources resources(ranks, config, options, true);
+  resources.load(config, loader, false);
   catch_stop_signals();
-  seat.placement().bind_to_others();
-  CameraFeed feed(config, seat);
-  seat.serve(feed, seat.placement().is_dedicated() && !config.is_lock_step);
+  resources.placement().bind_to_others();
+  CameraSources feed(config, resources);
+  resources.serve(feed, resources.placement().is_dedicated() && !config.is_lock_step);
   return done;
 }
 
-}  // namespace tau0::cli
+}  // namespace tau0

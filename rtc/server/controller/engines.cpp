@@ -1,11 +1,11 @@
-#include "rtc/cli/engines.hpp"
+#include "rtc/server/controller/engines.hpp"
 
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cpu/routines.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 namespace {
 
 const cpu::Routines* routines_named(const std::string& name) {
@@ -22,10 +22,10 @@ std::unique_ptr<gpu::Runtime> choose_gpu(const EngineOptions& options, std::opti
   if (options.engine == "cpu" && !options.cuda_mode.empty())
     throw InputError("--cuda-mode is for --engine cuda, but the engine is cpu");
   if (options.engine == "cpu") return nullptr;
-  if (options.engine == "cuda") return with_context("--engine cuda", options.open_gpu);
-  if (!options.cuda_mode.empty()) return with_context("--cuda-mode", options.open_gpu);
+  if (options.engine == "cuda") return with_context("--engine cuda", open_gpu);
+  if (!options.cuda_mode.empty()) return with_context("--cuda-mode", open_gpu);
   try {
-    auto gpu = options.open_gpu();
+    auto gpu = open_gpu();
     tell("engine: auto chose cuda, on " + gpu->device().name);
     return gpu;
   } catch (const InputError& error) {
@@ -41,7 +41,7 @@ std::unique_ptr<Engine> make_gpu_engine(const System& system, std::unique_ptr<gp
 }
 
 std::unique_ptr<Placement> place_engine(const System& system, const EngineOptions& options, const gpu::Runtime* gpu,
-                                        Neighbours neighbours, const Reservation& reserve) {
+                                        Neighbours neighbours, const CoreReservation& reserve) {
   if (gpu != nullptr) neighbours.gpu_pci_address = gpu->device().pci_address;
   auto placement = std::make_unique<Placement>(neighbours);
 
@@ -55,7 +55,7 @@ std::unique_ptr<Placement> place_engine(const System& system, const EngineOption
 }
 
 PlacedEngine make_engine(const System& system, const EngineOptions& options, Neighbours neighbours,
-                         const Reservation& reserve) {
+                         const CoreReservation& reserve) {
   std::unique_ptr<gpu::Runtime> gpu = choose_gpu(options);
   auto placement = place_engine(system, options, gpu.get(), std::move(neighbours), reserve);
   const auto cpu_threads = static_cast<unsigned>(placement->engine_cpus().size());
@@ -70,4 +70,11 @@ PlacedEngine make_engine(const System& system, const EngineOptions& options, Nei
           address};
 }
 
-}  // namespace tau0::cli
+ThreadPlan thread_plan(const Placement& placement, bool is_dedicated) {
+  return {std::bind_front(&Placement::bind_to_engine, &placement),
+          {},
+          is_dedicated,
+          std::bind_front(&Placement::move_to_engine, &placement)};
+}
+
+}  // namespace tau0

@@ -1,14 +1,14 @@
-#include "rtc/cli/launched.hpp"
+#include "rtc/server/controller/this_rank.hpp"
 
 #include "kernels/cuda/runtime.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/server/ranks/config_digest.hpp"
 #include "rtc/server/ranks/launch.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 namespace {
 
-std::optional<cluster::Ranks> joined;
+std::optional<cluster::Ranks> joined_ranks;
 
 }  // namespace
 
@@ -18,10 +18,10 @@ cluster::Ranks* join_ranks(const std::string& command) {
   // An MPI that knows CUDA would start it, before this rank has chosen its GPU. We send only from host memory.
   gpu::prepare_environment();
   setenv("UCX_MODULES", "^cuda", 0);  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
-  joined.emplace(cluster::open_world());
-  if (!joined->is_root()) tell_as("rank " + std::to_string(joined->rank()) + ": ");
-  joined->introduce(command);
-  return &*joined;
+  joined_ranks.emplace(cluster::open_world());
+  if (!joined_ranks->is_root()) tell_as("rank " + std::to_string(joined_ranks->rank()) + ": ");
+  joined_ranks->introduce(command);
+  return &*joined_ranks;
 }
 
 Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ranks) {
@@ -31,13 +31,13 @@ Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ran
 }
 
 bool pass_on_to_root(const Error& error, bool is_bad_input) noexcept {
-  return joined && !joined->is_root() && joined->pass_on(error, is_bad_input);
+  return joined_ranks && !joined_ranks->is_root() && joined_ranks->pass_on(error, is_bad_input);
 }
 
 int leave_ranks(int status) noexcept {
-  if (joined) joined->part(status);
-  joined.reset();
+  if (joined_ranks) joined_ranks->part(status);
+  joined_ranks.reset();
   return status;
 }
 
-}  // namespace tau0::cli
+}  // namespace tau0

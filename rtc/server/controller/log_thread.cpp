@@ -1,4 +1,4 @@
-#include "rtc/cli/log_thread.hpp"
+#include "rtc/server/controller/log_thread.hpp"
 
 #include <unistd.h>
 
@@ -6,9 +6,9 @@
 
 #include "rtc/base/console.hpp"
 
-namespace tau0::cli {
+namespace tau0 {
 
-constexpr std::size_t most_waiting = 1000;
+constexpr std::size_t most_queued_messages = 1000;
 
 LogThread::LogThread(bool may_show_status)
     : is_terminal_(may_show_status && isatty(STDOUT_FILENO) != 0),
@@ -24,30 +24,31 @@ void LogThread::tell(const std::string& line) {
 
 void LogThread::post(Message message) {
   const std::scoped_lock lock(mutex_);
-  if (messages_.size() < most_waiting) {
+  if (messages_.size() < most_queued_messages) {
     messages_.push_back(std::move(message));
   } else {
     ++dropped_;
   }
-  news_.notify_one();
+  has_work_.notify_one();
 }
 
 void LogThread::show_status(const std::string& text) {
   if (!is_terminal_) return;
   const std::scoped_lock lock(mutex_);
   status_ = text;
-  news_.notify_one();
+  has_work_.notify_one();
 }
 
 void LogThread::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (news_.wait(lock, stop, [&] { return !messages_.empty() || !status_.empty(); })) {
+  while (has_work_.wait(lock, stop, [&] { return !messages_.empty() || !status_.empty(); })) {
     const std::deque<Message> messages = std::exchange(messages_, {});
     const std::string status = std::exchange(status_, {});
     const std::size_t dropped = std::exchange(dropped_, 0);
     lock.unlock();
     if (!messages.empty()) write_status("");
-    for (const Message& message : messages) message.is_remark ? tau0::tell(message.text) : tau0::print(message.text);
+    for (const Message& message : messages)
+      message.is_for_stderr ? tau0::tell(message.text) : tau0::print(message.text);
     if (dropped > 0) tau0::tell("warning: " + std::to_string(dropped) + " lines were dropped, since nobody read them");
     if (!status.empty()) write_status(status);
     lock.lock();
@@ -60,4 +61,4 @@ void LogThread::write_status(const std::string& text) const {
   if (is_terminal_) tau0::print("\r\x1b[?7l" + text + "\x1b[K\x1b[?7h");
 }
 
-}  // namespace tau0::cli
+}  // namespace tau0

@@ -1,15 +1,15 @@
-#include "rtc/cli/bench_ranks.hpp"
+#include "rtc/tools/bench/rank_benchmark.hpp"
 
 #include <future>
 
 #include "kernels/cpu/cpu_engine.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/seat.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
+#include "rtc/server/controller/rank_resources.hpp"
 #include "rtc/tools/bench/exchange_trial.hpp"
 #include "rtc/tools/bench/feeder.hpp"
 
-namespace tau0::cli {
+namespace tau0::bench {
 namespace {
 
 constexpr std::size_t exchanges_in_a_block = 200;
@@ -68,115 +68,108 @@ class StandingFeed final : public cluster::Feed {
 };
 
 /// Of all ranks on this one's machine.
-std::vector<unsigned> cpus_here(const Seat& seat, unsigned rank) {
+std::vector<unsigned> cpus_here(const RankResources& resources, unsigned rank) {
   std::vector<unsigned> cpus;
-  for (const RankReport& other : seat.reports()) {
-    if (other.host == seat.reports()[rank].host)
+  for (const RankReport& other : resources.reports()) {
+    if (other.host == resources.reports()[rank].host)
       cpus.insert(cpus.end(), other.engine_cpus.begin(), other.engine_cpus.end());
   }
   return cpus;
 }
 
-bool has_cores_enough(const Seat& seat, unsigned rank) {
-  std::vector<unsigned> cpus = cpus_here(seat, rank);
+bool has_cores_enough(const RankResources& resources, unsigned rank) {
+  std::vector<unsigned> cpus = cpus_here(resources, rank);
   std::ranges::sort(cpus);
   return std::ranges::adjacent_find(cpus) == cpus.end();
 }
 
-ThreadPlan plan_on(const Placement& placement, bool is_dedicated) {
-  return {.enter = [&placement](unsigned thread) { placement.bind_to_engine(thread); },
-          .dedicated = is_dedicated,
-          .house = [&placement](unsigned thread,
-                                std::span<std::byte> memory) { placement.move_to_engine(thread, memory); }};
-}
-
-void play_member(cluster::Ranks& ranks, Seat& seat, const Config& config) {
+void play_member(cluster::Ranks& ranks, RankResources& resources, const Config& config) {
   cluster::Message first = ranks.expect(0, cluster::Subject::update);
   first.take<std::uint64_t>();
-  Parameters own =
-      cluster::receive_parameters(ranks, first, seat.share(), seat.share().parameters_of(config.parameters, nullptr));
-  StandingFeed feed(seat.share(), ranks);
-  seat.stage(std::move(own));
-  seat.serve(feed, has_cores_enough(seat, ranks.rank()));
+  Parameters own = cluster::receive_parameters(ranks, first, resources.share(),
+                                               resources.share().parameters_of(config.parameters, nullptr));
+  StandingFeed feed(resources.share(), ranks);
+  resources.stage(std::move(own));
+  resources.serve(feed, has_cores_enough(resources, ranks.rank()));
 }
 
-void hand_out(cluster::Ranks& ranks, Seat& seat, const bench::Workload& workload) {
+void hand_out(cluster::Ranks& ranks, RankResources& resources, const Workload& workload) {
   for (unsigned rank = 1; rank < ranks.size(); ++rank) {
-    const cluster::Share& share = seat.shares()[rank];
+    const cluster::Share& share = resources.shares()[rank];
     cluster::send_parameters(ranks, rank, share, workload.parameters, true, 0);
     for (const std::size_t sensor : share.sensors) {
       for (const auto& frames : workload.frames)
         ranks.send(rank, cluster::Message::of(cluster::Subject::rows, frames[sensor]));
     }
   }
-  seat.stage(seat.share().parameters_of(workload.parameters, seat.share().view_of(workload.parameters.matrix)));
+  resources.stage(
+      resources.share().parameters_of(workload.parameters, resources.share().view_of(workload.parameters.matrix)));
 }
 
 /// The one process has the root's kind of engine: its GPU, or the cores of all the ranks on its machine.
-bench::Row play_root(cluster::Ranks& ranks, Seat& seat, const System& system, const bench::Workload& workload,
-                     const BenchOptions& options, std::size_t rounds) {
-  hand_out(ranks, seat, workload);
-  const bool is_on_gpu = seat.gpu() != nullptr;
+Row play_root(cluster::Ranks& ranks, RankResources& resources, const System& system, const Workload& workload,
+              const BenchOptions& options, std::size_t rounds) {
+  hand_out(ranks, resources, workload);
+  const bool is_on_gpu = resources.gpu() != nullptr;
   Placement all;
-  all.reserve(is_on_gpu ? seat.placement().engine_cpus() : cpus_here(seat, 0), {});
+  all.reserve(is_on_gpu ? resources.placement().engine_cpus() : cpus_here(resources, 0), {});
   const std::unique_ptr<Engine> alone = is_on_gpu
-                                            ? make_gpu_engine(system, options.engine.open_gpu(), CudaMode::persistent)
+                                            ? make_gpu_engine(system, open_gpu(), CudaMode::persistent)
                                             : make_cpu_engine(system, static_cast<unsigned>(all.engine_cpus().size()));
-  const std::unique_ptr<Engine> together = seat.lead(system);
+  const std::unique_ptr<Engine> together = resources.make_root_engine(system);
   for (Engine* engine : {alone.get(), together.get()}) engine->stage(workload.parameters);
 
   const std::size_t calls = options.frames.value_or(
       std::clamp<std::size_t>(bytes_in_a_block / (workload.matrix_bytes(Precision::f32) + 1), 4, 1000));
-  bench::Feeder feeder_alone(workload, *alone);
-  bench::Feeder feeder_together(workload, *together);
+  Feeder feeder_alone(workload, *alone);
+  Feeder feeder_together(workload, *together);
   std::vector<double> frames_us;
   std::vector<double> together_us;
   std::vector<double> alone_us;
   for (std::size_t round = 0; round < rounds; ++round) {
     if (is_stop_requested()) throw Error("interrupted");
     const std::vector<double> block =
-        feeder_together.run({calls}, plan_on(seat.placement(), has_cores_enough(seat, 0)));
+        feeder_together.run({calls}, thread_plan(resources.placement(), has_cores_enough(resources, 0)));
     frames_us.insert(frames_us.end(), block.begin(), block.end());
-    together_us.push_back(bench::median_of(block));
-    alone_us.push_back(bench::median_of(feeder_alone.run({calls}, plan_on(all, has_cores_enough(seat, 0)))));
+    together_us.push_back(median_of(block));
+    alone_us.push_back(median_of(feeder_alone.run({calls}, thread_plan(all, has_cores_enough(resources, 0)))));
   }
   ranks.broadcast(cluster::Message());
   return {.preset = workload.name,
           .engine = together->info(),
           .precision = system.precision,
-          .threads = static_cast<unsigned>(seat.placement().engine_cpus().size()),
-          .frame = bench::Spread::of(frames_us),
+          .threads = static_cast<unsigned>(resources.placement().engine_cpus().size()),
+          .frame = Spread::of(frames_us),
           .error = std::max(feeder_together.error(), feeder_alone.error()),
           .matrix_bytes = workload.matrix_bytes(system.precision),
           .rounds = rounds,
           .ranks = ranks.size(),
-          .one_process_us = bench::median_of(alone_us),
-          .frame_to_one_process = bench::Ratio::of(together_us, alone_us)};
+          .one_process_us = median_of(alone_us),
+          .frame_to_one_process = Ratio::of(together_us, alone_us)};
 }
 
 }  // namespace
 
-bench::Row measure_ranks(cluster::Ranks& ranks, const Config& config, const bench::Workload* workload,
-                         const BenchOptions& options) {
+Row measure_ranks(cluster::Ranks& ranks, const Config& config, const Workload* workload, const BenchOptions& options) {
   const std::size_t rounds = options.rounds.value_or(9);
-  Seat seat(ranks, config, options.engine, false);
-  bench::Row row;
+  RankResources resources(ranks, config, options.engine, false);
+  Row row;
   if (ranks.is_root()) {
-    row = play_root(ranks, seat, config.system, *workload, options, rounds);
+    row = play_root(ranks, resources, config.system, *workload, options, rounds);
   } else {
-    play_member(ranks, seat, config);
+    play_member(ranks, resources, config);
   }
-  bench::ExchangeTimes times;
+  ExchangeTimes times;
   std::async(std::launch::async, [&] {
-    seat.placement().bind_to_engine(0);
-    times = bench::time_exchange(ranks, config.system.actuator_count(), rounds,
-                                 options.frames.value_or(exchanges_in_a_block), has_cores_enough(seat, ranks.rank()));
+    resources.placement().bind_to_engine(0);
+    times = time_exchange(ranks, config.system.actuator_count(), rounds, options.frames.value_or(exchanges_in_a_block),
+                          has_cores_enough(resources, ranks.rank()));
   }).get();
-  row.exchange_us = bench::median_of(times.exchange_us);
-  row.reduce_us = bench::median_of(times.reduce_us);
-  row.exchange_to_reduce = bench::Ratio::of(times.exchange_us, times.reduce_us);
+  row.exchange_us = median_of(times.exchange_us);
+  row.reduce_us = median_of(times.reduce_us);
+  row.exchange_to_reduce = Ratio::of(times.exchange_us, times.reduce_us);
   if (!times.is_right) row.error = HUGE_VAL;
   return row;
 }
 
-}  // namespace tau0::cli
+}  // namespace tau0::bench

@@ -1,0 +1,75 @@
+// The process around a loop: sets up its engine, transports, recording and control server, runs it, and reports.
+#pragma once
+
+#include <functional>
+
+#include "rtc/server/controller/rank_resources.hpp"
+#include "rtc/server/http/server.hpp"
+#include "rtc/server/supervisor/supervisor.hpp"
+
+namespace tau0 {
+
+struct LoopOptions {
+  EngineOptions engine;
+  std::optional<std::uint64_t> frames;
+  std::optional<std::string> out;
+  std::uint64_t kept_timings = 3'600'000;
+  bool check = false;
+  std::optional<std::string> control;
+  std::optional<std::string> token_file;
+  std::optional<std::string> record;
+  std::uint32_t record_pixels = 0;
+  std::optional<std::string> dump;
+
+  /// Whether the loop must keep telemetry, and its parameters in memory.
+  [[nodiscard]] bool needs_telemetry() const noexcept { return control || record || dump; }
+};
+
+struct ControllerHooks {
+  std::function<void()> on_ready;
+  std::function<void()> check_health;  ///< Called now and then. It fails the run by throwing Error.
+  std::function<void()> on_end;        ///< Called before the mirrors are brought to their safe shapes.
+};
+
+class Controller {
+ public:
+  /// Checks what can be checked, then loads and packs the matrix. Nothing answers to the outside yet. If there are
+  /// ranks, this is their root.
+  Controller(Config config, LoopOptions options, const MatrixLoader& load, cluster::Ranks* ranks = nullptr);
+
+  [[nodiscard]] const Placement& placement() const noexcept {
+    return resources_ ? resources_->placement() : *placed_.placement;
+  }
+
+  /// Until the frame limit, a stop signal or a stop request.
+  Report run(const ControllerHooks& hooks = {});
+
+  /// Writes the report, prints the table, and returns the exit status.
+  [[nodiscard]] int conclude(const Report& report) const;
+
+ private:
+  Report supervise(const ControllerHooks& hooks);
+  [[noreturn]] void abandon(const Report& report) const;
+  [[nodiscard]] Transports open_own_transports() const;
+  void check_recording() const;
+  [[nodiscard]] std::string ready_line() const;
+
+  Config config_;
+  LoopOptions options_;
+  std::optional<control::Server> server_;
+  std::optional<RankResources> resources_;
+  PlacedEngine placed_;
+  cluster::ClusterEngine* cluster_ = nullptr;  ///< That engine, if there are ranks.
+  std::string recording_summary_;
+};
+
+struct RunOptions {
+  std::string config;
+  bool closed = false;
+  LoopOptions loop;
+};
+
+/// Runs a configuration's loop, alone or as one of mpirun's ranks. Returns the exit status.
+int run_controller(const RunOptions& options);
+
+}  // namespace tau0

@@ -1,0 +1,173 @@
+#include "rtc/server/controller/transports.hpp"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <numeric>
+
+#include "drivers/datagram/socket.hpp"
+#include "drivers/doorbell/doorbell.hpp"
+#include "drivers/gige/gige.hpp"
+#include "drivers/gige/gvcp.hpp"
+#include "drivers/rdma/rdma.hpp"
+#include "drivers/shm/shm.hpp"
+#include "drivers/udp/udp.hpp"
+#include "rtc/base/error.hpp"
+
+namespace tau0 {
+namespace {
+
+using At = const Endpoint&;
+
+std::string shm_name(At at) {
+  return at.address.substr(std::string_view("shm://").size());
+}
+
+std::string ip_place(At at) {
+  return at.address.substr(0, at.address.find(':') + 1) + net::Address(at.address).numeric();
+}
+
+std::string ip_interface(At at) {
+  return at.udp.interface.empty() ? net::Address(at.address).interface() : at.udp.interface;
+}
+
+/// What the sources of one loop have in common.
+struct SourceContext {
+  double rate_hz;
+  GpuAccess* gpu;
+  std::shared_ptr<gige::BlockCount> blocks = std::make_shared<gige::BlockCount>();
+};
+
+/// A kind of transport. It has `interface`, `source` and `camera` if it carries frames, and `sink` and `mirror` if it
+/// carries commands.
+struct Driver {
+  std::string_view form;
+  std::string (*place)(At);      ///< The same for all spellings of an address.
+  std::string (*interface)(At);  ///< The network interface; empty for none.
+  std::unique_ptr<Source> (*source)(At, const Sensor&, const SourceContext&);
+  std::unique_ptr<CameraLink> (*camera)(At, const Sensor&, double rate_hz, std::size_t payload_bytes);
+  std::unique_ptr<Sink> (*sink)(At, const Mirror&, GpuAccess*);
+  std::unique_ptr<MirrorLink> (*mirror)(At, const Mirror&);
+};
+
+constexpr std::array drivers{
+    Driver{
+        "shm://NAME", shm_name, [](At) { return std::string(); },
+        [](At at, const Sensor& sensor, const SourceContext&) { return shm::make_source(shm_name(at), sensor); },
+        [](At at, const Sensor& sensor, double hz, std::size_t) { return shm::make_camera(shm_name(at), sensor, hz); },
+        [](At at, const Mirror& mirror, GpuAccess*) { return shm::make_sink(shm_name(at), mirror); },
+        [](At at, const Mirror& mirror) { return shm::make_mirror(shm_name(at), mirror); }},
+    Driver{"udp://HOST:PORT", ip_place, ip_interface,
+           [](At at, const Sensor& sensor, const SourceContext& loop) {
+             return udp::make_source(at, sensor, loop.rate_hz);
+           },
+           [](At at, const Sensor& sensor, double, std::size_t bytes) { return udp::make_camera(at, sensor, bytes); },
+           [](At at, const Mirror& mirror, GpuAccess*) { return udp::make_sink(at, mirror); }, udp::make_mirror},
+    Driver{"gige://HOST", [](At at) { return "udp:" + net::Address(at.address, gige::control_port).numeric(); },
+           [](At at) { return net::route_to(net::Address(at.address, gige::control_port)).local.interface(); },
+           [](At at, const Sensor& sensor, const SourceContext& loop) {
+             return gige::make_source(at, sensor, loop.rate_hz, loop.blocks);
+           },
+           [](At at, const Sensor& sensor, double, std::size_t bytes) { return gige::make_camera(at, sensor, bytes); }},
+    Driver{
+        "rdma://HOST:PORT", ip_place, ip_interface,
+        [](At at, const Sensor& sensor, const SourceContext& loop) { return rdma::make_source(at, sensor, loop.gpu); },
+        [](At at, const Sensor& sensor, double hz, std::size_t) { return rdma::make_camera(at, sensor, hz); },
+        [](At at, const Mirror& mirror, GpuAccess*) { return rdma::make_sink(at, mirror); }, rdma::make_mirror},
+    Driver{.form = "doorbell://PATH",
+           .place = [](At at) { return fmt::format("{}+{}", at.address, at.doorbell.offset); },
+           .sink = doorbell::make_sink,
+           .mirror = doorbell::make_card},
+};
+
+enum class Carries { frames, commands };
+
+const Driver& find_driver(Carries carries, At at) {
+  std::vector<std::string_view> forms;
+  for (const Driver& driver : drivers) {
+    if (carries == Carries::frames ? driver.source == nullptr : driver.sink == nullptr) continue;
+    if (at.address.starts_with(driver.form.substr(0, driver.form.find("://") + 3))) return driver;
+    forms.push_back(driver.form);
+  }
+  throw InputError(fmt::format("{}, but needs {} or {}",
+                               at.address.empty() ? "this key is missing" : fmt::format("found \"{}\"", at.address),
+                               fmt::join(forms.begin(), forms.end() - 1, ", "), forms.back()));
+}
+
+/// Calls this function of the driver that the address names. Its errors name the endpoint's key.
+auto call_driver(Carries carries, auto function, At at, const auto&... arguments) {
+  return with_context(at.where, [&] { return (find_driver(carries, at).*function)(at, arguments...); });
+}
+
+std::vector<std::size_t> these_or_all(std::vector<std::size_t> sensors, const Config& config) {
+  if (!sensors.empty()) return sensors;
+  sensors.resize(config.sources.size());
+  std::iota(sensors.begin(), sensors.end(), 0);
+  return sensors;
+}
+
+}  // namespace
+
+void check_addresses(const Config& config) {
+  std::map<std::string, std::string> users;
+  const auto claim = [&](Carries carries, At at) {
+    const auto [user, is_first] = users.emplace(call_driver(carries, &Driver::place, at), at.where);
+    if (is_first) return;
+    throw InputError(fmt::format("{}: found \"{}\", but needs an address of its own", at.where, at.address),
+                     user->second + " has the same");
+  };
+  for (At source : config.sources) claim(Carries::frames, source);
+  for (At sink : config.sinks) claim(Carries::commands, sink);
+}
+
+std::vector<std::string> network_interfaces(const Config& config, const std::vector<std::size_t>& sensors) {
+  std::vector<std::string> names;
+  for (const std::size_t s : these_or_all(sensors, config)) {
+    const std::string name = call_driver(Carries::frames, &Driver::interface, config.sources[s]);
+    if (!name.empty() && name != "lo") names.push_back(name);
+  }
+  return names;
+}
+
+std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
+                                                  const std::vector<std::size_t>& sensors) {
+  const SourceContext context{config.system.rate_hz, gpu};
+  std::vector<std::unique_ptr<Source>> sources;
+  for (const std::size_t s : these_or_all(sensors, config))
+    sources.push_back(
+        call_driver(Carries::frames, &Driver::source, config.sources[s], config.system.sensors[s], context));
+  return sources;
+}
+
+std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu) {
+  std::vector<std::unique_ptr<Sink>> sinks(config.sinks.size());
+  for (std::size_t m = 0; m < sinks.size(); ++m)
+    sinks[m] = call_driver(Carries::commands, &Driver::sink, config.sinks[m], config.system.mirrors[m], gpu);
+  return sinks;
+}
+
+Transports open_transports(const Config& config, GpuAccess* gpu) {
+  Transports transports{open_sources(config, gpu)};
+  transports.sinks = open_sinks(config, gpu);
+  return transports;
+}
+
+std::vector<std::unique_ptr<CameraLink>> open_camera_links(const Config& config, std::size_t payload_bytes) {
+  const System& system = config.system;
+  std::vector<std::unique_ptr<CameraLink>> links(system.sensors.size());
+  for (std::size_t s = 0; s < links.size(); ++s)
+    links[s] = call_driver(Carries::frames, &Driver::camera, config.sources[s], system.sensors[s], system.rate_hz,
+                           payload_bytes);
+  return links;
+}
+
+std::vector<std::unique_ptr<MirrorLink>> open_mirror_links(const Config& config) {
+  std::vector<std::unique_ptr<MirrorLink>> links(config.system.mirrors.size());
+  for (std::size_t m = 0; m < links.size(); ++m) {
+    if (!config.sinks[m].address.empty())
+      links[m] = call_driver(Carries::commands, &Driver::mirror, config.sinks[m], config.system.mirrors[m]);
+  }
+  return links;
+}
+
+}  // namespace tau0

@@ -1,0 +1,238 @@
+#include "rtc/tools/bench/benchmark.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "kernels/cpu/cpu_engine.hpp"
+#include "rtc/base/console.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/exit_status.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/config/config.hpp"
+#include "rtc/server/controller/this_rank.hpp"
+#include "rtc/server/ranks/share.hpp"
+#include "rtc/server/supervisor/host.hpp"
+#include "rtc/tools/bench/loading.hpp"
+#include "rtc/tools/bench/rank_benchmark.hpp"
+#include "rtc/tools/bench/trial.hpp"
+#include "sim/preset_files.hpp"
+
+namespace tau0::bench {
+namespace {
+
+constexpr std::size_t large_matrix_bytes = std::size_t{1} << 30;
+constexpr std::size_t least_loaded_bytes = std::size_t{10} << 20;
+// How much of the matrix goes by in a block.
+constexpr std::size_t cpu_block_bytes = 2'000'000'000;
+constexpr std::size_t gpu_block_bytes = 200'000'000'000;
+
+Config config_of(const sim::Preset& preset) {
+  const TemporaryFolder folder;
+  sim::write_preset(preset, {sim::device_names(preset)}, folder.path());
+  Config config = load_config(folder.path() / sim::preset_config_name, Role::simulator);
+  config.path = preset.name;
+  return config;
+}
+
+std::vector<Precision> precisions_of(const BenchOptions& options) {
+  std::vector<Precision> precisions;
+  for (std::size_t p = 0; p < precision_names.size(); ++p) {
+    if (options.precision.empty() || options.precision == precision_names.at(p))
+      precisions.push_back(static_cast<Precision>(p));
+  }
+  return precisions;
+}
+
+/// The file is written anew each time, so that a run that is cut short leaves what it had.
+void save(const std::vector<Row>& rows, const BenchOptions& options) {
+  if (options.json) write_text(*options.json, to_json(rows, describe_host({}).processor));
+}
+
+Workload make_workload(const sim::Preset& preset) {
+  // The matrix, its packings in both precisions, and the frames and rings.
+  const double entries = static_cast<double>(preset.actuator_count()) * static_cast<double>(preset.slope_count());
+  require_memory(10 * entries + 120.0 * preset.sensors * preset.detector * preset.detector, preset.name,
+                 "name the other presets");
+  Config config = config_of(preset);
+  return {preset.name, std::move(config.system), std::move(config.parameters)};
+}
+
+class Bench {
+ public:
+  explicit Bench(const BenchOptions& options) : options_(options), precisions_(precisions_of(options)) {
+    if (const auto gpu = choose_gpu(options.engine)) gpu_address_ = gpu->device().pci_address;
+    placement_.emplace(Neighbours{gpu_address_.value_or("")});
+  }
+
+  void measure(const Workload& workload) {
+    if (options_.engine.engine != "cuda") {
+      for (const unsigned threads : thread_counts(workload)) on_cpu(workload, threads);
+    }
+    if (gpu_address_) on_gpu(workload);
+  }
+
+  [[nodiscard]] const std::vector<Row>& rows() const noexcept { return rows_; }
+
+ private:
+  /// The feeders go before their engines.
+  struct Field {
+    std::vector<std::unique_ptr<Engine>> engines;
+    std::vector<Entrant> entrants;
+  };
+
+  [[nodiscard]] std::set<unsigned> thread_counts(const Workload& workload) const {
+    if (options_.engine.threads > 0) return {options_.engine.threads};
+    return {1, std::min(2U, placement_->core_count()),
+            placement_->default_threads(workload.matrix_bytes(Precision::f32))};
+  }
+
+  Trial plan(const Workload& workload, unsigned threads, std::size_t block_bytes, std::size_t most_calls) {
+    placement_->reserve(threads);
+    placement_->prefer_engine_memory();
+    const std::size_t bytes = workload.matrix_bytes(Precision::f32);
+    return {.rounds = options_.rounds.value_or(bytes > large_matrix_bytes ? 5 : 15),
+            .calls = options_.frames.value_or(std::clamp<std::size_t>(block_bytes / bytes, 3, most_calls)),
+            .threads = thread_plan(*placement_, threads <= placement_->core_count()),
+            .between_blocks = [this] {
+              if (is_stop_requested()) throw Error("interrupted");
+              placement_->bind_to_first_cpu();
+            }};
+  }
+
+  static void enter(Field& field, const Workload& workload, Row row, const Route& route = {}) {
+    row.preset = workload.name;
+    row.engine = field.engines.back()->info();
+    row.matrix_bytes = workload.matrix_bytes(row.precision);
+    field.entrants.push_back({row, std::make_unique<Feeder>(workload, *field.engines.back(), route)});
+  }
+
+  static void enter_pseudo_open(Field& field, const Workload& workload, std::size_t integrator) {
+    Row row = field.entrants[integrator].row;
+    row.is_pseudo_open = true;
+    row.loading = {};
+    enter(field, workload, row);
+    field.entrants.back().integrator = integrator;
+  }
+
+  void on_cpu(const Workload& workload, unsigned threads) {
+    const Trial trial = plan(workload, threads, cpu_block_bytes, 2000);
+    const std::size_t bytes = workload.matrix_bytes(Precision::f32);
+    Field field;
+    for (const Precision precision : precisions_) {
+      Row row{.precision = precision, .threads = threads};
+      if (threads == 1 && bytes > least_loaded_bytes && bytes < large_matrix_bytes) {
+        row.loading = time_loading(workload, precision, std::min<std::size_t>(trial.rounds, 7));
+      }
+      System system = workload.system;
+      system.precision = precision;
+      field.engines.emplace_back(make_cpu_engine(system, threads))->stage(workload.parameters);
+      enter(field, workload, row);
+      if (!options_.has_pseudo_open_loop) continue;
+      field.engines.emplace_back(make_cpu_engine(system, threads))->stage(workload.pseudo_open());
+      enter_pseudo_open(field, workload, field.entrants.size() - 1);
+    }
+    keep(run_trial(trial, field.entrants, *make_cpu_baselines(workload, *placement_, trial.calls)));
+  }
+
+  void on_gpu(const Workload& workload) {
+    const Trial trial = plan(workload, 1, gpu_block_bytes, 400);
+    for (const Precision precision : precisions_) {
+      System system = workload.system;
+      system.precision = precision;
+      Field field;
+      for (const CudaMode mode : {CudaMode::persistent, CudaMode::launch, CudaMode::graph}) {
+        if (!options_.engine.cuda_mode.empty() && options_.engine.cuda_mode != name_of(mode)) continue;
+        std::unique_ptr<gpu::Runtime> runtime = open_gpu();
+        gpu::Runtime* gpu = runtime.get();
+        field.engines.emplace_back(make_gpu_engine(system, std::move(runtime), mode))->stage(workload.parameters);
+        const std::size_t integrator = field.entrants.size();
+        for (int variant = 0; variant < (mode == CudaMode::persistent ? 4 : 1); ++variant) {
+          const Route route{gpu, variant / 2 == 1, variant % 2 == 1};
+          enter(field, workload,
+                {.precision = precision,
+                 .mode = std::string(name_of(mode)),
+                 .ring = route.is_ring_on_gpu ? "gpu (stand-in for a card)" : "host",
+                 .doorbell = route.does_kernel_ring ? "kernel" : "cpu"},
+                route);
+        }
+        if (!options_.has_pseudo_open_loop) continue;
+        system.may_be_pseudo_open = true;
+        field.engines.emplace_back(make_gpu_engine(system, open_gpu(), mode))->stage(workload.pseudo_open());
+        enter_pseudo_open(field, workload, integrator);
+      }
+      keep(run_trial(trial, field.entrants, *make_gpu_baselines(workload, open_gpu())));
+    }
+  }
+
+  void keep(const std::vector<Row>& rows) {
+    print(to_table(rows) + "\n");
+    rows_.insert(rows_.end(), rows.begin(), rows.end());
+    save(rows_, options_);
+  }
+
+  const BenchOptions& options_;
+  std::optional<std::string> gpu_address_;
+  std::optional<Placement> placement_;
+  std::vector<Precision> precisions_;
+  std::vector<Row> rows_;
+};
+
+std::vector<Row> bench_alone(const std::vector<sim::Preset>& presets, const BenchOptions& options) {
+  Bench bench(options);
+  catch_stop_signals();
+  for (const sim::Preset& preset : presets) {
+    try {
+      bench.measure(make_workload(preset));
+    } catch (const InputError& error) {
+      if (!options.presets.empty()) throw;
+      tell(fmt::format("skipped {}: {}", preset.name, error.what()));
+    }
+  }
+  return bench.rows();
+}
+
+std::vector<Row> bench_together(cluster::Ranks& ranks, const std::vector<sim::Preset>& presets,
+                                const BenchOptions& options) {
+  if (options.has_pseudo_open_loop) throw InputError("--pseudo-open-loop is for a benchmark without mpirun");
+  std::vector<Row> rows;
+  for (const sim::Preset& preset : presets) {
+    if (options.presets.empty() && preset.sensors < ranks.size() && &preset != &presets.back()) continue;
+    Config config = config_of(preset);
+    cluster::share_out(config, ranks.size());  // To refuse it at once.
+    const std::optional<Workload> workload = ranks.is_root() ? std::optional(make_workload(preset)) : std::nullopt;
+    config.system.frame_timeout = std::chrono::hours(1);
+    for (const Precision precision : precisions_of(options)) {
+      config.system.precision = precision;
+      const Row row = measure_ranks(ranks, config, workload ? &*workload : nullptr, options);
+      if (!ranks.is_root()) continue;
+      print(to_ranks_table(rows.emplace_back(row)) + "\n");
+      save(rows, options);
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+int run_benchmark(const BenchOptions& options) {
+  cluster::Ranks* ranks = join_ranks("bench");
+  std::vector<sim::Preset> presets = options.presets.empty() ? sim::presets() : std::vector<sim::Preset>();
+  for (const std::string& name : options.presets) presets.push_back(sim::find_preset(name));
+  if (options.json && !is_member(ranks)) {
+    with_context("--json", [&] {
+      if (std::filesystem::is_directory(*options.json))
+        throw InputError(*options.json + " is a folder, but needs to be a file");
+      prepare_folder(std::filesystem::absolute(*options.json).parent_path());
+    });
+  }
+  const std::vector<Row> rows =
+      ranks != nullptr ? bench_together(*ranks, presets, options) : bench_alone(presets, options);
+  if (!std::ranges::all_of(rows, &Row::is_right))
+    throw Error("some commands differ from the reference engine's: see WRONG above");
+  return done;
+}
+
+}  // namespace tau0::bench

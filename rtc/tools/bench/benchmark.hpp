@@ -1,0 +1,21 @@
+// Times each engine on the presets, beside BLAS and the limit of the memory.
+#pragma once
+
+#include "rtc/server/controller/engines.hpp"
+
+namespace tau0::bench {
+
+struct BenchOptions {
+  std::vector<std::string> presets;
+  std::string precision;  ///< Empty for both.
+  std::optional<std::size_t> rounds;
+  std::optional<std::uint64_t> frames;
+  std::optional<std::string> json;
+  bool has_pseudo_open_loop = false;
+  EngineOptions engine;
+};
+
+/// Prints each table as it is measured, and returns the exit status.
+int run_benchmark(const BenchOptions& options);
+
+}  // namespace tau0::bench

@@ -1,0 +1,1 @@
+tau0_module(offline USES tau0_controller)

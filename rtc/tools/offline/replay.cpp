@@ -1,0 +1,84 @@
+#include "rtc/tools/offline/replay.hpp"
+
+#include <fmt/core.h>
+
+#include "rtc/base/console.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/formats/recording/frame_reader.hpp"
+#include "rtc/formats/recording/verifier.hpp"
+#include "rtc/realtime/monitoring/journal.hpp"
+#include "rtc/realtime/monitoring/tally.hpp"
+#include "rtc/server/controller/engines.hpp"
+
+namespace tau0::offline {
+namespace {
+
+std::string frame_rows(const std::string& folder, const System& system) {
+  recording::FrameReader reader(folder, system, recording::FrameReader::Parts::heads);
+  std::optional<EntryHead> first;
+  EntryHead last;
+  std::uint64_t rows = 0;
+  std::uint64_t pictures = 0;
+  FrameCounts frames;
+  for (const auto* frame = reader.next(); frame != nullptr; frame = reader.next(), ++rows) {
+    last = frame->head;
+    if (!first) first = last;
+    frames.outcomes.at(static_cast<std::size_t>(last.outcome)) += last.count;
+    pictures += frame->has_pixels ? 1 : 0;
+  }
+  if (!first) return "frames    none\n";
+  return fmt::format(
+      "frames    {} to {}: {} sent, {} held, {} dropped; {} with pixels; {} rows missing\ntime      {} to {}\n",
+      first->frame, last.frame + last.count - 1, frames.sent(), frames.held(), frames.dropped(), pictures,
+      last.serial - first->serial + 1 - rows, utc_text(first->utc_ns), utc_text(last.utc_ns));
+}
+
+/// Another instruction set or CUDA mode would round differently.
+std::unique_ptr<Engine> make_recorded_engine(const System& system, const EngineInfo& recorded, unsigned threads) {
+  EngineOptions options{.engine = recorded.name, .threads = threads};
+  (recorded.name == "cpu" ? options.instruction_set : options.cuda_mode) = recorded.variant;
+  auto engine = with_context("a replay needs the engine that made the recording",
+                             [&] { return make_engine(system, options).engine; });
+  if (const EngineInfo info = engine->info(); info.name != "cpu" && info.detail != recorded.detail)
+    tell(fmt::format("warning: it was recorded on {}, and {} may round differently", recorded.detail, info.detail));
+  return engine;
+}
+
+}  // namespace
+
+void print_recording(const std::string& folder) {
+  const recording::Description description = recording::read_description(folder);
+  const System& system = description.system;
+  print(fmt::format("system    {}{}{} slopes × {} actuators, {}, {:g} Hz\nengine    {} ({})\n", description.label,
+                    description.label.empty() ? "" : ": ", system.slope_count(), system.actuator_count(),
+                    name_of(system.precision), system.rate_hz, description.engine.name, description.engine.detail));
+  if (!description.fault.empty()) print("fault     " + description.fault + "\n");
+  print(frame_rows(folder, system));
+  FitsTable events(std::filesystem::path(folder) / recording::events_name);
+  for (std::size_t row = 0; row < events.rows(); ++row)
+    print(fmt::format("{}  {:<8} {}\n", events.text("UTC", row), events.text("KIND", row), events.text("TEXT", row)));
+}
+
+std::string verify_recording(const std::string& folder, unsigned threads, bool accepts_partial) {
+  const recording::Description description = recording::read_description(folder);
+  if (description.pixels_every == 0) {
+    throw InputError(folder + " has no pixels, so it cannot be run again",
+                     "record with --record-pixels 1; for a fault's dump, telemetry.pixels_every does too");
+  }
+  const recording::Verification result = recording::verify(folder, description, [&](const System& system) {
+    return make_recorded_engine(system, description.engine, threads);
+  });
+  if (!result.difference.empty())
+    throw Error(result.difference, fmt::format("{} commands before it were confirmed", result.commands));
+  const std::string confirmed =
+      fmt::format("{} commands confirmed bit for bit, and {} held frames", result.commands, result.held);
+  if (result.commands + result.held == 0 && result.unchecked == 0) throw InputError(folder + " has no frame to check");
+  if (result.unchecked == 0) return confirmed + "\n";
+  const std::string rest =
+      fmt::format("{} frames could not be checked, first {}", result.unchecked, result.first_unchecked);
+  if (result.commands == 0) throw InputError(rest);
+  if (!accepts_partial) throw InputError(rest, confirmed + "; --partial accepts that");
+  return confirmed + "\n" + rest + "\n";
+}
+
+}  // namespace tau0::offline

@@ -1,0 +1,15 @@
+// Says what a recording holds, and whether its commands follow from its pixels.
+#pragma once
+
+#include <string>
+
+namespace tau0::offline {
+
+/// Its system, frames and events. What can be read of a damaged one is printed before the error is thrown.
+void print_recording(const std::string& folder);
+
+/// Runs its pixels again on the kind of engine that made it, and says what was confirmed. Throws Error if a command
+/// differs, and InputError if some frames cannot be checked, unless it `accepts_partial`. 0 threads is the default.
+std::string verify_recording(const std::string& folder, unsigned threads, bool accepts_partial);
+
+}  // namespace tau0::offline

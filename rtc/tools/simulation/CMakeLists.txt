@@ -1,0 +1,1 @@
+tau0_module(simulation USES tau0_analysis tau0_controller tau0_optics tau0_sim)
