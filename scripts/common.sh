@@ -45,7 +45,7 @@ install_python_packages() {
   cmp -s "$requirements" "$python_environment/requirements.txt" && "$python_environment/bin/python" -c '' && return
   install_packages python3 python3-venv
   echo "installing the tests' Python packages into $python_environment" >&2
-  python3 -m venv --clear "$python_environment"
+  "$python_environment/bin/python" -m pip --version &>/dev/null || python3 -m venv --clear "$python_environment"
   "$python_environment/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" >&2
   cp "$requirements" "$python_environment/"
 }
@@ -53,4 +53,36 @@ install_python_packages() {
 # The build folder for a sanitizer list such as "address,undefined", or for none.
 build_folder() {
   echo "$root/build${1:+-${1%%,*}}"
+}
+
+# Installs what a build needs and runs CMake, as the variables of scripts/build say.
+configure_build() {
+  install_build_packages
+  local sanitize=${TAU0_SANITIZE:-} nvcc cuda=OFF
+  local options=(-DTAU0_SANITIZE="$sanitize" -DCMAKE_BUILD_TYPE=Release ${TAU0_WERROR:+"-DTAU0_WERROR=$TAU0_WERROR"})
+  if [[ -n $sanitize ]]; then options+=(-DCMAKE_CXX_FLAGS_RELEASE="-O1 -g1"); fi
+  # ThreadSanitizer cannot see the locks inside GLib, which Aravis uses.
+  if [[ $sanitize == *thread* ]]; then options+=(-DTAU0_GIGE=OFF); fi
+  if command -v ccache >/dev/null; then options+=(-DCMAKE_{CXX,CUDA}_COMPILER_LAUNCHER=ccache); fi
+
+  nvcc=$(command -v "${CUDACXX:-nvcc}" || true)
+  if [[ ${TAU0_CUDA:-ON} == OFF || -n $sanitize ]]; then
+    echo "CUDA is turned off: building the CPU engine alone" >&2
+  elif [[ -z $nvcc ]]; then
+    echo "nvcc is not on the PATH: building the CPU engine alone" >&2
+  elif ! "$nvcc" --version | grep -E 'release (1[2-9]|[2-9][0-9])' >/dev/null; then
+    echo "nvcc is not that of CUDA 12 or later: building the CPU engine alone" >&2
+  else
+    cuda=ON
+  fi
+  cmake -S "$root" -B "$(build_folder "$sanitize")" -G Ninja --log-level=WARNING --no-warn-unused-cli "${options[@]}" \
+    -DTAU0_CUDA=$cuda >&2
+}
+
+# Runs ctest in a build folder, and then says why any test was skipped. Usage: run_ctest FOLDER [CTEST OPTION...]
+run_ctest() {
+  local status=0
+  ctest --test-dir "$1" --output-on-failure --no-tests=error "${@:2}" || status=$?
+  grep -ah '^skipped: ' "$1/Testing/Temporary/LastTest.log" 2>/dev/null | sort -u || true
+  return $status
 }

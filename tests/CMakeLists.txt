@@ -1,107 +1,133 @@
 find_package(doctest REQUIRED)
 
-tau0_module(host_gpu host_gpu/host_queue.cpp host_gpu/host_runtime.cpp USES tau0_realtime)
-tau0_module(systems support/systems.cpp USES tau0_realtime)
-tau0_module(testing support/addresses.cpp support/packets.cpp support/rig.cpp support/scratch.cpp support/testing.cpp
-            USES tau0_datagram tau0_arrays tau0_reference tau0_systems doctest::doctest)
-set_source_files_properties(support/testing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It implements doctest.
-set_source_files_properties(support/addresses.cpp PROPERTIES COMPILE_DEFINITIONS
-                            "TAU0_HAS_ARAVIS=$<BOOL:${aravis_FOUND}>;TAU0_HAS_VERBS=$<BOOL:${verbs_FOUND}>")
+# doctest keeps __FILE__, which would hide ccache's results from a checkout in another folder.
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
-function(tau0_test_program name)
+function(tau0_program name)
   cmake_parse_arguments(program "" "" USES ${ARGN})
   add_executable(${name} ${program_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${program_USES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
-# ThreadSanitizer cannot start under the address randomisation of recent kernels.
-if(TAU0_SANITIZE)
-  set(launcher setarch -R)
-endif()
-# By its name, a test runs in a network namespace of its own, or is one of those that scripts/test-rdma runs.
-function(tau0_test name program)
-  if(name MATCHES "multicast|gige|aravis")
-    list(PREPEND launcher ${CMAKE_CURRENT_SOURCE_DIR}/in-namespace)
-  endif()
-  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${program}> ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1500)
-  if(name MATCHES "rdma|verbs|pci" AND NOT name MATCHES "real")
-    set_tests_properties(${name} PROPERTIES LABELS device)
-  endif()
+function(tau0_test_program name)
+  tau0_program(${name} ${ARGN})
 endfunction()
 
-tau0_test_program(contract_tests contract/arithmetic_test.cpp contract/arrival_test.cpp contract/centroider_test.cpp
-                  contract/engine_under_test.cpp contract/law_test.cpp contract/operation_test.cpp contract/safety_test.cpp
-                  contract/sharing_test.cpp USES tau0_testing tau0_cpu tau0_cuda tau0_cuda_device tau0_host_gpu)
-foreach(engine reference cpu-portable cpu-avx2 cpu-avx512 cpu-threads host-gpu host-gpu-narrow host-gpu-launch
-        host-gpu-graph gpu gpu-launch gpu-graph)
-  # These start host threads for each launch, which under a sanitizer takes ten minutes. So there they run a case
-  # for each of their kernels and hand-offs.
-  set(cases "*")
-  if(TAU0_SANITIZE AND engine MATCHES "^host-gpu-(launch|graph)")
-    set(cases "*by hand*,*fetch*,f16 cancels*,*offload*,*has piston*,*staged set*,*not finite*,*parked*,*loop stops*")
+include(parts.cmake)
+
+file(GLOB host_gpu_sources CONFIGURE_DEPENDS host_gpu/*.cpp)
+list(FILTER host_gpu_sources EXCLUDE REGEX "/main\\.cpp$")
+tau0_module(host_gpu ${host_gpu_sources} USES tau0_realtime)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+tau0_module(testing ${support_sources} USES tau0_datagram tau0_arrays tau0_reference doctest::doctest)
+set_source_files_properties(support/testing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It implements doctest.
+target_compile_definitions(tau0_testing PRIVATE TAU0_HAS_ARAVIS=$<BOOL:${aravis_FOUND}> TAU0_HAS_VERBS=$<BOOL:${verbs_FOUND}>)
+
+# Engines.
+file(GLOB contract_sources CONFIGURE_DEPENDS contract/*.cpp)
+tau0_test_program(contract_tests ${contract_sources} USES tau0_testing tau0_cpu tau0_cuda tau0_cuda_device tau0_host_gpu)
+foreach(engine reference cpu-portable cpu-avx2 cpu-avx512)
+  tau0_doctest(contract.${engine} gate contract_tests --engine=${engine} SOURCES ${contract_sources})
+endforeach()
+tau0_doctest(contract.cpu-threads gate contract_tests --engine=cpu-threads SOURCES ${contract_sources} RACES)
+foreach(engine gpu gpu-launch gpu-graph)
+  tau0_doctest(contract.${engine} gpu contract_tests --engine=${engine})
+endforeach()
+# A host thread for each GPU thread is slow, and slower still where each launch starts them anew. So the gate has a case for
+# each kernel and hand-off, and the others are NAME.slow. Under a sanitizer, the launches would take ten minutes.
+set(kernel_cases "*by hand*,*fetch*,f16 cancels*,*offload*,*has piston*,*staged set*,*not finite*,*parked*,*loop stops*")
+tau0_doctest(contract.host-gpu gate contract_tests --engine=host-gpu "--test-case=${kernel_cases}" RACES)
+tau0_doctest(contract.host-gpu.slow slow contract_tests --engine=host-gpu "--test-case-exclude=${kernel_cases}")
+tau0_doctest(contract.host-gpu-narrow slow contract_tests --engine=host-gpu-narrow)
+foreach(engine host-gpu-launch host-gpu-graph)
+  tau0_doctest(contract.${engine} gate contract_tests --engine=${engine} "--test-case=${kernel_cases}")
+  if(NOT TAU0_SANITIZE)
+    tau0_doctest(contract.${engine}.slow slow contract_tests --engine=${engine} "--test-case-exclude=${kernel_cases}")
   endif()
-  tau0_test(contract.${engine} contract_tests --engine=${engine} "--test-case=${cases}")
 endforeach()
 if(TAU0_SANITIZE MATCHES thread)
   foreach(defect unordered-barrier relaxed-device-acquire relaxed-system-acquire)
-    tau0_test(catches.${defect} contract_tests --engine=host-gpu-${defect} "--test-case=a frame worked out by hand")
+    tau0_doctest(catches.${defect} gate contract_tests --engine=host-gpu-${defect} "--test-case=a frame worked out by hand" RACES)
     set_tests_properties(catches.${defect} PROPERTIES PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race"
                                                       ENVIRONMENT TSAN_OPTIONS=halt_on_error=1)
   endforeach()
 endif()
 
-tau0_test_program(transport_tests transport/contract_test.cpp transport/link_under_test.cpp
-                  USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
-foreach(transport shm udp multicast gige doorbell doorbell-gpu doorbell-gpu-notified doorbell-gpu-real rdma rdma-gpu
-        rdma-gpu-flush rdma-gpu-real)
-  tau0_test(transport.${transport} transport_tests --test-suite=contract --transport=${transport})
-endforeach()
-foreach(library aravis verbs)
+# Transports. Aravis has timeouts and a heartbeat on the wall clock.
+set(transport_sources transport/contract_test.cpp transport/link_under_test.cpp)
+tau0_test_program(transport_tests ${transport_sources} USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
+function(tau0_transport_tests part)
+  foreach(transport ${ARGN})
+    tau0_doctest(transport.${transport} ${part} transport_tests --test-suite=contract --transport=${transport}
+                 SOURCES ${transport_sources})
+  endforeach()
+endfunction()
+tau0_transport_tests(gate shm udp multicast doorbell doorbell-gpu doorbell-gpu-notified)
+tau0_transport_tests(real-time gige)
+tau0_transport_tests(rdma rdma rdma-gpu rdma-gpu-flush)
+tau0_transport_tests(gpu doorbell-gpu-real rdma-gpu-real)
+function(tau0_library_tests library part)
   if(${library}_FOUND)
     target_sources(transport_tests PRIVATE transport/${library}_test.cpp)
-    tau0_test(transport.${library} transport_tests --test-suite=${library})
+    tau0_doctest(transport.${library} ${part} transport_tests --test-suite=${library})
   else()
-    add_test(NAME transport.${library} COMMAND sh -c "echo 'skipped: this build has no ${library}'; exit 77")
-    set_tests_properties(transport.${library} PROPERTIES SKIP_RETURN_CODE 77)
+    tau0_test(transport.${library} ${part} sh -c "echo 'skipped: this build has no ${library}' && exit 77")
   endif()
-endforeach()
+endfunction()
+tau0_library_tests(aravis real-time)
+tau0_library_tests(verbs rdma)
 
-# Each file is a suite of that name.
+# Units: a test for each file.
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*_test.cpp)
-list(TRANSFORM unit_sources REPLACE ".*/(.+)_test\\.cpp" "\\1" OUTPUT_VARIABLE unit_suites)
-tau0_test_program(unit_tests ${unit_sources} USES tau0_testing tau0_cli tau0_c tau0_host_gpu)
-foreach(suite ${unit_suites})
-  # The statistics of thousands of screens would take a sanitizer many minutes, and a few screens run the same code.
-  set(exclusion "")
-  if(TAU0_SANITIZE AND suite STREQUAL optics)
-    set(exclusion "--test-case-exclude=*structure function*,*its cone*")
-  endif()
-  tau0_test(unit.${suite} unit_tests --test-suite=${suite} ${exclusion})
-endforeach()
-tau0_test(unit.pci unit_tests --test-suite=pci)
-
-tau0_test_program(tau0_on_host_gpu host_gpu/main.cpp USES tau0_cli tau0_host_gpu)
-tau0_test_program(program_tests program/bench_test.cpp program/cases_test.cpp program/cli_test.cpp program/loop_test.cpp
-                  program/network_test.cpp program/program.cpp
-                  USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
-set(TAU0_CASES ${PROJECT_SOURCE_DIR}/../shared/cases CACHE PATH "The cases with real telescope frames, if there are any")
-set(program_suites bench cases cases-gige cli gige loop network rdma)
-if(NOT TAU0_SANITIZE)
-  list(APPEND program_suites memory)  # A sanitizer's own would be counted.
-endif()
 if(TAU0_SANITIZE MATCHES thread)
-  list(REMOVE_ITEM program_suites bench cases)  # The contract suite runs the same engines' threads.
+  # A program of their own, so that the gate need not build all libraries a second time.
+  set(ring_sources frame_loop shm telemetry)
+  list(TRANSFORM ring_sources REPLACE ".+" ${CMAKE_CURRENT_SOURCE_DIR}/unit/\\0_test.cpp)
+  list(REMOVE_ITEM unit_sources ${ring_sources})
+  tau0_test_program(ring_tests ${ring_sources} USES tau0_testing tau0_shm tau0_monitoring)
 endif()
-foreach(suite ${program_suites})
-  tau0_test(program.${suite} program_tests --test-suite=${suite} --cases=${TAU0_CASES} --tau0=$<TARGET_FILE:tau0>
-            --tau0-on-host-gpu=$<TARGET_FILE:tau0_on_host_gpu>)
+tau0_test_program(unit_tests ${unit_sources} USES tau0_testing tau0_cli tau0_c tau0_host_gpu)
+foreach(file ${ring_sources} ${unit_sources})
+  string(REGEX REPLACE ".*/(.+)_test\\.cpp" "\\1" suite ${file})
+  set(cases --source-file=*/${suite}_test.cpp --test-suite-exclude=pci)
+  if(file IN_LIST ring_sources)
+    tau0_doctest(unit.${suite} gate ring_tests ${cases} SOURCES ${file} RACES)
+  elseif(TAU0_SANITIZE AND suite STREQUAL optics)
+    # The statistics of thousands of screens would take a sanitizer many minutes, and a few screens run the same code.
+    tau0_doctest(unit.optics slow unit_tests ${cases} "--test-case-exclude=*structure function*,*its cone*")
+  else()
+    tau0_doctest(unit.${suite} gate unit_tests ${cases} SOURCES ${file})
+  endif()
 endforeach()
+tau0_doctest(unit.pci rdma unit_tests --test-suite=pci)
 
-# Each file is a test. A sanitizer has nothing to find in the browser or the Python package. The full-size tests run the
-# code that the small ones do, and would take a sanitizer too long. ThreadSanitizer gets those that drive the
-# controller's own threads: control, recording and report.
+# The program, as real processes.
+tau0_program(tau0_on_host_gpu host_gpu/main.cpp USES tau0_cli tau0_host_gpu)
+file(GLOB program_sources CONFIGURE_DEPENDS program/*.cpp)
+list(FILTER program_sources EXCLUDE REGEX "/allocation_test\\.cpp$")
+tau0_test_program(program_tests ${program_sources} USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
+add_dependencies(program_tests tau0 tau0_on_host_gpu)
+set(TAU0_CASES ${PROJECT_SOURCE_DIR}/../shared/cases CACHE PATH "The cases with real telescope frames, if there are any")
+function(tau0_program_tests part)
+  foreach(suite ${ARGN})
+    tau0_doctest(program.${suite} ${part} program_tests --test-suite=${suite} --cases=${TAU0_CASES} --tau0=$<TARGET_FILE:tau0>
+                 --tau0-on-host-gpu=$<TARGET_FILE:tau0_on_host_gpu> SOURCES program/${suite}_test.cpp)
+  endforeach()
+endfunction()
+tau0_program_tests(gate cli loop network)
+tau0_program_tests(real-time gige)
+tau0_program_tests(cases cases-gige)
+tau0_program_tests(rdma rdma)
+if(NOT TAU0_SANITIZE MATCHES thread)  # The contract suite runs the same engines' threads.
+  tau0_program_tests(gate bench)
+  tau0_program_tests(cases cases)
+endif()
+
+# A sanitizer has nothing to find in the browser or the Python package. The full-size tests run the code that the small
+# ones do, and would take a sanitizer too long. ThreadSanitizer gets those that drive the controller's own threads:
+# control, ranks, recording and report.
 if(TAU0_SANITIZE MATCHES thread)
   set(left_out "page|package.*|full_.*|analysis|aot.*|calibration|doctor|files.*|geometry|importing|laws|optics|reconstructor|tomography|tuning")
 elseif(TAU0_SANITIZE)
@@ -111,28 +137,24 @@ file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
 foreach(file ${python_tests})
   string(REGEX REPLACE ".*/test_(.*)\\.py" "\\1" name ${file})
   if(NOT name MATCHES "^(${left_out})$")
-    set(python_launcher ${launcher})
-    if(name STREQUAL full_hosts)
-      list(PREPEND python_launcher ${CMAKE_CURRENT_SOURCE_DIR}/in-namespace)
-    endif()
-    add_test(NAME python.${name} COMMAND ${python_launcher} ${CMAKE_CURRENT_SOURCE_DIR}/check-python $<TARGET_FILE:tau0> ${file})
-    set_tests_properties(python.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1500
-                         ENVIRONMENT TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/thread-suppressions)
+    tau0_pytest(python.${name} ${file})
   endif()
 endforeach()
 
-# A sanitizer replaces the allocator itself, and makes a benchmark meaningless.
+# A sanitizer replaces the allocator, adds to the memory in use, and makes a benchmark meaningless.
 if(NOT TAU0_SANITIZE)
   tau0_test_program(allocation_tests program/allocation_test.cpp USES tau0_testing tau0_cli tau0_host_gpu)
-  tau0_test(program.allocation allocation_tests)
+  tau0_doctest(program.allocation gate allocation_tests)
+  tau0_program_tests(slow memory)
+  tau0_test(program.examples gate ${CMAKE_CURRENT_SOURCE_DIR}/check-examples ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
+  tau0_test(kernel.compiled gpu ${CMAKE_CURRENT_SOURCE_DIR}/check-kernel ${PROJECT_SOURCE_DIR} ${TAU0_NVCC})
 
-  add_test(NAME kernel.compiled COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-kernel "${TAU0_NVCC}" ${PROJECT_SOURCE_DIR})
-  set_tests_properties(kernel.compiled PROPERTIES SKIP_RETURN_CODE 77)
+  if(TARGET tau0_tables)
+    tau0_test(tables gate $<TARGET_FILE:tau0_tables> check ${PROJECT_SOURCE_DIR} PROGRAM tau0_tables)
+  endif()
 
-  add_test(NAME program.examples COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-examples ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
-
-  tau0_test_program(udp_benchmark benchmark/udp_benchmark.cpp USES tau0_udp)
-  tau0_test_program(correlator_benchmark benchmark/correlator_benchmark.cpp USES tau0_analysis)
+  tau0_program(udp_benchmark benchmark/udp_benchmark.cpp USES tau0_udp)
+  tau0_program(correlator_benchmark benchmark/correlator_benchmark.cpp USES tau0_analysis)
 endif()
 
 add_subdirectory(fuzz)

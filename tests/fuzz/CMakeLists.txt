@@ -1,4 +1,4 @@
-# They are compiled in every build, so that they keep up, and linked only where scripts/fuzz provides libFuzzer.
+# They are linted and compiled with "all", so that they keep up, and linked only where scripts/fuzz provides libFuzzer.
 add_custom_target(fuzzers)
 function(tau0_fuzzer parser)
   if(TAU0_SANITIZE MATCHES fuzzer)

@@ -43,7 +43,7 @@ TEST_CASE("a row for each precision and thread count, with its baselines and its
   CHECK(kinds.size() == 2 * std::min(2U, Placement().core_count()));
 }
 
-TEST_CASE("the CUDA modes side by side, on the host-run GPU") {
+TEST_CASE("the CUDA modes side by side, on the host-run GPU [slow]") {
   const Scratch scratch;
   Tau0({"bench", "bench-sh", "--engine=cuda", "--precision=f32", "--rounds=1", "--frames=1", "--json",
         scratch / "rows.json"},
@@ -79,7 +79,7 @@ TEST_CASE("an engine that computes something else is found out") {
   CHECK_FALSE(bench::Row{.error = feeder.error()}.is_right());
 }
 
-TEST_CASE("no command comes before its frame's last row is due, wherever the ring lies") {
+TEST_CASE("no command comes before its frame's last row is due, wherever the ring lies [real time]") {
   const bench::Workload workload = small_workload();
   for (const bool is_ring_on_gpu : {false, true}) {
     auto runtime = open_host_gpu({.blocks = 2, .block_threads = 32});

@@ -1,4 +1,4 @@
-// tau0 run, sim and demo, as real processes. Nothing here depends on how fast the machine is.
+// tau0 run, sim and demo, as real processes.
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -15,9 +15,35 @@ bool is_in_shared_memory(const std::string& address) {
   return std::filesystem::exists("/dev/shm/tau0." + address.substr(6));
 }
 
+void check_either_order(bool is_lock_step) {
+  for (const char* scheme : {"shm", "udp"}) {
+    for (const bool is_camera_first : {false, true}) {
+      INFO(scheme, is_camera_first ? ", camera first" : ", controller first");
+      const Scratch scratch;
+      const auto addresses = fresh_addresses(scheme);
+      const std::string config = init_bench(scratch, addresses);
+      std::vector<std::string> simulate{"sim", config, "--frames", "4"};
+      if (is_lock_step) simulate.emplace_back("--lock-step");
+      std::optional<Tau0> camera;
+      if (is_camera_first) camera.emplace(simulate).wait_for_output("waiting for the controller");
+      Tau0 controller({"run", config, "--frames", "4", "--engine", "cpu", "--out", scratch / "out"});
+      controller.wait_for_output("ready");
+      if (!is_camera_first) camera.emplace(simulate);
+      controller.ends_with(0);
+      check_mentions(camera->ends_with(0), {"sim: 4 frames"});
+      const auto report = read_report(scratch / "out");
+      CHECK(report["frames"]["total"] == 4);
+      CHECK(report["frames"]["dropped"] == report["frames"]["late"]);
+      CHECK(report["frames"]["held"] == 0);
+      CHECK(report["loop"] == "open");
+      CHECK_FALSE(is_in_shared_memory(addresses[0]));
+    }
+  }
+}
+
 TEST_SUITE_BEGIN("loop");
 
-TEST_CASE("the demo closes the loop and ends in a report") {
+TEST_CASE("the demo closes the loop and ends in a report [real time]") {
   for (const char* transport : {"shm", "udp"}) {
     const Scratch scratch;
     Tau0 demo({"demo", "bench-sh", "--frames", "1500", "--transport", transport, "--engine", "cpu", "--out",
@@ -41,28 +67,11 @@ TEST_CASE("closed standard streams do no harm") {
 }
 
 TEST_CASE("the controller and the camera start in either order, and no frame goes uncounted") {
-  for (const char* scheme : {"shm", "udp"}) {
-    for (const bool is_camera_first : {false, true}) {
-      INFO(scheme, is_camera_first ? ", camera first" : ", controller first");
-      const Scratch scratch;
-      const auto addresses = fresh_addresses(scheme);
-      const std::string config = init_bench(scratch, addresses);
-      const std::vector<std::string> simulate{"sim", config, "--frames", "4"};
-      std::optional<Tau0> camera;
-      if (is_camera_first) camera.emplace(simulate).wait_for_output("waiting for the controller");
-      Tau0 controller({"run", config, "--frames", "4", "--engine", "cpu", "--out", scratch / "out"});
-      controller.wait_for_output("ready");
-      if (!is_camera_first) camera.emplace(simulate);
-      controller.ends_with(0);
-      check_mentions(camera->ends_with(0), {"sim: 4 frames"});
-      const auto report = read_report(scratch / "out");
-      CHECK(report["frames"]["total"] == 4);
-      CHECK(report["frames"]["dropped"] == report["frames"]["late"]);
-      CHECK(report["frames"]["held"] == 0);
-      CHECK(report["loop"] == "open");
-      CHECK_FALSE(is_in_shared_memory(addresses[0]));
-    }
-  }
+  check_either_order(true);
+}
+
+TEST_CASE("and so they do when the camera does not wait for commands [real time]") {
+  check_either_order(false);
 }
 
 TEST_CASE("the CUDA engine runs under the supervisor") {
@@ -70,11 +79,11 @@ TEST_CASE("the CUDA engine runs under the supervisor") {
   const std::string config = init_bench(scratch, fresh_addresses("udp"));
   Tau0 controller({"run", config, "--closed", "--frames", "3", "--out", scratch / "out"}, Build::host_gpu);
   controller.wait_for_output("ready");
-  const Tau0 camera({"sim", config, "--frames", "3"});
+  const Tau0 camera({"sim", config, "--frames", "3", "--lock-step"});
   check_mentions(controller.ends_with(0), {"auto chose cuda"});
   const auto report = read_report(scratch / "out");
   CHECK(report["engine"] == "cuda");
-  CHECK(report["frames"]["sent"] > 0);
+  CHECK(report["frames"]["sent"] == 3);
 }
 
 TEST_CASE("a stop signal ends the run, writes the report and leaves no shared memory") {
@@ -92,7 +101,7 @@ TEST_CASE("a stop signal ends the run, writes the report and leaves no shared me
   }
 }
 
-TEST_CASE("a second controller is refused, and one that was killed needs no clean-up") {
+TEST_CASE("a second controller is refused, and one that was killed needs no clean-up [real time]") {
   const Scratch scratch;
   const std::string config = init_bench(scratch, fresh_addresses("shm"));
   Tau0 first({"run", config, "--engine", "cpu"});
@@ -130,7 +139,7 @@ TEST_CASE("frames that come while the controller is paused are late, and --check
   CHECK(report["latency_us"]["last_pixel"]["p50"].is_null());
 }
 
-TEST_CASE("a machine too slow for its system says so") {
+TEST_CASE("a machine too slow for its system says so [real time]") {
   if (Placement().core_count() < 2) return skip("on one core the camera cannot outrun the controller");
   const Scratch scratch;
   const auto addresses = fresh_addresses("shm");

@@ -184,7 +184,8 @@ TEST_CASE("the GPU kernel rings a configured doorbell for the simulated card") {
   CHECK(check_restart(bench)["mirrors"][0]["path"] == "rung by the GPU kernel itself");
 }
 
-TEST_CASE("no command comes back sooner than the link and the fibre allow, with several frames in the fibre") {
+TEST_CASE(
+    "no command comes back sooner than the link and the fibre allow, with several frames in the fibre [real time]") {
   Bench bench("shm", 30);
   bench.start_controller(30);
   const std::string said = Tau0({"sim", bench.config, "--replay", bench.file_of(bench.frames), "--readout-us=0",

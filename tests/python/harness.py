@@ -1,8 +1,12 @@
 """Runs the tau0 program as a user would. Nothing here depends on how fast the machine is."""
 
+import atexit
+import functools
 import json
 import os
 import re
+import select
+import shutil
 import subprocess
 import tempfile
 import time
@@ -41,18 +45,36 @@ class Process:
 
     def ends_with(self, status):
         """Wait for its end, check the status, and return its output."""
-        assert self.popen.wait(5 * PATIENCE_S) == status, self.output()
+        assert self._wait(5 * PATIENCE_S) == status, self.output()
         return self.output()
+
+    def _wait(self, limit_s):
+        """Popen.wait with a limit polls, and so would double the time of a short command."""
+        if self.popen.poll() is None:
+            with open(os.pidfd_open(self.popen.pid)) as ended:
+                if not select.select([ended], [], [], limit_s)[0]:
+                    raise subprocess.TimeoutExpired(self.popen.args, limit_s, self.output())
+        return self.popen.wait()
 
     def close(self):
         self.popen.terminate()
         try:
-            self.popen.wait(PATIENCE_S)
+            self._wait(PATIENCE_S)
         finally:
             self.popen.kill()
         output = self.output()
         self._log.close()
         assert "Sanitizer" not in output, output
+
+
+@functools.cache
+def _preset_files(preset):
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    process = Process("init", preset, folder)
+    process.ends_with(0)
+    process.close()
+    return folder
 
 
 class Bench:
@@ -65,7 +87,7 @@ class Bench:
         self.folder = Path(folder)
         self.address = None
         self._processes = []
-        self.tau0("init", preset, self.folder)
+        shutil.copytree(_preset_files(preset), self.folder, dirs_exist_ok=True)
         self.path = self.folder / "config.json"
         self._tag = "test-" + uuid.uuid4().hex[:12]
         self.config = json.loads(self.path.read_text().replace(f"shm://{preset}", f"shm://{self._tag}"))

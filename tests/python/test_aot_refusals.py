@@ -1,8 +1,8 @@
 """What tau0 export refuses or cannot finish: it names the cause, and harms no file."""
 
+import fcntl
 import os
 import resource
-import shutil
 import signal
 
 import numpy as np
@@ -22,7 +22,6 @@ from exporting import (
     rows_of,
     same,
 )
-from harness import PATIENCE_S, eventually
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -35,18 +34,18 @@ def small(bench):
 def test_an_interrupted_export_leaves_nothing(bench, small):
     lengthen(small, 100_000)
     out = bench.folder / "out"
+    out.mkdir()
 
-    def is_interrupted():
-        shutil.rmtree(out, ignore_errors=True)
-        process = bench.spawn("export", small, "--aot", out / "aot.fits")
-        eventually(lambda: list(out.glob("aot.fits*")) or process.popen.poll() is not None)
-        process.popen.send_signal(signal.SIGINT)
-        if process.popen.wait(PATIENCE_S) == 0:  # The signal came too late.
-            return False
-        assert "interrupted; nothing was written" in process.ends_with(1)
-        return True
+    def interrupt_at_first_write():
+        """The kernel signals the process from within that write, so the signal is never late."""
+        folder = os.open(out, os.O_RDONLY)
+        os.set_inheritable(folder, True)
+        fcntl.fcntl(folder, fcntl.F_SETSIG, signal.SIGINT)
+        fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_MODIFY)
 
-    eventually(is_interrupted)
+    options = {"preexec_fn": interrupt_at_first_write, "close_fds": False}
+    output = bench.tau0("export", small, "--aot", out / "aot.fits", status=1, **options)
+    assert "interrupted; nothing was written" in output
     assert list(out.iterdir()) == []
 
 

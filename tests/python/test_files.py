@@ -56,6 +56,7 @@ def extremes(kind):
 
 
 @pytest.mark.filterwarnings("ignore:Found a SIMPLE card")
+@pytest.mark.cases
 def test_every_public_array_has_the_values_that_astropy_or_numpy_gives(reader):
     if not (SHARED / "public").is_dir():
         pytest.skip("../shared/public is not there; it is not ours to publish")
@@ -252,6 +253,7 @@ def test_a_refusal_names_the_cause(reader, cause):
     reader.refuses([cause, *words], content)
 
 
+@pytest.mark.slow
 def test_the_limits_on_size(reader):
     reader.refuses(["over 1 GiB", "gunzip"], gzip.compress(unit(CARDS)) + gzip.compress(bytes(1 << 22)) * 1000)
     reader.refuses(["36000 cards"], unit([*CARDS, *["HISTORY"] * 36_000], DATA))

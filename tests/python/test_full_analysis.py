@@ -8,6 +8,8 @@ from astropy.io import fits
 from harness import Process
 from observing import Night, analyze, calibrate, gain_error, inject_gains, limits, turn, two_layers
 
+pytestmark = pytest.mark.optics
+
 
 @pytest.fixture(scope="module")
 def calibration(tmp_path_factory):

@@ -15,6 +15,7 @@ from harness import PATIENCE_S, PROGRAM, eventually
 from numpy_optics import READ_NOISE, grid_response, tilt_response
 from optical_bench import OpticalBench
 
+pytestmark = pytest.mark.slow
 PAPYRUS_MODES = Path(__file__).resolve().parents[3] / "shared" / "public" / "papyrus_m2c.npy"
 
 
@@ -72,6 +73,7 @@ def test_commands_that_never_reach_the_mirror_are_noticed(lab):
     assert error_of(lab.array("imat.fits"), optics.interaction()) < 0.01
 
 
+@pytest.mark.real_time
 def test_a_reader_that_misses_telemetry_plays_those_shapes_again(lab):
     optics = lab.build(["slopes"])
     lab.bench.config["telemetry"] = {"seconds": 0.2}
@@ -110,6 +112,7 @@ def test_delays_short_long_and_fractional(lab):
 
 
 @pytest.mark.skipif(not PAPYRUS_MODES.exists(), reason="../shared/public is missing")
+@pytest.mark.cases
 def test_real_modes_on_the_linear_simulator(lab):
     bench = lab.bench
     bench.config["lock_step"] = True
@@ -265,6 +268,7 @@ def test_a_sensor_that_sees_no_mirror(lab):
     assert 'sensor "wfs1" sees no mirror move' in refused(lab, "interaction")
 
 
+@pytest.mark.real_time
 def test_a_slow_or_silent_camera(lab):
     optics = lab.build(["slopes"])
     lab.bench.config |= {"lock_step": False, "frame_timeout_us": 60_000_000}

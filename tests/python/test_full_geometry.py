@@ -9,6 +9,7 @@ import pytest
 from astropy.io import fits
 from frames import Found, SpotGrid, check_spots, corners_of, expose, nearest, pupil_light, shared_file
 
+pytestmark = pytest.mark.slow
 SEEDS = int(os.environ.get("TAU0_GEOMETRY_SEEDS", "24"))
 
 
@@ -78,6 +79,7 @@ def case(name):
         ("mmt_f5_sh_sky.fits", "mmt-sky", 30.4, "i16", "grid"),
     ],
 )
+@pytest.mark.cases
 def test_mmt_spots(bench, file, name, pitch, pixel_type, form):
     found = Found(bench, shared_file("public/" + file), "shack-hartmann")
     assert found.sensor["pixel_type"] == pixel_type
@@ -91,6 +93,7 @@ def test_mmt_spots(bench, file, name, pitch, pixel_type, form):
 
 
 @pytest.mark.parametrize("form", ["normalised", "raw", "raw with its dark"])
+@pytest.mark.cases
 def test_scexao_pupils(bench, form):
     frame = shared_file("public/scexao_pyr_ref.fits")
     dark = shared_file("public/scexao_pyr_dark.fits")
@@ -109,6 +112,7 @@ def test_scexao_pupils(bench, form):
 
 
 @pytest.mark.parametrize("kind", ["shack-hartmann", "pyramid"])
+@pytest.mark.cases
 def test_a_real_dark_shows_nothing(bench, kind):
     dark = shared_file("public/scexao_pyr_dark.fits")
     assert "lamp" in bench.tau0("calibrate", "geometry", dark, "--type", kind, "--out", bench.folder / "out", status=2)

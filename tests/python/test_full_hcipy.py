@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from harness import PATIENCE_S, PROGRAM
 from observing import analyze
 
+pytestmark = pytest.mark.optics
 EXAMPLE = Path(__file__).resolve().parents[2] / "docs/examples/hcipy_loop.py"
 
 

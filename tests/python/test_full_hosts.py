@@ -16,7 +16,7 @@ import tau0
 from harness import PATIENCE_S, eventually
 from ranks import ACTUATORS, System, Telescope, is_gone, mpirun, needs_mpi, pause, processes_of
 
-pytestmark = needs_mpi
+pytestmark = [needs_mpi, pytest.mark.hosts]
 HERE, THERE = "10.88.0.1", "10.88.0.2"
 OTHER_CLOCK = "--time --monotonic 86400"
 

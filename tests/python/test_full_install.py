@@ -50,6 +50,7 @@ def usr(package):
     return package.parent / "root" / "usr"
 
 
+@pytest.mark.package
 def test_it_has_everything_and_all_may_read_it(package, usr):
     listing = [line.split() for line in output_of("dpkg-deb", "--contents", package).splitlines()]
     assert all(owner == "root/root" and mode[7] == "r" for mode, owner, *_ in listing)
@@ -62,6 +63,7 @@ def test_it_has_everything_and_all_may_read_it(package, usr):
     assert (manual / "copyright").read_text().startswith("MIT License")
 
 
+@pytest.mark.package
 def test_it_depends_on_each_library_but_on_no_gpu_driver(package, usr):
     depends = output_of("dpkg-deb", "--field", package, "Depends")
     names = set(re.findall(r"(?:^|[,|] )([\w.+-]+)", depends))
@@ -77,6 +79,7 @@ def test_it_depends_on_each_library_but_on_no_gpu_driver(package, usr):
     assert output_of(program, "--version").split()[1] == output_of("dpkg-deb", "--field", package, "Version").strip()
 
 
+@pytest.mark.package
 def test_an_ordinary_user_runs_the_demo(usr):
     home = usr.parent / "home"
     home.mkdir()
@@ -89,6 +92,7 @@ def test_an_ordinary_user_runs_the_demo(usr):
     assert report["frames"]["sent"] > 0
 
 
+@pytest.mark.package
 def test_systemd_finds_no_fault_in_the_unit(usr, tmp_path):
     need("systemd-analyze")
     unit = tmp_path / "tau0.service"
@@ -97,6 +101,7 @@ def test_systemd_finds_no_fault_in_the_unit(usr, tmp_path):
     assert (said.returncode, [line for line in said.stderr.splitlines() if "tau0" in line]) == (0, []), said.stderr
 
 
+@pytest.mark.package
 def test_the_units_command_and_signal_leave_the_mirror_safe(usr, bench):
     unit = dict(re.findall(r"^(\w+)=(.*)", (usr / "share/tau0/tau0.service").read_text(), re.MULTILINE))
     command = re.sub("/etc/tau0|/var/lib/tau0", str(bench.folder), unit["ExecStart"]).replace(":7070", ":0")
@@ -152,6 +157,7 @@ LINES = {
 
 
 @pytest.mark.parametrize("shell", SHELLS)
+@pytest.mark.package
 def test_the_tab_key(usr, tmp_path, shell):
     need(shell)
     command, setup = SHELLS[shell]

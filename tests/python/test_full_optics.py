@@ -10,6 +10,8 @@ from observing import analyze, limits
 from optical_bench import OpticalBench, growth, rejection_db
 from ranks import mpirun, needs_mpi
 
+pytestmark = pytest.mark.optics
+
 
 def demo(folder, preset, frames, *more, **options):
     arguments = ("--optics", "--engine", "cpu", "--frames", frames, "--out", folder, *more)

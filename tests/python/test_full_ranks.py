@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 from ranks import mpirun, needs_mpi, processes_of
 
-pytestmark = needs_mpi
+pytestmark = [needs_mpi, pytest.mark.slow]
 ACTUATORS, SLOPES, SENSORS = 3200, 5000, 5
 SENSOR_MB = ACTUATORS * SLOPES * 4 / 1e6
 

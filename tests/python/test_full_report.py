@@ -7,6 +7,7 @@ import re
 import pytest
 from browser import CHROMIUM, Browser, Tab
 
+pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)> & µ'"
 PLOTTED = """[...document.querySelectorAll('figure svg[role=img]')].map(svg => {
   const view = svg.viewBox.baseVal, line = svg.querySelector('.line').getBBox();
@@ -24,6 +25,7 @@ def run(bench, out):
     return output
 
 
+@pytest.mark.real_time
 def test_the_simulators_round_trip_contains_the_controllers_time(bench):
     least, median = map(float, re.search(r"last pixel: min (\S+) µs, p50 (\S+)", run(bench, "a")).groups())
     report = json.loads((bench.folder / "a" / "report.json").read_text())

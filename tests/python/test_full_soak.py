@@ -24,6 +24,7 @@ def soak(program):
     return subprocess.run(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+@pytest.mark.soak
 def test_a_short_soak():
     result = soak(PROGRAM)
     print(result.stdout)
@@ -31,6 +32,7 @@ def test_a_short_soak():
     assert result.stdout.splitlines()[-1].startswith("passed")
 
 
+@pytest.mark.soak
 def test_a_controller_that_ignores_its_limit_fails_it(tmp_path):
     cheat = tmp_path / "tau0"
     cheat.write_text(

@@ -12,6 +12,8 @@ from harness import eventually
 from observing import Night, analyze, calibrate
 from tuning import LINE_HZ, RATE_HZ, SmallNight, TunedNight, calibrate_small, faint_star, line_db, notch, optimize
 
+pytestmark = pytest.mark.optics
+
 
 @pytest.fixture(scope="module")
 def calibration(tmp_path_factory):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE_S, PROGRAM
 
+pytestmark = pytest.mark.optics
 TUTORIAL = (Path(__file__).resolve().parents[2] / "docs" / "tutorial.md").read_text()
 SHARED_NAME = "shm://bench-sh"
 

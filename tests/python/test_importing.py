@@ -343,6 +343,7 @@ def test_a_calibration_owes_nothing_to_the_declared_conventions(lab):
 
 
 @needs_public_data
+@pytest.mark.cases
 def test_kalaos_cube_loads_as_maps_of_x_beside_y(rig):
     """It is an interaction matrix, but CACAO's control modes lie in the same way."""
     cube, mask = (PUBLIC / f"kalao_sh_{name}.fits" for name in ("respM", "slopemask"))
@@ -357,6 +358,7 @@ def test_kalaos_cube_loads_as_maps_of_x_beside_y(rig):
 
 
 @needs_public_data
+@pytest.mark.cases
 def test_magaoxs_flat_loads_as_a_map(rig):
     flat = PUBLIC / "magaox_alpao97_flat.fits"
     grid = np.hypot(*np.mgrid[-5:6, -5:6]) < 5.5

@@ -204,6 +204,7 @@ def test_a_loop_without_a_matrix_closes_only_once_it_has_one(bench, arrays):
     assert bench.ctl("close")["loop"] == "closed"
 
 
+@pytest.mark.real_time
 def test_in_lock_step_a_pause_is_no_fault(bench, arrays):
     bench.config["safety"] = {"silence_us": 1000}
     with Camera(bench) as camera:

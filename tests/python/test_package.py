@@ -293,6 +293,7 @@ def test_a_slow_reader_learns_what_it_missed(bench):
         rtc.take(5, first_frame=20)
 
 
+@pytest.mark.real_time
 def test_a_stream_ends_with_its_run(bench):
     controller, rtc = start(bench, "--frames", 200)
     prompt, late, greedy = rtc.stream(), rtc.stream(), rtc.stream()
@@ -337,6 +338,7 @@ def test_the_example_commissions_a_loop_only_if_its_sign_is_right(bench):
 
 
 @pytest.mark.parametrize("origin", ["path", "git"])
+@pytest.mark.package
 def test_pip_installs_it(tmp_path, origin):
     source = ROOT / "rtc/python"
     if origin == "git":

@@ -13,6 +13,7 @@ from astropy.io import fits
 from browser import CHROMIUM, Browser, Tab
 from harness import eventually
 
+pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
 TOKEN = 'a+b/c="d"&0123456789'
 HIDE = "void Object.defineProperty(document, 'hidden', {value: true, configurable: true})"

@@ -183,6 +183,7 @@ def test_a_configuration_takes_the_file_as_it_is(invert):
 
 
 @needs_public_data
+@pytest.mark.cases
 def test_kalao(invert):
     cube, mask = (PUBLIC / f"kalao_sh_{name}.fits" for name in ("respM", "slopemask"))
     planes = fits.getdata(cube).astype(float)
@@ -205,6 +206,7 @@ def test_kalao(invert):
 
 
 @needs_public_data
+@pytest.mark.cases
 def test_the_modes_of_papyrus(invert):
     modes = np.load(PUBLIC / "papyrus_m2c.npy").astype(float)
     interaction = fried(16)[0]

@@ -271,6 +271,7 @@ def test_the_seconds_before_a_fault_are_dumped_and_replay(bench):
     assert f"{len(rows['FRAME']) - 4} commands confirmed" in bench.tau0("replay", dump, "--verify")
 
 
+@pytest.mark.real_time
 def test_a_takeover_is_recorded_and_the_frames_after_it_replay(bench):
     bench.config["safety"]["silence_us"] = 500_000
     bench.config["mirrors"][0] |= {"safe_shape": -0.9, "max_step": 0.1}
@@ -296,6 +297,7 @@ def test_a_takeover_is_recorded_and_the_frames_after_it_replay(bench):
     assert f"{sum(is_sent)} commands confirmed" in bench.tau0("replay", folder, "--verify")
 
 
+@pytest.mark.real_time
 def test_a_full_disk_raises_an_alarm_and_the_loop_goes_on(bench):
     disk = bench.folder / "disk"
     disk.mkdir()

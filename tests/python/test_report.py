@@ -78,6 +78,11 @@ def outsider(bench):
 def start(bench, *arguments, out="run", **options):
     controller = bench.spawn("run", bench.save(), "--engine=cpu", "--out", bench.folder / out, *arguments, **options)
     controller.wait_for("ready")
+    return controller
+
+
+def start_timed(bench, *arguments):
+    controller = start(bench, *arguments)
     time.sleep(0.1)  # Linux begins to stamp packets a moment after it is asked to.
     return controller
 
@@ -97,6 +102,7 @@ def engine_thread(controller):
     return next(task for task in tasks if (task / "comm").read_text().strip() == "tau0-rt-0")
 
 
+@pytest.mark.real_time
 def test_all_that_a_long_pause_loses_is_late(bench):
     pixels = np.full((128, 128), 500, "u2")
     with Camera(bench) as camera:
@@ -119,8 +125,9 @@ def test_all_that_a_long_pause_loses_is_late(bench):
     assert frames["late"] == frames["total"] - frames["sent"]
 
 
+@pytest.mark.real_time
 def test_a_stall_shows_at_its_frame_with_its_size(bench, outsider):
-    controller = start(bench, "--frames=19", "--check")
+    controller = start_timed(bench, "--frames=19", "--check")
     outsider.frames(7)
     controller.popen.send_signal(signal.SIGSTOP)
     eventually(lambda: (engine_thread(controller) / "stat").read_text().split()[2] == "T")
@@ -146,9 +153,10 @@ def test_a_stall_shows_at_its_frame_with_its_size(bench, outsider):
     assert report["noise_floor"]["delay_us"]["max"] > 0
 
 
+@pytest.mark.real_time
 def test_a_stop_between_frames_is_not_held_against_the_next(bench, outsider):
     bench.config["budget"]["from"] = "last_pixel"
-    controller = start(bench, "--frames=12")
+    controller = start_timed(bench, "--frames=12")
     stat = engine_thread(controller) / "stat"
 
     def ticks():
@@ -168,9 +176,10 @@ def test_a_stop_between_frames_is_not_held_against_the_next(bench, outsider):
     assert not [entry for entry in worst if "signal" in entry["evidence"]]
 
 
+@pytest.mark.real_time
 def test_a_competitor_on_the_engines_core_is_named_as_preemption(bench, outsider):
     bench.config["budget"] = {"latency_us": 500, "jitter_us": 100, "from": "last_pixel"}
-    controller = start(bench, "--frames=15", "--check")
+    controller = start_timed(bench, "--frames=15", "--check")
     thread = int(engine_thread(controller).name)
     os.sched_setscheduler(thread, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
     os.setpriority(os.PRIO_PROCESS, thread, 19)
@@ -188,8 +197,9 @@ def test_a_competitor_on_the_engines_core_is_named_as_preemption(bench, outsider
     assert 2 * causes.count("preemption") > len(causes), causes
 
 
+@pytest.mark.real_time
 def test_each_frames_times_lie_within_an_outside_clocks(bench, outsider):
-    controller = start(bench, "--frames=200")
+    controller = start_timed(bench, "--frames=200")
     outsider.frames(200)
     controller.ends_with(0)
     rows = rows_of(bench)

@@ -73,6 +73,7 @@ def test_without_notches_the_filter_stays(tmp_path, recorded):
     assert {"controller.leak=0.01", "mirrors[0].denominator=[1,-1]"} < set(proposal["settings"])
 
 
+@pytest.mark.real_time
 def test_it_applies_a_notch_in_one_update(tmp_path, night):
     loop, arguments = night.start()
     version, before = loop.status()["version"], loop.take(500).slopes
@@ -100,6 +101,7 @@ def test_the_command_that_a_proposal_prints_applies_it(tmp_path, recorded, night
     np.testing.assert_array_equal(np.float32(parameters["mirrors[0].denominator"]), np.float32(design["denominator"]))
 
 
+@pytest.mark.real_time
 def test_it_goes_back_when_a_wrong_delay_makes_the_loop_run_away(tmp_path, night):
     assert "the residual ran away" in mislead(night, tmp_path / "out")
 

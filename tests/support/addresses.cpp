@@ -31,7 +31,7 @@ bool has_scheme(const std::string& scheme) {
   if (scheme == "gige" && TAU0_HAS_ARAVIS == 0) obstacle = "this build has no Aravis";
   if (scheme == "rdma" && TAU0_HAS_VERBS == 0) obstacle = "this build has no verbs";
   if (scheme == "rdma" && variable("TAU0_RDMA_HOST").empty()) {
-    obstacle = "TAU0_RDMA_HOST names no RDMA device's address; scripts/test-rdma runs these tests on Soft-RoCE";
+    obstacle = "TAU0_RDMA_HOST names no RDMA device's address; \"scripts/qualify rdma\" has Soft-RoCE";
   }
   if (!obstacle.empty()) skip(obstacle);
   return obstacle.empty();
