@@ -1,4 +1,4 @@
-"""The accuracy of tau0 analyze over many simulated nights. It takes about half an hour.
+"""The accuracy of tau0 analyze over many simulated observations. It takes about half an hour.
 
 TAU0_PROGRAM=build/tau0 PYTHONPATH=rtc/python:tests/python python tests/benchmark/analysis_sweep.py [PART…]
 """
@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 from harness import PROGRAM
-from observing import Night, analyze, calibrate, gain_error, inject_gains, turn, two_layers
+from observing import Observation, analyze, calibrate, gain_error, inject_gains, turn, two_layers
 
 FRAMES = 4000
 
 
 def observe(folder, calibration, preset, seed, change, frames=FRAMES, closed=True):
-    with Night(folder / "night", calibration, preset) as night:
-        truth = change(night)
-        result = analyze(folder, *night.observe(frames, seed, closed))
+    with Observation(folder / "night", calibration, preset) as observation:
+        truth = change(observation)
+        result = analyze(folder, *observation.observe(frames, seed, closed))
     shutil.rmtree(folder / "night")
     return result, truth
 
@@ -38,18 +38,18 @@ def report(name, estimates, truths, is_angle=False):
     )
 
 
-def air(folder, calibration, preset, seeds, photons=None, closed=True):
+def turbulence(folder, calibration, preset, seeds, photons=None, closed=True):
     print(preset, f"{photons} photons" if photons else "", "closed" if closed else "open")
     results, truths = [], []
     for seed in range(1, 1 + seeds):
         random = np.random.default_rng(seed)
         r0, speed, direction = (0.08, 0.15, 0.25)[seed % 3], random.uniform(5, 30), random.uniform(0, 360)
 
-        def change(night, layer=(0, 1, speed, direction), r0=r0):
+        def change(observation, layer=(0, 1, speed, direction), r0=r0):
             layers = [dict(zip(("altitude_m", "share", "wind_m_s", "wind_deg"), layer, strict=True))]
-            night.optics["atmosphere"] |= {"r0_m": r0, "layers": layers}
-            night.optics["sensors"][0] |= {"photons": photons} if photons else {}
-            night.config["sensors"][0]["min_flux"] = 0
+            observation.optics["atmosphere"] |= {"r0_m": r0, "layers": layers}
+            observation.optics["sensors"][0] |= {"photons": photons} if photons else {}
+            observation.config["sensors"][0]["min_flux"] = 0
 
         results.append(observe(folder, calibration, preset, seed, change, closed=closed)[0])
         truths.append((r0, 25, speed, direction, 314 * r0 / speed))
@@ -60,13 +60,13 @@ def air(folder, calibration, preset, seeds, photons=None, closed=True):
 
 def single(folder):
     calibration = calibrate(folder / "calibration")
-    air(folder, calibration, "bench-sh", 12)
-    air(folder, calibration, "bench-sh", 3, photons=50)
-    air(folder, calibration, "bench-sh", 3, closed=False)
+    turbulence(folder, calibration, "bench-sh", 12)
+    turbulence(folder, calibration, "bench-sh", 3, photons=50)
+    turbulence(folder, calibration, "bench-sh", 3, closed=False)
 
 
 def vlt(folder):
-    air(folder, calibrate(folder / "calibration", "vlt-sh"), "vlt-sh", 3)
+    turbulence(folder, calibrate(folder / "calibration", "vlt-sh"), "vlt-sh", 3)
 
 
 def gains(folder):
@@ -90,8 +90,8 @@ def layers(folder):
         [(0, 9000), (9000, 0), (5000, 12_000), (12_000, 3000), (2500, 7000), (15_000, 0)]
     ):
 
-        def change(night, layers=(strong, weak)):
-            night.optics["atmosphere"]["layers"] = two_layers(*layers)
+        def change(observation, layers=(strong, weak)):
+            observation.optics["atmosphere"]["layers"] = two_layers(*layers)
 
         profile = observe(folder, calibration, "bench-mcao", seed + 1, change, 2000)[0]["profile"]
         best = max(profile["bins"], key=lambda entry: entry["share"]["value"])["altitude_m"]
@@ -106,11 +106,11 @@ def hcipy(folder):
     example = Path(__file__).resolve().parents[2] / "docs/examples/hcipy_loop.py"
     results = []
     for seed in range(1, 6):
-        night = folder / str(seed)
-        command = [sys.executable, example, PROGRAM, night, "--seed", str(seed), "--frames", str(FRAMES), "--record"]
+        out = folder / str(seed)
+        command = [sys.executable, example, PROGRAM, out, "--seed", str(seed), "--frames", str(FRAMES), "--record"]
         subprocess.run(command, check=True, capture_output=True)
-        known = ("--optics", night / "optics.json", "--interaction", night / "interaction.npy")
-        results.append(analyze(night, night / "recording", "--first-frame", 483, *known))
+        known = ("--optics", out / "optics.json", "--interaction", out / "interaction.npy")
+        results.append(analyze(out, out / "recording", "--first-frame", 483, *known))
     print("HCIPy")
     report("r0_m", [result["r0_m"] for result in results], [0.15] * len(results))
     report("wind_speed_m_s", [result["wind_speed_m_s"] for result in results], [10] * len(results))

@@ -157,14 +157,14 @@ TEST_CASE("no real-time thread allocates") {
 }
 
 TEST_CASE("an allocation on a real-time thread is noticed") {
-  struct Hoarder final : Sink {
+  struct AllocatingSink final : Sink {
     bool send(std::uint32_t /*frame*/, std::span<const float> command) noexcept override {
       kept.assign(command.begin(), command.end());
       return true;
     }
     std::vector<float> kept;
   };
-  CHECK(calls_in_a_run(cpu_engine(1), 1, Precision::f32, std::make_unique<Hoarder>()) == 1);
+  CHECK(calls_in_a_run(cpu_engine(1), 1, Precision::f32, std::make_unique<AllocatingSink>()) == 1);
 }
 
 }  // namespace

@@ -105,7 +105,7 @@ def export(bench, folder, *options):
 
 
 def refusal(bench, folder, *options, status=2, **keywords):
-    """Return the complaint, once it is clear that an earlier file is unharmed and no other was left."""
+    """Return the message, once it is clear that an earlier file is unharmed and no other was left."""
     path = bench.folder / "out" / "earlier.fits"
     path.parent.mkdir(exist_ok=True)
     path.write_text("earlier")

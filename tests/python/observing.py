@@ -1,4 +1,4 @@
-"""Recordings of simulated nights whose truth is known, and what tau0 analyze makes of them."""
+"""Recordings of simulated observations whose truth is known, and what tau0 analyze makes of them."""
 
 import json
 from pathlib import Path
@@ -23,7 +23,7 @@ def calibrate(folder, preset="bench-sh", change=lambda bench: None):
     return bench.folder / "out"
 
 
-class Night(OpticalBench):
+class Observation(OpticalBench):
     """Change `config` and `optics`, and then `observe`. Without a calibration the loop stays open."""
 
     def __init__(self, folder, calibration=None, preset="bench-sh"):

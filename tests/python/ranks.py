@@ -120,7 +120,7 @@ class System:
         )
 
 
-class Telescope:
+class UdpDevices:
     """The cameras and the mirror of a System. It follows the integrator, and checks every command against it."""
 
     def __init__(self, system, hosts=("127.0.0.1",) * 4):

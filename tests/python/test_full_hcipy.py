@@ -14,7 +14,7 @@ pytestmark = pytest.mark.optics
 EXAMPLE = Path(__file__).resolve().parents[2] / "docs/examples/hcipy_loop.py"
 
 
-def test_hcipy_sees_the_strehl_ratio_of_bench_sh_and_the_telemetry_shows_its_air(tmp_path):
+def test_hcipy_sees_the_strehl_ratio_of_bench_sh_and_the_telemetry_shows_its_turbulence(tmp_path):
     command = [sys.executable, EXAMPLE, PROGRAM, tmp_path, "--seed", "1", "--frames", "700", "--record"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=10 * PATIENCE_S)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tau0
 from harness import PATIENCE_S, eventually
-from ranks import ACTUATORS, System, Telescope, is_gone, mpirun, needs_mpi, pause, processes_of
+from ranks import ACTUATORS, System, UdpDevices, is_gone, mpirun, needs_mpi, pause, processes_of
 
 pytestmark = [needs_mpi, pytest.mark.hosts]
 HERE, THERE = "10.88.0.1", "10.88.0.2"
@@ -43,10 +43,10 @@ def far_host():
 
 
 @pytest.fixture
-def telescope(bench, far_host):
-    with Telescope(System(bench), (HERE, HERE, THERE, THERE)) as telescope:
+def devices(bench, far_host):
+    with UdpDevices(System(bench), (HERE, HERE, THERE, THERE)) as devices:
         bench.config["mirrors"][0]["safe_shape"] = 0.25
-        yield telescope
+        yield devices
 
 
 def start(bench, far_host, *options):
@@ -67,14 +67,14 @@ def start(bench, far_host, *options):
 
 
 @contextmanager
-def filming(telescope, sensors):
+def sending_frames(devices, sensors):
     is_over = threading.Event()
 
-    def film():
+    def send_frames():
         while not is_over.wait(0.005):
-            telescope.expose(sensors)
+            devices.expose(sensors)
 
-    camera = threading.Thread(target=film)
+    camera = threading.Thread(target=send_frames)
     camera.start()
     try:
         yield
@@ -83,81 +83,81 @@ def filming(telescope, sensors):
         camera.join()
 
 
-def hold_frames(bench, telescope, sensors, is_wanted, paused=None):
+def hold_frames(bench, devices, sensors, is_wanted, paused=None):
     """Send frames from these sensors until one ends so."""
-    stream = tau0.connect(bench.address).stream(first_frame=telescope.number, arrays=False, timeout_s=120)
+    stream = tau0.connect(bench.address).stream(first_frame=devices.number, arrays=False, timeout_s=120)
     if paused:
         pause(paused)
-    with filming(telescope, sensors):
+    with sending_frames(devices, sensors):
         next(frame for frame in stream if is_wanted(frame))
     if paused:
         os.kill(paused, signal.SIGCONT)
 
 
-def recover(telescope):
+def recover(devices):
     """Go on until five commands have answered whole frames. Each must follow from the one before, with none between."""
-    first, count = telescope.number, 0
+    first, count = devices.number, 0
     deadline = time.monotonic() + PATIENCE_S
-    telescope.socket.settimeout(0.05)
+    devices.socket.settimeout(0.05)
     while count < 5:
         assert time.monotonic() < deadline
-        telescope.expose()
+        devices.expose()
         with suppress(TimeoutError):
             while True:
-                number, command = telescope.receive()
-                assert number in telescope.whole
-                telescope.check(number, command)
+                number, command = devices.receive()
+                assert number in devices.whole
+                devices.check(number, command)
                 count += number >= first
-    telescope.socket.settimeout(PATIENCE_S)
+    devices.socket.settimeout(PATIENCE_S)
 
 
-def test_a_stopped_camera_and_a_paused_rank_hold_frames_and_are_named(bench, far_host, telescope):
+def test_a_stopped_camera_and_a_paused_rank_hold_frames_and_are_named(bench, far_host, devices):
     launcher, ranks = start(bench, far_host)
-    telescope.step(20)
-    hold_frames(bench, telescope, [0, 1, 2], lambda frame: frame.outcome == "missing" and frame.sensor == 3)
-    recover(telescope)
-    hold_frames(bench, telescope, [0, 1], lambda frame: frame.outcome == "missing" and frame.sensor == 2)
-    recover(telescope)
+    devices.step(20)
+    hold_frames(bench, devices, [0, 1, 2], lambda frame: frame.outcome == "missing" and frame.sensor == 3)
+    recover(devices)
+    hold_frames(bench, devices, [0, 1], lambda frame: frame.outcome == "missing" and frame.sensor == 2)
+    recover(devices)
 
-    hold_frames(bench, telescope, range(4), lambda frame: frame.sensor == 2 and frame.late, paused=ranks[1])
-    recover(telescope)
+    hold_frames(bench, devices, range(4), lambda frame: frame.sensor == 2 and frame.late, paused=ranks[1])
+    recover(devices)
     pause(ranks[0])
     for _ in range(40):
-        telescope.expose()
+        devices.expose()
     os.kill(ranks[0], signal.SIGCONT)
-    recover(telescope)
+    recover(devices)
 
-    telescope.number = 70_000  # All cameras restart.
-    recover(telescope)
+    devices.number = 70_000  # All cameras restart.
+    recover(devices)
     bench.ctl("stop")
     output = launcher.ends_with(0)
     assert 'held because of sensor "wfs3" (rank 1 on far)' in output
     assert "held because rank 1 on far was late or did not answer; it has wfs2, wfs3" in output
-    report = telescope.report()
+    report = devices.report()
     assert report["untimed"] == 0
     assert report["sensors"][3]["counters"]["camera_restarts"] == 1
     assert report["ranks"][1]["clock"] == ("estimated" if "--time" in far_host else "shared")
     assert report["latency_us"]["last_pixel"]["max"] < 600e6  # The day between the clocks is not in it.
 
 
-def test_a_killed_rank_ends_the_run_with_the_mirror_safe(bench, far_host, telescope):
+def test_a_killed_rank_ends_the_run_with_the_mirror_safe(bench, far_host, devices):
     # Else mpirun ends the root within two seconds, which a loaded machine may not be fast enough for.
     launcher, ranks = start(bench, far_host, "--enable-recovery")
-    telescope.step(5)
+    devices.step(5)
     os.kill(ranks[1], signal.SIGKILL)
     eventually(lambda: is_gone(ranks[1]))
-    with filming(telescope, range(4)):
-        np.testing.assert_array_equal(telescope.receive()[1], np.full(ACTUATORS, 0.25))
+    with sending_frames(devices, range(4)):
+        np.testing.assert_array_equal(devices.receive()[1], np.full(ACTUATORS, 0.25))
         eventually(lambda: is_gone(ranks[0]))
     assert "error: rank 1 on far does not answer" in launcher.wait_for("error:")
-    report = telescope.report()
+    report = devices.report()
     assert report["frames"]["sent"] == 5
     assert report["ranks"][1]["late"] > 0
 
 
-def test_a_rank_ends_by_itself_when_the_root_is_killed(bench, far_host, telescope):
+def test_a_rank_ends_by_itself_when_the_root_is_killed(bench, far_host, devices):
     launcher, ranks = start(bench, far_host, "--enable-recovery")
-    telescope.step(5)
+    devices.step(5)
     os.kill(ranks[0], signal.SIGKILL)
     eventually(lambda: is_gone(ranks[1]))
     launcher.wait_for("rank 1: error: rank 0 on")

@@ -92,7 +92,7 @@ def test_two_mirrors_beat_one_off_the_axis(tmp_path, single, wide):
     single.run("--closed")
     single.sim("--frames", 500, "--out", single.folder).ends_with(0)
     narrow = json.loads((single.folder / "strehl.json").read_text())
-    assert narrow["open"] == wide["open"]  # The same air.
+    assert narrow["open"] == wide["open"]  # The same turbulence.
     assert narrow["closed"] > 0.7
     assert len(wide["map"]) == 25
     for two, one in zip(wide["map"], narrow["map"], strict=True):

@@ -12,8 +12,8 @@ from harness import PROGRAM
 SOAK = Path(__file__).parents[1] / "soak"
 sys.path.append(str(SOAK))
 
+from audit import Command, FrameAudit, SoakError, Transmission, require  # noqa: E402
 from footprint import Footprint, measure, require_flat  # noqa: E402
-from ledger import Command, Fate, Ledger, SoakError, require  # noqa: E402
 from mirror import Mirror  # noqa: E402
 
 
@@ -34,15 +34,15 @@ def test_a_short_soak():
 
 @pytest.mark.soak
 def test_a_controller_that_ignores_its_limit_fails_it(tmp_path):
-    cheat = tmp_path / "tau0"
-    cheat.write_text(
+    wrapper = tmp_path / "tau0"
+    wrapper.write_text(
         f"""#!/bin/sh
         if [ "$1" = run ]; then sed -i 's/"limit": 1.0/"limit": 1.001/' "$2"; fi
         exec "{PROGRAM}" "$@"
         """
     )
-    cheat.chmod(0o755)
-    result = soak(cheat)
+    wrapper.chmod(0o755)
+    result = soak(wrapper)
     assert result.returncode == 1, result.stdout
     assert "past the limit" in result.stdout.splitlines()[-1]
 
@@ -51,14 +51,14 @@ def test_a_controller_that_ignores_its_limit_fails_it(tmp_path):
     ("value", "complaint"),
     [(np.nan, "not finite"), (-np.inf, "not finite"), (np.nextafter(np.float32(1), 2), "limit"), (0.74, "max_step")],
 )
-def test_the_mirror_objects(value, complaint):
+def test_the_mirror_refuses_an_unsafe_command(value, message):
     got = []
     mirror = Mirror({"actuators": 3, "limit": 1.0, "max_step": 0.25, "safe_shape": 0.5}, got.append)
     mirror.close()
     for frame, last in enumerate([0.75, 1, 0.75, 1]):
         mirror.take(frame, np.float32([0.5, 0.5, last]).tobytes())
     assert [command.is_step_to_safety for command in got] == [False, False, True, False]
-    with pytest.raises(SoakError, match=complaint):
+    with pytest.raises(SoakError, match=message):
         mirror.take(4, np.float32([0.5, 0.5, value]).tobytes())
 
 
@@ -73,21 +73,28 @@ ENTRIES = [
 COMMANDS = [Command(LAST - 1, b"a", False), Command(LAST, b"safe", True), Command(3, b"b", False)]
 
 
-def audit(entries=ENTRIES, commands=COMMANDS, **counts):
-    ledger = Ledger(lambda condition, what: require(condition(), f"in vain for {what}"))
-    fates = [Fate.WHOLE, Fate.LOST, Fate.LOST, Fate.PARTIAL, Fate.WHOLE, Fate.WHOLE]
-    ledger.frames.extend(zip([LAST - 1, LAST, 0, 1, 2, 3], fates, strict=True))
-    ledger.commands.extend(commands)
+def audited(entries=ENTRIES, commands=COMMANDS, **counts):
+    audit = FrameAudit(lambda condition, what: require(condition(), f"in vain for {what}"))
+    transmissions = [
+        Transmission.WHOLE,
+        Transmission.LOST,
+        Transmission.LOST,
+        Transmission.PARTIAL,
+        Transmission.WHOLE,
+        Transmission.WHOLE,
+    ]
+    audit.frames.extend(zip([LAST - 1, LAST, 0, 1, 2, 3], transmissions, strict=True))
+    audit.commands.extend(commands)
     for entry in entries:
-        ledger.enter(*entry)
+        audit.enter(*entry)
     reasons = {"held": {"incomplete": 1, "dark": 0}, "dropped": {"absent": 2, "skipped": 1}}
-    ledger.close({"frames": {"total": 6, "sent": 2, "held": 1, "dropped": 3, "late": 1} | counts, "reasons": reasons})
-    return ledger
+    audit.close({"frames": {"total": 6, "sent": 2, "held": 1, "dropped": 3, "late": 1} | counts, "reasons": reasons})
+    return audit
 
 
-def test_true_books_pass():
-    ledger = audit()
-    assert (ledger.entered, ledger.safe_steps) == (6, 1)
+def test_a_true_account_passes():
+    audit = audited()
+    assert (audit.entered, audit.safe_steps) == (6, 1)
 
 
 @pytest.mark.parametrize(
@@ -107,18 +114,18 @@ def test_true_books_pass():
         ({"late": 0}, "the report has"),
     ],
 )
-def test_the_ledger_objects(fault, complaint):
-    with pytest.raises(SoakError, match=complaint):
-        audit(**fault)
+def test_the_audit_finds_each_fault(fault, message):
+    with pytest.raises(SoakError, match=message):
+        audited(**fault)
 
 
 def test_a_stall_may_misplace_the_frames_that_came_but_not_miscount_them():
-    ledger = Ledger(None)
-    ledger.frames.extend(enumerate([Fate.LOST] * 5 + [Fate.WHOLE] * 3))
-    ledger.enter(0, 2, "skipped", True, b"")
-    ledger.enter(2, 5, "absent", False, b"")
+    audit = FrameAudit(None)
+    audit.frames.extend(enumerate([Transmission.LOST] * 5 + [Transmission.WHOLE] * 3))
+    audit.enter(0, 2, "skipped", True, b"")
+    audit.enter(2, 5, "absent", False, b"")
     with pytest.raises(SoakError, match="frame 7 was whole, but ended as absent"):
-        ledger.enter(7, 1, "absent", False, b"")
+        audit.enter(7, 1, "absent", False, b"")
 
 
 @pytest.mark.parametrize(

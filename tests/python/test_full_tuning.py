@@ -9,8 +9,18 @@ import pytest
 import tau0
 from astropy.io import fits
 from harness import eventually
-from observing import Night, analyze, calibrate
-from tuning import LINE_HZ, RATE_HZ, SmallNight, TunedNight, calibrate_small, faint_star, line_db, notch, optimize
+from observing import Observation, analyze, calibrate
+from tuning import (
+    LINE_HZ,
+    RATE_HZ,
+    ScienceObservation,
+    SmallObservation,
+    calibrate_small,
+    faint_star,
+    line_db,
+    notch,
+    optimize,
+)
 
 pytestmark = pytest.mark.optics
 
@@ -35,12 +45,12 @@ def test_two_lines_are_found_and_notched(tmp_path, calibration):
 
 @pytest.mark.parametrize(("r0_m", "wind_m_s", "photons"), [(0.08, 20, 2000), (0.25, 5, 30)])
 def test_the_long_exposure_is_the_science_cameras(tmp_path, calibration, r0_m, wind_m_s, photons):
-    with TunedNight(tmp_path, calibration) as night:
-        night.optics["atmosphere"]["r0_m"] = r0_m
-        night.optics["atmosphere"]["layers"][0]["wind_m_s"] = wind_m_s
-        night.optics["sensors"][0]["photons"] = photons
-        found = analyze(tmp_path / "out", *night.observe(2500, seed=2))
-    assert found["strehl"]["value"] == pytest.approx(night.strehl, abs=0.05)
+    with ScienceObservation(tmp_path, calibration) as observation:
+        observation.optics["atmosphere"]["r0_m"] = r0_m
+        observation.optics["atmosphere"]["layers"][0]["wind_m_s"] = wind_m_s
+        observation.optics["sensors"][0]["photons"] = photons
+        found = analyze(tmp_path / "out", *observation.observe(2500, seed=2))
+    assert found["strehl"]["value"] == pytest.approx(observation.strehl, abs=0.05)
     assert 0.002 < found["strehl"]["error"] < 0.06
     assert found["vibrations"] == []
     if photons < 100:  # The threshold cuts off a faint spot's wings.
@@ -68,17 +78,17 @@ def small_calibration(tmp_path_factory):
 
 
 @pytest.fixture
-def night(tmp_path, small_calibration):
-    with SmallNight(tmp_path, small_calibration) as night:
-        yield night
+def observation(tmp_path, small_calibration):
+    with SmallObservation(tmp_path, small_calibration) as observation:
+        yield observation
 
 
-def test_in_still_air_the_spectra_are_the_noise(tmp_path, night):
-    night.optics["atmosphere"]["r0_m"] = 1e6
-    night.shake()
-    found = analyze(tmp_path / "out", *night.observe(1700, closed=False))
-    response = fits.getdata(night.interaction) @ fits.getdata(tmp_path / "out" / "modes.fits")
-    modes = night.slopes @ np.linalg.pinv(response).T
+def test_without_turbulence_the_spectra_are_the_noise(tmp_path, observation):
+    observation.optics["atmosphere"]["r0_m"] = 1e6
+    observation.shake()
+    found = analyze(tmp_path / "out", *observation.observe(1700, closed=False))
+    response = fits.getdata(observation.interaction) @ fits.getdata(tmp_path / "out" / "modes.fits")
+    modes = observation.slopes @ np.linalg.pinv(response).T
     np.testing.assert_allclose(found["modes"]["noise_rms"], modes.std(axis=0), rtol=0.2)
     assert found["noise_rms"]["value"] == pytest.approx(np.linalg.norm(modes.std(axis=0)), rel=0.04)
     assert fits.getdata(tmp_path / "out" / "spectra.fits")[0].sum() == pytest.approx((modes**2).mean(0).sum(), rel=0.08)
@@ -86,15 +96,15 @@ def test_in_still_air_the_spectra_are_the_noise(tmp_path, night):
     assert "no rejection: the loop was never closed" in found["limits"]
 
 
-def test_it_proposes_then_applies_and_then_leaves_the_loop_alone(tmp_path, night):
-    np.save(tmp_path / "transposed.npy", fits.getdata(night.config["reconstructor"]["matrix"]).T)
-    night.config["reconstructor"] = {"matrix": "transposed.npy", "transpose": True}
-    loop, arguments = night.start()
+def test_it_proposes_then_applies_and_then_leaves_the_loop_alone(tmp_path, observation):
+    np.save(tmp_path / "transposed.npy", fits.getdata(observation.config["reconstructor"]["matrix"]).T)
+    observation.config["reconstructor"] = {"matrix": "transposed.npy", "transpose": True}
+    loop, arguments = observation.start()
     version, before = loop.status()["version"], loop.take(1000).slopes
-    assert "nothing was changed" in night.tau0("optimize", *arguments)
+    assert "nothing was changed" in observation.tau0("optimize", *arguments)
     assert loop.status()["version"] == version
 
-    tuner = night.spawn("optimize", *arguments, "--apply", "--continuous", "--out", tmp_path / "out")
+    tuner = observation.spawn("optimize", *arguments, "--apply", "--continuous", "--out", tmp_path / "out")
     tuner.wait_for("applied")
     eventually(lambda: "unchanged" in tuner.output().split("applied", 1)[1] or tuner.popen.poll() is not None)
     tuner.popen.send_signal(signal.SIGINT)
@@ -104,25 +114,25 @@ def test_it_proposes_then_applies_and_then_leaves_the_loop_alone(tmp_path, night
 
 
 @pytest.mark.parametrize("event", ["signal", "open", "gain"])
-def test_a_trial_that_is_disturbed_goes_back_or_gives_way(night, event):
-    night.optics["atmosphere"]["r0_m"] = 1e6
-    night.run("--closed")
-    loop = tau0.connect(night.address)
+def test_a_trial_that_is_disturbed_goes_back_or_gives_way(observation, event):
+    observation.optics["atmosphere"]["r0_m"] = 1e6
+    observation.run("--closed")
+    loop = tau0.connect(observation.address)
     parameters, version = loop.status()["parameters"], loop.status()["version"]
 
     def burst():
         """Send enough frames for a spectrum, but fewer than a trial takes."""
-        Night.sim(night, "--frames", 2200).ends_with(0)
+        Observation.sim(observation, "--frames", 2200).ends_with(0)
 
-    tuner = night.spawn("optimize", "--at", night.address, *night.model, "--frames", 4400, "--apply")
+    tuner = observation.spawn("optimize", "--at", observation.address, *observation.model, "--frames", 4400, "--apply")
     while loop.status()["version"] == version:
         assert tuner.popen.poll() is None, tuner.output()
         burst()
     if event == "signal":
         tuner.popen.send_signal(signal.SIGINT)
     else:
-        night.ctl(*(["open"] if event == "open" else ["set", "controller.gain=0.2"]))
-        Night.sim(night, "--frames", 50).ends_with(0)
+        observation.ctl(*(["open"] if event == "open" else ["set", "controller.gain=0.2"]))
+        Observation.sim(observation, "--frames", 50).ends_with(0)
     output, status = tuner.ends_with(1), loop.status()
     assert status["loop"] == ("open" if event == "open" else "closed")
     if event == "gain":
@@ -133,9 +143,9 @@ def test_a_trial_that_is_disturbed_goes_back_or_gives_way(night, event):
         assert status["parameters"] == parameters
 
 
-def test_notches_start_without_a_jolt_in_an_engine_that_keeps_a_past(tmp_path, night):
-    night.config["mirrors"][0]["remove_piston"] = True
-    night.shake((LINE_HZ, 0.02), (910, 0.01), (1650, 0.006))
-    found = optimize(tmp_path / "out", *night.start()[1], "--apply")
+def test_notches_start_smoothly_in_a_filter_with_history(tmp_path, observation):
+    observation.config["mirrors"][0]["remove_piston"] = True
+    observation.shake((LINE_HZ, 0.02), (910, 0.01), (1650, 0.006))
+    found = optimize(tmp_path / "out", *observation.start()[1], "--apply")
     assert found["trial"]["outcome"] == "kept"
     assert sum(line["new_notch"] for line in found["vibrations"]) == 2

@@ -111,7 +111,7 @@ def test_lit_pixels(bench):
 
 
 def refusal(bench, frame, kind, *options):
-    """Return the complaint, having checked that earlier files are as they were."""
+    """Return the message, having checked that earlier files are as they were."""
     out = bench.folder / "earlier"
     out.mkdir(exist_ok=True)
     earlier = {out / name: name for name in ("sensor.json", "valid.fits", "overlay.png")}

@@ -187,11 +187,11 @@ def test_a_replay_picks_a_filter_up_in_mid_run(bench, arrays):
         ("reconstructor", {"matrix": None}, "a closed loop needs a matrix"),
     ],
 )
-def test_what_does_not_fit_is_refused_with_its_cause(bench, arrays, section, keys, complaint):
+def test_what_does_not_fit_is_refused_with_its_cause(bench, arrays, section, keys, message):
     np.save(bench.folder / "even.npy", np.full((SIDE, SIDE), -1.0))
     entry = bench.config[section]
     (entry[0] if isinstance(entry, list) else entry).update(keys)
-    assert complaint in process(bench, status=2)
+    assert message in process(bench, status=2)
 
 
 def test_a_loop_without_a_matrix_closes_only_once_it_has_one(bench, arrays):

@@ -15,7 +15,7 @@ from package_client import MATRIX, start
 
 
 @pytest.fixture(scope="module")
-def night(tmp_path_factory):
+def recorded(tmp_path_factory):
     """A recording, its 300 frames as they were streamed, and the matrix that was set in it."""
     with Bench(tmp_path_factory.mktemp("night")) as bench:
         controller, rtc = start(bench, "--record", bench.folder / "night", "--record-pixels", 10)
@@ -29,8 +29,8 @@ def night(tmp_path_factory):
         return bench.folder / "night", streamed, matrix
 
 
-def test_a_recording_has_what_was_streamed(night):
-    folder, streamed, matrix = night
+def test_a_recording_has_what_was_streamed(recorded):
+    folder, streamed, matrix = recorded
     recording = tau0.Recording(folder)
     for name in recording.frames.names:
         assert_array_equal(recording.frames[name], getattr(streamed, name), name)
@@ -65,8 +65,8 @@ def split(folder, stem, bounds):
             fits.HDUList([primary, part]).writeto(folder / f"{stem}-{number:06}.fits")
 
 
-def test_columns_run_across_files(night, tmp_path):
-    folder, streamed, _ = night
+def test_columns_run_across_files(recorded, tmp_path):
+    folder, streamed, _ = recorded
     folder = shutil.copytree(folder, tmp_path / "night")
     split(folder, "frames", [100, 100, 250])
     (folder / "frames-000004.fits").touch()
@@ -86,8 +86,8 @@ def test_columns_run_across_files(night, tmp_path):
         frames["slope"]
 
 
-def test_reading_is_lazy(night):
-    pixels = tau0.Recording(night[0]).pixels["pixels_0"]
+def test_reading_is_lazy(recorded):
+    pixels = tau0.Recording(recorded[0]).pixels["pixels_0"]
     tracemalloc.start()
     picture = pixels[-1]
     peak = tracemalloc.get_traced_memory()[1]
@@ -95,13 +95,13 @@ def test_reading_is_lazy(night):
     assert peak < 6 * picture.nbytes < len(pixels) * picture.nbytes
 
 
-def test_damaged_and_unknown_recordings(night, tmp_path):
-    folder = shutil.copytree(night[0], tmp_path / "night")
+def test_damaged_and_unknown_recordings(recorded, tmp_path):
+    folder = shutil.copytree(recorded[0], tmp_path / "night")
     frames = folder / "frames-000000.fits"
     os.truncate(frames, frames.stat().st_size // 2)
     with pytest.warns(UserWarning, match="cut short"):
         column = tau0.Recording(folder).frames["command"]
-    assert_array_equal(column[-1], night[1].command[len(column) - 1])
+    assert_array_equal(column[-1], recorded[1].command[len(column) - 1])
     os.truncate(frames, 3000)
     with pytest.raises(tau0.FormatError, match=r"cannot read .*frames-000000"):
         tau0.Recording(folder)

@@ -9,7 +9,7 @@ import pytest
 import tau0
 from harness import PROGRAM, eventually
 from numpy.testing import assert_allclose
-from ranks import ACTUATORS, SLOPES, System, Telescope, launch, mpirun, needs_mpi
+from ranks import ACTUATORS, SLOPES, System, UdpDevices, launch, mpirun, needs_mpi
 
 pytestmark = needs_mpi
 
@@ -59,7 +59,7 @@ def test_an_uneven_split_with_every_law_and_bad_frames_gives_the_commands_of_one
 @pytest.mark.parametrize("engine", ["cpu", "cuda"])
 def test_a_change_takes_effect_on_the_same_frame_on_every_rank(bench, system, engine):
     bench.config["controller"]["leak"] = 1
-    with Telescope(system) as telescope:
+    with UdpDevices(system) as devices:
         out = ("--out", bench.folder / "out", "--record", bench.folder / "recording")
         controller = bench.run("--closed", *out, engine=engine, **mpirun("-n", 3))
         loop = tau0.connect(bench.address)
@@ -81,14 +81,14 @@ def test_a_change_takes_effect_on_the_same_frame_on_every_rank(bench, system, en
         commands = {}
         operator = threading.Thread(target=lambda: [change() for _ in range(12)])
         while len(commands) < 3 or operator.is_alive():
-            telescope.expose()
-            commands.update([telescope.receive()])
+            devices.expose()
+            commands.update([devices.receive()])
             if len(commands) == 1:
                 change()
             if len(commands) == 2:
                 operator.start()
-        telescope.expose()
-        commands.update([telescope.receive()])
+        devices.expose()
+        commands.update([devices.receive()])
         assert len(sets) == 15
         with pytest.raises(tau0.InputError, match="other ranks"):
             loop.take(1, pixels_every=1)
@@ -97,13 +97,13 @@ def test_a_change_takes_effect_on_the_same_frame_on_every_rank(bench, system, en
         controller.ends_with(0)
 
     recording = tau0.Recording(bench.folder / "recording").frames
-    assert list(recording["frame"]) == list(commands) == list(range(500, telescope.number))
+    assert list(recording["frame"]) == list(commands) == list(range(500, devices.number))
     for row, (number, command) in enumerate(commands.items()):
         _, matrix, system.references, gain = [entry for entry in sets if entry[0] <= number][-1]
-        slopes = system.slopes(telescope.index(number))
+        slopes = system.slopes(devices.index(number))
         assert_allclose(command, -gain * matrix @ slopes, atol=1e-5, rtol=0)
         assert_allclose(recording["slopes"][row], slopes, atol=1e-5, rtol=0)
-    report = telescope.report()
+    report = devices.report()
     assert [rank["sensors"] for rank in report["ranks"]] == [["wfs0"], ["wfs1"], ["wfs2", "wfs3"]]
     assert sum(rank["last"] for rank in report["ranks"]) == report["frames"]["sent"] == report["frames"]["total"]
     for rank in report["ranks"]:
@@ -114,15 +114,15 @@ def test_a_change_takes_effect_on_the_same_frame_on_every_rank(bench, system, en
 
 def test_an_open_loop_sends_dark_frames_and_a_closed_one_holds_them(bench, system):
     system.frames[2][:] = 0
-    with Telescope(system) as telescope:
+    with UdpDevices(system) as devices:
         controller = bench.run("--out", bench.folder / "out", "--frames", 2, **mpirun("-n", 2))
-        telescope.expose()
-        assert not telescope.receive()[1].any()
+        devices.expose()
+        assert not devices.receive()[1].any()
         eventually(lambda: bench.ctl("status")["frames"]["sent"])
         bench.ctl("close")
-        telescope.expose()
+        devices.expose()
         assert '1 frame held because of sensor "wfs2" (rank 1 on ' in controller.ends_with(0)
-        assert telescope.report()["reasons"]["held"]["dark"] == 1
+        assert devices.report()["reasons"]["held"]["dark"] == 1
 
 
 def only_error(output):
@@ -148,7 +148,7 @@ def test_a_split_that_does_not_fit_stops_every_rank_with_one_message(bench, syst
     ],
 )
 def test_ranks_whose_files_differ_stop_with_one_message(bench, system, tmp_path_factory, fault, message):
-    with Telescope(system):
+    with UdpDevices(system):
         other = tmp_path_factory.mktemp("other")
         bench.save()
         shutil.copytree(bench.folder, other, dirs_exist_ok=True)

@@ -71,7 +71,7 @@ def test_a_recording_has_what_the_camera_sent_and_the_mirror_got(bench):
     assert f"{len(pixels['FRAME'])} commands confirmed" in bench.tau0("replay", folder, "--verify", "--partial")
 
 
-def record_a_busy_night(bench, engine):
+def record_changes_and_losses(bench, engine):
     """Live changes of every kind, while frames are held, lost and cut short."""
     frames = write_frames(bench, 16, dark_ones=[5, 6])
     bench.config["safety"]["saturated_frames"] = 0
@@ -109,7 +109,7 @@ def record_a_busy_night(bench, engine):
 
 @pytest.mark.parametrize("engine", ["cpu", "cuda"])
 def test_live_changes_and_held_frames_replay_bit_for_bit(bench, engine):
-    folder = record_a_busy_night(bench, engine)
+    folder = record_changes_and_losses(bench, engine)
     rows, changes = table(folder / "frames-000000.fits"), table(folder / "changes.fits")
     assert {"sent", "dark", "incomplete", "absent"} == set(rows["OUTCOME"])
     assert list(changes["VERSION"]) == list(range(1, 9))
@@ -183,7 +183,7 @@ def test_a_damaged_description_is_refused_by_its_key(bench):
 
 
 def test_an_altered_recording_is_caught_at_its_first_wrong_frame(bench):
-    folder = record_a_busy_night(bench, "cpu")
+    folder = record_changes_and_losses(bench, "cpu")
     frame = table(folder / "pixels-000000.fits")["FRAME"][2]
     row = list(table(folder / "frames-000000.fits")["FRAME"]).index(frame)
 

@@ -24,7 +24,7 @@ SLOPES = 8
 CLOCK_SLACK_NS = 200_000  # The kernel stamps packets by the wall clock, which the controller has to convert.
 
 
-class Outsider:
+class TimedDevices:
     """A camera and a mirror that note, on their own clock, between which moments each frame came and went."""
 
     def __init__(self, bench):
@@ -52,12 +52,12 @@ class Outsider:
 
     def frame(self, between_packets=lambda: None, before_answer=lambda: None):
         marks = []
-        for index, interlude in enumerate((between_packets, before_answer)):
+        for index, action in enumerate((between_packets, before_answer)):
             packet = HEAD.pack(0, 0, 0, 0, 1, self.number, 0, index + 1, 2, 2 * SLOPES, 0) + bytes(2 * SLOPES)
             before = time.monotonic_ns()
             self._socket.sendto(packet, self._address)
             marks += [before, time.monotonic_ns()]
-            interlude()
+            action()
         marks.append(time.monotonic_ns())
         assert HEAD.unpack_from(self._socket.recv(2048))[5] == self.number
         self.trips[self.number] = (*marks, time.monotonic_ns())
@@ -69,8 +69,8 @@ class Outsider:
 
 
 @pytest.fixture
-def outsider(bench):
-    made = Outsider(bench)
+def devices(bench):
+    made = TimedDevices(bench)
     yield made
     made.close()
 
@@ -126,20 +126,20 @@ def test_all_that_a_long_pause_loses_is_late(bench):
 
 
 @pytest.mark.real_time
-def test_a_stall_shows_at_its_frame_with_its_size(bench, outsider):
+def test_a_stall_shows_at_its_frame_with_its_size(bench, devices):
     controller = start_timed(bench, "--frames=19", "--check")
-    outsider.frames(7)
+    devices.frames(7)
     controller.popen.send_signal(signal.SIGSTOP)
     eventually(lambda: (engine_thread(controller) / "stat").read_text().split()[2] == "T")
-    outsider.frame(before_answer=lambda: (time.sleep(0.4), controller.popen.send_signal(signal.SIGCONT)))
-    outsider.frames(5)
-    outsider.frame(between_packets=lambda: time.sleep(0.8))
-    outsider.frames(5)
+    devices.frame(before_answer=lambda: (time.sleep(0.4), controller.popen.send_signal(signal.SIGCONT)))
+    devices.frames(5)
+    devices.frame(between_packets=lambda: time.sleep(0.8))
+    devices.frames(5)
     assert "budget missed" in controller.ends_with(3)
 
     report = report_of(bench)
     worst = {entry["frame"]: entry for entry in report["worst"]}
-    first_sent, *_, answered = outsider.trips[1007]
+    first_sent, *_, answered = devices.trips[1007]
     assert 400_000 <= worst[1007]["latency_us"] <= (answered - first_sent) / 1000 + 100_000
     assert worst[1007]["latency_us"] - worst[1007]["stall_us"] == pytest.approx(
         report["latency_us"]["first_pixel"]["p50"], abs=0.01
@@ -154,7 +154,7 @@ def test_a_stall_shows_at_its_frame_with_its_size(bench, outsider):
 
 
 @pytest.mark.real_time
-def test_a_stop_between_frames_is_not_held_against_the_next(bench, outsider):
+def test_a_stop_between_frames_is_not_held_against_the_next(bench, devices):
     bench.config["budget"]["from"] = "last_pixel"
     controller = start_timed(bench, "--frames=12")
     stat = engine_thread(controller) / "stat"
@@ -169,7 +169,7 @@ def test_a_stop_between_frames_is_not_held_against_the_next(bench, outsider):
         goal = ticks() + 3
         controller.popen.send_signal(signal.SIGCONT)
         eventually(lambda goal=goal: ticks() >= goal)
-        outsider.frames(3)
+        devices.frames(3)
     controller.ends_with(0)
     worst = report_of(bench)["worst"]
     assert worst
@@ -177,7 +177,7 @@ def test_a_stop_between_frames_is_not_held_against_the_next(bench, outsider):
 
 
 @pytest.mark.real_time
-def test_a_competitor_on_the_engines_core_is_named_as_preemption(bench, outsider):
+def test_a_competitor_on_the_engines_core_is_named_as_preemption(bench, devices):
     bench.config["budget"] = {"latency_us": 500, "jitter_us": 100, "from": "last_pixel"}
     controller = start_timed(bench, "--frames=15", "--check")
     thread = int(engine_thread(controller).name)
@@ -189,7 +189,7 @@ def test_a_competitor_on_the_engines_core_is_named_as_preemption(bench, outsider
             competitor.stdout.readline()
             for _ in range(15):
                 time.sleep(0.02)
-                outsider.frame()
+                devices.frame()
         finally:
             competitor.kill()
     assert "preemption" in controller.ends_with(3)
@@ -198,14 +198,14 @@ def test_a_competitor_on_the_engines_core_is_named_as_preemption(bench, outsider
 
 
 @pytest.mark.real_time
-def test_each_frames_times_lie_within_an_outside_clocks(bench, outsider):
+def test_each_frames_times_lie_within_an_outside_clocks(bench, devices):
     controller = start_timed(bench, "--frames=200")
-    outsider.frames(200)
+    devices.frames(200)
     controller.ends_with(0)
     rows = rows_of(bench)
-    assert [int(row["frame"]) for row in rows] == list(outsider.trips)
+    assert [int(row["frame"]) for row in rows] == list(devices.trips)
     for row in rows:
-        before_first, after_first, before_last, after_last, _, answered = outsider.trips[int(row["frame"])]
+        before_first, after_first, before_last, after_last, _, answered = devices.trips[int(row["frame"])]
         first = int(row["first_pixel_ns"])
         last = first + float(row["readout_us"]) * 1000
         assert before_first - CLOCK_SLACK_NS <= first <= after_first + CLOCK_SLACK_NS
@@ -221,9 +221,9 @@ def test_each_frames_times_lie_within_an_outside_clocks(bench, outsider):
     assert exact[197] <= figures["p99"] <= exact[197] * 1.001
 
 
-def test_timings_are_bounded_and_outlast_a_kill(bench, outsider):
+def test_timings_are_bounded_and_outlast_a_kill(bench, devices):
     controller = start(bench, "--keep-timings=5")
-    outsider.frames(12)
+    devices.frames(12)
     partial = bench.folder / "run" / "timings.bin.partial"
     eventually(lambda: partial.read_bytes()[24:32] == struct.pack("<Q", 12))
     controller.popen.kill()
@@ -231,35 +231,35 @@ def test_timings_are_bounded_and_outlast_a_kill(bench, outsider):
     assert [row["frame"] for row in rows_of(bench)] == ["1007", "1008", "1009", "1010", "1011"]
 
     controller = start(bench, "--frames=3")
-    outsider.frames(3)
+    devices.frames(3)
     controller.ends_with(0)
     assert sorted(file.name for file in partial.parent.iterdir()) == ["report.html", "report.json", "timings.bin"]
     assert len(rows_of(bench)) == 3
 
     partial.write_bytes(partial.with_suffix("").read_bytes())
     controller = start(bench, "--frames=3", "--keep-timings=0")
-    outsider.frames(3)
+    devices.frames(3)
     controller.ends_with(0)
     assert "--keep-timings" in bench.tau0("report", partial.parent, "--csv", bench.folder / "x.csv", status=2)
 
 
-def test_timings_that_cannot_be_written_cost_neither_the_loop_nor_the_report(bench, outsider):
+def test_timings_that_cannot_be_written_cost_neither_the_loop_nor_the_report(bench, devices):
     controller = start(bench)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.prlimit(controller.popen.pid, resource.RLIMIT_FSIZE, (2000, limits[1]))
-    outsider.frames(50)
+    devices.frames(50)
     controller.wait_for("timings are not kept")
     resource.prlimit(controller.popen.pid, resource.RLIMIT_FSIZE, limits)
-    outsider.frames(5)
+    devices.frames(5)
     controller.popen.terminate()
     controller.ends_with(0)
     assert report_of(bench)["frames"]["sent"] == 55
     assert not list((bench.folder / "run").glob("timings*"))
 
 
-def test_a_page_is_made_again_and_bad_input_is_named(bench, outsider):
+def test_a_page_is_made_again_and_bad_input_is_named(bench, devices):
     controller = start(bench, "--frames=5")
-    outsider.frames(5)
+    devices.frames(5)
     controller.ends_with(0)
     run = bench.folder / "run"
     page, stored = (run / "report.html").read_text(), (run / "report.json").read_text()

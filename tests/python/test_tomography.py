@@ -34,7 +34,7 @@ OPTICS = {
 }
 
 
-class World:
+class PlaneWaveModel:
     """Linear maps from the waves' amplitudes, and from commands, to slopes and to the paths in the science field."""
 
     def __init__(self):
@@ -53,7 +53,7 @@ class World:
         self.waves = 2 * np.pi * sizes * np.stack([np.cos(angles), np.sin(angles)])
         spectrum = 0.0229 * 0.2 ** (-5 / 3) * (sizes**2 + 25.0**-2) ** (-11 / 6) * (500e-9 / 2 / np.pi) ** 2
         self.amplitudes = np.sqrt(spectrum * 2 * np.pi * sizes**2 * np.log(high / low) / WAVES)
-        self.air_slopes, self.air_paths = self.seen(self.air)
+        self.turbulence_slopes, self.turbulence_paths = self.seen(self.turbulence)
         self.interaction, self.mirror_paths = self.seen(self.mirrors)
 
     @staticmethod
@@ -61,7 +61,7 @@ class World:
         cone = 1 - height_m / star.get("altitude_m", np.inf)
         return points * cone + height_m * ARCSEC * np.array(star["direction_arcsec"]), cone
 
-    def air(self, points, star):
+    def turbulence(self, points, star):
         """Yield the paths and their gradients along x and y, a part of the columns at a time."""
         for layer in OPTICS["atmosphere"]["layers"]:
             there, cone = self.crossing(points, star, layer["altitude_m"])
@@ -94,13 +94,15 @@ class World:
 
     def left_nm(self, matrix):
         correction = self.mirror_paths @ matrix
-        power = ((self.air_paths - correction @ self.air_slopes) ** 2).sum() + NOISE_PX**2 * (correction**2).sum()
-        return 1e9 * np.sqrt(power / len(self.air_paths))
+        power = ((self.turbulence_paths - correction @ self.turbulence_slopes) ** 2).sum() + NOISE_PX**2 * (
+            correction**2
+        ).sum()
+        return 1e9 * np.sqrt(power / len(self.turbulence_paths))
 
 
 @pytest.fixture(scope="module")
-def world():
-    return World()
+def model():
+    return PlaneWaveModel()
 
 
 @pytest.fixture
@@ -130,52 +132,59 @@ def described(invert, kind="sensors", index=0, **changes):
     return "--config", "config.json", "--optics", "optics.json"
 
 
-def test_no_matrix_leaves_much_less(invert, world):
-    matrix = invert(world.interaction, *described(invert), "--slope-noise", NOISE_PX)
+def test_no_matrix_leaves_much_less(invert, model):
+    matrix = invert(model.interaction, *described(invert), "--slope-noise", NOISE_PX)
     assert "warning" not in invert.said
-    covariance = world.air_slopes @ world.air_slopes.T + NOISE_PX**2 * np.eye(len(world.air_slopes))
-    best = np.linalg.pinv(world.mirror_paths, 1e-4) @ world.air_paths @ world.air_slopes.T @ np.linalg.inv(covariance)
-    left_nm = world.left_nm(matrix)
-    assert left_nm < 1.04 * world.left_nm(best)
-    assert left_nm < 0.9 * min(world.left_nm(np.linalg.pinv(world.interaction, cut)) for cut in (0.01, 0.03, 0.1))
+    covariance = model.turbulence_slopes @ model.turbulence_slopes.T + NOISE_PX**2 * np.eye(
+        len(model.turbulence_slopes)
+    )
+    best = (
+        np.linalg.pinv(model.mirror_paths, 1e-4)
+        @ model.turbulence_paths
+        @ model.turbulence_slopes.T
+        @ np.linalg.inv(covariance)
+    )
+    left_nm = model.left_nm(matrix)
+    assert left_nm < 1.04 * model.left_nm(best)
+    assert left_nm < 0.9 * min(model.left_nm(np.linalg.pinv(model.interaction, cut)) for cut in (0.01, 0.03, 0.1))
     expected = invert.said.split("lag: ")[1].split()
     assert float(expected[0]) == pytest.approx(left_nm, rel=0.08)
-    assert float(expected[4]) == pytest.approx(world.left_nm(0 * matrix), rel=0.02)
+    assert float(expected[4]) == pytest.approx(model.left_nm(0 * matrix), rel=0.02)
 
 
 @pytest.mark.parametrize(("optical_gain", "true_delay"), [(1, 2), (0.6, 2), (1.4, 2), (1, 3)])
-def test_the_pseudo_open_loop_settles(invert, world, optical_gain, true_delay):
+def test_the_pseudo_open_loop_settles(invert, model, optical_gain, true_delay):
     rng = np.random.default_rng(2)
-    measured = world.interaction + 0.004 * rng.standard_normal(world.interaction.shape)
+    measured = model.interaction + 0.004 * rng.standard_normal(model.interaction.shape)
     matrix = invert(measured, *described(invert))
-    turbulence = world.air_slopes @ rng.standard_normal(world.air_slopes.shape[1])
+    turbulence = model.turbulence_slopes @ rng.standard_normal(model.turbulence_slopes.shape[1])
     commands = [np.zeros(len(matrix))] * 3
     for _ in range(300):
-        slopes = optical_gain * (turbulence + world.interaction @ commands[-true_delay])
+        slopes = optical_gain * (turbulence + model.interaction @ commands[-true_delay])
         commands.append(0.6 * commands[-1] - 0.4 * matrix @ (slopes - measured @ commands[-2]))
     assert_close(commands[-1], commands[-2], 1e-6)
     assert_close(commands[-1], -matrix @ turbulence, 0.1 if optical_gain == 1 else 0.5)
 
 
-def test_the_measured_matrix_sets_the_scale(invert, world):
+def test_the_measured_matrix_sets_the_scale(invert, model):
     arguments = (*described(invert), "--slope-noise", 0)
     sensor_gains = np.repeat([0.5, 1, 2], 2 * WINDOWS.sum())
-    mirror_gains = np.where(np.arange(world.interaction.shape[1]) < GROUND, 1, 0.7)
-    scaled = invert(sensor_gains[:, None] * world.interaction * mirror_gains, *arguments)
-    assert_close(mirror_gains[:, None] * scaled * sensor_gains, invert(world.interaction, *arguments), 1e-3)
+    mirror_gains = np.where(np.arange(model.interaction.shape[1]) < GROUND, 1, 0.7)
+    scaled = invert(sensor_gains[:, None] * model.interaction * mirror_gains, *arguments)
+    assert_close(mirror_gains[:, None] * scaled * sensor_gains, invert(model.interaction, *arguments), 1e-3)
 
 
-def test_a_faint_star_counts_for_less(invert, world):
+def test_a_faint_star_counts_for_less(invert, model):
     first = np.s_[:, : 2 * WINDOWS.sum()]
     sizes = [
-        np.linalg.norm(invert(world.interaction, *described(invert, photons=photons, read_noise=1))[first])
+        np.linalg.norm(invert(model.interaction, *described(invert, photons=photons, read_noise=1))[first])
         for photons in (10000, 10)
     ]
     assert sizes[1] < 0.2 * sizes[0]
 
 
-def test_dead_actuators_masked_slopes_and_a_laser_s_tilt_are_left_out(invert, world):
-    interaction = world.interaction.copy()
+def test_dead_actuators_masked_slopes_and_a_laser_s_tilt_are_left_out(invert, model):
+    interaction = model.interaction.copy()
     interaction[:, 20] = 0
     mask = np.arange(len(interaction)) != 5
     matrix = invert(interaction, *described(invert, index=1, sees_tilt=False), "--slope-mask", mask * 1.0)
@@ -184,7 +193,7 @@ def test_dead_actuators_masked_slopes_and_a_laser_s_tilt_are_left_out(invert, wo
     assert not matrix[:, 5].any()
     tilts = np.linalg.norm(matrix.reshape(len(matrix), 6, -1).sum(2), axis=0)
     assert tilts[2:4].max() < 1e-3 * tilts[:2].min()
-    assert world.left_nm(matrix) < 0.35 * world.left_nm(0 * matrix)
+    assert model.left_nm(matrix) < 0.35 * model.left_nm(0 * matrix)
 
 
 DISAGREEMENTS = {
@@ -196,25 +205,25 @@ DISAGREEMENTS = {
 
 
 @pytest.mark.parametrize("case", DISAGREEMENTS)
-def test_optics_of_another_system_are_refused(invert, world, case):
+def test_optics_of_another_system_are_refused(invert, model, case):
     changes, *saying = DISAGREEMENTS[case]
     invert.refuses(
-        world.interaction, *described(invert, **changes), saying=["does not agree with optics.json", *saying]
+        model.interaction, *described(invert, **changes), saying=["does not agree with optics.json", *saying]
     )
 
 
-def test_a_matrix_that_is_unfit_is_refused(invert, world):
+def test_a_matrix_that_is_unfit_is_refused(invert, model):
     arguments = described(invert)
-    still = world.interaction * (np.arange(world.interaction.shape[1]) < GROUND)
+    still = model.interaction * (np.arange(model.interaction.shape[1]) < GROUND)
     invert.refuses(still, *arguments, saying=['mirror "high" is no more than noise'])
-    swapped = world.interaction.copy()
+    swapped = model.interaction.copy()
     swapped[: 2 * WINDOWS.sum()] = np.roll(swapped[: 2 * WINDOWS.sum()], WINDOWS.sum(), axis=0)
     invert.refuses(swapped, *arguments, saying=['sensor "a"', "order of its slopes"])
-    noisy = world.interaction + 0.15 * np.random.default_rng(3).standard_normal(world.interaction.shape)
+    noisy = model.interaction + 0.15 * np.random.default_rng(3).standard_normal(model.interaction.shape)
     invert.refuses(noisy, *arguments, "--noise", 0.15, saying=["too noisy for a stable"])
-    invert.refuses(world.interaction, *arguments, "--keep", 9, saying=["no modes to choose"])
+    invert.refuses(model.interaction, *arguments, "--keep", 9, saying=["no modes to choose"])
 
 
-def test_the_optics_give_their_grids_to_least_squares(invert, world):
-    invert(world.interaction, *described(invert), "--kl", "--keep", 40, "--slave", 0.3)
+def test_the_optics_give_their_grids_to_least_squares(invert, model):
+    invert(model.interaction, *described(invert), "--kl", "--keep", 40, "--slave", 0.3)
     assert invert.report["method"] == "truncated SVD on 40 Karhunen-Loève modes"

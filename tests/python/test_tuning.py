@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import pytest
 from astropy.io import fits
-from observing import Night, analyze
-from tuning import LINE_HZ, RATE_HZ, SmallNight, calibrate_small, line_db, mislead, optimize
+from observing import Observation, analyze
+from tuning import LINE_HZ, RATE_HZ, SmallObservation, apply_with_wrong_delay, calibrate_small, line_db, optimize
 
 
 @pytest.fixture(scope="module")
@@ -17,16 +17,16 @@ def calibration(tmp_path_factory):
 
 
 @pytest.fixture
-def night(tmp_path, calibration):
-    with SmallNight(tmp_path, calibration) as night:
-        yield night
+def observation(tmp_path, calibration):
+    with SmallObservation(tmp_path, calibration) as observation:
+        yield observation
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory, calibration):
-    with SmallNight(tmp_path_factory.mktemp("recorded"), calibration) as night:
-        night.observe(2200)
-    return night
+    with SmallObservation(tmp_path_factory.mktemp("recorded"), calibration) as observation:
+        observation.observe(2200)
+    return observation
 
 
 def rejection(design, gain, cycles, delay=2):
@@ -74,8 +74,8 @@ def test_without_notches_the_filter_stays(tmp_path, recorded):
 
 
 @pytest.mark.real_time
-def test_it_applies_a_notch_in_one_update(tmp_path, night):
-    loop, arguments = night.start()
+def test_it_applies_a_notch_in_one_update(tmp_path, observation):
+    loop, arguments = observation.start()
     version, before = loop.status()["version"], loop.take(500).slopes
     trial = optimize(tmp_path / "out", *arguments, "--apply")["trial"]
     assert (trial["outcome"], trial["version"], loop.status()["version"]) == ("kept", version + 1, version + 1)
@@ -83,39 +83,41 @@ def test_it_applies_a_notch_in_one_update(tmp_path, night):
     assert line_db(before, LINE_HZ / RATE_HZ) - line_db(loop.take(500).slopes, LINE_HZ / RATE_HZ) >= 10
 
 
-def test_a_live_analysis_begins_after_the_last_change(tmp_path, night):
-    night.run("--closed")
-    Night.sim(night, "--frames", 500).ends_with(0)
-    night.ctl("set", "controller.gain=0.3")
-    Night.sim(night, "--frames", 500).ends_with(0)
-    assert analyze(tmp_path / "out", "--at", night.address, "--frames", 400)["frames"]["used"] > 390
+def test_a_live_analysis_begins_after_the_last_change(tmp_path, observation):
+    observation.run("--closed")
+    Observation.sim(observation, "--frames", 500).ends_with(0)
+    observation.ctl("set", "controller.gain=0.3")
+    Observation.sim(observation, "--frames", 500).ends_with(0)
+    assert analyze(tmp_path / "out", "--at", observation.address, "--frames", 400)["frames"]["used"] > 390
 
 
-def test_the_command_that_a_proposal_prints_applies_it(tmp_path, recorded, night):
-    night.run()
-    output = night.tau0("optimize", recorded.recording, *recorded.model, "--out", tmp_path / "two words")
-    night.ctl(*shlex.split(output.splitlines()[-1])[2:])
+def test_the_command_that_a_proposal_prints_applies_it(tmp_path, recorded, observation):
+    observation.run()
+    output = observation.tau0("optimize", recorded.recording, *recorded.model, "--out", tmp_path / "two words")
+    observation.ctl(*shlex.split(output.splitlines()[-1])[2:])
     design = json.loads((tmp_path / "two words" / "optimize.json").read_text())["proposed"]
-    parameters = night.ctl("status")["parameters"]
+    parameters = observation.ctl("status")["parameters"]
     assert parameters["controller.gain"] == max(design["gains"])
     np.testing.assert_array_equal(np.float32(parameters["mirrors[0].denominator"]), np.float32(design["denominator"]))
 
 
 @pytest.mark.real_time
-def test_it_goes_back_when_a_wrong_delay_makes_the_loop_run_away(tmp_path, night):
-    assert "the residual ran away" in mislead(night, tmp_path / "out")
+def test_it_goes_back_when_a_wrong_delay_makes_the_loop_run_away(tmp_path, observation):
+    assert "the residual ran away" in apply_with_wrong_delay(observation, tmp_path / "out")
 
 
-def test_apply_needs_a_closed_loop_and_a_measured_model(tmp_path, recorded, night):
-    night.run()
-    live = ["--at", night.address, "--apply"]
+def test_apply_needs_a_closed_loop_and_a_measured_model(tmp_path, recorded, observation):
+    observation.run()
+    live = ["--at", observation.address, "--apply"]
     assert "the loop is not closed" in optimize(tmp_path, *live, *recorded.model, status=1)
-    night.ctl("close")
+    observation.ctl("close")
     assert "--apply needs the interaction matrix" in optimize(tmp_path, *live, "--delay", 2, status=2)
-    assert "--apply needs the loop's delay" in optimize(tmp_path, *live, "--interaction", night.interaction, status=2)
+    assert "--apply needs the loop's delay" in optimize(
+        tmp_path, *live, "--interaction", observation.interaction, status=2
+    )
     assert "needs a running controller" in optimize(tmp_path, recorded.recording, "--apply", status=2)
     assert "--apply" in optimize(tmp_path, recorded.recording, "--continuous", status=2)
-    night.ctl("set", f"controller.pseudo_open_loop.interaction={night.interaction}")
+    observation.ctl("set", f"controller.pseudo_open_loop.interaction={observation.interaction}")
     assert "pseudo open" in optimize(tmp_path, *live, *recorded.model, status=2)
 
 

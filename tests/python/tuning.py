@@ -1,11 +1,11 @@
-"""Nights for tau0 optimize: their true Strehl ratio, a proposal, and what a line comes to in the slopes."""
+"""Observations for tau0 optimize: their true Strehl ratio, a proposal, and what a line comes to in the slopes."""
 
 import json
 
 import numpy as np
 import tau0
 from astropy.io import fits
-from observing import Night, analyze, result_of
+from observing import Observation, analyze, result_of
 from optical_bench import OpticalBench
 
 # Of the small bench, since the simulator is never faster than its rate. So is its wind ten times as fast.
@@ -13,8 +13,8 @@ RATE_HZ = 10_000
 LINE_HZ = 483
 
 
-class TunedNight(Night):
-    """A night whose science camera is read, and which takes a proposal as its configuration."""
+class ScienceObservation(Observation):
+    """An observation whose science camera is read, and which takes a proposal as its configuration."""
 
     def __init__(self, folder, calibration):
         super().__init__(folder, calibration)
@@ -81,7 +81,7 @@ def calibrate_small(folder):
     return folder
 
 
-class SmallNight(TunedNight):
+class SmallObservation(ScienceObservation):
     def __init__(self, folder, calibration):
         super().__init__(folder, calibration)
         shrink(self)
@@ -96,11 +96,11 @@ class SmallNight(TunedNight):
         return tau0.connect(self.address), ["--at", self.address, *self.model, "--frames", 2000]
 
 
-def mislead(night, out):
+def apply_with_wrong_delay(observation, out):
     """Apply gains for a far shorter delay than the loop has, check that all is put back, and return the reason."""
-    night.optics["mirrors"][0]["delay_frames"] = 4
-    night.config["controller"]["gain"] = 0.15
-    loop, arguments = night.start()
+    observation.optics["mirrors"][0]["delay_frames"] = 4
+    observation.config["controller"]["gain"] = 0.15
+    loop, arguments = observation.start()
     parameters, matrix = loop.status()["parameters"], loop.get("reconstructor.matrix")
     assert "went back" in optimize(out, *arguments, "--apply", "--delay", 1, "--notches", 0, "--margin", 0.1, status=1)
     assert loop.status()["parameters"] == parameters
@@ -120,10 +120,10 @@ def line_db(slopes, cycles):
 
 
 def faint_star(folder, calibration, photons, seeds, gains, frames):
-    """Optimise in the first seed's air. Return the true Strehl ratios in the second's: of each gain, and of those."""
+    """Optimise with the first seed. Return the true Strehl ratios with the second: of each gain, and of the result."""
 
-    def night(name, gain):
-        bench = TunedNight(folder / name, calibration)
+    def observation(name, gain):
+        bench = ScienceObservation(folder / name, calibration)
         bench.optics["sensors"][0]["photons"] = photons
         bench.config["controller"]["gain"] = gain
         return bench
@@ -133,20 +133,20 @@ def faint_star(folder, calibration, photons, seeds, gains, frames):
             bench.observe(frames, seeds[1])
         return bench.strehl
 
-    with night("first", 0.25) as first:
+    with observation("first", 0.25) as first:
         proposal = optimize(folder / "proposal", *first.observe(frames, seeds[0]))
-    tuned = night("tuned", 0)
+    tuned = observation("tuned", 0)
     tuned.adopt(proposal)
-    return [strehl(night(f"gain-{gain}", gain)) for gain in gains], strehl(tuned), proposal
+    return [strehl(observation(f"gain-{gain}", gain)) for gain in gains], strehl(tuned), proposal
 
 
 def notch(folder, calibration, seed, *lines):
     """Return an analysis, a proposal, by how many dB that cuts each line, and the Strehl ratios before and after."""
-    with TunedNight(folder / "before", calibration) as before:
+    with ScienceObservation(folder / "before", calibration) as before:
         before.shake(*lines)
         arguments = before.observe(3000, seed)
     found, proposal = analyze(folder / "analysis", *arguments), optimize(folder / "proposal", *arguments)
-    with TunedNight(folder / "after", calibration) as after:
+    with ScienceObservation(folder / "after", calibration) as after:
         after.shake(*lines)
         after.adopt(proposal)
         after.observe(2000, seed)

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from ledger import Fate, Ledger
+from audit import FrameAudit, Transmission
 from mirror import HEADER
 from ports import reserve_port
 
@@ -28,18 +28,18 @@ def paint(sensor: dict, shifts: np.ndarray, flux: float) -> list[bytes]:
 class Camera:
     """It is blind to the mirror, so a closed loop keeps running into its limits."""
 
-    def __init__(self, sensor: dict, ledger: Ledger) -> None:
+    def __init__(self, sensor: dict, audit: FrameAudit) -> None:
         """It takes a sensor of the configuration, and makes itself the source."""
         self.loss = 0.001
         self.is_dark = False
         self.made = 0
         self.lost_packets = 0
-        self.fates: Counter[Fate] = Counter()
-        self._ledger = ledger
+        self.transmissions: Counter[Transmission] = Counter()
+        self._ledger = audit
         self._number = 0
         self._unproven = 0
         self._to_lose = 0
-        self._chance = random.Random(1)
+        self._random = random.Random(1)
         shifts = np.random.default_rng(1).normal(0, 0.3, (PICTURES, 2, *sensor["grid"]["count"]))
         self._pictures = [paint(sensor, each, 1000) for each in shifts]
         self._darkness = paint(sensor, shifts[0], 0)
@@ -72,11 +72,13 @@ class Camera:
             self._to_lose -= 1
             loss = 1
         loss = self.loss if loss is None else loss
-        kept = [index for index in range(len(picture)) if self._chance.random() >= loss][:most_packets]
-        if self._chance.random() < 0.01:
-            self._chance.shuffle(kept)
-        fate = Fate.WHOLE if len(kept) == len(picture) else Fate.PARTIAL if kept else Fate.LOST
-        self.fates[fate] += 1
+        kept = [index for index in range(len(picture)) if self._random.random() >= loss][:most_packets]
+        if self._random.random() < 0.01:
+            self._random.shuffle(kept)
+        transmission = (
+            Transmission.WHOLE if len(kept) == len(picture) else Transmission.PARTIAL if kept else Transmission.LOST
+        )
+        self.transmissions[transmission] += 1
         self.lost_packets += len(picture) - len(kept)
 
         # The lock keeps the frame from being judged before it is noted, which is once its time is known.
@@ -86,7 +88,12 @@ class Camera:
                 head = HEADER.pack(0, 0, 0, 0, 1, self._number, 0, index + 1, len(picture), len(picture[index]), 0)
                 self._socket.sendto(head + picture[index], self._address)
             is_doubtful = self._unproven > 0 or time.monotonic() - begun > SLOW_FRAME_S
-            self._ledger.frames.append((self._number, Fate.DOUBTFUL if fate is Fate.WHOLE and is_doubtful else fate))
+            self._ledger.frames.append(
+                (
+                    self._number,
+                    Transmission.DOUBTFUL if transmission is Transmission.WHOLE and is_doubtful else transmission,
+                )
+            )
         self._unproven = max(0, self._unproven - 1)
         self._number = (self._number + 1) % 2**32
         self.made += 1

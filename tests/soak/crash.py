@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import tau0
+from audit import require
 from harness import Bench, Process, eventually
-from ledger import require
 from ports import reserve_port
 
 FRAMES = 200

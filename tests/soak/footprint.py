@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger import require
+from audit import require
 
 LEAST_SAMPLES = 4
 MOST_SPANS = 8

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 
 import numpy as np
-from ledger import Command, require
+from audit import Command, require
 
 HEADER = struct.Struct(">IHHHHIdHHHH")
 ROUNDING = 1e-6  # A full step is a little short, so that f32 cannot make it too long.

@@ -1,4 +1,4 @@
-"""A controller between the soak's own camera and mirror, with a thread for those and one that keeps the ledger."""
+"""A controller between the soak's own camera and mirror, with a thread for those and one that audits each frame."""
 
 import json
 import queue
@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable
 
 import tau0
+from audit import FrameAudit, SoakError, require
 from camera import UNPROVEN_FRAMES, Camera
 from harness import PATIENCE_S, Bench
-from ledger import Ledger, SoakError, require
 from mirror import Mirror
 
 SILENCE_S = 1
-MOST_UNENTERED = 1000  # A third of the telemetry's ring. The camera waits there, so the ledger misses nothing.
+MOST_UNENTERED = 1000  # A third of the telemetry's ring. The camera waits there, so the audit misses nothing.
 
 
 class EndedError(Exception):
@@ -28,14 +28,14 @@ class Rig:
         config["safety"] |= {"silence_us": SILENCE_S * 1_000_000, "unsent_frames": 1000}
         config["mirrors"][0]["safe_shape"] = 0.125  # Not the open loop's shape, so that the two can be told apart.
         self.bench = bench
-        self.ledger = Ledger(self.wait)
-        self.camera = Camera(config["sensors"][0], self.ledger)
-        self.mirror = Mirror(config["mirrors"][0], self.ledger.commands.append)
+        self.audit = FrameAudit(self.wait)
+        self.camera = Camera(config["sensors"][0], self.audit)
+        self.mirror = Mirror(config["mirrors"][0], self.audit.commands.append)
         self.report: dict = {}
-        self._errands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._device_tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._failures: list[Exception] = []
         self._is_over = False
-        self._is_filming = False
+        self._is_sending = False
         self.controller = bench.spawn(
             "run", bench.save(), "--closed", "--engine", engine, "--control", "127.0.0.1:0", "--out", bench.folder
         )
@@ -43,11 +43,11 @@ class Rig:
         self.rtc = tau0.connect(self.address)
         self._stream = self.rtc.stream()
         self._devices = threading.Thread(target=self._guarded, args=[self._play_devices])
-        self._bookkeeper = threading.Thread(target=self._guarded, args=[self._keep_ledger], daemon=True)
+        self._audit_thread = threading.Thread(target=self._guarded, args=[self._audit_telemetry], daemon=True)
 
     def __enter__(self) -> "Rig":
         self._devices.start()
-        self._bookkeeper.start()
+        self._audit_thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -81,7 +81,7 @@ class Rig:
     def await_answer(self) -> None:
         """Wait until the mirror has the command of a frame that the camera is yet to begin."""
         goal = self.camera.made + 1
-        self.wait(lambda: self.ledger.last_answered >= goal, "a command")
+        self.wait(lambda: self.audit.last_answered >= goal, "a command")
 
     def start_camera(self, number: int | None = None) -> None:
         def start() -> None:
@@ -89,40 +89,40 @@ class Rig:
                 self.camera.renumber(number)
             for _ in range(UNPROVEN_FRAMES + 1):
                 self._send_surely()
-            self._is_filming = True
+            self._is_sending = True
 
         self._between_frames(start)
 
     def stop_camera(self, in_mid_frame: bool = False) -> None:
         def stop() -> None:
-            self._is_filming = False
+            self._is_sending = False
             self._send_surely()
-            self.wait(lambda: self.ledger.entered == self.camera.made, "the outcome of the camera's last frame")
+            self.wait(lambda: self.audit.entered == self.camera.made, "the outcome of the camera's last frame")
             if in_mid_frame:
                 self.camera.send(loss=0, most_packets=7)
 
         self._between_frames(stop)
 
     def finish(self) -> None:
-        """End the controller as a service manager would, and close the ledger."""
+        """End the controller as a service manager would, and close the audit."""
         self.stop_camera()
         self.controller.popen.send_signal(signal.SIGTERM)
         self.wait(lambda: self.controller.popen.poll() == 0, "the controller's end")
-        self.wait(lambda: not self._bookkeeper.is_alive(), "the telemetry's end")
+        self.wait(lambda: not self._audit_thread.is_alive(), "the telemetry's end")
         self.wait(self.mirror.is_safe, "the safe shape after SIGTERM")
         self._between_frames(self.mirror.drain)
         self.report = json.loads((self.bench.folder / "report.json").read_text())
-        self.ledger.close(self.report)
+        self.audit.close(self.report)
 
     # No controller can know of a frame that was lost before a camera's first or after its last, so those must arrive.
     def _send_surely(self) -> None:
         self.wait(self.camera.is_read, "the controller to read its socket")
         self.camera.send(loss=0)
 
-    def _between_frames(self, errand: Callable[[], None]) -> None:
+    def _between_frames(self, task: Callable[[], None]) -> None:
         done = threading.Event()
-        self._errands.put(errand)
-        self._errands.put(done.set)
+        self._device_tasks.put(task)
+        self._device_tasks.put(done.set)
         self.wait(done.is_set, "the camera")
 
     def _guarded(self, work: Callable[[], None]) -> None:
@@ -135,18 +135,18 @@ class Rig:
         period = 1 / self.bench.config["rate_hz"]
         due = time.monotonic()
         while not self._is_over:
-            if not self._errands.empty():
-                self._errands.get()()
-            elif self._is_filming and len(self.ledger.frames) < MOST_UNENTERED:
+            if not self._device_tasks.empty():
+                self._device_tasks.get()()
+            elif self._is_sending and len(self.audit.frames) < MOST_UNENTERED:
                 self.camera.send()
             now = time.monotonic()
             due = max(due + period, now - period)  # After a stall it goes on, without a burst.
             time.sleep(max(0, due - now))
             self.mirror.drain()
 
-    def _keep_ledger(self) -> None:
+    def _audit_telemetry(self) -> None:
         for batch in self._stream.batches():
             require(self._stream.missed == 0, f"the telemetry lacks {self._stream.missed} entries")
             heads = (column.tolist() for column in (batch.frame, batch.count, batch.outcome, batch.late))
             for *head, command in zip(*heads, batch.command, strict=True):
-                self.ledger.enter(*head, command.tobytes())
+                self.audit.enter(*head, command.tobytes())

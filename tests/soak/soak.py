@@ -12,10 +12,10 @@ import time
 
 import footprint
 import tau0
+from audit import SoakError, Transmission, require
 from crash import kill_and_restart
+from faults import FaultInjector
 from harness import Bench
-from ledger import Fate, SoakError, require
-from mishaps import Mishaps
 from rig import Rig
 
 PRESET = "vlt-sh"
@@ -29,16 +29,19 @@ def listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def show_figures(rig: Rig, mishaps: Mishaps, samples: list[footprint.Footprint], seconds: float) -> None:
-    camera, ledger, mirror = rig.camera, rig.ledger, rig.mirror
-    fates = {fate.name.lower(): camera.fates[fate] for fate in (Fate.WHOLE, Fate.PARTIAL, Fate.LOST)}
+def show_figures(rig: Rig, faults: FaultInjector, samples: list[footprint.Footprint], seconds: float) -> None:
+    camera, audit, mirror = rig.camera, rig.audit, rig.mirror
+    transmissions = {
+        transmission.name.lower(): camera.transmissions[transmission]
+        for transmission in (Transmission.WHOLE, Transmission.PARTIAL, Transmission.LOST)
+    }
     show("soak", f"{PRESET} over UDP for {seconds:.0f} s, in {len(samples)} rounds")
-    show("mishaps", listed(mishaps.counts))
-    show("camera", f"{camera.made} frames: {listed(fates)}; {camera.lost_packets} packets lost")
-    show("outcomes", f"{ledger.entered} frames: {listed(dict(ledger.outcomes.most_common()))}; {ledger.late} late")
+    show("faults", listed(faults.counts))
+    show("camera", f"{camera.made} frames: {listed(transmissions)}; {camera.lost_packets} packets lost")
+    show("outcomes", f"{audit.entered} frames: {listed(dict(audit.outcomes.most_common()))}; {audit.late} late")
     show(
         "mirror",
-        f"{mirror.commands} commands, {ledger.safe_steps} of them the supervisor's and {mirror.at_limit} at the limit; "
+        f"{mirror.commands} commands, {audit.safe_steps} of them the supervisor's and {mirror.at_limit} at the limit; "
         f"largest value {mirror.peak:g}, largest step {mirror.largest_step:g}",
     )
     if samples:
@@ -49,19 +52,19 @@ def show_figures(rig: Rig, mishaps: Mishaps, samples: list[footprint.Footprint],
         )
 
 
-def endure(bench: Bench, seconds: float, engine: str) -> None:
+def run_rounds(bench: Bench, seconds: float, engine: str) -> None:
     with Rig(bench, engine) as rig:
-        mishaps = Mishaps(rig)
+        faults = FaultInjector(rig)
         samples: list[footprint.Footprint] = []
         begun = time.monotonic()
         try:
             rig.start_camera()
             while time.monotonic() - begun < seconds or len(samples) < footprint.LEAST_SAMPLES:
-                mishaps.play_round()
+                faults.play_round()
                 samples.append(footprint.floor([measure_between_frames(rig) for _ in range(5)]))
             rig.finish()
         finally:
-            show_figures(rig, mishaps, samples, time.monotonic() - begun)
+            show_figures(rig, faults, samples, time.monotonic() - begun)
         require(rig.mirror.at_limit > 0, "no command came to the limit, so the limit was not tested")
         footprint.require_flat(samples)
 
@@ -85,7 +88,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no controller is left spinning.
     try:
         with tempfile.TemporaryDirectory() as folder, Bench(folder, PRESET) as bench:
-            endure(bench, arguments.seconds, arguments.engine)
+            run_rounds(bench, arguments.seconds, arguments.engine)
         for transport in ("shm", "udp"):
             with tempfile.TemporaryDirectory() as folder, Bench(folder, PRESET) as bench:
                 show("kill -9", kill_and_restart(bench, transport, arguments.engine))

@@ -11,12 +11,12 @@ class SoakError(Exception):
     """A check has failed."""
 
 
-def require(holds: object, complaint: str) -> None:
+def require(holds: object, message: str) -> None:
     if not holds:
-        raise SoakError(complaint)
+        raise SoakError(message)
 
 
-class Fate(enum.Enum):
+class Transmission(enum.Enum):
     """What the camera did with a frame, and the outcomes that this allows a controller that is on time."""
 
     WHOLE = ("sent", "dark", "non_finite", "parked")
@@ -32,12 +32,12 @@ class Command(NamedTuple):
     is_step_to_safety: bool
 
 
-class Ledger:
+class FrameAudit:
     """The camera and the mirror append, and one other thread calls `enter`."""
 
     def __init__(self, wait: Callable[[Callable[[], object], str], None]) -> None:
         self.lock = threading.Lock()
-        self.frames: deque[tuple[int, Fate]] = deque()
+        self.frames: deque[tuple[int, Transmission]] = deque()
         self.commands: deque[Command] = deque()
         self.outcomes: Counter[str] = Counter()
         self.entered = 0
@@ -66,7 +66,7 @@ class Ledger:
         """Check that nothing is left over, and that report.json has the same sums."""
         require(not self.frames, f"{len(self.frames)} frames have no outcome")
         while self.commands:
-            self._take_stray(self.commands.popleft())
+            self._take_unlisted(self.commands.popleft())
         counts = report["frames"]
         claimed = {"sent": counts["sent"], **report["reasons"]["held"], **report["reasons"]["dropped"]}
         require(Counter(claimed) == self.outcomes, f"the report has {claimed}, but it was {dict(self.outcomes)}")
@@ -78,16 +78,19 @@ class Ledger:
 
     def _enter_frame(self, number: int, outcome: str, is_late: bool) -> None:
         require(self.frames, f"frame {number} has an outcome, but the camera has not made it")
-        due, fate = self.frames.popleft()
+        due, transmission = self.frames.popleft()
         require(number == due, f"frame {due} is next to have an outcome, but frame {number} has one")
-        is_excused = is_late and outcome in ("incomplete", "absent", "skipped", "lapped")
+        is_explained = is_late and outcome in ("incomplete", "absent", "skipped", "lapped")
         # After a stall the engine knows only how many frames came, and takes them for the first ones.
-        if outcome == "skipped" and fate is not Fate.WHOLE:
+        if outcome == "skipped" and transmission is not Transmission.WHOLE:
             self._misplaced += 1
-        elif outcome == "absent" and fate is Fate.WHOLE and not is_late and self._misplaced > 0:
+        elif outcome == "absent" and transmission is Transmission.WHOLE and not is_late and self._misplaced > 0:
             self._misplaced -= 1
-            is_excused = True
-        require(outcome in fate.value or is_excused, f"frame {number} was {fate.name.lower()}, but ended as {outcome}")
+            is_explained = True
+        require(
+            outcome in transmission.value or is_explained,
+            f"frame {number} was {transmission.name.lower()}, but ended as {outcome}",
+        )
 
     def _find_command(self, frame: int, values: bytes) -> None:
         while True:
@@ -96,9 +99,9 @@ class Ledger:
             command = self.commands.popleft()
             if (command.frame, command.values) == (frame, values):
                 return
-            self._take_stray(command, f"; that of frame {frame} is due")
+            self._take_unlisted(command, f"; that of frame {frame} is due")
 
-    def _take_stray(self, command: Command, context: str = "") -> None:
+    def _take_unlisted(self, command: Command, context: str = "") -> None:
         require(
             command.is_step_to_safety,
             f"the mirror got a command for frame {command.frame} that is not in the telemetry{context}",

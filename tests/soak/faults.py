@@ -7,8 +7,8 @@ from collections import Counter
 
 import numpy as np
 import tau0
+from audit import SoakError, require
 from harness import Process
-from ledger import SoakError, require
 from rig import Rig
 
 READER = """
@@ -19,17 +19,17 @@ for batch in tau0.connect(sys.argv[1]).stream(pixels_every=10).batches():
 FIRST_NUMBERS = (0, 0, 2**32 - 50, 1_000_000_000)
 
 
-class Mishaps:
+class FaultInjector:
     def __init__(self, rig: Rig) -> None:
         self.counts: Counter[str] = Counter()
         self._rig = rig
         self._first_numbers = itertools.cycle(FIRST_NUMBERS)
         keys = ("reconstructor.matrix", "sensors[0].dark", "sensors[0].flat", "sensors[0].reference")
         self._arrays = {key: rig.rtc.get(key) for key in keys}
-        self._chance = np.random.default_rng(1)
+        self._random = np.random.default_rng(1)
 
     def play_round(self) -> None:
-        for mishap in (
+        for fault in (
             self._swap_arrays,
             self._lose_packets,
             self._restart_camera,
@@ -42,11 +42,11 @@ class Mishaps:
             self._lose_camera,
         ):
             self.close_loop()
-            mishap()
+            fault()
         self.close_loop()
 
     def close_loop(self) -> None:
-        """The guards open it, for the mishaps and also for a stall of the machine."""
+        """The guards open it, for the faults and also for a stall of the machine."""
 
         def is_closed() -> bool:
             try:
@@ -64,7 +64,7 @@ class Mishaps:
 
     def _await_outcome(self, outcome: str) -> None:
         """Only a closed loop holds a frame for what is in it."""
-        outcomes = self._rig.ledger.outcomes
+        outcomes = self._rig.audit.outcomes
         goal = outcomes[outcome] + 10
 
         def has_come() -> bool:
@@ -75,8 +75,8 @@ class Mishaps:
         self._rig.wait(has_come, f"frames that are held as {outcome}")
 
     def _swap_arrays(self) -> None:
-        scaled = {key: array * np.float32(self._chance.uniform(0.9, 1.1)) for key, array in self._arrays.items()}
-        self._set(scaled | {"controller.gain": self._chance.uniform(0.3, 0.5)})
+        scaled = {key: array * np.float32(self._random.uniform(0.9, 1.1)) for key, array in self._arrays.items()}
+        self._set(scaled | {"controller.gain": self._random.uniform(0.3, 0.5)})
 
     def _lower_limit(self) -> None:
         mirror = self._rig.mirror
