@@ -93,7 +93,7 @@ void ArrayFile::read_reordered(std::span<T> all) {
     read_stored(done, chunk);
     for (const double value : chunk) {
       all[index] = static_cast<T>(value);
-      for (std::size_t axis = 0; axis < shape_.size(); ++axis) {  // An odometer whose first wheel turns fastest.
+      for (std::size_t axis = 0; axis < shape_.size(); ++axis) {  // Counts with the first axis fastest.
         index += strides[axis];
         if (++position[axis] < shape_[axis]) break;
         index -= strides[axis] * std::exchange(position[axis], 0);

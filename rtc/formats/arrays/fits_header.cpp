@@ -16,7 +16,7 @@ constexpr std::size_t max_header_blocks = 1000;
 constexpr std::size_t max_unit_bytes = std::size_t{1} << 52;
 
 /// With blanks for control characters, since some writers pad with zero bytes or end a card with a line feed.
-std::string blanked(std::string_view bytes) {
+std::string without_control_characters(std::string_view bytes) {
   std::string text(bytes);
   for (char& letter : text) letter = static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
   return text;
@@ -38,14 +38,14 @@ bool is_end_card(std::string_view card) {
 }  // namespace
 
 bool starts_fits_unit(std::string_view bytes) {
-  const std::string key = key_of_card(blanked(bytes.substr(0, fits_card_bytes)));
+  const std::string key = key_of_card(without_control_characters(bytes.substr(0, fits_card_bytes)));
   return key == "SIMPLE" || key == "XTENSION";
 }
 
 FitsHeader::FitsHeader(const InputFile& file, std::size_t offset) : name_(file.name()), data_offset_(offset) {
   while (data_offset_ < offset + max_header_blocks * fits_block_bytes) {
     const std::string bytes = file.bytes_at(data_offset_, fits_block_bytes);
-    const std::string block = blanked(bytes);
+    const std::string block = without_control_characters(bytes);
     data_offset_ += fits_block_bytes;
     for (std::size_t at = 0; at < block.size(); at += fits_card_bytes) {
       const std::string_view card = std::string_view(block).substr(at, fits_card_bytes);
@@ -75,16 +75,16 @@ void FitsHeader::add_card(std::string_view card) {
   value = trimmed(is_quoted ? value.substr(1, value.find(value[0], 1) - 1) : value.substr(0, value.find('/')));
   Card& known = cards_.try_emplace(key, Card{std::string(value), is_quoted}).first->second;
   const auto number = parse_real(value);
-  if (known.value != value && (!number || number != parse_real(known.value))) known.rival = value;
+  if (known.value != value && (!number || number != parse_real(known.value))) known.conflicting = value;
 }
 
 std::string FitsHeader::text(const std::string& key) const {
   const auto found = cards_.find(key);
   if (found == cards_.end()) return {};
   const Card& card = found->second;
-  if (!card.rival) return card.value;
+  if (!card.conflicting) return card.value;
   throw InputError(fmt::format("{} is ambiguous: a header has {} = {} and {} = {}", name_, key, excerpt(card.value),
-                               key, excerpt(*card.rival)),
+                               key, excerpt(*card.conflicting)),
                    "remove the wrong card");
 }
 

@@ -8,11 +8,9 @@
 #include <string>
 
 #include "rtc/formats/arrays/array_formats.hpp"
+#include "rtc/formats/arrays/fits_cards.hpp"
 
 namespace tau0 {
-
-constexpr std::size_t fits_block_bytes = 2880;
-constexpr std::size_t fits_card_bytes = 80;
 
 /// Whether these bytes are the first card of a unit.
 bool starts_fits_unit(std::string_view bytes);
@@ -23,7 +21,7 @@ class FitsHeader {
   struct Card {
     std::string value;
     bool is_quoted = false;
-    std::optional<std::string> rival;  ///< Another value that the same key has.
+    std::optional<std::string> conflicting;  ///< Another value that the same key has.
   };
 
   FitsHeader(const InputFile& file, std::size_t offset);

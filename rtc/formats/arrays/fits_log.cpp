@@ -9,17 +9,16 @@
 #include <cstdio>
 #include <cstring>
 
-#include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
+#include "rtc/formats/arrays/fits_cards.hpp"
 #include "rtc/formats/arrays/output.hpp"
 
 namespace tau0 {
 namespace {
 
-constexpr std::size_t block_bytes = 2880;
-constexpr std::size_t card_bytes = 80;
-constexpr std::size_t sizes_at = block_bytes + 4 * card_bytes;  // NAXIS2 and PCOUNT, side by side within one page.
+constexpr std::size_t sizes_at =
+    fits_block_bytes + 4 * fits_card_bytes;  // NAXIS2 and PCOUNT, side by side within one page.
 constexpr std::size_t most_growth_bytes = std::size_t{32} << 20;
 
 std::size_t width_of(char type) noexcept {
@@ -28,12 +27,12 @@ std::size_t width_of(char type) noexcept {
   return type == 'J' || type == 'E' ? 4 : 8;
 }
 
-template <class Word, class Turn>
-[[gnu::always_inline]] inline void turn_each(std::span<const std::byte> from, std::byte* to, Turn turn) noexcept {
+template <class Word, class Swap>
+[[gnu::always_inline]] inline void swap_each(std::span<const std::byte> from, std::byte* to, Swap swap) noexcept {
   for (std::size_t at = 0; at < from.size(); at += sizeof(Word)) {
     Word word = 0;
     std::memcpy(&word, &from[at], sizeof word);
-    word = turn(word);
+    word = swap(word);
     std::memcpy(to + at, &word, sizeof word);
   }
 }
@@ -41,36 +40,23 @@ template <class Word, class Turn>
 TAU0_WIDE_VECTORS void to_fits(char type, std::span<const std::byte> from, std::byte* to) noexcept {
   const std::uint16_t bias = type == 'U' ? 0x8000 : 0;
   switch (width_of(type)) {
-    case 1: return turn_each<std::uint8_t>(from, to, [](auto word) { return word; });
+    case 1: return swap_each<std::uint8_t>(from, to, [](auto word) { return word; });
     case 2:
-      return turn_each<std::uint16_t>(from, to, [=](std::uint16_t word) { return __builtin_bswap16(word ^ bias); });
-    case 4: return turn_each<std::uint32_t>(from, to, [](auto word) { return __builtin_bswap32(word); });
-    default: return turn_each<std::uint64_t>(from, to, [](auto word) { return __builtin_bswap64(word); });
+      return swap_each<std::uint16_t>(from, to, [=](std::uint16_t word) { return __builtin_bswap16(word ^ bias); });
+    case 4: return swap_each<std::uint32_t>(from, to, [](auto word) { return __builtin_bswap32(word); });
+    default: return swap_each<std::uint64_t>(from, to, [](auto word) { return __builtin_bswap64(word); });
   }
-}
-
-std::string card(const std::string& key, const std::string& value, const std::string& remark = {}) {
-  return fmt::format("{:<80.80}", fmt::format("{:<8}= {:>20}{}{}", key, value, remark.empty() ? "" : " / ", remark));
-}
-
-std::string text_card(const std::string& key, const std::string& text, const std::string& remark = {}) {
-  return card(key, fmt::format("{:<20}", fmt::format("'{:<8}'", text)), remark);
-}
-
-std::string ended(std::string cards) {
-  cards += "END";
-  cards.resize(round_up(cards.size(), block_bytes), ' ');
-  return cards;
 }
 
 std::string cards_of(const Column& column, std::size_t number) {
   const auto key = [&](const char* stem) { return stem + std::to_string(number); };
   const std::size_t count = size_of(column.shape);
-  std::string cards = text_card(key("TTYPE"), column.name, column.meaning);
-  cards += text_card(key("TFORM"), fmt::format("{}{}", count, column.type == 'U' ? 'I' : column.type));
-  if (column.type == 'U') cards += card(key("TZERO"), "32768");
+  std::string cards = fits_text_card(key("TTYPE"), column.name, column.meaning);
+  cards += fits_text_card(key("TFORM"), fmt::format("{}{}", count, column.type == 'U' ? 'I' : column.type));
+  if (column.type == 'U') cards += fits_card(key("TZERO"), "32768");
   if (column.shape.size() > 1)
-    cards += text_card(key("TDIM"), fmt::format("({})", fmt::join(column.shape.rbegin(), column.shape.rend(), ",")));
+    cards +=
+        fits_text_card(key("TDIM"), fmt::format("({})", fmt::join(column.shape.rbegin(), column.shape.rend(), ",")));
   return cards;
 }
 
@@ -99,53 +85,44 @@ FitsLog::FitsLog(std::filesystem::path path, const std::string& name, const std:
     row_bytes_ += width_of(columns[c].type) * size_of(columns[c].shape);
   }
   const std::string header =
-      ended(card("SIMPLE", "T") + card("BITPIX", "8") + card("NAXIS", "0") + card("EXTEND", "T") +
-            card("TAU0FMT", std::to_string(format), "version of tau0's format")) +
-      ended(text_card("XTENSION", "BINTABLE") + card("BITPIX", "8") + card("NAXIS", "2") +
-            card("NAXIS1", std::to_string(row_bytes_)) + card("NAXIS2", "0") + card("PCOUNT", "0") +
-            card("GCOUNT", "1") + card("TFIELDS", std::to_string(columns.size())) + fields +
-            text_card("EXTNAME", name));
+      fits_header_of(fits_card("SIMPLE", "T") + fits_card("BITPIX", "8") + fits_card("NAXIS", "0") +
+                     fits_card("EXTEND", "T") +
+                     fits_card("TAU0FMT", std::to_string(format), "version of tau0's format")) +
+      fits_header_of(fits_text_card("XTENSION", "BINTABLE") + fits_card("BITPIX", "8") + fits_card("NAXIS", "2") +
+                     fits_card("NAXIS1", std::to_string(row_bytes_)) + fits_card("NAXIS2", "0") +
+                     fits_card("PCOUNT", "0") + fits_card("GCOUNT", "1") +
+                     fits_card("TFIELDS", std::to_string(columns.size())) + fields + fits_text_card("EXTNAME", name));
   header_bytes_ = header.size();
 
   PendingFile pending(path_);  // A reader or a kill may come between two pages of one write.
-  file_ = FileDescriptor(open(pending.path().c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file_) fail(errno);
-  if (const int cause = write_at(0, std::as_bytes(std::span(header))); cause != 0) fail(cause);
+  file_ = create_new_file(pending.path());
+  check(file_ ? write_at(file_, 0, std::as_bytes(std::span(header))) : errno);
   pending.commit_as_new();
 }
 
 FitsLog::~FitsLog() {
   // The padding must be zeros, and an append that failed may have left something else there.
   const auto end = static_cast<off_t>(header_bytes_ + used_);
-  const auto padded = static_cast<off_t>(header_bytes_ + round_up(used_, block_bytes));
+  const auto padded = static_cast<off_t>(header_bytes_ + round_up(used_, fits_block_bytes));
   if (write_sizes(used_, used_) == 0 && ftruncate(file_.get(), end) == 0)
     static_cast<void>(ftruncate(file_.get(), padded) == 0);
 }
 
-void FitsLog::fail(int cause) const {
-  throw Error(fmt::format("cannot write {}: {}", path_.string(), system_message(cause)));
-}
-
-int FitsLog::write_at(std::size_t offset, std::span<const std::byte> bytes) const noexcept {
-  for (std::size_t done = 0; done < bytes.size();) {
-    const ssize_t size = pwrite(file_.get(), &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
-    if (size < 0 && errno != EINTR) return errno;
-    done += size > 0 ? static_cast<std::size_t>(size) : 0;
-  }
-  return 0;
+void FitsLog::check(int cause) const {
+  if (cause != 0) fail_to_write(path_, system_message(cause));
 }
 
 int FitsLog::write_sizes(std::size_t used, std::size_t room) const noexcept {
-  std::array<char, 2 * card_bytes + 1> cards{};
+  std::array<char, 2 * fits_card_bytes + 1> cards{};
   static_cast<void>(std::snprintf(cards.data(), cards.size(), "NAXIS2  = %20zu%50sPCOUNT  = %20zu%50s",
                                   used / row_bytes_, "", room - used, ""));
-  return write_at(sizes_at, std::as_bytes(std::span(cards).first(2 * card_bytes)));
+  return write_at(file_, sizes_at, std::as_bytes(std::span(cards).first(2 * fits_card_bytes)));
 }
 
 void FitsLog::reserve(std::size_t bytes) {
   int cause = 0;
   for (const std::size_t spare : {std::min(bytes, most_growth_bytes), std::size_t{0}}) {
-    const std::size_t room = round_up(bytes + spare, block_bytes);
+    const std::size_t room = round_up(bytes + spare, fits_block_bytes);
     cause = posix_fallocate(file_.get(), static_cast<off_t>(header_bytes_ + room_), static_cast<off_t>(room - room_));
     if (cause == 0) cause = write_sizes(used_, room);
     if (cause == 0) {
@@ -154,7 +131,7 @@ void FitsLog::reserve(std::size_t bytes) {
     }
     static_cast<void>(ftruncate(file_.get(), static_cast<off_t>(header_bytes_ + room_)) == 0);
   }
-  fail(cause);
+  check(cause);
 }
 
 void FitsLog::append(const Rows& rows) {
@@ -162,9 +139,8 @@ void FitsLog::append(const Rows& rows) {
   if (bytes.empty()) return;
   if (bytes.size() % row_bytes_ != 0) throw Error("the rows for " + path_.string() + " do not match its columns");
   if (used_ + bytes.size() > room_) reserve(used_ + bytes.size());
-  int cause = write_at(header_bytes_ + used_, bytes);
-  if (cause == 0) cause = write_sizes(used_ + bytes.size(), room_);
-  if (cause != 0) fail(cause);
+  check(write_at(file_, header_bytes_ + used_, bytes));
+  check(write_sizes(used_ + bytes.size(), room_));
   used_ += bytes.size();
 }
 

@@ -54,8 +54,7 @@ class FitsLog {
   [[nodiscard]] std::size_t data_bytes() const noexcept { return used_; }
 
  private:
-  [[noreturn]] void fail(int cause) const;
-  [[nodiscard]] int write_at(std::size_t offset, std::span<const std::byte> bytes) const noexcept;
+  void check(int cause) const;
   [[nodiscard]] int write_sizes(std::size_t used, std::size_t room) const noexcept;
   void reserve(std::size_t bytes);
 

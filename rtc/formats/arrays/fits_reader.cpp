@@ -13,7 +13,7 @@ constexpr std::size_t most_images_listed = 12;
 /// Where the next unit starts, if there is one. Whatever else follows the data is ignored, as the standard allows.
 std::optional<std::size_t> unit_after(const InputFile& file, const FitsHeader& header) {
   const std::size_t bytes = header.data_bytes();
-  const std::size_t padded = (bytes + fits_block_bytes - 1) / fits_block_bytes * fits_block_bytes;
+  const std::size_t padded = round_up(bytes, fits_block_bytes);
   for (const std::size_t offset : {header.data_offset() + padded, header.data_offset() + bytes}) {
     if (starts_fits_unit(file.bytes_at(offset, fits_card_bytes))) return offset;
   }

@@ -17,26 +17,14 @@ namespace {
 constexpr std::size_t max_tiled_axes = 6;  // CFITSIO's.
 constexpr std::size_t max_columns = 8;     // The convention has five at most.
 
-std::string fits_card(std::string_view key, const std::string& value) {
-  std::string card = fmt::format("{:<8}= {:>20}", key, value);
-  card.resize(fits_card_bytes, ' ');
-  return card;
-}
-
-void pad_to_block(std::string& bytes, char filler) {
-  bytes.append((fits_block_bytes - bytes.size() % fits_block_bytes) % fits_block_bytes, filler);
-}
-
 /// CFITSIO takes any 8 bytes out of gzip for a double. So it is told that they are one, and they are converted here.
-bool has_disguised_integers(const FitsHeader& header) {
+bool has_gzipped_int64(const FitsHeader& header) {
   return header.real("ZBITPIX", {}) == 64 && header.text("ZCMPTYPE").starts_with("GZIP");
 }
 
 /// An empty primary unit, and the table's header with only the cards that say how to unpack it.
 std::string clean_headers(const FitsHeader& header) {
-  std::string text = fits_card("SIMPLE", "T") + fits_card("BITPIX", "8") + fits_card("NAXIS", "0") + "END";
-  pad_to_block(text, ' ');
-  text += fmt::format("{:<80}", "XTENSION= 'BINTABLE'");
+  std::string text = fits_text_card("XTENSION", "BINTABLE");
   const auto add_whole = [&](const char* key, std::size_t least, std::size_t most) {
     text += fits_card(key, std::to_string(header.whole(key, least, most)));
   };
@@ -49,8 +37,8 @@ std::string clean_headers(const FitsHeader& header) {
   add_whole("TFIELDS", 1, max_columns);
   std::vector<std::string_view> stems{"TTYPE",  "TFORM", "THEAP", "ZIMAGE", "ZCMPTYPE",
                                       "ZNAXIS", "ZTILE", "ZNAME", "ZVAL",   "DATASUM"};
-  if (has_disguised_integers(header)) {
-    text += fits_card("ZBITPIX", "-64") + fmt::format("{:<80}", "ZQUANTIZ= 'NONE'");
+  if (has_gzipped_int64(header)) {
+    text += fits_card("ZBITPIX", "-64") + fits_text_card("ZQUANTIZ", "NONE");
   } else {
     stems.insert(stems.end(),
                  {"ZBITPIX", "ZQUANTIZ", "ZDITHER", "ZSCALE", "ZZERO", "ZBLANK", "BSCALE", "BZERO", "BLANK"});
@@ -58,11 +46,10 @@ std::string clean_headers(const FitsHeader& header) {
   for (const auto& [key, card] : header.cards()) {
     if (std::ranges::count(stems, key.substr(0, key.find_last_not_of("0123456789") + 1)) == 0) continue;
     const std::string value = excerpt(header.text(key));
-    text += fits_card(key, card.is_quoted ? fmt::format("{:<20}", "'" + value + "'") : value);
+    text += card.is_quoted ? fits_text_card(key, value) : fits_card(key, value);
   }
-  text += "END";
-  pad_to_block(text, ' ');
-  return text;
+  return fits_header_of(fits_card("SIMPLE", "T") + fits_card("BITPIX", "8") + fits_card("NAXIS", "0")) +
+         fits_header_of(text);
 }
 
 /// Slowest axis first.
@@ -96,7 +83,7 @@ class TileReader final : public ArrayFile {
   TileReader(const InputFile& file, const FitsHeader& header)
       : ArrayFile(file.name(), file.path()),
         encoding_(header.image_encoding()),
-        is_disguised_(has_disguised_integers(header)) {
+        is_gzipped_int64_(has_gzipped_int64(header)) {
     encoding_.is_big_endian = false;  // As CFITSIO hands them over.
     static_cast<void>(header.whole("ZNAXIS", 1, max_tiled_axes));
     set_shape(header.image_shape(), false);
@@ -142,10 +129,8 @@ class TileReader final : public ArrayFile {
   void open_copy(const InputFile& file, const FitsHeader& header) {
     copy_ = clean_headers(header);
     data_start_ = copy_.size();
-    copy_.reserve(data_start_ + header.data_bytes() + fits_block_bytes);
-    copy_.resize(data_start_ + header.data_bytes());
-    file.read(header.data_offset(), std::as_writable_bytes(std::span(copy_).subspan(data_start_)));
-    pad_to_block(copy_, '\0');
+    copy_.resize(data_start_ + round_up(header.data_bytes(), fits_block_bytes));
+    file.read(header.data_offset(), std::as_writable_bytes(std::span(copy_).subspan(data_start_, header.data_bytes())));
     copy_address_ = copy_.data();
     copy_bytes_ = copy_.size();
     fitsfile* opened = nullptr;
@@ -188,12 +173,12 @@ class TileReader final : public ArrayFile {
     last.at(shape().size() - 1 - axis_) = static_cast<long>(first_layer + layers);
     slab_.reset();
     values_.resize(layers * layer_values_);
-    double blank = has_blanks_ && !is_disguised_ ? std::nan("") : 0;
+    double blank = has_blanks_ && !is_gzipped_int64_ ? std::nan("") : 0;
     int any_blank = 0;
     int status = 0;
     check(fits_read_subset(handle_.get(), TDOUBLE, first.data(), last.data(), ones.data(), &blank, values_.data(),
                            &any_blank, &status));
-    if (is_disguised_) encoding_.convert(std::as_bytes(std::span(values_)).data(), values_);
+    if (is_gzipped_int64_) encoding_.convert(std::as_bytes(std::span(values_)).data(), values_);
     slab_ = slab;
   }
 
@@ -209,7 +194,7 @@ class TileReader final : public ArrayFile {
   }
 
   Encoding encoding_;
-  bool is_disguised_;
+  bool is_gzipped_int64_;
   bool has_blanks_ = false;
   std::size_t axis_ = 0;
   std::size_t layer_values_ = 0;

@@ -1,10 +1,7 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 
-#include <fmt/core.h>
-
 #include <vector>
 
-#include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_handle.hpp"
 
 namespace tau0 {
@@ -34,9 +31,7 @@ FitsWriter::~FitsWriter() {
 }
 
 void FitsWriter::check(int status) const {
-  if (status == 0) return;
-  throw Error(fmt::format("cannot write {}: {}", pending_.destination().string(), fits_message(status)),
-              "check that the disk has room");
+  if (status != 0) fail_to_write(pending_.destination(), fits_message(status), "check that the disk has room");
 }
 
 void FitsWriter::append(std::span<const float> values) {

@@ -72,4 +72,15 @@ std::vector<FrameFile> open_frame_files(const std::vector<std::string>& names, c
   return files;
 }
 
+std::vector<float> pixels_as_floats(const Sensor& sensor, std::span<const std::byte> frame) {
+  std::vector<float> values(sensor.pixel_count());
+  with_pixel_type(sensor.pixel_type, [&](auto pixel) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::memcpy(&pixel, &frame[i * sizeof pixel], sizeof pixel);
+      values[i] = pixel;
+    }
+  });
+  return values;
+}
+
 }  // namespace tau0

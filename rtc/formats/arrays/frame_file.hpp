@@ -32,4 +32,7 @@ class FrameFile {
 /// A file for each sensor, all with the same number of frames. The system must outlive them.
 std::vector<FrameFile> open_frame_files(const std::vector<std::string>& names, const System& system);
 
+/// A frame as the sensor's camera sends it, converted.
+std::vector<float> pixels_as_floats(const Sensor& sensor, std::span<const std::byte> frame);
+
 }  // namespace tau0

@@ -19,7 +19,7 @@ namespace {
 struct ForeignFormat {
   std::string_view signature;
   const char* name;
-  const char* cure;
+  const char* hint;
 };
 
 constexpr const char* unpack_it = "unpack it; of packed files, tau0 reads only arrays in gzip, packed once";
@@ -47,7 +47,7 @@ constexpr std::array<ForeignFormat, 18> foreign_formats{{
     {{"ii*\0", 4}, "a TIFF image", convert_it},
 }};
 
-/// For a name that was written on a system with other habits.
+/// For a name that was written on Windows or macOS.
 std::string hint_for_missing(const std::string& name, const std::filesystem::path& path) {
   if (name.find('\\') != std::string::npos) return "write / between folders";
   const std::string wanted = lower_case(path.filename().string());
@@ -136,7 +136,7 @@ void refuse_foreign_format(const std::string& name, std::string_view start, cons
   const std::string lowered = lower_case(trimmed(start.substr(0, 256)));
   for (const ForeignFormat& format : foreign_formats) {
     if (lowered.starts_with(format.signature))
-      throw InputError(fmt::format("{} is {}, but needs to be {}", name, format.name, need), format.cure);
+      throw InputError(fmt::format("{} is {}, but needs to be {}", name, format.name, need), format.hint);
   }
 }
 

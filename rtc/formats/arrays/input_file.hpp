@@ -1,4 +1,4 @@
-// The bytes of a file that a user gave, and what can be said of them before any format is parsed.
+// The bytes of a file that a user gave, and the checks that come before any format is parsed.
 #pragma once
 
 #include <cstddef>

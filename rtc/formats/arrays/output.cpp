@@ -9,7 +9,6 @@
 #include <fstream>
 
 #include "rtc/base/error.hpp"
-#include "rtc/base/file_descriptor.hpp"
 
 namespace tau0 {
 namespace {
@@ -23,6 +22,23 @@ void refuse_special(const std::filesystem::path& output) {
 }
 
 }  // namespace
+
+void fail_to_write(const std::filesystem::path& path, const std::string& cause, const std::string& hint) {
+  throw Error(fmt::format("cannot write {}: {}", path.string(), cause), hint);
+}
+
+FileDescriptor create_new_file(const std::filesystem::path& path) {
+  return FileDescriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+}
+
+int write_at(const FileDescriptor& file, std::size_t offset, std::span<const std::byte> bytes) noexcept {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t size = pwrite(file.get(), &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
+    if (size < 0 && errno != EINTR) return errno;
+    done += size > 0 ? static_cast<std::size_t>(size) : 0;
+  }
+  return 0;
+}
 
 void prepare_folder(const std::filesystem::path& folder) {
   std::error_code failure;
@@ -59,12 +75,11 @@ PendingFile::~PendingFile() {
 void PendingFile::commit() {
   std::error_code failure;
   rename(path_, destination_, failure);
-  if (failure) throw Error(fmt::format("cannot write {}: {}", destination_.string(), failure.message()));
+  if (failure) fail_to_write(destination_, failure.message());
 }
 
 void PendingFile::commit_as_new() {
-  if (!FileDescriptor(open(destination_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)))
-    throw Error(fmt::format("cannot write {}: {}", destination_.string(), system_message(errno)));
+  if (!create_new_file(destination_)) fail_to_write(destination_, system_message(errno));
   try {
     commit();
   } catch (const Error&) {
@@ -73,13 +88,17 @@ void PendingFile::commit_as_new() {
   }
 }
 
-void write_text(const std::filesystem::path& path, std::string_view text) {
+void write_stream(const std::filesystem::path& path, const std::function<void(std::ostream&)>& fill) {
   PendingFile pending(path);
   std::ofstream file(pending.path(), std::ios::binary);
-  file << text;
+  fill(file);
   file.close();
-  if (!file) throw Error(fmt::format("cannot write {}: {}", path.string(), system_message(errno)));
+  if (!file) fail_to_write(path, system_message(errno));
   pending.commit();
+}
+
+void write_text(const std::filesystem::path& path, std::string_view text) {
+  write_stream(path, [&](std::ostream& file) { file << text; });
 }
 
 TemporaryFolder::TemporaryFolder() {

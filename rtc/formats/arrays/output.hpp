@@ -2,10 +2,24 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <iosfwd>
 #include <span>
+#include <string>
 #include <string_view>
 
+#include "rtc/base/file_descriptor.hpp"
+
 namespace tau0 {
+
+/// Throws an Error that names the file.
+[[noreturn]] void fail_to_write(const std::filesystem::path& path, const std::string& cause,
+                                const std::string& hint = {});
+
+/// Opens a file that must not exist yet, for writing. On failure the handle is empty, and errno has the cause.
+FileDescriptor create_new_file(const std::filesystem::path& path);
+/// Writes all the bytes. Returns 0, or an errno value.
+[[nodiscard]] int write_at(const FileDescriptor& file, std::size_t offset, std::span<const std::byte> bytes) noexcept;
 
 /// Makes the folder if need be. Throws InputError unless files can be written in it.
 void prepare_folder(const std::filesystem::path& folder);
@@ -33,6 +47,7 @@ class PendingFile {
   std::filesystem::path path_;
 };
 
+void write_stream(const std::filesystem::path& path, const std::function<void(std::ostream&)>& fill);
 void write_text(const std::filesystem::path& path, std::string_view text);
 
 /// A new, private folder that is removed with all that is in it.

@@ -14,7 +14,6 @@ struct Rgb {
 };
 
 /// The pixels are whole rows of this width, the top one first.
-void write_png(const std::filesystem::path& path, std::size_t width, std::span<const std::uint8_t> grey);
 void write_png(const std::filesystem::path& path, std::size_t width, std::span<const Rgb> colours);
 
 }  // namespace tau0

@@ -37,7 +37,7 @@ bool starts_like_row(std::string_view line) {
 }
 
 /// Tells the separator from all the rows.
-class SeparatorSurvey {
+class SeparatorDetector {
  public:
   void add(std::string_view line) {
     std::size_t commas = 0;
@@ -102,7 +102,7 @@ class TextReader final : public ArrayFile {
     std::optional<TextLines> header = skip_titles(lines);
     if (header && header->line().find_first_of(decimal_digits) != std::string_view::npos)
       title_hint_ = fmt::format(R"(line {}, "{}", was skipped as a title)", header->number(), excerpt(header->line()));
-    survey(lines);
+    detect_layout(lines);
     if (has_row_numbers(lines)) {
       header.reset();
       lines.next();
@@ -114,7 +114,7 @@ class TextReader final : public ArrayFile {
     while (lines.next());
     check_decimal_marks();
     // Longer files are told from a column by their shape, but a filter may have one coefficient or two.
-    if (has_doubtful_commas_ && values_.size() == 2 && columns_ == 2 && !header)
+    if (has_ambiguous_commas_ && values_.size() == 2 && columns_ == 2 && !header)
       throw InputError(name() + " is ambiguous: its comma may mark decimals, or part two numbers",
                        "write a point, or a blank after the comma");
     set_shape({values_.size() / columns_, columns_}, false);
@@ -122,12 +122,12 @@ class TextReader final : public ArrayFile {
 
   [[nodiscard]] std::optional<PixelType> camera_type() const override { return std::nullopt; }
   [[nodiscard]] std::string shape_hint() const override {
-    return has_doubtful_commas_ ? "its commas were read as separators; if they are decimal commas, write points"
-                                : title_hint_;
+    return has_ambiguous_commas_ ? "its commas were read as separators; if they are decimal commas, write points"
+                                 : title_hint_;
   }
 
  private:
-  struct Sighting {
+  struct Occurrence {
     std::size_t line = 0;
     std::string cell;
   };
@@ -161,13 +161,13 @@ class TextReader final : public ArrayFile {
                      "a row has only numbers, without a label or brackets");
   }
 
-  void survey(const TextLines& first) {
-    SeparatorSurvey found;
+  void detect_layout(const TextLines& first) {
+    SeparatorDetector found;
     TextLines lines = first;
     do found.add(lines.line());
     while (lines.next());
     separator_ = found.separator();
-    has_doubtful_commas_ = separator_ == ',' && found.may_be_one_column();
+    has_ambiguous_commas_ = separator_ == ',' && found.may_be_one_column();
     lines = first;
     margin_ = SIZE_MAX;
     do margin_ = std::min(margin_, empty_lead(cells_of(lines)));
@@ -232,13 +232,13 @@ class TextReader final : public ArrayFile {
     if (columns_ == 0) columns_ = count;
     if (count == columns_) return;
     refuse(lines.number(), fmt::format("found {}, but the rows before have {}", describe({count}), columns_),
-           has_doubtful_commas_ ? shape_hint() : "every row needs as many; start a title with #");
+           has_ambiguous_commas_ ? shape_hint() : "every row needs as many; start a title with #");
   }
 
   void note_decimal_mark(std::string_view cell, std::size_t line) {
     const std::size_t at = cell.find_first_of(".,");
     if (at == std::string_view::npos) return;
-    std::optional<Sighting>& first = cell[at] == '.' ? first_point_ : first_comma_;
+    std::optional<Occurrence>& first = cell[at] == '.' ? first_point_ : first_comma_;
     if (!first) first = {line, excerpt(cell)};
     has_sure_comma_ = has_sure_comma_ || (cell[at] == ',' && !may_group_thousands(cell));
   }
@@ -261,12 +261,12 @@ class TextReader final : public ArrayFile {
   }
 
   char separator_ = ' ';
-  bool has_doubtful_commas_ = false;
+  bool has_ambiguous_commas_ = false;
   std::string title_hint_;
   std::size_t margin_ = 0;  ///< The columns before the table.
   std::size_t columns_ = 0;
-  std::optional<Sighting> first_point_;
-  std::optional<Sighting> first_comma_;
+  std::optional<Occurrence> first_point_;
+  std::optional<Occurrence> first_comma_;
   bool has_sure_comma_ = false;
   Cells cells_;
   std::vector<double> values_;

@@ -1,6 +1,5 @@
 #include "rtc/formats/report/timing_file.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -48,7 +47,7 @@ TimingHeader read_header(std::ifstream& file, const std::filesystem::path& path)
   return header;
 }
 
-void write_rows(std::ofstream& out, const FrameTiming& timing) {
+void write_rows(std::ostream& out, const FrameTiming& timing) {
   const auto us = [](std::int64_t ns) { return static_cast<double>(ns) / 1000; };
   const auto outcome = static_cast<std::size_t>(timing.outcome);
   const bool is_single = timing.count == 1 || is_dropped(timing.outcome);
@@ -79,44 +78,36 @@ void write_rows(std::ofstream& out, const FrameTiming& timing) {
 TimingWriter::TimingWriter(std::filesystem::path path, std::uint64_t capacity)
     : path_(std::move(path)), partial_(path_.string() + ".partial"), capacity_(capacity) {
   unlink(partial_.c_str());
-  file_ = FileDescriptor(open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file_) throw Error(fmt::format("cannot write {}: {}", partial_.string(), system_message(errno)));
+  file_ = create_new_file(partial_);
+  if (!file_) fail_to_write(partial_, system_message(errno));
   append({});
 }
 
-void TimingWriter::put(const void* data, std::size_t bytes, std::uint64_t offset) {
-  for (const auto* next = static_cast<const char*>(data); bytes > 0;) {
-    const ssize_t count = pwrite(file_.get(), next, bytes, static_cast<off_t>(offset));
-    if (count <= 0) {
-      const std::string message = fmt::format("cannot write {}: {}", partial_.string(), system_message(errno));
-      unlink(partial_.c_str());  // On a full disk, the report needs the room more.
-      file_ = {};
-      throw Error(message);
-    }
-    next += count;
-    offset += static_cast<std::size_t>(count);
-    bytes -= static_cast<std::size_t>(count);
-  }
+void TimingWriter::put(std::span<const std::byte> bytes, std::uint64_t offset) {
+  const int cause = write_at(file_, offset, bytes);
+  if (cause == 0) return;
+  unlink(partial_.c_str());  // On a full disk, the report needs the room more.
+  file_ = {};
+  fail_to_write(partial_, system_message(cause));
 }
 
 void TimingWriter::append(std::span<const FrameTiming> timings, std::uint64_t missed) {
   TimingHeader header{
       .capacity = capacity_, .written = written_, .missed = missed_ += missed, .begun = written_ + timings.size()};
-  if (header.begun > capacity_) put(&header, sizeof header, 0);
+  if (header.begun > capacity_) put(std::as_bytes(std::span(&header, 1)), 0);
   while (!timings.empty()) {
     const std::uint64_t slot = written_ % capacity_;
     const std::size_t count = std::min<std::uint64_t>(timings.size(), capacity_ - slot);
-    put(timings.data(), count * sizeof(FrameTiming), offset_of(slot));
+    put(std::as_bytes(timings.first(count)), offset_of(slot));
     timings = timings.subspan(count);
     written_ += count;
   }
   header.written = written_;
-  put(&header, sizeof header, 0);
+  put(std::as_bytes(std::span(&header, 1)), 0);
 }
 
 void TimingWriter::commit() {
-  if (rename(partial_.c_str(), path_.c_str()) != 0)
-    throw Error(fmt::format("cannot write {}: {}", path_.string(), system_message(errno)));
+  if (rename(partial_.c_str(), path_.c_str()) != 0) fail_to_write(path_, system_message(errno));
 }
 
 void forget_timings(const std::filesystem::path& path) {
@@ -129,21 +120,18 @@ TimingExport export_timings(const std::filesystem::path& timings, const std::fil
     std::ifstream file(timings, std::ios::binary);
     const TimingHeader header = read_header(file, timings);
     TimingExport result{.overwritten = header.begun - std::min(header.begun, header.capacity), .missed = header.missed};
-    PendingFile pending(csv);
-    std::ofstream out(pending.path(), std::ios::binary);
-    out << "frame,frames,outcome,reason,late,version,ended_ns,first_pixel_ns,readout_us,compute_us,send_us,"
-           "from_first_pixel_us,from_last_pixel_us\n";
-    for (std::uint64_t serial = result.overwritten; serial < header.written; ++serial) {
-      const std::uint64_t slot = serial % header.capacity;
-      if (serial == result.overwritten || slot == 0) file.seekg(static_cast<std::streamoff>(offset_of(slot)));
-      FrameTiming timing;
-      if (!file.read(reinterpret_cast<char*>(&timing), sizeof timing)) throw InputError("cannot read it to its end");
-      write_rows(out, timing);
-      result.frames += timing.count;
-    }
-    out.close();
-    if (!out) throw Error(fmt::format("cannot write {}: {}", csv.string(), system_message(errno)));
-    pending.commit();
+    write_stream(csv, [&](std::ostream& out) {
+      out << "frame,frames,outcome,reason,late,version,ended_ns,first_pixel_ns,readout_us,compute_us,send_us,"
+             "from_first_pixel_us,from_last_pixel_us\n";
+      for (std::uint64_t serial = result.overwritten; serial < header.written; ++serial) {
+        const std::uint64_t slot = serial % header.capacity;
+        if (serial == result.overwritten || slot == 0) file.seekg(static_cast<std::streamoff>(offset_of(slot)));
+        FrameTiming timing;
+        if (!file.read(reinterpret_cast<char*>(&timing), sizeof timing)) throw InputError("cannot read it to its end");
+        write_rows(out, timing);
+        result.frames += timing.count;
+      }
+    });
     return result;
   });
 }

@@ -23,7 +23,7 @@ class TimingWriter {
   void commit();
 
  private:
-  void put(const void* data, std::size_t bytes, std::uint64_t offset);
+  void put(std::span<const std::byte> bytes, std::uint64_t offset);
 
   std::filesystem::path path_;
   std::filesystem::path partial_;
