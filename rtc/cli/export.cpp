@@ -10,13 +10,13 @@ namespace tau0::cli {
 
 namespace {
 
-int export_recording(const aot::Request& request) {
+int export_recording(const aot::ExportRequest& request) {
   catch_stop_signals();
-  const auto [survey, notes] = aot::write_export(request);
+  const auto [scan, notes] = aot::write_export(request);
   for (const std::string& note : notes) tell("note: " + note);
   print(fmt::format("wrote {}: frames {} to {}: {} sent, {} held, {} dropped; {} with pixels\n",
-                    request.output.string(), survey.epochs[0].start.frame, survey.last.frame,
-                    survey.frames - survey.held, survey.held, survey.dropped, survey.pictures));
+                    request.output.string(), scan.epochs[0].start.frame, scan.last.frame, scan.frames - scan.held,
+                    scan.held, scan.dropped, scan.pictures));
   return done;
 }
 
@@ -24,7 +24,7 @@ int export_recording(const aot::Request& request) {
 
 void declare_export(Arguments& program) {
   program.command("export", "Write a recording in the Adaptive Optics Telemetry (AOT) format", export_recording,
-                  [](Arguments& command, aot::Request& options) {
+                  [](Arguments& command, aot::ExportRequest& options) {
                     command.path("dir", options.folder, "The recording, or a fault's dump").required();
                     command.path("--aot", options.output, "The FITS file to write").shown_as("FILE").required();
                     command.number<std::uint32_t>("--first-frame", options.range.first_frame, 0, UINT32_MAX,

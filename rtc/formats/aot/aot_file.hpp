@@ -3,22 +3,22 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <variant>
 
 #include "rtc/formats/aot/schema.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/formats/arrays/fits_handle.hpp"
 #include "rtc/formats/arrays/output.hpp"
 
 namespace tau0::aot {
 
 /// A list whose values come later, through `AotFile::append`.
-struct LongList {
+struct DeferredList {
   std::string name;
   std::size_t size = 0;
 };
 
-using Cell = std::variant<std::string, std::int64_t, double, std::vector<double>, LongList>;
+using Cell = std::variant<std::string, std::int64_t, double, std::vector<double>, DeferredList>;
 /// By the field's name. A field that is left out is null.
 using Row = std::map<std::string, Cell>;
 
@@ -49,10 +49,31 @@ class AotFile {
   void commit();
 
  private:
-  class Writer;
+  /// Room in the file, and the values that wait to go there.
+  template <class Value>
+  struct Stream {
+    int part = 0;
+    std::size_t size = 0;
+    int column = 0;  ///< Of a list.
+    LONGLONG row = 0;
+    std::size_t written = 0;
+    std::vector<Value> waiting;
+  };
+
+  template <class Function, class... Arguments>
+  void call(Function function, Arguments... arguments) const;
+  void begin_part();
+  void write_cell(int column, LONGLONG row, const Cell& cell);
+  /// Buffers the values. Once there are enough, or all, it moves to the stream's part and calls `write`.
+  template <class Value, class Write>
+  void append(Stream<Value>& stream, std::span<const Value> values, Write write);
 
   PendingFile pending_;
-  std::unique_ptr<Writer> writer_;
+  FitsHandle file_;
+  int parts_ = 1;
+  bool is_making_room_ = false;
+  std::map<std::string, Stream<float>> images_;
+  std::map<std::string, Stream<double>> lists_;
 };
 
 }  // namespace tau0::aot

@@ -14,13 +14,11 @@ constexpr std::array<const char*, centroider_names.size()> centroider_words{
 
 constexpr const char* telescope = "unknown telescope";
 
-using Take = std::function<void(std::span<const float>)>;
-
-/// One that may change from epoch to epoch.
+/// An image whose values may change from epoch to epoch.
 struct Parameter {
   Image image;
   std::function<std::string(std::size_t epoch)> key;  ///< The same key, the same values; empty if they are not known.
-  std::function<void(std::size_t epoch, const Take&)> give;
+  std::function<void(std::size_t epoch, const ValueSink&)> read;
 };
 
 std::string numbered(const char* stem, std::size_t number) {
@@ -43,17 +41,17 @@ std::string status_of(const std::vector<Epoch>& epochs) {
   return closed == std::ssize(epochs) ? "Closed" : "";
 }
 
-class Builder {
+class ContentsBuilder {
  public:
-  Builder(const System& system, const std::vector<SensorForm>& forms, const Survey& survey, History& history)
-      : system_(system), forms_(forms), survey_(survey), history_(history) {}
+  ContentsBuilder(const System& system, const std::vector<SensorGeometry>& geometries, const Scan& scan,
+                  ParameterHistory& history)
+      : system_(system), geometries_(geometries), scan_(scan), history_(history) {}
 
   Contents build() {
-    add_time_axis(contents_.streams.frames, survey_.frames);
+    add_time_axis(contents_.streams.frames, scan_.frames);
     add_row("AOT_TELESCOPES", {{"UID", telescope}, {"TYPE", "Main Telescope"}, {"SEGMENT_TYPE", "Monolithic"}});
     for (std::size_t s = 0; s < system_.sensors.size(); ++s) add_sensor(s);
-    if (std::ranges::any_of(contents_.streams.pixels, [](const std::string& name) { return !name.empty(); }))
-      add_time_axis(contents_.streams.pictures, survey_.pictures);
+    if (contents_.streams.has_pixels) add_time_axis(contents_.streams.pictures, scan_.pictures);
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m) add_mirror(m, common_to_loops(m));
     return std::move(contents_);
   }
@@ -63,8 +61,8 @@ class Builder {
 
   void add_time_axis(const TimeAxis& axis, std::size_t size) {
     add_row("AOT_TIME", {{"UID", axis.uid},
-                         {"TIMESTAMPS", LongList{axis.timestamps, size}},
-                         {"FRAME_NUMBERS", LongList{axis.numbers, size}}});
+                         {"TIMESTAMPS", DeferredList{axis.timestamps, size}},
+                         {"FRAME_NUMBERS", DeferredList{axis.numbers, size}}});
   }
 
   // These return a reference to what they have added, or an empty text, which is null.
@@ -74,13 +72,13 @@ class Builder {
     Image& image = parameter.image;
     const std::vector<std::size_t> changes = history_.changes_of(parameter.key);
     if (changes.size() == 1 && !history_.is_known(0) && parameter.key(0).empty()) return "";
-    contents_.fillers.emplace_back([=, &history = history_](AotFile& file) {
+    contents_.writers.emplace_back([=, &history = history_](AotFile& file) {
       const std::string& name = parameter.image.name;
       for (const std::size_t epoch : changes) {
         if (!history.is_known(epoch) && parameter.key(epoch).empty())
           file.append_nulls(name, size_of(parameter.image.shape));
         else
-          parameter.give(epoch, [&](std::span<const float> values) { file.append(name, values); });
+          parameter.read(epoch, [&](std::span<const float> values) { file.append(name, values); });
       }
     });
     if (changes.size() > 1) {
@@ -95,8 +93,8 @@ class Builder {
   std::string add_array(Image image, const std::string& column) {
     const std::size_t size = size_of(image.shape);
     Parameter parameter{std::move(image), name_in(column)};
-    parameter.give = [=, &history = history_](std::size_t epoch, const Take& take) {
-      take(history.array(column, epoch, size));
+    parameter.read = [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+      sink(history.array(column, epoch, size));
     };
     return add_parameter(std::move(parameter));
   }  // NOLINT(*NewDeleteLeaks): the analyzer loses a std::function that initialises an aggregate.
@@ -109,18 +107,19 @@ class Builder {
     std::vector<double> timestamps;
     std::vector<double> numbers;
     for (const std::size_t epoch : changes) {
-      timestamps.push_back(survey_.epochs[epoch].start.unix_s());
-      numbers.push_back(survey_.epochs[epoch].start.frame);
+      timestamps.push_back(scan_.epochs[epoch].start.unix_s());
+      numbers.push_back(scan_.epochs[epoch].start.frame);
     }
     add_row("AOT_TIME", {{"UID", uid}, {"TIMESTAMPS", timestamps}, {"FRAME_NUMBERS", numbers}});
   }
 
   std::string add_mask(std::size_t s) {
-    const SensorForm& form = forms_[s];
-    if (form.mask_side == 0) return "";
+    const SensorGeometry& geometry = geometries_[s];
+    if (geometry.mask_side == 0) return "";
     const std::string name = numbered("SUBAPERTURE_MASK", s);
-    contents_.fillers.emplace_back([name, &form](AotFile& file) { file.append(name, mask_of(form)); });
-    return add_image({name, {form.mask_side, form.mask_side}, "the index of each subaperture, or -1", "", "", true});
+    contents_.writers.emplace_back([name, &geometry](AotFile& file) { file.append(name, mask_of(geometry)); });
+    return add_image(
+        {name, {geometry.mask_side, geometry.mask_side}, "the index of each subaperture, or -1", "", "", true});
   }
 
   std::string add_detector(std::size_t s) {
@@ -133,9 +132,10 @@ class Builder {
     Row row{{"UID", escaped(sensor.name)}, {"FRAME_RATE", system_.rate_hz}};
     row["DARK"] = add_array({dark, frame, "subtracted from the raw pixels", pixel_unit(sensor)}, dark);
     row["FLAT_FIELD"] = add_array({flat, frame, "multiplies the pixels, after the dark"}, flat);
-    if (survey_.pictures > 0) {
+    if (scan_.pictures > 0) {
       pixels = numbered("PIXELS", s);
-      const Shape shape{survey_.pictures, sensor.height, sensor.width};
+      contents_.streams.has_pixels = true;
+      const Shape shape{scan_.pictures, sensor.height, sensor.width};
       row["PIXEL_INTENSITIES"] =
           add_image({pixels, shape, "raw pixels", pixel_unit(sensor), contents_.streams.pictures.uid});
     }
@@ -146,32 +146,33 @@ class Builder {
   void add_optics(std::size_t s) {
     const Sensor& sensor = system_.sensors[s];
     Row row{{"UID", escaped(sensor.name)}};
-    if (forms_[s].is_pyramid) row["N_SIDES"] = whole(sensor.pupils.size());
+    if (geometries_[s].is_pyramid) row["N_SIDES"] = whole(sensor.pupils.size());
     if (sensor.type == SensorType::shack_hartmann)
       row["CENTROIDING_ALGORITHM"] =
           fmt::format("thresholded {0} in {1} x {1} pixels",
                       centroider_words.at(static_cast<std::size_t>(sensor.centroider)), sensor.window);
-    add_row(forms_[s].is_pyramid ? "AOT_WAVEFRONT_SENSORS_PYRAMID" : "AOT_WAVEFRONT_SENSORS_SHACK_HARTMANN", row);
+    add_row(geometries_[s].is_pyramid ? "AOT_WAVEFRONT_SENSORS_PYRAMID" : "AOT_WAVEFRONT_SENSORS_SHACK_HARTMANN", row);
   }
 
   void add_sensor(std::size_t s) {
     const Sensor& sensor = system_.sensors[s];
-    const SensorForm& form = forms_[s];
+    const SensorGeometry& geometry = geometries_[s];
     const std::string source = "unknown source of " + escaped(sensor.name);
     const std::string unit = sensor.type == SensorType::shack_hartmann ? "pix" : "";
     const std::string reference = numbered("REFERENCE", s);
-    Row row{{"UID", escaped(sensor.name)},         {"TYPE", form.is_pyramid ? "Pyramid" : "Shack-Hartmann"},
-            {"SOURCE_UID", row_reference(source)}, {"DIMENSIONS", whole(form.dimensions)},
-            {"MASK_X_OFFSETS", form.x_offsets},    {"N_VALID_SUBAPERTURES", whole(form.subapertures)},
-            {"MASK_Y_OFFSETS", form.y_offsets}};
-    if (form.subaperture_size) row["SUBAPERTURE_SIZE"] = *form.subaperture_size;
+    Row row{{"UID", escaped(sensor.name)},          {"TYPE", geometry.is_pyramid ? "Pyramid" : "Shack-Hartmann"},
+            {"SOURCE_UID", row_reference(source)},  {"DIMENSIONS", whole(geometry.dimensions)},
+            {"MASK_X_OFFSETS", geometry.x_offsets}, {"N_VALID_SUBAPERTURES", whole(geometry.subapertures)},
+            {"MASK_Y_OFFSETS", geometry.y_offsets}};
+    if (geometry.subaperture_size) row["SUBAPERTURE_SIZE"] = *geometry.subaperture_size;
     row["MEASUREMENTS"] = add_image({contents_.streams.measurements.emplace_back(numbered("MEASUREMENTS", s)),
-                                     {survey_.frames, form.dimensions, form.subapertures},
+                                     {scan_.frames, geometry.dimensions, geometry.subapertures},
                                      "less the reference; NaN for a held frame",
                                      unit,
                                      contents_.streams.frames.uid});
     row["REF_MEASUREMENTS"] = add_array(
-        {reference, {form.dimensions, form.subapertures}, "already subtracted from the measurements", unit}, reference);
+        {reference, {geometry.dimensions, geometry.subapertures}, "already subtracted from the measurements", unit},
+        reference);
     row["SUBAPERTURE_MASK"] = add_mask(s);
     row["DETECTOR_UID"] = add_detector(s);
     add_row("AOT_WAVEFRONT_SENSORS", row);
@@ -185,7 +186,8 @@ class Builder {
       const std::vector<float> all = values(epoch);
       return std::isnan(all[0]) ? "" : fmt::format("{}", fmt::join(all, " "));
     };
-    return add_parameter({std::move(image), key, [=](std::size_t epoch, const Take& take) { take(values(epoch)); }});
+    return add_parameter(
+        {std::move(image), key, [=](std::size_t epoch, const ValueSink& sink) { sink(values(epoch)); }});
   }
 
   /// The mirrors that have the plain integrator share its images.
@@ -196,7 +198,7 @@ class Builder {
     const auto named = [&](const char* stem) { return own_order == 0 ? stem : numbered(stem, m); };
     Row row{{"TYPE", "Control Loop"},
             {"TIME_UID", row_reference(contents_.streams.frames.uid)},
-            {"STATUS", status_of(survey_.epochs)},
+            {"STATUS", status_of(scan_.epochs)},
             {"FRAMERATE", system_.rate_hz}};
     row["TIME_FILTER_NUM"] =
         add_filter_part({named("TIME_FILTER_NUM"), {1, order}, "in rising powers of z; the feedback is negative"}, m,
@@ -214,19 +216,19 @@ class Builder {
          [&history = history_](auto epoch) {
            return history.name("OFFSET", epoch) + history.name("USER_OFFSET", epoch);
          },
-         [=, &history = history_, &system = system_](std::size_t epoch, const Take& take) {
+         [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
            const std::vector<float> all = history.offset(epoch, system.actuator_count());
-           take(std::span(all).subspan(system.first_actuator(m), actuators));
+           sink(std::span(all).subspan(system.first_actuator(m), actuators));
          }});
   }
 
   std::string add_matrix(std::size_t s, std::size_t m) {
     return add_parameter({{fmt::format("CONTROL_MATRIX_{}_{}", s, m),
-                           {system_.mirrors[m].actuators, forms_[s].dimensions, forms_[s].subapertures},
+                           {system_.mirrors[m].actuators, geometries_[s].dimensions, geometries_[s].subapertures},
                            "R: the input of the time filter is -R * measurements"},
                           name_in("MATRIX"),
-                          [=, &history = history_, &system = system_](std::size_t epoch, const Take& take) {
-                            history.read_matrix(epoch, system, m, s, take);
+                          [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
+                            history.read_matrix(epoch, system, m, s, sink);
                           }});
   }  // NOLINT(*NewDeleteLeaks): as in add_array.
 
@@ -240,7 +242,7 @@ class Builder {
     add_row("AOT_WAVEFRONT_CORRECTORS_DM", {{"UID", uid}});
     loop["COMMANDED_UID"] = row_reference(uid);
     loop["COMMANDS"] = add_image({contents_.streams.commands.emplace_back(numbered("COMMANDS", m)),
-                                  {survey_.frames, mirror.actuators},
+                                  {scan_.frames, mirror.actuators},
                                   "as sent, in an unknown unit; NaN for a held frame",
                                   "",
                                   contents_.streams.frames.uid});
@@ -256,18 +258,18 @@ class Builder {
   }
 
   const System& system_;
-  const std::vector<SensorForm>& forms_;
-  const Survey& survey_;
-  History& history_;
+  const std::vector<SensorGeometry>& geometries_;
+  const Scan& scan_;
+  ParameterHistory& history_;
   Contents contents_;
   std::optional<Row> integrator_loop_;
 };
 
 }  // namespace
 
-Contents contents_of(const System& system, const std::vector<SensorForm>& forms, const Survey& survey,
-                     History& history) {
-  return Builder(system, forms, survey, history).build();
+Contents contents_of(const System& system, const std::vector<SensorGeometry>& geometries, const Scan& scan,
+                     ParameterHistory& history) {
+  return ContentsBuilder(system, geometries, scan, history).build();
 }
 
 }  // namespace tau0::aot

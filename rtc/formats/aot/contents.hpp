@@ -1,9 +1,9 @@
-// What goes where: the rows and images of AOT that stand for a recording. docs/aot.md describes them.
+// Maps a recording to the rows and images of AOT. docs/aot.md describes them.
 #pragma once
 
 #include "rtc/formats/aot/aot_file.hpp"
-#include "rtc/formats/aot/history.hpp"
-#include "rtc/formats/aot/sensor_form.hpp"
+#include "rtc/formats/aot/parameter_history.hpp"
+#include "rtc/formats/aot/sensor_geometry.hpp"
 
 namespace tau0::aot {
 
@@ -21,18 +21,19 @@ struct Streams {
   std::vector<std::string> measurements;  ///< For each sensor.
   std::vector<std::string> pixels;        ///< For each sensor; empty for one without.
   std::vector<std::string> commands;      ///< For each mirror.
+  bool has_pixels = false;                ///< For any sensor.
 };
 
 struct Contents {
   std::map<std::string, std::vector<Row>> tables;
   std::vector<Image> images;
   Streams streams;
-  std::vector<std::function<void(AotFile&)>> fillers;  ///< For the other images.
+  std::vector<std::function<void(AotFile&)>> writers;  ///< For the other images.
   std::vector<std::string> changing;                   ///< The parameters that have a time axis.
 };
 
 /// The arguments must outlive the result.
-Contents contents_of(const System& system, const std::vector<SensorForm>& forms, const Survey& survey,
-                     History& history);
+Contents contents_of(const System& system, const std::vector<SensorGeometry>& geometries, const Scan& scan,
+                     ParameterHistory& history);
 
 }  // namespace tau0::aot

@@ -1,11 +1,11 @@
 // Writes a recording as an Adaptive Optics Telemetry (AOT) file, in memory that does not grow with its frames.
 #pragma once
 
-#include "rtc/formats/aot/survey.hpp"
+#include "rtc/formats/aot/scan.hpp"
 
 namespace tau0::aot {
 
-struct Request {
+struct ExportRequest {
   std::filesystem::path folder;
   std::filesystem::path output;
   Range range;
@@ -13,12 +13,12 @@ struct Request {
   std::vector<std::string> sensor_types;  ///< Each NAME=TYPE.
 };
 
-struct Receipt {
-  Survey survey;
+struct ExportResult {
+  Scan scan;
   std::vector<std::string> notes;  ///< The file has them too.
 };
 
 /// Throws InputError, or Error if the file cannot be written or a stop is requested. Then the output is untouched.
-Receipt write_export(const Request& request);
+ExportResult write_export(const ExportRequest& request);
 
 }  // namespace tau0::aot

@@ -1,4 +1,4 @@
-// How the long steps of an export give way to Ctrl-C.
+// Lets Ctrl-C end the long steps of an export.
 #pragma once
 
 #include "rtc/base/error.hpp"
@@ -6,7 +6,7 @@
 
 namespace tau0::aot {
 
-inline void stop_if_asked() {
+inline void throw_if_interrupted() {
   if (is_stop_requested()) throw Error("interrupted; nothing was written");
 }
 

@@ -9,44 +9,45 @@ namespace {
 
 using Notes = std::vector<std::string>;
 
-void note_frames(const Survey& survey, Notes& notes) {
+void note_frames(const Scan& scan, Notes& notes) {
   const auto add = [&](std::uint64_t count, const char* what) {
     if (count > 0) notes.push_back(fmt::format("{}: {}", what, count));
   };
-  add(survey.held, "held frames, whose measurements and commands are NaN");
-  add(survey.dropped, "dropped frames, which are left out");
-  add(survey.lost_rows, "rows that the recording lacks");
-  add(survey.saturated, "commands that were cut to a limit or a greatest step");
-  add(survey.refused, "commands that a sink refused");
-  if (survey.goes_back) notes.emplace_back("the frame numbers wrap or restart, so match frames by their timestamps");
+  add(scan.held, "held frames, whose measurements and commands are NaN");
+  add(scan.dropped, "dropped frames, which are left out");
+  add(scan.lost_rows, "rows that the recording lacks");
+  add(scan.saturated, "commands that were cut to a limit or a greatest step");
+  add(scan.refused, "commands that a sink refused");
+  if (scan.has_frame_reset)
+    notes.emplace_back("the frame numbers wrap or restart, so match frames by their timestamps");
 }
 
-void note_parameters(const Survey& survey, History& history, Notes& notes) {
+void note_parameters(const Scan& scan, ParameterHistory& history, Notes& notes) {
   std::size_t lost = 0;
   bool has_ramp = false;
   bool has_disturbance = false;
-  bool is_pseudo_open = false;
-  for (std::size_t epoch = 0; epoch < survey.epochs.size(); ++epoch) {
+  bool is_polc = false;
+  for (std::size_t epoch = 0; epoch < scan.epochs.size(); ++epoch) {
     if (!history.is_known(epoch)) {
       ++lost;
       continue;
     }
     has_ramp = has_ramp || history.has_ramp(epoch);
     has_disturbance = has_disturbance || !history.name("DISTURBANCE", epoch).empty();
-    is_pseudo_open = is_pseudo_open || !history.name("PRODUCT", epoch).empty();
+    is_polc = is_polc || !history.name("PRODUCT", epoch).empty();
   }
-  const auto closed = std::ranges::count(survey.epochs, LoopMode::closed, &Epoch::mode);
-  if (closed > 0 && closed < std::ssize(survey.epochs))
+  const auto closed = std::ranges::count(scan.epochs, LoopMode::closed, &Epoch::mode);
+  if (closed > 0 && closed < std::ssize(scan.epochs))
     notes.emplace_back("the loop was closed only part of the time, so its status is null, and its gain 0 for the rest");
   if (has_ramp) notes.emplace_back("after the loop closed the gain rose on a ramp, which the time filter lacks");
   if (has_disturbance) notes.emplace_back("a disturbance was set, which is in the commands but not in their reference");
-  if (is_pseudo_open) notes.emplace_back("the control was pseudo open-loop, whose terms only the recording has");
+  if (is_polc) notes.emplace_back("the control was pseudo open-loop, whose terms only the recording has");
   if (lost > 0)
     notes.push_back(fmt::format("parameter sets that the recording lacks, which are null or NaN: {}", lost));
 }
 
 /// AOT has no place for these, so at least their changing is told.
-void note_unexported_changes(const System& system, History& history, Notes& notes) {
+void note_unexported_changes(const System& system, ParameterHistory& history, Notes& notes) {
   std::vector<std::string> columns{"LIMIT", "MAX_STEP"};
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     columns.insert(columns.end(), {fmt::format("THRESHOLD_{}", s), fmt::format("MIN_FLUX_{}", s),
@@ -58,16 +59,16 @@ void note_unexported_changes(const System& system, History& history, Notes& note
 
 }  // namespace
 
-Notes notes_on(const recording::Description& description, const std::vector<SensorForm>& forms, const Survey& survey,
-               History& history, const Contents& contents) {
+Notes notes_on(const recording::Description& description, const std::vector<SensorGeometry>& geometries,
+               const Scan& scan, ParameterHistory& history, const Contents& contents) {
   const System& system = description.system;
   Notes notes{"commands are in the unit of each mirror, which need not be the metre that AOT expects",
               "the types of the telescope, the sources and the mirrors are placeholders"};
   if (!description.fault.empty()) notes.push_back("the frames lead up to a fault: " + escaped(description.fault));
   if (system.sensors.size() > 1) notes.emplace_back("the loops of a mirror share its commands, to which all add");
   if (system.precision == Precision::f16) notes.emplace_back("the engine used the control matrix rounded to f16");
-  for (std::size_t s = 0; s < forms.size(); ++s) {
-    for (const std::string& note : forms[s].notes)
+  for (std::size_t s = 0; s < geometries.size(); ++s) {
+    for (const std::string& note : geometries[s].notes)
       notes.push_back(fmt::format("sensor {}: {}", escaped(system.sensors[s].name), note));
   }
   for (const Mirror& mirror : system.mirrors) {
@@ -75,12 +76,12 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
     if (mirror.relieves)
       notes.push_back(fmt::format("mirror {}: it took an offload, which only the recording has", escaped(mirror.name)));
   }
-  note_frames(survey, notes);
+  note_frames(scan, notes);
   if (!contents.changing.empty())
     notes.push_back(
         fmt::format("these changed, and have time as a first axis: {}", fmt::join(contents.changing, ", ")));
   note_unexported_changes(system, history, notes);
-  note_parameters(survey, history, notes);
+  note_parameters(scan, history, notes);
   return notes;
 }
 

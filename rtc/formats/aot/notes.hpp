@@ -6,7 +6,8 @@
 
 namespace tau0::aot {
 
-std::vector<std::string> notes_on(const recording::Description& description, const std::vector<SensorForm>& forms,
-                                  const Survey& survey, History& history, const Contents& contents);
+std::vector<std::string> notes_on(const recording::Description& description,
+                                  const std::vector<SensorGeometry>& geometries, const Scan& scan,
+                                  ParameterHistory& history, const Contents& contents);
 
 }  // namespace tau0::aot

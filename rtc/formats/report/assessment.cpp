@@ -13,9 +13,9 @@ std::string counted(std::uint64_t frames) {
   return fmt::format("{} frame{}", frames, frames == 1 ? "" : "s");
 }
 
-class Assessor {
+class BudgetCheck {
  public:
-  explicit Assessor(const Report& report)
+  explicit BudgetCheck(const Report& report)
       : report_(report),
         budget_(report.budget),
         measured_(report.measured),
@@ -37,7 +37,7 @@ class Assessor {
     if (frames_.total() == 0) note("no frame arrived");
     if (!report_.is_lock_step) explain_timing();
     explain_losses();
-    report_.is_lock_step ? abstain() : qualify();
+    report_.is_lock_step ? withhold_verdict() : add_caveats();
     return result_;
   }
 
@@ -147,12 +147,12 @@ class Assessor {
     }
   }
 
-  void abstain() {
+  void withhold_verdict() {
     result_ = {.latency_us = NAN, .jitter_us = NAN, .jitter_share = NAN, .notes = std::move(result_.notes)};
     note("in lock-step the camera waits for the controller, so this run measures no latency and meets no budget");
   }
 
-  void qualify() {
+  void add_caveats() {
     const double rate_hz = measured_.frame_rate_hz;
     if (rate_hz > 0 && std::abs(rate_hz / report_.system.rate_hz - 1) > 0.05) {
       note("the camera ran at {:.0f} Hz, not at the configured {:g} Hz", rate_hz, report_.system.rate_hz);
@@ -192,7 +192,7 @@ std::vector<std::string> Report::names_of(const RankReport& rank) const {
 }
 
 Assessment assess(const Report& report) {
-  return Assessor(report).run();
+  return BudgetCheck(report).run();
 }
 
 }  // namespace tau0

@@ -27,24 +27,25 @@ class StallClassifier {
         host_(report.host),
         incident_(incident),
         usage_(incident.usage),
-        away_us_(in_us(std::min(usage_.time_ns - usage_.on_core_ns, incident.longest_gap_ns))),
+        absent_us_(in_us(std::min(usage_.time_ns - usage_.on_core_ns, incident.longest_gap_ns))),
         result_{incident, std::max(0.0, in_us(incident.latency_ns()) - median_us)} {}
 
   // The direct evidence comes first, and mere coincidence last.
   Diagnosis run() {
-    const bool is_named = blame_readout() || blame_bunching() || blame_absence() || blame_faults() || blame_swap() ||
-                          blame_other_threads() || blame_interrupts() || blame_tick();
-    if (!is_named) {
-      name(Cause::unknown, "{}",
-           report_.engine.name == "cuda" ? "the host's thread kept its core; the GPU is not watched"
-                                         : "the engine kept its core, and nothing unusual was counted");
+    const bool is_classified = match_readout() || match_bunching() || match_absence() || match_page_faults() ||
+                               match_parameter_swap() || match_other_threads() || match_interrupts() ||
+                               match_timer_tick();
+    if (!is_classified) {
+      classify(Cause::unknown, "{}",
+               report_.engine.name == "cuda" ? "the host's thread kept its core; the GPU is not watched"
+                                             : "the engine kept its core, and nothing unusual was counted");
     }
     return result_;
   }
 
  private:
   template <class... Values>
-  bool name(Cause cause, fmt::format_string<Values...> text, Values&&... values) {
+  bool classify(Cause cause, fmt::format_string<Values...> text, Values&&... values) {
     result_.cause = cause;
     result_.evidence = fmt::format(text, std::forward<Values>(values)...);
     return true;
@@ -52,96 +53,100 @@ class StallClassifier {
 
   [[nodiscard]] bool explains(double us) const { return us > 0 && us >= least_share * result_.stall_us; }
 
-  /// The most of some measure, among the unusual spells that overlap the incident.
-  [[nodiscard]] CoreSpell spell_with_most(std::int64_t CoreSpell::*measure) const {
+  /// The most of some measure, among the unusual intervals that overlap the incident.
+  [[nodiscard]] CoreSpell interval_with_most(std::int64_t CoreSpell::*measure) const {
     CoreSpell most;
-    for (const CoreSpell& spell : report_.cores.unusual) {
-      if (spell.start_ns <= incident_.end_ns && spell.end_ns >= incident_.start_ns && spell.*measure > most.*measure)
-        most = spell;
+    for (const CoreSpell& interval : report_.cores.unusual) {
+      if (interval.start_ns <= incident_.end_ns && interval.end_ns >= incident_.start_ns &&
+          interval.*measure > most.*measure)
+        most = interval;
     }
     return most;
   }
 
-  bool blame_readout() {
+  bool match_readout() {
     const FrameTiming& timing = incident_.timing;
     if (report_.budget.from != LatencyOrigin::first_pixel || timing.is_timed == 0) return false;
     const double readout_us = in_us(timing.last_pixel_ns - timing.first_pixel_ns);
     const double usual_us = report_.measured.readout.percentile_us(50);
     return explains(readout_us - usual_us) &&
-           name(Cause::late_camera, "its readout took {:.1f} µs, against a median of {:.1f}", readout_us, usual_us);
+           classify(Cause::late_camera, "its readout took {:.1f} µs, against a median of {:.1f}", readout_us, usual_us);
   }
 
-  bool blame_absence() {
-    if (away_us_ < least_absence_us || !explains(away_us_)) return false;
+  bool match_absence() {
+    if (absent_us_ < least_absence_us || !explains(absent_us_)) return false;
     if (usage_.sleeps > 0 && usage_.page_faults > 0)
-      return name(Cause::page_faults, "the engine slept for {:.0f} µs, and had {} faults", away_us_,
-                  usage_.page_faults);
+      return classify(Cause::page_faults, "the engine slept for {:.0f} µs, and had {} faults", absent_us_,
+                      usage_.page_faults);
     if (usage_.sleeps > 0)
-      return name(Cause::unknown, "the engine slept for {:.0f} µs, as when a signal or a debugger stops it", away_us_);
-    if (usage_.preemptions > 0 && host_.throttle_us > 0 && away_us_ >= least_share * host_.throttle_us) {
-      return name(Cause::throttling,
-                  "the engine lost its core for {:.0f} µs, and sched_rt_runtime_us holds back {:.0f}", away_us_,
-                  host_.throttle_us);
+      return classify(Cause::unknown, "the engine slept for {:.0f} µs, as when a signal or a debugger stops it",
+                      absent_us_);
+    if (usage_.preemptions > 0 && host_.throttle_us > 0 && absent_us_ >= least_share * host_.throttle_us) {
+      return classify(Cause::throttling,
+                      "the engine lost its core for {:.0f} µs, and sched_rt_runtime_us holds back {:.0f}", absent_us_,
+                      host_.throttle_us);
     }
-    // A task that became due during a theft gets the core after it, so a switch alone proves nothing.
+    // A task that became due during steal time gets the core after it, so a switch alone proves nothing.
     const std::int64_t waited_ns =
-        std::max(spell_with_most(&CoreSpell::first_waited_ns).first_waited_ns, report_.cores.usual_wait_ns);
+        std::max(interval_with_most(&CoreSpell::first_waited_ns).first_waited_ns, report_.cores.usual_wait_ns);
     const bool is_stolen =
-        host_.is_virtual && (host_.stolen_ms + 10) * 1000 >= away_us_;  // Counted in hundredths of a second.
-    if (usage_.preemptions > 0 && (!is_stolen || in_us(waited_ns) >= least_share * away_us_))
-      return name(Cause::preemption, "another task had the core for {:.0f} µs", away_us_);
+        host_.is_virtual && (host_.stolen_ms + 10) * 1000 >= absent_us_;  // Counted in hundredths of a second.
+    if (usage_.preemptions > 0 && (!is_stolen || in_us(waited_ns) >= least_share * absent_us_))
+      return classify(Cause::preemption, "another task had the core for {:.0f} µs", absent_us_);
     // Linux leaves only these two more out of a thread's time.
-    if (is_stolen) return name(Cause::steal, "the core did not run for {:.0f} µs, and no other task had it", away_us_);
-    return name(Cause::interrupts, "the core spent {:.0f} µs outside any task", away_us_);
+    if (is_stolen)
+      return classify(Cause::steal, "the core did not run for {:.0f} µs, and no other task had it", absent_us_);
+    return classify(Cause::interrupts, "the core spent {:.0f} µs outside any task", absent_us_);
   }
 
-  // Frames that were there on time can have waited only while the engine looked away.
-  bool blame_bunching() {
+  // Frames that were there on time can have waited only while the engine was not polling.
+  bool match_bunching() {
     const double gap_us = in_us(incident_.longest_gap_ns);
     const bool is_skipped = incident_.timing.outcome == Outcome::dropped_skipped;
     return is_skipped && report_.engine.name != "cuda" && !explains(gap_us) &&
-           name(Cause::late_camera, "frames came late and bunched; the engine looked at least every {:.0f} µs", gap_us);
+           classify(Cause::late_camera, "frames came late and bunched; the engine looked at least every {:.0f} µs",
+                    gap_us);
   }
 
-  bool blame_faults() {
+  bool match_page_faults() {
     return explains(static_cast<double>(usage_.page_faults) * longest_fault_us) &&
-           name(Cause::page_faults, "the engine's thread had {}", usage_.page_faults);
+           classify(Cause::page_faults, "the engine's thread had {}", usage_.page_faults);
   }
 
-  bool blame_swap() {
-    return incident_.has_new_parameters && name(Cause::parameter_swap, "it was the first with new parameters");
+  bool match_parameter_swap() {
+    return incident_.has_new_parameters && classify(Cause::parameter_swap, "it was the first with new parameters");
   }
 
-  bool blame_other_threads() {
-    const CoreSpell spell = spell_with_most(&CoreSpell::waited_ns);
-    return explains(in_us(spell.waited_ns)) &&
-           name(Cause::preemption, "another engine thread waited {:.0f} µs for its core, within the same {:.0f} ms",
-                in_us(spell.waited_ns), in_us(spell.end_ns - spell.start_ns) / 1000);
+  bool match_other_threads() {
+    const CoreSpell interval = interval_with_most(&CoreSpell::waited_ns);
+    return explains(in_us(interval.waited_ns)) &&
+           classify(Cause::preemption, "another engine thread waited {:.0f} µs for its core, within the same {:.0f} ms",
+                    in_us(interval.waited_ns), in_us(interval.end_ns - interval.start_ns) / 1000);
   }
 
-  bool blame_interrupts() {
-    const CoreSpell spell = spell_with_most(&CoreSpell::interrupts);
-    const double usual = report_.cores.interrupts_per_s * in_us(spell.end_ns - spell.start_ns) / 1e6;
-    return explains((static_cast<double>(spell.interrupts) - 2 * usual) * longest_interrupt_us) &&
-           name(Cause::interrupts, "{} came within the same {:.0f} ms, against {:.1f} on average", spell.interrupts,
-                in_us(spell.end_ns - spell.start_ns) / 1000, usual);
+  bool match_interrupts() {
+    const CoreSpell interval = interval_with_most(&CoreSpell::interrupts);
+    const double usual = report_.cores.interrupts_per_s * in_us(interval.end_ns - interval.start_ns) / 1e6;
+    return explains((static_cast<double>(interval.interrupts) - 2 * usual) * longest_interrupt_us) &&
+           classify(Cause::interrupts, "{} came within the same {:.0f} ms, against {:.1f} on average",
+                    interval.interrupts, in_us(interval.end_ns - interval.start_ns) / 1000, usual);
   }
 
   // Linux puts its ticks on whole multiples of their period.
-  bool blame_tick() {
+  bool match_timer_tick() {
     const std::int64_t tick_ns = report_.cores.tick_ns;
     if (tick_ns == 0 || incident_.late_frames > 0 || !explains(longest_interrupt_us)) return false;
     const std::int64_t ticked_ns = incident_.end_ns / tick_ns * tick_ns;
     return in_us(incident_.timing.last_pixel_ns - ticked_ns) <= longest_interrupt_us &&
-           name(Cause::interrupts, "the timer tick was due {:.0f} µs before its command left",
-                in_us(incident_.end_ns - ticked_ns));
+           classify(Cause::interrupts, "the timer tick was due {:.0f} µs before its command left",
+                    in_us(incident_.end_ns - ticked_ns));
   }
 
   const Report& report_;
   const HostReport& host_;
   const Incident& incident_;
   const ThreadUsage& usage_;
-  double away_us_;  ///< At one stretch: many short absences while it waited for pixels delay nothing.
+  double absent_us_;  ///< At one stretch: many short absences while it waited for pixels delay nothing.
   Diagnosis result_;
 };
 

@@ -17,13 +17,13 @@ class Scale {
   Scale(const Axis& axis, const std::vector<double>& values, double from, double to)
       : axis_(axis), from_(from), to_(to) {
     const auto [least, most] = std::ranges::minmax(values);
-    const double margin = axis.is_log ? std::max(0.03 * (warp(most) - warp(least)), 0.03) : 0;
-    low_ = axis.is_log ? warp(least) - margin : 0;
-    high_ = std::max(warp(most) + margin, low_ + 1e-3);
+    const double margin = axis.is_log ? std::max(0.03 * (on_axis(most) - on_axis(least)), 0.03) : 0;
+    low_ = axis.is_log ? on_axis(least) - margin : 0;
+    high_ = std::max(on_axis(most) + margin, low_ + 1e-3);
   }
 
   [[nodiscard]] double operator()(double value) const {
-    return from_ + (to_ - from_) * (warp(value) - low_) / (high_ - low_);
+    return from_ + (to_ - from_) * (on_axis(value) - low_) / (high_ - low_);
   }
 
   [[nodiscard]] std::vector<double> ticks() const {
@@ -35,7 +35,7 @@ class Scale {
     for (auto decade = static_cast<int>(std::floor(low_)); decade <= high_; decade += stride) {
       for (const double digit : span < 2.2 ? std::vector{1.0, 2.0, 5.0} : std::vector{1.0}) {
         const double value = digit * std::pow(10, decade);
-        if (warp(value) >= low_ && warp(value) <= high_) values.push_back(value);
+        if (on_axis(value) >= low_ && on_axis(value) <= high_) values.push_back(value);
       }
     }
     return values;
@@ -47,7 +47,7 @@ class Scale {
   }
 
  private:
-  [[nodiscard]] double warp(double value) const { return axis_.is_log ? std::log10(std::max(value, 1e-3)) : value; }
+  [[nodiscard]] double on_axis(double value) const { return axis_.is_log ? std::log10(std::max(value, 1e-3)) : value; }
 
   static std::vector<double> even_ticks(double low, double high) {
     const double rough = (high - low) / 6;

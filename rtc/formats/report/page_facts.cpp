@@ -1,10 +1,9 @@
-#include "rtc/formats/report/page_facts.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "rtc/formats/report/causes.hpp"
+#include "rtc/formats/report/page_sections.hpp"
 
 namespace tau0::html {
 namespace {

@@ -1,5 +1,3 @@
-#include "rtc/formats/report/page_plots.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/curves.hpp"
 #include "rtc/formats/report/markup.hpp"
+#include "rtc/formats/report/page_sections.hpp"
 #include "rtc/model/budget.hpp"
 
 namespace tau0::html {
@@ -38,7 +37,7 @@ void add_rule(Chart& chart, const Rule& rule) {
 }
 
 /// One run's part in one chart.
-struct Subject {
+struct RunSeries {
   std::size_t series;
   JsonNode report;
   JsonNode curves;  ///< Of the chart's origin.
@@ -46,7 +45,7 @@ struct Subject {
 
 /// A chart for each origin of latency, with the budgets that apply to it.
 std::string for_each_origin(std::span<const StoredRun> runs, const Chart& blank, bool is_latency_x,
-                            void (*add)(Chart&, const Subject&)) {
+                            void (*add)(Chart&, const RunSeries&)) {
   std::string figures;
   for (const std::string_view origin : latency_origin_names) {
     Chart chart = blank;
@@ -64,11 +63,11 @@ std::string for_each_origin(std::span<const StoredRun> runs, const Chart& blank,
   return element("div class='figures'", figures);
 }
 
-void add_histogram(Chart& chart, const Subject& subject) {
+void add_histogram(Chart& chart, const RunSeries& run) {
   constexpr double ground = 0.6;  // So that a single frame shows.
-  const auto per_octave = static_cast<double>(subject.report.at("curves").at("bins_per_octave").whole(1, 1024));
-  Trace outline{Kind::line, subject.series};
-  for (const auto& row : rows_of(subject.curves.at("histogram"), 2)) {
+  const auto per_octave = static_cast<double>(run.report.at("curves").at("bins_per_octave").whole(1, 1024));
+  Trace outline{Kind::line, run.series};
+  for (const auto& row : rows_of(run.curves.at("histogram"), 2)) {
     const auto edge = [&](double bin) { return std::exp2(std::min(bin / per_octave, 60.0)); };
     const bool adjoins = !outline.points.empty() && outline.points.back().first == edge(row[0]);
     if (adjoins) outline.points.pop_back();
@@ -76,35 +75,35 @@ void add_histogram(Chart& chart, const Subject& subject) {
     outline.points.insert(outline.points.end(),
                           {{edge(row[0]), row[1]}, {edge(row[0] + 1), row[1]}, {edge(row[0] + 1), ground}});
   }
-  chart.traces.push_back({Kind::area, subject.series, outline.points});
+  chart.traces.push_back({Kind::area, run.series, outline.points});
   chart.traces.push_back(outline);
 }
 
-void add_tail(Chart& chart, const Subject& subject) {
-  Trace tail{Kind::line, subject.series};
-  for (const auto& row : rows_of(subject.curves.at("tail"), 2)) tail.points.emplace_back(row[0], row[1]);
-  if (!tail.points.empty()) chart.traces.push_back({Kind::dots, subject.series, {tail.points.back()}});
+void add_tail(Chart& chart, const RunSeries& run) {
+  Trace tail{Kind::line, run.series};
+  for (const auto& row : rows_of(run.curves.at("tail"), 2)) tail.points.emplace_back(row[0], row[1]);
+  if (!tail.points.empty()) chart.traces.push_back({Kind::dots, run.series, {tail.points.back()}});
   chart.traces.push_back(tail);
-  if (const double percentile = subject.report.at("budget").at("percentile").number(); percentile < 100)
+  if (const double percentile = run.report.at("budget").at("percentile").number(); percentile < 100)
     add_rule(chart, {true, 100 / (100 - percentile), fmt::format("p{:g}", percentile)});
 }
 
-void add_time(Chart& chart, const Subject& subject) {
-  const JsonNode curves = subject.report.at("curves");
+void add_time(Chart& chart, const RunSeries& run) {
+  const JsonNode curves = run.report.at("curves");
   const double bin_s = curves.at("bin_s").positive();
-  const Curve rows = rows_of(subject.curves.at("time"), 4);
-  Trace mean{Kind::line, subject.series};
-  Trace range{Kind::area, subject.series};
+  const Curve rows = rows_of(run.curves.at("time"), 4);
+  Trace mean{Kind::line, run.series};
+  Trace range{Kind::area, run.series};
   for (const auto& row : rows) {
     mean.points.emplace_back((row[0] + 0.5) * bin_s, row[2]);
     range.points.insert(range.points.end(), {{row[0] * bin_s, row[3]}, {(row[0] + 1) * bin_s, row[3]}});
     range.points.insert(range.points.begin(), {{(row[0] + 1) * bin_s, row[1]}, {row[0] * bin_s, row[1]}});
   }
-  Trace untimed{Kind::marks, subject.series};
+  Trace untimed{Kind::marks, run.series};
   for (const auto& row : rows_of(curves.at("untimed"), 2)) untimed.points.emplace_back((row[0] + 0.5) * bin_s, 0);
-  Trace worst{Kind::dots, subject.series};
-  if (chart.title.ends_with(in_words(subject.report.at("budget").at("from").text()))) {
-    for (const JsonNode& frame : subject.report.at("worst").items(0, SIZE_MAX))
+  Trace worst{Kind::dots, run.series};
+  if (chart.title.ends_with(in_words(run.report.at("budget").at("from").text()))) {
+    for (const JsonNode& frame : run.report.at("worst").items(0, SIZE_MAX))
       worst.points.emplace_back(frame.at("time_s").number(), frame.at("latency_us").number());
   }
   chart.traces.insert(chart.traces.end(), {range, mean, untimed, worst});

@@ -1,4 +1,4 @@
-// All that is known of a run, its verdict against the budget, and its forms as JSON and as a table.
+// The report of a run: its measurements, its verdict against the latency budget, and its text as JSON and as a table.
 #pragma once
 
 #include <optional>
@@ -59,17 +59,18 @@ struct CoreSpell {
   std::int64_t end_ns = 0;
   std::int64_t interrupts = 0;       ///< But for the timer's.
   std::int64_t waited_ns = 0;        ///< The longest that an engine thread, other than the first, waited for its core.
-  std::int64_t first_waited_ns = 0;  ///< The whole spell, if that is not known.
+  std::int64_t first_waited_ns = 0;  ///< The whole interval, if that is not known.
 };
 
 struct CoreHistory {
   std::vector<CoreSpell> unusual;
   double interrupts_per_s = 0;
-  std::int64_t tick_ns = 0;                ///< The timer's period, if it ticks on those cores.
-  std::int64_t usual_wait_ns = INT64_MAX;  ///< The most that the first thread waited in any spell that is not listed.
+  std::int64_t tick_ns = 0;  ///< The timer's period, if it ticks on those cores.
+  std::int64_t usual_wait_ns =
+      INT64_MAX;  ///< The most that the first thread waited in any interval that is not listed.
 };
 
-/// How late a thread that does nothing but watch the clock is for evenly spaced moments.
+/// The scheduling jitter of a core: how late a thread that only polls the clock is for evenly spaced deadlines.
 struct NoiseFloor {
   unsigned cpu = 0;
   double seconds = 0;

@@ -7,9 +7,7 @@
 
 #include "rtc/formats/report/causes.hpp"
 #include "rtc/formats/report/chart.hpp"
-#include "rtc/formats/report/markup.hpp"
-#include "rtc/formats/report/page_facts.hpp"
-#include "rtc/formats/report/page_plots.hpp"
+#include "rtc/formats/report/page_sections.hpp"
 #include "rtc/formats/report/page_style.hpp"
 
 namespace tau0 {

@@ -1,10 +1,11 @@
-#include "rtc/formats/aot/survey.hpp"
+#include "rtc/formats/aot/scan.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "rtc/base/frame_number.hpp"
 #include "rtc/formats/aot/interruption.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 
@@ -15,71 +16,73 @@ using recording::FrameReader;
 using recording::RecordedFrame;
 
 /// Returns the row that has the range's first frame.
-const RecordedFrame* skip_to_range(FrameReader& reader, const std::string& folder, const Range& range, Survey& survey) {
+const RecordedFrame* skip_to_range(FrameReader& reader, const std::string& folder, const Range& range, Scan& scan) {
   const RecordedFrame* row = reader.next();
   if (row == nullptr)
     throw InputError(folder + " has no frames", "after --dump, name one of the fault-NNNN folders in it");
   if (!range.first_frame) return row;
   const std::uint32_t first = row->head.frame;
   std::uint32_t last = first;
-  for (; row != nullptr; row = reader.next(), ++survey.skipped_rows) {
-    stop_if_asked();
-    if (*range.first_frame - row->head.frame < row->head.count) return row;
+  for (; row != nullptr; row = reader.next(), ++scan.skipped_rows) {
+    throw_if_interrupted();
+    const std::int64_t ahead = frames_between(row->head.frame, *range.first_frame);
+    if (ahead >= 0 && ahead < row->head.count) return row;
     last = row->head.frame + row->head.count - 1;
   }
   throw InputError(fmt::format("--first-frame: {} has no frame {}", folder, *range.first_frame),
                    fmt::format("it begins with frame {} and ends with frame {}", first, last));
 }
 
-void count_frame(const RecordedFrame& row, Survey& survey) {
+void count_frame(const RecordedFrame& row, Scan& scan) {
   const EntryHead& head = row.head;
-  const Moment moment{head.frame, head.utc_ns};
+  const FrameTime time{head.frame, head.utc_ns};
   // Nothing is computed for a parked frame, so its set says nothing about the data.
-  if (survey.epochs.empty() || (head.version != survey.epochs.back().version && head.mode != LoopMode::parked))
-    survey.epochs.push_back({moment, head.version, head.mode});
-  if (survey.frames > 0 && head.frame <= survey.last.frame) survey.goes_back = true;
-  survey.last = moment;
-  ++survey.frames;
-  if (row.has_pixels) ++survey.pictures;
+  if (scan.epochs.empty() || (head.version != scan.epochs.back().version && head.mode != LoopMode::parked))
+    scan.epochs.push_back({time, head.version, head.mode});
+  if (scan.frames > 0 && head.frame <= scan.last.frame) scan.has_frame_reset = true;
+  scan.last = time;
+  ++scan.frames;
+  if (row.has_pixels) ++scan.pictures;
   if (head.outcome != Outcome::sent) {
-    ++survey.held;
+    ++scan.held;
     return;
   }
-  auto& least = survey.epochs.back().least_closed_frames;
+  auto& least = scan.epochs.back().least_closed_frames;
   least = std::min(least.value_or(UINT32_MAX), head.closed_frames);
-  if (head.saturated > 0) ++survey.saturated;
-  if ((head.flags & EntryHead::has_failed) != 0) ++survey.refused;
+  if (head.saturated > 0) ++scan.saturated;
+  if ((head.flags & EntryHead::has_failed) != 0) ++scan.refused;
 }
 
 }  // namespace
 
-Survey make_survey(const std::filesystem::path& folder, const System& system, const Range& range) {
-  Survey survey;
+Scan scan_recording(const std::filesystem::path& folder, const System& system, const Range& range) {
+  Scan scan;
   FrameReader reader(folder, system, FrameReader::Parts::heads);
-  const RecordedFrame* row = skip_to_range(reader, folder, range, survey);
-  std::uint32_t before_range = range.first_frame.value_or(row->head.frame) - row->head.frame;
+  const RecordedFrame* row = skip_to_range(reader, folder, range, scan);
+  auto before_range =
+      static_cast<std::uint32_t>(frames_between(row->head.frame, range.first_frame.value_or(row->head.frame)));
   std::uint64_t next_serial = row->head.serial;
   for (std::uint64_t left = range.frames.value_or(UINT64_MAX); row != nullptr; row = reader.next()) {
-    stop_if_asked();
+    throw_if_interrupted();
     const EntryHead& head = row->head;
     if (head.serial < next_serial || head.count == 0 || (head.count > 1 && !is_dropped(head.outcome))) {
       throw InputError(fmt::format("{}: the row of frame {} has SERIAL {} and COUNT {}, which cannot follow the others",
                                    folder.string(), head.frame, head.serial, head.count),
                        "a file named frames-….fits is damaged, or is not of this recording");
     }
-    survey.lost_rows += head.serial - next_serial;
+    scan.lost_rows += head.serial - next_serial;
     next_serial = head.serial + 1;
     const std::uint64_t count = std::min<std::uint64_t>(left, head.count - std::exchange(before_range, 0));
     if (is_dropped(head.outcome))
-      survey.dropped += count;
+      scan.dropped += count;
     else
-      count_frame(*row, survey);
+      count_frame(*row, scan);
     left -= count;
     if (left == 0) break;
   }
-  if (survey.frames == 0)
-    throw InputError(fmt::format("{}: all {} frames to export were dropped", folder.string(), survey.dropped));
-  return survey;
+  if (scan.frames == 0)
+    throw InputError(fmt::format("{}: all {} frames to export were dropped", folder.string(), scan.dropped));
+  return scan;
 }
 
 }  // namespace tau0::aot

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "rtc/formats/aot/survey.hpp"
+#include "rtc/formats/aot/scan.hpp"
 #include "rtc/formats/arrays/fits_table.hpp"
 #include "rtc/model/parameters.hpp"
 
@@ -16,10 +16,12 @@ struct Filter {
   std::vector<float> denominator;
 };
 
-class History {
+using ValueSink = std::function<void(std::span<const float>)>;
+
+class ParameterHistory {
  public:
   /// The epochs must outlive this.
-  History(std::filesystem::path folder, const std::vector<Epoch>& epochs);
+  ParameterHistory(std::filesystem::path folder, const std::vector<Epoch>& epochs);
 
   /// A recorder whose disk has failed may have lost a set. Then its arrays and its ramp must not be asked for.
   [[nodiscard]] bool is_known(std::size_t epoch) const { return rows_.at(epoch).has_value(); }
@@ -33,15 +35,15 @@ class History {
   std::vector<float> array(const std::string& column, std::size_t epoch, std::size_t size);
   /// With the user's offset.
   std::vector<float> offset(std::size_t epoch, std::size_t actuators);
-  /// The one that acted, but for the ramp: with the loop open or held, its gain is 0. NaN if that is not known.
+  /// The filter that acted, but for the ramp: with the loop open or held, its gain is 0. NaN if that is not known.
   Filter filter(std::size_t epoch, std::size_t mirror, std::size_t order);
-  /// The highest of a mirror's filters; 0 if it had the plain integrator throughout.
+  /// The highest order of a mirror's filters; 0 if it had the plain integrator throughout.
   std::size_t filter_order(std::size_t mirror);
   /// Whether a command was sent before the gain had its full value.
   bool has_ramp(std::size_t epoch);
   /// Gives each row of the matrix's block for this mirror and sensor in turn.
   void read_matrix(std::size_t epoch, const System& system, std::size_t mirror, std::size_t sensor,
-                   const std::function<void(std::span<const float>)>& take);
+                   const ValueSink& sink);
 
  private:
   MirrorLaw law(std::size_t epoch, std::size_t mirror);

@@ -1,4 +1,4 @@
-// A sensor in AOT's terms: one of its two types, and a square mask of subapertures.
+// A wavefront sensor (WFS) in AOT's terms: one of its two types, and a square mask of subapertures.
 #pragma once
 
 #include <optional>
@@ -9,12 +9,12 @@
 
 namespace tau0::aot {
 
-struct SensorForm {
+struct SensorGeometry {
   bool is_pyramid = false;  ///< Else it is a Shack-Hartmann.
   std::size_t dimensions = 2;
   std::size_t subapertures = 0;
   std::size_t mask_side = 0;       ///< 0 if there is no mask.
-  std::vector<std::size_t> cells;  ///< Each subaperture's row-major place in the mask.
+  std::vector<std::size_t> cells;  ///< Each subaperture's row-major index in the mask.
   std::vector<double> x_offsets;   ///< Of each copy of the mask; without a mask, of each window.
   std::vector<double> y_offsets;
   std::optional<double> subaperture_size;
@@ -22,9 +22,9 @@ struct SensorForm {
 };
 
 /// `stated_types` has a NAME=TYPE for each sensor whose optics tau0 does not know. Throws InputError.
-std::vector<SensorForm> forms_of(const System& system, const std::vector<std::string>& stated_types);
+std::vector<SensorGeometry> sensor_geometries(const System& system, const std::vector<std::string>& stated_types);
 
 /// Each subaperture's index in its cell, and -1 elsewhere.
-std::vector<float> mask_of(const SensorForm& form);
+std::vector<float> mask_of(const SensorGeometry& geometry);
 
 }  // namespace tau0::aot

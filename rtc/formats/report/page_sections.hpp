@@ -1,4 +1,4 @@
-// What report.html says of each run in words and counts: the system, the outcomes and the host.
+// The sections of report.html. page_facts.cpp has the words and counts, and page_plots.cpp the plots.
 #pragma once
 
 #include "rtc/formats/report/markup.hpp"
@@ -16,5 +16,12 @@ std::string rank_tables(std::span<const StoredRun> runs, const Row& titles);
 // These have a column for each run.
 std::string outcome_table(std::span<const StoredRun> runs, const Row& titles);
 std::string host_table(std::span<const StoredRun> runs, const Row& titles);
+
+// These have a series for each run that measured latency.
+std::string histogram_plots(std::span<const StoredRun> runs);
+std::string tail_plots(std::span<const StoredRun> runs);
+std::string time_plots(std::span<const StoredRun> runs);
+/// The loop's delay beyond its fastest frame, beside the noise floor.
+std::string noise_plot(const StoredRun& run, std::size_t series);
 
 }  // namespace tau0::html

@@ -1,4 +1,4 @@
-#include "rtc/formats/aot/history.hpp"
+#include "rtc/formats/aot/parameter_history.hpp"
 
 #include <fmt/core.h>
 
@@ -11,7 +11,7 @@
 
 namespace tau0::aot {
 
-History::History(std::filesystem::path folder, const std::vector<Epoch>& epochs)
+ParameterHistory::ParameterHistory(std::filesystem::path folder, const std::vector<Epoch>& epochs)
     : folder_(std::move(folder)), epochs_(epochs), table_(folder_ / recording::changes_name) {
   std::size_t row = 0;
   const auto version = [&] { return static_cast<std::uint64_t>(table_.whole("VERSION", row)); };
@@ -22,11 +22,11 @@ History::History(std::filesystem::path folder, const std::vector<Epoch>& epochs)
   }
 }
 
-std::vector<std::size_t> History::changes_of(const std::function<std::string(std::size_t)>& key) const {
+std::vector<std::size_t> ParameterHistory::changes_of(const std::function<std::string(std::size_t)>& key) const {
   std::vector<std::size_t> changes;
   std::string latest;
   for (std::size_t epoch = 0; epoch < epochs_.size(); ++epoch) {
-    stop_if_asked();
+    throw_if_interrupted();
     std::string next = key(epoch);
     if (epoch == 0 || next != latest) changes.push_back(epoch);
     latest = std::move(next);
@@ -34,7 +34,7 @@ std::vector<std::size_t> History::changes_of(const std::function<std::string(std
   return changes;
 }
 
-bool History::has_changed(const std::string& column) {
+bool ParameterHistory::has_changed(const std::string& column) {
   if (!table_.has(column)) return false;
   std::optional<std::string> first;
   for (const auto& row : rows_) {
@@ -46,20 +46,20 @@ bool History::has_changed(const std::string& column) {
   return false;
 }
 
-std::string History::where(const std::string& column, std::size_t epoch) const {
+std::string ParameterHistory::where(const std::string& column, std::size_t epoch) const {
   return fmt::format("{}: version {}: {}", table_.path().string(), epochs_[epoch].version, column);
 }
 
-std::string History::name(const std::string& column, std::size_t epoch) {
+std::string ParameterHistory::name(const std::string& column, std::size_t epoch) {
   return is_known(epoch) && table_.has(column) ? table_.text(column, row_of(epoch)) : "";
 }
 
-std::vector<float> History::array(const std::string& column, std::size_t epoch, std::size_t size) {
+std::vector<float> ParameterHistory::array(const std::string& column, std::size_t epoch, std::size_t size) {
   const std::string file = name(column, epoch);
   return with_context(where(column, epoch), [&] { return recording::load_array(folder_, file, size); });
 }
 
-std::vector<float> History::offset(std::size_t epoch, std::size_t actuators) {
+std::vector<float> ParameterHistory::offset(std::size_t epoch, std::size_t actuators) {
   std::vector<float> sum = array("OFFSET", epoch, actuators);
   if (name("USER_OFFSET", epoch).empty()) return sum;
   const std::vector<float> users = array("USER_OFFSET", epoch, actuators);
@@ -67,7 +67,7 @@ std::vector<float> History::offset(std::size_t epoch, std::size_t actuators) {
   return sum;
 }
 
-MirrorLaw History::law(std::size_t epoch, std::size_t mirror) {
+MirrorLaw ParameterHistory::law(std::size_t epoch, std::size_t mirror) {
   const auto side = [&](const char* stem) {
     const std::string column = fmt::format("{}_{}", stem, mirror);
     const auto size = [&] { return size_of(recording::open_stored(folder_, name(column, epoch))->shape()); };
@@ -77,7 +77,7 @@ MirrorLaw History::law(std::size_t epoch, std::size_t mirror) {
   return {{}, side("NUMERATOR"), side("DENOMINATOR")};
 }
 
-std::size_t History::filter_order(std::size_t mirror) {
+std::size_t ParameterHistory::filter_order(std::size_t mirror) {
   std::size_t order = 0;
   for (std::size_t epoch = 0; epoch < epochs_.size(); ++epoch) {
     if (const MirrorLaw own = law(epoch, mirror); !own.is_integrator())
@@ -86,7 +86,7 @@ std::size_t History::filter_order(std::size_t mirror) {
   return order;
 }
 
-Filter History::filter(std::size_t epoch, std::size_t mirror, std::size_t order) {
+Filter ParameterHistory::filter(std::size_t epoch, std::size_t mirror, std::size_t order) {
   const LoopMode mode = epochs_[epoch].mode;
   double gain = 0;
   double leak = mode == LoopMode::hold ? 0 : 1;
@@ -112,14 +112,14 @@ Filter History::filter(std::size_t epoch, std::size_t mirror, std::size_t order)
   return result;
 }
 
-bool History::has_ramp(std::size_t epoch) {
+bool ParameterHistory::has_ramp(std::size_t epoch) {
   const auto least = epochs_[epoch].least_closed_frames;
   return epochs_[epoch].mode == LoopMode::closed && least &&
          std::int64_t{*least} + 1 < table_.whole("RAMP_FRAMES", row_of(epoch));
 }
 
-void History::read_matrix(std::size_t epoch, const System& system, std::size_t mirror, std::size_t sensor,
-                          const std::function<void(std::span<const float>)>& take) {
+void ParameterHistory::read_matrix(std::size_t epoch, const System& system, std::size_t mirror, std::size_t sensor,
+                                   const ValueSink& sink) {
   const std::string file_name = name("MATRIX", epoch);
   const std::size_t slopes = system.slope_count();
   std::size_t first_slope = 0;
@@ -131,7 +131,7 @@ void History::read_matrix(std::size_t epoch, const System& system, std::size_t m
     std::vector<float> row(system.sensors[sensor].slope_count());
     for (std::size_t a = system.first_actuator(mirror); a < system.first_actuator(mirror + 1); ++a) {
       read_finite(*file, row, a * slopes + first_slope);
-      take(row);
+      sink(row);
     }
   });
 }

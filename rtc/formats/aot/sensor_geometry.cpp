@@ -1,4 +1,4 @@
-#include "rtc/formats/aot/sensor_form.hpp"
+#include "rtc/formats/aot/sensor_geometry.hpp"
 
 #include <fmt/core.h>
 
@@ -19,7 +19,7 @@ using Lines = std::map<std::int32_t, std::int32_t>;
 struct Grid {
   std::array<Lines, 2> axes;
   double pitch = 0;
-  double error_pixels = 0;  ///< The most that a window lies off its place.
+  double error_pixels = 0;  ///< The most that a window lies off its grid position.
 };
 
 /// The mean of the gaps between neighbouring lines. Rounding makes those differ by a pixel.
@@ -42,80 +42,82 @@ double usual_gap(const Grid& grid, double window) {
 /// scatter would pass for a fine grid.
 std::optional<Grid> fit_grid(const Sensor& sensor) {
   Grid grid;
-  for (const Point& subaperture : sensor.subapertures) grid.axes[0][subaperture.x] = grid.axes[1][subaperture.y] = 0;
+  for (const Point& origin : sensor.subapertures) grid.axes[0][origin.x] = grid.axes[1][origin.y] = 0;
   const double gap = usual_gap(grid, sensor.window);
   if (2 * gap <= sensor.window) return std::nullopt;
   double pixels = 0;
   double steps = 0;
   for (Lines& lines : grid.axes) {
     for (auto line = std::next(lines.begin()); line != lines.end(); ++line) {
-      const auto& [place, number] = *std::prev(line);
-      line->second = number + static_cast<std::int32_t>(std::lround((line->first - place) / gap));
+      const auto& [position, number] = *std::prev(line);
+      line->second = number + static_cast<std::int32_t>(std::lround((line->first - position) / gap));
     }
     pixels += lines.rbegin()->first - lines.begin()->first;
     steps += lines.rbegin()->second;
   }
   grid.pitch = steps > 0 ? pixels / steps : gap;
   for (const Lines& lines : grid.axes) {
-    for (const auto& [place, number] : lines)
-      grid.error_pixels = std::max(grid.error_pixels, std::abs(place - lines.begin()->first - number * grid.pitch));
+    for (const auto& [position, number] : lines)
+      grid.error_pixels = std::max(grid.error_pixels, std::abs(position - lines.begin()->first - number * grid.pitch));
   }
   if (grid.error_pixels > std::min(1.0, grid.pitch / 4)) return std::nullopt;
   return grid;
 }
 
 /// False if two share a cell, or if the mask would be too large.
-bool set_mask(SensorForm& form, const std::vector<Point>& places) {
+bool set_mask(SensorGeometry& geometry, const std::vector<Point>& positions) {
   std::size_t side = 0;
-  for (const Point& place : places) side = std::max(side, static_cast<std::size_t>(std::max(place.x, place.y)) + 1);
+  for (const Point& position : positions)
+    side = std::max(side, static_cast<std::size_t>(std::max(position.x, position.y)) + 1);
   if (side > most_mask_side) return false;
   std::vector<bool> is_taken(side * side);
   std::vector<std::size_t> cells;
-  for (const Point& place : places) {
-    const std::size_t cell = static_cast<std::size_t>(place.y) * side + static_cast<std::size_t>(place.x);
+  for (const Point& position : positions) {
+    const std::size_t cell = static_cast<std::size_t>(position.y) * side + static_cast<std::size_t>(position.x);
     if (is_taken[cell]) return false;
     is_taken[cell] = true;
     cells.push_back(cell);
   }
-  form.mask_side = side;
-  form.cells = std::move(cells);
+  geometry.mask_side = side;
+  geometry.cells = std::move(cells);
   return true;
 }
 
-void add_offset(SensorForm& form, double x, double y) {
-  form.x_offsets.push_back(x);
-  form.y_offsets.push_back(y);
+void add_offset(SensorGeometry& geometry, double x, double y) {
+  geometry.x_offsets.push_back(x);
+  geometry.y_offsets.push_back(y);
 }
 
-bool set_grid(SensorForm& form, const Sensor& sensor, const Grid& grid) {
-  std::vector<Point> places;
-  places.reserve(sensor.subapertures.size());
-  for (const Point& subaperture : sensor.subapertures)
-    places.push_back({grid.axes[0].at(subaperture.x), grid.axes[1].at(subaperture.y)});
-  if (!set_mask(form, places)) return false;
+bool set_grid(SensorGeometry& geometry, const Sensor& sensor, const Grid& grid) {
+  std::vector<Point> positions;
+  positions.reserve(sensor.subapertures.size());
+  for (const Point& origin : sensor.subapertures)
+    positions.push_back({grid.axes[0].at(origin.x), grid.axes[1].at(origin.y)});
+  if (!set_mask(geometry, positions)) return false;
   const double margin = (grid.pitch - sensor.window) / 2;  // So that a cell and its window have the same centre.
-  add_offset(form, grid.axes[0].begin()->first - margin, grid.axes[1].begin()->first - margin);
-  form.subaperture_size = grid.pitch;
+  add_offset(geometry, grid.axes[0].begin()->first - margin, grid.axes[1].begin()->first - margin);
+  geometry.subaperture_size = grid.pitch;
   if (grid.error_pixels > 0)
-    form.notes.push_back(fmt::format("its windows lie up to {:.2g} pixels off the mask", grid.error_pixels));
+    geometry.notes.push_back(fmt::format("its windows lie up to {:.2g} pixels off the mask", grid.error_pixels));
   return true;
 }
 
-void place_windows(SensorForm& form, const Sensor& sensor) {
-  if (const auto grid = fit_grid(sensor); grid && set_grid(form, sensor, *grid)) return;
-  for (const Point& subaperture : sensor.subapertures) add_offset(form, subaperture.x, subaperture.y);
-  form.subaperture_size = sensor.window;
-  form.notes.emplace_back("its windows lie on no square grid, so it has no mask, and an offset for each window");
+void place_windows(SensorGeometry& geometry, const Sensor& sensor) {
+  if (const auto grid = fit_grid(sensor); grid && set_grid(geometry, sensor, *grid)) return;
+  for (const Point& origin : sensor.subapertures) add_offset(geometry, origin.x, origin.y);
+  geometry.subaperture_size = sensor.window;
+  geometry.notes.emplace_back("its windows lie on no square grid, so it has no mask, and an offset for each window");
 }
 
-void place_pixels(SensorForm& form, const Sensor& sensor) {
-  form.subaperture_size = 1;
-  if (!set_mask(form, sensor.subapertures)) {
-    form.notes.push_back(fmt::format("it has no mask, since its pixels fit none of up to {0} x {0}", most_mask_side));
+void place_pixels(SensorGeometry& geometry, const Sensor& sensor) {
+  geometry.subaperture_size = 1;
+  if (!set_mask(geometry, sensor.subapertures)) {
+    geometry.notes.push_back(
+        fmt::format("it has no mask, since its pixels fit none of up to {0} x {0}", most_mask_side));
     return;
   }
   for (std::size_t p = 0; p < (sensor.type == SensorType::pyramid ? sensor.pupils.size() : 1); ++p)
-    add_offset(form, sensor.pupils.at(p).x, sensor.pupils.at(p).y);
+    add_offset(geometry, sensor.pupils.at(p).x, sensor.pupils.at(p).y);
 }
 
 void check_type(const Sensor& sensor, SensorType type) {
@@ -137,22 +139,22 @@ void check_type(const Sensor& sensor, SensorType type) {
   }
 }
 
-SensorForm form_of(const Sensor& sensor, SensorType type) {
+SensorGeometry geometry_of(const Sensor& sensor, SensorType type) {
   check_type(sensor, type);
-  SensorForm form{.is_pyramid = type == SensorType::pyramid};
-  if (form.is_pyramid && sensor.type != type) {
-    form.dimensions = 1;
-    form.notes.emplace_back("its 4 sides are a placeholder");
+  SensorGeometry geometry{.is_pyramid = type == SensorType::pyramid};
+  if (geometry.is_pyramid && sensor.type != type) {
+    geometry.dimensions = 1;
+    geometry.notes.emplace_back("its 4 sides are a placeholder");
   }
-  form.subapertures = sensor.slope_count() / form.dimensions;
-  if (sensor.type == SensorType::shack_hartmann) place_windows(form, sensor);
-  if (is_normalised(sensor.type)) place_pixels(form, sensor);
-  return form;
+  geometry.subapertures = sensor.slope_count() / geometry.dimensions;
+  if (sensor.type == SensorType::shack_hartmann) place_windows(geometry, sensor);
+  if (is_normalised(sensor.type)) place_pixels(geometry, sensor);
+  return geometry;
 }
 
 }  // namespace
 
-std::vector<SensorForm> forms_of(const System& system, const std::vector<std::string>& stated_types) {
+std::vector<SensorGeometry> sensor_geometries(const System& system, const std::vector<std::string>& stated_types) {
   std::map<std::string, SensorType> types;
   for (const std::string& statement : stated_types) {
     const std::size_t sign = statement.rfind('=');
@@ -167,16 +169,16 @@ std::vector<SensorForm> forms_of(const System& system, const std::vector<std::st
     if (!types.emplace(name, type == "pyramid" ? SensorType::pyramid : SensorType::shack_hartmann).second)
       throw InputError("--sensor-type: \"" + name + "\" is given twice");
   }
-  std::vector<SensorForm> forms;
-  forms.reserve(system.sensors.size());
+  std::vector<SensorGeometry> geometries;
+  geometries.reserve(system.sensors.size());
   for (const Sensor& sensor : system.sensors)
-    forms.push_back(form_of(sensor, types.contains(sensor.name) ? types[sensor.name] : sensor.type));
-  return forms;
+    geometries.push_back(geometry_of(sensor, types.contains(sensor.name) ? types[sensor.name] : sensor.type));
+  return geometries;
 }
 
-std::vector<float> mask_of(const SensorForm& form) {
-  std::vector<float> mask(form.mask_side * form.mask_side, -1);
-  for (std::size_t i = 0; i < form.cells.size(); ++i) mask[form.cells[i]] = static_cast<float>(i);
+std::vector<float> mask_of(const SensorGeometry& geometry) {
+  std::vector<float> mask(geometry.mask_side * geometry.mask_side, -1);
+  for (std::size_t i = 0; i < geometry.cells.size(); ++i) mask[geometry.cells[i]] = static_cast<float>(i);
   return mask;
 }
 

@@ -15,7 +15,7 @@ struct Range {
 };
 
 /// A frame, as AOT_TIME has it.
-struct Moment {
+struct FrameTime {
   std::uint32_t frame = 0;
   std::int64_t utc_ns = 0;
 
@@ -24,15 +24,15 @@ struct Moment {
 
 /// A run of frames under one parameter set.
 struct Epoch {
-  Moment start;
+  FrameTime start;
   std::uint64_t version = 0;
   LoopMode mode = LoopMode::open;
   std::optional<std::uint32_t> least_closed_frames;  ///< Of its sent frames; nothing if it has none.
 };
 
-struct Survey {
+struct Scan {
   std::uint64_t skipped_rows = 0;  ///< Those before the range.
-  Moment last;
+  FrameTime last;
   std::vector<Epoch> epochs;  ///< At least one. The first starts with the first frame.
   std::size_t frames = 0;     ///< Sent or held: the length of the time axis.
   std::size_t pictures = 0;
@@ -40,11 +40,11 @@ struct Survey {
   std::uint64_t dropped = 0;
   std::uint64_t lost_rows = 0;
   std::uint64_t saturated = 0;
-  std::uint64_t refused = 0;  ///< Commands that a sink did not take.
-  bool goes_back = false;     ///< The frame numbers wrap or restart.
+  std::uint64_t refused = 0;     ///< Commands that a sink did not take.
+  bool has_frame_reset = false;  ///< The frame numbers wrap or restart.
 };
 
 /// Throws InputError unless the range has a frame that was sent or held.
-Survey make_survey(const std::filesystem::path& folder, const System& system, const Range& range);
+Scan scan_recording(const std::filesystem::path& folder, const System& system, const Range& range);
 
 }  // namespace tau0::aot
