@@ -12,12 +12,9 @@ namespace tau0::cli {
 namespace {
 
 struct GeometryOptions {
-  std::string frame;
   std::string type;
-  std::string out;
-  std::optional<std::string> dark;
   std::optional<std::string> pixel_type;
-  geometry::Request request;
+  geometry::SensorRequest request;
 };
 
 template <class Kind>
@@ -26,22 +23,14 @@ Kind kind_named(const std::array<std::string_view, 4>& names, const std::string&
 }
 
 int calibrate_geometry(const GeometryOptions& options) {
-  geometry::Request request = options.request;
+  geometry::SensorRequest request = options.request;
   request.type = kind_named<SensorType>(sensor_type_names, options.type);
-  if (request.type != SensorType::shack_hartmann && (request.window || request.pitch)) {
-    throw InputError(fmt::format("{} is for --type shack-hartmann only", request.window ? "--window" : "--pitch"));
-  }
-  geometry::Exposure exposure = geometry::read_exposure(options.frame, options.dark);
-  if (options.pixel_type) exposure.pixel_type = kind_named<PixelType>(pixel_type_names, *options.pixel_type);
-
-  const geometry::Findings findings = write_sensor_files(exposure, request, options.out);
-  const std::filesystem::path out = options.out;
-  print(fmt::format("{}wrote {} and its arrays; check {}\n", findings.summary, (out / "sensor.json").string(),
+  if (options.pixel_type) request.pixel_type = kind_named<PixelType>(pixel_type_names, *options.pixel_type);
+  const auto [text, warnings] = write_sensor_files(request);
+  const std::filesystem::path out = request.out;
+  print(fmt::format("{}wrote {} and its arrays; check {}\n", text, (out / "sensor.json").string(),
                     (out / "overlay.png").string()));
-  for (const std::string& warning : findings.warnings) tell("warning: " + warning);
-  if (exposure.pixel_type == PixelType::f32 && !options.pixel_type) {
-    tell("warning: the pixel_type is f32, as in the file; if the camera sends integers, give --pixel-type");
-  }
+  for (const std::string& warning : warnings) tell("warning: " + warning);
   return done;
 }
 
@@ -51,15 +40,15 @@ void declare_calibrate_geometry(Arguments& calibrate) {
   calibrate.command(
       "geometry", "Find a sensor's spots or pupils in a frame", calibrate_geometry,
       [](Arguments& command, GeometryOptions& options) {
-        geometry::Request& request = options.request;
-        command.text("frame", options.frame, "A FITS, .npy or text file: a lit frame, or a cube to average").required();
+        geometry::SensorRequest& request = options.request;
+        command.text("frame", request.frame, "A FITS, .npy or text file: a lit frame, or a cube to average").required();
         command.text("--type", options.type, "The kind of sensor")
             .one_of({"shack-hartmann", "pyramid", "pixels"})
             .required();
-        command.text("--out", options.out, "Write sensor.json, its arrays and overlay.png into this folder")
+        command.text("--out", request.out, "Write sensor.json, its arrays and overlay.png into this folder")
             .shown_as("DIR")
             .required();
-        command.text("--dark", options.dark, "A dark frame, or a cube to average").shown_as("FILE");
+        command.text("--dark", request.dark, "A dark frame, or a cube to average").shown_as("FILE");
         command.number("--least-light", request.least_light, 0.01, 1.0, "a number from 0.01 to 1",
                        "The share of the typical light that makes a spot or pixel valid; 0.4 by default");
         command.number("--window", request.window, 2, 65535, "a whole number from 2 to 65535",

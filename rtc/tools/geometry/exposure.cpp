@@ -17,21 +17,21 @@ constexpr std::size_t most_side = 65535;
 constexpr std::size_t most_pixels = 1 << 26;
 constexpr double largest_value = 1e30;  // Sums over a frame must fit an f32.
 
-/// What one pass over a file's frames tells.
-struct Stack {
+/// From one pass over a file's frames.
+struct CubeStatistics {
   std::size_t frames = 0;
   Image mean;
-  Image times_highest;  ///< In how many frames each pixel had the highest value.
-  float flicker = 0;    ///< A typical pixel's noise from frame to frame.
+  Image times_highest;       ///< In how many frames each pixel had the highest value.
+  float temporal_noise = 0;  ///< A typical pixel's noise from frame to frame.
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
-  bool is_whole = true;
+  bool is_integral = true;
 
   [[nodiscard]] bool fits(PixelType type) const {
     bool result = true;
     with_pixel_type(type, [&]<class Pixel>(Pixel) {
       using Limits = std::numeric_limits<Pixel>;
-      if (Limits::is_integer) result = is_whole && lowest >= Limits::min() && highest <= Limits::max();
+      if (Limits::is_integer) result = is_integral && lowest >= Limits::min() && highest <= Limits::max();
     });
     return result;
   }
@@ -51,19 +51,19 @@ Image blank_frame(const ArrayFile& file) {
                   file.name(), describe(file.shape()), least_side, most_side));
 }
 
-Stack read_stack(ArrayFile& file) {
-  Stack stack{.mean = blank_frame(file), .times_highest = stack.mean};
-  std::vector<float>& times = stack.times_highest.values();
+CubeStatistics read_cube(ArrayFile& file) {
+  CubeStatistics cube{.mean = blank_frame(file), .times_highest = cube.mean};
+  std::vector<float>& times = cube.times_highest.values();
   std::vector<double> frame(times.size());
   std::vector<double> sum(times.size());
   std::vector<double> before;
   std::vector<float> steps(times.size());
-  stack.frames = size_of(file.shape()) / frame.size();
+  cube.frames = size_of(file.shape()) / frame.size();
   for (std::size_t first = 0; first < size_of(file.shape()); first += frame.size()) {
     file.read(first, std::span(frame));
     const double highest = *std::max_element(frame.begin(), frame.end());
-    if (highest > stack.highest) std::fill(times.begin(), times.end(), 0);
-    stack.highest = std::max(stack.highest, highest);
+    if (highest > cube.highest) std::fill(times.begin(), times.end(), 0);
+    cube.highest = std::max(cube.highest, highest);
     for (std::size_t i = 0; i < frame.size(); ++i) {
       if (!(std::abs(frame[i]) <= largest_value)) {
         throw InputError(fmt::format("{} has {} at {}, but every pixel needs to be finite and within ±{}", file.name(),
@@ -72,43 +72,43 @@ Stack read_stack(ArrayFile& file) {
       }
       sum[i] += frame[i];
       if (first > 0) steps[i] += static_cast<float>(std::pow(frame[i] - before[i], 2));
-      if (frame[i] == stack.highest) ++times[i];
-      stack.lowest = std::min(stack.lowest, frame[i]);
-      stack.is_whole = stack.is_whole && frame[i] == std::floor(frame[i]);
+      if (frame[i] == cube.highest) ++times[i];
+      cube.lowest = std::min(cube.lowest, frame[i]);
+      cube.is_integral = cube.is_integral && frame[i] == std::floor(frame[i]);
     }
     before = frame;
   }
-  if (stack.frames > 1) stack.flicker = std::sqrt(quantile(steps, 0.5) / static_cast<float>(2 * (stack.frames - 1)));
-  std::transform(sum.begin(), sum.end(), stack.mean.values().begin(),
-                 [&](double total) { return static_cast<float>(total / static_cast<double>(stack.frames)); });
-  return stack;
+  if (cube.frames > 1) cube.temporal_noise = std::sqrt(median(steps) / static_cast<float>(2 * (cube.frames - 1)));
+  std::transform(sum.begin(), sum.end(), cube.mean.values().begin(),
+                 [&](double total) { return static_cast<float>(total / static_cast<double>(cube.frames)); });
+  return cube;
 }
 
-PixelType pixel_type_of(const ArrayFile& file, const Stack& stack) {
+PixelType pixel_type_of(const ArrayFile& file, const CubeStatistics& cube) {
   if (const auto own = file.camera_type()) return *own;
-  if (stack.fits(PixelType::u16)) return PixelType::u16;
-  return stack.fits(PixelType::i16) ? PixelType::i16 : PixelType::f32;
+  if (cube.fits(PixelType::u16)) return PixelType::u16;
+  return cube.fits(PixelType::i16) ? PixelType::i16 : PixelType::f32;
 }
 
 /// Whether it is the last code of a converter of 8 bits or more, at either end of its word.
-bool is_last_code(double value) {
+bool is_full_scale_code(double value) {
   if (value < 255 || value > UINT32_MAX || value != std::floor(value)) return false;
   const auto code = static_cast<std::uint32_t>(value);
   return code == (1ULL << std::countr_one(code)) - 1 || code == 0xFFF0 || code == 0xFFFC || code == 0xFFC0;
 }
 
 /// Whether the highest value is a limit: a last code, or a plateau such as noise would never leave.
-bool is_clipped(const Stack& stack, const Image& at_highest, float noise) {
+bool is_clipped(const CubeStatistics& cube, const Image& at_highest, float noise) {
   std::size_t plateaus = 0;
   at_highest.each_pixel([&](int x, int y) {
     if (at_highest.at(x, y) > 0 && at_highest.sample({x + 0.5, y + 0.5}) == 1) ++plateaus;
   });
-  return is_last_code(stack.highest) || (noise > 0 && plateaus >= 4);
+  return is_full_scale_code(cube.highest) || (noise > 0 && plateaus >= 4);
 }
 
 void subtract_dark(Exposure& exposure, const std::string& name) {
   const auto file = ArrayFile::open(name);
-  Image dark = read_stack(*file).mean;
+  Image dark = read_cube(*file).mean;
   Image& image = exposure.image;
   if (dark.width() != image.width() || dark.height() != image.height()) {
     throw InputError(fmt::format("{} has frames of {} × {}, but {} has {} × {}", name, dark.height(), dark.width(),
@@ -135,23 +135,23 @@ void Exposure::refuse_saturation(std::size_t count, std::size_t total, double sh
 
 Exposure read_exposure(const std::string& frame, const std::optional<std::string>& dark) {
   const auto file = ArrayFile::open(frame);
-  const Stack stack = read_stack(*file);
+  const CubeStatistics cube = read_cube(*file);
   Exposure exposure{.name = frame,
                     .inputs = {file->path()},
-                    .frames = stack.frames,
-                    .pixel_type = pixel_type_of(*file, stack),
-                    .image = stack.mean,
-                    .highest = static_cast<float>(stack.highest),
-                    .saturated = stack.times_highest};
+
+                    .pixel_type = pixel_type_of(*file, cube),
+                    .image = cube.mean,
+                    .highest = static_cast<float>(cube.highest),
+                    .saturated = cube.times_highest};
   if (dark) with_context("--dark", [&] { subtract_dark(exposure, *dark); });
   exposure.noise = noise_of(exposure.image);
-  // The mean has a share of the flicker already, and all of a fixed pattern.
-  const float averaged_out = stack.flicker * std::sqrt(1 - 1 / static_cast<float>(stack.frames));
+  // The mean has a share of the temporal noise already, and all of a fixed pattern.
+  const float averaged_out = cube.temporal_noise * std::sqrt(1 - 1 / static_cast<float>(cube.frames));
   exposure.frame_noise = std::hypot(exposure.noise, averaged_out);
 
   std::vector<float>& saturated = exposure.saturated.values();
-  for (float& times : saturated) times = 2 * times > static_cast<float>(stack.frames) ? 1 : 0;
-  if (!is_clipped(stack, exposure.saturated, exposure.noise)) std::fill(saturated.begin(), saturated.end(), 0);
+  for (float& times : saturated) times = 2 * times > static_cast<float>(cube.frames) ? 1 : 0;
+  if (!is_clipped(cube, exposure.saturated, exposure.noise)) std::fill(saturated.begin(), saturated.end(), 0);
   exposure.refuse_saturation(static_cast<std::size_t>(std::count(saturated.begin(), saturated.end(), 1)),
                              saturated.size(), 0.05, "pixels");
   return exposure;

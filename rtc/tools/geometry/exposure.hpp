@@ -1,4 +1,4 @@
-// The picture in which a sensor's geometry is sought: a frame or the mean of a cube, less any dark.
+// The image in which a sensor's geometry is sought: a frame or the mean of a cube, less any dark.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +11,7 @@
 
 namespace tau0::geometry {
 
-/// A search's complaint that the picture does not show what it looks for.
+/// The image does not show what was searched for.
 class NotFound : public InputError {
  public:
   using InputError::InputError;
@@ -20,7 +20,7 @@ class NotFound : public InputError {
 struct Exposure {
   std::string name;
   std::vector<std::filesystem::path> inputs;
-  std::size_t frames = 1;
+
   PixelType pixel_type = PixelType::u16;
   Image image;
   std::optional<Image> dark;

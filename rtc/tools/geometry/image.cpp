@@ -21,31 +21,29 @@ std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
 
 }  // namespace
 
-double Place::length() const {
+double Position::length() const {
   return std::hypot(x, y);
 }
 
-Place Place::turned(double radians) const {
-  return std::cos(radians) * *this + std::sin(radians) * Place{-y, x};
+Position Position::rotated(double radians) const {
+  return std::cos(radians) * *this + std::sin(radians) * Position{-y, x};
 }
 
-int nearest_whole(double value) {
+int nearest_integer(double value) {
   return static_cast<int>(std::floor(value + 0.5));
 }
 
-double Image::sample(Place place) const {
-  const auto x = static_cast<int>(std::floor(place.x));
-  const auto y = static_cast<int>(std::floor(place.y));
+double Image::sample(Position position) const {
+  const auto x = static_cast<int>(std::floor(position.x));
+  const auto y = static_cast<int>(std::floor(position.y));
   const auto value = [&](int dx, int dy) -> double { return has(x + dx, y + dy) ? at(x + dx, y + dy) : 0; };
-  return std::lerp(std::lerp(value(0, 0), value(1, 0), place.x - x), std::lerp(value(0, 1), value(1, 1), place.x - x),
-                   place.y - y);
+  return std::lerp(std::lerp(value(0, 0), value(1, 0), position.x - x),
+                   std::lerp(value(0, 1), value(1, 1), position.x - x), position.y - y);
 }
 
-float quantile(std::vector<float> values, double share) {
-  if (values.empty()) return 0;
-  const auto wanted = values.begin() + std::lround(share * static_cast<double>(values.size() - 1));
-  std::nth_element(values.begin(), wanted, values.end());
-  return *wanted;
+float median_from(std::vector<float> values, float least) {
+  std::erase_if(values, [&](float value) { return value < least; });
+  return median(std::move(values));
 }
 
 float noise_of(const Image& image) {

@@ -4,22 +4,24 @@
 #include <cstddef>
 #include <vector>
 
+#include "rtc/base/statistics.hpp"
+
 namespace tau0::geometry {
 
 /// In pixels. Whole numbers are the centres of pixels.
-struct Place {
+struct Position {
   double x = 0;
   double y = 0;
 
-  friend Place operator+(Place a, Place b) { return {a.x + b.x, a.y + b.y}; }
-  friend Place operator-(Place a, Place b) { return {a.x - b.x, a.y - b.y}; }
-  friend Place operator*(double factor, Place a) { return {factor * a.x, factor * a.y}; }
+  friend Position operator+(Position a, Position b) { return {a.x + b.x, a.y + b.y}; }
+  friend Position operator-(Position a, Position b) { return {a.x - b.x, a.y - b.y}; }
+  friend Position operator*(double factor, Position a) { return {factor * a.x, factor * a.y}; }
   [[nodiscard]] double length() const;
   /// From x towards y.
-  [[nodiscard]] Place turned(double radians) const;
+  [[nodiscard]] Position rotated(double radians) const;
 };
 
-int nearest_whole(double value);
+int nearest_integer(double value);
 
 class Image {
  public:
@@ -35,7 +37,7 @@ class Image {
   [[nodiscard]] float& at(int x, int y) noexcept { return values_[index(x, y)]; }
   [[nodiscard]] float at(int x, int y) const noexcept { return values_[index(x, y)]; }
   /// Bilinear, and 0 off the image.
-  [[nodiscard]] double sample(Place place) const;
+  [[nodiscard]] double sample(Position position) const;
 
   /// Calls `visit(x, y)` for each pixel, row by row.
   template <class Visit>
@@ -55,18 +57,15 @@ class Image {
   std::vector<float> values_;
 };
 
-/// The value that this share of them lies below, or 0 if there are none.
-float quantile(std::vector<float> values, double share);
-inline float median(const std::vector<float>& values) {
-  return quantile(values, 0.5);
-}
+/// The median of the values that reach `least`.
+float median_from(std::vector<float> values, float least);
 
 /// The standard deviation of a pixel in the darker half of the image.
 float noise_of(const Image& image);
 /// The median of each 3 × 3 pixels.
 Image median_filtered(const Image& image);
 
-/// A pixel that towers over its neighbours: a hot one, or the core of an undersampled spot.
+/// A pixel far brighter than its neighbours: a hot one, or the core of an undersampled spot.
 struct Spike {
   int x = 0;
   int y = 0;

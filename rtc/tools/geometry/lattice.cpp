@@ -17,10 +17,10 @@ using std::numbers::pi;
 constexpr std::size_t most_guesses = 8;
 constexpr int most_padded_side = 4096;
 
-double dot(Place a, Place b) {
+double dot(Position a, Position b) {
   return a.x * b.x + a.y * b.y;
 }
-double cross(Place a, Place b) {
+double cross(Position a, Position b) {
   return a.x * b.y - a.y * b.x;
 }
 
@@ -51,12 +51,12 @@ class Spectrum {
   }
 
   /// Those within 50° of x.
-  [[nodiscard]] std::vector<Place> peaks() const {
+  [[nodiscard]] std::vector<Position> peaks() const {
     const float least = quantile(modulus_.values(), 0.9);
-    std::vector<Place> found;
+    std::vector<Position> found;
     modulus_.each_pixel([&](int x, int row) {
       const int y = row > height_ / 2 ? row - height_ : row;
-      const Place frequency = frequency_of(x, y);
+      const Position frequency = frequency_of(x, y);
       if (std::abs(frequency.y) < 1.2 * frequency.x && at(x, y) > least && highest_near(x, y, 1) == std::pair(x, y))
         found.push_back(refined(x, y));
     });
@@ -64,14 +64,15 @@ class Spectrum {
   }
 
   /// The highest peak within 3% of a frequency: neither the optics nor the pixels need be quite square.
-  [[nodiscard]] Place peak_near(Place frequency) const {
-    const int reach = std::max(1, nearest_whole(0.03 * frequency.length() * std::max(width_, height_)));
-    const auto [x, y] = highest_near(nearest_whole(frequency.x * width_), nearest_whole(frequency.y * height_), reach);
+  [[nodiscard]] Position peak_near(Position frequency) const {
+    const int reach = std::max(1, nearest_integer(0.03 * frequency.length() * std::max(width_, height_)));
+    const auto [x, y] =
+        highest_near(nearest_integer(frequency.x * width_), nearest_integer(frequency.y * height_), reach);
     return refined(x, y);
   }
 
-  [[nodiscard]] double at(Place frequency) const {
-    return at(nearest_whole(frequency.x * width_), nearest_whole(frequency.y * height_));
+  [[nodiscard]] double at(Position frequency) const {
+    return at(nearest_integer(frequency.x * width_), nearest_integer(frequency.y * height_));
   }
 
  private:
@@ -80,7 +81,7 @@ class Spectrum {
     return kiss_fftr_next_fast_size_real(std::max(side, std::min(2 * side, most_padded_side)));
   }
 
-  [[nodiscard]] Place frequency_of(double x, double y) const { return {x / width_, y / height_}; }
+  [[nodiscard]] Position frequency_of(double x, double y) const { return {x / width_, y / height_}; }
 
   [[nodiscard]] float at(int x, int y) const {
     const auto wrapped = [](int value, int side) { return (value % side + side) % side; };
@@ -99,7 +100,7 @@ class Spectrum {
   }
 
   /// The top of a parabola through the bin and its neighbours.
-  [[nodiscard]] Place refined(int x, int y) const {
+  [[nodiscard]] Position refined(int x, int y) const {
     const auto shift = [&](double before, double after) {
       const double curvature = 2 * at(x, y) - before - after;
       return curvature > 0 ? std::clamp((after - before) / (2 * curvature), -0.5, 0.5) : 0;
@@ -113,39 +114,41 @@ class Spectrum {
 };
 
 /// The two fundamental frequencies of a lattice.
-struct Waves {
-  Place across;
-  Place down;
+struct Fundamentals {
+  Position across;
+  Position down;
   double strength = 0;
 };
 
 /// Where a wave's crests lie, in cycles from the pixel (0, 0).
-double phase_of(const Image& image, Place frequency) {
-  std::vector<std::complex<double>> turns(static_cast<std::size_t>(image.width()));
-  for (std::size_t x = 0; x < turns.size(); ++x)
-    turns[x] = std::polar(1.0, 2 * pi * frequency.x * static_cast<double>(x));
+double phase_of(const Image& image, Position frequency) {
+  std::vector<std::complex<double>> phasors(static_cast<std::size_t>(image.width()));
+  for (std::size_t x = 0; x < phasors.size(); ++x)
+    phasors[x] = std::polar(1.0, 2 * pi * frequency.x * static_cast<double>(x));
   std::complex<double> sum;
   for (int y = 0; y < image.height(); ++y) {
     std::complex<double> row;
-    for (int x = 0; x < image.width(); ++x) row += double{image.at(x, y)} * turns[static_cast<std::size_t>(x)];
+    for (int x = 0; x < image.width(); ++x) row += double{image.at(x, y)} * phasors[static_cast<std::size_t>(x)];
     sum += row * std::polar(1.0, 2 * pi * frequency.y * y);
   }
   return std::arg(sum) / (2 * pi);
 }
 
-Lattice lattice_of(const Image& image, Waves waves) {
-  if (waves.across.y > waves.across.x) waves = {-1 * waves.down, waves.across};
-  if (waves.across.y < -waves.across.x) waves = {waves.down, -1 * waves.across};
-  const double area = 1 / cross(waves.across, waves.down);
-  Lattice lattice{{}, area * Place{waves.down.y, -waves.down.x}, area * Place{-waves.across.y, waves.across.x}};
-  lattice.origin = lattice.node(phase_of(image, waves.across), phase_of(image, waves.down));
+Lattice lattice_of(const Image& image, Fundamentals fundamentals) {
+  if (fundamentals.across.y > fundamentals.across.x) fundamentals = {-1 * fundamentals.down, fundamentals.across};
+  if (fundamentals.across.y < -fundamentals.across.x) fundamentals = {fundamentals.down, -1 * fundamentals.across};
+  const double area = 1 / cross(fundamentals.across, fundamentals.down);
+  Lattice lattice{{},
+                  area * Position{fundamentals.down.y, -fundamentals.down.x},
+                  area * Position{-fundamentals.across.y, fundamentals.across.x}};
+  lattice.origin = lattice.node(phase_of(image, fundamentals.across), phase_of(image, fundamentals.down));
   return lattice;
 }
 
 }  // namespace
 
-Place Lattice::cell_at(Place place) const {
-  return 1 / cross(across, down) * Place{cross(place - origin, down), cross(across, place - origin)};
+Position Lattice::cell_at(Position position) const {
+  return 1 / cross(across, down) * Position{cross(position - origin, down), cross(across, position - origin)};
 }
 
 double Lattice::rotation_deg() const {
@@ -156,12 +159,12 @@ std::vector<Lattice> guess_lattices(const Image& image, std::optional<double> pi
   const double least = pitch ? *pitch / 1.2 : least_pitch;
   const double most = pitch ? *pitch * 1.2 : std::min(image.width(), image.height()) / 2.7;
   const Spectrum spectrum(image);
-  std::vector<Waves> candidates;
-  for (const Place across : spectrum.peaks()) {
+  std::vector<Fundamentals> candidates;
+  for (const Position across : spectrum.peaks()) {
     if (across.length() * least > 1 || across.length() * most < 1) continue;
-    const Place down = spectrum.peak_near(across.turned(pi / 2));
+    const Position down = spectrum.peak_near(across.rotated(pi / 2));
     // The pupil's own spectrum is rings, which are as bright between the lattice's directions as along them.
-    const double between = (spectrum.at(across.turned(pi / 4)) + spectrum.at(across.turned(-pi / 4))) / 2;
+    const double between = (spectrum.at(across.rotated(pi / 4)) + spectrum.at(across.rotated(-pi / 4))) / 2;
     const double strength = std::min(spectrum.at(across), spectrum.at(down)) - between;
     if (strength > 0 && std::abs(dot(across, down)) < 0.2 * cross(across, down))
       candidates.push_back({across, down, strength});
@@ -170,32 +173,33 @@ std::vector<Lattice> guess_lattices(const Image& image, std::optional<double> pi
   std::sort(candidates.begin(), candidates.end(), [](auto& a, auto& b) { return a.strength > b.strength; });
 
   // Small spots have harmonics as strong as the fundamental, so among the strong the lowest frequency comes first.
-  const auto weak = std::find_if(candidates.begin(), candidates.end(),
-                                 [&](const Waves& waves) { return waves.strength < 0.5 * candidates[0].strength; });
+  const auto weak = std::find_if(candidates.begin(), candidates.end(), [&](const Fundamentals& fundamentals) {
+    return fundamentals.strength < 0.5 * candidates[0].strength;
+  });
   std::sort(candidates.begin(), weak, [](auto& a, auto& b) { return a.across.length() < b.across.length(); });
   candidates.resize(std::min(candidates.size(), most_guesses));
   std::vector<Lattice> lattices;
   lattices.reserve(candidates.size());
-  for (const Waves& waves : candidates) lattices.push_back(lattice_of(image, waves));
+  for (const Fundamentals& fundamentals : candidates) lattices.push_back(lattice_of(image, fundamentals));
   return lattices;
 }
 
 std::optional<Lattice> fit_lattice(std::span<const Spot> spots) {
   const auto cell_of = [](const Spot& spot) {
-    return Place{static_cast<double>(spot.column), static_cast<double>(spot.row)};
+    return Position{static_cast<double>(spot.column), static_cast<double>(spot.row)};
   };
-  Place mean_cell;
-  Place mean_centre;
+  Position mean_cell;
+  Position mean_centre;
   for (const Spot& spot : spots) {
     mean_cell = mean_cell + 1 / static_cast<double>(spots.size()) * cell_of(spot);
     mean_centre = mean_centre + 1 / static_cast<double>(spots.size()) * spot.centre;
   }
-  Place cell_by_column;
-  Place cell_by_row;
-  Place centre_by_column;
-  Place centre_by_row;
+  Position cell_by_column;
+  Position cell_by_row;
+  Position centre_by_column;
+  Position centre_by_row;
   for (const Spot& spot : spots) {
-    const Place cell = cell_of(spot) - mean_cell;
+    const Position cell = cell_of(spot) - mean_cell;
     cell_by_column = cell_by_column + cell.x * cell;
     cell_by_row = cell_by_row + cell.y * cell;
     centre_by_column = centre_by_column + cell.x * spot.centre;

@@ -11,13 +11,13 @@ namespace tau0::geometry {
 constexpr double least_pitch = 2.9;
 
 struct Lattice {
-  Place origin;
-  Place across;  ///< To the next column: within 45° of x.
-  Place down;    ///< To the next row.
+  Position origin;
+  Position across;  ///< To the next column: within 45° of x.
+  Position down;    ///< To the next row.
 
-  [[nodiscard]] Place node(double column, double row) const { return origin + column * across + row * down; }
+  [[nodiscard]] Position node(double column, double row) const { return origin + column * across + row * down; }
   /// The inverse of `node`.
-  [[nodiscard]] Place cell_at(Place place) const;
+  [[nodiscard]] Position cell_at(Position position) const;
   [[nodiscard]] double pitch() const { return (across.length() + down.length()) / 2; }
   /// From x towards y.
   [[nodiscard]] double rotation_deg() const;
@@ -26,7 +26,7 @@ struct Lattice {
 struct Spot {
   int column = 0;
   int row = 0;
-  Place centre;
+  Position centre;
   float flux = 0;
 };
 

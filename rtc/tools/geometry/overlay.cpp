@@ -4,11 +4,8 @@
 #include <cmath>
 
 namespace tau0::geometry {
-namespace {
 
 constexpr int least_picture_side = 900;
-
-}  // namespace
 
 Overlay::Overlay(const Image& image)
     : zoom_((least_picture_side - 1) / std::max(image.width(), image.height()) + 1),
@@ -31,9 +28,9 @@ void Overlay::fill(int left, int top, int width, int height, Rgb colour) {
   }
 }
 
-void Overlay::draw_cross(Place centre, Rgb colour) {
-  const int x = nearest_whole((centre.x + 0.5) * zoom_ - 0.5);
-  const int y = nearest_whole((centre.y + 0.5) * zoom_ - 0.5);
+void Overlay::draw_cross(Position centre, Rgb colour) {
+  const int x = nearest_integer((centre.x + 0.5) * zoom_ - 0.5);
+  const int y = nearest_integer((centre.y + 0.5) * zoom_ - 0.5);
   const int arm = std::min(zoom_ + 1, 6);
   fill(x - arm, y, 2 * arm + 1, 1, colour);
   fill(x, y - arm, 1, 2 * arm + 1, colour);

@@ -15,7 +15,7 @@ class Overlay {
  public:
   explicit Overlay(const Image& image);
 
-  void draw_cross(Place centre, Rgb colour);
+  void draw_cross(Position centre, Rgb colour);
   void draw_box(Point corner, int side, Rgb colour);
   /// Round the pixels that are not 0 in a mask whose first pixel is at `corner`.
   void draw_outline(const Image& mask, Point corner, Rgb colour);

@@ -13,8 +13,8 @@ constexpr int rim_points = 96;
 constexpr double least_radius_px = 2;
 
 /// The exposure without its hot pixels and its pedestal.
-struct Light {
-  explicit Light(const Exposure& exposure) : image(median_filtered(exposure.image)) {
+struct CleanImage {
+  explicit CleanImage(const Exposure& exposure) : image(median_filtered(exposure.image)) {
     // The dimmest pixels are the pedestal, less the noise that the filter leaves.
     const float dimmest = quantile(image.values(), 0.01);
     std::vector<float> dim = image.values();
@@ -22,12 +22,7 @@ struct Light {
     pedestal = median(dim);
     for (float& value : image.values()) value -= pedestal;
     typical = quantile(image.values(), 0.998);
-    for (int round = 0; round < 3; ++round) typical = typical_of(image.values(), 0.4F * typical);
-  }
-
-  static float typical_of(std::vector<float> values, float least) {
-    std::erase_if(values, [&](float value) { return value < least; });
-    return median(values);
+    for (int round = 0; round < 3; ++round) typical = median_from(image.values(), 0.4F * typical);
   }
 
   Image image;
@@ -36,20 +31,20 @@ struct Light {
 };
 
 struct Circle {
-  Place centre;
+  Position centre;
   double radius = 0;
 };
 
 /// How much brighter it is just inside a circle than just outside, at each point of its rim.
 std::array<double, rim_points> rim_steps(const Image& image, const Circle& circle, double reach) {
   static const auto directions = [] {
-    std::array<Place, rim_points> all;
+    std::array<Position, rim_points> all;
     for (std::size_t i = 0; i < all.size(); ++i)
-      all.at(i) = Place{1, 0}.turned(2 * std::numbers::pi * static_cast<double>(i) / rim_points);
+      all.at(i) = Position{1, 0}.rotated(2 * std::numbers::pi * static_cast<double>(i) / rim_points);
     return all;
   }();
   std::array<double, rim_points> steps{};
-  std::transform(directions.begin(), directions.end(), steps.begin(), [&](Place direction) {
+  std::transform(directions.begin(), directions.end(), steps.begin(), [&](Position direction) {
     return image.sample(circle.centre + (circle.radius - reach) * direction) -
            image.sample(circle.centre + (circle.radius + reach) * direction);
   });
@@ -66,7 +61,7 @@ Circle fit_rim(const Image& image, Circle circle) {
     const int side = 2 * tries + 1;
     for (int i = 0; i < side * side * side; ++i) {
       const std::array moves{i % side - tries, i / side % side - tries, i / (side * side) - tries};
-      const Circle tried{start.centre + Place{step * moves[0], step * moves[1]}, start.radius + step * moves[2]};
+      const Circle tried{start.centre + Position{step * moves[0], step * moves[1]}, start.radius + step * moves[2]};
       double score = 0;
       // The root makes a whole rim count for more than a bright part of one.
       for (const double rise : rim_steps(image, tried, std::max(step, 1.0)))
@@ -81,7 +76,7 @@ Circle fit_rim(const Image& image, Circle circle) {
 }
 
 /// A circle round the lit pixels in each quarter of the box that holds them all.
-std::array<Circle, 4> guess_circles(const Light& light) {
+std::array<Circle, 4> guess_circles(const CleanImage& light) {
   std::vector<float> xs;
   std::vector<float> ys;
   light.image.each_pixel([&](int x, int y) {
@@ -106,22 +101,22 @@ std::array<Circle, 4> guess_circles(const Light& light) {
   return circles;
 }
 
-bool is_pupil(const Light& light, const Circle& circle, double mean_radius) {
+bool is_pupil(const CleanImage& light, const Circle& circle, double mean_radius) {
   const auto steps = rim_steps(light.image, circle, std::max(1.0, circle.radius / 12));
   const auto rising =
       std::count_if(steps.begin(), steps.end(), [&](double step) { return step > 0.05 * light.typical; });
   // A round patch of spots has a rim too, but gaps within it.
   int filled = 0;
   for (int point = 0; point < rim_points; ++point) {
-    const Place out =
-        Place{circle.radius * (0.6 + 0.1 * (point % 3)), 0}.turned(2 * std::numbers::pi * point / rim_points);
+    const Position out =
+        Position{circle.radius * (0.6 + 0.1 * (point % 3)), 0}.rotated(2 * std::numbers::pi * point / rim_points);
     if (light.image.sample(circle.centre + out) > 0.25 * light.typical) ++filled;
   }
   return filled >= rim_points * 5 / 6 && circle.radius >= least_radius_px &&
          std::abs(circle.radius - mean_radius) < 0.1 * mean_radius + 0.3 && rising >= rim_points * 3 / 4;
 }
 
-std::optional<std::array<Circle, 4>> find_circles(const Light& light, float noise) {
+std::optional<std::array<Circle, 4>> find_circles(const CleanImage& light, float noise) {
   if (light.typical <= 2 * noise) return std::nullopt;
   std::array<Circle, 4> circles = guess_circles(light);
   double radius = 0;
@@ -135,31 +130,31 @@ std::optional<std::array<Circle, 4>> find_circles(const Light& light, float nois
   // Four broad spots of many are round too.
   std::array<int, 2> lit{};
   light.image.each_pixel([&](int x, int y) {
-    const Place place{static_cast<double>(x), static_cast<double>(y)};
-    const auto holds = [&](const Circle& circle) { return (place - circle.centre).length() < 1.2 * radius + 1; };
+    const Position position{static_cast<double>(x), static_cast<double>(y)};
+    const auto holds = [&](const Circle& circle) { return (position - circle.centre).length() < 1.2 * radius + 1; };
     if (light.image.at(x, y) > 0.6F * light.typical)
       ++lit.at(std::any_of(circles.begin(), circles.end(), holds) ? 0 : 1);
   });
   return lit[0] > 2 * lit[1] ? std::optional(circles) : std::nullopt;
 }
 
-/// Gives each pupil the whole pixel that keeps the four best in line, and returns the place of their centre from it.
-Place align(Pupils& pupils) {
-  Place turns_x;
-  Place turns_y;
-  for (const Place centre : pupils.centres) {
-    turns_x = turns_x + Place{1, 0}.turned(2 * std::numbers::pi * centre.x);
-    turns_y = turns_y + Place{1, 0}.turned(2 * std::numbers::pi * centre.y);
+/// Gives each pupil the whole pixel that keeps the four best in line, and returns the offset of their centre from it.
+Position align(Pupils& pupils) {
+  Position phasor_x;
+  Position phasor_y;
+  for (const Position centre : pupils.centres) {
+    phasor_x = phasor_x + Position{1, 0}.rotated(2 * std::numbers::pi * centre.x);
+    phasor_y = phasor_y + Position{1, 0}.rotated(2 * std::numbers::pi * centre.y);
   }
-  const Place fraction =
-      0.5 * std::numbers::inv_pi * Place{std::atan2(turns_x.y, turns_x.x), std::atan2(turns_y.y, turns_y.x)};
-  std::array<Place, 4> rests;
+  const Position fraction =
+      0.5 * std::numbers::inv_pi * Position{std::atan2(phasor_x.y, phasor_x.x), std::atan2(phasor_y.y, phasor_y.x)};
+  std::array<Position, 4> remainders;
   for (std::size_t p = 0; p < 4; ++p) {
-    const Place centre = pupils.centres.at(p) - fraction;
-    pupils.corners.at(p) = {nearest_whole(centre.x), nearest_whole(centre.y)};
-    rests.at(p) = centre - Place{std::floor(centre.x + 0.5), std::floor(centre.y + 0.5)};
+    const Position centre = pupils.centres.at(p) - fraction;
+    pupils.corners.at(p) = {nearest_integer(centre.x), nearest_integer(centre.y)};
+    remainders.at(p) = centre - Position{std::floor(centre.x + 0.5), std::floor(centre.y + 0.5)};
     for (std::size_t other = 0; other < p; ++other) {
-      const Place gap = rests.at(p) - rests.at(other);
+      const Position gap = remainders.at(p) - remainders.at(other);
       pupils.misalignment_px = std::max({pupils.misalignment_px, std::abs(gap.x), std::abs(gap.y)});
     }
   }
@@ -167,17 +162,17 @@ Place align(Pupils& pupils) {
 }
 
 /// The valid pixels, from the pupils' central ones. The sum of the four does not depend on the wavefront.
-std::vector<Point> valid_offsets(const Light& light, const Pupils& pupils, Place centre, double least_light) {
+std::vector<Point> valid_offsets(const CleanImage& light, const Pupils& pupils, Position centre, double least_light) {
   // A pupil need not be round, but must keep out of its neighbour's half.
   const double reach = 0.55 * pupils.diameter_px + 2;
-  const Place apart = 0.5 * (pupils.centres[3] - pupils.centres[0]);
+  const Position apart = 0.5 * (pupils.centres[3] - pupils.centres[0]);
   std::vector<Point> offsets;
   std::vector<float> sums;
   std::vector<float> outside;
-  const int most = nearest_whole(reach) + 1;
+  const int most = nearest_integer(reach) + 1;
   Image(2 * most + 1, 2 * most + 1).each_pixel([&](int x, int y) {
     const Point offset{x - most, y - most};
-    const Place from_centre{offset.x - centre.x, offset.y - centre.y};
+    const Position from_centre{offset.x - centre.x, offset.y - centre.y};
     if (from_centre.length() > reach || std::abs(from_centre.x) > apart.x || std::abs(from_centre.y) > apart.y) return;
     float sum = 0;
     for (const Point& middle : pupils.corners) {
@@ -189,7 +184,7 @@ std::vector<Point> valid_offsets(const Light& light, const Pupils& pupils, Place
     if (from_centre.length() > pupils.diameter_px / 2 + 1) outside.push_back(sum);
   });
   // The pyramid's edges diffract light round the pupils, which does not count.
-  const double least = std::lerp(median(outside), Light::typical_of(sums, 0.4F * quantile(sums, 0.9)), least_light);
+  const double least = std::lerp(median(outside), median_from(sums, 0.4F * quantile(sums, 0.9)), least_light);
   std::vector<Point> valid;
   for (std::size_t i = 0; i < sums.size(); ++i) {
     if (sums[i] >= least) valid.push_back(offsets[i]);
@@ -198,7 +193,7 @@ std::vector<Point> valid_offsets(const Light& light, const Pupils& pupils, Place
 }
 
 /// Lone saturated pixels are hot ones.
-bool is_flooded(const Exposure& exposure, int x, int y) {
+bool is_in_saturated_patch(const Exposure& exposure, int x, int y) {
   const auto is_saturated = [&](int i, int j) {
     return exposure.saturated.has(i, j) && exposure.saturated.at(i, j) > 0;
   };
@@ -209,7 +204,7 @@ bool is_flooded(const Exposure& exposure, int x, int y) {
 }  // namespace
 
 Pupils find_pupils(const Exposure& exposure, double least_light) {
-  const Light light(exposure);
+  const CleanImage light(exposure);
   const auto circles = find_circles(light, exposure.noise);
   if (!circles) {
     throw NotFound(fmt::format("{} does not show four round pupils of one size, two above two, that stand out of its "
@@ -222,7 +217,7 @@ Pupils find_pupils(const Exposure& exposure, double least_light) {
     pupils.centres.at(p) = circles->at(p).centre;
     pupils.diameter_px += circles->at(p).radius / 2;
   }
-  const Place centre = align(pupils);
+  const Position centre = align(pupils);
   const std::vector<Point> offsets = valid_offsets(light, pupils, centre, least_light);
   if (offsets.empty()) throw InputError(exposure.name + " has no pixel that lies on the detector in all four pupils");
 
@@ -240,7 +235,7 @@ Pupils find_pupils(const Exposure& exposure, double least_light) {
   for (const Point& offset : offsets) {
     area.valid.at(offset.x - first.x, offset.y - first.y) = 1;
     for (const Point& middle : pupils.corners)
-      area.saturated += is_flooded(exposure, middle.x + offset.x, middle.y + offset.y) ? 1 : 0;
+      area.saturated += is_in_saturated_patch(exposure, middle.x + offset.x, middle.y + offset.y) ? 1 : 0;
   }
   for (Point& corner : pupils.corners) corner = {corner.x + first.x, corner.y + first.y};
   exposure.refuse_saturation(area.saturated, 4 * area.count, 0.02, "pupil pixels");
@@ -248,11 +243,11 @@ Pupils find_pupils(const Exposure& exposure, double least_light) {
 }
 
 bool shows_four_pupils(const Exposure& exposure) {
-  return find_circles(Light(exposure), exposure.noise).has_value();
+  return find_circles(CleanImage(exposure), exposure.noise).has_value();
 }
 
 LitArea find_lit_pixels(const Exposure& exposure, double least_light) {
-  const Light light(exposure);
+  const CleanImage light(exposure);
   if (!exposure.shows_light() || light.typical <= 3 * exposure.noise) {
     throw NotFound(
         fmt::format("{} has no lit area that stands out of its noise of {:.3g}", exposure.name, exposure.noise),
@@ -263,7 +258,7 @@ LitArea find_lit_pixels(const Exposure& exposure, double least_light) {
     if (light.image.at(x, y) < least_light * light.typical) return;
     area.valid.at(x, y) = 1;
     ++area.count;
-    if (is_flooded(exposure, x, y)) ++area.saturated;
+    if (is_in_saturated_patch(exposure, x, y)) ++area.saturated;
   });
   exposure.refuse_saturation(area.saturated, area.count, 0.02, "lit pixels");
   return area;

@@ -16,9 +16,9 @@ struct LitArea {
 };
 
 struct Pupils {
-  LitArea area;                  ///< Of one pupil.
-  std::array<Place, 4> centres;  ///< Of A, B, C and D.
-  std::array<Point, 4> corners;  ///< Their first pixels.
+  LitArea area;                     ///< Of one pupil.
+  std::array<Position, 4> centres;  ///< Of A, B, C and D.
+  std::array<Point, 4> corners;     ///< Their first pixels.
   double diameter_px = 0;
   double misalignment_px = 0;  ///< The most that whole pixels put two pupils out of line, along an axis.
 };

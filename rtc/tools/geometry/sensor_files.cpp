@@ -21,11 +21,11 @@ struct Array {
 };
 
 /// All that is to be written.
-struct Draft {
+struct SensorFiles {
   Overlay overlay;
   std::vector<std::string> keys;  ///< The lines of sensor.json.
   std::vector<Array> arrays;
-  Findings findings;
+  Summary summary;
 
   void set(std::string_view key, const auto& value) { keys.push_back(fmt::format("  \"{}\": {}", key, value)); }
   /// Returns the file's name as JSON.
@@ -45,51 +45,51 @@ std::string json_text(std::string_view text) {
 }
 
 /// A row of x and y for each.
-Image as_rows(const auto& places) {
-  Image rows(2, static_cast<int>(places.size()));
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    rows.values()[2 * i] = static_cast<float>(places[i].x);
-    rows.values()[2 * i + 1] = static_cast<float>(places[i].y);
+Image as_rows(const auto& positions) {
+  Image rows(2, static_cast<int>(positions.size()));
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    rows.values()[2 * i] = static_cast<float>(positions[i].x);
+    rows.values()[2 * i + 1] = static_cast<float>(positions[i].y);
   }
   return rows;
 }
 
-void draft_dark(Draft& draft, const Exposure& exposure, float pedestal) {
-  draft.set("dark",
-            exposure.dark ? draft.attach("dark.fits", "dark", *exposure.dark) : fmt::format("{:.5g}", pedestal));
+void add_dark(SensorFiles& files, const Exposure& exposure, float pedestal) {
+  files.set("dark",
+            exposure.dark ? files.attach("dark.fits", "dark", *exposure.dark) : fmt::format("{:.5g}", pedestal));
 }
 
-void draft_shack_hartmann(Draft& draft, const Exposure& exposure, const Request& request) {
+void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
   const Spots spots = find_spots(exposure, request.least_light, request.pitch);
   // The rims of four pupils can pass for a few spots.
   const bool is_doubtful = !request.pitch && spots.valid.size() < 64 && spots.scatter_px > 0.01 * spots.lattice.pitch();
   if (is_doubtful && shows_four_pupils(exposure)) throw NotFound("pupils, and no spots");
   const Windows windows = place_windows(spots, exposure.image, request.window);
-  draft_dark(draft, exposure, spots.pedestal);
-  draft.set("threshold", fmt::format("{:.3g}", 3 * exposure.frame_noise));
-  draft.set("window", windows.side);
-  const std::string valid = draft.attach("valid.fits", "valid windows", windows.valid);
+  add_dark(files, exposure, spots.pedestal);
+  files.set("threshold", fmt::format("{:.3g}", 3 * exposure.frame_noise));
+  files.set("window", windows.side);
+  const std::string valid = files.attach("valid.fits", "valid windows", windows.valid);
   if (windows.grid) {
     const auto& [x, y] = *windows.grid;
-    draft.set("grid",
+    files.set("grid",
               fmt::format(R"({{"count": [{}, {}], "origin": [{}, {}], "pitch": {}, "valid": {}}})",
                           windows.valid.width(), windows.valid.height(), x.origin, y.origin,
                           x.pitch == y.pitch ? fmt::format("{}", x.pitch) : fmt::format("[{}, {}]", x.pitch, y.pitch),
                           valid));
   } else {
-    draft.set("corners", draft.attach("corners.fits", "first pixel of each window: x, y", as_rows(windows.corners)));
+    files.set("corners", files.attach("corners.fits", "first pixel of each window: x, y", as_rows(windows.corners)));
   }
 
-  std::vector<Place> centres;
-  for (const Point& corner : windows.corners) draft.overlay.draw_box(corner, windows.side, green);
-  for (const Spot& spot : windows.spots) draft.overlay.draw_cross(centres.emplace_back(spot.centre), red);
+  std::vector<Position> centres;
+  for (const Point& corner : windows.corners) files.overlay.draw_box(corner, windows.side, green);
+  for (const Spot& spot : windows.spots) files.overlay.draw_cross(centres.emplace_back(spot.centre), red);
   for (const auto* left_out : {&spots.faint, &windows.cut_off}) {
-    for (const Spot& spot : *left_out) draft.overlay.draw_cross(spot.centre, orange);
+    for (const Spot& spot : *left_out) files.overlay.draw_cross(spot.centre, orange);
   }
-  draft.attach("spots.fits", "centre of each spot: x, y", as_rows(centres));
+  files.attach("spots.fits", "centre of each spot: x, y", as_rows(centres));
 
-  auto& [summary, warnings] = draft.findings;
-  summary = fmt::format(
+  auto& [text, warnings] = files.summary;
+  text = fmt::format(
       "{} spots on a grid of {} × {}, and {} too faint to use\n"
       "pitch {:.3f} px, rotation {:.2f}°, scatter {:.2f} px; {} hot pixels\n{} slopes from windows of {} px, given as "
       "{}\n",
@@ -104,60 +104,60 @@ void draft_shack_hartmann(Draft& draft, const Exposure& exposure, const Request&
     warnings.emplace_back("the windows are wider than the pitch, and overlap");
 }
 
-void draft_area(Draft& draft, const Exposure& exposure, const LitArea& area) {
-  draft_dark(draft, exposure, area.pedestal);
-  draft.set("valid", draft.attach("valid.fits", "valid pixels", area.valid));
+void add_lit_area(SensorFiles& files, const Exposure& exposure, const LitArea& area) {
+  add_dark(files, exposure, area.pedestal);
+  files.set("valid", files.attach("valid.fits", "valid pixels", area.valid));
   if (area.saturated > 0)
-    draft.findings.warnings.push_back(fmt::format("{} valid pixels are saturated", area.saturated));
+    files.summary.warnings.push_back(fmt::format("{} valid pixels are saturated", area.saturated));
 }
 
-void draft_pyramid(Draft& draft, const Exposure& exposure, const Request& request) {
+void add_pyramid(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
   const Pupils pupils = find_pupils(exposure, request.least_light);
-  draft_area(draft, exposure, pupils.area);
+  add_lit_area(files, exposure, pupils.area);
   std::vector<std::string> corners;
   std::vector<std::string> centres;
   for (const Point& corner : pupils.corners) {
     corners.push_back(fmt::format("[{}, {}]", corner.x, corner.y));
-    draft.overlay.draw_outline(pupils.area.valid, corner, green);
+    files.overlay.draw_outline(pupils.area.valid, corner, green);
   }
-  for (const Place centre : pupils.centres) {
+  for (const Position centre : pupils.centres) {
     centres.push_back(fmt::format("({:.2f}, {:.2f})", centre.x, centre.y));
-    draft.overlay.draw_cross(centre, red);
+    files.overlay.draw_cross(centre, red);
   }
-  draft.set("pupils", fmt::format("[{}]", fmt::join(corners, ", ")));
-  draft.findings.summary = fmt::format(
+  files.set("pupils", fmt::format("[{}]", fmt::join(corners, ", ")));
+  files.summary.text = fmt::format(
       "4 pupils of {:.1f} px, centred at {}\nwhole pixels put them up to {:.2f} px out of line\n"
       "{} slopes from {} valid pixels in each\n",
       pupils.diameter_px, fmt::join(centres, ", "), pupils.misalignment_px, 2 * pupils.area.count, pupils.area.count);
 }
 
-void draft_pixels(Draft& draft, const Exposure& exposure, const Request& request) {
+void add_pixels(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
   const LitArea area = find_lit_pixels(exposure, request.least_light);
-  draft_area(draft, exposure, area);
-  draft.overlay.draw_outline(area.valid, {}, green);
-  draft.findings.summary = fmt::format("{} valid pixels of {}\n", area.count, area.valid.values().size());
+  add_lit_area(files, exposure, area);
+  files.overlay.draw_outline(area.valid, {}, green);
+  files.summary.text = fmt::format("{} valid pixels of {}\n", area.count, area.valid.values().size());
 }
 
-Draft draft_sensor(const Exposure& exposure, const Request& request) {
-  Draft draft{Overlay(exposure.image)};
-  draft.set("name", json_text(request.name));
-  draft.set("type", json_text(name_of(request.type)));
-  if (request.source) draft.set("source", json_text(*request.source));
-  draft.set("width", exposure.image.width());
-  draft.set("height", exposure.image.height());
-  draft.set("pixel_type", json_text(name_of(exposure.pixel_type)));
-  if (request.type == SensorType::shack_hartmann) draft_shack_hartmann(draft, exposure, request);
-  if (request.type == SensorType::pyramid) draft_pyramid(draft, exposure, request);
-  if (request.type == SensorType::pixels) draft_pixels(draft, exposure, request);
-  return draft;
+SensorFiles describe_sensor(const Exposure& exposure, const SensorRequest& request) {
+  SensorFiles files{Overlay(exposure.image)};
+  files.set("name", json_text(request.name));
+  files.set("type", json_text(name_of(request.type)));
+  if (request.source) files.set("source", json_text(*request.source));
+  files.set("width", exposure.image.width());
+  files.set("height", exposure.image.height());
+  files.set("pixel_type", json_text(name_of(exposure.pixel_type)));
+  if (request.type == SensorType::shack_hartmann) add_shack_hartmann(files, exposure, request);
+  if (request.type == SensorType::pyramid) add_pyramid(files, exposure, request);
+  if (request.type == SensorType::pixels) add_pixels(files, exposure, request);
+  return files;
 }
 
-/// Throws a better complaint than that nothing was found, if there is one.
+/// Throws a more helpful error than that nothing was found, if there is one.
 void explain_failure(const Exposure& exposure, SensorType sought) {
   for (const SensorType other : {SensorType::shack_hartmann, SensorType::pyramid}) {
     if (other == sought) continue;
     try {
-      draft_sensor(exposure, {.type = other});
+      describe_sensor(exposure, {.type = other});
     } catch (const NotFound&) {
       continue;
     }
@@ -171,11 +171,11 @@ void explain_failure(const Exposure& exposure, SensorType sought) {
                    "switch the lamp on and open the shutter, or lengthen the exposure");
 }
 
-void save(const Draft& draft, const Exposure& exposure, const std::filesystem::path& folder) {
+void save(const SensorFiles& files, const Exposure& exposure, const std::filesystem::path& folder) {
   std::list<FitsWriter> writers;
   for (const char* file : {"sensor.json", "overlay.png"}) refuse_to_replace(folder / file, exposure.inputs);
   prepare_folder(folder);
-  for (const auto& [file, content, values] : draft.arrays) {
+  for (const auto& [file, content, values] : files.arrays) {
     // A dark that is already in its place stays as it is.
     std::error_code ignored;
     if (file == "dark.fits" && exposure.is_dark_one_frame && equivalent(folder / file, exposure.inputs.back(), ignored))
@@ -185,19 +185,26 @@ void save(const Draft& draft, const Exposure& exposure, const std::filesystem::p
     writers.emplace_back(folder / file, shape, content).append(values.values());
   }
   PendingFile entry(folder / "sensor.json");
-  write_text(entry.path(), fmt::format("{{\n{}\n}}\n", fmt::join(draft.keys, ",\n")));
-  draft.overlay.write(folder / "overlay.png");
+  write_text(entry.path(), fmt::format("{{\n{}\n}}\n", fmt::join(files.keys, ",\n")));
+  files.overlay.write(folder / "overlay.png");
   for (FitsWriter& writer : writers) writer.commit();
   entry.commit();
 }
 
 }  // namespace
 
-Findings write_sensor_files(const Exposure& exposure, const Request& request, const std::filesystem::path& folder) {
+Summary write_sensor_files(const SensorRequest& request) {
+  if (request.type != SensorType::shack_hartmann && (request.window || request.pitch))
+    throw InputError(fmt::format("{} is for --type shack-hartmann only", request.window ? "--window" : "--pitch"));
+  Exposure exposure = read_exposure(request.frame, request.dark);
+  exposure.pixel_type = request.pixel_type.value_or(exposure.pixel_type);
   try {
-    const Draft draft = draft_sensor(exposure, request);
-    with_context("--out", [&] { save(draft, exposure, folder); });
-    return draft.findings;
+    SensorFiles files = describe_sensor(exposure, request);
+    with_context("--out", [&] { save(files, exposure, request.out); });
+    if (exposure.pixel_type == PixelType::f32 && !request.pixel_type)
+      files.summary.warnings.emplace_back(
+          "the pixel_type is f32, as in the file; if the camera sends integers, give --pixel-type");
+    return files.summary;
   } catch (const NotFound&) {
     explain_failure(exposure, request.type);
     throw;

@@ -11,7 +11,7 @@
 namespace tau0::geometry {
 namespace {
 
-constexpr double most_scatter = 0.2;     // Of the pitch. Places drawn at random would give 0.4.
+constexpr double most_scatter = 0.2;     // Of the pitch. Positions drawn at random would give 0.4.
 constexpr float least_significance = 6;  // Of the typical spot's flux, in its standard deviations.
 constexpr double core_reach = 0.35;      // Of the pitch: a spot's light is summed this far from its centre.
 
@@ -24,11 +24,11 @@ struct Cell {
 };
 
 /// The frame for the spectrum: no hot pixel outweighs a spot, and the mean is 0.
-Image tamed(const Exposure& exposure, const std::vector<Spike>& spikes) {
-  Image soft = exposure.image;
-  for (const Spike& spike : spikes) soft.at(spike.x, spike.y) = spike.surroundings;
-  const float floor = quantile(soft.values(), 0.02);
-  float ceiling = std::max(quantile(soft.values(), 0.998), floor + 12 * exposure.noise);
+Image clipped_for_spectrum(const Exposure& exposure, const std::vector<Spike>& spikes) {
+  Image despiked = exposure.image;
+  for (const Spike& spike : spikes) despiked.at(spike.x, spike.y) = spike.surroundings;
+  const float floor = quantile(despiked.values(), 0.02);
+  float ceiling = std::max(quantile(despiked.values(), 0.998), floor + 12 * exposure.noise);
   if (ceiling <= floor) ceiling = std::max(quantile(exposure.image.values(), 0.9999), std::nextafter(floor, HUGE_VALF));
   Image result = exposure.image;
   double sum = 0;
@@ -38,9 +38,9 @@ Image tamed(const Exposure& exposure, const std::vector<Spike>& spikes) {
 }
 
 /// Tries one guess at the lattice.
-class Search {
+class LatticeSearch {
  public:
-  Search(const Exposure& exposure, const std::vector<Spike>& spikes, const Lattice& guess)
+  LatticeSearch(const Exposure& exposure, const std::vector<Spike>& spikes, const Lattice& guess)
       : exposure_(&exposure), image_(exposure.image), lattice_(guess) {
     remove_hot_pixels(spikes);
   }
@@ -58,7 +58,7 @@ class Search {
       lattice_ = *fitted;
     }
     measure_cells();
-    return is_convincing(least_across);
+    return is_significant(least_across);
   }
 
   [[nodiscard]] Spots result(double least_light) const {
@@ -81,9 +81,9 @@ class Search {
   void remove_hot_pixels(const std::vector<Spike>& spikes) {
     const double reach = std::max(1.0, 0.2 * lattice_.pitch());
     const auto is_at_node = [&](const Spike& spike) {
-      const Place cell = lattice_.cell_at({static_cast<double>(spike.x), static_cast<double>(spike.y)});
+      const Position cell = lattice_.cell_at({static_cast<double>(spike.x), static_cast<double>(spike.y)});
       return !spike.is_in_line &&
-             (cell - Place{std::round(cell.x), std::round(cell.y)}).length() * lattice_.pitch() <= reach;
+             (cell - Position{std::round(cell.x), std::round(cell.y)}).length() * lattice_.pitch() <= reach;
     };
     std::vector<float> heights;
     for (const Spike& spike : spikes) {
@@ -101,17 +101,17 @@ class Search {
     }
   }
 
-  /// Calls `visit(x, y, place)` for the pixels of a cell.
+  /// Calls `visit(x, y, position)` for the pixels of a cell.
   template <class Visit>
   void each_pixel_of(const Spot& spot, Visit visit) const {
-    const Place node = lattice_.node(spot.column, spot.row);
-    const int reach = nearest_whole(0.6 * (std::abs(lattice_.across.x) + std::abs(lattice_.across.y))) + 1;
-    for (int y = nearest_whole(node.y) - reach; y <= nearest_whole(node.y) + reach; ++y) {
-      for (int x = nearest_whole(node.x) - reach; x <= nearest_whole(node.x) + reach; ++x) {
-        const Place place{static_cast<double>(x), static_cast<double>(y)};
-        const Place cell = lattice_.cell_at(place);
+    const Position node = lattice_.node(spot.column, spot.row);
+    const int reach = nearest_integer(0.6 * (std::abs(lattice_.across.x) + std::abs(lattice_.across.y))) + 1;
+    for (int y = nearest_integer(node.y) - reach; y <= nearest_integer(node.y) + reach; ++y) {
+      for (int x = nearest_integer(node.x) - reach; x <= nearest_integer(node.x) + reach; ++x) {
+        const Position position{static_cast<double>(x), static_cast<double>(y)};
+        const Position cell = lattice_.cell_at(position);
         if (image_.has(x, y) && std::max(std::abs(cell.x - spot.column), std::abs(cell.y - spot.row)) <= 0.5)
-          visit(x, y, place);
+          visit(x, y, position);
       }
     }
   }
@@ -119,15 +119,15 @@ class Search {
   [[nodiscard]] Cell measure_cell(int column, int row) const {
     Cell cell{{column, row, lattice_.node(column, row)}};
     std::vector<float> values;
-    each_pixel_of(cell.spot, [&](int x, int y, Place) { values.push_back(image_.at(x, y)); });
+    each_pixel_of(cell.spot, [&](int x, int y, Position) { values.push_back(image_.at(x, y)); });
     const float low = quantile(values, 0.3);
     const float top = quantile(values, 1);
     const float threshold = low + std::min(0.5F * (top - low), 0.1F * (top - low) + 3 * exposure_->noise);
-    Place moment;
+    Position moment;
     double weight = 0;
-    each_pixel_of(cell.spot, [&](int x, int y, Place place) {
+    each_pixel_of(cell.spot, [&](int x, int y, Position position) {
       const double excess = std::max(image_.at(x, y) - threshold, 0.0F);
-      moment = moment + excess * place;
+      moment = moment + excess * position;
       weight += excess;
       if (exposure_->saturated.at(x, y) > 0 && image_.at(x, y) == exposure_->image.at(x, y)) cell.is_saturated = true;
     });
@@ -136,8 +136,8 @@ class Search {
     // The rest of the cell tells the background, whatever the pedestal and the halo are here.
     std::array<double, 2> sums{};
     std::array<double, 2> counts{};
-    each_pixel_of(cell.spot, [&](int x, int y, Place place) {
-      const std::size_t part = (place - cell.spot.centre).length() <= core_reach * lattice_.pitch() + 0.3 ? 0 : 1;
+    each_pixel_of(cell.spot, [&](int x, int y, Position position) {
+      const std::size_t part = (position - cell.spot.centre).length() <= core_reach * lattice_.pitch() + 0.3 ? 0 : 1;
       sums.at(part) += image_.at(x, y);
       ++counts.at(part);
     });
@@ -149,33 +149,31 @@ class Search {
   }
 
   void measure_cells() {
-    Place first{HUGE_VAL, HUGE_VAL};
-    Place last = -1 * first;
+    Position first{HUGE_VAL, HUGE_VAL};
+    Position last = -1 * first;
     const double width = image_.width();
     const double height = image_.height();
-    for (const Place corner : {Place{0, 0}, Place{width, 0}, Place{0, height}, Place{width, height}}) {
-      const Place cell = lattice_.cell_at(corner);
+    for (const Position corner : {Position{0, 0}, Position{width, 0}, Position{0, height}, Position{width, height}}) {
+      const Position cell = lattice_.cell_at(corner);
       first = {std::min(first.x, cell.x), std::min(first.y, cell.y)};
       last = {std::max(last.x, cell.x), std::max(last.y, cell.y)};
     }
     cells_.clear();
-    for (int row = nearest_whole(first.y); row <= nearest_whole(last.y); ++row) {
-      for (int column = nearest_whole(first.x); column <= nearest_whole(last.x); ++column) {
-        const Place node = lattice_.node(column, row);
-        if (image_.has(nearest_whole(node.x), nearest_whole(node.y))) cells_.push_back(measure_cell(column, row));
+    for (int row = nearest_integer(first.y); row <= nearest_integer(last.y); ++row) {
+      for (int column = nearest_integer(first.x); column <= nearest_integer(last.x); ++column) {
+        const Position node = lattice_.node(column, row);
+        if (image_.has(nearest_integer(node.x), nearest_integer(node.y))) cells_.push_back(measure_cell(column, row));
       }
     }
 
-    // The typical flux is the median of the bright cells. The very brightest may be freaks.
+    // The typical flux is the median of the bright cells. The very brightest may be outliers.
     std::vector<float> fluxes;
     fluxes.reserve(cells_.size());
     for (const Cell& cell : cells_) fluxes.push_back(cell.spot.flux);
     std::sort(fluxes.begin(), fluxes.end(), std::greater());
     typical_flux_ = fluxes.size() < 4 ? 0 : fluxes[3];
-    for (int round = 0; round < 3 && typical_flux_ > 0; ++round) {
-      typical_flux_ = median(
-          {fluxes.begin(), std::upper_bound(fluxes.begin(), fluxes.end(), 0.4F * typical_flux_, std::greater())});
-    }
+    for (int round = 0; round < 3 && typical_flux_ > 0; ++round)
+      typical_flux_ = median_from(fluxes, 0.4F * typical_flux_);
   }
 
   /// Those with this share of the typical flux, and a neighbour that has it too.
@@ -200,7 +198,7 @@ class Search {
     return std::sqrt(sum / static_cast<double>(std::max<std::size_t>(spots.size(), 1)));
   }
 
-  [[nodiscard]] bool is_convincing(int least_across) const {
+  [[nodiscard]] bool is_significant(int least_across) const {
     const std::vector<Spot> spots = spots_from(0.5);
     std::set<int> columns;
     std::set<int> rows;
@@ -233,8 +231,8 @@ class Search {
 
 Spots find_spots(const Exposure& exposure, double least_light, std::optional<double> pitch) {
   const std::vector<Spike> spikes = find_spikes(exposure.image, exposure.noise);
-  for (const Lattice& guess : guess_lattices(tamed(exposure, spikes), pitch)) {
-    Search search(exposure, spikes, guess);
+  for (const Lattice& guess : guess_lattices(clipped_for_spectrum(exposure, spikes), pitch)) {
+    LatticeSearch search(exposure, spikes, guess);
     // Four spots may as well be a pyramid's pupils, unless the user has told their pitch.
     if (!search.fit(pitch ? 2 : 3)) continue;
     Spots spots = search.result(least_light);

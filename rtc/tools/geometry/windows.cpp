@@ -19,7 +19,7 @@ Windows::Axis fit_axis(double first, double last, int count, double most) {
   const double whole_pitch = std::round((last - first) / steps);
   // Windows on a whole pitch move together, so that noise never sets one of them a pixel apart.
   if (count > 1 && std::abs(last - first - whole_pitch * steps) <= 1 && whole_pitch * steps <= most) {
-    const double origin = nearest_whole((first + last - whole_pitch * steps) / 2);
+    const double origin = nearest_integer((first + last - whole_pitch * steps) / 2);
     return {std::clamp(origin, 0.0, most - whole_pitch * steps) + 0.0, whole_pitch};
   }
   first = std::clamp(first, 0.0, most);
@@ -33,20 +33,20 @@ Windows::Axis fit_axis(double first, double last, int count, double most) {
 Windows place_windows(const Spots& spots, const Image& detector, std::optional<int> side) {
   const Lattice& lattice = spots.lattice;
   Windows windows{.side = side.value_or(static_cast<int>(std::min(lattice.across.x, lattice.down.y) + 0.1))};
-  const Place most{static_cast<double>(detector.width() - windows.side),
-                   static_cast<double>(detector.height() - windows.side)};
+  const Position most{static_cast<double>(detector.width() - windows.side),
+                      static_cast<double>(detector.height() - windows.side)};
   const auto best_corner = [&](double column, double row) {
-    return lattice.node(column, row) - (windows.side - 1) / 2.0 * Place{1, 1};
+    return lattice.node(column, row) - (windows.side - 1) / 2.0 * Position{1, 1};
   };
-  const auto on_detector = [&](Place corner) {
-    return Place{std::max(std::min(corner.x, most.x), 0.0), std::max(std::min(corner.y, most.y), 0.0)};
+  const auto on_detector = [&](Position corner) {
+    return Position{std::max(std::min(corner.x, most.x), 0.0), std::max(std::min(corner.y, most.y), 0.0)};
   };
 
   Point first{INT32_MAX, INT32_MAX};
   Point last{INT32_MIN, INT32_MIN};
   for (const Spot& spot : spots.valid) {
-    const Place corner = best_corner(spot.column, spot.row);
-    const Place push = on_detector(corner) - corner;
+    const Position corner = best_corner(spot.column, spot.row);
+    const Position push = on_detector(corner) - corner;
     const bool fits =
         std::min(most.x, most.y) >= 0 && std::max(std::abs(push.x), std::abs(push.y)) <= windows.side / 4.0;
     (fits ? windows.spots : windows.cut_off).push_back(spot);
@@ -61,7 +61,7 @@ Windows place_windows(const Spots& spots, const Image& detector, std::optional<i
   }
 
   windows.valid = Image(last.x - first.x + 1, last.y - first.y + 1);
-  const Place middle{(first.x + last.x) / 2.0, (first.y + last.y) / 2.0};
+  const Position middle{(first.x + last.x) / 2.0, (first.y + last.y) / 2.0};
   const double skew_px =
       std::max(std::abs(lattice.down.x) * (last.y - middle.y), std::abs(lattice.across.y) * (last.x - middle.x));
   if (skew_px <= grid_tolerance_px(lattice)) {
@@ -72,12 +72,12 @@ Windows place_windows(const Spots& spots, const Image& detector, std::optional<i
   for (const Spot& spot : windows.spots) {
     const Point cell{spot.column - first.x, spot.row - first.y};
     windows.valid.at(cell.x, cell.y) = 1;
-    Place corner = on_detector(best_corner(spot.column, spot.row));
+    Position corner = on_detector(best_corner(spot.column, spot.row));
     if (windows.grid) {
       const auto& [x, y] = *windows.grid;
       corner = {x.origin + cell.x * x.pitch, y.origin + cell.y * y.pitch};
     }
-    windows.corners.push_back({nearest_whole(corner.x), nearest_whole(corner.y)});
+    windows.corners.push_back({nearest_integer(corner.x), nearest_integer(corner.y)});
   }
   return windows;
 }

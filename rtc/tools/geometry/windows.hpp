@@ -1,4 +1,4 @@
-// Puts a window of whole pixels on each spot, as a grid if that is as good.
+// Puts a window of whole pixels on each subaperture's spot, as a grid if that is as good.
 #pragma once
 
 #include <array>
