@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "rtc/base/console.hpp"
+#include "rtc/cli/arguments.hpp"
 #include "rtc/cli/commands.hpp"
-#include "rtc/cli/shared_arguments.hpp"
 #include "rtc/tools/geometry/sensor_files.hpp"
 
 namespace tau0::cli {
@@ -49,12 +49,11 @@ void declare_calibrate_geometry(Arguments& calibrate) {
             .shown_as("DIR")
             .required();
         command.text("--dark", request.dark, "A dark frame, or a cube to average").shown_as("FILE");
-        command.number("--least-light", request.least_light, 0.01, 1.0, "a number from 0.01 to 1",
+        command.number("--least-light", request.least_light, 0.01, 1.0,
                        "The share of the typical light that makes a spot or pixel valid; 0.4 by default");
-        command.number("--window", request.window, 2, 65535, "a whole number from 2 to 65535",
+        command.number("--window", request.window, 2, 65535,
                        "A window's side in pixels; by default the largest that does not overlap the next");
-        command.number("--pitch", request.pitch, 3.0, 65535.0, "a number from 3 to 65535",
-                       "Look only for spots about this many pixels apart");
+        command.number("--pitch", request.pitch, 3.0, 65535.0, "Look only for spots about this many pixels apart");
         command.text("--pixel-type", options.pixel_type, "What the camera sends; by default as in the file")
             .one_of({pixel_type_names.begin(), pixel_type_names.end()});
         command.text("--name", request.name, "The sensor's name; wfs by default");

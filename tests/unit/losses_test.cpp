@@ -8,13 +8,13 @@ namespace {
 
 /// Of 100 frames that were read, with so many more missed.
 std::string cause_given(int refused, std::uint64_t missed) {
-  Losses losses;
+  FrameLosses losses;
   for (int index = 0; index < 100; ++index) {
     LoopFrame frame{.missed = index == 0 ? missed : 0};
     frame.head.count = 1;
     frame.head.outcome = Outcome::sent;
     if (index < refused) frame.head.flags = EntryHead::has_failed;
-    losses.admits(frame);
+    losses.count_frame(frame);
   }
   try {
     losses.give_up(testing::make_system({testing::slopes_sensor(3)}, {1}), "something else");

@@ -16,15 +16,15 @@ struct Powers {
   double noise = 0;   ///< Of one frame of push with one of pull.
 };
 
-/// What a few of the patterns do at an amplitude.
-struct Probe {
+/// The response to a few of the patterns at one amplitude.
+struct ProbeResult {
   double amplitude = 0;
   Powers all;
   std::vector<Powers> sensors;
 };
 
 /// With `given` it only measures, and warns if that is beyond the linear range.
-Probe probe_amplitude(Player& player, const Patterns& patterns, const std::string& name, const Timing& timing,
-                      double start, std::optional<double> given);
+ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
+                            const StepTiming& timing, double start, std::optional<double> given);
 
 }  // namespace tau0::calibration

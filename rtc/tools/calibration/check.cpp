@@ -14,31 +14,32 @@ constexpr double least_likeness = 0.8;
 constexpr double good_likeness = 0.9;
 constexpr double least_size = 0.2;
 constexpr double most_size = 1.5;
-constexpr double wanted_clarity = 50;  // Signal to noise, in sums of squares.
-constexpr double least_clarity = 2;
+constexpr double wanted_snr = 50;  // Signal to noise, in sums of squares.
+constexpr double least_snr = 2;
 constexpr double most_averaged_frames = 32;
 constexpr std::size_t most_miswired = 16;  // More have a common cause, and are not listed.
+constexpr double gain_margin = 0.9;        // Of the gain at which the loop goes unstable.
 constexpr const char* not_safe = "the loop is not safe to close: ";
 
 /// A row for each of the shapes.
 using Rows = std::vector<float>;
 
-class Checker {
+class ReconstructorCheck {
  public:
-  Checker(Player& player, std::span<const float> matrix, const CheckPlan& plan)
-      : player_(player), system_(player.loop().system()), matrix_(matrix), plan_(plan) {
+  ReconstructorCheck(PokeSequencer& sequencer, std::span<const float> matrix, const CheckPlan& plan)
+      : sequencer_(sequencer), system_(sequencer.loop().system()), matrix_(matrix), plan_(plan) {
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m)
       amplitudes_.insert(amplitudes_.end(), system_.mirrors[m].actuators, plan.amplitudes[m]);
   }
 
   [[nodiscard]] Rows random_shapes() const {
     Rows shapes(checked_shapes * amplitudes_.size());
-    // Each mirror has its own turns, or their signals would add up to more than was found linear.
+    // The mirrors move in separate shapes, or their signals would add up to more than was found linear.
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
       for (std::size_t k = m % checked_shapes; k < checked_shapes; k += system_.mirrors.size()) {
         for (std::size_t a = system_.first_actuator(m); a < system_.first_actuator(m + 1); ++a) {
-          const auto size = std::min(static_cast<float>(amplitudes_[a]), player_.loop().stroke().room[a]);
-          shapes[k * amplitudes_.size() + a] = size * scattered_sign(2 + k, a);
+          const auto size = std::min(static_cast<float>(amplitudes_[a]), sequencer_.loop().stroke().headroom[a]);
+          shapes[k * amplitudes_.size() + a] = size * random_sign(2 + k, a);
         }
       }
     }
@@ -59,13 +60,13 @@ class Checker {
 
   /// The slopes of the shapes, as if they had been played at their own size. They are in fact scaled to the mirrors'
   /// amplitudes, so a matrix in the wrong unit does no harm.
-  Twins respond(const Rows& shapes, const std::string& task) {
+  MeasurementPair respond(const Rows& shapes, const std::string& task) {
     double largest = INFINITY;
     double squares = 0;
     for (std::size_t at = 0; at < shapes.size(); ++at) {
       const std::size_t a = at % amplitudes_.size();
       squares += std::pow(shapes[at] / amplitudes_[a], 2) / static_cast<double>(shapes.size());
-      if (room(a) > 0 && shapes[at] != 0) largest = std::min(largest, room(a) / std::abs(shapes[at]));
+      if (headroom(a) > 0 && shapes[at] != 0) largest = std::min(largest, headroom(a) / std::abs(shapes[at]));
     }
     if (!std::isfinite(squares) || !std::isfinite(largest))
       throw Error(fmt::format("{}the matrix is zero, or makes nothing of the slopes", not_safe),
@@ -73,7 +74,7 @@ class Checker {
     double scale = usual_signal_ == 0
                        ? 1
                        : std::min(largest, 1 / std::sqrt(squares * static_cast<double>(system_.mirrors.size())));
-    Twins slopes = play(shapes, scale, task);
+    MeasurementPair slopes = play(shapes, scale, task);
     if (usual_signal_ == 0) {
       usual_signal_ = std::max(slopes.signal(), slopes.noise());
     } else if (const double wanted = std::sqrt(usual_signal_ / std::max(slopes.signal(), slopes.noise()));
@@ -82,9 +83,8 @@ class Checker {
       scale = std::min(largest, scale * std::min(wanted, 8.0));
       slopes = play(shapes, scale, task);
     }
-    if (slopes.signal() < wanted_clarity / 2 * slopes.noise()) {
-      const double needed =
-          wanted_clarity * slopes.noise() / std::max(slopes.signal(), slopes.noise() / wanted_clarity);
+    if (slopes.signal() < wanted_snr / 2 * slopes.noise()) {
+      const double needed = wanted_snr * slopes.noise() / std::max(slopes.signal(), slopes.noise() / wanted_snr);
       frames_ = static_cast<std::size_t>(std::min(most_averaged_frames, needed * static_cast<double>(frames_)));
       slopes = play(shapes, scale, task);
     }
@@ -94,10 +94,11 @@ class Checker {
     return slopes;
   }
 
-  /// Actuators that come back further from their place than it is from zero, such as swapped or reversed ones. A few
+  /// Actuators that come back with an error larger than what was played, such as swapped or reversed ones. A few
   /// would not show in the whole.
-  [[nodiscard]] std::vector<std::size_t> misplaced(const Rows& played, const Twins& slopes, double size) const {
-    const Twins back{reconstruct(slopes.first), reconstruct(slopes.second)};
+  [[nodiscard]] std::vector<std::size_t> misplaced(const Rows& played, const MeasurementPair& slopes,
+                                                   double size) const {
+    const MeasurementPair back{reconstruct(slopes.first), reconstruct(slopes.second)};
     std::vector<double> powers(amplitudes_.size());
     std::vector<double> errors(amplitudes_.size());
     for (std::size_t at = 0; at < played.size(); ++at) {
@@ -109,9 +110,9 @@ class Checker {
     std::vector<std::size_t> found;
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
       const auto own = std::span(powers).subspan(system_.first_actuator(m), system_.mirrors[m].actuators);
-      const double usual = quantile(std::vector(own.begin(), own.end()), 0.5);
+      const double usual = lower_quantile(std::vector(own.begin(), own.end()), 0.5);
       for (std::size_t a = system_.first_actuator(m); a < system_.first_actuator(m + 1); ++a) {
-        if (room(a) > 0 && powers[a] > usual / 4 && errors[a] > 1.2 * powers[a]) found.push_back(a);
+        if (headroom(a) > 0 && powers[a] > usual / 4 && errors[a] > 1.2 * powers[a]) found.push_back(a);
       }
     }
     return found;
@@ -119,24 +120,24 @@ class Checker {
 
  private:
   /// 0 for an actuator that is at its limit, and is left there.
-  [[nodiscard]] double room(std::size_t actuator) const {
-    const Stroke& stroke = player_.loop().stroke();
-    if (stroke.room[actuator] < amplitudes_[actuator] / 2) return 0;
-    return std::min<double>(stroke.room[actuator],
+  [[nodiscard]] double headroom(std::size_t actuator) const {
+    const Stroke& stroke = sequencer_.loop().stroke();
+    if (stroke.headroom[actuator] < amplitudes_[actuator] / 2) return 0;
+    return std::min<double>(stroke.headroom[actuator],
                             std::max<double>(4 * stroke.max_step[actuator], amplitudes_[actuator]));
   }
 
-  [[nodiscard]] Twins play(const Rows& shapes, double scale, const std::string& task) const {
+  [[nodiscard]] MeasurementPair play(const Rows& shapes, double scale, const std::string& task) const {
     const auto source = [&](std::size_t index, std::span<float> shape) {
       for (std::size_t a = 0; a < shape.size(); ++a) {
-        const double most = player_.loop().stroke().room[a];
+        const double most = sequencer_.loop().stroke().headroom[a];
         shape[a] = static_cast<float>(std::clamp(scale * shapes[index * shape.size() + a], -most, most));
       }
     };
-    return player_.measure_twice({task, checked_shapes, source, plan_.timing, frames_});
+    return sequencer_.measure_twice({task, checked_shapes, source, plan_.timing, frames_});
   }
 
-  Player& player_;
+  PokeSequencer& sequencer_;
   const System& system_;
   std::span<const float> matrix_;
   const CheckPlan& plan_;
@@ -145,38 +146,38 @@ class Checker {
   std::size_t frames_ = 1;
 };
 
-void require_clear(const Twins& slopes) {
-  if (slopes.signal() > least_clarity * slopes.noise()) return;
+void require_snr(const MeasurementPair& slopes) {
+  if (slopes.signal() > least_snr * slopes.noise()) return;
   throw Error(fmt::format("{}the shapes that the matrix makes hardly show in the slopes", not_safe),
               "it may be ill-conditioned, and so mostly make shapes that the sensors cannot see: keep fewer modes. Or "
               "there is too little light");
 }
 
-void judge_whole(const Checked& checked, ProgressListener& listener) {
-  if (checked.likeness <= -least_likeness) {
-    throw Error(fmt::format("{}shapes come back with the wrong sign, at {:.2f} of their size", not_safe, checked.size),
+void check_overall(const CheckResult& check, ProgressListener& listener) {
+  if (check.likeness <= -least_likeness) {
+    throw Error(fmt::format("{}shapes come back with the wrong sign, at {:.2f} of their size", not_safe, check.size),
                 "the matrix needs the sign of the interaction matrix's pseudo-inverse: negate it");
   }
-  if (checked.likeness < least_likeness) {
+  if (check.likeness < least_likeness) {
     throw Error(
         fmt::format("{}shapes come back in the wrong place: their likeness is {:.2f}, but needs to be {} or more",
-                    not_safe, checked.likeness, least_likeness),
+                    not_safe, check.likeness, least_likeness),
         "the mirror has shifted or turned since the calibration, or the matrix has x and y, an axis or the "
         "actuators in another order: calibrate again, or declare its conventions");
   }
-  if (checked.size < least_size || checked.size > most_size) {
-    throw Error(fmt::format("{}shapes come back at {:.3g} times their size", not_safe, checked.size),
+  if (check.size < least_size || check.size > most_size) {
+    throw Error(fmt::format("{}shapes come back at {:.3g} times their size", not_safe, check.size),
                 "the matrix is for another unit of slopes or of commands, or the sensor's response has changed");
   }
-  if (checked.likeness < good_likeness)
+  if (check.likeness < good_likeness)
     listener.warn(fmt::format(
-        "a likeness of {:.2f} is low: the mirror may have shifted, or the modal gains differ much", checked.likeness));
-  if (std::abs(checked.size - 1) > 0.2)
+        "a likeness of {:.2f} is low: the mirror may have shifted, or the modal gains differ much", check.likeness));
+  if (std::abs(check.size - 1) > 0.2)
     listener.warn(
-        fmt::format("shapes come back at {:.2f} times their size, which multiplies the loop's gain", checked.size));
+        fmt::format("shapes come back at {:.2f} times their size, which multiplies the loop's gain", check.size));
 }
 
-void judge_actuators(std::span<const std::size_t> misplaced) {
+void check_wiring(std::span<const std::size_t> misplaced) {
   if (misplaced.empty()) return;
   if (misplaced.size() > most_miswired) {
     throw Error(
@@ -191,33 +192,49 @@ void judge_actuators(std::span<const std::size_t> misplaced) {
 
 }  // namespace
 
-std::vector<double> probe_mirrors(Player& player, std::span<const Delay> delays, std::optional<double> given) {
-  const RemoteLoop& loop = player.loop();
+std::vector<double> probe_mirrors(PokeSequencer& sequencer, std::span<const Delay> delays,
+                                  std::optional<double> given) {
+  const RemoteLoop& loop = sequencer.loop();
   std::vector<double> amplitudes;
   for (std::size_t m = 0; m < delays.size(); ++m) {
     const Patterns patterns = Patterns::zonal(loop.system(), loop.stroke(), m, Method::hadamard);
     const auto fitting = given ? std::optional(std::min(*given, patterns.most_amplitude())) : given;
-    amplitudes.push_back(
-        probe_amplitude(player, patterns, loop.system().mirrors[m].name, delays[m].timing, delays[m].amplitude, fitting)
-            .amplitude);
+    amplitudes.push_back(probe_amplitude(sequencer, patterns, loop.system().mirrors[m].name, delays[m].timing,
+                                         delays[m].amplitude, fitting)
+                             .amplitude);
   }
   return amplitudes;
 }
 
-Checked check_reconstructor(Player& player, std::span<const float> matrix, const CheckPlan& plan) {
-  Checker checker(player, matrix, plan);
-  const Rows claimed = checker.reconstruct(checker.respond(checker.random_shapes(), "check 1 of 3").first);
-  const Twins seen = checker.respond(claimed, "check 2 of 3");
-  require_clear(seen);
-  const Twins again = checker.respond(checker.reconstruct(seen.first), "check 3 of 3");
-  require_clear(again);
+CheckResult check_reconstructor(PokeSequencer& sequencer, std::span<const float> matrix, const CheckPlan& plan) {
+  ReconstructorCheck test(sequencer, matrix, plan);
+  const Rows claimed = test.reconstruct(test.respond(test.random_shapes(), "check 1 of 3").first);
+  const MeasurementPair seen = test.respond(claimed, "check 2 of 3");
+  require_snr(seen);
+  const MeasurementPair again = test.respond(test.reconstruct(seen.first), "check 3 of 3");
+  require_snr(again);
   // The first of what was seen has gone into the shapes, noise and all, so they are compared with the second.
   const double shared = (dot(seen.second, again.first) + dot(seen.second, again.second)) / 2;
-  const Checked checked{shared / seen.signal(),
-                        std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
-  judge_whole(checked, player.loop().listener());
-  if (!plan.is_tomographic) judge_actuators(checker.misplaced(claimed, seen, checked.size));
-  return checked;
+  const CheckResult check{shared / seen.signal(),
+                          std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
+  check_overall(check, sequencer.loop().listener());
+  if (!plan.is_tomographic) check_wiring(test.misplaced(claimed, seen, check.size));
+  sequencer.loop().listener().result(
+      "check", fmt::format("fresh shapes come back with the right sign, {:.2f} of their size and a likeness of {:.2f}",
+                           check.size, check.likeness));
+  return check;
+}
+
+std::optional<Error> unsafe_gain_error(const RemoteLoop& loop, std::span<const Delay> delays,
+                                       const CheckResult& check) {
+  const double gain = loop.number("controller.gain").value_or(0);
+  const double delay = std::ranges::max(delays, {}, &Delay::frames).frames;
+  const double critical = critical_gain(delay) / check.size;
+  if (gain < gain_margin * critical || loop.is_pseudo_open()) return std::nullopt;
+  return Error(
+      fmt::format("{}controller.gain is {:g}, but with {:.2f} frames of delay an integrator goes unstable at {:.2f}",
+                  not_safe, gain, delay, critical),
+      fmt::format("before closing the loop: tau0 ctl set controller.gain={:.2g}", 0.4 * critical));
 }
 
 }  // namespace tau0::calibration

@@ -3,14 +3,14 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <cstring>
 
 #include "rtc/base/memory_check.hpp"
+#include "rtc/formats/arrays/frame_file.hpp"
 
 namespace tau0::calibration {
 namespace {
 
-constexpr std::size_t passed_over_frames = 4;
+constexpr std::size_t skipped_frames = 4;
 constexpr std::size_t most_frames_without_picture = 1000;
 constexpr std::int64_t least_wait_for_picture_ns = 10 * ns_per_s;
 
@@ -27,12 +27,8 @@ class PixelSums {
   void keep_stack(std::size_t frames) { exposure_.stack.resize(frames * first_.size()); }
 
   void add(std::span<const std::byte> frame) {
-    with_pixel_type(sensor_.pixel_type, [&]<class Pixel>(Pixel raw) {
-      for (std::size_t p = 0; p < first_.size(); ++p) {
-        std::memcpy(&raw, &frame[p * sizeof raw], sizeof raw);
-        add(p, static_cast<float>(raw));
-      }
-    });
+    const std::vector<float> values = pixels_as_floats(sensor_, frame);
+    for (std::size_t p = 0; p < values.size(); ++p) add(p, values[p]);
     ++exposure_.frames;
   }
 
@@ -48,7 +44,7 @@ class PixelSums {
 
  private:
   void add(std::size_t pixel, float value) {
-    // Only a pixel that is not in use can be so, or the frame would not have come this far.
+    // Only an unused pixel can be NaN or infinite: for any other, the controller holds the frame.
     if (!std::isfinite(value)) value = 0;
     if (!exposure_.stack.empty()) exposure_.stack[exposure_.frames * first_.size() + pixel] = value;
     if (exposure_.frames == 0) first_[pixel] = value;
@@ -82,13 +78,13 @@ std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::st
   }
   loop.listener().progress(task, 0, frames);
   loop.catch_up();
-  for (std::size_t passed = 0; passed < passed_over_frames;) loop.read_frames([&](const LoopFrame&) { ++passed; });
+  for (std::size_t passed = 0; passed < skipped_frames;) loop.read_frames([&](const LoopFrame&) { ++passed; });
 
-  Losses losses;
+  FrameLosses losses;
   std::size_t taken = 0;
   std::size_t without = 0;
   for (std::int64_t since_ns = now_ns(); taken < frames;) {
-    loop.read_pictures([&](const LoopFrame& frame) { losses.admits(frame), ++without; },
+    loop.read_pictures([&](const LoopFrame& frame) { losses.count_frame(frame), ++without; },
                        [&](std::span<const std::span<const std::byte>> picture) {
                          if (taken == frames) return;
                          for (std::size_t s = 0; s < sums.size(); ++s) sums[s].add(picture[s]);

@@ -7,6 +7,10 @@
 
 namespace tau0::calibration {
 
+inline bool has_pixels(const Sensor& sensor) {
+  return sensor.type != SensorType::slopes;
+}
+
 /// A value for each pixel, in the camera's counts.
 struct Exposure {
   std::size_t frames = 0;
@@ -17,7 +21,7 @@ struct Exposure {
   std::vector<float> stack;  ///< All frames, one after the other, if they were asked for.
 };
 
-/// One for each sensor. The first few frames are passed over, since a shutter or a mirror may still be moving.
+/// One for each sensor. The first few frames are skipped, since a shutter or a mirror may still be moving.
 std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::string& task,
                              std::span<const std::size_t> stacked_sensors = {});
 

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rtc/base/memory_check.hpp"
+#include "rtc/tools/calibration/light.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
 namespace tau0::calibration {
@@ -16,7 +17,7 @@ constexpr double most_chosen_frames = 64;
 constexpr double faint_share = 0.01;  // Of a typical response: below it an actuator is dead, however low the noise.
 constexpr std::size_t many_actuators = 16;
 
-/// The modes that move this mirror more than any other, each for its room.
+/// The modes that move this mirror more than any other, relative to each mirror's limit.
 std::vector<std::size_t> modes_of(const RemoteLoop& loop, const algebra::Dense& modes, std::size_t mirror) {
   const System& system = loop.system();
   std::vector<std::size_t> own;
@@ -32,36 +33,37 @@ std::vector<std::size_t> modes_of(const RemoteLoop& loop, const algebra::Dense& 
   return own;
 }
 
-/// One mirror's columns, from the choice of an amplitude to the verdict on each.
-class ColumnMeter {
+/// One mirror's columns, from the choice of an amplitude to the list of dead ones.
+class MirrorInteraction {
  public:
-  ColumnMeter(Player& player, std::size_t mirror, Patterns patterns, const Timing& timing)
-      : player_(player),
-        name_(player.loop().system().mirrors[mirror].name),
+  MirrorInteraction(PokeSequencer& sequencer, std::size_t mirror, Patterns patterns, const StepTiming& timing)
+      : sequencer_(sequencer),
+        name_(sequencer.loop().system().mirrors[mirror].name),
         patterns_(std::move(patterns)),
         timing_(timing),
         run_{.mirror = mirror, .shapes = patterns_.count()} {}
 
   void plan(const InteractionPlan& plan, double start) {
-    if (plan.amplitude && *plan.amplitude > patterns_.most_amplitude() * (1 + 1e-4)) {
+    if (plan.options.amplitude && *plan.options.amplitude > patterns_.most_amplitude() * (1 + 1e-4)) {
       throw InputError(fmt::format("--amplitude: found {:g}, but the limit of mirror \"{}\" leaves room for {:.4g}",
-                                   *plan.amplitude, name_, patterns_.most_amplitude()));
+                                   *plan.options.amplitude, name_, patterns_.most_amplitude()));
     }
     const auto members = static_cast<double>(patterns_.columns().size());
-    const auto given =
-        plan.amplitude ? std::optional(std::min(*plan.amplitude, patterns_.most_amplitude())) : std::nullopt;
-    Probe probe;
+    const auto given = plan.options.amplitude
+                           ? std::optional(std::min(*plan.options.amplitude, patterns_.most_amplitude()))
+                           : std::nullopt;
+    ProbeResult probe;
     double column_signal = 0;
     if (plan.method == Method::push_pull && plan.modes.rows == 0) {
       // One actuator's few slopes would drown among the rest, so all are moved. One alone can go twice as far.
-      const RemoteLoop& loop = player_.loop();
+      const RemoteLoop& loop = sequencer_.loop();
       const Patterns all = Patterns::zonal(loop.system(), loop.stroke(), run_.mirror, Method::hadamard);
-      const double lever = patterns_.columns().size() >= many_actuators ? 2 : 1;
-      probe = probe_amplitude(player_, all, name_, timing_, start, given ? std::optional(*given / lever) : given);
-      run_.amplitude = given.value_or(std::min(lever * probe.amplitude, patterns_.safe_amplitude()));
+      const double leverage = patterns_.columns().size() >= many_actuators ? 2 : 1;
+      probe = probe_amplitude(sequencer_, all, name_, timing_, start, given ? std::optional(*given / leverage) : given);
+      run_.amplitude = given.value_or(std::min(leverage * probe.amplitude, patterns_.safe_amplitude()));
       column_signal = probe.all.signal / members * std::pow(run_.amplitude / probe.amplitude, 2);
     } else {
-      probe = probe_amplitude(player_, patterns_, name_, timing_, start, given);
+      probe = probe_amplitude(sequencer_, patterns_, name_, timing_, start, given);
       run_.amplitude = probe.amplitude;
       column_signal =
           probe.all.signal * (plan.method == Method::hadamard ? static_cast<double>(run_.shapes) / members : 1);
@@ -69,13 +71,13 @@ class ColumnMeter {
     const double needed =
         column_signal > 0 ? probe.all.noise / column_signal / std::pow(wanted_error_share, 2) : INFINITY;
     run_.frames =
-        plan.frames.value_or(static_cast<std::size_t>(std::clamp(std::round(needed), 1.0, most_chosen_frames)));
+        plan.options.frames.value_or(static_cast<std::size_t>(std::clamp(std::round(needed), 1.0, most_chosen_frames)));
   }
 
   // Frames far apart differ by more drift, so a shape is held only as long as its settling makes worth while, and
   // the whole set goes round again.
   void measure() {
-    const std::size_t slopes = player_.loop().system().slope_count();
+    const std::size_t slopes = sequencer_.loop().system().slope_count();
     const std::size_t at_once = std::clamp<std::size_t>(2 * (timing_.settled - timing_.first_seen), 1, run_.frames);
     const std::size_t rounds = (run_.frames + at_once - 1) / at_once;
     run_.frames = rounds * at_once;
@@ -83,10 +85,10 @@ class ColumnMeter {
     const auto source = [&](std::size_t index, std::span<float> shape) {
       patterns_.fill(index % run_.shapes, run_.amplitude, shape);
     };
-    player_.push_and_pull({"interaction of " + name_, rounds * run_.shapes, source, timing_, at_once},
-                          [&](std::size_t index, std::span<const float> response) {
-                            add_scaled(row(index % run_.shapes), response, 1 / static_cast<double>(rounds));
-                          });
+    sequencer_.push_and_pull({"interaction of " + name_, rounds * run_.shapes, source, timing_, at_once},
+                             [&](std::size_t index, std::span<const float> response) {
+                               add_scaled(row(index % run_.shapes), response, 1 / static_cast<double>(rounds));
+                             });
     patterns_.decode(rows_);
   }
 
@@ -99,11 +101,11 @@ class ColumnMeter {
     signals.reserve(columns.size());
     for (std::size_t member = 0; member < columns.size(); ++member)
       signals.push_back(dot(row(member), row(member)) - noise);
-    const double typical = quantile(signals, 0.75);
+    const double typical = lower_quantile(signals, 0.75);
     const double least = std::max(noise * std::max(1.0, 8 / std::sqrt(static_cast<double>(result.slopes))),
                                   faint_share * faint_share * typical);
     run_.error_share = typical > 0 ? std::sqrt(noise / typical) : INFINITY;
-    judge(typical > least);
+    check_signal(typical > least);
 
     std::vector<double> weights;
     for (std::size_t member = 0; member < columns.size(); ++member) {
@@ -114,12 +116,12 @@ class ColumnMeter {
       for (std::size_t s = 0; s < result.slopes; ++s)
         result.values[s * result.columns + columns[member]] = static_cast<float>(row(member)[s] / weight);
     }
-    run_.column_length = std::sqrt(typical) / quantile(weights, 0.5);
-    run_.noise = std::sqrt(noise / static_cast<double>(result.slopes)) / quantile(weights, 0.5);
+    run_.column_length = std::sqrt(typical) / lower_quantile(weights, 0.5);
+    run_.noise = std::sqrt(noise / static_cast<double>(result.slopes)) / lower_quantile(weights, 0.5);
     result.runs.push_back(run_);
   }
 
-  /// Whether these slopes answer the mirror at all.
+  /// Whether these slopes respond to the mirror at all.
   [[nodiscard]] bool shows_in(std::size_t first_slope, std::size_t count) {
     const std::size_t members = patterns_.columns().size();
     double moved = 0;
@@ -137,7 +139,7 @@ class ColumnMeter {
     return std::span(rows_).subspan(index * slopes, slopes);
   }
 
-  void judge(bool stands_out) const {
+  void check_signal(bool stands_out) const {
     const char* cure = "use more light, more --frames, or --method hadamard";
     if (!stands_out) {
       throw Error(fmt::format("most of mirror \"{}\" does not move, or too little to stand out of the noise at an "
@@ -146,20 +148,18 @@ class ColumnMeter {
                   fmt::format("check its cables and its driver; or {}", cure));
     }
     if (run_.error_share > warned_error_share) {
-      player_.loop().listener().warn(
+      sequencer_.loop().listener().warn(
           fmt::format("the columns of mirror \"{}\" have errors of {:.0f}%: {}", name_, 100 * run_.error_share, cure));
     }
   }
 
-  Player& player_;
+  PokeSequencer& sequencer_;
   std::string name_;
   Patterns patterns_;
-  Timing timing_;
+  StepTiming timing_;
   MirrorRun run_;
   std::vector<float> rows_;
 };
-
-}  // namespace
 
 algebra::Dense load_modes(const std::string& file, std::size_t actuators) {
   algebra::Dense modes = reconstruction::read_modes(file);
@@ -173,8 +173,32 @@ algebra::Dense load_modes(const std::string& file, std::size_t actuators) {
   return modes;
 }
 
-MeasuredInteraction measure_interaction(Player& player, std::span<const Delay> delays, const InteractionPlan& plan) {
-  const RemoteLoop& loop = player.loop();
+void report_interaction(const RemoteLoop& loop, const MeasuredInteraction& measured) {
+  for (const MirrorRun& run : measured.runs) {
+    loop.listener().result("interaction",
+                           fmt::format("{}: {} shapes at ±{:.3g}, {} frame{} of each sign; errors of {:.2g}%",
+                                       loop.system().mirrors[run.mirror].name, run.shapes, run.amplitude, run.frames,
+                                       run.frames == 1 ? "" : "s", 100 * run.error_share));
+  }
+  const std::size_t dead = measured.dead.size();
+  const std::string kind =
+      fmt::format("{}{}", measured.is_modal ? "unseen mode" : "dead actuator", dead == 1 ? "" : "s");
+  loop.listener().result("", dead == 0
+                                 ? fmt::format("no {}", kind)
+                                 : fmt::format("{} {}: {}", dead, kind, reconstruction::describe_list(measured.dead)));
+}
+
+}  // namespace
+
+InteractionPlan::InteractionPlan(const PokeOptions& pokes, const System& system)
+    : options(pokes),
+      method(static_cast<Method>(std::ranges::find(method_names, pokes.method) - method_names.begin())) {
+  if (pokes.modes) modes = with_context("--modes", [&] { return load_modes(*pokes.modes, system.actuator_count()); });
+}
+
+MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<const Delay> delays,
+                                        const InteractionPlan& plan) {
+  const RemoteLoop& loop = sequencer.loop();
   const System& system = loop.system();
   const bool is_modal = plan.modes.rows > 0;
   MeasuredInteraction result{system.slope_count(), is_modal ? plan.modes.rows : system.actuator_count()};
@@ -188,21 +212,23 @@ MeasuredInteraction measure_interaction(Player& player, std::span<const Delay> d
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     std::vector<std::size_t> modes = modes_of(loop, plan.modes, m);
     if (is_modal && modes.empty()) continue;
-    ColumnMeter meter(player, m,
-                      is_modal ? Patterns::modal(loop.stroke(), plan.modes, std::move(modes), plan.method)
-                               : Patterns::zonal(system, loop.stroke(), m, plan.method),
-                      is_modal ? slowest_timing(delays) : delays[m].timing);
-    meter.plan(plan, delays[m].amplitude);
-    meter.measure();
-    meter.store(result);
+    MirrorInteraction part(sequencer, m,
+                           is_modal ? Patterns::modal(loop.stroke(), plan.modes, std::move(modes), plan.method)
+                                    : Patterns::zonal(system, loop.stroke(), m, plan.method),
+                           is_modal ? slowest_timing(delays) : delays[m].timing);
+    part.plan(plan, delays[m].amplitude);
+    part.measure();
+    part.store(result);
     for (std::size_t s = 0, first = 0; s < sees.size(); first += system.sensors[s++].slope_count())
-      sees[s] = sees[s] || meter.shows_in(first, system.sensors[s].slope_count());
+      sees[s] = sees[s] || part.shows_in(first, system.sensors[s].slope_count());
   }
   if (const auto blind = std::ranges::find(sees, false); blind != sees.end()) {
     throw Error(fmt::format("sensor \"{}\" sees no mirror move",
                             system.sensors[static_cast<std::size_t>(blind - sees.begin())].name),
                 "check that it has light, that the light passes the mirrors, and that its camera sends fresh frames");
   }
+  require_light(sequencer.loop());
+  report_interaction(loop, result);
   return result;
 }
 

@@ -5,12 +5,12 @@
 #include <cmath>
 #include <numeric>
 
-#include "rtc/tools/calibration/sums.hpp"
+#include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
 namespace {
 
-constexpr std::size_t looked_at_frames = 8;
+constexpr std::size_t light_check_frames = 8;
 constexpr double tolerated_clipping = 0.02;  // Pixels for each subaperture, such as hot ones.
 
 std::vector<float> values_at(std::span<const float> image, std::span<const std::size_t> pixels) {
@@ -28,15 +28,15 @@ double mean_of(std::span<const float> values) {
 
 /// A standard deviation that hot pixels do not sway.
 double spread_of(const std::vector<float>& values) {
-  return (quantile(values, 0.75) - quantile(values, 0.25)) / 1.35;
+  return (lower_quantile(values, 0.75) - lower_quantile(values, 0.25)) / 1.35;
 }
 
-/// For each place within a window, its value in every window. Other sensors have one place.
+/// For each position within a window, its value in every window. Other sensors have one position.
 std::vector<std::vector<float>> stack_windows(const Sensor& sensor, std::span<const float> image) {
   const std::vector<std::size_t> pixels = pixels_in_use(sensor);
-  std::vector<std::vector<float>> places(std::size_t{sensor.window} * sensor.window);
-  for (std::size_t i = 0; i < pixels.size(); ++i) places[i % places.size()].push_back(image[pixels[i]]);
-  return places;
+  std::vector<std::vector<float>> positions(std::size_t{sensor.window} * sensor.window);
+  for (std::size_t i = 0; i < pixels.size(); ++i) positions[i % positions.size()].push_back(image[pixels[i]]);
+  return positions;
 }
 
 /// Without the brightest few, which may be hot pixels.
@@ -46,10 +46,10 @@ double trimmed_mean(std::vector<float> values) {
 }
 
 double noise_of(const Sensor& sensor, const Exposure& exposure) {
-  return quantile(values_at(exposure.deviation, pixels_in_use(sensor)), 0.5);
+  return lower_quantile(values_at(exposure.deviation, pixels_in_use(sensor)), 0.5);
 }
 
-/// What the light is told from: the faintest place of the windows, or else the pixels that are not in use. Empty if
+/// The background: the faintest position in the windows, or else the pixels that are not in use. Empty if
 /// the sensor has neither.
 std::vector<float> surroundings(const Sensor& sensor, std::span<const float> image) {
   if (sensor.window > 2) return std::ranges::min(stack_windows(sensor, image), {}, trimmed_mean);
@@ -63,7 +63,7 @@ std::vector<float> surroundings(const Sensor& sensor, std::span<const float> ima
   return rest;
 }
 
-double brightest_place(const Sensor& sensor, std::span<const float> image) {
+double brightest_position(const Sensor& sensor, std::span<const float> image) {
   return trimmed_mean(std::ranges::max(stack_windows(sensor, image), {}, trimmed_mean));
 }
 
@@ -74,7 +74,7 @@ bool is_full_scale(float level) {
   });
 }
 
-/// Of the windows, or of the one mean that a normalised sensor has, as the controller would count them.
+/// The share of the windows that the controller would count as dark. A normalised sensor has one mean in their place.
 double dark_share(const RemoteLoop& loop, std::size_t index, std::span<const float> light) {
   const Sensor& sensor = loop.system().sensors[index];
   const std::vector<float> flat = loop.array(sensor_key(index, "flat"));
@@ -89,7 +89,7 @@ double dark_share(const RemoteLoop& loop, std::size_t index, std::span<const flo
          static_cast<double>(fluxes.size());
 }
 
-void judge_sensor(RemoteLoop& loop, std::size_t index, const Exposure& exposure) {
+void check_sensor_light(RemoteLoop& loop, std::size_t index, const Exposure& exposure) {
   const Sensor& sensor = loop.system().sensors[index];
   const std::vector<float> dark = loop.array(sensor_key(index, "dark"));
   std::vector<std::size_t> pixels = pixels_in_use(sensor);
@@ -103,7 +103,7 @@ void judge_sensor(RemoteLoop& loop, std::size_t index, const Exposure& exposure)
   add_scaled(light, dark, -1);
   const bool has_dark = std::ranges::any_of(dark, [](float value) { return value != 0; });
   const bool is_lit = has_dark || surroundings(sensor, light).empty()
-                          ? brightest_place(sensor, light) > noise_of(sensor, exposure)
+                          ? brightest_position(sensor, light) > noise_of(sensor, exposure)
                           : visible_light(sensor, exposure).has_value();
   if (!is_lit) {
     throw Error(fmt::format("sensor \"{}\" has no light: its pixels are no brighter than {}", sensor.name,
@@ -128,10 +128,10 @@ void judge_sensor(RemoteLoop& loop, std::size_t index, const Exposure& exposure)
 
 std::vector<std::size_t> pixels_in_use(const Sensor& sensor) {
   std::vector<std::size_t> pixels;
-  for (const Point& subaperture : sensor.subapertures) {
+  for (const Point& origin : sensor.subapertures) {
     for (const Point& pupil : std::span(sensor.pupils).first(sensor.type == SensorType::pyramid ? 4 : 1)) {
-      const std::size_t first = static_cast<std::size_t>(subaperture.y + pupil.y) * sensor.width +
-                                static_cast<std::size_t>(subaperture.x + pupil.x);
+      const std::size_t first =
+          static_cast<std::size_t>(origin.y + pupil.y) * sensor.width + static_cast<std::size_t>(origin.x + pupil.x);
       for (std::size_t y = 0; y < sensor.window; ++y) {
         for (std::size_t x = 0; x < sensor.window; ++x) pixels.push_back(first + y * sensor.width + x);
       }
@@ -143,8 +143,8 @@ std::vector<std::size_t> pixels_in_use(const Sensor& sensor) {
 std::optional<double> visible_light(const Sensor& sensor, const Exposure& exposure) {
   const std::vector<float> around = surroundings(sensor, exposure.mean);
   if (around.empty()) return std::nullopt;
-  const double level =
-      brightest_place(sensor, exposure.mean) - (sensor.window > 2 ? trimmed_mean(around) : quantile(around, 0.5));
+  const double level = brightest_position(sensor, exposure.mean) -
+                       (sensor.window > 2 ? trimmed_mean(around) : lower_quantile(around, 0.5));
   const double pattern = 7 * spread_of(around) / std::sqrt(static_cast<double>(sensor.subapertures.size()));
   return level > noise_of(sensor, exposure) + pattern ? std::optional(level) : std::nullopt;
 }
@@ -152,7 +152,7 @@ std::optional<double> visible_light(const Sensor& sensor, const Exposure& exposu
 Clipping find_clipping(const Exposure& exposure, std::span<const std::size_t> pixels) {
   if (pixels.empty()) return {};
   Clipping clipping{.level = std::ranges::max(values_at(exposure.highest, pixels))};
-  const bool is_noisy = exposure.frames >= 4 && quantile(values_at(exposure.deviation, pixels), 0.5) > 0.5;
+  const bool is_noisy = exposure.frames >= 4 && lower_quantile(values_at(exposure.deviation, pixels), 0.5) > 0.5;
   double times = 0;
   for (const std::size_t pixel : pixels) {
     if (exposure.highest[pixel] != clipping.level) continue;
@@ -167,29 +167,30 @@ std::string describe(const Clipping& clipping) {
   return fmt::format("{:.0f} pixels of a frame are clipped at {:g}", std::ceil(clipping.pixels), clipping.level);
 }
 
-std::optional<std::string> doubt_of_frame(const Exposure& exposure) {
+std::optional<std::string> frame_problem(const Exposure& exposure) {
   std::vector<std::size_t> pixels(exposure.mean.size());
   std::iota(pixels.begin(), pixels.end(), 0);
   if (const Clipping clipping = find_clipping(exposure, pixels); clipping.pixels > 0)
     return "is saturated: " + describe(clipping);
-  const double dim = quantile(exposure.mean, 0.1);
-  const double spread = std::max<double>(quantile(exposure.mean, 0.25) - dim, quantile(exposure.deviation, 0.5));
-  if (quantile(exposure.mean, 0.999) - dim > 10 * spread) return std::nullopt;
+  const double dim = lower_quantile(exposure.mean, 0.1);
+  const double spread =
+      std::max<double>(lower_quantile(exposure.mean, 0.25) - dim, lower_quantile(exposure.deviation, 0.5));
+  if (lower_quantile(exposure.mean, 0.999) - dim > 10 * spread) return std::nullopt;
   return "seems to have no light: nothing stands out of the noise";
 }
 
 void require_light(RemoteLoop& loop) {
   const std::vector<Sensor>& sensors = loop.system().sensors;
-  const auto has_pixels = [](const Sensor& sensor) { return sensor.type != SensorType::slopes; };
+
   if (std::ranges::none_of(sensors, has_pixels)) return;
   std::vector<Exposure> exposures;
   try {
-    exposures = expose(loop, looked_at_frames, "looking at the light");
+    exposures = expose(loop, light_check_frames, "looking at the light");
   } catch (const InputError& refusal) {
     return loop.listener().warn(fmt::format("darkness and saturation cannot be told: {}", refusal.what()));
   }
   for (std::size_t s = 0; s < sensors.size(); ++s) {
-    if (has_pixels(sensors[s])) judge_sensor(loop, s, exposures[s]);
+    if (has_pixels(sensors[s])) check_sensor_light(loop, s, exposures[s]);
   }
 }
 

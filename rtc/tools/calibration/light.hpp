@@ -20,13 +20,13 @@ struct Clipping {
   double pixels = 0;  ///< That are at it, in an average frame; 0 if nothing is clipped.
 };
 
-/// Among these pixels. A level counts if it is a converter's full scale, or if pixels never leave it while others are
-/// noisy.
+/// Looks among these pixels. A level counts if it is a converter's full scale, or if pixels never leave it while others
+/// are noisy.
 Clipping find_clipping(const Exposure& exposure, std::span<const std::size_t> pixels);
 std::string describe(const Clipping& clipping);
 
 /// What makes a whole frame unfit to find the geometry in, as in "is saturated: …".
-std::optional<std::string> doubt_of_frame(const Exposure& exposure);
+std::optional<std::string> frame_problem(const Exposure& exposure);
 
 /// Looks at a few frames. Throws Error if a sensor has no light or is saturated.
 void require_light(RemoteLoop& loop);

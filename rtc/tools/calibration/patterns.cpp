@@ -6,13 +6,13 @@
 #include <cmath>
 #include <numeric>
 
-#include "rtc/tools/calibration/player.hpp"
+#include "rtc/tools/calibration/poke_sequencer.hpp"
 
 namespace tau0::calibration {
 namespace {
 
 constexpr std::size_t push_pull_blanks = 4;
-constexpr double safe_share = 0.5;      // Of the room.
+constexpr double safe_share = 0.5;      // Of the headroom.
 constexpr double most_steps = 2;        // Of max_step, since each costs frames.
 constexpr double useless_share = 0.05;  // An actuator that can move less of the amplitude is left alone.
 
@@ -39,15 +39,15 @@ Patterns::Patterns(std::vector<std::size_t> columns, Method method)
 
 // Sylvester's own rows are stripes and checks, and the first is piston. With these signs all are alike to a sensor.
 float Patterns::member_sign(std::size_t member) const noexcept {
-  return method_ == Method::hadamard ? scattered_sign(1, columns_[member]) : 1;
+  return method_ == Method::hadamard ? random_sign(1, columns_[member]) : 1;
 }
 
 Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t mirror, Method method) {
   std::vector<std::size_t> columns(system.mirrors[mirror].actuators);
   std::iota(columns.begin(), columns.end(), system.first_actuator(mirror));
   Patterns patterns(std::move(columns), method);
-  for (const std::size_t actuator : patterns.columns_) patterns.room_.push_back(stroke.room[actuator]);
-  patterns.most_amplitude_ = quantile(patterns.room_, 0.5);
+  for (const std::size_t actuator : patterns.columns_) patterns.headroom_.push_back(stroke.headroom[actuator]);
+  patterns.most_amplitude_ = lower_quantile(patterns.headroom_, 0.5);
   patterns.safe_amplitude_ =
       std::min(safe_share * patterns.most_amplitude_, most_steps * stroke.max_step[patterns.columns_[0]]);
   if (patterns.most_amplitude_ > 0) return patterns;
@@ -57,7 +57,7 @@ Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t
 Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
                          Method method) {
   Patterns patterns(std::move(columns), method);
-  const std::size_t actuators = stroke.room.size();
+  const std::size_t actuators = stroke.headroom.size();
   std::vector<float>& shapes = patterns.shapes_;
   shapes.resize(patterns.count_ * actuators);
   for (std::size_t member = 0; member < patterns.columns_.size(); ++member) {
@@ -78,20 +78,20 @@ Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std:
   patterns.most_amplitude_ = patterns.safe_amplitude_ = INFINITY;
   for (std::size_t a = 0; a < actuators; ++a) {
     if (reach[a] == 0) continue;
-    if (stroke.room[a] == 0)
+    if (stroke.headroom[a] == 0)
       throw InputError(fmt::format("the modes move actuator {}, whose offset is at the limit", a),
                        "zero it in the modes");
-    const double lever = peak / reach[a];
-    patterns.most_amplitude_ = std::min(patterns.most_amplitude_, lever * stroke.room[a]);
+    const double leverage = peak / reach[a];
+    patterns.most_amplitude_ = std::min(patterns.most_amplitude_, leverage * stroke.headroom[a]);
     patterns.safe_amplitude_ = std::min(
-        {patterns.safe_amplitude_, safe_share * patterns.most_amplitude_, most_steps * lever * stroke.max_step[a]});
+        {patterns.safe_amplitude_, safe_share * patterns.most_amplitude_, most_steps * leverage * stroke.max_step[a]});
   }
   return patterns;
 }
 
 double Patterns::weight(std::size_t member, double amplitude) const {
   if (!scales_.empty()) return amplitude * scales_[member];
-  return room_[member] < useless_share * amplitude ? 0 : std::min<double>(amplitude, room_[member]);
+  return headroom_[member] < useless_share * amplitude ? 0 : std::min<double>(amplitude, headroom_[member]);
 }
 
 void Patterns::fill(std::size_t index, double amplitude, std::span<float> shape) const {

@@ -20,9 +20,9 @@ constexpr std::array<std::string_view, 2> method_names{"hadamard", "push-pull"};
 /// An amplitude is the most that any actuator moves from its base.
 class Patterns {
  public:
-  /// An actuator with less room than the amplitude moves as far as it can.
+  /// An actuator with less headroom than the amplitude moves as far as it can.
   static Patterns zonal(const System& system, const Stroke& stroke, std::size_t mirror, Method method);
-  /// For these rows of `modes`. Throws InputError if they move an actuator that has no room.
+  /// For these rows of `modes`. Throws InputError if they move an actuator that has no headroom.
   static Patterns modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
                         Method method);
 
@@ -30,9 +30,9 @@ class Patterns {
   [[nodiscard]] std::size_t count() const noexcept { return count_; }
   /// Those of the interaction matrix, without the blanks.
   [[nodiscard]] const std::vector<std::size_t>& columns() const noexcept { return columns_; }
-  /// What the limit allows.
+  /// The largest amplitude that the limit allows.
   [[nodiscard]] double most_amplitude() const noexcept { return most_amplitude_; }
-  /// The most that is tried unasked.
+  /// The largest that is tried without --amplitude.
   [[nodiscard]] double safe_amplitude() const noexcept { return safe_amplitude_; }
 
   /// Sets the actuators that the patterns move, and leaves the others.
@@ -51,9 +51,9 @@ class Patterns {
   std::size_t count_;
   double most_amplitude_ = 0;
   double safe_amplitude_ = 0;
-  std::vector<float> room_;    ///< Zonal: of each column's actuator.
-  std::vector<float> scales_;  ///< Modal: each column's weight at an amplitude of 1.
-  std::vector<float> shapes_;  ///< Modal: a row for each shape, at an amplitude of 1.
+  std::vector<float> headroom_;  ///< Zonal: of each column's actuator.
+  std::vector<float> scales_;    ///< Modal: each column's weight at an amplitude of 1.
+  std::vector<float> shapes_;    ///< Modal: a row for each shape, at an amplitude of 1.
 };
 
 }  // namespace tau0::calibration

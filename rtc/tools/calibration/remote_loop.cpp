@@ -7,9 +7,9 @@
 #include <cstring>
 #include <numeric>
 
+#include "rtc/base/frame_number.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
-#include "rtc/formats/control/batch.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -20,17 +20,6 @@ constexpr double camera_timeout_s = 10;
 constexpr double simulator_timeout_s = 120;
 constexpr std::int64_t rate_span_ns = 200 * ns_per_ms;
 constexpr double granted_pixel_bytes_per_s = 250e6;  // See docs/control.md.
-
-template <class Head>
-Head head_at(const std::string& batch, std::size_t offset) {
-  Head head;
-  std::memcpy(&head, &batch[offset], sizeof head);
-  return head;
-}
-
-std::size_t wire_bytes(std::size_t bytes) {
-  return round_up<std::size_t>(bytes, 8);
-}
 
 template <class Enum>
 Enum named(std::span<const std::string_view> names, const json& name) {
@@ -56,8 +45,7 @@ void refuse_disturbance(const json& status) {
   const json& playing = status.at("disturbance");
   if (playing.is_null()) return;
   if (!status.at("frame").is_null()) {
-    const auto played = static_cast<std::int32_t>(status.at("frame").get<std::uint32_t>() -
-                                                  playing.at("first_frame").get<std::uint32_t>());
+    const std::int32_t played = frames_between(playing.at("first_frame"), status.at("frame"));
     if (played + std::int64_t{1} >= playing.at("rows").get<std::int64_t>() * playing.at("repeat").get<std::int64_t>())
       return;
   }
@@ -83,23 +71,27 @@ bool Stroke::has_shape(std::span<const float> command, std::span<const float> sh
   return true;
 }
 
-RemoteLoop::RemoteLoop(control::Client client, const Patience& patience, ProgressListener& listener)
-    : client_(std::move(client)), patience_(patience), listener_(listener) {
-  read_description();
+RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
+    : client_{with_context("--at", [&] { return control::HostAndPort::parse(connection.at); }),
+              control::find_token(connection.token_file)},
+      connection_(connection),
+      listener_(listener),
+      remote_(describe_remote(client_)) {
   const json status = json::parse(client_.status());
   if (status.at("loop") != "open") refuse_mode(status.at("loop").get<std::string>());
   refuse_disturbance(status);
   read_parameters();
-  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
+  for (std::size_t m = 0; m < system().mirrors.size(); ++m) {
     const std::vector<float> offset = array(mirror_key(m, "offset"));
     const std::vector<float> user_offset = array(mirror_key(m, "user_offset"));
     const double limit = numbers_.at(mirror_key(m, "limit")) * (1 - 1e-5);  // The status has six digits of it.
     for (std::size_t a = 0; a < offset.size(); ++a) {
       const float base = stroke_.base.emplace_back(offset[a] + user_offset[a]);
-      stroke_.room.push_back(static_cast<float>(std::max(0.0, limit - std::abs(base))));
+      stroke_.headroom.push_back(static_cast<float>(std::max(0.0, limit - std::abs(base))));
       stroke_.max_step.push_back(static_cast<float>(number(mirror_key(m, "max_step")).value_or(INFINITY)));
     }
   }
+  catch_stop_signals();
 }
 
 RemoteSystem describe_remote(const control::Client& client) {
@@ -113,13 +105,6 @@ RemoteSystem describe_remote(const control::Client& client) {
   for (const json& mirror : description.at("mirrors"))
     remote.system.mirrors.push_back({mirror.at("name"), mirror.at("actuators")});
   return remote;
-}
-
-void RemoteLoop::read_description() {
-  RemoteSystem remote = describe_remote(client_);
-  system_ = std::move(remote.system);
-  run_ = remote.run;
-  is_lock_step_ = remote.is_lock_step;
 }
 
 void RemoteLoop::read_parameters() {
@@ -176,17 +161,15 @@ std::uint32_t RemoteLoop::set(std::span<const Setting> settings) {
   return receipt.at("first_frame").is_null() ? 0 : receipt.at("first_frame").get<std::uint32_t>();
 }
 
-std::string RemoteLoop::fetch(const std::string& query) {
-  const double timeout_s = patience_.timeout_s.value_or(is_lock_step_ ? simulator_timeout_s : camera_timeout_s);
+control::BatchReader RemoteLoop::fetch(const std::string& query) {
+  const double timeout_s =
+      connection_.timeout_s.value_or(remote_.is_lock_step ? simulator_timeout_s : camera_timeout_s);
   for (WakingTime waited; static_cast<double>(waited.add_ns()) < timeout_s * ns_per_s;) {
     if (is_stop_requested()) throw Error("interrupted");
-    std::string batch = client_.get("/v1/telemetry?wait_ms=100&" + query);
-    const auto head =
-        batch.size() >= sizeof(control::BatchHead) ? head_at<control::BatchHead>(batch, 0) : control::BatchHead{};
-    if (head.run != run_) throw Error("the controller was started again in the middle of the calibration");
+    control::BatchReader batch(client_.get("/v1/telemetry?wait_ms=100&" + query));
+    const control::BatchHead& head = batch.head();
+    if (head.run != remote_.run) throw Error("the controller was started again in the middle of the calibration");
     if (head.has_ended != 0) throw Error("the controller was stopped in the middle of the calibration");
-    if (batch.size() != sizeof head + std::size_t{head.entries} * head.entry_bytes + head.pictures * head.picture_bytes)
-      throw Error("the controller's telemetry came cut short");
     next_serial_ = head.next;
     if (head.entries > 0) return batch;
   }
@@ -195,44 +178,34 @@ std::string RemoteLoop::fetch(const std::string& query) {
 }
 
 std::uint32_t RemoteLoop::catch_up() {
-  std::uint32_t newest = 0;
-  const std::string batch = fetch("last=1&arrays=0");
-  const auto head = head_at<control::BatchHead>(batch, 0);
-  for (std::size_t e = 0; e < head.entries; ++e) {
-    const auto entry = head_at<EntryHead>(batch, sizeof head + e * head.entry_bytes);
-    newest = entry.frame + entry.count - 1;
-  }
-  return newest;
+  const control::BatchReader batch = fetch("last=1&arrays=0");
+  const EntryHead newest = batch.entry(batch.head().entries - 1);
+  return newest.frame + newest.count - 1;
 }
 
 void RemoteLoop::follow_rate(const EntryHead& head) {
   if (!rate_start_ || head.serial < rate_start_->serial || head.utc_ns < rate_start_->utc_ns) rate_start_ = head;
   const std::int64_t span_ns = head.utc_ns - rate_start_->utc_ns;
-  const auto frames = static_cast<std::int32_t>(head.frame - rate_start_->frame);
+  const std::int32_t frames = frames_between(rate_start_->frame, head.frame);
   if (span_ns < rate_span_ns || head.serial < rate_start_->serial + 4) return;
   rate_start_ = head;
   if (frames <= 0) return;
   rate_hz_ = frames * static_cast<double>(ns_per_s) / static_cast<double>(span_ns);
-  if (is_lock_step_ || rate_hz_ > system_.rate_hz / 2 || std::exchange(has_warned_of_rate_, true)) return;
+  if (remote_.is_lock_step || rate_hz_ > system().rate_hz / 2 || std::exchange(has_warned_of_rate_, true)) return;
   listener_.warn(fmt::format(
       "the camera is slow: {:.3g} frames come in a second, where rate_hz is {:g}. A dark and a delay hold only for the "
       "rate and the exposure at which they were measured",
-      rate_hz_, system_.rate_hz));
+      rate_hz_, system().rate_hz));
 }
 
-void RemoteLoop::visit_entries(const std::string& batch, const FrameVisitor& visit) {
-  const auto head = head_at<control::BatchHead>(batch, 0);
-  std::vector<float> slopes(system_.slope_count());
-  std::vector<float> command(system_.actuator_count());
-  const std::size_t slope_bytes = slopes.size() * sizeof(float);
-  for (std::size_t e = 0; e < head.entries; ++e) {
-    const std::size_t at = sizeof head + e * head.entry_bytes;
-    const auto entry = head_at<EntryHead>(batch, at);
+void RemoteLoop::visit_entries(const control::BatchReader& batch, const FrameVisitor& visit) {
+  std::vector<float> slopes(system().slope_count());
+  std::vector<float> command(system().actuator_count());
+  for (std::size_t e = 0; e < batch.head().entries; ++e) {
+    const EntryHead entry = batch.entry(e, slopes, command);
     if (entry.mode != LoopMode::open) refuse_mode(name_of(entry.mode));
     follow_rate(entry);
-    std::memcpy(slopes.data(), &batch[at + sizeof entry], slope_bytes);
-    std::memcpy(command.data(), &batch[at + sizeof entry + wire_bytes(slope_bytes)], command.size() * sizeof(float));
-    visit({entry, slopes, command, e == 0 ? head.missed : 0});
+    visit({entry, slopes, command, e == 0 ? batch.head().missed : 0});
   }
 }
 
@@ -241,26 +214,15 @@ void RemoteLoop::read_frames(const FrameVisitor& visit) {
 }
 
 void RemoteLoop::read_pictures(const FrameVisitor& visit_frame, const PictureVisitor& visit) {
-  std::size_t bytes = sizeof(PictureHead);
-  for (const Sensor& sensor : system_.sensors) bytes += wire_bytes(sensor.frame_bytes());
-  const double least = std::ceil(static_cast<double>(bytes) * system_.rate_hz / granted_pixel_bytes_per_s);
-  const auto every = patience_.pixels_every > 0 ? patience_.pixels_every : static_cast<std::uint32_t>(least);
-  const std::string batch = fetch(fmt::format("from={}&pixels={}", next_serial_, every));
+  const std::size_t bytes = control::batch_picture_bytes(system());
+  const double least = std::ceil(static_cast<double>(bytes) * system().rate_hz / granted_pixel_bytes_per_s);
+  const auto every = connection_.pixels_every > 0 ? connection_.pixels_every : static_cast<std::uint32_t>(least);
+  const control::BatchReader batch = fetch(fmt::format("from={}&pixels={}", next_serial_, every));
   visit_entries(batch, visit_frame);
-
-  const auto head = head_at<control::BatchHead>(batch, 0);
-  for (auto rest = std::as_bytes(std::span(batch)).last(head.pictures * bytes); !rest.empty();) {
-    std::vector<std::span<const std::byte>> frames;
-    rest = rest.subspan(sizeof(PictureHead));
-    for (const Sensor& sensor : system_.sensors) {
-      frames.push_back(rest.first(sensor.frame_bytes()));
-      rest = rest.subspan(wire_bytes(sensor.frame_bytes()));
-    }
-    visit(frames);
-  }
+  for (std::size_t p = 0; p < batch.head().pictures; ++p) visit(batch.picture(p, system()));
 }
 
-bool Losses::admits(const LoopFrame& frame) noexcept {
+bool FrameLosses::count_frame(const LoopFrame& frame) noexcept {
   const EntryHead& head = frame.head;
   missed_ += frame.missed;
   outcomes_[std::min(static_cast<std::size_t>(head.outcome), outcomes_.size() - 1)] += head.count;
@@ -270,7 +232,7 @@ bool Losses::admits(const LoopFrame& frame) noexcept {
   return head.outcome == Outcome::sent && !is_refused;
 }
 
-void Losses::give_up(const System& system, const std::string& otherwise) const {
+void FrameLosses::give_up(const System& system, const std::string& otherwise) const {
   const std::uint64_t total = std::accumulate(outcomes_.begin(), outcomes_.end(), std::uint64_t{0});
   if (10 * refused_ > total) {
     throw Error(

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <sstream>
 
 #include "rtc/tools/reconstruction/tomography.hpp"
 
@@ -38,13 +39,12 @@ reconstruction::Reconstructor invert_balanced(const System& system, const Measur
   return result;
 }
 
-std::string describe_mirror(const Findings& findings, std::size_t mirror) {
-  const Delay& delay = findings.delays[mirror];
+std::string mirror_json(std::size_t mirror, const Delay& delay, const MeasuredInteraction* interaction) {
   std::string text = fmt::format(
       R"("delay_frames": {:.3f}, "delay_error_frames": {:.3f}, "settled_frames": {}, "step_response": [{:.3f}])",
       delay.frames, delay.error_frames, delay.timing.settled, fmt::join(delay.step_response, ", "));
-  if (findings.interaction == nullptr) return text;
-  for (const MirrorRun& run : findings.interaction->runs) {
+  if (interaction == nullptr) return text;
+  for (const MirrorRun& run : interaction->runs) {
     if (run.mirror != mirror) continue;
     text += fmt::format(R"(, "amplitude": {:.6g}, "shapes": {}, "frames": {}, "error_share": {:.3g})", run.amplitude,
                         run.shapes, run.frames, run.error_share);
@@ -52,29 +52,52 @@ std::string describe_mirror(const Findings& findings, std::size_t mirror) {
   return text;
 }
 
-}  // namespace
-
-bool has_several_altitudes(const Optics& optics) {
-  return std::ranges::any_of(
-      optics.mirrors, [&](const MirrorOptics& mirror) { return mirror.altitude_m != optics.mirrors[0].altitude_m; });
-}
-
-reconstruction::Reconstructor solve(const System& system, const MeasuredInteraction& measured, const Wishes& wishes) {
+reconstruction::Reconstructor solve(const System& system, const MeasuredInteraction& measured,
+                                    const algebra::Dense& modes, const InversionPlan& inversion) {
   const reconstruction::Interaction view{measured.slopes, measured.columns, measured.values};
-  reconstruction::Settings settings = wishes.settings;
+  reconstruction::Settings settings = inversion.settings;
   // That of the best mirror, or a fine column of one in a large unit would pass for noise.
   settings.knowledge.noise = std::ranges::min(measured.runs, {}, &MirrorRun::noise).noise;
   try {
-    if (wishes.tomography) return tomography(view, system, *wishes.tomography, {settings.knowledge});
-    if (!wishes.modes.empty()) {
+    if (inversion.tomography) return tomography(view, system, *inversion.tomography, {settings.knowledge});
+    if (!modes.empty()) {
       settings.basis = reconstruction::Basis::measured;
-      settings.modes = wishes.modes;
+      settings.modes = modes;
     }
-    if (wishes.modes.empty() && system.mirrors.size() > 1) return invert_balanced(system, measured, settings);
+    if (modes.empty() && system.mirrors.size() > 1) return invert_balanced(system, measured, settings);
     return invert(view, settings);
   } catch (const InputError& error) {
     throw Error(error.what(), error.hint());  // The matrix is ours, and not the user's input.
   }
+}
+
+void report_reconstructor(ProgressListener& listener, const reconstruction::Reconstructor& reconstructor) {
+  std::istringstream lines(summary(reconstructor));
+  const char* step = "reconstructor";
+  for (std::string line; std::getline(lines, line); step = "") listener.result(step, line);
+  for (const std::string& warning : reconstructor.warnings) listener.warn(warning);
+}
+
+/// The amplitudes that the matrix was measured at, if they suit random shapes; else they are probed for.
+std::vector<double> check_amplitudes(PokeSequencer& sequencer, std::span<const Delay> delays,
+                                     const InteractionPlan& plan, const MeasuredInteraction& measured) {
+  if (measured.is_modal || plan.method != Method::hadamard || plan.options.amplitude)
+    return probe_mirrors(sequencer, delays, {});
+  std::vector<double> amplitudes(measured.runs.size());
+  std::ranges::transform(measured.runs, amplitudes.begin(), &MirrorRun::amplitude);
+  return amplitudes;
+}
+
+}  // namespace
+
+Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays, const InteractionPlan& plan,
+                         const MeasuredInteraction& measured, const InversionPlan& inversion) {
+  Solution solution{solve(sequencer.loop().system(), measured, plan.modes, inversion)};
+  report_reconstructor(sequencer.loop().listener(), solution.reconstructor);
+  solution.check = check_reconstructor(
+      sequencer, solution.reconstructor.matrix,
+      {check_amplitudes(sequencer, delays, plan, measured), slowest_timing(delays), inversion.tomography.has_value()});
+  return solution;
 }
 
 std::vector<Setting> matrix_settings(const RemoteLoop& loop, std::span<const float> matrix) {
@@ -90,17 +113,14 @@ Setting delay_setting(const System& system, std::span<const Delay> delays) {
           fmt::format("{:.2f}", std::max(1.0, sum / static_cast<double>(system.actuator_count())))};
 }
 
-std::string describe_findings(const System& system, const Findings& findings) {
-  std::vector<std::string> mirrors;
-  mirrors.reserve(system.mirrors.size());
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m)
-    mirrors.push_back("    {" + describe_mirror(findings, m) + "}");
+std::string results_json(std::span<const Delay> delays, const MeasuredInteraction* interaction,
+                         const std::optional<CheckResult>& check) {
+  std::vector<std::string> mirrors(delays.size());
+  for (std::size_t m = 0; m < delays.size(); ++m) mirrors[m] = "    {" + mirror_json(m, delays[m], interaction) + "}";
   std::string text = fmt::format("{{\n  \"format\": 1,\n  \"mirrors\": [\n{}\n  ]", fmt::join(mirrors, ",\n"));
-  if (findings.interaction != nullptr)
-    text += fmt::format(",\n  \"dead\": [{}]", fmt::join(findings.interaction->dead, ", "));
-  if (findings.checked) {
-    text += fmt::format(",\n  \"check\": {{\"size\": {:.3f}, \"likeness\": {:.3f}}}", findings.checked->size,
-                        findings.checked->likeness);
+  if (interaction != nullptr) text += fmt::format(",\n  \"dead\": [{}]", fmt::join(interaction->dead, ", "));
+  if (check) {
+    text += fmt::format(",\n  \"check\": {{\"size\": {:.3f}, \"likeness\": {:.3f}}}", check->size, check->likeness);
   }
   return text + "\n}\n";
 }

@@ -1,4 +1,4 @@
-// From measurements to what a controller takes and a user keeps: the reconstructor, its settings, and the findings.
+// From measurements to results: the checked reconstructor, the settings for the controller, and calibration.json.
 #pragma once
 
 #include <optional>
@@ -10,31 +10,29 @@
 
 namespace tau0::calibration {
 
-constexpr const char* pseudo_interaction_key = "controller.pseudo_open_loop.interaction";
+constexpr const char* polc_interaction_key = "controller.pseudo_open_loop.interaction";
 
-struct Wishes {
+struct InversionPlan {
   reconstruction::Settings settings;
-  algebra::Dense modes;              ///< That were measured; none for a zonal matrix.
   std::optional<Optics> tomography;  ///< In place of least squares.
 };
 
-bool has_several_altitudes(const Optics& optics);
+struct Solution {
+  reconstruction::Reconstructor reconstructor;
+  CheckResult check;
+};
 
-/// Throws Error if the matrix gives no sound reconstructor.
-reconstruction::Reconstructor solve(const System& system, const MeasuredInteraction& measured, const Wishes& wishes);
+/// Inverts the matrix, checks the result on the mirrors, and reports both. Throws Error unless it is sound.
+Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays, const InteractionPlan& plan,
+                         const MeasuredInteraction& measured, const InversionPlan& inversion);
 
 /// `matrix` is actuators × slopes in tau0's conventions, whatever the configuration declares.
 std::vector<Setting> matrix_settings(const RemoteLoop& loop, std::span<const float> matrix);
-/// For pseudo open-loop control, which has one delay: the mean over the actuators.
+/// For pseudo open-loop control (POLC), which has one delay: the mean over the actuators.
 Setting delay_setting(const System& system, std::span<const Delay> delays);
 
-struct Findings {
-  std::span<const Delay> delays;
-  const MeasuredInteraction* interaction = nullptr;
-  std::optional<Checked> checked;
-};
-
-/// As JSON; docs/calibration.md has the keys.
-std::string describe_findings(const System& system, const Findings& findings);
+/// `interaction` may be null. docs/calibration.md has the keys.
+std::string results_json(std::span<const Delay> delays, const MeasuredInteraction* interaction,
+                         const std::optional<CheckResult>& check);
 
 }  // namespace tau0::calibration

@@ -1,48 +1,16 @@
-#include "rtc/tools/calibration/zero_points.hpp"
+#include "rtc/tools/calibration/reference.hpp"
 
 #include <fmt/core.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "rtc/tools/calibration/light.hpp"
-#include "rtc/tools/calibration/sums.hpp"
+#include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
 namespace {
 
-constexpr std::size_t most_frames_in_vain = 2000;
-
-/// Where there are no surroundings to compare with, light still brings its own noise.
-bool has_photon_noise(const Exposure& exposure) {
-  const float dim = quantile(exposure.mean, 0.25);
-  const float bright = quantile(exposure.mean, 0.9);
-  std::vector<float> of_dim;
-  std::vector<float> of_bright;
-  for (std::size_t p = 0; p < exposure.mean.size(); ++p) {
-    if (exposure.mean[p] <= dim) of_dim.push_back(exposure.deviation[p]);
-    if (exposure.mean[p] >= bright) of_bright.push_back(exposure.deviation[p]);
-  }
-  const float noise = quantile(of_bright, 0.5);
-  return exposure.frames >= 8 && noise > 2 * quantile(of_dim, 0.5) + 0.5F && bright - dim > 3 * noise;
-}
-
-void refuse_light(const Sensor& sensor, const Exposure& exposure) {
-  const char* cure = "close the shutter or switch the source off; --allow-light takes the frames as they are";
-  const std::vector<std::size_t> pixels = pixels_in_use(sensor);
-  if (const Clipping clipping = find_clipping(exposure, pixels);
-      10 * clipping.pixels > static_cast<double>(pixels.size()))
-    throw Error(fmt::format("sensor \"{}\" is saturated during the dark: {}", sensor.name, describe(clipping)), cure);
-  if (const auto level = visible_light(sensor, exposure)) {
-    throw Error(
-        fmt::format("sensor \"{}\" has light during the dark: its {} stand {:.3g} counts above their surroundings",
-                    sensor.name, sensor.type == SensorType::shack_hartmann ? "spots" : "valid pixels", *level),
-        cure);
-  }
-  if (has_photon_noise(exposure))
-    throw Error(
-        fmt::format("sensor \"{}\" has light during the dark: its bright pixels have photon noise", sensor.name), cure);
-}
+constexpr std::size_t most_unusable_frames = 2000;
 
 /// The sums of each slope over the frames in which its window was lit.
 class SlopeSums {
@@ -89,20 +57,20 @@ class SlopeSums {
 
 SlopeSums sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
   SlopeSums sums(loop.system());
-  Losses losses;
+  FrameLosses losses;
   std::size_t taken = 0;
-  std::size_t in_vain = 0;
+  std::size_t unusable = 0;
   loop.catch_up();
   while (taken < frames) {
     loop.read_frames([&](const LoopFrame& frame) {
-      losses.admits(frame);
-      ++in_vain;
+      losses.count_frame(frame);
+      ++unusable;
       if (taken == frames || frame.head.outcome != Outcome::sent || !loop.stroke().has_shape(frame.command, {})) return;
       sums.add(frame);
       ++taken;
-      in_vain = 0;
+      unusable = 0;
     });
-    if (taken < frames && in_vain > most_frames_in_vain)
+    if (taken < frames && unusable > most_unusable_frames)
       losses.give_up(loop.system(), "the mirrors do not come to rest: something else moves them");
     loop.listener().progress("reference", taken, frames);
   }
@@ -110,34 +78,6 @@ SlopeSums sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
 }
 
 }  // namespace
-
-std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
-                                bool allows_light) {
-  std::vector<Exposure> exposures = expose(loop, frames, "dark");
-  std::vector<Dark> darks;
-  for (const std::size_t index : sensors) {
-    const Sensor& sensor = loop.system().sensors[index];
-    if (sensor.type == SensorType::slopes) continue;
-    Exposure& exposure = exposures[index];
-    if (!allows_light) refuse_light(sensor, exposure);
-    const std::vector<float> flat = loop.array(sensor_key(index, "flat"));
-    std::vector<float> noises;
-    for (const std::size_t pixel : pixels_in_use(sensor))
-      noises.push_back(exposure.deviation[pixel] * std::abs(flat[pixel]));
-    Dark dark{.sensor = index, .level = quantile(exposure.mean, 0.5), .noise = quantile(noises, 0.5)};
-    const double hot = dark.level + 10 * std::max<double>(quantile(exposure.mean, 0.84) - dark.level, dark.noise);
-    dark.hot_pixels =
-        static_cast<std::size_t>(std::ranges::count_if(exposure.mean, [&](float mean) { return mean > hot; }));
-    if (dark.noise == 0) {
-      loop.listener().warn(
-          fmt::format("most pixels of sensor \"{}\" never change in the dark: the camera may clip at its black level",
-                      sensor.name));
-    }
-    dark.image = std::move(exposure.mean);
-    darks.push_back(std::move(dark));
-  }
-  return darks;
-}
 
 std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames) {
   require_light(loop);
@@ -157,8 +97,6 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
       variance += sums.variance(first + s) / count;
       white += sums.white_variance(first + s) / count;
     }
-    reference.rms = std::sqrt(dot(reference.slopes, reference.slopes) / count);
-    reference.noise = std::sqrt(white);
     if (white == 0 && frames > 1) {
       loop.listener().warn(fmt::format(
           "the slopes of sensor \"{}\" never change: unless it is simulated, it has no light or its frames are stale",
@@ -166,10 +104,12 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     } else if (white > 0 && variance > 4 * white) {
       loop.listener().warn(
           fmt::format("the slopes of sensor \"{}\" wander by {:.2g} rms, where their noise is {:.2g}. If that is "
-                      "turbulence, some of "
-                      "it stays in the reference: use a calibration source, or many more --frames",
-                      all[index].name, std::sqrt(variance), reference.noise));
+                      "turbulence, some of it stays in the reference: use a calibration source, or many more --frames",
+                      all[index].name, std::sqrt(variance), std::sqrt(white)));
     }
+    loop.listener().result("reference",
+                           fmt::format("{}: {:.3g} rms, with a noise of {:.2g} in one frame", all[index].name,
+                                       std::sqrt(dot(reference.slopes, reference.slopes) / count), std::sqrt(white)));
     references.push_back(std::move(reference));
   }
   return references;

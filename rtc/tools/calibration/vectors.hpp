@@ -1,10 +1,12 @@
-// The little arithmetic that the steps share.
+// Sums over vectors of slopes, which the steps of a calibration share.
 #pragma once
 
 #include <algorithm>
 #include <iterator>
 #include <span>
 #include <vector>
+
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::calibration {
 
@@ -18,23 +20,20 @@ inline void add_scaled(std::span<float> sum, std::span<const float> values, doub
   for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += static_cast<float>(factor) * values[i];
 }
 
-/// The value that this share of the others lie below; 0 if there are none.
+/// Every step rounds its quantiles this way.
 template <class T>
-T quantile(std::vector<T> values, double share) {
-  if (values.empty()) return 0;
-  const auto place = static_cast<std::ptrdiff_t>(share * static_cast<double>(values.size() - 1));
-  std::nth_element(values.begin(), values.begin() + place, values.end());
-  return values[static_cast<std::size_t>(place)];
+T lower_quantile(std::vector<T> values, double share) {
+  return quantile(std::move(values), share, Rounding::down);
 }
 
 /// Two measurements of the same thing. Their noise is independent, so it drops out of their product.
-struct Twins {
+struct MeasurementPair {
   std::vector<float> first;
   std::vector<float> second;
 
-  /// Of each row of so many values, only these.
-  [[nodiscard]] Twins part(std::size_t length, std::size_t from, std::size_t count) const {
-    Twins part;
+  /// `count` values of each row of `length`, starting at `from`.
+  [[nodiscard]] MeasurementPair part(std::size_t length, std::size_t from, std::size_t count) const {
+    MeasurementPair part;
     for (std::size_t at = from; at < first.size(); at += length) {
       std::ranges::copy(std::span(first).subspan(at, count), std::back_inserter(part.first));
       std::ranges::copy(std::span(second).subspan(at, count), std::back_inserter(part.second));

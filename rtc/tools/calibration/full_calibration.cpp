@@ -1,0 +1,205 @@
+#include "rtc/tools/calibration/full_calibration.hpp"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/tools/calibration/dark.hpp"
+#include "rtc/tools/calibration/reference.hpp"
+#include "rtc/tools/calibration/result_folder.hpp"
+#include "rtc/tools/calibration/solution.hpp"
+#include "rtc/tools/reconstruction/inputs.hpp"
+#include "rtc/tools/reconstruction/optical_model.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+bool takes_darks(const FullOptions& options, const System& system) {
+  return !options.keeps_dark && std::ranges::any_of(system.sensors, has_pixels);
+}
+
+void require_light_switch(const FullOptions& options, const System& system, const LightSwitch& light) {
+  if (options.keeps_dark && (options.light_off || options.threshold_sigmas))
+    throw InputError("--keep-dark measures no dark, so it cannot go with --light-off or --threshold-sigmas");
+  if (!takes_darks(options, system) || (options.light_off && options.lamp_on) || light.ask_user) return;
+  throw InputError("there is no terminal on which to ask for the light to be switched",
+                   "give --light-off COMMAND and --lamp-on COMMAND; or --keep-dark, with the lamp on");
+}
+
+void require_same_system(const Config& config, const System& running) {
+  const auto same_sensor = [](const Sensor& a, const Sensor& b) {
+    const auto same = [](const Point& p, const Point& q) { return p.x == q.x && p.y == q.y; };
+    return a.name == b.name && a.type == b.type && a.width == b.width && a.height == b.height && a.window == b.window &&
+           std::ranges::equal(a.subapertures, b.subapertures, same) && std::ranges::equal(a.pupils, b.pupils, same);
+  };
+  const auto same_mirror = [](const Mirror& a, const Mirror& b) {
+    return a.name == b.name && a.actuators == b.actuators;
+  };
+  const bool has_sensors = std::ranges::equal(config.system.sensors, running.sensors, same_sensor);
+  if (has_sensors && std::ranges::equal(config.system.mirrors, running.mirrors, same_mirror)) return;
+  throw InputError(fmt::format("{} has other {} than the running controller", config.path.string(),
+                               has_sensors ? "mirrors" : "sensors"),
+                   "give the configuration that it was started with, or start it with this one");
+}
+
+bool has_several_altitudes(const Optics& optics) {
+  return std::ranges::any_of(
+      optics.mirrors, [&](const MirrorOptics& mirror) { return mirror.altitude_m != optics.mirrors[0].altitude_m; });
+}
+
+/// Reads all that the inversion needs, so that a bad file is found before anything is measured.
+InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
+  InversionPlan plan{.settings = options.inversion};
+  reconstruction::Settings& settings = plan.settings;
+  if (options.optics && !options.grids.empty())
+    throw InputError("--grid and --optics both describe the mirrors", "give one of them");
+  if (options.is_karhunen_loeve && options.pokes.modes)
+    throw InputError("--kl and --modes each give a basis", "pick one");
+  settings.places = reconstruction::read_places(options.grids);
+  if (options.gains) settings.gains = reconstruction::read_gains(*options.gains);
+  if (options.is_karhunen_loeve) settings.basis = reconstruction::Basis::karhunen_loeve;
+  const bool needs_positions = options.is_karhunen_loeve || settings.slaved_below > 0;
+  if (options.optics) {
+    const Optics optics = load_optics(*options.optics, config.system);
+    config.inputs.insert(config.inputs.end(), optics.inputs.begin(), optics.inputs.end());
+    settings.places = reconstruction::places_of(optics);
+    const bool is_least_squares = needs_positions || options.pokes.modes || options.gains || settings.keep ||
+                                  settings.condition || settings.tikhonov;
+    if (!is_least_squares && has_several_altitudes(optics)) plan.tomography = optics;
+  }
+  if (needs_positions && settings.places.size() != config.system.actuator_count()) {
+    throw InputError(fmt::format("--kl and --slave need the places of all {} actuators, but have {}",
+                                 config.system.actuator_count(), settings.places.size()),
+                     "give --grid for each mirror, or --optics");
+  }
+  for (const auto& name : {options.pokes.modes, options.gains}) {
+    if (name) config.inputs.emplace_back(split_extension(*name).first);
+  }
+  config.inputs.insert(config.inputs.end(), options.grids.begin(), options.grids.end());
+  return plan;
+}
+
+class FullCalibration {
+ public:
+  FullCalibration(const FullOptions& options, const Config& config, ProgressListener& listener)
+      : options_(options),
+        config_(config),
+        sensors_(config.system.sensors.size()),
+        loop_(options.connection, listener) {
+    std::iota(sensors_.begin(), sensors_.end(), 0);
+    require_same_system(config, loop_.system());
+  }
+
+  void run(const InversionPlan& inversion, const LightSwitch& light) {
+    const InteractionPlan plan(options_.pokes, config_.system);
+    const bool is_polc = inversion.tomography || loop_.is_pseudo_open();
+    if (is_polc && !plan.modes.empty()) throw InputError("pseudo open-loop control needs a zonal matrix, not --modes");
+    const bool has_darks = takes_darks(options_, config_.system);
+    if (has_darks) {
+      options_.light_off ? light.run_command("--light-off", *options_.light_off)
+                         : light.ask_user("switch all light off");
+      take_darks();
+    }
+    if (options_.lamp_on) {
+      light.run_command("--lamp-on", *options_.lamp_on);
+    } else if (has_darks) {
+      light.ask_user("switch the calibration source on");
+    }
+    if (!options_.keeps_reference) take_references();
+    PokeSequencer sequencer(loop_);
+    const std::vector<Delay> delays = measure_delays(sequencer, {});
+    const MeasuredInteraction measured = measure_interaction(sequencer, delays, plan);
+    loop_.listener().progress("inverting", 0, 0);
+    const auto [reconstructor, check] = solve_and_check(sequencer, delays, plan, measured, inversion);
+
+    write_fits(folder_.pending("interaction.fits"), measured.shape(), measured.content(), measured.values);
+    write_text(folder_.pending("calibration.json"), results_json(delays, &measured, check));
+    write(folder_.pending("matrix.fits"), reconstructor);
+    use_file("reconstructor.matrix", "matrix.fits");
+    settings_.push_back({"reconstructor.transpose", "false"});
+    changes_["reconstructor.transpose"] = "";
+    if (is_polc) {
+      use_file(polc_interaction_key, "interaction.fits");
+      const Setting& delay = settings_.emplace_back(delay_setting(config_.system, delays));
+      changes_[delay.key] = delay.text;
+    }
+    commit();
+    // The measurements are sound and stay, but a script must not go on to close the loop.
+    if (const auto error = unsafe_gain_error(loop_, delays, check))
+      throw Error(error->what(), error->hint() + ", and put that in config.json; the calibration itself is sound");
+  }
+
+ private:
+  /// Puts a file of the folder into the controller's settings and into the configuration.
+  void use_file(const std::string& key, const std::string& file) {
+    settings_.push_back({key, file, folder_.pending(file)});
+    changes_[key] = fmt::format("\"{}\"", file);
+  }
+
+  void store(std::size_t sensor, const std::string& name, const Shape& shape, std::span<const float> values) {
+    const std::string file = file_for_sensor(name + ".fits", config_.system, sensor);
+    write_fits(folder_.pending(file), shape, name, values);
+    changes_[sensor_key(sensor, name)] = fmt::format("\"{}\"", file);
+  }
+
+  // The later steps need the darks in force.
+  void take_darks() {
+    for (const Dark& dark : measure_darks(loop_, sensors_, default_frames, options_.allows_light)) {
+      store(dark.sensor, "dark", dark.shape, dark.image);
+      trial_.set_array(sensor_key(dark.sensor, "dark"), dark.shape, dark.image);
+      // Without a threshold, half of the noise would count as light, and pull each spot to its window's centre.
+      const std::string key = sensor_key(dark.sensor, "threshold");
+      const double given = loop_.number(key).value_or(0);
+      if (!options_.threshold_sigmas && given != 0) {
+        loop_.listener().result("", fmt::format("{} stays {:g}; --threshold-sigmas replaces it", key, given));
+      } else if (options_.threshold_sigmas || config_.system.sensors[dark.sensor].type == SensorType::shack_hartmann) {
+        const std::string threshold = dark.threshold(options_.threshold_sigmas.value_or(default_threshold_sigmas));
+        trial_.set_number(key, threshold);
+        loop_.listener().result("", fmt::format("{}={}", key, threshold));
+      }
+    }
+  }
+
+  void take_references() {
+    for (const auto& [sensor, slopes] : measure_references(loop_, sensors_, default_frames)) {
+      store(sensor, "reference", {slopes.size()}, slopes);
+      settings_.push_back(loop_.upload(sensor_key(sensor, "reference"), {slopes.size()}, slopes));
+    }
+  }
+
+  void commit() {
+    folder_.carry_over(loop_, config_, changes_);
+    folder_.derive_config(config_.path, changes_);
+    with_context("--out", [&] { folder_.refuse_to_replace(config_.inputs); });
+    if (is_stop_requested()) throw Error("interrupted");
+    loop_.set(settings_);
+    trial_.keep();
+    folder_.commit();
+    loop_.listener().result("wrote", (std::filesystem::path(options_.out) / "config.json").string() +
+                                         " and its arrays, which the controller has too");
+  }
+
+  const FullOptions& options_;
+  const Config& config_;
+  std::vector<std::size_t> sensors_;
+  RemoteLoop loop_;
+  ResultFolder folder_{options_.out};
+  Trial trial_{loop_};
+  std::vector<Setting> settings_;               ///< For the controller, once all has passed.
+  std::map<std::string, std::string> changes_;  ///< For the configuration.
+};
+
+}  // namespace
+
+void run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener) {
+  Config config = load_config(options.config, Role::simulator);
+  require_light_switch(options, config.system, light);
+  const InversionPlan inversion = read_inversion_plan(options, config);
+  for (const char* name : {"config.json", "matrix.fits", "interaction.fits"})
+    with_context("--out", [&] { refuse_to_replace(std::filesystem::path(options.out) / name, config.inputs); });
+  FullCalibration(options, config, listener).run(inversion, light);
+}
+
+}  // namespace tau0::calibration

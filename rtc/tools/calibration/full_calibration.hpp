@@ -1,0 +1,37 @@
+// All the steps in a row, from the darks to a checked reconstructor. The controller and the folder of results get
+// everything, or nothing.
+#pragma once
+
+#include "rtc/tools/calibration/interaction.hpp"
+#include "rtc/tools/reconstruction/inversion.hpp"
+
+namespace tau0::calibration {
+
+struct FullOptions {
+  std::string config;  ///< The one that the controller runs.
+  std::string out;
+  Connection connection;
+  std::optional<std::string> light_off;  ///< A shell command; without it, the user is asked.
+  std::optional<std::string> lamp_on;    ///< Likewise.
+  bool keeps_dark = false;
+  bool keeps_reference = false;
+  bool allows_light = false;
+  std::optional<double> threshold_sigmas;
+  PokeOptions pokes;
+  reconstruction::Settings inversion;
+  bool is_karhunen_loeve = false;
+  std::optional<std::string> gains;
+  std::vector<std::string> grids;
+  std::optional<std::string> optics;
+};
+
+/// The two ways to have the light switched. Each returns once that is done, or throws Error.
+struct LightSwitch {
+  std::function<void(const std::string& option, const std::string& command)> run_command;
+  std::function<void(const std::string& request)> ask_user;  ///< Empty if there is no terminal.
+};
+
+/// Throws Error unless the loop is safe to close. If only the gain in force is too high, the results stay.
+void run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener);
+
+}  // namespace tau0::calibration

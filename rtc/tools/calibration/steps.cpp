@@ -1,0 +1,192 @@
+#include "rtc/tools/calibration/steps.hpp"
+
+#include <fmt/format.h>
+
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/config/json_node.hpp"
+#include "rtc/tools/calibration/light.hpp"
+#include "rtc/tools/calibration/reference.hpp"
+#include "rtc/tools/calibration/result_folder.hpp"
+#include "rtc/tools/calibration/solution.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+/// What a step writes and sets. The files appear last, when nothing else can fail.
+class StepOutput {
+ public:
+  StepOutput(const StepOptions& options, bool is_array) : options_(options) {
+    if (!options.out) {
+      if (is_array && !options.applies)
+        throw InputError("the result would go nowhere", "give --out FILE, --apply, or both");
+      return;
+    }
+    path_ = *options.out;
+    if (!path_.has_filename() || (is_array && path_.extension() == ".npy"))
+      throw InputError(fmt::format("--out: \"{}\" is no name for a {} file", *options.out, is_array ? "FITS" : "JSON"));
+    std::vector<std::filesystem::path> inputs;
+    for (const auto& name : {options.pokes.modes, options.matrix, options.connection.token_file}) {
+      if (name) inputs.emplace_back(split_extension(*name).first);
+    }
+    with_context("--out", [&] {
+      refuse_to_replace(path_, inputs);
+      folder_.emplace(path_.has_parent_path() ? path_.parent_path() : ".");
+    });
+  }
+
+  void add_array(const Shape& shape, const std::string& content, std::span<const float> values) {
+    if (folder_) write_fits(pending(path_), shape, content, values);
+  }
+  void add_array(const System& system, std::size_t sensor, const Shape& shape, const std::string& content,
+                 std::span<const float> values) {
+    if (!folder_) return;
+    write_fits(pending(options_.sensor ? path_ : file_for_sensor(path_, system, sensor)), shape, content, values);
+  }
+  void add_text(const std::string& text) {
+    if (folder_) write_text(pending(path_), text);
+  }
+
+  void commit(RemoteLoop& loop, std::span<const Setting> settings) {
+    if (folder_) folder_->refuse_to_replace({});
+    if (options_.applies) {
+      loop.set(settings);
+      for (const Setting& setting : settings)
+        loop.listener().result("set", setting.upload.empty() ? setting.key + "=" + setting.text : setting.key);
+    }
+    if (folder_) folder_->commit();
+    for (const std::string& name : written_) loop.listener().result("wrote", name);
+  }
+
+ private:
+  std::filesystem::path pending(const std::filesystem::path& file) {
+    written_.push_back(file);
+    return folder_->pending(file.filename());
+  }
+
+  const StepOptions& options_;
+  std::filesystem::path path_;
+  std::optional<ResultFolder> folder_;
+  std::vector<std::string> written_;
+};
+
+std::vector<std::size_t> chosen_sensors(const System& system, const StepOptions& options, bool needs_pixels) {
+  std::vector<std::size_t> chosen;
+  std::vector<std::string_view> names;
+  for (const Sensor& sensor : system.sensors) {
+    if (sensor.name == options.sensor.value_or(sensor.name)) chosen.push_back(names.size());
+    names.emplace_back(sensor.name);
+  }
+  if (chosen.empty())
+    throw InputError(fmt::format("--sensor: there is no \"{}\"", *options.sensor), suggest(*options.sensor, names));
+  std::erase_if(chosen, [&](std::size_t s) { return needs_pixels && !has_pixels(system.sensors[s]); });
+  if (chosen.empty()) throw InputError("a sensor of type slopes has no pixels");
+  return chosen;
+}
+
+std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& options) {
+  if (!options.matrix) return loop.array("reconstructor.matrix");
+  const System& system = loop.system();
+  const std::shared_ptr<ArrayFile> file = with_context("--matrix", [&] { return ArrayFile::open(*options.matrix); });
+  const auto matrix = read_matrix("--matrix", file, system, options.is_transposed, Keeping::in_memory);
+  std::vector<float> buffer(system.actuator_count() * system.slope_count());
+  const std::span<const float> rows = matrix->rows(0, buffer);
+  return {rows.begin(), rows.end()};
+}
+
+}  // namespace
+
+void run_frame_step(const StepOptions& options, ProgressListener& listener) {
+  StepOutput output(options, true);
+  RemoteLoop loop(options.connection, listener);
+  const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options, true);
+  const std::vector<Exposure> exposures = expose(loop, options.frames, "frame", sensors);
+  for (const std::size_t s : sensors) {
+    const Sensor& sensor = loop.system().sensors[s];
+    const Exposure& exposure = exposures[s];
+    const auto [least, most] = std::ranges::minmax(exposure.mean);
+    listener.result("frame", fmt::format("{}: {} frames of {}, whose mean is from {:.5g} to {:.5g}", sensor.name,
+                                         exposure.frames, name_of(sensor.pixel_type), least, most));
+    if (const auto problem = frame_problem(exposure))
+      listener.warn(fmt::format("sensor \"{}\" {}", sensor.name, *problem));
+    // Not their mean, from which calibrate geometry could tell neither the pixel type nor the noise of one frame.
+    output.add_array(loop.system(), s, {exposure.frames, sensor.height, sensor.width}, "raw frames", exposure.stack);
+  }
+  output.commit(loop, {});
+}
+
+void run_dark_step(const StepOptions& options, ProgressListener& listener) {
+  if (options.threshold_sigmas && !options.applies) throw InputError("--threshold-sigmas needs --apply");
+  StepOutput output(options, true);
+  RemoteLoop loop(options.connection, listener);
+  std::vector<Setting> settings;
+  for (const Dark& dark :
+       measure_darks(loop, chosen_sensors(loop.system(), options, true), options.frames, options.allows_light)) {
+    output.add_array(loop.system(), dark.sensor, dark.shape, "dark", dark.image);
+    settings.push_back(loop.upload(sensor_key(dark.sensor, "dark"), dark.shape, dark.image));
+    if (options.threshold_sigmas)
+      settings.push_back({sensor_key(dark.sensor, "threshold"), dark.threshold(*options.threshold_sigmas)});
+  }
+  output.commit(loop, settings);
+}
+
+void run_reference_step(const StepOptions& options, ProgressListener& listener) {
+  StepOutput output(options, true);
+  RemoteLoop loop(options.connection, listener);
+  std::vector<Setting> settings;
+  for (const auto& [sensor, slopes] :
+       measure_references(loop, chosen_sensors(loop.system(), options, false), options.frames)) {
+    output.add_array(loop.system(), sensor, {slopes.size()}, "reference slopes", slopes);
+    settings.push_back(loop.upload(sensor_key(sensor, "reference"), {slopes.size()}, slopes));
+  }
+  output.commit(loop, settings);
+}
+
+void run_delay_step(const StepOptions& options, ProgressListener& listener) {
+  StepOutput output(options, false);
+  RemoteLoop loop(options.connection, listener);
+  if (options.applies && !loop.is_pseudo_open())
+    throw InputError("--apply: only pseudo open-loop control takes a delay, and this controller does not use it");
+  PokeSequencer sequencer(loop);
+  const std::vector<Delay> delays = measure_delays(sequencer, options.pokes.amplitude);
+  output.add_text(results_json(delays, nullptr, {}));
+  output.commit(loop, std::array{delay_setting(loop.system(), delays)});
+}
+
+void run_interaction_step(const StepOptions& options, ProgressListener& listener) {
+  StepOutput output(options, true);
+  RemoteLoop loop(options.connection, listener);
+  const InteractionPlan plan(options.pokes, loop.system());
+  const bool is_for_polc = options.applies && loop.is_pseudo_open();
+  if (is_for_polc && options.pokes.modes)
+    throw InputError("--apply: pseudo open-loop control needs a zonal matrix, not --modes");
+  PokeSequencer sequencer(loop);
+  const std::vector<Delay> delays = measure_delays(sequencer, {});
+  const MeasuredInteraction measured = measure_interaction(sequencer, delays, plan);
+  output.add_array(measured.shape(), measured.content(), measured.values);
+  std::vector<Setting> settings;
+  if (is_for_polc) {
+    settings.push_back(loop.upload(polc_interaction_key, measured.shape(), measured.values));
+  } else if (options.applies) {
+    settings = matrix_settings(loop, solve_and_check(sequencer, delays, plan, measured, {}).reconstructor.matrix);
+  }
+  output.commit(loop, settings);
+}
+
+void run_check_step(const StepOptions& options, ProgressListener& listener) {
+  StepOutput output(options, false);
+  RemoteLoop loop(options.connection, listener);
+  const std::vector<float> matrix = matrix_to_check(loop, options);
+  if (std::ranges::all_of(matrix, [](float value) { return value == 0; }))
+    throw Error(options.matrix ? *options.matrix + " is all zeros" : "the controller has no matrix to check",
+                "run tau0 calibrate all");
+  PokeSequencer sequencer(loop);
+  const std::vector<Delay> delays = measure_delays(sequencer, {});
+  const CheckResult check = check_reconstructor(
+      sequencer, matrix,
+      {probe_mirrors(sequencer, delays, options.pokes.amplitude), slowest_timing(delays), loop.is_pseudo_open()});
+  if (const auto error = unsafe_gain_error(loop, delays, check)) throw Error(*error);
+  output.add_text(results_json(delays, nullptr, check));
+  output.commit(loop, options.applies ? matrix_settings(loop, matrix) : std::vector<Setting>());
+}
+
+}  // namespace tau0::calibration

@@ -1,0 +1,32 @@
+// The single steps of a calibration. Each connects to a running controller, measures, and writes or sets its result.
+// A step that fails, or that a signal stops, leaves the files and the controller's parameters as they were.
+#pragma once
+
+#include "rtc/tools/calibration/dark.hpp"
+#include "rtc/tools/calibration/interaction.hpp"
+
+namespace tau0::calibration {
+
+/// A step reads only the options that its command has.
+struct StepOptions {
+  Connection connection;
+  std::optional<std::string> out;
+  bool applies = false;               ///< The result is set in the controller.
+  std::optional<std::string> sensor;  ///< By default, all.
+  std::size_t frames = default_frames;
+  bool allows_light = false;
+  std::optional<double> threshold_sigmas;
+  PokeOptions pokes;
+  std::optional<std::string> matrix;  ///< To check in place of the controller's.
+  bool is_transposed = false;
+};
+
+void run_frame_step(const StepOptions& options, ProgressListener& listener);
+void run_dark_step(const StepOptions& options, ProgressListener& listener);
+void run_reference_step(const StepOptions& options, ProgressListener& listener);
+void run_delay_step(const StepOptions& options, ProgressListener& listener);
+void run_interaction_step(const StepOptions& options, ProgressListener& listener);
+/// Throws Error unless the loop is safe to close.
+void run_check_step(const StepOptions& options, ProgressListener& listener);
+
+}  // namespace tau0::calibration
