@@ -48,7 +48,7 @@ def test_a_controller_that_ignores_its_limit_fails_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("value", "complaint"),
+    ("value", "message"),
     [(np.nan, "not finite"), (-np.inf, "not finite"), (np.nextafter(np.float32(1), 2), "limit"), (0.74, "max_step")],
 )
 def test_the_mirror_refuses_an_unsafe_command(value, message):
@@ -98,7 +98,7 @@ def test_a_true_account_passes():
 
 
 @pytest.mark.parametrize(
-    ("fault", "complaint"),
+    ("fault", "message"),
     [
         ({"entries": ENTRIES[:2] + ENTRIES[3:]}, "frame 1 is next"),
         ({"entries": ENTRIES[:3] + ENTRIES[2:]}, "frame 2 is next"),

@@ -167,7 +167,7 @@ def test_a_replay_picks_a_filter_up_in_mid_run(bench, arrays):
 
 
 @pytest.mark.parametrize(
-    ("section", "keys", "complaint"),
+    ("section", "keys", "message"),
     [
         ("sensors", {"centroider": "weigted"}, 'did you mean "weighted"'),
         ("sensors", {"centroider": "weighted"}, 'needs "spot" or "spot_fwhm"'),
