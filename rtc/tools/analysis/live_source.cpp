@@ -2,11 +2,9 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <cstring>
-
 #include "rtc/base/error.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/formats/control/batch.hpp"
+#include "rtc/formats/control/batch_reader.hpp"
 #include "rtc/tools/analysis/telemetry_source.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
@@ -41,39 +39,27 @@ class LiveSource final : public TelemetrySource {
   }
 
   std::optional<SourceEntry> next() override {
-    SourceEntry result{{}, slopes_, command_};
-    const char* entry = nullptr;
+    EntryHead head;
     // The controller still holds frames from before its last change, but not their parameters.
-    while (entry == nullptr || result.head.version < first_version_) {
-      if (position_ == head_.entries && !fetch()) return std::nullopt;
-      entry = &batch_[sizeof head_ + std::size_t{position_++} * head_.entry_bytes];
-      std::memcpy(&result.head, entry, sizeof(EntryHead));
-    }
-    std::memcpy(slopes_.data(), entry + sizeof(EntryHead), slopes_.size() * sizeof(float));
-    std::memcpy(command_.data(), entry + command_offset(), command_.size() * sizeof(float));
-    return result;
+    do {
+      if (position_ == batch_.head().entries && !fetch()) return std::nullopt;
+      head = batch_.entry(position_++, slopes_, command_);
+    } while (head.version < first_version_);
+    return SourceEntry{head, slopes_, command_};
   }
 
  private:
-  [[nodiscard]] std::size_t command_offset() const {
-    return sizeof(EntryHead) + round_up<std::size_t>(slopes_.size() * sizeof(float), 8);
-  }
-
   bool fetch() {
     const double timeout_s = remote_.is_lock_step ? 120 : 10;
     for (WakingTime waited; static_cast<double>(waited.add_ns()) < timeout_s * ns_per_s;) {
-      if (is_stop_requested() || head_.has_ended != 0) return false;
-      batch_ = client_.get("/v1/telemetry?wait_ms=100" + (next_serial_ ? fmt::format("&from={}", *next_serial_) : ""));
-      if (batch_.size() >= sizeof head_) std::memcpy(&head_, batch_.data(), sizeof head_);
-      if (batch_.size() != sizeof head_ + std::size_t{head_.entries} * head_.entry_bytes)
-        throw Error("the controller's telemetry came cut short");
-      if (head_.run != remote_.run) throw Error("the controller was started again in the middle of the analysis");
-      next_serial_ = head_.next;
+      if (is_stop_requested() || batch_.head().has_ended != 0) return false;
+      batch_ = control::BatchReader(
+          client_.get("/v1/telemetry?wait_ms=100" + (next_serial_ ? fmt::format("&from={}", *next_serial_) : "")));
+      if (batch_.head().run != remote_.run)
+        throw Error("the controller was started again in the middle of the analysis");
+      next_serial_ = batch_.head().next;
       position_ = 0;
-      if (head_.entries == 0) continue;
-      if (head_.entry_bytes < command_offset() + command_.size() * sizeof(float))
-        throw Error("the controller's telemetry does not fit its system");
-      return true;
+      if (batch_.head().entries > 0) return true;
     }
     throw Error(fmt::format("the camera is silent: no frame has come for {:g} s", timeout_s),
                 "check that it streams to the sensor's source");
@@ -107,7 +93,9 @@ class LiveSource final : public TelemetrySource {
       const std::size_t actuators = system.mirrors[m].actuators;
       std::ranges::copy(array(mirror_key(m, "offset"), actuators), std::back_inserter(set.offset));
       std::ranges::copy(array(mirror_key(m, "user_offset"), actuators), std::back_inserter(set.user_offset));
-      set.laws.push_back({numbers.at(mirror_key(m, "numerator")), numbers.at(mirror_key(m, "denominator"))});
+      MirrorLaw& law = set.laws.emplace_back();
+      numbers.at(mirror_key(m, "numerator")).get_to(law.numerator);
+      numbers.at(mirror_key(m, "denominator")).get_to(law.denominator);
     }
     return set;
   }
@@ -132,8 +120,7 @@ class LiveSource final : public TelemetrySource {
   std::uint64_t first_version_ = 0;
   std::shared_ptr<const Parameters> parameters_;
   std::optional<std::uint64_t> next_serial_;
-  std::string batch_;
-  control::BatchHead head_;
+  control::BatchReader batch_;
   std::uint32_t position_ = 0;
 };
 
