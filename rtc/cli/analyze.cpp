@@ -28,7 +28,7 @@ void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options
   command.text("--at", options.at, "A running controller, in place of a recording").shown_as("ADDRESS:PORT");
   add_token(command, options.token_file);
   command.number<std::uint32_t>("--first-frame", options.first_frame, 0, UINT32_MAX,
-                                "a whole number from 0 to 4294967295", "Begin with the frame of this number");
+                                "Begin with the frame of this number");
   add_frames(command, options.frames, frames_help);
   command.text("--optics", options.optics, "The telescope, stars and mirrors (default: the recording's optics.json)")
       .shown_as("FILE");

@@ -37,7 +37,7 @@ void add_mirrors(Arguments& command, MirrorDescription& mirrors, const std::stri
 
 Argument add_count(Arguments& command, const std::string& name, std::optional<std::size_t>& count,
                    const std::string& help) {
-  return command.number<std::size_t>(name, count, 1, 1'000'000, "a whole number from 1 to 1000000", help).shown_as("N");
+  return command.number<std::size_t>(name, count, 1, 1'000'000, help).shown_as("N");
 }
 
 void add_modal_arguments(Arguments command, ReconstructorOptions& options) {
@@ -84,7 +84,7 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
         command.text("--slope-mask", options.slope_mask, "Give zero columns to the slopes where this is 0")
             .shown_as("FILE");
         command.text("--ignore", options.ignored, "Give zero rows to these actuators, as in 3,7-9").shown_as("LIST");
-        command.number<double>("--noise", options.settings.knowledge.noise, 0, 1e30, "a number of at least 0",
+        command.number<double>("--noise", options.settings.metadata.noise, 0, 1e30, "a number of at least 0",
                                "The rms error of an entry of the matrix (default: estimated)");
         add_modal_arguments(command.group("Least squares", ""), options);
         Arguments tomography = command.group("Tomography", "");

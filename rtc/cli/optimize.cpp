@@ -2,9 +2,9 @@
 
 #include "rtc/tools/tuning/optimize.hpp"
 
-#include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/analyze.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/cli/shared_arguments.hpp"
 
 namespace tau0::cli {
@@ -12,7 +12,7 @@ namespace {
 
 int optimize(const tuning::OptimizeOptions& options) {
   catch_stop_signals();
-  return tuning::optimize(options, print) ? done : failed;
+  return tuning::optimize(options) ? done : failed;
 }
 
 }  // namespace
@@ -23,10 +23,10 @@ void declare_optimize(Arguments& program) {
       optimize, [](Arguments& command, tuning::OptimizeOptions& options) {
         add_telemetry_input(command, options.input, "The frames for a proposal (default: all of a recording, or 6000)");
         command.text("--out", options.out, "The folder for optimize.json and the tuned matrix").shown_as("DIR");
-        command.number("--margin", options.tuning.margin, 0.1, 0.9, "a number from 0.1 to 0.9",
+        command.number("--margin", options.tuning.margin, 0.1, 0.9,
                        "The least modulus margin: no frequency is amplified by more than its inverse (default: 0.5)");
         command.number<std::size_t>("--notches", options.tuning.notches, 0, tuning::most_notches,
-                                    "a whole number from 0 to 2",
+
                                     "The most notches; 0 leaves the filter as it is (default: 2)");
         const Argument apply =
             command.flag("--apply", options.applies, "Try it on the controller, and go back if the residual grows");

@@ -63,9 +63,9 @@ bool has_same_law(const System& system, const Parameters& one, const Parameters&
       return false;
   }
   std::vector<float> buffer(system.slope_count());
-  std::vector<float> other_room(buffer.size());
+  std::vector<float> other_buffer(buffer.size());
   for (std::size_t a = 0; one.matrix != other.matrix && a < system.actuator_count(); ++a) {
-    if (!std::ranges::equal(one.matrix->rows(a, buffer), other.matrix->rows(a, other_room))) return false;
+    if (!std::ranges::equal(one.matrix->rows(a, buffer), other.matrix->rows(a, other_buffer))) return false;
   }
   return true;
 }

@@ -47,7 +47,7 @@ Dense pupil_metric(const Optics& optics) {
   constexpr std::size_t points_at_once = 512;
   const std::vector<Xy> points_m = reconstruction::pupil_points(optics);
   const double weight = 1 / static_cast<double>(points_m.size());
-  const std::size_t actuators = reconstruction::places_of(optics).size();
+  const std::size_t actuators = reconstruction::actuator_positions(optics).size();
   Dense metric(actuators, actuators);
   Dense piston(1, actuators);
   for (std::size_t first = 0; first < points_m.size(); first += points_at_once) {
@@ -68,7 +68,7 @@ Dense pupil_metric(const Optics& optics) {
 
 /// The covariance of commands that follow the turbulence, in any unit. It serves to put the modes in order.
 Dense command_covariance(const Optics& optics) {
-  const std::size_t actuators = reconstruction::places_of(optics).size();
+  const std::size_t actuators = reconstruction::actuator_positions(optics).size();
   Dense covariance(actuators, actuators);
   for (std::size_t first = 0; const MirrorOptics& mirror : optics.mirrors) {
     const bool is_tilt = mirror.kind == MirrorKind::tip_tilt;

@@ -84,8 +84,7 @@ class WindEstimator final : public Estimator {
     }
     for (std::size_t segment = 0; segment < trial_count(); ++segment)
       winds.trials.push_back(fit.refine(values_without(segment), winds.best));
-    report_winds(winds, results);
-    draw(winds, values, results);
+    report_winds(winds, draw_maps(winds, values), results);
   }
 
  private:
@@ -124,16 +123,21 @@ class WindEstimator final : public Estimator {
     return values;
   }
 
-  static void report_winds(const Winds& winds, Results& results) {
+  static void report_winds(const Winds& winds, const std::string& maps, Results& results) {
     results.add_estimate("wind_speed_m_s", "wind speed", winds.speed(0), "m/s");
     results.add_estimate("wind_direction_deg", "wind blows to", winds.direction(0), "degrees from x towards y");
     Json list = Json::array();
+    std::vector<html::Row> rows;
     for (std::size_t f = 0; f < winds.best.size(); ++f) {
       list.push_back({{"speed_m_s", json_of(winds.speed(f))},
                       {"direction_deg", json_of(winds.direction(f))},
                       {"share", json_of(winds.share(f))}});
+      rows.emplace_back(html::Row{std::to_string(f + 1), text_of(winds.speed(f)), text_of(winds.direction(f)),
+                                  text_of(winds.share(f))});
     }
     results.set("winds", std::move(list));
+    results.add_html("Wind",
+                     html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) + maps);
     const auto r0_m = results.estimate("r0_m");
     if (!r0_m) return;
     const Estimate speed = winds.estimate(effective_speed, 2 * Winds::model_error_m_s(effective_speed(winds.best)));
@@ -143,13 +147,7 @@ class WindEstimator final : public Estimator {
                          "ms at 500 nm");
   }
 
-  void draw(const Winds& winds, std::span<const double> values, Results& results) const {
-    std::vector<html::Row> rows;
-    rows.reserve(winds.best.size());
-    for (std::size_t f = 0; f < winds.best.size(); ++f) {
-      rows.emplace_back(html::Row{std::to_string(f + 1), text_of(winds.speed(f)), text_of(winds.direction(f)),
-                                  text_of(winds.share(f))});
-    }
+  [[nodiscard]] std::string draw_maps(const Winds& winds, std::span<const double> values) const {
     std::string maps;
     const double peak = std::ranges::max(values);
     for (const double* value = values.data(); const Lag& lag : lags_) {
@@ -169,10 +167,9 @@ class WindEstimator final : public Estimator {
                             html::element("figcaption", fmt::format("After {:.3g} ms", 1000 * seconds_of(lag))) +
                                 html::element(opening, marks));
     }
-    results.add_html("Wind", html::table("numbers", {"layer", "speed, m/s", "blows to, degrees", "share"}, rows) +
-                                 figure_row(maps) +
-                                 aside("The covariance of the wavefront's curvature with its past, a square for "
-                                       "each lenslet of offset, with y downwards. Lines are the layers' drifts."));
+    return figure_row(maps) + aside(
+                                  "The covariance of the wavefront's curvature with its past, a square for "
+                                  "each lenslet of offset, with y downwards. Lines are the layers' drifts.");
   }
 
   CurvatureStream stream_;

@@ -57,21 +57,21 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     throw InputError("--grid and --optics both describe the mirrors", "give one of them");
   if (options.is_karhunen_loeve && options.pokes.modes)
     throw InputError("--kl and --modes each give a basis", "pick one");
-  settings.places = reconstruction::read_places(options.grids);
+  settings.positions = reconstruction::read_actuator_positions(options.grids);
   if (options.gains) settings.gains = reconstruction::read_gains(*options.gains);
   if (options.is_karhunen_loeve) settings.basis = reconstruction::Basis::karhunen_loeve;
   const bool needs_positions = options.is_karhunen_loeve || settings.slaved_below > 0;
   if (options.optics) {
     const Optics optics = load_optics(*options.optics, config.system);
     config.inputs.insert(config.inputs.end(), optics.inputs.begin(), optics.inputs.end());
-    settings.places = reconstruction::places_of(optics);
+    settings.positions = reconstruction::actuator_positions(optics);
     const bool is_least_squares = needs_positions || options.pokes.modes || options.gains || settings.keep ||
                                   settings.condition || settings.tikhonov;
     if (!is_least_squares && has_several_altitudes(optics)) plan.tomography = optics;
   }
-  if (needs_positions && settings.places.size() != config.system.actuator_count()) {
+  if (needs_positions && settings.positions.size() != config.system.actuator_count()) {
     throw InputError(fmt::format("--kl and --slave need the places of all {} actuators, but have {}",
-                                 config.system.actuator_count(), settings.places.size()),
+                                 config.system.actuator_count(), settings.positions.size()),
                      "give --grid for each mirror, or --optics");
   }
   for (const auto& name : {options.pokes.modes, options.gains}) {

@@ -29,10 +29,10 @@ reconstruction::Reconstructor invert_balanced(const System& system, const Measur
   const std::vector<float> factors = balancing_factors(system, measured);
   std::vector<float> values = measured.values;
   for (std::size_t at = 0; at < values.size(); ++at) values[at] *= factors[at % factors.size()];
-  settings.knowledge.noise = 0;
+  settings.metadata.noise = 0;
   for (const MirrorRun& run : measured.runs) {
-    settings.knowledge.noise =
-        std::max(*settings.knowledge.noise, run.noise * factors[system.first_actuator(run.mirror)]);
+    settings.metadata.noise =
+        std::max(*settings.metadata.noise, run.noise * factors[system.first_actuator(run.mirror)]);
   }
   reconstruction::Reconstructor result = invert({measured.slopes, measured.columns, values}, settings);
   for (std::size_t at = 0; at < result.matrix.size(); ++at) result.matrix[at] *= factors[at / result.slopes];
@@ -57,9 +57,9 @@ reconstruction::Reconstructor solve(const System& system, const MeasuredInteract
   const reconstruction::Interaction view{measured.slopes, measured.columns, measured.values};
   reconstruction::Settings settings = inversion.settings;
   // That of the best mirror, or a fine column of one in a large unit would pass for noise.
-  settings.knowledge.noise = std::ranges::min(measured.runs, {}, &MirrorRun::noise).noise;
+  settings.metadata.noise = std::ranges::min(measured.runs, {}, &MirrorRun::noise).noise;
   try {
-    if (inversion.tomography) return tomography(view, system, *inversion.tomography, {settings.knowledge});
+    if (inversion.tomography) return tomography(view, system, *inversion.tomography, {settings.metadata});
     if (!modes.empty()) {
       settings.basis = reconstruction::Basis::measured;
       settings.modes = modes;

@@ -25,29 +25,29 @@ double sign_of(std::span<const double> mode) {
 
 }  // namespace
 
-algebra::Dense karhunen_loeve(std::span<const ActuatorPosition> places) {
+algebra::Dense karhunen_loeve(std::span<const ActuatorPosition> positions) {
   struct Mode {
     double variance;
     std::size_t mirror;
     std::size_t rank;
   };
   std::vector<std::vector<std::size_t>> members;
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    members.resize(std::max(members.size(), places[i].mirror + 1));
-    members[places[i].mirror].push_back(i);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    members.resize(std::max(members.size(), positions[i].mirror + 1));
+    members[positions[i].mirror].push_back(i);
   }
   std::vector<algebra::Eigensystem> mirrors;
   std::vector<Mode> order;
   for (std::size_t mirror = 0; mirror < members.size(); ++mirror) {
     std::vector<Xy> points;
-    for (const std::size_t i : members[mirror]) points.push_back({places[i].x, places[i].y});
+    for (const std::size_t i : members[mirror]) points.push_back({positions[i].x, positions[i].y});
     mirrors.push_back(algebra::eigensystem(kolmogorov_covariance(points, 1 + 1e-6)));
     for (std::size_t rank = 0; rank + 1 < members[mirror].size(); ++rank)
       order.push_back({mirrors.back().values[rank], mirror, rank});
   }
   std::ranges::stable_sort(order, std::ranges::greater{}, &Mode::variance);
 
-  algebra::Dense modes(order.size(), places.size());
+  algebra::Dense modes(order.size(), positions.size());
   for (std::size_t row = 0; row < order.size(); ++row) {
     const auto mode = mirrors[order[row].mirror].vectors.row(order[row].rank);
     const double sign = sign_of(mode);
@@ -63,12 +63,13 @@ void keep_first(algebra::Dense& modes, std::optional<std::size_t> count) {
   modes.resize_rows(count.value_or(modes.rows));
 }
 
-algebra::Dense slaving(std::span<const ActuatorPosition> places, std::span<const std::size_t> masters) {
+algebra::Dense slaving(std::span<const ActuatorPosition> positions, std::span<const std::size_t> masters) {
   constexpr double squared_reach = 2.1;  // Of the least squared distance: a grid's diagonal neighbours are within it.
-  algebra::Dense weights(masters.size(), places.size());
+  algebra::Dense weights(masters.size(), positions.size());
   std::vector<double> distances(masters.size());
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    for (std::size_t k = 0; k < masters.size(); ++k) distances[k] = squared_distance(places[i], places[masters[k]]);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    for (std::size_t k = 0; k < masters.size(); ++k)
+      distances[k] = squared_distance(positions[i], positions[masters[k]]);
     const double nearest = std::ranges::min(distances);
     if (!std::isfinite(nearest)) continue;
     const auto weight = [&](double distance) {

@@ -18,13 +18,13 @@ struct ActuatorPosition {
 
 /// The KL modes of Kolmogorov turbulence at these positions: orthonormal rows, the strongest first. Each moves one
 /// mirror, and none has piston, so a mirror has one mode less than it has actuators.
-algebra::Dense karhunen_loeve(std::span<const ActuatorPosition> places);
+algebra::Dense karhunen_loeve(std::span<const ActuatorPosition> positions);
 
 /// Drops the rest, given a count. Throws InputError if there are fewer modes, or none.
 void keep_first(algebra::Dense& modes, std::optional<std::size_t> count);
 
 /// The slaving matrix. It has a row for each master: 1 for itself, and its weight in each other actuator of its mirror
-/// that it is among the nearest to. `masters` are indices of `places`.
-algebra::Dense slaving(std::span<const ActuatorPosition> places, std::span<const std::size_t> masters);
+/// that it is among the nearest to. `masters` are indices of `positions`.
+algebra::Dense slaving(std::span<const ActuatorPosition> positions, std::span<const std::size_t> masters);
 
 }  // namespace tau0::reconstruction

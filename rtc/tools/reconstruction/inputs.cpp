@@ -169,17 +169,17 @@ std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t
   return all_but(slopes, read_valid_cells(*file), "slope");
 }
 
-std::vector<ActuatorPosition> read_places(std::span<const std::string> grids) {
-  std::vector<ActuatorPosition> places;
+std::vector<ActuatorPosition> read_actuator_positions(std::span<const std::string> grids) {
+  std::vector<ActuatorPosition> positions;
   for (std::size_t mirror = 0; mirror < grids.size(); ++mirror) {
     const auto file = ArrayFile::open(grids[mirror]);
     const Shape shape = two_axes(*file, file->name(), "y × x");
     for (const std::size_t cell : read_valid_cells(*file)) {
       const std::size_t row = cell / shape[1];
-      places.push_back({mirror, static_cast<double>(cell % shape[1]), static_cast<double>(row)});
+      positions.push_back({mirror, static_cast<double>(cell % shape[1]), static_cast<double>(row)});
     }
   }
-  return places;
+  return positions;
 }
 
 void adopt_profile(const std::filesystem::path& path, Optics& optics) {

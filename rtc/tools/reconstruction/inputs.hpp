@@ -53,7 +53,7 @@ std::vector<double> read_gains(const std::string& name);
 std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t slopes);
 
 /// From a mask or an index map for each mirror, in units of the pitch.
-std::vector<ActuatorPosition> read_places(std::span<const std::string> grids);
+std::vector<ActuatorPosition> read_actuator_positions(std::span<const std::string> grids);
 
 /// The layers and r0 of an analysis.json replace those of the optics, and so does its outer scale if it has one. Throws
 /// InputError if it has no profile or no r0.

@@ -72,9 +72,9 @@ std::vector<std::size_t> all_but(std::size_t count, std::span<const std::size_t>
   return others;
 }
 
-InteractionStats inspect(const Interaction& interaction, const InteractionMetadata& knowledge, bool is_zonal) {
-  InteractionStats found{.slopes = all_but(interaction.slopes, knowledge.unused_slopes, "slope")};
-  const std::vector<std::size_t> columns = all_but(interaction.actuators, knowledge.unused_actuators, "actuator");
+InteractionStats inspect(const Interaction& interaction, const InteractionMetadata& metadata, bool is_zonal) {
+  InteractionStats found{.slopes = all_but(interaction.slopes, metadata.unused_slopes, "slope")};
+  const std::vector<std::size_t> columns = all_but(interaction.actuators, metadata.unused_actuators, "actuator");
   if (found.slopes.empty() || columns.empty())
     throw InputError(fmt::format("every {} is left out", columns.empty() ? "actuator" : "slope"));
   const std::vector<double> powers = column_powers(interaction, found.slopes, columns);
@@ -88,10 +88,10 @@ InteractionStats inspect(const Interaction& interaction, const InteractionMetada
   std::erase(moving_powers, 0.0);
   const auto background = is_zonal ? background_of(interaction, found.slopes, moving) : std::nullopt;
   found.is_sparse = background.has_value();
-  found.noise = knowledge.noise.value_or(background.value_or(0));
+  found.noise = metadata.noise.value_or(background.value_or(0));
 
   // Columns of exact zeros mean that the measurement has marked the dead actuators, which is better than an estimate.
-  const double noise = moving.size() < columns.size() ? knowledge.noise.value_or(0) : found.noise;
+  const double noise = moving.size() < columns.size() ? metadata.noise.value_or(0) : found.noise;
   // Noise alone gives a column the power of a χ² variable. Allow it five standard deviations.
   const auto count = static_cast<double>(found.slopes.size());
   const double least_power =

@@ -27,7 +27,7 @@ struct InteractionStats {
 };
 
 /// Throws InputError if a value in use is not finite, or no column is live. Only a zonal matrix shows its noise.
-InteractionStats inspect(const Interaction& interaction, const InteractionMetadata& knowledge, bool is_zonal);
+InteractionStats inspect(const Interaction& interaction, const InteractionMetadata& metadata, bool is_zonal);
 
 /// The live columns, for up to `most` of the usable slopes.
 algebra::Dense live_block(const Interaction& interaction, const InteractionStats& stats, std::size_t first,

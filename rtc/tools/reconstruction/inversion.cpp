@@ -42,19 +42,19 @@ struct Unknowns {
 };
 
 /// Returns the masters among the live actuators, and lists the others as slaved.
-std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> places, const InteractionStats& stats,
+std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> positions, const InteractionStats& stats,
                                       double least_share, std::vector<std::size_t>& slaved) {
   std::vector<std::vector<double>> responses;
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    responses.resize(std::max(responses.size(), places[i].mirror + 1));
-    responses[places[i].mirror].push_back(stats.responses[i]);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    responses.resize(std::max(responses.size(), positions[i].mirror + 1));
+    responses[positions[i].mirror].push_back(stats.responses[i]);
   }
   std::vector<double> least(responses.size());
   std::ranges::transform(responses, least.begin(),
                          [&](const auto& mirror) { return mirror.empty() ? 0 : least_share * median(mirror); });
   std::vector<std::size_t> masters;
-  for (std::size_t i = 0; i < places.size(); ++i) {
-    if (stats.responses[i] >= least[places[i].mirror]) {
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    if (stats.responses[i] >= least[positions[i].mirror]) {
       masters.push_back(i);
     } else {
       slaved.push_back(stats.live[i]);
@@ -64,20 +64,21 @@ std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> places, 
 }
 
 Unknowns zonal_unknowns(const InteractionStats& stats, const Settings& settings, Reconstructor& result) {
-  std::vector<ActuatorPosition> places;
+  std::vector<ActuatorPosition> positions;
   std::vector<std::size_t> masters(stats.live.size());
   std::iota(masters.begin(), masters.end(), 0);
-  if (!settings.places.empty()) {
-    places = picked_from<ActuatorPosition>(settings.places, stats.live);
-    masters = find_masters(places, stats, settings.slaved_below, result.slaved);
+  if (!settings.positions.empty()) {
+    positions = picked_from<ActuatorPosition>(settings.positions, stats.live);
+    masters = find_masters(positions, stats, settings.slaved_below, result.slaved);
   }
   Dense modes;
-  if (settings.basis == Basis::karhunen_loeve) modes = karhunen_loeve(picked_from<ActuatorPosition>(places, masters));
+  if (settings.basis == Basis::karhunen_loeve)
+    modes = karhunen_loeve(picked_from<ActuatorPosition>(positions, masters));
   if (settings.basis == Basis::given)
     modes = select_columns(settings.modes, picked_from<std::size_t>(stats.live, masters));
   if (settings.basis != Basis::none) keep_first(modes, settings.keep);
   if (!result.slaved.empty())
-    modes = modes.empty() ? slaving(places, masters) : product(modes, slaving(places, masters));
+    modes = modes.empty() ? slaving(positions, masters) : product(modes, slaving(positions, masters));
   for (std::size_t mode = 0; mode < modes.rows; ++mode) {
     if (const double length = length_of(modes.row(mode)); length > 0) scale(modes.row(mode), 1 / length);
   }
@@ -86,7 +87,7 @@ Unknowns zonal_unknowns(const InteractionStats& stats, const Settings& settings,
 }
 
 Unknowns measured_unknowns(const InteractionStats& stats, const Settings& settings, Reconstructor& result) {
-  Unknowns unknowns{all_but(result.actuators, settings.knowledge.unused_actuators, "actuator")};
+  Unknowns unknowns{all_but(result.actuators, settings.metadata.unused_actuators, "actuator")};
   unknowns.commands = select_columns(settings.modes, unknowns.driven);
   keep_first(unknowns.commands, settings.keep);
   unknowns.columns = Dense(unknowns.commands.rows, stats.live.size());
@@ -183,14 +184,14 @@ void check_settings(const Interaction& interaction, const Settings& settings, st
   }
   if (is_measured && settings.slaved_below > 0)
     throw InputError("a matrix that was measured on modes does not tell which actuators to slave");
-  const bool needs_places = settings.basis == Basis::karhunen_loeve || settings.slaved_below > 0;
-  if (needs_places && settings.places.empty()) {
+  const bool needs_positions = settings.basis == Basis::karhunen_loeve || settings.slaved_below > 0;
+  if (needs_positions && settings.positions.empty()) {
     throw InputError("Karhunen-Loève modes and slaving need to know where the actuators are",
                      "give --grid for each mirror, or --optics");
   }
-  if (!settings.places.empty() && settings.places.size() != actuators) {
+  if (!settings.positions.empty() && settings.positions.size() != actuators) {
     throw InputError(fmt::format("the interaction matrix has {} actuators, but the mirrors' grids have {}", actuators,
-                                 settings.places.size()));
+                                 settings.positions.size()));
   }
 }
 
@@ -206,9 +207,9 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   require_memory(order * (squares * order * sizeof(double) + static_cast<double>(result.slopes * sizeof(float))),
                  "inverting the interaction matrix", "use a machine with more");
 
-  InteractionMetadata knowledge = settings.knowledge;
-  if (is_measured) knowledge.unused_actuators.clear();
-  InteractionStats stats = inspect(interaction, knowledge, !is_measured);
+  InteractionMetadata metadata = settings.metadata;
+  if (is_measured) metadata.unused_actuators.clear();
+  InteractionStats stats = inspect(interaction, metadata, !is_measured);
   const Unknowns unknowns =
       is_measured ? measured_unknowns(stats, settings, result) : zonal_unknowns(stats, settings, result);
   if (is_measured) stats.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);

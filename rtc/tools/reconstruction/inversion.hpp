@@ -16,21 +16,21 @@ constexpr double most_condition = 1e5;
 
 enum class Basis {
   none,
-  karhunen_loeve,  ///< Made for the live actuators that are not slaved. It needs `places`.
+  karhunen_loeve,  ///< Made for the live actuators that are not slaved. It needs `positions`.
   given,           ///< `modes`, for a zonal matrix.
   measured,        ///< `modes`, for a matrix with a column for each of them.
 };
 
 /// With none of it set, modes are dropped that are weaker than `default_condition` allows, or than the noise.
 struct Settings {
-  InteractionMetadata knowledge;
+  InteractionMetadata metadata;
   std::optional<std::size_t> keep;  ///< So many singular modes, or the first so many of the basis.
   std::optional<double> condition;
   std::optional<double> tikhonov;  ///< The damping, as a share of the largest singular value.
   Basis basis = Basis::none;
-  algebra::Dense modes;                  ///< A row each.
-  std::vector<double> gains;             ///< For each mode of the basis, or else for each singular mode. Empty for 1.
-  std::vector<ActuatorPosition> places;  ///< Of each actuator.
+  algebra::Dense modes;       ///< A row each.
+  std::vector<double> gains;  ///< For each mode of the basis, or else for each singular mode. Empty for 1.
+  std::vector<ActuatorPosition> positions;  ///< Of each actuator.
   double slaved_below = 0;  ///< An actuator whose response is below this share of its mirror's median is slaved.
   /// Whether a matrix with the singular values of pure noise gets a warning, and not an error.
   bool tolerates_randomness = false;

@@ -39,8 +39,8 @@ class ModelComparison {
         stats_(stats),
         system_(system),
         optics_(optics),
-        places_(places_of(optics)),
-        expected_powers_(places_.size()) {}
+        positions_(actuator_positions(optics)),
+        expected_powers_(positions_.size()) {}
 
   void add(std::size_t sensor, std::size_t first_slope, const algebra::Dense& model) {
     std::vector<Overlap> sums(optics_.mirrors.size());
@@ -52,7 +52,7 @@ class ModelComparison {
       for (std::size_t actuator = 0; actuator < expected.size(); ++actuator)
         expected_powers_[actuator] += expected[actuator] * expected[actuator];
       for (const std::size_t actuator : stats_.live) {
-        Overlap& sum = sums[places_[actuator].mirror];
+        Overlap& sum = sums[positions_[actuator].mirror];
         const double value = measured_.at(slope, actuator);
         sum.measured += value * value - stats_.noise * stats_.noise;
         sum.modelled += expected[actuator] * expected[actuator];
@@ -81,7 +81,7 @@ class ModelComparison {
     found.least_correlation = worst.correlation();
     for (const std::size_t actuator : stats_.dead) {
       // One that no sensor's beam reaches may still serve the science field.
-      const double gain = found.mirror_gains[places_[actuator].mirror] * median(found.sensor_gains);
+      const double gain = found.mirror_gains[positions_[actuator].mirror] * median(found.sensor_gains);
       const double expected = expected_powers_[actuator] * gain * gain;
       const double noise_power = stats_.noise * stats_.noise * static_cast<double>(stats_.slopes.size());
       if (expected > std::max(2 * noise_power, 0.01 * std::pow(median(stats_.responses), 2)))
@@ -93,7 +93,7 @@ class ModelComparison {
  private:
   /// Whether it is deformable, and not wholly left out.
   [[nodiscard]] bool is_driven(std::size_t mirror) const {
-    const auto belongs = [&](std::size_t actuator) { return places_[actuator].mirror == mirror; };
+    const auto belongs = [&](std::size_t actuator) { return positions_[actuator].mirror == mirror; };
     return optics_.mirrors[mirror].kind == MirrorKind::deformable &&
            (std::ranges::any_of(stats_.live, belongs) || std::ranges::any_of(stats_.dead, belongs));
   }
@@ -160,7 +160,7 @@ class ModelComparison {
   const InteractionStats& stats_;
   const System& system_;
   const Optics& optics_;
-  std::vector<ActuatorPosition> places_;
+  std::vector<ActuatorPosition> positions_;
   std::vector<double> expected_powers_;
   std::vector<Overlap> overlaps_;  ///< By sensor, then by mirror.
   std::vector<std::size_t> unused_sensors_;

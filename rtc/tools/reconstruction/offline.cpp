@@ -17,10 +17,10 @@ namespace {
 struct SystemFiles {
   std::optional<System> system;
   std::optional<Optics> optics;
-  std::vector<ActuatorPosition> places;
+  std::vector<ActuatorPosition> positions;
   std::vector<std::filesystem::path> inputs;
 
-  explicit SystemFiles(const MirrorDescription& description) : places(read_places(description.grids)) {
+  explicit SystemFiles(const MirrorDescription& description) : positions(read_actuator_positions(description.grids)) {
     for (const std::string& grid : description.grids) note_input(grid);
     if (!description.config) return;
     Config config = load_config(*description.config, Role::simulator);
@@ -31,9 +31,9 @@ struct SystemFiles {
       if (std::error_code ignored; !equivalent(input, matrix, ignored)) inputs.push_back(input);
     }
     if (!description.optics) return;
-    if (!places.empty()) throw InputError("--grid and --optics both describe the mirrors", "give one of them");
+    if (!positions.empty()) throw InputError("--grid and --optics both describe the mirrors", "give one of them");
     optics = load_optics(*description.optics, *system);
-    places = places_of(*optics);
+    positions = actuator_positions(*optics);
     inputs.insert(inputs.end(), optics->inputs.begin(), optics->inputs.end());
   }
 
@@ -80,7 +80,7 @@ void check_combination(const ReconstructorOptions& options) {
 
 Settings read_settings(const ReconstructorOptions& options, const SystemFiles& known) {
   Settings settings = options.settings;
-  settings.places = known.places;
+  settings.positions = known.positions;
   if (options.is_karhunen_loeve) settings.basis = Basis::karhunen_loeve;
   if (const OptionalName& name = options.modes ? options.modes : options.measured_on) {
     settings.basis = options.modes ? Basis::given : Basis::measured;
@@ -92,7 +92,7 @@ Settings read_settings(const ReconstructorOptions& options, const SystemFiles& k
   }
   if (options.gains) settings.gains = read_gains(*options.gains);
   if (options.ignored) {
-    settings.knowledge.unused_actuators = with_context("--ignore", [&] { return parse_list(*options.ignored); });
+    settings.metadata.unused_actuators = with_context("--ignore", [&] { return parse_list(*options.ignored); });
   }
   // The test for pure noise is only statistical, so it warns, and refuses only to overwrite an earlier reconstructor.
   settings.tolerates_randomness = !std::filesystem::exists(options.out);
@@ -106,7 +106,7 @@ ExpectedShape expected_shape(const ReconstructorOptions& options, const SystemFi
     expected.columns = count;
     expected.source = fmt::format("{} {} {}", source, count, what);
   };
-  if (!known.places.empty()) expect(known.places.size(), "the grids have", "actuators");
+  if (!known.positions.empty()) expect(known.positions.size(), "the grids have", "actuators");
   if (known.system) {
     for (const Sensor& sensor : known.system->sensors) expected.sensors.push_back(sensor.slope_count());
     expect(known.system->actuator_count(), *options.mirrors.config + " has", "actuators");
@@ -133,13 +133,12 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   Settings settings = read_settings(options, known);
   const auto interaction =
       read_interaction(options.interaction, options.conventions, expected_shape(options, known, settings.modes));
-  if (options.slope_mask)
-    settings.knowledge.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
+  if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
 
   Reconstructor result = with_context(options.interaction, [&] {
     if (!options.is_tomography()) return invert(interaction.view(), settings);
     TomographySettings wanted = options.tomography;
-    wanted.knowledge = settings.knowledge;
+    wanted.metadata = settings.metadata;
     return tomography(interaction.view(), *known.system, *known.optics, wanted);
   });
   if (options.saved_modes) write_modes(*options.saved_modes, result.basis);
@@ -154,12 +153,12 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
 
 algebra::Dense write_kl_modes_file(const ModesOptions& options) {
   SystemFiles known(options.mirrors);
-  if (known.places.empty())
+  if (known.positions.empty())
     throw InputError("the modes need to know where the actuators are", "give --grid for each mirror, or --optics");
   known.prepare_output(options.out);
-  const auto count = static_cast<double>(known.places.size());
+  const auto count = static_cast<double>(known.positions.size());
   require_memory(3 * sizeof(double) * count * count, fmt::format("a basis of {} actuators", count), "check the grids");
-  algebra::Dense modes = karhunen_loeve(known.places);
+  algebra::Dense modes = karhunen_loeve(known.positions);
   keep_first(modes, options.keep);
   write_modes(options.out, modes);
   return modes;

@@ -200,15 +200,15 @@ std::vector<Xy> pupil_points(const Optics& optics) {
 }
 
 algebra::Dense influences(const Beam& beam, const Optics& optics) {
-  const std::vector<ActuatorPosition> places = places_of(optics);
-  algebra::Dense paths(beam.points_m.size(), places.size());
+  const std::vector<ActuatorPosition> positions = actuator_positions(optics);
+  algebra::Dense paths(beam.points_m.size(), positions.size());
   for (std::size_t point = 0; point < paths.rows; ++point) {
-    for (std::size_t actuator = 0; actuator < places.size(); ++actuator) {
-      const MirrorOptics& mirror = optics.mirrors[places[actuator].mirror];
+    for (std::size_t actuator = 0; actuator < positions.size(); ++actuator) {
+      const MirrorOptics& mirror = optics.mirrors[positions[actuator].mirror];
       if (mirror.kind != MirrorKind::deformable) continue;
       const Xy here_m = beam.star.crossing(beam.points_m[point], mirror.altitude_m);
-      const double x = (here_m.x - places[actuator].x) / mirror.pitch_m;
-      const double y = (here_m.y - places[actuator].y) / mirror.pitch_m;
+      const double x = (here_m.x - positions[actuator].x) / mirror.pitch_m;
+      const double y = (here_m.y - positions[actuator].y) / mirror.pitch_m;
       constexpr double squared_reach = 150;
       if (x * x + y * y < squared_reach)
         paths(point, actuator) = mirror.unit_m * std::pow(mirror.coupling, x * x + y * y);
@@ -217,17 +217,17 @@ algebra::Dense influences(const Beam& beam, const Optics& optics) {
   return paths;
 }
 
-std::vector<ActuatorPosition> places_of(const Optics& optics) {
-  std::vector<ActuatorPosition> places;
+std::vector<ActuatorPosition> actuator_positions(const Optics& optics) {
+  std::vector<ActuatorPosition> positions;
   for (std::size_t index = 0; index < optics.mirrors.size(); ++index) {
     const MirrorOptics& mirror = optics.mirrors[index];
     for (std::size_t actuator = 0; actuator < mirror.actuator_count(); ++actuator) {
       const Xy position_m =
           mirror.kind == MirrorKind::deformable ? mirror.position_m(actuator) : Xy{static_cast<double>(actuator), 0};
-      places.push_back({index, position_m.x, position_m.y});
+      positions.push_back({index, position_m.x, position_m.y});
     }
   }
-  return places;
+  return positions;
 }
 
 }  // namespace tau0::reconstruction

@@ -93,6 +93,6 @@ double sampled_share(Xy corner, double side, int samples, IsLit is_lit) {
 algebra::Dense influences(const Beam& beam, const Optics& optics);
 
 /// In metres. A tip-tilt mirror's two actuators lie side by side.
-std::vector<ActuatorPosition> places_of(const Optics& optics);
+std::vector<ActuatorPosition> actuator_positions(const Optics& optics);
 
 }  // namespace tau0::reconstruction

@@ -78,7 +78,7 @@ void select(TomographyProblem& problem, const System& system) {
     first_slope += sensor.slope_count();
     problem.selections.push_back(std::move(selection));
   }
-  std::vector<std::size_t> idle = problem.settings.knowledge.unused_actuators;
+  std::vector<std::size_t> idle = problem.settings.metadata.unused_actuators;
   idle.insert(idle.end(), problem.model_fit.dead.begin(), problem.model_fit.dead.end());
   for (std::size_t mirror = 0; mirror < system.mirrors.size(); ++mirror) {
     if (problem.optics.mirrors[mirror].kind != MirrorKind::tip_tilt) continue;
@@ -125,7 +125,7 @@ Dense slope_covariance(const TomographyProblem& problem, const LayeredTurbulence
 /// Points × driven actuators, in real commands and without piston.
 Dense science_influences(const TomographyProblem& problem, const Beam& beam) {
   const Dense all = influences(beam, problem.optics);
-  const std::vector<ActuatorPosition> places = places_of(problem.optics);
+  const std::vector<ActuatorPosition> positions = actuator_positions(problem.optics);
   Dense paths(all.rows, problem.driven.size());
   for (std::size_t i = 0; i < paths.columns; ++i) {
     const std::size_t actuator = problem.driven[i];
@@ -133,7 +133,7 @@ Dense science_influences(const TomographyProblem& problem, const Beam& beam) {
     for (std::size_t point = 0; point < all.rows; ++point)
       piston += all(point, actuator) / static_cast<double>(all.rows);
     for (std::size_t point = 0; point < all.rows; ++point)
-      paths(point, i) = (all(point, actuator) - piston) * problem.model_fit.mirror_gains[places[actuator].mirror];
+      paths(point, i) = (all(point, actuator) - piston) * problem.model_fit.mirror_gains[positions[actuator].mirror];
   }
   return paths;
 }
@@ -170,9 +170,9 @@ void divide(Dense& rows, Dense symmetric) {
 
 /// (⟨HᵀH⟩ + penalty)⁻¹. The penalty also settles how mirrors share what several can make, such as tilt.
 Dense inverse_overlaps(const TomographyProblem& problem, Dense overlaps) {
-  const std::vector<ActuatorPosition> places = places_of(problem.optics);
+  const std::vector<ActuatorPosition> positions = actuator_positions(problem.optics);
   std::vector<double> largest(problem.optics.mirrors.size());
-  const auto of_mirror = [&](std::size_t i) -> double& { return largest[places[problem.driven[i]].mirror]; };
+  const auto of_mirror = [&](std::size_t i) -> double& { return largest[positions[problem.driven[i]].mirror]; };
   for (std::size_t i = 0; i < overlaps.rows; ++i) of_mirror(i) = std::max(of_mirror(i), overlaps(i, i));
   const double penalty = problem.settings.stroke_penalty.value_or(default_stroke_penalty);
   for (std::size_t i = 0; i < overlaps.rows; ++i) overlaps(i, i) += penalty * of_mirror(i);
@@ -226,7 +226,7 @@ Reconstructor tomography(const Interaction& interaction, const System& system, c
   check_system(interaction, system);
   Reconstructor result{
       .actuators = interaction.actuators, .slopes = interaction.slopes, .method = "minimum-variance tomography"};
-  TomographyProblem problem{optics, settings, {}, inspect(interaction, settings.knowledge, true)};
+  TomographyProblem problem{optics, settings, {}, inspect(interaction, settings.metadata, true)};
   for (std::size_t sensor = 0; sensor < system.sensors.size(); ++sensor)
     problem.sensors.emplace_back(system.sensors[sensor], optics.sensors[sensor], optics);
   problem.model_fit = fit_model(interaction, problem.stats, problem.sensors, system, optics, result.warnings);

@@ -10,7 +10,7 @@
 namespace tau0::reconstruction {
 
 struct TomographySettings {
-  InteractionMetadata knowledge;
+  InteractionMetadata metadata;
   std::optional<double> slope_noise_px;  ///< The rms of a slope in one frame. By default, from the photons.
   /// The regularisation: the weight of an actuator's own squared influence beside the squared wavefront error.
   std::optional<double> stroke_penalty;

@@ -35,7 +35,7 @@ bool looks_random(std::span<const double> values, std::size_t slopes, std::size_
 
 void check_randomness(Reconstructor& result, const InteractionStats& stats, const Settings& settings) {
   const bool is_plain = settings.basis == Basis::none && result.slaved.empty();
-  if (settings.knowledge.noise || stats.is_sparse || !is_plain) return;
+  if (settings.metadata.noise || stats.is_sparse || !is_plain) return;
   if (!looks_random(result.singular_values, stats.slopes.size(), stats.live.size())) return;
   const std::string cause =
       "the interaction matrix has the singular values of pure noise, as when the mirror does not move";
@@ -47,7 +47,7 @@ void check_randomness(Reconstructor& result, const InteractionStats& stats, cons
 /// Noise puts a floor under the singular values, so the smallest bounds an estimate of it.
 double bounded_noise(std::span<const double> values, const InteractionStats& stats, const Settings& settings) {
   const double gap = std::abs(std::sqrt(stats.slopes.size()) - std::sqrt(stats.live.size()));
-  return settings.knowledge.noise || gap < 1 ? stats.noise : std::min(stats.noise, values.back() / gap);
+  return settings.metadata.noise || gap < 1 ? stats.noise : std::min(stats.noise, values.back() / gap);
 }
 
 /// Refuses or warns if the default truncation leaves few modes.

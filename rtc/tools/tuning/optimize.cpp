@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rtc/base/clock.hpp"
+#include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/tools/tuning/optimizer.hpp"
@@ -20,7 +21,7 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
-void propose_tuning(const OptimizeOptions& options, const Printer& print) {
+void propose_tuning(const OptimizeOptions& options) {
   analysis::TelemetryReader input(options.input);
   if (options.out) with_context("--out", [&] { prepare_folder(*options.out); });
   const Optimizer optimizer(input, options.tuning);
@@ -51,8 +52,7 @@ void require_measured_model(const OptimizeOptions& options, const analysis::Loop
 }
 
 /// Nothing if there was no trial.
-std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const control::Client& client,
-                                           const Printer& print) {
+std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const control::Client& client) {
   analysis::TelemetryReader input(options.input);
   require_measured_model(options, input.loop());
   if (options.out) with_context("--out", [&] { prepare_folder(*options.out); });
@@ -67,7 +67,7 @@ std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const
 }
 
 /// Returns false once the run has ended, or a signal asks for a stop.
-bool wait_until_closed(const control::Client& client, const Printer& print) {
+bool wait_until_closed(const control::Client& client) {
   for (bool has_printed = false; !is_stop_requested(); nap_ns(100 * ns_per_ms)) {
     const auto status = nlohmann::json::parse(client.status());
     if (status.at("ended") == true) return false;
@@ -77,11 +77,11 @@ bool wait_until_closed(const control::Client& client, const Printer& print) {
   return false;
 }
 
-void tune_continuously(const OptimizeOptions& options, const control::Client& client, const Printer& print) {
+void tune_continuously(const OptimizeOptions& options, const control::Client& client) {
   int failed_trials = 0;
-  for (bool is_first = true; is_first || wait_until_closed(client, print); is_first = false) {
+  for (bool is_first = true; is_first || wait_until_closed(client); is_first = false) {
     try {
-      const auto kind = tune_once(options, client, print);
+      const auto kind = tune_once(options, client);
       failed_trials = kind == TrialResult::Kind::reverted ? failed_trials + 1 : 0;
     } catch (const InputError& error) {
       // The first round shows whether the arguments are good. Later ones may meet clouds.
@@ -102,11 +102,11 @@ void tune_continuously(const OptimizeOptions& options, const control::Client& cl
 
 }  // namespace
 
-bool optimize(OptimizeOptions options, const Printer& print) {
+bool optimize(OptimizeOptions options) {
   if (options.input.at && !options.input.frames) options.input.frames = live_tuning_frames;
   options.input.takes_history = options.input.first_frame.has_value();
   if (!options.applies) {
-    propose_tuning(options, print);
+    propose_tuning(options);
     return true;
   }
 
@@ -117,8 +117,8 @@ bool optimize(OptimizeOptions options, const Printer& print) {
   if (nlohmann::json::parse(client.status()).at("loop") != "closed")
     throw Error("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
   if (!options.is_continuous)
-    return tune_once(options, client, print).value_or(TrialResult::Kind::kept) == TrialResult::Kind::kept;
-  tune_continuously(options, client, print);
+    return tune_once(options, client).value_or(TrialResult::Kind::kept) == TrialResult::Kind::kept;
+  tune_continuously(options, client);
   return true;
 }
 

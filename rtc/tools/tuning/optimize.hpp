@@ -1,8 +1,6 @@
 // `tau0 optimize`: proposes modal gains and notch filters, or tries them on a running controller, once or continually.
 #pragma once
 
-#include <functional>
-
 #include "rtc/tools/analysis/loop.hpp"
 #include "rtc/tools/tuning/design.hpp"
 
@@ -16,10 +14,7 @@ struct OptimizeOptions {
   bool is_continuous = false;
 };
 
-/// Receives the text for the terminal as the work goes on.
-using Printer = std::function<void(const std::string&)>;
-
-/// Returns false if the one proposal that was tried did not stay in force.
-bool optimize(OptimizeOptions options, const Printer& print);
+/// Prints as it goes. Returns false if the one proposal that was tried did not stay in force.
+bool optimize(OptimizeOptions options);
 
 }  // namespace tau0::tuning
