@@ -11,7 +11,7 @@ namespace {
 class CpuEngine final : public Engine {
  public:
   CpuEngine(const System& geometry, unsigned threads, const cpu::Routines& routines)
-      : Engine(geometry), plan_(geometry, BandPolicy{}), routines_(routines), threads_(threads) {}
+      : Engine(geometry), tables_(geometry), routines_(routines), threads_(threads) {}
   ~CpuEngine() override { halt(); }
 
   [[nodiscard]] EngineInfo info() const override {
@@ -23,53 +23,47 @@ class CpuEngine final : public Engine {
 
  private:
   void fill_matrix(std::uint32_t bank, const Parameters& parameters) override {
-    cpu::MatrixBank& matrix = banks_.matrices.at(bank);
-    const bool is_new = matrix.notes().bias.empty();
-    matrix.fill(plan_, system().precision, parameters, static_cast<unsigned>(threads_.size()));
-    if (is_new) house(matrix);
+    cpu::MatrixBank& matrix = matrices_.at(bank);
+    const bool is_new = matrix.constants().bias.empty();
+    matrix.fill(tables_.plan(), system().precision, parameters, static_cast<unsigned>(threads_.size()));
+    if (is_new) bind_memory(matrix);
+    tables_.fill_product(bank, parameters);
   }
 
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {
-    Pages& tables = banks_.tables.at(bank);
-    if (tables.bytes().empty()) tables = Pages(plan_.tables.size * sizeof(float));
-    pack_tables(system(), plan_, parameters, banks_.matrices.at(matrix).notes(),
-                {tables.as<float>(), plan_.tables.size});
+    tables_.fill_tables(bank, system(), parameters, matrices_.at(matrix).constants());
   }
 
-  void house(const cpu::MatrixBank& bank) const {
-    for (unsigned member = 0; house_ && member < threads_.size(); ++member) {
-      if (!bank.memory_of(member).empty()) house_(member, bank.memory_of(member));
+  void bind_memory(const cpu::MatrixBank& bank) const {
+    for (unsigned worker = 0; bind_memory_ && worker < threads_.size(); ++worker) {
+      if (!bank.memory_of(worker).empty()) bind_memory_(worker, bank.memory_of(worker));
     }
   }
 
   void launch(Wiring& wiring, const ThreadPlan& plan, const LoopSettings& settings) override {
-    house_ = plan.house;
-    for (const cpu::MatrixBank& bank : banks_.matrices) house(bank);
-    settings_ = settings;
-    settings_.bands = plan_.bands;
+    bind_memory_ = plan.house;
+    for (const cpu::MatrixBank& bank : matrices_) bind_memory(bank);
     const auto count = static_cast<unsigned>(threads_.size());
     cpu::CpuProcessor& processor = processor_.emplace(
-        wiring, cpu::CpuProcessor::Setup{plan_, banks_, routines_, system().precision, count, plan.dedicated});
-    for (unsigned member = 1; member < count; ++member) {
-      threads_[member] = RealTimeThread(plan, member, [&processor, member] { processor.serve(member); });
+        wiring, cpu::CpuProcessor::Setup{tables_, matrices_, routines_, system().precision, count, plan.dedicated});
+    for (unsigned worker = 1; worker < count; ++worker) {
+      threads_[worker] = RealTimeThread(plan, worker, [&processor, worker] { processor.serve(worker); });
     }
-    threads_[0] =
-        RealTimeThread(plan, 0, [this, &processor] { FrameLoop(processor, processor.tracks(), settings_).run(); });
+    threads_[0] = start_frame_loop(processor, plan, settings, tables_.plan().bands);
   }
 
   void join() override {
-    house_ = {};
+    bind_memory_ = {};
     threads_[0].join();
     if (processor_) processor_->dismiss();
     for (RealTimeThread& thread : threads_) thread.join();
   }
 
   std::optional<cpu::CpuProcessor> processor_;
-  BandPlan plan_;
+  cpu::TableBanks tables_;
   const cpu::Routines& routines_;
-  cpu::Banks banks_;
-  LoopSettings settings_;
-  decltype(ThreadPlan::house) house_;
+  std::array<cpu::MatrixBank, 2> matrices_;
+  decltype(ThreadPlan::house) bind_memory_;
   std::vector<RealTimeThread> threads_;
 };
 

@@ -5,10 +5,8 @@
 #endif
 
 #include <algorithm>
-#include <utility>
 
-#include "kernels/cpu/one_hand.hpp"
-#include "rtc/realtime/stages/filter_history.hpp"
+#include "rtc/realtime/stages/measure.hpp"
 
 namespace tau0::cpu {
 namespace {
@@ -24,137 +22,126 @@ bool is_zen5_or_later() noexcept {
 }
 #endif
 
-/// A matrix far larger than the cache would sweep all else out of it in each frame. Read in passing, it leaves the
-/// calibration and the last bands' tiles there. Only from Zen 5 on: on Zen 3 that hint costs a tenth of the bandwidth,
-/// and on Intel's cores it bypasses the hardware prefetcher.
-std::uint32_t columns_read_in_passing(const CpuProcessor::Setup& setup) noexcept {
+/// A matrix far larger than the cache would sweep all else out of it in each frame. Read with a non-temporal hint, it
+/// leaves the calibration and the last bands' tiles there. Only from Zen 5 on: on Zen 3 that hint costs a tenth of the
+/// bandwidth, and on Intel's cores it bypasses the hardware prefetcher.
+std::uint32_t non_temporal_columns(const BandPlan& plan, const CpuProcessor::Setup& setup) noexcept {
   constexpr std::size_t least_share_bytes = std::size_t{24} << 20;
   constexpr std::size_t kept_bytes = std::size_t{4} << 20;
   const std::size_t column_bytes =
-      divide_up<std::size_t>(setup.plan.padded_actuators, setup.threads) * size_of(setup.precision);
+      divide_up<std::size_t>(plan.padded_actuators, setup.threads) * size_of(setup.precision);
 #if defined(__x86_64__)
-  if (is_zen5_or_later() && column_bytes * setup.plan.padded_columns > least_share_bytes) {
-    return setup.plan.padded_columns - static_cast<std::uint32_t>(kept_bytes / column_bytes);
+  if (is_zen5_or_later() && column_bytes * plan.padded_columns > least_share_bytes) {
+    return plan.padded_columns - static_cast<std::uint32_t>(kept_bytes / column_bytes);
   }
 #endif
   return 0;
-}
-
-Pages floats(std::size_t count) {
-  return Pages(count * sizeof(float));
 }
 
 }  // namespace
 
 CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
     : HostProcessor(wiring),
-      team_(setup.threads, setup.dedicated),
+      pool_(setup.threads, setup.dedicated),
       setup_(setup),
-      members_(setup.threads),
-      columns_(floats(setup.plan.padded_columns)),
-      weights_(floats(setup.plan.subaperture_pixel.size())),
-      sums_(floats(setup.plan.sensors.size() * setup.plan.padded_actuators)),
-      past_(floats(setup.plan.tables.of(Past::rows))),
-      states_{floats(2 * setup.plan.tables.memory_stride), floats(2 * setup.plan.tables.memory_stride)},
-      sensor_weights_(setup.plan.sensors.size()),
-      terms_(setup.plan.sensors.size()),
-      workspace_{.sensors = setup.plan.sensors,
-                 .subaperture_pixel = setup.plan.subaperture_pixel.data(),
-                 .column_of_slope = setup.plan.column_of_slope.data(),
+      plan_(setup.tables.plan()),
+      law_(setup.tables, setup.routines),
+      workers_(setup.threads),
+      columns_(plan_.padded_columns * sizeof(float)),
+      weights_(plan_.subaperture_pixel.size() * sizeof(float)),
+      sums_(plan_.sensors.size() * plan_.padded_actuators * sizeof(float)),
+      sensor_weights_(plan_.sensors.size()),
+      terms_(plan_.sensors.size()),
+      workspace_{.sensors = plan_.sensors,
+                 .subaperture_pixel = plan_.subaperture_pixel.data(),
+                 .column_of_slope = plan_.column_of_slope.data(),
                  .columns = columns_.as<float>(),
                  .weights = weights_.as<float>(),
-                 .at = setup.plan.tables,
-                 .mirrors = setup.plan.mirrors,
-                 .past = past_.as<float>()},
-      passing_columns_(columns_read_in_passing(setup)) {
-  const std::uint32_t panels = setup.plan.padded_actuators / panel_rows;
-  for (unsigned m = 0; m < setup.threads; ++m) {
-    members_[m].first_panel = part_begin(panels, m, setup.threads);
-    members_[m].end_panel = part_begin(panels, m + 1, setup.threads);
+                 .layout = plan_.tables},
+      non_temporal_columns_(non_temporal_columns(plan_, setup)) {
+  const std::uint32_t panels = plan_.padded_actuators / panel_rows;
+  for (unsigned w = 0; w < setup.threads; ++w) {
+    workers_[w].actuators = {part_begin(panels, w, setup.threads) * panel_rows,
+                             part_begin(panels, w + 1, setup.threads) * panel_rows};
   }
 }
 
-void CpuProcessor::idle(Member& member) const noexcept {
-  member.prefetcher.step();
-  if (!setup_.dedicated || member.prefetcher.is_empty()) relax(setup_.dedicated);
+void CpuProcessor::idle(Worker& worker) const noexcept {
+  worker.prefetcher.step();
+  if (!setup_.dedicated || worker.prefetcher.is_empty()) relax(setup_.dedicated);
 }
 
 // A frame sweeps the caches, so before the last band all is fetched that lies between its pixels and the command.
-void CpuProcessor::expect(unsigned m, std::size_t index) noexcept {
-  Member& member = members_[m];
-  member.prefetcher.clear();
-  if (index == setup_.plan.bands.size()) return;
-  const Band& band = setup_.plan.bands[index];
-  member.prefetcher.add(matrix_->tile(band, m));
-  if (index + 1 < setup_.plan.bands.size()) return;
+void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
+  Worker& worker = workers_[w];
+  worker.prefetcher.clear();
+  if (index == plan_.bands.size()) return;
+  const Band& band = plan_.bands[index];
+  worker.prefetcher.add(matrix_->tile(band, w));
+  if (index + 1 < plan_.bands.size()) return;
 
-  const SensorLayout& sensor = workspace_.sensors[band.sensor];
-  const std::size_t first = std::size_t{member.first_panel} * panel_rows;
-  const std::size_t count = std::size_t{member.end_panel} * panel_rows - first;
-  for (const float* array : std::initializer_list<const float*>{
-           sums(band.sensor), tables_ + workspace_.at.bias, tables_ + workspace_.at.base, tables_ + workspace_.at.limit,
-           tables_ + workspace_.at.step, tables_ + sensor.row_scale, next_command().data()}) {
-    member.prefetcher.add(std::span(array + first, count));
-  }
-  for (const Pages& memory : states_) {
-    member.prefetcher.add(std::span(memory.as<const float>() + first, count));
-    member.prefetcher.add(std::span(memory.as<const float>() + workspace_.at.memory_stride + first, count));
-  }
-  if (tables_[TableLayout::has_history] != 0) {
-    member.prefetcher.add(std::span(tables_ + workspace_.at.direct + first, count));
-    for (const Past row : {Past::lead, Past::carry, Past::newest})
-      member.prefetcher.add(std::span(workspace_.past + workspace_.at.of(row) + first, count));
-  }
-  if (cue_.disturbance != nullptr) member.prefetcher.add(std::span(cue_.disturbance + first, count));
-  const std::size_t pixel = workspace_.subaperture_pixel[band.first_subaperture];
+  prefetch_law(worker, band.sensor);
+  const SensorLayout& sensor = plan_.sensors[band.sensor];
+  const std::size_t pixel = plan_.subaperture_pixel[band.first_subaperture];
   const std::size_t pixels = std::size_t{band.rows} * sensor.width - pixel;
   for (const std::size_t table : {sensor.dark, sensor.flat})
-    member.prefetcher.add(std::span(tables_ + table + pixel, pixels));
-  if (uses_spot(sensor.centroider))
-    member.prefetcher.add(
-        std::span(tables_ + band.spots, spot_at(round_up(band.subapertures, band_alignment), sensor.window)));
+    worker.prefetcher.add(std::span(law_.tables() + table + pixel, pixels));
+  if (uses_spot(sensor.centroider)) {
+    worker.prefetcher.add(
+        std::span(law_.tables() + band.spots, spot_at(round_up(band.subapertures, band_alignment), sensor.window)));
+  }
 }
 
-// Done between frames, so that a frame's first band finds all in readiness.
+void CpuProcessor::prefetch_law(Worker& worker, std::uint32_t sensor) const noexcept {
+  const auto add = [&](std::initializer_list<const float*> arrays) {
+    for (const float* array : arrays)
+      worker.prefetcher.add(std::span(array + worker.actuators.first, array + worker.actuators.end));
+  };
+  const LawWork law = law_.work(frame_);
+  const TableLayout& at = law.layout;
+  add({sums(sensor), law.tables + at.bias, law.tables + at.base, law.tables + at.limit, law.tables + at.step,
+       law.tables + plan_.sensors[sensor].row_scale, next_command().data(), law.state, law.state + at.stride,
+       law.next_state, law.next_state + at.stride});
+  if (law.header.filter == FilterKind::iir) {
+    add({law.tables + at.direct, law.row(HistoryRow::polc_term), law.row(HistoryRow::past_terms),
+         law.row(HistoryRow::newest_input)});
+  }
+  if (frame_.disturbance != nullptr) add({frame_.disturbance});
+}
+
+// Done between frames, so that a frame's first band finds all ready.
 void CpuProcessor::clear() noexcept {
-  cue_ = {};
+  frame_ = {};
   std::fill(sensor_weights_.begin(), sensor_weights_.end(), 0.0F);
-  team_.run([&](unsigned m) {
-    const Member& member = members_[m];
-    for (std::size_t s = 0; s < terms_.size(); ++s) {
-      std::fill(sums(s) + std::size_t{member.first_panel} * panel_rows,
-                sums(s) + std::size_t{member.end_panel} * panel_rows, 0.0F);
-    }
-    expect(m, 0);
+  pool_.run([&](unsigned w) {
+    const ActuatorRange own = workers_[w].actuators;
+    for (std::size_t s = 0; s < terms_.size(); ++s) std::fill(sums(s) + own.first, sums(s) + own.end, 0.0F);
+    prefetch_band(w, 0);
   });
 }
 
-void CpuProcessor::adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
-  const bool is_first = tables_ == nullptr;
-  tables_ = setup_.banks.tables[bank].as<float>();
-  matrix_ = &setup_.banks.matrices[loop_parameters.matrix_bank];
-  product_ = loop_parameters.is_pseudo_open ? matrix_->product() : nullptr;
-  if (loop_parameters.resumes)
-    std::copy_n(tables_ + workspace_.at.resumed, 2 * workspace_.at.memory_stride, states_[0].as<float>());
-  if (loop_parameters.clears_state()) std::fill_n(states_[0].as<float>(), setup_.plan.actuators, 0.0F);
+void CpuProcessor::adopt(std::uint32_t bank, const LoopParameters& parameters) noexcept {
+  const bool is_first = matrix_ == nullptr;
+  matrix_ = &setup_.matrices[parameters.matrix_bank];
+  law_.adopt(bank, parameters);
   // A dry run, so that the first frame does not pay for cold caches and address translations.
-  if (is_first) multiply(0, static_cast<std::uint32_t>(setup_.plan.bands.size()));
+  if (is_first) multiply(0, static_cast<std::uint32_t>(plan_.bands.size()));
   clear();
 }
 
 void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
-  const auto bands = std::span(setup_.plan.bands).subspan(first, end - first);
+  const auto bands = std::span(plan_.bands).subspan(first, end - first);
   const bool is_shared = bands.size() > 1 || bands[0].subapertures >= least_shared_subapertures;
-  const unsigned members = is_shared ? team_.size() : 1;
-  const auto measure_part = [&](unsigned m) {
+  const unsigned workers = is_shared ? pool_.size() : 1;
+  const auto measure_part = [&](unsigned w) {
     for (const Band& band : bands) {
       const std::uint32_t groups = divide_up(band.subapertures, band_alignment);
-      setup_.routines.measure(workspace_.work_for(band, pixels(band.sensor, frame), tables_),
-                              part_begin(groups, m, members) * band_alignment,
-                              std::min(part_begin(groups, m + 1, members) * band_alignment, band.subapertures));
+      setup_.routines.measure(workspace_.band_work(band, pixels(band.sensor, frame), law_.tables()),
+                              part_begin(groups, w, workers) * band_alignment,
+                              std::min(part_begin(groups, w + 1, workers) * band_alignment, band.subapertures));
     }
   };
-  is_shared ? team_.run(measure_part) : measure_part(0);
+  is_shared ? pool_.run(measure_part) : measure_part(0);
   for (const Band& band : bands) {
     sensor_weights_[band.sensor] +=
         setup_.routines.sum(workspace_.weights + band.first_subaperture, round_up(band.subapertures, band_alignment));
@@ -162,82 +149,52 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
 }
 
 void CpuProcessor::multiply(std::uint32_t first, std::uint32_t end) noexcept {
-  const auto routine = setup_.precision == Precision::f32 ? setup_.routines.multiply_f32 : setup_.routines.multiply_f16;
   // A frame's last multiply goes straight on to the control law, which saves a hand-off. That writes only a free entry
   // and the spare state, so it does no harm if the frame is given up.
-  const bool is_last = end == setup_.plan.bands.size();
+  const bool is_last = end == plan_.bands.size();
   if (is_last) weigh_sensors();
-  team_.run([&](unsigned m) {
-    Member& member = members_[m];
-    for (const Band& band : std::span(setup_.plan.bands).subspan(first, end - first)) {
-      routine({.panels = matrix_->tile(band, m).data(),
-               .panel_count = member.end_panel - member.first_panel,
-               .columns = band.columns,
-               .slopes = workspace_.columns + band.first_column,
-               .sums = sums(band.sensor) + std::size_t{member.first_panel} * panel_rows,
-               .is_read_in_passing = band.first_column < passing_columns_});
+  pool_.run([&](unsigned w) {
+    Worker& worker = workers_[w];
+    for (const Band& band : std::span(plan_.bands).subspan(first, end - first)) {
+      setup_.routines.multiply({.panels = matrix_->tile(band, w).data(),
+                                .panel_count = (worker.actuators.end - worker.actuators.first) / panel_rows,
+                                .columns = band.columns,
+                                .slopes = workspace_.columns + band.first_column,
+                                .sums = sums(band.sensor) + worker.actuators.first,
+                                .precision = setup_.precision,
+                                .is_non_temporal = band.first_column < non_temporal_columns_});
     }
-    if (is_last && verdict_.outcome == Outcome::sent) propose(member);
-    expect(m, end);
+    if (is_last && verdict_.outcome == Outcome::sent)
+      worker.is_finite = law_.propose(terms_, frame_, next_command().data(), worker.actuators);
+    prefetch_band(w, end);
   });
 }
 
 void CpuProcessor::weigh_sensors() noexcept {
-  verdict_ = judge(workspace_.sensors, sensor_weights_.data(), tables_);
+  const float* tables = law_.tables();
+  verdict_ = check_sensors(plan_.sensors, sensor_weights_.data(), tables);
   for (std::size_t s = 0; s < terms_.size(); ++s) {
-    const SensorLayout& sensor = workspace_.sensors[s];
-    terms_[s] = {sums(s), tables_ + sensor.row_scale, flux_factor(sensor, sensor_weights_[s], tables_)};
+    const SensorLayout& sensor = plan_.sensors[s];
+    terms_[s] = {sums(s), tables + sensor.row_scale, flux_factor(sensor, sensor_weights_[s], tables)};
   }
-}
-
-void CpuProcessor::propose(Member& member) noexcept {
-  member.is_finite = setup_.routines.control({.terms = terms_.data(),
-                                              .sensors = terms_.size(),
-                                              .tables = tables_,
-                                              .at = &workspace_.at,
-                                              .cue = cue_,
-                                              .state = states_[0].as<float>(),
-                                              .next_state = states_[1].as<float>(),
-                                              .command = next_command().data(),
-                                              .past = workspace_.past,
-                                              .first = member.first_panel * panel_rows,
-                                              .end = member.end_panel * panel_rows});
 }
 
 Verdict CpuProcessor::control(std::uint64_t /*entry*/) noexcept {
   if (verdict_.outcome != Outcome::sent) return verdict_;
-  if (!std::all_of(members_.begin(), members_.end(), [](const Member& member) { return member.is_finite; })) {
-    return {Outcome::held_non_finite};
-  }
-  std::swap(states_[0], states_[1]);
+  if (!std::ranges::all_of(workers_, &Worker::is_finite)) return {Outcome::held_non_finite};
+  law_.commit();
   return verdict_;
 }
 
-void CpuProcessor::describe(std::uint64_t entry) noexcept {
-  const std::span<float> slopes = commands().slopes(entry);
-  for (std::size_t s = 0; s < terms_.size(); ++s) {
-    const SensorLayout sensor = workspace_.sensors[s];
-    const float factor = terms_[s].flux_factor;
-    for (std::uint32_t i = sensor.first_slope; i < sensor.first_slope + sensor.slopes; ++i) {
-      slopes[i] = workspace_.slope(i, sensor, factor, tables_);
-    }
-  }
+void CpuProcessor::write_slopes(std::uint64_t entry) noexcept {
+  export_slopes(workspace_, law_.tables(), sensor_weights_.data(), commands().slopes(entry).data(), 0, 1);
   clear();
 }
 
-void CpuProcessor::update_history(HistoryUpdate how) noexcept {
-  for (const Phase phase : {Phase::recall, Phase::multiply, Phase::level}) {
-    team_.run([&](unsigned m) {
-      FilterHistory<OneHand>{.hands = {setup_.routines.dot},
-                             .workspace = workspace_,
-                             .tables = tables_,
-                             .product = product_,
-                             .state = states_[0].as<float>(),
-                             .first = members_[m].first_panel * panel_rows,
-                             .end = members_[m].end_panel * panel_rows}
-          .run(phase, how);
-    });
-  }
+void CpuProcessor::update_history(HistoryUpdate update) noexcept {
+  for (std::uint32_t phase = 0; phase < history_phases; ++phase)
+    pool_.run(
+        [&](unsigned w) { law_.update_history(static_cast<HistoryPhase>(phase), update, workers_[w].actuators); });
 }
 
 }  // namespace tau0::cpu

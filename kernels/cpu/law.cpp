@@ -1,70 +1,72 @@
 #include "kernels/cpu/law.hpp"
 
-#include "kernels/cpu/one_hand.hpp"
+#include <numeric>
+
 #include "rtc/model/packed/packing.hpp"
-#include "rtc/realtime/stages/filter_history.hpp"
 
 namespace tau0::cpu {
+namespace {
 
-Law::Law(const System& system, std::size_t parts)
-    : system_{.mirrors = system.mirrors},
-      plan_(system_, {}),
-      routines_(*supported_routines().front()),
-      past_(plan_.tables.of(Past::rows) * sizeof(float)),
-      ones_(plan_.padded_actuators, 1),
-      terms_(parts, {nullptr, ones_.data(), 1}),
-      workspace_{.at = plan_.tables, .mirrors = plan_.mirrors, .past = past_.as<float>()} {
-  for (Pages& bank : banks_) bank = Pages(plan_.tables.size * sizeof(float));
-  for (Pages& state : states_) state = Pages(2 * plan_.tables.memory_stride * sizeof(float));
+/// For `update_filter_history`: a thread works on its actuators alone.
+struct SingleThread {
+  decltype(Routines::dot) dot;
+
+  static constexpr std::uint32_t index() noexcept { return 0; }
+  static constexpr std::uint32_t count() noexcept { return 1; }
+  static constexpr std::uint32_t group() noexcept { return 0; }
+  static constexpr std::uint32_t groups() noexcept { return 1; }
+  static constexpr bool is_first_of_group() noexcept { return true; }
+  static float sum(const float* values, std::uint32_t size) noexcept {
+    return static_cast<float>(std::accumulate(values, values + size, 0.0));
+  }
+};
+
+std::span<float> floats_of(Pages& bank, std::size_t count) {
+  if (bank.bytes().empty()) bank = Pages(count * sizeof(float));
+  return {bank.as<float>(), count};
 }
 
-void Law::fill_product(std::uint32_t bank, const Parameters& parameters) {
-  const auto& product = parameters.pseudo_open_loop.product;
-  if (!product) return;
-  const std::size_t size = std::size_t{plan_.actuators} * plan_.padded_actuators;
-  Pages& rows = products_.at(bank);
-  if (rows.bytes().empty()) rows = Pages(size * sizeof(float));
-  pack_product(plan_, *product, 0, {rows.as<float>(), size});
+}  // namespace
+
+void TableBanks::fill_product(std::uint32_t bank, const Parameters& parameters) {
+  if (const auto& product = parameters.pseudo_open_loop.product)
+    pack_product(plan_, *product, 0, floats_of(products_.at(bank), std::size_t{plan_.actuators} * plan_.tables.stride));
 }
 
-void Law::fill_tables(std::uint32_t bank, const Parameters& parameters) {
-  pack_tables(system_, plan_, parameters, {}, {banks_.at(bank).as<float>(), plan_.tables.size});
+void TableBanks::fill_tables(std::uint32_t bank, const System& system, const Parameters& parameters,
+                             const MatrixConstants& constants) {
+  pack_tables(system, plan_, parameters, constants, floats_of(tables_.at(bank), plan_.tables.size));
 }
 
-void Law::adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
-  tables_ = banks_[bank].as<float>();
-  product_ = loop_parameters.is_pseudo_open ? products_[loop_parameters.matrix_bank].as<float>() : nullptr;
-  if (loop_parameters.resumes)
-    std::copy_n(tables_ + plan_.tables.resumed, 2 * plan_.tables.memory_stride, states_[0].as<float>());
-  if (loop_parameters.clears_state()) std::fill_n(states_[0].as<float>(), plan_.actuators, 0.0F);
+Law::Law(const TableBanks& banks, const Routines& routines)
+    : banks_(banks),
+      routines_(routines),
+      history_(offset_of(HistoryRow::count, banks.plan().tables) * sizeof(float)),
+      workspace_{.layout = banks.plan().tables, .mirrors = banks.plan().mirrors, .history = history_.as<float>()} {
+  for (Pages& state : states_) state = Pages(2 * workspace_.layout.stride * sizeof(float));
 }
 
-bool Law::apply(std::span<const float* const> parts, const FrameParameters& cue, float* command) noexcept {
-  for (std::size_t part = 0; part < terms_.size(); ++part) terms_[part].sums = parts[part];
-  const bool is_finite = routines_.control({.terms = terms_.data(),
-                                            .sensors = terms_.size(),
-                                            .tables = tables_,
-                                            .at = &plan_.tables,
-                                            .cue = cue,
-                                            .state = states_[0].as<float>(),
-                                            .next_state = states_[1].as<float>(),
-                                            .command = command,
-                                            .past = workspace_.past,
-                                            .first = 0,
-                                            .end = plan_.padded_actuators});
-  if (is_finite) std::swap(states_[0], states_[1]);
-  return is_finite;
+void Law::adopt(std::uint32_t bank, const LoopParameters& parameters) noexcept {
+  tables_ = banks_.tables(bank);
+  product_ = parameters.is_pseudo_open ? banks_.product(parameters.matrix_bank) : nullptr;
+  if (parameters.resumes)
+    std::copy_n(tables_ + workspace_.layout.resumed, 2 * workspace_.layout.stride, states_[0].as<float>());
+  if (parameters.clears_state()) std::fill_n(states_[0].as<float>(), banks_.plan().actuators, 0.0F);
 }
 
-void Law::update_history(HistoryUpdate how) noexcept {
-  const FilterHistory<OneHand> foresight{.hands = {routines_.dot},
-                                         .workspace = workspace_,
-                                         .tables = tables_,
-                                         .product = product_,
-                                         .state = states_[0].as<float>(),
-                                         .first = 0,
-                                         .end = plan_.padded_actuators};
-  for (const Phase phase : {Phase::recall, Phase::multiply, Phase::level}) foresight.run(phase, how);
+bool Law::propose(std::span<const SensorTerm> terms, const FrameParameters& frame, float* command,
+                  ActuatorRange range) const noexcept {
+  return routines_.control({work(frame), terms.data(), terms.size(), command, range.first, range.end});
+}
+
+void Law::update_history(HistoryPhase phase, HistoryUpdate update, ActuatorRange range) const noexcept {
+  update_filter_history(SingleThread{routines_.dot}, {workspace_, tables_, product_, states_[0].as<float>()}, phase,
+                        update, range.first, range.end);
+}
+
+void Law::update_history(HistoryUpdate update) const noexcept {
+  for (std::uint32_t phase = 0; phase < history_phases; ++phase)
+    update_history(static_cast<HistoryPhase>(phase), update, all_actuators());
 }
 
 }  // namespace tau0::cpu

@@ -10,8 +10,7 @@ namespace tau0::cpu {
 /// `Isa` is for what goes subaperture by subaperture, and `Wide` for all that lies in long runs.
 template <class Isa, class Wide = Isa>
 constexpr Routines routine_table(const char* name) noexcept {
-  return {name,          measure<Isa, Wide>, sum<Isa>,  multiply<Wide, float>, multiply<Wide, std::uint16_t>,
-          control<Wide>, dot<Wide>,          read<Wide>};
+  return {name, measure<Isa, Wide>, sum<Isa>, multiply<Wide>, control<Wide>, dot<Wide>, read<Wide>};
 }
 
 }  // namespace tau0::cpu

@@ -1,12 +1,12 @@
-// The vectorised inner loops of the CPU engine, one table for each instruction set. All are real-time safe.
+// The vectorised inner loops of the CPU engine, one table for each instruction set. Real-time.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "rtc/model/packed/layout.hpp"
-#include "rtc/realtime/loop/loop_parameters.hpp"
+#include "rtc/realtime/stages/filter_history.hpp"
+#include "rtc/realtime/stages/reconstruct.hpp"
 
 namespace tau0::cpu {
 
@@ -16,28 +16,17 @@ struct TileWork {
   std::uint32_t panel_count;
   std::uint32_t columns;
   const float* slopes;
-  float* sums;              ///< The product is added to these: `panel_rows` for each panel.
-  bool is_read_in_passing;  ///< It would not stay in the cache, so it is not to push out what would.
-};
-
-/// One sensor's part in the correction.
-struct SensorTerm {
-  const float* sums;
-  const float* row_scale;
-  float flux_factor;
+  float* sums;  ///< The product is added to these: `panel_rows` for each panel.
+  Precision precision;
+  bool is_non_temporal;  ///< It would not stay in the cache, so it is not to push out what would.
 };
 
 /// The control law for the actuators from `first` to `end`, both multiples of `panel_rows`.
 struct ControlWork {
+  LawWork law;
   const SensorTerm* terms;
   std::size_t sensors;
-  const float* tables;
-  const TableLayout* at;
-  FrameParameters cue;
-  const float* state;  ///< With the last command behind it.
-  float* next_state;
   float* command;
-  float* past;
   std::uint32_t first;
   std::uint32_t end;
 };
@@ -48,14 +37,13 @@ struct Routines {
   void (*measure)(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept;
   /// `count` is a multiple of `band_alignment`.
   float (*sum)(const float* values, std::uint32_t count) noexcept;
-  void (*multiply_f32)(const TileWork& work) noexcept;
-  void (*multiply_f16)(const TileWork& work) noexcept;
+  void (*multiply)(const TileWork& work) noexcept;
   /// False if a result was not finite.
   bool (*control)(const ControlWork& work) noexcept;
   /// `count` is a multiple of `panel_rows`.
   float (*dot)(const float* row, const float* vector, std::size_t count) noexcept;
   /// Reads so many bytes as a multiply would, and does nothing with them: the limit of its speed.
-  void (*read)(const std::byte* from, std::size_t bytes, bool in_passing) noexcept;
+  void (*read)(const std::byte* from, std::size_t bytes, bool non_temporal) noexcept;
 };
 
 extern const Routines portable_routines;

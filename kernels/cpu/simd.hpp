@@ -1,4 +1,4 @@
-// Operations that the compiler's vector types give on every instruction set.
+// The `Lanes` of the CPU: operations that the compiler's vector types give on every instruction set. Real-time.
 //
 // The routines are templates over an instruction set `Isa`, which provides: the types Floats and Ints, `lanes`,
 // `streams`, splat, fma, positive_part, load_pixels, load_halves and sum_each. Each Isa lives in an unnamed namespace,
@@ -8,6 +8,8 @@
 
 #include <cstdint>
 #include <cstring>
+
+#include "rtc/model/packed/precision.hpp"
 
 namespace tau0::cpu {
 
@@ -21,6 +23,8 @@ struct Simd : Isa {
     std::memcpy(&values, from, sizeof values);
     return values;
   }
+  static Floats load_entries(F32 /*format*/, const F32::Entry* from) noexcept { return load(from); }
+  static Floats load_entries(F16 /*format*/, const F16::Entry* from) noexcept { return Isa::load_halves(from); }
   static void store(float* to, Floats values) noexcept { std::memcpy(to, &values, sizeof values); }
   /// Stores no more than `count` lanes.
   static void store_first(float* to, Floats values, std::uint32_t count) noexcept {
@@ -33,6 +37,10 @@ struct Simd : Isa {
     Floats numbers{};
     for (std::uint32_t lane = 0; lane < Isa::lanes; ++lane) numbers[lane] = static_cast<float>(lane);
     return numbers;
+  }
+  static Floats clamp(Floats values, Floats least, Floats most) noexcept {
+    const Floats capped = values < most ? values : most;
+    return capped > least ? capped : least;
   }
   /// Zero where the mask is clear, even for NaN.
   static Floats keep(Ints mask, Floats values) noexcept {

@@ -1,4 +1,6 @@
-// The slopes of Shack-Hartmann windows. Each column of a window is summed first, and then the columns. Where windows
+// The centre of gravity (CoG) of Shack-Hartmann windows, summed while they are calibrated. Real-time.
+//
+// Each column of a window is summed first, and then the columns. Where windows
 // lie side by side, the columns of a whole run are summed at once: that wastes no lane, and reads the rows in long
 // strides. The order of each sum is the same either way.
 //
@@ -6,7 +8,8 @@
 // ones that the camera is still writing.
 #pragma once
 
-#include "kernels/cpu/calibration.hpp"
+#include "kernels/cpu/simd.hpp"
+#include "rtc/realtime/stages/measure.hpp"
 
 namespace tau0::cpu {
 
@@ -33,7 +36,8 @@ class WindowMeasurer {
         along_x[lane] = moments.x;
         along_y[lane] = moments.y;
       }
-      store(subaperture, count, {V::sum_each(fluxes), V::sum_each(along_x), V::sum_each(along_y)});
+      CentroidSlopes<V>(work_, subaperture)
+          .store(Centroid<V>::of_moments(V::sum_each(fluxes), V::sum_each(along_x), V::sum_each(along_y)), count);
     }
   }
 
@@ -54,12 +58,14 @@ class WindowMeasurer {
   /// The flux and the moment in y of a vector of columns, which start at this pixel.
   template <class Set>
   void sum_columns(std::ptrdiff_t pixel, typename Set::Floats& flux, typename Set::Floats& moment) const noexcept {
-    const Calibration<Set, Pixel> calibration(work_);
+    const Calibration<Simd<Set>, Pixel> calibration(work_);
     auto y = Set::splat(-centre_);
     flux = moment = typename Set::Floats{};
     for (std::ptrdiff_t row = 0; row < side_; ++row, y += 1.0F, pixel += width_) {
-      calibration.prefetch(pixel + lead_pixels);
-      const auto p = calibration.run(pixel);
+      __builtin_prefetch(calibration.raw + pixel + lead_pixels);
+      __builtin_prefetch(calibration.dark + pixel + lead_pixels);
+      __builtin_prefetch(calibration.flat + pixel + lead_pixels);
+      const auto p = calibration.at(pixel);
       flux += p;
       moment = Set::fma(p, y, moment);
     }
@@ -110,17 +116,6 @@ class WindowMeasurer {
       moments.y += V::keep(x >= 0.0F, moment_y);
     }
     return moments;
-  }
-
-  /// A window in each lane.
-  void store(std::uint32_t subaperture, std::uint32_t count, const Moments& sums) const noexcept {
-    const auto lit = sums.flux > work_.min_flux;
-    const Floats x = V::keep(lit, sums.x / sums.flux - V::load(work_.reference + subaperture));
-    const Floats y = V::keep(lit, sums.y / sums.flux - V::load(work_.reference + work_.subapertures + subaperture));
-    V::store_first(work_.slopes + subaperture, x, count);
-    V::store_first(work_.slopes + work_.subapertures + subaperture, y, count);
-    V::store_first(work_.weights + subaperture,
-                   V::taint(V::taint(V::taint(V::keep(lit, V::splat(1)), sums.flux), x), y), count);
   }
 
   // The run's columns; the last is that of the run's right edge.

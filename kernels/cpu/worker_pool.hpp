@@ -1,5 +1,5 @@
 // Fork and join for the CPU engine's threads, by polling: a hand-off costs two cache-line transfers and no system
-// call. Member 0 leads. Real-time.
+// call. Worker 0 hands out the jobs. Real-time.
 #pragma once
 
 #include <atomic>
@@ -16,31 +16,31 @@ class WorkerPool {
 
   [[nodiscard]] unsigned size() const noexcept { return size_; }
 
-  /// For the leader: every member, itself included, calls `job(member)`. Returns when all have.
+  /// For worker 0: every worker, itself included, calls `job(worker)`. Returns when all have.
   template <class Job>
   void run(const Job& job) noexcept {
     if (size_ == 1) return job(0U);
     job_ = &job;
-    call_ = [](const void* erased, unsigned member) { (*static_cast<const Job*>(erased))(member); };
+    call_ = [](const void* erased, unsigned worker) { (*static_cast<const Job*>(erased))(worker); };
     const std::uint64_t round = round_.load(std::memory_order_relaxed) + 1;
     round_.store(round, std::memory_order_release);
     job(0U);
     while (finished_.load(std::memory_order_acquire) != round * (size_ - 1)) relax(dedicated_);
   }
 
-  /// For the other members: runs jobs, and calls `idle` between them, until the team is dismissed.
+  /// For the other workers: runs jobs, and calls `idle` between them, until the pool is dismissed.
   template <class Idle>
-  void serve(unsigned member, const Idle& idle) noexcept {
+  void serve(unsigned worker, const Idle& idle) noexcept {
     for (std::uint64_t served = 0;; ++served) {
       std::uint64_t round = 0;
       while ((round = round_.load(std::memory_order_acquire)) == served) idle();
       if (round == dismissed) return;
-      call_(job_, member);
+      call_(job_, worker);
       finished_.fetch_add(1, std::memory_order_release);
     }
   }
 
-  /// Only once the leader runs no more jobs.
+  /// Only once worker 0 runs no more jobs.
   void dismiss() noexcept { round_.store(dismissed, std::memory_order_release); }
 
  private:

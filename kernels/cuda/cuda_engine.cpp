@@ -20,7 +20,7 @@ gpu::SharedLayout lay_out_shared_memory(const BandPlan& plan, std::uint32_t rows
                                         const gpu::DeviceInfo& device) {
   std::size_t widest = 0;
   for (const Band& band : plan.bands) widest = std::max<std::size_t>(widest, round_up(band.columns, band_alignment));
-  const std::size_t sums = sizeof(gpu::BlockNotes);
+  const std::size_t sums = sizeof(gpu::BlockHeader);
   const std::size_t slopes = sums + round_up(plan.sensors.size() * rows_per_block * sizeof(float), sizeof(gpu::Chunk));
   const std::size_t tile = slopes + widest * sizeof(float);
   const std::size_t needed = std::max(tile, plan.sensors.size() * sizeof(SensorTrack<HostMemory>));
@@ -75,8 +75,8 @@ class CudaEngine final : public Engine {
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {
     model_.fill_tables(bank, matrix, parameters);
   }
-  const float* fill_score(std::uint32_t bank, std::span<const float> rows) override {
-    return model_.fill_score(bank, rows);
+  const float* fill_disturbance(std::uint32_t bank, std::span<const float> rows) override {
+    return model_.fill_disturbance(bank, rows);
   }
 
   /// Each band fetches the rows that no band before it has.
@@ -112,8 +112,8 @@ class CudaEngine final : public Engine {
     arguments_.ports = gpu::copy_to(*runtime_, ports);
     const std::vector<Bell>& bells = wiring.kernel_bells();
     arguments_.bells = {bells.empty() ? nullptr : gpu::copy_to(*runtime_, bells), bells.size()};
-    arguments_.board = gpu::zeros_on<gpu::Board>(*runtime_, 1);
-    kernel_is_over_ = false;
+    arguments_.control_block = gpu::zeros_on<gpu::ControlBlock>(*runtime_, 1);
+    has_kernel_ended_ = false;
     arguments_.loop.commands = settings.commands.at(runtime_->map(settings.commands.memory()));
     arguments_.loop.frame_timeout_ns = settings.frame_timeout_ns;
     arguments_.loop.frame_limit = settings.frame_limit;
@@ -122,7 +122,7 @@ class CudaEngine final : public Engine {
   }
 
   void relay(Wiring& wiring, bool dedicated) const noexcept {
-    for (std::int64_t last_beat = 0; !kernel_is_over_.load(std::memory_order_acquire); relax(dedicated)) {
+    for (std::int64_t last_beat = 0; !has_kernel_ended_.load(std::memory_order_acquire); relax(dedicated)) {
       wiring.deliver();
       wiring.poll();
       if (const std::int64_t beat = now_ns() / ns_per_ms; beat != last_beat) {
@@ -136,7 +136,7 @@ class CudaEngine final : public Engine {
 
   void join() override {
     const auto release = [this] {
-      kernel_is_over_.store(true, std::memory_order_release);
+      has_kernel_ended_.store(true, std::memory_order_release);
       relay_.join();
       runtime_->unmap_all();
     };
@@ -153,7 +153,7 @@ class CudaEngine final : public Engine {
   gpu::DeviceModel model_;
   gpu::KernelArguments arguments_;
   std::vector<std::byte*> copies_;  ///< Where each sensor's pixels are fetched to, or null.
-  std::atomic<bool> kernel_is_over_{false};
+  std::atomic<bool> has_kernel_ended_{false};
   RealTimeThread relay_;
 };
 

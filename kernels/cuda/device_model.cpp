@@ -2,12 +2,13 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/model/packed/packing.hpp"
+#include "rtc/model/packed/precision.hpp"
 
 namespace tau0::gpu {
 namespace {
 
 template <class Entry>
-void turn_into_rows(const Pages& panel, const Pages& rows, std::size_t columns) {
+void transpose_panel(const Pages& panel, const Pages& rows, std::size_t columns) {
   for (std::size_t column = 0; column < columns; ++column) {
     for (std::size_t row = 0; row < panel_rows; ++row)
       rows.as<Entry>()[row * columns + column] = panel.as<Entry>()[column * panel_rows + row];
@@ -26,9 +27,9 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
                 .column_of_slope = copy_to(runtime, plan.column_of_slope),
                 .columns = zeros_on<float>(runtime, plan.padded_columns),
                 .weights = zeros_on<float>(runtime, plan.subaperture_pixel.size()),
-                .at = plan.tables,
+                .layout = plan.tables,
                 .mirrors = {copy_to(runtime, plan.mirrors), plan.mirrors.size()},
-                .past = zeros_on<float>(runtime, plan.tables.of(Past::rows))},
+                .history = zeros_on<float>(runtime, offset_of(HistoryRow::count, plan.tables))},
       runtime_(runtime),
       system_(system) {
   const auto floats = [&](std::size_t count) {
@@ -37,9 +38,10 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
   for (std::size_t b = 0; b < 2; ++b) {
     tables.at(b) = floats(plan.tables.size);
     matrices.at(b) = reinterpret_cast<Chunk*>(runtime.allocate(sizeof(Chunk) * row_chunks * plan.padded_actuators));
-    states.at(b) = zeros_on<float>(runtime, 2 * plan.tables.memory_stride);
+    states.at(b) = zeros_on<float>(runtime, 2 * plan.tables.stride);
     if (system.may_be_pseudo_open) products.at(b) = floats(std::size_t{plan.padded_actuators} * plan.padded_actuators);
-    if (system.most_disturbance_rows > 0) scores_.at(b) = floats(system.most_disturbance_rows * plan.padded_actuators);
+    if (system.most_disturbance_rows > 0)
+      disturbances_.at(b) = floats(system.most_disturbance_rows * plan.padded_actuators);
   }
 }
 
@@ -70,22 +72,22 @@ void DeviceModel::fill_matrix(std::uint32_t bank, const Parameters& parameters) 
     return &panel.bytes()[std::size_t{band.first_column} * panel_rows * size_of(precision)];
   };
   const auto upload_rows = [&](std::uint32_t first) {
-    precision == Precision::f32 ? turn_into_rows<float>(panel, rows, columns)
-                                : turn_into_rows<std::uint16_t>(panel, rows, columns);
+    with_precision(precision,
+                   [&]<class Format>(Format) { transpose_panel<typename Format::Entry>(panel, rows, columns); });
     upload(matrices.at(bank) + std::size_t{first} * row_chunks, rows.bytes());
   };
-  notes_.at(bank) = pack_matrix(plan, precision, parameters, {place, upload_rows});
+  constants_.at(bank) = pack_matrix(plan, precision, parameters, {place, upload_rows});
 }
 
 void DeviceModel::fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) {
   std::vector<float> values(plan.tables.size);
-  pack_tables(system_, plan, parameters, notes_.at(matrix_bank), values);
+  pack_tables(system_, plan, parameters, constants_.at(matrix_bank), values);
   upload(tables.at(bank), std::as_bytes(std::span(values)));
 }
 
-const float* DeviceModel::fill_score(std::uint32_t bank, std::span<const float> rows) {
-  upload(scores_.at(bank), std::as_bytes(rows));
-  return scores_.at(bank);
+const float* DeviceModel::fill_disturbance(std::uint32_t bank, std::span<const float> rows) {
+  upload(disturbances_.at(bank), std::as_bytes(rows));
+  return disturbances_.at(bank);
 }
 
 }  // namespace tau0::gpu

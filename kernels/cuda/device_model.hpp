@@ -30,7 +30,7 @@ class DeviceModel {
   // As Engine's.
   void fill_matrix(std::uint32_t bank, const Parameters& parameters);
   void fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters);
-  const float* fill_score(std::uint32_t bank, std::span<const float> rows);
+  const float* fill_disturbance(std::uint32_t bank, std::span<const float> rows);
 
   const BandPlan plan;
   const Precision precision;
@@ -48,8 +48,8 @@ class DeviceModel {
 
   Runtime& runtime_;
   const System system_;
-  std::array<MatrixNotes, 2> notes_;
-  std::array<const float*, 2> scores_{};
+  std::array<MatrixConstants, 2> constants_;
+  std::array<const float*, 2> disturbances_{};
   std::mutex uploads_;  ///< One thread may fill a matrix while another fills the tables.
 };
 

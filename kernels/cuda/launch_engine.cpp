@@ -18,15 +18,16 @@ constexpr std::uint32_t both_banks(std::uint32_t tables, std::uint32_t matrix) n
   return matrix * 2 + tables;
 }
 
-/// The work of a frame, in the GPU's terms. Its results come back into `outbox`: the verdict, the command, the slopes.
+/// The work of a frame, in the GPU's terms. Its results come back into `downloaded_`: the verdict, the command, the
+/// slopes.
 class Pipeline {
  public:
   Pipeline(gpu::Runtime& runtime, const System& system)
       : model(runtime, system, whole_frames),
         runtime_(runtime),
         slopes_at_(command_at + model.plan.actuators * sizeof(float)),
-        outbox_(slopes_at_ + system.slope_count() * sizeof(float)),
-        results_(gpu::zeros_on<std::byte>(runtime, outbox_.bytes().size())),
+        downloaded_(slopes_at_ + system.slope_count() * sizeof(float)),
+        results_(gpu::zeros_on<std::byte>(runtime, downloaded_.bytes().size())),
         zeros_(gpu::zeros_on<std::byte>(runtime, model.plan.actuators * sizeof(float))) {
     for (const Sensor& sensor : system.sensors)
       pixels_.push_back(gpu::zeros_on<std::byte>(runtime, sensor.frame_bytes()));
@@ -51,9 +52,9 @@ class Pipeline {
 
   void map(std::span<const SensorPort> ports) {
     for (const SensorPort& port : ports) runtime_.map(port.ring.memory());
-    runtime_.map(outbox_.bytes());
-    arguments_.cue = reinterpret_cast<const FrameParameters*>(runtime_.map(cue_.bytes()));
-    set_cue({});
+    runtime_.map(downloaded_.bytes());
+    arguments_.frame_parameters = reinterpret_cast<const FrameParameters*>(runtime_.map(frame_parameters_.bytes()));
+    set_frame_parameters({});
     ports_ = ports;
   }
 
@@ -75,41 +76,43 @@ class Pipeline {
                 : queue->run(with(gpu::Step::multiply, bank));
     }
     queue->run(with(gpu::Step::control, bank));
-    queue->copy(outbox_.bytes().data(), results_, slopes_at_);
+    queue->copy(downloaded_.bytes().data(), results_, slopes_at_);
   }
 
   void enqueue_slopes(std::uint32_t bank) noexcept {
-    queue->run(with(gpu::Step::describe, bank));
-    queue->copy(&outbox_.bytes()[slopes_at_], results_ + slopes_at_, outbox_.bytes().size() - slopes_at_);
+    queue->run(with(gpu::Step::write_slopes, bank));
+    queue->copy(&downloaded_.bytes()[slopes_at_], results_ + slopes_at_, downloaded_.bytes().size() - slopes_at_);
   }
 
   void enqueue_adoption(std::uint32_t tables, const LoopParameters& loop_parameters, std::uint32_t state) noexcept {
     const TableLayout& at = model.plan.tables;
     auto* memory = reinterpret_cast<std::byte*>(model.states[state]);
     const auto* resumed = reinterpret_cast<const std::byte*>(model.tables[tables] + at.resumed);
-    if (loop_parameters.resumes) queue->copy(memory, resumed, 2 * at.memory_stride * sizeof(float));
+    if (loop_parameters.resumes) queue->copy(memory, resumed, 2 * at.stride * sizeof(float));
     if (loop_parameters.clears_state()) queue->copy(memory, zeros_, model.plan.actuators * sizeof(float));
     arguments_.product = loop_parameters.is_pseudo_open ? model.products[loop_parameters.matrix_bank] : nullptr;
   }
 
-  void enqueue_foresight(HistoryUpdate how, std::uint32_t bank, std::uint32_t state) noexcept {
+  void enqueue_history_update(HistoryUpdate update, std::uint32_t bank, std::uint32_t state) noexcept {
     arguments_.state = model.states[state];
-    arguments_.recall = how;
-    for (const Phase phase : {Phase::recall, Phase::multiply, Phase::level}) {
-      arguments_.phase = phase;
+    arguments_.history_update = update;
+    for (std::uint32_t phase = 0; phase < history_phases; ++phase) {
+      arguments_.phase = static_cast<HistoryPhase>(phase);
       queue->run(with(gpu::Step::update_history, bank));
     }
   }
 
   /// The control step reads it in place, so that a graph needs no change.
-  void set_cue(const FrameParameters& cue) const noexcept { *cue_.as<FrameParameters>() = cue; }
+  void set_frame_parameters(const FrameParameters& frame_parameters) const noexcept {
+    *frame_parameters_.as<FrameParameters>() = frame_parameters;
+  }
 
-  [[nodiscard]] Verdict verdict() const noexcept { return *outbox_.as<Verdict>(); }
+  [[nodiscard]] Verdict verdict() const noexcept { return *downloaded_.as<Verdict>(); }
   void copy_command(std::span<float> to) const noexcept {
-    std::memcpy(to.data(), &outbox_.bytes()[command_at], to.size_bytes());
+    std::memcpy(to.data(), &downloaded_.bytes()[command_at], to.size_bytes());
   }
   void copy_slopes(std::span<float> to) const noexcept {
-    std::memcpy(to.data(), &outbox_.bytes()[slopes_at_], to.size_bytes());
+    std::memcpy(to.data(), &downloaded_.bytes()[slopes_at_], to.size_bytes());
   }
 
   gpu::DeviceModel model;
@@ -126,8 +129,8 @@ class Pipeline {
 
   gpu::Runtime& runtime_;
   std::size_t slopes_at_;
-  Pages outbox_;
-  Pages cue_{sizeof(FrameParameters)};
+  Pages downloaded_;
+  Pages frame_parameters_{sizeof(FrameParameters)};
   std::byte* results_;
   std::byte* zeros_;
   std::vector<std::byte*> pixels_;
@@ -154,7 +157,9 @@ class LaunchProcessor : public HostProcessor {
     pipeline_.enqueue_adoption(bank, loop_parameters, state_);
     failure = pipeline_.queue->finish();
   }
-  void begin(const FrameParameters& cue) const noexcept { pipeline_.set_cue(cue); }
+  void begin(const FrameParameters& frame_parameters) const noexcept {
+    pipeline_.set_frame_parameters(frame_parameters);
+  }
 
   /// All is done here, before the lap check; `control` only keeps it.
   void measure(std::uint32_t frame, std::uint32_t /*first*/, std::uint32_t end) noexcept {
@@ -179,14 +184,14 @@ class LaunchProcessor : public HostProcessor {
     return verdict;
   }
 
-  void describe(std::uint64_t entry) noexcept {
+  void write_slopes(std::uint64_t entry) noexcept {
     pipeline_.enqueue_slopes(bank_);
     failure = pipeline_.queue->finish();
     pipeline_.copy_slopes(commands().slopes(entry));
   }
   static void abandon() noexcept {}
-  void update_history(HistoryUpdate how) noexcept {
-    pipeline_.enqueue_foresight(how, bank_, state_);
+  void update_history(HistoryUpdate update) noexcept {
+    pipeline_.enqueue_history_update(update, bank_, state_);
     failure = pipeline_.queue->finish();
   }
 
@@ -220,8 +225,8 @@ class LaunchEngine final : public Engine {
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {
     pipeline_.model.fill_tables(bank, matrix, parameters);
   }
-  const float* fill_score(std::uint32_t bank, std::span<const float> rows) override {
-    return pipeline_.model.fill_score(bank, rows);
+  const float* fill_disturbance(std::uint32_t bank, std::span<const float> rows) override {
+    return pipeline_.model.fill_disturbance(bank, rows);
   }
 
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override {
@@ -230,11 +235,8 @@ class LaunchEngine final : public Engine {
     // A dry run, so that no frame and no graph pays for a library's first call.
     pipeline_.enqueue_steps(both_banks(bank_of(version()), matrix_bank()), 0);
     throw_if(pipeline_.queue->finish());
-    settings_ = settings;
-    settings_.bands = pipeline_.model.plan.bands;
-    LaunchProcessor& processor = processor_.emplace(wiring, pipeline_, mode_ == CudaMode::graph, threads.dedicated);
-    thread_ =
-        RealTimeThread(threads, 0, [this, &processor] { FrameLoop(processor, processor.tracks(), settings_).run(); });
+    processor_.emplace(wiring, pipeline_, mode_ == CudaMode::graph, threads.dedicated);
+    thread_ = start_frame_loop(*processor_, threads, settings, pipeline_.model.plan.bands);
   }
 
   void join() override {
@@ -250,7 +252,7 @@ class LaunchEngine final : public Engine {
   std::unique_ptr<gpu::Runtime> runtime_;
   Pipeline pipeline_;
   CudaMode mode_;
-  LoopSettings settings_;
+
   std::optional<LaunchProcessor> processor_;
   RealTimeThread thread_;
 };

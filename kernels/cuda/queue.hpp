@@ -13,8 +13,8 @@ enum class Step : std::uint8_t {
   measure,         ///< The slopes of all `bands`.
   multiply,        ///< One `band`'s sums.
   control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.
-  describe,        ///< The slopes, as the user knows them.
-  update_history,  ///< One `phase` of that.
+  write_slopes,    ///< The slopes, as the user knows them.
+  update_history,  ///< One `phase` of the filter's history.
   read,            ///< Nothing but the matrix's bytes: the limit of any multiply.
 };
 
@@ -32,15 +32,15 @@ struct StepArguments {
   std::size_t row_chunks = 0;
   std::uint32_t actuators = 0;
   float* sums = nullptr;  ///< Sensors × actuators.
-  const FrameParameters* cue = nullptr;
+  const FrameParameters* frame_parameters = nullptr;
   const float* state = nullptr;
   float* next_state = nullptr;
   Verdict* verdict = nullptr;
   float* command = nullptr;
   float* slopes = nullptr;
   const float* product = nullptr;
-  Phase phase{};
-  HistoryUpdate recall{};
+  HistoryPhase phase{};
+  HistoryUpdate history_update{};
 };
 
 class Queue {

@@ -20,7 +20,7 @@ class ReferenceProcessor : public HostProcessor {
 
   static void idle() noexcept { relax(false); }
   void adopt(std::uint32_t bank, const LoopParameters& /*loop_parameters*/) noexcept { model_.adopt(banks_[bank]); }
-  static void begin(const FrameParameters& /*cue*/) noexcept {}  // The model works that out for itself.
+  static void begin(const FrameParameters& /*frame_parameters*/) noexcept {}  // The model works that out for itself.
   void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
     frame_ = frame;
     for (std::uint32_t sensor = first; sensor < end; ++sensor) model_.measure(sensor, pixels(sensor, frame));
@@ -31,7 +31,7 @@ class ReferenceProcessor : public HostProcessor {
     narrow(model_.command(), commands().command(entry));
     return verdict;
   }
-  void describe(std::uint64_t entry) noexcept { narrow(model_.slopes(), commands().slopes(entry)); }
+  void write_slopes(std::uint64_t entry) noexcept { narrow(model_.slopes(), commands().slopes(entry)); }
   static void abandon() noexcept {}
   static void update_history(HistoryUpdate /*how*/) noexcept {}
 
@@ -63,18 +63,14 @@ class ReferenceEngine final : public Engine {
   }
 
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override {
-    settings_ = settings;
-    settings_.bands = bands_;
-    ReferenceProcessor& processor = processor_.emplace(wiring, system(), banks_);
-    thread_ =
-        RealTimeThread(threads, 0, [this, &processor] { FrameLoop(processor, processor.tracks(), settings_).run(); });
+    thread_ = start_frame_loop(processor_.emplace(wiring, system(), banks_), threads, settings, bands_);
   }
 
   void join() override { thread_.join(); }
 
   std::vector<Band> bands_;
   Banks banks_;
-  LoopSettings settings_;
+
   std::optional<ReferenceProcessor> processor_;
   RealTimeThread thread_;
 };

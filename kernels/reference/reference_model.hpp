@@ -1,12 +1,7 @@
-// The arithmetic of docs/conventions.md, written plainly and in double precision. It shares no layout and no formula
-// with the fast engines, which are tested against it.
+// The reference stages in a row, with the state that they keep from frame to frame.
 #pragma once
 
-#include <span>
-#include <vector>
-
-#include "rtc/model/frame_record.hpp"
-#include "rtc/model/parameters.hpp"
+#include "kernels/reference/stages.hpp"
 
 namespace tau0 {
 
@@ -26,25 +21,17 @@ class ReferenceModel {
   [[nodiscard]] std::span<const double> command() const noexcept { return command_; }
 
  private:
-  [[nodiscard]] Verdict judge_sensors() const noexcept;
-  [[nodiscard]] double base(std::size_t actuator, std::uint32_t frame) const noexcept;
-  void remove_piston(std::span<double> values) const noexcept;
-  /// R·s, or what a pseudo open loop has in its place.
-  [[nodiscard]] std::vector<double> correction() const;
-  /// The state that the law asks for, before the limits.
-  [[nodiscard]] std::vector<double> filtered(std::span<const double> input) const;
   /// Sets the command, within the limits. False, and no change, if it is not finite.
-  bool move_to(std::vector<double> state, std::uint32_t frame) noexcept;
+  bool move_to(reference::Values state, const reference::Values& base) noexcept;
 
   const System& system_;
   const Parameters* parameters_ = nullptr;
   std::vector<std::span<double>> sensor_slopes_;
   std::vector<Verdict> sensor_verdicts_;
-  std::vector<double> slopes_;
-  std::vector<double> command_;
-  std::vector<std::vector<double>> states_;  ///< The newest first.
-  std::vector<std::vector<double>> inputs_;  ///< Of the filter; likewise.
-  bool has_past_ = false;
+  reference::Values slopes_;
+  reference::Values command_;
+  reference::History history_;
+  bool had_history_ = false;
   std::uint64_t closed_frames_ = 0;
 };
 

@@ -88,8 +88,8 @@ class Scripted final : FrameObserver {
     void multiply(std::uint32_t /*first*/, std::uint32_t /*end*/) { run_once(script.while_multiplying); }
     static Verdict control(std::uint64_t /*entry*/) { return {}; }
     static void adopt(std::uint32_t /*bank*/, const LoopParameters& /*loop_parameters*/) {}
-    static void begin(const FrameParameters& /*cue*/) {}
-    static void describe(std::uint64_t /*entry*/) {}
+    static void begin(const FrameParameters& /*frame_parameters*/) {}
+    static void write_slopes(std::uint64_t /*entry*/) {}
     static void abandon() {}
     static void update_history(HistoryUpdate /*how*/) {}
 

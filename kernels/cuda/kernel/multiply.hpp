@@ -1,6 +1,6 @@
 // A worker block's rows of one band's tile, times the band's slopes: a warp for each row. While the block waits for a
 // band, the start of each of its rows is copied into shared memory; the rest is streamed. Each lane adds its chunks in
-// the same order from either place, so what was fetched early changes no bit.
+// the same order from either place, so what was fetched early changes no bit. Real-time.
 #pragma once
 
 #include <algorithm>
@@ -44,8 +44,8 @@ class TileMultiplier : Arithmetic<Gpu> {
 
     for (std::uint32_t row = warp(); row < rows_; row += warps()) {
       const Chunk* entries = row_of(matrix, band, row);
-      const float part = arguments_.precision == Precision::f32 ? dot<Precision::f32>(row, entries, chunks_of(band))
-                                                                : dot<Precision::f16>(row, entries, chunks_of(band));
+      float part = 0;
+      with_precision(arguments_.precision, [&](auto format) { part = dot(format, row, entries, chunks_of(band)); });
       const float sum = Gpu::warp_sum(std::array{part})[0];
       if (lane() == 0) sums[row] += sum;
     }
@@ -79,12 +79,12 @@ class TileMultiplier : Arithmetic<Gpu> {
   }
 
   /// This lane's part of one row's product.
-  template <Precision P>
-  TAU0_DEVICE float dot(std::uint32_t row, const Chunk* entries, std::uint32_t chunks) const noexcept {
+  template <class Format>
+  TAU0_DEVICE float dot(Format format, std::uint32_t row, const Chunk* entries, std::uint32_t chunks) const noexcept {
     float sum = 0;
     std::uint32_t c = lane();
     const auto add = [&](Chunk chunk, std::uint32_t index) {
-      sum = Base::template add_chunk<P>(chunk, slopes(), index, sum);
+      sum = Base::add_chunk(format, chunk, slopes(), index, sum);
     };
     for (; c < resident_; c += warp_size) add(tile(row)[c], c);
     Base::stream(entries, c, chunks, warp_size, add);

@@ -1,8 +1,8 @@
-// What the host gives the persistent kernel, and how the kernel's blocks talk to each other.
+// What the host gives the persistent kernel, and how the kernel's blocks talk to each other. Real-time.
 //
-// Block 0 conducts: one of its threads runs the FrameLoop, and it alone polls across PCIe or takes a decision. Every
-// other block is a worker that owns a run of actuators. The conductor posts one order at a time. Each worker answers
-// it by one increment of a counter, and the next order is posted only when all have.
+// Block 0 is the dispatcher: one of its threads runs the FrameLoop, and it alone polls across PCIe or takes a decision.
+// Every other block is a worker that owns a run of actuators. The dispatcher submits one request at a time. Each worker
+// answers it by one increment of a counter, and the next request is submitted only when all have.
 #pragma once
 
 #include <array>
@@ -31,26 +31,27 @@ struct alignas(16) Chunk {
 };
 
 enum class Task : std::uint8_t {
-  adopt,           ///< Take up `bank` and the board's loop parameters, and reset.
+  adopt,           ///< Adopt `bank` and the control block's loop parameters, and reset.
   reset,           ///< Forget the frame in hand.
-  fetch,           ///< Copy these bands' pixels from host memory, and answer.
-  bands,           ///< Measure these bands, answer, wait for all, and multiply.
-  control,         ///< Run the control law, write the command, answer.
-  describe,        ///< Write the slopes, answer, and get ready for the next frame.
-  update_history,  ///< Do a phase of that, and answer. `first_band` has the Phase, and `end_band` the HistoryUpdate.
+  fetch,           ///< Copy these bands' pixels from host memory, and acknowledge.
+  bands,           ///< Measure these bands, acknowledge, wait for all, and multiply.
+  control,         ///< Run the control law, write the command, acknowledge.
+  write_slopes,    ///< Write the slopes, acknowledge, and get ready for the next frame.
+  update_history,  ///< Do a phase of the filter's history, and acknowledge. `first_band` has the HistoryPhase, and
+                   ///< `end_band` the HistoryUpdate.
   stop,
 };
 
 /// It fits one word, so that a worker has all of it from the load that notices it.
-struct Order {
-  std::uint16_t step = 0;  ///< Counts orders from 1, and wraps.
+struct Request {
+  std::uint16_t step = 0;  ///< Counts requests from 1, and wraps.
   Task task = Task::reset;
   std::uint32_t first_band = 0;
   std::uint32_t end_band = 0;
   std::uint32_t slot =
       0;  ///< The frame's number for `fetch` and `bands`, else the command ring's entry; the low 8 bits will do.
   std::uint32_t mailbox_slot =
-      0;  ///< For `control`: the command's serial in the bells' mailboxes; the low 3 bits will do.
+      0;  ///< For `control`: the command's serial in the doorbells' mailboxes; the low 3 bits will do.
   std::uint32_t bank = 0;
   std::uint32_t state = 0;  ///< Which of the two state arrays is in force.
 
@@ -59,7 +60,7 @@ struct Order {
            std::uint64_t{slot & 0xffU} << 48 | std::uint64_t{static_cast<std::uint8_t>(task)} << 56 |
            std::uint64_t{mailbox_slot & 7U} << 59 | std::uint64_t{bank} << 62 | std::uint64_t{state} << 63;
   }
-  static constexpr Order unpack(std::uint64_t word) noexcept {
+  static constexpr Request unpack(std::uint64_t word) noexcept {
     const auto bits = [word](int first, std::uint32_t mask) {
       return static_cast<std::uint32_t>(word >> first) & mask;
     };
@@ -76,13 +77,13 @@ struct Order {
 static_assert(256 % frame_slots == 0 && 256 % command_slots == 0 && 8 % mailbox_slots == 0);
 
 /// In device memory; starts as zeros. The two polled words have a line of the GPU's cache each.
-struct Board {
-  alignas(128) std::uint64_t order;
-  alignas(128) std::uint64_t answers;
-  alignas(128) std::uint64_t faulty_step;  ///< The last order in which some result was not finite.
+struct ControlBlock {
+  alignas(128) std::uint64_t request;
+  alignas(128) std::uint64_t acks;
+  alignas(128) std::uint64_t faulty_step;  ///< The last request in which some result was not finite.
   Verdict verdict;                         ///< On the sensors, from the first worker.
-  // The conductor writes these, before the order that they are for.
-  alignas(128) FrameParameters cue;
+  // The dispatcher writes these, before the request that they are for.
+  alignas(128) FrameParameters frame_parameters;
   LoopParameters loop_parameters;
 };
 
@@ -98,7 +99,7 @@ struct Fetch {
   std::uint32_t end = 0;
 };
 
-/// Byte offsets into a worker's shared memory, after its `BlockNotes`.
+/// Byte offsets into a worker's shared memory, after its `BlockHeader`.
 struct SharedLayout {
   std::uint32_t sums = 0;    ///< Sensors × `rows_per_block`.
   std::uint32_t slopes = 0;  ///< One band's.
@@ -107,8 +108,8 @@ struct SharedLayout {
   std::uint32_t bytes = 0;
 };
 
-struct alignas(16) BlockNotes {
-  std::uint64_t order;
+struct alignas(16) BlockHeader {
+  std::uint64_t request;
   std::array<float, max_sensors> weights;
 };
 
@@ -118,7 +119,7 @@ struct KernelArguments {
   const SensorPort* ports = nullptr;
   const Fetch* fetches = nullptr;  ///< For each band, if any has a copy.
   std::span<const Bell> bells;
-  Board* board = nullptr;
+  ControlBlock* control_block = nullptr;
   std::array<const float*, 2> tables{};
   std::array<const Chunk*, 2> matrices{};
   std::array<const float*, 2> products{};

@@ -1,7 +1,8 @@
 // Ordinary kernels, each one step of a frame, for the modes that launch them frame by frame. A sensor is one band.
+// Real-time.
 #pragma once
 
-#include "kernels/cuda/kernel/arithmetic.hpp"
+#include "kernels/cuda/kernel/control.hpp"
 #include "kernels/cuda/kernel/measure.hpp"
 #include "kernels/cuda/queue.hpp"
 
@@ -15,11 +16,10 @@ class Steps : Arithmetic<Gpu> {
   TAU0_DEVICE void run() const noexcept {
     switch (in_.step) {
       case Step::measure: return measure();
-      case Step::multiply:
-        return in_.precision == Precision::f32 ? multiply<Precision::f32>() : multiply<Precision::f16>();
+      case Step::multiply: return with_precision(in_.precision, [this](auto format) { multiply(format); });
       case Step::control: return control();
-      case Step::describe:
-        return Base::describe(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
+      case Step::write_slopes:
+        return export_slopes(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
       case Step::update_history: return update_history();
       case Step::read: return read();
     }
@@ -35,21 +35,20 @@ class Steps : Arithmetic<Gpu> {
 
   TAU0_DEVICE void measure() const noexcept {
     for (const Band& band : in_.bands) {
-      const BandWork work = in_.workspace.work_for(band, in_.pixels[band.sensor], in_.bank.tables);
-      with_pixel_type(work.sensor->pixel_type, [&](auto pixel) {
-        Measurer<Gpu, decltype(pixel)>(work).run(thread() / warp_size, threads() / warp_size);
-      });
+      measure_band<Gpu>(in_.workspace.band_work(band, in_.pixels[band.sensor], in_.bank.tables), thread() / warp_size,
+                        threads() / warp_size);
     }
   }
 
-  template <Precision P>
-  TAU0_DEVICE void multiply() const noexcept {
+  template <class Format>
+  TAU0_DEVICE void multiply(Format format) const noexcept {
     const auto* slopes = reinterpret_cast<const Chunk*>(in_.workspace.columns + in_.band.first_column);
     for (std::uint32_t row = thread() / warp_size; row < in_.actuators; row += threads() / warp_size) {
-      const Chunk* entries = in_.bank.matrix + row * in_.row_chunks + Base::to_chunks(P, in_.band.first_column);
+      const Chunk* entries =
+          in_.bank.matrix + row * in_.row_chunks + Base::to_chunks(in_.precision, in_.band.first_column);
       float sum = 0;
-      Base::stream(entries, Base::lane(), Base::to_chunks(P, in_.band.columns), warp_size,
-                   [&](Chunk chunk, std::uint32_t c) { sum = Base::template add_chunk<P>(chunk, slopes, c, sum); });
+      Base::stream(entries, Base::lane(), Base::to_chunks(in_.precision, in_.band.columns), warp_size,
+                   [&](Chunk chunk, std::uint32_t c) { sum = Base::add_chunk(format, chunk, slopes, c, sum); });
       sum = Gpu::warp_sum(std::array{sum})[0];
       if (Base::lane() == 0) in_.sums[in_.band.sensor * in_.actuators + row] = sum;
     }
@@ -68,25 +67,19 @@ class Steps : Arithmetic<Gpu> {
 
   TAU0_DEVICE void control() const noexcept {
     if (Gpu::block_index() * Gpu::thread_count() >= in_.actuators) return;
-    const FrameParameters cue = *in_.cue;
+    const LawWork law = in_.workspace.law_work(in_.bank.tables, *in_.frame_parameters, in_.state, in_.next_state);
     const float* weights = weigh();
-    if (thread() == 0) *in_.verdict = judge(in_.workspace.sensors, weights, in_.bank.tables);
+    if (thread() == 0) *in_.verdict = check_sensors(in_.workspace.sensors, weights, in_.bank.tables);
     for (std::uint32_t a = thread(); a < in_.actuators; a += threads()) {
-      const auto move = Base::control(in_.workspace, in_.bank.tables, weights, in_.sums + a, in_.actuators, a, cue,
-                                      in_.state, in_.next_state);
-      in_.command[a] = move.is_finite ? move.command : NAN;
+      const auto command = control_actuator(law, in_.workspace.sensors, weights, in_.sums + a, in_.actuators, a);
+      in_.command[a] = command.is_finite ? command.value : NAN;
     }
   }
 
   TAU0_DEVICE void update_history() const noexcept {
     const std::uint32_t rows = divide_up(in_.actuators, Gpu::block_count());
-    FilterHistory<BlockHands<Gpu>>{.workspace = in_.workspace,
-                                   .tables = in_.bank.tables,
-                                   .product = in_.product,
-                                   .state = in_.state,
-                                   .first = Gpu::block_index() * rows,
-                                   .end = (Gpu::block_index() + 1) * rows}
-        .run(in_.phase, in_.recall);
+    update_filter_history(BlockThreads<Gpu>{}, {in_.workspace, in_.bank.tables, in_.product, in_.state}, in_.phase,
+                          in_.history_update, Gpu::block_index() * rows, (Gpu::block_index() + 1) * rows);
   }
 
   TAU0_DEVICE void read() const noexcept {

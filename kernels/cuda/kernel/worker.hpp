@@ -1,6 +1,7 @@
-// A worker block of the persistent kernel: all its threads carry out the conductor's orders, in step.
+// A worker block of the persistent kernel: all its threads carry out the dispatcher's requests, in step. Real-time.
 #pragma once
 
+#include "kernels/cuda/kernel/control.hpp"
 #include "kernels/cuda/kernel/measure.hpp"
 #include "kernels/cuda/kernel/multiply.hpp"
 
@@ -17,15 +18,15 @@ class Worker {
 
   TAU0_DEVICE void run() noexcept {
     for (;;) {
-      const Order order = next_order();
-      switch (order.task) {
-        case Task::adopt: adopt(order); break;
+      const Request request = next_request();
+      switch (request.task) {
+        case Task::adopt: adopt(request); break;
         case Task::reset: reset(); break;
-        case Task::fetch: fetch(order); break;
-        case Task::bands: work_on_bands(order); break;
-        case Task::control: control(order); break;
-        case Task::describe: describe(order); break;
-        case Task::update_history: update_history(order); break;
+        case Task::fetch: fetch(request); break;
+        case Task::bands: work_on_bands(request); break;
+        case Task::control: control(request); break;
+        case Task::write_slopes: write_slopes(request); break;
+        case Task::update_history: update_history(request); break;
         case Task::stop: return tiles_.discard();
       }
     }
@@ -34,8 +35,8 @@ class Worker {
  private:
   TAU0_DEVICE static std::uint32_t index() noexcept { return Gpu::block_index() - 1; }
   TAU0_DEVICE static std::uint32_t workers() noexcept { return Gpu::block_count() - 1; }
-  TAU0_DEVICE static bool is_spokesman() noexcept { return Gpu::thread_index() == 0; }
-  TAU0_DEVICE static BlockNotes& notes() noexcept { return *reinterpret_cast<BlockNotes*>(Gpu::shared_memory()); }
+  TAU0_DEVICE static bool is_first_thread() noexcept { return Gpu::thread_index() == 0; }
+  TAU0_DEVICE static BlockHeader& header() noexcept { return *reinterpret_cast<BlockHeader*>(Gpu::shared_memory()); }
   [[nodiscard]] TAU0_DEVICE float* sums(std::size_t sensor) const noexcept {
     return reinterpret_cast<float*>(Gpu::shared_memory() + arguments_.shared.sums) + sensor * arguments_.rows_per_block;
   }
@@ -43,54 +44,57 @@ class Worker {
     return arguments_.workspace.sensors;
   }
 
-  TAU0_DEVICE Order next_order() noexcept {
+  TAU0_DEVICE Request next_request() noexcept {
     const auto step = static_cast<std::uint16_t>(++step_);
-    if (is_spokesman()) {
+    if (is_first_thread()) {
       std::uint64_t word = 0;
-      while (Order::unpack(word = Gpu::template load_acquire<Scope::device>(arguments_.board->order)).step != step) {
+      while (
+          Request::unpack(word = Gpu::template load_acquire<Scope::device>(arguments_.control_block->request)).step !=
+          step) {
         Gpu::relax();
       }
-      notes().order = word;
+      header().request = word;
     }
     Gpu::sync_block();
-    return Order::unpack(notes().order);
+    return Request::unpack(header().request);
   }
 
   /// Publishes all that the block has done. With system scope, that includes its writes to host memory.
   template <Scope Reach>
-  TAU0_DEVICE void answer() const noexcept {
+  TAU0_DEVICE void acknowledge() const noexcept {
     Gpu::sync_block();
-    if (!is_spokesman()) return;
+    if (!is_first_thread()) return;
     if constexpr (Reach == Scope::system) Gpu::fence_system();
-    Gpu::increment_release(arguments_.board->answers);
+    Gpu::increment_release(arguments_.control_block->acks);
   }
 
-  TAU0_DEVICE void wait_for_all_answers() const noexcept {
-    if (is_spokesman()) {
-      while (Gpu::template load_acquire<Scope::device>(arguments_.board->answers) < step_ * workers()) Gpu::relax();
+  TAU0_DEVICE void wait_for_all_acks() const noexcept {
+    if (is_first_thread()) {
+      while (Gpu::template load_acquire<Scope::device>(arguments_.control_block->acks) < step_ * workers())
+        Gpu::relax();
     }
     Gpu::sync_block();
   }
 
-  /// The barrier in `next_order` orders this before the next frame's use of the sums.
-  TAU0_DEVICE void get_ready() noexcept {
+  /// The barrier in `next_request` orders this before the next frame's use of the sums.
+  TAU0_DEVICE void prepare_next_frame() noexcept {
     const std::size_t count = sensors().size() * arguments_.rows_per_block;
     for (std::size_t i = Gpu::thread_index(); i < count; i += Gpu::thread_count()) sums(0)[i] = 0;
-    if (Gpu::thread_index() < max_sensors) notes().weights[Gpu::thread_index()] = 0;
+    if (Gpu::thread_index() < max_sensors) header().weights[Gpu::thread_index()] = 0;
     tiles_.prefetch(matrix_, arguments_.loop.bands[0]);
   }
 
-  TAU0_DEVICE void adopt(const Order& order) noexcept {
-    const LoopParameters& loop_parameters = arguments_.board->loop_parameters;
+  TAU0_DEVICE void adopt(const Request& request) noexcept {
+    const LoopParameters& loop_parameters = arguments_.control_block->loop_parameters;
     matrix_ = arguments_.matrices[loop_parameters.matrix_bank];
     product_ = loop_parameters.is_pseudo_open ? arguments_.products[loop_parameters.matrix_bank] : nullptr;
-    const TableLayout& at = arguments_.workspace.at;
-    const float* resumed = arguments_.tables[order.bank] + at.resumed;
-    float* state = arguments_.states[order.state];
+    const TableLayout& at = arguments_.workspace.layout;
+    const float* resumed = arguments_.tables[request.bank] + at.resumed;
+    float* state = arguments_.states[request.state];
     for (std::uint32_t a = first_row_ + Gpu::thread_index(); a < first_row_ + rows_; a += Gpu::thread_count()) {
       if (loop_parameters.resumes) {
         state[a] = resumed[a];
-        state[at.memory_stride + a] = resumed[at.memory_stride + a];
+        state[at.stride + a] = resumed[at.stride + a];
       }
       if (loop_parameters.clears_state()) state[a] = 0;
     }
@@ -98,20 +102,20 @@ class Worker {
   }
 
   TAU0_DEVICE void reset() noexcept {
-    tiles_.discard();  // Before the answer, which tells the host that the other bank is free.
-    answer<Scope::device>();
-    get_ready();
+    tiles_.discard();  // Before the acknowledgement, which tells the host that the other bank is free.
+    acknowledge<Scope::device>();
+    prepare_next_frame();
   }
 
   /// PCIe moves long runs at its full rate, but the rows of windows at a small part of it.
-  TAU0_DEVICE void fetch(const Order& order) const noexcept {
+  TAU0_DEVICE void fetch(const Request& request) const noexcept {
     constexpr std::uint32_t chunk_bytes = sizeof(Chunk);
     const std::uint32_t thread =
         (Gpu::thread_index() / warp_size * workers() + index()) * warp_size + Gpu::thread_index() % warp_size;
-    for (std::uint32_t b = order.first_band; b < order.end_band; ++b) {
+    for (std::uint32_t b = request.first_band; b < request.end_band; ++b) {
       const Fetch part = arguments_.fetches[b];
       if (part.copy == nullptr) continue;
-      const std::byte* frame = arguments_.ports[arguments_.loop.bands[b].sensor].pixels(order.slot);
+      const std::byte* frame = arguments_.ports[arguments_.loop.bands[b].sensor].pixels(request.slot);
       const std::uint32_t body = std::min(round_up(part.first, chunk_bytes), part.end);
       const std::uint32_t rest = std::max(body, part.end / chunk_bytes * chunk_bytes);
       // Each band starts where the one before left off, so that small ones are fetched side by side.
@@ -123,79 +127,77 @@ class Worker {
       if (part.first + thread < body) part.copy[part.first + thread] = frame[part.first + thread];
       if (rest + thread < part.end) part.copy[rest + thread] = frame[rest + thread];
     }
-    answer<Scope::device>();
+    acknowledge<Scope::device>();
   }
 
-  TAU0_DEVICE void work_on_bands(const Order& order) noexcept {
+  TAU0_DEVICE void work_on_bands(const Request& request) noexcept {
     // Neighbouring subapertures go to different blocks, so that a small band uses many multiprocessors.
     const std::uint32_t warp = Gpu::thread_index() / warp_size * workers() + index();
     const std::uint32_t warps = Gpu::thread_count() / warp_size * workers();
-    for (std::uint32_t b = order.first_band; b < order.end_band; ++b) {
+    for (std::uint32_t b = request.first_band; b < request.end_band; ++b) {
       const Band band = arguments_.loop.bands[b];
       const std::byte* pixels = arguments_.fetches != nullptr ? arguments_.fetches[b].copy : nullptr;
-      if (pixels == nullptr) pixels = arguments_.ports[band.sensor].pixels(order.slot);
-      const BandWork work = arguments_.workspace.work_for(band, pixels, arguments_.tables[order.bank]);
+      if (pixels == nullptr) pixels = arguments_.ports[band.sensor].pixels(request.slot);
+      const BandWork work = arguments_.workspace.band_work(band, pixels, arguments_.tables[request.bank]);
       // Each band starts where the one before left off, so that small ones are measured side by side.
       const std::uint32_t turn = (warp + warps - band.first_subaperture % warps) % warps;
-      with_pixel_type(work.sensor->pixel_type,
-                      [&](auto pixel) { Measurer<Gpu, decltype(pixel)>(work).run(turn, warps); });
+      measure_band<Gpu>(work, turn, warps);
     }
-    answer<Scope::device>();
-    wait_for_all_answers();
+    acknowledge<Scope::device>();
+    wait_for_all_acks();
 
-    for (std::uint32_t b = order.first_band; b < order.end_band; ++b) {
+    for (std::uint32_t b = request.first_band; b < request.end_band; ++b) {
       const Band band = arguments_.loop.bands[b];
-      tiles_.multiply(matrix_, band, sums(band.sensor), notes().weights[band.sensor]);
+      tiles_.multiply(matrix_, band, sums(band.sensor), header().weights[band.sensor]);
     }
-    if (order.end_band < arguments_.loop.bands.size()) tiles_.prefetch(matrix_, arguments_.loop.bands[order.end_band]);
+    if (request.end_band < arguments_.loop.bands.size())
+      tiles_.prefetch(matrix_, arguments_.loop.bands[request.end_band]);
   }
 
-  TAU0_DEVICE void control(const Order& order) const noexcept {
-    const float* tables = arguments_.tables[order.bank];
-    const FrameParameters cue = arguments_.board->cue;
-    const Verdict verdict = judge(sensors(), notes().weights.data(), tables);
-    if (index() == 0 && is_spokesman()) arguments_.board->verdict = verdict;
+  TAU0_DEVICE void control(const Request& request) const noexcept {
+    // Made first, so that the wait for its scalars overlaps the check of the sensors.
+    const LawWork law =
+        arguments_.workspace.law_work(arguments_.tables[request.bank], arguments_.control_block->frame_parameters,
+                                      arguments_.states[request.state], arguments_.states[request.state ^ 1U]);
+    const Verdict verdict = check_sensors(sensors(), header().weights.data(), law.tables);
+    if (index() == 0 && is_first_thread()) arguments_.control_block->verdict = verdict;
     if (verdict.outcome == Outcome::sent) {
       for (std::uint32_t row = Gpu::thread_index(); row < rows_; row += Gpu::thread_count()) {
-        if (!control_row(order, tables, cue, row)) Gpu::store_relaxed(arguments_.board->faulty_step, step_);
+        if (!control_row(request, law, row)) Gpu::store_relaxed(arguments_.control_block->faulty_step, step_);
       }
     }
-    answer<Scope::system>();
+    acknowledge<Scope::system>();
   }
 
   /// False if the result is not finite.
-  TAU0_DEVICE bool control_row(const Order& order, const float* tables, const FrameParameters& cue,
-                               std::uint32_t row) const noexcept {
+  TAU0_DEVICE bool control_row(const Request& request, const LawWork& law, std::uint32_t row) const noexcept {
     const std::uint32_t a = first_row_ + row;
-    const auto [command, is_finite] = Arithmetic<Gpu>::control(
-        arguments_.workspace, tables, notes().weights.data(), sums(0) + row, arguments_.rows_per_block, a, cue,
-        arguments_.states[order.state], arguments_.states[order.state ^ 1U]);
-    arguments_.loop.commands.command(order.slot)[a] = command;
+    const auto [command, is_finite] =
+        control_actuator(law, sensors(), header().weights.data(), sums(0) + row, arguments_.rows_per_block, a);
+    arguments_.loop.commands.command(request.slot)[a] = command;
     for (const Bell& bell : arguments_.bells) {
       // Below the mirror's first actuator, the difference wraps round to a large number.
       const std::uint32_t own = a - bell.first_actuator;
-      if (own < bell.mailbox.actuators()) bell.mailbox.values(order.mailbox_slot)[own] = command;
+      if (own < bell.mailbox.actuators()) bell.mailbox.values(request.mailbox_slot)[own] = command;
     }
     return is_finite;
   }
 
-  TAU0_DEVICE void describe(const Order& order) noexcept {
-    Arithmetic<Gpu>::describe(arguments_.workspace, arguments_.tables[order.bank], notes().weights.data(),
-                              arguments_.loop.commands.slopes(order.slot).data(),
-                              index() * Gpu::thread_count() + Gpu::thread_index(), workers() * Gpu::thread_count());
-    answer<Scope::system>();
-    get_ready();
+  TAU0_DEVICE void write_slopes(const Request& request) noexcept {
+    export_slopes(arguments_.workspace, arguments_.tables[request.bank], header().weights.data(),
+                  arguments_.loop.commands.slopes(request.slot).data(),
+                  index() * Gpu::thread_count() + Gpu::thread_index(), workers() * Gpu::thread_count());
+    acknowledge<Scope::system>();
+    prepare_next_frame();
   }
 
-  TAU0_DEVICE void update_history(const Order& order) const noexcept {
-    FilterHistory<BlockHands<Gpu>>{.workspace = arguments_.workspace,
-                                   .tables = arguments_.tables[order.bank],
-                                   .product = product_,
-                                   .state = arguments_.states[order.state],
-                                   .first = first_row_,
-                                   .end = first_row_ + rows_}
-        .run(static_cast<Phase>(order.first_band), static_cast<HistoryUpdate>(order.end_band));
-    answer<Scope::device>();
+  TAU0_DEVICE void update_history(const Request& request) const noexcept {
+    update_filter_history(
+        BlockThreads<Gpu>{},
+        {arguments_.workspace, arguments_.tables[request.bank], product_, arguments_.states[request.state]},
+        static_cast<HistoryPhase>(request.first_band), static_cast<HistoryUpdate>(request.end_band), first_row_,
+        first_row_ + rows_);
+    acknowledge<Scope::device>();
   }
 
   const KernelArguments& arguments_;

@@ -10,9 +10,9 @@ namespace {
 const float* disturbance_at(const Disturbance& disturbance, std::uint32_t frame, std::size_t actuators) noexcept {
   if (!disturbance.sequence) return nullptr;
   const auto rows = static_cast<std::uint32_t>(disturbance.sequence->size() / actuators);
-  const DisturbanceSequence score{disturbance.sequence->data(), static_cast<std::uint32_t>(actuators), rows,
-                                  disturbance.first_frame, rows * disturbance.repeat};
-  return LoopParameters{.score = score}.cue_for(frame).disturbance;
+  return DisturbanceSequence{disturbance.sequence->data(), static_cast<std::uint32_t>(actuators), rows,
+                             disturbance.first_frame, rows * disturbance.repeat}
+      .row_at(frame);
 }
 
 }  // namespace

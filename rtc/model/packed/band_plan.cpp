@@ -106,23 +106,24 @@ void place(const Sensor& sensor, const Cut& cut, BandPlan& plan) {
 }
 
 void lay_out_tables(const System& system, BandPlan& plan) {
-  std::size_t size = panel_rows;  // The scalars come first.
+  std::size_t size = 0;
   const auto take = [&](std::size_t count) {
     return std::exchange(size, size + round_up<std::size_t>(count, panel_rows));
   };
+  const auto take_bytes = [&](std::size_t bytes) { return take(divide_up(bytes, sizeof(float))); };
+  take_bytes(sizeof(TableHeader));
+  plan.tables.delay = take(history_depth);
   plan.tables.reference = take(plan.padded_columns + band_alignment);
   plan.tables.bias = take(plan.actuators);
   plan.tables.base = take(plan.actuators);
   plan.tables.limit = take(plan.actuators);
   plan.tables.step = take(plan.actuators);
   plan.tables.direct = take(plan.actuators);
-  plan.tables.memory_stride = plan.padded_actuators;
-  plan.tables.resumed = take((2 + history_depth) * plan.tables.memory_stride);
+  plan.tables.stride = plan.padded_actuators;
+  plan.tables.resumed = take((2 + history_depth) * plan.tables.stride);
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     SensorLayout& layout = plan.sensors[s];
-    layout.threshold = take(3);
-    layout.min_flux = layout.threshold + 1;
-    layout.brightest = layout.threshold + 2;
+    layout.scalars = take_bytes(sizeof(SensorScalars));
     layout.dark = take(system.sensors[s].pixel_count());
     layout.flat = take(system.sensors[s].pixel_count());
     layout.row_scale = take(plan.actuators);
@@ -139,8 +140,9 @@ void lay_out_tables(const System& system, BandPlan& plan) {
                             .end = first + mirror.actuators,
                             .removes_piston = mirror.removes_piston,
                             .takes_offload = mirror.relieves.has_value(),
+                            .scalars = take_bytes(sizeof(MirrorScalars)),
                             .filter = take(std::size_t{2} * history_depth),
-                            .offload = take(mirror.relieves ? mirror.actuators * plan.tables.memory_stride : 0)});
+                            .offload = take(mirror.relieves ? mirror.actuators * plan.tables.stride : 0)});
   }
   plan.tables.size = size;
 }

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "rtc/base/half.hpp"
 #include "rtc/base/wide_vectors.hpp"
+#include "rtc/model/packed/precision.hpp"
 #include "rtc/model/packed/tables.hpp"
 
 namespace tau0 {
@@ -51,33 +51,31 @@ TAU0_WIDE_VECTORS float largest_of(std::span<const float> values) noexcept {
   return std::bit_cast<float>(largest);
 }
 
-TAU0_WIDE_VECTORS void store_halves(std::span<const float> entries, std::uint16_t* halves) noexcept {
-  for (std::size_t i = 0; i < entries.size(); ++i) halves[i] = to_half(entries[i]);
+TAU0_WIDE_VECTORS void encode(F16 /*format*/, std::span<const float> values, F16::Entry* entries) noexcept {
+  for (std::size_t i = 0; i < values.size(); ++i) entries[i] = F16::encode(values[i]);
 }
 
-template <class Entry>
-[[gnu::always_inline]] inline void add_products_of(const Entry* entries, std::span<const float> reference,
-                                                   PerRow<double>& sums) noexcept {
+/// R·reference must use the entries as packed, or their rounding would not cancel when the slopes are near zero.
+template <class Format>
+[[gnu::always_inline]] inline void add_products_of(const typename Format::Entry* entries,
+                                                   std::span<const float> reference, PerRow<double>& sums) noexcept {
   PerRow<double> own = sums;
   for (const double factor : reference) {
 #pragma GCC unroll 1  // Or it would not be vectorised along the rows.
-    for (std::size_t row = 0; row < panel_rows; ++row) {
-      if constexpr (std::is_same_v<Entry, float>) {
-        own[row] += entries[row] * factor;
-      } else {
-        own[row] += from_half(entries[row]) * factor;
-      }
-    }
+    for (std::size_t row = 0; row < panel_rows; ++row) own[row] += Format::decode(entries[row]) * factor;
     entries += panel_rows;
   }
   sums = own;
 }
 
-/// R·reference must use the entries as packed, or their rounding would not cancel when the slopes are near zero.
-TAU0_WIDE_VECTORS void add_products(Precision precision, const std::byte* entries, std::span<const float> reference,
+TAU0_WIDE_VECTORS void add_products(F32 /*format*/, const F32::Entry* entries, std::span<const float> reference,
                                     PerRow<double>& sums) noexcept {
-  if (precision == Precision::f32) return add_products_of(reinterpret_cast<const float*>(entries), reference, sums);
-  add_products_of(reinterpret_cast<const std::uint16_t*>(entries), reference, sums);
+  add_products_of<F32>(entries, reference, sums);
+}
+
+TAU0_WIDE_VECTORS void add_products(F16 /*format*/, const F16::Entry* entries, std::span<const float> reference,
+                                    PerRow<double>& sums) noexcept {
+  add_products_of<F16>(entries, reference, sums);
 }
 
 /// Takes each column's mean over a mirror out of that mirror's rows. So no frame needs a sum across its actuators.
@@ -114,14 +112,15 @@ class PistonRemover {
   std::vector<std::pair<MirrorLayout, std::vector<double>>> pistons_;
 };
 
+template <class Format>
 class PanelPacker {
  public:
-  PanelPacker(const BandPlan& plan, Precision precision, const Parameters& parameters, MatrixNotes& notes)
+  PanelPacker(const BandPlan& plan, const Parameters& parameters, MatrixConstants& constants)
       : plan_(plan),
-        precision_(precision),
+
         matrix_(*parameters.matrix),
         pistons_(plan, matrix_),
-        notes_(notes),
+        constants_(constants),
         references_(references_by_column(plan, parameters)),
         slope_of_column_(plan.padded_columns),
         room_(matrix_.slopes() * panel_rows * sizeof(float)) {
@@ -134,7 +133,7 @@ class PanelPacker {
     rows_ = pistons_.apply(first, matrix_.rows(first, room), room);
     PerRow<double> bias{};
     for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
-      float* scales = &notes_.row_scales[std::size_t{s} * plan_.padded_actuators + first];
+      float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_actuators + first];
       choose_scales(plan_.sensors[s], scales);
       PerRow<double> sums{};
       for (const Band& band : plan_.bands) {
@@ -142,7 +141,7 @@ class PanelPacker {
       }
       for (std::size_t row = 0; row < panel_rows; ++row) bias[row] += sums[row] * scales[row];
     }
-    std::ranges::transform(bias, &notes_.bias[first], [](double value) { return static_cast<float>(value); });
+    std::ranges::transform(bias, &constants_.bias[first], [](double value) { return static_cast<float>(value); });
     if (store.on_whole) store.on_whole(first);
   }
 
@@ -150,36 +149,41 @@ class PanelPacker {
   static constexpr std::uint32_t columns_at_once = 16;  // They stay in the nearest cache from one step to the next.
   static constexpr std::size_t lead_bytes = 2048;
 
-  /// For f16, it brings each row's largest entry near 2¹⁵ by a power of two, which is exact and leaves 29 octaves below
-  /// it. Each sensor has its own scale, since their slopes may come in very different units.
+  /// Each sensor has its own scale, since their slopes may come in very different units.
   void choose_scales(const SensorLayout& sensor, float* scales) {
     for (std::size_t row = 0; row < panel_rows; ++row) {
-      const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
-      const float largest =
-          precision_ == Precision::f16 && start < rows_.size() ? largest_of(rows_.subspan(start, sensor.slopes)) : 0;
-      const int exponent = largest > 0 ? std::max(std::ilogb(largest) - 14, -126) : 0;
+      int exponent = 0;
+      if constexpr (Format::is_scaled) {
+        const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
+        const float largest = start < rows_.size() ? largest_of(rows_.subspan(start, sensor.slopes)) : 0;
+        if (largest > 0) exponent = std::max(std::ilogb(largest) - Format::largest_exponent, -126);
+      }
       scales[row] = std::ldexp(1.0F, exponent);
       factors_[row] = std::ldexp(1.0F, -exponent);
     }
   }
 
   void pack_band(const Band& band, std::byte* place, PerRow<double>& sums) {
+    using Entry = typename Format::Entry;
     for (std::uint32_t done = 0; done < band.columns; done += columns_at_once) {
-      const std::uint32_t count = std::min(columns_at_once, band.columns - done);
-      std::byte* to = place + std::size_t{done} * panel_rows * size_of(precision_);
-      // Writing to memory takes the longest, so it is begun while earlier columns are turned.
-      for (std::size_t at = 0; at < std::size_t{count} * panel_rows * size_of(precision_); at += cache_line_bytes)
-        __builtin_prefetch(to + at + lead_bytes, 1);
-      gather(std::span(slope_of_column_).subspan(band.first_column + done, count),
-             precision_ == Precision::f32 ? reinterpret_cast<float*>(to) : part_.data());
-      if (precision_ == Precision::f16)
-        store_halves(std::span(part_).first(std::size_t{count} * panel_rows), reinterpret_cast<std::uint16_t*>(to));
+      const std::size_t count = std::min(columns_at_once, band.columns - done);
+      Entry* to = reinterpret_cast<Entry*>(place) + std::size_t{done} * panel_rows;
+      // Writing to memory takes the longest, so it is begun while earlier columns are transposed.
+      for (std::size_t at = 0; at < count * panel_rows; at += cache_line_bytes / sizeof(Entry))
+        __builtin_prefetch(to + at + lead_bytes / sizeof(Entry), 1);
+      const auto slopes = std::span(slope_of_column_).subspan(band.first_column + done, count);
+      if constexpr (std::is_same_v<Format, F32>) {
+        gather(slopes, to);
+      } else {
+        gather(slopes, part_.data());
+        encode(Format{}, std::span(part_).first(count * panel_rows), to);
+      }
       if (!is_normalised(plan_.sensors[band.sensor].type)) continue;
-      add_products(precision_, to, std::span(references_).subspan(band.first_column + done, count), sums);
+      add_products(Format{}, to, std::span(references_).subspan(band.first_column + done, count), sums);
     }
   }
 
-  /// Four slopes that follow each other are turned in registers; any other goes one by one.
+  /// Four slopes that follow each other are transposed in registers; any other goes one by one.
   void gather(std::span<const std::uint32_t> slopes, float* to) const noexcept {
     const std::size_t stride = matrix_.slopes();
     const std::size_t rows = rows_.size() / stride;
@@ -199,10 +203,10 @@ class PanelPacker {
   }
 
   const BandPlan& plan_;
-  Precision precision_;
+
   const Matrix& matrix_;
   PistonRemover pistons_;
-  MatrixNotes& notes_;
+  MatrixConstants& constants_;
   std::vector<float> references_;
   std::vector<std::uint32_t> slope_of_column_;
   Pages room_;
@@ -218,13 +222,15 @@ void pack_product(const BandPlan& plan, std::span<const float> product, std::siz
     std::copy_n(&product[(first + row) * plan.actuators], plan.actuators, &rows[row * plan.padded_actuators]);
 }
 
-MatrixNotes pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
-                        const PanelStore& store) {
-  MatrixNotes notes{std::vector<float>(plan.padded_actuators),
-                    std::vector<float>(plan.sensors.size() * plan.padded_actuators)};
-  PanelPacker packer(plan, precision, parameters, notes);
-  for (std::uint32_t first = 0; first < plan.actuators; first += panel_rows) packer.pack(first, store);
-  return notes;
+MatrixConstants pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
+                            const PanelStore& store) {
+  MatrixConstants constants{std::vector<float>(plan.padded_actuators),
+                            std::vector<float>(plan.sensors.size() * plan.padded_actuators)};
+  with_precision(precision, [&]<class Format>(Format) {
+    PanelPacker<Format> packer(plan, parameters, constants);
+    for (std::uint32_t first = 0; first < plan.actuators; first += panel_rows) packer.pack(first, store);
+  });
+  return constants;
 }
 
 }  // namespace tau0

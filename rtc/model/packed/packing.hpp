@@ -16,10 +16,11 @@ struct PanelStore {
 };
 
 /// Stores the matrix as it reads it, so that it is never held twice. It uses the normalised sensors' references too.
-MatrixNotes pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
-                        const PanelStore& store);
+MatrixConstants pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
+                            const PanelStore& store);
 
-/// Some rows of the pseudo open loop's product, from this actuator's on. Each is padded, and the padding is left alone.
+/// Some rows of the product for pseudo open-loop control, from this actuator's on. Each is padded, and the padding is
+/// left alone.
 void pack_product(const BandPlan& plan, std::span<const float> product, std::size_t first, std::span<float> rows);
 
 }  // namespace tau0

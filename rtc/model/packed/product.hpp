@@ -1,4 +1,5 @@
-// The matrix times the interaction matrix, which is all that an engine needs of a pseudo open loop. Off the loop.
+// The matrix times the interaction matrix, which is all that an engine needs of pseudo open-loop control (POLC). Off
+// the loop.
 #pragma once
 
 #include "rtc/model/parameters.hpp"

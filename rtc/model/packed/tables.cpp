@@ -2,19 +2,36 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <numeric>
 
 namespace tau0 {
 namespace {
 
-void pack_control_law(const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
-  // The law with no memory, no base, no limit and a gain of −1 is R·s, bit for bit.
+template <class Struct>
+void pack_struct(const Struct& value, float& place) noexcept {
+  static_assert(std::is_trivially_copyable_v<Struct>);
+  std::memcpy(static_cast<void*>(&place), &value, sizeof value);
+}
+
+// The integrator with no memory, no base, no limit and a gain of −1 gives R·s, bit for bit.
+TableHeader header_of(const System& system, const Parameters& parameters) noexcept {
+  TableHeader header{static_cast<const LoopScalars&>(parameters), FilterKind::frozen, parameters.mode};
+  switch (parameters.mode) {
+    case LoopMode::open:
+    case LoopMode::hold:
+    case LoopMode::parked: break;
+    case LoopMode::closed:
+      header.filter = has_history(system, parameters) ? FilterKind::iir : FilterKind::integrator;
+      break;
+    case LoopMode::reconstruct: return {{.gain = -1, .leak = 1}, FilterKind::integrator, parameters.mode};
+  }
+  return header;
+}
+
+void pack_base_and_limits(const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
   const bool is_bare = parameters.mode == LoopMode::reconstruct;
-  tables[TableLayout::is_bare] = is_bare ? 1 : 0;
-  tables[TableLayout::keep] = is_bare ? 0 : static_cast<float>(1 - parameters.leak);
-  tables[TableLayout::gain] = is_bare ? -1 : static_cast<float>(parameters.gain);
-  tables[TableLayout::is_idle] = is_bare || parameters.mode == LoopMode::closed ? 0 : 1;
   for (std::size_t a = 0; a < plan.actuators; ++a) {
     tables[plan.tables.base + a] = is_bare ? 0 : parameters.base(a);
     tables[plan.tables.limit + a] = is_bare ? std::numeric_limits<float>::max() : parameters.limit[a];
@@ -22,16 +39,15 @@ void pack_control_law(const BandPlan& plan, const Parameters& parameters, std::s
   }
 }
 
-void pack_looking_back(const System& system, const BandPlan& plan, const Parameters& parameters,
-                       std::span<float> tables) {
-  tables[TableLayout::has_history] = has_history(system, parameters) ? 1 : 0;
+void pack_filters(const System& system, const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
   for (std::uint32_t k = 0; k < history_depth; ++k) {
-    tables[TableLayout::delay + k] =
+    tables[plan.tables.delay + k] =
         static_cast<float>(std::max(0.0, 1 - std::abs(parameters.pseudo_open_loop.delay_frames - (k + 1))));
   }
   for (std::size_t m = 0; m < plan.mirrors.size(); ++m) {
     const MirrorLayout& mirror = plan.mirrors[m];
     MirrorLaw law = parameters.law(m);
+    pack_struct<MirrorScalars>(law, tables[mirror.scalars]);
     law.numerator.resize(history_depth + 1);
     law.denominator.resize(history_depth + 1);
     std::fill_n(&tables[plan.tables.direct + mirror.first], mirror.end - mirror.first, law.numerator[0]);
@@ -43,13 +59,13 @@ void pack_looking_back(const System& system, const BandPlan& plan, const Paramet
     const MirrorLayout& relieved = plan.mirrors[*system.mirrors[m].relieves];
     const std::size_t columns = relieved.end - relieved.first;
     for (std::size_t i = 0; i < law.offload.size(); ++i) {
-      tables[mirror.offload + i / columns * plan.tables.memory_stride + relieved.first + i % columns] =
+      tables[mirror.offload + i / columns * plan.tables.stride + relieved.first + i % columns] =
           static_cast<float>(law.offload_gain * law.offload[i]);
     }
   }
 }
 
-void pack_memory(const Resumption& resumption, std::size_t stride, float* memory) {
+void pack_resumption(const Resumption& resumption, std::size_t stride, float* memory) {
   const std::size_t actuators = resumption.command.size();
   const std::size_t states = resumption.state.size() / actuators;
   std::fill_n(memory, (2 + history_depth) * stride, 0.0F);
@@ -88,23 +104,22 @@ std::vector<float> references_by_column(const BandPlan& plan, const Parameters& 
   return references;
 }
 
-void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters, const MatrixNotes& notes,
-                 std::span<float> tables) {
-  pack_control_law(plan, parameters, tables);
-  pack_looking_back(system, plan, parameters, tables);
-  pack_memory(parameters.resumption.value_or(Resumption{shape_at_start(system, parameters)}), plan.tables.memory_stride,
-              &tables[plan.tables.resumed]);
+void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters,
+                 const MatrixConstants& constants, std::span<float> tables) {
+  pack_struct(header_of(system, parameters), tables[0]);
+  pack_base_and_limits(plan, parameters, tables);
+  pack_filters(system, plan, parameters, tables);
+  pack_resumption(parameters.resumption.value_or(Resumption{shape_at_start(system, parameters)}), plan.tables.stride,
+                  &tables[plan.tables.resumed]);
   std::ranges::copy(references_by_column(plan, parameters), &tables[plan.tables.reference]);
-  std::ranges::copy(notes.bias, &tables[plan.tables.bias]);
+  std::ranges::copy(constants.bias, &tables[plan.tables.bias]);
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     const SensorLayout& sensor = plan.sensors[s];
     const SensorCalibration& calibration = parameters.sensors[s];
-    tables[sensor.threshold] = calibration.threshold;
-    tables[sensor.min_flux] = calibration.min_flux;
-    tables[sensor.brightest] = static_cast<float>(calibration.brightest);
+    pack_struct<SensorScalars>(calibration, tables[sensor.scalars]);
     std::ranges::copy(calibration.dark, &tables[sensor.dark]);
     std::ranges::copy(calibration.flat, &tables[sensor.flat]);
-    std::copy_n(&notes.row_scales[s * plan.padded_actuators], plan.padded_actuators, &tables[sensor.row_scale]);
+    std::copy_n(&constants.row_scales[s * plan.padded_actuators], plan.padded_actuators, &tables[sensor.row_scale]);
   }
   for (const Band& band : plan.bands) {
     const Sensor& sensor = system.sensors[band.sensor];

@@ -11,7 +11,7 @@
 namespace tau0 {
 
 /// The part of the tables that follows from the matrix.
-struct MatrixNotes {
+struct MatrixConstants {
   std::vector<float> bias;
   std::vector<float> row_scales;  ///< Sensors × padded actuators.
 };
@@ -19,7 +19,7 @@ struct MatrixNotes {
 std::vector<float> references_by_column(const BandPlan& plan, const Parameters& parameters);
 
 /// The tables hold zeros, or an earlier set.
-void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters, const MatrixNotes& notes,
-                 std::span<float> tables);
+void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters,
+                 const MatrixConstants& constants, std::span<float> tables);
 
 }  // namespace tau0

@@ -34,21 +34,21 @@ std::uint32_t Engine::provide_matrix(const Parameters& parameters) {
   return spare;
 }
 
-std::uint32_t Engine::provide_score(const Disturbance& disturbance) {
-  if (!disturbance.sequence) return used_score_;
-  const std::uint32_t spare = used_score_ ^ 1U;
-  for (const std::uint32_t bank : {used_score_, spare}) {
-    if (scores_.at(bank).source.lock() == disturbance.sequence) return bank;
+std::uint32_t Engine::provide_disturbance(const Disturbance& disturbance) {
+  if (!disturbance.sequence) return used_disturbance_;
+  const std::uint32_t spare = used_disturbance_ ^ 1U;
+  for (const std::uint32_t bank : {used_disturbance_, spare}) {
+    if (disturbances_.at(bank).source.lock() == disturbance.sequence) return bank;
   }
   const std::span<const float> values = *disturbance.sequence;
   if (first_non_finite(values) < values.size()) throw InputError("parameters refused: a disturbance must be finite");
   const std::size_t actuators = system_.actuator_count();
   const auto stride = round_up<std::size_t>(actuators, panel_rows);
   const std::size_t rows = values.size() / actuators;
-  PackedDisturbance& packed = scores_.at(spare) = {.rows = Pages(rows * stride * sizeof(float))};
+  PackedDisturbance& packed = disturbances_.at(spare) = {.rows = Pages(rows * stride * sizeof(float))};
   for (std::size_t row = 0; row < rows; ++row)
     std::copy_n(&values[row * actuators], actuators, packed.rows.as<float>() + row * stride);
-  packed.address = fill_score(spare, {packed.rows.as<float>(), rows * stride});
+  packed.address = fill_disturbance(spare, {packed.rows.as<float>(), rows * stride});
   packed.source = disturbance.sequence;
   return spare;
 }
@@ -56,13 +56,13 @@ std::uint32_t Engine::provide_score(const Disturbance& disturbance) {
 void Engine::prepare(const Parameters& parameters) {
   validate(system_, parameters);
   provide_matrix(parameters);
-  provide_score(parameters.disturbance);
-  prepare_more(parameters);
+  provide_disturbance(parameters.disturbance);
+  prepare_extra(parameters);
 }
 
-std::uint64_t Engine::stage(const Parameters& parameters, std::int64_t patience_ns) {
+std::uint64_t Engine::stage(const Parameters& parameters, std::int64_t timeout_ns) {
   fill_banks(parameters, false);
-  if (words_ != nullptr) publish_version(patience_ns);
+  if (words_ != nullptr) publish_version(timeout_ns);
   return version_;
 }
 
@@ -75,11 +75,11 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled) {
   if (is_running() && !has_adopted()) throw Error("the engine has not taken up the last parameter set");
   validate(system_, parameters);
   const std::uint32_t matrix = provide_matrix(parameters);
-  const std::uint32_t score = provide_score(parameters.disturbance);
+  const std::uint32_t sequence_bank = provide_disturbance(parameters.disturbance);
   fill_tables(bank_of(version_ + 1), matrix, parameters);
   // Only if they change, since `prepare` may be reading them.
   if (matrix != used_matrix_) used_matrix_ = matrix;
-  if (score != used_score_) used_score_ = score;
+  if (sequence_bank != used_disturbance_) used_disturbance_ = sequence_bank;
 
   loop_parameters_ = {.mode = parameters.mode,
                       .resumes = parameters.resumption.has_value(),
@@ -93,8 +93,8 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled) {
   if (const Disturbance& disturbance = parameters.disturbance; disturbance.sequence) {
     const auto actuators = static_cast<std::uint32_t>(system_.actuator_count());
     const auto rows = static_cast<std::uint32_t>(disturbance.sequence->size() / actuators);
-    loop_parameters_.score = {scores_.at(score).address, round_up(actuators, panel_rows), rows, disturbance.first_frame,
-                              rows * disturbance.repeat};
+    loop_parameters_.disturbance = {disturbances_.at(sequence_bank).address, round_up(actuators, panel_rows), rows,
+                                    disturbance.first_frame, rows * disturbance.repeat};
   }
   ++version_;
   if (words_ != nullptr) words_->loop_parameters.at(bank_of(version_)) = loop_parameters_;
@@ -110,10 +110,10 @@ std::optional<std::uint32_t> Engine::first_frame() const noexcept {
 }
 
 // Waiting for the acknowledgement here is what frees the other bank for the next set.
-bool Engine::publish_version(std::int64_t patience_ns) {
+bool Engine::publish_version(std::int64_t timeout_ns) {
   HostMemory::store_release(words_->staged_version, version_);
   for (WakingTime waited; !has_adopted() && is_running(); nap_ns(50 * ns_per_us)) {
-    if (waited.add_ns() > patience_ns) return false;
+    if (waited.add_ns() > timeout_ns) return false;
   }
   return true;
 }

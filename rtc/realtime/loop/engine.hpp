@@ -29,9 +29,9 @@ class Engine {
   virtual ~Engine() = default;
 
   /// Validates and packs a parameter set, and returns its version. If the loop runs, this waits until the loop has
-  /// taken the set up, between two frames, or for `patience_ns`. A set that is refused changes nothing. A matrix or
+  /// taken the set up, between two frames, or for `timeout_ns`. A set that is refused changes nothing. A matrix or
   /// a disturbance that the last set had too is not packed again, so the loop's copy stays in its caches.
-  std::uint64_t stage(const Parameters& parameters, std::int64_t patience_ns = INT64_MAX);
+  std::uint64_t stage(const Parameters& parameters, std::int64_t timeout_ns = INT64_MAX);
 
   /// Does the slow part of `stage` ahead of it: the matrix and the disturbance. Meanwhile another thread may call any
   /// other method but `start` and `stop`, and stage sets that keep those two and the references as they are.
@@ -79,9 +79,9 @@ class Engine {
   virtual void fill_matrix(std::uint32_t bank, const Parameters& parameters) = 0;
   virtual void fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) = 0;
   /// What else `prepare` has to do.
-  virtual void prepare_more(const Parameters& /*parameters*/) {}
+  virtual void prepare_extra(const Parameters& /*parameters*/) {}
   /// Returns the loop's address for the rows, which by default are read where they are.
-  virtual const float* fill_score(std::uint32_t /*bank*/, std::span<const float> rows) { return rows.data(); }
+  virtual const float* fill_disturbance(std::uint32_t /*bank*/, std::span<const float> rows) { return rows.data(); }
   /// The engine adds its own bands to the settings.
   virtual void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) = 0;
   virtual void join() = 0;
@@ -90,7 +90,7 @@ class Engine {
 
   void fill_banks(const Parameters& parameters, bool is_scheduled);
   /// False if the loop still runs after that long, and has not taken the set up.
-  bool publish_version(std::int64_t patience_ns);
+  bool publish_version(std::int64_t timeout_ns);
 
   struct PackedMatrix {
     std::weak_ptr<const Matrix> source;
@@ -104,13 +104,13 @@ class Engine {
   };
   /// These return the bank that has it, after filling the spare one if none did.
   std::uint32_t provide_matrix(const Parameters& parameters);
-  std::uint32_t provide_score(const Disturbance& disturbance);
+  std::uint32_t provide_disturbance(const Disturbance& disturbance);
 
   System system_;
   std::array<PackedMatrix, 2> matrices_;
-  std::array<PackedDisturbance, 2> scores_;
+  std::array<PackedDisturbance, 2> disturbances_;
   std::uint32_t used_matrix_ = 0;
-  std::uint32_t used_score_ = 0;
+  std::uint32_t used_disturbance_ = 0;
   LoopParameters loop_parameters_;
   CommandRingHeader* words_ = nullptr;
   std::uint64_t version_ = 0;

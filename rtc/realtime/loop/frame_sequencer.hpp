@@ -1,5 +1,5 @@
 // Decides which frame an engine works on next, matches the sensors by number, and gives every number an outcome.
-// Nothing here blocks. Real-time, on the processor or the GPU.
+// Nothing here blocks. Real-time, on the CPU or the GPU.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 namespace tau0 {
 
 /// What to do next: nothing (`count` is 0), work on a frame, or record frames as dropped.
-struct Turn {
+struct NextFrames {
   std::uint32_t count = 0;
   Verdict verdict;
 };
@@ -25,15 +25,15 @@ class FrameSequencer {
   TAU0_DEVICE FrameSequencer(std::span<Track> tracks, std::int64_t timeout_ns) noexcept
       : tracks_(tracks), timeout_ns_(timeout_ns) {}
 
-  TAU0_DEVICE static Turn skipped(std::uint32_t count) noexcept {
+  TAU0_DEVICE static NextFrames skipped(std::uint32_t count) noexcept {
     return {count, {.outcome = Outcome::dropped_skipped, .late = true}};
   }
 
   /// The frame in hand, or the next one expected.
   [[nodiscard]] TAU0_DEVICE std::uint32_t frame() const noexcept { return frame_; }
 
-  /// Any turn but an empty one must be followed by `finish`.
-  TAU0_DEVICE Turn next(std::int64_t now_ns) noexcept {
+  /// Unless its count is 0, it must be followed by `finish`.
+  TAU0_DEVICE NextFrames next(std::int64_t now_ns) noexcept {
     survey();
     if (lead_ < 0) {
       if (const std::uint32_t owed = owed_from_before_restart(); owed > 0) return skipped(owed);
@@ -47,7 +47,7 @@ class FrameSequencer {
       track.refresh(frame_);
       whole = whole && track.rows >= track.height();
     }
-    return whole && has_newer_whole_frame() ? skipped(1) : Turn{1, {}};
+    return whole && has_newer_whole_frame() ? skipped(1) : NextFrames{1, {}};
   }
 
   TAU0_DEVICE void finish(std::uint32_t count) noexcept {
@@ -57,7 +57,8 @@ class FrameSequencer {
     for (Track& track : tracks_) {
       if (track.rows != Track::no_frame) ++track.accounted;
       track.rows = Track::no_frame;
-      if (led && !track.in_step) set_adrift(track);  // Its frames were counted, as held, under the others' numbers.
+      if (led && !track.in_step)
+        drop_out_of_step(track);  // Its frames were counted, as held, under the others' numbers.
     }
   }
 
@@ -125,7 +126,7 @@ class FrameSequencer {
     return ahead < -ring_frames || ahead > 2 * ring_frames;
   }
 
-  TAU0_DEVICE static void set_adrift(Track& track) noexcept {
+  TAU0_DEVICE static void drop_out_of_step(Track& track) noexcept {
     track.in_step = false;
     track.was_in_step = false;
     track.resume = track.head + 1;
@@ -185,7 +186,7 @@ class FrameSequencer {
     }
     if (leader == nullptr) return false;
     for (Track& track : tracks_) {
-      if (track.in_step) set_adrift(track);
+      if (track.in_step) drop_out_of_step(track);
     }
     frame_ = leader->resume;
     bring_in_step(*leader);
@@ -194,7 +195,7 @@ class FrameSequencer {
   }
 
   /// Drops the numbers that have left the ring: first as many as came, then as many as never did.
-  TAU0_DEVICE Turn beyond_the_ring() noexcept {
+  TAU0_DEVICE NextFrames beyond_the_ring() noexcept {
     const std::int32_t count = lead_ - (ring_frames - 2);
     std::int32_t came = 0;
     bool overran = false;

@@ -1,5 +1,5 @@
-// The part of a FrameLoop's processor that is the same for every engine on the processor: the loop's own thread polls
-// the sources and feeds the sinks, so no hand-off lies between a pixel and its command. Real-time.
+// What every frame processor on the CPU has in common: the loop's own thread polls the sources and feeds the sinks, so
+// no hand-off lies between a pixel and its command. Real-time.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include "rtc/base/clock.hpp"
 #include "rtc/base/host_memory.hpp"
 #include "rtc/realtime/loop/frame_loop.hpp"
+#include "rtc/realtime/loop/real_time_thread.hpp"
 #include "rtc/realtime/transport/wiring.hpp"
 
 namespace tau0 {
@@ -25,8 +26,8 @@ class HostProcessor {
   [[nodiscard]] bool must_stop() const noexcept { return Memory::load_acquire(commands().header().stop) != 0; }
   void poll() noexcept { wiring_.poll(); }
   void deliver() noexcept { wiring_.deliver(); }
-  static void anticipate(std::uint64_t /*entry*/) noexcept {}
-  static void ring_bells() noexcept {}
+  static void start_control(std::uint64_t /*entry*/) noexcept {}
+  static void ring_doorbells() noexcept {}
 
   [[nodiscard]] std::span<SensorTrack<Memory>> tracks() noexcept { return tracks_; }
 
@@ -44,5 +45,13 @@ class HostProcessor {
   Wiring& wiring_;
   std::vector<SensorTrack<Memory>> tracks_;
 };
+
+/// Starts the first thread of an engine, which runs the frame loop. The processor and the bands must outlive it.
+template <class FrameProcessor>
+RealTimeThread start_frame_loop(FrameProcessor& processor, const ThreadPlan& threads, LoopSettings settings,
+                                std::span<const Band> bands) {
+  settings.bands = bands;
+  return {threads, 0, [&processor, settings] { FrameLoop(processor, processor.tracks(), settings).run(); }};
+}
 
 }  // namespace tau0

@@ -39,7 +39,7 @@ ClusterEngine::ClusterEngine(Ranks& ranks, const System& whole, std::vector<Shar
       shares_(std::move(shares)),
       own_(std::move(own)),
       world_(ranks.open_channel()),
-      law_(whole, shares_.size()),
+      tables_(System{.mirrors = whole.mirrors}),
       coordinator_(world_, whole),
       tallies_(shares_.size()),
       loop_(ranks, world_, shares_[0].system, *own_),
@@ -96,7 +96,7 @@ void ClusterEngine::await_answer(unsigned rank) {
     throw InputError(ranks_.name_of(rank) + ": " + refusal);
 }
 
-void ClusterEngine::prepare_more(const Parameters& parameters) {
+void ClusterEngine::prepare_extra(const Parameters& parameters) {
   const std::uint64_t digest = digest_of_calibrations(parameters);
   if (!staged_.is_that_of(parameters, digest)) hand_out(parameters, digest);
 }
@@ -120,7 +120,7 @@ void ClusterEngine::hand_out(const Parameters& parameters, std::uint64_t digest)
 }
 
 void ClusterEngine::fill_tables(std::uint32_t bank, std::uint32_t /*matrix_bank*/, const Parameters& parameters) {
-  law_.fill_tables(bank, parameters);
+  tables_.fill_tables(bank, system(), parameters, {});
   const std::uint64_t digest = digest_of_calibrations(parameters);
   if (version() == 0) staged_ = {digest, parameters.matrix};
   if (!staged_.is_that_of(parameters, digest)) {
@@ -138,7 +138,7 @@ void ClusterEngine::launch(Wiring& wiring, const ThreadPlan& threads, const Loop
   is_stop_wanted_ = false;
   coordinator_.begin_run(++run_);
   combiner_.emplace(wiring, settings,
-                    Combiner::Setup{run_, shares_, lanes_, coordinator_, law_, share_versions_, tallies_});
+                    Combiner::Setup{run_, shares_, lanes_, coordinator_, tables_, share_versions_, tallies_});
   std::vector<Source*> sources;
   for (const std::size_t sensor : shares_[0].sensors) sources.push_back(wiring.sources()[sensor]);
   loop_.start(run_, sources, threads, &*combiner_);

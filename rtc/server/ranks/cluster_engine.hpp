@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rtc/server/ranks/combiner.hpp"
+#include "rtc/server/ranks/share_loop.hpp"
 #include "rtc/server/ranks/summary.hpp"
 
 namespace tau0::cluster {
@@ -42,9 +43,11 @@ class ClusterEngine final : public Engine {
     bool has_failed = false;
   };
 
-  void fill_matrix(std::uint32_t bank, const Parameters& parameters) override { law_.fill_product(bank, parameters); }
+  void fill_matrix(std::uint32_t bank, const Parameters& parameters) override {
+    tables_.fill_product(bank, parameters);
+  }
   void fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) override;
-  void prepare_more(const Parameters& parameters) override;
+  void prepare_extra(const Parameters& parameters) override;
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override;
   void join() override;
   bool has_failed() override;
@@ -60,7 +63,7 @@ class ClusterEngine final : public Engine {
   std::vector<Share> shares_;
   std::unique_ptr<Engine> own_;
   World& world_;
-  cpu::Law law_;
+  cpu::TableBanks tables_;  ///< Of the control law alone.
   SwapCoordinator coordinator_;
   std::vector<Lane> lanes_;
   std::vector<RankTally> tallies_;

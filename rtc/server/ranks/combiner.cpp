@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/base/host_memory.hpp"
 
 namespace tau0::cluster {
 
@@ -11,7 +10,10 @@ Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& se
     : wiring_(wiring),
       setup_(setup),
       matcher_(setup.lanes, settings.frame_timeout_ns),
-      parts_(setup.lanes.size()),
+      law_(setup.tables, *cpu::supported_routines().front()),
+      publisher_(wiring.commands()),
+      ones_(setup.tables.plan().padded_actuators, 1),
+      terms_(setup.lanes.size(), {nullptr, ones_.data(), 1}),
       frames_left_(settings.frame_limit) {}
 
 void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
@@ -21,11 +23,11 @@ void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
       setup_.coordinator.note_pace(rank, lane[lane.size() - fresh].result());
   }
   setup_.coordinator.listen(now_ns);
-  const bool must_stop = HostMemory::load_acquire(words().stop) != 0;
+  const bool must_stop = HostMemory::load_acquire(publisher_.words().stop) != 0;
   while (!has_ended_ && (!in_hand_ || describe(now_ns, must_stop))) {
     if (must_stop || frames_left_ == 0) {
       has_ended_ = true;
-      HostMemory::store_release(words().ended, 1);
+      publisher_.end();
     } else if (!end_next_frames(now_ns)) {
       break;
     }
@@ -39,19 +41,14 @@ bool Combiner::awaits(std::uint32_t frame) const noexcept {
 }
 
 void Combiner::heed_staged_parameters(std::int64_t now_ns) noexcept {
-  const std::uint64_t staged = HostMemory::load_acquire(words().staged_version);
-  if (staged == version_) return;
+  const std::uint64_t staged = publisher_.staged_version();
+  if (staged == publisher_.version()) return;
   const std::uint64_t share_version = setup_.share_versions[bank_of(staged)];
-  if (version_ != 0 && share_version != share_version_ && !setup_.coordinator.is_due(share_version, matcher_, now_ns))
+  if (publisher_.version() != 0 && share_version != share_version_ &&
+      !setup_.coordinator.is_due(share_version, matcher_, now_ns))
     return;
-  const LoopParameters before = std::exchange(loop_parameters_, words().loop_parameters[bank_of(staged)]);
-  loop_parameters_.go_on_from(before);
-  setup_.law.adopt(bank_of(staged), loop_parameters_);
-  if (loop_parameters_.has_history) setup_.law.update_history(loop_parameters_.recall(before.has_history));
-  version_ = staged;
   share_version_ = share_version;
-  HostMemory::store_release(words().adopted_frame, matcher_.frame() ? *matcher_.frame() : no_frame_yet);
-  HostMemory::store_release(words().adopted_version, staged);
+  publisher_.adopt(law_, staged, matcher_.frame() ? *matcher_.frame() : no_frame_yet);
 }
 
 /// False if there are none to end yet.
@@ -63,12 +60,9 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
   FrameRecord record = match->record;
   record.count = static_cast<std::uint32_t>(std::min<std::uint64_t>(record.count, frames_left_));
   record.verdict = verdict_on(*match, now_ns);
-  record.version = version_;
-  record.closed_frames = loop_parameters_.closed_frames;
-  record.mode = loop_parameters_.mode;
+  publisher_.stamp(record);
   // This thread delivers too, so the ring always has a free entry.
-  wiring_.commands().record(entry_) = record;
-  HostMemory::store_release(words().doorbell, entry_ + 1);
+  publisher_.publish_command(record);
   wiring_.deliver();
   in_hand_ = record;
   in_hand_ns_ = now_ns;
@@ -77,7 +71,7 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
 
 Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
   Verdict verdict = match.record.verdict.outcome == Outcome::sent ? control(match) : match.record.verdict;
-  if (verdict.outcome == Outcome::held_non_finite && loop_parameters_.mode == LoopMode::parked)
+  if (verdict.outcome == Outcome::held_non_finite && publisher_.parameters().mode == LoopMode::parked)
     return {Outcome::held_parked};
   if (verdict.outcome == Outcome::sent || verdict.outcome == Outcome::held_parked || !match.culprit) return verdict;
   // A rank whose camera is silent still reports. One that does not has stalled, and that is the controller's own delay.
@@ -94,17 +88,19 @@ Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
 }
 
 Verdict Combiner::control(const Match& match) noexcept {
-  if (loop_parameters_.mode == LoopMode::parked) return {Outcome::held_parked};
+  if (publisher_.parameters().mode == LoopMode::parked) return {Outcome::held_parked};
   Verdict verdict = match.record.verdict;
-  if (match.culprit && loop_parameters_.mode == LoopMode::closed) {
+  if (match.culprit && publisher_.parameters().mode == LoopMode::closed) {
     verdict.outcome = Outcome::held_dark;
     return verdict;
   }
   verdict.sensor = no_sensor;
-  for (std::size_t rank = 0; rank < parts_.size(); ++rank) parts_[rank] = setup_.lanes[rank][0].part();
-  const bool is_finite =
-      setup_.law.apply(parts_, loop_parameters_.cue_for(match.record.frame), wiring_.commands().command(entry_).data());
-  return is_finite ? verdict : Verdict{Outcome::held_non_finite};
+  for (std::size_t rank = 0; rank < terms_.size(); ++rank) terms_[rank].sums = setup_.lanes[rank][0].part();
+  if (!law_.propose(terms_, publisher_.parameters().for_frame(match.record.frame),
+                    wiring_.commands().command(publisher_.entry()).data(), law_.all_actuators()))
+    return {Outcome::held_non_finite};
+  law_.commit();
+  return verdict;
 }
 
 /// False while the slopes are still to come.
@@ -114,9 +110,9 @@ bool Combiner::describe(std::int64_t now_ns, bool must_stop) noexcept {
     const bool is_overdue =
         matcher_.has_waited_enough(in_hand_ns_, now_ns) || (must_stop && now_ns - in_hand_ns_ > 200 * ns_per_ms);
     if (std::ranges::any_of(setup_.lanes, lacks_slopes) && !is_overdue) return false;
-    const std::span<float> slopes = wiring_.commands().slopes(entry_);
+    const std::span<float> slopes = wiring_.commands().slopes(publisher_.entry());
     std::size_t last = 0;
-    for (std::size_t rank = 0; rank < parts_.size(); ++rank) {
+    for (std::size_t rank = 0; rank < terms_.size(); ++rank) {
       const Parcel& parcel = setup_.lanes[rank][0];
       const Columns& columns = setup_.shares[rank].slopes;
       const float* own = parcel.tail->is_busy() ? nullptr : parcel.tail->as<float>();
@@ -135,13 +131,12 @@ bool Combiner::describe(std::int64_t now_ns, bool must_stop) noexcept {
 
 void Combiner::conclude() noexcept {
   const FrameRecord record = *std::exchange(in_hand_, std::nullopt);
-  HostMemory::store_release(words().described, ++entry_);
+  publisher_.publish_slopes();
   wiring_.deliver();
   matcher_.finish(record.count);
   frames_left_ -= record.count;
   setup_.coordinator.note_ended(record.count);
-  if (record.verdict.outcome == Outcome::sent && loop_parameters_.count_command() && loop_parameters_.has_history)
-    setup_.law.update_history(HistoryUpdate::advance);
+  publisher_.advance(law_, record.verdict.outcome);
 }
 
 }  // namespace tau0::cluster

@@ -1,24 +1,27 @@
-// The root's frame loop: it sums the ranks' parts, applies the control law, and writes the command ring as an engine
-// would. It never waits, since it shares a thread with the root's own share. Real-time, but for the constructor.
+// The root's loop: it sums the ranks' parts of R·s, and runs the CPU engine's control law and every engine's
+// CommandPublisher on them. Unlike FrameLoop it never waits, since it shares a thread with the root's own share.
+// Real-time, but for the constructor.
 #pragma once
 
 #include "kernels/cpu/law.hpp"
+#include "rtc/base/host_memory.hpp"
+#include "rtc/realtime/loop/frame_loop.hpp"
 #include "rtc/realtime/monitoring/rank_tally.hpp"
+#include "rtc/realtime/transport/wiring.hpp"
 #include "rtc/server/ranks/matcher.hpp"
 #include "rtc/server/ranks/share.hpp"
-#include "rtc/server/ranks/share_loop.hpp"
 #include "rtc/server/ranks/swap_coordinator.hpp"
 
 namespace tau0::cluster {
 
-class Combiner final : public Rider {
+class Combiner {
  public:
   struct Setup {
     std::uint32_t run;
     std::span<const Share> shares;
     std::span<Lane> lanes;
     SwapCoordinator& coordinator;
-    cpu::Law& law;
+    const cpu::TableBanks& tables;
     /// For each bank: the version that the ranks' engines have with it.
     const std::array<std::uint64_t, 2>& share_versions;
     std::span<RankTally> tallies;
@@ -29,11 +32,12 @@ class Combiner final : public Rider {
   /// For any thread: all ranks have started, so frames count from now on.
   void open() noexcept { is_open_ = true; }
 
-  void step(std::int64_t now_ns, bool is_quiet) noexcept override;
-  [[nodiscard]] bool awaits(std::uint32_t frame) const noexcept override;
+  /// It polls the sources too. `is_quiet` between frames, when there is time for what can wait.
+  void step(std::int64_t now_ns, bool is_quiet) noexcept;
+  /// Whether this frame is the next, and other ranks' parts of it are still to come.
+  [[nodiscard]] bool awaits(std::uint32_t frame) const noexcept;
 
  private:
-  [[nodiscard]] CommandRingHeader& words() const noexcept { return wiring_.commands().header(); }
   void heed_staged_parameters(std::int64_t now_ns) noexcept;
   bool end_next_frames(std::int64_t now_ns) noexcept;
   Verdict verdict_on(const Match& match, std::int64_t now_ns) noexcept;
@@ -44,14 +48,16 @@ class Combiner final : public Rider {
   Wiring& wiring_;
   Setup setup_;
   Matcher matcher_;
-  std::vector<const float*> parts_;
+  cpu::Law law_;
+  CommandPublisher<HostMemory> publisher_;
+  std::vector<float> ones_;
+  std::vector<SensorTerm> terms_;  ///< A rank's part is scaled already.
   std::uint64_t frames_left_;
   std::atomic<bool> is_open_{false};
   bool has_ended_ = false;
-  LoopParameters loop_parameters_;
-  std::uint64_t version_ = 0;
+
   std::uint64_t share_version_ = 0;
-  std::uint64_t entry_ = 0;
+
   std::optional<FrameRecord> in_hand_;  ///< Its command has left, and its slopes are awaited.
   std::int64_t in_hand_ns_ = 0;
 };

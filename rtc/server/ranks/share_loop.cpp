@@ -2,6 +2,7 @@
 
 #include "rtc/base/clock.hpp"
 #include "rtc/base/host_memory.hpp"
+#include "rtc/server/ranks/combiner.hpp"
 
 namespace tau0::cluster {
 namespace {
@@ -48,13 +49,14 @@ ShareLoop::~ShareLoop() {
   ranks_.hand_back();
 }
 
-void ShareLoop::start(std::uint32_t run, const std::vector<Source*>& sources, const ThreadPlan& threads, Rider* rider) {
+void ShareLoop::start(std::uint32_t run, const std::vector<Source*>& sources, const ThreadPlan& threads,
+                      Combiner* combiner) {
   views_.clear();
   std::vector<Source*> views;
   views.reserve(sources.size());
   for (Source* source : sources)
     views.push_back(views_.emplace_back(std::make_unique<View>(*source, views.empty() ? this : nullptr)).get());
-  rider_ = rider;
+  combiner_ = combiner;
   is_dedicated_ = threads.dedicated;
   version_ready_ = engine_.version();
   frames_ended_ = 0;
@@ -85,10 +87,10 @@ void ShareLoop::stage(const Parameters& parameters) {
 // Messages first, so that after a stall of ours no rank is taken for silent.
 void ShareLoop::poll() noexcept {
   world_.progress();
-  for (std::size_t s = 0; rider_ == nullptr && s < views_.size(); ++s) views_[s]->source().poll();
+  for (std::size_t s = 0; combiner_ == nullptr && s < views_.size(); ++s) views_[s]->source().poll();
   const std::int64_t now = now_ns();
   const bool has_time = is_quiet(now);
-  if (rider_ != nullptr) rider_->step(now, has_time);
+  if (combiner_ != nullptr) combiner_->step(now, has_time);
   heed_orders(now);
   HostMemory::store_release(wiring_->commands().header().consumed, outbox_->freed());
   tell_status(now, has_time);
@@ -142,10 +144,10 @@ void ShareLoop::preview(const FrameRecord& record, std::span<const float> part) 
   own.last_pixel_ns -= lead_ns;
   outbox_->send(own, ready_ns - lead_ns);
   // The root waits a little for the others, since its own slopes and its next band would delay the command.
-  for (std::int64_t now = ready_ns; rider_ != nullptr; now = now_ns()) {
+  for (std::int64_t now = ready_ns; combiner_ != nullptr; now = now_ns()) {
     world_.progress();
-    rider_->step(now, false);
-    if (part.empty() || !rider_->awaits(record.frame) || now - ready_ns > interval_ns_ / 4) break;
+    combiner_->step(now, false);
+    if (part.empty() || !combiner_->awaits(record.frame) || now - ready_ns > interval_ns_ / 4) break;
     relax(is_dedicated_);
   }
 }

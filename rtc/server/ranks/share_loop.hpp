@@ -9,15 +9,7 @@
 
 namespace tau0::cluster {
 
-/// What else that thread does on the root. Real-time.
-class Rider {
- public:
-  virtual ~Rider() = default;
-  /// It polls the sources too. `is_quiet` between frames, when there is time for what can wait.
-  virtual void step(std::int64_t now_ns, bool is_quiet) noexcept = 0;
-  /// Whether this frame is the next, and other ranks' parts of it are still to come.
-  [[nodiscard]] virtual bool awaits(std::uint32_t frame) const noexcept = 0;
-};
+class Combiner;
 
 /// How often a state is sent although no frame comes: well within a silence.
 std::int64_t beacon_interval_ns(const System& system) noexcept;
@@ -30,8 +22,9 @@ class ShareLoop final : private FrameObserver {
   ShareLoop& operator=(const ShareLoop&) = delete;
   ~ShareLoop() override;
 
-  /// It has the world until `stop`.
-  void start(std::uint32_t run, const std::vector<Source*>& sources, const ThreadPlan& threads, Rider* rider = nullptr);
+  /// It has the world until `stop`. On the root, the same thread runs the combiner.
+  void start(std::uint32_t run, const std::vector<Source*>& sources, const ThreadPlan& threads,
+             Combiner* combiner = nullptr);
   /// Throws Error if the engine had failed.
   void stop();
 
@@ -63,7 +56,7 @@ class ShareLoop final : private FrameObserver {
   SharedStatus<Status> beacon_;
   std::vector<std::unique_ptr<View>> views_;
   std::shared_ptr<Wiring> wiring_;
-  Rider* rider_ = nullptr;
+  Combiner* combiner_ = nullptr;
   bool is_dedicated_ = false;
   std::atomic<std::uint64_t> version_ready_{0};
   std::atomic<std::uint64_t> version_ordered_{0};

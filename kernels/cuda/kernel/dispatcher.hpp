@@ -1,4 +1,5 @@
-// The FrameLoop's processor on the GPU: one thread that turns each step of the loop into an order for the workers.
+// The frame processor of the GPU: one thread that turns each step of the FrameLoop into a request to the workers.
+// Real-time.
 #pragma once
 
 #include <new>
@@ -8,7 +9,7 @@
 namespace tau0::gpu {
 
 template <class Gpu>
-class Conductor {
+class Dispatcher {
  public:
   /// Rings are shared with the host or a network card, so their words are read and written at system scope.
   struct Memory {
@@ -18,23 +19,24 @@ class Conductor {
     TAU0_DEVICE static void store_release(std::uint64_t& word, std::uint64_t value) noexcept {
       Gpu::template store_release<Scope::system>(word, value);
     }
-    /// The workers' reads are ordered already: each answered with release after them, and the answers were acquired.
+    /// The workers' reads are ordered already: each acknowledged with release after them, and the acknowledgements were
+    /// acquired.
     TAU0_DEVICE static void fence_reads() noexcept {}
   };
   /// Each further word costs a round trip over PCIe, during which the one that matters goes unwatched. The count
   /// starts anew with each band, and this many polls outlast the wait for a last band.
   static constexpr std::uint32_t polls_per_check = 128;
 
-  TAU0_DEVICE explicit Conductor(const KernelArguments& arguments) noexcept
+  TAU0_DEVICE explicit Dispatcher(const KernelArguments& arguments) noexcept
       : arguments_(arguments), beat_seen_ns_(now_ns()) {}
 
   TAU0_DEVICE void run() noexcept {
     auto* tracks = reinterpret_cast<SensorTrack<Memory>*>(Gpu::shared_memory());
     const std::size_t sensors = arguments_.workspace.sensors.size();
     for (std::size_t s = 0; s < sensors; ++s) new (tracks + s) SensorTrack<Memory>{arguments_.ports[s]};
-    FrameLoop<Conductor>(*this, {tracks, sensors}, arguments_.loop).run();
-    if (is_awaited_) await_answers();  // A worker that has not yet seen the last order would wait for it for ever.
-    post({.task = Task::stop});
+    FrameLoop<Dispatcher>(*this, {tracks, sensors}, arguments_.loop).run();
+    if (is_pending_) await_acks();  // A worker that has not yet seen the last request would wait for it for ever.
+    submit({.task = Task::stop});
   }
 
   TAU0_DEVICE static std::int64_t now_ns() noexcept { return Gpu::now_ns(); }
@@ -59,21 +61,23 @@ class Conductor {
   TAU0_DEVICE void adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
     bank_ = bank;
     if (loop_parameters.resumes) skip_stand_ins();
-    arguments_.board->loop_parameters = loop_parameters;
-    carry_out({.task = Task::adopt});
+    arguments_.control_block->loop_parameters = loop_parameters;
+    execute({.task = Task::adopt});
   }
 
-  TAU0_DEVICE void begin(const FrameParameters& cue) const noexcept { arguments_.board->cue = cue; }
+  TAU0_DEVICE void begin(const FrameParameters& frame_parameters) const noexcept {
+    arguments_.control_block->frame_parameters = frame_parameters;
+  }
 
   TAU0_DEVICE void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
     // Into a slot that is marked as empty, and so early that the workers' fence puts it before the serial.
     if (first == 0) {
       for (const Bell& bell : arguments_.bells)
-        Gpu::store_to_device(bell.mailbox.slot(rung_ + 1).frame, std::uint64_t{frame});
+        Gpu::store_to_device(bell.mailbox.slot(serial_ + 1).frame, std::uint64_t{frame});
     }
     if (arguments_.fetches != nullptr)
-      carry_out({.task = Task::fetch, .first_band = first, .end_band = end, .slot = frame});
-    carry_out({.task = Task::bands, .first_band = first, .end_band = end, .slot = frame});
+      execute({.task = Task::fetch, .first_band = first, .end_band = end, .slot = frame});
+    execute({.task = Task::bands, .first_band = first, .end_band = end, .slot = frame});
   }
 
   /// The workers go on to the multiply unasked, so the lap check costs them no time. If it fails, they are reset.
@@ -81,48 +85,48 @@ class Conductor {
 
   /// The last lap check takes three round trips over PCIe for each sensor, and the control law need not wait for them:
   /// it writes only a free entry, the spare state and a mailbox slot that is marked as empty.
-  TAU0_DEVICE void anticipate(std::uint64_t entry) noexcept {
-    post({.task = Task::control,
-          .slot = static_cast<std::uint32_t>(entry),
-          .mailbox_slot = static_cast<std::uint32_t>(rung_ + 1)});
+  TAU0_DEVICE void start_control(std::uint64_t entry) noexcept {
+    submit({.task = Task::control,
+            .slot = static_cast<std::uint32_t>(entry),
+            .mailbox_slot = static_cast<std::uint32_t>(serial_ + 1)});
   }
 
   TAU0_DEVICE Verdict control(std::uint64_t entry) noexcept {
-    if (!is_awaited_) anticipate(entry);
-    await_answers();
-    const Verdict verdict = arguments_.board->verdict;
-    if (Gpu::load_relaxed(arguments_.board->faulty_step) == step_) return {Outcome::held_non_finite};
+    if (!is_pending_) start_control(entry);
+    await_acks();
+    const Verdict verdict = arguments_.control_block->verdict;
+    if (Gpu::load_relaxed(arguments_.control_block->faulty_step) == step_) return {Outcome::held_non_finite};
     if (verdict.outcome == Outcome::sent) state_ ^= 1U;
     return verdict;
   }
 
-  /// The values are in the mailboxes: each worker fenced its own before it answered. Each release costs a round trip
-  /// over PCIe, so the words of all mailboxes go out behind as few fences as their order allows.
-  TAU0_DEVICE void ring_bells() noexcept {
+  /// The values are in the mailboxes: each worker fenced its own before it acknowledged. Each release costs a round
+  /// trip over PCIe, so the words of all mailboxes go out behind as few fences as their order allows.
+  TAU0_DEVICE void ring_doorbells() noexcept {
     if (arguments_.bells.empty()) return;
-    ++rung_;
-    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.slot(rung_).serial, rung_);
+    ++serial_;
+    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.slot(serial_).serial, serial_);
     Gpu::fence_system();
-    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.header().published, rung_);
+    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(bell.mailbox.header().published, serial_);
     Gpu::fence_system();
-    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(*bell.target, bell.value_for(rung_));
+    for (const Bell& bell : arguments_.bells) Gpu::store_to_device(*bell.target, bell.value_for(serial_));
     // The next slot is marked as empty now, off the critical path. The release that publishes this frame's record
     // keeps that before any write of the workers.
     mark_next_slots();
   }
 
-  TAU0_DEVICE void describe(std::uint64_t entry) noexcept {
-    carry_out({.task = Task::describe, .slot = static_cast<std::uint32_t>(entry)});
+  TAU0_DEVICE void write_slopes(std::uint64_t entry) noexcept {
+    execute({.task = Task::write_slopes, .slot = static_cast<std::uint32_t>(entry)});
   }
 
   TAU0_DEVICE void abandon() noexcept {
-    if (is_awaited_) await_answers();
-    carry_out({.task = Task::reset});
+    if (is_pending_) await_acks();
+    execute({.task = Task::reset});
   }
 
-  TAU0_DEVICE void update_history(HistoryUpdate how) noexcept {
-    for (std::uint32_t phase = 0; phase <= static_cast<std::uint32_t>(Phase::level); ++phase)
-      carry_out({.task = Task::update_history, .first_band = phase, .end_band = static_cast<std::uint32_t>(how)});
+  TAU0_DEVICE void update_history(HistoryUpdate update) noexcept {
+    for (std::uint32_t phase = 0; phase < history_phases; ++phase)
+      execute({.task = Task::update_history, .first_band = phase, .end_band = static_cast<std::uint32_t>(update)});
   }
 
  private:
@@ -130,43 +134,43 @@ class Conductor {
   /// before any write of the workers.
   TAU0_DEVICE void skip_stand_ins() noexcept {
     const std::uint64_t stand_ins = Memory::load_acquire(arguments_.loop.commands.header().stand_ins);
-    rung_ += stand_ins - stand_ins_;
+    serial_ += stand_ins - stand_ins_;
     stand_ins_ = stand_ins;
     mark_next_slots();
   }
 
   TAU0_DEVICE void mark_next_slots() const noexcept {
     for (const Bell& bell : arguments_.bells)
-      Gpu::store_to_device(bell.mailbox.slot(rung_ + 1).serial, std::uint64_t{0});
+      Gpu::store_to_device(bell.mailbox.slot(serial_ + 1).serial, std::uint64_t{0});
   }
 
-  TAU0_DEVICE void post(Order order) noexcept {
-    order.step = static_cast<std::uint16_t>(++step_);
-    order.bank = bank_;
-    order.state = state_;
-    is_awaited_ = true;
-    Gpu::template store_release<Scope::device>(arguments_.board->order, order.pack());
+  TAU0_DEVICE void submit(Request request) noexcept {
+    request.step = static_cast<std::uint16_t>(++step_);
+    request.bank = bank_;
+    request.state = state_;
+    is_pending_ = true;
+    Gpu::template store_release<Scope::device>(arguments_.control_block->request, request.pack());
   }
 
   /// This wait needs no stop flag: a cooperative launch keeps all workers resident, and they wait for nobody outside.
-  TAU0_DEVICE void await_answers() noexcept {
+  TAU0_DEVICE void await_acks() noexcept {
     const std::uint64_t all = step_ * (Gpu::block_count() - 1);
-    while (Gpu::template load_acquire<Scope::device>(arguments_.board->answers) < all) Gpu::relax();
-    is_awaited_ = false;
+    while (Gpu::template load_acquire<Scope::device>(arguments_.control_block->acks) < all) Gpu::relax();
+    is_pending_ = false;
   }
 
-  TAU0_DEVICE void carry_out(const Order& order) noexcept {
-    post(order);
-    await_answers();
+  TAU0_DEVICE void execute(const Request& request) noexcept {
+    submit(request);
+    await_acks();
   }
 
   const KernelArguments& arguments_;
   std::uint64_t step_ = 0;
-  std::uint64_t rung_ = 0;  ///< Commands that the bells have been rung for.
+  std::uint64_t serial_ = 0;  ///< Commands that the doorbells have been rung for.
   std::uint64_t stand_ins_ = 0;
   std::uint32_t bank_ = 0;
   std::uint32_t state_ = 0;
-  bool is_awaited_ = false;  ///< An order is out whose answers have not been collected.
+  bool is_pending_ = false;  ///< A request is out whose acknowledgements have not been collected.
   std::uint64_t beat_ = 0;
   std::int64_t beat_seen_ns_;
 };

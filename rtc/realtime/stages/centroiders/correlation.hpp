@@ -1,9 +1,8 @@
-// The peak of a cyclic correlation, as the fast engines find it. Real-time, on the processor or the GPU.
+// The correlation centroider: the peak of a window's cyclic correlation with the sensor's `spot`, refined by a
+// parabola on each axis. Real-time, on the CPU or the GPU.
 #pragma once
 
-#include <cstdint>
-
-#include "rtc/base/device_code.hpp"
+#include "rtc/realtime/stages/centroiders/centre_of_gravity.hpp"
 
 namespace tau0 {
 
@@ -30,5 +29,13 @@ template <class Value>
   const Value capped = offset < half ? offset : half;
   return capped > -half ? capped : -half;
 }
+
+/// The search is the engine's: the CPU gives each lane a window, and the GPU gives each lane a shift.
+struct Correlation {
+  template <Lanes L, class Window>
+  TAU0_DEVICE static Centroid<L> locate(Window& window, const SensorScalars& /*scalars*/) noexcept {
+    return window.correlation_peak();
+  }
+};
 
 }  // namespace tau0

@@ -1,0 +1,135 @@
+// The windows of the centroiders that go over their pixels more than once, or by a pattern of their own. A vector of
+// windows is calibrated and transposed into a buffer: a window in each lane. Real-time.
+#pragma once
+
+#include "kernels/cpu/simd.hpp"
+#include "rtc/realtime/stages/measure.hpp"
+
+namespace tau0::cpu {
+
+template <class Isa>
+class BufferedWindows {
+ public:
+  using V = Simd<Isa>;
+  using Floats = typename V::Floats;
+
+  explicit BufferedWindows(const BandWork& work) noexcept : work_(work), side_(work.sensor->window) {}
+
+  template <class Kind>
+  void run(std::uint32_t first, std::uint32_t end) noexcept {
+    for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
+      with_pixel_type(work_.sensor->pixel_type, [&]<class Pixel>(Pixel) { fill<Pixel>(subaperture); });
+      spots_ = work_.spots + spot_at(subaperture, side_);
+      flux_ = Floats{};
+      for (std::uint32_t i = 0; i < area(); ++i) flux_ += pixels_[i];
+      Centroid<V> centroid = Kind::template locate<V>(*this, work_.scalars);
+      centroid.flux = V::taint(centroid.flux, flux_);
+      CentroidSlopes<V>(work_, subaperture).store(centroid, end - subaperture);
+    }
+  }
+
+  // As rtc/realtime/stages/centroider.hpp describes them.
+  [[nodiscard]] Floats spot(std::size_t pixel) const noexcept { return V::load(spots_ + pixel * band_alignment); }
+
+  /// Values from 0 up sort as their bits do, so it is found bit by bit.
+  [[nodiscard]] Floats brightest_after(std::uint32_t brighter) const noexcept {
+    Ints found{};
+    for (std::int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
+      const Ints below = (found | bit) - 1;
+      Ints count{};
+      for (std::uint32_t i = 0; i < area(); ++i) count -= reinterpret_cast<Ints>(pixels_[i]) > below;
+      found |= (count > static_cast<std::int32_t>(brighter)) & bit;
+    }
+    return reinterpret_cast<Floats>(found);
+  }
+
+  template <class Weigh>
+  [[nodiscard]] Centroid<V> centre_of_gravity(Weigh weigh) const noexcept {
+    const float centre = static_cast<float>(side_ - 1) / 2;
+    Floats flux{};
+    Floats along_x{};
+    Floats along_y{};
+    for (std::uint32_t y = 0, i = 0; y < side_; ++y) {
+      Floats row_flux{};
+      Floats row_moment{};
+      for (std::uint32_t x = 0; x < side_; ++x, ++i) {
+        const Floats p = weigh(pixels_[i], i);
+        row_flux += p;
+        row_moment = V::fma(p, V::splat(static_cast<float>(x) - centre), row_moment);
+      }
+      flux += row_flux;
+      along_x += row_moment;
+      along_y = V::fma(row_flux, V::splat(static_cast<float>(y) - centre), along_y);
+    }
+    return Centroid<V>::of_moments(flux, along_x, along_y);
+  }
+
+  /// The lanes peak at different shifts, so each shift's neighbours are worked out too: a border round those tried.
+  [[nodiscard]] Centroid<V> correlation_peak() noexcept {
+    const Floats level = pixels_[0];  // So that an even window has no peak at all, rather than one of rounding.
+    for (std::uint32_t i = 0; i < area(); ++i) pixels_[i] -= level;
+    const std::uint32_t most = work_.sensor->max_shift;
+    const std::uint32_t across = 2 * most + 3;
+    Centroid<V> best{flux_};
+    for (std::uint32_t i = 0; i < across * across; ++i) {
+      overlaps_[i] = overlap((i % across + side_ - most - 1) % side_, (i / across + side_ - most - 1) % side_);
+      best.flux = V::taint(best.flux, overlaps_[i]);
+    }
+    Floats peak{};
+    for (std::uint32_t rank = 0; rank < Shift::count(most); ++rank) {
+      const Shift shift = Shift::ranked(rank, most);
+      const std::ptrdiff_t down = across;
+      const Floats* at = overlaps_ + across * across / 2 + shift.y * down + shift.x;
+      const Ints is_better = rank == 0 ? ~Ints{} : at[0] > peak;
+      peak = is_better ? at[0] : peak;
+      best.x = is_better ? static_cast<float>(shift.x) + vertex_of(at[-1], at[0], at[1]) : best.x;
+      best.y = is_better ? static_cast<float>(shift.y) + vertex_of(at[-down], at[0], at[down]) : best.y;
+    }
+    return best;
+  }
+
+ private:
+  using Ints = typename V::Ints;
+  static constexpr std::uint32_t lanes = V::lanes;
+  static constexpr std::uint32_t most_pixels = max_held_window * max_held_window;
+
+  [[nodiscard]] std::uint32_t area() const noexcept { return side_ * side_; }
+
+  /// As in windows.hpp, a vector ends at the right edge of what it covers. A band is padded to whole vectors.
+  template <class Pixel>
+  void fill(std::uint32_t subaperture) noexcept {
+    const Calibration<V, Pixel> calibration(work_);
+    const std::ptrdiff_t side = side_;
+    for (std::uint32_t lane = 0; lane < lanes; ++lane) {
+      for (std::ptrdiff_t y = 0; y < side; ++y) {
+        for (std::ptrdiff_t left = side - lanes; left + lanes > 0; left -= lanes) {
+          const Floats run =
+              calibration.at(work_.subaperture_pixel[subaperture + lane] + y * work_.sensor->width + left);
+          for (std::ptrdiff_t i = left < 0 ? -left : 0; i < lanes; ++i) pixels_[y * side + left + i][lane] = run[i];
+        }
+      }
+    }
+  }
+
+  /// With the template moved right and down by less than the window's side.
+  [[nodiscard]] Floats overlap(std::uint32_t right, std::uint32_t down) const noexcept {
+    Floats sum{};
+    for (std::uint32_t y = 0; y < side_; ++y) {
+      const Floats* row = pixels_ + std::size_t{y + down < side_ ? y + down : y + down - side_} * side_;
+      Floats row_sum{};
+      for (std::uint32_t x = 0; x < side_; ++x)
+        row_sum = V::fma(row[x + right < side_ ? x + right : x + right - side_], spot(y * side_ + x), row_sum);
+      sum += row_sum;
+    }
+    return sum;
+  }
+
+  Floats pixels_[most_pixels];  // NOLINT(*-c-arrays): std::array drops a vector type's attributes.
+  Floats overlaps_[(max_held_window + 1) * (max_held_window + 1)];  // NOLINT(*-c-arrays)
+  Floats flux_{};
+  const BandWork work_;
+  const std::uint32_t side_;
+  const float* spots_ = nullptr;
+};
+
+}  // namespace tau0::cpu

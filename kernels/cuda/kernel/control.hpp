@@ -1,0 +1,67 @@
+// Runs the control law, a thread for each actuator, and the filter's history, as the persistent kernel and the launched
+// steps both do. Real-time.
+#pragma once
+
+#include "kernels/cuda/kernel/arithmetic.hpp"
+#include "kernels/cuda/kernel/scalar_lanes.hpp"
+#include "rtc/realtime/stages/control_law.hpp"
+#include "rtc/realtime/stages/measure.hpp"
+
+namespace tau0::gpu {
+
+struct ActuatorCommand {
+  float value;
+  bool is_finite;
+};
+
+/// For actuator `a`, whose sum for sensor s is at `sums[s * stride]`.
+TAU0_DEVICE ActuatorCommand control_actuator(const LawWork& law, std::span<const SensorLayout> sensors,
+                                             const float* weights, const float* sums, std::size_t stride,
+                                             std::uint32_t a) noexcept {
+  const float correction = reconstruct<ScalarLanes>(law, a, sensors.size(), [&](std::size_t s) {
+    return SensorTerm{sums + s * stride, law.tables + sensors[s].row_scale + a,
+                      flux_factor(sensors[s], weights[s], law.tables)};
+  });
+  float command = 0;
+  float fault = 0;
+  with_filter<ScalarLanes>(
+      law, [&](const auto& filter) { command = apply_control_law<ScalarLanes>(law, filter, a, correction, fault); });
+  return {command, fault == 0};
+}
+
+/// For `update_filter_history`: a block's threads, which sum in warps.
+template <class Gpu>
+struct BlockThreads {
+  using Base = Arithmetic<Gpu>;
+
+  TAU0_DEVICE static std::uint32_t index() noexcept { return Gpu::thread_index(); }
+  TAU0_DEVICE static std::uint32_t count() noexcept { return Gpu::thread_count(); }
+  TAU0_DEVICE static std::uint32_t group() noexcept { return Base::warp(); }
+  TAU0_DEVICE static std::uint32_t groups() noexcept { return Base::warps(); }
+  TAU0_DEVICE static bool is_first_of_group() noexcept { return Base::lane() == 0; }
+
+  TAU0_DEVICE static float dot(const float* row, const float* vector, std::size_t size) noexcept {
+    float sum = 0;
+    Base::stream(reinterpret_cast<const Chunk*>(row), Base::lane(), static_cast<std::uint32_t>(size / 4), warp_size,
+                 [&](Chunk chunk, std::uint32_t c) {
+                   sum = Base::add_chunk(F32{}, chunk, reinterpret_cast<const Chunk*>(vector), c, sum);
+                 });
+    return Gpu::warp_sum(std::array{sum})[0];
+  }
+
+  TAU0_DEVICE static float sum(const float* values, std::uint32_t size) noexcept {
+    constexpr std::uint32_t in_flight = 8;
+    float own = 0;
+    for (std::uint32_t i = Base::lane(); i < size; i += in_flight * warp_size) {
+      std::array<float, in_flight> loaded{};
+      TAU0_UNROLL
+      for (std::uint32_t k = 0; k < in_flight; ++k)
+        loaded[k] = i + k * warp_size < size ? values[i + k * warp_size] : 0;
+      TAU0_UNROLL
+      for (const float value : loaded) own += value;
+    }
+    return Gpu::warp_sum(std::array{own})[0];
+  }
+};
+
+}  // namespace tau0::gpu

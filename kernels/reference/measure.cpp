@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "kernels/reference/centroiders/brightest.hpp"
+#include "kernels/reference/centroiders/correlation.hpp"
+#include "kernels/reference/centroiders/weighted.hpp"
+#include "kernels/reference/stages.hpp"
+
+namespace tau0::reference {
+namespace {
+
+class Measurement {
+ public:
+  Measurement(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
+              std::span<double> slopes)
+      : sensor_(sensor), calibration_(calibration), frame_(sensor, calibration, pixels), slopes_(slopes) {}
+
+  Verdict run() {
+    bool lit = true;
+    switch (sensor_.type) {
+      case SensorType::shack_hartmann: lit = shack_hartmann(); break;
+      case SensorType::pyramid: lit = normalise(pyramid()); break;
+      case SensorType::pixels: lit = normalise(image()); break;
+      case SensorType::slopes: upstream(); break;
+    }
+    Outcome outcome = lit ? Outcome::sent : Outcome::held_dark;
+    if (!frame_.is_finite() || !is_flux_finite_ || !std::ranges::all_of(slopes_, fits_f32))
+      outcome = Outcome::held_non_finite;
+    return {.outcome = outcome, .dark_windows = dark_windows_};
+  }
+
+ private:
+  [[nodiscard]] bool is_lit(double flux) const { return flux > calibration_.min_flux; }
+
+  /// It may change the window's pixels.
+  [[nodiscard]] Centroid locate(std::size_t subaperture, std::span<double> window) const {
+    const std::vector<float>& spots = calibration_.spot;
+    const float* spot = spots.data() + (spots.size() > window.size() ? subaperture * window.size() : 0);
+    switch (sensor_.centroider) {
+      case Centroider::centre_of_gravity: break;
+      case Centroider::weighted: return weighted(window, sensor_.window, spot);
+      case Centroider::brightest: return brightest(window, sensor_.window, calibration_.brightest);
+      case Centroider::correlation:
+        return correlation(window, spot, static_cast<int>(sensor_.window), static_cast<int>(sensor_.max_shift));
+    }
+    return centre_of_gravity(window, sensor_.window);
+  }
+
+  bool shack_hartmann() {
+    const std::size_t count = sensor_.subapertures.size();
+    const auto n = static_cast<std::int32_t>(sensor_.window);
+    Values window(sensor_.window_pixels());
+    for (std::size_t i = 0; i < count; ++i) {
+      auto pixel = window.begin();
+      for (std::int32_t y = 0; y < n; ++y) {
+        for (std::int32_t x = 0; x < n; ++x) *pixel++ = frame_.at(sensor_.subapertures[i], {x, y});
+      }
+      const Centroid found = locate(i, window);
+      is_flux_finite_ = is_flux_finite_ && fits_f32(found.flux);
+      const bool lit = is_lit(found.flux);
+      slopes_[i] = lit ? found.x - calibration_.reference[i] : 0;
+      slopes_[count + i] = lit ? found.y - calibration_.reference[count + i] : 0;
+      dark_windows_ += lit ? 0 : 1;
+    }
+    return dark_windows_ < count;
+  }
+
+  double pyramid() {
+    const std::size_t count = sensor_.subapertures.size();
+    double flux = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const double a = frame_.at(sensor_.subapertures[i], sensor_.pupils[0]);
+      const double b = frame_.at(sensor_.subapertures[i], sensor_.pupils[1]);
+      const double c = frame_.at(sensor_.subapertures[i], sensor_.pupils[2]);
+      const double d = frame_.at(sensor_.subapertures[i], sensor_.pupils[3]);
+      slopes_[i] = b + d - a - c;
+      slopes_[count + i] = c + d - a - b;
+      flux += a + b + c + d;
+    }
+    return flux;
+  }
+
+  double image() {
+    double flux = 0;
+    for (std::size_t i = 0; i < slopes_.size(); ++i) flux += slopes_[i] = frame_.at(sensor_.subapertures[i], {});
+    return flux;
+  }
+
+  void upstream() {
+    for (std::size_t i = 0; i < slopes_.size(); ++i) slopes_[i] = frame_.raw(i) - calibration_.reference[i];
+  }
+
+  bool normalise(double flux) {
+    is_flux_finite_ = fits_f32(flux);
+    const double mean = flux / static_cast<double>(sensor_.subapertures.size());
+    const bool lit = is_lit(mean);
+    for (std::size_t i = 0; i < slopes_.size(); ++i)
+      slopes_[i] = lit ? slopes_[i] / mean - calibration_.reference[i] : 0;
+    return lit;
+  }
+
+  const Sensor& sensor_;
+  const SensorCalibration& calibration_;
+  CalibratedFrame frame_;
+  std::span<double> slopes_;
+  bool is_flux_finite_ = true;
+  std::uint32_t dark_windows_ = 0;
+};
+
+}  // namespace
+
+Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
+                std::span<double> slopes) {
+  return Measurement(sensor, calibration, pixels, slopes).run();
+}
+
+Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept {
+  const bool is_frozen = mode == LoopMode::open || mode == LoopMode::hold;
+  Verdict verdict;
+  for (std::size_t s = 0; s < sensors.size(); ++s) {
+    const Outcome outcome = sensors[s].outcome;
+    if (outcome == Outcome::held_non_finite) return {outcome, static_cast<std::uint8_t>(s)};
+    verdict.dark_windows += sensors[s].dark_windows;
+    if (outcome == Outcome::held_dark && !is_frozen && verdict.sensor == no_sensor) {
+      if (mode != LoopMode::reconstruct) verdict.outcome = outcome;
+      verdict.sensor = static_cast<std::uint8_t>(s);
+    }
+  }
+  return verdict;
+}
+
+}  // namespace tau0::reference

@@ -1,0 +1,33 @@
+#include <cmath>
+
+#include "kernels/reference/stages.hpp"
+
+namespace tau0::reference {
+
+Values reconstruct(const System& system, const Parameters& parameters, const Values& slopes, const History& history) {
+  const std::size_t actuators = system.actuator_count();
+  Values open_slopes = slopes;
+  Values result(actuators);
+  const PseudoOpenLoop& polc = parameters.pseudo_open_loop;
+  for (std::size_t m = 0; polc.product && parameters.mode == LoopMode::closed && m < system.mirrors.size(); ++m) {
+    if (system.mirrors[m].relieves) continue;
+    const double whole = std::floor(polc.delay_frames);
+    const Values& newer = history.states[static_cast<std::size_t>(whole) - 1];
+    const Values& older = history.states[static_cast<std::size_t>(std::ceil(polc.delay_frames)) - 1];
+    for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
+      const double seen = std::lerp(newer[a], older[a], polc.delay_frames - whole);
+      for (std::size_t i = 0; i < slopes.size(); ++i) open_slopes[i] -= (*polc.interaction)[i * actuators + a] * seen;
+      result[a] = history.states[0][a];
+    }
+  }
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const Values& own = system.mirrors[m].relieves ? slopes : open_slopes;
+    for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
+      for (std::size_t i = 0; i < own.size(); ++i) result[a] += parameters.matrix->at(a, i) * own[i];
+    }
+  }
+  remove_piston(system, result);
+  return result;
+}
+
+}  // namespace tau0::reference

@@ -1,0 +1,63 @@
+// The stages of rtc/realtime/stages, written plainly and in double precision. They share no layout and no formula with
+// the fast engines, which are tested against them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "rtc/model/frame_record.hpp"
+#include "rtc/model/parameters.hpp"
+
+namespace tau0::reference {
+
+using Values = std::vector<double>;
+
+/// A filter's past states and inputs, the newest first.
+struct History {
+  std::vector<Values> states;
+  std::vector<Values> inputs;
+};
+
+/// Commands are f32, so what f32 cannot hold counts as not finite here too.
+bool fits_f32(double value) noexcept;
+
+/// Calibrate: one sensor's frame, a pixel at a time.
+class CalibratedFrame {
+ public:
+  CalibratedFrame(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels)
+      : sensor_(sensor), calibration_(calibration), pixels_(pixels) {}
+
+  [[nodiscard]] double raw(std::size_t index) const;
+  double at(Point position, Point step);
+  /// Of all that `at` has given.
+  [[nodiscard]] bool is_finite() const noexcept { return is_finite_; }
+
+ private:
+  const Sensor& sensor_;
+  const SensorCalibration& calibration_;
+  const std::byte* pixels_;
+  bool is_finite_ = true;
+};
+
+/// Measure: one sensor's slopes.
+Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
+                std::span<double> slopes);
+/// Whether a frame is usable, from what `measure` said of each sensor.
+Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept;
+
+/// Reconstruct: R·s, or what pseudo open-loop control has in its place.
+Values reconstruct(const System& system, const Parameters& parameters, const Values& slopes, const History& history);
+
+/// Filter: what turns R·s into the filter's input, after so many commands of the closed loop.
+double feedback_gain(const Parameters& parameters, std::uint64_t closed_frames) noexcept;
+Values filter(const System& system, const Parameters& parameters, const Values& input, const History& history);
+
+/// Project: offloads and piston act on the filter's output, and the base is then added.
+void add_offloads(const System& system, const Parameters& parameters, const Values& last_state, Values& state);
+void remove_piston(const System& system, std::span<double> values) noexcept;
+Values base_at(const Parameters& parameters, std::uint32_t frame);
+
+/// Limit: the command that the mirrors get in place of the one wanted.
+Values limit(const Parameters& parameters, Values wanted, const Values& last_command);
+
+}  // namespace tau0::reference

@@ -1,0 +1,20 @@
+// The choice among the formats of a packed matrix. The packer and each engine overload on the format's type, so a new
+// one does not compile until all of them handle it.
+#pragma once
+
+#include "rtc/model/kinds.hpp"
+#include "rtc/model/packed/precisions/f16.hpp"
+#include "rtc/model/packed/precisions/f32.hpp"
+
+namespace tau0 {
+
+/// Calls `action` with the format of that precision.
+template <class Action>
+TAU0_DEVICE void with_precision(Precision precision, Action action) {
+  switch (precision) {
+    case Precision::f32: return action(F32{});
+    case Precision::f16: return action(F16{});
+  }
+}
+
+}  // namespace tau0

@@ -1,0 +1,75 @@
+// A loop's side of the command ring: it adopts parameter sets and publishes frames. FrameLoop, which waits for pixels,
+// and the ranks' combiner, which waits for their results, both go through it. Real-time, on the CPU or the GPU.
+#pragma once
+
+#include "rtc/realtime/rings/command_ring.hpp"
+
+namespace tau0 {
+
+/// Parameter sets alternate between two banks.
+constexpr std::uint32_t bank_of(std::uint64_t version) noexcept {
+  return static_cast<std::uint32_t>(version % 2);
+}
+
+/// Each frame gets `stamp`, `publish_command`, `publish_slopes` and `advance`, in that order. A `Law` provides `adopt`
+/// and `update_history`, as a frame processor does.
+template <class Memory>
+class CommandPublisher {
+ public:
+  TAU0_DEVICE explicit CommandPublisher(const CommandRing& ring) noexcept : ring_(ring) {}
+
+  [[nodiscard]] TAU0_DEVICE CommandRingHeader& words() const noexcept { return ring_.header(); }
+  [[nodiscard]] TAU0_DEVICE const LoopParameters& parameters() const noexcept { return parameters_; }
+  [[nodiscard]] TAU0_DEVICE std::uint64_t version() const noexcept { return version_; }
+  [[nodiscard]] TAU0_DEVICE std::uint64_t staged_version() const noexcept {
+    return Memory::load_acquire(words().staged_version);
+  }
+  /// The ring's entry for the frame in hand.
+  [[nodiscard]] TAU0_DEVICE std::uint64_t entry() const noexcept { return entry_; }
+
+  /// Between frames. The acknowledgement frees the other bank.
+  template <class Law>
+  TAU0_DEVICE void adopt(Law& law, std::uint64_t staged, std::uint64_t first_frame) noexcept {
+    const LoopParameters before = parameters_;
+    parameters_ = words().loop_parameters[bank_of(staged)];
+    if (!parameters_.resumes && is_closed()) parameters_.closed_frames = before.closed_frames;
+    law.adopt(bank_of(staged), parameters_);
+    if (parameters_.has_history) law.update_history(parameters_.first_update(before.has_history));
+    version_ = staged;
+    Memory::store_release(words().adopted_frame, first_frame);
+    Memory::store_release(words().adopted_version, staged);
+  }
+
+  TAU0_DEVICE void stamp(FrameRecord& record) const noexcept {
+    record.version = version_;
+    record.closed_frames = parameters_.closed_frames;
+    record.mode = parameters_.mode;
+  }
+
+  /// The command leaves first; what only observers need comes after it.
+  TAU0_DEVICE void publish_command(const FrameRecord& record) const noexcept {
+    record.copy_to(ring_.record(entry_));
+    Memory::store_release(words().doorbell, entry_ + 1);
+  }
+  TAU0_DEVICE void publish_slopes() noexcept { Memory::store_release(words().described, ++entry_); }
+
+  /// The ramp and the filter's history move on only with a command of the closed loop.
+  template <class Law>
+  TAU0_DEVICE void advance(Law& law, Outcome outcome) noexcept {
+    if (outcome != Outcome::sent || !is_closed()) return;
+    if (parameters_.closed_frames < UINT32_MAX) ++parameters_.closed_frames;
+    if (parameters_.has_history) law.update_history(HistoryUpdate::advance);
+  }
+
+  TAU0_DEVICE void end() const noexcept { Memory::store_release(words().ended, 1); }
+
+ private:
+  [[nodiscard]] TAU0_DEVICE bool is_closed() const noexcept { return parameters_.mode == LoopMode::closed; }
+
+  const CommandRing& ring_;
+  LoopParameters parameters_;
+  std::uint64_t entry_ = 0;
+  std::uint64_t version_ = 0;
+};
+
+}  // namespace tau0

@@ -1,0 +1,26 @@
+// The centre of gravity (CoG). Real-time, on the CPU or the GPU.
+#pragma once
+
+#include "rtc/realtime/stages/workspace.hpp"
+
+namespace tau0 {
+
+/// A spot's position, in pixels from the centre of its window.
+template <Lanes L>
+struct Centroid {
+  using Floats = typename L::Floats;
+
+  Floats flux{};  ///< What decides whether the window is lit; NaN if a value was not finite.
+  Floats x{};
+  Floats y{};
+
+  [[nodiscard]] TAU0_DEVICE static Centroid of_moments(Floats sum, Floats along_x, Floats along_y) noexcept {
+    return {sum, along_x / sum, along_y / sum};
+  }
+};
+
+/// It needs each pixel only once. So it alone has no `locate`: each engine sums its moments while it calibrates, in
+/// windows of any size.
+struct CentreOfGravity {};
+
+}  // namespace tau0

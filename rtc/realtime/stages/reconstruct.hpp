@@ -1,0 +1,28 @@
+// The end of the reconstruct stage. An engine does the matrix-vector multiply (MVM) band by band, into a sum for each
+// sensor; this adds those up to R·s. Real-time, on the CPU or the GPU.
+#pragma once
+
+#include "rtc/realtime/stages/workspace.hpp"
+
+namespace tau0 {
+
+/// One sensor's part of R·s, from some actuator on.
+struct SensorTerm {
+  const float* sums;
+  const float* row_scale;
+  float flux_factor;
+};
+
+/// For the actuators from `a` on. `term_of(s)` gives the SensorTerm of sensor s from that actuator on.
+template <Lanes L, class TermOf>
+TAU0_DEVICE typename L::Floats reconstruct(const LawWork& work, std::uint32_t a, std::size_t sensors,
+                                           TermOf term_of) noexcept {
+  typename L::Floats correction = -L::load(work.tables + work.layout.bias + a);
+  for (std::size_t s = 0; s < sensors; ++s) {
+    const SensorTerm term = term_of(s);
+    correction = L::fma(L::load(term.sums) * term.flux_factor, L::load(term.row_scale), correction);
+  }
+  return correction;
+}
+
+}  // namespace tau0

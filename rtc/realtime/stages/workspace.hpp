@@ -1,0 +1,106 @@
+// What the stages read and write, as views of an engine's own memory. Real-time, on the CPU or the GPU.
+#pragma once
+
+#include <span>
+
+#include "rtc/model/packed/layout.hpp"
+#include "rtc/realtime/loop/loop_parameters.hpp"
+#include "rtc/realtime/stages/lanes.hpp"
+
+namespace tau0 {
+
+/// One band of one frame, ready to be measured.
+///
+/// Beside its slopes, each subaperture gives a weight: its flux for a normalised sensor, else 1 if it is lit and 0 if
+/// it is dark; and NaN if any value that it used was not finite. So `check_sensors` needs only one sum per sensor.
+struct BandWork {
+  const SensorLayout* sensor;
+  const std::byte* pixels;
+  const float* dark;
+  const float* flat;
+  SensorScalars scalars;
+  std::uint32_t subapertures;
+  const std::uint32_t* subaperture_pixel;
+  const float* reference;  ///< Laid out like `slopes`. Normalised sensors leave it for later.
+  float* slopes;           ///< x at [subaperture], y at [subapertures + subaperture].
+  float* weights;
+  const float* spots;
+};
+
+/// The rows of a filter's history, each with a value for every actuator.
+enum class HistoryRow : std::uint32_t {  // NOLINT(*-enum-initial-value,cert-int09-c)
+  states = 0,                            ///< The newest first.
+  inputs = history_depth,                ///< Likewise: what went into the filter.
+  newest_input = 2 * history_depth,      ///< That of the frame in hand.
+  delayed_state,                         ///< The state that the coming frame sees.
+  polc_term,                             ///< What is added to the coming frame's R·s.
+  past_terms,                            ///< The filter's terms that the coming frame has no part in.
+  raw_polc_term,                         ///< These two still have their piston.
+  raw_past_terms,
+  count,
+};
+
+constexpr std::size_t offset_of(HistoryRow row, const TableLayout& layout) noexcept {
+  return static_cast<std::size_t>(row) * layout.stride;
+}
+
+/// The control law of one frame.
+struct LawWork {
+  TableHeader header;
+  FrameParameters frame;
+  TableLayout layout;
+  const float* tables;
+  float* history;
+  const float* state;  ///< With the last command behind it.
+  float* next_state;   ///< Likewise. The engine keeps it only if the command is sent.
+
+  [[nodiscard]] constexpr float* row(HistoryRow which) const noexcept { return history + offset_of(which, layout); }
+};
+
+/// An engine's arrays.
+struct Workspace {
+  std::span<const SensorLayout> sensors;
+  const std::uint32_t* subaperture_pixel = nullptr;
+  const std::uint32_t* column_of_slope = nullptr;
+  float* columns = nullptr;
+  float* weights = nullptr;
+  TableLayout layout;
+  std::span<const MirrorLayout> mirrors;
+  float* history = nullptr;
+
+  [[nodiscard]] TAU0_DEVICE BandWork band_work(const Band& band, const std::byte* pixels,
+                                               const float* tables) const noexcept {
+    const SensorLayout& sensor = sensors[band.sensor];
+    return {.sensor = &sensor,
+            .pixels = pixels,
+            .dark = tables + sensor.dark,
+            .flat = tables + sensor.flat,
+            .scalars = struct_at<SensorScalars>(tables, sensor.scalars),
+            .subapertures = band.subapertures,
+            .subaperture_pixel = subaperture_pixel + band.first_subaperture,
+            .reference = tables + layout.reference + band.first_column,
+            .slopes = columns + band.first_column,
+            .weights = weights + band.first_subaperture,
+            .spots = tables + band.spots};
+  }
+
+  [[nodiscard]] TAU0_DEVICE LawWork law_work(const float* tables, const FrameParameters& frame, const float* state,
+                                             float* next_state) const noexcept {
+    return {struct_at<TableHeader>(tables), frame, layout, tables, history, state, next_state};
+  }
+};
+
+/// What a filter with history works on between frames.
+struct HistoryWork {
+  const Workspace& workspace;
+  const float* tables;
+  const float* product;  ///< The matrix times the interaction matrix, in padded rows. Null without POLC.
+  const float* state;
+
+  [[nodiscard]] constexpr std::size_t stride() const noexcept { return workspace.layout.stride; }
+  [[nodiscard]] constexpr float* row(HistoryRow which) const noexcept {
+    return workspace.history + offset_of(which, workspace.layout);
+  }
+};
+
+}  // namespace tau0
