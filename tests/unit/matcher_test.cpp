@@ -43,19 +43,19 @@ class TwoRanks {
   TwoRanks() {
     for (unsigned rank = 0; rank < 2; ++rank) {
       world_.speaker = 0;
-      lanes_.emplace_back(world_, rank, 1, 1).gather(0, 0);
+      queues_.emplace_back(world_, rank, 1, 1).gather(0, 0);
       world_.speaker = rank;
       const CommandRing shape(nullptr, 1, 1);
       outboxes_.emplace_back(world_, shape.at(memory_.emplace_back(shape.bytes()).bytes().data()), 0);
     }
-    matcher_.emplace(lanes_, matching_timeout_ns);
+    matcher_.emplace(queues_, matching_timeout_ns);
   }
 
   /// Without a look by the root in between.
   void post(unsigned rank, const FrameRecord& record) {
     outboxes_[rank].send(record, 0);
     outboxes_[rank].send_slopes(record.verdict.outcome == Outcome::sent);
-    lanes_[rank].gather(0, now_ns_);
+    queues_[rank].gather(0, now_ns_);
   }
   Endings tell(unsigned rank, const FrameRecord& record) {
     post(rank, record);
@@ -72,14 +72,14 @@ class TwoRanks {
     Endings endings;
     for (;;) {
       matcher_->survey(now_ns_);
-      for (cluster::Lane& lane : lanes_) lane.gather(0, now_ns_);
+      for (cluster::Lane& queue : queues_) queue.gather(0, now_ns_);
       const std::optional<cluster::Match> match = matcher_->next(0, now_ns_);
       if (!match) return endings;
       const FrameRecord& record = match->record;
-      endings.push_back(
-          fmt::format("{}{} {}{}{}", record.frame, record.count > 1 ? fmt::format("+{}", record.count) : "",
-                      outcome_names.at(static_cast<std::size_t>(record.verdict.outcome)),
-                      match->culprit ? fmt::format(" {}", *match->culprit) : "", record.verdict.late ? " late" : ""));
+      endings.push_back(fmt::format(
+          "{}{} {}{}{}", record.frame, record.count > 1 ? fmt::format("+{}", record.count) : "",
+          outcome_names.at(static_cast<std::size_t>(record.verdict.outcome)),
+          match->rank_at_fault ? fmt::format(" {}", *match->rank_at_fault) : "", record.verdict.late ? " late" : ""));
       matcher_->finish(record.count);
     }
   }
@@ -87,7 +87,7 @@ class TwoRanks {
  private:
   OneRoom world_;
   std::vector<Pages> memory_;
-  std::vector<cluster::Lane> lanes_;
+  std::vector<cluster::Lane> queues_;
   std::vector<cluster::Outbox> outboxes_;
   std::optional<cluster::Matcher> matcher_;
   std::int64_t now_ns_ = 0;
@@ -167,18 +167,18 @@ TEST_CASE("ranks that stay behind are given one stride, and lose it when they ke
   OneRoom world;
   cluster::SwapCoordinator coordinator(world, {.rate_hz = 1000});
   world.speaker = 1;
-  cluster::Lookout<cluster::Orders> lookout(world, 0, Tag::orders);
+  cluster::SharedStatusReader<cluster::RootStatus> reader(world, 0, Tag::root_status);
   coordinator.begin_run(0);
-  cluster::Orders orders;
+  cluster::RootStatus root_status;
   FrameRecord record{.last_pixel_ns = 1};
   const auto mask_after = [&](std::int64_t tail_us, bool has_skipped, std::int64_t period_us = 1000) {
     if (has_skipped) coordinator.note_pace(1, {{.verdict = {Outcome::dropped_skipped}}});
     record.frame += 8;
     record.last_pixel_ns += 8 * period_us * ns_per_us;
     coordinator.note_pace(1, {.record = record, .ready_ns = record.last_pixel_ns + tail_us * ns_per_us});
-    coordinator.speak(0, false);
-    lookout.see(orders);
-    return orders.stride_mask;
+    coordinator.send_statuses(0, false);
+    reader.try_read(root_status);
+    return root_status.stride_mask;
   };
   for (int i = 0; i < 6; ++i) CHECK(mask_after(5000, false) == 0);  // As in lock-step.
   for (int i = 0; i < 3; ++i) CHECK(mask_after(5000, true) == 0);

@@ -56,26 +56,26 @@ TEST_CASE("each rank gets the nearest GPU that is free, and none is shared") {
   CHECK(cluster::list_gpus(scratch / "no-driver", nullptr).empty());
 
   const Topology topology(scratch.write("machine.xml", two_switch_xml()), true);
-  std::vector<cluster::Preference> wishes;
+  std::vector<cluster::Preference> preferences;
   for (const char* card : {"fibre2", "fibre1", "fibre2"}) {
     auto gpus = cluster::list_gpus(folder, nullptr);
     cluster::sort_by_nearness(gpus, topology, {"unknown", card});
-    wishes.push_back(cluster::Preference{"one", uuids_of(gpus)});
+    preferences.push_back(cluster::Preference{"one", uuids_of(gpus)});
   }
-  wishes.push_back(cluster::Preference{"other", wishes[0].choices});
-  CHECK(cluster::deal(wishes, true) == std::vector<Choices>{{"GPU-2a"}, {"GPU-1a"}, {}, {"GPU-2a"}});
+  preferences.push_back(cluster::Preference{"other", preferences[0].choices});
+  CHECK(cluster::assign_resources(preferences, true) == std::vector<Choices>{{"GPU-2a"}, {"GPU-1a"}, {}, {"GPU-2a"}});
 }
 
 TEST_CASE("ranks share a machine's cores out, each from its own end, and leave some over") {
   const Choices left{"0", "1", "2", "3", "4", "5", "6", "7"};
   const Choices right(left.rbegin(), left.rend());
-  std::vector<cluster::Preference> wishes{cluster::Preference{"one", left, 6, true},
-                                          cluster::Preference{"one", right, 6, true},
-                                          cluster::Preference{"other", left, 6, true}};
-  CHECK(cluster::deal(wishes, false) ==
+  std::vector<cluster::Preference> preferences{cluster::Preference{"one", left, 6, true},
+                                               cluster::Preference{"one", right, 6, true},
+                                               cluster::Preference{"other", left, 6, true}};
+  CHECK(cluster::assign_resources(preferences, false) ==
         std::vector<Choices>{{"0", "1", "2"}, {"7", "6", "5"}, {"0", "1", "2", "3", "4", "5"}});
-  wishes.assign(3, cluster::Preference{"one", {"1", "0"}, 1, true});
-  CHECK(cluster::deal(wishes, false) == std::vector<Choices>{{"1"}, {"0"}, {"1"}});
+  preferences.assign(3, cluster::Preference{"one", {"1", "0"}, 1, true});
+  CHECK(cluster::assign_resources(preferences, false) == std::vector<Choices>{{"1"}, {"0"}, {"1"}});
 
   Placement placement({}, "core:4 pu:2");
   placement.reserve({6}, {4, 3});

@@ -22,8 +22,8 @@ class ClusterEngine::RemoteSource final : public Source {
 
  private:
   [[nodiscard]] const SourceSummary& summary() const noexcept {
-    const std::optional<Summary>& told = engine_.standings_[rank_].summary;
-    return told && index_ < told->sources.size() ? told->sources[index_] : unknown_;
+    const std::optional<Summary>& reported = engine_.rank_states_[rank_].summary;
+    return reported && index_ < reported->size() ? (*reported)[index_] : unknown_;
   }
 
   const ClusterEngine& engine_;
@@ -44,9 +44,9 @@ ClusterEngine::ClusterEngine(Ranks& ranks, const System& whole, std::vector<Shar
       tallies_(shares_.size()),
       loop_(ranks, world_, shares_[0].system, *own_),
       own_matrix_(std::move(own_matrix)),
-      standings_(shares_.size()) {
+      rank_states_(shares_.size()) {
   for (unsigned rank = 0; rank < shares_.size(); ++rank)
-    lanes_.emplace_back(world_, rank, whole.actuator_count(), shares_[rank].slopes.size());
+    queues_.emplace_back(world_, rank, whole.actuator_count(), shares_[rank].slopes.size());
   ranks.hand_back();
 }
 
@@ -70,7 +70,7 @@ bool ClusterEngine::attempt(unsigned rank, const std::function<void()>& action) 
     action();
     return true;
   } catch (const Error&) {
-    standings_[rank].has_failed = true;
+    rank_states_[rank].has_failed = true;
     if (!failure_) failure_ = std::current_exception();
     return false;
   }
@@ -81,7 +81,7 @@ void ClusterEngine::with_rank(unsigned rank, const std::function<void()>& action
 }
 
 void ClusterEngine::take_summary(unsigned rank, Message message) {
-  standings_[rank].summary = Summary::of(message);
+  rank_states_[rank].summary = message.take<Summary>();
   is_stop_wanted_ = true;
 }
 
@@ -98,11 +98,11 @@ void ClusterEngine::await_answer(unsigned rank) {
 
 void ClusterEngine::prepare_extra(const Parameters& parameters) {
   const std::uint64_t digest = digest_of_calibrations(parameters);
-  if (!staged_.is_that_of(parameters, digest)) hand_out(parameters, digest);
+  if (!staged_.matches(parameters, digest)) distribute(parameters, digest);
 }
 
-void ClusterEngine::hand_out(const Parameters& parameters, std::uint64_t digest) {
-  const std::scoped_lock lock(post_mutex_);
+void ClusterEngine::distribute(const Parameters& parameters, std::uint64_t digest) {
+  const std::scoped_lock lock(message_mutex_);
   if (failure_) std::rethrow_exception(failure_);
   if (is_stop_wanted_) throw Error("a rank has stopped");
   prepared_ = {};
@@ -123,8 +123,8 @@ void ClusterEngine::fill_tables(std::uint32_t bank, std::uint32_t /*matrix_bank*
   tables_.fill_tables(bank, system(), parameters, {});
   const std::uint64_t digest = digest_of_calibrations(parameters);
   if (version() == 0) staged_ = {digest, parameters.matrix};
-  if (!staged_.is_that_of(parameters, digest)) {
-    if (!prepared_.is_that_of(parameters, digest)) hand_out(parameters, digest);
+  if (!staged_.matches(parameters, digest)) {
+    if (!prepared_.matches(parameters, digest)) distribute(parameters, digest);
     loop_.stage(own_prepared_);
     own_matrix_ = std::exchange(own_prepared_, {}).matrix;
     staged_ = std::exchange(prepared_, {});
@@ -133,33 +133,33 @@ void ClusterEngine::fill_tables(std::uint32_t bank, std::uint32_t /*matrix_bank*
 }
 
 void ClusterEngine::launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) {
-  const std::scoped_lock lock(post_mutex_);
-  std::ranges::fill(standings_, Standing{Summary{}});  // Until it has started, a rank has nothing to tell.
+  const std::scoped_lock lock(message_mutex_);
+  std::ranges::fill(rank_states_, RankState{Summary{}});  // Until it has started, a rank has nothing to tell.
   is_stop_wanted_ = false;
   coordinator_.begin_run(++run_);
   combiner_.emplace(wiring, settings,
-                    Combiner::Setup{run_, shares_, lanes_, coordinator_, tables_, share_versions_, tallies_});
+                    Combiner::Setup{run_, shares_, queues_, coordinator_, tables_, share_versions_, tallies_});
   std::vector<Source*> sources;
   for (const std::size_t sensor : shares_[0].sensors) sources.push_back(wiring.sources()[sensor]);
   loop_.start(run_, sources, threads, &*combiner_);
-  is_failure_told_ = true;  // By this function, if it comes now.
+  is_failure_reported_ = true;  // By this function, if it comes now.
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
-    standings_[rank] = {};
+    rank_states_[rank] = {};
     with_rank(rank, [&] { ranks_.send(rank, Message::of(Subject::start, run_)); });
   }
   for (unsigned rank = 1; rank < shares_.size(); ++rank) await_answer(rank);
-  is_failure_told_ = false;
+  is_failure_reported_ = false;
   combiner_->open();
 }
 
 bool ClusterEngine::has_failed() {
-  // If the lock is taken, an operator is talking to the ranks, and will notice.
-  if (const std::unique_lock lock(post_mutex_, std::try_to_lock); lock) {
+  // If the lock is taken, another thread is talking to the ranks, and will notice.
+  if (const std::unique_lock lock(message_mutex_, std::try_to_lock); lock) {
     for (unsigned rank = 1; rank < shares_.size() && !failure_; ++rank) {
-      if (standings_[rank].summary) continue;
+      if (rank_states_[rank].summary) continue;
       attempt(rank, [&] {
         ranks_.require_alive(rank);
-        if (ranks_.has_post(rank)) take_summary(rank, ranks_.expect(rank, Subject::summary));
+        if (ranks_.has_message(rank)) take_summary(rank, ranks_.expect(rank, Subject::summary));
       });
     }
     if (failure_) return true;
@@ -169,7 +169,7 @@ bool ClusterEngine::has_failed() {
 
 std::string ClusterEngine::cause_of_failure() {
   try {
-    const std::unique_lock lock(post_mutex_, std::try_to_lock);
+    const std::unique_lock lock(message_mutex_, std::try_to_lock);
     if (lock && failure_) std::rethrow_exception(failure_);
   } catch (const Error& error) {
     return error.what();
@@ -178,10 +178,10 @@ std::string ClusterEngine::cause_of_failure() {
 }
 
 void ClusterEngine::join() {
-  const std::scoped_lock lock(post_mutex_);
+  const std::scoped_lock lock(message_mutex_);
   attempt(0, [&] { loop_.stop(); });
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
-    if (standings_[rank].summary || standings_[rank].has_failed) continue;
+    if (rank_states_[rank].summary || rank_states_[rank].has_failed) continue;
     attempt(rank, [&] {
       ranks_.send(rank, Message(Subject::stop));
       Message message = ranks_.receive(rank);
@@ -189,7 +189,7 @@ void ClusterEngine::join() {
       take_summary(rank, std::move(message));
     });
   }
-  if (failure_ && !std::exchange(is_failure_told_, true)) std::rethrow_exception(failure_);
+  if (failure_ && !std::exchange(is_failure_reported_, true)) std::rethrow_exception(failure_);
 }
 
 }  // namespace tau0::cluster

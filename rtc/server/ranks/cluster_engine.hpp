@@ -30,15 +30,15 @@ class ClusterEngine final : public Engine {
  private:
   class RemoteSource;
   /// What the ranks' engines have to know of a set.
-  struct Portion {
+  struct ShareDigest {
     std::uint64_t calibrations = 0;
     std::weak_ptr<const Matrix> matrix;
 
-    [[nodiscard]] bool is_that_of(const Parameters& parameters, std::uint64_t digest) const {
+    [[nodiscard]] bool matches(const Parameters& parameters, std::uint64_t digest) const {
       return calibrations == digest && matrix.lock() == parameters.matrix;
     }
   };
-  struct Standing {
+  struct RankState {
     std::optional<Summary> summary;
     bool has_failed = false;
   };
@@ -52,7 +52,7 @@ class ClusterEngine final : public Engine {
   void join() override;
   bool has_failed() override;
 
-  void hand_out(const Parameters& parameters, std::uint64_t digest);
+  void distribute(const Parameters& parameters, std::uint64_t digest);
   /// If the action throws Error, the rank has failed. Then one returns false, and the other throws.
   bool attempt(unsigned rank, const std::function<void()>& action);
   void with_rank(unsigned rank, const std::function<void()>& action);
@@ -65,20 +65,20 @@ class ClusterEngine final : public Engine {
   World& world_;
   cpu::TableBanks tables_;  ///< Of the control law alone.
   SwapCoordinator coordinator_;
-  std::vector<Lane> lanes_;
+  std::vector<Lane> queues_;
   std::vector<RankTally> tallies_;
   std::optional<Combiner> combiner_;
   ShareLoop loop_;
   std::uint32_t run_ = 0;
   std::array<std::uint64_t, 2> share_versions_{};
-  Portion staged_;
-  Portion prepared_;
+  ShareDigest staged_;
+  ShareDigest prepared_;
   std::shared_ptr<const Matrix> own_matrix_;
   Parameters own_prepared_;
-  std::mutex post_mutex_;
-  std::vector<Standing> standings_;
+  std::mutex message_mutex_;
+  std::vector<RankState> rank_states_;
   std::exception_ptr failure_;  ///< The first.
-  bool is_failure_told_ = false;
+  bool is_failure_reported_ = false;
   std::atomic<bool> is_stop_wanted_{false};
 };
 

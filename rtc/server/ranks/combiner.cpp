@@ -9,22 +9,22 @@ namespace tau0::cluster {
 Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& setup)
     : wiring_(wiring),
       setup_(setup),
-      matcher_(setup.lanes, settings.frame_timeout_ns),
+      matcher_(setup.queues, settings.frame_timeout_ns),
       law_(setup.tables, *cpu::supported_routines().front()),
       publisher_(wiring.commands()),
       ones_(setup.tables.plan().padded_actuators, 1),
-      terms_(setup.lanes.size(), {nullptr, ones_.data(), 1}),
+      terms_(setup.queues.size(), {nullptr, ones_.data(), 1}),
       frames_left_(settings.frame_limit) {}
 
 void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
-  for (unsigned rank = 0; rank < setup_.lanes.size(); ++rank) {
-    Lane& lane = setup_.lanes[rank];
-    for (std::size_t fresh = lane.gather(setup_.run, now_ns); fresh > 0; --fresh)
-      setup_.coordinator.note_pace(rank, lane[lane.size() - fresh].result());
+  for (unsigned rank = 0; rank < setup_.queues.size(); ++rank) {
+    Lane& queue = setup_.queues[rank];
+    for (std::size_t fresh = queue.gather(setup_.run, now_ns); fresh > 0; --fresh)
+      setup_.coordinator.note_pace(rank, queue[queue.size() - fresh].result());
   }
-  setup_.coordinator.listen(now_ns);
+  setup_.coordinator.receive_statuses(now_ns);
   const bool must_stop = HostMemory::load_acquire(publisher_.words().stop) != 0;
-  while (!has_ended_ && (!in_hand_ || describe(now_ns, must_stop))) {
+  while (!has_ended_ && (!pending_ || write_slopes(now_ns, must_stop))) {
     if (must_stop || frames_left_ == 0) {
       has_ended_ = true;
       publisher_.end();
@@ -33,14 +33,14 @@ void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
     }
   }
   wiring_.poll();
-  setup_.coordinator.speak(now_ns, is_quiet);
+  setup_.coordinator.send_statuses(now_ns, is_quiet);
 }
 
 bool Combiner::awaits(std::uint32_t frame) const noexcept {
-  return !has_ended_ && !in_hand_ && matcher_.frame() == frame;
+  return !has_ended_ && !pending_ && matcher_.frame() == frame;
 }
 
-void Combiner::heed_staged_parameters(std::int64_t now_ns) noexcept {
+void Combiner::adopt_staged_parameters(std::int64_t now_ns) noexcept {
   const std::uint64_t staged = publisher_.staged_version();
   if (staged == publisher_.version()) return;
   const std::uint64_t share_version = setup_.share_versions[bank_of(staged)];
@@ -54,7 +54,7 @@ void Combiner::heed_staged_parameters(std::int64_t now_ns) noexcept {
 /// False if there are none to end yet.
 bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
   matcher_.survey(now_ns, is_open_);
-  heed_staged_parameters(now_ns);
+  adopt_staged_parameters(now_ns);
   const std::optional<Match> match = matcher_.next(share_version_, now_ns);
   if (!match) return false;
   FrameRecord record = match->record;
@@ -64,8 +64,8 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
   // This thread delivers too, so the ring always has a free entry.
   publisher_.publish_command(record);
   wiring_.deliver();
-  in_hand_ = record;
-  in_hand_ns_ = now_ns;
+  pending_ = record;
+  pending_since_ns_ = now_ns;
   return true;
 }
 
@@ -73,11 +73,12 @@ Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
   Verdict verdict = match.record.verdict.outcome == Outcome::sent ? control(match) : match.record.verdict;
   if (verdict.outcome == Outcome::held_non_finite && publisher_.parameters().mode == LoopMode::parked)
     return {Outcome::held_parked};
-  if (verdict.outcome == Outcome::sent || verdict.outcome == Outcome::held_parked || !match.culprit) return verdict;
+  if (verdict.outcome == Outcome::sent || verdict.outcome == Outcome::held_parked || !match.rank_at_fault)
+    return verdict;
   // A rank whose camera is silent still reports. One that does not has stalled, and that is the controller's own delay.
-  const unsigned rank = *match.culprit;
+  const unsigned rank = *match.rank_at_fault;
   const bool has_stalled =
-      match.is_unheard && setup_.coordinator.heard_ns(rank) < std::midpoint(match.waiting_ns, now_ns);
+      match.is_silent && setup_.coordinator.received_ns(rank) < std::midpoint(match.waiting_ns, now_ns);
   verdict.late = verdict.late || has_stalled;
   const std::vector<std::size_t>& sensors = setup_.shares[rank].sensors;
   if (verdict.sensor != no_sensor || verdict.outcome == Outcome::held_missing)
@@ -90,12 +91,12 @@ Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
 Verdict Combiner::control(const Match& match) noexcept {
   if (publisher_.parameters().mode == LoopMode::parked) return {Outcome::held_parked};
   Verdict verdict = match.record.verdict;
-  if (match.culprit && publisher_.parameters().mode == LoopMode::closed) {
+  if (match.rank_at_fault && publisher_.parameters().mode == LoopMode::closed) {
     verdict.outcome = Outcome::held_dark;
     return verdict;
   }
   verdict.sensor = no_sensor;
-  for (std::size_t rank = 0; rank < terms_.size(); ++rank) terms_[rank].sums = setup_.lanes[rank][0].part();
+  for (std::size_t rank = 0; rank < terms_.size(); ++rank) terms_[rank].sums = setup_.queues[rank][0].part();
   if (!law_.propose(terms_, publisher_.parameters().for_frame(match.record.frame),
                     wiring_.commands().command(publisher_.entry()).data(), law_.all_actuators()))
     return {Outcome::held_non_finite};
@@ -104,33 +105,33 @@ Verdict Combiner::control(const Match& match) noexcept {
 }
 
 /// False while the slopes are still to come.
-bool Combiner::describe(std::int64_t now_ns, bool must_stop) noexcept {
-  if (in_hand_->verdict.outcome == Outcome::sent) {
-    const auto lacks_slopes = [](const Lane& lane) { return lane[0].tail->is_busy(); };
-    const bool is_overdue =
-        matcher_.has_waited_enough(in_hand_ns_, now_ns) || (must_stop && now_ns - in_hand_ns_ > 200 * ns_per_ms);
-    if (std::ranges::any_of(setup_.lanes, lacks_slopes) && !is_overdue) return false;
+bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
+  if (pending_->verdict.outcome == Outcome::sent) {
+    const auto lacks_slopes = [](const Lane& queue) { return queue[0].tail->is_busy(); };
+    const bool is_overdue = matcher_.has_waited_enough(pending_since_ns_, now_ns) ||
+                            (must_stop && now_ns - pending_since_ns_ > 200 * ns_per_ms);
+    if (std::ranges::any_of(setup_.queues, lacks_slopes) && !is_overdue) return false;
     const std::span<float> slopes = wiring_.commands().slopes(publisher_.entry());
     std::size_t last = 0;
     for (std::size_t rank = 0; rank < terms_.size(); ++rank) {
-      const Parcel& parcel = setup_.lanes[rank][0];
+      const ResultSlots& slots = setup_.queues[rank][0];
       const Columns& columns = setup_.shares[rank].slopes;
-      const float* own = parcel.tail->is_busy() ? nullptr : parcel.tail->as<float>();
+      const float* own = slots.tail->is_busy() ? nullptr : slots.tail->as<float>();
       for (std::size_t i = 0; i < columns.size(); ++i) slopes[columns[i]] = own != nullptr ? own[i] : 0;
       RankTally& tally = setup_.tallies[rank];
       if (own == nullptr) ++tally.slopes_lost;
-      tally.compute.add(parcel.result().ready_ns - parcel.result().record.last_pixel_ns);
-      tally.exchange.add(parcel.arrived_ns - parcel.result().ready_ns);
-      if (parcel.arrived_ns > setup_.lanes[last][0].arrived_ns) last = rank;
+      tally.compute.add(slots.result().ready_ns - slots.result().record.last_pixel_ns);
+      tally.exchange.add(slots.arrived_ns - slots.result().ready_ns);
+      if (slots.arrived_ns > setup_.queues[last][0].arrived_ns) last = rank;
     }
     ++setup_.tallies[last].last;
   }
-  conclude();
+  finish_frame();
   return true;
 }
 
-void Combiner::conclude() noexcept {
-  const FrameRecord record = *std::exchange(in_hand_, std::nullopt);
+void Combiner::finish_frame() noexcept {
+  const FrameRecord record = *std::exchange(pending_, std::nullopt);
   publisher_.publish_slopes();
   wiring_.deliver();
   matcher_.finish(record.count);

@@ -19,7 +19,7 @@ class Combiner {
   struct Setup {
     std::uint32_t run;
     std::span<const Share> shares;
-    std::span<Lane> lanes;
+    std::span<Lane> queues;
     SwapCoordinator& coordinator;
     const cpu::TableBanks& tables;
     /// For each bank: the version that the ranks' engines have with it.
@@ -38,12 +38,12 @@ class Combiner {
   [[nodiscard]] bool awaits(std::uint32_t frame) const noexcept;
 
  private:
-  void heed_staged_parameters(std::int64_t now_ns) noexcept;
+  void adopt_staged_parameters(std::int64_t now_ns) noexcept;
   bool end_next_frames(std::int64_t now_ns) noexcept;
   Verdict verdict_on(const Match& match, std::int64_t now_ns) noexcept;
   Verdict control(const Match& match) noexcept;
-  bool describe(std::int64_t now_ns, bool must_stop) noexcept;
-  void conclude() noexcept;
+  bool write_slopes(std::int64_t now_ns, bool must_stop) noexcept;
+  void finish_frame() noexcept;
 
   Wiring& wiring_;
   Setup setup_;
@@ -58,8 +58,8 @@ class Combiner {
 
   std::uint64_t share_version_ = 0;
 
-  std::optional<FrameRecord> in_hand_;  ///< Its command has left, and its slopes are awaited.
-  std::int64_t in_hand_ns_ = 0;
+  std::optional<FrameRecord> pending_;  ///< Its command has left, and its slopes are awaited.
+  std::int64_t pending_since_ns_ = 0;
 };
 
 }  // namespace tau0::cluster

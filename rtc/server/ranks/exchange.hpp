@@ -12,7 +12,7 @@
 namespace tau0::cluster {
 
 /// From the root to each rank. Versions are those of the ranks' engines.
-struct Orders {
+struct RootStatus {
   std::uint64_t run = 0;     ///< Which start of the loop this belongs to.
   std::int64_t time_ns = 0;  ///< When it left.
   std::uint64_t ended = 0;   ///< Frame numbers so far.
@@ -23,7 +23,7 @@ struct Orders {
 };
 
 /// From each rank to the root.
-struct Status {
+struct RankStatus {
   std::uint64_t run = 0;
   std::uint64_t ready = 0;
   ScheduledSwap offered{};
@@ -45,7 +45,7 @@ static_assert(sizeof(Result) == cache_line_bytes, "It takes the spare line of a 
 constexpr std::size_t parcels_in_flight = 16;
 
 /// A result, and the slopes, which come later so as not to delay it.
-struct Parcel {
+struct ResultSlots {
   Slot* head = nullptr;
   Slot* tail = nullptr;
   std::int64_t arrived_ns = 0;
@@ -70,7 +70,7 @@ class Outbox {
 
  private:
   CommandRing ring_;
-  std::array<Parcel, command_slots> parcels_;
+  std::array<ResultSlots, command_slots> slots_;
   std::uint32_t run_;
   std::uint64_t sent_ = 0;
   std::uint64_t described_ = 0;
@@ -86,13 +86,13 @@ class Lane {
   /// Takes in what has come, and drops what is left of earlier runs. Returns how many are new.
   std::size_t gather(std::uint32_t run, std::int64_t now_ns) noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return arrived_ - taken_; }
-  [[nodiscard]] const Parcel& operator[](std::size_t index) const noexcept {
-    return parcels_[(taken_ + index) % parcels_in_flight];
+  [[nodiscard]] const ResultSlots& operator[](std::size_t index) const noexcept {
+    return slots_[(taken_ + index) % parcels_in_flight];
   }
   void pop() noexcept { ++taken_; }
 
  private:
-  std::array<Parcel, parcels_in_flight> parcels_;
+  std::array<ResultSlots, parcels_in_flight> slots_;
   std::uint64_t posted_ = 0;
   std::uint64_t arrived_ = 0;
   std::uint64_t taken_ = 0;

@@ -36,10 +36,10 @@ bool claim_rank() {
 }
 
 void undo_default_binding() {
-  constexpr std::array wishes{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
-                              "OMPI_MCA_hwloc_base_cpu_set",        "OMPI_MCA_hwloc_base_cpu_list",
-                              "OMPI_MCA_rmaps_rank_file_path",      "OMPI_MCA_orte_rankfile"};
-  if (!is_set("OMPI_MCA_orte_bound_at_launch") || std::ranges::any_of(wishes, is_set)) return;
+  constexpr std::array binding_variables{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                                         "OMPI_MCA_hwloc_base_cpu_set",        "OMPI_MCA_hwloc_base_cpu_list",
+                                         "OMPI_MCA_rmaps_rank_file_path",      "OMPI_MCA_orte_rankfile"};
+  if (!is_set("OMPI_MCA_orte_bound_at_launch") || std::ranges::any_of(binding_variables, is_set)) return;
   cpu_set_t cpus;
   if (sched_getaffinity(getppid(), sizeof cpus, &cpus) == 0) sched_setaffinity(0, sizeof cpus, &cpus);
 }

@@ -1,4 +1,5 @@
-// Messages from a rank to itself, as the root's own share sends them: one copy, and no call of MPI.
+// Messages from a rank to itself, as the root's own share sends them: one copy, and no call of MPI. Real-time, but for
+// `make_slot`.
 #pragma once
 
 #include <algorithm>
@@ -13,53 +14,53 @@ namespace tau0::cluster {
 
 class Loopback {
  public:
-  Slot& make_slot(int tag, std::size_t bytes) { return ends_.emplace_back(lines_[tag], bytes); }
+  Slot& make_slot(int tag, std::size_t bytes) { return slots_.emplace_back(queues_[tag], bytes); }
 
  private:
-  class End;
+  class LocalSlot;
   /// The slots that wait, the oldest first. They all send, or all receive.
-  struct Line {
-    End* first = nullptr;
-    End* last = nullptr;
+  struct Queue {
+    LocalSlot* first = nullptr;
+    LocalSlot* last = nullptr;
     bool are_senders = false;
   };
 
-  class End final : public Slot {
+  class LocalSlot final : public Slot {
    public:
-    End(Line& line, std::size_t bytes) : line_(line), memory_(bytes) {}
+    LocalSlot(Queue& queue, std::size_t bytes) : queue_(queue), memory_(bytes) {}
 
     [[nodiscard]] std::span<std::byte> bytes() const noexcept override { return memory_.bytes(); }
     [[nodiscard]] bool is_busy() const noexcept override { return is_busy_; }
     void send(std::span<const std::byte> message, bool /*awaits_receiver*/) noexcept override {
       message_ = message;
-      meet(true);
+      match(true);
     }
-    void receive() noexcept override { meet(false); }
+    void receive() noexcept override { match(false); }
 
    private:
-    void meet(bool is_sender) noexcept {
-      if (line_.first != nullptr && line_.are_senders != is_sender) {
-        End& other = *std::exchange(line_.first, line_.first->next_);
+    void match(bool is_sender) noexcept {
+      if (queue_.first != nullptr && queue_.are_senders != is_sender) {
+        LocalSlot& other = *std::exchange(queue_.first, queue_.first->next_);
         std::ranges::copy((is_sender ? *this : other).message_, (is_sender ? other : *this).bytes().begin());
         other.is_busy_ = false;
         return;
       }
-      (line_.first == nullptr ? line_.first : line_.last->next_) = this;
-      line_.last = this;
-      line_.are_senders = is_sender;
+      (queue_.first == nullptr ? queue_.first : queue_.last->next_) = this;
+      queue_.last = this;
+      queue_.are_senders = is_sender;
       next_ = nullptr;
       is_busy_ = true;
     }
 
-    Line& line_;
+    Queue& queue_;
     Pages memory_;
     std::span<const std::byte> message_;
-    End* next_ = nullptr;
+    LocalSlot* next_ = nullptr;
     bool is_busy_ = false;
   };
 
-  std::map<int, Line> lines_;
-  std::deque<End> ends_;
+  std::map<int, Queue> queues_;
+  std::deque<LocalSlot> slots_;
 };
 
 }  // namespace tau0::cluster

@@ -13,17 +13,17 @@ namespace tau0::cluster {
 constexpr std::size_t most_waiting = 12;
 
 struct Match {
-  /// If it is `sent`, each lane has its part at the front. Its sensor is counted within the rank at fault.
+  /// If it is `sent`, each queue has its part at the front. Its sensor is counted within the rank at fault.
   FrameRecord record;
-  std::optional<unsigned> culprit;
-  bool is_unheard = false;      ///< The culprit has sent nothing.
+  std::optional<unsigned> rank_at_fault;
+  bool is_silent = false;       ///< That rank has sent nothing.
   std::int64_t waiting_ns = 0;  ///< Since when some rank's result has been there.
 };
 
 class Matcher {
  public:
-  Matcher(std::span<Lane> lanes, std::int64_t timeout_ns)
-      : lanes_(lanes), is_in_step_(lanes.size()), timeout_ns_(timeout_ns) {}
+  Matcher(std::span<Lane> queues, std::int64_t timeout_ns)
+      : queues_(queues), is_in_step_(queues.size()), timeout_ns_(timeout_ns) {}
 
   /// Drops results that came too late, and follows the cameras to new numbers if it `may_follow`.
   void survey(std::int64_t now_ns, bool may_follow = true) noexcept;
@@ -38,20 +38,20 @@ class Matcher {
   void finish(std::uint32_t count) noexcept;
 
  private:
-  /// The rank's word on the next frame, or null.
-  [[nodiscard]] const Parcel* word_of(unsigned rank) const noexcept;
-  void tidy(unsigned rank) noexcept;
-  [[nodiscard]] bool may_hide_others(const Lane& lane, bool is_behind) const noexcept;
+  /// The rank's result for the next frame, or null.
+  [[nodiscard]] const ResultSlots* result_for_frame(unsigned rank) const noexcept;
+  void drop_stale(unsigned rank) noexcept;
+  [[nodiscard]] bool may_hide_others(const Lane& queue, bool is_behind) const noexcept;
   void follow_new_numbers(std::int64_t now_ns) noexcept;
   [[nodiscard]] Match dropped_by_all() const noexcept;
-  [[nodiscard]] Match judged(std::uint64_t version) const noexcept;
+  [[nodiscard]] Match combine(std::uint64_t version) const noexcept;
   [[nodiscard]] bool has_newer_whole_frame() const noexcept;
 
-  std::span<Lane> lanes_;
+  std::span<Lane> queues_;
   std::vector<bool> is_in_step_;
   std::int64_t timeout_ns_;
   std::optional<std::uint32_t> frame_;
-  std::int64_t led_ns_ = 0;  ///< When a rank in step last had something to say.
+  std::int64_t led_ns_ = 0;  ///< When a rank in step last had a result.
 };
 
 }  // namespace tau0::cluster

@@ -6,11 +6,11 @@
 namespace tau0::cluster {
 namespace {
 
-constexpr std::size_t floats_in_a_message = std::size_t{1} << 18;
+constexpr std::size_t floats_per_message = std::size_t{1} << 18;
 
-class Member {
+class WorkerRank {
  public:
-  Member(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters)
+  WorkerRank(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters)
       : ranks_(ranks),
         share_(share),
         engine_(engine),
@@ -34,9 +34,9 @@ class Member {
       feed.close();
       throw;
     }
-    for (const Source* source : sources) summary.add(*source);
+    for (const Source* source : sources) summary.push_back(SourceSummary::of(*source));
     feed.close();
-    ranks_.send(0, summary.message());
+    ranks_.send(0, Message::of(Subject::summary, summary));
   }
 
  private:
@@ -47,8 +47,8 @@ class Member {
         throw Error("the engine ended by itself");
       }
       ranks_.require_alive(0);
-      stage_up_to(loop_.version_ordered());
-      if (!ranks_.has_post(0)) continue;
+      stage_up_to(loop_.version_requested());
+      if (!ranks_.has_message(0)) continue;
       Message message = ranks_.receive(0);
       if (message.subject() == Subject::stop) return;
       prepare(message);
@@ -87,10 +87,10 @@ class Member {
 
 void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
            Feed& feed) {
-  Member member(ranks, share, engine, std::move(parameters));
-  // After a signal, the root's messages may cross our summary.
+  WorkerRank rank(ranks, share, engine, std::move(parameters));
+  // After a signal, the root's messages may cross the summary.
   for (Message message = ranks.receive(0); message.subject() != Subject::set_up; message = ranks.receive(0)) {
-    if (message.subject() == Subject::start) member.run(message.take<std::uint32_t>(), threads, feed);
+    if (message.subject() == Subject::start) rank.run(message.take<std::uint32_t>(), threads, feed);
   }
 }
 
@@ -101,7 +101,7 @@ void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Para
   ranks.send(rank, first);
   if (!has_matrix) return;
   const std::shared_ptr<const Matrix> matrix = share.view_of(whole.matrix);
-  const std::size_t at_once = divide_up(floats_in_a_message, matrix->slopes());
+  const std::size_t at_once = divide_up(floats_per_message, matrix->slopes());
   for (std::size_t row = 0; row < matrix->actuators(); row += at_once) {
     std::vector<float> rows(std::min(at_once, matrix->actuators() - row) * matrix->slopes());
     static_cast<void>(matrix->rows(row, rows));

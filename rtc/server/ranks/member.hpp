@@ -1,4 +1,5 @@
-// The life of each rank but the root: it starts and stops its share's loop, and takes new parameters, as the root says.
+// The main loop of each rank but the root: it starts and stops its share's loop, and takes new parameters, as the root
+// says.
 #pragma once
 
 #include "rtc/base/clock.hpp"
@@ -7,7 +8,7 @@
 
 namespace tau0::cluster {
 
-/// Where a member's frames come from.
+/// Where such a rank's frames come from.
 class Feed {
  public:
   virtual ~Feed() = default;
@@ -25,10 +26,10 @@ class Feed {
 void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
            Feed& feed);
 
-/// The root's side of new parameters. Without a matrix, the member keeps the one that it has.
+/// The root's side of new parameters. Without a matrix, the rank keeps the one that it has.
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
                      std::uint64_t version_before);
-/// The member's side, for the message that begins them.
+/// The other rank's side, for the message that begins them.
 Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, Parameters parameters);
 
 }  // namespace tau0::cluster

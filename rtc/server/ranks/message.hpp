@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 #include <string>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -12,7 +13,7 @@
 
 namespace tau0::cluster {
 
-enum class Subject : std::uint8_t { set_up, failure, farewell, start, stop, summary, update, rows, answer };
+enum class Subject : std::uint8_t { set_up, failure, shutdown, start, stop, summary, update, rows, answer };
 
 class Message {
  public:
@@ -44,11 +45,13 @@ class Message {
   }
 
  private:
-  /// Plain data, a pair, or a string or vector of such.
+  /// Plain data, a pair, a struct that lists its `fields`, or a string or vector of such.
   template <class Value>
   void put(const Value& value) {
     if constexpr (requires { value.second; }) {
       write(value.first, value.second);
+    } else if constexpr (requires { Value::fields(value); }) {
+      std::apply([this](const auto&... fields) { write(fields...); }, Value::fields(value));
     } else if constexpr (std::is_trivially_copyable_v<Value>) {
       append(std::as_bytes(std::span(&value, 1)));
     } else if constexpr (std::is_arithmetic_v<typename Value::value_type> ||
@@ -65,6 +68,8 @@ class Message {
   void get(Value& value) {
     if constexpr (requires { value.second; }) {
       read(value.first, value.second);
+    } else if constexpr (requires { Value::fields(value); }) {
+      std::apply([this](auto&... fields) { read(fields...); }, Value::fields(value));
     } else if constexpr (std::is_trivially_copyable_v<Value>) {
       extract(std::as_writable_bytes(std::span(&value, 1)));
     } else if constexpr (std::is_arithmetic_v<typename Value::value_type> ||

@@ -9,9 +9,9 @@ namespace tau0::cluster {
 namespace {
 
 constexpr std::size_t piece_bytes = 60'000;  // Open MPI sends that over TCP in one go.
-constexpr std::int64_t beat_ns = 100 * ns_per_ms;
+constexpr std::int64_t heartbeat_interval_ns = 100 * ns_per_ms;
 
-struct Envelope {
+struct PieceHeader {
   std::uint32_t size;
   Subject subject;
   bool is_last;
@@ -20,19 +20,19 @@ struct Envelope {
 }  // namespace
 
 MessageChannel::MessageChannel(World& world, unsigned peer)
-    : out_(world.make_slot(peer, Tag::message, sizeof(Envelope) + piece_bytes)),
-      in_(world.make_slot(peer, Tag::message, sizeof(Envelope) + piece_bytes)),
-      heart_(world, peer, Tag::beat),
-      other_heart_(world, peer, Tag::beat) {}
+    : out_(world.make_slot(peer, Tag::message, sizeof(PieceHeader) + piece_bytes)),
+      in_(world.make_slot(peer, Tag::message, sizeof(PieceHeader) + piece_bytes)),
+      heartbeat_out_(world, peer, Tag::heartbeat),
+      heartbeat_in_(world, peer, Tag::heartbeat) {}
 
-bool MessageChannel::carry(std::int64_t now_ns) noexcept {
-  if (std::uint8_t beat = 0; other_heart_.see(beat)) ++beats_;
-  if (now_ns - beaten_ns_ > beat_ns && heart_.show(0)) beaten_ns_ = now_ns;
+bool MessageChannel::progress(std::int64_t now_ns) noexcept {
+  if (std::uint8_t heartbeat = 0; heartbeat_in_.try_read(heartbeat)) ++heartbeats_;
+  if (now_ns - heartbeat_sent_ns_ > heartbeat_interval_ns && heartbeat_out_.try_publish(0)) heartbeat_sent_ns_ = now_ns;
 
   bool has_moved = false;
   if (has_outgoing_ && !out_.is_busy()) {
     is_sending_ = !is_sending_;
-    is_sending_ ? out_.send(out_.bytes().first(sizeof(Envelope) + out_.as<Envelope>()->size), true)
+    is_sending_ ? out_.send(out_.bytes().first(sizeof(PieceHeader) + out_.as<PieceHeader>()->size), true)
                 : has_outgoing_.store(false);
     has_moved = true;
   }
@@ -44,24 +44,24 @@ bool MessageChannel::carry(std::int64_t now_ns) noexcept {
   return has_moved;
 }
 
-bool MessageChannel::offer(const Message& message, std::size_t& done) {
+bool MessageChannel::try_send(const Message& message, std::size_t& done) {
   if (has_outgoing_) return false;
   const std::size_t size = std::min(piece_bytes, message.bytes().size() - done);
-  std::ranges::copy(std::span(message.bytes()).subspan(done, size), out_.as<std::byte>(sizeof(Envelope)));
+  std::ranges::copy(std::span(message.bytes()).subspan(done, size), out_.as<std::byte>(sizeof(PieceHeader)));
   done += size;
-  *out_.as<Envelope>() = {static_cast<std::uint32_t>(size), message.subject(), done == message.bytes().size()};
+  *out_.as<PieceHeader>() = {static_cast<std::uint32_t>(size), message.subject(), done == message.bytes().size()};
   has_outgoing_ = true;
   return done == message.bytes().size();
 }
 
-std::optional<Message> MessageChannel::collect() {
+std::optional<Message> MessageChannel::try_receive() {
   if (!has_incoming_) return std::nullopt;
-  const Envelope envelope = *in_.as<Envelope>();
-  const std::byte* piece = in_.as<std::byte>(sizeof(Envelope));
-  pieces_.insert(pieces_.end(), piece, piece + std::min<std::size_t>(envelope.size, piece_bytes));
+  const PieceHeader header = *in_.as<PieceHeader>();
+  const std::byte* piece = in_.as<std::byte>(sizeof(PieceHeader));
+  pieces_.insert(pieces_.end(), piece, piece + std::min<std::size_t>(header.size, piece_bytes));
   has_incoming_ = false;
-  if (!envelope.is_last) return std::nullopt;
-  return Message(envelope.subject, std::exchange(pieces_, {}));
+  if (!header.is_last) return std::nullopt;
+  return Message(header.subject, std::exchange(pieces_, {}));
 }
 
 }  // namespace tau0::cluster

@@ -24,27 +24,24 @@ void nap_since(std::int64_t event_ns, std::int64_t longest_ns) {
   nap_ns(std::clamp((now_ns() - event_ns) / 10, ns_per_us, longest_ns));
 }
 
+/// What `pass_on` has sent.
+[[noreturn]] void throw_failure(const std::string& sender, Message& failure) {
+  const std::string what = sender + ": " + failure.take<std::string>();
+  const auto hint = failure.take<std::string>();
+  if (failure.take<bool>()) throw InputError(what, hint);
+  throw Error(what, hint);
+}
+
 }  // namespace
-
-Message message_of(Subject subject, const Error& error, bool is_bad_input) {
-  return Message::of(subject, std::string(error.what()), error.hint(), is_bad_input);
-}
-
-void throw_as_from(const std::string& sender, Message& message) {
-  const std::string cause = sender + ": " + message.take<std::string>();
-  const auto hint = message.take<std::string>();
-  if (message.take<bool>()) throw InputError(cause, hint);
-  throw Error(cause, hint);
-}
 
 Ranks::Ranks(std::unique_ptr<World> world) : world_(std::move(world)), rank_(world_->rank()), size_(world_->size()) {
   for (unsigned other = 0; other < size_; ++other) {
     if ((other == 0) != is_root()) peers_.emplace_back(*world_, other);
   }
-  postman_ = std::jthread([this](const std::stop_token& stop) { keep_in_touch(stop); });
+  message_thread_ = std::jthread([this](const std::stop_token& stop) { run_message_thread(stop); });
 }
 
-void Ranks::keep_in_touch(const std::stop_token& stop) {
+void Ranks::run_message_thread(const std::stop_token& stop) {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
@@ -56,8 +53,9 @@ void Ranks::keep_in_touch(const std::stop_token& stop) {
     }
     const std::int64_t time_ns = waking.add_ns();
     for (Peer& other : peers_) {
-      const std::uint64_t beats = other.post.beats();
-      other.silence_ns = std::exchange(other.beats, beats) == beats ? other.silence_ns + time_ns - before_ns : 0;
+      const std::uint64_t heartbeats = other.channel.heartbeats();
+      other.silence_ns =
+          std::exchange(other.heartbeats, heartbeats) == heartbeats ? other.silence_ns + time_ns - before_ns : 0;
     }
     before_ns = time_ns;
   }
@@ -65,7 +63,7 @@ void Ranks::keep_in_touch(const std::stop_token& stop) {
 
 bool Ranks::carry_post(std::int64_t now_ns) noexcept {
   bool has_moved = false;
-  for (Peer& other : peers_) has_moved = other.post.carry(now_ns) || has_moved;
+  for (Peer& other : peers_) has_moved = other.channel.progress(now_ns) || has_moved;
   return has_moved;
 }
 
@@ -114,20 +112,20 @@ void Ranks::wait_until(unsigned rank, const std::function<bool()>& is_done) {
 
 void Ranks::send(unsigned rank, const Message& message) {
   for (std::size_t done = 0;;) {
-    wait_until(rank, [&] { return peer(rank).post.is_delivered(); });
-    if (peer(rank).post.offer(message, done)) return;
+    wait_until(rank, [&] { return peer(rank).channel.is_delivered(); });
+    if (peer(rank).channel.try_send(message, done)) return;
   }
 }
 
 void Ranks::flush() {
-  for (Peer& other : peers_) wait_until(other.rank, [&] { return other.post.is_delivered(); });
+  for (Peer& other : peers_) wait_until(other.rank, [&] { return other.channel.is_delivered(); });
 }
 
-std::optional<Message> Ranks::look(unsigned rank) {
-  std::optional<Message> message = peer(rank).post.collect();
-  if (message && message->subject() == Subject::failure) throw_as_from(name_of(rank), *message);
-  if (message && message->subject() == Subject::farewell) {
-    is_dismissed_ = true;
+std::optional<Message> Ranks::try_receive(unsigned rank) {
+  std::optional<Message> message = peer(rank).channel.try_receive();
+  if (message && message->subject() == Subject::failure) throw_failure(name_of(rank), *message);
+  if (message && message->subject() == Subject::shutdown) {
+    has_root_ended_ = true;
     message->read(is_whole_);
     throw Dismissed();
   }
@@ -136,8 +134,8 @@ std::optional<Message> Ranks::look(unsigned rank) {
 
 Message Ranks::receive(unsigned rank) {
   for (;;) {
-    wait_until(rank, [&] { return has_post(rank); });
-    if (std::optional<Message> message = look(rank)) return std::move(*message);
+    wait_until(rank, [&] { return has_message(rank); });
+    if (std::optional<Message> message = try_receive(rank)) return std::move(*message);
   }
 }
 
@@ -168,33 +166,33 @@ Message Ranks::broadcast(Message message) {
 bool Ranks::pass_on(const Error& error, bool is_bad_input) noexcept {
   try {
     require_alive(0);
-    send(0, message_of(Subject::failure, error, is_bad_input));
+    send(0, Message::of(Subject::failure, std::string(error.what()), error.hint(), is_bad_input));
     return true;
   } catch (const std::exception&) {
     return false;
   }
 }
 
-void Ranks::await_farewell() {
+void Ranks::await_shutdown() {
   try {
-    while (!is_dismissed_) receive(0);
+    while (!has_root_ended_) receive(0);
   } catch (const Dismissed&) {
     return;
   }
 }
 
 // A rank that is still writing cannot read, so its messages are thrown away.
-void Ranks::dismiss_others() {
+void Ranks::shut_down_others() {
   const auto is_lost = [](const Peer& other) { return other.is_lost.load(); };
   is_whole_ = std::ranges::none_of(peers_, is_lost);
   for (Peer& other : peers_) {
     const auto is_delivered = [&] {
-      other.post.collect();
-      return other.post.is_delivered();
+      other.channel.try_receive();
+      return other.channel.is_delivered();
     };
     try {
       wait_until(other.rank, is_delivered);
-      send(other.rank, Message::of(Subject::farewell, is_whole_));
+      send(other.rank, Message::of(Subject::shutdown, is_whole_));
       wait_until(other.rank, is_delivered);
     } catch (const Error&) {
       is_whole_ = false;
@@ -205,8 +203,8 @@ void Ranks::dismiss_others() {
 void Ranks::part(int status) noexcept {
   hand_back();
   try {
-    is_root() ? dismiss_others() : await_farewell();
-    postman_ = {};
+    is_root() ? shut_down_others() : await_shutdown();
+    message_thread_ = {};
     static_cast<void>(std::fflush(nullptr));
     std::promise<void> finalized;
     const std::jthread guard([status, future = finalized.get_future()] {

@@ -34,7 +34,7 @@ class Ranks {
   // with, or Dismissed.
   void send(unsigned rank, const Message& message);
   /// Whether a message has begun to come.
-  [[nodiscard]] bool has_post(unsigned rank) { return peer(rank).post.has_piece(); }
+  [[nodiscard]] bool has_message(unsigned rank) { return peer(rank).channel.has_piece(); }
   Message receive(unsigned rank);
   Message expect(unsigned rank, Subject subject);
   /// Gives every rank all of them, in order.
@@ -54,7 +54,7 @@ class Ranks {
   void hand_back();
   /// Takes it, for making the slots of a new loop. All ranks do so at the same point.
   World& open_channel();
-  /// Real-time, for whoever has the world.
+  /// Real-time, for the thread that has the world.
   bool carry_post(std::int64_t now_ns) noexcept;
 
   /// On another rank: leaves it to the root to tell. False if the root is lost.
@@ -64,20 +64,20 @@ class Ranks {
 
  private:
   struct Peer {
-    Peer(World& world, unsigned number) : rank(number), post(world, number) {}
+    Peer(World& world, unsigned number) : rank(number), channel(world, number) {}
 
     unsigned rank;
-    MessageChannel post;
-    std::uint64_t beats = 0;
+    MessageChannel channel;
+    std::uint64_t heartbeats = 0;
     std::atomic<std::int64_t> silence_ns{0};
     std::atomic<bool> is_lost{false};
   };
 
   Peer& peer(unsigned rank) { return peers_.at(is_root() ? rank - 1 : 0); }
-  std::optional<Message> look(unsigned rank);
-  void keep_in_touch(const std::stop_token& stop);
-  void dismiss_others();
-  void await_farewell();
+  std::optional<Message> try_receive(unsigned rank);
+  void run_message_thread(const std::stop_token& stop);
+  void shut_down_others();
+  void await_shutdown();
 
   std::unique_ptr<World> world_;
   unsigned rank_;
@@ -85,15 +85,11 @@ class Ranks {
   std::deque<Peer> peers_;
   std::vector<std::string> hosts_;
   std::vector<std::string> clocks_;
-  bool is_dismissed_ = false;
+  bool has_root_ended_ = false;
   bool is_whole_ = true;  ///< No rank is known to be lost.
   std::mutex world_mutex_;
   bool is_world_taken_ = false;
-  std::jthread postman_;
+  std::jthread message_thread_;
 };
-
-/// A failure as it travels: the message, the hint, and whether the input was at fault.
-Message message_of(Subject subject, const Error& error, bool is_bad_input);
-[[noreturn]] void throw_as_from(const std::string& sender, Message& message);
 
 }  // namespace tau0::cluster

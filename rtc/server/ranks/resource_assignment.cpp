@@ -10,22 +10,24 @@
 namespace tau0::cluster {
 namespace {
 
-unsigned count_for(const Preference& wish, std::span<const Preference> all) {
-  if (!wish.is_modest) return wish.count;
-  const auto rivals = std::ranges::count_if(all, [&](const Preference& other) {
-    return other.host == wish.host && std::ranges::find_first_of(other.choices, wish.choices) != other.choices.end();
+unsigned count_for(const Preference& preference, std::span<const Preference> all) {
+  if (!preference.takes_fair_share) return preference.count;
+  const auto sharers = std::ranges::count_if(all, [&](const Preference& other) {
+    return other.host == preference.host &&
+           std::ranges::find_first_of(other.choices, preference.choices) != other.choices.end();
   });
-  const unsigned usable = Placement::most_threads(static_cast<unsigned>(wish.choices.size()));
-  return std::clamp(usable / static_cast<unsigned>(rivals), 1U, wish.count);
+  const unsigned usable = Placement::most_threads(static_cast<unsigned>(preference.choices.size()));
+  return std::clamp(usable / static_cast<unsigned>(sharers), 1U, preference.count);
 }
 
-std::vector<Preference> gather_wishes(Ranks& ranks, const Preference& own) {
-  std::vector<Preference> wishes;
-  for (Message& message : ranks.gather(Message::of(Subject::set_up, own.choices, own.count, own.is_modest))) {
-    Preference& wish = wishes.emplace_back(Preference{ranks.host_of(static_cast<unsigned>(wishes.size()))});
-    message.read(wish.choices, wish.count, wish.is_modest);
+std::vector<Preference> gather_preferences(Ranks& ranks, const Preference& own) {
+  std::vector<Preference> preferences;
+  for (Message& message : ranks.gather(Message::of(Subject::set_up, own.choices, own.count, own.takes_fair_share))) {
+    Preference& preference =
+        preferences.emplace_back(Preference{ranks.host_of(static_cast<unsigned>(preferences.size()))});
+    message.read(preference.choices, preference.count, preference.takes_fair_share);
   }
-  return wishes;
+  return preferences;
 }
 
 std::string value_in(const std::filesystem::path& information, const std::string& label) {
@@ -39,20 +41,20 @@ std::string value_in(const std::filesystem::path& information, const std::string
 
 }  // namespace
 
-std::vector<std::vector<std::string>> deal(std::span<const Preference> wishes, bool is_exclusive) {
+std::vector<std::vector<std::string>> assign_resources(std::span<const Preference> preferences, bool is_exclusive) {
   std::map<std::pair<std::string, std::string>, unsigned> users;
-  std::vector<std::vector<std::string>> hands;
-  for (const Preference& wish : wishes) {
-    std::vector<std::string>& hand = hands.emplace_back();
-    const auto users_of = [&](const std::string& choice) -> unsigned& { return users[{wish.host, choice}]; };
-    for (unsigned left = wish.choices.empty() ? 0 : count_for(wish, wishes); left > 0; --left) {
-      const std::string& choice = *std::ranges::min_element(wish.choices, {}, users_of);
+  std::vector<std::vector<std::string>> assigned;
+  for (const Preference& preference : preferences) {
+    std::vector<std::string>& own_share = assigned.emplace_back();
+    const auto users_of = [&](const std::string& choice) -> unsigned& { return users[{preference.host, choice}]; };
+    for (unsigned left = preference.choices.empty() ? 0 : count_for(preference, preferences); left > 0; --left) {
+      const std::string& choice = *std::ranges::min_element(preference.choices, {}, users_of);
       if (is_exclusive && users_of(choice) > 0) break;
       ++users_of(choice);
-      hand.push_back(choice);
+      own_share.push_back(choice);
     }
   }
-  return hands;
+  return assigned;
 }
 
 std::vector<VisibleGpu> list_gpus(const std::string& root, const char* visible) {
@@ -92,21 +94,21 @@ std::string seat_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool w
   if (gpus.size() > 1) sort_by_nearness(gpus, Topology({}, true), cards);
   Preference own;
   for (const VisibleGpu& gpu : gpus) own.choices.push_back(gpu.uuid);
-  const std::vector<std::string> hand = deal(gather_wishes(ranks, own), true).at(ranks.rank());
-  if (!gpus.empty()) setenv("CUDA_VISIBLE_DEVICES", hand.empty() ? "" : hand[0].c_str(), 1);
-  return hand.empty() ? std::string() : std::ranges::find(gpus, hand[0], &VisibleGpu::uuid)->pci_address;
+  const std::vector<std::string> own_share = assign_resources(gather_preferences(ranks, own), true).at(ranks.rank());
+  if (!gpus.empty()) setenv("CUDA_VISIBLE_DEVICES", own_share.empty() ? "" : own_share[0].c_str(), 1);
+  return own_share.empty() ? std::string() : std::ranges::find(gpus, own_share[0], &VisibleGpu::uuid)->pci_address;
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
 void seat_cores(Ranks& ranks, Placement& placement, unsigned threads, bool is_default) {
-  Preference own{.count = threads, .is_modest = is_default};
+  Preference own{.count = threads, .takes_fair_share = is_default};
   for (const unsigned cpu : placement.first_cpus()) own.choices.push_back(std::to_string(cpu));
-  const auto hands = deal(gather_wishes(ranks, own), false);
+  const auto assigned = assign_resources(gather_preferences(ranks, own), false);
   std::vector<unsigned> mine;
   std::vector<unsigned> others;
-  for (unsigned rank = 0; rank < hands.size(); ++rank) {
+  for (unsigned rank = 0; rank < assigned.size(); ++rank) {
     if (ranks.host_of(rank) != ranks.host_of(ranks.rank())) continue;
-    for (const std::string& cpu : hands[rank])
+    for (const std::string& cpu : assigned[rank])
       (rank == ranks.rank() ? mine : others).push_back(static_cast<unsigned>(std::stoul(cpu)));
   }
   placement.reserve(mine, others);

@@ -1,4 +1,4 @@
-// Shares a machine's GPUs and cores out among its ranks. Each says what it would like, the nearest first, and all work
+// Shares a machine's GPUs and cores out among its ranks. Each lists what it can use, the nearest first, and all work
 // out the same answer.
 #pragma once
 
@@ -11,12 +11,12 @@ struct Preference {
   std::string host;
   std::vector<std::string> choices;
   unsigned count = 1;
-  bool is_modest = false;  ///< It takes no more than its share of the cores that an engine may have.
+  bool takes_fair_share = false;  ///< It takes no more than its share of the cores that an engine may have.
 };
 
-/// What each gets, in the order of the wishes. If `is_exclusive`, a late one may get less; else the least used is
+/// What each gets, in the order of the preferences. If `is_exclusive`, a late one may get less; else the least used is
 /// shared.
-std::vector<std::vector<std::string>> deal(std::span<const Preference> wishes, bool is_exclusive);
+std::vector<std::vector<std::string>> assign_resources(std::span<const Preference> preferences, bool is_exclusive);
 
 struct VisibleGpu {
   std::string pci_address;

@@ -11,7 +11,7 @@ constexpr std::int64_t drift_divisor = 10'000;  // Two clocks are taken to drift
 
 }  // namespace
 
-std::int64_t beacon_interval_ns(const System& system) noexcept {
+std::int64_t status_interval_ns(const System& system) noexcept {
   return static_cast<std::int64_t>(std::clamp(0.9 * ns_per_s / system.rate_hz, 100.0 * ns_per_us, 10.0 * ns_per_ms));
 }
 
@@ -40,9 +40,9 @@ ShareLoop::ShareLoop(Ranks& ranks, World& world, const System& share, Engine& en
       world_(world),
       share_(share),
       engine_(engine),
-      interval_ns_(beacon_interval_ns(share)),
-      root_(world, 0, Tag::orders),
-      beacon_(world, 0, Tag::status) {}
+      interval_ns_(status_interval_ns(share)),
+      reader_(world, 0, Tag::root_status),
+      writer_(world, 0, Tag::status) {}
 
 ShareLoop::~ShareLoop() {
   engine_.halt();
@@ -60,13 +60,13 @@ void ShareLoop::start(std::uint32_t run, const std::vector<Source*>& sources, co
   is_dedicated_ = threads.dedicated;
   version_ready_ = engine_.version();
   frames_ended_ = 0;
-  orders_ = {};
+  root_status_ = {};
   status_ = {.run = run};
   FrameObserver& observer = *this;
   wiring_ = std::make_shared<Wiring>(share_, views, std::vector<Sink*>{}, observer);
   wiring_->leave_entries_to_observer();
   ranks_.take_world().keep(wiring_);
-  outbox_.emplace(world_, wiring_->commands(), run);
+  sender_.emplace(world_, wiring_->commands(), run);
   engine_.start(*wiring_, threads);
 }
 
@@ -84,16 +84,16 @@ void ShareLoop::stage(const Parameters& parameters) {
   version_ready_ = engine_.stage_scheduled(parameters);
 }
 
-// Messages first, so that after a stall of ours no rank is taken for silent.
+// Messages first, so that after a stall of this rank no rank is taken for silent.
 void ShareLoop::poll() noexcept {
   world_.progress();
   for (std::size_t s = 0; combiner_ == nullptr && s < views_.size(); ++s) views_[s]->source().poll();
   const std::int64_t now = now_ns();
   const bool has_time = is_quiet(now);
   if (combiner_ != nullptr) combiner_->step(now, has_time);
-  heed_orders(now);
-  HostMemory::store_release(wiring_->commands().header().consumed, outbox_->freed());
-  tell_status(now, has_time);
+  apply_root_status(now);
+  HostMemory::store_release(wiring_->commands().header().consumed, sender_->freed());
+  publish_status(now, has_time);
   if (has_time) ranks_.carry_post(now);
 }
 
@@ -105,25 +105,25 @@ bool ShareLoop::is_quiet(std::int64_t now_ns) noexcept {
   return std::exchange(has_just_ended_, false) || now_ns - busy_since_ns_ > 2 * interval_ns_;
 }
 
-void ShareLoop::heed_orders(std::int64_t now_ns) noexcept {
+void ShareLoop::apply_root_status(std::int64_t now_ns) noexcept {
   CommandRingHeader& words = wiring_->commands().header();
-  if (Orders orders; root_.see(orders) && orders.run == status_.run) {
-    orders_ = orders;
+  if (RootStatus root_status; reader_.try_read(root_status) && root_status.run == status_.run) {
+    root_status_ = root_status;
     // They took some time to come, so this errs toward earlier pixels, and never flatters the latency.
-    const std::int64_t lead_ns = ranks_.has_root_clock(ranks_.rank()) ? 0 : tau0::now_ns() - orders.time_ns;
+    const std::int64_t lead_ns = ranks_.has_root_clock(ranks_.rank()) ? 0 : tau0::now_ns() - root_status.time_ns;
     const std::int64_t drift_ns = (now_ns - std::exchange(lead_taken_ns_, now_ns)) / drift_divisor + 1;
     clock_lead_ns_ = clock_lead_ns_ ? std::min(lead_ns, *clock_lead_ns_ + drift_ns) : lead_ns;
-    version_ordered_ = orders.staged;
-    frames_ended_ = orders.ended;
-    HostMemory::store_release(words.agreed.frame, orders.agreed.frame);
-    HostMemory::store_release(words.agreed.version, orders.agreed.version);
-    HostMemory::store_release(words.stride_mask, orders.stride_mask);
+    version_requested_ = root_status.staged;
+    frames_ended_ = root_status.ended;
+    HostMemory::store_release(words.agreed.frame, root_status.agreed.frame);
+    HostMemory::store_release(words.agreed.version, root_status.agreed.version);
+    HostMemory::store_release(words.stride_mask, root_status.stride_mask);
   }
-  const std::uint64_t due = std::min(orders_.asked, version_ready_.load());
+  const std::uint64_t due = std::min(root_status_.asked, version_ready_.load());
   if (due > HostMemory::load_acquire(words.staged_version)) HostMemory::store_release(words.staged_version, due);
 }
 
-void ShareLoop::tell_status(std::int64_t now_ns, bool is_quiet) noexcept {
+void ShareLoop::publish_status(std::int64_t now_ns, bool is_quiet) noexcept {
   ScheduledSwap& offered = wiring_->commands().header().offered;
   const std::uint64_t version = HostMemory::load_acquire(offered.version);
   const std::uint64_t ready = version_ready_;
@@ -132,7 +132,7 @@ void ShareLoop::tell_status(std::int64_t now_ns, bool is_quiet) noexcept {
   if (!is_status_due_) return;
   status_.ready = ready;
   status_.offered = {HostMemory::load_acquire(offered.frame), version};
-  is_status_due_ = !beacon_.show(status_);
+  is_status_due_ = !writer_.try_publish(status_);
   status_ns_ = now_ns;
 }
 
@@ -142,7 +142,7 @@ void ShareLoop::preview(const FrameRecord& record, std::span<const float> part) 
   FrameRecord own = record;
   own.first_pixel_ns -= lead_ns;
   own.last_pixel_ns -= lead_ns;
-  outbox_->send(own, ready_ns - lead_ns);
+  sender_->send(own, ready_ns - lead_ns);
   // The root waits a little for the others, since its own slopes and its next band would delay the command.
   for (std::int64_t now = ready_ns; combiner_ != nullptr; now = now_ns()) {
     world_.progress();
@@ -154,8 +154,8 @@ void ShareLoop::preview(const FrameRecord& record, std::span<const float> part) 
 
 void ShareLoop::observe(const FrameRecord& /*record*/, const Delivery& /*delivery*/, std::span<const float> slopes,
                         std::span<const float> /*part*/) noexcept {
-  world_.progress();  // A large part leaves only with our help, and is to be ahead of the slopes.
-  outbox_->send_slopes(!slopes.empty());
+  world_.progress();  // A large part leaves only while this rank calls MPI, and is to be ahead of the slopes.
+  sender_->send_slopes(!slopes.empty());
   busy_since_ns_ = 0;
   has_just_ended_ = true;
 }

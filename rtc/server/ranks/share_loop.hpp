@@ -1,5 +1,6 @@
-// Runs one rank's engine on its share. The engine's own polling thread sends the results, heeds the root's orders and
-// carries the post, so no hand-off between threads lies on the way to a command.
+// Runs one rank's engine on its share. The engine's own polling thread sends the results, follows the root's status and
+// moves the messages along, so no hand-off between threads lies on the way to a command. Real-time, but for starting,
+// stopping and staging.
 #pragma once
 
 #include "rtc/realtime/loop/engine.hpp"
@@ -12,7 +13,7 @@ namespace tau0::cluster {
 class Combiner;
 
 /// How often a state is sent although no frame comes: well within a silence.
-std::int64_t beacon_interval_ns(const System& system) noexcept;
+std::int64_t status_interval_ns(const System& system) noexcept;
 
 class ShareLoop final : private FrameObserver {
  public:
@@ -28,11 +29,11 @@ class ShareLoop final : private FrameObserver {
   /// Throws Error if the engine had failed.
   void stop();
 
-  /// Makes a set ready, which the loop takes up when the root says so. The one before must have been taken up.
+  /// Makes a set ready, which the loop adopts when the root says so. The one before must have been adopted.
   void stage(const Parameters& parameters);
 
-  // For any thread: from the root's orders.
-  [[nodiscard]] std::uint64_t version_ordered() const noexcept { return version_ordered_; }
+  // For any thread: from the root's status.
+  [[nodiscard]] std::uint64_t version_requested() const noexcept { return version_requested_; }
   [[nodiscard]] std::uint64_t frames_ended() const noexcept { return frames_ended_; }
 
  private:
@@ -40,8 +41,8 @@ class ShareLoop final : private FrameObserver {
 
   void poll() noexcept;
   bool is_quiet(std::int64_t now_ns) noexcept;
-  void heed_orders(std::int64_t now_ns) noexcept;
-  void tell_status(std::int64_t now_ns, bool is_quiet) noexcept;
+  void apply_root_status(std::int64_t now_ns) noexcept;
+  void publish_status(std::int64_t now_ns, bool is_quiet) noexcept;
   void preview(const FrameRecord& record, std::span<const float> part) noexcept override;
   void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
                std::span<const float> part) noexcept override;
@@ -51,20 +52,20 @@ class ShareLoop final : private FrameObserver {
   const System& share_;
   Engine& engine_;
   std::int64_t interval_ns_;
-  std::optional<Outbox> outbox_;
-  Lookout<Orders> root_;
-  SharedStatus<Status> beacon_;
+  std::optional<Outbox> sender_;
+  SharedStatusReader<RootStatus> reader_;
+  SharedStatus<RankStatus> writer_;
   std::vector<std::unique_ptr<View>> views_;
   std::shared_ptr<Wiring> wiring_;
   Combiner* combiner_ = nullptr;
   bool is_dedicated_ = false;
   std::atomic<std::uint64_t> version_ready_{0};
-  std::atomic<std::uint64_t> version_ordered_{0};
+  std::atomic<std::uint64_t> version_requested_{0};
   std::atomic<std::uint64_t> frames_ended_{0};
 
   // The real-time thread's.
-  Orders orders_;
-  Status status_;
+  RootStatus root_status_;
+  RankStatus status_;
   bool is_status_due_ = false;
   std::int64_t status_ns_ = 0;
   std::optional<std::int64_t> clock_lead_ns_;  ///< Over the root's; never too small.

@@ -11,7 +11,7 @@ class SharedStatus {
   SharedStatus(World& world, unsigned peer, Tag tag) : slot_(&world.make_slot(peer, tag, sizeof(State))) {}
 
   /// False if the last one has not been taken yet.
-  bool show(const State& state) noexcept {
+  bool try_publish(const State& state) noexcept {
     if (slot_->is_busy()) return false;
     *slot_->as<State>() = state;
     slot_->send(slot_->bytes(), true);
@@ -23,14 +23,14 @@ class SharedStatus {
 };
 
 template <class State>
-class Lookout {
+class SharedStatusReader {
  public:
-  Lookout(World& world, unsigned peer, Tag tag) : slot_(&world.make_slot(peer, tag, sizeof(State))) {
+  SharedStatusReader(World& world, unsigned peer, Tag tag) : slot_(&world.make_slot(peer, tag, sizeof(State))) {
     slot_->receive();
   }
 
   /// False if no new one has come.
-  bool see(State& state) noexcept {
+  bool try_read(State& state) noexcept {
     if (slot_->is_busy()) return false;
     state = *slot_->as<State>();
     slot_->receive();

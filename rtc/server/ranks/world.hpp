@@ -7,7 +7,7 @@
 
 namespace tau0::cluster {
 
-enum class Tag : int { message, beat, orders, status, result, slopes, count };
+enum class Tag : int { message, heartbeat, root_status, status, result, slopes, count };
 
 /// Room for one message at a time, to or from one rank. Messages with the same tag keep their order. Real-time.
 class Slot {
@@ -46,7 +46,7 @@ class World {
   // These wait for all ranks.
   virtual void finalize() noexcept = 0;
   virtual void barrier() = 0;
-  /// MPI_Reduce to rank 0, as a yardstick.
+  /// MPI_Reduce to rank 0, as a baseline.
   virtual void reduce(std::span<const float> part, std::span<float> sum) = 0;
 };
 
