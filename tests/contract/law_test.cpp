@@ -1,4 +1,5 @@
-// Every engine has the control laws that look back: filters, the pseudo open loop, piston removal and offloads.
+// Every engine has the control laws with history: IIR filters, pseudo open-loop control (POLC), piston removal and
+// offloads.
 #include <cmath>
 #include <numeric>
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "rtc/base/half.hpp"
-#include "rtc/model/packed/band_plan.hpp"
+#include "rtc/model/packed/tables.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 
@@ -57,6 +57,42 @@ TEST_CASE("each slope has a column of its own, in a band that waits for all its 
     CHECK(columns.size() == system.slope_count());
     CHECK((columns == std::set(plan.column_of_slope.begin(), plan.column_of_slope.end())));
   }
+}
+
+TEST_CASE("the stages find each owner's scalars whole, and the filter that the mode and the law call for") {
+  Random random(1);
+  const System system = make_system({grid_sensor(2, 4), slopes_sensor(3)}, {3, 2});
+  const BandPlan plan(system, {});
+  Parameters parameters = random_parameters(system, random);
+  parameters.ramp_frames = 7;
+  parameters.sensors[0].brightest = 5;
+  parameters.sensors[1].min_flux = 9;
+  parameters.laws.resize(2);
+  parameters.laws[1].offload_gain = 0.25;
+  const Pages memory(plan.tables.size * sizeof(float));
+  const float* tables = memory.as<float>();
+  const auto header_in = [&](LoopMode mode) {
+    parameters.mode = mode;
+    const MatrixConstants constants{{}, std::vector<float>(plan.sensors.size() * plan.padded_actuators)};
+    pack_tables(system, plan, parameters, constants, {memory.as<float>(), plan.tables.size});
+    return struct_at<TableHeader>(tables);
+  };
+
+  const TableHeader closed = header_in(LoopMode::closed);
+  CHECK((closed.filter == FilterKind::integrator));
+  CHECK(closed.scalars.gain == parameters.gain);
+  CHECK(closed.scalars.ramp_frames == 7);
+  CHECK(struct_at<SensorScalars>(tables, plan.sensors[0].scalars).brightest == 5);
+  CHECK(struct_at<SensorScalars>(tables, plan.sensors[1].scalars).min_flux == 9);
+  CHECK(struct_at<MirrorScalars>(tables, plan.mirrors[1].scalars).offload_gain == 0.25);
+
+  parameters.laws[0].numerator = {1, -0.5F};
+  CHECK((header_in(LoopMode::closed).filter == FilterKind::iir));
+  CHECK((header_in(LoopMode::hold).filter == FilterKind::frozen));
+  const TableHeader bare = header_in(LoopMode::reconstruct);
+  CHECK((bare.filter == FilterKind::integrator));
+  CHECK(bare.scalars.gain == -1);
+  CHECK(bare.scalars.ramp_frames == 0);
 }
 
 TEST_SUITE_END();

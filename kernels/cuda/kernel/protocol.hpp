@@ -2,7 +2,7 @@
 //
 // Block 0 is the dispatcher: one of its threads runs the FrameLoop, and it alone polls across PCIe or takes a decision.
 // Every other block is a worker that owns a run of actuators. The dispatcher submits one request at a time. Each worker
-// answers it by one increment of a counter, and the next request is submitted only when all have.
+// acknowledges it by one increment of a counter, and the next request is submitted only when all have.
 #pragma once
 
 #include <array>
@@ -48,10 +48,10 @@ struct Request {
   Task task = Task::reset;
   std::uint32_t first_band = 0;
   std::uint32_t end_band = 0;
-  std::uint32_t slot =
-      0;  ///< The frame's number for `fetch` and `bands`, else the command ring's entry; the low 8 bits will do.
-  std::uint32_t mailbox_slot =
-      0;  ///< For `control`: the command's serial in the doorbells' mailboxes; the low 3 bits will do.
+  /// The frame's number for `fetch` and `bands`, else the command ring's entry; the low 8 bits will do.
+  std::uint32_t slot = 0;
+  /// For `control`: the command's serial in the doorbells' mailboxes; the low 3 bits will do.
+  std::uint32_t mailbox_slot = 0;
   std::uint32_t bank = 0;
   std::uint32_t state = 0;  ///< Which of the two state arrays is in force.
 

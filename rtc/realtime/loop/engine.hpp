@@ -29,7 +29,7 @@ class Engine {
   virtual ~Engine() = default;
 
   /// Validates and packs a parameter set, and returns its version. If the loop runs, this waits until the loop has
-  /// taken the set up, between two frames, or for `timeout_ns`. A set that is refused changes nothing. A matrix or
+  /// adopted the set, between two frames, or for `timeout_ns`. A set that is refused changes nothing. A matrix or
   /// a disturbance that the last set had too is not packed again, so the loop's copy stays in its caches.
   std::uint64_t stage(const Parameters& parameters, std::int64_t timeout_ns = INT64_MAX);
 
@@ -37,15 +37,15 @@ class Engine {
   /// other method but `start` and `stop`, and stage sets that keep those two and the references as they are.
   void prepare(const Parameters& parameters);
 
-  /// Like `stage`, for a running loop that is to take the set up by an `ScheduledSwap`. It does not wait, and leaves it
+  /// Like `stage`, for a running loop that is to adopt the set by a `ScheduledSwap`. It does not wait, and leaves it
   /// to the caller to store the version as the staged one.
   std::uint64_t stage_scheduled(const Parameters& parameters);
 
   /// Of the set that was staged last.
   [[nodiscard]] std::uint64_t version() const noexcept { return version_; }
-  /// Whether the loop has taken up the last set. Until it has, no other can be staged.
+  /// Whether the loop has adopted the last set. Until it has, no other can be staged.
   [[nodiscard]] bool has_adopted() const noexcept;
-  /// The last set's first frame, once it is taken up; nothing if no frame had come by then.
+  /// The last set's first frame, once it is adopted; nothing if no frame had come by then.
   [[nodiscard]] std::optional<std::uint32_t> first_frame() const noexcept;
 
   /// Starts the loop, by default from a state of zero, and returns when it is ready for frames. It needs a staged set,
@@ -85,11 +85,11 @@ class Engine {
   /// The engine adds its own bands to the settings.
   virtual void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) = 0;
   virtual void join() = 0;
-  /// Whether the loop has died without a word.
+  /// Whether the loop has died without saying so in the command ring.
   virtual bool has_failed() { return false; }
 
   void fill_banks(const Parameters& parameters, bool is_scheduled);
-  /// False if the loop still runs after that long, and has not taken the set up.
+  /// False if the loop still runs after that long, and has not adopted the set.
   bool publish_version(std::int64_t timeout_ns);
 
   struct PackedMatrix {

@@ -153,13 +153,13 @@ class FrameLoop {
     const std::uint64_t staged = publisher_.staged_version();
     if (staged == publisher_.version()) return true;
     if (words().loop_parameters[bank_of(staged)].is_scheduled) {
-      offer(staged, next_frame());
+      offer(staged, first_frame_not_begun());
       if (Memory::load_acquire(words().agreed.version) != staged) return false;
       const std::uint64_t frame = Memory::load_acquire(words().agreed.frame);
       if (frame != no_frame_yet && frames_between(sequencer_.frame(), static_cast<std::uint32_t>(frame)) > 0)
         return true;
     }
-    publisher_.adopt(processor_, staged, next_frame());
+    publisher_.adopt(processor_, staged, first_frame_not_begun());
     return true;
   }
 
@@ -169,7 +169,7 @@ class FrameLoop {
     Memory::store_release(words().offered.version, offered_ = staged);
   }
 
-  [[nodiscard]] TAU0_DEVICE std::uint64_t next_frame() const noexcept {
+  [[nodiscard]] TAU0_DEVICE std::uint64_t first_frame_not_begun() const noexcept {
     return publisher_.entry() > 0 ? sequencer_.frame() : no_frame_yet;
   }
 
@@ -186,7 +186,6 @@ class FrameLoop {
   FrameSequencer<Memory> sequencer_;
   CommandPublisher<Memory> publisher_;
   std::uint64_t consumed_ = 0;
-
   std::uint64_t offered_ = 0;
   bool stopping_ = false;
 };

@@ -55,9 +55,7 @@ class Combiner {
   std::uint64_t frames_left_;
   std::atomic<bool> is_open_{false};
   bool has_ended_ = false;
-
   std::uint64_t share_version_ = 0;
-
   std::optional<FrameRecord> pending_;  ///< Its command has left, and its slopes are awaited.
   std::int64_t pending_since_ns_ = 0;
 };
