@@ -3,28 +3,14 @@
 #include <optional>
 #include <random>
 
-#include "kernels/cpu/routines.hpp"
-#include "kernels/cpu/worker_pool.hpp"
 #include "kernels/cuda/device_model.hpp"
 #include "rtc/base/algebra/open_blas.hpp"
-#include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
-#include "rtc/tools/bench/statistics.hpp"
+#include "rtc/tools/bench/parallel_read.hpp"
+#include "rtc/tools/bench/timing.hpp"
 
 namespace tau0::bench {
 namespace {
-
-template <class Call>
-double median_us(std::size_t calls, Call call) {
-  std::vector<double> times;
-  const auto warm_up = divide_up<std::size_t>(calls, 4);
-  for (std::size_t i = 0; i < warm_up + calls; ++i) {
-    const std::int64_t start_ns = now_ns();
-    call(i);
-    if (i >= warm_up) times.push_back(static_cast<double>(now_ns() - start_ns) / ns_per_us);
-  }
-  return median_of(times);
-}
 
 std::vector<float> random_vector(std::size_t size) {
   std::mt19937 random(2);
@@ -47,7 +33,7 @@ class CpuBaselines final : public Baselines {
     for (int pass = 0; pass < 2; ++pass) {
       for (const std::string& kernel : algebra::OpenBlas::candidates()) {
         load(kernel);
-        const double time_us = time_sgemv(divide_up<std::size_t>(calls, 4));
+        const double time_us = sgemv_us(divide_up<std::size_t>(calls, 4));
         if (time_us < best_us) std::tie(best, best_us) = std::pair(kernel, time_us);
       }
     }
@@ -55,40 +41,8 @@ class CpuBaselines final : public Baselines {
   }
 
   [[nodiscard]] std::string blas() const override { return *blas_ ? blas_->name() : ""; }
-  double sgemv_us(std::size_t calls) override { return time_sgemv(calls); }
 
-  double read_us(Precision precision, std::size_t calls) override {
-    const auto bytes = std::as_bytes(workload_.parameters.matrix->stored()).first(workload_.matrix_bytes(precision));
-    const auto threads = static_cast<unsigned>(placement_.engine_cpus().size());
-    const bool has_cores = threads <= placement_.core_count();
-    cpu::WorkerPool team(threads, has_cores);
-    std::vector<std::jthread> helpers;
-    for (unsigned member = 1; member < threads; ++member) {
-      helpers.emplace_back([&, member] {
-        placement_.bind_to_engine(member);
-        team.serve(member, [&] { relax(has_cores); });
-      });
-    }
-    placement_.bind_to_engine(0);
-    const auto read = cpu::supported_routines().front()->read;
-    const std::size_t share = bytes.size() / threads / cache_line_bytes * cache_line_bytes;
-    const auto time = [&](bool in_passing) {
-      return median_us(calls, [&](std::size_t /*call*/) {
-        team.run([&](unsigned member) { read(bytes.data() + member * share, share, in_passing); });
-      });
-    };
-    const double time_us = std::min(time(true), time(false));
-    team.dismiss();
-    return time_us;
-  }
-
- private:
-  void load(const std::string& kernel) {
-    blas_.reset();
-    if (blas_.emplace(kernel)) blas_->use_cpus(placement_.engine_cpus());
-  }
-
-  double time_sgemv(std::size_t calls) {
+  double sgemv_us(std::size_t calls) override {
     if (!*blas_) return NAN;
     placement_.bind_to_engine(0);
     const Matrix& matrix = *workload_.parameters.matrix;
@@ -101,9 +55,24 @@ class CpuBaselines final : public Baselines {
       });
     };
     const double time_us = std::min(time(false), time(true));
-    // Its helpers spin for 2²⁸ cycles at most before they sleep.
+    // Its threads spin for 2²⁸ cycles at most before they sleep.
     if (placement_.engine_cpus().size() > 1) nap_ns(150 * ns_per_ms);
     return time_us;
+  }
+
+  double read_us(Precision precision, std::size_t calls) override {
+    const auto bytes = std::as_bytes(workload_.parameters.matrix->stored()).first(workload_.matrix_bytes(precision));
+    std::vector<std::span<const std::byte>> shares(placement_.engine_cpus().size());
+    const std::size_t share = bytes.size() / shares.size() / cache_line_bytes * cache_line_bytes;
+    for (std::size_t i = 0; i < shares.size(); ++i) shares[i] = bytes.subspan(i * share, share);
+    return fastest_read_us(placement_, shares,
+                           [&](auto pass) { return median_us(calls, [&](std::size_t) { pass(); }); });
+  }
+
+ private:
+  void load(const std::string& kernel) {
+    blas_.reset();
+    if (blas_.emplace(kernel)) blas_->use_cpus(placement_.engine_cpus());
   }
 
   const Workload& workload_;

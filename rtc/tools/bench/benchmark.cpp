@@ -47,7 +47,7 @@ std::vector<Precision> precisions_of(const BenchOptions& options) {
 }
 
 /// The file is written anew each time, so that a run that is cut short leaves what it had.
-void save(const std::vector<Row>& rows, const BenchOptions& options) {
+void save_rows(const std::vector<Row>& rows, const BenchOptions& options) {
   if (options.json) write_text(*options.json, to_json(rows, describe_host({}).processor));
 }
 
@@ -60,9 +60,9 @@ Workload make_workload(const sim::Preset& preset) {
   return {preset.name, std::move(config.system), std::move(config.parameters)};
 }
 
-class Bench {
+class LocalBenchmark {
  public:
-  explicit Bench(const BenchOptions& options) : options_(options), precisions_(precisions_of(options)) {
+  explicit LocalBenchmark(const BenchOptions& options) : options_(options) {
     if (const auto gpu = choose_gpu(options.engine)) gpu_address_ = gpu->device().pci_address;
     placement_.emplace(Neighbours{gpu_address_.value_or("")});
   }
@@ -77,12 +77,6 @@ class Bench {
   [[nodiscard]] const std::vector<Row>& rows() const noexcept { return rows_; }
 
  private:
-  /// The feeders go before their engines.
-  struct Field {
-    std::vector<std::unique_ptr<Engine>> engines;
-    std::vector<Entrant> entrants;
-  };
-
   [[nodiscard]] std::set<unsigned> thread_counts(const Workload& workload) const {
     if (options_.engine.threads > 0) return {options_.engine.threads};
     return {1, std::min(2U, placement_->core_count()),
@@ -102,86 +96,88 @@ class Bench {
             }};
   }
 
-  static void enter(Field& field, const Workload& workload, Row row, const Route& route = {}) {
+  static void add(std::vector<Candidate>& candidates, const Workload& workload, const std::shared_ptr<Engine>& engine,
+                  Row row, const Route& route = {}) {
     row.preset = workload.name;
-    row.engine = field.engines.back()->info();
+    row.engine = engine->info();
     row.matrix_bytes = workload.matrix_bytes(row.precision);
-    field.entrants.push_back({row, std::make_unique<Feeder>(workload, *field.engines.back(), route)});
+    candidates.push_back({row, engine, std::make_unique<Feeder>(workload, *engine, route)});
   }
 
-  static void enter_pseudo_open(Field& field, const Workload& workload, std::size_t integrator) {
-    Row row = field.entrants[integrator].row;
+  /// Like the candidate `integrator`, but with pseudo open-loop control (POLC).
+  static void add_pseudo_open(std::vector<Candidate>& candidates, const Workload& workload,
+                              const std::shared_ptr<Engine>& engine, std::size_t integrator) {
+    engine->stage(workload.pseudo_open());
+    Row row = candidates[integrator].row;
     row.is_pseudo_open = true;
     row.loading = {};
-    enter(field, workload, row);
-    field.entrants.back().integrator = integrator;
+    add(candidates, workload, engine, row);
+    candidates.back().integrator = integrator;
   }
 
   void on_cpu(const Workload& workload, unsigned threads) {
     const Trial trial = plan(workload, threads, cpu_block_bytes, 2000);
     const std::size_t bytes = workload.matrix_bytes(Precision::f32);
-    Field field;
-    for (const Precision precision : precisions_) {
+    std::vector<Candidate> candidates;
+    for (const Precision precision : precisions_of(options_)) {
       Row row{.precision = precision, .threads = threads};
-      if (threads == 1 && bytes > least_loaded_bytes && bytes < large_matrix_bytes) {
+      if (threads == 1 && bytes > least_loaded_bytes && bytes < large_matrix_bytes)
         row.loading = time_loading(workload, precision, std::min<std::size_t>(trial.rounds, 7));
-      }
       System system = workload.system;
       system.precision = precision;
-      field.engines.emplace_back(make_cpu_engine(system, threads))->stage(workload.parameters);
-      enter(field, workload, row);
-      if (!options_.has_pseudo_open_loop) continue;
-      field.engines.emplace_back(make_cpu_engine(system, threads))->stage(workload.pseudo_open());
-      enter_pseudo_open(field, workload, field.entrants.size() - 1);
+      const std::shared_ptr<Engine> engine = make_cpu_engine(system, threads);
+      engine->stage(workload.parameters);
+      add(candidates, workload, engine, row);
+      if (options_.has_pseudo_open_loop)
+        add_pseudo_open(candidates, workload, make_cpu_engine(system, threads), candidates.size() - 1);
     }
-    keep(run_trial(trial, field.entrants, *make_cpu_baselines(workload, *placement_, trial.calls)));
+    keep(run_trial(trial, candidates, *make_cpu_baselines(workload, *placement_, trial.calls)));
   }
 
   void on_gpu(const Workload& workload) {
     const Trial trial = plan(workload, 1, gpu_block_bytes, 400);
-    for (const Precision precision : precisions_) {
+    for (const Precision precision : precisions_of(options_)) {
       System system = workload.system;
       system.precision = precision;
-      Field field;
+      std::vector<Candidate> candidates;
       for (const CudaMode mode : {CudaMode::persistent, CudaMode::launch, CudaMode::graph}) {
         if (!options_.engine.cuda_mode.empty() && options_.engine.cuda_mode != name_of(mode)) continue;
         std::unique_ptr<gpu::Runtime> runtime = open_gpu();
         gpu::Runtime* gpu = runtime.get();
-        field.engines.emplace_back(make_gpu_engine(system, std::move(runtime), mode))->stage(workload.parameters);
-        const std::size_t integrator = field.entrants.size();
+        const std::shared_ptr<Engine> engine = make_gpu_engine(system, std::move(runtime), mode);
+        engine->stage(workload.parameters);
+        const std::size_t integrator = candidates.size();
         for (int variant = 0; variant < (mode == CudaMode::persistent ? 4 : 1); ++variant) {
           const Route route{gpu, variant / 2 == 1, variant % 2 == 1};
-          enter(field, workload,
-                {.precision = precision,
-                 .mode = std::string(name_of(mode)),
-                 .ring = route.is_ring_on_gpu ? "gpu (stand-in for a card)" : "host",
-                 .doorbell = route.does_kernel_ring ? "kernel" : "cpu"},
-                route);
+          add(candidates, workload, engine,
+              {.precision = precision,
+               .mode = std::string(name_of(mode)),
+               .ring = route.is_ring_on_gpu ? "gpu (stand-in for a card)" : "host",
+               .doorbell = route.does_kernel_ring ? "kernel" : "cpu"},
+              route);
         }
         if (!options_.has_pseudo_open_loop) continue;
         system.may_be_pseudo_open = true;
-        field.engines.emplace_back(make_gpu_engine(system, open_gpu(), mode))->stage(workload.pseudo_open());
-        enter_pseudo_open(field, workload, integrator);
+        add_pseudo_open(candidates, workload, make_gpu_engine(system, open_gpu(), mode), integrator);
       }
-      keep(run_trial(trial, field.entrants, *make_gpu_baselines(workload, open_gpu())));
+      keep(run_trial(trial, candidates, *make_gpu_baselines(workload, open_gpu())));
     }
   }
 
   void keep(const std::vector<Row>& rows) {
     print(to_table(rows) + "\n");
     rows_.insert(rows_.end(), rows.begin(), rows.end());
-    save(rows_, options_);
+    save_rows(rows_, options_);
   }
 
   const BenchOptions& options_;
   std::optional<std::string> gpu_address_;
   std::optional<Placement> placement_;
-  std::vector<Precision> precisions_;
   std::vector<Row> rows_;
 };
 
-std::vector<Row> bench_alone(const std::vector<sim::Preset>& presets, const BenchOptions& options) {
-  Bench bench(options);
+std::vector<Row> measure_in_one_process(const std::vector<sim::Preset>& presets, const BenchOptions& options) {
+  LocalBenchmark bench(options);
   catch_stop_signals();
   for (const sim::Preset& preset : presets) {
     try {
@@ -194,8 +190,8 @@ std::vector<Row> bench_alone(const std::vector<sim::Preset>& presets, const Benc
   return bench.rows();
 }
 
-std::vector<Row> bench_together(cluster::Ranks& ranks, const std::vector<sim::Preset>& presets,
-                                const BenchOptions& options) {
+std::vector<Row> measure_on_ranks(cluster::Ranks& ranks, const std::vector<sim::Preset>& presets,
+                                  const BenchOptions& options) {
   if (options.has_pseudo_open_loop) throw InputError("--pseudo-open-loop is for a benchmark without mpirun");
   std::vector<Row> rows;
   for (const sim::Preset& preset : presets) {
@@ -209,7 +205,7 @@ std::vector<Row> bench_together(cluster::Ranks& ranks, const std::vector<sim::Pr
       const Row row = measure_ranks(ranks, config, workload ? &*workload : nullptr, options);
       if (!ranks.is_root()) continue;
       print(to_ranks_table(rows.emplace_back(row)) + "\n");
-      save(rows, options);
+      save_rows(rows, options);
     }
   }
   return rows;
@@ -229,7 +225,7 @@ int run_benchmark(const BenchOptions& options) {
     });
   }
   const std::vector<Row> rows =
-      ranks != nullptr ? bench_together(*ranks, presets, options) : bench_alone(presets, options);
+      ranks != nullptr ? measure_on_ranks(*ranks, presets, options) : measure_in_one_process(presets, options);
   if (!std::ranges::all_of(rows, &Row::is_right))
     throw Error("some commands differ from the reference engine's: see WRONG above");
   return done;

@@ -1,11 +1,9 @@
 #include "rtc/tools/bench/exchange_trial.hpp"
 
-#include "rtc/base/clock.hpp"
 #include "rtc/base/pages.hpp"
 #include "rtc/base/wide_vectors.hpp"
 #include "rtc/realtime/loop/real_time_thread.hpp"
 #include "rtc/server/ranks/exchange.hpp"
-#include "rtc/tools/bench/statistics.hpp"
 
 namespace tau0::bench {
 namespace {
@@ -41,10 +39,10 @@ class ExchangeTrial {
   double median_us(bool is_ours, std::size_t calls) {
     std::vector<double> times_us;
     for (std::size_t call = 0; call < calls + calls / 4; ++call) {
-      get_ready();
+      prepare_call();
       const std::int64_t start_ns = now_ns();
       is_ours ? exchange() : world_.reduce(part_, sum_);
-      if (call >= calls / 4) times_us.push_back(static_cast<double>(now_ns() - start_ns) / ns_per_us);
+      if (call >= calls / 4) times_us.push_back(us_since(start_ns));
       if (is_ours) outbox_.send_slopes(true);
       const float wanted = part_[0] * static_cast<float>(ranks_.size());
       is_right_ = is_right_ && (!ranks_.is_root() || std::ranges::count(sum_, wanted) == std::ssize(sum_));
@@ -54,15 +52,16 @@ class ExchangeTrial {
   [[nodiscard]] bool is_right() const noexcept { return is_right_; }
 
  private:
-  void look() noexcept {
+  void poll_lanes() noexcept {
     world_.progress();
     for (cluster::Lane& lane : lanes_) lane.gather(0, 0);
   }
 
   /// The last call's slopes are waited for. The vector is new for each call, as it is in the loop.
-  void get_ready() {
+  void prepare_call() {
     const auto is_open = [](const cluster::Lane& lane) { return lane[cluster::parcels_in_flight - 1].tail->is_busy(); };
-    for (look(); outbox_.freed() < entry_ || std::ranges::any_of(lanes_, is_open); look()) relax(is_dedicated_);
+    for (poll_lanes(); outbox_.freed() < entry_ || std::ranges::any_of(lanes_, is_open); poll_lanes())
+      relax(is_dedicated_);
     ranks_.carry_post(now_ns());
     part_ = ring_.command(entry_);
     std::ranges::fill(part_, static_cast<float>(++calls_ % 1024));
@@ -73,7 +72,7 @@ class ExchangeTrial {
     outbox_.send({.frame = entry_++}, 0);
     if (lanes_.empty()) return;
     const auto is_empty = [](const cluster::Lane& lane) { return lane.size() == 0; };
-    for (look(); std::ranges::any_of(lanes_, is_empty); look()) relax(is_dedicated_);
+    for (poll_lanes(); std::ranges::any_of(lanes_, is_empty); poll_lanes()) relax(is_dedicated_);
     for (std::size_t rank = 1; rank < lanes_.size(); ++rank)
       add_parts(rank == 1 ? lanes_[0][0].part() : sum_.data(), lanes_[rank][0].part(), sum_);
     for (cluster::Lane& lane : lanes_) lane.pop();
@@ -94,17 +93,20 @@ class ExchangeTrial {
 
 }  // namespace
 
-ExchangeTimes time_exchange(cluster::Ranks& ranks, std::size_t actuators, std::size_t rounds, std::size_t calls,
-                            bool is_dedicated) {
-  ranks.flush();  // No post is carried within a barrier.
+void time_exchange(cluster::Ranks& ranks, std::size_t actuators, std::size_t rounds, std::size_t calls,
+                   bool is_dedicated, Row& row) {
+  ranks.flush();  // No message is delivered within a barrier.
   ExchangeTrial trial(ranks, actuators, is_dedicated);
-  ExchangeTimes times;
+  std::vector<double> exchange_us;
+  std::vector<double> reduce_us;
   for (std::size_t round = 0; round < rounds; ++round) {
-    times.exchange_us.push_back(trial.median_us(true, calls));
-    times.reduce_us.push_back(trial.median_us(false, calls));
+    exchange_us.push_back(trial.median_us(true, calls));
+    reduce_us.push_back(trial.median_us(false, calls));
   }
-  times.is_right = trial.is_right();
-  return times;
+  row.exchange_us = median_of(exchange_us);
+  row.reduce_us = median_of(reduce_us);
+  row.exchange_to_reduce = Ratio::of(exchange_us, reduce_us);
+  if (!trial.is_right()) row.error = HUGE_VAL;
 }
 
 }  // namespace tau0::bench

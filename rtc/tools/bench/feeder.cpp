@@ -20,7 +20,7 @@ std::uint32_t copied_frame(std::uint32_t number) noexcept {
 
 }  // namespace
 
-/// One sensor's ring, which holds the workload's frames for good. If the engine's is on the GPU, that gets a copy of
+/// One sensor's ring, which holds the workload's frames throughout. If the engine's is on the GPU, that gets a copy of
 /// each change, in the order of a card's writes.
 class Feeder::Camera final : public Source {
  public:
@@ -52,7 +52,7 @@ class Feeder::Camera final : public Source {
     for (const std::uint64_t* word : {&ring_.header().begun, &ring_.slot(number).progress, &ring_.header().head})
       copy(*word);
   }
-  /// False if they had been.
+  /// Copies the frame to the GPU up to this row. False if there was nothing new.
   bool copy_pixels(std::uint32_t rows) noexcept {
     const Progress done = writer_.current();
     if (rows <= done.rows) return false;
@@ -171,7 +171,7 @@ class Feeder::Session final : public Sink, public FrameObserver {
              static_cast<std::uint32_t>(schedule_.is_paced ? (due_ns_ - now) * (height - 1) / schedule_.readout_ns : 0);
     };
     if (feeder_.copies_) {
-      // The pixels' own way to the GPU is a card's time, and not the engine's. That of the progress word does count.
+      // Copying pixels stands in for a network card, so its time is left out. Copying the progress word does count.
       bool has_copied = false;
       for (const auto& camera : feeder_.cameras_) has_copied = camera->copy_pixels(rows_due(*camera)) || has_copied;
       finish_copies();

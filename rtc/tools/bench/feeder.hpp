@@ -1,6 +1,5 @@
-// Times an engine through its real rings. The camera and the mirror are played on the engine's own polling thread, so
-// that no further core is needed. A frame's last pixel is dated to when it was due, however late that thread gets to
-// it.
+// Times an engine through its real rings. The camera and the mirror are simulated on the engine's own polling thread,
+// so that no further core is needed; that part is real-time. A frame's time counts from when its last pixel was due.
 #pragma once
 
 #include "kernels/cuda/runtime.hpp"
@@ -16,9 +15,9 @@ struct Schedule {
   bool is_paced = false;        ///< The rows between come evenly, and not at once with the first.
 };
 
-/// Where a GPU's frames land, and who tells the mirror.
+/// Where a GPU's frames land, and whether the kernel or the CPU rings the mirror's doorbell.
 struct Route {
-  gpu::Runtime* gpu = nullptr;  ///< The engine's; only for these two.
+  gpu::Runtime* gpu = nullptr;  ///< The engine's; needed if either flag is set.
   bool is_ring_on_gpu = false;  ///< Copies fill it, standing in for a network card.
   bool does_kernel_ring = false;
 };

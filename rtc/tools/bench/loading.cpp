@@ -3,7 +3,6 @@
 #include <fstream>
 
 #include "kernels/cpu/cpu_engine.hpp"
-#include "rtc/base/clock.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/config.hpp"
 
@@ -21,7 +20,6 @@ Loading time_loading(const Workload& workload, Precision precision, std::size_t 
   const Matrix& matrix = *workload.parameters.matrix;
   write_fits(file, {matrix.actuators(), matrix.slopes()}, "random matrix", matrix.stored());
 
-  const auto since_us = [](std::int64_t start_ns) { return static_cast<double>(now_ns() - start_ns) / ns_per_us; };
   std::vector<double> read_us;
   std::vector<double> load_us;
   while (read_us.size() < rounds + 1) {
@@ -30,13 +28,13 @@ Loading time_loading(const Workload& workload, Precision precision, std::size_t 
       const Pages memory(file_size(file));
       std::ifstream(file, std::ios::binary)
           .read(memory.as<char>(), static_cast<std::streamsize>(memory.bytes().size()));
-      read_us.push_back(since_us(start_ns));
+      read_us.push_back(us_since(start_ns));
     }
     const auto engine = make_cpu_engine(config.system, 1);
     const std::int64_t start_ns = now_ns();
     config.parameters.matrix = load_matrix(config);
     engine->stage(config.parameters);
-    load_us.push_back(since_us(start_ns));
+    load_us.push_back(us_since(start_ns));
     config.parameters.matrix.reset();
   }
   // The first round may get memory that a hypervisor has yet to provide.

@@ -15,10 +15,10 @@ namespace {
 constexpr std::size_t exchanges_in_a_block = 200;
 constexpr std::size_t bytes_in_a_block = 16'000'000'000;
 
-/// A ring that holds the workload's frames for good. Each is published whole once the root has ended the one before.
-class StandingCamera final : public Source {
+/// A ring that holds the workload's frames throughout. Each is published whole once the root has ended the one before.
+class PreloadedSource final : public Source {
  public:
-  StandingCamera(const Sensor& sensor, cluster::Ranks& ranks)
+  PreloadedSource(const Sensor& sensor, cluster::Ranks& ranks)
       : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
         ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
         writer_(ring_, 1) {
@@ -47,15 +47,15 @@ class StandingCamera final : public Source {
   std::uint32_t begun_ = 0;
 };
 
-class StandingFeed final : public cluster::Feed {
+class PreloadedSources final : public cluster::Feed {
  public:
-  StandingFeed(const cluster::Share& share, cluster::Ranks& ranks) {
+  PreloadedSources(const cluster::Share& share, cluster::Ranks& ranks) {
     for (const Sensor& sensor : share.system.sensors) cameras_.emplace_back(sensor, ranks);
   }
 
   std::vector<Source*> open(const cluster::ShareLoop& loop) override {
     std::vector<Source*> sources;
-    for (StandingCamera& camera : cameras_) {
+    for (PreloadedSource& camera : cameras_) {
       camera.reset(loop);
       sources.push_back(&camera);
     }
@@ -64,7 +64,7 @@ class StandingFeed final : public cluster::Feed {
   std::int64_t tend() override { return 10 * ns_per_ms; }
 
  private:
-  std::deque<StandingCamera> cameras_;
+  std::deque<PreloadedSource> cameras_;
 };
 
 /// Of all ranks on this one's machine.
@@ -83,17 +83,17 @@ bool has_cores_enough(const RankResources& resources, unsigned rank) {
   return std::ranges::adjacent_find(cpus) == cpus.end();
 }
 
-void play_member(cluster::Ranks& ranks, RankResources& resources, const Config& config) {
+void run_member(cluster::Ranks& ranks, RankResources& resources, const Config& config) {
   cluster::Message first = ranks.expect(0, cluster::Subject::update);
   first.take<std::uint64_t>();
   Parameters own = cluster::receive_parameters(ranks, first, resources.share(),
                                                resources.share().parameters_of(config.parameters, nullptr));
-  StandingFeed feed(resources.share(), ranks);
+  PreloadedSources feed(resources.share(), ranks);
   resources.stage(std::move(own));
   resources.serve(feed, has_cores_enough(resources, ranks.rank()));
 }
 
-void hand_out(cluster::Ranks& ranks, RankResources& resources, const Workload& workload) {
+void distribute_workload(cluster::Ranks& ranks, RankResources& resources, const Workload& workload) {
   for (unsigned rank = 1; rank < ranks.size(); ++rank) {
     const cluster::Share& share = resources.shares()[rank];
     cluster::send_parameters(ranks, rank, share, workload.parameters, true, 0);
@@ -107,9 +107,9 @@ void hand_out(cluster::Ranks& ranks, RankResources& resources, const Workload& w
 }
 
 /// The one process has the root's kind of engine: its GPU, or the cores of all the ranks on its machine.
-Row play_root(cluster::Ranks& ranks, RankResources& resources, const System& system, const Workload& workload,
-              const BenchOptions& options, std::size_t rounds) {
-  hand_out(ranks, resources, workload);
+Row run_root(cluster::Ranks& ranks, RankResources& resources, const System& system, const Workload& workload,
+             const BenchOptions& options, std::size_t rounds) {
+  distribute_workload(ranks, resources, workload);
   const bool is_on_gpu = resources.gpu() != nullptr;
   Placement all;
   all.reserve(is_on_gpu ? resources.placement().engine_cpus() : cpus_here(resources, 0), {});
@@ -123,29 +123,26 @@ Row play_root(cluster::Ranks& ranks, RankResources& resources, const System& sys
       std::clamp<std::size_t>(bytes_in_a_block / (workload.matrix_bytes(Precision::f32) + 1), 4, 1000));
   Feeder feeder_alone(workload, *alone);
   Feeder feeder_together(workload, *together);
-  std::vector<double> frames_us;
-  std::vector<double> together_us;
-  std::vector<double> alone_us;
+  Samples times_together;
+  Samples times_alone;
   for (std::size_t round = 0; round < rounds; ++round) {
     if (is_stop_requested()) throw Error("interrupted");
-    const std::vector<double> block =
-        feeder_together.run({calls}, thread_plan(resources.placement(), has_cores_enough(resources, 0)));
-    frames_us.insert(frames_us.end(), block.begin(), block.end());
-    together_us.push_back(median_of(block));
-    alone_us.push_back(median_of(feeder_alone.run({calls}, thread_plan(all, has_cores_enough(resources, 0)))));
+    times_together.add(
+        feeder_together.run({calls}, thread_plan(resources.placement(), has_cores_enough(resources, 0))));
+    times_alone.add(feeder_alone.run({calls}, thread_plan(all, has_cores_enough(resources, 0))));
   }
   ranks.broadcast(cluster::Message());
   return {.preset = workload.name,
           .engine = together->info(),
           .precision = system.precision,
           .threads = static_cast<unsigned>(resources.placement().engine_cpus().size()),
-          .frame = Spread::of(frames_us),
+          .frame = Spread::of(times_together.all),
           .error = std::max(feeder_together.error(), feeder_alone.error()),
           .matrix_bytes = workload.matrix_bytes(system.precision),
           .rounds = rounds,
           .ranks = ranks.size(),
-          .one_process_us = median_of(alone_us),
-          .frame_to_one_process = Ratio::of(together_us, alone_us)};
+          .one_process_us = median_of(times_alone.rounds),
+          .frame_to_one_process = Ratio::of(times_together.rounds, times_alone.rounds)};
 }
 
 }  // namespace
@@ -155,20 +152,15 @@ Row measure_ranks(cluster::Ranks& ranks, const Config& config, const Workload* w
   RankResources resources(ranks, config, options.engine, false);
   Row row;
   if (ranks.is_root()) {
-    row = play_root(ranks, resources, config.system, *workload, options, rounds);
+    row = run_root(ranks, resources, config.system, *workload, options, rounds);
   } else {
-    play_member(ranks, resources, config);
+    run_member(ranks, resources, config);
   }
-  ExchangeTimes times;
   std::async(std::launch::async, [&] {
     resources.placement().bind_to_engine(0);
-    times = time_exchange(ranks, config.system.actuator_count(), rounds, options.frames.value_or(exchanges_in_a_block),
-                          has_cores_enough(resources, ranks.rank()));
+    time_exchange(ranks, config.system.actuator_count(), rounds, options.frames.value_or(exchanges_in_a_block),
+                  has_cores_enough(resources, ranks.rank()), row);
   }).get();
-  row.exchange_us = median_of(times.exchange_us);
-  row.reduce_us = median_of(times.reduce_us);
-  row.exchange_to_reduce = Ratio::of(times.exchange_us, times.reduce_us);
-  if (!times.is_right) row.error = HUGE_VAL;
   return row;
 }
 

@@ -1,4 +1,4 @@
-// tau0 bench under mpirun: the ranks beside one process on the same cores, and their exchange beside MPI_Reduce.
+// The benchmark under mpirun: the ranks beside one process on the same cores, and their exchange beside MPI_Reduce.
 #pragma once
 
 #include "rtc/formats/config/config.hpp"

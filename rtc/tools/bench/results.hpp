@@ -5,7 +5,7 @@
 #include <string>
 
 #include "rtc/realtime/loop/engine.hpp"
-#include "rtc/tools/bench/statistics.hpp"
+#include "rtc/tools/bench/timing.hpp"
 
 namespace tau0::bench {
 

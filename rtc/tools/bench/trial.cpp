@@ -1,19 +1,7 @@
 #include "rtc/tools/bench/trial.hpp"
 
-#include "rtc/base/clock.hpp"
-
 namespace tau0::bench {
 namespace {
-
-struct Samples {
-  std::vector<double> all;
-  std::vector<double> rounds;  ///< Their medians.
-
-  void add(const std::vector<double>& block) {
-    all.insert(all.end(), block.begin(), block.end());
-    rounds.push_back(median_of(block));
-  }
-};
 
 std::int64_t to_ns(double time_us) {
   return static_cast<std::int64_t>(time_us * ns_per_us);
@@ -31,40 +19,40 @@ double readout_needed_us(const Trial& trial, Feeder& feeder, double frame_us, do
 
 }  // namespace
 
-std::vector<Row> run_trial(const Trial& trial, std::vector<Entrant>& entrants, Baselines& baselines) {
+std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidates, Baselines& baselines) {
   std::vector<double> sgemv_us;
   std::array<std::vector<double>, precision_names.size()> read_us;
-  std::vector<Samples> frames(entrants.size());
-  std::vector<Samples> tails(entrants.size());
+  std::vector<Samples> frames(candidates.size());
+  std::vector<Samples> tails(candidates.size());
   for (std::size_t round = 0; round < trial.rounds; ++round) {
     sgemv_us.push_back(baselines.sgemv_us(trial.calls));
-    for (std::size_t e = 0; e < entrants.size(); ++e) {
+    for (std::size_t e = 0; e < candidates.size(); ++e) {
       trial.between_blocks();
-      frames[e].add(entrants[e].feeder->run({trial.calls}, trial.threads));
-      std::vector<double>& reads = read_us.at(static_cast<std::size_t>(entrants[e].row.precision));
-      if (reads.size() == round) reads.push_back(baselines.read_us(entrants[e].row.precision, trial.calls));
+      frames[e].add(candidates[e].feeder->run({trial.calls}, trial.threads));
+      std::vector<double>& reads = read_us.at(static_cast<std::size_t>(candidates[e].row.precision));
+      if (reads.size() == round) reads.push_back(baselines.read_us(candidates[e].row.precision, trial.calls));
     }
-    for (std::size_t e = 0; e < entrants.size(); ++e) {
+    for (std::size_t e = 0; e < candidates.size(); ++e) {
       trial.between_blocks();
-      tails[e].add(entrants[e].feeder->run({trial.calls, to_ns(1.5 * frames[e].rounds.back() + 20)}, trial.threads));
+      tails[e].add(candidates[e].feeder->run({trial.calls, to_ns(1.5 * frames[e].rounds.back() + 20)}, trial.threads));
     }
   }
 
   std::vector<Row> rows;
-  for (std::size_t e = 0; e < entrants.size(); ++e) {
-    Row& row = rows.emplace_back(entrants[e].row);
+  for (std::size_t e = 0; e < candidates.size(); ++e) {
+    Row& row = rows.emplace_back(candidates[e].row);
     const std::vector<double>& reads = read_us.at(static_cast<std::size_t>(row.precision));
     row.frame = Spread::of(frames[e].all);
     row.tail = Spread::of(tails[e].all);
-    row.readout_us = readout_needed_us(trial, *entrants[e].feeder, row.frame.p50, row.tail.p50);
+    row.readout_us = readout_needed_us(trial, *candidates[e].feeder, row.frame.p50, row.tail.p50);
     row.sgemv_us = median_of(sgemv_us);
     row.read_us = median_of(reads);
     row.frame_to_sgemv = Ratio::of(frames[e].rounds, sgemv_us);
     row.frame_to_read = Ratio::of(frames[e].rounds, reads);
     row.tail_to_sgemv = Ratio::of(tails[e].rounds, sgemv_us);
     if (row.is_pseudo_open)
-      row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(entrants[e].integrator).rounds);
-    row.error = entrants[e].feeder->error();
+      row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(candidates[e].integrator).rounds);
+    row.error = candidates[e].feeder->error();
     row.rounds = trial.rounds;
     row.blas = baselines.blas();
   }

@@ -1,4 +1,4 @@
-// Measures some engines beside their baselines. They take turns in blocks, each after its own warm-up, and whoever is
+// Measures some engines beside their baselines. They take turns in blocks, each after its own warm-up, and one that is
 // not being timed has no thread running. Switching on every call would evict the cache, and flatter the engine.
 #pragma once
 
@@ -8,10 +8,11 @@
 
 namespace tau0::bench {
 
-struct Entrant {
-  Row row;  ///< With what tells it from the others.
+struct Candidate {
+  Row row;                         ///< With its settings filled in, and no results.
+  std::shared_ptr<Engine> engine;  ///< Candidates that differ only in their route share one.
   std::unique_ptr<Feeder> feeder;
-  std::size_t integrator = 0;  ///< For a pseudo open loop: the entrant that differs in nothing else.
+  std::size_t integrator = 0;  ///< For a pseudo open loop: the candidate that differs in nothing else.
 };
 
 struct Trial {
@@ -21,6 +22,6 @@ struct Trial {
   std::function<void()> between_blocks;  ///< It may throw, to end the trial.
 };
 
-std::vector<Row> run_trial(const Trial& trial, std::vector<Entrant>& entrants, Baselines& baselines);
+std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidates, Baselines& baselines);
 
 }  // namespace tau0::bench

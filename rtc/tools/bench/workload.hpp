@@ -19,8 +19,8 @@ struct Workload {
   /// ‖command − expected‖ / ‖expected‖; infinite if a value is not finite. Real-time.
   [[nodiscard]] double error_of(std::uint32_t frame, std::span<const float> command) const noexcept;
 
-  /// The same in a pseudo open loop. Its product is the identity and its delay one frame, so that the terms which
-  /// cost as much as any others come to zero, and the commands stay the same.
+  /// The parameters with pseudo open-loop control (POLC). With the identity as R·D and a delay of one frame, its terms
+  /// cost their full time but come to zero, so the commands stay the same.
   [[nodiscard]] Parameters pseudo_open() const;
 
   std::string name;

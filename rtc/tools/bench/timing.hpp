@@ -1,25 +1,54 @@
-// Order statistics of a benchmark's samples.
+// Takes a benchmark's times, and sums them up.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
+#include "rtc/base/clock.hpp"
+#include "rtc/base/device_code.hpp"
 #include "rtc/base/histogram.hpp"
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::bench {
 
 /// By nearest rank. NaN if there are no values, or one is NaN.
-inline double percentile_of(std::vector<double> values, double percentile) {
+inline double percentile_of(const std::vector<double>& values, double percentile) {
   if (values.empty() || std::ranges::any_of(values, [](double value) { return std::isnan(value); })) return NAN;
-  const auto chosen = values.begin() + static_cast<std::ptrdiff_t>(nearest_rank(percentile, values.size()) - 1);
-  std::nth_element(values.begin(), chosen, values.end());
-  return *chosen;
+  const auto last = static_cast<double>(std::max<std::size_t>(values.size() - 1, 1));
+  return quantile(values, static_cast<double>(nearest_rank(percentile, values.size()) - 1) / last);
 }
 
 inline double median_of(const std::vector<double>& values) {
   return percentile_of(values, 50);
 }
+
+inline double us_since(std::int64_t start_ns) noexcept {
+  return static_cast<double>(now_ns() - start_ns) / ns_per_us;
+}
+
+/// Of `calls` calls, after a quarter as many to warm up.
+template <class Call>
+double median_us(std::size_t calls, Call call) {
+  std::vector<double> times;
+  const auto warm_up = divide_up<std::size_t>(calls, 4);
+  for (std::size_t i = 0; i < warm_up + calls; ++i) {
+    const std::int64_t start_ns = now_ns();
+    call(i);
+    if (i >= warm_up) times.push_back(us_since(start_ns));
+  }
+  return median_of(times);
+}
+
+struct Samples {
+  std::vector<double> all;
+  std::vector<double> rounds;  ///< Each round's median.
+
+  void add(const std::vector<double>& block) {
+    all.insert(all.end(), block.begin(), block.end());
+    rounds.push_back(median_of(block));
+  }
+};
 
 /// Of the rounds' ratios.
 struct Ratio {
