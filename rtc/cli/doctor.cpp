@@ -15,9 +15,9 @@ struct DoctorOptions {
 };
 
 int run_doctor(const DoctorOptions& options) {
-  const doctor::Verdict verdict = doctor::examine_machine(options.config, options.engine);
-  print(options.is_json ? to_json(verdict) : to_text(verdict));
-  return options.check && verdict.count(doctor::Status::problem) > 0 ? budget_missed : done;
+  const doctor::Diagnosis diagnosis = doctor::examine_machine(options.config, options.engine);
+  print(options.is_json ? to_json(diagnosis) : to_text(diagnosis));
+  return options.check && diagnosis.count(doctor::Status::problem) > 0 ? budget_missed : done;
 }
 
 }  // namespace

@@ -1,16 +1,16 @@
 #include <nlohmann/json.hpp>
 
 #include "rtc/tools/doctor/read_speed.hpp"
-#include "tests/unit/patient.hpp"
+#include "tests/unit/fake_machine.hpp"
 
 namespace tau0::testing::doctor_tests {
 namespace {
 
 TEST_SUITE_BEGIN("doctor");
 
-TEST_CASE_FIXTURE(TunedPatient, "a tuned machine is all ok, with either engine") {
+TEST_CASE_FIXTURE(TunedMachine, "a tuned machine is all ok, with either engine") {
   for (const std::size_t findings : {18U, 21U}) {
-    const dr::Verdict all = verdict();
+    const dr::Diagnosis all = diagnosis();
     INFO(to_text(all));
     CHECK(all.engine_cpus == std::vector{3U});
     CHECK(all.findings.size() == findings);
@@ -20,17 +20,17 @@ TEST_CASE_FIXTURE(TunedPatient, "a tuned machine is all ok, with either engine")
   }
 }
 
-TEST_CASE_FIXTURE(Patient, "what cannot be read is unknown, never ok") {
+TEST_CASE_FIXTURE(FakeMachine, "what cannot be read is unknown, never ok") {
   plug_in_gpu();
-  demand->cameras.push_back(scao_demand(dr::Carrier::udp).cameras[0]);
-  demand->cameras.push_back(scao_demand(dr::Carrier::shm).cameras[0]);
+  needs->cameras.push_back(scao_requirements(dr::Scheme::udp).cameras[0]);
+  needs->cameras.push_back(scao_requirements(dr::Scheme::shm).cameras[0]);
   for (const char* topic :
        {"isolation", "tick", "governor", "idle_states", "throttling", "cpu_quota", "interrupts", "hypervisor", "numa",
         "gpudirect", "rdma", "memlock", "huge_pages", "socket_buffers", "memory", "shared_memory", "gpu_link"}) {
     expect(topic, Status::unknown);
   }
   tune();
-  demand = scao_demand(dr::Carrier::udp);
+  needs = scao_requirements(dr::Scheme::udp);
   set("/sys/devices/system/cpu/isolated", "3-");
   set("/proc/sys/net/core/rmem_max", "");
   set("/sys/class/net/fibre0/speed", "-1");
@@ -40,7 +40,7 @@ TEST_CASE_FIXTURE(Patient, "what cannot be read is unknown, never ok") {
     expect(topic, Status::unknown);
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "the cures name the engine's own cores, with their siblings") {
+TEST_CASE_FIXTURE(TunedMachine, "the cures name the engine's own cores, with their siblings") {
   card = CardAt::other_socket;
   threads = 2;
   set("/sys/devices/system/cpu/isolated", "");
@@ -56,11 +56,12 @@ TEST_CASE_FIXTURE(TunedPatient, "the cures name the engine's own cores, with the
   expect("tick", Status::advice, {"interrupts CPU 6-7,14-15"});
   expect("governor", Status::advice, {"cpupower -c 14 frequency-set -g performance"});
   expect("interrupts", Status::advice, {"2 of 3", "1 of them cannot", "for n in 31; do echo 0-5,8-13 >"});
-  check_mentions(to_text(verdict()), {"all boot parameters: isolcpus=managed_irq,domain,6-7,14-15 nohz_full=6-7,14-15 "
-                                      "rcu_nocbs=6-7,14-15 irqaffinity=0-5,8-13\n"});
+  check_mentions(to_text(diagnosis()),
+                 {"all boot parameters: isolcpus=managed_irq,domain,6-7,14-15 nohz_full=6-7,14-15 "
+                  "rcu_nocbs=6-7,14-15 irqaffinity=0-5,8-13\n"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "a core is not isolated without its sibling, even one that hwloc does not show") {
+TEST_CASE_FIXTURE(TunedMachine, "a core is not isolated without its sibling, even one that hwloc does not show") {
   set("/sys/devices/system/cpu/isolated", "3");
   expect("isolation", Status::advice, {"work on CPU 11\n", "domain,3,11\n"});
   set("/sys/fs/cgroup/cpuset.cpus.isolated", "11");
@@ -69,28 +70,28 @@ TEST_CASE_FIXTURE(TunedPatient, "a core is not isolated without its sibling, eve
   expect("isolation", Status::advice, {"work on CPU 19\n"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "isolated cores that the engine misses need taskset, and no reboot") {
+TEST_CASE_FIXTURE(TunedMachine, "isolated cores that the engine misses need taskset, and no reboot") {
   set("/sys/devices/system/cpu/isolated", "2,10");
   set("/sys/devices/system/cpu/nohz_full", "2,10");
   expect("isolation", Status::advice, {"taskset -c 0-2,8-10 tau0 run"});
-  CHECK(to_text(verdict()).find("boot") == std::string::npos);
+  CHECK(to_text(diagnosis()).find("boot") == std::string::npos);
   set("/sys/devices/system/cpu/isolated", "7,15");  // Far from the card.
   expect("isolation", Status::advice, {"domain,3,7,11,15\n"});
   set("/sys/devices/system/cpu/isolated", "2,10");
   threads = 2;
   expect("isolation", Status::advice, {"0-2,8-10 tau0 run CONFIG --threads 1", "domain,2-3,10-11\n"});
   threads = 1;
-  demand.reset();  // No card holds the engine, which takes the last core.
+  needs.reset();  // No card holds the engine, which takes the last core.
   expect("isolation", Status::advice, {"would not run there", "taskset -c 0-2,8-10 tau0 run"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "an engine on every core is a problem, and is not told to isolate them all") {
+TEST_CASE_FIXTURE(TunedMachine, "an engine on every core is a problem, and is not told to isolate them all") {
   threads = 8;
   expect("cores", Status::problem, {"--threads 7"});
-  CHECK(to_text(verdict()).find("isolcpus") == std::string::npos);
+  CHECK(to_text(diagnosis()).find("isolcpus") == std::string::npos);
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "a deep idle state counts where interrupts are served, unless it is barred") {
+TEST_CASE_FIXTURE(TunedMachine, "a deep idle state counts where interrupts are served, unless it is barred") {
   for (const unsigned cpu : {0U, 1U, 2U, 3U, 4U, 11U}) {
     set_cpu(cpu, "cpuidle/state2/name", "C6");
     set_cpu(cpu, "cpuidle/state2/latency", "170");
@@ -102,7 +103,7 @@ TEST_CASE_FIXTURE(TunedPatient, "a deep idle state counts where interrupts are s
   expect("idle_states", Status::advice, {"C6", "170 µs", "cpupower -c 0 idle-set -D 11"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "all that can throttle the engine is found") {
+TEST_CASE_FIXTURE(TunedMachine, "all that can throttle the engine is found") {
   set("/proc/sys/kernel/osrelease", "6.12.9");
   expect("throttling", Status::unknown, {"fair server"});
   set("/sys/kernel/debug/sched/fair_server/cpu3/runtime", "50000000");
@@ -124,8 +125,8 @@ TEST_CASE_FIXTURE(TunedPatient, "all that can throttle the engine is found") {
   expect("hypervisor", Status::advice, {"virtual CPU 3,11"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "limits count unless a capability lifts them, which it does not in a user namespace") {
-  demand->cameras.push_back(scao_demand(dr::Carrier::rdma).cameras[0]);
+TEST_CASE_FIXTURE(TunedMachine, "limits count unless a capability lifts them, which it does not in a user namespace") {
+  needs->cameras.push_back(scao_requirements(dr::Scheme::rdma).cameras[0]);
   set_limits("8388608", "0");
   set("/proc/sys/net/core/rmem_max", "212992");
   set("/proc/self/status", "CapEff:\t0000000000805000");
@@ -139,7 +140,7 @@ TEST_CASE_FIXTURE(TunedPatient, "limits count unless a capability lifts them, wh
   for (const char* topic : {"memlock", "throttling", "socket_buffers"}) expect(topic, Status::ok);
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "huge pages are transparent, or as many as the cure reserves") {
+TEST_CASE_FIXTURE(TunedMachine, "huge pages are transparent, or as many as the cure reserves") {
   set("/sys/kernel/mm/transparent_hugepage/enabled", "always madvise [never]");
   set("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "30");
   set("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages", "20");
@@ -148,7 +149,7 @@ TEST_CASE_FIXTURE(TunedPatient, "huge pages are transparent, or as many as the c
   expect("huge_pages", Status::ok);
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "each limit on memory is named") {
+TEST_CASE_FIXTURE(TunedMachine, "each limit on memory is named") {
   SUBCASE("machine") {
     set("/proc/meminfo", "MemAvailable:     200000 kB");
     expect("memory", Status::problem, {"only 205 MB is available on the machine", R"("f16" saves 100 MB)"});
@@ -178,13 +179,13 @@ TEST_CASE_FIXTURE(TunedPatient, "each limit on memory is named") {
   }
   SUBCASE("/dev/shm") {
     set("/dev/shm/other", "");
-    demand = scao_demand(dr::Carrier::shm);
-    demand->cameras[0].ring_bytes = 1e18;
+    needs = scao_requirements(dr::Scheme::shm);
+    needs->cameras[0].ring_bytes = 1e18;
     expect("shared_memory", Status::problem, {"--shm-size"});
   }
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "the card and the GPU, on the same and on different roots and nodes") {
+TEST_CASE_FIXTURE(TunedMachine, "the card and the GPU, on the same and on different roots and nodes") {
   plug_in_gpu();
   expect("pcie", Status::ok, {"H100 is at 0000:1b:00.0 under root 0000:16", "share a switch"});
   card = CardAt::same_root;
@@ -195,24 +196,24 @@ TEST_CASE_FIXTURE(TunedPatient, "the card and the GPU, on the same and on differ
   card = CardAt::other_socket;
   expect("numa", Status::advice, {"memory are on node 0", "fibre0 is on node 1", "to a slot of node 0, where H100 is"});
   expect("pcie", Status::problem, {"different sockets"});
-  demand->cameras[0].may_go_direct = false;
+  needs->cameras[0].allows_gpudirect = false;
   expect("pcie", Status::ok, {"host memory anyway"});
   card = CardAt::nowhere;
   expect("numa", Status::unknown, {"on which node fibre0"});
   card = CardAt::other_socket;
-  demand.reset();
+  needs.reset();
   expect("pcie", Status::advice, {"different sockets"});
   set("/sys/class/net/fibre0/operstate", "down");
   expect("pcie", Status::unknown, {"no card that is up"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "a VLAN is traced to its card, which the placement does not find") {
-  demand->cameras[0].interface = "fibre0.7";
+TEST_CASE_FIXTURE(TunedMachine, "a VLAN is traced to its card, which the placement does not find") {
+  needs->cameras[0].interface = "fibre0.7";
   set("/sys/class/net/fibre0.7/lower_fibre0", "");
   expect("numa", Status::advice, {"memory are on node 1", "fibre0.7 is on node 0", "taskset -c 0-3,8-11 "});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "GPUDirect needs the GPU, a way to register, a device and no translation") {
+TEST_CASE_FIXTURE(TunedMachine, "GPUDirect needs the GPU, a way to register, a device and no translation") {
   plug_in_gpu();
   expect("gpudirect", Status::ok, {"in order", "dma-buf"});
   gpu->writes = {.are_supported = true, .can_flush = true};
@@ -229,24 +230,24 @@ TEST_CASE_FIXTURE(TunedPatient, "GPUDirect needs the GPU, a way to register, a d
   expect("rdma", Status::problem);
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "a link must carry all its cameras, with headers, within the budget") {
+TEST_CASE_FIXTURE(TunedMachine, "a link must carry all its cameras, with headers, within the budget") {
   // 144 packets of 8,940 bytes, each with 98 more: 1,294,112 bytes.
   expect("link", Status::ok, {"10.4 Gb/s", "104 µs"});
   set("/sys/class/net/fibre0/speed", "10000");
   expect("link", Status::problem, {"1035 µs", "period of 1000 µs", "link of 12.9 Gb/s"});
   set("/sys/class/net/fibre0/speed", "25000");
   expect("link", Status::ok);
-  demand->budget.latency_us = 400;
+  needs->budget.latency_us = 400;
   expect("link", Status::problem, {"budget of 400 µs"});
-  demand->budget.from = LatencyOrigin::last_pixel;
+  needs->budget.from = LatencyOrigin::last_pixel;
   expect("link", Status::ok);
-  demand->cameras.push_back(demand->cameras[0]);
+  needs->cameras.push_back(needs->cameras[0]);
   expect("link", Status::advice, {"828 µs", "more cards"});
 
   set("/sys/class/net/fibre0/speed", "100000");
   set("/sys/class/net/fibre0/mtu", "1500");
   expect("link", Status::advice, {"1.8 million packets", "ip link set fibre0 mtu 9000"});
-  demand->cameras[0].packet_bytes = 8000;
+  needs->cameras[0].packet_bytes = 8000;
   expect("link", Status::problem, {"8000 bytes do not fit"});
   set(std::string(card_folder) + "current_link_width", "1");
   expect("link", Status::problem, {"PCIe link of 2.0 GB/s needs 1300 µs"});
@@ -257,13 +258,13 @@ TEST_CASE_FIXTURE(TunedPatient, "a link must carry all its cameras, with headers
   expect("link", Status::problem, {"no such interface"});
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "the matrix is weighed against a measured read, or against the GPU's peak") {
+TEST_CASE_FIXTURE(TunedMachine, "the matrix is weighed against a measured read, or against the GPU's peak") {
   expect("bandwidth", Status::ok, {"measured: the engine's cores read 100 MB at 400.0 GB/s", "at least 500 µs"});
   read.time_us = 400;
   expect("bandwidth", Status::advice, {"80%"});
   read.time_us = 4000;
   expect("bandwidth", Status::problem, {"8000 µs", "f16", "--threads 7", "286 GB/s"});
-  const auto json = nlohmann::json::parse(to_json(verdict()));
+  const auto json = nlohmann::json::parse(to_json(diagnosis()));
   CHECK(json["format"] == 1);
   CHECK(json["counts"]["problem"] == 1);
   CHECK(json["findings"].back()["measured"] == nlohmann::json{{"sample_bytes", 100e6}, {"bytes_per_s", 25e9}});
@@ -273,12 +274,12 @@ TEST_CASE_FIXTURE(TunedPatient, "the matrix is weighed against a measured read, 
 
   plug_in_gpu();
   expect("bandwidth", Status::ok, {"not measured", "at least 100 µs"});
-  CHECK_FALSE(nlohmann::json::parse(to_json(verdict()))["findings"].back().contains("measured"));
+  CHECK_FALSE(nlohmann::json::parse(to_json(diagnosis()))["findings"].back().contains("measured"));
   gpu->peak_bytes_per_s.reset();
   expect("bandwidth", Status::unknown);
 }
 
-TEST_CASE_FIXTURE(TunedPatient, "a read is timed on every thread, but never beside a running loop") {
+TEST_CASE_FIXTURE(TunedMachine, "a read is timed on every thread, but never beside a running loop") {
   Placement placement({}, "package:2 numa:1 core:2 pu:1");
   placement.reserve(2);
   const auto measure = [&] {
@@ -295,7 +296,7 @@ TEST_CASE_FIXTURE(TunedPatient, "a read is timed on every thread, but never besi
   CHECK(alone.read->time_us > 0);
 
   set("/proc/77/task/78/status", "Name:\ttau0-rt-0\nCpus_allowed_list:\t11");
-  const dr::Finding finding = judge(measure(), demand).findings.back();
+  const dr::Finding finding = diagnose(measure(), needs).findings.back();
   CHECK(finding.status == Status::unknown);
   check_mentions(finding.found, {"process 77"});
   remove("/proc/77");
@@ -303,14 +304,14 @@ TEST_CASE_FIXTURE(TunedPatient, "a read is timed on every thread, but never besi
   CHECK_FALSE(measure().read);
 }
 
-TEST_CASE_FIXTURE(Patient, "the route to a camera is the most specific one") {
-  CHECK(files().route_to("192.168.1.20").empty());
+TEST_CASE_FIXTURE(FakeMachine, "the route to a camera is the most specific one") {
+  CHECK(dr::interface_towards(files(), "192.168.1.20").empty());
   set("/proc/net/route",
       "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n"
       "eth0\t00000000\t010200C0\t0003\t0\t0\t0\t00000000\t0\t0\t0\n"
       "fibre0\t0001A8C0\t00000000\t0001\t0\t0\t0\t00FFFFFF\t0\t0\t0");
-  CHECK(files().route_to("192.168.1.20") == "fibre0");
-  CHECK(files().route_to("192.168.2.20") == "eth0");
+  CHECK(dr::interface_towards(files(), "192.168.1.20") == "fibre0");
+  CHECK(dr::interface_towards(files(), "192.168.2.20") == "eth0");
 }
 
 TEST_SUITE_END();

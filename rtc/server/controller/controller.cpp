@@ -75,7 +75,7 @@ void Controller::check_recording() const {
   if (!folder && options_.record_pixels > 0) throw InputError("--record-pixels needs --record or --dump");
 }
 
-// With ranks, the control law is the processor's, so no kernel can ring for a sink.
+// With ranks, the control law runs on the CPU, so no GPU kernel can ring a sink's doorbell.
 Transports Controller::open_own_transports() const {
   if (cluster_ == nullptr) return open_transports(config_, placed_.engine->gpu());
   auto own = open_sources(config_, cluster_->gpu(), resources_->share().sensors);

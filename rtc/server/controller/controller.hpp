@@ -33,7 +33,7 @@ struct ControllerHooks {
 
 class Controller {
  public:
-  /// Checks what can be checked, then loads and packs the matrix. Nothing answers to the outside yet. If there are
+  /// Checks what can be checked, then loads and packs the matrix. No transport is open yet. If there are
   /// ranks, this is their root.
   Controller(Config config, LoopOptions options, const MatrixLoader& load, cluster::Ranks* ranks = nullptr);
 

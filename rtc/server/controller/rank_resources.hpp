@@ -44,7 +44,7 @@ class RankResources {
   std::vector<RankReport> reports_;
 };
 
-/// A member's whole part in `run` and `demo`.
+/// What each rank but the root does in `run` and `demo`. Returns the exit status.
 int serve_cameras(cluster::Ranks& ranks, Config config, const EngineOptions& options, const MatrixLoader& loader);
 
 }  // namespace tau0

@@ -13,7 +13,7 @@ void check_addresses(const Config& config);
 /// The network interfaces that the sources listen on: of these sensors, or of all.
 std::vector<std::string> network_interfaces(const Config& config, const std::vector<std::size_t>& sensors = {});
 
-/// Likewise. `gpu` is the engine's, if it has one.
+/// Of these sensors, or of all. `gpu` is the engine's, if it has one.
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors = {});
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu);

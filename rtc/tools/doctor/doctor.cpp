@@ -5,7 +5,7 @@
 #include "drivers/datagram/address.hpp"
 #include "drivers/gige/gvcp.hpp"
 #include "rtc/server/controller/transports.hpp"
-#include "rtc/tools/doctor/judge.hpp"
+#include "rtc/tools/doctor/checks.hpp"
 #include "rtc/tools/doctor/read_speed.hpp"
 
 namespace tau0::doctor {
@@ -23,10 +23,9 @@ std::optional<Config> load_without_matrix(const std::string& path, std::optional
     return config;
   } catch (const InputError& error) {
     if (std::string_view(error.what()).find(" of memory, but ") == std::string_view::npos) throw;
-    shortage = {"memory",
-                Status::problem,
+    shortage = {"memory", Status::problem,
                 std::string(error.what()) + ", even without the matrix; the rest is judged without the configuration",
-                {"check the sensors' sizes and the actuators, or use a machine with more memory"}};
+                "check the sensors' sizes and the actuators, or use a machine with more memory"};
     return {};
   }
 }
@@ -34,19 +33,19 @@ std::optional<Config> load_without_matrix(const std::string& path, std::optional
 /// Returns whether `tau0 run` knows the interface too, and so places the engine by it. That asks a socket for the
 /// route to a camera, which takes a port; here the routing table is read.
 bool find_interface(const SystemFiles& files, const Endpoint& source, Camera& camera) {
-  if (camera.carrier == Carrier::none || camera.carrier == Carrier::shm) return false;
-  const bool is_dialled = camera.carrier == Carrier::gige;
+  if (camera.scheme == Scheme::none || camera.scheme == Scheme::shm) return false;
+  const bool is_gige = camera.scheme == Scheme::gige;
   const net::Address address =
-      is_dialled ? net::Address(source.address, gige::control_port) : net::Address(source.address);
+      is_gige ? net::Address(source.address, gige::control_port) : net::Address(source.address);
   const std::string host = address.host_text();
   camera.interface = source.udp.interface.empty() ? address.interface() : source.udp.interface;
   if (camera.interface.empty() && host.starts_with("127.")) camera.interface = "lo";
   if (!camera.interface.empty()) return true;
-  if (is_dialled || address.is_multicast()) camera.interface = files.route_to(host);
+  if (is_gige || address.is_multicast()) camera.interface = interface_towards(files, host);
   const bool is_any = host == "0.0.0.0" || host == "::";
-  camera.is_astray =
-      is_dialled ? camera.interface.empty() && files.has("/proc/net/route") : !is_any && !address.is_multicast();
-  return is_dialled && !camera.interface.empty();
+  camera.is_unreachable =
+      is_gige ? camera.interface.empty() && files.has("/proc/net/route") : !is_any && !address.is_multicast();
+  return is_gige && !camera.interface.empty();
 }
 
 std::optional<Gpu> facts_of(const gpu::Runtime* runtime) {
@@ -63,18 +62,18 @@ std::optional<Gpu> facts_of(const gpu::Runtime* runtime) {
 
 }  // namespace
 
-Verdict examine_machine(const std::optional<std::string>& config_path, const EngineOptions& engine) {
+Diagnosis examine_machine(const std::optional<std::string>& config_path, const EngineOptions& engine) {
   const SystemFiles files;
   std::optional<Finding> shortage;
   System system;
-  std::optional<Demand> demand;
+  std::optional<Requirements> needs;
   Neighbours neighbours;
   // It goes before the memory is looked at, so that its own arrays do not count as taken.
   if (const auto config = config_path ? load_without_matrix(*config_path, shortage) : std::nullopt) {
     system = config->system;
-    demand = demand_of(*config);
+    needs = requirements_of(*config);
     for (std::size_t s = 0; s < config->sources.size(); ++s) {
-      Camera& camera = demand->cameras[s];
+      Camera& camera = needs->cameras[s];
       if (find_interface(files, config->sources[s], camera) && camera.interface != "lo")
         neighbours.network_interfaces.push_back(camera.interface);
     }
@@ -83,14 +82,14 @@ Verdict examine_machine(const std::optional<std::string>& config_path, const Eng
   std::optional<InputError> no_gpu;
   const auto gpu = choose_gpu(engine, &no_gpu);
   const auto placement = place_engine(system, engine, gpu.get(), neighbours);
-  Facts facts = gather(files, Topology({}, true), *placement, demand ? demand->interfaces() : live_interfaces(files),
-                       facts_of(gpu.get()));
-  if (no_gpu) facts.no_gpu = {no_gpu->what(), no_gpu->hint()};
-  if (demand && !gpu) measure_read(*placement, demand->read_bytes, facts);
+  Facts facts = read_facts(files, Topology({}, true), *placement, needs ? needs->interfaces() : live_interfaces(files),
+                           facts_of(gpu.get()));
+  facts.no_gpu = no_gpu;
+  if (needs && !gpu) measure_read(*placement, needs->read_bytes, facts);
 
-  Verdict verdict = judge(facts, demand);
-  if (shortage) verdict.findings.push_back(*shortage);
-  return verdict;
+  Diagnosis diagnosis = diagnose(facts, needs);
+  if (shortage) diagnosis.findings.push_back(*shortage);
+  return diagnosis;
 }
 
 }  // namespace tau0::doctor

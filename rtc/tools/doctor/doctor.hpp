@@ -2,11 +2,11 @@
 #pragma once
 
 #include "rtc/server/controller/engines.hpp"
-#include "rtc/tools/doctor/verdict.hpp"
+#include "rtc/tools/doctor/diagnosis.hpp"
 
 namespace tau0::doctor {
 
 /// With a configuration, it also checks the memory and the bandwidth that this needs.
-Verdict examine_machine(const std::optional<std::string>& config_path, const EngineOptions& engine);
+Diagnosis examine_machine(const std::optional<std::string>& config_path, const EngineOptions& engine);
 
 }  // namespace tau0::doctor

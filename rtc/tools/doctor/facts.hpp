@@ -6,9 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "rtc/base/error.hpp"
+#include "rtc/base/system_files.hpp"
 #include "rtc/realtime/transport/gpu_access.hpp"
-#include "rtc/tools/doctor/layout.hpp"
-#include "rtc/tools/doctor/system_files.hpp"
+#include "rtc/tools/doctor/machine_layout.hpp"
 
 namespace tau0::doctor {
 
@@ -63,14 +64,14 @@ struct Memory {
 
 struct Device {
   std::string name;
-  std::optional<Slot> slot;
+  std::optional<PciSlot> slot;
   std::optional<double> lanes;
   std::optional<double> most_lanes;
   std::optional<double> bus_bytes_per_s;
   std::optional<bool> is_translated;  ///< By an IOMMU.
 };
 
-struct Card : Device {
+struct NetworkCard : Device {
   bool is_missing = false;
   std::optional<std::string> state;
   std::optional<double> bits_per_s;
@@ -84,12 +85,6 @@ struct Gpu : Device {
   std::optional<double> peak_bytes_per_s;
 };
 
-/// Why something could not be had.
-struct Obstacle {
-  std::string cause;
-  std::string cure;
-};
-
 struct MeasuredRead {
   double bytes = 0;
   double time_us = 0;
@@ -97,7 +92,7 @@ struct MeasuredRead {
 };
 
 struct Facts {
-  Layout layout;
+  MachineLayout layout;
   std::vector<unsigned> engine_cpus;  ///< One for each thread; the first polls the cameras.
   Cpus engine_cores;                  ///< Those with their SMT siblings.
   Cpus other_cpus;
@@ -106,22 +101,25 @@ struct Facts {
   Scheduling scheduling;
   Permissions permissions;
   Memory memory;
-  std::vector<Card> cards;
+  std::vector<NetworkCard> cards;
   std::optional<Gpu> gpu;
   std::optional<bool> has_peermem;
   std::optional<bool> has_rdma_device;
 
-  // These are not in any file, and so are left to the caller of `gather`.
-  std::optional<Obstacle> no_gpu;  ///< Unless none was wanted.
+  // These are not in any file, and so are left to the caller of `read_facts`.
+  std::optional<Error> no_gpu;  ///< Why there is no GPU, if one was wanted.
   std::optional<MeasuredRead> read;
-  std::optional<Obstacle> no_read;
+  std::optional<Error> no_read;  ///< Why no read was measured.
 };
 
 /// Every interface that has a device of its own and is not down.
 std::vector<std::string> live_interfaces(const SystemFiles& files);
 
+/// The interface by which the main routing table reaches an IPv4 address, or an empty name.
+std::string interface_towards(const SystemFiles& files, const std::string& address);
+
 /// Only reads. The topology must have its devices, and the placement its cores reserved. `gpu` has what CUDA says.
-Facts gather(const SystemFiles& files, const Topology& topology, const Placement& placement,
-             const std::vector<std::string>& interfaces, std::optional<Gpu> gpu);
+Facts read_facts(const SystemFiles& files, const Topology& topology, const Placement& placement,
+                 const std::vector<std::string>& interfaces, std::optional<Gpu> gpu);
 
 }  // namespace tau0::doctor

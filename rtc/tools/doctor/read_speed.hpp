@@ -5,9 +5,6 @@
 
 namespace tau0::doctor {
 
-/// The median of the passes that fit into a third of a second, at normal priority.
-MeasuredRead time_read(const Placement& placement, std::size_t bytes);
-
 /// Sets `facts.read`, or else `facts.no_read`. It takes `bytes`, or as many as are far too many for the caches.
 void measure_read(const Placement& placement, double bytes, Facts& facts);
 

@@ -13,7 +13,6 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/server/controller/controller.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/tools/simulation/optical_demo.hpp"
 #include "sim/preset_files.hpp"
@@ -58,7 +57,7 @@ MatrixLoader matrix_loader(const DemoOptions& options) {
   };
 }
 
-/// The path is the root's.
+/// With the loop closed. All ranks use the root's path.
 Config load_closed(std::string path, cluster::Ranks* ranks) {
   if (ranks != nullptr) ranks->broadcast(cluster::Message::of(cluster::Subject::set_up, path)).read(path);
   Config config = load_config(path, ranks != nullptr ? Role::rank : Role::controller);

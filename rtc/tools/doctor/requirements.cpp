@@ -1,4 +1,4 @@
-#include "rtc/tools/doctor/demand.hpp"
+#include "rtc/tools/doctor/requirements.hpp"
 
 #include <algorithm>
 
@@ -10,18 +10,18 @@ namespace {
 
 constexpr double program_bytes = 50e6;  // Code, stacks and buffers, with room to spare: docs/performance.md.
 
-Carrier carrier_of(const std::string& address) {
-  if (address.starts_with("shm://")) return Carrier::shm;
-  if (address.starts_with("udp://")) return Carrier::udp;
-  if (address.starts_with("gige://")) return Carrier::gige;
-  return address.starts_with("rdma://") ? Carrier::rdma : Carrier::none;
+Scheme scheme_of(const std::string& address) {
+  if (address.starts_with("shm://")) return Scheme::shm;
+  if (address.starts_with("udp://")) return Scheme::udp;
+  if (address.starts_with("gige://")) return Scheme::gige;
+  return address.starts_with("rdma://") ? Scheme::rdma : Scheme::none;
 }
 
 Camera camera_of(const Sensor& sensor, const Endpoint& source) {
   return {.name = sensor.name,
-          .carrier = carrier_of(source.address),
+          .scheme = scheme_of(source.address),
           .address = source.address,
-          .may_go_direct = source.gpu_direct != GpuDirect::off,
+          .allows_gpudirect = source.gpu_direct != GpuDirect::off,
           .frame_bytes = static_cast<double>(sensor.frame_bytes()),
           .ring_bytes = static_cast<double>(FrameRing::bytes_for(sensor.frame_bytes())),
           .packet_bytes = source.camera.packet_bytes};
@@ -29,55 +29,55 @@ Camera camera_of(const Sensor& sensor, const Endpoint& source) {
 
 }  // namespace
 
-double Demand::allowed_us() const noexcept {
+double Requirements::allowed_us() const noexcept {
   return budget.from == LatencyOrigin::first_pixel ? std::min(period_us(), budget.latency_us) : period_us();
 }
 
-double Demand::ring_bytes(Carrier carrier) const noexcept {
+double Requirements::ring_bytes(Scheme scheme) const noexcept {
   double bytes = 0;
-  for (const Camera& camera : cameras) bytes += camera.carrier == carrier ? camera.ring_bytes : 0;
+  for (const Camera& camera : cameras) bytes += camera.scheme == scheme ? camera.ring_bytes : 0;
   return bytes;
 }
 
-std::vector<std::string> Demand::interfaces() const {
+std::vector<std::string> Requirements::interfaces() const {
   std::vector<std::string> names;
   for (const Camera& camera : cameras) {
     if (camera.interface.empty() || camera.interface == "lo") continue;
-    if (std::count(names.begin(), names.end(), camera.interface) == 0) names.push_back(camera.interface);
+    if (std::ranges::count(names, camera.interface) == 0) names.push_back(camera.interface);
   }
   return names;
 }
 
-Demand demand_of(const Config& config) {
+Requirements requirements_of(const Config& config) {
   const System& system = config.system;
-  Demand demand{.rate_hz = system.rate_hz, .budget = config.budget, .precision = system.precision};
+  Requirements needs{.rate_hz = system.rate_hz, .budget = config.budget, .precision = system.precision};
   const auto actuators = static_cast<double>(system.actuator_count());
   const auto slopes = static_cast<double>(system.slope_count());
   const double plain_matrix = actuators * slopes * sizeof(float);
   const double product = system.may_be_pseudo_open ? actuators * actuators * sizeof(float) : 0;
-  demand.matrix_bytes = actuators * slopes * size_of(system.precision);
-  demand.read_bytes = demand.matrix_bytes + (config.parameters.pseudo_open_loop.interaction ? product : 0);
+  needs.matrix_bytes = actuators * slopes * size_of(system.precision);
+  needs.read_bytes = needs.matrix_bytes + (config.parameters.pseudo_open_loop.interaction ? product : 0);
 
   double tables = 128 * (actuators + slopes);
   double rings = 0;
   double pixel_bytes = 0;
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    rings += demand.cameras.emplace_back(camera_of(system.sensors[s], config.sources[s])).ring_bytes;
-    pixel_bytes += demand.cameras.back().frame_bytes;
+    rings += needs.cameras.emplace_back(camera_of(system.sensors[s], config.sources[s])).ring_bytes;
+    pixel_bytes += needs.cameras.back().frame_bytes;
     tables += 4.0 * sizeof(float) * static_cast<double>(system.sensors[s].pixel_count());  // Dark and flat, twice.
   }
   const double interaction = system.may_be_pseudo_open ? plain_matrix : 0;
-  const double least = program_bytes + tables + rings + demand.matrix_bytes + interaction + 2 * product;
+  const double least = program_bytes + tables + rings + needs.matrix_bytes + interaction + 2 * product;
   // Only a matrix that is stored by actuators can be packed straight from its file.
-  demand.host_bytes = least + (config.conventions.matrix.is_transposed || config.lacks_matrix ? plain_matrix : 0);
+  needs.host_bytes = least + (config.conventions.matrix.is_transposed || config.lacks_matrix ? plain_matrix : 0);
   const auto kept = [&](double bytes_a_frame) {
     return std::min(config.telemetry.max_mb * 1e6, 1.5 * config.telemetry.seconds * system.rate_hz * bytes_a_frame);
   };
   const double telemetry = kept(sizeof(float) * (actuators + slopes)) + kept(pixel_bytes / 4);
   // The old matrix, the new one and its upload, and a second bank.
-  demand.operated_bytes = least + 3 * plain_matrix + demand.matrix_bytes + 2 * product + telemetry;
-  demand.gpu_bytes = 2 * (demand.matrix_bytes + product) + tables + rings;
-  return demand;
+  needs.swap_bytes = least + 3 * plain_matrix + needs.matrix_bytes + 2 * product + telemetry;
+  needs.gpu_bytes = 2 * (needs.matrix_bytes + product) + tables + rings;
+  return needs;
 }
 
 }  // namespace tau0::doctor

@@ -7,9 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "rtc/tools/doctor/cpus.hpp"
-
-namespace tau0::doctor {
+namespace tau0 {
 
 class SystemFiles {
  public:
@@ -25,18 +23,16 @@ class SystemFiles {
   [[nodiscard]] std::optional<std::string> text(const std::string& path, const std::string& label = {}) const;
   /// Infinite for "max" and "unlimited".
   [[nodiscard]] std::optional<double> number(const std::string& path, const std::string& label = {}) const;
-  [[nodiscard]] std::optional<Cpus> cpus(const std::string& path, const std::string& label = {}) const;
 
   /// The least of what `limit_in` finds in this process's control groups and their parents, of either version.
   /// Infinite if they have no limit, and nothing if they cannot be seen.
   using GroupLimit = std::function<std::optional<double>(const std::string& folder)>;
   [[nodiscard]] std::optional<double> group_limit(const std::string& controller, const GroupLimit& limit_in) const;
-
-  /// The interface by which the main routing table reaches an IPv4 address, or an empty name.
-  [[nodiscard]] std::string route_to(const std::string& address) const;
+  /// That, for the bytes of memory.
+  [[nodiscard]] std::optional<double> group_memory_limit() const;
 
  private:
   std::filesystem::path root_;
 };
 
-}  // namespace tau0::doctor
+}  // namespace tau0

@@ -15,7 +15,7 @@ struct Core {
   Nodes nodes;
 };
 
-struct Layout {
+struct MachineLayout {
   std::vector<Core> cores;  ///< In hwloc's order, with those that the process's affinity leaves out.
   Nodes nodes;
 
@@ -26,7 +26,7 @@ struct Layout {
 };
 
 /// Where a PCI device is plugged in.
-struct Slot {
+struct PciSlot {
   std::string address;
   Nodes nodes;  ///< All of the machine's if the firmware does not say.
   Cpus cpus;    ///< Those nearest to it.
@@ -35,9 +35,9 @@ struct Slot {
   std::string root_port;  ///< Devices that share one are behind the same switch. Empty if it has none.
 };
 
-Layout layout_of(const Topology& topology);
+MachineLayout layout_of(const Topology& topology);
 /// By a PCI address or an interface's name.
-std::optional<Slot> slot_of(const Topology& topology, const std::string& device);
+std::optional<PciSlot> slot_of(const Topology& topology, const std::string& device);
 /// Of all the caches that serve any of these CPUs.
 std::size_t cache_bytes_of(const Topology& topology, const Cpus& cpus);
 

@@ -1,4 +1,4 @@
-#include "rtc/tools/doctor/layout.hpp"
+#include "rtc/tools/doctor/machine_layout.hpp"
 
 #include <fmt/core.h>
 #include <hwloc.h>
@@ -20,13 +20,13 @@ std::optional<unsigned> socket_of(const Topology& topology, hwloc_const_cpuset_t
 
 }  // namespace
 
-Cpus Layout::cpus() const {
+Cpus MachineLayout::cpus() const {
   Cpus all;
   for (const Core& core : cores) all.insert(core.cpus.begin(), core.cpus.end());
   return all;
 }
 
-Cpus Layout::cores_of(const Cpus& some) const {
+Cpus MachineLayout::cores_of(const Cpus& some) const {
   Cpus all = some;
   for (const Core& core : cores) {
     if (overlap(core.cpus, some)) all.insert(core.cpus.begin(), core.cpus.end());
@@ -34,7 +34,7 @@ Cpus Layout::cores_of(const Cpus& some) const {
   return all;
 }
 
-Nodes Layout::nodes_of(const Cpus& some) const {
+Nodes MachineLayout::nodes_of(const Cpus& some) const {
   Nodes near;
   for (const Core& core : cores) {
     if (overlap(core.cpus, some)) near.insert(core.nodes.begin(), core.nodes.end());
@@ -42,8 +42,8 @@ Nodes Layout::nodes_of(const Cpus& some) const {
   return near;
 }
 
-Layout layout_of(const Topology& topology) {
-  Layout layout{.nodes = members_of(hwloc_get_root_obj(topology.get())->nodeset)};
+MachineLayout layout_of(const Topology& topology) {
+  MachineLayout layout{.nodes = members_of(hwloc_get_root_obj(topology.get())->nodeset)};
   const int depth = hwloc_get_type_or_below_depth(topology.get(), HWLOC_OBJ_CORE);
   for (hwloc_obj_t core = nullptr; (core = hwloc_get_next_obj_by_depth(topology.get(), depth, core)) != nullptr;) {
     layout.cores.push_back({members_of(core->cpuset), members_of(core->nodeset)});
@@ -51,15 +51,15 @@ Layout layout_of(const Topology& topology) {
   return layout;
 }
 
-std::optional<Slot> slot_of(const Topology& topology, const std::string& device) {
+std::optional<PciSlot> slot_of(const Topology& topology, const std::string& device) {
   hwloc_obj_t found = topology.find_device(device);
   while (found != nullptr && found->type != HWLOC_OBJ_PCI_DEVICE) found = found->parent;
   if (found == nullptr) return {};
   const hwloc_obj* near = hwloc_get_non_io_ancestor_obj(topology.get(), found);
-  Slot slot{.address = address_of(found->attr->pcidev),
-            .nodes = members_of(near->nodeset),
-            .cpus = members_of(near->cpuset),
-            .socket = socket_of(topology, near->cpuset)};
+  PciSlot slot{.address = address_of(found->attr->pcidev),
+               .nodes = members_of(near->nodeset),
+               .cpus = members_of(near->cpuset),
+               .socket = socket_of(topology, near->cpuset)};
   for (hwloc_obj_t above = found->parent; above->type == HWLOC_OBJ_BRIDGE; above = above->parent) {
     const auto& bridge = above->attr->bridge;
     if (bridge.upstream_type == HWLOC_OBJ_BRIDGE_HOST) {

@@ -1,4 +1,4 @@
-#include "rtc/tools/doctor/verdict.hpp"
+#include "rtc/tools/doctor/diagnosis.hpp"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -10,7 +10,7 @@
 namespace tau0::doctor {
 namespace {
 
-constexpr int verdict_format = 1;
+constexpr int diagnosis_format = 1;
 constexpr std::array<const char*, 4> status_names{"ok", "unknown", "advice", "problem"};
 constexpr std::array<const char*, 3> basis_names{"stated", "measured", "modelled"};
 constexpr std::size_t text_margin = 25;
@@ -36,11 +36,11 @@ std::string wrapped(const std::string& text) {
   return lines;
 }
 
-std::vector<std::string> all_boot_parameters(const Verdict& verdict) {
+std::vector<std::string> all_boot_parameters(const Diagnosis& diagnosis) {
   std::vector<std::string> all;
-  for (const Finding& finding : verdict.findings) {
+  for (const Finding& finding : diagnosis.findings) {
     for (const std::string& parameter : finding.boot_parameters) {
-      if (std::count(all.begin(), all.end(), parameter) == 0) all.push_back(parameter);
+      if (std::ranges::count(all, parameter) == 0) all.push_back(parameter);
     }
   }
   return all;
@@ -48,43 +48,44 @@ std::vector<std::string> all_boot_parameters(const Verdict& verdict) {
 
 }  // namespace
 
-void Finding::add(Status more, const std::string& text, const std::string& cure) {
+Finding& Finding::add(Status more, const std::string& text, const std::string& cure) {
   status = std::max(status, more);
   found.append(found.empty() ? "" : "; ").append(text);
-  if (!cure.empty() && std::count(cures.begin(), cures.end(), cure) == 0) cures.push_back(cure);
+  if (!cure.empty() && std::ranges::count(cures, cure) == 0) cures.push_back(cure);
+  return *this;
 }
 
-std::size_t Verdict::count(Status status) const {
-  return static_cast<std::size_t>(std::count_if(findings.begin(), findings.end(),
-                                                [&](const Finding& finding) { return finding.status == status; }));
+std::size_t Diagnosis::count(Status status) const {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(findings, [&](const Finding& finding) { return finding.status == status; }));
 }
 
-std::string to_text(const Verdict& verdict) {
+std::string to_text(const Diagnosis& diagnosis) {
   std::string text;
-  for (const Finding& finding : verdict.findings) {
+  for (const Finding& finding : diagnosis.findings) {
     text += fmt::format("{:<9}{:<16}{}\n", name_of(finding.status), finding.topic, wrapped(finding.found));
     // A cure stays on one line, to be copied.
     for (const std::string& cure : finding.cures) text += fmt::format("{:>{}}{}\n", "cure: ", text_margin, cure);
   }
-  const std::size_t problems = verdict.count(Status::problem);
+  const std::size_t problems = diagnosis.count(Status::problem);
   text += fmt::format("\n{} {}, {} with advice, {} unknown, {} ok\n", problems, problems == 1 ? "problem" : "problems",
-                      verdict.count(Status::advice), verdict.count(Status::unknown), verdict.count(Status::ok));
-  if (const auto boot = all_boot_parameters(verdict); !boot.empty())
+                      diagnosis.count(Status::advice), diagnosis.count(Status::unknown), diagnosis.count(Status::ok));
+  if (const auto boot = all_boot_parameters(diagnosis); !boot.empty())
     text += fmt::format("all boot parameters: {}\n", fmt::join(boot, " "));
   return text;
 }
 
-std::string to_json(const Verdict& verdict) {
+std::string to_json(const Diagnosis& diagnosis) {
   using Json = nlohmann::ordered_json;
-  Json root = {{"format", verdict_format},
-               {"engine", verdict.engine},
-               {"engine_cpus", verdict.engine_cpus},
+  Json root = {{"format", diagnosis_format},
+               {"engine", diagnosis.engine},
+               {"engine_cpus", diagnosis.engine_cpus},
                {"counts", Json::object()},
-               {"boot_parameters", all_boot_parameters(verdict)},
+               {"boot_parameters", all_boot_parameters(diagnosis)},
                {"findings", Json::array()}};
   for (const Status status : {Status::problem, Status::advice, Status::unknown, Status::ok})
-    root["counts"][name_of(status)] = verdict.count(status);
-  for (const Finding& finding : verdict.findings) {
+    root["counts"][name_of(status)] = diagnosis.count(status);
+  for (const Finding& finding : diagnosis.findings) {
     Json entry = {{"topic", finding.topic},
                   {"status", name_of(finding.status)},
                   {"found", finding.found},

@@ -26,18 +26,23 @@ struct Figure {
 };
 
 struct Finding {
+  Finding(std::string about, Status first, const std::string& text = {}, const std::string& cure = {})
+      : topic(std::move(about)) {
+    add(first, text, cure);
+  }
+
   std::string topic;
-  Status status = Status::unknown;
+  Status status = Status::ok;
   std::string found;
   std::vector<std::string> cures;
   std::vector<std::string> boot_parameters;
   std::vector<Figure> figures;
 
   /// Adds to what was found. The status only gets worse.
-  void add(Status more, const std::string& text, const std::string& cure = {});
+  Finding& add(Status more, const std::string& text, const std::string& cure = {});
 };
 
-struct Verdict {
+struct Diagnosis {
   std::string engine;
   std::vector<unsigned> engine_cpus;
   std::vector<Finding> findings;
@@ -45,8 +50,8 @@ struct Verdict {
   [[nodiscard]] std::size_t count(Status status) const;
 };
 
-std::string to_text(const Verdict& verdict);
-std::string to_json(const Verdict& verdict);
+std::string to_text(const Diagnosis& diagnosis);
+std::string to_json(const Diagnosis& diagnosis);
 
 /// In kB, MB or GB.
 std::string bytes_text(double bytes);

@@ -1,14 +1,11 @@
-#include "rtc/tools/doctor/system_files.hpp"
-
-#include <arpa/inet.h>
+#include "rtc/base/system_files.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <fstream>
 #include <sstream>
 
-namespace tau0::doctor {
+namespace tau0 {
 
 std::filesystem::path SystemFiles::at(const std::string& path) const {
   return root_ / std::filesystem::path(path).relative_path();
@@ -53,11 +50,6 @@ std::optional<double> SystemFiles::number(const std::string& path, const std::st
   return {};
 }
 
-std::optional<Cpus> SystemFiles::cpus(const std::string& path, const std::string& label) const {
-  const auto found = text(path, label);
-  return found ? parse_list(*found) : std::nullopt;
-}
-
 std::optional<double> SystemFiles::group_limit(const std::string& controller, const GroupLimit& limit_in) const {
   std::optional<double> least;
   for (const std::string& line : lines("/proc/self/cgroup")) {
@@ -78,25 +70,11 @@ std::optional<double> SystemFiles::group_limit(const std::string& controller, co
   return least;
 }
 
-std::string SystemFiles::route_to(const std::string& address) const {
-  in_addr wanted{};
-  if (inet_pton(AF_INET, address.c_str(), &wanted) != 1) return {};
-  std::string best;
-  int longest = -1;
-  // The table shows addresses as they lie in memory, and among equal routes the one with the least metric first.
-  for (const std::string& line : lines("/proc/net/route")) {
-    std::istringstream columns(line);
-    std::string interface;
-    std::string skipped;
-    std::uint32_t network = 0;
-    std::uint32_t mask = 0;
-    columns >> interface >> std::hex >> network;
-    for (int column = 0; column < 5; ++column) columns >> skipped;
-    if (!(columns >> mask) || (wanted.s_addr & mask) != network || std::popcount(mask) <= longest) continue;
-    longest = std::popcount(mask);
-    best = interface;
-  }
-  return best;
+std::optional<double> SystemFiles::group_memory_limit() const {
+  return group_limit("memory", [&](const std::string& folder) {
+    const auto unified = number(folder + "/memory.max");
+    return unified ? unified : number(folder + "/memory.limit_in_bytes");
+  });
 }
 
-}  // namespace tau0::doctor
+}  // namespace tau0

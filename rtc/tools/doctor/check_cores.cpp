@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/tools/doctor/judge.hpp"
+#include "rtc/tools/doctor/checks.hpp"
 
 namespace tau0::doctor {
 namespace {
@@ -41,7 +41,7 @@ std::string run_command(const Facts& facts, const Cpus& cpus, std::size_t thread
                      facts.gpu ? "" : fmt::format(" --threads {}", threads));
 }
 
-Finding judge_placement(const Facts& facts, bool has_config) {
+Finding check_placement(const Facts& facts, bool has_config) {
   const Cpus own(facts.engine_cpus.begin(), facts.engine_cpus.end());
   const std::size_t threads = facts.engine_cpus.size();
   Finding finding{"cores", Status::ok,
@@ -50,10 +50,7 @@ Finding judge_placement(const Facts& facts, bool has_config) {
   if (const Cpus siblings = without(facts.engine_cores, own); !siblings.empty())
     finding.found += ", and needs the SMT siblings " + list_of(siblings) + " idle";
   if (!has_config && !facts.gpu) finding.add(Status::ok, "a configuration may call for more, or for other ones");
-  if (facts.is_dedicated) {
-    finding.add(Status::ok, "the rest of tau0 runs on CPU " + list_of(facts.other_cpus));
-    return finding;
-  }
+  if (facts.is_dedicated) return finding.add(Status::ok, "the rest of tau0 runs on CPU " + list_of(facts.other_cpus));
   finding.add(Status::problem, "no core is left for the rest of tau0, so the engine must give way to it");
   if (facts.layout.cores.size() > threads) finding.cures.push_back(run_command(facts, facts.layout.cpus(), threads));
   if (own.size() > 1) finding.cures.push_back(fmt::format("--threads {}", own.size() - 1));
@@ -62,47 +59,47 @@ Finding judge_placement(const Facts& facts, bool has_config) {
 }
 
 /// A CPU set in which the placement, which takes the last cores, comes upon isolated ones.
-struct Detour {
+struct IsolatedCores {
   Cpus cpus;
   std::size_t threads = 0;  ///< That it has isolated cores for.
   bool is_enough = false;   ///< Then any setting for the engine's present cores would be wasted.
 };
 
 /// `keeps_nodes` if a device holds the engine where it is.
-Detour find_detour(const Facts& facts, bool keeps_nodes) {
+IsolatedCores find_isolated_cores(const Facts& facts, bool keeps_nodes) {
   const Cpus isolated = facts.scheduling.isolated.value_or(Cpus{});
   if (without(facts.engine_cores, isolated).empty()) return {};
   const Nodes nodes = keeps_nodes ? facts.layout.nodes_of(facts.engine_cores) : facts.layout.nodes;
-  Detour detour;
+  IsolatedCores alternative;
   Cpus below;  // For the rest of tau0.
   for (auto core = facts.layout.cores.rbegin(); core != facts.layout.cores.rend(); ++core) {
     if (!overlap(core->cpus, isolated)) {
       below.insert(core->cpus.begin(), core->cpus.end());
-    } else if (!detour.is_enough && without(core->cpus, isolated).empty() && overlap(core->nodes, nodes)) {
-      detour.cpus.insert(core->cpus.begin(), core->cpus.end());
-      detour.is_enough = ++detour.threads == facts.engine_cpus.size();
+    } else if (!alternative.is_enough && without(core->cpus, isolated).empty() && overlap(core->nodes, nodes)) {
+      alternative.cpus.insert(core->cpus.begin(), core->cpus.end());
+      alternative.is_enough = ++alternative.threads == facts.engine_cpus.size();
       below.clear();
     }
   }
   if (below.empty()) return {};
-  detour.cpus.merge(below);
-  return detour;
+  alternative.cpus.merge(below);
+  return alternative;
 }
 
-Finding judge_isolation(const Facts& facts, const Detour& detour) {
+Finding check_isolation(const Facts& facts, const IsolatedCores& alternative) {
   const auto& isolated = facts.scheduling.isolated;
   if (!isolated) return {"isolation", Status::unknown, "cannot read /sys/devices/system/cpu/isolated"};
   const Cpus shared = without(facts.engine_cores, *isolated);
   if (shared.empty()) return {"isolation", Status::ok, "CPU " + list_of(facts.engine_cores) + " is isolated"};
   Finding finding{"isolation", Status::advice, "the scheduler may put other work on CPU " + list_of(shared)};
-  if (detour.threads > 0) {
+  if (alternative.threads > 0) {
     finding.add(
         Status::advice,
         fmt::format("CPU {} is isolated, {}", list_of(*isolated),
-                    detour.is_enough ? "but the engine would not run there" : "which is enough for fewer threads"),
-        run_command(facts, detour.cpus, detour.threads) + "   # and run tau0 doctor in the same way");
+                    alternative.is_enough ? "but the engine would not run there" : "which is enough for fewer threads"),
+        run_command(facts, alternative.cpus, alternative.threads) + "   # and run tau0 doctor in the same way");
   }
-  if (!detour.is_enough && cure_at_boot(finding, facts, {isolcpus(facts)})) {
+  if (!alternative.is_enough && cure_at_boot(finding, facts, {isolcpus(facts)})) {
     finding.cures.push_back("then, since no process gets isolated CPUs unasked: " +
                             run_command(facts, joined(facts.engine_cores, facts.other_cpus), facts.engine_cpus.size()));
   }
@@ -111,20 +108,19 @@ Finding judge_isolation(const Facts& facts, const Detour& detour) {
 
 constexpr const char* move_first = "first move the engine to the isolated cores";
 
-Finding judge_tick(const Facts& facts, const Detour& detour) {
+Finding check_tick(const Facts& facts, const IsolatedCores& alternative) {
   const auto& tickless = facts.scheduling.tickless;
   const Cpus ticking = without(facts.engine_cores, tickless.value_or(Cpus{}));
   if (ticking.empty()) return {"tick", Status::ok, "the timer tick stops on CPU " + list_of(facts.engine_cores)};
   Finding finding{"tick", Status::advice, "the timer tick interrupts CPU " + list_of(ticking)};
   if (!tickless) {
     finding = {
-        "tick",
-        Status::unknown,
+        "tick", Status::unknown,
         "cannot read /sys/devices/system/cpu/nohz_full; a kernel that lacks it never stops the tick of a busy CPU",
-        {"use a kernel with CONFIG_NO_HZ_FULL=y"}};
+        "use a kernel with CONFIG_NO_HZ_FULL=y"};
   }
   const std::string list = list_of(joined(facts.engine_cores, tickless.value_or(Cpus{})));
-  if (detour.is_enough) {
+  if (alternative.is_enough) {
     finding.cures.emplace_back(move_first);
   } else {
     cure_at_boot(finding, facts, {"nohz_full=" + list, "rcu_nocbs=" + list});
@@ -132,7 +128,7 @@ Finding judge_tick(const Facts& facts, const Detour& detour) {
   return finding;
 }
 
-Finding judge_governor(const Facts& facts) {
+Finding check_governor(const Facts& facts) {
   std::map<std::string, Cpus> users;
   for (const unsigned cpu : facts.engine_cores) {
     const auto found = facts.scheduling.governors.find(cpu);
@@ -154,7 +150,7 @@ Finding judge_governor(const Facts& facts) {
 }
 
 // The engine polls, so its own CPUs never sleep, and their siblings had better. The others take the interrupts.
-Finding judge_idle_states(const Facts& facts) {
+Finding check_idle_states(const Facts& facts) {
   Cpus unseen;
   Cpus slow;
   IdleState deepest{"none", 0};
@@ -168,11 +164,10 @@ Finding judge_idle_states(const Facts& facts) {
     if (found->second.wake_us > deepest.wake_us) deepest = found->second;
   }
   if (!slow.empty()) {
-    return {"idle_states",
-            Status::advice,
+    return {"idle_states", Status::advice,
             fmt::format("CPU {} may sleep in {}, and then takes up to {:.0f} µs to serve a packet's interrupt",
                         list_of(slow), deepest.name, deepest.wake_us),
-            {fmt::format("cpupower -c {} idle-set -D {:.0f}", list_of(slow), harmless_wake_us + 1)}};
+            fmt::format("cpupower -c {} idle-set -D {:.0f}", list_of(slow), harmless_wake_us + 1)};
   }
   if (!unseen.empty()) return {"idle_states", Status::unknown, "CPU " + list_of(unseen) + " shows no cpuidle states"};
   return {"idle_states", Status::ok,
@@ -180,7 +175,7 @@ Finding judge_idle_states(const Facts& facts) {
                       deepest.wake_us)};
 }
 
-void judge_fair_server(Finding& finding, const Facts& facts) {
+void check_fair_server(Finding& finding, const Facts& facts) {
   std::vector<unsigned> served;
   Status status = Status::unknown;
   for (const unsigned cpu : Cpus(facts.engine_cpus.begin(), facts.engine_cpus.end())) {
@@ -199,7 +194,7 @@ void judge_fair_server(Finding& finding, const Facts& facts) {
                           fmt::join(served, " ")));
 }
 
-Finding judge_throttling(const Facts& facts) {
+Finding check_throttling(const Facts& facts) {
   const auto& runtime_us = facts.scheduling.real_time_runtime_us;
   const auto& priority = facts.permissions.real_time_priority;
   Finding finding{"throttling", Status::ok};
@@ -207,7 +202,7 @@ Finding judge_throttling(const Facts& facts) {
     finding.add(Status::unknown, "cannot read /proc/sys/kernel/sched_rt_runtime_us");
   } else if (*runtime_us < 0) {
     finding.add(Status::ok, "sched_rt_runtime_us is -1");
-    judge_fair_server(finding, facts);
+    check_fair_server(finding, facts);
   } else {
     const double period_us = facts.scheduling.real_time_period_us.value_or(0);
     const std::string cause = period_us > *runtime_us
@@ -227,7 +222,7 @@ Finding judge_throttling(const Facts& facts) {
   return finding;
 }
 
-Finding judge_quota(const Facts& facts) {
+Finding check_quota(const Facts& facts) {
   const auto& quota = facts.scheduling.quota_cpus;
   if (!quota) return {"cpu_quota", Status::unknown, "cannot read this process's control group"};
   if (std::isinf(*quota)) return {"cpu_quota", Status::ok, "the control group has none"};
@@ -243,7 +238,7 @@ Finding judge_quota(const Facts& facts) {
   return finding;
 }
 
-Finding judge_interrupts(const Facts& facts, const Detour& detour) {
+Finding check_interrupts(const Facts& facts, const IsolatedCores& alternative) {
   if (!facts.scheduling.interrupts) return {"interrupts", Status::unknown, "cannot read the affinities in /proc/irq"};
   const std::vector<Interrupt>& all = *facts.scheduling.interrupts;
   std::vector<std::string> names;
@@ -264,7 +259,7 @@ Finding judge_interrupts(const Facts& facts, const Detour& detour) {
     finding.add(Status::advice,
                 fmt::format("{} of them cannot be moved while the machine runs", count - movable.size()));
   const std::string elsewhere = list_of(housekeeping_cpus(facts));
-  if (detour.is_enough) {
+  if (alternative.is_enough) {
     finding.cures.emplace_back(move_first);
   } else if (cure_at_boot(finding, facts, {isolcpus(facts), "irqaffinity=" + elsewhere}) && !movable.empty()) {
     const std::string numbers = movable.size() <= most_listed_interrupts ? fmt::format("{}", fmt::join(movable, " "))
@@ -276,29 +271,28 @@ Finding judge_interrupts(const Facts& facts, const Detour& detour) {
   return finding;
 }
 
-Finding judge_hypervisor(const Facts& facts) {
+Finding check_hypervisor(const Facts& facts) {
   const auto& is_virtual = facts.scheduling.is_virtual;
   if (!is_virtual) return {"hypervisor", Status::unknown, "/proc/cpuinfo shows no flags"};
   if (!*is_virtual) return {"hypervisor", Status::ok, "the processor reports none"};
-  return {"hypervisor",
-          Status::advice,
+  return {"hypervisor", Status::advice,
           "this is a virtual machine: its host may take a core away at any time, and may hide the real layout",
-          {"run on bare metal, or pin virtual CPU " + list_of(facts.engine_cores) + " to isolated cores of the host"}};
+          "run on bare metal, or pin virtual CPU " + list_of(facts.engine_cores) + " to isolated cores of the host"};
 }
 
 }  // namespace
 
-Findings judge_cores(const Facts& facts, const std::optional<Demand>& demand) {
-  const Detour detour = find_detour(facts, facts.gpu || (demand && !facts.cards.empty()));
-  return {judge_placement(facts, demand.has_value()),
-          judge_isolation(facts, detour),
-          judge_tick(facts, detour),
-          judge_governor(facts),
-          judge_idle_states(facts),
-          judge_throttling(facts),
-          judge_quota(facts),
-          judge_interrupts(facts, detour),
-          judge_hypervisor(facts)};
+Findings check_cores(const Facts& facts, const std::optional<Requirements>& needs) {
+  const IsolatedCores alternative = find_isolated_cores(facts, facts.gpu || (needs && !facts.cards.empty()));
+  return {check_placement(facts, needs.has_value()),
+          check_isolation(facts, alternative),
+          check_tick(facts, alternative),
+          check_governor(facts),
+          check_idle_states(facts),
+          check_throttling(facts),
+          check_quota(facts),
+          check_interrupts(facts, alternative),
+          check_hypervisor(facts)};
 }
 
 }  // namespace tau0::doctor

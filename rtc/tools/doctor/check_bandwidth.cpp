@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/tools/doctor/judge.hpp"
+#include "rtc/tools/doctor/checks.hpp"
 
 namespace tau0::doctor {
 namespace {
@@ -21,9 +21,9 @@ Status status_of_share(double share, double tight) {
   return share > tight ? Status::advice : Status::ok;
 }
 
-std::string allowance_text(const Demand& demand) {
-  return fmt::format("the {} of {:.0f} µs", demand.allowed_us() < demand.period_us() ? "budget" : "period",
-                     demand.allowed_us());
+std::string allowance_text(const Requirements& needs) {
+  return fmt::format("the {} of {:.0f} µs", needs.allowed_us() < needs.period_us() ? "budget" : "period",
+                     needs.allowed_us());
 }
 
 /// One frame from each camera of a link, in the largest packets that fit.
@@ -37,9 +37,9 @@ struct Traffic {
   void add(const Camera& camera, double mtu) {
     // MUDPI's header, GVSP's, or RoCE's with its checksum. RoCE's payload is a power of two.
     double headers = ip_and_udp_bytes + 32;
-    if (camera.carrier != Carrier::udp) headers = ip_and_udp_bytes + (camera.carrier == Carrier::gige ? 8 : 16);
+    if (camera.scheme != Scheme::udp) headers = ip_and_udp_bytes + (camera.scheme == Scheme::gige ? 8 : 16);
     double payload = std::max(1.0, std::min(mtu, camera.packet_bytes.value_or(mtu)) - headers);
-    if (camera.carrier == Carrier::rdma) payload = std::min(4096.0, std::exp2(std::floor(std::log2(payload))));
+    if (camera.scheme == Scheme::rdma) payload = std::min(4096.0, std::exp2(std::floor(std::log2(payload))));
     const double packets = std::ceil(camera.frame_bytes / payload);
     cameras.push_back(camera.name);
     pixel_bytes += camera.frame_bytes;
@@ -49,10 +49,10 @@ struct Traffic {
   }
 };
 
-void judge_bus(Finding& finding, const Device& device, double pixel_bytes, const Demand& demand) {
+void check_bus(Finding& finding, const Device& device, double pixel_bytes, const Requirements& needs) {
   if (!device.bus_bytes_per_s) return;
   const double time_us = 1e6 * pixel_bytes / *device.bus_bytes_per_s;
-  const Status status = status_of_share(time_us / demand.allowed_us(), tight_link_share);
+  const Status status = status_of_share(time_us / needs.allowed_us(), tight_link_share);
   if (status == Status::ok) return;
   finding.add(status,
               fmt::format("its PCIe link of {:.1f} GB/s needs {:.0f} µs for the pixels", *device.bus_bytes_per_s / 1e9,
@@ -60,10 +60,10 @@ void judge_bus(Finding& finding, const Device& device, double pixel_bytes, const
               "move " + device.name + " to a faster or wider PCIe slot");
 }
 
-void judge_packets(Finding& finding, const Card& card, const Traffic& traffic, const Demand& demand) {
+void check_packets(Finding& finding, const NetworkCard& card, const Traffic& traffic, const Requirements& needs) {
   const std::string jumbo = fmt::format("ip link set {} mtu {:.0f}   # and likewise on the switches and the cameras",
                                         card.name, std::max(jumbo_mtu, traffic.largest_packet));
-  const double packets_per_s = traffic.socket_packets * demand.rate_hz;
+  const double packets_per_s = traffic.socket_packets * needs.rate_hz;
   if (!card.mtu) {
     finding.add(Status::unknown, "its MTU cannot be read, and is taken as 1500");
   } else if (traffic.largest_packet > *card.mtu) {
@@ -77,20 +77,18 @@ void judge_packets(Finding& finding, const Card& card, const Traffic& traffic, c
   }
 }
 
-Finding judge_link(const Card& card, const Demand& demand) {
+Finding check_link(const NetworkCard& card, const Requirements& needs) {
   Traffic traffic;
-  for (const Camera& camera : demand.cameras) {
+  for (const Camera& camera : needs.cameras) {
     if (camera.interface == card.name) traffic.add(camera, card.mtu.value_or(1500));
   }
-  const double bits_per_s = 8 * traffic.wire_bytes * demand.rate_hz;
+  const double bits_per_s = 8 * traffic.wire_bytes * needs.rate_hz;
   Finding finding{"link", Status::ok,
                   fmt::format("modelled: {} carries {:.3g} Gb/s with headers, for {}", card.name, bits_per_s / 1e9,
                               fmt::join(traffic.cameras, ", "))};
   finding.figures = {{Basis::modelled, "needed_bits_per_s", bits_per_s}};
-  if (card.is_missing) {
-    finding.add(Status::problem, "there is no such interface", R"(set "interface" to one that ip link shows)");
-    return finding;
-  }
+  if (card.is_missing)
+    return finding.add(Status::problem, "there is no such interface", R"(set "interface" to one that ip link shows)");
   if (card.state == "down" || card.state == "lowerlayerdown") {
     finding.add(Status::problem, "it is down", "ip link set " + card.name + " up   # and check the cable");
   } else if (!card.bits_per_s) {
@@ -98,11 +96,11 @@ Finding judge_link(const Card& card, const Demand& demand) {
                 "look it up with ethtool " + card.name + ", or on the host of a virtual card");
   } else {
     const double time_us = 8e6 * traffic.wire_bytes / *card.bits_per_s;
-    const Status status = status_of_share(time_us / demand.allowed_us(), tight_link_share);
-    const double enough = 8e6 * traffic.wire_bytes / demand.allowed_us() / tight_link_share;
+    const Status status = status_of_share(time_us / needs.allowed_us(), tight_link_share);
+    const double enough = 8e6 * traffic.wire_bytes / needs.allowed_us() / tight_link_share;
     finding.add(status,
                 fmt::format("at its {:g} Gb/s a frame is {:.0f} µs on the wire, against {}", *card.bits_per_s / 1e9,
-                            time_us, allowance_text(demand)),
+                            time_us, allowance_text(needs)),
                 status == Status::ok
                     ? ""
                     : fmt::format("use a link of {:.3g} Gb/s or more{}", enough / 1e9,
@@ -110,25 +108,24 @@ Finding judge_link(const Card& card, const Demand& demand) {
     finding.figures.push_back({Basis::stated, "link_bits_per_s", *card.bits_per_s});
     finding.figures.push_back({Basis::modelled, "transfer_us", time_us});
   }
-  judge_bus(finding, card, traffic.pixel_bytes, demand);
-  judge_packets(finding, card, traffic, demand);
+  check_bus(finding, card, traffic.pixel_bytes, needs);
+  check_packets(finding, card, traffic, needs);
   return finding;
 }
 
 /// For a camera whose frames come by no card that is known.
-Finding judge_cardless(const Camera& camera, const Demand& demand) {
+Finding check_unknown_link(const Camera& camera, const Requirements& needs) {
   Finding finding{
       "link", Status::ok,
-      fmt::format("{} has {:.3g} Gb/s of pixels", camera.name, 8 * camera.frame_bytes * demand.rate_hz / 1e9)};
-  if (camera.carrier == Carrier::none) {
+      fmt::format("{} has {:.3g} Gb/s of pixels", camera.name, 8 * camera.frame_bytes * needs.rate_hz / 1e9)};
+  if (camera.scheme == Scheme::none) {
     finding.add(Status::unknown, "it has no source", R"(give it a "source")");
-  } else if (camera.is_astray) {
-    const bool is_dialled = camera.carrier == Carrier::gige;
-    finding.add(Status::problem,
-                (is_dialled ? "no route leads to " : "no interface has the address of ") + camera.address,
-                is_dialled ? "give a card an address in the camera's network, with ip address add"
-                           : "use an address that ip address shows, or add this one to a card");
-  } else if (camera.interface.empty() && camera.carrier != Carrier::shm) {
+  } else if (camera.is_unreachable) {
+    const bool is_gige = camera.scheme == Scheme::gige;
+    finding.add(Status::problem, (is_gige ? "no route leads to " : "no interface has the address of ") + camera.address,
+                is_gige ? "give a card an address in the camera's network, with ip address add"
+                        : "use an address that ip address shows, or add this one to a card");
+  } else if (camera.interface.empty() && camera.scheme != Scheme::shm) {
     finding.add(Status::unknown, camera.address + " does not tell which card they come by",
                 R"(listen on the card's own address; for a multicast group, set "interface")");
   } else {
@@ -137,17 +134,14 @@ Finding judge_cardless(const Camera& camera, const Demand& demand) {
   return finding;
 }
 
-Finding judge_gpu_link(const Gpu& gpu, const Demand& demand) {
+Finding check_gpu_link(const Gpu& gpu, const Requirements& needs) {
   double bytes = 0;
-  for (const Camera& camera : demand.cameras) bytes += camera.frame_bytes;
+  for (const Camera& camera : needs.cameras) bytes += camera.frame_bytes;
   Finding finding{
       "gpu_link", Status::ok,
-      fmt::format("modelled: {:.3g} GB/s of pixels cross PCIe to {}", bytes * demand.rate_hz / 1e9, gpu.name)};
-  if (!gpu.bus_bytes_per_s) {
-    finding.add(Status::unknown, "the speed of its link cannot be read");
-    return finding;
-  }
-  judge_bus(finding, gpu, bytes, demand);
+      fmt::format("modelled: {:.3g} GB/s of pixels cross PCIe to {}", bytes * needs.rate_hz / 1e9, gpu.name)};
+  if (!gpu.bus_bytes_per_s) return finding.add(Status::unknown, "the speed of its link cannot be read");
+  check_bus(finding, gpu, bytes, needs);
   if (finding.status == Status::ok)
     finding.found += fmt::format(", whose link has up to {:.1f} GB/s", *gpu.bus_bytes_per_s / 1e9);
   return finding;
@@ -157,10 +151,10 @@ bool is_disturbed(const Facts& facts) {
   return facts.read && facts.read->lost_share > 0.1;
 }
 
-void cure_slow_read(Finding& finding, const Facts& facts, const Demand& demand, double share) {
+void cure_slow_read(Finding& finding, const Facts& facts, const Requirements& needs, double share) {
   if (is_disturbed(facts))
     finding.cures.push_back("first end the other work on CPU " + list_of(facts.engine_cores) + ", and measure again");
-  if (demand.precision == Precision::f32) {
+  if (needs.precision == Precision::f32) {
     finding.cures.push_back(
         fmt::format(R"("precision": "f16" halves the matrix{})", share > 2 ? ", which alone may not be enough" : ""));
   }
@@ -168,24 +162,24 @@ void cure_slow_read(Finding& finding, const Facts& facts, const Demand& demand, 
     finding.cures.push_back(fmt::format("try more cores, up to --threads {}", most));
   finding.cures.push_back(fmt::format("use {} whose memory gives {:.0f} GB/s",
                                       facts.gpu ? "a GPU" : "a GPU or a processor",
-                                      std::ceil(demand.read_bytes / demand.allowed_us() / tight_read_share / 1e3)));
+                                      std::ceil(needs.read_bytes / needs.allowed_us() / tight_read_share / 1e3)));
 }
 
-Finding judge_matrix(const Facts& facts, const Demand& demand) {
+Finding check_matrix(const Facts& facts, const Requirements& needs) {
   Finding finding{
       "bandwidth", Status::ok,
-      fmt::format("each frame reads {} of matrix, which in {} takes {:.1f} GB/s", bytes_text(demand.read_bytes),
-                  allowance_text(demand), demand.read_bytes / demand.allowed_us() / 1e3)};
-  finding.figures = {{Basis::stated, "allowed_us", demand.allowed_us()},
-                     {Basis::modelled, "frame_bytes", demand.read_bytes}};
+      fmt::format("each frame reads {} of matrix, which in {} takes {:.1f} GB/s", bytes_text(needs.read_bytes),
+                  allowance_text(needs), needs.read_bytes / needs.allowed_us() / 1e3)};
+  finding.figures = {{Basis::stated, "allowed_us", needs.allowed_us()},
+                     {Basis::modelled, "frame_bytes", needs.read_bytes}};
   double bytes_per_s = 0;
   if (facts.gpu && facts.gpu->peak_bytes_per_s) {
     bytes_per_s = *facts.gpu->peak_bytes_per_s;
     finding.add(Status::ok, fmt::format("not measured, but the GPU's memory peaks at {:.0f} GB/s", bytes_per_s / 1e9));
     finding.figures.push_back({Basis::stated, "peak_bytes_per_s", bytes_per_s});
   } else if (facts.gpu) {
-    finding.add(Status::unknown, "the GPU does not say how fast its memory is", "tau0 bench --engine cuda measures it");
-    return finding;
+    return finding.add(Status::unknown, "the GPU does not say how fast its memory is",
+                       "tau0 bench --engine cuda measures it");
   } else if (facts.read) {
     bytes_per_s = 1e6 * facts.read->bytes / facts.read->time_us;
     finding.add(Status::ok, fmt::format("measured: the engine's cores read {} at {:.1f} GB/s",
@@ -195,30 +189,29 @@ Finding judge_matrix(const Facts& facts, const Demand& demand) {
     if (is_disturbed(facts))
       finding.found += fmt::format(", while other work had {:.0f}% of the time", 100 * facts.read->lost_share);
   } else {
-    const Obstacle obstacle = facts.no_read.value_or(Obstacle{"it was not tried"});
-    finding.add(Status::unknown, "no read was measured, since " + obstacle.cause, obstacle.cure);
-    return finding;
+    const Error why = facts.no_read.value_or(Error("it was not tried"));
+    return finding.add(Status::unknown, fmt::format("no read was measured, since {}", why.what()), why.hint());
   }
-  const double time_us = 1e6 * demand.read_bytes / bytes_per_s;
-  const double share = time_us / demand.allowed_us();
+  const double time_us = 1e6 * needs.read_bytes / bytes_per_s;
+  const double share = time_us / needs.allowed_us();
   finding.add(
       status_of_share(share, tight_read_share),
       fmt::format("modelled: the multiply takes at least {:.0f} µs, {:.0f}% of that time", time_us, 100 * share));
   finding.figures.push_back({Basis::modelled, "multiply_us", time_us});
-  if (finding.status != Status::ok) cure_slow_read(finding, facts, demand, share);
+  if (finding.status != Status::ok) cure_slow_read(finding, facts, needs, share);
   return finding;
 }
 
 }  // namespace
 
-Findings judge_bandwidth(const Facts& facts, const Demand& demand) {
+Findings check_bandwidth(const Facts& facts, const Requirements& needs) {
   Findings findings;
-  for (const Card& card : facts.cards) findings.push_back(judge_link(card, demand));
-  for (const Camera& camera : demand.cameras) {
-    if (camera.interface.empty() || camera.interface == "lo") findings.push_back(judge_cardless(camera, demand));
+  for (const NetworkCard& card : facts.cards) findings.push_back(check_link(card, needs));
+  for (const Camera& camera : needs.cameras) {
+    if (camera.interface.empty() || camera.interface == "lo") findings.push_back(check_unknown_link(camera, needs));
   }
-  if (facts.gpu) findings.push_back(judge_gpu_link(*facts.gpu, demand));
-  findings.push_back(judge_matrix(facts, demand));
+  if (facts.gpu) findings.push_back(check_gpu_link(*facts.gpu, needs));
+  findings.push_back(check_matrix(facts, needs));
   return findings;
 }
 

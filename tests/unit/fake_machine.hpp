@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "rtc/tools/doctor/judge.hpp"
+#include "rtc/tools/doctor/checks.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 
@@ -64,31 +64,31 @@ inline std::string two_socket_xml(CardAt place) {
 }
 
 /// The cameras and the matrix of elt-scao-sh.
-inline dr::Demand scao_demand(dr::Carrier carrier) {
+inline dr::Requirements scao_requirements(dr::Scheme scheme) {
   return {.rate_hz = 1000,
           .budget = {.latency_us = 1000, .jitter_us = 100},
           .cameras = {{.name = "wfs",
-                       .carrier = carrier,
-                       .interface = carrier == dr::Carrier::shm ? "" : "fibre0",
+                       .scheme = scheme,
+                       .interface = scheme == dr::Scheme::shm ? "" : "fibre0",
                        .frame_bytes = 1.28e6,
                        .ring_bytes = 10.24e6}},
           .matrix_bytes = 200e6,
           .read_bytes = 200e6,
           .host_bytes = 270e6,
-          .operated_bytes = 1e9,
+          .swap_bytes = 1e9,
           .gpu_bytes = 420e6};
 }
 
 /// A machine of files. With `tune`, all is right for an engine on core 3, which is the last one beside the GPU.
-class Patient {
+class FakeMachine {
  public:
   CardAt card = CardAt::same_switch;
   unsigned threads = 1;
-  std::optional<dr::Demand> demand = scao_demand(dr::Carrier::udp);
+  std::optional<dr::Requirements> needs = scao_requirements(dr::Scheme::udp);
   std::optional<dr::Gpu> gpu;
   dr::MeasuredRead read{.bytes = 100e6, .time_us = 250};
 
-  [[nodiscard]] dr::SystemFiles files() const { return dr::SystemFiles(scratch_ / "root"); }
+  [[nodiscard]] SystemFiles files() const { return SystemFiles(scratch_ / "root"); }
   void remove(const std::string& path) const { remove_all(files().at(path)); }
   void set(const std::string& path, const std::string& text) const {
     create_directories(files().at(path).parent_path());
@@ -149,24 +149,24 @@ class Patient {
 
   void plug_in_gpu() {
     gpu.emplace(dr::Gpu{{"H100"}, "0000:1B:00.0", {true, true, true, true}, 80e9, 2e12});
-    demand = scao_demand(dr::Carrier::rdma);
+    needs = scao_requirements(dr::Scheme::rdma);
   }
 
   [[nodiscard]] dr::Facts facts() const {
     const std::string machine = scratch_.write("machine.xml", two_socket_xml(card));
-    const auto interfaces = demand ? demand->interfaces() : std::vector<std::string>{};
+    const auto interfaces = needs ? needs->interfaces() : std::vector<std::string>{};
     Placement placement({gpu ? gpu->pci_address : "", interfaces}, machine);
     placement.reserve(threads);
-    dr::Facts found =
-        gather(files(), Topology(machine, true), placement, demand ? interfaces : live_interfaces(files()), gpu);
+    dr::Facts found = dr::read_facts(files(), Topology(machine, true), placement,
+                                     needs ? interfaces : dr::live_interfaces(files()), gpu);
     found.read = read;
     return found;
   }
-  [[nodiscard]] dr::Verdict verdict() const { return judge(facts(), demand); }
+  [[nodiscard]] dr::Diagnosis diagnosis() const { return diagnose(facts(), needs); }
 
   /// Checks a finding's status, and what it says with its cures.
   void expect(const std::string& topic, Status status, std::initializer_list<std::string> parts = {}) const {
-    dr::Verdict one = verdict();
+    dr::Diagnosis one = diagnosis();
     std::erase_if(one.findings, [&](const dr::Finding& finding) { return finding.topic != topic; });
     REQUIRE_MESSAGE(one.findings.size() == 1, topic);
     std::string text = one.findings[0].found;
@@ -181,8 +181,8 @@ class Patient {
   Scratch scratch_;
 };
 
-struct TunedPatient : Patient {
-  TunedPatient() { tune(); }
+struct TunedMachine : FakeMachine {
+  TunedMachine() { tune(); }
 };
 
 }  // namespace tau0::testing::doctor_tests

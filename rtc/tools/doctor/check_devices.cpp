@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "rtc/tools/doctor/judge.hpp"
+#include "rtc/tools/doctor/checks.hpp"
 
 namespace tau0::doctor {
 namespace {
@@ -11,25 +11,25 @@ namespace {
 std::vector<const Device*> devices_of(const Facts& facts) {
   std::vector<const Device*> devices;
   if (facts.gpu) devices.push_back(&*facts.gpu);
-  for (const Card& card : facts.cards) devices.push_back(&card);
+  for (const NetworkCard& card : facts.cards) devices.push_back(&card);
   return devices;
 }
 
 /// Whether some camera would write straight into the GPU, through this interface if one is named.
-bool goes_direct(const Demand& demand, const std::string& interface = {}) {
-  return std::any_of(demand.cameras.begin(), demand.cameras.end(), [&](const Camera& camera) {
-    return camera.carrier == Carrier::rdma && camera.may_go_direct &&
+bool uses_gpudirect(const Requirements& needs, const std::string& interface = {}) {
+  return std::ranges::any_of(needs.cameras, [&](const Camera& camera) {
+    return camera.scheme == Scheme::rdma && camera.allows_gpudirect &&
            (interface.empty() || camera.interface == interface);
   });
 }
 
-bool has_unknown_card(const Demand& demand) {
-  return std::any_of(demand.cameras.begin(), demand.cameras.end(),
-                     [](const Camera& camera) { return camera.carrier != Carrier::shm && camera.interface.empty(); });
+bool has_unknown_card(const Requirements& needs) {
+  return std::ranges::any_of(
+      needs.cameras, [](const Camera& camera) { return camera.scheme != Scheme::shm && camera.interface.empty(); });
 }
 
 // Without a configuration any card may be the cameras', so one that lies badly is only named.
-Finding judge_numa(const Facts& facts, const std::optional<Demand>& demand) {
+Finding check_numa(const Facts& facts, const std::optional<Requirements>& needs) {
   if (!facts.memory.shows_nodes) return {"numa", Status::unknown, "cannot read /sys/devices/system/node"};
   if (facts.layout.nodes.size() == 1)
     return {"numa", Status::ok, "the cores, the memory and all devices share the one node that is shown"};
@@ -43,8 +43,8 @@ Finding judge_numa(const Facts& facts, const std::optional<Demand>& demand) {
       continue;
     }
     if (anchor == nullptr) anchor = device;
-    const Slot& slot = *device->slot;
-    const bool counts = demand || (facts.gpu && device == &*facts.gpu);
+    const PciSlot& slot = *device->slot;
+    const bool counts = needs || (facts.gpu && device == &*facts.gpu);
     const std::string place = fmt::format("{} is on node {}", device->name, list_of(slot.nodes));
     if (!counts || overlap(slot.nodes, polling)) {
       finding.add(Status::ok, place);
@@ -57,13 +57,13 @@ Finding judge_numa(const Facts& facts, const std::optional<Demand>& demand) {
                   fmt::format("taskset -c {} tau0 run CONFIG", list_of(slot.cpus)));
     }
   }
-  if (demand && has_unknown_card(*demand)) finding.add(Status::unknown, "some camera's card is not known");
+  if (needs && has_unknown_card(*needs)) finding.add(Status::unknown, "some camera's card is not known");
   return finding;
 }
 
-void judge_path(Finding& finding, const Gpu& gpu, const Card& card, const std::optional<Demand>& demand) {
-  const Slot& from = *card.slot;
-  const Slot& to = *gpu.slot;
+void check_path(Finding& finding, const Gpu& gpu, const NetworkCard& card, const std::optional<Requirements>& needs) {
+  const PciSlot& from = *card.slot;
+  const PciSlot& to = *gpu.slot;
   if (from.root == to.root) {
     const bool shares_switch = !from.root_port.empty() && from.root_port == to.root_port;
     finding.add(Status::ok,
@@ -73,22 +73,22 @@ void judge_path(Finding& finding, const Gpu& gpu, const Card& card, const std::o
   const bool crosses_sockets = from.socket && to.socket && from.socket != to.socket;
   const std::string apart =
       fmt::format("{} and the GPU are on different {}", card.name, crosses_sockets ? "sockets" : "roots");
-  if (demand && !goes_direct(*demand, card.name)) {
+  if (needs && !uses_gpudirect(*needs, card.name)) {
     finding.add(Status::ok, apart + ", but its pixels go through host memory anyway");
     return;
   }
-  finding.add(demand && crosses_sockets ? Status::problem : Status::advice,
+  finding.add(needs && crosses_sockets ? Status::problem : Status::advice,
               apart + ", where GPUDirect is slow or does not work",
               fmt::format("move {} ({}) to a slot under root {}; nvidia-smi topo -m should show PIX or PXB", card.name,
                           from.address, to.root));
-  if (demand) finding.cures.push_back(fmt::format(R"(or set "gpudirect": "off" for the cameras on {})", card.name));
+  if (needs) finding.cures.push_back(fmt::format(R"(or set "gpudirect": "off" for the cameras on {})", card.name));
 }
 
 bool has_root(const Device& device) {
   return device.slot && !device.slot->root.empty();
 }
 
-Finding judge_pcie(const Facts& facts, const std::optional<Demand>& demand) {
+Finding check_pcie(const Facts& facts, const std::optional<Requirements>& needs) {
   Finding finding{"pcie", Status::ok};
   for (const Device* device : devices_of(facts)) {
     if (!has_root(*device)) {
@@ -103,22 +103,23 @@ Finding judge_pcie(const Facts& facts, const std::optional<Demand>& demand) {
     }
   }
   if (facts.gpu && has_root(*facts.gpu)) {
-    const auto is_beside = [&](const Card& card) { return has_root(card) && card.slot->root == facts.gpu->slot->root; };
+    const auto is_beside = [&](const NetworkCard& card) {
+      return has_root(card) && card.slot->root == facts.gpu->slot->root;
+    };
     // Without a configuration, one card beside the GPU is enough.
-    const bool is_served = !demand && std::any_of(facts.cards.begin(), facts.cards.end(), is_beside);
-    for (const Card& card : facts.cards) {
-      if (has_root(card) && (!is_served || is_beside(card))) judge_path(finding, *facts.gpu, card, demand);
+    const bool is_served = !needs && std::ranges::any_of(facts.cards, is_beside);
+    for (const NetworkCard& card : facts.cards) {
+      if (has_root(card) && (!is_served || is_beside(card))) check_path(finding, *facts.gpu, card, needs);
     }
   }
-  if (demand ? has_unknown_card(*demand) : facts.cards.empty()) {
-    finding.add(Status::unknown,
-                demand ? "some camera's card is not known" : "/sys/class/net shows no card that is up");
+  if (needs ? has_unknown_card(*needs) : facts.cards.empty()) {
+    finding.add(Status::unknown, needs ? "some camera's card is not known" : "/sys/class/net shows no card that is up");
   }
   if (finding.found.empty()) finding.found = "the loop uses neither a card nor a GPU";
   return finding;
 }
 
-void judge_iommu(Finding& finding, const Device& device, Status if_translated) {
+void check_iommu(Finding& finding, const Device& device, Status if_translated) {
   if (!device.is_translated) {
     finding.add(Status::unknown, "cannot tell whether an IOMMU translates for " + device.name);
   } else if (*device.is_translated) {
@@ -128,7 +129,7 @@ void judge_iommu(Finding& finding, const Device& device, Status if_translated) {
   }
 }
 
-void judge_registration(Finding& finding, const Facts& facts) {
+void check_registration(Finding& finding, const Facts& facts) {
   if (facts.gpu->writes.has_dma_buf) {
     finding.add(Status::ok, "its driver exports dma-bufs");
   } else if (!facts.has_peermem) {
@@ -141,49 +142,41 @@ void judge_registration(Finding& finding, const Facts& facts) {
   }
 }
 
-Finding judge_gpudirect(const Facts& facts, const std::optional<Demand>& demand) {
+Finding check_gpudirect(const Facts& facts, const std::optional<Requirements>& needs) {
   if (!facts.gpu) {
     if (!facts.no_gpu) return {"gpudirect", Status::ok, "the CPU engine has no use for it"};
-    Finding finding{"gpudirect", Status::ok};
-    finding.add(Status::unknown, facts.no_gpu->cause, facts.no_gpu->cure);
-    return finding;
+    return {"gpudirect", Status::unknown, facts.no_gpu->what(), facts.no_gpu->hint()};
   }
   const Gpu& gpu = *facts.gpu;
   const bool is_able = gpu.writes.are_supported && (gpu.writes.are_ordered || gpu.writes.can_flush);
   Finding finding{"gpudirect", Status::ok,
                   fmt::format("{} {} a card's writes", gpu.name, is_able ? "takes" : "cannot take")};
-  if (demand && !goes_direct(*demand)) {
-    finding.add(Status::ok, "no camera here uses that, which takes rdma://");
-    return finding;
-  }
-  if (!is_able) {
-    finding.add(Status::advice, "frames land in host memory", "use a data-centre or workstation GPU");
-    return finding;
-  }
+  if (needs && !uses_gpudirect(*needs)) return finding.add(Status::ok, "no camera here uses that, which takes rdma://");
+  if (!is_able)
+    return finding.add(Status::advice, "frames land in host memory", "use a data-centre or workstation GPU");
   finding.found += gpu.writes.are_ordered ? ", in order" : ", but a CPU thread must flush each band";
-  judge_registration(finding, facts);
+  check_registration(finding, facts);
   // NVIDIA's rule is from before dma-buf, by which the kernel maps the memory for the card.
   const Status if_translated =
-      demand && !gpu.writes.has_dma_buf && facts.has_peermem == true ? Status::problem : Status::advice;
-  for (const Device* device : devices_of(facts)) judge_iommu(finding, *device, if_translated);
+      needs && !gpu.writes.has_dma_buf && facts.has_peermem == true ? Status::problem : Status::advice;
+  for (const Device* device : devices_of(facts)) check_iommu(finding, *device, if_translated);
   return finding;
 }
 
-Finding judge_rdma(const Facts& facts, bool is_needed) {
+Finding check_rdma(const Facts& facts, bool is_needed) {
   if (!facts.has_rdma_device) return {"rdma", Status::unknown, "cannot read /sys/class"};
   if (*facts.has_rdma_device) return {"rdma", Status::ok, "/sys/class/infiniband has a device"};
-  return {"rdma",
-          is_needed ? Status::problem : Status::advice,
+  return {"rdma", is_needed ? Status::problem : Status::advice,
           "/sys/class/infiniband has no device, so no camera can use rdma:// or GPUDirect",
-          {"load the card's RDMA driver, as with modprobe mlx5_ib; rdma link then shows it"}};
+          "load the card's RDMA driver, as with modprobe mlx5_ib; rdma link then shows it"};
 }
 
 }  // namespace
 
-Findings judge_devices(const Facts& facts, const std::optional<Demand>& demand) {
-  Findings findings{judge_numa(facts, demand), judge_pcie(facts, demand), judge_gpudirect(facts, demand)};
-  if (demand ? demand->ring_bytes(Carrier::rdma) > 0 : facts.gpu.has_value())
-    findings.push_back(judge_rdma(facts, demand.has_value()));
+Findings check_devices(const Facts& facts, const std::optional<Requirements>& needs) {
+  Findings findings{check_numa(facts, needs), check_pcie(facts, needs), check_gpudirect(facts, needs)};
+  if (needs ? needs->ring_bytes(Scheme::rdma) > 0 : facts.gpu.has_value())
+    findings.push_back(check_rdma(facts, needs.has_value()));
   return findings;
 }
 

@@ -1,17 +1,24 @@
+#include "rtc/tools/doctor/facts.hpp"
+
+#include <arpa/inet.h>
 #include <fmt/core.h>
 #include <linux/capability.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <sstream>
-
-#include "rtc/tools/doctor/facts.hpp"
 
 namespace tau0::doctor {
 namespace {
 
 std::string cpu_file(unsigned cpu, const std::string& name) {
   return fmt::format("/sys/devices/system/cpu/cpu{}/{}", cpu, name);
+}
+
+std::optional<Cpus> read_cpus(const SystemFiles& files, const std::string& path, const std::string& label = {}) {
+  const auto found = files.text(path, label);
+  return found ? parse_list(*found) : std::nullopt;
 }
 
 bool is_numeral(const std::string& name) {
@@ -43,12 +50,11 @@ std::optional<std::vector<Interrupt>> read_interrupts(const SystemFiles& files) 
   for (const std::string& number : files.names("/proc/irq")) {
     const std::string folder = "/proc/irq/" + number + "/";
     const auto names = files.names(folder);
-    const auto handler = std::find_if(names.begin(), names.end(), [&](const std::string& name) {
-      return is_directory(files.at(folder + name), failure);
-    });
+    const auto handler = std::ranges::find_if(
+        names, [&](const std::string& name) { return is_directory(files.at(folder + name), failure); });
     if (!is_numeral(number) || handler == names.end()) continue;
-    auto cpus = files.cpus(folder + "effective_affinity_list");
-    if (!cpus || cpus->empty()) cpus = files.cpus(folder + "smp_affinity_list");
+    auto cpus = read_cpus(files, folder + "effective_affinity_list");
+    if (!cpus || cpus->empty()) cpus = read_cpus(files, folder + "smp_affinity_list");
     if (!cpus) return {};
     const auto mode = status(files.at(folder + "smp_affinity_list"), failure).permissions();
     interrupts.push_back({static_cast<unsigned>(std::stoul(number)), *handler, *cpus,
@@ -77,7 +83,8 @@ std::optional<std::string> find_running_loop(const SystemFiles& files, const Cpu
     if (!is_numeral(process) || !files.text("/proc/" + process + "/comm", "tau0")) continue;
     for (const std::string& thread : files.names("/proc/" + process + "/task")) {
       const std::string path = fmt::format("/proc/{}/task/{}/status", process, thread);
-      if (files.text(path, "Name:\ttau0-rt-") && overlap(files.cpus(path, "Cpus_allowed_list:").value_or(cores), cores))
+      if (files.text(path, "Name:\ttau0-rt-") &&
+          overlap(read_cpus(files, path, "Cpus_allowed_list:").value_or(cores), cores))
         return process;
     }
   }
@@ -85,14 +92,14 @@ std::optional<std::string> find_running_loop(const SystemFiles& files, const Cpu
 }
 
 Scheduling read_scheduling(const SystemFiles& files, const Cpus& engine_cores, const Cpus& all) {
-  Scheduling found{.isolated = files.cpus("/sys/devices/system/cpu/isolated"),
-                   .tickless = files.cpus("/sys/devices/system/cpu/nohz_full"),
+  Scheduling found{.isolated = read_cpus(files, "/sys/devices/system/cpu/isolated"),
+                   .tickless = read_cpus(files, "/sys/devices/system/cpu/nohz_full"),
                    .real_time_runtime_us = files.number("/proc/sys/kernel/sched_rt_runtime_us"),
                    .real_time_period_us = files.number("/proc/sys/kernel/sched_rt_period_us"),
                    .quota_cpus = read_quota(files),
                    .interrupts = read_interrupts(files),
                    .running_loop = find_running_loop(files, engine_cores)};
-  if (const auto partitions = files.cpus("/sys/fs/cgroup/cpuset.cpus.isolated"); partitions && found.isolated)
+  if (const auto partitions = read_cpus(files, "/sys/fs/cgroup/cpuset.cpus.isolated"); partitions && found.isolated)
     found.isolated = joined(*found.isolated, *partitions);
   std::pair release(0, 0);
   char dot = 0;
@@ -138,11 +145,7 @@ std::optional<double> bytes_of_nodes(const SystemFiles& files, const Nodes& node
 }
 
 Memory read_memory(const SystemFiles& files, const Nodes& engine_nodes) {
-  const auto group_limit = [&](const std::string& folder) {
-    const auto unified = files.number(folder + "/memory.max");
-    return unified ? unified : files.number(folder + "/memory.limit_in_bytes");
-  };
-  Memory found{.group_bytes = files.group_limit("memory", group_limit),
+  Memory found{.group_bytes = files.group_memory_limit(),
                .address_space_bytes = files.number("/proc/self/limits", "Max address space"),
                .engine_node_bytes = bytes_of_nodes(files, engine_nodes),
                .huge_pages = files.number("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"),
@@ -177,22 +180,21 @@ void read_bus(const SystemFiles& files, const std::string& speed_file, Device& d
 }
 
 /// A VLAN or a bond has no device of its own, but names those that it lies on.
-std::optional<Slot> slot_of_interface(const SystemFiles& files, const Topology& topology, std::string name) {
+std::optional<PciSlot> slot_of_interface(const SystemFiles& files, const Topology& topology, std::string name) {
   constexpr std::string_view lower = "lower_";
   for (int depth = 0; depth < 8; ++depth) {
     if (auto slot = slot_of(topology, name)) return slot;
     const auto names = files.names("/sys/class/net/" + name);
-    const auto below =
-        std::find_if(names.begin(), names.end(), [&](const std::string& entry) { return entry.starts_with(lower); });
+    const auto below = std::ranges::find_if(names, [&](const std::string& entry) { return entry.starts_with(lower); });
     if (below == names.end()) break;
     name = below->substr(lower.size());
   }
   return {};
 }
 
-Card read_card(const SystemFiles& files, const Topology& topology, const std::string& name) {
+NetworkCard read_card(const SystemFiles& files, const Topology& topology, const std::string& name) {
   const std::string folder = "/sys/class/net/" + name + "/";
-  Card card;
+  NetworkCard card;
   card.name = name;
   card.is_missing = files.has("/sys/class/net/lo") && !files.has(folder);
   card.slot = slot_of_interface(files, topology, name);
@@ -219,8 +221,29 @@ std::vector<std::string> live_interfaces(const SystemFiles& files) {
   return names;
 }
 
-Facts gather(const SystemFiles& files, const Topology& topology, const Placement& placement,
-             const std::vector<std::string>& interfaces, std::optional<Gpu> gpu) {
+std::string interface_towards(const SystemFiles& files, const std::string& address) {
+  in_addr wanted{};
+  if (inet_pton(AF_INET, address.c_str(), &wanted) != 1) return {};
+  std::string best;
+  int longest = -1;
+  // The table shows addresses as they lie in memory, and among equal routes the one with the least metric first.
+  for (const std::string& line : files.lines("/proc/net/route")) {
+    std::istringstream columns(line);
+    std::string interface;
+    std::string skipped;
+    std::uint32_t network = 0;
+    std::uint32_t mask = 0;
+    columns >> interface >> std::hex >> network;
+    for (int column = 0; column < 5; ++column) columns >> skipped;
+    if (!(columns >> mask) || (wanted.s_addr & mask) != network || std::popcount(mask) <= longest) continue;
+    longest = std::popcount(mask);
+    best = interface;
+  }
+  return best;
+}
+
+Facts read_facts(const SystemFiles& files, const Topology& topology, const Placement& placement,
+                 const std::vector<std::string>& interfaces, std::optional<Gpu> gpu) {
   Facts facts{.layout = layout_of(topology),
               .engine_cpus = placement.engine_cpus(),
               .is_dedicated = placement.is_dedicated(),
@@ -230,7 +253,7 @@ Facts gather(const SystemFiles& files, const Topology& topology, const Placement
   // hwloc does not show a sibling that the control group keeps from us, though others may run on it.
   for (Core& core : facts.layout.cores) {
     if (core.cpus.empty()) continue;
-    core.cpus.merge(files.cpus(cpu_file(*core.cpus.begin(), "topology/thread_siblings_list")).value_or(Cpus{}));
+    core.cpus.merge(read_cpus(files, cpu_file(*core.cpus.begin(), "topology/thread_siblings_list")).value_or(Cpus{}));
   }
   facts.engine_cores = facts.layout.cores_of({facts.engine_cpus.begin(), facts.engine_cpus.end()});
   facts.cache_bytes = cache_bytes_of(topology, facts.engine_cores);
