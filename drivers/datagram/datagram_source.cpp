@@ -7,8 +7,6 @@
 #include <cstring>
 #include <utility>
 
-#include "rtc/base/clock.hpp"
-
 namespace tau0::net {
 namespace {
 
@@ -47,8 +45,9 @@ std::int64_t measure_wall_clock_lead_ns(std::int64_t& now) noexcept {
 }  // namespace
 
 DatagramSource::DatagramSource(Listening listening, const Sensor& sensor, double rate_hz,
-                               std::unique_ptr<Dialect> dialect)
-    : listening_(std::move(listening)),
+                               std::unique_ptr<Dialect> dialect, const Clock& clock)
+    : clock_(clock),
+      listening_(std::move(listening)),
       socket_(open_socket(listening_.address)),
       buffer_bytes_(enlarge_buffer(socket_, Direction::receive, wanted_buffer_bytes(sensor.frame_bytes()))),
       staging_(batch * staging_stride),
@@ -135,13 +134,13 @@ bool DatagramSource::is_foreign(const Berth& berth) const noexcept {
 
 /// The socket is asked soon, for the frame in hand, and after a long silence, for whole frames behind it.
 void DatagramSource::look_for_unreported_overflow() noexcept {
-  if (looks_ == silences_ns.size() || now_ns() - last_packet_ns_ < silences_ns[looks_]) return;
+  if (looks_ == silences_ns.size() || clock_.now_ns() - last_packet_ns_ < silences_ns[looks_]) return;
   const bool is_last_look = looks_ + 1 == silences_ns.size();
   if (is_last_look || !assembler_.is_whole()) {
     // The silence may be this thread's own pause. The drops follow the frame in hand only if the socket is empty after.
     const std::uint32_t drops = socket_drops();
     if (!assembler_.knows_of(drops) && wait_for_input(socket_.get(), 0)) return;
-    assembler_.blame_overflow(drops, is_last_look, now_ns());
+    assembler_.blame_overflow(drops, is_last_look, clock_.now_ns());
     lay_out_batch();
   }
   ++looks_;

@@ -9,6 +9,7 @@
 
 #include "drivers/datagram/frame_assembler.hpp"
 #include "drivers/datagram/socket.hpp"
+#include "rtc/base/clock.hpp"
 #include "rtc/base/pages.hpp"
 #include "rtc/model/system.hpp"
 #include "rtc/realtime/transport/transport.hpp"
@@ -23,7 +24,8 @@ struct Listening {
 
 class DatagramSource : public Source {
  public:
-  DatagramSource(Listening listening, const Sensor& sensor, double rate_hz, std::unique_ptr<Dialect> dialect);
+  DatagramSource(Listening listening, const Sensor& sensor, double rate_hz, std::unique_ptr<Dialect> dialect,
+                 const Clock& clock = Clock::system());
 
   void start() override;
   [[nodiscard]] FrameRing ring() const noexcept final { return ring_; }
@@ -55,6 +57,7 @@ class DatagramSource : public Source {
   void look_for_unreported_overflow() noexcept;
   [[nodiscard]] std::uint32_t socket_drops() const noexcept;
 
+  const Clock& clock_;  ///< For how long no packet has come. Arrivals are stamped by the kernel.
   Listening listening_;
   FileDescriptor socket_;
   std::size_t buffer_bytes_;

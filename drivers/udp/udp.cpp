@@ -7,7 +7,6 @@
 #include "drivers/datagram/datagram_source.hpp"
 #include "drivers/datagram/packet_camera.hpp"
 #include "drivers/udp/wire.hpp"
-#include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 
 namespace tau0::udp {
@@ -126,10 +125,11 @@ class UdpMirror final : public MirrorLink {
 
 }  // namespace
 
-std::unique_ptr<Source> make_source(const Endpoint& endpoint, const Sensor& sensor, double rate_hz) {
-  return std::make_unique<net::DatagramSource>(net::Listening{net::Address(endpoint.address), endpoint.udp.interface},
-                                               sensor, rate_hz,
-                                               std::make_unique<Mudpi>(sensor.frame_bytes(), endpoint.udp.topic));
+std::unique_ptr<Source> make_source(const Endpoint& endpoint, const Sensor& sensor, double rate_hz,
+                                    const Clock& clock) {
+  return std::make_unique<net::DatagramSource>(
+      net::Listening{net::Address(endpoint.address), endpoint.udp.interface}, sensor, rate_hz,
+      std::make_unique<Mudpi>(sensor.frame_bytes(), endpoint.udp.topic), clock);
 }
 
 std::unique_ptr<Sink> make_sink(const Endpoint& endpoint, const Mirror& mirror) {

@@ -1,4 +1,5 @@
-// The one clock that times every frame: CLOCK_MONOTONIC, which all processes of a machine share.
+// The one clock that times every frame: CLOCK_MONOTONIC, which all processes of a machine share. Real-time, but for the
+// functions that sleep.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +15,10 @@ constexpr std::int64_t ns_per_s = 1'000'000'000;
 
 constexpr std::int64_t to_ns(const timespec& time) noexcept {
   return time.tv_sec * ns_per_s + time.tv_nsec;
+}
+
+constexpr timespec to_timespec(std::int64_t time_ns) noexcept {
+  return {time_ns / ns_per_s, time_ns % ns_per_s};
 }
 
 inline std::int64_t read_clock_ns(clockid_t clock) noexcept {
@@ -33,21 +38,39 @@ inline std::int64_t utc_ns() noexcept {
 
 /// Sleeps, but returns early when a signal arrives.
 inline void nap_ns(std::int64_t duration_ns) noexcept {
-  const timespec duration{duration_ns / ns_per_s, duration_ns % ns_per_s};
+  const timespec duration = to_timespec(duration_ns);
   nanosleep(&duration, nullptr);
 }
+
+class Wakeup;
+
+/// What a timeout is counted on: the system's clock, or in a test one that the test moves. The pauses of a loop that
+/// polls for another thread's progress are no timeouts, and take `nap_ns`.
+class Clock {
+ public:
+  static Clock& system() noexcept;
+  virtual ~Clock() = default;
+
+  [[nodiscard]] virtual std::int64_t now_ns() const noexcept { return tau0::now_ns(); }
+  /// These two may return early.
+  virtual void sleep_ns(std::int64_t duration_ns) noexcept { nap_ns(duration_ns); }
+  virtual void wait(Wakeup& wakeup, std::int64_t duration_ns) noexcept;
+};
 
 /// Counts time, but for the long gaps in which the process was stopped. So a pause is not taken for another's fault.
 class WakingTime {
  public:
+  explicit WakingTime(const Clock& clock = Clock::system()) noexcept : clock_(&clock) {}
+
   /// Returns the total. It is for calling ten times a second or more.
   std::int64_t add_ns() noexcept {
-    const std::int64_t before_ns = std::exchange(seen_ns_, now_ns());
+    const std::int64_t before_ns = std::exchange(seen_ns_, clock_->now_ns());
     return total_ns_ += std::min(seen_ns_ - before_ns, 200 * ns_per_ms);
   }
 
  private:
-  std::int64_t seen_ns_ = now_ns();
+  const Clock* clock_;
+  std::int64_t seen_ns_ = clock_->now_ns();
   std::int64_t total_ns_ = 0;
 };
 

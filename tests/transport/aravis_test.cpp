@@ -98,14 +98,14 @@ int check_a_run(const Config& config) {
 
 TEST_SUITE_BEGIN("aravis");
 
-TEST_CASE("the fake camera, sending our pixels, drives the loop across the wrap of its block id") {
+TEST_CASE("the fake camera, sending our pixels, drives the loop across the wrap of its block id [real time]") {
   for (const PixelType type : {PixelType::u16, PixelType::u8}) {
     // A loaded machine may skip all of the few frames before the wrap.
     CHECK(eventually([&] { return check_a_run(camera_config(type)) > 0; }));
   }
 }
 
-TEST_CASE("a camera that comes late is waited for") {
+TEST_CASE("a camera that comes late is waited for [real time]") {
   const Config config = camera_config(PixelType::u16);
   LiveController controller(config, make_cpu_engine(config.system, 1));
   check_mentions(controller.news(), {"no camera answers", "address, cable and power"});
@@ -113,7 +113,7 @@ TEST_CASE("a camera that comes late is waited for") {
   check_commands(config, controller, 1);
 }
 
-TEST_CASE("a camera that cannot be the sensor is refused at the start, with the cure") {
+TEST_CASE("a camera that cannot be the sensor is refused at the start, with the cure [real time]") {
   const auto refusal = [](const std::function<void(CameraSettings&)>& change) {
     Config config = camera_config(PixelType::u16);
     change(config.sources[0].camera);

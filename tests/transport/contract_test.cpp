@@ -1,5 +1,6 @@
 // What holds over every transport.
 #include "rtc/base/error.hpp"
+#include "tests/support/manual_clock.hpp"
 #include "tests/support/peek.hpp"
 #include "tests/transport/link_under_test.hpp"
 
@@ -81,13 +82,17 @@ TEST_CASE("a frame's arrival is never dated after its pixels were there") {
 
 TEST_CASE("a silent camera is noticed, and the loop goes on when it returns") {
   if (!has_transport()) return;
-  LinkedLoop loop(one_camera());
+  ManualClock clock;
+  LinkedLoop loop(one_camera(), clock);
   const SilenceWatch& watch = loop.controller->wiring->silences();
-  nap_ns(20 * ns_per_ms);
-  CHECK(watch.of(0).count == 0);  // It has not begun yet.
+  clock.jump(ns_per_s);  // This is no silence, since the camera has not begun yet.
   for (std::uint32_t number = 1; number < 4; ++number) {
     loop.step(number);
-    CHECK(eventually([&] { return watch.of(0).count == number && watch.of(0).is_going_on; }));
+    CHECK(watch.of(0).count == number - 1);
+    CHECK(eventually([&] {
+      clock.jump(ns_per_ms);
+      return watch.of(0).count == number && watch.of(0).is_going_on;
+    }));
   }
   CHECK(watch.of(0).longest_ns >= silent_periods * ns_per_ms);
 }

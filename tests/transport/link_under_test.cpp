@@ -38,7 +38,7 @@ bool has_transport() {
   return has_scheme(scheme());
 }
 
-LiveController::LiveController(const Config& config, std::unique_ptr<Engine> chosen)
+LiveController::LiveController(const Config& config, std::unique_ptr<Engine> chosen, Clock& clock)
     : engine(std::move(chosen)), transports(open_transports(config, engine->gpu())) {
   std::vector<Source*> sources;
   std::vector<Sink*> sinks;
@@ -47,7 +47,7 @@ LiveController::LiveController(const Config& config, std::unique_ptr<Engine> cho
   sinks.reserve(transports.sinks.size());
   for (const auto& sink : transports.sinks) sinks.push_back(sink.get());
   engine->stage(config.parameters);
-  engine->start(wiring.emplace(config.system, sources, sinks, recorder), {});
+  engine->start(wiring.emplace(config.system, sources, sinks, recorder, clock), {});
   try {
     for (Sink* sink : sinks) sink->start();
     for (Source* source : sources) source->start();
@@ -64,7 +64,7 @@ const std::string& LiveController::news() {
   return told;
 }
 
-LinkedLoop::LinkedLoop(const System& system) {
+LinkedLoop::LinkedLoop(const System& system, Clock& clock) : clock_(clock) {
   config.system = system;
   config.parameters = random_parameters(system, random);
   const std::string source_scheme = scheme() == "doorbell" ? "shm" : scheme();
@@ -92,7 +92,7 @@ void LinkedLoop::start_controller() {
   twin_.reset();
   twin_.emplace(config.system, config.parameters, make_cpu_engine(config.system, 1));
   twin_->start();
-  controller.emplace(config, make_engine(config.system));
+  controller.emplace(config, make_engine(config.system), clock_);
 }
 
 void LinkedLoop::open_far_ends() {

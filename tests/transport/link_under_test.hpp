@@ -14,7 +14,7 @@ bool has_transport();
 
 /// The controller's side: an engine between the real transports of a configuration.
 struct LiveController {
-  LiveController(const Config& config, std::unique_ptr<Engine> chosen);
+  LiveController(const Config& config, std::unique_ptr<Engine> chosen, Clock& clock = Clock::system());
   LiveController(const LiveController&) = delete;
   LiveController& operator=(const LiveController&) = delete;
   ~LiveController() { engine->stop(); }
@@ -31,7 +31,8 @@ struct LiveController {
 
 class LinkedLoop {
  public:
-  explicit LinkedLoop(const System& system);
+  /// The clock is the controller's, and must outlive this.
+  explicit LinkedLoop(const System& system, Clock& clock = Clock::system());
 
   /// The controller starts anew, and so does the loop that it is compared with.
   void start_controller();
@@ -54,6 +55,7 @@ class LinkedLoop {
   sim::Links links;
 
  private:
+  Clock& clock_;
   std::optional<Rig> twin_;
 };
 

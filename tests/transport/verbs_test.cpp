@@ -64,7 +64,7 @@ TEST_CASE("a camera of another pixel type, and a mirror at a camera's address, a
   CHECK_FALSE(sink->send(1, std::vector<float>(8)));
 }
 
-TEST_CASE("a camera that went silent without a word gives way to a new one") {
+TEST_CASE("a camera that went silent without a word gives way to a new one [real time]") {
   if (!has_scheme("rdma")) return;
   const Listening controller;
   const auto first = rdma::make_camera(controller.endpoint, controller.sensor, 1000);

@@ -1,6 +1,7 @@
 #include "rtc/server/supervisor/alarms.hpp"
 
 #include "rtc/base/clock.hpp"
+#include "tests/support/manual_clock.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 
@@ -12,17 +13,21 @@ using Lines = std::vector<std::string>;
 TEST_SUITE_BEGIN("alarms");
 
 TEST_CASE("a silence begins after five periods, and only once a camera has been heard") {
-  SilenceWatch watch(500);
-  watch.look(0, 0, now_ns() + ns_per_s);
-  const std::int64_t before_ns = now_ns();
-  watch.look(0, 1, before_ns);
-  watch.look(0, 1, before_ns + 10 * ns_per_ms);
-  CHECK(watch.of(0).count == 0);
-  watch.look(0, 1, now_ns() + 10 * ns_per_ms + 1);
-  CHECK(watch.of(0).is_going_on);
-  watch.look(0, 2, now_ns());
-  CHECK_FALSE(watch.of(0).is_going_on);
-  CHECK(watch.of(0).count == 1);
+  ManualClock clock;
+  SilenceWatch watch(500, clock);
+  const auto check_after = [&](std::int64_t duration_ns, std::uint64_t pulse) {
+    clock.jump(duration_ns);
+    watch.check(0, pulse, clock.now_ns());
+    return watch.of(0);
+  };
+  CHECK(check_after(ns_per_s, 0).count == 0);
+  CHECK(check_after(0, 1).count == 0);
+  CHECK(check_after(10 * ns_per_ms, 1).count == 0);
+  CHECK(check_after(1, 1).is_going_on);
+  const Silences ended = check_after(ns_per_ms, 2);
+  CHECK_FALSE(ended.is_going_on);
+  CHECK(ended.count == 1);
+  CHECK(ended.latest_ns == 11 * ns_per_ms + 1);
 }
 
 TEST_CASE("a stuttering camera is told of once a second, and no silence is left out") {

@@ -151,7 +151,7 @@ TEST_CASE("a camera with as many bytes in another shape or format gives no frame
   }
 }
 
-TEST_CASE("a camera that loses a question is asked again") {
+TEST_CASE("a camera that loses a question is asked again [real time]") {
   const net::Address address(net::reserve_loopback_address());
   const FileDescriptor camera = net::open_socket(address);
   net::bind_to(camera, address);

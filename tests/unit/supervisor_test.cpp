@@ -1,4 +1,5 @@
-// The guards and the way to the safe shape, as the mirror sees them, on the CPU engine and the host-run kernel.
+// The guards and the way to the safe shape, as the mirror sees them, on the CPU engine and the host-run kernel. Time
+// passes only when a test says so.
 #include "rtc/server/supervisor/supervisor.hpp"
 
 #include <cmath>
@@ -8,6 +9,7 @@
 #include "kernels/cuda/cuda_engine.hpp"
 #include "rtc/realtime/transport/local_source.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
+#include "tests/support/manual_clock.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 
@@ -19,11 +21,12 @@ constexpr float step = 0.3F;
 constexpr float safe_shape = -0.5F;
 
 struct WatchedMirror final : Sink {
+  explicit WatchedMirror(const Clock& its_clock) : clock(its_clock) {}
   bool send(std::uint32_t /*frame*/, std::span<const float> command) noexcept override {
     if (refusals > 0) return --refusals, false;
     const std::scoped_lock lock(mutex);
     commands.push_back(command[0]);
-    times_ns.push_back(now_ns());
+    times_ns.push_back(clock.now_ns());
     return true;
   }
   float last() {
@@ -31,6 +34,7 @@ struct WatchedMirror final : Sink {
     return commands.empty() ? NAN : commands.back();
   }
 
+  const Clock& clock;
   std::atomic<int> refusals{0};
   std::mutex mutex;
   std::vector<float> commands;
@@ -43,11 +47,14 @@ struct Camera final : Source {
   [[nodiscard]] FrameRing ring() const noexcept override { return local.ring(); }
   [[nodiscard]] std::string_view timing_method() const noexcept override { return local.timing_method(); }
   void poll() noexcept override {
-    while (hangs) nap_ns(ns_per_ms);
+    ++polls;
+    for (; hangs; hangs.wait(true)) has_hung = true;
   }
 
   LocalSource local;
+  std::atomic<std::uint64_t> polls{0};
   std::atomic<bool> hangs{false};
+  std::atomic<bool> has_hung{false};
 };
 
 /// One slope, one actuator, and a gain of 1. Change the configuration, and then start.
@@ -64,19 +71,22 @@ struct Loop {
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
   ~Loop() {
-    if (camera != nullptr) camera->hangs = false;
+    if (camera != nullptr) {
+      camera->hangs = false;
+      camera->hangs.notify_all();
+    }
     if (supervisor) supervisor->request_stop();
   }
 
   void start(bool is_on_gpu, std::uint64_t frame_limit = UINT64_MAX) {
     transports.sources.emplace_back(camera = new Camera(config.system.sensors[0]));
-    transports.sinks.emplace_back(mirror = new WatchedMirror);
+    transports.sinks.emplace_back(mirror = new WatchedMirror(clock));
     engine = is_on_gpu ? make_cuda_engine(config.system, open_host_gpu({.blocks = 2, .block_threads = 32}),
                                           std::chrono::hours(1))
                        : make_cpu_engine(config.system, 1);
     engine->stage(config.parameters);
     placement.reserve(1);
-    supervisor.emplace(config, *engine, transports, placement, Observers{journal});
+    supervisor.emplace(config, *engine, transports, placement, Observers{journal}, clock);
     supervisor->start(frame_limit);
     report = std::async(std::launch::async, [this] { return supervisor->watch({}); });
   }
@@ -91,16 +101,20 @@ struct Loop {
     }
   }
 
-  /// A loaded machine may make a silence of its own, so this opens and closes until it has got there.
   void drive_to_limit() {
-    while (mirror->last() != limit) {
-      feed(-100);
-      try {
-        parameter_server().set_mode(LoopMode::closed);
-      } catch (const Conflict&) {
-        CHECK(config.lasting_silence.count() > 0);
-      }
-    }
+    feed(-100, 6);  // From the safe shape, that is five steps and their rounding.
+    REQUIRE(mirror->last() == limit);
+  }
+
+  /// Both the real-time thread and the watchdog see all that has happened before, and the time afterwards.
+  void pass_time(std::int64_t duration_ms) {
+    wait_for_poll();
+    clock.advance(duration_ms * ns_per_ms);
+    wait_for_poll();
+  }
+  void wait_for_poll() const {
+    const std::uint64_t goal = camera->polls + 2;
+    REQUIRE(eventually([&] { return camera->polls >= goal; }));
   }
 
   ParameterServer& parameter_server() { return supervisor->parameter_server(); }
@@ -118,6 +132,7 @@ struct Loop {
     return result;
   }
 
+  ManualClock clock;
   Config config;
   Transports transports;
   Camera* camera = nullptr;
@@ -151,7 +166,7 @@ TEST_CASE("on a stop the mirror walks to its safe shape, a step each period") {
     CHECK(loop.mirror->last() == safe_shape);
     const std::vector<std::int64_t>& times = loop.mirror->times_ns;
     CHECK(times.size() == before + 6);  // 1.5 is five steps and their rounding.
-    for (std::size_t i = before; i < times.size(); ++i) CHECK(times[i] - times[i - 1] >= ns_per_ms);
+    for (std::size_t i = before; i < times.size(); ++i) CHECK(times[i] - times[i - 1] == ns_per_ms);
   });
 }
 
@@ -170,7 +185,9 @@ TEST_CASE("a mirror that refuses for good is not said to be safe") {
   loop.start(false);
   loop.drive_to_limit();
   loop.mirror->refusals = INT32_MAX;
+  const std::int64_t start_ns = loop.clock.now_ns();
   check_mentions(loop.end().interventions.at(0), {"does not have its safe shape"});
+  CHECK(loop.clock.now_ns() - start_ns == 2001 * ns_per_ms);  // It tries each period, for over two seconds.
 }
 
 TEST_CASE("a disturbance that has played is dropped, so that a camera's restart cannot play it again") {
@@ -181,6 +198,7 @@ TEST_CASE("a disturbance that has played is dropped, so that a camera's restart 
   loop.start(false);
   loop.feed(0, 5);
   CHECK(loop.mirror->commands == std::vector<float>{0, -0.25, -0.25, -0.25, -0.25});
+  loop.pass_time(100);
   CHECK(eventually([&] { return !loop.parameter_server().standing().parameters->disturbance.sequence; }));
 }
 
@@ -219,12 +237,16 @@ TEST_CASE("an engine that ends by itself fails the run, and the mirror is made s
 
 TEST_CASE("an engine that hangs loses the mirror, and the run ends without it") {
   Loop loop;
-  loop.config.system.frame_timeout = std::chrono::milliseconds(1);
+  loop.config.system.frame_timeout = std::chrono::milliseconds(1);  // No frame is ever incomplete here.
   loop.config.lasting_silence = std::chrono::milliseconds(300);
   loop.start(false);
   loop.drive_to_limit();
   loop.camera->hangs = true;
-  CHECK(eventually([&] { return loop.mirror->last() == safe_shape; }));
+  REQUIRE(eventually([&] { return loop.camera->has_hung.load(); }));
+  CHECK(eventually([&] {
+    loop.clock.jump(100 * ns_per_ms);
+    return loop.mirror->last() == safe_shape;
+  }));
   CHECK(loop.end(false).failure == "the engine hangs");
   CHECK(loop.supervisor->is_engine_abandoned());
   CHECK(loop.mirror->last() == safe_shape);
@@ -234,19 +256,21 @@ TEST_CASE("on lasting silence the supervisor takes over, and hands back an open 
   on_both_engines([](Loop& loop, bool is_on_gpu) {
     loop.config.lasting_silence = std::chrono::milliseconds(300);
     loop.start(is_on_gpu);
-    // An engine that the machine holds up has no time to find the silent sensor, and so it gets another chance.
-    REQUIRE(eventually([&] {
-      loop.drive_to_limit();
-      REQUIRE(eventually([&] { return loop.mirror->last() == safe_shape; }));
-      return loop.journal.alarms().at("silence").text.find("no frame has ended") == std::string::npos;
-    }));
+    loop.drive_to_limit();
+    loop.pass_time(10);
+    loop.pass_time(285);
+    CHECK(loop.mode() == LoopMode::closed);
+    loop.pass_time(100);  // The watchdog checks eight times in `silence_us`, and may be two checks late.
+    CHECK(loop.mirror->last() == safe_shape);
     CHECK(loop.mode() == LoopMode::parked);
     check_mentions(loop.journal.alarms().at("silence").text, {"wfs0", "silent for 300 ms"});
     CHECK_THROWS_AS(loop.parameter_server().set_mode(LoopMode::closed), Conflict);
-    while (loop.mirror->last() != 0) loop.feed(-100);
-    CHECK(loop.mode() != LoopMode::closed);
+    loop.feed(-100);
+    REQUIRE(eventually([&] { return loop.mode() == LoopMode::open; }));
+    loop.feed(-100, 2);
+    CHECK(loop.mirror->last() == 0);
     const Report report = loop.end();
-    CHECK(report.measured.frames.of(Outcome::held_parked) > 0);
+    CHECK(report.measured.frames.of(Outcome::held_parked) == 1);
     check_mentions(report.interventions.at(0), {"taken the mirrors over"});
   });
 }

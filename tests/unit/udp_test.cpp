@@ -7,6 +7,7 @@
 #include "drivers/datagram/socket.hpp"
 #include "rtc/base/clock.hpp"
 #include "tests/support/addresses.hpp"
+#include "tests/support/manual_clock.hpp"
 #include "tests/support/packets.hpp"
 #include "tests/support/peek.hpp"
 #include "tests/support/systems.hpp"
@@ -19,7 +20,7 @@ namespace {
 struct Bench {
   explicit Bench(std::uint32_t side = 10, std::optional<std::uint32_t> topic = {})
       : system(make_system({grid_sensor(1, side)}, {1})),
-        source(udp::make_source({.address = address, .udp = {topic}}, system.sensors[0], 1000)) {
+        source(udp::make_source({.address = address, .udp = {topic}}, system.sensors[0], 1000, clock)) {
     source->start();
     net::connect_to(socket, net::Address(address));
   }
@@ -45,6 +46,7 @@ struct Bench {
     drain();
   }
 
+  ManualClock clock;
   Random random{1};
   std::string address = fresh_address("udp");
   System system;
@@ -170,7 +172,7 @@ TEST_CASE("another sender's packet never completes a frame") {
   }
 }
 
-TEST_CASE("arrival is when the kernel got the packet, not when it was read") {
+TEST_CASE("arrival is when the kernel got the packet, not when it was read [real time]") {
   Bench bench;
   // The kernel turns its stamping on a moment after the first socket asks for it.
   std::uint32_t number = 0;
@@ -207,6 +209,9 @@ TEST_CASE("frames that overflow took from the end of a stream are counted too") 
   while (bench.counts()["socket_overflow"] < 35) {
     for (const Datagram& packet : packets_of(bench.frame, ++number, 8000)) bench.send(packet);
   }
+  bench.drain();
+  CHECK(rows_in(*bench.source, number) != 0);  // More packets might still tell of the loss.
+  bench.clock.jump(3600 * ns_per_s);
   CHECK(eventually([&] {
     bench.source->poll();
     return rows_in(*bench.source, number) == 0;

@@ -1,13 +1,12 @@
-// Notices when a camera falls silent, and when it returns. The real-time thread looks, since it is awake anyway and has
-// just emptied the sockets; another thread sleeps until there is something to tell.
+// Notices when a camera falls silent, and when it returns. Real-time: the loop's thread checks, since it is awake
+// anyway and has just emptied the sockets. Another thread sleeps until there is something to report.
 #pragma once
-
-#include <semaphore.h>
 
 #include <array>
 #include <atomic>
 #include <cstdint>
 
+#include "rtc/base/wakeup.hpp"
 #include "rtc/model/kinds.hpp"
 
 namespace tau0 {
@@ -23,35 +22,33 @@ struct Silences {
 
 class SilenceWatch {
  public:
-  explicit SilenceWatch(double rate_hz) noexcept;
-  SilenceWatch(const SilenceWatch&) = delete;
-  SilenceWatch& operator=(const SilenceWatch&) = delete;
-  ~SilenceWatch();
+  SilenceWatch(double rate_hz, Clock& clock) noexcept;
 
   /// Real-time. `polled_ns` is from before the source was polled, so that our own delay is never taken for silence.
-  void look(std::size_t sensor, std::uint64_t pulse, std::int64_t polled_ns) noexcept;
+  void check(std::size_t sensor, std::uint64_t pulse, std::int64_t polled_ns) noexcept;
 
   // For any other thread.
   [[nodiscard]] Silences of(std::size_t sensor) const noexcept;
   /// Returns early when a silence has begun or ended, or a signal has come.
-  void wait(std::int64_t duration_ns) noexcept;
+  void wait(std::int64_t duration_ns) noexcept { clock_.wait(changes_, duration_ns); }
   /// Real-time safe: ends that wait for some other reason.
-  void wake() noexcept { sem_post(&changes_); }
+  void wake() noexcept { changes_.post(); }
 
  private:
   struct Track {
     std::uint64_t pulse = 0;
     std::int64_t heard_ns = 0;
-    std::atomic<std::uint64_t> turns{0};  ///< Odd during a silence.
+    std::atomic<std::uint64_t> transitions{0};  ///< Odd during a silence.
     std::atomic<std::int64_t> latest_ns{0};
     std::atomic<std::int64_t> longest_ns{0};
   };
 
-  void turn(Track& track) noexcept;
+  void toggle(Track& track) noexcept;
 
+  Clock& clock_;
   std::int64_t limit_ns_;
   std::array<Track, max_sensors> tracks_;
-  sem_t changes_{};
+  Wakeup changes_;
 };
 
 }  // namespace tau0

@@ -12,9 +12,10 @@ namespace tau0 {
 constexpr std::int64_t least_idle_gap_ns = 10 * ns_per_us;
 
 Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::vector<Sink*>& sinks,
-               FrameObserver& observer)
-    : sources_(std::move(sources)),
-      silences_(system.rate_hz),
+               FrameObserver& observer, Clock& clock)
+    : clock_(clock),
+      sources_(std::move(sources)),
+      silences_(system.rate_hz, clock),
       observer_(observer),
       commands_(nullptr, system.actuator_count(), system.slope_count()),
       memory_(commands_.bytes()),
@@ -38,14 +39,14 @@ void Wiring::note_look(std::int64_t time_ns) noexcept {
 }
 
 void Wiring::poll() noexcept {
-  const std::int64_t polled_ns = now_ns();
+  const std::int64_t polled_ns = clock_.now_ns();
   note_look(polled_ns);
   for (Source* source : sources_) source->poll();
   if (HostMemory::load_acquire(commands_.header().ended) != 0) return;
   std::uint64_t pulses = 0;
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     const std::uint64_t pulse = sources_[s]->pulse();
-    silences_.look(s, pulse, polled_ns);
+    silences_.check(s, pulse, polled_ns);
     pulses += pulse;
   }
   is_idle_ = std::exchange(pulses_, pulses) == pulses && is_idle_;
@@ -66,7 +67,7 @@ FrameRecord Wiring::with_all_arrivals(FrameRecord record) noexcept {
 
 Delivery Wiring::send(std::uint64_t entry) noexcept {
   const FrameRecord& record = commands_.record(entry);
-  Delivery delivery{.begun_ns = now_ns()};
+  Delivery delivery{.begun_ns = clock_.now_ns()};
   note_look(delivery.begun_ns);
   delivery.longest_gap_ns = std::exchange(longest_gap_ns_, 0);
   delivery.idle_until_ns = std::exchange(idle_until_ns_, 0);
@@ -79,7 +80,7 @@ Delivery Wiring::send(std::uint64_t entry) noexcept {
     std::bitset<max_mirrors> refused;
     for (std::size_t m = 0; m < outlets_.size(); ++m)
       refused[m] = !outlets_[m].is_rung_by_kernel && !outlets_[m].send(record.frame, command);
-    delivery.handed_over_ns = now_ns();
+    delivery.handed_over_ns = clock_.now_ns();
     for (std::size_t m = 0; m < outlets_.size(); ++m) {
       if (outlets_[m].is_rung_by_kernel) refused[m] = !outlets_[m].sink->is_kernel_heard();
       // The first command is within a step of what a mirror is taken to have, even one that refuses it.
@@ -88,7 +89,7 @@ Delivery Wiring::send(std::uint64_t entry) noexcept {
     delivery.failed = refused.any();
     last.is_known = last.is_known || refused.count() < outlets_.size();
   });
-  if (!has_sinks) delivery.handed_over_ns = now_ns();
+  if (!has_sinks) delivery.handed_over_ns = clock_.now_ns();
   delivery.failed = delivery.failed || !has_sinks;
   return delivery;
 }
@@ -120,7 +121,8 @@ std::optional<std::uint32_t> Wiring::newest_frame() const noexcept {
 void Wiring::wait_for_delivery() const noexcept {
   CommandRingHeader& words = commands_.header();
   const std::uint64_t finished = HostMemory::load_acquire(words.described);
-  for (WakingTime waited; HostMemory::load_acquire(words.consumed) < finished && waited.add_ns() < 2 * ns_per_s;)
+  for (WakingTime waited(clock_);
+       HostMemory::load_acquire(words.consumed) < finished && waited.add_ns() < 2 * ns_per_s;)
     nap_ns(100 * ns_per_us);
 }
 

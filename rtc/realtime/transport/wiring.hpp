@@ -42,13 +42,16 @@ class FrameObserver {
 class Wiring {
  public:
   /// One source for each sensor; one sink for each mirror, or none at all. They must outlive the wiring.
-  Wiring(const System& system, std::vector<Source*> sources, const std::vector<Sink*>& sinks, FrameObserver& observer);
+  Wiring(const System& system, std::vector<Source*> sources, const std::vector<Sink*>& sinks, FrameObserver& observer,
+         Clock& clock = Clock::system());
 
   [[nodiscard]] std::span<const SensorPort> ports() const noexcept { return ports_; }
   [[nodiscard]] std::span<Source* const> sources() const noexcept { return sources_; }
   [[nodiscard]] const CommandRing& commands() const noexcept { return commands_; }
   /// Of the sinks that the GPU kernel serves itself.
   [[nodiscard]] const std::vector<Bell>& kernel_bells() const noexcept { return kernel_bells_; }
+  /// For every timeout of this loop.
+  [[nodiscard]] Clock& clock() const noexcept { return clock_; }
   [[nodiscard]] SilenceWatch& silences() noexcept { return silences_; }
 
   /// Before the start: the observer goes on reading entries, and frees them itself, through `consumed`.
@@ -95,6 +98,7 @@ class Wiring {
   Delivery send(std::uint64_t entry) noexcept;
   FrameRecord with_all_arrivals(FrameRecord record) noexcept;
 
+  Clock& clock_;
   std::vector<Source*> sources_;
   std::vector<SensorPort> ports_;
   std::vector<Outlet> outlets_;

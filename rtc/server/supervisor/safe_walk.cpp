@@ -22,7 +22,7 @@ SafeWalk::SafeWalk(const System& system, Wiring& wiring, Guard& guard, HistorySi
       guard_(guard),
       history_sink_(history_sink),
       command_(wiring.take_over()),
-      sent_ns_(now_ns()) {}
+      sent_ns_(wiring.clock().now_ns()) {}
 
 bool SafeWalk::step(const Parameters& parameters) {
   if (command_.empty()) return false;
@@ -30,9 +30,10 @@ bool SafeWalk::step(const Parameters& parameters) {
   if (next == command_) return false;
   // From the last one as it really left: after a delay, catching up would be too fast for the mirror.
   const std::int64_t due_ns = sent_ns_ + static_cast<std::int64_t>(ns_per_s / system_.rate_hz);
-  for (std::int64_t now = now_ns(); now < due_ns; now = now_ns()) nap_ns(due_ns - now);
+  Clock& clock = wiring_.clock();
+  for (std::int64_t now = clock.now_ns(); now < due_ns; now = clock.now_ns()) clock.sleep_ns(due_ns - now);
   std::vector<float> taken = wiring_.send_instead(next);
-  sent_ns_ = now_ns();
+  sent_ns_ = clock.now_ns();
   if (taken == command_) return true;
   command_ = std::move(taken);
   moved_ns_ = sent_ns_;

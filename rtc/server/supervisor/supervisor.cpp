@@ -34,7 +34,7 @@ SourceReport describe_source(const Source& source, const Endpoint& endpoint, con
 }  // namespace
 
 Supervisor::Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
-                       const Observers& observers)
+                       const Observers& observers, Clock& clock)
     : config_(config),
       engine_(engine),
       transports_(transports),
@@ -42,7 +42,7 @@ Supervisor::Supervisor(const Config& config, Engine& engine, const Transports& t
       observers_(observers),
       worst_(config.budget.from, config.system.rate_hz),
       guard_(config.system),
-      wiring_(config.system, pointers_to(transports.sources), pointers_to(transports.sinks), *this),
+      wiring_(config.system, pointers_to(transports.sources), pointers_to(transports.sinks), *this, clock),
       parameter_server_(config, engine, wiring_, guard_, observers.journal, observers.history_sink),
       watchdog_(config, wiring_, guard_, parameter_server_, observers.journal, observers.history_sink),
       host_(describe_host(placement.engine_cpus())) {
@@ -154,7 +154,8 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
     watchdog_.dismiss();
     const bool has_ended_itself = !engine_.is_running();
     engine_.request_stop();
-    for (WakingTime waited; !parameter_server_.is_engine_stuck() && engine_.is_running(); nap_ns(100 * ns_per_us)) {
+    for (WakingTime waited(wiring_.clock()); !parameter_server_.is_engine_stuck() && engine_.is_running();
+         nap_ns(100 * ns_per_us)) {
       if (waited.add_ns() > parameter_server_.patience_ns()) break;
     }
     if (engine_.is_running()) {

@@ -42,7 +42,7 @@ class Supervisor final : private FrameObserver {
   /// The engine has the configuration's parameters staged, and the placement has its cores reserved. All of these must
   /// outlive the supervisor.
   Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
-             const Observers& observers);
+             const Observers& observers, Clock& clock = Clock::system());
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() override;

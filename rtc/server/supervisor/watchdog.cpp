@@ -28,6 +28,7 @@ Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, Parameter
       journal_(journal),
       history_sink_(history_sink),
       alarms_(config.system),
+      time_(wiring.clock()),
       sensors_(config.system.sensors.size()) {}
 
 void Watchdog::start() {
@@ -67,7 +68,7 @@ void Watchdog::patrol(const std::stop_token& stop) {
 
 void Watchdog::tell_silences() {
   for (std::size_t s = 0; s < sensors_.size(); ++s) {
-    for (const Event& event : alarms_.update(s, wiring_.silences().of(s), now_ns()))
+    for (const Event& event : alarms_.update(s, wiring_.silences().of(s), wiring_.clock().now_ns()))
       journal_.write(event.kind, event.text);
   }
 }
