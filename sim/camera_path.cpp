@@ -61,7 +61,7 @@ void CameraPath::launch(std::int64_t begin_ns) {
   flights_.splice(flights_.end(), spare_, spare_.begin());
 }
 
-bool CameraPath::pump(Answers& answers) {
+bool CameraPath::pump(CommandReceiver& commands) {
   if (flights_.empty()) return false;
   Flight& flight = flights_.front();
   const std::vector<Passage>& passages = flight.crossing.passages;
@@ -70,7 +70,7 @@ bool CameraPath::pump(Answers& answers) {
   std::size_t end = flight.sent;
   while (end < most && flight.begin_ns + passages[end].arrival_ns <= now) ++end;
   if (end > flight.sent) {
-    answers.note_last_pixel(flight.frame, now - flight.crossing.delay_ns);
+    commands.note_last_pixel(flight.frame, now - flight.crossing.delay_ns);
     send(flight, end);
   }
   if (end < passages.size()) return end == most;

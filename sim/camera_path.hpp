@@ -6,7 +6,7 @@
 
 #include "drivers/datagram/packet_camera.hpp"
 #include "rtc/model/system.hpp"
-#include "sim/answers.hpp"
+#include "sim/command_receiver.hpp"
 #include "sim/network.hpp"
 
 namespace tau0::sim {
@@ -22,7 +22,7 @@ class CameraPath {
   /// Its readout begins.
   void launch(std::int64_t begin_ns);
   /// Sends some of what is due. True if more is.
-  bool pump(Answers& answers);
+  bool pump(CommandReceiver& commands);
 
   [[nodiscard]] bool is_empty() const noexcept { return flights_.empty(); }
   /// Of the latest frame.

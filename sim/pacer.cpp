@@ -1,5 +1,7 @@
 #include "sim/pacer.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -10,25 +12,24 @@
 namespace tau0::sim {
 namespace {
 
-constexpr std::int64_t patience_ns = 30 * ns_per_s;
-constexpr std::int64_t mirror_patience_ns = 2 * ns_per_s;  // The controller may have other sinks than these.
-constexpr std::int64_t last_answer_ns = 2 * ns_per_s;
-constexpr std::int64_t bright_patience_ns = 5 * ns_per_s;
-constexpr std::int64_t dim_patience_ns = 200 * ns_per_ms;
-constexpr std::int64_t silent_patience_ns = 2 * ns_per_ms;
+constexpr std::int64_t controller_timeout_ns = 30 * ns_per_s;
+constexpr std::int64_t mirror_timeout_ns = 2 * ns_per_s;  // The controller may have other sinks than these.
+constexpr std::int64_t last_command_timeout_ns = 2 * ns_per_s;
+constexpr std::int64_t lost_command_timeout_ns = 5 * ns_per_s;  // For one that is known to have left the controller.
+constexpr std::int64_t parting_command_timeout_ns = 200 * ns_per_ms;
 constexpr std::int64_t presence_check_ns = 20 * ns_per_ms;
 constexpr std::int64_t brief_nap_ns = 20 * ns_per_us;
-constexpr std::uint64_t trusted_streak = 100;
 
 }  // namespace
 
-Pacer::Pacer(const System& system, const Links& links, const Pacing& pacing, Answers& answers,
+Pacer::Pacer(const System& system, const Links& links, const Pacing& pacing, CommandReceiver& commands,
              std::function<Traffic()> pump)
     : links_(links),
       pacing_(pacing),
-      answers_(answers),
+      commands_(commands),
       pump_(std::move(pump)),
-      step_patience_ns_(std::max<std::int64_t>(ns_per_s, std::chrono::nanoseconds(system.frame_timeout).count())) {}
+      acks_(links.ack_socket),
+      timeout_(system.frame_timeout, pacing.is_physical) {}
 
 bool Pacer::has_cameras() const {
   bool has_all = true;
@@ -40,84 +41,118 @@ bool Pacer::wait_for_controller() {
   const std::int64_t start_ns = now_ns();
   std::int64_t without_cameras_ns = start_ns;
   for (bool has_said = false; !pacing_.must_stop(); nap_ns(ns_per_ms)) {
-    const bool has_cameras = this->has_cameras();
-    const bool has_mirrors = answers_.connect();
+    // First, or the cameras might be those of a controller that is ending, and the acknowledgements the next one's.
+    const bool has_cameras = (!expects_acks_ || acks_.connect()) && this->has_cameras();
+    const bool has_mirrors = commands_.connect();
     const std::int64_t now = now_ns();
     if (!has_cameras) without_cameras_ns = now;
-    if (has_cameras && (has_mirrors || (!pacing_.is_lock_step && now - without_cameras_ns > mirror_patience_ns)))
+    if (has_cameras && (has_mirrors || (!pacing_.is_lock_step && now - without_cameras_ns > mirror_timeout_ns)))
       return true;
     if (!std::exchange(has_said, true) && pacing_.on_waiting) pacing_.on_waiting();
-    if (pacing_.frames != UINT64_MAX && now - start_ns > patience_ns) {
+    if (pacing_.frames != UINT64_MAX && now - start_ns > controller_timeout_ns) {
       throw Error("no controller came within 30 s", "start tau0 run with the same configuration");
     }
   }
   return false;
 }
 
-Pacer::Traffic Pacer::attend() {
+void Pacer::reconnect() {
+  if (pacing_.is_lock_step && acks_.connect()) {
+    expects_acks_ = true;
+    // A controller that was stalled may have lost a camera, and then sets it up again.
+    poll_until([&] {
+      if (std::ranges::all_of(links_.cameras, &CameraLink::is_streaming)) return true;
+      acks_.receive();
+      return !acks_.is_connected();
+    });
+  }
+  commands_.connect();
+}
+
+Pacer::Traffic Pacer::poll() {
   const Traffic traffic = pump_ ? pump_() : Traffic{};
-  answers_.take();
+  commands_.take();
   return traffic;
 }
 
 bool Pacer::wait_until(std::int64_t due_ns) {
   for (; !pacing_.must_stop(); relax(pacing_.is_dedicated)) {
     const std::int64_t left_ns = due_ns - now_ns();  // First, so that all that was due by then is sent.
-    const Traffic traffic = attend();
+    const Traffic traffic = poll();
     if (left_ns <= 0 && !traffic.is_behind) return true;
-    if (left_ns > 3 * ns_per_ms && traffic.is_over && !answers_.is_due()) nap_ns(ns_per_ms);
+    if (left_ns > 3 * ns_per_ms && traffic.is_over && !commands_.is_due()) nap_ns(ns_per_ms);
     if (pacing_.is_physical && traffic.is_over) nap_ns(std::min(left_ns, brief_nap_ns));
   }
   return false;
 }
 
-bool Pacer::wait_for_answer(bool was_whole, std::int64_t longest_ns) {
-  for (std::int64_t since_ns = now_ns(); !pacing_.must_stop(); relax(pacing_.is_dedicated && !pacing_.is_lock_step)) {
-    const std::int64_t now = now_ns();
-    if (!attend().is_over) {
-      since_ns = now;
-    } else if (!was_whole || !answers_.is_due() || now - since_ns > longest_ns) {
-      return true;
-    }
+// With optics no round trip is timed, so the core goes to the controller almost at once.
+void Pacer::poll_until(const std::function<bool()>& condition) {
+  const std::int64_t spin_end_ns = now_ns() + (pacing_.is_physical ? brief_nap_ns : ns_per_s);
+  while (!pacing_.must_stop()) {
+    const bool is_over = poll().is_over;
+    if (is_over && condition()) return;
+    if (is_over && now_ns() > spin_end_ns) nap_ns(brief_nap_ns);
+    relax(pacing_.is_dedicated && !pacing_.is_lock_step);
   }
-  return false;
 }
 
-bool Pacer::keep_step(bool was_whole) {
-  return !pacing_.is_lock_step || wait_for_answer(was_whole, step_patience_ns_);
+bool Pacer::wait_for_command(std::int64_t longest_ns) {
+  WakingTime waited;
+  poll_until([&] { return !commands_.is_due() || waited.add_ns() > longest_ns; });
+  commands_.take();
+  return !commands_.is_due();
 }
 
-bool Pacer::follow(bool was_whole, bool was_dim) {
-  if (!wait_for_answer(false, 0)) return false;
-  if (!was_whole) return true;
-  const bool is_silent = miss_ && miss_->answers == answers_.count() && (was_dim || !miss_->was_dim);
-  const std::uint64_t streak = std::exchange(dim_answered_, 0);
-  const std::int64_t longest_ns = was_dim && streak < trusted_streak ? dim_patience_ns : bright_patience_ns;
-  const std::int64_t start_ns = now_ns();
-  const std::int64_t end_ns = start_ns + (is_silent ? silent_patience_ns : longest_ns);
-  for (std::int64_t check_ns = std::min(end_ns, start_ns + presence_check_ns); !pacing_.must_stop();) {
-    const std::int64_t now = now_ns();
-    answers_.take();
-    if (!answers_.is_due()) {
-      if (was_dim) dim_answered_ = streak + 1;
-      return true;
-    }
-    if (now >= check_ns && !has_cameras()) {
-      miss_.reset();
-      return pacing_.frames == UINT64_MAX && wait_for_controller();
-    }
-    if (now >= end_ns) {
-      miss_ = {answers_.count(), was_dim};
-      return true;
-    }
-    if (now >= check_ns) check_ns = now + presence_check_ns;
-    if (now - start_ns > brief_nap_ns) nap_ns(brief_nap_ns);
+bool Pacer::end_frame(const SentFrame& frame) {
+  if (!pacing_.is_lock_step && !frame.is_last) return true;
+  poll_until([] { return true; });
+  bool has_controller = true;
+  if (frame.is_whole && !pacing_.is_lock_step) wait_for_command(last_command_timeout_ns);
+  if (frame.is_whole && pacing_.is_lock_step)
+    has_controller = acks_.is_connected() ? wait_for_ack() : wait_without_ack(frame.is_dim);
+  if (pacing_.must_stop()) return false;
+  if (has_controller) return true;
+  timeout_.reset();
+  return pacing_.frames == UINT64_MAX ? wait_for_controller() : !pacing_.is_physical;
+}
+
+bool Pacer::wait_for_ack() {
+  std::optional<FrameAck> ack;
+  acks_.request(commands_.latest_frame());
+  poll_until([&] { return (ack = acks_.receive()) || !acks_.is_connected(); });
+  if (!ack) {
+    wait_for_command(parting_command_timeout_ns);
+    return false;
   }
-  return false;
+  if (ack->outcome == Outcome::held_dark || ack->outcome == Outcome::held_non_finite) return true;
+  if (ack->outcome != Outcome::sent) {
+    warn(fmt::format("the controller counts frame {} as {}, though it was sent whole", ack->frame,
+                     outcome_names.at(static_cast<std::size_t>(ack->outcome))),
+         R"(if a pause was the cause, give it "lock_step": true and a longer "frame_timeout_us")");
+  } else if (!ack->has_command || !wait_for_command(lost_command_timeout_ns)) {
+    warn(fmt::format("the command for frame {} was lost on its way", ack->frame), "see the controller's report");
+  }
+  return true;
 }
 
-bool Pacer::finish(bool was_whole) {
-  return wait_for_answer(was_whole, pacing_.is_lock_step ? step_patience_ns_ : last_answer_ns);
+bool Pacer::wait_without_ack(bool is_dim) {
+  for (std::int64_t left_ns = timeout_.limit_ns(is_dim, commands_.count());; left_ns -= presence_check_ns) {
+    if (wait_for_command(std::min(left_ns, presence_check_ns)) || pacing_.must_stop()) break;
+    if (pacing_.is_physical && !has_cameras()) return false;
+    if (left_ns > presence_check_ns) continue;
+    timeout_.note_miss(is_dim, commands_.count());
+    warn(fmt::format("frame {} got no command in time, and is taken as held", commands_.latest_frame()),
+         "a controller tells for certain if it has the same machine, user and addresses");
+    return true;
+  }
+  timeout_.note_command(is_dim);
+  return true;
+}
+
+void Pacer::warn(const std::string& cause, const std::string& cure) {
+  if (!pacing_.on_warning || pacing_.must_stop() || std::exchange(has_warned_, true)) return;
+  pacing_.on_warning(fmt::format("{}, so this run may not repeat bit for bit; {}", cause, cure));
 }
 
 }  // namespace tau0::sim

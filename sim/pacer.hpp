@@ -1,8 +1,10 @@
-// How the simulator's one thread waits: for the controller, for a time, or for a command. Meanwhile it takes commands
-// and keeps the packets moving. A wait that returns false was ended by the request to stop.
+// How the simulator's one thread waits: for the controller, for a time, or for the end of a frame. Meanwhile it takes
+// commands and keeps the packets moving. A wait that returns false ends the run.
 #pragma once
 
-#include "sim/answers.hpp"
+#include "sim/ack_client.hpp"
+#include "sim/command_receiver.hpp"
+#include "sim/command_timeout.hpp"
 
 namespace tau0::sim {
 
@@ -12,43 +14,49 @@ class Pacer {
     bool is_behind = false;  ///< Packets are due that have not been sent.
     bool is_over = true;     ///< None is on its way.
   };
+  struct SentFrame {
+    bool is_whole = true;
+    bool is_last = false;
+    bool is_dim = false;  ///< See `Scene::is_dim`.
+  };
 
   /// `pump` sends some of the packets that are due. All that it is given must outlive it.
-  Pacer(const System& system, const Links& links, const Pacing& pacing, Answers& answers,
+  Pacer(const System& system, const Links& links, const Pacing& pacing, CommandReceiver& commands,
         std::function<Traffic()> pump = {});
 
   /// With a limit on the frames, it throws Error if none comes in half a minute.
   bool wait_for_controller();
+  /// Before a frame is prepared: looks after the connections.
+  void reconnect();
   /// And until nothing is behind.
   bool wait_until(std::int64_t due_ns);
-  /// In lock-step: for the latest frame to be out and, if it was whole, answered.
-  bool keep_step(bool was_whole);
-  /// Likewise, at the end of any run.
-  bool finish(bool was_whole);
-  /// Lock-step for physics, where a command that is missed changes all that follows. Nothing tells a frame that was
-  /// held from a controller that is slow. So it waits long for a bright frame, briefly for a dim one until many such
-  /// have been answered, and hardly at all while the controller stays silent. If the controller has gone, a run without
-  /// a limit waits for the next, and another ends.
-  bool follow(bool was_whole, bool was_dim);
-  Traffic attend();
+  /// In lock-step, waits until the latest frame is out and, if it was whole, until the controller has said how it
+  /// ended. If the controller has gone, a run without a limit waits for the next, and one with optics ends. Out of
+  /// lock-step, only the last frame's command is awaited.
+  bool end_frame(const SentFrame& frame);
+  /// Sends what is due, and takes the commands that have come.
+  Traffic poll();
 
  private:
-  /// The last frame that got no answer.
-  struct Miss {
-    std::uint64_t answers = 0;  ///< By then.
-    bool was_dim = false;
-  };
-
   [[nodiscard]] bool has_cameras() const;
-  bool wait_for_answer(bool was_whole, std::int64_t longest_ns);
+  /// Polls until the condition holds, or a stop is requested.
+  void poll_until(const std::function<bool()>& condition);
+  /// Whether the latest frame's command came in this time.
+  bool wait_for_command(std::int64_t longest_ns);
+  // These two are false if the controller has gone.
+  bool wait_for_ack();
+  bool wait_without_ack(bool is_dim);
+  /// Warns, once, that timing has had a part in the result.
+  void warn(const std::string& cause, const std::string& cure);
 
   const Links& links_;
   const Pacing& pacing_;
-  Answers& answers_;
+  CommandReceiver& commands_;
   std::function<Traffic()> pump_;
-  std::int64_t step_patience_ns_;
-  std::optional<Miss> miss_;
-  std::uint64_t dim_answered_ = 0;  ///< In a row, up to the latest frame.
+  AckClient acks_;
+  CommandTimeout timeout_;
+  bool expects_acks_ = false;  ///< A controller has sent some, so one that takes no connection is starting or ending.
+  bool has_warned_ = false;
 };
 
 }  // namespace tau0::sim

@@ -69,8 +69,8 @@ class Replay {
  public:
   Replay(const System& system, const std::vector<CapturedStream>& streams, const Links& links, const Pacing& pacing)
       : late_ns_(static_cast<std::int64_t>(ns_per_s / system.rate_hz / 10)),
-        answers_(system, links, pacing, summary_),
-        pacer_(system, links, pacing, answers_) {
+        commands_(system, links, pacing, summary_),
+        pacer_(system, links, pacing, commands_) {
     for (std::size_t s = 0; s < streams.size(); ++s) {
       players_.emplace_back(streams[s], system.sensors[s], system.rate_hz, *links.cameras[s], pacing.frames);
     }
@@ -83,14 +83,14 @@ class Replay {
       Player& player = *std::ranges::min_element(players_, {}, &Player::due_ns);
       if (player.has_ended()) break;
       const bool is_new = player.begins_frame() && (summary_.frames == 0 || is_next(player));
-      if (is_new && !end_frame(&Pacer::keep_step)) break;
+      if (is_new && !end_frame(false)) return std::move(summary_);
       if (!pacer_.wait_until(start_ns_ + player.due_ns())) break;
       if (is_new) begin_frame(player);
       const std::uint32_t frame = player.frame();
       const std::int64_t now = now_ns();
-      if (player.send()) answers_.note_last_pixel(frame, now);
+      if (player.send()) commands_.note_last_pixel(frame, now);
     }
-    end_frame(&Pacer::finish);
+    end_frame(true);
     return std::move(summary_);
   }
 
@@ -99,16 +99,16 @@ class Replay {
     return player.frame() != frame_ && (&player == leader_ || frames_between(frame_, player.frame()) > 0);
   }
 
-  bool end_frame(bool (Pacer::*wait)(bool)) {
+  bool end_frame(bool is_last) {
     if (summary_.frames == 0) return true;
     const bool is_whole = std::ranges::all_of(players_, &Player::has_sent_all);
     if (!is_whole) ++summary_.incomplete_frames;
-    return (pacer_.*wait)(is_whole);
+    return pacer_.end_frame({is_whole, is_last});
   }
 
   // Lost time is not made up: the rest of the capture is played that much later.
   void begin_frame(const Player& player) {
-    answers_.connect();
+    pacer_.reconnect();
     const std::int64_t now = now_ns();
     if (now - (start_ns_ + player.due_ns()) > late_ns_) {
       ++summary_.late_frames;
@@ -118,12 +118,12 @@ class Replay {
     if (now > first_ns_)
       summary_.rate_hz = static_cast<double>(summary_.frames) * ns_per_s / static_cast<double>(now - first_ns_);
     leader_ = &player;
-    answers_.expect(frame_ = player.frame(), now);
+    commands_.expect(frame_ = player.frame(), now);
   }
 
   std::int64_t late_ns_;
   Summary summary_;
-  Answers answers_;
+  CommandReceiver commands_;
   Pacer pacer_;
   std::deque<Player> players_;
   const Player* leader_ = nullptr;  ///< It began the frame in hand.

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "rtc/base/histogram.hpp"
@@ -13,17 +14,19 @@ namespace tau0::sim {
 struct Links {
   std::vector<std::unique_ptr<CameraLink>> cameras;
   std::vector<std::unique_ptr<MirrorLink>> mirrors;  ///< Null for a mirror that has no sink.
+  std::string ack_socket;                            ///< From `ack_socket_name`, for lock-step.
 };
 
 struct Pacing {
   std::uint64_t frames = UINT64_MAX;
   double readout_us = 0;
   bool is_dedicated = false;    ///< Whether it may keep its core while it waits.
-  bool is_lock_step = false;    ///< Each whole frame's command is awaited before the next frame.
-  bool is_physical = false;     ///< Lock-step for frames that depend on it: see `Pacer::follow`.
+  bool is_lock_step = false;    ///< The end of each whole frame is awaited before the next frame.
+  bool is_physical = false;     ///< The frames come from simulated optics, which need lock-step.
   bool keeps_commands = false;  ///< For the summary.
   std::function<bool()> must_stop;
   std::function<void()> on_waiting;  ///< Called once if no controller is there yet.
+  std::function<void(const std::string&)> on_warning;
 };
 
 struct Summary {

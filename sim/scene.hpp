@@ -20,7 +20,7 @@ class Scene {
   virtual const Exposure& expose(std::uint64_t frame, std::span<const float> command, const Interlude& interlude) = 0;
   /// Whether its frames stay valid for as long as the scene.
   [[nodiscard]] virtual bool are_frames_lasting() const { return false; }
-  /// Whether the latest frame has so little light that a closed loop may hold it.
+  /// Whether the latest frame has so little light that a closed loop may hold it. For `CommandTimeout`.
   [[nodiscard]] virtual bool is_dim() const { return false; }
   [[nodiscard]] virtual std::string description() const = 0;
   /// How many frames to send unless the user says otherwise.

@@ -16,8 +16,8 @@ class Simulator {
       : scene_(scene),
         pacing_(pacing),
         period_ns_(static_cast<std::int64_t>(ns_per_s / system.rate_hz)),
-        answers_(system, links, pacing, summary_),
-        pacer_(system, links, pacing, answers_, [this] { return pump(); }) {
+        commands_(system, links, pacing, summary_),
+        pacer_(system, links, pacing, commands_, [this] { return pump(); }) {
     paths_.reserve(system.sensors.size());
     for (std::size_t s = 0; s < system.sensors.size(); ++s)
       paths_.emplace_back(system, s, *links.cameras[s], network, pacing.readout_us);
@@ -26,6 +26,7 @@ class Simulator {
   Summary run() {
     const Exposure& first = expose();
     if (!pacer_.wait_for_controller()) return std::move(summary_);
+    pacer_.reconnect();
     bool is_whole = prepare(first);
     const std::int64_t start_ns = now_ns();
     for (std::int64_t due_ns = start_ns; pacer_.wait_until(due_ns); due_ns += period_ns_) {
@@ -39,12 +40,12 @@ class Simulator {
         summary_.rate_hz = static_cast<double>(summary_.frames) * ns_per_s / static_cast<double>(begin_ns - start_ns);
       if (!is_whole) ++summary_.incomplete_frames;
       read_out(begin_ns);
-      if (pacing_.is_physical && !pacer_.follow(is_whole, scene_.is_dim())) break;
-      if (summary_.frames == pacing_.frames || !(pacing_.is_physical || pacer_.keep_step(is_whole))) break;
-      answers_.connect();
-      is_whole = prepare(expose());
+      const bool is_last = summary_.frames == pacing_.frames;
+      if (!pacer_.end_frame({is_whole, is_last, scene_.is_dim()}) || is_last) break;
+      const Exposure& next = expose();
+      pacer_.reconnect();
+      is_whole = prepare(next);
     }
-    if (!pacing_.is_physical) pacer_.finish(is_whole);
     return std::move(summary_);
   }
 
@@ -52,7 +53,7 @@ class Simulator {
   [[nodiscard]] std::uint32_t next_frame() const noexcept { return static_cast<std::uint32_t>(summary_.frames); }
 
   const Exposure& expose() {
-    return scene_.expose(summary_.frames, answers_.command(), [this] { pacer_.attend(); });
+    return scene_.expose(summary_.frames, commands_.command(), [this] { pacer_.poll(); });
   }
 
   bool prepare(const Exposure& exposure) {
@@ -60,13 +61,13 @@ class Simulator {
     for (std::size_t s = 0; s < paths_.size(); ++s) {
       is_whole = paths_[s].prepare(next_frame(), exposure[s], scene_.are_frames_lasting()) && is_whole;
       summary_.transfer_us = std::max(summary_.transfer_us, paths_[s].transfer_us());
-      pacer_.attend();
+      pacer_.poll();
     }
     return is_whole;
   }
 
   void read_out(std::int64_t begin_ns) {
-    answers_.expect(next_frame(), begin_ns);
+    commands_.expect(next_frame(), begin_ns);
     for (CameraPath& path : paths_) path.launch(begin_ns);
     pacer_.wait_until(begin_ns + static_cast<std::int64_t>(pacing_.readout_us * ns_per_us) + 1);
   }
@@ -74,7 +75,7 @@ class Simulator {
   Pacer::Traffic pump() {
     Pacer::Traffic traffic;
     for (CameraPath& path : paths_) {
-      traffic.is_behind = path.pump(answers_) || traffic.is_behind;
+      traffic.is_behind = path.pump(commands_) || traffic.is_behind;
       traffic.is_over = traffic.is_over && path.is_empty();
     }
     return traffic;
@@ -84,7 +85,7 @@ class Simulator {
   const Pacing& pacing_;
   std::int64_t period_ns_;
   Summary summary_;
-  Answers answers_;
+  CommandReceiver commands_;
   Pacer pacer_;
   std::vector<CameraPath> paths_;
 };

@@ -31,6 +31,7 @@ class DatagramSource : public Source {
   [[nodiscard]] FrameRing ring() const noexcept final { return ring_; }
   [[nodiscard]] std::string_view timing_method() const noexcept final { return "stamped by the kernel on receipt"; }
   void poll() noexcept final;
+  [[nodiscard]] bool has_ignored(std::uint32_t number) const noexcept final { return assembler_.has_ignored(number); }
   std::vector<std::string> news() override;
   [[nodiscard]] Counters counters() const final;
 

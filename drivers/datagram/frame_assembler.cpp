@@ -88,7 +88,10 @@ Fault FrameAssembler::admit(const Piece& piece, const Receipt& receipt) noexcept
   if (receipt.drops != drops_) writer_.mark_overrun(piece.frame);
   if (!writer_.is_on(piece.frame)) {
     const Progress left = writer_.current();
-    if (!writer_.begin(piece.frame, receipt.time_ns)) return Fault::stale;
+    if (!writer_.begin(piece.frame, receipt.time_ns)) {
+      last_ignored_.store(piece.frame, std::memory_order_release);
+      return Fault::stale;
+    }
     leave_frame(left);
   }
   drops_ = receipt.drops;

@@ -52,6 +52,8 @@ class FrameAssembler {
   /// not count.
   [[nodiscard]] std::uint64_t missing_packets(bool with_frame_in_hand) const noexcept;
 
+  /// For any thread: whether the writer refused this frame number last.
+  [[nodiscard]] bool has_ignored(std::uint32_t number) const noexcept { return last_ignored_ == number; }
   /// Not real-time, and for any thread: what is wrong with a camera whose frames keep being refused; or nothing.
   [[nodiscard]] std::string complaint() const;
 
@@ -82,6 +84,7 @@ class FrameAssembler {
   std::array<std::uint64_t, fault_names.size()> counts_{};
   std::uint32_t misfits_ = 0;  ///< Since the last whole frame.
   std::atomic<std::uint64_t> complaint_{0};
+  std::atomic<std::uint64_t> last_ignored_{UINT64_MAX};
 };
 
 }  // namespace tau0::net

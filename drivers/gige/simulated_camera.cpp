@@ -42,6 +42,7 @@ class SimulatedCamera final : public net::PacketCamera {
     return true;
   }
 
+  bool is_streaming() override { return connect(); }
   [[nodiscard]] net::WireFormat format() const noexcept override { return net::WireFormat::gvsp; }
 
   net::Cut next_cut() override {

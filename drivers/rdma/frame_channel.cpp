@@ -107,6 +107,8 @@ class RdmaCamera final : public CameraLink {
     return writer_.has_value();
   }
 
+  bool is_streaming() override { return connect(); }
+
   void begin(std::uint32_t number, std::span<const std::byte> pixels) override {
     is_in_frame_ = false;
     if (!connect()) return;

@@ -42,7 +42,7 @@ class OpticalBench(Bench):
 
 
 def rejection_db(bench, matrix):
-    """Return the measured and the analytic rejection at LINES_HZ, of vibrations in still air."""
+    """Return the measured and the analytic rejection at LINES_HZ, of vibrations without turbulence."""
     bench.optics["atmosphere"]["r0_m"] = 1e6
     bench.optics["telescope"]["vibrations"] = [
         {"frequency_hz": line, "rms_arcsec": 0.004, "direction_deg": 40 * line % 360} for line in LINES_HZ

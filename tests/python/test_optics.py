@@ -67,23 +67,24 @@ def test_the_loop_goes_unstable_at_the_gain_that_its_delay_sets(bench, delay, st
     assert growth(bench, unstable) > 1.25
 
 
-def expose(bench, name, *arguments, frames=150, pause_at=None, tries=1):
-    """Return the commands of a closed loop that answered every frame, whose controller may be stopped for a while."""
-    for _ in range(tries):
-        controller = bench.run("--closed")
-        simulator = bench.sim("--frames", frames, "--out", bench.folder / name, *arguments)
-        if pause_at is not None:
-            tau0.connect(bench.address).take(1, first_frame=pause_at)
-            controller.popen.send_signal(signal.SIGSTOP)
-            time.sleep(0.5)
-            controller.popen.send_signal(signal.SIGCONT)
-        output = simulator.ends_with(0)
-        controller.popen.terminate()
-        controller.ends_with(0)
-        if f"{frames} answered" in output:
-            break
-    assert f"{frames} answered" in output
+def expose(bench, name, *arguments, frames=150, pause_at=None):
+    """Return the commands of a closed loop, with NaN for a held frame. Its controller may be stopped for a while."""
+    controller = bench.run("--closed")
+    simulator = bench.sim("--frames", frames, "--out", bench.folder / name, *arguments)
+    if pause_at is not None:
+        tau0.connect(bench.address).take(1, first_frame=pause_at)
+        controller.popen.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)  # Longer than a simulator without acknowledgements waits for a dim frame.
+        controller.popen.send_signal(signal.SIGCONT)
+    assert "warning" not in simulator.ends_with(0)
+    controller.popen.terminate()
+    controller.ends_with(0)
     return fits.getdata(bench.folder / name / "commands.fits")
+
+
+def use_udp(bench):
+    bench.config["sensors"][0]["source"] = f"udp://127.0.0.1:{reserve_port()}"
+    bench.config["mirrors"][0]["sink"] = f"udp://127.0.0.1:{reserve_port()}"
 
 
 def test_a_seed_gives_the_same_run_over_any_transport_and_at_any_speed(bench):
@@ -92,8 +93,8 @@ def test_a_seed_gives_the_same_run_over_any_transport_and_at_any_speed(bench):
     bench.optics["science"]["directions_arcsec"] = [[30, 0], [0, 0]]
     bench.optics["atmosphere"]["layers"].append({"altitude_m": 10_000, "share": 0.5, "wind_m_s": 20})
     first = expose(bench, "first")
-    bench.config["sensors"][0]["source"] = f"udp://127.0.0.1:{reserve_port()}"
-    bench.config["mirrors"][0]["sink"] = f"udp://127.0.0.1:{reserve_port()}"
+    assert np.isfinite(first).all()
+    use_udp(bench)
     assert np.array_equal(expose(bench, "again", "--packet-bytes", 500, "--reorder", 0.3, pause_at=0), first)
     assert not np.allclose(expose(bench, "other", "--seed", 2), first, atol=0.01)
 
@@ -114,7 +115,6 @@ def test_it_goes_on_through_darkness_and_a_new_controller(bench):
     bench.config["safety"] = {}
     controller = bench.run("--closed", "--out", bench.folder)
     simulator = bench.sim()
-    # At a second for each held frame, this would outlast the tests' patience.
     eventually(lambda: bench.ctl("status")["frames"]["held"] >= 150)
     assert bench.ctl("status")["frames"]["sent"] == 0
     bench.light.write_text("on\n")
@@ -133,12 +133,46 @@ def test_it_goes_on_through_darkness_and_a_new_controller(bench):
     bench.wait_for_frames(10)
 
 
-def test_a_faint_star_whose_frames_get_commands_is_awaited_like_a_bright_one(bench):
-    bench.optics["sensors"][0]["photons"] = 1000
-    bench.config["sensors"][0]["min_flux"] = 500
-    # The machine may add a pause of its own in the first hundred frames, which are not awaited so long.
-    first = expose(bench, "first", frames=600, tries=10)
-    assert np.array_equal(expose(bench, "paused", frames=600, pause_at=110, tries=10), first)
+def test_a_star_so_faint_that_some_frames_are_held_gives_the_same_run_however_slow_the_controller(bench):
+    bench.optics["sensors"][0] |= {"photons": 1000, "read_noise": 1}
+    bench.config["sensors"][0]["min_flux"] = 1000  # So photon noise decides.
+    bench.config["safety"] = {}
+    first = expose(bench, "first")
+    assert 15 < np.isnan(first[:, 0]).sum() < 135
+    use_udp(bench)
+    assert np.array_equal(expose(bench, "paused", pause_at=0), first, equal_nan=True)
+
+
+def test_a_guard_opens_the_loop_at_the_frame_after_the_one_that_trips_it(bench):
+    bench.light.write_text("off")
+    bench.config["safety"] = {"unsent_frames": 7}
+    bench.run("--closed")
+    assert "warning" not in bench.sim("--frames", 20).ends_with(0)
+    assert tau0.connect(bench.address).take(20, first_frame=0).sent.tolist() == [False] * 7 + [True] * 13
+
+
+def test_a_simulator_that_restarts_is_told_which_frames_the_controller_ignores(bench):
+    use_udp(bench)
+    bench.config["frame_timeout_us"] = 1_000_000_000  # So no timeout can stand in for the answer.
+    bench.run("--closed")
+    assert "30 answered" in bench.sim("--frames", 30).ends_with(0)
+    output = bench.sim("--frames", 10).ends_with(0)
+    assert "counts frame 0 as absent" in output
+    assert "8 answered" in output
+
+
+@pytest.mark.real_time
+def test_a_controller_that_acknowledges_nothing_is_given_a_timeout(bench):
+    use_udp(bench)
+    bench.light.write_text("off")
+    bench.config["safety"] = {}
+    bench.run("--closed")
+    # Another spelling of the address hides the acknowledgements, as another machine would.
+    bench.config["sensors"][0]["source"] = bench.config["sensors"][0]["source"].replace("127.0.0.1", "127.1")
+    bench.save()
+    output = bench.sim("--frames", 150).ends_with(0)
+    assert output.count("frame 0 got no command in time, and is taken as held") == 1
+    assert "0 answered" in output
 
 
 def test_a_pyramid_fills_its_four_pupils(tmp_path):

@@ -8,7 +8,9 @@
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
 #include "rtc/realtime/transport/local_source.hpp"
+#include "sim/ack_client.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
+#include "tests/support/addresses.hpp"
 #include "tests/support/manual_clock.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
@@ -61,7 +63,7 @@ struct Camera final : Source {
 struct Loop {
   Loop() {
     config.system = make_system({slopes_sensor(1)}, {1});
-    config.sources = config.sinks = {{}};
+    config.sources = config.sinks = {{.address = fresh_address("shm")}};  // It only names the acknowledgements.
     config.conventions = Conventions::plain(config.system);
     auto matrix = std::make_shared<Matrix>(1, 1);
     matrix->stored()[0] = 1;
@@ -143,6 +145,28 @@ struct Loop {
   std::optional<Supervisor> supervisor;
   std::future<Report> report;
   std::uint32_t number = 0;
+};
+
+/// A lock-step simulator's side of a loop that has started.
+struct Acks {
+  explicit Acks(Loop& its_loop) : loop(its_loop) { REQUIRE(client.connect()); }
+
+  FrameAck step(float slope) {
+    client.request(loop.number);
+    loop.feed(slope);
+    return receive();
+  }
+  FrameAck receive(std::int64_t jump_ns = 0) {
+    std::optional<FrameAck> ack;
+    REQUIRE(eventually([&] {
+      loop.clock.jump(jump_ns);
+      return (ack = client.receive()).has_value();
+    }));
+    return *ack;
+  }
+
+  Loop& loop;
+  sim::AckClient client{ack_socket_name(loop.config.sources, loop.config.sinks)};
 };
 
 void on_both_engines(const std::function<void(Loop&, bool)>& test) {
@@ -341,6 +365,51 @@ TEST_CASE("a limit cannot be lowered by more than a step below the command") {
   loop.feed(-100);
   CHECK(loop.mirror->last() == 0.75F);
   loop.end();
+}
+
+TEST_CASE("each frame is acknowledged with how it ended, and the mirror gets only the commands") {
+  on_both_engines([](Loop& loop, bool is_on_gpu) {
+    loop.start(is_on_gpu);
+    Acks acks(loop);
+    CHECK(acks.step(0).has_command);
+    const FrameAck held = acks.step(NAN);
+    CHECK((held.frame == 1 && held.has_ended && held.outcome == Outcome::held_non_finite && !held.has_command));
+    loop.mirror->refusals = 1;
+    const FrameAck refused = acks.step(0);
+    CHECK((refused.outcome == Outcome::sent && !refused.has_command));
+    CHECK(loop.mirror->commands.size() == 1);
+
+    loop.feed(0);  // A request may also come after its frame has ended.
+    acks.client.request(3);
+    CHECK(acks.receive().has_command);
+    loop.end();
+    CHECK_FALSE(acks.client.receive());
+    CHECK_FALSE(acks.client.is_connected());
+  });
+}
+
+TEST_CASE("a guard has opened the loop by the time that the frame that tripped it is acknowledged") {
+  on_both_engines([](Loop& loop, bool is_on_gpu) {
+    loop.config.parameters.safety.unsent_frames = 2;
+    loop.start(is_on_gpu);
+    Acks acks(loop);
+    acks.step(NAN);
+    CHECK(loop.mode() == LoopMode::closed);
+    acks.step(NAN);
+    CHECK(loop.mode() == LoopMode::open);
+  });
+}
+
+TEST_CASE("a frame that never comes is acknowledged as absent, once no living engine could still be at it") {
+  Loop loop;
+  loop.config.system.frame_timeout = std::chrono::seconds(1);
+  loop.start(false);
+  Acks acks(loop);
+  const std::int64_t start_ns = loop.clock.now_ns();
+  acks.client.request(0);
+  const FrameAck ack = acks.receive(100 * ns_per_ms);
+  CHECK((!ack.has_ended && ack.outcome == Outcome::dropped_absent));
+  CHECK(loop.clock.now_ns() - start_ns > 6 * ns_per_s);
 }
 
 TEST_SUITE_END();

@@ -52,6 +52,9 @@ class Source : public Transport {
   /// Real-time: for a frame that came whole. Zeros if it is not known.
   virtual Arrival arrival_of(std::uint32_t /*number*/) noexcept { return {}; }
 
+  /// For any thread: whether the last frame number that it refused as stale or far off is this one.
+  [[nodiscard]] virtual bool has_ignored(std::uint32_t /*number*/) const noexcept { return false; }
+
   /// A copy of the ring's `head`, `ignored` and `restarts`. Only for after the engine has stopped.
   [[nodiscard]] virtual FrameRingHeader final_header() const;
 };
@@ -76,6 +79,8 @@ class CameraLink {
   virtual ~CameraLink() = default;
   /// Whether a controller is there to take frames. A link that cannot tell says true.
   virtual bool connect() = 0;
+  /// False while a connection that the controller can renew is down. It is cheap enough for each frame.
+  virtual bool is_streaming() { return true; }
   /// Starts a frame. `pixels` stays valid until the next call.
   virtual void begin(std::uint32_t number, std::span<const std::byte> pixels) = 0;
   /// The frame has been read out up to this byte.

@@ -118,6 +118,13 @@ std::optional<std::uint32_t> Wiring::newest_frame() const noexcept {
   return frame == no_frame_yet ? std::nullopt : std::optional(static_cast<std::uint32_t>(frame));
 }
 
+bool Wiring::has_ignored(std::uint32_t frame) const noexcept {
+  for (std::size_t s = 0; s < sources_.size(); ++s) {
+    if (sources_[s]->has_ignored(frame + ports_[s].frame_offset)) return true;
+  }
+  return false;
+}
+
 void Wiring::wait_for_delivery() const noexcept {
   CommandRingHeader& words = commands_.header();
   const std::uint64_t finished = HostMemory::load_acquire(words.described);

@@ -63,6 +63,8 @@ class Wiring {
 
   /// For any thread: the last frame number that has ended.
   [[nodiscard]] std::optional<std::uint32_t> newest_frame() const noexcept;
+  /// For any thread: whether some source has just refused this frame's number, so that the engine will not see it.
+  [[nodiscard]] bool has_ignored(std::uint32_t frame) const noexcept;
 
   // For the supervisor, once the engine is parked, stopped or given up for dead.
   /// Waits until what the engine has finished has been sent and observed; or two seconds, in case it never is.

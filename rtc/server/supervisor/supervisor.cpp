@@ -70,6 +70,7 @@ void Supervisor::observe(const FrameRecord& record, const Delivery& delivery, st
     wiring_.silences().wake();
   if (observers_.timings != nullptr) observers_.timings->add(tally_.latest());
   if (!config_.is_lock_step) worst_.add(tally_.latest(), delivery, thread_usage());
+  acks_.note(record, delivery);
 }
 
 void Supervisor::observe_idle_gap(std::int64_t gap_ns) noexcept {
@@ -97,6 +98,7 @@ void Supervisor::start(std::uint64_t frame_limit) {
   engine_.start(wiring_, {enter, leave, host_.is_dedicated, house}, frame_limit);
   has_loop_ = true;
   watchdog_.start();
+  acks_.start(ack_socket_name(config_.sources, config_.sinks), parameter_server_.patience_ns());
   if (!config_.is_lock_step) core_watch_.start(host_.engine_cpus, thread_ids_);
   host_.is_memory_locked = lock_memory();
   host_.stolen_ms = -stolen_ms(host_.engine_cpus);
@@ -177,6 +179,7 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
     parameter_server_.wait_for_operators();
     engine_.stop();
   });
+  acks_.stop();
 }
 
 Report Supervisor::report() {

@@ -10,6 +10,7 @@
 #include "rtc/formats/config/config.hpp"
 #include "rtc/formats/report/report.hpp"
 #include "rtc/realtime/monitoring/telemetry.hpp"
+#include "rtc/server/supervisor/ack_server.hpp"
 #include "rtc/server/supervisor/core_watch.hpp"
 #include "rtc/server/supervisor/placement.hpp"
 #include "rtc/server/supervisor/timing_log.hpp"
@@ -82,6 +83,7 @@ class Supervisor final : private FrameObserver {
   Wiring wiring_;
   ParameterServer parameter_server_;
   Watchdog watchdog_;
+  AckServer acks_{wiring_, watchdog_};
   HostReport host_;
   std::vector<int> thread_ids_;  ///< Of the engine.
   CoreWatch core_watch_;

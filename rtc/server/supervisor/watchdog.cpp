@@ -32,14 +32,13 @@ Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, Parameter
       sensors_(config.system.sensors.size()) {}
 
 void Watchdog::start() {
-  thread_ = std::jthread([this](const std::stop_token& stop) {
+  constexpr std::int64_t longest_tick_ns = 100 * ns_per_ms;
+  const std::int64_t limit_ns = lasting_ns(config_);
+  const std::int64_t tick_ns = limit_ns == 0 ? longest_tick_ns : std::clamp(limit_ns / 8, ns_per_ms, longest_tick_ns);
+  is_on_ = true;
+  thread_ = std::jthread([this, tick_ns](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      try {
-        patrol(stop);
-      } catch (const std::exception& error) {
-        journal_.raise("watchdog", std::string("the watchdog has failed, and tries again: ") + error.what());
-        nap_ns(100 * ns_per_ms);
-      }
+      if (!check()) wiring_.silences().wait(tick_ns);
     }
   });
 }
@@ -49,20 +48,24 @@ void Watchdog::dismiss() noexcept {
   thread_.request_stop();
   wiring_.silences().wake();
   thread_.join();
+  const std::scoped_lock lock(checking_);
+  is_on_ = false;
 }
 
-void Watchdog::patrol(const std::stop_token& stop) {
-  constexpr std::int64_t longest_tick_ns = 100 * ns_per_ms;
-  const std::int64_t limit_ns = lasting_ns(config_);
-  const std::int64_t tick_ns = limit_ns == 0 ? longest_tick_ns : std::clamp(limit_ns / 8, ns_per_ms, longest_tick_ns);
-  while (!stop.stop_requested()) {
+bool Watchdog::check() {
+  const std::scoped_lock lock(checking_);
+  if (!is_on_) return false;
+  try {
     if (const auto reason = guard_.take_trip(); reason && parameter_server_.open_if_closed(*reason))
       intervene("guard", "the loop was opened: " + *reason);
     if (!config_.is_lock_step) tell_silences();
     parameter_server_.drop_played_disturbance();
     const std::optional<std::string> silence = lasting_silence();
     if (silence && !walk_) park(*silence);
-    if (!walk_ || !tend_parked()) wiring_.silences().wait(tick_ns);
+    return walk_ && tend_parked();
+  } catch (const std::exception& error) {
+    journal_.raise("watchdog", std::string("the watchdog has failed, and tries again: ") + error.what());
+    return false;
   }
 }
 

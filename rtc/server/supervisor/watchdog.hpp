@@ -2,6 +2,7 @@
 // outside can hold it up.
 #pragma once
 
+#include <mutex>
 #include <optional>
 #include <thread>
 
@@ -22,6 +23,9 @@ class Watchdog {
 
   /// Once the engine runs.
   void start();
+  /// For any thread but a real-time one: acts on all that has happened so far, as its own thread does again and again.
+  /// True if there is more to do at once.
+  bool check();
   /// Ends the thread. What follows is for after that.
   void dismiss() noexcept;
   /// Once the engine has ended or is given up: brings the mirrors to their safe shapes, if they have any.
@@ -32,7 +36,6 @@ class Watchdog {
   [[nodiscard]] const std::vector<std::string>& interventions() const noexcept { return interventions_; }
 
  private:
-  void patrol(const std::stop_token& stop);
   void tell_silences();
   /// Which silence has lasted too long, if any has.
   std::optional<std::string> lasting_silence();
@@ -65,6 +68,8 @@ class Watchdog {
   std::optional<SafeWalk> walk_;  ///< While the loop is parked.
   std::uint64_t parked_frames_ = 0;
   std::vector<std::string> interventions_;
+  std::mutex checking_;
+  bool is_on_ = false;
   std::jthread thread_;
 };
 

@@ -10,6 +10,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/realtime/transport/frame_ack.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "sim/optics/light_switch.hpp"
 #include "sim/optics/optical_scene.hpp"
@@ -100,6 +101,10 @@ void write_commands(const Config& config, const SimOptions& options, const sim::
   print(fmt::format("sim: wrote {}\n", path.string()));
 }
 
+void say_warning(const std::string& text) {
+  tell("warning: " + text);
+}
+
 void say_waiting() {
   tell("sim: waiting for the controller");
 }
@@ -158,7 +163,8 @@ int simulate_optics(const Config& config, const SimOptions& options) {
                            .is_physical = true,
                            .keeps_commands = keeps_commands,
                            .must_stop = is_stop_requested,
-                           .on_waiting = say_waiting};
+                           .on_waiting = say_waiting,
+                           .on_warning = say_warning};
   const sim::Summary summary = sim::simulate(config.system, scene, links, pacing, options.network);
   print(fmt::format("sim: {} frames in lock-step{} ({}), {} answered\n{}", summary.frames,
                     summary.rate_hz > 0 ? fmt::format(", {:.0f} a second", summary.rate_hz) : "", scene.description(),
@@ -175,6 +181,7 @@ int simulate_optics(const Config& config, const SimOptions& options) {
 sim::Links open_far_ends(const Config& config, std::size_t payload_bytes) {
   sim::Links links{open_camera_links(config, payload_bytes)};
   links.mirrors = open_mirror_links(config);
+  links.ack_socket = ack_socket_name(config.sources, config.sinks);
   return links;
 }
 
@@ -196,7 +203,8 @@ int run_simulator(const SimOptions& options) {
                            .is_lock_step = options.is_lock_step,
                            .keeps_commands = options.out.has_value(),
                            .must_stop = is_stop_requested,
-                           .on_waiting = say_waiting};
+                           .on_waiting = say_waiting,
+                           .on_warning = say_warning};
   const sim::Summary summary = supply.scene
                                    ? sim::simulate(config.system, *supply.scene, links, pacing, options.network)
                                    : sim::replay(config.system, supply.streams, links, pacing);

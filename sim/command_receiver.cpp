@@ -1,4 +1,4 @@
-#include "sim/answers.hpp"
+#include "sim/command_receiver.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -10,7 +10,7 @@ namespace tau0::sim {
 
 constexpr std::size_t remembered_frames = 4096;
 
-Answers::Answers(const System& system, const Links& links, const Pacing& pacing, Summary& summary)
+CommandReceiver::CommandReceiver(const System& system, const Links& links, const Pacing& pacing, Summary& summary)
     : system_(system),
       links_(links),
       keeps_commands_(pacing.keeps_commands),
@@ -25,39 +25,39 @@ Answers::Answers(const System& system, const Links& links, const Pacing& pacing,
   summary_.commands.reserve(pacing.frames * command_.size());
 }
 
-void Answers::expect(std::uint32_t frame, std::int64_t first_pixel_ns) {
+void CommandReceiver::expect(std::uint32_t frame, std::int64_t first_pixel_ns) {
   trip_of(latest_ = frame) = {frame, summary_.frames++, first_pixel_ns, first_pixel_ns, mirror_count_};
   if (keeps_commands_) summary_.commands.resize(summary_.frames * command_.size(), NAN);
 }
 
-void Answers::note_last_pixel(std::uint32_t frame, std::int64_t time_ns) noexcept {
-  Trip& trip = trip_of(frame);
+void CommandReceiver::note_last_pixel(std::uint32_t frame, std::int64_t time_ns) noexcept {
+  RoundTrip& trip = trip_of(frame);
   if (trip.frame == frame) trip.last_pixel_ns = std::max(trip.last_pixel_ns, time_ns);
 }
 
-bool Answers::connect() {
+bool CommandReceiver::connect() {
   bool are_all = true;
   for (const auto& link : links_.mirrors) are_all = (!link || link->connect()) && are_all;
   return are_all;
 }
 
-void Answers::take() {
+void CommandReceiver::take() {
   std::span<float> rest = command_;
   for (std::size_t m = 0; m < links_.mirrors.size(); ++m) {
     const std::span<float> slice = rest.first(system_.mirrors[m].actuators);
     rest = rest.subspan(slice.size());
     if (!links_.mirrors[m]) continue;
-    while (const auto frame = links_.mirrors[m]->receive(slice)) note_answer(*frame, slice);
+    while (const auto frame = links_.mirrors[m]->receive(slice)) note_command(*frame, slice);
   }
 }
 
-void Answers::note_answer(std::uint32_t frame, std::span<const float> slice) {
+void CommandReceiver::note_command(std::uint32_t frame, std::span<const float> slice) {
   const std::int64_t now = now_ns();
-  Trip& trip = trip_of(frame);
-  if (trip.frame != frame || trip.answers_due == 0) return;
+  RoundTrip& trip = trip_of(frame);
+  if (trip.frame != frame || trip.commands_due == 0) return;
   if (keeps_commands_)
     std::ranges::copy(slice, &summary_.commands[trip.row * command_.size()] + (slice.data() - command_.data()));
-  if (--trip.answers_due > 0) return;
+  if (--trip.commands_due > 0) return;
   summary_.from_first_pixel.add(now - trip.first_pixel_ns);
   summary_.from_last_pixel.add(now - trip.last_pixel_ns);
 }

@@ -1,0 +1,39 @@
+// Tells a lock-step simulator how each frame ended, by the protocol of frame_ack.hpp. Its thread sleeps unless one
+// is connected.
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+#include "rtc/realtime/transport/frame_ack.hpp"
+#include "rtc/server/supervisor/watchdog.hpp"
+
+namespace tau0 {
+
+class AckServer {
+ public:
+  /// Both must outlive it.
+  AckServer(const Wiring& wiring, Watchdog& watchdog) : wiring_(wiring), watchdog_(watchdog) {}
+
+  /// Before the transports start, so that a simulator that finds them finds this too. A frame that has not ended
+  /// `timeout_ns` after the request counts as lost on the way. If the name is taken, simulators do without.
+  void start(const std::string& socket_name, std::int64_t timeout_ns);
+  /// Real-time: after the guard has seen the record.
+  void note(const FrameRecord& record, const Delivery& delivery) noexcept;
+  /// Once the last command has left.
+  void stop() noexcept { thread_ = {}; }
+
+ private:
+  void serve(const FileDescriptor& client, const std::stop_token& stop);
+  FrameAck wait_for(std::uint32_t frame, const std::stop_token& stop);
+
+  const Wiring& wiring_;
+  Watchdog& watchdog_;
+  std::int64_t timeout_ns_ = 0;
+  std::atomic<FrameAck> latest_;  ///< One is enough, since the simulator sends no other frame meanwhile.
+  std::atomic<bool> is_waiting_{false};
+  Wakeup wakeup_;
+  std::jthread thread_;
+};
+
+}  // namespace tau0
