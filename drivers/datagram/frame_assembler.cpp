@@ -120,7 +120,8 @@ Fault FrameAssembler::conclude(const Piece& piece, Fault fault) noexcept {
 void FrameAssembler::leave_frame(const Progress& left) noexcept {
   const Progress now = writer_.current();
   missing_ = missing_packets(true);
-  if (now.epoch == left.epoch) missing_ += (now.number - left.number - 1) * packets_per_frame();
+  if (now.epoch == left.epoch)
+    missing_ += static_cast<std::size_t>(frames_between(left.number, now.number) - 1) * packets_per_frame();
   was_joined_ = now.epoch != left.epoch;
   reassembler_.begin(writer_.pixels());
   has_kind_ = {};

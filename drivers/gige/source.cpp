@@ -7,7 +7,7 @@
 #include "drivers/gige/gvcp.hpp"
 #include "drivers/gige/gvsp.hpp"
 #include "rtc/base/clock.hpp"
-#include "rtc/realtime/transport/connection_thread.hpp"
+#include "rtc/realtime/transport/periodic_thread.hpp"
 
 namespace tau0::gige {
 namespace {
@@ -29,14 +29,14 @@ class GigeSource final : public net::DatagramSource {
     } catch (const InputError&) {
       throw;
     } catch (const Error& error) {
-      notices_.post(error);
+      thread_.notices().post(error);
     }
-    connection_thread_.start(notices_, check_interval, [this] { look_after_camera(1); });
+    thread_.start(check_interval, [this] { look_after_camera(1); });
   }
 
   std::vector<std::string> news() override {
     std::vector<std::string> lines = DatagramSource::news();
-    for (std::string& line : notices_.take()) lines.push_back(std::move(line));
+    for (std::string& line : thread_.notices().take()) lines.push_back(std::move(line));
     return lines;
   }
 
@@ -48,9 +48,9 @@ class GigeSource final : public net::DatagramSource {
     if (!port) throw Error("no camera answers yet", "check its address, cable and power");
     if (!control_ || port != stream.port() || !control_->is_held()) {
       control_.reset();
-      control_.emplace(plan_, stream, notices_);
+      control_.emplace(plan_, stream, thread_.notices());
       started_ns_ = now_ns();
-      notices_.post("the camera streams to " + stream.numeric());
+      thread_.notices().post("the camera streams to " + stream.numeric());
     } else if (last_pulse_ == 0 && now_ns() - started_ns_ > first_frame_patience_ns) {
       throw Error("the camera was started, but no frame has come",
                   R"(check its trigger, the firewall, and that each switch passes "camera.packet_bytes")");
@@ -58,11 +58,10 @@ class GigeSource final : public net::DatagramSource {
   }
 
   CameraPlan plan_;
-  Notices notices_;
   std::optional<CameraControl> control_;
   std::uint64_t last_pulse_ = 0;
   std::int64_t started_ns_ = 0;
-  ConnectionThread connection_thread_;
+  PeriodicThread thread_;
 };
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/base/host_memory.hpp"
 #include "rtc/realtime/rings/mailbox_ends.hpp"
-#include "rtc/realtime/transport/connection_thread.hpp"
+#include "rtc/realtime/transport/periodic_thread.hpp"
 
 namespace tau0::rdma {
 namespace {
@@ -41,7 +41,7 @@ class RdmaSink final : public Sink {
   void start() override {
     const std::int64_t deadline_ns = now_ns() + first_try_ns;
     while (look_after_connection() == Dialer::State::dialing && now_ns() < deadline_ns) nap_ns(ns_per_ms);
-    connection_thread_.start(notices_, dial_interval, [this] { look_after_connection(); });
+    thread_.start(dial_interval, [this] { look_after_connection(); });
   }
 
   bool send(std::uint32_t frame, std::span<const float> command) noexcept override {
@@ -64,7 +64,7 @@ class RdmaSink final : public Sink {
     return is_sent;
   }
 
-  std::vector<std::string> news() override { return notices_.take(); }
+  std::vector<std::string> news() override { return thread_.notices().take(); }
   [[nodiscard]] Counters counters() const override {
     return {{"reconnections", std::max<std::uint64_t>(connections_, 1) - 1}};
   }
@@ -82,9 +82,9 @@ class RdmaSink final : public Sink {
       dialer_.connection().post_aside(mailbox_signature, remote(&mailbox_.header().signature));
       ++connections_;
       has_told_absence_ = false;
-      notices_.post(std::string("connected to the mirror"));
+      thread_.notices().post(std::string("connected to the mirror"));
     } else if (state == Dialer::State::absent && !std::exchange(has_told_absence_, true)) {
-      notices_.post(std::string("the mirror does not answer, and gets no command until it does"));
+      thread_.notices().post(std::string("the mirror does not answer, and gets no command until it does"));
     }
     return state;
   }
@@ -95,8 +95,7 @@ class RdmaSink final : public Sink {
   Dialer dialer_;
   std::atomic<std::uint64_t> connections_{0};
   bool has_told_absence_ = false;
-  Notices notices_;
-  ConnectionThread connection_thread_;
+  PeriodicThread thread_;
 };
 
 class RdmaMirror final : public MirrorLink {

@@ -8,7 +8,7 @@
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
-#include "rtc/realtime/transport/connection_thread.hpp"
+#include "rtc/realtime/transport/periodic_thread.hpp"
 
 namespace tau0::rdma {
 namespace {
@@ -27,7 +27,7 @@ class RdmaSource final : public Source {
 
   void start() override {
     listener_.listen(landing_->grant());
-    connection_thread_.start(notices_, serve_interval, [this] { listener_.serve(notices_); });
+    thread_.start(serve_interval, [this] { listener_.serve(thread_.notices()); });
   }
 
   [[nodiscard]] FrameRing ring() const noexcept override { return landing_->ring(); }
@@ -62,7 +62,7 @@ class RdmaSource final : public Source {
   }
 
   [[nodiscard]] std::string path() const override { return landing_->path(); }
-  std::vector<std::string> news() override { return notices_.take(); }
+  std::vector<std::string> news() override { return thread_.notices().take(); }
   [[nodiscard]] FrameRingHeader final_header() const override { return landing_->header(); }
   [[nodiscard]] Counters counters() const override {
     return {{"reconnections", std::max<std::uint64_t>(listener_.connections(), 1) - 1},
@@ -73,8 +73,7 @@ class RdmaSource final : public Source {
   std::optional<Landing> landing_;  // Before the listener, so that the card lets go of the memory first.
   Listener listener_;
   std::int64_t empty_ns_ = now_ns();
-  Notices notices_;
-  ConnectionThread connection_thread_;
+  PeriodicThread thread_;
 };
 
 class RdmaCamera final : public CameraLink {

@@ -40,12 +40,8 @@ bool has_transport() {
 
 LiveController::LiveController(const Config& config, std::unique_ptr<Engine> chosen, Clock& clock)
     : engine(std::move(chosen)), transports(open_transports(config, engine->gpu())) {
-  std::vector<Source*> sources;
-  std::vector<Sink*> sinks;
-  sources.reserve(transports.sources.size());
-  for (const auto& source : transports.sources) sources.push_back(source.get());
-  sinks.reserve(transports.sinks.size());
-  for (const auto& sink : transports.sinks) sinks.push_back(sink.get());
+  const std::vector<Source*> sources = pointers_to(transports.sources);
+  const std::vector<Sink*> sinks = pointers_to(transports.sinks);
   engine->stage(config.parameters);
   engine->start(wiring.emplace(config.system, sources, sinks, recorder, clock), {});
   try {

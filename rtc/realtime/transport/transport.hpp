@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -72,6 +73,15 @@ class Sink : public Transport {
   /// Real-time, after the kernel has rung: false if its writes do not arrive.
   virtual bool is_kernel_heard() noexcept { return true; }
 };
+
+/// Sources or sinks, as a Wiring takes them.
+template <class T>
+std::vector<T*> pointers_to(const std::vector<std::unique_ptr<T>>& owners) {
+  std::vector<T*> pointers;
+  pointers.reserve(owners.size());
+  for (const auto& owner : owners) pointers.push_back(owner.get());
+  return pointers;
+}
 
 /// The camera's end of a source.
 class CameraLink {

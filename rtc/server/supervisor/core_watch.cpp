@@ -57,7 +57,7 @@ void CoreWatch::start(std::vector<unsigned> cpus, std::vector<int> threads) {
   cpus_ = std::move(cpus);
   threads_ = std::move(threads);
   last_ = first_ = look();
-  connection_thread_.emplace().start(notices_, std::chrono::milliseconds(250), [this] { end_spell(); });
+  thread_.start(std::chrono::milliseconds(250), [this] { end_spell(); });
 }
 
 void CoreWatch::end_spell() {
@@ -73,8 +73,8 @@ void CoreWatch::end_spell() {
 }
 
 CoreHistory CoreWatch::finish() {
-  if (!connection_thread_) return {};
-  connection_thread_.reset();
+  if (!thread_.is_running()) return {};
+  thread_.stop();
   end_spell();
   const auto length_ns = static_cast<double>(last_.time_ns - first_.time_ns);
   CoreHistory history{most_interrupted_,

@@ -3,10 +3,9 @@
 #pragma once
 
 #include <istream>
-#include <optional>
 
 #include "rtc/formats/report/report.hpp"
-#include "rtc/realtime/transport/connection_thread.hpp"
+#include "rtc/realtime/transport/periodic_thread.hpp"
 
 namespace tau0 {
 
@@ -41,8 +40,7 @@ class CoreWatch {
   std::vector<CoreSpell> most_interrupted_;
   std::vector<CoreSpell> most_waiting_;
   std::vector<CoreSpell> most_preempted_;
-  Notices notices_;
-  std::optional<ConnectionThread> connection_thread_;
+  PeriodicThread thread_;
 };
 
 }  // namespace tau0

@@ -21,6 +21,19 @@ Bitmap bitmap_of(std::span<const unsigned> cpus) {
   return set;
 }
 
+std::vector<unsigned> members_of(hwloc_const_bitmap_t set) {
+  std::vector<unsigned> members;
+  for (int member = -1; (member = hwloc_bitmap_next(set, member)) >= 0;)
+    members.push_back(static_cast<unsigned>(member));
+  return members;
+}
+
+Bitmap nodes_near(const Topology& topology, std::span<const unsigned> cpus) {
+  Bitmap nodes = bitmap_of({});
+  hwloc_cpuset_to_nodeset(topology.get(), bitmap_of(cpus).get(), nodes.get());
+  return nodes;
+}
+
 /// The CPUs closest to the first neighbour that hwloc knows; or all.
 hwloc_const_cpuset_t cpus_near(const Topology& topology, const Neighbours& neighbours) {
   hwloc_obj_t device = topology.find_device(neighbours.gpu_pci_address);
@@ -73,11 +86,8 @@ Placement::Placement(const Neighbours& neighbours, const std::string& described)
   if (hwloc_get_cpubind(topology, allowed.get(), HWLOC_CPUBIND_THREAD) != 0) hwloc_bitmap_fill(allowed.get());
   const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
   for (hwloc_obj_t core = nullptr; (core = hwloc_get_next_obj_by_depth(topology, depth, core)) != nullptr;) {
-    std::vector<unsigned> cpus;
-    for (int cpu = -1; (cpu = hwloc_bitmap_next(core->cpuset, cpu)) >= 0;) {
-      if (hwloc_bitmap_isset(allowed.get(), static_cast<unsigned>(cpu)) != 0)
-        cpus.push_back(static_cast<unsigned>(cpu));
-    }
+    std::vector<unsigned> cpus = members_of(core->cpuset);
+    std::erase_if(cpus, [&](unsigned cpu) { return hwloc_bitmap_isset(allowed.get(), cpu) == 0; });
     if (!cpus.empty()) cores_.insert(cores_.begin(), cpus);
   }
   if (cores_.empty()) throw Error("hwloc finds no core that this process may use");
@@ -86,8 +96,6 @@ Placement::Placement(const Neighbours& neighbours, const std::string& described)
                         [&](const auto& cpus) { return hwloc_bitmap_isset(near, cpus[0]) != 0; });
   reserve(0);
 }
-
-Placement::~Placement() = default;
 
 std::vector<unsigned> Placement::first_cpus() const {
   std::vector<unsigned> cpus(cores_.size());
@@ -131,12 +139,7 @@ std::vector<unsigned> Placement::other_cpus() const {
 }
 
 std::vector<unsigned> Placement::nodes_of(unsigned thread) const {
-  const Bitmap nodes = bitmap_of({});
-  hwloc_cpuset_to_nodeset(topology_.get(), bitmap_of({&engine_cpus_.at(thread), 1}).get(), nodes.get());
-  std::vector<unsigned> numbers;
-  for (int node = -1; (node = hwloc_bitmap_next(nodes.get(), node)) >= 0;)
-    numbers.push_back(static_cast<unsigned>(node));
-  return numbers;
+  return members_of(nodes_near(topology_, {&engine_cpus_.at(thread), 1}).get());
 }
 
 void Placement::move_to_engine(unsigned thread, std::span<std::byte> memory) const {
@@ -162,9 +165,7 @@ void Placement::bind_to_first_cpu() const noexcept {
 }
 
 void Placement::prefer_engine_memory() const {
-  const Bitmap cpus = bitmap_of(engine_cpus_);
-  const Bitmap nodes = bitmap_of({});
-  hwloc_cpuset_to_nodeset(topology_.get(), cpus.get(), nodes.get());
+  const Bitmap nodes = nodes_near(topology_, engine_cpus_);
   // Without the strict flag this is a preference, so a full node is no failure.
   const auto policy = hwloc_bitmap_weight(nodes.get()) > 1 ? HWLOC_MEMBIND_INTERLEAVE : HWLOC_MEMBIND_BIND;
   hwloc_set_membind(topology_.get(), nodes.get(), policy, HWLOC_MEMBIND_THREAD | HWLOC_MEMBIND_BYNODESET);

@@ -38,7 +38,6 @@ class Placement {
   explicit Placement(const Neighbours& neighbours = {}, const std::string& described = {});
   Placement(const Placement&) = delete;
   Placement& operator=(const Placement&) = delete;
-  ~Placement();
 
   [[nodiscard]] unsigned core_count() const noexcept { return static_cast<unsigned>(cores_.size()); }
   /// A CPU of each core, from the one that the engine wants most.

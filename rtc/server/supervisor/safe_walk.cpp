@@ -5,7 +5,9 @@
 #include "rtc/base/clock.hpp"
 
 namespace tau0 {
+namespace {
 
+/// The command that follows this one on the way to the safe shapes; the same if it is there.
 std::vector<float> step_to_safety(const System& system, const Parameters& parameters, std::vector<float> command) {
   const std::vector<float> goal = with_safe_shapes(system, parameters.safety, command);
   for (std::size_t a = 0; a < command.size(); ++a) {
@@ -15,6 +17,8 @@ std::vector<float> step_to_safety(const System& system, const Parameters& parame
   }
   return command;
 }
+
+}  // namespace
 
 SafeWalk::SafeWalk(const System& system, Wiring& wiring, Guard& guard, HistorySink* history_sink)
     : system_(system),

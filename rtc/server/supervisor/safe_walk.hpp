@@ -7,9 +7,6 @@
 
 namespace tau0 {
 
-/// The command that follows this one on the way to the safe shapes; the same if it is there.
-std::vector<float> step_to_safety(const System& system, const Parameters& parameters, std::vector<float> command);
-
 class SafeWalk {
  public:
   /// Takes the sinks from the engine, which must be parked, stopped or given up. The history sink may be null.

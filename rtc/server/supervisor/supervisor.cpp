@@ -10,14 +10,6 @@ namespace {
 
 constexpr std::int64_t supervisor_tick_ns = 100 * ns_per_ms;
 
-template <class T>
-std::vector<T*> pointers_to(const std::vector<std::unique_ptr<T>>& owners) {
-  std::vector<T*> pointers;
-  pointers.reserve(owners.size());
-  for (const auto& owner : owners) pointers.push_back(owner.get());
-  return pointers;
-}
-
 SourceReport describe_source(const Source& source, const Endpoint& endpoint, const Sensor& sensor) {
   SourceReport report{.address = endpoint.address,
                       .timing_method = std::string(source.timing_method()),

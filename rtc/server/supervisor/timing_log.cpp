@@ -22,7 +22,7 @@ void TimingLog::attempt(const std::function<void()>& action) {
 
 void TimingLog::start() {
   attempt([&] { writer_.emplace(path_, capacity_); });
-  connection_thread_.emplace().start(notices_, std::chrono::milliseconds(500), [this] { drain(); });
+  thread_.start(std::chrono::milliseconds(500), [this] { drain(); });
 }
 
 void TimingLog::drain() {
@@ -36,7 +36,7 @@ void TimingLog::drain() {
 }
 
 void TimingLog::finish() {
-  connection_thread_.reset();
+  thread_.stop();
   drain();
   if (writer_) attempt([&] { writer_->commit(); });
   if (!writer_) forget_timings(path_);

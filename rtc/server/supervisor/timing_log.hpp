@@ -6,7 +6,7 @@
 #include "rtc/formats/report/timing_file.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
 #include "rtc/realtime/rings/overwriting_ring.hpp"
-#include "rtc/realtime/transport/connection_thread.hpp"
+#include "rtc/realtime/transport/periodic_thread.hpp"
 
 namespace tau0 {
 
@@ -33,8 +33,7 @@ class TimingLog {
   std::uint64_t taken_ = 0;
   std::vector<FrameTiming> batch_;
   std::optional<TimingWriter> writer_;
-  Notices notices_;
-  std::optional<ConnectionThread> connection_thread_;
+  PeriodicThread thread_;
 };
 
 }  // namespace tau0

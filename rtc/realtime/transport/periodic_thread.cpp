@@ -1,4 +1,4 @@
-#include "rtc/realtime/transport/connection_thread.hpp"
+#include "rtc/realtime/transport/periodic_thread.hpp"
 
 #include <pthread.h>
 
@@ -7,8 +7,8 @@
 
 namespace tau0 {
 
-void ConnectionThread::start(Notices& notices, std::chrono::milliseconds pause, std::function<void()> round) {
-  thread_ = std::jthread([&notices, pause, round = std::move(round)](const std::stop_token& stop) {
+void PeriodicThread::start(std::chrono::milliseconds pause, std::function<void()> task) {
+  thread_ = std::jthread([this, pause, task = std::move(task)](const std::stop_token& stop) {
     sigset_t all;  // A stop signal is to wake the supervisor.
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
@@ -17,11 +17,11 @@ void ConnectionThread::start(Notices& notices, std::chrono::milliseconds pause, 
     std::condition_variable_any never;
     while (!never.wait_for(lock, stop, pause, [&] { return stop.stop_requested(); })) {
       try {
-        round();
+        task();
       } catch (const Error& error) {
-        notices.post(error);
+        notices_.post(error);
       } catch (const std::exception& error) {
-        notices.post(std::string(error.what()));
+        notices_.post(std::string(error.what()));
       }
     }
   });
