@@ -46,7 +46,7 @@ net::Cut CameraPath::next_cut() {
 
 bool CameraPath::prepare(std::uint32_t frame, std::span<const std::byte> pixels, bool lasting) {
   if (spare_.empty()) spare_.emplace_back();
-  Flight& flight = spare_.front();
+  FrameInFlight& flight = spare_.front();
   if (!lasting) flight.copy.assign(pixels.begin(), pixels.end());
   flight.pixels = lasting ? pixels : flight.copy;
   flight.frame = frame;
@@ -63,7 +63,7 @@ void CameraPath::launch(std::int64_t begin_ns) {
 
 bool CameraPath::pump(CommandReceiver& commands) {
   if (flights_.empty()) return false;
-  Flight& flight = flights_.front();
+  FrameInFlight& flight = flights_.front();
   const std::vector<Passage>& passages = flight.crossing.passages;
   const std::int64_t now = now_ns();
   const std::size_t most = std::min(passages.size(), flight.sent + divide_up(passages.size(), least_steps));
@@ -78,7 +78,7 @@ bool CameraPath::pump(CommandReceiver& commands) {
   return !flights_.empty();
 }
 
-void CameraPath::send(Flight& flight, std::size_t end) {
+void CameraPath::send(FrameInFlight& flight, std::size_t end) {
   const std::vector<Passage>& passages = flight.crossing.passages;
   const std::uint32_t number = flight.frame + sensor_.frame_offset;
   if (packets_ == nullptr) {

@@ -29,7 +29,7 @@ class CameraPath {
   [[nodiscard]] double transfer_us() const noexcept { return transfer_us_; }
 
  private:
-  struct Flight {
+  struct FrameInFlight {
     std::uint32_t frame = 0;
     std::span<const std::byte> pixels;
     std::vector<std::byte> copy;
@@ -41,7 +41,7 @@ class CameraPath {
 
   /// Throws InputError if the link is too slow for the frame rate.
   net::Cut next_cut();
-  void send(Flight& flight, std::size_t end);
+  void send(FrameInFlight& flight, std::size_t end);
 
   const Sensor& sensor_;
   double rate_hz_;
@@ -51,8 +51,8 @@ class CameraPath {
   Network network_;
   Readout readout_;
   double transfer_us_ = 0;
-  std::list<Flight> flights_;
-  std::list<Flight> spare_;  ///< The first is the one that is prepared.
+  std::list<FrameInFlight> flights_;
+  std::list<FrameInFlight> spare_;  ///< The first is the one that is prepared.
 };
 
 }  // namespace tau0::sim

@@ -63,10 +63,10 @@ Capture read_capture(const std::string& path) {
       throw InputError(fmt::format("cannot read {} after {} packets: {}", path, count, pcap_geterr(file.get())),
                        "editcap copies the part that is whole");
     }
-    const Unwrapped found = unwrap(layer, std::as_bytes(std::span(data, header->caplen)));
-    if (found.kind == Unwrapped::Kind::cut_short) ++capture.cut_short;
-    if (found.kind == Unwrapped::Kind::fragment) ++capture.fragments;
-    if (found.kind != Unwrapped::Kind::datagram) continue;
+    const ParsedPacket found = unwrap(layer, std::as_bytes(std::span(data, header->caplen)));
+    if (found.kind == ParsedPacket::Kind::cut_short) ++capture.cut_short;
+    if (found.kind == ParsedPacket::Kind::fragment) ++capture.fragments;
+    if (found.kind != ParsedPacket::Kind::datagram) continue;
     const std::int64_t seconds = std::clamp<std::int64_t>(header->ts.tv_sec, 0, UINT32_MAX);
     capture.streams[found.destination].push_back(
         {seconds * ns_per_s + header->ts.tv_usec, {found.payload.begin(), found.payload.end()}});

@@ -8,7 +8,7 @@ namespace tau0::sim {
 namespace {
 
 using Bytes = std::span<const std::byte>;
-using Kind = Unwrapped::Kind;
+using Kind = ParsedPacket::Kind;
 
 constexpr std::uint8_t udp_protocol = 17;
 constexpr std::uint8_t ipv6_fragment = 44;
@@ -42,19 +42,20 @@ Bytes ip_packet_in(LinkLayer layer, Bytes packet) noexcept {
   return packet;
 }
 
-Unwrapped datagram_in(Bytes udp, Bytes host) noexcept {
+ParsedPacket datagram_in(Bytes udp, Bytes host) noexcept {
   if (udp.size() < udp_header_bytes) return {Kind::cut_short};
   const std::size_t length = get_big_endian<std::uint16_t>(udp, 4);
   if (length < udp_header_bytes) return {};
   if (length > udp.size()) return {Kind::cut_short};
-  Unwrapped found{Kind::datagram, {get_big_endian<std::uint16_t>(udp, 2)}, after(udp.first(length), udp_header_bytes)};
+  ParsedPacket found{
+      Kind::datagram, {get_big_endian<std::uint16_t>(udp, 2)}, after(udp.first(length), udp_header_bytes)};
   std::ranges::copy(host, found.destination.host.begin());
   return found;
 }
 
 }  // namespace
 
-Unwrapped unwrap(LinkLayer layer, Bytes packet) noexcept {
+ParsedPacket unwrap(LinkLayer layer, Bytes packet) noexcept {
   const Bytes ip = ip_packet_in(layer, packet);
   if (ip.size() < 20) return {};
   const auto first = get_big_endian<std::uint8_t>(ip, 0);
@@ -65,7 +66,7 @@ Unwrapped unwrap(LinkLayer layer, Bytes packet) noexcept {
   if (first >> 4 != 6 || ip.size() < 40) return {};
   const auto next_header = get_big_endian<std::uint8_t>(ip, 6);
   if (next_header == ipv6_fragment) return {Kind::fragment};
-  return next_header == udp_protocol ? datagram_in(after(ip, 40), ip.subspan(24, 16)) : Unwrapped{};
+  return next_header == udp_protocol ? datagram_in(after(ip, 40), ip.subspan(24, 16)) : ParsedPacket{};
 }
 
 }  // namespace tau0::sim

@@ -19,7 +19,7 @@ struct Destination {
   }
 };
 
-struct Unwrapped {
+struct ParsedPacket {
   enum class Kind { datagram, other, cut_short, fragment };
 
   Kind kind = Kind::other;
@@ -27,6 +27,6 @@ struct Unwrapped {
   std::span<const std::byte> payload;
 };
 
-Unwrapped unwrap(LinkLayer layer, std::span<const std::byte> packet) noexcept;
+ParsedPacket unwrap(LinkLayer layer, std::span<const std::byte> packet) noexcept;
 
 }  // namespace tau0::sim

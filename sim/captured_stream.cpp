@@ -32,7 +32,7 @@ std::unique_ptr<net::Dialect> dialect_of(const CapturedStream& stream, const Sen
 }
 
 /// Counts the stream's frames, and says whether any is whole. If not, it may know what does not fit.
-bool has_whole_frame(CapturedStream& stream, const Sensor& sensor, double rate_hz, std::string& misfit) {
+bool has_whole_frame(CapturedStream& stream, const Sensor& sensor, double rate_hz, std::string& mismatch) {
   StreamReader reader(stream, sensor, rate_hz);
   bool has_one = false;
   stream.frames = 0;
@@ -44,13 +44,13 @@ bool has_whole_frame(CapturedStream& stream, const Sensor& sensor, double rate_h
   }
   const auto count = [&](net::Fault fault) { return reader.frames().counts().at(static_cast<std::size_t>(fault)); };
   const bool is_this_format = 2 * (count(net::Fault::frame_size) + count(net::Fault::topic)) > stream.datagrams.size();
-  if (is_this_format && misfit.empty()) misfit = reader.frames().complaint();
+  if (is_this_format && mismatch.empty()) mismatch = reader.frames().complaint();
   if (has_one) stream.datagrams.erase(stream.datagrams.begin(), stream.datagrams.begin() + junk);
   return has_one;
 }
 
-std::string why_no_frames(const Capture& capture, const std::string& misfit) {
-  if (!misfit.empty()) return misfit;
+std::string why_no_frames(const Capture& capture, const std::string& mismatch) {
+  if (!mismatch.empty()) return mismatch;
   if (capture.cut_short > 0)
     return fmt::format("{} packets are cut short; capture with tcpdump -s 0", capture.cut_short);
   if (capture.fragments > 0)
@@ -82,12 +82,12 @@ CapturedStream open_stream(const std::string& name, const Sensor& sensor, double
   Capture capture = read_capture(wanted.path);
   std::vector<CapturedStream> found;
   std::vector<std::uint16_t> ports;
-  std::string misfit;
+  std::string mismatch;
   for (auto& [destination, datagrams] : capture.streams) {
     CapturedStream stream{.port = destination.port, .topic = topic, .datagrams = std::move(datagrams)};
     const auto fits = [&](net::WireFormat format) {
       stream.format = format;
-      return has_whole_frame(stream, sensor, rate_hz, misfit);
+      return has_whole_frame(stream, sensor, rate_hz, mismatch);
     };
     if (!fits(net::WireFormat::mudpi) && !fits(net::WireFormat::gvsp)) continue;
     ports.push_back(stream.port);
@@ -97,7 +97,7 @@ CapturedStream open_stream(const std::string& name, const Sensor& sensor, double
   if (found.empty()) {
     throw InputError(fmt::format("{} has no whole frame of {} × {} {} pixels for sensor \"{}\"", name, sensor.width,
                                  sensor.height, name_of(sensor.pixel_type), sensor.name),
-                     ports.empty() ? why_no_frames(capture, misfit)
+                     ports.empty() ? why_no_frames(capture, mismatch)
                                    : fmt::format("such frames go to port {}", fmt::join(ports, ", ")));
   }
   throw InputError(fmt::format("{} has {} streams that fit sensor \"{}\", to ports {}", name, found.size(), sensor.name,

@@ -1,4 +1,4 @@
-// The reconstructor of a small preset.
+// The regularised least-squares reconstructor of a small preset.
 #pragma once
 
 #include <span>

@@ -12,7 +12,7 @@ constexpr double turn = 2 * std::numbers::pi;
 constexpr double golden_angle = 2.39996322972865;  // Spreads the waves' directions and phases evenly.
 constexpr double pupils_per_frame = 1.25e-3;       // Wind of 10 m/s over 8 m, at 1 kHz.
 
-/// Each wave's slope amplitude: together about 0.4 pixels rms in a window, or a tenth of a normalised signal.
+/// Each wave's slope amplitude: together about 0.4 pixels rms in a subaperture, or a tenth of a normalised signal.
 double amplitude_for(const Sensor& sensor) {
   return sensor.type == SensorType::shack_hartmann ? 0.28 : 0.07;
 }
@@ -52,8 +52,7 @@ LinearOptics::LinearOptics(const System& system, std::span<const float> interact
   }
 }
 
-std::span<const float> LinearOptics::slopes(std::uint64_t frame, std::span<const float> command,
-                                            const Interlude& interlude) {
+std::span<const float> LinearOptics::slopes(std::uint64_t frame, std::span<const float> command, const PollHook& poll) {
   shape_.assign(command.begin(), command.end());
   std::fill(slopes_.begin(), slopes_.end(), 0.0F);
   std::size_t entry = 0;
@@ -61,14 +60,14 @@ std::span<const float> LinearOptics::slopes(std::uint64_t frame, std::span<const
     float sum = 0;
     for (; entry < row_ends_[i]; ++entry) sum += couplings_[entry].response * shape_[couplings_[entry].actuator];
     slopes_[i] = sum;
-    if (i % 64 == 0) interlude();
+    if (i % 64 == 0) poll();
   }
   for (const Wave& wave : waves_) {
     const double phase = wave.radians_per_frame * static_cast<double>(frame);
     const auto cosine = static_cast<float>(std::cos(phase));
     const auto sine = static_cast<float>(std::sin(phase));
     for (std::size_t i = 0; i < slopes_.size(); ++i) slopes_[i] += cosine * wave.cosine[i] + sine * wave.sine[i];
-    interlude();
+    poll();
   }
   return slopes_;
 }

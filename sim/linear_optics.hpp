@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "rtc/model/system.hpp"
-#include "sim/interlude.hpp"
+#include "sim/poll_hook.hpp"
 
 namespace tau0::sim {
 
@@ -16,8 +16,8 @@ class LinearOptics {
   /// `interaction` is slopes × actuators, or empty if the mirrors have no effect.
   LinearOptics(const System& system, std::span<const float> interaction);
 
-  /// Valid until the next call. The interlude may change `command`, but not this result.
-  std::span<const float> slopes(std::uint64_t frame, std::span<const float> command, const Interlude& interlude);
+  /// Valid until the next call. `poll` may change `command`, but not this result.
+  std::span<const float> slopes(std::uint64_t frame, std::span<const float> command, const PollHook& poll);
 
  private:
   struct Wave {

@@ -10,7 +10,7 @@ namespace {
 
 /// Ethernet's preamble, header, checksum and gap, and the IP and UDP headers.
 constexpr std::size_t overhead_bytes = 8 + 14 + 4 + 12 + 20 + 8;
-constexpr std::size_t most_overtakers = 4;
+constexpr std::size_t most_overtaking = 4;
 
 std::mt19937_64 seeded(std::uint64_t seed, std::size_t link) {
   std::seed_seq words{seed & UINT32_MAX, seed >> 32, std::uint64_t{link}};
@@ -69,7 +69,7 @@ void Network::hold_back(std::vector<Passage>& passages) noexcept {
     --at;
     if (!happens(settings_.reorder)) continue;
     const auto overtakers =
-        std::min(static_cast<std::ptrdiff_t>(1 + random_() % most_overtakers), passages.end() - at - 1);
+        std::min(static_cast<std::ptrdiff_t>(1 + random_() % most_overtaking), passages.end() - at - 1);
     at->arrival_ns = at[overtakers].arrival_ns;
     std::rotate(at, at + 1, at + overtakers + 1);
   }

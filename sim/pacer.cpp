@@ -16,7 +16,7 @@ constexpr std::int64_t controller_timeout_ns = 30 * ns_per_s;
 constexpr std::int64_t mirror_timeout_ns = 2 * ns_per_s;  // The controller may have other sinks than these.
 constexpr std::int64_t last_command_timeout_ns = 2 * ns_per_s;
 constexpr std::int64_t lost_command_timeout_ns = 5 * ns_per_s;  // For one that is known to have left the controller.
-constexpr std::int64_t parting_command_timeout_ns = 200 * ns_per_ms;
+constexpr std::int64_t final_command_timeout_ns = 200 * ns_per_ms;
 constexpr std::int64_t presence_check_ns = 20 * ns_per_ms;
 constexpr std::int64_t brief_nap_ns = 20 * ns_per_us;
 
@@ -122,7 +122,7 @@ bool Pacer::wait_for_ack() {
   acks_.request(commands_.latest_frame());
   poll_until([&] { return (ack = acks_.receive()) || !acks_.is_connected(); });
   if (!ack) {
-    wait_for_command(parting_command_timeout_ns);
+    wait_for_command(final_command_timeout_ns);
     return false;
   }
   if (ack->outcome == Outcome::held_dark || ack->outcome == Outcome::held_non_finite) return true;

@@ -51,7 +51,7 @@ std::vector<Cell> valid_cells(const Preset& preset) {
   return in_row_order({cells.end() - preset.subapertures, cells.end()});
 }
 
-/// At the windows' corners (Fried's geometry).
+/// At the subapertures' corners (Fried's geometry).
 std::vector<Cell> actuator_cells(const Preset& preset) {
   std::vector<Cell> cells = cells_from_centre(preset.pitches + 1);
   cells.resize(preset.actuators[0]);
@@ -70,7 +70,7 @@ void fill_interaction(const Preset& preset, const Star& star, const Conjugation&
     for (std::size_t a = 0; a < actuators.size(); ++a) {
       const Cell offset{0, at_m.x / mirror.pitch_m - actuators[a].x, at_m.y / mirror.pitch_m - actuators[a].y};
       if (offset.squared_radius() > reach_pitches * reach_pitches) continue;
-      // The gradient of a Gaussian influence function, at the window's centre.
+      // The gradient of a Gaussian influence function, at the subaperture's centre.
       const double radial = stroke * 2 * std::log(preset_coupling) * std::pow(preset_coupling, offset.squared_radius());
       block[w * columns + a] = static_cast<float>(radial * offset.x);
       block[(windows.size() + w) * columns + a] = static_cast<float>(radial * offset.y);

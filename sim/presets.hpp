@@ -19,7 +19,7 @@ struct Preset {
   SensorType type;
   std::uint32_t sensors;
   std::uint32_t detector;      ///< Pixels across.
-  std::uint32_t cells;         ///< Windows across, or pixels across a pupil.
+  std::uint32_t cells;         ///< Subapertures across, or pixels across a pupil.
   std::uint32_t subapertures;  ///< Valid cells of each sensor.
   std::vector<std::uint32_t> actuators;
   double rate_hz;

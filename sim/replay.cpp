@@ -11,9 +11,10 @@ namespace tau0::sim {
 namespace {
 
 /// A stream and its link. It has always looked at its next datagram already.
-class Player {
+class StreamPlayer {
  public:
-  Player(const CapturedStream& stream, const Sensor& sensor, double rate_hz, CameraLink& link, std::uint64_t frames)
+  StreamPlayer(const CapturedStream& stream, const Sensor& sensor, double rate_hz, CameraLink& link,
+               std::uint64_t frames)
       : stream_(stream), sensor_(sensor), reader_(stream, sensor, rate_hz), link_(link), frames_left_(frames) {
     auto* packets = dynamic_cast<net::PacketCamera*>(&link);
     if (packets != nullptr && packets->format() == stream.format) verbatim_ = packets;
@@ -80,7 +81,7 @@ class Replay {
     if (!pacer_.wait_for_controller()) return std::move(summary_);
     start_ns_ = now_ns();
     for (;;) {
-      Player& player = *std::ranges::min_element(players_, {}, &Player::due_ns);
+      StreamPlayer& player = *std::ranges::min_element(players_, {}, &StreamPlayer::due_ns);
       if (player.has_ended()) break;
       const bool is_new = player.begins_frame() && (summary_.frames == 0 || is_next(player));
       if (is_new && !end_frame(false)) return std::move(summary_);
@@ -95,19 +96,19 @@ class Replay {
   }
 
  private:
-  [[nodiscard]] bool is_next(const Player& player) const noexcept {
+  [[nodiscard]] bool is_next(const StreamPlayer& player) const noexcept {
     return player.frame() != frame_ && (&player == leader_ || frames_between(frame_, player.frame()) > 0);
   }
 
   bool end_frame(bool is_last) {
     if (summary_.frames == 0) return true;
-    const bool is_whole = std::ranges::all_of(players_, &Player::has_sent_all);
+    const bool is_whole = std::ranges::all_of(players_, &StreamPlayer::has_sent_all);
     if (!is_whole) ++summary_.incomplete_frames;
     return pacer_.end_frame({is_whole, is_last});
   }
 
   // Lost time is not made up: the rest of the capture is played that much later.
-  void begin_frame(const Player& player) {
+  void begin_frame(const StreamPlayer& player) {
     pacer_.reconnect();
     const std::int64_t now = now_ns();
     if (now - (start_ns_ + player.due_ns()) > late_ns_) {
@@ -125,8 +126,8 @@ class Replay {
   Summary summary_;
   CommandReceiver commands_;
   Pacer pacer_;
-  std::deque<Player> players_;
-  const Player* leader_ = nullptr;  ///< It began the frame in hand.
+  std::deque<StreamPlayer> players_;
+  const StreamPlayer* leader_ = nullptr;  ///< It began the current frame.
   std::uint32_t frame_ = 0;
   std::int64_t start_ns_ = 0;
   std::int64_t first_ns_ = 0;

@@ -9,19 +9,19 @@
 namespace tau0::sim {
 namespace {
 
-class PaintedScene final : public Scene {
+class SyntheticScene final : public Scene {
  public:
-  PaintedScene(const Config& config, std::span<const float> interaction)
+  SyntheticScene(const Config& config, std::span<const float> interaction)
       : system_(config.system), optics_(config.system, interaction), exposure_(config.system.sensors.size()) {
     for (std::size_t s = 0; s < exposure_.size(); ++s)
-      painters_.emplace_back(system_.sensors[s], config.parameters.sensors[s]);
+      synthesizers_.emplace_back(system_.sensors[s], config.parameters.sensors[s]);
   }
 
-  const Exposure& expose(std::uint64_t frame, std::span<const float> command, const Interlude& interlude) override {
-    std::span<const float> slopes = optics_.slopes(frame, command, interlude);
-    for (std::size_t s = 0; s < painters_.size(); ++s) {
+  const Exposure& expose(std::uint64_t frame, std::span<const float> command, const PollHook& poll) override {
+    std::span<const float> slopes = optics_.slopes(frame, command, poll);
+    for (std::size_t s = 0; s < synthesizers_.size(); ++s) {
       const std::size_t count = system_.sensors[s].slope_count();
-      exposure_[s] = painters_[s].paint(slopes.first(count), interlude);
+      exposure_[s] = synthesizers_[s].synthesize(slopes.first(count), poll);
       slopes = slopes.subspan(count);
     }
     return exposure_;
@@ -32,7 +32,7 @@ class PaintedScene final : public Scene {
  private:
   const System& system_;
   LinearOptics optics_;
-  std::vector<Painter> painters_;
+  std::vector<FrameSynthesizer> synthesizers_;
   Exposure exposure_;
 };
 
@@ -45,8 +45,7 @@ class StoredScene final : public Scene {
     for (const auto& frame : exposure) stored.emplace_back(frames_.emplace_back(frame.begin(), frame.end()));
   }
 
-  const Exposure& expose(std::uint64_t frame, std::span<const float> /*command*/,
-                         const Interlude& /*interlude*/) override {
+  const Exposure& expose(std::uint64_t frame, std::span<const float> /*command*/, const PollHook& /*poll*/) override {
     return exposures_[frame % exposures_.size()];
   }
   [[nodiscard]] bool are_frames_lasting() const override { return true; }
@@ -63,12 +62,12 @@ class StoredScene final : public Scene {
 }  // namespace
 
 std::unique_ptr<Scene> make_synthetic_scene(const Config& config) {
-  if (!config.interaction_file.empty()) return std::make_unique<PaintedScene>(config, load_interaction(config));
+  if (!config.interaction_file.empty()) return std::make_unique<SyntheticScene>(config, load_interaction(config));
   constexpr std::uint64_t stored_frames = 4;
   constexpr std::uint64_t frames_apart = 100;
-  PaintedScene painted(config, {});
+  SyntheticScene synthetic(config, {});
   auto scene = std::make_unique<StoredScene>("synthetic frames that ignore the mirrors", false);
-  for (std::uint64_t i = 0; i < stored_frames; ++i) scene->add(painted.expose(i * frames_apart, {}, [] {}));
+  for (std::uint64_t i = 0; i < stored_frames; ++i) scene->add(synthetic.expose(i * frames_apart, {}, [] {}));
   return scene;
 }
 

@@ -1,4 +1,4 @@
-// What the simulated cameras see.
+// The source of the simulated cameras' frames: synthetic, replayed, or from the optics.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "rtc/formats/config/config.hpp"
-#include "sim/painter.hpp"
+#include "sim/frame_synthesizer.hpp"
 
 namespace tau0::sim {
 
@@ -17,7 +17,7 @@ class Scene {
  public:
   virtual ~Scene() = default;
   /// Valid until the next call. `command` is the mirrors' present shape.
-  virtual const Exposure& expose(std::uint64_t frame, std::span<const float> command, const Interlude& interlude) = 0;
+  virtual const Exposure& expose(std::uint64_t frame, std::span<const float> command, const PollHook& poll) = 0;
   /// Whether its frames stay valid for as long as the scene.
   [[nodiscard]] virtual bool are_frames_lasting() const { return false; }
   /// Whether the latest frame has so little light that a closed loop may hold it. For `CommandTimeout`.
@@ -29,7 +29,7 @@ class Scene {
 
 // The configuration must outlive the scene.
 
-/// With an interaction matrix, the frames answer the mirrors. Without, a few are painted once and go round.
+/// With an interaction matrix, the frames answer the mirrors. Without, a few are synthesized once and go round.
 std::unique_ptr<Scene> make_synthetic_scene(const Config& config);
 /// A file for each sensor, held in memory so that the disk cannot disturb the pace.
 std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vector<std::string>& files);

@@ -15,7 +15,7 @@
 struct tau0_camera {
   tau0::Sensor sensor;
   tau0::shm::AttachedRing ring;
-  tau0::FrameWriter* writer = nullptr;  ///< While a frame is in hand.
+  tau0::FrameWriter* writer = nullptr;  ///< While a frame is being written.
 };
 
 struct tau0_mirror {
@@ -70,7 +70,7 @@ tau0_status receive(tau0_mirror& mirror, std::span<float> command, std::uint32_t
     if (!mirror.is_connected || now >= mirror.next_check_ns) {
       const bool was_connected = std::exchange(mirror.is_connected, mirror.link->connect());
       mirror.next_check_ns = now + check_interval_ns;
-      if (was_connected && !mirror.is_connected) continue;  // Its last command may have come since the look above.
+      if (was_connected && !mirror.is_connected) continue;  // Its last command may have come since the check above.
     }
     if (now >= deadline_ns) return mirror.is_connected ? TAU0_TIMEOUT : TAU0_NO_CONTROLLER;
   }

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t least_packet_cost = 512;  // The least that the kernel charges the buffer for a packet.
 constexpr std::size_t staging_stride = max_datagram_bytes + cache_line_bytes;  // So that headers share no cache set.
-constexpr std::array<std::int64_t, 2> silences_ns{200 * ns_per_us, 250 * ns_per_ms};
+constexpr std::array<std::int64_t, 2> overflow_check_delays_ns{200 * ns_per_us, 250 * ns_per_ms};
 
 std::size_t wanted_buffer_bytes(std::size_t frame_bytes) {
   return std::max(4 * frame_bytes, std::size_t{4} << 20);
@@ -56,7 +56,7 @@ DatagramSource::DatagramSource(Listening listening, const Sensor& sensor, double
       assembler_(ring_, rate_hz, std::move(dialect)) {
   set_option(socket_, SO_TIMESTAMPNS, 1);
   set_option(socket_, SO_RXQ_OVFL, 1);
-  for (std::size_t i = 0; i < batch; ++i) berths_[i].staging = &staging_.bytes()[i * staging_stride];
+  for (std::size_t i = 0; i < batch; ++i) buffers_[i].staging = &staging_.bytes()[i * staging_stride];
   lay_out_batch();
 }
 
@@ -69,11 +69,11 @@ void DatagramSource::start() {
 void DatagramSource::poll() noexcept {
   for (std::size_t taken = 0; taken < 2 * buffer_bytes_;) {
     const int count = recvmmsg(socket_.get(), messages_.data(), batch_size_, MSG_DONTWAIT, nullptr);
-    if (count <= 0) return look_for_unreported_overflow();
+    if (count <= 0) return check_for_unreported_overflow();
     const bool was_full = static_cast<unsigned>(count) == batch_size_;
     taken += take_batch(static_cast<std::size_t>(count));
     lay_out_batch();
-    looks_ = 0;
+    overflow_checks_ = 0;
     if (!was_full) return;
   }
 }
@@ -85,19 +85,19 @@ void DatagramSource::lay_out_batch() noexcept {
   // A long frame's batch ends with the packet that begins the next, so that all after that one land in place.
   std::size_t staged = assembler_.packets_per_frame() > batch / 8 ? assembler_.packets_to_next_frame() : batch;
   for (batch_size_ = 0; batch_size_ < batch && (!room.empty() || staged-- > 0); ++batch_size_) {
-    Berth& berth = berths_[batch_size_];
-    berth.place = room.first(std::min(stride, room.size()));
-    room = room.subspan(berth.place.size());
-    const std::size_t gap_end = header_bytes + berth.place.size();
-    berth.parts = {{{berth.staging, berth.place.empty() ? max_datagram_bytes : header_bytes},
-                    {berth.place.data(), berth.place.size()},
-                    {berth.staging + gap_end, max_datagram_bytes - gap_end}}};
-    messages_[batch_size_].msg_hdr = {.msg_name = listening_.only_sender ? &berth.sender : nullptr,
-                                      .msg_namelen = sizeof berth.sender,
-                                      .msg_iov = berth.parts.data(),
-                                      .msg_iovlen = berth.place.empty() ? 1 : berth.parts.size(),
-                                      .msg_control = berth.notes.data(),
-                                      .msg_controllen = berth.notes.size()};
+    Buffer& buffer = buffers_[batch_size_];
+    buffer.place = room.first(std::min(stride, room.size()));
+    room = room.subspan(buffer.place.size());
+    const std::size_t gap_end = header_bytes + buffer.place.size();
+    buffer.parts = {{{buffer.staging, buffer.place.empty() ? max_datagram_bytes : header_bytes},
+                     {buffer.place.data(), buffer.place.size()},
+                     {buffer.staging + gap_end, max_datagram_bytes - gap_end}}};
+    messages_[batch_size_].msg_hdr = {.msg_name = listening_.only_sender ? &buffer.sender : nullptr,
+                                      .msg_namelen = sizeof buffer.sender,
+                                      .msg_iov = buffer.parts.data(),
+                                      .msg_iovlen = buffer.place.empty() ? 1 : buffer.parts.size(),
+                                      .msg_control = buffer.control.data(),
+                                      .msg_controllen = buffer.control.size()};
   }
 }
 
@@ -105,15 +105,15 @@ std::size_t DatagramSource::take_batch(std::size_t count) noexcept {
   const std::int64_t lead_ns = measure_wall_clock_lead_ns(last_packet_ns_);
   std::size_t cost = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    const Berth& berth = berths_[i];
-    const std::span<const std::byte> datagram(berth.staging, messages_[i].msg_len);
+    const Buffer& buffer = buffers_[i];
+    const std::span<const std::byte> datagram(buffer.staging, messages_[i].msg_len);
     const Receipt receipt = receipt_of(messages_[i].msg_hdr, last_packet_ns_, lead_ns);
     cost += std::max(datagram.size(), least_packet_cost);
-    if (is_foreign(berth)) {
+    if (is_foreign(buffer)) {
       assembler_.refuse(Fault::sender);
-    } else if (berth.place.empty() || !assembler_.take_in_place(datagram, header_bytes_, berth.place, receipt)) {
+    } else if (buffer.place.empty() || !assembler_.take_in_place(datagram, header_bytes_, buffer.place, receipt)) {
       // The later ones too, since this one may belong where one of them lies.
-      if (!berth.place.empty()) move_to_staging(i, count);
+      if (!buffer.place.empty()) move_to_staging(i, count);
       assembler_.take(datagram, receipt);
     }
   }
@@ -121,29 +121,31 @@ std::size_t DatagramSource::take_batch(std::size_t count) noexcept {
 }
 
 void DatagramSource::move_to_staging(std::size_t first, std::size_t end) noexcept {
-  for (Berth& berth : std::span(berths_).subspan(first, end - first)) {
-    std::copy(berth.place.begin(), berth.place.end(), berth.staging + header_bytes_);
-    berth.place = {};
+  for (Buffer& buffer : std::span(buffers_).subspan(first, end - first)) {
+    std::copy(buffer.place.begin(), buffer.place.end(), buffer.staging + header_bytes_);
+    buffer.place = {};
   }
 }
 
-bool DatagramSource::is_foreign(const Berth& berth) const noexcept {
+bool DatagramSource::is_foreign(const Buffer& buffer) const noexcept {
   return listening_.only_sender &&
-         std::memcmp(&berth.sender.sin_addr, listening_.only_sender->host().data(), sizeof(in_addr)) != 0;
+         std::memcmp(&buffer.sender.sin_addr, listening_.only_sender->host().data(), sizeof(in_addr)) != 0;
 }
 
-/// The socket is asked soon, for the frame in hand, and after a long silence, for whole frames behind it.
-void DatagramSource::look_for_unreported_overflow() noexcept {
-  if (looks_ == silences_ns.size() || clock_.now_ns() - last_packet_ns_ < silences_ns[looks_]) return;
-  const bool is_last_look = looks_ + 1 == silences_ns.size();
-  if (is_last_look || !assembler_.is_whole()) {
-    // The silence may be this thread's own pause. The drops follow the frame in hand only if the socket is empty after.
+/// The socket is asked soon, for the current frame, and after a long silence, for whole frames behind it.
+void DatagramSource::check_for_unreported_overflow() noexcept {
+  if (overflow_checks_ == overflow_check_delays_ns.size() ||
+      clock_.now_ns() - last_packet_ns_ < overflow_check_delays_ns[overflow_checks_])
+    return;
+  const bool is_last_check = overflow_checks_ + 1 == overflow_check_delays_ns.size();
+  if (is_last_check || !assembler_.is_whole()) {
+    // The silence may be this thread's own pause. The drops follow the current frame only if the socket is empty after.
     const std::uint32_t drops = socket_drops();
     if (!assembler_.knows_of(drops) && wait_for_input(socket_.get(), 0)) return;
-    assembler_.blame_overflow(drops, is_last_look, clock_.now_ns());
+    assembler_.note_overflow(drops, is_last_check, clock_.now_ns());
     lay_out_batch();
   }
-  ++looks_;
+  ++overflow_checks_;
 }
 
 std::uint32_t DatagramSource::socket_drops() const noexcept {
@@ -156,7 +158,7 @@ std::uint32_t DatagramSource::socket_drops() const noexcept {
 std::vector<std::string> DatagramSource::news() {
   const std::size_t wanted = wanted_buffer_bytes(ring_.frame_bytes());
   const std::string enlarge = fmt::format("to cure: sysctl net.core.rmem_max={}", wanted);
-  std::array<std::string, std::tuple_size_v<decltype(has_told_)>> due{assembler_.complaint()};
+  std::array<std::string, std::tuple_size_v<decltype(has_reported_)>> due{assembler_.complaint()};
   if (buffer_bytes_ < 2 * ring_.frame_bytes()) {
     due[1] = fmt::format("the socket buffer has {} bytes, under two frames; {}", buffer_bytes_, enlarge);
   }
@@ -166,7 +168,7 @@ std::vector<std::string> DatagramSource::news() {
   }
   std::vector<std::string> lines;
   for (std::size_t i = 0; i < due.size(); ++i) {
-    if (!due.at(i).empty() && !std::exchange(has_told_.at(i), true)) lines.push_back(due.at(i));
+    if (!due.at(i).empty() && !std::exchange(has_reported_.at(i), true)) lines.push_back(due.at(i));
   }
   return lines;
 }
@@ -176,7 +178,7 @@ Counters DatagramSource::counters() const {
   for (std::size_t i = 0; i < fault_names.size(); ++i)
     counters.emplace_back(fault_names.at(i), assembler_.counts().at(i));
   const std::uint64_t overflow = socket_drops();
-  const std::uint64_t missing = assembler_.missing_packets(looks_ == silences_ns.size());
+  const std::uint64_t missing = assembler_.missing_packets(overflow_checks_ == overflow_check_delays_ns.size());
   counters.emplace_back("socket_overflow", overflow);
   counters.emplace_back("lost_on_wire", missing - std::min(missing, overflow));
   return counters;

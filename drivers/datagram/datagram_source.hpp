@@ -1,5 +1,5 @@
-// A source that drains a UDP socket into the frame ring, on the thread that calls `poll`. Packets come in batches, and
-// the kernel copies each payload straight to where it belongs if they are in order. Any other is moved afterwards.
+// A source that drains a UDP socket into the frame ring. Real-time in `poll`. Packets come in batches, and the kernel
+// copies each payload straight to where it belongs if they are in order. Any other is moved afterwards.
 #pragma once
 
 #include <netinet/in.h>
@@ -43,19 +43,19 @@ class DatagramSource : public Source {
 
   /// Where one datagram is received: its header in `staging`, its payload in `place` if it has one, and the rest in
   /// `staging` again, behind a gap that `place` would fill.
-  struct Berth {
+  struct Buffer {
     std::byte* staging = nullptr;
     std::span<std::byte> place;
     std::array<iovec, 3> parts{};
     sockaddr_in sender{};
-    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + CMSG_SPACE(sizeof(std::uint32_t))> notes{};
+    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + CMSG_SPACE(sizeof(std::uint32_t))> control{};
   };
 
   void lay_out_batch() noexcept;
   std::size_t take_batch(std::size_t count) noexcept;
   void move_to_staging(std::size_t first, std::size_t end) noexcept;
-  [[nodiscard]] bool is_foreign(const Berth& berth) const noexcept;
-  void look_for_unreported_overflow() noexcept;
+  [[nodiscard]] bool is_foreign(const Buffer& buffer) const noexcept;
+  void check_for_unreported_overflow() noexcept;
   [[nodiscard]] std::uint32_t socket_drops() const noexcept;
 
   const Clock& clock_;  ///< For how long no packet has come. Arrivals are stamped by the kernel.
@@ -66,13 +66,13 @@ class DatagramSource : public Source {
   Pages memory_;
   FrameRing ring_;
   FrameAssembler assembler_;
-  std::array<Berth, batch> berths_;
+  std::array<Buffer, batch> buffers_;
   std::array<mmsghdr, batch> messages_{};
   unsigned batch_size_ = 0;
   std::size_t header_bytes_ = 0;
   std::int64_t last_packet_ns_ = 0;
-  std::size_t looks_ = 0;  ///< For overflow, since the last packet.
-  std::array<bool, 3> has_told_{};
+  std::size_t overflow_checks_ = 0;  ///< For overflow, since the last packet.
+  std::array<bool, 3> has_reported_{};
 };
 
 }  // namespace tau0::net

@@ -1,4 +1,4 @@
-// What a wire format must tell of a datagram, so that one receiver serves all formats.
+// What a wire format must decode from a datagram, so that one receiver serves all formats. Real-time.
 #pragma once
 
 #include <array>
@@ -29,7 +29,7 @@ constexpr std::array<std::string_view, 11> fault_names{
     "camera_error", "wrong_frame_size", "inconsistent",  "duplicate",    "stale_or_far_off"};
 
 /// A packet's share of a frame.
-struct Piece {
+struct DecodedPacket {
   enum class Kind : std::uint8_t { payload, leader, trailer };
 
   Kind kind = Kind::payload;
@@ -38,7 +38,7 @@ struct Piece {
   std::size_t stride = 0;  ///< The size of all of the frame's payloads but the last.
   std::span<const std::byte> payload;
   std::uint64_t origin = 0;  ///< Who sent it, as far as its header says.
-  std::uint64_t clue = 0;    ///< For `explain`, if the packet is refused; at most 56 bits.
+  std::uint64_t detail = 0;  ///< For `explain`, if the packet is refused; at most 56 bits.
 };
 
 class Dialect {
@@ -46,13 +46,13 @@ class Dialect {
   virtual ~Dialect() = default;
 
   /// Real-time. It does not read a payload, which may have been received elsewhere.
-  virtual Fault decode(std::span<const std::byte> datagram, Piece& piece) const noexcept = 0;
+  virtual Fault decode(std::span<const std::byte> datagram, DecodedPacket& piece) const noexcept = 0;
   /// Real-time: what became of a packet.
-  virtual void note(const Piece& /*piece*/, Fault /*fault*/) noexcept {}
+  virtual void note(const DecodedPacket& /*piece*/, Fault /*fault*/) noexcept {}
   /// Whether a frame has a leader and a trailer around its payloads.
   [[nodiscard]] virtual bool is_framed() const noexcept { return false; }
   /// For any thread: what is wrong with a camera that keeps making this fault, and the cure; or nothing.
-  [[nodiscard]] virtual std::string explain(Fault fault, std::uint64_t clue) const = 0;
+  [[nodiscard]] virtual std::string explain(Fault fault, std::uint64_t detail) const = 0;
 };
 
 }  // namespace tau0::net

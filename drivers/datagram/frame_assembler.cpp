@@ -6,13 +6,13 @@
 namespace tau0::net {
 namespace {
 
-constexpr std::uint32_t misfits_to_complain = 4;  // A stray or two say nothing of the camera.
-constexpr int clue_bits = 56;
+constexpr std::uint32_t mismatches_to_report = 4;  // A stray or two say nothing of the camera.
+constexpr int detail_bits = 56;
 constexpr std::int32_t trusted_jump = 2;
-constexpr std::int32_t history_sink_reach = 16;
+constexpr std::int32_t confirmation_reach = 16;
 constexpr std::size_t most_datagram_bytes = 65536;
 
-constexpr std::size_t position(Piece::Kind kind) noexcept {
+constexpr std::size_t position(DecodedPacket::Kind kind) noexcept {
   return static_cast<std::size_t>(kind);
 }
 
@@ -23,43 +23,44 @@ FrameAssembler::FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<D
       frame_bytes_(ring.frame_bytes()),
       writer_(ring, rate_hz),
       reassembler_(frame_bytes_) {
-  suspect_.datagram.reserve(most_datagram_bytes);
+  unconfirmed_.datagram.reserve(most_datagram_bytes);
 }
 
-Fault FrameAssembler::decode(std::span<const std::byte> datagram, Piece& piece) const noexcept {
+Fault FrameAssembler::decode(std::span<const std::byte> datagram, DecodedPacket& piece) const noexcept {
   const Fault fault = dialect_->decode(datagram, piece);
-  const bool is_outside = fault == Fault::none && piece.kind == Piece::Kind::payload && !reassembler_.fits(piece);
+  const bool is_outside =
+      fault == Fault::none && piece.kind == DecodedPacket::Kind::payload && !reassembler_.fits(piece);
   return is_outside ? Fault::frame_size : fault;
 }
 
 // A stray that was believed would make the real frames up to its number look stale. So a packet that jumps ahead is
 // kept aside, and counts as a stray unless the next one bears it out.
 Fault FrameAssembler::take(std::span<const std::byte> datagram, const Receipt& receipt) noexcept {
-  Piece piece;
+  DecodedPacket piece;
   const bool jumps = decode(datagram, piece) == Fault::none && writer_.current().epoch != 0 &&
                      frames_between(writer_.current().number, piece.frame) > trusted_jump;
-  if (!jumps) return take_on_trust(datagram, receipt);
-  const std::int32_t step = frames_between(suspect_.frame, piece.frame);
-  if (!suspect_.datagram.empty() && step >= 0 && step <= history_sink_reach &&
-      !std::ranges::equal(datagram, suspect_.datagram)) {
+  if (!jumps) return take_confirmed(datagram, receipt);
+  const std::int32_t step = frames_between(unconfirmed_.frame, piece.frame);
+  if (!unconfirmed_.datagram.empty() && step >= 0 && step <= confirmation_reach &&
+      !std::ranges::equal(datagram, unconfirmed_.datagram)) {
     --counts_[static_cast<std::size_t>(Fault::stale)];
-    take_on_trust(suspect_.datagram, suspect_.receipt);
-    suspect_.datagram.clear();
+    take_confirmed(unconfirmed_.datagram, unconfirmed_.receipt);
+    unconfirmed_.datagram.clear();
   } else if (piece.payload.size() < frame_bytes_ && receipt.drops == drops_ && datagram.size() <= most_datagram_bytes) {
-    suspect_.datagram.assign(datagram.begin(), datagram.end());
-    suspect_.frame = piece.frame;
-    suspect_.receipt = receipt;
+    unconfirmed_.datagram.assign(datagram.begin(), datagram.end());
+    unconfirmed_.frame = piece.frame;
+    unconfirmed_.receipt = receipt;
     refuse(Fault::stale);
     return Fault::stale;
   }
-  return take_on_trust(datagram, receipt);
+  return take_confirmed(datagram, receipt);
 }
 
-Fault FrameAssembler::take_on_trust(std::span<const std::byte> datagram, const Receipt& receipt) noexcept {
-  Piece piece;
+Fault FrameAssembler::take_confirmed(std::span<const std::byte> datagram, const Receipt& receipt) noexcept {
+  DecodedPacket piece;
   Fault fault = decode(datagram, piece);
   if (fault == Fault::none) fault = admit(piece, receipt);
-  if (fault == Fault::none && piece.kind == Piece::Kind::payload)
+  if (fault == Fault::none && piece.kind == DecodedPacket::Kind::payload)
     header_bytes_ = static_cast<std::size_t>(piece.payload.data() - datagram.data());
   return conclude(piece, fault);
 }
@@ -71,8 +72,9 @@ Forecast FrameAssembler::forecast() const noexcept {
 
 bool FrameAssembler::take_in_place(std::span<const std::byte> datagram, std::size_t header_bytes,
                                    std::span<const std::byte> place, const Receipt& receipt) noexcept {
-  Piece piece;
-  if (decode(datagram, piece) != Fault::none || piece.kind != Piece::Kind::payload || !writer_.is_on(piece.frame))
+  DecodedPacket piece;
+  if (decode(datagram, piece) != Fault::none || piece.kind != DecodedPacket::Kind::payload ||
+      !writer_.is_on(piece.frame))
     return false;
   if (piece.payload.data() != datagram.data() + header_bytes || piece.payload.size() != place.size() ||
       &writer_.pixels()[piece.index * piece.stride] != place.data()) {
@@ -83,7 +85,7 @@ bool FrameAssembler::take_in_place(std::span<const std::byte> datagram, std::siz
   return true;
 }
 
-Fault FrameAssembler::admit(const Piece& piece, const Receipt& receipt) noexcept {
+Fault FrameAssembler::admit(const DecodedPacket& piece, const Receipt& receipt) noexcept {
   // The mark comes first, since an engine may judge the frames before this one as soon as it has begun.
   if (receipt.drops != drops_) writer_.mark_overrun(piece.frame);
   if (!writer_.is_on(piece.frame)) {
@@ -95,7 +97,7 @@ Fault FrameAssembler::admit(const Piece& piece, const Receipt& receipt) noexcept
     leave_frame(left);
   }
   drops_ = receipt.drops;
-  if (piece.kind != Piece::Kind::payload) {
+  if (piece.kind != DecodedPacket::Kind::payload) {
     return std::exchange(has_kind_[position(piece.kind)], true) ? Fault::duplicate : Fault::none;
   }
   const Fault fault = reassembler_.add(piece);
@@ -103,15 +105,15 @@ Fault FrameAssembler::admit(const Piece& piece, const Receipt& receipt) noexcept
   return fault;
 }
 
-Fault FrameAssembler::conclude(const Piece& piece, Fault fault) noexcept {
+Fault FrameAssembler::conclude(const DecodedPacket& piece, Fault fault) noexcept {
   ++counts_[static_cast<std::size_t>(fault)];
   dialect_->note(piece, fault);
   if (fault == Fault::none) {
     ++received_;
-    suspect_.datagram.clear();
-    if (is_whole() && std::exchange(misfits_, 0) > 0) complaint_.store(0, std::memory_order_relaxed);
-  } else if (fault <= Fault::frame_size && ++misfits_ == misfits_to_complain) {
-    complaint_.store(std::uint64_t{static_cast<std::uint8_t>(fault)} << clue_bits | piece.clue,
+    unconfirmed_.datagram.clear();
+    if (is_whole() && std::exchange(mismatches_, 0) > 0) diagnosis_.store(0, std::memory_order_relaxed);
+  } else if (fault <= Fault::frame_size && ++mismatches_ == mismatches_to_report) {
+    diagnosis_.store(std::uint64_t{static_cast<std::uint8_t>(fault)} << detail_bits | piece.detail,
                      std::memory_order_relaxed);
   }
   return fault;
@@ -128,13 +130,14 @@ void FrameAssembler::leave_frame(const Progress& left) noexcept {
   received_ = 0;
 }
 
-void FrameAssembler::blame_overflow(std::uint32_t drops, bool whole_frames_too, std::int64_t now_ns) noexcept {
+void FrameAssembler::note_overflow(std::uint32_t drops, bool whole_frames_too, std::int64_t now_ns) noexcept {
   const std::size_t per_frame = packets_per_frame();
   if (per_frame == 0 || drops == drops_) return;
   const Progress left = writer_.current();
   writer_.mark_overrun(left.number);
-  const std::size_t passed =
-      has_kind_[position(Piece::Kind::trailer)] ? per_frame : reassembler_.reach() + (dialect_->is_framed() ? 1 : 0);
+  const std::size_t passed = has_kind_[position(DecodedPacket::Kind::trailer)]
+                                 ? per_frame
+                                 : reassembler_.reach() + (dialect_->is_framed() ? 1 : 0);
   const auto lost_frames = static_cast<std::uint32_t>((passed + (drops - drops_) - 1) / per_frame);
   if (!whole_frames_too || lost_frames == 0) return;
   drops_ = drops;
@@ -148,7 +151,7 @@ std::size_t FrameAssembler::packets_per_frame() const noexcept {
 }
 
 std::size_t FrameAssembler::packets_to_next_frame() const noexcept {
-  return dialect_->is_framed() && !has_kind_[position(Piece::Kind::trailer)] ? 2 : 1;
+  return dialect_->is_framed() && !has_kind_[position(DecodedPacket::Kind::trailer)] ? 2 : 1;
 }
 
 std::uint64_t FrameAssembler::missing_packets(bool with_frame_in_hand) const noexcept {
@@ -157,9 +160,9 @@ std::uint64_t FrameAssembler::missing_packets(bool with_frame_in_hand) const noe
 }
 
 std::string FrameAssembler::complaint() const {
-  const std::uint64_t word = complaint_.load(std::memory_order_relaxed);
+  const std::uint64_t word = diagnosis_.load(std::memory_order_relaxed);
   if (word == 0) return {};
-  return dialect_->explain(static_cast<Fault>(word >> clue_bits), word & ((std::uint64_t{1} << clue_bits) - 1));
+  return dialect_->explain(static_cast<Fault>(word >> detail_bits), word & ((std::uint64_t{1} << detail_bits) - 1));
 }
 
 }  // namespace tau0::net

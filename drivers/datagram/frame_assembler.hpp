@@ -20,7 +20,7 @@ struct Receipt {
 struct Forecast {
   std::size_t header_bytes = 0;
   std::size_t stride = 0;
-  std::span<std::byte> room;  ///< It lies in the frame in hand, behind all that an engine may read.
+  std::span<std::byte> room;  ///< It lies in the current frame, behind all that an engine may read.
 };
 
 class FrameAssembler {
@@ -36,8 +36,8 @@ class FrameAssembler {
   void refuse(Fault fault) noexcept { ++counts_[static_cast<std::size_t>(fault)]; }
 
   /// Overflow is told with the next packet, but a camera that has ended, or waits for its command, sends none. This
-  /// blames the controller for the frame in hand, and with `whole_frames_too` for those behind it.
-  void blame_overflow(std::uint32_t drops, bool whole_frames_too, std::int64_t now_ns) noexcept;
+  /// blames the controller for the current frame, and with `whole_frames_too` for those behind it.
+  void note_overflow(std::uint32_t drops, bool whole_frames_too, std::int64_t now_ns) noexcept;
   [[nodiscard]] bool knows_of(std::uint32_t drops) const noexcept { return drops == drops_; }
 
   [[nodiscard]] const FrameWriter& writer() const noexcept { return writer_; }
@@ -45,7 +45,7 @@ class FrameAssembler {
   [[nodiscard]] bool is_whole() const noexcept { return reassembler_.is_whole(); }
   /// Of a whole frame, with its leader and trailer; 0 until a payload has come.
   [[nodiscard]] std::size_t packets_per_frame() const noexcept;
-  /// How many packets are due from here, other than payloads of the frame in hand, up to the one that begins the next.
+  /// How many packets are due from here, other than payloads of the current frame, up to the one that begins the next.
   [[nodiscard]] std::size_t packets_to_next_frame() const noexcept;
   [[nodiscard]] const std::array<std::uint64_t, fault_names.size()>& counts() const noexcept { return counts_; }
   /// Packets that had not come when their frame was left. The first frame, which may have been joined half way, does
@@ -58,32 +58,32 @@ class FrameAssembler {
   [[nodiscard]] std::string complaint() const;
 
  private:
-  struct Suspect {
+  struct Unconfirmed {
     std::vector<std::byte> datagram;  ///< Empty if there is none.
     std::uint32_t frame = 0;
     Receipt receipt;
   };
 
-  Fault decode(std::span<const std::byte> datagram, Piece& piece) const noexcept;
-  Fault take_on_trust(std::span<const std::byte> datagram, const Receipt& receipt) noexcept;
-  Fault admit(const Piece& piece, const Receipt& receipt) noexcept;
-  Fault conclude(const Piece& piece, Fault fault) noexcept;
+  Fault decode(std::span<const std::byte> datagram, DecodedPacket& piece) const noexcept;
+  Fault take_confirmed(std::span<const std::byte> datagram, const Receipt& receipt) noexcept;
+  Fault admit(const DecodedPacket& piece, const Receipt& receipt) noexcept;
+  Fault conclude(const DecodedPacket& piece, Fault fault) noexcept;
   void leave_frame(const Progress& left) noexcept;
 
   std::unique_ptr<Dialect> dialect_;
   std::size_t frame_bytes_;
   FrameWriter writer_;
   Reassembler reassembler_;
-  Suspect suspect_;
+  Unconfirmed unconfirmed_;
   std::size_t header_bytes_ = 0;
-  std::array<bool, 3> has_kind_{};  ///< Whether the frame in hand has its leader, and its trailer.
+  std::array<bool, 3> has_kind_{};  ///< Whether the current frame has its leader, and its trailer.
   std::size_t received_ = 0;        ///< Its packets.
   bool was_joined_ = true;          ///< It is the first.
   std::uint32_t drops_ = 0;
   std::uint64_t missing_ = 0;
   std::array<std::uint64_t, fault_names.size()> counts_{};
-  std::uint32_t misfits_ = 0;  ///< Since the last whole frame.
-  std::atomic<std::uint64_t> complaint_{0};
+  std::uint32_t mismatches_ = 0;  ///< Since the last whole frame.
+  std::atomic<std::uint64_t> diagnosis_{0};
   std::atomic<std::uint64_t> last_ignored_{UINT64_MAX};
 };
 

@@ -10,7 +10,7 @@ constexpr std::size_t max_payloads = std::size_t{1} << 20;
 Reassembler::Reassembler(std::size_t message_bytes)
     : message_bytes_(message_bytes), seen_(std::min(message_bytes, max_payloads) / 64 + 1) {}
 
-bool Reassembler::fits(const Piece& piece) const noexcept {
+bool Reassembler::fits(const DecodedPacket& piece) const noexcept {
   const std::size_t offset = piece.index * piece.stride;
   return piece.index < max_payloads && piece.stride > 0 && offset < message_bytes_ &&
          piece.payload.size() == std::min(piece.stride, message_bytes_ - offset);
@@ -21,20 +21,20 @@ void Reassembler::begin(std::span<std::byte> message) noexcept {
   message_ = message;
   in_order_ = 0;
   reach_ = 0;
-  is_spoilt_ = false;
+  is_corrupt_ = false;
 }
 
-Fault Reassembler::add(const Piece& piece) noexcept {
+Fault Reassembler::add(const DecodedPacket& piece) noexcept {
   if (reach_ == 0) {
     stride_ = piece.stride;
     origin_ = piece.origin;
   }
-  if (piece.stride != stride_ || piece.origin != origin_ || is_spoilt_) return Fault::inconsistent;
+  if (piece.stride != stride_ || piece.origin != origin_ || is_corrupt_) return Fault::inconsistent;
   std::byte* place = &message_[piece.index * stride_];
   if (has(piece.index)) {
     if (std::memcmp(place, piece.payload.data(), piece.payload.size()) == 0) return Fault::duplicate;
     // Two exposures go under one number: a camera has restarted, or there are two. No gap may be filled from now on.
-    is_spoilt_ = true;
+    is_corrupt_ = true;
     return Fault::inconsistent;
   }
   seen_[piece.index / 64] |= std::uint64_t{1} << piece.index % 64;

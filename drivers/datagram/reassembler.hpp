@@ -14,11 +14,11 @@ class Reassembler {
  public:
   explicit Reassembler(std::size_t message_bytes);
 
-  /// Whether the piece lies within a message, whatever its dialect may have overlooked.
-  [[nodiscard]] bool fits(const Piece& piece) const noexcept;
+  /// Whether the piece lies within a message, whatever its decoder may have overlooked.
+  [[nodiscard]] bool fits(const DecodedPacket& piece) const noexcept;
   void begin(std::span<std::byte> message) noexcept;
   /// The piece must fit. Its payload may be in its place already.
-  Fault add(const Piece& piece) noexcept;
+  Fault add(const DecodedPacket& piece) noexcept;
 
   [[nodiscard]] std::size_t whole_bytes() const noexcept;
   [[nodiscard]] bool is_whole() const noexcept { return whole_bytes() == message_bytes_; }
@@ -39,7 +39,7 @@ class Reassembler {
   std::uint64_t origin_ = 0;
   std::size_t in_order_ = 0;  ///< Payloads before the first gap.
   std::size_t reach_ = 0;
-  bool is_spoilt_ = false;
+  bool is_corrupt_ = false;
 };
 
 }  // namespace tau0::net

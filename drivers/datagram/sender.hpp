@@ -1,4 +1,4 @@
-// Cuts a frame or a command into packets, and sends them to one address in batches.
+// Cuts a frame or a command into packets, and sends them to one address in batches. Real-time, once it is made.
 #pragma once
 
 #include <algorithm>

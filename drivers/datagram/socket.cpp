@@ -20,7 +20,7 @@
 namespace tau0::net {
 namespace {
 
-constexpr const char* multicast_cure = R"(name the network interface with "interface", or add a route for the group)";
+constexpr const char* multicast_hint = R"(name the network interface with "interface", or add a route for the group)";
 
 int get_option(const FileDescriptor& socket, int level, int option) {
   int value = 0;
@@ -47,7 +47,7 @@ void join(const FileDescriptor& socket, const Address& group, unsigned interface
   std::memcpy(&request.gr_group, group.get(), group.size());
   const int level = group.is_ipv4() ? IPPROTO_IP : IPPROTO_IPV6;
   if (setsockopt(socket.get(), level, MCAST_JOIN_GROUP, &request, sizeof request) == 0) return;
-  throw InputError(fmt::format("cannot join {}: {}", group.text(), system_message(errno)), multicast_cure);
+  throw InputError(fmt::format("cannot join {}: {}", group.text(), system_message(errno)), multicast_hint);
 }
 
 /// Whether this process is the first to ask. An abstract socket name says so to others, and ends with the process.
@@ -84,7 +84,7 @@ void bind_to(const FileDescriptor& socket, const Address& address, const std::st
 void connect_to(const FileDescriptor& socket, const Address& address) {
   if (connect(socket.get(), address.get(), address.size()) == 0) return;
   throw InputError(fmt::format("cannot send to {}: {}", address.text(), system_message(errno)),
-                   address.is_multicast() ? multicast_cure : "see ip route");
+                   address.is_multicast() ? multicast_hint : "see ip route");
 }
 
 void send_by(const FileDescriptor& socket, const Address& address, const std::string& interface) {

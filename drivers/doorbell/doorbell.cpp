@@ -17,20 +17,20 @@ namespace {
 struct Card {
   Card(const Endpoint& endpoint, const Mirror& mirror)
       : path(endpoint.address.substr(std::string_view("doorbell://").size())),
-        knob(path, endpoint.doorbell.offset, sizeof(std::uint32_t)),
+        bell_register(path, endpoint.doorbell.offset, sizeof(std::uint32_t)),
         buffer(endpoint.doorbell.buffer.empty() ? path : endpoint.doorbell.buffer, endpoint.doorbell.buffer_offset,
                Mailbox::bytes_for(mirror.actuators)),
         bell{.mailbox = Mailbox(buffer.bytes().data(), mirror.actuators),
-             .target = reinterpret_cast<std::uint32_t*>(knob.bytes().data()),
+             .target = reinterpret_cast<std::uint32_t*>(bell_register.bytes().data()),
              .constant = endpoint.doorbell.value.value_or(0),
              .counts = !endpoint.doorbell.value} {
     const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
     const bool is_buffer_taken =
         buffer.is_plain_file() && !is_signed() && !std::ranges::all_of(buffer.bytes(), is_zero);
-    if (is_buffer_taken || knob.is_document()) {
-      throw InputError(
-          (is_buffer_taken ? buffer : knob).describe() + " hold something else, which commands would overwrite",
-          "check the path; a file that stands in for a card starts as zeros");
+    if (is_buffer_taken || bell_register.looks_like_data_file()) {
+      throw InputError((is_buffer_taken ? buffer : bell_register).describe() +
+                           " hold something else, which commands would overwrite",
+                       "check the path; a file that stands in for a card starts as zeros");
     }
   }
 
@@ -39,7 +39,7 @@ struct Card {
   }
 
   std::string path;
-  Window knob;
+  Window bell_register;
   Window buffer;
   Bell bell;
 };
@@ -80,8 +80,8 @@ class DoorbellSink final : public Sink {
  public:
   DoorbellSink(const Endpoint& endpoint, const Mirror& mirror, GpuAccess* gpu) : card_(endpoint, mirror) {
     card_.buffer.claim();
-    card_.knob.claim();
-    choose_ringer(endpoint.doorbell.ringer, gpu);
+    card_.bell_register.claim();
+    choose_writer(endpoint.doorbell.ringer, gpu);
     const Mailbox& mailbox = card_.bell.mailbox;
     HostMemory::store_release(mailbox.header().published, 0);
     for (std::uint32_t slot = 0; slot < mailbox_slots; ++slot) HostMemory::store_release(mailbox.slot(slot).serial, 0);
@@ -97,7 +97,7 @@ class DoorbellSink final : public Sink {
   [[nodiscard]] std::optional<Bell> kernel_bell() const override { return kernel_bell_; }
 
   // An IOMMU or a root complex may drop the GPU's writes to a card without a word. Reading a card is slow, so this
-  // stops once one has been seen. `serial_` is the last that the processor wrote.
+  // stops once one has been seen. `serial_` is the last that the CPU wrote.
   bool is_kernel_heard() noexcept override {
     return is_heard_ = is_heard_ || HostMemory::load_acquire(card_.bell.mailbox.header().published) != serial_;
   }
@@ -112,7 +112,7 @@ class DoorbellSink final : public Sink {
   }
 
  private:
-  void choose_ringer(Ringer ringer, GpuAccess* gpu) {
+  void choose_writer(Ringer ringer, GpuAccess* gpu) {
     const std::string cure = R"(set "doorbell.rung_by" to "auto")";
     if (gpu == nullptr && ringer == Ringer::kernel) {
       throw InputError("the kernel is to ring the doorbell, but the engine is not on a GPU",
@@ -123,7 +123,7 @@ class DoorbellSink final : public Sink {
     if (gpu == nullptr || ringer == Ringer::cpu) return;
     try {
       Bell bell = card_.bell;
-      bell.target = reinterpret_cast<std::uint32_t*>(as_the_kernel_sees(*gpu, card_.knob));
+      bell.target = reinterpret_cast<std::uint32_t*>(as_the_kernel_sees(*gpu, card_.bell_register));
       bell.mailbox = Mailbox(as_the_kernel_sees(*gpu, card_.buffer), bell.mailbox.actuators());
       kernel_bell_ = bell;
       path_ = "rung by the GPU kernel itself";
@@ -145,19 +145,19 @@ class DoorbellSink final : public Sink {
 class SimulatedCard final : public MirrorLink {
  public:
   SimulatedCard(const Endpoint& endpoint, const Mirror& mirror)
-      : card_(endpoint, mirror), at_rest_(card_.bell.counts ? 0 : ~card_.bell.constant) {
-    if (!card_.knob.is_plain_file() || !card_.buffer.is_plain_file()) {
+      : card_(endpoint, mirror), idle_value_(card_.bell.counts ? 0 : ~card_.bell.constant) {
+    if (!card_.bell_register.is_plain_file() || !card_.buffer.is_plain_file()) {
       throw InputError("the simulator plays a card only on plain files, and leaves a real one alone",
                        R"(give it a configuration without this "sink")");
     }
-    knob().store(at_rest_);
+    bell_register().store(idle_value_);
     reader_.emplace(card_.bell.mailbox);
   }
 
-  bool connect() override { return card_.knob.is_claimed() && card_.is_signed(); }
+  bool connect() override { return card_.bell_register.is_claimed() && card_.is_signed(); }
 
   std::optional<std::uint32_t> receive(std::span<float> command) override {
-    if (knob().load() != at_rest_) is_fetching_ = knob().exchange(at_rest_) != at_rest_;
+    if (bell_register().load() != idle_value_) is_fetching_ = bell_register().exchange(idle_value_) != idle_value_;
     if (!is_fetching_) return std::nullopt;
     const std::optional<std::uint32_t> frame = reader_->receive(command);
     is_fetching_ = frame.has_value();
@@ -165,10 +165,12 @@ class SimulatedCard final : public MirrorLink {
   }
 
  private:
-  [[nodiscard]] std::atomic_ref<std::uint32_t> knob() const noexcept { return std::atomic_ref(*card_.bell.target); }
+  [[nodiscard]] std::atomic_ref<std::uint32_t> bell_register() const noexcept {
+    return std::atomic_ref(*card_.bell.target);
+  }
 
   Card card_;
-  std::uint32_t at_rest_;
+  std::uint32_t idle_value_;
   std::optional<MailboxReader> reader_;
   bool is_fetching_ = false;
 };

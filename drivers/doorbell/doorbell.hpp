@@ -1,5 +1,5 @@
 // The doorbell:// transport, for a card that fetches commands itself: each is put into a mailbox that the card can
-// read, and then one of its registers is written. docs/transports.md gives the layout.
+// read, and then one of its registers is written. docs/formats.md gives the layout.
 #pragma once
 
 #include <memory>

@@ -34,7 +34,7 @@ std::optional<std::size_t> hex_number_in(const std::filesystem::path& file, std:
 
 /// A mapping starts at a page, but a small window need not.
 struct Extent {
-  std::size_t lead = 0;
+  std::size_t page_offset = 0;
   std::optional<std::size_t> size;
 };
 
@@ -42,12 +42,12 @@ struct Extent {
 Extent extent_of_map(dev_t device, unsigned map) {
   const std::filesystem::path folder = fmt::format("/sys/dev/char/{}:{}/maps/map{}", major(device), minor(device), map);
   Extent extent{hex_number_in(folder / "offset").value_or(0), hex_number_in(folder / "size")};
-  if (extent.size) *extent.size -= std::min(extent.lead, *extent.size);
+  if (extent.size) *extent.size -= std::min(extent.page_offset, *extent.size);
   return extent;
 }
 
 /// Line N of the file "resource" starts with the address of resourceN.
-std::size_t lead_of_resource(const std::filesystem::path& path) {
+std::size_t page_offset_of_resource(const std::filesystem::path& path) {
   constexpr std::string_view stem = "resource";
   const std::filesystem::path file = canonical(path);
   const std::string name = file.filename();
@@ -92,16 +92,16 @@ Window::Window(const std::string& name, std::size_t offset, std::size_t bytes)
     throw InputError(fmt::format("{} is no {}", path, map_ != 0 ? "UIO device, so it has no maps" : "device or file"));
   }
   is_plain_file_ = !is_device && system.f_type != SYSFS_MAGIC;
-  const auto [lead, size] =
+  const auto [page_offset, size] =
       is_device ? extent_of_map(status.st_rdev, map_)
-                : Extent{is_plain_file_ ? 0 : lead_of_resource(path), static_cast<std::size_t>(status.st_size)};
-  lead_ = lead;
+                : Extent{is_plain_file_ ? 0 : page_offset_of_resource(path), static_cast<std::size_t>(status.st_size)};
+  page_offset_ = page_offset;
   if (size && offset + bytes > *size) {
     throw InputError(fmt::format("{} has {} bytes, but {} are needed at {:#x}", name, *size, bytes, offset),
                      R"(check "doorbell.offset" and "doorbell.buffer_offset")");
   }
   // From the window's start, since UIO takes mmap's offset as the number of the map.
-  const std::size_t length = round_up(lead + offset + bytes, page_bytes());
+  const std::size_t length = round_up(page_offset + offset + bytes, page_bytes());
   void* start =
       mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), static_cast<off_t>(map_ * page_bytes()));
   if (start == MAP_FAILED) {
@@ -113,10 +113,10 @@ Window::Window(const std::string& name, std::size_t offset, std::size_t bytes)
 }
 
 std::span<std::byte> Window::pages() const noexcept {
-  return mapping_.bytes().subspan((lead_ + offset_) / page_bytes() * page_bytes());
+  return mapping_.bytes().subspan((page_offset_ + offset_) / page_bytes() * page_bytes());
 }
 
-bool Window::is_document() const noexcept {
+bool Window::looks_like_data_file() const noexcept {
   std::array<char, 64> start{};
   const ssize_t size = is_plain_file_ ? pread(file_.get(), start.data(), start.size(), 0) : 0;
   return size > static_cast<ssize_t>(bytes_) && std::count(start.begin(), start.begin() + size, '\0') <= size / 16;

@@ -15,13 +15,13 @@ class Window {
   Window(const std::string& name, std::size_t offset, std::size_t bytes);
 
   [[nodiscard]] std::span<std::byte> bytes() const noexcept {
-    return mapping_.bytes().subspan(lead_ + offset_, bytes_);
+    return mapping_.bytes().subspan(page_offset_ + offset_, bytes_);
   }
   /// The whole pages that hold them.
   [[nodiscard]] std::span<std::byte> pages() const noexcept;
   [[nodiscard]] bool is_plain_file() const noexcept { return is_plain_file_; }
   /// A plain file that starts with hardly a zero byte, as text, FITS and the like do and registers do not.
-  [[nodiscard]] bool is_document() const noexcept;
+  [[nodiscard]] bool looks_like_data_file() const noexcept;
   /// For messages.
   [[nodiscard]] std::string describe() const;
 
@@ -34,7 +34,7 @@ class Window {
   std::string name_;
   std::size_t offset_;
   std::size_t bytes_;
-  std::size_t lead_ = 0;  ///< From the start of the mapping to that of the window.
+  std::size_t page_offset_ = 0;  ///< From the start of the mapping to that of the window.
   unsigned map_ = 0;
   FileDescriptor file_;
   bool is_plain_file_ = false;

@@ -1,4 +1,4 @@
-// A hold on a GigE Vision camera, through Aravis: it sets the camera up, points its stream at our socket, and keeps its
+// Controls a GigE Vision camera through Aravis: it sets the camera up, points its stream at our socket, and keeps its
 // heartbeat. Aravis gets no stream of its own, and no discovery is sent.
 #pragma once
 

@@ -12,7 +12,7 @@ namespace tau0::gige {
 namespace {
 
 using net::Fault;
-using Kind = net::Piece::Kind;
+using Kind = net::DecodedPacket::Kind;
 
 constexpr std::uint8_t leader_format = 1;
 constexpr std::uint8_t trailer_format = 2;
@@ -41,8 +41,8 @@ constexpr std::size_t row_padding = 32;
 constexpr std::size_t trailer_height = 4;
 }  // namespace at
 
-// A clue has a flag for a leader, the format's bits and id, the width and the height.
-constexpr std::uint64_t leader_clue = std::uint64_t{1} << 55;
+// A detail has a flag for a leader, the format's bits and id, the width and the height.
+constexpr std::uint64_t leader_flag = std::uint64_t{1} << 55;
 constexpr std::uint32_t format_bits = 0x007f'ffff;
 
 std::string format_name(std::uint64_t bits) {
@@ -102,14 +102,14 @@ std::uint32_t Gvsp::unwrap(std::uint16_t block) const noexcept {
   return goes_on ? own : common_->unwrap(block);
 }
 
-Fault Gvsp::decode(std::span<const std::byte> datagram, net::Piece& piece) const noexcept {
+Fault Gvsp::decode(std::span<const std::byte> datagram, net::DecodedPacket& piece) const noexcept {
   if (datagram.size() < standard_header_bytes) return Fault::truncated;
   const auto format = get_big_endian<std::uint8_t>(datagram, at::format);
   const bool is_extended = (format & extended_flag) != 0;
   const std::size_t header_bytes = is_extended ? extended_header_bytes : standard_header_bytes;
   if (datagram.size() < header_bytes) return Fault::truncated;
   if (const auto status = get_big_endian<std::uint16_t>(datagram, at::status); (status & error_flag) != 0) {
-    piece.clue = status;
+    piece.detail = status;
     return Fault::status;
   }
   const std::uint64_t block = is_extended ? get_big_endian<std::uint64_t>(datagram, at::long_block)
@@ -124,9 +124,9 @@ Fault Gvsp::decode(std::span<const std::byte> datagram, net::Piece& piece) const
   piece.frame = is_extended ? static_cast<std::uint32_t>(block) : unwrap(static_cast<std::uint16_t>(block));
   if (content == leader_format) return decode_leader(datagram.subspan(header_bytes), piece);
 
-  // Until a leader agrees again, only the frame in hand goes on.
-  piece.clue = misfit_;
-  if (misfit_ != 0 && (latest_.block == 0 || piece.frame != latest_.frame)) return Fault::frame_size;
+  // Until a leader agrees again, only the current frame goes on.
+  piece.detail = mismatch_;
+  if (mismatch_ != 0 && (latest_.block == 0 || piece.frame != latest_.frame)) return Fault::frame_size;
   if (content == trailer_format) {
     piece.kind = Kind::trailer;
     return Fault::none;
@@ -135,15 +135,15 @@ Fault Gvsp::decode(std::span<const std::byte> datagram, net::Piece& piece) const
   return decode_payload(datagram.subspan(header_bytes), piece);
 }
 
-Fault Gvsp::decode_leader(std::span<const std::byte> body, net::Piece& piece) const noexcept {
+Fault Gvsp::decode_leader(std::span<const std::byte> body, net::DecodedPacket& piece) const noexcept {
   if (body.size() < at::type + sizeof image_type) return Fault::truncated;
   if ((get_big_endian<std::uint16_t>(body, at::type) & ~chunk_flag) != image_type) return Fault::version;
   if (body.size() < leader_bytes) return Fault::truncated;
   const Image image{get_big_endian<std::uint32_t>(body, at::pixel_format),
                     get_big_endian<std::uint32_t>(body, at::width), get_big_endian<std::uint32_t>(body, at::height)};
   piece.kind = Kind::leader;
-  piece.clue = leader_clue | std::uint64_t{image.format & format_bits} << 32 |
-               std::uint64_t{image.width & 0xffffU} << 16 | (image.height & 0xffffU);
+  piece.detail = leader_flag | std::uint64_t{image.format & format_bits} << 32 |
+                 std::uint64_t{image.width & 0xffffU} << 16 | (image.height & 0xffffU);
   const bool agrees = image.width == width_ && image.height == height_ && carries(image.format, type_) &&
                       get_big_endian<std::uint16_t>(body, at::row_padding) == 0;
   return agrees ? Fault::none : Fault::frame_size;
@@ -151,7 +151,7 @@ Fault Gvsp::decode_leader(std::span<const std::byte> body, net::Piece& piece) co
 
 // Only the first payload is sure to show the stride. A wrong guess from another can never give a whole frame, since the
 // first would then be inconsistent with it.
-Fault Gvsp::decode_payload(std::span<const std::byte> body, net::Piece& piece) const noexcept {
+Fault Gvsp::decode_payload(std::span<const std::byte> body, net::DecodedPacket& piece) const noexcept {
   if (body.empty()) return Fault::truncated;
   piece.stride = piece.index == 0 || stride_ == 0 ? body.size() : stride_;
   if (piece.index * piece.stride >= frame_bytes_) return Fault::frame_size;
@@ -162,10 +162,10 @@ Fault Gvsp::decode_payload(std::span<const std::byte> body, net::Piece& piece) c
   return Fault::none;
 }
 
-void Gvsp::note(const net::Piece& piece, Fault fault) noexcept {
+void Gvsp::note(const net::DecodedPacket& piece, Fault fault) noexcept {
   if (piece.kind == Kind::leader) {
-    misfit_ = fault == Fault::frame_size ? piece.clue : 0;
-    has_leader_ = has_leader_ || misfit_ == 0;
+    mismatch_ = fault == Fault::frame_size ? piece.detail : 0;
+    has_leader_ = has_leader_ || mismatch_ == 0;
   }
   if (fault != Fault::none) return;
   if (piece.kind == Kind::payload) stride_ = piece.stride;
@@ -177,14 +177,14 @@ void Gvsp::note(const net::Piece& piece, Fault fault) noexcept {
       latest_ = {piece.frame, static_cast<std::int32_t>(((block - 1) % block_cycle + block_cycle) % block_cycle + 1)};
 }
 
-std::string Gvsp::explain(Fault fault, std::uint64_t clue) const {
+std::string Gvsp::explain(Fault fault, std::uint64_t detail) const {
   if (fault == Fault::status)
-    return fmt::format("the camera marks its packets with error {:#06x}; see its manual", clue);
-  if (fault == Fault::frame_size && (clue & leader_clue) != 0) {
+    return fmt::format("the camera marks its packets with error {:#06x}; see its manual", detail);
+  if (fault == Fault::frame_size && (detail & leader_flag) != 0) {
     return fmt::format(
         "the camera sends {} × {} {}, but the sensor has {} × {} {}, with unpadded rows; check its width, height and "
         "pixel_type",
-        clue >> 16 & UINT16_MAX, clue & UINT16_MAX, format_name(clue >> 32 & format_bits), width_, height_,
+        detail >> 16 & UINT16_MAX, detail & UINT16_MAX, format_name(detail >> 32 & format_bits), width_, height_,
         name_of(type_));
   }
   return "the camera's packets are not those of a plain image of the sensor's size; turn off its chunk, multi-part and "

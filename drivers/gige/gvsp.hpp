@@ -1,5 +1,5 @@
 // GVSP, the stream of a GigE Vision camera: for each frame a leader, its bytes in packets, and a trailer. The header is
-// big-endian, and has 8 bytes, or 20 with extended ids.
+// big-endian, and has 8 bytes, or 20 with extended ids. Real-time in encoding and decoding.
 #pragma once
 
 #include <memory>
@@ -61,25 +61,25 @@ class Gvsp final : public net::Dialect {
         frame_bytes_(sensor.frame_bytes()),
         common_(std::move(common)) {}
 
-  net::Fault decode(std::span<const std::byte> datagram, net::Piece& piece) const noexcept override;
-  void note(const net::Piece& piece, net::Fault fault) noexcept override;
+  net::Fault decode(std::span<const std::byte> datagram, net::DecodedPacket& piece) const noexcept override;
+  void note(const net::DecodedPacket& piece, net::Fault fault) noexcept override;
   [[nodiscard]] bool is_framed() const noexcept override { return true; }
-  [[nodiscard]] std::string explain(net::Fault fault, std::uint64_t clue) const override;
+  [[nodiscard]] std::string explain(net::Fault fault, std::uint64_t detail) const override;
 
  private:
   [[nodiscard]] std::uint32_t unwrap(std::uint16_t block) const noexcept;
-  net::Fault decode_leader(std::span<const std::byte> body, net::Piece& piece) const noexcept;
-  net::Fault decode_payload(std::span<const std::byte> body, net::Piece& piece) const noexcept;
+  net::Fault decode_leader(std::span<const std::byte> body, net::DecodedPacket& piece) const noexcept;
+  net::Fault decode_payload(std::span<const std::byte> body, net::DecodedPacket& piece) const noexcept;
 
   std::uint32_t width_;
   std::uint32_t height_;
   PixelType type_;
   std::size_t frame_bytes_;
   std::shared_ptr<BlockCount> common_;
-  BlockCount latest_;         ///< That was taken.
-  std::size_t stride_ = 0;    ///< No header has it, so it is remembered from packet to packet.
-  bool has_leader_ = false;   ///< Some leader has agreed with the sensor.
-  std::uint64_t misfit_ = 0;  ///< The clue from the latest leader, if that did not.
+  BlockCount latest_;           ///< That was taken.
+  std::size_t stride_ = 0;      ///< No header has it, so it is remembered from packet to packet.
+  bool has_leader_ = false;     ///< Some leader has agreed with the sensor.
+  std::uint64_t mismatch_ = 0;  ///< The detail from the latest leader, if that did not.
 };
 
 }  // namespace tau0::gige

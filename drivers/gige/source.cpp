@@ -13,7 +13,7 @@ namespace tau0::gige {
 namespace {
 
 constexpr std::chrono::milliseconds check_interval{200};
-constexpr std::int64_t first_frame_patience_ns = 3 * ns_per_s;
+constexpr std::int64_t first_frame_timeout_ns = 3 * ns_per_s;
 
 class GigeSource final : public net::DatagramSource {
  public:
@@ -25,13 +25,13 @@ class GigeSource final : public net::DatagramSource {
   void start() override {
     DatagramSource::start();
     try {
-      look_after_camera(insistent_attempts);
+      maintain_camera(insistent_attempts);
     } catch (const InputError&) {
       throw;
     } catch (const Error& error) {
       thread_.notices().post(error);
     }
-    thread_.start(check_interval, [this] { look_after_camera(1); });
+    thread_.start(check_interval, [this] { maintain_camera(1); });
   }
 
   std::vector<std::string> news() override {
@@ -41,7 +41,7 @@ class GigeSource final : public net::DatagramSource {
   }
 
  private:
-  void look_after_camera(int attempts) {
+  void maintain_camera(int attempts) {
     if (const std::uint64_t now = pulse(); std::exchange(last_pulse_, now) != now && control_) return;
     const net::Address stream = bound_address();
     const std::optional<std::uint16_t> port = ask_stream_port(plan_.address, attempts);
@@ -51,7 +51,7 @@ class GigeSource final : public net::DatagramSource {
       control_.emplace(plan_, stream, thread_.notices());
       started_ns_ = now_ns();
       thread_.notices().post("the camera streams to " + stream.numeric());
-    } else if (last_pulse_ == 0 && now_ns() - started_ns_ > first_frame_patience_ns) {
+    } else if (last_pulse_ == 0 && now_ns() - started_ns_ > first_frame_timeout_ns) {
       throw Error("the camera was started, but no frame has come",
                   R"(check its trigger, the firewall, and that each switch passes "camera.packet_bytes")");
     }

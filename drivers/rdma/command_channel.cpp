@@ -1,9 +1,9 @@
-// Both ends of rdma:// for commands. The controller keeps a mailbox of its own, and repeats each slot in the
+// Both ends of rdma:// for commands. The controller keeps a mailbox of its own, and repeats each command in the
 // mirror's.
 #include <algorithm>
 #include <utility>
 
-#include "drivers/rdma/dialer.hpp"
+#include "drivers/rdma/connector.hpp"
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/base/host_memory.hpp"
@@ -16,21 +16,22 @@ namespace {
 constexpr std::uint32_t writes_per_command = 4;
 /// The slot that is filled next is never one that the card may still be reading.
 constexpr std::uint32_t sink_depth = writes_per_command * (mailbox_slots - 1);
-constexpr std::chrono::milliseconds dial_interval{10};
+constexpr std::chrono::milliseconds connect_interval{10};
 constexpr std::int64_t first_try_ns = ns_per_s;
-constexpr std::int64_t farewell_ns = ns_per_s;
+constexpr std::int64_t drain_timeout_ns = ns_per_s;
 
 class RdmaSink final : public Sink {
  public:
   RdmaSink(const Endpoint& endpoint, const Mirror& mirror)
       : memory_(Mailbox::bytes_for(mirror.actuators)),
         mailbox_(memory_.bytes().data(), mirror.actuators),
-        dialer_(endpoint.address, StreamShape::of(mirror), memory_.bytes(), sink_depth, [this] { loan_.recall(); }) {}
+        connector_(endpoint.address, StreamShape::of(mirror), memory_.bytes(), sink_depth,
+                   [this] { borrowed_.recall(); }) {}
   RdmaSink(const RdmaSink&) = delete;
   RdmaSink& operator=(const RdmaSink&) = delete;
   ~RdmaSink() override {
-    loan_.use([](Connection& connection) {  // The last command is still on its way.
-      const std::int64_t deadline_ns = now_ns() + farewell_ns;
+    borrowed_.use([](Connection& connection) {  // The last command is still on its way.
+      const std::int64_t deadline_ns = now_ns() + drain_timeout_ns;
       while (connection.completed() < connection.posted() && !connection.is_broken() && now_ns() < deadline_ns) {
         nap_ns(100 * ns_per_us);
       }
@@ -40,13 +41,13 @@ class RdmaSink final : public Sink {
   // The first try is made here: a mirror that is there gets the first command, and one that is wrong stops the start.
   void start() override {
     const std::int64_t deadline_ns = now_ns() + first_try_ns;
-    while (look_after_connection() == Dialer::State::dialing && now_ns() < deadline_ns) nap_ns(ns_per_ms);
-    thread_.start(dial_interval, [this] { look_after_connection(); });
+    while (maintain_connection() == Connector::State::connecting && now_ns() < deadline_ns) nap_ns(ns_per_ms);
+    thread_.start(connect_interval, [this] { maintain_connection(); });
   }
 
   bool send(std::uint32_t frame, std::span<const float> command) noexcept override {
     bool is_sent = false;
-    loan_.use([&](Connection& connection) {
+    borrowed_.use([&](Connection& connection) {
       const std::uint64_t serial = connection.posted() / writes_per_command + 1;
       post(mailbox_, serial, frame, command);
       const MailboxSlot& slot = mailbox_.slot(serial);
@@ -73,17 +74,19 @@ class RdmaSink final : public Sink {
   static std::span<const std::byte> bytes_of(const std::uint64_t& word) noexcept {
     return std::as_bytes(std::span(&word, 1));
   }
-  [[nodiscard]] Region remote(const void* local) const noexcept { return dialer_.remote(local, sizeof(MailboxHeader)); }
+  [[nodiscard]] Region remote(const void* local) const noexcept {
+    return connector_.remote(local, sizeof(MailboxHeader));
+  }
 
-  Dialer::State look_after_connection() {
-    const Dialer::State state = dialer_.step();
-    if (state == Dialer::State::fresh) {
-      loan_.lend(dialer_.connection());
-      dialer_.connection().post_aside(mailbox_signature, remote(&mailbox_.header().signature));
+  Connector::State maintain_connection() {
+    const Connector::State state = connector_.step();
+    if (state == Connector::State::fresh) {
+      borrowed_.lend(connector_.connection());
+      connector_.connection().post_uncounted(mailbox_signature, remote(&mailbox_.header().signature));
       ++connections_;
-      has_told_absence_ = false;
+      has_reported_absence_ = false;
       thread_.notices().post(std::string("connected to the mirror"));
-    } else if (state == Dialer::State::absent && !std::exchange(has_told_absence_, true)) {
+    } else if (state == Connector::State::absent && !std::exchange(has_reported_absence_, true)) {
       thread_.notices().post(std::string("the mirror does not answer, and gets no command until it does"));
     }
     return state;
@@ -91,10 +94,10 @@ class RdmaSink final : public Sink {
 
   Pages memory_;
   Mailbox mailbox_;
-  BorrowedHandle<Connection> loan_;
-  Dialer dialer_;
+  BorrowedHandle<Connection> borrowed_;
+  Connector connector_;
   std::atomic<std::uint64_t> connections_{0};
-  bool has_told_absence_ = false;
+  bool has_reported_absence_ = false;
   PeriodicThread thread_;
 };
 
@@ -105,7 +108,7 @@ class RdmaMirror final : public MirrorLink {
         mailbox_(memory_.bytes().data(), mirror.actuators),
         reader_(mailbox_),
         listener_(endpoint.address, StreamShape::of(mirror), 0) {
-    const Region whole = listener_.domain().expose(memory_.bytes(), Registrar::Access::write);
+    const Region whole = listener_.domain().expose(memory_.bytes(), MemoryRegistrar::Access::write);
     listener_.listen({.header = whole, .body = {whole.address + sizeof(MailboxHeader), whole.key}});
   }
 
@@ -120,7 +123,7 @@ class RdmaMirror final : public MirrorLink {
 
   std::optional<std::uint32_t> receive(std::span<float> command) override {
     const std::optional<std::uint32_t> frame = reader_.receive(command);
-    if (frame) listener_.note_life(now_ns());
+    if (frame) listener_.note_activity(now_ns());
     return frame;
   }
 

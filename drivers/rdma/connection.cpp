@@ -33,7 +33,7 @@ ibv_sge entry_for(std::span<const std::byte> memory, std::uint32_t key) noexcept
 
 Connection::Connection(Id id, const Domain& domain, Depths depths, std::uint32_t local_key)
     : id_(std::move(id)), depths_(depths), local_key_(local_key) {
-  const std::uint32_t sends = depths.writes + 1;  // One is for `post_aside`.
+  const std::uint32_t sends = depths.writes + 1;  // One is for `post_uncounted`.
   const std::uint32_t receives = std::max(depths.marks, 1U);
   queue_.reset(ibv_create_cq(id_->verbs, static_cast<int>(sends + receives), nullptr, nullptr, 0));
   if (!queue_) fail_to("make a completion queue");
@@ -80,7 +80,7 @@ bool Connection::post_read(std::span<std::byte> into, const Region& from) noexce
   return submit({&request, 1});
 }
 
-void Connection::post_aside(std::uint64_t word, const Region& to) noexcept {
+void Connection::post_uncounted(std::uint64_t word, const Region& to) noexcept {
   ibv_sge entry = entry_for(std::as_bytes(std::span(&word, 1)), 0);
   ibv_send_wr request = request_for(IBV_WR_RDMA_WRITE, entry, to);
   ibv_send_wr* refused = nullptr;

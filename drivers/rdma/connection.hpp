@@ -40,7 +40,7 @@ class Connection {
   bool post(std::span<const Write> writes) noexcept;
   bool post_read(std::span<std::byte> into, const Region& from) noexcept;
   /// Once, from any thread: a single word, outside the counts.
-  void post_aside(std::uint64_t word, const Region& to) noexcept;
+  void post_uncounted(std::uint64_t word, const Region& to) noexcept;
   /// Writes and reads so far, and those that have finished.
   [[nodiscard]] std::uint64_t posted() const noexcept { return posted_; }
   std::uint64_t completed() noexcept;

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "drivers/rdma/dialer.hpp"
+#include "drivers/rdma/connector.hpp"
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
@@ -15,25 +15,25 @@ namespace {
 
 constexpr std::uint32_t waiting_marks = 2048;
 constexpr std::uint32_t camera_depth = 256;
-constexpr std::int64_t camera_patience_ns = 10 * ns_per_s;
+constexpr std::int64_t camera_timeout_ns = 10 * ns_per_s;
 constexpr std::chrono::milliseconds serve_interval{10};
 
 class RdmaSource final : public Source {
  public:
   RdmaSource(const Endpoint& endpoint, const Sensor& sensor, GpuAccess* gpu)
       : listener_(endpoint.address, StreamShape::of(sensor), waiting_marks) {
-    landing_.emplace(sensor, gpu, listener_.domain(), endpoint.gpu_direct);
+    receiver_.emplace(sensor, gpu, listener_.domain(), endpoint.gpu_direct);
   }
 
   void start() override {
-    listener_.listen(landing_->grant());
+    listener_.listen(receiver_->grant());
     thread_.start(serve_interval, [this] { listener_.serve(thread_.notices()); });
   }
 
-  [[nodiscard]] FrameRing ring() const noexcept override { return landing_->ring(); }
-  [[nodiscard]] std::uint64_t pulse() const noexcept override { return landing_->frames_begun(); }
+  [[nodiscard]] FrameRing ring() const noexcept override { return receiver_->ring(); }
+  [[nodiscard]] std::uint64_t pulse() const noexcept override { return receiver_->frames_begun(); }
 
-  // A mark came after the last look that found the queue empty, and that is taken as its time.
+  // A mark came after the last poll that found the queue empty, and that is taken as its time.
   void poll() noexcept override {
     const std::int64_t looked_ns = now_ns();
     bool is_empty = true;
@@ -42,8 +42,8 @@ class RdmaSource final : public Source {
       for (std::size_t taken = 0; taken < waiting_marks; taken += room.size()) {
         const std::span<const Mark> marks = connection.take_marks(room);
         if (!marks.empty()) {
-          landing_->take(marks, empty_ns_);
-          listener_.note_life(looked_ns);
+          receiver_->take(marks, empty_ns_);
+          listener_.note_activity(looked_ns);
         }
         is_empty = marks.size() < room.size();
         if (is_empty) return;
@@ -58,19 +58,19 @@ class RdmaSource final : public Source {
   [[nodiscard]] bool is_stamped_in_ring() const noexcept override { return false; }
   Arrival arrival_of(std::uint32_t number) noexcept override {
     poll();
-    return landing_->arrival_of(number);
+    return receiver_->arrival_of(number);
   }
 
-  [[nodiscard]] std::string path() const override { return landing_->path(); }
+  [[nodiscard]] std::string path() const override { return receiver_->path(); }
   std::vector<std::string> news() override { return thread_.notices().take(); }
-  [[nodiscard]] FrameRingHeader final_header() const override { return landing_->header(); }
+  [[nodiscard]] FrameRingHeader final_header() const override { return receiver_->header(); }
   [[nodiscard]] Counters counters() const override {
     return {{"reconnections", std::max<std::uint64_t>(listener_.connections(), 1) - 1},
-            {"failed_flushes", landing_->failed_flushes()}};
+            {"failed_flushes", receiver_->failed_flushes()}};
   }
 
  private:
-  std::optional<Landing> landing_;  // Before the listener, so that the card lets go of the memory first.
+  std::optional<ReceiveRing> receiver_;  // Before the listener, so that the card lets go of the memory first.
   Listener listener_;
   std::int64_t empty_ns_ = now_ns();
   PeriodicThread thread_;
@@ -82,25 +82,25 @@ class RdmaCamera final : public CameraLink {
       : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
         ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
         rate_hz_(rate_hz),
-        dialer_(endpoint.address, StreamShape::of(sensor), memory_.bytes(), camera_depth, [this] {
+        connector_(endpoint.address, StreamShape::of(sensor), memory_.bytes(), camera_depth, [this] {
           writer_.reset();
           is_in_frame_ = false;
         }) {}
   RdmaCamera(const RdmaCamera&) = delete;
   RdmaCamera& operator=(const RdmaCamera&) = delete;
   ~RdmaCamera() override {
-    if (writer_) has_finished(dialer_.connection().posted());
+    if (writer_) has_finished(connector_.connection().posted());
   }
 
   // The controller's header says how the epochs and counts go on.
   bool connect() override {
-    if (dialer_.step() == Dialer::State::fresh) {
-      Connection& connection = dialer_.connection();
-      if (connection.post_read(ring_.header_memory(), dialer_.grant().header) && has_finished(connection.posted())) {
+    if (connector_.step() == Connector::State::fresh) {
+      Connection& connection = connector_.connection();
+      if (connection.post_read(ring_.header_memory(), connector_.grant().header) && has_finished(connection.posted())) {
         writer_.emplace(ring_, rate_hz_);
         last_write_of_slot_ = {};
       } else {
-        dialer_.drop();
+        connector_.drop();
       }
     }
     return writer_.has_value();
@@ -111,7 +111,7 @@ class RdmaCamera final : public CameraLink {
   void begin(std::uint32_t number, std::span<const std::byte> pixels) override {
     is_in_frame_ = false;
     if (!connect()) return;
-    if (!has_finished(last_write_of_slot_.at(number % frame_slots))) return dialer_.drop();
+    if (!has_finished(last_write_of_slot_.at(number % frame_slots))) return connector_.drop();
     const FrameRingHeader& header = ring_.header();
     const std::uint16_t epoch = writer_->current().epoch;
     if (!writer_->begin(number, now_ns())) return post({word(header.ignored)});
@@ -132,18 +132,18 @@ class RdmaCamera final : public CameraLink {
 
     const std::uint32_t number = writer_->current().number;
     Write write{band, remote(band.data())};
-    if (dialer_.grant().host_publishes || bytes == ring_.frame_bytes()) write.mark = mark();
-    if (dialer_.grant().host_publishes) {
+    if (connector_.grant().host_publishes || bytes == ring_.frame_bytes()) write.mark = mark();
+    if (connector_.grant().host_publishes) {
       post({write});
     } else {
       post({write, word(ring_.slot(number).progress)});
     }
-    if (writer_) last_write_of_slot_.at(number % frame_slots) = dialer_.connection().posted();
+    if (writer_) last_write_of_slot_.at(number % frame_slots) = connector_.connection().posted();
   }
 
  private:
   [[nodiscard]] Region remote(const void* local) const noexcept {
-    return dialer_.remote(local, sizeof(FrameRingHeader));
+    return connector_.remote(local, sizeof(FrameRingHeader));
   }
   [[nodiscard]] Write word(const std::uint64_t& local, std::optional<Mark> with = {}) const noexcept {
     return {std::as_bytes(std::span(&local, 1)), remote(&local), with};
@@ -156,17 +156,17 @@ class RdmaCamera final : public CameraLink {
   /// A slow link slows the simulator down, and loses nothing.
   template <class Condition>
   bool wait_for(Condition is_met) noexcept {
-    for (const std::int64_t deadline_ns = now_ns() + camera_patience_ns; !is_met(); sched_yield()) {
-      if (dialer_.connection().is_broken()) return false;
+    for (const std::int64_t deadline_ns = now_ns() + camera_timeout_ns; !is_met(); sched_yield()) {
+      if (connector_.connection().is_broken()) return false;
       if (now_ns() > deadline_ns) return is_met();  // This thread may have been paused since it looked.
     }
     return true;
   }
   bool has_finished(std::uint64_t count) noexcept {
-    return wait_for([&] { return dialer_.connection().completed() >= count; });
+    return wait_for([&] { return connector_.connection().completed() >= count; });
   }
   void post(std::initializer_list<Write> writes) {
-    if (writer_ && !wait_for([&] { return dialer_.connection().post(writes); })) dialer_.drop();
+    if (writer_ && !wait_for([&] { return connector_.connection().post(writes); })) connector_.drop();
   }
 
   Pages memory_;
@@ -177,7 +177,7 @@ class RdmaCamera final : public CameraLink {
   std::span<const std::byte> pixels_;
   std::size_t written_ = 0;
   std::array<std::uint64_t, frame_slots> last_write_of_slot_{};
-  Dialer dialer_;
+  Connector connector_;
 };
 
 }  // namespace

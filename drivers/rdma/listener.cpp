@@ -5,7 +5,7 @@
 namespace tau0::rdma {
 namespace {
 
-constexpr std::int64_t tenure_ns = ns_per_s;
+constexpr std::int64_t writer_timeout_ns = ns_per_s;
 
 Id bound_id(const Channel& channel, const net::Address& address) {
   Id id = channel.make_id();
@@ -62,19 +62,19 @@ void Listener::answer(Id id, const std::optional<Message>& hello, Notices& notic
     return refuse(Kind::wrong_shape, fmt::format("it has {}, but this side has {}; give both the same configuration",
                                                  hello->shape.describe(), shape_.describe()));
   }
-  if (connection_ && now_ns() - heard_ns_ < tenure_ns) return refuse(Kind::busy, "another writer is at work");
+  if (connection_ && now_ns() - active_ns_ < writer_timeout_ns) return refuse(Kind::busy, "another writer is at work");
 
   drop();
   if (on_new_writer) on_new_writer();
-  loan_.lend(connection_.emplace(std::move(id), domain_, Connection::Depths{.marks = marks_}));
-  note_life(now_ns());
+  borrowed_.lend(connection_.emplace(std::move(id), domain_, Connection::Depths{.marks = marks_}));
+  note_activity(now_ns());
   if (!connection_->accept({Kind::welcome, shape_, grant_})) return drop();
   ++connections_;
   notices.post(peer + " has connected");
 }
 
 void Listener::drop() noexcept {
-  loan_.recall();
+  borrowed_.recall();
   connection_.reset();
 }
 

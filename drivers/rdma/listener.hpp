@@ -22,9 +22,9 @@ class Listener {
   void serve(Notices& notices, const std::function<void()>& on_new_writer = {});
 
   // For any thread.
-  [[nodiscard]] BorrowedHandle<Connection>& writer() noexcept { return loan_; }
+  [[nodiscard]] BorrowedHandle<Connection>& writer() noexcept { return borrowed_; }
   /// A writer that is not heard of for a second gives way to a new one: its machine may have died without a word.
-  void note_life(std::int64_t time_ns) noexcept { heard_ns_.store(time_ns, std::memory_order_relaxed); }
+  void note_activity(std::int64_t time_ns) noexcept { active_ns_.store(time_ns, std::memory_order_relaxed); }
   [[nodiscard]] std::uint64_t connections() const noexcept { return connections_; }
 
  private:
@@ -39,8 +39,8 @@ class Listener {
   Id id_;
   Domain domain_;
   std::optional<Connection> connection_;
-  BorrowedHandle<Connection> loan_;
-  std::atomic<std::int64_t> heard_ns_{0};
+  BorrowedHandle<Connection> borrowed_;
+  std::atomic<std::int64_t> active_ns_{0};
   std::atomic<std::uint64_t> connections_{0};
 };
 

@@ -1,5 +1,5 @@
 // The rdma:// transport. The side that receives listens at the address and exposes its ring; the side that sends
-// connects, and writes into it. Either may restart. docs/transports.md gives the protocol.
+// connects, and writes into it. Either may restart. docs/formats.md gives the protocol.
 #pragma once
 
 #include <memory>

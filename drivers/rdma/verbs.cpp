@@ -12,9 +12,9 @@ namespace tau0::rdma {
 namespace {
 
 // Never relaxed ordering: a progress word must not overtake its pixels.
-unsigned flags_for(Registrar::Access access) noexcept {
+unsigned flags_for(MemoryRegistrar::Access access) noexcept {
   const unsigned write = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE;
-  return access == Registrar::Access::write ? write : write | IBV_ACCESS_REMOTE_READ;
+  return access == MemoryRegistrar::Access::write ? write : write | IBV_ACCESS_REMOTE_READ;
 }
 
 std::uint64_t address_of(std::span<std::byte> memory) noexcept {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "drivers/rdma/landing.hpp"
+#include "drivers/rdma/receive_ring.hpp"
 
 namespace tau0::rdma {
 
@@ -46,7 +46,7 @@ class Channel {
 };
 
 /// A protection domain and its memory. A peer reaches only what is exposed in the domain of its connection.
-class Domain final : public Registrar {
+class Domain final : public MemoryRegistrar {
  public:
   explicit Domain(ibv_context* device);
 

@@ -1,4 +1,5 @@
-// A camera's hold on a controller's frame ring in shared memory. It finds the ring again when the controller restarts.
+// A camera's attachment to a controller's frame ring in shared memory. It finds the ring again when the controller
+// restarts.
 #pragma once
 
 #include <optional>

@@ -32,34 +32,35 @@ class ShmSink final : public Sink {
 class ShmMirror final : public MirrorLink {
  public:
   ShmMirror(const std::string& name, const Mirror& mirror)
-      : segment_(name, StreamShape::of(mirror), Mailbox::bytes_for(mirror.actuators)), parting_(mirror.actuators) {}
+      : segment_(name, StreamShape::of(mirror), Mailbox::bytes_for(mirror.actuators)),
+        final_command_(mirror.actuators) {}
 
   bool connect() override {
     if (segment_.has_controller()) return true;
-    keep_parting_command();  // Only now is it certain that no other follows.
+    keep_final_command();  // Only now is it certain that no other follows.
     if (segment_.refresh() == AttachedSegment::State::absent) return false;
-    reader_.emplace(Mailbox(segment_.body(), parting_.size()));
+    reader_.emplace(Mailbox(segment_.body(), final_command_.size()));
     return true;
   }
 
   std::optional<std::uint32_t> receive(std::span<float> command) override {
-    if (!parting_frame_) return reader_ ? reader_->receive(command) : std::nullopt;
-    std::ranges::copy(parting_, command.begin());
-    return std::exchange(parting_frame_, std::nullopt);
+    if (!final_frame_) return reader_ ? reader_->receive(command) : std::nullopt;
+    std::ranges::copy(final_command_, command.begin());
+    return std::exchange(final_frame_, std::nullopt);
   }
 
  private:
   /// A controller's last command is the safe shape, so it must not go with the segment.
-  void keep_parting_command() {
+  void keep_final_command() {
     if (!reader_) return;
-    while (const auto frame = reader_->receive(parting_)) parting_frame_ = frame;
+    while (const auto frame = reader_->receive(final_command_)) final_frame_ = frame;
     reader_.reset();
   }
 
   AttachedSegment segment_;
   std::optional<MailboxReader> reader_;
-  std::vector<float> parting_;
-  std::optional<std::uint32_t> parting_frame_;  ///< While that command has not been taken.
+  std::vector<float> final_command_;
+  std::optional<std::uint32_t> final_frame_;  ///< While that command has not been taken.
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
 // The shm:// transport: a camera process writes straight into the controller's frame ring, and a mirror process reads
-// commands from a ring of its own. `name` is what follows "shm://". docs/transports.md gives the layout.
+// commands from a ring of its own. `name` is what follows "shm://". docs/formats.md gives the layout.
 #pragma once
 
 #include <memory>

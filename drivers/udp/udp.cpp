@@ -101,7 +101,7 @@ class UdpMirror final : public MirrorLink {
 
   std::optional<std::uint32_t> receive(std::span<float> command) override {
     for (ssize_t size = 0; (size = recv(socket_.get(), datagram_.data(), datagram_.size(), MSG_DONTWAIT)) >= 0;) {
-      net::Piece piece;
+      net::DecodedPacket piece;
       if (dialect_.decode(std::span(datagram_).first(static_cast<std::size_t>(size)), piece) != net::Fault::none)
         continue;
       if (std::exchange(frame_, piece.frame) != piece.frame)

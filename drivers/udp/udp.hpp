@@ -1,5 +1,5 @@
 // The udp:// transport. A source listens on its address, or joins it if it is a multicast group; a sink sends there.
-// docs/transports.md gives the wire format.
+// docs/formats.md gives the wire format.
 #pragma once
 
 #include <memory>

@@ -45,14 +45,14 @@ void encode(const Header& header, std::span<std::byte> room) noexcept {
   put_big_endian(room, at::payload_bytes, header.payload_bytes);
 }
 
-Fault Mudpi::decode(std::span<const std::byte> datagram, net::Piece& piece) const noexcept {
+Fault Mudpi::decode(std::span<const std::byte> datagram, net::DecodedPacket& piece) const noexcept {
   if (datagram.size() < header_bytes) return Fault::truncated;
   if (get_big_endian<std::uint16_t>(datagram, at::version) != wire_version) return Fault::version;
   const std::size_t size = get_big_endian<std::uint16_t>(datagram, at::payload_bytes);
   const std::size_t found = datagram.size() - header_bytes;
   if (found != size && found != size + checksum_bytes) return Fault::length;
-  piece.clue = get_big_endian<std::uint32_t>(datagram, at::topic);
-  if (topic_ && piece.clue != *topic_) return Fault::topic;
+  piece.detail = get_big_endian<std::uint32_t>(datagram, at::topic);
+  if (topic_ && piece.detail != *topic_) return Fault::topic;
 
   const std::size_t index = get_big_endian<std::uint16_t>(datagram, at::index);
   const std::size_t count = get_big_endian<std::uint16_t>(datagram, at::count);
@@ -61,20 +61,20 @@ Fault Mudpi::decode(std::span<const std::byte> datagram, net::Piece& piece) cons
            .stride = stride_of(index, count, size, message_bytes_),
            .payload = datagram.subspan(header_bytes, size),
            .origin = get_big_endian<std::uint64_t>(datagram, at::topic) >> 16,  // With the sender's field.
-           .clue = index << 32 | count << 16 | size};
+           .detail = index << 32 | count << 16 | size};
   return piece.stride == 0 ? Fault::frame_size : Fault::none;
 }
 
-std::string Mudpi::explain(Fault fault, std::uint64_t clue) const {
+std::string Mudpi::explain(Fault fault, std::uint64_t detail) const {
   if (fault == Fault::topic) {
     return fmt::format(R"(packets of topic {} are refused, since the sensor has {}; change or remove its "topic")",
-                       clue, topic_.value_or(0));
+                       detail, topic_.value_or(0));
   }
   if (fault == Fault::frame_size) {
     return fmt::format(
         "the camera's frames have another size: packet {} of {}, with {} bytes, fits no frame of {} bytes; check the "
         "sensor's width, height and pixel_type",
-        clue >> 32, clue >> 16 & UINT16_MAX, clue & UINT16_MAX, message_bytes_);
+        detail >> 32, detail >> 16 & UINT16_MAX, detail & UINT16_MAX, message_bytes_);
   }
   return "packets come that are not in tau0's UDP format; check what sends to this port";
 }

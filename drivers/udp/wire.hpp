@@ -1,4 +1,4 @@
-// The UDP wire format: a 32-byte big-endian header, then the next run of a frame's or a command's bytes.
+// The UDP wire format: a 32-byte big-endian header, then the next run of a frame's or a command's bytes. Real-time.
 #pragma once
 
 #include <optional>
@@ -27,8 +27,8 @@ class Mudpi final : public net::Dialect {
   /// With a `topic`, packets of any other are refused.
   Mudpi(std::size_t message_bytes, std::optional<std::uint32_t> topic) : message_bytes_(message_bytes), topic_(topic) {}
 
-  net::Fault decode(std::span<const std::byte> datagram, net::Piece& piece) const noexcept override;
-  [[nodiscard]] std::string explain(net::Fault fault, std::uint64_t clue) const override;
+  net::Fault decode(std::span<const std::byte> datagram, net::DecodedPacket& piece) const noexcept override;
+  [[nodiscard]] std::string explain(net::Fault fault, std::uint64_t detail) const override;
 
  private:
   std::size_t message_bytes_;

@@ -80,13 +80,13 @@ Beam::Footprint Beam::footprint_of(const MirrorOptics& mirror) const {
     if (line == lines_m.size()) lines_m.push_back(place.y);
     footprint.line_of.push_back(line);
     const double stroke_nm = is_dead(mirror, a) ? 0 : 1e9 * mirror.unit_m;
-    for (const double x : pupil_.places_m()) {
+    for (const double x : pupil_.positions_m()) {
       const double distance_m = star_.crossing({x, 0}, mirror.altitude_m).x - place.x - mirror.shift_m.x;
       footprint.across.push_back(static_cast<float>(stroke_nm * influence(distance_m)));
     }
   }
   footprint.lines = lines_m.size();
-  for (const double y : pupil_.places_m()) {
+  for (const double y : pupil_.positions_m()) {
     const double crossing_m = star_.crossing({0, y}, mirror.altitude_m).y - mirror.shift_m.y;
     for (const double line_m : lines_m) footprint.down.push_back(static_cast<float>(influence(crossing_m - line_m)));
   }
@@ -99,7 +99,7 @@ void Beam::add_layer(std::size_t layer, double time_s, std::span<float> path_nm)
   const Xy blown_m = turned({air.wind_m_s * time_s, 0}, air.wind_deg);
   std::vector<Stencil> across;
   std::vector<Stencil> down;
-  for (const double place : pupil_.places_m()) {
+  for (const double place : pupil_.positions_m()) {
     const Xy crossing_m = star_.crossing({place, place}, air.altitude_m);
     across.push_back(stencil_at((crossing_m.x - blown_m.x) / screen.spacing_m()));
     down.push_back(stencil_at((crossing_m.y - blown_m.y) / screen.spacing_m()));
@@ -121,7 +121,7 @@ void Beam::add_layer(std::size_t layer, double time_s, std::span<float> path_nm)
   add_interpolated(patch, across, down, scratch_, path_nm.data());
 }
 
-void Beam::add_sky(double time_s, std::span<float> path_nm) {
+void Beam::add_turbulence(double time_s, std::span<float> path_nm) {
   for (std::size_t layer = 0; layer < screens_.size(); ++layer) add_layer(layer, time_s, path_nm);
   if (optics_.telescope.vibrations.empty()) return;
   Xy pointing;

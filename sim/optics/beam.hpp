@@ -1,5 +1,5 @@
-// The light of one star on its way to the pupil: the optical path that the air and the mirrors give it. It goes in
-// straight lines, so there is no scintillation.
+// The optical path difference that the turbulence and the DMs give one guide star or science target, NGS or LGS.
+// Propagation is geometric, so there is no scintillation.
 #pragma once
 
 #include "sim/optics/pupil.hpp"
@@ -16,7 +16,7 @@ class Beam {
   Beam(const Optics& optics, std::span<const Screen> screens, const Star& star, const Pupil& pupil);
 
   /// The layers, and the telescope's vibrations.
-  void add_sky(double time_s, std::span<float> path_nm);
+  void add_turbulence(double time_s, std::span<float> path_nm);
   /// `shape` is a command for all mirrors.
   void add_mirrors(std::span<const float> shape, std::span<float> path_nm);
 

@@ -1,5 +1,5 @@
-// Random numbers that depend on a key alone, so that a place in the air or a pixel of a frame has the same ones
-// whenever, and in whatever order, it is asked for.
+// Random numbers that depend on a key alone, so that a point of a turbulent layer or a pixel of a frame has the same
+// ones whenever, and in whatever order, it is asked for.
 #pragma once
 
 #include <cstdint>

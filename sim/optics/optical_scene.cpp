@@ -14,7 +14,7 @@
 namespace tau0::sim {
 namespace {
 
-enum Purpose : std::uint64_t { for_air, for_noise, for_shutter };
+enum Purpose : std::uint64_t { for_turbulence, for_noise, for_shutter };
 
 constexpr double sensed_samples_per_pitch = 4;
 constexpr double imaged_samples_per_pitch = 6;  // The science camera must see what a mirror cannot fit.
@@ -56,13 +56,13 @@ OpticalScene::OpticalScene(const Config& config, const Optics& optics, SceneSett
   camera_.emplace(optics.telescope, optics.science.wavelength_nm,
                   samples_for_mirrors(optics, imaged_samples_per_pitch));
   std::size_t samples = camera_->pupil().side();
-  for (const Channel& channel : channels_) samples = std::max(samples, channel.head->pupil().side());
+  for (const Channel& channel : channels_) samples = std::max(samples, channel.wfs->pupil().side());
   check_memory(samples);
   screens_ = make_screens(optics.atmosphere, optics.telescope.diameter_m / static_cast<double>(samples),
-                          draw(settings_.seed, for_air));
+                          draw(settings_.seed, for_turbulence));
 
   for (std::size_t s = 0; s < channels_.size(); ++s)
-    beams_.emplace_back(optics, screens_, optics.sensors[s].star, channels_[s].head->pupil());
+    beams_.emplace_back(optics, screens_, optics.sensors[s].star, channels_[s].wfs->pupil());
   if (!settings_.settle_frames) return;
   const std::vector<Xy>& directions = optics.science.directions_arcsec;
   for (const Xy& direction : directions) beams_.emplace_back(optics, screens_, Star{direction}, camera_->pupil());
@@ -79,7 +79,7 @@ void OpticalScene::add_channel(std::size_t sensor, std::size_t least_samples) {
   }
   const auto make = geometry.type == SensorType::pyramid ? make_pyramid : make_shack_hartmann;
   Channel& channel = channels_.emplace_back();
-  channel.head = make(geometry, optics_.sensors[sensor], optics_.telescope, least_samples);
+  channel.wfs = make(geometry, optics_.sensors[sensor], optics_.telescope, least_samples);
   channel.light.resize(geometry.pixel_count());
   channel.pixels.resize(geometry.frame_bytes());
   exposure_.emplace_back(channel.pixels);
@@ -115,15 +115,15 @@ void OpticalScene::illuminate(std::size_t sensor, double time_s) {
   Channel& channel = channels_[sensor];
   std::ranges::fill(channel.light, 0.0F);
   if (light_ == Light::off) return;
-  const Pupil& pupil = channel.head->pupil();
+  const Pupil& pupil = channel.wfs->pupil();
   path_nm_.assign(pupil.amplitude().size(), 0);
-  if (light_ == Light::sky) beams_[sensor].add_sky(time_s, path_nm_);
+  if (light_ == Light::sky) beams_[sensor].add_turbulence(time_s, path_nm_);
   if (!optics_.sensors[sensor].sees_tilt) {
     const Xy tilt = pupil.tilt_of(path_nm_);
     pupil.add_tilt({-tilt.x, -tilt.y}, path_nm_);
   }
   beams_[sensor].add_mirrors(shape_, path_nm_);
-  channel.head->illuminate(path_nm_, channel.light);
+  channel.wfs->illuminate(path_nm_, channel.light);
 }
 
 void OpticalScene::read_out(std::size_t sensor, std::uint64_t frame) {
@@ -143,8 +143,8 @@ void OpticalScene::read_out(std::size_t sensor, std::uint64_t frame) {
     for (std::size_t i = 0; i < channel.light.size(); ++i) {
       const std::uint64_t bits = draw(key, i);
       const float mean = photons * channel.light[i];
-      const float electrons = has_photon_noise && mean != 0 ? chance_.poisson(mean, bits) : mean;
-      const float counts = bias + gain * (electrons + read_noise * chance_.normal(bits));
+      const float electrons = has_photon_noise && mean != 0 ? rng_.poisson(mean, bits) : mean;
+      const float counts = bias + gain * (electrons + read_noise * rng_.normal(bits));
       // In this order a NaN, from a wild command, ends up as the lowest value.
       const float kept = std::min<float>(Limits::max(), std::max<float>(Limits::lowest(), counts));
       pixels[i] = static_cast<Pixel>(Limits::is_integer ? std::rint(kept) : kept);
@@ -152,7 +152,7 @@ void OpticalScene::read_out(std::size_t sensor, std::uint64_t frame) {
   });
 }
 
-void OpticalScene::watch_stars(double time_s) {
+void OpticalScene::expose_science_camera(double time_s) {
   if (sky_frames_ == 0) science_ = {std::vector<Psf>(beams_.size() - channels_.size()), {}, science_.central};
   if (sky_frames_++ < *settings_.settle_frames) return;
   const std::uint64_t nth = science_.frames++;
@@ -162,15 +162,14 @@ void OpticalScene::watch_stars(double time_s) {
   for (std::size_t d = 0; d < science_.corrected.size(); ++d) {
     Beam& beam = beams_[channels_.size() + d];
     path_nm_.assign(camera_->pupil().amplitude().size(), 0);
-    beam.add_sky(time_s, path_nm_);
+    beam.add_turbulence(time_s, path_nm_);
     if (d == science_.central) camera_->expose(path_nm_, science_.uncorrected);
     beam.add_mirrors(shape_, path_nm_);
     camera_->expose(path_nm_, science_.corrected[d]);
   }
 }
 
-const Exposure& OpticalScene::expose(std::uint64_t frame, std::span<const float> command,
-                                     const Interlude& /*interlude*/) {
+const Exposure& OpticalScene::expose(std::uint64_t frame, std::span<const float> command, const PollHook& /*poll*/) {
   const bool has_moved = move_mirrors(command);
   const Light before = std::exchange(light_, settings_.light());
   const bool has_changed = light_ != before || light_ == Light::sky || (light_ == Light::lamp && has_moved);
@@ -181,7 +180,7 @@ const Exposure& OpticalScene::expose(std::uint64_t frame, std::span<const float>
     read_out(s, frame);
   }
   if (light_ != Light::sky) sky_frames_ = 0;
-  if (light_ == Light::sky && settings_.settle_frames) watch_stars(time_s);
+  if (light_ == Light::sky && settings_.settle_frames) expose_science_camera(time_s);
   return exposure_;
 }
 

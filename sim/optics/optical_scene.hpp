@@ -1,4 +1,4 @@
-// What the cameras see of the physics in an optics file. Frames follow from the seed, their numbers, the light and the
+// WFS frames from the physical model in an optics file. They follow from the seed, their numbers, the light and the
 // commands, and from nothing else.
 #pragma once
 
@@ -7,14 +7,14 @@
 
 #include "sim/optics/beam.hpp"
 #include "sim/optics/science_camera.hpp"
-#include "sim/optics/sensor_head.hpp"
+#include "sim/optics/wfs_model.hpp"
 #include "sim/scene.hpp"
 
 namespace tau0::sim {
 
 enum class Light : std::uint8_t {
   off,
-  lamp,  ///< A source in each star's place, below the air.
+  lamp,  ///< A source in each star's place, below the turbulence.
   sky,
 };
 
@@ -27,8 +27,8 @@ struct SceneSettings {
 
 struct ScienceExposure {
   std::vector<Psf> corrected;  ///< For each direction.
-  Psf uncorrected;             ///< Through the same air, with the mirrors flat, in the direction nearest the axis.
-  std::size_t central = 0;     ///< That direction.
+  Psf uncorrected;          ///< Through the same turbulence, with the mirrors flat, in the direction nearest the axis.
+  std::size_t central = 0;  ///< That direction.
   std::uint64_t frames = 0;
 };
 
@@ -38,7 +38,7 @@ class OpticalScene final : public Scene {
   OpticalScene(const Config& config, const Optics& optics, SceneSettings settings);
 
   /// For consecutive frames: `command` is that for the frame before.
-  const Exposure& expose(std::uint64_t frame, std::span<const float> command, const Interlude& interlude) override;
+  const Exposure& expose(std::uint64_t frame, std::span<const float> command, const PollHook& poll) override;
   [[nodiscard]] bool is_dim() const override { return is_dim_; }
   [[nodiscard]] std::string description() const override { return "the optics of " + optics_.path.string(); }
 
@@ -46,7 +46,7 @@ class OpticalScene final : public Scene {
 
  private:
   struct Channel {
-    std::unique_ptr<SensorHead> head;
+    std::unique_ptr<WfsModel> wfs;
     std::vector<float> light;  ///< On each pixel, for a light of 1 through a subaperture.
     std::vector<std::byte> pixels;
   };
@@ -57,12 +57,12 @@ class OpticalScene final : public Scene {
   bool move_mirrors(std::span<const float> command);
   void illuminate(std::size_t sensor, double time_s);
   void read_out(std::size_t sensor, std::uint64_t frame);
-  void watch_stars(double time_s);
+  void expose_science_camera(double time_s);
 
   const Config& config_;
   const Optics& optics_;
   SceneSettings settings_;
-  CounterRng chance_;
+  CounterRng rng_;
   std::vector<Channel> channels_;
   std::optional<ScienceCamera> camera_;
   std::vector<Screen> screens_;

@@ -12,9 +12,9 @@ class Pupil {
  public:
   Pupil(const TelescopeOptics& telescope, std::size_t side);
 
-  [[nodiscard]] std::size_t side() const noexcept { return places_m_.size(); }
+  [[nodiscard]] std::size_t side() const noexcept { return positions_m_.size(); }
   /// Of the samples along either axis, from the centre.
-  [[nodiscard]] std::span<const double> places_m() const noexcept { return places_m_; }
+  [[nodiscard]] std::span<const double> positions_m() const noexcept { return positions_m_; }
   /// The open share of each sample.
   [[nodiscard]] std::span<const float> amplitude() const noexcept { return amplitude_; }
 
@@ -23,7 +23,7 @@ class Pupil {
   [[nodiscard]] Xy tilt_of(std::span<const float> path_nm) const;
 
  private:
-  std::vector<double> places_m_;
+  std::vector<double> positions_m_;
   std::vector<float> amplitude_;
 };
 

@@ -9,7 +9,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
 #include "sim/optics/arithmetic.hpp"
-#include "sim/optics/sensor_head.hpp"
+#include "sim/optics/wfs_model.hpp"
 
 namespace tau0::sim {
 namespace {
@@ -41,7 +41,7 @@ TAU0_WIDE_VECTORS void add_face(std::span<const float> field, std::span<const fl
   }
 }
 
-class Pyramid final : public SensorHead {
+class Pyramid final : public WfsModel {
  public:
   Pyramid(const Sensor& sensor, const SensorOptics& optics, const TelescopeOptics& telescope, const Square& square,
           std::size_t samples)
@@ -125,8 +125,8 @@ class Pyramid final : public SensorHead {
 
 }  // namespace
 
-std::unique_ptr<SensorHead> make_pyramid(const Sensor& sensor, const SensorOptics& optics,
-                                         const TelescopeOptics& telescope, std::size_t least_samples) {
+std::unique_ptr<WfsModel> make_pyramid(const Sensor& sensor, const SensorOptics& optics,
+                                       const TelescopeOptics& telescope, std::size_t least_samples) {
   const Square square = square_around(sensor.subapertures);
   // n samples reach n/2 λ/D from the tip.
   const std::size_t least = std::max(

@@ -1,5 +1,4 @@
-// What the science camera saw, as files: Strehl ratios, point spread functions and pictures. docs/optics.md describes
-// them.
+// Writes the science camera's results: Strehl ratios, PSFs and pictures. docs/optics.md describes them.
 #pragma once
 
 #include <filesystem>

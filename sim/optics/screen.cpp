@@ -89,7 +89,7 @@ void Screen::add_noise(const Blur& blur, Patch& patch) const {
   for (std::size_t y = 0; y < noise.size(); ++y) {
     const std::uint64_t row_key = draw(blur.key, static_cast<std::uint64_t>(patch.top) + y - reach);
     for (std::size_t x = 0; x < noise.size(); ++x)
-      noise[x] = chance_.normal(draw(row_key, static_cast<std::uint64_t>(patch.left) + x - reach));
+      noise[x] = rng_.normal(draw(row_key, static_cast<std::uint64_t>(patch.left) + x - reach));
     add_blurred(blur.taps, noise.data(), 1, std::span(rows).subspan(y * patch.side, patch.side));
   }
   add_blurred(blur.taps, rows.data(), patch.side, patch.path_nm);

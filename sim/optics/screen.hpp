@@ -37,7 +37,7 @@ class Screen {
   void add_noise(const Blur& blur, Patch& patch) const;
 
   double spacing_m_;
-  CounterRng chance_;
+  CounterRng rng_;
   std::vector<std::vector<Blur>> octaves_;  ///< The finest first.
 };
 

@@ -9,7 +9,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
 #include "sim/optics/arithmetic.hpp"
-#include "sim/optics/sensor_head.hpp"
+#include "sim/optics/wfs_model.hpp"
 
 namespace tau0::sim {
 namespace {
@@ -85,7 +85,7 @@ TAU0_WIDE_VECTORS void square_transforms(std::span<const float> parts, std::size
   }
 }
 
-class ShackHartmann final : public SensorHead {
+class ShackHartmann final : public WfsModel {
  public:
   /// `pixel` is in λ over a lenslet's side.
   ShackHartmann(const Sensor& sensor, const TelescopeOptics& telescope, std::vector<std::vector<Lenslet>> lenslets,
@@ -193,8 +193,8 @@ class ShackHartmann final : public SensorHead {
 
 }  // namespace
 
-std::unique_ptr<SensorHead> make_shack_hartmann(const Sensor& sensor, const SensorOptics& optics,
-                                                const TelescopeOptics& telescope, std::size_t least_samples) {
+std::unique_ptr<WfsModel> make_shack_hartmann(const Sensor& sensor, const SensorOptics& optics,
+                                              const TelescopeOptics& telescope, std::size_t least_samples) {
   auto lenslets = find_lenslets(sensor, optics.gains);
   const auto count = static_cast<double>(lenslets.size());
   const double spot_arcsec = optics.wavelength_nm * 1e-9 * count / telescope.diameter_m / radians_per_arcsec;

@@ -1,5 +1,5 @@
 // What only rdma:// has, on a real or a Soft-RoCE device.
-#include "drivers/rdma/dialer.hpp"
+#include "drivers/rdma/connector.hpp"
 #include "drivers/rdma/rdma.hpp"
 #include "rtc/base/host_memory.hpp"
 #include "tests/support/addresses.hpp"
@@ -24,19 +24,19 @@ TEST_CASE("a camera reaches the ring and nothing around it, and cannot read its 
   const Listening controller;
   const std::span<std::byte> ring = controller.source->ring().memory();
   const Pages local(ring.size());
-  rdma::Dialer dialer(controller.endpoint.address, StreamShape::of(controller.sensor), local.bytes(), 4, [] {});
+  rdma::Connector connector(controller.endpoint.address, StreamShape::of(controller.sensor), local.bytes(), 4, [] {});
   const auto is_allowed = [&](std::ptrdiff_t offset, bool in_header, bool reads = false) {
-    REQUIRE(eventually([&] { return dialer.step() == rdma::Dialer::State::fresh; }));
-    const rdma::Grant& grant = dialer.grant();
+    REQUIRE(eventually([&] { return connector.step() == rdma::Connector::State::fresh; }));
+    const rdma::Grant& grant = connector.grant();
     const rdma::Region place{grant.header.address + static_cast<std::uint64_t>(offset),
                              in_header ? grant.header.key : grant.body.key};
     const std::uint64_t word = 7;
-    rdma::Connection& connection = dialer.connection();
+    rdma::Connection& connection = connector.connection();
     REQUIRE((reads ? connection.post_read(local.bytes().first(8), place)
                    : connection.post(std::array{rdma::Write{std::as_bytes(std::span(&word, 1)), place}})));
     REQUIRE(eventually([&] { return connection.completed() == 1 || connection.is_broken(); }));
     const bool has_passed = !connection.is_broken();
-    dialer.drop();
+    connector.drop();
     return has_passed;
   };
   const auto size = static_cast<std::ptrdiff_t>(ring.size());

@@ -1,6 +1,5 @@
-#include "rtc/server/supervisor/alarms.hpp"
-
 #include "rtc/base/clock.hpp"
+#include "rtc/server/supervisor/silence_alarms.hpp"
 #include "tests/support/manual_clock.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
@@ -32,7 +31,7 @@ TEST_CASE("a silence begins after five periods, and only once a camera has been 
 
 TEST_CASE("a stuttering camera is told of once a second, and no silence is left out") {
   const System system = make_system({slopes_sensor(1)}, {1});
-  Alarms alarms(system);
+  SilenceAlarms alarms(system);
   const auto update = [&](const Silences& silences, std::int64_t time_ns) {
     Lines lines;
     for (const Event& event : alarms.update(0, silences, time_ns)) lines.push_back(event.line());

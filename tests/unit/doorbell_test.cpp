@@ -14,7 +14,7 @@ namespace tau0::testing {
 namespace {
 
 constexpr std::size_t window_bytes = 0x3000;
-constexpr std::size_t knob_at = 0x1ff8;
+constexpr std::size_t register_at = 0x1ff8;
 constexpr std::size_t buffer_at = 0x2040;
 
 template <class T>
@@ -27,7 +27,7 @@ T read_at(const std::string& window, std::size_t offset) {
 Endpoint endpoint_for(const std::string& window, std::optional<std::uint32_t> value = {},
                       Ringer ringer = Ringer::automatic) {
   return {.address = "doorbell://" + window,
-          .doorbell = {.offset = knob_at, .value = value, .buffer_offset = buffer_at, .ringer = ringer}};
+          .doorbell = {.offset = register_at, .value = value, .buffer_offset = buffer_at, .ringer = ringer}};
 }
 
 /// Of three actuators: a header of 64 bytes, and then slots of 128.
@@ -63,11 +63,12 @@ TEST_CASE_FIXTURE(Bench, "the kernel posts and rings while the host thread stand
   set_pixel(system.sensors[0], bad[0], 0, NAN);
   rig.recorder.is_blocked = true;
   CHECK(rig.step(bad).outcome() == "non_finite");
-  CHECK(read_at<std::uint32_t>(window, knob_at) == 10);
+  CHECK(read_at<std::uint32_t>(window, register_at) == 10);
 
-  const doorbell::Window knob(window, knob_at, 4);
+  const doorbell::Window bell_register(window, register_at, 4);
   rig.write(11, random_frames(system, random));
-  CHECK(eventually([&] { return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(knob.bytes().data())) == 11; }));
+  CHECK(eventually(
+      [&] { return std::atomic_ref(*reinterpret_cast<std::uint32_t*>(bell_register.bytes().data())) == 11; }));
   rig.recorder.is_blocked = false;
   check_entry(window, 11, 11, rig.recorder.next().command);
 }
@@ -86,11 +87,11 @@ TEST_CASE_FIXTURE(Bench, "commands that the GPU's writes never bring to the card
 
 TEST_CASE_FIXTURE(Bench, "only the register and the buffer are written") {
   const auto sink = doorbell::make_sink(endpoint_for(window, 0xb311), mirror, nullptr);
-  CHECK(read_at<std::uint32_t>(window, knob_at) == 0);
+  CHECK(read_at<std::uint32_t>(window, register_at) == 0);
   sink->send(77, std::vector{1.0F, 2.0F, 3.0F});
   check_entry(window, 1, 77, {1, 2, 3});
-  CHECK(read_at<std::uint32_t>(window, knob_at) == 0xb311);
-  CHECK(read_text(window).erase(buffer_at, 64 + 8 * 128).erase(knob_at, 4).find_first_not_of('\0') ==
+  CHECK(read_at<std::uint32_t>(window, register_at) == 0xb311);
+  CHECK(read_text(window).erase(buffer_at, 64 + 8 * 128).erase(register_at, 4).find_first_not_of('\0') ==
         std::string::npos);
 }
 

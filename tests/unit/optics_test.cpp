@@ -64,7 +64,7 @@ Optics bare_sky(double outer_scale_m, std::vector<TurbulentLayer> layers) {
 
 std::vector<float> sky_path(sim::Beam& beam, std::size_t side, double time_s) {
   std::vector<float> path_nm(side * side);
-  beam.add_sky(time_s, path_nm);
+  beam.add_turbulence(time_s, path_nm);
   return path_nm;
 }
 
@@ -88,7 +88,7 @@ void check_near(double found, double expected, double share) {
 
 TEST_SUITE_BEGIN("optics");
 
-TEST_CASE("the air's structure function is von Karman's, from 12 cm to 6 m") {
+TEST_CASE("the turbulence's structure function is von Karman's, from 12 cm to 6 m") {
   constexpr std::size_t side = 64;
   constexpr int samples = 500;
   for (const double outer_scale_m : {25.0, 1000.0}) {
@@ -150,8 +150,8 @@ TEST_CASE("a laser star misses what its cone leaves out, and a star off the axis
       for (std::size_t i = 0; i < seen.size(); ++i) found += std::pow(seen[i] - wanted[i], 2) / samples;
     }
     double expected = 0;
-    for (const double y : pupil.places_m()) {
-      for (const double x : pupil.places_m()) {
+    for (const double y : pupil.positions_m()) {
+      for (const double x : pupil.positions_m()) {
         const double apart_m = star.altitude_m ? 0.2 * std::hypot(x, y) : 12'000 * std::hypot(10, 20) * 4.848e-6;
         expected += 0.3 * structure_nm2(optics.atmosphere, apart_m);
       }
@@ -174,8 +174,8 @@ TEST_CASE("a mirror's actuator is a Gaussian where its grid, its faults and the 
   beam.add_mirrors(bench.command, path_nm);
   double worst_nm = 0;
   auto next = path_nm.begin();
-  for (const double y : pupil.places_m()) {
-    for (const double x : pupil.places_m()) {
+  for (const double y : pupil.positions_m()) {
+    for (const double x : pupil.positions_m()) {
       const double pitches = std::hypot(0.9 * x + 9000 * 20 * 4.848137e-6 - 0.1, 0.9 * y - 1.2 + 0.2) / 0.6;
       worst_nm = std::max(worst_nm, std::abs(*next++ - 0.5e9 * upper.unit_m * std::pow(0.3, pitches * pitches)));
     }

@@ -79,7 +79,7 @@ TEST_CASE("the loop closes on the linear model, with two frames of delay") {
   }
 }
 
-TEST_CASE("a painted frame gives back the slopes that it was painted from") {
+TEST_CASE("a synthetic frame gives back the slopes that it was made from") {
   Random random(1);
   const Sensor pyramid{.type = SensorType::pyramid,
                        .width = 8,
@@ -98,7 +98,7 @@ TEST_CASE("a painted frame gives back the slopes that it was painted from") {
     std::fill(calibration.reference.begin(), calibration.reference.end(), 0.05F);
     std::vector<float> slopes(system.sensors[s].slope_count());
     for (float& slope : slopes) wanted.push_back(slope = std::uniform_real_distribution(-0.4F, 0.4F)(random));
-    model.measure(s, sim::Painter(system.sensors[s], calibration).paint(slopes, [] {}).data());
+    model.measure(s, sim::FrameSynthesizer(system.sensors[s], calibration).synthesize(slopes, [] {}).data());
   }
   CHECK(worst_error(wanted, model.slopes()) < 0.03);
 }

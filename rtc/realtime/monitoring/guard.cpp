@@ -39,36 +39,37 @@ std::span<const float> part_of(const System& system, std::size_t mirror, std::sp
 }  // namespace
 
 void Guard::brief(std::uint64_t version, const Parameters& parameters) noexcept {
-  Orders& orders = orders_[version % orders_.size()];
+  Thresholds& thresholds = thresholds_[version % thresholds_.size()];
   for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    const float limit = orders.limits[m] = parameters.limit[system_.first_actuator(m)];
-    orders.full_steps[m] = usable_step(parameters, system_.first_actuator(m)) - (limit - std::nextafter(limit, 0.0F));
+    const float limit = thresholds.limits[m] = parameters.limit[system_.first_actuator(m)];
+    thresholds.full_steps[m] =
+        usable_step(parameters, system_.first_actuator(m)) - (limit - std::nextafter(limit, 0.0F));
   }
-  orders.saturated_share = parameters.safety.saturated_share;
-  orders.saturated_frames = parameters.safety.saturated_frames;
-  orders.unsent_frames = parameters.safety.unsent_frames;
+  thresholds.saturated_share = parameters.safety.saturated_share;
+  thresholds.saturated_frames = parameters.safety.saturated_frames;
+  thresholds.unsent_frames = parameters.safety.unsent_frames;
 }
 
 std::uint32_t Guard::observe(const FrameRecord& record, std::span<const float> command) noexcept {
-  const Orders& orders = orders_[record.version % orders_.size()];
+  const Thresholds& thresholds = thresholds_[record.version % thresholds_.size()];
   const bool is_closed = record.mode == LoopMode::closed;
   const auto is_lasting = [](std::uint64_t run, std::uint32_t frames) { return frames > 0 && run >= frames; };
   if (record.verdict.outcome == Outcome::held_parked) ++parked_frames_;
   if (!is_closed) saturated_runs_ = {};
   unsent_run_ = is_closed && command.empty() ? unsent_run_ + record.count : 0;
-  if (is_lasting(unsent_run_, orders.unsent_frames))
+  if (is_lasting(unsent_run_, thresholds.unsent_frames))
     trip({.frame = record.frame + record.count - 1, .frames = unsent_run_, .outcome = record.verdict.outcome});
   if (command.empty()) return 0;
 
   std::uint32_t saturated = 0;
   for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    const Extent extent = extent_of(part_of(system_, m, command), part_of(system_, m, last_command_), orders.limits[m],
-                                    orders.full_steps[m]);
+    const Extent extent = extent_of(part_of(system_, m, command), part_of(system_, m, last_command_),
+                                    thresholds.limits[m], thresholds.full_steps[m]);
     peaks_[m].store(extent.peak, std::memory_order_relaxed);
     saturated += extent.saturated;
-    const bool counts = is_closed && extent.saturated > orders.saturated_share * system_.mirrors[m].actuators;
+    const bool counts = is_closed && extent.saturated > thresholds.saturated_share * system_.mirrors[m].actuators;
     saturated_runs_[m] = counts ? saturated_runs_[m] + 1 : 0;
-    if (is_lasting(saturated_runs_[m], orders.saturated_frames))
+    if (is_lasting(saturated_runs_[m], thresholds.saturated_frames))
       trip({.frame = record.frame, .frames = saturated_runs_[m], .mirror = m, .saturated = extent.saturated});
   }
   std::ranges::copy(command, last_command_.begin());

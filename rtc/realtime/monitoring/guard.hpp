@@ -1,5 +1,5 @@
-// Watches a closed loop's frames for lasting saturation, and for a lasting run of frames that are not sent. The
-// real-time thread looks, after the command has left; the watchdog acts.
+// Detects lasting DM saturation in a closed loop, and a lasting run of frames that are not sent. Real-time: the loop's
+// thread checks after the command has left, and the watchdog acts.
 #pragma once
 
 #include <array>
@@ -36,7 +36,7 @@ class Guard {
 
  private:
   /// Atomic, because a record can be observed after later sets were staged.
-  struct Orders {
+  struct Thresholds {
     std::array<std::atomic<float>, max_mirrors> limits{};
     std::array<std::atomic<float>, max_mirrors> full_steps{};  ///< The least that one rounds to.
     std::atomic<double> saturated_share{0};
@@ -54,7 +54,7 @@ class Guard {
   void trip(const Trip& cause) noexcept;
 
   const System& system_;
-  std::array<Orders, 8> orders_;  ///< By version.
+  std::array<Thresholds, 8> thresholds_;  ///< By version.
   std::array<std::atomic<float>, max_mirrors> peaks_{};
   std::array<std::uint64_t, max_mirrors> saturated_runs_{};
   std::vector<float> last_command_;

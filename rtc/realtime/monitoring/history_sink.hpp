@@ -1,4 +1,4 @@
-// Whoever keeps a loop's history, as the supervisor sees it.
+// Receives a loop's parameter changes, faults and the supervisor's own commands, to record them.
 #pragma once
 
 #include <memory>

@@ -56,7 +56,7 @@ std::vector<Event> Journal::latest(std::size_t most) const {
 void Journal::wait(std::uint64_t count, std::int64_t duration_ns) const {
   std::unique_lock lock(mutex_);
   // NOLINTNEXTLINE(*-spuriously-wake-up-functions,cert-con*): the caller looks for itself, so an early end is harmless.
-  if (count_ == count) news_.wait_for(lock, std::chrono::nanoseconds(duration_ns));
+  if (count_ == count) changed_.wait_for(lock, std::chrono::nanoseconds(duration_ns));
 }
 
 }  // namespace tau0

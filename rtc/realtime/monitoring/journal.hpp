@@ -1,4 +1,4 @@
-// What has happened to a loop, in words, and which alarms stand. For any thread but a real-time one.
+// A loop's event log, and the alarms that are raised. For any thread but a real-time one.
 #pragma once
 
 #include <array>
@@ -42,11 +42,11 @@ class Journal {
   [[nodiscard]] std::vector<Event> latest(std::size_t most) const;
   /// Returns early if there are events past this count, or if `wake` is called.
   void wait(std::uint64_t count, std::int64_t duration_ns) const;
-  void wake() const noexcept { news_.notify_all(); }
+  void wake() const noexcept { changed_.notify_all(); }
 
  private:
   mutable std::mutex mutex_;
-  mutable std::condition_variable news_;
+  mutable std::condition_variable changed_;
   std::deque<Event> events_;
   std::uint64_t count_ = 0;
   std::map<std::string, Event> alarms_;

@@ -1,5 +1,5 @@
-// Counts and times every frame, on the real-time thread, after its command has left. It takes constant memory and
-// loses nothing, so a report is exact however long the run.
+// Counts and times every frame, after its command has left. Real-time. It takes constant memory and loses nothing, so a
+// report is exact however long the run.
 #pragma once
 
 #include <array>
@@ -79,7 +79,7 @@ class Tally final : public FrameObserver {
 
  private:
   /// A sent frame: when it began, and how many frame numbers came before it.
-  struct Moment {
+  struct SentFrame {
     std::int64_t time_ns = 0;
     std::uint64_t total = 0;
   };
@@ -91,8 +91,8 @@ class Tally final : public FrameObserver {
   Measurements measured_;
   std::array<ResidualSample, 5> early_residuals_{{{1}, {3}, {10}, {30}, {100}}};
   FrameTiming latest_;
-  Moment first_;
-  Moment last_;
+  SentFrame first_;
+  SentFrame last_;
   LiveStatus live_;
 };
 

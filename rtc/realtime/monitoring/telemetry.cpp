@@ -61,13 +61,13 @@ Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint3
   double share = takes_requests && bytes_per_s <= most_burst_bytes_per_s
                      ? std::min(1.0 / usual_decimation, most_asked_bytes_per_s / bytes_per_s)
                      : 0;
-  std::size_t standing = 0;
+  std::size_t permanent = 0;
   for (const std::uint32_t every : {plan.pixels_every, recorded_every}) {
     if (every == 0) continue;
-    requests_.at(standing).every = every;
-    requests_.at(standing++).until_ns = INT64_MAX;
+    requests_.at(permanent).every = every;
+    requests_.at(permanent++).until_ns = INT64_MAX;
     share += 1.0 / every;
-    if (standing_decimation_ == 0 || every < standing_decimation_) standing_decimation_ = every;
+    if (permanent_decimation_ == 0 || every < permanent_decimation_) permanent_decimation_ = every;
   }
   if (share > 0)
     pictures_.emplace(picture_bytes_, capacity_for(plan, system.rate_hz * std::min(share, 1.0), picture_bytes_, 4));
@@ -75,12 +75,12 @@ Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint3
 
 void Telemetry::attach(std::span<const SensorPort> ports) {
   ports_.assign(ports.begin(), ports.end());
-  if (standing_decimation_ != 0) require_pixels(ports_);
+  if (permanent_decimation_ != 0) require_pixels(ports_);
 }
 
 void Telemetry::ask_for_pixels(std::uint32_t every) {
   require_pixels(ports_);
-  if (standing_decimation_ != 0 && every % standing_decimation_ == 0) return;
+  if (permanent_decimation_ != 0 && every % permanent_decimation_ == 0) return;
   const auto bytes_per_s = static_cast<double>(picture_bytes_) * rate_hz_;
   if (bytes_per_s > most_burst_bytes_per_s) {
     throw InputError("copying a frame's pixels would take the loop too much of a period",
@@ -91,7 +91,7 @@ void Telemetry::ask_for_pixels(std::uint32_t every) {
                          std::to_string(least) + " or more",
                      "for more pixels, set telemetry.pixels_every");
   }
-  const std::scoped_lock lock(asking_);
+  const std::scoped_lock lock(requests_mutex_);
   const std::int64_t now = now_ns();
   auto* request = std::ranges::find(requests_, every, [](const Request& other) { return other.every.load(); });
   if (request == requests_.end())
@@ -126,7 +126,7 @@ bool Telemetry::take_picture(std::uint32_t frame) noexcept {
   return true;
 }
 
-void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, const Findings& findings,
+void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, const FrameMetrics& metrics,
                         std::span<const float> slopes, std::span<const float> command) noexcept {
   const Outcome outcome = record.verdict.outcome;
   const bool is_whole = outcome == Outcome::sent || (outcome >= Outcome::held_dark && outcome <= Outcome::held_parked);
@@ -136,8 +136,8 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
                  .frame = record.frame,
                  .count = record.count,
                  .dark_windows = record.verdict.dark_windows,
-                 .saturated = findings.saturated,
-                 .residual = findings.residual,
+                 .saturated = metrics.saturated,
+                 .residual = metrics.residual,
                  .closed_frames = record.closed_frames,
                  .outcome = outcome,
                  .mode = record.mode,

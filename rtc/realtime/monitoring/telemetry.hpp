@@ -1,5 +1,6 @@
-// The last seconds of a loop: an entry for each frame, and the pixels of those that somebody has asked for. The
-// real-time thread writes it after the command has left. Any thread may read it, and none can hold the writer up.
+// The last seconds of a loop: an entry for each frame, and the pixels of those that a reader has asked for. Real-time
+// for the loop's thread, which writes it after the command has left. Any thread may read it, and none can hold the
+// writer up.
 #pragma once
 
 #include <array>
@@ -46,8 +47,8 @@ struct PictureHead {
   std::uint64_t frame = 0;
 };
 
-/// What the other observers have made of a frame.
-struct Findings {
+/// What the tally and the guard have measured of a frame.
+struct FrameMetrics {
   float residual = 0;
   std::uint32_t saturated = 0;
 };
@@ -58,10 +59,10 @@ class Telemetry {
   /// readers ask for others. Throws InputError if there is too little memory.
   Telemetry(const System& system, const TelemetryPlan& plan, std::uint32_t recorded_every, bool takes_requests);
 
-  /// Before the loop starts. Throws InputError if pixels are to be kept that the processor cannot read.
+  /// Before the loop starts. Throws InputError if pixels are to be kept that the CPU cannot read.
   void attach(std::span<const SensorPort> ports);
   /// Real-time.
-  void publish(const FrameRecord& record, const Delivery& delivery, const Findings& findings,
+  void publish(const FrameRecord& record, const Delivery& delivery, const FrameMetrics& metrics,
                std::span<const float> slopes, std::span<const float> command) noexcept;
 
   /// Keeps the pixels of every frame whose number is a multiple of this, for the next ten seconds. Throws Error, as
@@ -78,7 +79,7 @@ class Telemetry {
   [[nodiscard]] std::int64_t safe_pause_ns() const noexcept;
 
   /// The finest of the decimations that are kept for good; 0 if there is none.
-  [[nodiscard]] std::uint32_t standing_decimation() const noexcept { return standing_decimation_; }
+  [[nodiscard]] std::uint32_t standing_decimation() const noexcept { return permanent_decimation_; }
   [[nodiscard]] std::size_t picture_bytes() const noexcept { return picture_bytes_; }
   /// False if the entry never had one, or has it no longer.
   [[nodiscard]] bool read_picture(const EntryHead& head, std::span<std::byte> to) const noexcept;
@@ -106,10 +107,10 @@ class Telemetry {
   std::vector<std::size_t> frame_bytes_;
   std::size_t picture_bytes_;
   double rate_hz_;
-  std::uint32_t standing_decimation_ = 0;
+  std::uint32_t permanent_decimation_ = 0;
   std::vector<SensorPort> ports_;
   std::array<Request, 16> requests_;
-  std::mutex asking_;
+  std::mutex requests_mutex_;
 };
 
 }  // namespace tau0

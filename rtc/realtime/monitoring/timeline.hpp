@@ -1,4 +1,4 @@
-// Latency against time, in constant memory: when a run outgrows the bins, each two become one.
+// Latency against time. Real-time, in constant memory: when a run outgrows the bins, each two become one.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Keeps a run's worst frames, each with what befell the engine's thread meanwhile. Real-time, in constant memory.
+// Keeps a run's worst frames, each with the scheduling of the engine's thread meanwhile. Real-time, in constant memory.
 #pragma once
 
 #include <array>

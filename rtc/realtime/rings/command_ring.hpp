@@ -1,5 +1,5 @@
-// The command ring, from an engine to the sinks, and the words that steer an engine from outside. Each word has one
-// writer and takes only loads and stores, so the ring works across PCIe.
+// The command ring, from an engine to the sinks, and the words that steer an engine from outside. Real-time: each word
+// has one writer and takes only loads and stores, so the ring works across PCIe.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
-// The frame ring: the one contract between every source and every engine. One writer fills slots in place and never
-// waits; the reader checks after reading that it was not lapped. docs/transports.md gives the protocol.
+// The frame ring: the one contract between every source and every engine. Real-time: one writer fills slots in place
+// and never waits; the reader checks after reading that it was not lapped. docs/formats.md gives the protocol.
 #pragma once
 
 #include <array>
@@ -47,7 +47,7 @@ struct alignas(cache_line_bytes) FrameRingHeader {
   std::array<FrameSlot, frame_slots> slots;
 };
 
-/// Whose addresses a ring has. The processor must not touch what lies on the GPU, or with another rank.
+/// Whose addresses a ring has. The CPU must not touch what lies on the GPU, or with another rank.
 enum class Residence : std::uint8_t { host, gpu, pixels_on_gpu, other_rank };
 
 /// A view of a ring: its header, then the pixels of each slot. A spare cache line lies before each slot's pixels, so

@@ -1,5 +1,5 @@
-// A mirror's mailbox: the memory in which its last few commands lie, for the mirror or its network card to fetch. One
-// writer never waits; a reader checks after reading that it was not lapped. docs/transports.md gives the layout.
+// A DM's mailbox: the memory that holds its last few commands, for the DM or its network card to fetch. Real-time: one
+// writer never waits; a reader checks after reading that it was not lapped. docs/formats.md gives the layout.
 #pragma once
 
 #include <cstddef>

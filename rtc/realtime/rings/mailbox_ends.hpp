@@ -1,4 +1,4 @@
-// The processor's ways into a mailbox: posting a command, and fetching one.
+// Writes a command into a mailbox, and reads one from it, on the CPU. Real-time.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
-// Entries of one size, from one real-time writer to any number of readers. The writer knows nothing of them: it
-// overwrites the oldest entry, and a reader finds out after copying whether that happened to it.
+// A ring of entries of one size, from one writer to any number of readers. Real-time for the writer, which knows
+// nothing of them: it overwrites the oldest entry, and a reader finds out after copying whether that happened to it.
 #pragma once
 
 #include <atomic>

@@ -1,5 +1,5 @@
-// An engine's knowledge of one sensor's frame ring. Frame numbers here are the loop's: the camera's minus its
-// `frame_offset`. Real-time, on the processor or the GPU.
+// An engine's view of one WFS's frame ring. Real-time, on the CPU or the GPU. Frame numbers here are the loop's: the
+// camera's minus its `frame_offset`.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ struct SensorTrack {
   std::uint32_t resume = 0;      ///< While out of step: its first frame that the loop has not counted.
   std::uint32_t accounted = 0;   ///< How many of the frames that its writer has begun the loop has dealt with.
   std::uint32_t at_restart = 0;  ///< How many its writer had begun before this epoch.
-  std::int32_t rows = no_frame;  ///< The most that was seen of the frame in hand.
+  std::int32_t rows = no_frame;  ///< The most that was seen of the current frame.
 
   /// Reads which frame the writer is on, and notices a restart. `frame` is the loop's.
   TAU0_DEVICE void survey(std::uint32_t frame) noexcept {

@@ -1,4 +1,5 @@
-// Lends an object to one real-time thread, which never waits for it. Its owner, on another thread, may take it back.
+// Lends an object to one thread, while its owner on another may take it back. Real-time for the borrower, which never
+// waits.
 #pragma once
 
 #include <atomic>
@@ -15,23 +16,23 @@ class BorrowedHandle {
   /// Returns once the borrower can no longer be using it.
   void recall() noexcept {
     object_ = nullptr;
-    const std::uint64_t turn = turns_;
-    while (turn % 2 == 1 && turns_ == turn) nap_ns(10 * ns_per_us);
+    const std::uint64_t use_count = uses_;
+    while (use_count % 2 == 1 && uses_ == use_count) nap_ns(10 * ns_per_us);
   }
 
   /// Real-time: calls `action` with the object. False if none is lent.
   template <class Action>
   bool use(Action action) noexcept {
-    ++turns_;  // Before the load, and both in the one total order: so either `recall` sees this, or this sees null.
+    ++uses_;  // Before the load, and both in the one total order: so either `recall` sees this, or this sees null.
     T* object = object_;
     if (object != nullptr) action(*object);
-    ++turns_;
+    ++uses_;
     return object != nullptr;
   }
 
  private:
   std::atomic<T*> object_{nullptr};
-  std::atomic<std::uint64_t> turns_{0};  ///< Odd during a use.
+  std::atomic<std::uint64_t> uses_{0};  ///< Odd during a use.
 };
 
 }  // namespace tau0

@@ -1,5 +1,6 @@
-// What a transport may ask of the GPU that an engine runs on, so that a device and the kernel can meet without the
-// processor. All but `flush_remote_writes` are for before the kernel starts or after it has ended. They throw Error.
+// What a transport may ask of the GPU that an engine runs on, so that a device and the kernel can exchange data without
+// the CPU. Real-time only in `flush_remote_writes`; the rest is for before the kernel starts or after it has ended, and
+// throws Error.
 #pragma once
 
 #include <cstddef>

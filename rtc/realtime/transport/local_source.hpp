@@ -1,4 +1,4 @@
-// A source that is fed from within the process, with frames from a file or a test.
+// A source that is fed from within the process, with frames from a file or a test. Real-time, once it is made.
 #pragma once
 
 #include <cstring>

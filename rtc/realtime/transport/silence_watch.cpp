@@ -11,17 +11,17 @@ void SilenceWatch::check(std::size_t sensor, std::uint64_t pulse, std::int64_t p
   Track& track = tracks_[sensor];
   const bool is_silent = track.transitions.load(std::memory_order_relaxed) % 2 == 1;
   if (pulse == track.pulse) {
-    if (pulse != 0 && !is_silent && polled_ns - track.heard_ns > limit_ns_) toggle(track);
+    if (pulse != 0 && !is_silent && polled_ns - track.active_ns > limit_ns_) toggle(track);
     return;
   }
   const std::int64_t now = clock_.now_ns();
   if (is_silent) {
-    track.latest_ns = now - track.heard_ns;
+    track.latest_ns = now - track.active_ns;
     track.longest_ns = std::max(track.longest_ns.load(), track.latest_ns.load());
     toggle(track);
   }
   track.pulse = pulse;
-  track.heard_ns = now;
+  track.active_ns = now;
 }
 
 void SilenceWatch::toggle(Track& track) noexcept {

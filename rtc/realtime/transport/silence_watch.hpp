@@ -37,7 +37,7 @@ class SilenceWatch {
  private:
   struct Track {
     std::uint64_t pulse = 0;
-    std::int64_t heard_ns = 0;
+    std::int64_t active_ns = 0;
     std::atomic<std::uint64_t> transitions{0};  ///< Odd during a silence.
     std::atomic<std::int64_t> latest_ns{0};
     std::atomic<std::int64_t> longest_ns{0};

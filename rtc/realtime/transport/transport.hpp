@@ -1,4 +1,5 @@
-// The interfaces of a transport: sources and sinks on the controller's side, and their far ends for a simulator.
+// The interfaces of a transport: WFS sources and DM sinks on the controller's side, and their far ends for a simulator.
+// Real-time where a method says so.
 #pragma once
 
 #include <cstdint>

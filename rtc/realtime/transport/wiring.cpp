@@ -26,7 +26,7 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
   }
   for (std::size_t m = 0; m < sinks.size(); ++m) {
     std::optional<Bell> bell = sinks[m]->kernel_bell();
-    outlets_.push_back({sinks[m], system.first_actuator(m), system.mirrors.at(m).actuators, bell.has_value()});
+    outputs_.push_back({sinks[m], system.first_actuator(m), system.mirrors.at(m).actuators, bell.has_value()});
     if (!bell) continue;
     bell->first_actuator = static_cast<std::uint32_t>(system.first_actuator(m));
     kernel_bells_.push_back(*bell);
@@ -34,13 +34,13 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
   hand_back();
 }
 
-void Wiring::note_look(std::int64_t time_ns) noexcept {
-  longest_gap_ns_ = std::max(longest_gap_ns_, time_ns - std::exchange(looked_ns_, time_ns));
+void Wiring::note_poll(std::int64_t time_ns) noexcept {
+  longest_gap_ns_ = std::max(longest_gap_ns_, time_ns - std::exchange(polled_ns_, time_ns));
 }
 
 void Wiring::poll() noexcept {
   const std::int64_t polled_ns = clock_.now_ns();
-  note_look(polled_ns);
+  note_poll(polled_ns);
   for (Source* source : sources_) source->poll();
   if (HostMemory::load_acquire(commands_.header().ended) != 0) return;
   std::uint64_t pulses = 0;
@@ -68,26 +68,26 @@ FrameRecord Wiring::with_all_arrivals(FrameRecord record) noexcept {
 Delivery Wiring::send(std::uint64_t entry) noexcept {
   const FrameRecord& record = commands_.record(entry);
   Delivery delivery{.begun_ns = clock_.now_ns()};
-  note_look(delivery.begun_ns);
+  note_poll(delivery.begun_ns);
   delivery.longest_gap_ns = std::exchange(longest_gap_ns_, 0);
   delivery.idle_until_ns = std::exchange(idle_until_ns_, 0);
   is_idle_ = true;
   const bool is_sent = record.verdict.outcome == Outcome::sent;
   const std::span<const float> command = commands_.command(entry);
-  if (outlets_.empty()) is_sent ? observer_.preview(with_all_arrivals(record), command) : observer_.preview(record, {});
+  if (outputs_.empty()) is_sent ? observer_.preview(with_all_arrivals(record), command) : observer_.preview(record, {});
   if (!is_sent) return delivery;
-  const bool has_sinks = loan_.use([&](LastCommand& last) {
+  const bool has_sinks = sink_access_.use([&](LastCommand& last) {
     std::bitset<max_mirrors> refused;
-    for (std::size_t m = 0; m < outlets_.size(); ++m)
-      refused[m] = !outlets_[m].is_rung_by_kernel && !outlets_[m].send(record.frame, command);
+    for (std::size_t m = 0; m < outputs_.size(); ++m)
+      refused[m] = !outputs_[m].is_rung_by_kernel && !outputs_[m].send(record.frame, command);
     delivery.handed_over_ns = clock_.now_ns();
-    for (std::size_t m = 0; m < outlets_.size(); ++m) {
-      if (outlets_[m].is_rung_by_kernel) refused[m] = !outlets_[m].sink->is_kernel_heard();
+    for (std::size_t m = 0; m < outputs_.size(); ++m) {
+      if (outputs_[m].is_rung_by_kernel) refused[m] = !outputs_[m].sink->is_kernel_heard();
       // The first command is within a step of what a mirror is taken to have, even one that refuses it.
-      if (!refused[m] || !last.is_known) outlets_[m].copy(command, last.values);
+      if (!refused[m] || !last.is_known) outputs_[m].copy(command, last.values);
     }
     delivery.failed = refused.any();
-    last.is_known = last.is_known || refused.count() < outlets_.size();
+    last.is_known = last.is_known || refused.count() < outputs_.size();
   });
   if (!has_sinks) delivery.handed_over_ns = clock_.now_ns();
   delivery.failed = delivery.failed || !has_sinks;
@@ -135,24 +135,24 @@ void Wiring::wait_for_delivery() const noexcept {
 
 std::vector<float> Wiring::take_over() {
   wait_for_delivery();
-  loan_.recall();
-  own_frame_ = newest_frame().value_or(UINT32_MAX);
+  sink_access_.recall();
+  supervisor_frame_ = newest_frame().value_or(UINT32_MAX);
   // If the thread that delivers has stalled, the kernel has gone on ringing for its own sinks.
   CommandRingHeader& words = commands_.header();
   const std::uint64_t doorbell = HostMemory::load_acquire(words.doorbell);
   for (std::uint64_t entry = HostMemory::load_acquire(words.consumed); entry < doorbell; ++entry) {
     if (commands_.record(entry).verdict.outcome != Outcome::sent) continue;
-    for (const Outlet& outlet : outlets_) {
-      if (outlet.is_rung_by_kernel) outlet.copy(commands_.command(entry), last_command_.values);
+    for (const MirrorOutput& output : outputs_) {
+      if (output.is_rung_by_kernel) output.copy(commands_.command(entry), last_command_.values);
     }
   }
   return last_command_.is_known ? last_command_.values : std::vector<float>();
 }
 
-std::vector<float> Wiring::send_instead(std::span<const float> command) {
-  ++own_frame_;
-  for (const Outlet& outlet : outlets_) {
-    if (outlet.send(own_frame_, command)) outlet.copy(command, last_command_.values);
+std::vector<float> Wiring::send_for_supervisor(std::span<const float> command) {
+  ++supervisor_frame_;
+  for (const MirrorOutput& output : outputs_) {
+    if (output.send(supervisor_frame_, command)) output.copy(command, last_command_.values);
   }
   std::uint64_t& count = commands_.header().stand_ins;
   HostMemory::store_release(count, HostMemory::load_acquire(count) + 1);

@@ -1,4 +1,5 @@
-// Connects an engine to the world: it polls the sources, and drains the command ring into the sinks and an observer.
+// Connects an engine to its transports: it polls the sources, and drains the command ring into the sinks and an
+// observer. Real-time, but for the methods that serve the supervisor.
 #pragma once
 
 #include <algorithm>
@@ -23,8 +24,8 @@ struct Delivery {
   std::int64_t handed_over_ns = 0;  ///< When the last sink had the command.
   bool failed = false;              ///< Some sink did not take it.
   std::int64_t begun_ns = 0;        ///< When the engine had ended the frame, with a command or without.
-  std::int64_t longest_gap_ns = 0;  ///< Between two looks at the sources, since the observer last heard of one.
-  std::int64_t idle_until_ns = 0;   ///< The last look that found nothing new since the record before.
+  std::int64_t longest_gap_ns = 0;  ///< Between two polls of the sources, since the observer last heard of one.
+  std::int64_t idle_until_ns = 0;   ///< The last poll that found nothing new since the record before.
 };
 
 class FrameObserver {
@@ -72,13 +73,13 @@ class Wiring {
   /// Takes the sinks from the real-time thread, and returns what the mirrors have: nothing before the first command.
   std::vector<float> take_over();
   /// Returns what the mirrors have now: a sink that refuses its part keeps the one before.
-  std::vector<float> send_instead(std::span<const float> command);
+  std::vector<float> send_for_supervisor(std::span<const float> command);
   /// Of that command. They follow the engine's last.
-  [[nodiscard]] std::uint32_t own_frame() const noexcept { return own_frame_; }
-  void hand_back() noexcept { loan_.lend(last_command_); }
+  [[nodiscard]] std::uint32_t supervisor_frame() const noexcept { return supervisor_frame_; }
+  void hand_back() noexcept { sink_access_.lend(last_command_); }
 
  private:
-  struct Outlet {
+  struct MirrorOutput {
     Sink* sink;
     std::size_t first_actuator;
     std::size_t actuators;
@@ -96,14 +97,14 @@ class Wiring {
     bool is_known = false;
   };
 
-  void note_look(std::int64_t time_ns) noexcept;
+  void note_poll(std::int64_t time_ns) noexcept;
   Delivery send(std::uint64_t entry) noexcept;
   FrameRecord with_all_arrivals(FrameRecord record) noexcept;
 
   Clock& clock_;
   std::vector<Source*> sources_;
   std::vector<SensorPort> ports_;
-  std::vector<Outlet> outlets_;
+  std::vector<MirrorOutput> outputs_;
   std::vector<Bell> kernel_bells_;
   SilenceWatch silences_;
   FrameObserver& observer_;
@@ -111,12 +112,12 @@ class Wiring {
   Pages memory_;
   std::array<Delivery, command_slots> deliveries_{};
   LastCommand last_command_;
-  BorrowedHandle<LastCommand> loan_;  ///< Whoever has it may use the sinks.
+  BorrowedHandle<LastCommand> sink_access_;  ///< Whoever has it may use the sinks.
   std::atomic<std::uint64_t> newest_frame_{no_frame_yet};
-  std::uint32_t own_frame_ = 0;
+  std::uint32_t supervisor_frame_ = 0;
   std::uint64_t sent_ = 0;
   std::uint64_t observed_ = 0;
-  std::int64_t looked_ns_ = INT64_MAX;
+  std::int64_t polled_ns_ = INT64_MAX;
   std::int64_t longest_gap_ns_ = 0;
   std::int64_t idle_until_ns_ = 0;
   std::uint64_t pulses_ = 0;

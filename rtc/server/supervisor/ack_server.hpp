@@ -1,5 +1,5 @@
-// Tells a lock-step simulator how each frame ended, by the protocol of frame_ack.hpp. Its thread sleeps unless one
-// is connected.
+// Tells a lock-step simulator how each frame ended, by the protocol of frame_ack.hpp. Real-time in `note`. Its own
+// thread sleeps unless a simulator is connected.
 #pragma once
 
 #include <atomic>

@@ -9,12 +9,12 @@
 namespace tau0 {
 namespace {
 
-constexpr std::size_t most_spells = 256;
+constexpr std::size_t most_intervals = 256;
 
-void keep_if_unusual(std::vector<CoreSpell>& kept, const CoreSpell& spell, std::int64_t CoreSpell::*measure) {
-  if (spell.*measure <= 0) return;
-  kept.push_back(spell);
-  if (kept.size() > most_spells) kept.erase(std::ranges::min_element(kept, {}, measure));
+void keep_if_unusual(std::vector<CoreSpell>& kept, const CoreSpell& interval, std::int64_t CoreSpell::*measure) {
+  if (interval.*measure <= 0) return;
+  kept.push_back(interval);
+  if (kept.size() > most_intervals) kept.erase(std::ranges::min_element(kept, {}, measure));
 }
 
 }  // namespace
@@ -42,9 +42,9 @@ InterruptCounts count_interrupts(std::istream& table, const std::vector<unsigned
   return counts;
 }
 
-CoreWatch::Look CoreWatch::look() const {
+CoreWatch::Sample CoreWatch::sample() const {
   std::ifstream table("/proc/interrupts");
-  Look seen{now_ns(), count_interrupts(table, cpus_), std::vector<std::int64_t>(threads_.size())};
+  Sample seen{now_ns(), count_interrupts(table, cpus_), std::vector<std::int64_t>(threads_.size())};
   for (std::size_t t = 0; t < threads_.size(); ++t) {
     std::ifstream statistics("/proc/self/task/" + std::to_string(threads_[t]) + "/schedstat");
     std::int64_t on_core_ns = 0;
@@ -56,32 +56,32 @@ CoreWatch::Look CoreWatch::look() const {
 void CoreWatch::start(std::vector<unsigned> cpus, std::vector<int> threads) {
   cpus_ = std::move(cpus);
   threads_ = std::move(threads);
-  last_ = first_ = look();
-  thread_.start(std::chrono::milliseconds(250), [this] { end_spell(); });
+  last_ = first_ = sample();
+  thread_.start(std::chrono::milliseconds(250), [this] { end_interval(); });
 }
 
-void CoreWatch::end_spell() {
-  const Look before = std::exchange(last_, look());
-  CoreSpell spell{before.time_ns, last_.time_ns, last_.interrupts.others - before.interrupts.others};
-  spell.first_waited_ns =
-      last_.waited_ns[0] < 0 ? spell.end_ns - spell.start_ns : last_.waited_ns[0] - before.waited_ns[0];
+void CoreWatch::end_interval() {
+  const Sample before = std::exchange(last_, sample());
+  CoreSpell interval{before.time_ns, last_.time_ns, last_.interrupts.others - before.interrupts.others};
+  interval.first_waited_ns =
+      last_.waited_ns[0] < 0 ? interval.end_ns - interval.start_ns : last_.waited_ns[0] - before.waited_ns[0];
   for (std::size_t t = 1; t < threads_.size(); ++t)
-    spell.waited_ns = std::max(spell.waited_ns, last_.waited_ns[t] - before.waited_ns[t]);
-  keep_if_unusual(most_interrupted_, spell, &CoreSpell::interrupts);
-  keep_if_unusual(most_waiting_, spell, &CoreSpell::waited_ns);
-  keep_if_unusual(most_preempted_, spell, &CoreSpell::first_waited_ns);
+    interval.waited_ns = std::max(interval.waited_ns, last_.waited_ns[t] - before.waited_ns[t]);
+  keep_if_unusual(most_interrupted_, interval, &CoreSpell::interrupts);
+  keep_if_unusual(most_waiting_, interval, &CoreSpell::waited_ns);
+  keep_if_unusual(most_preempted_, interval, &CoreSpell::first_waited_ns);
 }
 
 CoreHistory CoreWatch::finish() {
   if (!thread_.is_running()) return {};
   thread_.stop();
-  end_spell();
+  end_interval();
   const auto length_ns = static_cast<double>(last_.time_ns - first_.time_ns);
   CoreHistory history{most_interrupted_,
                       static_cast<double>(last_.interrupts.others - first_.interrupts.others) * ns_per_s / length_ns};
   history.unusual.insert(history.unusual.end(), most_waiting_.begin(), most_waiting_.end());
   history.unusual.insert(history.unusual.end(), most_preempted_.begin(), most_preempted_.end());
-  history.usual_wait_ns = most_preempted_.size() < most_spells
+  history.usual_wait_ns = most_preempted_.size() < most_intervals
                               ? 0
                               : std::ranges::min(most_preempted_, {}, &CoreSpell::first_waited_ns).first_waited_ns;
   timespec tick{};

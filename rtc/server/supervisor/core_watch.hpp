@@ -1,5 +1,5 @@
-// Watches the engine's cores from another, a few times a second, for what an engine thread cannot tell of itself. It
-// keeps only the most unusual spells, so its memory is constant.
+// Samples the interrupts and the run-queue delay of the engine's cores from another core, a few times a second. It
+// keeps only the most unusual intervals, so its memory is constant.
 #pragma once
 
 #include <istream>
@@ -24,19 +24,19 @@ class CoreWatch {
   CoreHistory finish();
 
  private:
-  struct Look {
+  struct Sample {
     std::int64_t time_ns = 0;
     InterruptCounts interrupts;
     std::vector<std::int64_t> waited_ns;
   };
 
-  [[nodiscard]] Look look() const;
-  void end_spell();
+  [[nodiscard]] Sample sample() const;
+  void end_interval();
 
   std::vector<unsigned> cpus_;
   std::vector<int> threads_;
-  Look first_;
-  Look last_;
+  Sample first_;
+  Sample last_;
   std::vector<CoreSpell> most_interrupted_;
   std::vector<CoreSpell> most_waiting_;
   std::vector<CoreSpell> most_preempted_;

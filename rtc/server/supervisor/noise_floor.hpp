@@ -1,4 +1,4 @@
-// Measures what the machine alone does to a thread on the engine's core.
+// Measures the scheduling jitter that the machine alone gives a thread on the engine's core.
 #pragma once
 
 #include "rtc/formats/report/report.hpp"

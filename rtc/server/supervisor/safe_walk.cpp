@@ -36,14 +36,14 @@ bool SafeWalk::step(const Parameters& parameters) {
   const std::int64_t due_ns = sent_ns_ + static_cast<std::int64_t>(ns_per_s / system_.rate_hz);
   Clock& clock = wiring_.clock();
   for (std::int64_t now = clock.now_ns(); now < due_ns; now = clock.now_ns()) clock.sleep_ns(due_ns - now);
-  std::vector<float> taken = wiring_.send_instead(next);
+  std::vector<float> taken = wiring_.send_for_supervisor(next);
   sent_ns_ = clock.now_ns();
   if (taken == command_) return true;
   command_ = std::move(taken);
   moved_ns_ = sent_ns_;
   ++steps_;
   guard_.note_peaks(command_);
-  if (history_sink_ != nullptr) history_sink_->note_command(wiring_.own_frame(), command_);
+  if (history_sink_ != nullptr) history_sink_->note_command(wiring_.supervisor_frame(), command_);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Brings the mirrors to their safe shapes on the supervisor's own clock: a command each period, within both limits.
+// Brings the DMs to their safe shapes without the engine: a command each period, within `limit` and `max_step`.
 #pragma once
 
 #include <vector>

@@ -80,14 +80,14 @@ void Supervisor::start(std::uint64_t frame_limit) {
     thread_ids_[thread] = gettid();
   };
   const auto leave = [this](unsigned /*thread*/) { preemptions_ += thread_usage().preemptions; };
-  const auto house = [this](unsigned thread, std::span<std::byte> memory) {
+  const auto move_memory = [this](unsigned thread, std::span<std::byte> memory) {
     placement_.move_to_engine(thread, memory);
   };
   placement_.bind_to_others();
   frame_limit_ = frame_limit;
   thread_ids_.resize(host_.engine_cpus.size());
   started_ = utc_text(utc_ns());
-  engine_.start(wiring_, {enter, leave, host_.is_dedicated, house}, frame_limit);
+  engine_.start(wiring_, {enter, leave, host_.is_dedicated, move_memory}, frame_limit);
   has_loop_ = true;
   watchdog_.start();
   acks_.start(ack_socket_name(config_.sources, config_.sinks), parameter_server_.patience_ns());
@@ -101,26 +101,26 @@ void Supervisor::start(std::uint64_t frame_limit) {
   });
 }
 
-Report Supervisor::watch(const Supervision& supervision) {
+Report Supervisor::watch(const SupervisorHooks& hooks) {
   try {
-    follow(supervision);
+    wait_for_end(hooks);
   } catch (const std::exception& error) {
     failure_ = error.what();
   }
-  end_loop(supervision.on_end);
-  tell_news(supervision.on_news);
+  end_loop(hooks.on_end);
+  tell_news(hooks.on_news);
   return report();
 }
 
-void Supervisor::follow(const Supervision& supervision) {
-  tell_news(supervision.on_news);
-  if (supervision.on_ready) supervision.on_ready();
+void Supervisor::wait_for_end(const SupervisorHooks& hooks) {
+  tell_news(hooks.on_news);
+  if (hooks.on_ready) hooks.on_ready();
   while (parameter_server_.is_engine_running() && !is_stop_requested_ &&
-         (!supervision.on_tick || supervision.on_tick(tally_.live()))) {
+         (!hooks.on_tick || hooks.on_tick(tally_.live()))) {
     // Somebody may give the engine a real-time policy at any time, and it can be asked only while it runs.
     if (host_.throttle_us == 0) host_.throttle_us = throttle_us(thread_ids_[0]);
-    observers_.journal.wait(events_told_, supervisor_tick_ns);
-    tell_news(supervision.on_news);
+    observers_.journal.wait(events_forwarded_, supervisor_tick_ns);
+    tell_news(hooks.on_news);
   }
 }
 
@@ -145,7 +145,7 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
   };
   attempt([&] {
     parameter_server_.retire();
-    watchdog_.dismiss();
+    watchdog_.stop();
     const bool has_ended_itself = !engine_.is_running();
     engine_.request_stop();
     for (WakingTime waited(wiring_.clock()); !parameter_server_.is_engine_stuck() && engine_.is_running();
@@ -207,13 +207,13 @@ void Supervisor::for_each_transport(const std::function<void(Transport&, const E
   for (std::size_t s = 0; s < transports_.sources.size(); ++s) action(*transports_.sources[s], config_.sources[s]);
 }
 
-void Supervisor::tell_news(const std::function<void(const std::string&)>& tell) {
+void Supervisor::tell_news(const std::function<void(const std::string&)>& forward) {
   for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
     for (const std::string& line : transport.news())
       observers_.journal.write(EventKind::note, endpoint.address + ": " + line);
   });
-  for (const Event& event : observers_.journal.read(events_told_)) {
-    if (tell && event.kind != EventKind::setting) tell(event.line());
+  for (const Event& event : observers_.journal.read(events_forwarded_)) {
+    if (forward && event.kind != EventKind::setting) forward(event.line());
   }
 }
 

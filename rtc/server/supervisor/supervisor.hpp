@@ -23,7 +23,7 @@ struct Transports {
   std::vector<std::unique_ptr<Sink>> sinks;
 };
 
-/// Those who follow a loop.
+/// What records a loop's events and frames.
 struct Observers {
   Journal& journal;
   Telemetry* telemetry = nullptr;
@@ -31,7 +31,7 @@ struct Observers {
   TimingLog* timings = nullptr;
 };
 
-struct Supervision {
+struct SupervisorHooks {
   std::function<void()> on_ready;                   ///< Called once frames are accepted.
   std::function<bool(const LiveStatus&)> on_tick;   ///< Called ten times a second or more; false ends the run.
   std::function<void(const std::string&)> on_news;  ///< Gets the journal's alarms and notes: a line each.
@@ -51,11 +51,11 @@ class Supervisor final : private FrameObserver {
   /// Starts the loop, and then the transports.
   void start(std::uint64_t frame_limit = UINT64_MAX);
   /// Until the loop ends. If it fails, the report says so.
-  Report watch(const Supervision& supervision);
+  Report watch(const SupervisorHooks& hooks);
   /// After that: whether the engine still hangs. The destructor would then wait for it.
   [[nodiscard]] bool is_engine_abandoned() const noexcept { return is_engine_abandoned_; }
   /// Passes on what the journal has that `watch` has not.
-  void tell_news(const std::function<void(const std::string&)>& tell);
+  void tell_news(const std::function<void(const std::string&)>& forward);
 
   // For any thread, once it has started.
   [[nodiscard]] ParameterServer& parameter_server() noexcept { return parameter_server_; }
@@ -67,7 +67,7 @@ class Supervisor final : private FrameObserver {
                std::span<const float> command) noexcept override;
   void observe_idle_gap(std::int64_t gap_ns) noexcept override;
   void for_each_transport(const std::function<void(Transport&, const Endpoint&)>& action) const;
-  void follow(const Supervision& supervision);
+  void wait_for_end(const SupervisorHooks& hooks);
   std::uint64_t ended_frames();
   void end_loop(const std::function<void()>& on_end) noexcept;
   Report report();
@@ -89,7 +89,7 @@ class Supervisor final : private FrameObserver {
   CoreWatch core_watch_;
   std::string started_;
   std::uint64_t frame_limit_ = UINT64_MAX;
-  std::uint64_t events_told_ = 0;
+  std::uint64_t events_forwarded_ = 0;
   std::string_view scheduling_ = "normal: the engine shares its cores";
   std::atomic<std::int64_t> preemptions_{0};
   std::atomic<bool> is_stop_requested_{false};

@@ -1,4 +1,4 @@
-// Takes each frame's timing from the real-time thread, which never waits for it, and keeps it in a file.
+// Writes each frame's timing to a file. Real-time in `add`, which never waits for the disk.
 #pragma once
 
 #include <optional>

@@ -6,12 +6,12 @@ namespace tau0 {
 namespace {
 
 constexpr std::size_t most_interventions_kept = 100;
-constexpr std::int64_t refusal_patience_ns = 2 * ns_per_s;
+constexpr std::int64_t refusal_timeout_ns = 2 * ns_per_s;
 constexpr const char* refusal_text = "a mirror does not have its safe shape, because its sink refuses the commands";
 constexpr double least_lasting_periods = 10;
 
 /// 0 if silence is never acted on.
-std::int64_t lasting_ns(const Config& config) noexcept {
+std::int64_t silence_limit_ns(const Config& config) noexcept {
   const std::int64_t stated_ns = std::chrono::nanoseconds(config.lasting_silence).count();
   const auto least_ns = static_cast<std::int64_t>(least_lasting_periods * ns_per_s / config.system.rate_hz);
   return stated_ns == 0 ? 0 : std::max(stated_ns, least_ns);
@@ -33,7 +33,7 @@ Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, Parameter
 
 void Watchdog::start() {
   constexpr std::int64_t longest_tick_ns = 100 * ns_per_ms;
-  const std::int64_t limit_ns = lasting_ns(config_);
+  const std::int64_t limit_ns = silence_limit_ns(config_);
   const std::int64_t tick_ns = limit_ns == 0 ? longest_tick_ns : std::clamp(limit_ns / 8, ns_per_ms, longest_tick_ns);
   is_on_ = true;
   thread_ = std::jthread([this, tick_ns](const std::stop_token& stop) {
@@ -43,7 +43,7 @@ void Watchdog::start() {
   });
 }
 
-void Watchdog::dismiss() noexcept {
+void Watchdog::stop() noexcept {
   if (!thread_.joinable()) return;
   thread_.request_stop();
   wiring_.silences().wake();
@@ -58,18 +58,18 @@ bool Watchdog::check() {
   try {
     if (const auto reason = guard_.take_trip(); reason && parameter_server_.open_if_closed(*reason))
       intervene("guard", "the loop was opened: " + *reason);
-    if (!config_.is_lock_step) tell_silences();
+    if (!config_.is_lock_step) log_silences();
     parameter_server_.drop_played_disturbance();
     const std::optional<std::string> silence = lasting_silence();
     if (silence && !walk_) park(*silence);
-    return walk_ && tend_parked();
+    return walk_ && step_while_parked();
   } catch (const std::exception& error) {
     journal_.raise("watchdog", std::string("the watchdog has failed, and tries again: ") + error.what());
     return false;
   }
 }
 
-void Watchdog::tell_silences() {
+void Watchdog::log_silences() {
   for (std::size_t s = 0; s < sensors_.size(); ++s) {
     for (const Event& event : alarms_.update(s, wiring_.silences().of(s), wiring_.clock().now_ns()))
       journal_.write(event.kind, event.text);
@@ -77,7 +77,7 @@ void Watchdog::tell_silences() {
 }
 
 std::optional<std::string> Watchdog::lasting_silence() {
-  const std::int64_t limit_ns = lasting_ns(config_);
+  const std::int64_t limit_ns = silence_limit_ns(config_);
   if (limit_ns == 0) return std::nullopt;
   const std::int64_t time_ns = time_.add_ns();
   const std::string span = fmt::format("{:g} ms", static_cast<double>(limit_ns) / ns_per_ms);
@@ -103,9 +103,9 @@ void Watchdog::park(const std::string& reason) {
   intervene("silence", "the supervisor has taken the mirrors over: " + reason);
 }
 
-bool Watchdog::tend_parked() {
+bool Watchdog::step_while_parked() {
   if (guard_.parked_frames() == parked_frames_) {
-    if (walk_->refused_ns() > refusal_patience_ns) journal_.raise("sink", refusal_text);
+    if (walk_->refused_ns() > refusal_timeout_ns) journal_.raise("sink", refusal_text);
     if (walk_->refused_ns() == 0) journal_.clear("sink");
     return walk_->step(*parameter_server_.standing().parameters);
   }
@@ -132,7 +132,7 @@ void Watchdog::leave_safe() {
   if (!standing.parameters->safety.has_shapes()) return;
   if (!walk_) walk_.emplace(config_.system, wiring_, guard_, history_sink_);
   while (walk_->step(*standing.parameters)) {
-    if (walk_->refused_ns() > refusal_patience_ns) return intervene("sink", refusal_text);
+    if (walk_->refused_ns() > refusal_timeout_ns) return intervene("sink", refusal_text);
   }
   if (walk_->steps() > 0) {
     journal_.write(EventKind::note, fmt::format("the mirrors were brought to their safe shapes in {} step{}",

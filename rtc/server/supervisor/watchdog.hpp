@@ -1,5 +1,5 @@
-// The thread that steps in when something is wrong with a loop. It writes to no terminal and no disk, so that nothing
-// outside can hold it up.
+// The thread that acts on a loop's faults: it opens the loop when the guard trips, and takes the DMs to their safe
+// shapes when frames stop. It writes to no terminal and no disk, so that nothing outside can hold it up.
 #pragma once
 
 #include <mutex>
@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/server/supervisor/alarms.hpp"
 #include "rtc/server/supervisor/safe_walk.hpp"
+#include "rtc/server/supervisor/silence_alarms.hpp"
 
 namespace tau0 {
 
@@ -19,7 +19,7 @@ class Watchdog {
            HistorySink* history_sink);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
-  ~Watchdog() { dismiss(); }
+  ~Watchdog() { stop(); }
 
   /// Once the engine runs.
   void start();
@@ -27,7 +27,7 @@ class Watchdog {
   /// True if there is more to do at once.
   bool check();
   /// Ends the thread. What follows is for after that.
-  void dismiss() noexcept;
+  void stop() noexcept;
   /// Once the engine has ended or is given up: brings the mirrors to their safe shapes, if they have any.
   void leave_safe();
   /// Raises the alarm of this name, has the last seconds dumped, and notes it for the report.
@@ -36,12 +36,12 @@ class Watchdog {
   [[nodiscard]] const std::vector<std::string>& interventions() const noexcept { return interventions_; }
 
  private:
-  void tell_silences();
+  void log_silences();
   /// Which silence has lasted too long, if any has.
   std::optional<std::string> lasting_silence();
   void park(const std::string& reason);
   /// Whether it has sent a command.
-  bool tend_parked();
+  bool step_while_parked();
 
   const Config& config_;
   Wiring& wiring_;
@@ -49,10 +49,10 @@ class Watchdog {
   ParameterServer& parameter_server_;
   Journal& journal_;
   HistorySink* history_sink_;
-  Alarms alarms_;
+  SilenceAlarms alarms_;
 
   /// How long something has stayed as it is.
-  struct Stillness {
+  struct Unchanged {
     std::uint64_t value = 0;
     std::int64_t since_ns = 0;
 
@@ -62,8 +62,8 @@ class Watchdog {
     }
   };
   WakingTime time_;
-  std::vector<Stillness> sensors_;
-  Stillness frames_;
+  std::vector<Unchanged> sensors_;
+  Unchanged frames_;
 
   std::optional<SafeWalk> walk_;  ///< While the loop is parked.
   std::uint64_t parked_frames_ = 0;

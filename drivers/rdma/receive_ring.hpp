@@ -1,5 +1,6 @@
-// The frame ring that a network card writes into. It picks the nearest place to the engine that the card can reach,
-// publishes each band itself where the GPU needs a flush first, and keeps the times of arrival. It knows no verbs.
+// The frame ring that a network card writes into. Real-time in `take`. It picks the nearest memory to the engine that
+// the card can reach, publishes each band itself where the GPU needs a flush first, and keeps the times of arrival. It
+// uses no verbs.
 #pragma once
 
 #include <array>
@@ -14,21 +15,22 @@
 namespace tau0::rdma {
 
 /// Opens memory to a card's remote writes, for as long as it lives. It throws Error if the card cannot reach it.
-class Registrar {
+class MemoryRegistrar {
  public:
   enum class Access { write, read_and_write };
 
-  virtual ~Registrar() = default;
+  virtual ~MemoryRegistrar() = default;
   /// By its address: host memory, or a GPU's through nvidia-peermem.
   virtual Region expose(std::span<std::byte> memory, Access access) = 0;
   virtual Region expose_dma_buf(const FileDescriptor& buffer, std::size_t offset, std::span<std::byte> memory,
                                 Access access) = 0;
 };
 
-class Landing {
+class ReceiveRing {
  public:
   /// `gpu` may be null. The registrar must let go of the memory before this is destroyed.
-  Landing(const Sensor& sensor, GpuAccess* gpu, Registrar& registrar, GpuDirect choice = GpuDirect::automatic);
+  ReceiveRing(const Sensor& sensor, GpuAccess* gpu, MemoryRegistrar& registrar,
+              GpuDirect choice = GpuDirect::automatic);
 
   [[nodiscard]] const FrameRing& ring() const noexcept { return ring_; }
   [[nodiscard]] const Grant& grant() const noexcept { return grant_; }
@@ -53,7 +55,7 @@ class Landing {
   static constexpr std::size_t stamp_count = 1024;
 
   /// Returns why not, or nothing.
-  std::string try_gpu(Registrar& registrar, GpuDirect choice);
+  std::string try_gpu(MemoryRegistrar& registrar, GpuDirect choice);
   void publish(const Mark& mark) noexcept;
 
   GpuAccess* gpu_;

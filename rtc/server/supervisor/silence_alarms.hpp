@@ -1,4 +1,4 @@
-// Puts the cameras' silences into words, without flooding the log if a camera stutters.
+// Turns the cameras' silences into log events, without flooding the log if a camera stutters.
 #pragma once
 
 #include <string>
@@ -10,24 +10,24 @@
 
 namespace tau0 {
 
-class Alarms {
+class SilenceAlarms {
  public:
   /// The system must outlive this.
-  explicit Alarms(const System& system) : system_(system), told_(system.sensors.size()) {}
+  explicit SilenceAlarms(const System& system) : system_(system), reported_(system.sensors.size()) {}
 
   /// The events that are due for this sensor. A return is told at once, and so is a silence, unless one was told within
   /// the last second.
   std::vector<Event> update(std::size_t sensor, const Silences& silences, std::int64_t now_ns);
 
  private:
-  struct Told {
+  struct Reported {
     std::uint64_t count = 0;
     bool is_silent = false;
     std::int64_t quiet_until_ns = INT64_MIN;
   };
 
   const System& system_;
-  std::vector<Told> told_;
+  std::vector<Reported> reported_;
 };
 
 }  // namespace tau0

@@ -1,4 +1,4 @@
-// Paints the raw frame in which a sensor would measure given slopes: it undoes the calibration, and adds read noise.
+// Makes the raw frame in which a WFS would measure given slopes: it undoes the calibration, and adds read noise.
 #pragma once
 
 #include <cstddef>
@@ -7,23 +7,23 @@
 #include <vector>
 
 #include "rtc/model/parameters.hpp"
-#include "sim/interlude.hpp"
+#include "sim/poll_hook.hpp"
 
 namespace tau0::sim {
 
-class Painter {
+class FrameSynthesizer {
  public:
-  /// Both must outlive the painter.
-  Painter(const Sensor& sensor, const SensorCalibration& calibration);
+  /// Both must outlive it.
+  FrameSynthesizer(const Sensor& sensor, const SensorCalibration& calibration);
 
   /// Valid until the next call.
-  std::span<const std::byte> paint(std::span<const float> slopes, const Interlude& interlude);
+  std::span<const std::byte> synthesize(std::span<const float> slopes, const PollHook& poll);
 
  private:
   template <class Pixel>
   void expose(std::size_t first_pixel, std::span<const float> light, float factor);
   template <class Pixel>
-  void paint_subaperture(std::size_t subaperture, std::span<const float> slopes);
+  void synthesize_subaperture(std::size_t subaperture, std::span<const float> slopes);
   void shape_spot(float shift, std::vector<float>& profile) const;
 
   const Sensor& sensor_;

@@ -1,4 +1,4 @@
-#include "drivers/rdma/dialer.hpp"
+#include "drivers/rdma/connector.hpp"
 
 #include <fmt/core.h>
 
@@ -14,17 +14,17 @@ constexpr unsigned most_busy_answers = 30;  // Far longer than a listener keeps 
 
 }  // namespace
 
-Dialer::Dialer(const std::string& address, const StreamShape& shape, std::span<std::byte> local, std::uint32_t depth,
-               std::function<void()> before_drop)
+Connector::Connector(const std::string& address, const StreamShape& shape, std::span<std::byte> local,
+                     std::uint32_t depth, std::function<void()> before_drop)
     : address_(address), shape_(shape), local_(local), depth_(depth), before_drop_(std::move(before_drop)) {}
 
-Dialer::State Dialer::step() {
+Connector::State Connector::step() {
   if (state_ == State::fresh) state_ = State::unchanged;
   try {
     if (connection_ && connection_->is_broken()) drop();
     if (state_ == State::absent && now_ns() >= next_try_ns_) {
       id_ = channel_.make_id();
-      state_ = State::dialing;
+      state_ = State::connecting;
       if (rdma_resolve_addr(id_.get(), nullptr, const_cast<sockaddr*>(address_.get()), resolve_timeout_ms) != 0) {
         fail_to("reach " + address_.text());
       }
@@ -37,7 +37,7 @@ Dialer::State Dialer::step() {
   return state_;
 }
 
-void Dialer::drop() {
+void Connector::drop() {
   before_drop_();
   connection_.reset();
   id_.reset();
@@ -45,7 +45,7 @@ void Dialer::drop() {
   next_try_ns_ = now_ns() + retry_ns;
 }
 
-void Dialer::follow(const Event& event) {
+void Connector::follow(const Event& event) {
   if (event.type == RDMA_CM_EVENT_ADDR_RESOLVED) {
     if (rdma_resolve_route(id_.get(), resolve_timeout_ms) != 0) drop();
     return;
@@ -55,7 +55,7 @@ void Dialer::follow(const Event& event) {
     throw InputError(fmt::format("no RDMA device of this machine reaches {}", address_.text()),
                      "ip route get HOST must name an interface that rdma link lists");
   }
-  if (event.message) judge(*event.message);
+  if (event.message) check_answer(*event.message);
   if (event.type != RDMA_CM_EVENT_ESTABLISHED) return drop();
   if (!event.message || event.message->kind != Message::Kind::welcome) {
     throw InputError(fmt::format("what listens at {} is not tau0", address_.text()), "check the port");
@@ -64,7 +64,7 @@ void Dialer::follow(const Event& event) {
   state_ = State::fresh;
 }
 
-void Dialer::connect() {
+void Connector::connect() {
   if (id_->verbs != device_) {
     device_ = nullptr;
     local_key_ = domain_.emplace(id_->verbs).pin(local_);
@@ -76,7 +76,7 @@ void Dialer::connect() {
   if (rdma_connect(connection_->id(), &parameters) != 0) drop();
 }
 
-void Dialer::judge(const Message& answer) {
+void Connector::check_answer(const Message& answer) {
   if (answer.version != protocol_version || answer.kind == Message::Kind::wrong_version) {
     throw InputError(fmt::format("{} speaks version {} of the protocol, but this side version {}", address_.text(),
                                  answer.version, protocol_version),
@@ -93,7 +93,7 @@ void Dialer::judge(const Message& answer) {
   }
 }
 
-Region Dialer::remote(const void* local, std::size_t header_bytes) const noexcept {
+Region Connector::remote(const void* local, std::size_t header_bytes) const noexcept {
   const auto offset = static_cast<std::size_t>(static_cast<const std::byte*>(local) - local_.data());
   if (offset < header_bytes) return {grant_.header.address + offset, grant_.header.key};
   return {grant_.body.address + (offset - header_bytes), grant_.body.key};

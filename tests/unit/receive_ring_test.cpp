@@ -1,5 +1,5 @@
 // The choice among the GPUDirect paths, and the flush rule: on the host-run GPU, with the test as the network card.
-#include "drivers/rdma/landing.hpp"
+#include "drivers/rdma/receive_ring.hpp"
 
 #include <sys/stat.h>
 
@@ -18,7 +18,7 @@ namespace {
 
 /// A region's address is where the test can write. By address, it reaches a GPU only with `has_peermem`: the GPU's
 /// pixels are the first thing that it is asked for, and the host's come after that has failed.
-struct Card final : rdma::Registrar {
+struct Card final : rdma::MemoryRegistrar {
   rdma::Region expose(std::span<std::byte> memory, Access /*access*/) override {
     if (is_gpu_next && !has_peermem) {
       is_gpu_next = false;
@@ -42,18 +42,18 @@ struct Card final : rdma::Registrar {
 };
 
 /// The controller's ring by the card's addresses.
-FrameRing as_the_card_sees(const rdma::Landing& landing) {
+FrameRing as_the_card_sees(const rdma::ReceiveRing& receiver) {
   // NOLINTBEGIN(performance-no-int-to-ptr)
-  return landing.ring().at(reinterpret_cast<std::byte*>(landing.grant().header.address),
-                           reinterpret_cast<std::byte*>(landing.grant().body.address - sizeof(FrameRingHeader)),
-                           Residence::host);
+  return receiver.ring().at(reinterpret_cast<std::byte*>(receiver.grant().header.address),
+                            reinterpret_cast<std::byte*>(receiver.grant().body.address - sizeof(FrameRingHeader)),
+                            Residence::host);
   // NOLINTEND(performance-no-int-to-ptr)
 }
 
 constexpr RemoteWrites ordered{.are_supported = true, .has_dma_buf = true, .are_ordered = true};
 constexpr RemoteWrites flushable{.are_supported = true, .has_dma_buf = true, .can_flush = true};
 
-TEST_SUITE_BEGIN("landing");
+TEST_SUITE_BEGIN("receive_ring");
 
 TEST_CASE("dma-buf, else nvidia-peermem, else pinned host memory; and the path says why") {
   const Sensor sensor = grid_sensor(3, 4);
@@ -63,10 +63,10 @@ TEST_CASE("dma-buf, else nvidia-peermem, else pinned host memory; and the path s
     Card card;
     card.has_dma_buf = card_has_dma_buf;
     card.has_peermem = has_peermem;
-    const rdma::Landing landing(sensor, gpu.get(), card);
-    check_mentions(landing.path(), words);
-    CHECK(landing.ring().residence() == residence);
-    CHECK(landing.grant().host_publishes == (residence == Residence::pixels_on_gpu));
+    const rdma::ReceiveRing receiver(sensor, gpu.get(), card);
+    check_mentions(receiver.path(), words);
+    CHECK(receiver.ring().residence() == residence);
+    CHECK(receiver.grant().host_publishes == (residence == Residence::pixels_on_gpu));
     CHECK(card.exposed_bytes == FrameRing::bytes_for(sensor.frame_bytes()));
   };
   check(ordered, true, true, Residence::gpu, {"GPU memory, by dma-buf", "no CPU"});
@@ -85,16 +85,16 @@ TEST_CASE("dma-buf, else nvidia-peermem, else pinned host memory; and the path s
 TEST_CASE("the configuration may forgo either") {
   const auto gpu = open_host_gpu({});
   Card card;
-  CHECK(rdma::Landing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::flush).grant().host_publishes);
-  CHECK(rdma::Landing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::off).ring().residence() == Residence::host);
+  CHECK(rdma::ReceiveRing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::flush).grant().host_publishes);
+  CHECK(rdma::ReceiveRing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::off).ring().residence() == Residence::host);
 }
 
 TEST_CASE("the kernel reads what the card wrote: at once if the GPU orders it, and else only after a flush") {
   struct Fed final : Source {
-    [[nodiscard]] FrameRing ring() const noexcept override { return landing->ring(); }
+    [[nodiscard]] FrameRing ring() const noexcept override { return receiver->ring(); }
     [[nodiscard]] std::uint64_t pulse() const noexcept override { return 0; }
     [[nodiscard]] std::string_view timing_method() const noexcept override { return {}; }
-    std::optional<rdma::Landing> landing;
+    std::optional<rdma::ReceiveRing> receiver;
   };
   for (const RemoteWrites& writes : {ordered, flushable}) {
     Random random(1);
@@ -105,13 +105,13 @@ TEST_CASE("the kernel reads what the card wrote: at once if the GPU orders it, a
     const auto engine = make_cuda_engine(system, open_host_gpu({.remote_writes = writes}), std::chrono::hours(1));
     Card card;
     Fed source;
-    rdma::Landing& landing = source.landing.emplace(system.sensors[0], engine->gpu(), card);
+    rdma::ReceiveRing& receiver = source.receiver.emplace(system.sensors[0], engine->gpu(), card);
     Recorder recorder;
     Wiring wiring(system, {&source}, {}, recorder);
     engine->stage(parameters);
     engine->start(wiring, {});
 
-    FrameWriter camera(as_the_card_sees(landing), 1000);
+    FrameWriter camera(as_the_card_sees(receiver), 1000);
     for (std::uint16_t number = 0; number < 12; ++number) {
       const Frame frame = random_frames(system, random)[0];
       CHECK(camera.begin(number, 0));
@@ -119,32 +119,32 @@ TEST_CASE("the kernel reads what the card wrote: at once if the GPU orders it, a
       if (writes.are_ordered) {
         camera.publish(frame.size(), 0);
       } else {
-        CHECK(std::memcmp(landing.ring().pixels(number), frame.data(), frame.size()) != 0);
-        landing.take(std::vector<rdma::Mark>{{number, 0}, {number, 5}, {number, 12}}, 0);
+        CHECK(std::memcmp(receiver.ring().pixels(number), frame.data(), frame.size()) != 0);
+        receiver.take(std::vector<rdma::Mark>{{number, 0}, {number, 5}, {number, 12}}, 0);
       }
       model.measure(0, frame.data());
       model.control();
       CHECK(worst_error(recorder.next().command, model.command()) <= 1e-4);
     }
     engine->stop();
-    CHECK(Progress::unpack(landing.header().head).number == 11);
+    CHECK(Progress::unpack(receiver.header().head).number == 11);
   }
 }
 
 TEST_CASE("a late or impossible mark publishes nothing, and a frame is timed only by its own") {
   const auto gpu = open_host_gpu({.remote_writes = flushable});
   Card card;
-  rdma::Landing landing(grid_sensor(3, 4), gpu.get(), card);
-  FrameWriter camera(as_the_card_sees(landing), 1000);
+  rdma::ReceiveRing receiver(grid_sensor(3, 4), gpu.get(), card);
+  FrameWriter camera(as_the_card_sees(receiver), 1000);
   CHECK(camera.begin(0x1'0001, 0));
-  landing.take(std::array{rdma::Mark{1, 0}}, 100);
+  receiver.take(std::array{rdma::Mark{1, 0}}, 100);
   CHECK(camera.begin(0x1'0009, 0));
-  landing.take(std::vector<rdma::Mark>{{1, 12}, {9, 0}, {9, 13}}, 200);
-  CHECK(landing.ring().slot(9).progress == Progress{0x1'0009, 1, 0}.pack());
-  CHECK(landing.arrival_of(0x1'0001).first_pixel_ns == 100);
-  CHECK(landing.arrival_of(0x1'0001).last_pixel_ns == 200);
-  CHECK(landing.arrival_of(0x1'0009).first_pixel_ns == 0);
-  CHECK(landing.arrival_of(0x1'0401).first_pixel_ns == 0);
+  receiver.take(std::vector<rdma::Mark>{{1, 12}, {9, 0}, {9, 13}}, 200);
+  CHECK(receiver.ring().slot(9).progress == Progress{0x1'0009, 1, 0}.pack());
+  CHECK(receiver.arrival_of(0x1'0001).first_pixel_ns == 100);
+  CHECK(receiver.arrival_of(0x1'0001).last_pixel_ns == 200);
+  CHECK(receiver.arrival_of(0x1'0009).first_pixel_ns == 0);
+  CHECK(receiver.arrival_of(0x1'0401).first_pixel_ns == 0);
 }
 
 TEST_CASE("a handshake may be padded, but not cut short") {

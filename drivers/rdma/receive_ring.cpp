@@ -1,4 +1,4 @@
-#include "drivers/rdma/landing.hpp"
+#include "drivers/rdma/receive_ring.hpp"
 
 #include <fmt/core.h>
 
@@ -11,7 +11,7 @@
 namespace tau0::rdma {
 namespace {
 
-using Access = Registrar::Access;
+using Access = MemoryRegistrar::Access;
 
 std::span<std::byte> body_of(const FrameRing& ring) {
   return ring.memory().subspan(sizeof(FrameRingHeader));
@@ -29,7 +29,7 @@ std::string failure_of(const std::function<void()>& action) {
 
 }  // namespace
 
-Landing::Landing(const Sensor& sensor, GpuAccess* gpu, Registrar& registrar, GpuDirect choice)
+ReceiveRing::ReceiveRing(const Sensor& sensor, GpuAccess* gpu, MemoryRegistrar& registrar, GpuDirect choice)
     : gpu_(gpu), ring_(nullptr, sensor.frame_bytes(), sensor.height) {
   const std::string obstacle = gpu_ == nullptr ? "the engine waits on the CPU" : try_gpu(registrar, choice);
   if (obstacle.empty()) return;
@@ -40,7 +40,7 @@ Landing::Landing(const Sensor& sensor, GpuAccess* gpu, Registrar& registrar, Gpu
   path_ = "into pinned host memory, since " + obstacle;
 }
 
-std::string Landing::try_gpu(Registrar& registrar, GpuDirect choice) {
+std::string ReceiveRing::try_gpu(MemoryRegistrar& registrar, GpuDirect choice) {
   if (choice == GpuDirect::off) return R"("gpudirect" is "off")";
   RemoteWrites writes = gpu_->remote_writes();
   if (choice == GpuDirect::flush) writes.are_ordered = false;
@@ -86,7 +86,7 @@ std::string Landing::try_gpu(Registrar& registrar, GpuDirect choice) {
   return {};
 }
 
-void Landing::take(std::span<const Mark> marks, std::int64_t not_before_ns) noexcept {
+void ReceiveRing::take(std::span<const Mark> marks, std::int64_t not_before_ns) noexcept {
   for (const Mark& mark : marks) {
     Stamp& stamp = stamps_[mark.number % stamp_count];
     if (mark.rows == 0) {
@@ -105,7 +105,7 @@ void Landing::take(std::span<const Mark> marks, std::int64_t not_before_ns) noex
 }
 
 // The card claims the slot for a later frame in this same word, and that must never be undone.
-void Landing::publish(const Mark& mark) noexcept {
+void ReceiveRing::publish(const Mark& mark) noexcept {
   const std::atomic_ref word(ring_.slot(mark.number).progress);
   std::uint64_t seen = word.load(std::memory_order_acquire);
   Progress progress = Progress::unpack(seen);
@@ -116,13 +116,13 @@ void Landing::publish(const Mark& mark) noexcept {
   word.compare_exchange_strong(seen, progress.pack(), std::memory_order_release, std::memory_order_relaxed);
 }
 
-Arrival Landing::arrival_of(std::uint32_t number) const noexcept {
+Arrival ReceiveRing::arrival_of(std::uint32_t number) const noexcept {
   const Stamp& stamp = stamps_[number % stamp_count];
   return stamp.number == static_cast<std::uint16_t>(number) && stamp.arrival.last_pixel_ns != 0 ? stamp.arrival
                                                                                                 : Arrival{};
 }
 
-FrameRingHeader Landing::header() const {
+FrameRingHeader ReceiveRing::header() const {
   if (ring_.residence() != Residence::gpu) return summary_of(ring_.header());
   FrameRingHeader copy{};
   // A GPU that has failed must not cost the report, which tells of that.

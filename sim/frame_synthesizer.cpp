@@ -1,4 +1,4 @@
-#include "sim/painter.hpp"
+#include "sim/frame_synthesizer.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -9,11 +9,11 @@ namespace {
 
 constexpr std::size_t noise_period = 1 << 12;  // Small enough to stay in the cache.
 constexpr float noise_share = 1e-3F;           // Of the peak.
-constexpr std::size_t subapertures_per_interlude = 32;
+constexpr std::size_t subapertures_per_poll = 32;
 
 }  // namespace
 
-Painter::Painter(const Sensor& sensor, const SensorCalibration& calibration)
+FrameSynthesizer::FrameSynthesizer(const Sensor& sensor, const SensorCalibration& calibration)
     : sensor_(sensor),
       calibration_(calibration),
       peak_(sensor.pixel_type == PixelType::u8 ? 150 : 3000),
@@ -31,7 +31,7 @@ Painter::Painter(const Sensor& sensor, const SensorCalibration& calibration)
 }
 
 template <class Pixel>
-void Painter::expose(std::size_t first_pixel, std::span<const float> light, float factor) {
+void FrameSynthesizer::expose(std::size_t first_pixel, std::span<const float> light, float factor) {
   using Limits = std::numeric_limits<Pixel>;
   Pixel* pixels = reinterpret_cast<Pixel*>(pixels_.data()) + first_pixel;
   const float* response = &response_[first_pixel];
@@ -46,7 +46,7 @@ void Painter::expose(std::size_t first_pixel, std::span<const float> light, floa
 }
 
 /// A Gaussian, by its recurrence: two exponentials for a window's side, not one for each pixel.
-void Painter::shape_spot(float shift, std::vector<float>& profile) const {
+void FrameSynthesizer::shape_spot(float shift, std::vector<float>& profile) const {
   const auto side = static_cast<float>(sensor_.window);
   const float curvature = 49 / (side * side);  // 1 / σ², for σ a seventh of the window.
   const float start = -(side - 1) / 2 - std::clamp(shift, -side / 2, side / 2);
@@ -61,7 +61,7 @@ void Painter::shape_spot(float shift, std::vector<float>& profile) const {
 }
 
 template <class Pixel>
-void Painter::paint_subaperture(std::size_t subaperture, std::span<const float> slopes) {
+void FrameSynthesizer::synthesize_subaperture(std::size_t subaperture, std::span<const float> slopes) {
   const auto pixel = [&](Point step) {
     const Point& at = sensor_.subapertures[subaperture];
     return static_cast<std::size_t>(at.y + step.y) * sensor_.width + static_cast<std::size_t>(at.x + step.x);
@@ -89,12 +89,12 @@ void Painter::paint_subaperture(std::size_t subaperture, std::span<const float> 
   }
 }
 
-std::span<const std::byte> Painter::paint(std::span<const float> slopes, const Interlude& interlude) {
+std::span<const std::byte> FrameSynthesizer::synthesize(std::span<const float> slopes, const PollHook& poll) {
   noise_at_ = random_() % noise_period;
   with_pixel_type(sensor_.pixel_type, [&]<class Pixel>(Pixel) {
     for (std::size_t subaperture = 0; subaperture < sensor_.subapertures.size(); ++subaperture) {
-      if (subaperture % subapertures_per_interlude == 0) interlude();
-      paint_subaperture<Pixel>(subaperture, slopes);
+      if (subaperture % subapertures_per_poll == 0) poll();
+      synthesize_subaperture<Pixel>(subaperture, slopes);
     }
   });
   return pixels_;

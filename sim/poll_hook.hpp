@@ -1,4 +1,4 @@
-// How the simulator's one thread keeps up with its links while it computes the next frame.
+// Lets the simulator's one thread serve its links while it computes the next frame.
 #pragma once
 
 #include <functional>
@@ -6,6 +6,6 @@
 namespace tau0::sim {
 
 /// Called every few microseconds during long work, so that packets leave on time and commands are timed when they come.
-using Interlude = std::function<void()>;
+using PollHook = std::function<void()>;
 
 }  // namespace tau0::sim

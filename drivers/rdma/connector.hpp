@@ -9,14 +9,14 @@
 
 namespace tau0::rdma {
 
-class Dialer {
+class Connector {
  public:
-  enum class State { absent, dialing, fresh, unchanged };
+  enum class State { absent, connecting, fresh, unchanged };
 
   /// `local` is what it writes from, and `depth` how many writes may be on their way. `before_drop` runs while the
   /// connection that is about to end still exists.
-  Dialer(const std::string& address, const StreamShape& shape, std::span<std::byte> local, std::uint32_t depth,
-         std::function<void()> before_drop);
+  Connector(const std::string& address, const StreamShape& shape, std::span<std::byte> local, std::uint32_t depth,
+            std::function<void()> before_drop);
 
   /// Throws InputError if this machine cannot do it, or the listener refuses for good. It may be called again.
   State step();
@@ -31,7 +31,7 @@ class Dialer {
  private:
   void follow(const Event& event);
   void connect();
-  void judge(const Message& answer);
+  void check_answer(const Message& answer);
 
   net::Address address_;
   StreamShape shape_;

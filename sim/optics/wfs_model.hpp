@@ -1,4 +1,4 @@
-// The optics of a wavefront sensor, which turn an optical path across the pupil into light on its detector. Where that
+// The optics of a WFS, which turn an optical path difference across the pupil into light on its detector. Where that
 // light goes is taken from the configuration's geometry.
 #pragma once
 
@@ -11,9 +11,9 @@ namespace tau0::sim {
 
 constexpr std::size_t most_pupil_samples = 2048;
 
-class SensorHead {
+class WfsModel {
  public:
-  virtual ~SensorHead() = default;
+  virtual ~WfsModel() = default;
   /// The sampling that it needs.
   [[nodiscard]] virtual const Pupil& pupil() const = 0;
   /// Adds to the pixels. A whole subaperture passes a light of 1.
@@ -21,10 +21,10 @@ class SensorHead {
 };
 
 // They take at least `least_samples` across the pupil, and throw InputError for a sensor that they cannot model. The
-// sensor must outlive its head.
-std::unique_ptr<SensorHead> make_shack_hartmann(const Sensor& sensor, const SensorOptics& optics,
-                                                const TelescopeOptics& telescope, std::size_t least_samples);
-std::unique_ptr<SensorHead> make_pyramid(const Sensor& sensor, const SensorOptics& optics,
-                                         const TelescopeOptics& telescope, std::size_t least_samples);
+// sensor must outlive its model.
+std::unique_ptr<WfsModel> make_shack_hartmann(const Sensor& sensor, const SensorOptics& optics,
+                                              const TelescopeOptics& telescope, std::size_t least_samples);
+std::unique_ptr<WfsModel> make_pyramid(const Sensor& sensor, const SensorOptics& optics,
+                                       const TelescopeOptics& telescope, std::size_t least_samples);
 
 }  // namespace tau0::sim
