@@ -1,4 +1,4 @@
-// What a loop must achieve.
+// The latency and jitter that a loop must stay within.
 #pragma once
 
 #include <array>

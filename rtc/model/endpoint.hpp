@@ -16,6 +16,8 @@ struct UdpSettings {
   std::string interface;  ///< For a multicast group; by default the routing table picks it.
 };
 
+constexpr std::array<std::string_view, 5> pixel_format_names{"Mono8", "Mono10", "Mono12", "Mono14", "Mono16"};
+
 /// For gige://. What is not given stays as the camera has it.
 struct CameraSettings {
   std::string pixel_format;  ///< By default Mono8 or Mono16, as the sensor's pixel type asks.

@@ -1,4 +1,4 @@
-// How a frame ended, and why.
+// How a frame ended, and why. Real-time, on the CPU or the GPU.
 #pragma once
 
 #include <array>

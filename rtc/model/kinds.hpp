@@ -12,9 +12,11 @@ namespace tau0 {
 
 constexpr std::uint32_t max_sensors = 32;
 constexpr std::uint32_t max_mirrors = 32;
-/// How many frames a control law can look back: the highest order of a filter, and the longest delay.
+constexpr int max_frame_side = 65535;
+constexpr int max_frame_pixels = 1 << 26;
+/// How many past frames a control law keeps: the highest order of an IIR filter, and the longest POLC delay.
 constexpr std::uint32_t history_depth = 8;
-/// The side of a window, for any centroider but the centre of gravity.
+/// The largest side of a subaperture for any centroider but the CoG, since those hold all its pixels at once.
 constexpr std::uint32_t max_held_window = 32;
 
 enum class SensorType : std::uint8_t { shack_hartmann, pyramid, pixels, slopes };
@@ -51,27 +53,60 @@ inline std::string_view name_of(Precision precision) {
   return precision_names.at(static_cast<std::size_t>(precision));
 }
 
+// These are switches without a default, so that the compiler points to each of them for a new kind.
 constexpr std::uint32_t size_of(PixelType type) noexcept {
-  if (type == PixelType::u8) return 1;
-  return type == PixelType::f32 ? 4 : 2;
+  switch (type) {
+    case PixelType::u8: return 1;
+    case PixelType::u16:
+    case PixelType::i16: return 2;
+    case PixelType::f32: break;
+  }
+  return 4;
 }
 constexpr std::uint32_t size_of(Precision precision) noexcept {
-  return precision == Precision::f32 ? 4 : 2;
+  switch (precision) {
+    case Precision::f16: return 2;
+    case Precision::f32: break;
+  }
+  return 4;
 }
 
 /// Whether each subaperture gives an x and a y slope, or one value.
 constexpr bool has_two_axes(SensorType type) noexcept {
-  return type == SensorType::shack_hartmann || type == SensorType::pyramid;
-}
-
-/// Whether it needs a picture of the spot: as weights, or as a template.
-constexpr bool uses_spot(Centroider centroider) noexcept {
-  return centroider == Centroider::weighted || centroider == Centroider::correlation;
+  switch (type) {
+    case SensorType::shack_hartmann:
+    case SensorType::pyramid: return true;
+    case SensorType::pixels:
+    case SensorType::slopes: break;
+  }
+  return false;
 }
 
 /// Whether the slopes are divided by the frame's mean flux, which is known only after the last pixel.
 constexpr bool is_normalised(SensorType type) noexcept {
-  return type == SensorType::pyramid || type == SensorType::pixels;
+  switch (type) {
+    case SensorType::pyramid:
+    case SensorType::pixels: return true;
+    case SensorType::shack_hartmann:
+    case SensorType::slopes: break;
+  }
+  return false;
+}
+
+/// Whether it needs an image of the spot: as weights, or as a template.
+constexpr bool uses_spot(Centroider centroider) noexcept {
+  switch (centroider) {
+    case Centroider::weighted:
+    case Centroider::correlation: return true;
+    case Centroider::centre_of_gravity:
+    case Centroider::brightest: break;
+  }
+  return false;
+}
+
+/// Whether its frames are images, which have a dark and a flat field.
+constexpr bool has_pixels(SensorType type) noexcept {
+  return type != SensorType::slopes;
 }
 
 /// Calls `action` with a zero of the C++ type that holds such a pixel.

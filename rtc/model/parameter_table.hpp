@@ -1,7 +1,11 @@
-// The live scalars of a loop, a sensor and a mirror. The engines get these structs whole.
+// The live scalars of a loop, a sensor and a mirror, each with its row of the parameter table. A new one is a member
+// and a row here, and its use in a stage and in the reference engine: the engines get these structs whole, and all
+// else is derived from the row. parameter_table.cpp has the other keys, and keys.hpp gives access to all of them.
 #pragma once
 
 #include <cstdint>
+
+#include "rtc/model/key.hpp"
 
 namespace tau0 {
 
@@ -11,14 +15,44 @@ struct LoopScalars {
   std::uint32_t ramp_frames = 0;
 };
 
+/// All that measuring slopes needs belongs here, since a rank gets no other scalars.
 struct SensorScalars {
   float threshold = 0;
   float min_flux = 0;
-  std::uint32_t brightest = 0;  ///< How many of a window's pixels count.
+  std::uint32_t brightest = 0;
 };
 
 struct MirrorScalars {
   double offload_gain = 0;
 };
+
+/// The rows of those members. A member's initial value is its key's default.
+template <class Add>
+void for_each_live_scalar(Add add) {
+  add(&LoopScalars::gain, Key::number("controller.gain", Range::from(0), "The loop gain.").required());
+  add(&LoopScalars::leak,
+      Key::number("controller.leak", {0, 1}, "The share of the integrator's state that is forgotten in each frame."));
+  add(&LoopScalars::ramp_frames,
+      Key::whole("safety.ramp_frames", Range::count(), "The commands over which the gain rises when the loop closes."));
+
+  add(&SensorScalars::threshold,
+      Key::number("threshold", {}, "Subtracted after the flat field. What is then negative counts as 0.")
+          .in("counts")
+          .for_types(has_pixels));
+  add(&SensorScalars::min_flux,
+      Key::number("min_flux", Range::from(0),
+                  "A subaperture whose sum is at or below this is dark; so is a normalised sensor with such a mean.")
+          .in("counts")
+          .for_types(has_pixels));
+  add(&SensorScalars::brightest,
+      Key::whole("brightest", {1, max_held_window * max_held_window}, "How many of a subaperture's pixels count.")
+          .for_centroiders(is_centroider<Centroider::brightest>)
+          .required()
+          .own_reader());
+
+  add(&MirrorScalars::offload_gain, Key::number("offload.gain", {0, 1}, "The share that is handed over in each frame.")
+                                        .required()
+                                        .recorded_as("OFFLOAD_GAIN"));
+}
 
 }  // namespace tau0

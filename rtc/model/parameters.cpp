@@ -8,31 +8,48 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0 {
 namespace {
 
 void require(bool condition, const std::string& need) {
-  if (!condition) throw InputError("parameters refused: " + need);
+  if (!condition) throw InputError(need);
+}
+
+void require_size(std::span<const float> values, std::size_t size, const std::string& name) {
+  require(values.size() == size,
+          name + " has " + std::to_string(values.size()) + " values, but needs " + std::to_string(size));
 }
 
 void require_array(std::span<const float> values, std::size_t size, const std::string& name) {
-  require(values.size() == size,
-          name + " has " + std::to_string(values.size()) + " values, but needs " + std::to_string(size));
+  require_size(values, size, name);
   require(first_non_finite(values) == size, name + " must be finite");
 }
 
-void validate_sensor(const Sensor& sensor, const SensorCalibration& calibration) {
-  require_array(calibration.dark, sensor.pixel_count(), sensor.name + ".dark");
-  require_array(calibration.flat, sensor.pixel_count(), sensor.name + ".flat");
-  require_array(calibration.reference, sensor.slope_count(), sensor.name + ".reference");
-  require(std::isfinite(calibration.threshold), sensor.name + ".threshold must be finite");
-  require(std::isfinite(calibration.min_flux) && calibration.min_flux >= 0,
-          sensor.name + ".min_flux must be finite and at least 0");
-  if (uses_spot(sensor.centroider)) {
-    const std::size_t spots = calibration.spot.size() > sensor.window_pixels() ? sensor.subapertures.size() : 1;
-    require_array(calibration.spot, spots * sensor.window_pixels(), sensor.name + ".spot");
+/// All that a key's row says.
+void validate_key(const System& system, const Parameters& parameters, const LiveKey& key) {
+  switch (key.row->storage) {
+    case Storage::scalar: return key.check_number(key.row->get(parameters, key.entry));
+    case Storage::matrix:
+      return require(parameters.matrix && key.shape(system, 0) ==
+                                              KeyRow::Axes{parameters.matrix->actuators(), parameters.matrix->slopes()},
+                     "the matrix must be " + std::to_string(system.actuator_count()) + " × " +
+                         std::to_string(system.slope_count()));
+    case Storage::none: return;
+    case Storage::array:
+    case Storage::actuator_array:
+    case Storage::shared_array: break;
   }
+  const std::span<const float> values = key.stored(parameters);
+  if (values.empty() && key.row->may_be_empty) return;
+  // A shared array is too large to be looked through for each set.
+  (key.row->storage == Storage::shared_array ? require_size : require_array)(
+      values, key.stored_size(system, values.size()), key.text());
+}
+
+void validate_centroider(const Sensor& sensor, const SensorCalibration& calibration) {
+  require(!uses_spot(sensor.centroider) || !calibration.spot.empty(), sensor.name + " needs a spot");
   if (sensor.centroider == Centroider::weighted)
     require(std::ranges::min(calibration.spot) >= 0, sensor.name + ".spot must not be negative");
   if (sensor.centroider == Centroider::brightest) {
@@ -42,7 +59,6 @@ void validate_sensor(const Sensor& sensor, const SensorCalibration& calibration)
 }
 
 void require_within(std::span<const float> values, std::span<const float> limits, const std::string& name) {
-  require_array(values, limits.size(), name);
   require(std::ranges::equal(values, limits, [](float value, float limit) { return std::abs(value) <= limit; }),
           "each " + name + " must be within its limit");
 }
@@ -50,17 +66,13 @@ void require_within(std::span<const float> values, std::span<const float> limits
 void validate_mirrors(const System& system, const Parameters& parameters) {
   const std::size_t actuators = system.actuator_count();
   const std::span<const float> limits = parameters.limit;
-  require_array(limits, actuators, "limit");
   require(std::ranges::min(limits) >= std::numeric_limits<float>::min(), "each limit must be above 0");
   require_within(parameters.offset, limits, "offset");
-  if (!parameters.user_offset.empty()) require_array(parameters.user_offset, actuators, "user_offset");
   if (!parameters.max_step.empty()) {
-    require_array(parameters.max_step, actuators, "max_step");
     const auto is_usable = [](float step, float limit) { return step == 0 || step >= limit * least_step_share / 2; };
     require(std::ranges::equal(parameters.max_step, limits, is_usable), "max_step is too small for its limit");
   }
   const auto& shapes = parameters.safety.shapes;
-  require(shapes.empty() || shapes.size() == system.mirrors.size(), "each mirror needs a safe shape, or an empty one");
   for (std::size_t m = 0; m < shapes.size(); ++m) {
     if (!shapes[m].empty())
       require_within(shapes[m], limits.subspan(system.first_actuator(m), system.mirrors[m].actuators), "safe shape");
@@ -73,22 +85,10 @@ void validate_mirrors(const System& system, const Parameters& parameters) {
 }
 
 void validate_laws(const System& system, const Parameters& parameters) {
-  require(parameters.laws.empty() || parameters.laws.size() == system.mirrors.size(), "each mirror needs one law");
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const Mirror& mirror = system.mirrors[m];
-    const MirrorLaw law = parameters.law(m);
-    for (const std::vector<float>* side : {&law.numerator, &law.denominator})
-      require_array(*side, std::clamp<std::size_t>(side->size(), 1, history_depth + 1), mirror.name + "'s filter");
-    require(law.denominator[0] == 1, mirror.name + ".denominator must start with 1");
-    const std::size_t relieved = mirror.relieves ? system.mirrors.at(*mirror.relieves).actuators : 0;
-    require_array(law.offload, mirror.actuators * relieved, mirror.name + ".offload.matrix");
-    require(law.offload_gain >= 0 && law.offload_gain <= 1, mirror.name + ".offload.gain must be from 0 to 1");
-  }
-  const PseudoOpenLoop& pseudo = parameters.pseudo_open_loop;
-  require(pseudo.delay_frames >= 1 && pseudo.delay_frames <= history_depth,
-          "the delay must be from 1 to " + std::to_string(history_depth) + " frames");
-  require(!pseudo.interaction || pseudo.product, "the interaction matrix has not been multiplied out");
-  require(!pseudo.product || pseudo.product->size() == system.actuator_count() * system.actuator_count(),
+  for (const MirrorLaw& law : parameters.laws) require(law.denominator[0] == 1, "each denominator must start with 1");
+  const PseudoOpenLoop& polc = parameters.pseudo_open_loop;
+  require(!polc.interaction || polc.product, "the interaction matrix has not been multiplied out");
+  require(!polc.product || polc.product->size() == system.actuator_count() * system.actuator_count(),
           "pseudo open-loop control needs a product of actuators × actuators");
 }
 
@@ -97,8 +97,7 @@ void validate_disturbance(const System& system, const Disturbance& disturbance) 
   const std::size_t rows = disturbance.sequence->size() / system.actuator_count();
   require(rows > 0 && rows <= system.most_disturbance_rows,
           "a disturbance may have 1 to " + std::to_string(system.most_disturbance_rows) + " rows");
-  require(disturbance.sequence->size() == rows * system.actuator_count(), "a disturbance needs whole rows");
-  require(disturbance.repeat > 0 && rows * disturbance.repeat <= INT32_MAX, "a disturbance may last 2³¹ − 1 frames");
+  require(rows * disturbance.repeat <= INT32_MAX, "a disturbance may last 2³¹ − 1 frames");
 }
 
 }  // namespace
@@ -133,24 +132,23 @@ TAU0_WIDE_VECTORS std::size_t first_non_finite(std::span<const float> values) no
 }
 
 void validate(const System& system, const Parameters& parameters) {
-  require(parameters.sensors.size() == system.sensors.size(), "each sensor needs one calibration");
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) validate_sensor(system.sensors[s], parameters.sensors[s]);
-
-  const std::size_t actuators = system.actuator_count();
-  const std::size_t slopes = system.slope_count();
-  require(parameters.matrix && parameters.matrix->actuators() == actuators && parameters.matrix->slopes() == slopes,
-          "the matrix must be " + std::to_string(actuators) + " × " + std::to_string(slopes));
-
-  require(parameters.gain >= 0 && parameters.gain <= std::numeric_limits<float>::max(),
-          "gain must be finite and at least 0");
-  require(parameters.leak >= 0 && parameters.leak <= 1, "leak must be from 0 to 1");
-  validate_mirrors(system, parameters);
-  validate_laws(system, parameters);
-  validate_disturbance(system, parameters.disturbance);
+  with_context("parameters refused", [&] {
+    const auto fits_mirrors = [&](const auto& list) { return list.empty() || list.size() == system.mirrors.size(); };
+    require(parameters.sensors.size() == system.sensors.size(), "each sensor needs one calibration");
+    require(fits_mirrors(parameters.laws), "each mirror needs one law");
+    require(fits_mirrors(parameters.safety.shapes), "each mirror needs a safe shape, or an empty one");
+    for (const LiveKey& key : stored_keys(system)) validate_key(system, parameters, key);
+    // What depends on more than one key.
+    for (std::size_t s = 0; s < system.sensors.size(); ++s)
+      validate_centroider(system.sensors[s], parameters.sensors[s]);
+    validate_mirrors(system, parameters);
+    validate_laws(system, parameters);
+    validate_disturbance(system, parameters.disturbance);
+  });
 }
 
 void validate_values(const Matrix& matrix) {
-  require_array(matrix.stored(), matrix.stored().size(), "the matrix");
+  require_array(matrix.stored(), matrix.stored().size(), "parameters refused: the matrix");
 }
 
 bool has_history(const System& system, const Parameters& parameters) noexcept {

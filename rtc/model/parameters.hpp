@@ -15,6 +15,9 @@
 
 namespace tau0 {
 
+/// A large array, which parameter sets share until it changes.
+using SharedArray = std::shared_ptr<const std::vector<float>>;
+
 /// A reconstructor of actuators × slopes. It keeps the order of its file, because a transposed copy would take as
 /// much memory again. Or it stays in its file, and is read as it is packed: then only `rows` may be used.
 class Matrix {
@@ -34,7 +37,7 @@ class Matrix {
         slope_stride_(1),
         reader_(std::move(reader)) {}
 
-  /// Some rows, one behind the other. They are put into `room`, which has just their size, unless they lie so already.
+  /// Consecutive rows. They are copied into `room`, which has just their size, unless they are stored so already.
   [[nodiscard]] std::span<const float> rows(std::size_t first_actuator, std::span<float> room) const;
 
   [[nodiscard]] std::size_t actuators() const noexcept { return actuators_; }
@@ -62,7 +65,7 @@ struct SensorCalibration : SensorScalars {
   std::vector<float> dark;       ///< One for each pixel.
   std::vector<float> flat;       ///< One for each pixel.
   std::vector<float> reference;  ///< One for each slope.
-  std::vector<float> spot;       ///< A window's weights or template: one for all windows, or one for each.
+  std::vector<float> spot;       ///< Weights or a template: one for all subapertures, or one for each.
 };
 
 /// What a mirror's control law has beside the gain and the leak.
@@ -70,22 +73,23 @@ struct MirrorLaw : MirrorScalars {
   // A filter from the correction to the state, in rising powers of 1/z. The denominator starts with 1.
   std::vector<float> numerator{1};
   std::vector<float> denominator{1, -1};
-  std::vector<float> offload;  ///< Its actuators × those of the mirror that it relieves.
+  std::vector<float> offload;  ///< Its actuators × those of the offloaded mirror.
 
   [[nodiscard]] bool is_integrator() const noexcept {
     return numerator.size() == 1 && numerator[0] == 1 && denominator.size() == 2 && denominator[1] == -1;
   }
 };
 
+/// Pseudo open-loop control (POLC).
 struct PseudoOpenLoop {
-  std::shared_ptr<const std::vector<float>> interaction;  ///< Slopes × actuators. No engine reads it.
-  std::shared_ptr<const std::vector<float>> product;      ///< The matrix times that; null turns it off.
+  SharedArray interaction;  ///< Slopes × actuators. No engine reads it.
+  SharedArray product;      ///< The matrix times that; null turns it off.
   double delay_frames = 2;
 };
 
 /// A command channel that plays a row for each frame number.
 struct Disturbance {
-  std::shared_ptr<const std::vector<float>> sequence;  ///< Rows × actuators; null for none.
+  SharedArray sequence;  ///< Rows × actuators; null for none.
   std::uint32_t first_frame = 0;
   std::uint32_t repeat = 1;
 };
@@ -133,7 +137,7 @@ struct Parameters : LoopScalars {
   }
 };
 
-/// Whether the law needs more of the past than the plain integrator's one state.
+/// Whether the control law needs more history than the plain integrator's one state.
 bool has_history(const System& system, const Parameters& parameters) noexcept;
 
 /// A smaller share of the limit would be lost in the rounding of f32.

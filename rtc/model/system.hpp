@@ -23,13 +23,13 @@ struct Sensor {
   PixelType pixel_type = PixelType::u16;
   std::uint32_t width = 0;  ///< A `slopes` sensor is one row of f32 pixels.
   std::uint32_t height = 0;
-  std::uint32_t window = 1;  ///< The side of a Shack-Hartmann window; 1 for the other types.
-  /// Where slopes are measured, in slope order: a window's first pixel, a place within each pupil, or a pixel.
+  std::uint32_t window = 1;  ///< The side of a Shack-Hartmann subaperture; 1 for the other types.
+  /// In slope order: a Shack-Hartmann window's first pixel, a position within each pupil image, or a pixel.
   std::vector<Point> subapertures;
   std::array<Point, 4> pupils{};  ///< The first pixel of a pyramid's A, B, C and D; zero for the other types.
   std::uint32_t frame_offset = 0;
   Centroider centroider = Centroider::centre_of_gravity;
-  std::uint32_t max_shift = 0;  ///< How far a correlation looks, in pixels; less than half the window.
+  std::uint32_t max_shift = 0;  ///< The search range of a correlation, in pixels; less than half the window.
 
   [[nodiscard]] std::size_t pixel_count() const noexcept { return std::size_t{width} * height; }
   [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
@@ -47,7 +47,7 @@ struct Mirror {
   std::string name;
   std::uint32_t actuators = 0;
   bool removes_piston = false;
-  std::optional<std::size_t> relieves;  ///< The mirror whose offload it takes.
+  std::optional<std::size_t> relieves;  ///< The mirror that is offloaded onto this one.
 };
 
 struct System {
@@ -57,11 +57,13 @@ struct System {
   double rate_hz = 1000;
   std::chrono::microseconds frame_timeout{100'000};
   std::size_t most_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
-  bool may_be_pseudo_open = false;        ///< Likewise.
+  bool may_be_pseudo_open = false;        ///< Whether POLC may be turned on; likewise.
 
-  [[nodiscard]] std::size_t slope_count() const noexcept {
+  [[nodiscard]] std::size_t slope_count() const noexcept { return first_slope(sensors.size()); }
+  /// Where a sensor's part of the slope vector begins.
+  [[nodiscard]] std::size_t first_slope(std::size_t sensor) const noexcept {
     std::size_t count = 0;
-    for (const Sensor& sensor : sensors) count += sensor.slope_count();
+    for (std::size_t s = 0; s < sensor; ++s) count += sensors[s].slope_count();
     return count;
   }
   [[nodiscard]] std::size_t actuator_count() const noexcept { return first_actuator(mirrors.size()); }

@@ -5,7 +5,6 @@
 
 namespace tau0 {
 
-/// How much of the past a controller keeps in memory, for its readers and for a dump.
 struct TelemetryPlan {
   double seconds = 3;
   double max_mb = 256;  ///< For the frames, and again for the pixels.

@@ -14,6 +14,7 @@ _tau0() {
     files) compopt -o default ;;
     folders) compopt -o dirnames ;;
   esac
+  if [[ ${COMPREPLY[0]:-} == *= ]]; then compopt -o nospace; fi  # A key, whose value follows.
 }
 
 complete -F _tau0 tau0

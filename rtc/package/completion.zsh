@@ -7,5 +7,11 @@ compset -P '*='
 case $answer[1] in
   files) _files ;;
   folders) _files -/ ;;
-  *) compadd -- $answer[2,-1] ;;
+  *)
+    if [[ $answer[2] == *= ]]; then  # A key, whose value follows.
+      compadd -S '' -- $answer[2,-1]
+    else
+      compadd -- $answer[2,-1]
+    fi
+    ;;
 esac

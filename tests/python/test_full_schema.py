@@ -14,7 +14,7 @@ import pytest
 from harness import PROGRAM
 
 ROOT = Path(__file__).parents[2]
-SCHEMA = json.loads((ROOT / "rtc/package/config.schema.json").read_text())
+SCHEMA = json.loads((PROGRAM.parent / "config.schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 GONE = object()
 

@@ -3,7 +3,11 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <set>
 
+#include "rtc/formats/config/update.hpp"
+#include "rtc/formats/recording/change_log.hpp"
+#include "rtc/model/keys.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 
@@ -279,6 +283,83 @@ TEST_CASE("the keys of a camera and of a doorbell") {
   bell({}, R"("offset": 2, "value": 1, "buffer_offset": 64)").is_refused({"doorbell.offset", "multiple of 4"});
   bell({}, R"("offset": "40h", "value": 1, "buffer_offset": 64)").is_refused({"doorbell.offset", "0x40"});
   bell({}, R"("offset": 0, "value": 1)").is_refused({"doorbell", "buffer_offset"});
+}
+
+TEST_CASE("every row of the parameter table is whole, and has a name and a column of its own") {
+  std::set<std::string> names;
+  for (const KeyRow& row : parameter_table()) {
+    CAPTURE(row.name);
+    CHECK(names.insert(entry_key(row.owner, 0, row.name)).second);
+    CHECK(row.meaning.ends_with('.'));
+    CHECK((row.parent().empty() ||
+           key_in(row.owner, Key{row.parent()}.parent(), Key{row.parent()}.leaf()).type == ValueType::object));
+    for (const std::string_view other : {row.needed, row.enabler, row.replaced, row.described})
+      CHECK((other.empty() || &key_in(row.owner, row.parent(), other) != &row));
+    if (row.storage == Storage::scalar && !row.is_required) CHECK(row.range.contains(row.default_number.value()));
+    // "arrays/STEM-" and ".fits" around 24 digits.
+    if (row.storage != Storage::none && row.storage != Storage::scalar)
+      CHECK(row.column_stem().size() + 37 <= recording::array_name_width);
+  }
+  std::set<std::string> columns;
+  for (const Column& column : recording::change_columns(Sample().load().system))
+    CHECK(columns.insert(column.name).second);
+}
+
+/// A system that has every live scalar.
+Config with_all_scalars(Sample& sample) {
+  sample.array("d.npy", {3, 6}, {0.01})
+      .array("i.npy", {12, 6}, {1})
+      .array("o.npy", {2, 4}, {1})
+      .array("matrix.npy", {6, 12}, {1});
+  sample.sensor_has(R"("centroider": "brightest", "brightest": 3)");
+  sample.with("0.4}", R"(0.4, "pseudo_open_loop": {"interaction": "i.npy"}}, "disturbance": {"sequence": "d.npy"})");
+  sample.with(
+      "0.1}",
+      R"(0.1}, {"name": "tt", "actuators": 2, "limit": 1, "offload": {"from": "dm", "matrix": "o.npy", "gain": 0}})");
+  Config config = sample.load();
+  config.parameters.matrix = load_matrix(config, Keeping::in_memory);
+  return config;
+}
+
+/// Writes a recording's changes with this one set, and reads it back.
+Parameters through_a_recording(const System& system, const Parameters& set, const std::string& lost_column = {}) {
+  const Scratch scratch;
+  const std::filesystem::path folder = scratch / "";
+  create_directory(folder / "arrays");
+  std::vector<Column> columns = recording::change_columns(system);
+  for (Column& column : columns) column.name = column.name == lost_column ? "OTHER" : column.name;
+  recording::ArrayStore store(folder);
+  FitsLog(folder / "changes.fits", "changes", columns, 1)
+      .append(recording::make_row(system, {.version = 1, .parameters = std::make_shared<Parameters>(set)}, store).row);
+  return *recording::ChangeReader(folder, system).read(0).parameters;
+}
+
+TEST_CASE("every live scalar can be set, is held to its range, and comes back from a recording") {
+  Sample sample;
+  const Config config = with_all_scalars(sample);
+  for (const LiveKey& key : live_keys(config.system)) {
+    if (key.row->storage != Storage::scalar || key.row->type == ValueType::flag) continue;
+    CAPTURE(key.text());
+    const auto set_to = [&](double value) {
+      return apply_settings(config, config.parameters, std::array{Setting{key.text(), fmt::format("{}", value)}})
+          .parameters;
+    };
+    const Range& range = key.row->range;
+    const double value = std::max(range.least, 0.0) + (key.row->type == ValueType::whole ? 5 : 0.25);
+    CHECK(key.number(config.system, through_a_recording(config.system, set_to(value))) == value);
+    check_mentions(input_error_of([&] { set_to(range.least - std::abs(range.least) - 1); }), {key.text()});
+    check_mentions(input_error_of([&] { set_to(2 * range.most); }), {key.text()});
+  }
+}
+
+TEST_CASE("a recording that is older than a key gets its default, but one without an old column is refused") {
+  Sample sample;
+  const Config config = with_all_scalars(sample);
+  const Parameters set =
+      apply_settings(config, config.parameters, std::array{Setting{"controller.pseudo_open_loop.delay_frames", "3"}})
+          .parameters;
+  CHECK(through_a_recording(config.system, set, "DELAY_FRAMES").pseudo_open_loop.delay_frames == 2);
+  check_mentions(input_error_of([&] { through_a_recording(config.system, set, "DARK_0"); }), {"DARK_0"});
 }
 
 TEST_SUITE_END();

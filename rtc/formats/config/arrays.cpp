@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
 #include "rtc/model/parameters.hpp"
 
 namespace tau0 {
@@ -41,6 +42,13 @@ std::vector<float> read_finite(const JsonNode& node, ArrayFile& file) {
   std::vector<float> values(size_of(file.shape()));
   with_context(node.where(), [&] { read_finite(file, values); });
   return values;
+}
+
+std::vector<float> read_array(const JsonNode& node, const WantedShape& wanted) {
+  const auto file = open_array(node, wanted);
+  with_context(node.where(),
+               [&] { require_memory(sizeof(float) * static_cast<double>(size_of(wanted.shape)), file->name(), ""); });
+  return read_finite(node, *file);
 }
 
 std::vector<float> read_array_or_number(const JsonNode& node, const WantedShape& wanted) {

@@ -25,6 +25,8 @@ void read_finite(ArrayFile& file, std::span<float> values, std::size_t first = 0
 std::unique_ptr<ArrayFile> open_array(const JsonNode& node, const WantedShape& wanted);
 std::vector<float> read_finite(const JsonNode& node, ArrayFile& file);
 
+/// For one that may be too large for the memory.
+std::vector<float> read_array(const JsonNode& node, const WantedShape& wanted);
 /// For a key that takes a file or one number.
 std::vector<float> read_array_or_number(const JsonNode& node, const WantedShape& wanted);
 

@@ -14,11 +14,6 @@ namespace {
 
 constexpr std::uint32_t least_correlated_window = 3;
 
-void refuse_unless(bool applies, const JsonNode& node, const char* key, const char* centroiders) {
-  if (const auto spare = node.find(key); spare && !applies)
-    spare->fail(fmt::format(R"(this key needs "centroider": {})", centroiders));
-}
-
 std::vector<float> gaussian_spot(std::uint32_t side, double fwhm) {
   const double centre = (side - 1) / 2.0;
   std::vector<float> spot;
@@ -55,12 +50,8 @@ std::vector<float> read_spot(const JsonNode& node, const Sensor& sensor) {
 }  // namespace
 
 void read_centroider(const JsonNode& node, Sensor& sensor) {
-  if (const auto kind = node.find("centroider")) sensor.centroider = kind->choice<Centroider>(centroider_names);
+  node.read("centroider", sensor.centroider, centroider_names);
   const bool correlates = sensor.centroider == Centroider::correlation;
-  for (const char* key : {"spot", "spot_fwhm"})
-    refuse_unless(uses_spot(sensor.centroider), node, key, R"("weighted" or "correlation")");
-  refuse_unless(sensor.centroider == Centroider::brightest, node, "brightest", R"("brightest")");
-  refuse_unless(correlates, node, "max_shift", R"("correlation")");
   if (sensor.centroider == Centroider::centre_of_gravity) return;
 
   const std::uint32_t least = correlates ? least_correlated_window : 1;
@@ -68,7 +59,6 @@ void read_centroider(const JsonNode& node, Sensor& sensor) {
     node.at("window").expected(
         fmt::format("{} to {} for the {} centroider", least, max_held_window, name_of(sensor.centroider)));
   }
-  if (sensor.centroider == Centroider::brightest) static_cast<void>(node.at("brightest"));
   if (uses_spot(sensor.centroider) && !node.find("spot") && !node.find("spot_fwhm")) {
     node.fail(fmt::format(R"(the {} centroider needs "spot" or "spot_fwhm")", name_of(sensor.centroider)),
               "spot_fwhm is the width of a Gaussian spot, in pixels");
@@ -79,14 +69,14 @@ void read_centroider(const JsonNode& node, Sensor& sensor) {
       shift ? static_cast<std::uint32_t>(shift->whole(1, (sensor.window - 1) / 2)) : (sensor.window + 2) / 4;
 }
 
-void read_centroider_tuning(const JsonNode& node, const Sensor& sensor, SensorCalibration& calibration) {
+void read_centroider_values(const JsonNode& node, const Sensor& sensor, SensorCalibration& calibration) {
   if (const auto count = node.find("brightest"))
     calibration.brightest = static_cast<std::uint32_t>(count->whole(1, std::int64_t{sensor.window} * sensor.window));
   const auto spot = node.find("spot");
   const auto fwhm = node.find("spot_fwhm");
   if (spot && fwhm) node.fail(R"(has both "spot" and "spot_fwhm", but needs one)");
   if (spot) calibration.spot = read_spot(*spot, sensor);
-  if (fwhm) calibration.spot = gaussian_spot(sensor.window, fwhm->number_within(0.5, 1000));
+  if (fwhm) calibration.spot = gaussian_spot(sensor.window, fwhm->number());
 }
 
 }  // namespace tau0

@@ -9,6 +9,6 @@ namespace tau0 {
 /// The sensor has its windows.
 void read_centroider(const JsonNode& node, Sensor& sensor);
 /// Only the keys that the node has.
-void read_centroider_tuning(const JsonNode& node, const Sensor& sensor, SensorCalibration& calibration);
+void read_centroider_values(const JsonNode& node, const Sensor& sensor, SensorCalibration& calibration);
 
 }  // namespace tau0

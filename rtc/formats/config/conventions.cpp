@@ -152,14 +152,14 @@ Conventions Conventions::plain(const System& system) {
 
 Conventions Conventions::read(const JsonNode& root, const System& system) {
   Conventions conventions{.matrix = KeyReader(root.at("reconstructor"), "").matrix()};
-  const auto sensors = root.at("sensors").items(1, max_sensors);
+  const auto sensors = root.at("sensors").items();
   for (std::size_t s = 0; s < sensors.size(); ++s) {
     KeyReader keys(sensors[s], "reference_");
     conventions.references.push_back(keys.slopes());
     if (!keys.found() && conventions.matrix.slopes.is_interleaved && has_two_axes(system.sensors[s].type))
       require_reference_order(sensors[s]);
   }
-  const auto mirrors = root.at("mirrors").items(1, max_mirrors);
+  const auto mirrors = root.at("mirrors").items();
   for (std::size_t m = 0; m < mirrors.size(); ++m) {
     const std::size_t actuators = system.mirrors[m].actuators;
     conventions.actuators.add_mirror(actuators, read_mirror_grid(mirrors[m], actuators));
@@ -174,7 +174,7 @@ Conventions Conventions::overridden(const JsonNode& root) const {
     if (MatrixConvention own = keys.matrix(); keys.found()) result.matrix = std::move(own);
     if (!node->find("matrix")) keys.found()->fail("it applies to a reconstructor.matrix that is set with it");
   }
-  const auto sensors = root.at("sensors").items(1, max_sensors);
+  const auto sensors = root.at("sensors").items();
   for (std::size_t s = 0; s < sensors.size(); ++s) {
     KeyReader keys(sensors[s], "reference_");
     SlopeConvention own = keys.slopes();

@@ -13,25 +13,8 @@
 namespace tau0 {
 namespace {
 
-constexpr std::int64_t max_pixels = 1 << 26;
+static_assert(max_frame_side <= max_frame_rows);
 constexpr std::int64_t max_windows = 1 << 24;  // Up to here an f32 counts the lit ones exactly.
-
-std::vector<std::string_view> keys_for(SensorType type) {
-  std::vector<std::string_view> keys{"name",      "type",      "pixel_type",   "source",   "topic",
-                                     "interface", "gpudirect", "frame_offset", "reference"};
-  const auto add = [&](std::initializer_list<std::string_view> more) { keys.insert(keys.end(), more); };
-  add({"rank", "reference_interleaved", "reference_side_by_side", "reference_valid_slopes"});
-  if (type != SensorType::slopes) add({"width", "height", "dark", "flat", "threshold", "min_flux", "camera"});
-  switch (type) {
-    case SensorType::shack_hartmann:
-      add({"window", "grid", "corners", "centroider", "spot", "spot_fwhm", "brightest", "max_shift"});
-      break;
-    case SensorType::pyramid: add({"pupils", "valid"}); break;
-    case SensorType::pixels: add({"valid"}); break;
-    case SensorType::slopes: add({"count"}); break;
-  }
-  return keys;
-}
 
 std::vector<std::size_t> read_valid_cells(const JsonNode& node, ArrayFile& file) {
   return with_context(node.where(), [&] { return tau0::read_valid_cells(file); });
@@ -52,7 +35,7 @@ std::vector<Point> all_cells(std::size_t width, std::size_t height) {
   return to_points(cells, width);
 }
 
-/// Takes doubles, because a place far off the detector need not fit an integer.
+/// Takes doubles, because a position far off the detector need not fit an integer.
 Point on_detector(const JsonNode& node, const Sensor& sensor, double x, double y, const char* what, std::size_t index) {
   if (x < 0 || y < 0 || x + sensor.window > sensor.width || y + sensor.window > sensor.height) {
     const std::string place = sensor.window == 1 ? fmt::format("is at x {}, y {}", x, y)
@@ -65,17 +48,17 @@ Point on_detector(const JsonNode& node, const Sensor& sensor, double x, double y
 }
 
 void read_grid(const JsonNode& grid, Sensor& sensor) {
-  grid.allow_keys({"count", "origin", "pitch", "valid"});
   const auto count = grid.at("count").items(2, 2);
   const auto columns = static_cast<std::size_t>(count[0].whole(1, sensor.width));
   const auto rows = static_cast<std::size_t>(count[1].whole(1, sensor.height));
   std::array<double, 2> origin{};
+  grid.read("origin", origin);
   std::array<double, 2> pitch{};
-  for (std::size_t axis = 0; axis < 2; ++axis) {
-    if (const auto node = grid.find("origin")) origin.at(axis) = node->items(2, 2)[axis].number();
-    const auto node = grid.find("pitch");
-    pitch.at(axis) = sensor.window;
-    if (node) pitch.at(axis) = (node->is_number() || node->is_text() ? *node : node->items(2, 2)[axis]).positive();
+  const auto stated = grid.find("pitch");
+  if (stated && !stated->is_number()) {
+    grid.read("pitch", pitch);
+  } else {
+    pitch.fill(stated ? stated->number() : sensor.window);
   }
   const auto valid = grid.find("valid");
   const std::vector<Point> cells =
@@ -134,11 +117,8 @@ void read_pupils(const JsonNode& node, Sensor& sensor) {
 
   const auto pupils = node.at("pupils").items(4, 4);
   for (std::size_t p = 0; p < pupils.size(); ++p) {
-    const auto pair = pupils[p].items(2, 2);
-    const auto coordinate = [&](std::size_t axis) {
-      return static_cast<std::int32_t>(pair[axis].whole(-65535, 65535));
-    };
-    const Point first = sensor.pupils.at(p) = {coordinate(0), coordinate(1)};
+    const auto [x, y] = pupils[p].as<std::array<std::int32_t, 2>>();
+    const Point first = sensor.pupils.at(p) = {x, y};
     for (std::size_t i = 0; i < sensor.subapertures.size(); ++i) {
       on_detector(pupils[p], sensor, first.x + sensor.subapertures[i].x, first.y + sensor.subapertures[i].y,
                   "valid pixel", i);
@@ -147,28 +127,24 @@ void read_pupils(const JsonNode& node, Sensor& sensor) {
 }
 
 void read_detector(const JsonNode& node, Sensor& sensor) {
-  if (sensor.type == SensorType::slopes) {
-    sensor.pixel_type = PixelType::f32;
-    sensor.width = static_cast<std::uint32_t>(node.at("count").whole(1, max_pixels));
-    sensor.height = 1;
-  } else {
-    sensor.width = static_cast<std::uint32_t>(node.at("width").whole(1, max_frame_rows));
-    sensor.height = static_cast<std::uint32_t>(node.at("height").whole(1, max_frame_rows));
-  }
-  if (sensor.pixel_count() > max_pixels) {
+  sensor.height = 1;
+  node.read(has_pixels(sensor.type) ? "width" : "count", sensor.width);
+  node.read("height", sensor.height);
+  if (sensor.pixel_count() > max_frame_pixels) {
     node.fail(fmt::format("width × height is {} pixels, but a frame's memory is limited to {}", sensor.pixel_count(),
-                          max_pixels));
+                          max_frame_pixels));
   }
-  if (const auto type = node.find("pixel_type")) {
-    sensor.pixel_type = type->choice<PixelType>(pixel_type_names);
-    if (sensor.type == SensorType::slopes && sensor.pixel_type != PixelType::f32) type->expected(R"("f32" for slopes)");
-  }
+  if (!has_pixels(sensor.type)) sensor.pixel_type = PixelType::f32;
+  node.read("pixel_type", sensor.pixel_type, pixel_type_names);
+  if (!has_pixels(sensor.type) && sensor.pixel_type != PixelType::f32)
+    node.at("pixel_type").expected(R"("f32" for slopes)");
 }
 
 }  // namespace
 
 std::vector<std::size_t> read_valid_cells(ArrayFile& file) {
-  if (size_of(file.shape()) > max_pixels) throw InputError(fmt::format("{} is larger than any detector", file.name()));
+  if (size_of(file.shape()) > max_frame_pixels)
+    throw InputError(fmt::format("{} is larger than any detector", file.name()));
   std::vector<float> cells(size_of(file.shape()));
   read_finite(file, cells);
   const float top = *std::max_element(cells.begin(), cells.end());
@@ -202,18 +178,8 @@ std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std:
 }
 
 Sensor read_sensor(const JsonNode& node) {
-  if (!node.find("type")) {  // It may be misspelt, and then that is the better message.
-    auto keys = keys_for(SensorType::shack_hartmann);
-    keys.insert(keys.end(), {"pupils", "valid", "count"});
-    node.allow_keys(keys);
-  }
-  Sensor sensor;
-  sensor.type = node.at("type").choice<SensorType>(sensor_type_names);
-  node.allow_keys(keys_for(sensor.type));
-  sensor.name = node.at("name").text();
-  if (const auto offset = node.find("frame_offset")) {
-    sensor.frame_offset = static_cast<std::uint32_t>(offset->whole(INT32_MIN, UINT32_MAX));
-  }
+  Sensor sensor{.name = node.at("name").text(), .type = node.at("type").choice<SensorType>(sensor_type_names)};
+  node.read("frame_offset", sensor.frame_offset);
   read_detector(node, sensor);
   switch (sensor.type) {
     case SensorType::shack_hartmann: read_windows(node, sensor); break;

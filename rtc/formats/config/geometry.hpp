@@ -6,7 +6,7 @@
 
 namespace tau0 {
 
-/// Also refuses any key that this type of sensor does not take. Every subaperture that it returns lies on the detector.
+/// Its keys have been checked. Every subaperture that it returns lies on the detector.
 Sensor read_sensor(const JsonNode& node);
 
 /// The valid cells of a mask or an index map that is this wide, in its order.

@@ -243,6 +243,15 @@ std::optional<JsonNode> JsonNode::find(std::string_view key) const {
   return JsonNode(document_, *found, key_of(key));
 }
 
+std::optional<JsonNode> JsonNode::find_path(std::string_view path) const {
+  std::optional<JsonNode> node = *this;
+  for (std::size_t start = 0, end = 0; node && start < path.size(); start = end + 1) {
+    end = std::min(path.find('.', start), path.size());
+    node = node->find(path.substr(start, end - start));
+  }
+  return node;
+}
+
 JsonNode JsonNode::at(std::string_view key) const {
   if (auto found = find(key)) return *found;
   throw InputError(locate(document_->path, key_of(key)) + ": this key is needed, but is missing");
@@ -273,9 +282,13 @@ std::vector<std::filesystem::path> JsonNode::named_files() const {
   return files;
 }
 
-std::unique_ptr<ArrayFile> JsonNode::array() const {
+std::string JsonNode::array_name() const {
   if (!is_text()) expected("the name of a FITS, .npy or text file");
-  const std::string name = text();
+  return text();
+}
+
+std::unique_ptr<ArrayFile> JsonNode::array() const {
+  const std::string name = array_name();
   return with_context(where(), [&] {
     return document_->open_array ? document_->open_array(key_, name) : ArrayFile::open(name, folder());
   });
@@ -317,11 +330,6 @@ double JsonNode::number() const {
   const auto value = value_->get<double>();
   if (std::abs(value) > std::numeric_limits<float>::max()) expected("a number that is finite in f32 (up to 3.4e38)");
   return value;
-}
-
-double JsonNode::number_from(double least) const {
-  if (number() < least) expected(fmt::format("a number of at least {}", least));
-  return number();
 }
 
 double JsonNode::number_within(double least, double most) const {

@@ -1,4 +1,4 @@
-// A value of a JSON document that knows where it stands, so that every complaint names the file and the key.
+// A value of a JSON document with its location, so that every error names the file and the key.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace tau0 {
@@ -38,11 +39,14 @@ class JsonNode {
   void allow_keys(const std::vector<std::string_view>& keys) const;
   [[nodiscard]] JsonNode at(std::string_view key) const;
   [[nodiscard]] std::optional<JsonNode> find(std::string_view key) const;
-  [[nodiscard]] std::vector<JsonNode> items(std::size_t least, std::size_t most) const;
+  /// For a key within other keys, such as "offload.gain".
+  [[nodiscard]] std::optional<JsonNode> find_path(std::string_view path) const;
+  [[nodiscard]] std::vector<JsonNode> items(std::size_t least = 0, std::size_t most = SIZE_MAX) const;
 
   /// The files that any text in or below this value names.
   [[nodiscard]] std::vector<std::filesystem::path> named_files() const;
 
+  [[nodiscard]] std::string array_name() const;
   [[nodiscard]] std::unique_ptr<ArrayFile> array() const;
 
   [[nodiscard]] bool is_null() const;
@@ -54,7 +58,6 @@ class JsonNode {
   [[nodiscard]] std::string any_text() const;
   /// Any number that an f32 can hold.
   [[nodiscard]] double number() const;
-  [[nodiscard]] double number_from(double least) const;
   [[nodiscard]] double number_within(double least, double most) const;
   [[nodiscard]] double positive() const;
   [[nodiscard]] std::int64_t whole(std::int64_t least, std::int64_t most) const;
@@ -63,6 +66,37 @@ class JsonNode {
   template <class Enum>
   [[nodiscard]] Enum choice(std::span<const std::string_view> names) const {
     return static_cast<Enum>(index_among(names));
+  }
+
+  /// For a value whose range has been checked: a flag, text, a number, a duration, an optional, or a pair as an array.
+  template <class Value>
+  [[nodiscard]] Value as() const {
+    if constexpr (std::is_same_v<Value, bool>) {
+      return flag();
+    } else if constexpr (std::is_same_v<Value, std::string>) {
+      return text();
+    } else if constexpr (std::is_integral_v<Value>) {
+      return static_cast<Value>(static_cast<std::int64_t>(number()));
+    } else if constexpr (std::is_floating_point_v<Value>) {
+      return number();
+    } else if constexpr (requires { typename Value::rep; }) {
+      return Value(as<typename Value::rep>());
+    } else if constexpr (requires(Value value) { value.has_value(); }) {
+      return as<typename Value::value_type>();
+    } else {
+      const std::vector<JsonNode> pair = items(2, 2);
+      return {pair[0].as<typename Value::value_type>(), pair[1].as<typename Value::value_type>()};
+    }
+  }
+
+  // These leave the target as it is if the key, or the path to it, is not there.
+  template <class Value>
+  void read(std::string_view path, Value& target) const {
+    if (const auto node = find_path(path)) target = node->as<Value>();
+  }
+  template <class Enum>
+  void read(std::string_view path, Enum& target, std::span<const std::string_view> names) const {
+    if (const auto node = find_path(path)) target = node->choice<Enum>(names);
   }
 
  private:

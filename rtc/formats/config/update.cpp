@@ -8,7 +8,8 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
-#include "rtc/formats/config/tuning.hpp"
+#include "rtc/formats/config/live_values.hpp"
+#include "rtc/model/keys.hpp"
 #include "rtc/model/packed/product.hpp"
 
 namespace tau0 {
@@ -16,35 +17,12 @@ namespace {
 
 using nlohmann::json;
 
-std::vector<LiveKey> live_keys(const System& system) {
-  std::vector<LiveKey> keys;
-  const auto add = [&](const char* section, std::size_t entry, std::initializer_list<const char*> names) {
-    for (const char* name : names) keys.push_back({section, entry, name});
-  };
-  add("controller", 0,
-      {"gain", "leak", "numerator", "denominator", "pseudo_open_loop.interaction", "pseudo_open_loop.delay_frames"});
-  add("reconstructor", 0, {"matrix", "transpose", "negate", "interleaved", "side_by_side", "valid_slopes"});
-  add("safety", 0, {"ramp_frames", "saturated_share", "saturated_frames", "unsent_frames"});
-  add("disturbance", 0, {"sequence", "first_frame", "repeat"});
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    add("sensors", s, {"reference", "reference_interleaved", "reference_side_by_side", "reference_valid_slopes"});
-    if (system.sensors[s].type != SensorType::slopes) add("sensors", s, {"dark", "flat", "threshold", "min_flux"});
-    if (uses_spot(system.sensors[s].centroider)) add("sensors", s, {"spot", "spot_fwhm"});
-    if (system.sensors[s].centroider == Centroider::brightest) add("sensors", s, {"brightest"});
-  }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    add("mirrors", m, {"limit", "max_step", "offset", "user_offset", "safe_shape", "numerator", "denominator"});
-    if (system.mirrors[m].relieves) add("mirrors", m, {"offload.gain", "offload.matrix"});
-  }
-  return keys;
-}
-
 [[noreturn]] void refuse_key(const std::string& text, const std::vector<LiveKey>& keys) {
   std::vector<std::string> texts;
   std::string hint;
   for (const LiveKey& key : keys) {
     texts.push_back(key.text());
-    if (hint.empty() && (text == key.name || text.ends_with("." + key.name)))
+    if (hint.empty() && ("." + text).ends_with(fmt::format(".{}", key.row->leaf())))
       hint = "did you mean \"" + key.text() + "\"?";
   }
   if (hint.empty()) hint = suggest(text.substr(0, 200), std::vector<std::string_view>(texts.begin(), texts.end()));
@@ -62,28 +40,33 @@ json value_of(const Setting& setting) {
 
 }  // namespace
 
-std::string LiveKey::text() const {
-  return is_in_list() ? fmt::format("{}[{}].{}", section, entry, name) : section + "." + name;
+bool takes_list(std::string_view key) {
+  return std::ranges::any_of(parameter_table(), [&](const KeyRow& row) {
+    return row.type == ValueType::coefficients && key.ends_with(fmt::format(".{}", row.leaf()));
+  });
 }
 
-LiveKey LiveKey::parse(const std::string& text, const System& system) {
+LiveKey parse_live_key(const std::string& text, const System& system) {
   const std::vector<LiveKey> keys = live_keys(system);
-  for (const bool is_by_name : {false, true}) {
-    for (const LiveKey& key : keys) {
-      if (!key.is_in_list()) {
-        if (text == key.text()) return key;
-        continue;
-      }
-      const std::string& name =
-          key.section == "sensors" ? system.sensors[key.entry].name : system.mirrors[key.entry].name;
-      const std::string entry = is_by_name ? name : std::to_string(key.entry);
-      if (text == fmt::format("{}[{}].{}", key.section, entry, key.name) ||
-          text == fmt::format("{}.{}.{}", key.section, entry, key.name)) {
-        return key;
-      }
-    }
+  const auto is_spelt = [&](const LiveKey& key, const std::string& entry) {
+    return text == fmt::format("{}[{}].{}", key.row->list(), entry, key.row->name) ||
+           text == fmt::format("{}.{}.{}", key.row->list(), entry, key.row->name);
+  };
+  for (const LiveKey& key : keys) {
+    if (key.row->owner == Owner::system ? text == key.row->name : is_spelt(key, std::to_string(key.entry))) return key;
+  }
+  for (const LiveKey& key : keys) {
+    if (key.row->owner == Owner::sensor && is_spelt(key, system.sensors[key.entry].name)) return key;
+    if (key.row->owner == Owner::mirror && is_spelt(key, system.mirrors[key.entry].name)) return key;
   }
   refuse_key(text, keys);
+}
+
+std::string json_pointer_to(std::string key) {
+  std::erase(key, ']');
+  std::ranges::replace_if(
+      key, [](char letter) { return letter == '.' || letter == '['; }, '/');
+  return "/" + key;
 }
 
 Update apply_settings(const Config& config, Parameters parameters, std::span<const Setting> settings) {
@@ -94,12 +77,9 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   std::map<std::string, std::filesystem::path> uploads;
   std::vector<std::string> words;
   for (const Setting& setting : settings) {
-    const LiveKey key = LiveKey::parse(setting.key, system);
+    const LiveKey key = parse_live_key(setting.key, system);
     if (!uploads.emplace(key.text(), setting.upload).second) throw InputError(key.text() + ": this key is given twice");
-    std::string path = "/" + key.name;
-    std::ranges::replace(path, '.', '/');
-    (key.is_in_list() ? document[key.section][key.entry] : document[key.section])[json::json_pointer(path)] =
-        value_of(setting);
+    document[json::json_pointer(json_pointer_to(key.text()))] = value_of(setting);
     words.push_back(fmt::format("{}={:.60}", key.text(), setting.text));
   }
   const JsonNode root = JsonNode::of(std::move(document), [&](const std::string& key, const std::string& text) {
@@ -111,7 +91,7 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   });
 
   const Conventions conventions = config.conventions.overridden(root);
-  read_tuning(root, system, conventions, parameters);
+  read_live_values(root, system, conventions, parameters);
   const auto& sequence = parameters.disturbance.sequence;
   if (sequence && sequence->size() > system.most_disturbance_rows * system.actuator_count()) {
     throw InputError(fmt::format("disturbance.sequence: found {} rows, but this controller has room for {}",

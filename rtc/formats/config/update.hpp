@@ -16,22 +16,13 @@ struct Setting {
 };
 
 /// Whether the key's value may be a list of numbers. Any other array must be uploaded.
-inline bool takes_list(std::string_view key) noexcept {
-  return key.ends_with(".numerator") || key.ends_with(".denominator");
-}
+bool takes_list(std::string_view key);
 
-/// A key that can be set while the loop runs, taken apart.
-struct LiveKey {
-  std::string section;
-  std::size_t entry = 0;  ///< Of `sensors` or `mirrors`.
-  std::string name;
-
-  /// An entry may be given as [0], .0, [NAME] or .NAME. Throws InputError for any key that cannot be set.
-  static LiveKey parse(const std::string& text, const System& system);
-  [[nodiscard]] bool is_in_list() const { return section == "sensors" || section == "mirrors"; }
-  /// "sensors[0].dark".
-  [[nodiscard]] std::string text() const;
-};
+struct LiveKey;
+/// An entry may be given as [0], .0, [NAME] or .NAME. Throws InputError for any key that cannot be set.
+LiveKey parse_live_key(const std::string& text, const System& system);
+/// "sensors[0].dark" is "/sensors/0/dark".
+std::string json_pointer_to(std::string key);
 
 struct Update {
   Parameters parameters;

@@ -45,11 +45,10 @@ std::string ArrayStore::keep(const std::shared_ptr<const Matrix>& matrix) {
   return name;
 }
 
-std::string ArrayStore::keep(const std::string& kind, const std::shared_ptr<const std::vector<float>>& rows,
-                             std::size_t actuators) {
-  if (!rows) return {};
+std::string ArrayStore::keep_shared(const std::string& kind, const Shape& shape, const SharedArray& array) {
+  if (!array) return {};
   Recent& recent = shared_[kind];
-  if (recent.array.lock() != rows) recent = {rows, keep(kind, {rows->size() / actuators, actuators}, *rows)};
+  if (recent.array.lock() != array) recent = {array, keep(kind, shape, *array)};
   return recent.name;
 }
 

@@ -21,9 +21,7 @@ class ArrayStore {
   // These return the file's name within the recording, or "" for no values. They throw Error.
   std::string keep(const std::string& kind, const Shape& shape, std::span<const float> values);
   std::string keep(const std::shared_ptr<const Matrix>& matrix);
-  /// For rows of a value for each actuator.
-  std::string keep(const std::string& kind, const std::shared_ptr<const std::vector<float>>& rows,
-                   std::size_t actuators);
+  std::string keep_shared(const std::string& kind, const Shape& shape, const SharedArray& array);
 
  private:
   using Take = std::function<void(std::span<const float>)>;

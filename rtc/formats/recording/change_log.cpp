@@ -3,20 +3,57 @@
 #include <fmt/core.h>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/input_file.hpp"
 #include "rtc/formats/config/matrix.hpp"
 #include "rtc/formats/recording/description.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::recording {
 namespace {
 
 constexpr std::size_t reason_width = 240;
 
-std::string numbered(const char* stem, std::size_t number) {
-  return fmt::format("{}_{}", stem, number);
+/// Every recording has these. One that lacks any other column is older than its key, and ran with the default.
+constexpr std::array<std::string_view, 20> oldest_columns{"GAIN",
+                                                          "LEAK",
+                                                          "RAMP_FRAMES",
+                                                          "SATURATED_SHARE",
+                                                          "SATURATED_FRAMES",
+                                                          "UNSENT_FRAMES",
+                                                          "DISTURBANCE",
+                                                          "DISTURBANCE_FIRST_FRAME",
+                                                          "DISTURBANCE_REPEAT",
+                                                          "MATRIX",
+                                                          "LIMIT",
+                                                          "MAX_STEP",
+                                                          "OFFSET",
+                                                          "USER_OFFSET",
+                                                          "SAFE_SHAPE",
+                                                          "DARK",
+                                                          "FLAT",
+                                                          "REFERENCE",
+                                                          "THRESHOLD",
+                                                          "MIN_FLUX"};
+
+std::string column_of(const LiveKey& key) {
+  const bool is_numbered = key.row->owner != Owner::system && key.row->storage != Storage::actuator_array;
+  return is_numbered ? fmt::format("{}_{}", key.row->column_stem(), key.entry) : key.row->column_stem();
 }
 
 Column array_column(std::string name) {
   return {std::move(name), 'A', {array_name_width}, "the name of a file, or empty"};
+}
+
+/// Returns its name, or "" for none.
+std::string store_array(const System& system, const Parameters& set, const LiveKey& key, ArrayStore& store) {
+  if (key.row->storage == Storage::matrix) return store.keep(set.matrix);
+  if (key.row->type == ValueType::coefficients && set.law(key.entry).is_integrator()) return {};
+  const std::string kind = lower_case(key.row->column_stem());
+  const std::span<const float> values = key.stored(set);
+  const Shape shape = key.stored_shape(system, values.size());
+  return key.row->storage == Storage::shared_array
+             ? store.keep_shared(kind, shape, key.row->shared.read(set, key.entry))
+             : store.keep(kind, shape, values);
 }
 
 }  // namespace
@@ -26,28 +63,12 @@ std::vector<Column> change_columns(const System& system) {
                               {"FIRST_FRAME", 'K', {1}, "-1 if no frame had come"},
                               {"UTC_NS"},
                               {"REASON", 'A', {reason_width}},
-                              {"MODE", 'A', {mode_width}},
-                              {"GAIN", 'D'},
-                              {"LEAK", 'D'},
-                              {"SATURATED_SHARE", 'D'}};
-  for (const char* name :
-       {"RAMP_FRAMES", "SATURATED_FRAMES", "UNSENT_FRAMES", "DISTURBANCE_FIRST_FRAME", "DISTURBANCE_REPEAT"})
-    columns.push_back({name});
-  for (const char* name : {"MATRIX", "DISTURBANCE", "LIMIT", "MAX_STEP", "OFFSET", "USER_OFFSET", "RESUMED_COMMAND"})
-    columns.push_back(array_column(name));
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    for (const char* name : {"DARK", "FLAT", "REFERENCE"}) columns.push_back(array_column(numbered(name, s)));
-    for (const char* name : {"THRESHOLD", "MIN_FLUX"}) columns.push_back({numbered(name, s), 'D'});
+                              {"MODE", 'A', {mode_width}}};
+  for (const LiveKey& key : stored_keys(system)) {
+    const Column number{column_of(key), key.row->type == ValueType::number ? 'D' : 'K'};
+    columns.push_back(key.row->storage == Storage::scalar ? number : array_column(number.name));
   }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) columns.push_back(array_column(numbered("SAFE_SHAPE", m)));
-  columns.push_back({"DELAY_FRAMES", 'D'});
-  for (const char* name : {"INTERACTION", "PRODUCT"}) columns.push_back(array_column(name));
-  for (std::size_t s = 0; s < system.sensors.size(); ++s)
-    columns.insert(columns.end(), {array_column(numbered("SPOT", s)), {numbered("BRIGHTEST", s)}});
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    for (const char* name : {"NUMERATOR", "DENOMINATOR", "OFFLOAD"}) columns.push_back(array_column(numbered(name, m)));
-    columns.push_back({numbered("OFFLOAD_GAIN", m), 'D'});
-  }
+  for (const char* name : {"RESUMED_COMMAND", "PRODUCT"}) columns.push_back(array_column(name));
   return columns;
 }
 
@@ -59,51 +80,23 @@ ChangeRow make_row(const System& system, const Change& change, ArrayStore& store
     row.put(name, array_name_width);
     if (!name.empty()) result.arrays.push_back(std::move(name));
   };
-  const auto put_vector = [&](const char* kind, std::span<const float> values) {
-    put_name(store.keep(kind, {values.size()}, values));
-  };
   row.put(static_cast<std::int64_t>(change.version));
   row.put(change.first_frame ? std::int64_t{*change.first_frame} : -1);
   row.put(change.utc_ns);
   row.put(change.reason, reason_width);
   row.put(name_of(set.mode), mode_width);
-  for (const double value : {set.gain, set.leak, set.safety.saturated_share}) row.put(value);
-  for (const std::int64_t value : {set.ramp_frames, set.safety.saturated_frames, set.safety.unsent_frames,
-                                   set.disturbance.first_frame, set.disturbance.repeat})
-    row.put(value);
-  put_name(store.keep(set.matrix));
-  put_name(store.keep("disturbance", set.disturbance.sequence, system.actuator_count()));
-  put_vector("limit", set.limit);
-  put_vector("max_step", set.max_step);
-  put_vector("offset", set.offset);
-  put_vector("user_offset", set.user_offset);
-  put_vector("command", set.resumption ? set.resumption->command : std::span<const float>());
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    const SensorCalibration& calibration = set.sensors[s];
-    const Shape frame{system.sensors[s].height, system.sensors[s].width};
-    put_name(store.keep("dark", frame, calibration.dark));
-    put_name(store.keep("flat", frame, calibration.flat));
-    put_vector("reference", calibration.reference);
-    for (const double value : {calibration.threshold, calibration.min_flux}) row.put(value);
+  for (const LiveKey& key : stored_keys(system)) {
+    if (key.row->storage != Storage::scalar) {
+      put_name(store_array(system, set, key, store));
+    } else if (key.row->type == ValueType::number) {
+      row.put(key.row->get(set, key.entry));
+    } else {
+      row.put(static_cast<std::int64_t>(key.row->get(set, key.entry)));
+    }
   }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m)
-    put_vector("safe_shape", set.safety.shapes.empty() ? std::span<const float>() : set.safety.shapes[m]);
-  row.put(set.pseudo_open_loop.delay_frames);
-  put_name(store.keep("interaction", set.pseudo_open_loop.interaction, system.actuator_count()));
-  put_name(store.keep("product", set.pseudo_open_loop.product, system.actuator_count()));
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    const std::vector<float>& spot = set.sensors[s].spot;
-    put_name(store.keep("spot", system.sensors[s].spot_shape(spot.size()), spot));
-    row.put(std::int64_t{set.sensors[s].brightest});
-  }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const MirrorLaw law = set.law(m);
-    const std::size_t actuators = system.mirrors[m].actuators;
-    put_vector("numerator", law.is_integrator() ? std::span<const float>() : law.numerator);
-    put_vector("denominator", law.is_integrator() ? std::span<const float>() : law.denominator);
-    put_name(store.keep("offload", {actuators, law.offload.size() / actuators}, law.offload));
-    row.put(law.offload_gain);
-  }
+  const std::size_t actuators = system.actuator_count();
+  put_name(set.resumption ? store.keep("command", {actuators}, set.resumption->command) : "");
+  put_name(store.keep_shared("product", {actuators, actuators}, set.pseudo_open_loop.product));
   return result;
 }
 
@@ -118,40 +111,19 @@ std::size_t read_choice(FitsTable& table, const std::string& column, std::size_t
 ChangeReader::ChangeReader(std::filesystem::path folder, const System& system)
     : folder_(std::move(folder)), system_(system), table_(folder_ / changes_name) {}
 
-std::vector<float> ChangeReader::read_array(const std::string& column, std::size_t index, std::size_t size) {
-  const std::string name = table_.text(column, index);
-  return name.empty() ? std::vector<float>() : with_context(column, [&] { return load_array(folder_, name, size); });
-}
-
 std::vector<float> ChangeReader::read_array(const std::string& column, std::size_t index) {
   const std::string name = table_.text(column, index);
-  const auto size = [&] { return size_of(open_stored(folder_, name)->shape()); };
-  return read_array(column, index, name.empty() ? 0 : with_context(column, size));
+  if (name.empty()) return {};
+  return with_context(column, [&] { return load_array(folder_, name, size_of(open_stored(folder_, name)->shape())); });
 }
 
-ChangeReader::SharedArray ChangeReader::read_shared(const std::string& column, std::size_t index) {
+SharedArray ChangeReader::read_shared(const std::string& column, std::size_t index) {
   auto& [name, array] = shared_[column];
   if (std::string next = table_.text(column, index); next != name) {
     array = next.empty() ? nullptr : std::make_shared<const std::vector<float>>(read_array(column, index));
     name = std::move(next);
   }
   return array;
-}
-
-void ChangeReader::read_extensions(std::size_t index, Parameters& set) {
-  set.pseudo_open_loop = {read_shared("INTERACTION", index), read_shared("PRODUCT", index),
-                          table_.number("DELAY_FRAMES", index)};
-  for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
-    set.sensors[s].spot = read_array(numbered("SPOT", s), index);
-    set.sensors[s].brightest = static_cast<std::uint32_t>(table_.whole(numbered("BRIGHTEST", s), index));
-  }
-  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    MirrorLaw& law = set.laws.emplace_back();
-    if (auto numerator = read_array(numbered("NUMERATOR", m), index); !numerator.empty())
-      law = {{}, std::move(numerator), read_array(numbered("DENOMINATOR", m), index)};
-    law.offload = read_array(numbered("OFFLOAD", m), index);
-    law.offload_gain = table_.number(numbered("OFFLOAD_GAIN", m), index);
-  }
 }
 
 bool ChangeReader::has_pseudo_open_loop() {
@@ -161,50 +133,47 @@ bool ChangeReader::has_pseudo_open_loop() {
   return false;
 }
 
-std::size_t ChangeReader::rows_of(const std::string& sequence) const {
-  return sequence.empty() ? 0 : size_of(open_stored(folder_, sequence)->shape()) / system_.actuator_count();
-}
-
 std::size_t ChangeReader::most_disturbance_rows() {
   std::size_t most = 0;
-  for (std::size_t index = 0; index < count(); ++index)
-    most = std::max(most, rows_of(table_.text("DISTURBANCE", index)));
+  for (std::size_t index = 0; index < count(); ++index) {
+    if (const std::string name = table_.text("DISTURBANCE", index); !name.empty())
+      most = std::max(most, size_of(open_stored(folder_, name)->shape()) / system_.actuator_count());
+  }
   return most;
 }
 
+void ChangeReader::read_key(const LiveKey& key, std::size_t index, Parameters& set) {
+  const KeyRow& row = *key.row;
+  const std::string column = column_of(key);
+  if (!table_.has(column) && std::ranges::count(oldest_columns, row.column_stem()) == 0) return;
+  switch (row.storage) {
+    case Storage::scalar: {
+      const double value = table_.number(column, index);
+      key.check_number(value);
+      return row.set(set, key.entry, value);
+    }
+    case Storage::array:
+    case Storage::actuator_array:
+      // An integrator's coefficients are not stored.
+      if (auto values = read_array(column, index); !values.empty() || row.type != ValueType::coefficients)
+        row.values.write(set, key.entry) = std::move(values);
+      break;
+    case Storage::shared_array: row.shared.write(set, key.entry) = read_shared(column, index); break;
+    case Storage::matrix:
+      if (const std::string name = table_.text(column, index); !matrix_.second || name != matrix_.first)
+        matrix_ = {name, read_matrix(column, open_stored(folder_, name), system_, false, Keeping::in_file)};
+      set.matrix = matrix_.second;
+      break;
+    case Storage::none: break;
+  }
+}
+
 Parameters ChangeReader::read_parameters(std::size_t index) {
-  const std::size_t actuators = system_.actuator_count();
-  if (std::string name = table_.text("MATRIX", index); !matrix_.second || name != matrix_.first) {
-    matrix_.second = read_matrix("MATRIX", open_stored(folder_, name), system_, false, Keeping::in_file);
-    matrix_.first = std::move(name);
-  }
-  const auto count = [&](const char* column) { return static_cast<std::uint32_t>(table_.whole(column, index)); };
-  Parameters set{
-      .matrix = matrix_.second,
-      .limit = read_array("LIMIT", index, actuators),
-      .offset = read_array("OFFSET", index, actuators),
-      .mode = static_cast<LoopMode>(read_choice(table_, "MODE", index, loop_mode_names)),
-      .user_offset = read_array("USER_OFFSET", index, actuators),
-      .max_step = read_array("MAX_STEP", index, actuators),
-      .disturbance =
-          Disturbance{read_shared("DISTURBANCE", index), count("DISTURBANCE_FIRST_FRAME"), count("DISTURBANCE_REPEAT")},
-      .safety = {table_.number("SATURATED_SHARE", index), count("SATURATED_FRAMES"), count("UNSENT_FRAMES")}};
-  set.gain = table_.number("GAIN", index);
-  set.leak = table_.number("LEAK", index);
-  set.ramp_frames = count("RAMP_FRAMES");
-  if (auto command = read_array("RESUMED_COMMAND", index, actuators); !command.empty())
-    set.resumption = {std::move(command)};
-  for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
-    const Sensor& sensor = system_.sensors[s];
-    set.sensors.push_back({{static_cast<float>(table_.number(numbered("THRESHOLD", s), index)),
-                            static_cast<float>(table_.number(numbered("MIN_FLUX", s), index))},
-                           read_array(numbered("DARK", s), index, sensor.pixel_count()),
-                           read_array(numbered("FLAT", s), index, sensor.pixel_count()),
-                           read_array(numbered("REFERENCE", s), index, sensor.slope_count())});
-  }
-  for (std::size_t m = 0; m < system_.mirrors.size(); ++m)
-    set.safety.shapes.push_back(read_array(numbered("SAFE_SHAPE", m), index, system_.mirrors[m].actuators));
-  if (table_.has("DELAY_FRAMES")) read_extensions(index, set);
+  Parameters set = default_parameters(system_);
+  set.mode = static_cast<LoopMode>(read_choice(table_, "MODE", index, loop_mode_names));
+  for (const LiveKey& key : stored_keys(system_)) read_key(key, index, set);
+  if (auto command = read_array("RESUMED_COMMAND", index); !command.empty()) set.resumption = {std::move(command)};
+  if (table_.has("PRODUCT")) set.pseudo_open_loop.product = read_shared("PRODUCT", index);
   return set;
 }
 

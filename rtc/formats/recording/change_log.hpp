@@ -1,10 +1,15 @@
-// changes.fits: a row for each parameter set, with its numbers and the names of its arrays.
+// changes.fits: a row for each parameter set, with a column for each live key of the parameter table: its number,
+// or the name of its array.
 #pragma once
 
 #include "rtc/formats/arrays/fits_log.hpp"
 #include "rtc/formats/arrays/fits_table.hpp"
 #include "rtc/formats/recording/array_store.hpp"
 #include "rtc/realtime/monitoring/history_sink.hpp"
+
+namespace tau0 {
+struct LiveKey;
+}
 
 namespace tau0::recording {
 
@@ -33,16 +38,11 @@ class ChangeReader {
   bool has_pseudo_open_loop();
 
  private:
-  using SharedArray = std::shared_ptr<const std::vector<float>>;
-
   Parameters read_parameters(std::size_t index);
-  std::vector<float> read_array(const std::string& column, std::size_t index, std::size_t size);
-  /// Of any size, which `validate` then checks.
+  void read_key(const LiveKey& key, std::size_t index, Parameters& set);
+  /// Empty if the cell is. `validate` checks its size.
   std::vector<float> read_array(const std::string& column, std::size_t index);
   SharedArray read_shared(const std::string& column, std::size_t index);
-  /// The centroiders' and control laws' columns, which a recording may lack.
-  void read_extensions(std::size_t index, Parameters& set);
-  [[nodiscard]] std::size_t rows_of(const std::string& sequence) const;
 
   std::filesystem::path folder_;
   const System& system_;

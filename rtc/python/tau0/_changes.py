@@ -1,7 +1,9 @@
 """A recording's parameter sets, under the configuration's keys."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,11 @@ from numpy.typing import NDArray
 from ._errors import FormatError
 from ._table import Table
 
-NUMBERS = {
-    "controller.gain": "gain",
-    "controller.leak": "leak",
-    "safety.ramp_frames": "ramp_frames",
-    "safety.saturated_share": "saturated_share",
-    "safety.saturated_frames": "saturated_frames",
-    "safety.unsent_frames": "unsent_frames",
-    "disturbance.first_frame": "disturbance_first_frame",
-    "disturbance.repeat": "disturbance_repeat",
-}
+
+@cache
+def live_keys() -> list[dict[str, Any]]:
+    """The live rows of tau0's parameter table, from which _live_keys.json is generated."""
+    return list(json.loads(resources.files("tau0").joinpath("_live_keys.json").read_bytes()))
 
 
 def load_array(folder: Path, name: str) -> NDArray[np.float32]:
@@ -64,65 +61,50 @@ class Change(Mapping[str, Any]):
         return self._array("resumed_command")
 
     def __getitem__(self, key: str) -> Any:
-        return self._readers()[key]()
+        return self._value(*self._keys[key])
 
     def __contains__(self, key: object) -> bool:
-        return key in self._readers()
+        return key in self._keys
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._readers())
+        return iter(self._keys)
 
     def __len__(self) -> int:
-        return len(self._readers())
+        return len(self._keys)
 
     def __repr__(self) -> str:
         return f"<Change: version {self.version} from frame {self.first_frame}, loop {self.mode}: {self.reason}>"
 
-    def _array(self, column: str, part: slice = slice(None)) -> NDArray[np.float32] | None:
-        return load_array(self._folder, self._row[column])[part] if self._row.get(column) else None
+    def _array(self, column: str) -> NDArray[np.float32] | None:
+        return load_array(self._folder, self._row[column]) if self._row.get(column) else None
 
-    def _coefficients(self, column: str, integrator: list[float]) -> list[float]:
+    def _value(self, key: Mapping[str, Any], index: int) -> Any:
+        suffix = f"_{index}" if key["list"] and "per_actuator" not in key else ""
+        column = key["column"].lower() + suffix
+        if "null_without" in key and not self._row.get(key["null_without"].lower() + suffix):
+            return None
+        if "integrator" in key:
+            values = self._array(column)
+            return list(key["integrator"]) if values is None else [float(value) for value in values]
+        if not isinstance(self._row.get(column), str):  # A number; or the recording is older than the key.
+            return self._row.get(column, key["default"])
         values = self._array(column)
-        return integrator if values is None else [float(value) for value in values]
+        if values is None or "per_actuator" not in key:
+            return values
+        counts = [mirror["actuators"] for mirror in self._description["mirrors"]]
+        values = values[sum(counts[:index]) : sum(counts[: index + 1])]
+        return (float(values[0]) or None) if key["is_number"] else values
 
-    def _bound(self, column: str, actuator: int) -> float | None:
-        """It is stored for each actuator, and as 0 if there is none."""
-        return float(load_array(self._folder, self._row[column])[actuator]) or None
-
-    def _readers(self) -> dict[str, Callable[[], Any]]:
-        readers: dict[str, Callable[[], Any]] = {key: partial(self._row.get, name) for key, name in NUMBERS.items()}
-        readers["reconstructor.matrix"] = partial(self._array, "matrix")
-        readers["disturbance.sequence"] = partial(self._array, "disturbance")
-        readers["controller.pseudo_open_loop.interaction"] = partial(self._array, "interaction")
-        readers["controller.pseudo_open_loop.delay_frames"] = lambda: (
-            self._row["delay_frames"] if self._row.get("product") else None
-        )
-        for s, sensor in enumerate(self._description["sensors"]):
-            readers[f"sensors[{s}].reference"] = partial(self._array, f"reference_{s}")
-            if sensor["type"] == "slopes":
-                continue
-            for name in ("dark", "flat"):
-                readers[f"sensors[{s}].{name}"] = partial(self._array, f"{name}_{s}")
-            for name in ("threshold", "min_flux"):
-                readers[f"sensors[{s}].{name}"] = partial(self._row.get, f"{name}_{s}")
-            if sensor.get("centroider") in ("weighted", "correlation"):
-                readers[f"sensors[{s}].spot"] = partial(self._array, f"spot_{s}")
-            if sensor.get("centroider") == "brightest":
-                readers[f"sensors[{s}].brightest"] = partial(self._row.get, f"brightest_{s}")
-        first = 0
-        for m, mirror in enumerate(self._description["mirrors"]):
-            for name in ("limit", "max_step"):
-                readers[f"mirrors[{m}].{name}"] = partial(self._bound, name, first)
-            for name in ("offset", "user_offset"):
-                readers[f"mirrors[{m}].{name}"] = partial(self._array, name, slice(first, first + mirror["actuators"]))
-            readers[f"mirrors[{m}].safe_shape"] = partial(self._array, f"safe_shape_{m}")
-            readers[f"mirrors[{m}].numerator"] = partial(self._coefficients, f"numerator_{m}", [1.0])
-            readers[f"mirrors[{m}].denominator"] = partial(self._coefficients, f"denominator_{m}", [1.0, -1.0])
-            if mirror.get("offload_from") is not None:
-                readers[f"mirrors[{m}].offload.matrix"] = partial(self._array, f"offload_{m}")
-                readers[f"mirrors[{m}].offload.gain"] = partial(self._row.get, f"offload_gain_{m}")
-            first += mirror["actuators"]
-        return readers
+    @cached_property
+    def _keys(self) -> dict[str, tuple[Mapping[str, Any], int]]:
+        """Each key that this system has, with its row of the parameter table and its sensor or mirror."""
+        keys: dict[str, tuple[Mapping[str, Any], int]] = {}
+        for key in live_keys():
+            for index, entry in enumerate(self._description[key["list"]] if key["list"] else [{}]):
+                lacks_offload = key["name"].startswith("offload.") and entry.get("offload_from") is None
+                if not lacks_offload and all(entry.get(name) in kinds for name, kinds in key.get("only", {}).items()):
+                    keys[f"{key['list']}[{index}].{key['name']}" if key["list"] else key["name"]] = (key, index)
+        return keys
 
 
 def read_changes(folder: Path, description: Mapping[str, Any], table: Table) -> dict[int, Change]:

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "rtc/model/keys.hpp"
 #include "rtc/server/http/upload.hpp"
 
 namespace tau0::control {
@@ -21,9 +22,11 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-/// A limit was rounded toward zero, and is shown as it was most likely written.
-Json as_written(float value) {
-  return Json::parse(fmt::format("{:.6g}", value)).get<double>();
+/// An f32 is shown as it was most likely written: a limit was even rounded toward zero.
+Json number_json(const KeyRow& row, double value) {
+  if (row.type == ValueType::flag) return value != 0;
+  if (row.type == ValueType::whole) return static_cast<std::int64_t>(value);
+  return row.is_f32 ? Json::parse(fmt::format("{:.6g}", value)).get<double>() : value;
 }
 
 /// Each in its shortest form that gives the same f32.
@@ -32,29 +35,14 @@ Json list_of(std::span<const float> values) {
 }
 
 Json numbers_of(const System& system, const Parameters& set) {
-  Json json{{"controller.gain", set.gain},
-            {"controller.leak", set.leak},
-            {"controller.pseudo_open_loop.delay_frames",
-             set.pseudo_open_loop.product ? Json(set.pseudo_open_loop.delay_frames) : Json()},
-            {"safety.ramp_frames", set.ramp_frames},
-            {"safety.saturated_share", set.safety.saturated_share},
-            {"safety.saturated_frames", set.safety.saturated_frames},
-            {"safety.unsent_frames", set.safety.unsent_frames}};
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    if (system.sensors[s].type == SensorType::slopes) continue;
-    json[LiveKey{"sensors", s, "threshold"}.text()] = as_written(set.sensors[s].threshold);
-    json[LiveKey{"sensors", s, "min_flux"}.text()] = as_written(set.sensors[s].min_flux);
-    if (system.sensors[s].centroider == Centroider::brightest)
-      json[LiveKey{"sensors", s, "brightest"}.text()] = set.sensors[s].brightest;
-  }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const std::size_t first = system.first_actuator(m);
-    json[LiveKey{"mirrors", m, "limit"}.text()] = as_written(set.limit[first]);
-    json[LiveKey{"mirrors", m, "max_step"}.text()] = set.max_step[first] > 0 ? as_written(set.max_step[first]) : Json();
-    const MirrorLaw& law = set.laws.at(m);
-    json[LiveKey{"mirrors", m, "numerator"}.text()] = list_of(law.numerator);
-    json[LiveKey{"mirrors", m, "denominator"}.text()] = list_of(law.denominator);
-    if (system.mirrors[m].relieves) json[LiveKey{"mirrors", m, "offload.gain"}.text()] = law.offload_gain;
+  Json json;
+  for (const LiveKey& key : live_keys(system)) {
+    const KeyRow& row = *key.row;
+    if (row.type == ValueType::coefficients && row.storage == Storage::array)
+      json[key.text()] = list_of(key.values(system, set));
+    if (!row.is_number() || row.parent() == "disturbance") continue;  // The receipt has those.
+    const std::optional<double> value = key.number(system, set);
+    json[key.text()] = value ? number_json(row, *value) : Json();
   }
   return json;
 }
@@ -160,11 +148,8 @@ std::string system_document(const Service& service) {
               {"jitter_us", budget.jitter_us},
               {"percentile", budget.percentile},
               {"from", latency_origin_names.at(static_cast<std::size_t>(budget.from))}}}};
-  std::size_t first_slope = 0;
-  for (const Sensor& sensor : system.sensors) {
-    json["sensors"].push_back(describe(sensor, first_slope));
-    first_slope += sensor.slope_count();
-  }
+  for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    json["sensors"].push_back(describe(system.sensors[s], system.first_slope(s)));
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     json["mirrors"].push_back({{"name", system.mirrors[m].name},
                                {"first_actuator", system.first_actuator(m)},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rtc/formats/arrays/array_file.hpp"
-#include "rtc/formats/config/update.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::control {
 

@@ -159,7 +159,7 @@ void add_reading(const Routes& routes) {
   routes.get("/v1/arrays/(.{1,300})", [](Service& service, const Request& request, Response& response) {
     const System& system = service.config.system;
     const auto array = std::make_shared<LiveArray>(system, service.supervisor.parameter_server().standing().parameters,
-                                                   LiveKey::parse(request.matches[1], system));
+                                                   parse_live_key(request.matches[1], system));
     response.set_content_provider(array->size(), binary_type,
                                   [array](std::size_t offset, std::size_t, httplib::DataSink& sink) {
                                     const std::span<const std::byte> part = array->part_at(offset);

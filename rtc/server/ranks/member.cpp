@@ -97,7 +97,7 @@ void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters paramete
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
                      std::uint64_t version_before) {
   Message first = Message::of(Subject::update, version_before, has_matrix);
-  for (const std::size_t sensor : share.sensors) write_calibration(first, whole.sensors[sensor]);
+  for (const std::size_t sensor : share.sensors) write_calibration(first, whole, sensor);
   ranks.send(rank, first);
   if (!has_matrix) return;
   const std::shared_ptr<const Matrix> matrix = share.view_of(whole.matrix);
@@ -111,7 +111,8 @@ void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Para
 
 Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, Parameters parameters) {
   const auto has_matrix = first.take<bool>();
-  for (SensorCalibration& calibration : parameters.sensors) calibration = read_calibration(first);
+  for (std::size_t sensor = 0; sensor < parameters.sensors.size(); ++sensor)
+    read_calibration(first, parameters, sensor);
   if (!has_matrix) return parameters;
   auto matrix = std::make_shared<Matrix>(share.system.actuator_count(), share.slopes.size());
   for (std::span<float> left = matrix->stored(); !left.empty();) {

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <xxhash.h>
 
-#include <numeric>
+#include "rtc/model/keys.hpp"
 
 namespace tau0::cluster {
 namespace {
@@ -35,16 +35,25 @@ std::vector<unsigned> ranks_of_sensors(const Config& config, unsigned ranks) {
   return owners;
 }
 
+/// The rows of all that a set holds for each sensor.
+std::vector<const KeyRow*> calibration_rows() {
+  std::vector<const KeyRow*> rows;
+  for (const KeyRow& row : parameter_table()) {
+    if (row.owner == Owner::sensor && row.storage != Storage::none) rows.push_back(&row);
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::vector<Share> share_out(const Config& config, unsigned ranks) {
-  System frame = config.system;
-  frame.sensors.clear();
-  frame.most_disturbance_rows = 0;
-  frame.may_be_pseudo_open = false;
-  for (Mirror& mirror : frame.mirrors) mirror.relieves.reset();
+  System common = config.system;
+  common.sensors.clear();
+  common.most_disturbance_rows = 0;
+  common.may_be_pseudo_open = false;
+  for (Mirror& mirror : common.mirrors) mirror.relieves.reset();
   const std::vector<unsigned> owners = ranks_of_sensors(config, ranks);
-  std::vector<Share> shares(ranks, Share{.system = frame});
+  std::vector<Share> shares(ranks, Share{.system = common});
   for (std::size_t s = 0, slope = 0; s < owners.size(); ++s) {
     Share& share = shares[owners[s]];
     share.sensors.push_back(s);
@@ -73,24 +82,26 @@ Parameters Share::parameters_of(const Parameters& whole, std::shared_ptr<const M
   return own;
 }
 
-void write_calibration(Message& message, const SensorCalibration& calibration) {
-  message.write(static_cast<const SensorScalars&>(calibration), calibration.dark, calibration.flat,
-                calibration.reference, calibration.spot);
+void write_calibration(Message& message, const Parameters& set, std::size_t sensor) {
+  for (const KeyRow* row : calibration_rows())
+    row->storage == Storage::scalar ? message.write(row->get(set, sensor))
+                                    : message.write(row->values.read(set, sensor));
 }
 
-SensorCalibration read_calibration(Message& message) {
-  SensorCalibration calibration;
-  message.read(static_cast<SensorScalars&>(calibration), calibration.dark, calibration.flat, calibration.reference,
-               calibration.spot);
-  return calibration;
+void read_calibration(Message& message, Parameters& set, std::size_t sensor) {
+  for (const KeyRow* row : calibration_rows())
+    row->storage == Storage::scalar ? row->set(set, sensor, message.take<double>())
+                                    : message.read(row->values.write(set, sensor));
 }
 
-std::uint64_t digest_of_calibrations(const Parameters& parameters) {
+std::uint64_t digest_of_calibrations(const Parameters& set) {
   std::uint64_t digest = 0;
-  for (const SensorCalibration& sensor : parameters.sensors) {
-    digest = XXH3_64bits_withSeed(static_cast<const SensorScalars*>(&sensor), sizeof(SensorScalars), digest);
-    for (const std::vector<float>* values : {&sensor.dark, &sensor.flat, &sensor.reference, &sensor.spot})
-      digest = XXH3_64bits_withSeed(values->data(), values->size() * sizeof(float), digest);
+  const auto add = [&](auto values) { digest = XXH3_64bits_withSeed(values.data(), values.size_bytes(), digest); };
+  for (const KeyRow* row : calibration_rows()) {
+    for (std::size_t sensor = 0; sensor < set.sensors.size(); ++sensor) {
+      const double number = row->storage == Storage::scalar ? row->get(set, sensor) : 0;
+      row->storage == Storage::scalar ? add(std::span(&number, 1)) : add(LiveKey{row, sensor}.stored(set));
+    }
   }
   return digest;
 }

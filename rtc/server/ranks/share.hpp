@@ -7,7 +7,7 @@
 namespace tau0::cluster {
 
 struct Share {
-  std::vector<std::size_t> sensors;  ///< By their places in the whole system.
+  std::vector<std::size_t> sensors;  ///< By their indices in the whole system.
   Columns slopes;                    ///< Likewise.
   System system;                     ///< With all the mirrors.
 
@@ -20,9 +20,10 @@ struct Share {
 /// As the sensors' `rank` keys say, or else evenly and in order. Throws InputError if a rank would have no sensor.
 std::vector<Share> share_out(const Config& config, unsigned ranks);
 
-void write_calibration(Message& message, const SensorCalibration& calibration);
-SensorCalibration read_calibration(Message& message);
+// Every live key of one sensor.
+void write_calibration(Message& message, const Parameters& set, std::size_t sensor);
+void read_calibration(Message& message, Parameters& set, std::size_t sensor);
 /// Of all that the ranks need to know of a set, but its matrix.
-std::uint64_t digest_of_calibrations(const Parameters& parameters);
+std::uint64_t digest_of_calibrations(const Parameters& set);
 
 }  // namespace tau0::cluster

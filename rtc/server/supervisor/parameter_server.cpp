@@ -5,15 +5,12 @@
 #include <cmath>
 
 #include "rtc/base/clock.hpp"
+#include "rtc/base/frame_number.hpp"
 
 namespace tau0 {
 namespace {
 
 constexpr double disturbance_lead_s = 0.1;
-
-bool is_after(std::uint32_t frame, std::uint32_t other) noexcept {
-  return static_cast<std::int32_t>(frame - other) > 0;
-}
 
 [[noreturn]] void refuse_as_ended() {
   throw Conflict("the loop has ended");
@@ -75,7 +72,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings) {
   LoopState now = standing();
   const Disturbance& disturbance = now.parameters->disturbance;
   if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
-      is_after(*now.first_frame, disturbance.first_frame)) {
+      frames_between(disturbance.first_frame, *now.first_frame) > 0) {
     journal_.write(EventKind::alarm, fmt::format("the disturbance was due at frame {}, but joins in only at frame {}",
                                                  disturbance.first_frame, *now.first_frame));
   }
@@ -119,7 +116,7 @@ void ParameterServer::schedule_disturbance(Update& update) const {
   if (!update.has_first_frame) {
     if (!newest) throw Conflict("disturbance.first_frame: no frame has come yet, so it has no default", "set it too");
     first = *newest + 2 + static_cast<std::uint32_t>(std::ceil(disturbance_lead_s * config_.system.rate_hz));
-  } else if (newest && !is_after(first, *newest)) {
+  } else if (newest && frames_between(*newest, first) <= 0) {
     throw Conflict(fmt::format("disturbance.first_frame: found {}, but the loop is at frame {}", first, *newest),
                    "pick a later frame; without the key, a new sequence starts in a tenth of a second");
   }
@@ -192,7 +189,8 @@ void ParameterServer::drop_played_disturbance() {
     const std::optional<std::uint32_t> newest = wiring_.newest_frame();
     if (!disturbance.sequence || !newest) return false;
     const std::size_t frames = disturbance.sequence->size() / config_.system.actuator_count() * disturbance.repeat;
-    return !is_after(disturbance.first_frame, *newest) && std::size_t{*newest - disturbance.first_frame} + 1 >= frames;
+    const std::int64_t played = frames_between(disturbance.first_frame, *newest);
+    return played + 1 >= static_cast<std::int64_t>(frames);
   };
   if (!has_played()) return;
   const std::scoped_lock lock(engine_mutex_);

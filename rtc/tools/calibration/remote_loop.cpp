@@ -10,6 +10,7 @@
 #include "rtc/base/frame_number.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -56,11 +57,11 @@ void refuse_disturbance(const json& status) {
 }  // namespace
 
 std::string sensor_key(std::size_t sensor, const std::string& name) {
-  return LiveKey{"sensors", sensor, name}.text();
+  return entry_key(Owner::sensor, sensor, name);
 }
 
 std::string mirror_key(std::size_t mirror, const std::string& name) {
-  return LiveKey{"mirrors", mirror, name}.text();
+  return entry_key(Owner::mirror, mirror, name);
 }
 
 bool Stroke::has_shape(std::span<const float> command, std::span<const float> shape) const noexcept {

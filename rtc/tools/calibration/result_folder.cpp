@@ -1,27 +1,19 @@
 #include "rtc/tools/calibration/result_folder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
-#include <fstream>
-
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/json_node.hpp"
+#include "rtc/formats/config/update.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::calibration {
 namespace {
 
 namespace fs = std::filesystem;
 using OrderedJson = nlohmann::ordered_json;
-
-/// "sensors[0].dark" is "/sensors/0/dark".
-OrderedJson::json_pointer pointer_to(std::string key) {
-  std::erase(key, ']');
-  std::ranges::replace_if(
-      key, [](char letter) { return letter == '.' || letter == '['; }, '/');
-  return OrderedJson::json_pointer(fmt::format("/{}", key));
-}
 
 void move_paths(OrderedJson& config, const fs::path& from, const fs::path& to) {
   const OrderedJson leaves = config.flatten();
@@ -35,11 +27,40 @@ void move_paths(OrderedJson& config, const fs::path& from, const fs::path& to) {
   }
 }
 
-/// A new array is in tau0's own order and sign, whatever was declared for the one that it replaces.
-void drop_conventions(OrderedJson& section, const std::string& array) {
-  if (array != "matrix" && array != "reference") return;
-  for (const char* key : {"transpose", "negate", "interleaved", "side_by_side", "valid_slopes"})
-    section.erase((array == "reference" ? "reference_" : "") + std::string(key));
+/// A new value takes the place of its alternative. A new array is in tau0's own order and sign, whatever was declared
+/// for the one that it replaces.
+void drop_companions(OrderedJson& object, const std::string& leaf) {
+  for (const KeyRow& row : parameter_table()) {
+    if (row.described == leaf || row.replaced == leaf) object.erase(std::string(row.leaf()));
+  }
+}
+
+/// In JSON; nothing if it is as configured.
+std::optional<std::string> changed_number(const RemoteLoop& loop, const Config& config, const LiveKey& key) {
+  const std::optional<double> live = loop.number(key.text());
+  const std::optional<double> configured = key.number(config.system, config.parameters);
+  if (!live) return configured && key.row->is_nullable ? std::optional<std::string>("null") : std::nullopt;
+  const double tolerance = key.row->is_f32 ? 1e-5 : 0;  // The status has six digits of those.
+  if (configured && std::abs(*live - *configured) <= tolerance * std::abs(*configured)) return std::nullopt;
+  return fmt::format("{}", *live);
+}
+
+/// Empty if the controller has none.
+std::vector<float> live_array(const RemoteLoop& loop, const LiveKey& key) {
+  try {
+    return loop.array(key.text());
+  } catch (const InputError&) {
+    if (key.row->may_be_empty || key.row->is_required) return {};
+    throw;
+  }
+}
+
+std::string file_for_key(const System& system, const LiveKey& key) {
+  std::string stem(key.row->name);
+  std::ranges::replace_if(
+      stem, [](char letter) { return letter == '_' || letter == '.'; }, '-');
+  if (key.row->owner == Owner::mirror) stem += fmt::format("-{}", key.entry);
+  return key.row->owner == Owner::sensor ? file_for_sensor(stem + ".fits", system, key.entry).string() : stem + ".fits";
 }
 
 }  // namespace
@@ -87,43 +108,27 @@ ResultFolder::~ResultFolder() {
 
 void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config,
                               std::map<std::string, std::string>& changes) const {
-  const auto carry_array = [&](const std::string& key, const std::string& file, const Shape& shape,
-                               std::span<const float> configured) {
-    if (changes.contains(key)) return;
-    const std::vector<float> live = loop.array(key);
-    if (std::ranges::equal(live, configured)) return;
-    write_fits(pending(file), shape, key, live);
-    changes[key] = OrderedJson(file).dump();
-  };
-  const auto carry_number = [&](const std::string& key, double configured) {
-    const double live = loop.number(key).value_or(configured);
-    if (std::abs(live - configured) > 1e-5 * std::abs(configured)) changes[key] = fmt::format("{}", live);
-  };
   const System& system = config.system;
-  const Parameters& parameters = config.parameters;
-  carry_number("controller.gain", parameters.gain);
-  carry_number("controller.leak", parameters.leak);
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    const Sensor& sensor = system.sensors[s];
-    const SensorCalibration& own = parameters.sensors[s];
-    carry_array(sensor_key(s, "reference"), file_for_sensor("reference.fits", system, s), {sensor.slope_count()},
-                own.reference);
-    if (sensor.type == SensorType::slopes) continue;
-    carry_array(sensor_key(s, "dark"), file_for_sensor("dark.fits", system, s), {sensor.height, sensor.width},
-                own.dark);
-    carry_array(sensor_key(s, "flat"), file_for_sensor("flat.fits", system, s), {sensor.height, sensor.width},
-                own.flat);
-    carry_number(sensor_key(s, "threshold"), own.threshold);
-    carry_number(sensor_key(s, "min_flux"), own.min_flux);
-  }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const std::size_t first = system.first_actuator(m);
-    const std::size_t count = system.mirrors[m].actuators;
-    carry_number(mirror_key(m, "limit"), parameters.limit[first]);
-    carry_array(mirror_key(m, "offset"), fmt::format("offset-{}.fits", m), {count},
-                std::span(parameters.offset).subspan(first, count));
-    carry_array(mirror_key(m, "user_offset"), fmt::format("user-offset-{}.fits", m), {count},
-                std::span(parameters.user_offset).subspan(first, count));
+  for (const LiveKey& key : live_keys(system)) {
+    const KeyRow& row = *key.row;
+    const std::string name = key.text();
+    if (row.storage == Storage::none || row.storage == Storage::matrix || row.parent() == "disturbance" ||
+        changes.contains(name))
+      continue;
+    if (row.is_number()) {
+      if (const auto value = changed_number(loop, config, key)) changes[name] = *value;
+      continue;
+    }
+    const std::vector<float> live = live_array(loop, key);
+    if (std::ranges::equal(live, key.values(system, config.parameters))) continue;
+    if (live.empty()) {
+      if (row.is_nullable) changes[name] = "null";
+    } else if (row.type == ValueType::coefficients) {
+      changes[name] = fmt::format("[{}]", fmt::join(live, ","));
+    } else {
+      write_fits(pending(file_for_key(system, key)), key.shape(system, live.size()), name, live);
+      changes[name] = OrderedJson(file_for_key(system, key)).dump();
+    }
   }
 }
 
@@ -131,10 +136,10 @@ void ResultFolder::derive_config(const fs::path& config, const std::map<std::str
   OrderedJson json = OrderedJson::parse(read_json_text(config), nullptr, true, true);
   move_paths(json, config.parent_path(), folder_);
   for (const auto& [key, value] : changes) {
-    const auto pointer = pointer_to(key);
+    const OrderedJson::json_pointer pointer(json_pointer_to(key));
     if (!value.empty()) {
       json[pointer] = OrderedJson::parse(value);
-      drop_conventions(json[pointer.parent_pointer()], pointer.back());
+      drop_companions(json[pointer.parent_pointer()], pointer.back());
     } else if (json.contains(pointer)) {
       json[pointer.parent_pointer()].erase(pointer.back());
     }

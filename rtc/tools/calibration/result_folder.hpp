@@ -39,8 +39,8 @@ class ResultFolder {
 
   /// Where to write the file of this name for now.
   [[nodiscard]] std::filesystem::path pending(const std::string& name) const;
-  /// Adds to the changes what the results depend on, where the controller has it otherwise than the configuration:
-  /// the sensors' calibrations, the mirrors' offsets and limits, the gain and the leak.
+  /// Adds to the changes each live key that the controller has otherwise than the configuration, since the results
+  /// were measured with it. That leaves out the matrix, which a calibration replaces, and the disturbance.
   void carry_over(const RemoteLoop& loop, const Config& config, std::map<std::string, std::string>& changes) const;
   /// Writes config.json: this configuration, with its paths made to hold from here, and these values in JSON under
   /// keys such as "sensors[0].dark". An empty value removes its key.

@@ -1,0 +1,293 @@
+#include "rtc/package/key_texts.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "rtc/base/error.hpp"
+#include "rtc/model/keys.hpp"
+
+namespace tau0::package {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Names = std::vector<std::string_view>;
+
+Json plain(double value) {
+  return value == std::floor(value) ? Json(static_cast<std::int64_t>(value)) : Json(value);
+}
+
+/// Null if there is none, or if it can only be said in words.
+Json default_of(const Key& key) {
+  if (!key.default_number) return key.default_text.starts_with('[') ? Json::parse(key.default_text) : Json();
+  if (key.type == ValueType::choice) return key.names[static_cast<std::size_t>(*key.default_number)];
+  return key.type == ValueType::flag ? Json(*key.default_number != 0) : plain(*key.default_number);
+}
+
+/// Its meaning, and where it applies.
+std::string sentences_of(const Key& key) {
+  std::string text(key.meaning);
+  if (key.centroiders != nullptr) {
+    text += fmt::format(" For the {} centroider.", fmt::join(names_where(centroider_names, key.centroiders), " or "));
+  } else if (key.sensor_types != nullptr && key.transport.empty()) {
+    text += fmt::format(" For {}.", fmt::join(names_where(sensor_type_names, key.sensor_types), ", "));
+  }
+  if (!key.transport.empty()) text += fmt::format(" For {}.", key.transport);
+  if (!key.replaced.empty()) text += fmt::format(" In place of {}.", key.replaced);
+  return text;
+}
+
+std::string numbers_in_words(const Key& key) {
+  std::string one = describe_range(key) + (key.unit.empty() ? "" : fmt::format(", in {}", key.unit));
+  switch (key.multiplicity) {
+    case Multiplicity::one: break;
+    case Multiplicity::pair: return "[x, y], each " + one;
+    case Multiplicity::one_or_pair: return one + ", or [x, y]";
+    case Multiplicity::four_pairs: return "four [x, y], each " + one;
+  }
+  return one;
+}
+
+std::string value_in_words(const Key& key) {
+  const std::string array = key.shape.empty() ? "an array" : fmt::format("an array of {}", key.shape);
+  switch (key.type) {
+    case ValueType::number:
+    case ValueType::whole: return numbers_in_words(key);
+    case ValueType::flag: return "true or false";
+    case ValueType::text: return "text";
+    case ValueType::choice: return fmt::format("`{}`", fmt::join(key.names, "`, `"));
+    case ValueType::address: return "an address";
+    case ValueType::register_number:
+      return describe_range(key) + (key.alignment > 1 ? fmt::format(", a multiple of {}", key.alignment) : "");
+    case ValueType::array: return array;
+    case ValueType::array_or_number: return array + ", or one number";
+    case ValueType::coefficients:
+      return fmt::format("a list or an array of {} to {} numbers", key.range.least, key.range.most);
+    case ValueType::entries: return fmt::format("a list of {} to {}", key.range.least, key.range.most);
+    case ValueType::object: break;
+  }
+  return "an object";
+}
+
+/// A regular expression for any of these names, in any letter case.
+std::string any_case(std::span<const std::string_view> names) {
+  std::vector<std::string> words;
+  for (const std::string_view name : names) {
+    std::string& word = words.emplace_back();
+    for (const char letter : name)
+      word += std::isalpha(letter) != 0 ? fmt::format("[{:c}{:c}]", std::tolower(letter), std::toupper(letter))
+                                        : std::string(1, letter);
+  }
+  return fmt::format("({})", fmt::join(words, "|"));
+}
+
+Json requiring(std::string_view key) {
+  return {{"required", Json::array({key})}};
+}
+
+/// That the key is there, and has one of these names.
+Json having(std::string_view key, const Names& names) {
+  Json rule = requiring(key);
+  rule["properties"][std::string(key)]["pattern"] = "^" + any_case(names) + "$";
+  return rule;
+}
+
+Json list_schema(Json items, double least, double most) {
+  return {{"type", "array"}, {"minItems", plain(least)}, {"maxItems", plain(most)}, {"items", std::move(items)}};
+}
+
+Json with_types(Json schema, const Names& types) {
+  schema["type"] = types;
+  return schema;
+}
+
+Json number_schema(const Key& key) {
+  Json one{{"type", key.type == ValueType::number ? "number" : "integer"}};
+  if (key.range.least > Range{}.least)
+    one[key.range.excludes_least ? "exclusiveMinimum" : "minimum"] = plain(key.range.least);
+  if (key.range.most < Range{}.most)
+    one[key.range.excludes_most ? "exclusiveMaximum" : "maximum"] = plain(key.range.most);
+  if (key.alignment > 1) one["multipleOf"] = key.alignment;
+  switch (key.multiplicity) {
+    case Multiplicity::one: break;
+    case Multiplicity::pair: return list_schema(one, 2, 2);
+    case Multiplicity::one_or_pair: one.update(with_types(list_schema(one, 2, 2), {"number", "array"})); break;
+    case Multiplicity::four_pairs: return list_schema(list_schema(one, 2, 2), 4, 4);
+  }
+  return one;
+}
+
+/// Adds to an object's schema, or to a rule for some of its kinds, that this key must be there.
+void require(Json& schema, const KeyRow& row) {
+  if (const KeyRow* other = row.alternative()) {
+    schema["oneOf"] = {requiring(row.leaf()), requiring(other->leaf())};
+  } else {
+    schema["required"].push_back(row.leaf());
+  }
+}
+
+/// What the presence or the value of one key says of the others.
+void add_conditions(Json& schema, const KeyRow& row) {
+  const std::string name(row.leaf());
+  const char* address = row.owner == Owner::sensor ? "source" : "sink";
+  Json condition;
+  if (row.centroiders != nullptr) {
+    schema["dependencies"][name] = condition = having("centroider", names_where(centroider_names, row.centroiders));
+  } else if (!row.transport.empty()) {
+    condition["properties"][address]["pattern"] = "^" + any_case({&row.transport, 1});
+    schema["dependencies"][name] = condition;
+    condition.update(requiring(address));
+  } else if (!row.needed.empty()) {
+    schema["dependencies"][name] = requiring(row.needed);
+  }
+  if (!row.is_required) return;
+  if (!condition.is_null()) {
+    schema["allOf"].push_back({{"if", condition}});
+    require(schema["allOf"].back()["then"], row);
+  } else if (row.sensor_types == nullptr) {
+    require(schema, row);
+  }
+}
+
+void add_sensor_types(Json& schema) {
+  for (std::size_t type = 0; type < sensor_type_names.size(); ++type) {
+    Json rule;
+    for (const KeyRow* row : keys_in(Owner::sensor, "")) {
+      if (!row->applies_to(static_cast<SensorType>(type))) continue;
+      rule["propertyNames"]["enum"].push_back(row->leaf());
+      if (row->is_required && row->centroiders == nullptr) require(rule, *row);
+    }
+    if (!has_pixels(static_cast<SensorType>(type))) rule["properties"]["pixel_type"]["pattern"] = "^[fF]32$";
+    schema["allOf"].push_back({{"if", having("type", {sensor_type_names.at(type)})}, {"then", rule}});
+  }
+}
+
+// NOLINTBEGIN(misc-no-recursion): it goes no deeper than the table.
+Json object_schema(Owner owner, std::string_view object);
+
+Json value_schema(const KeyRow& row) {
+  Json text{{"type", "string"}, {"minLength", 1}};
+  switch (row.type) {
+    case ValueType::number:
+    case ValueType::whole: return number_schema(row);
+    case ValueType::flag: return {{"type", "boolean"}};
+    case ValueType::text:
+    case ValueType::array: break;
+    case ValueType::array_or_number: return with_types(text, {"string", "number"});
+    case ValueType::choice:
+    case ValueType::address:
+      text["examples"] = row.names;
+      text["pattern"] = "^" + any_case(row.names) + (row.type == ValueType::choice ? "$" : ".");
+      break;
+    case ValueType::register_number:
+      text.update(with_types(number_schema(row), {"integer", "string"}));
+      text["pattern"] = "^(0[xX][0-9a-fA-F]+" + (row.names.empty() ? "" : "|" + any_case(row.names)) + ")$";
+      break;
+    case ValueType::coefficients:
+      text.update(with_types(list_schema({{"type", "number"}}, row.range.least, row.range.most),
+                             {"array", "number", "string"}));
+      break;
+    case ValueType::object: return object_schema(row.owner, row.name);
+    case ValueType::entries:
+      return list_schema(object_schema(owner_of_entries(row), ""), row.range.least, row.range.most);
+  }
+  return text;
+}
+
+Json object_schema(Owner owner, std::string_view object) {
+  Json schema{{"type", "object"}, {"additionalProperties", false}};
+  for (const KeyRow* row : keys_in(owner, object)) {
+    Json own{{"description", sentences_of(*row)}};
+    if (!row->shape.empty() || !row->unit.empty())
+      own["description"] = fmt::format("{} It is {}.", sentences_of(*row), value_in_words(*row));
+    own.update(value_schema(*row));
+    if (row->is_nullable && !own["type"].is_array()) own["type"] = Json::array({own["type"]});
+    if (row->is_nullable) own["type"].push_back("null");
+    if (const Json standard = default_of(*row); standard.is_null() && !row->default_text.empty()) {
+      own["description"] = fmt::format("{} By default, {}.", own["description"].get<std::string>(), row->default_text);
+    } else if (!standard.is_null() && !row->is_required && row->type != ValueType::array) {
+      own["default"] = standard;
+    }
+    schema["properties"][std::string(row->leaf())] = own;
+    add_conditions(schema, *row);
+  }
+  if (owner == Owner::sensor && object.empty()) add_sensor_types(schema);
+  return schema;
+}
+// NOLINTEND(misc-no-recursion)
+
+std::string markdown_table(Owner owner, std::string_view object) {
+  std::string table = "| key | value | default | live | meaning |\n|---|---|---|---|---|\n";
+  for (const KeyRow* row : keys_in(owner, object)) {
+    const Json value = default_of(*row);
+    std::string standard = row->default_text.empty() ? "none" : std::string(row->default_text);
+    if (!value.is_null()) standard = fmt::format("`{}`", value.is_string() ? value.get<std::string>() : value.dump());
+    table += fmt::format("| `{}` | {}{} | {} | {} | {} |\n", row->name, value_in_words(*row),
+                         row->is_nullable ? ", or null" : "", row->is_required ? "required" : standard,
+                         row->is_live ? "live" : "", sentences_of(*row));
+  }
+  return table;
+}
+
+void fill_table(std::string& page, Owner owner, std::string_view object) {
+  std::string name = owner == Owner::system && object.empty() ? "top" : entry_key(owner, 0, object);
+  if (name.ends_with('.')) name.pop_back();
+  const std::string marker = "<!-- keys: " + name + " -->\n";
+  const std::size_t start = page.find(marker);
+  const std::size_t end = page.find("<!-- end -->", start);
+  if (end == std::string::npos)
+    throw Error("the page has no table for " + name, "add these lines:\n" + marker + "<!-- end -->");
+  page.replace(start, end - start, marker + "\n" + markdown_table(owner, object) + "\n");
+}
+
+}  // namespace
+
+std::string config_schema() {
+  Json schema{
+      {"$schema", "http://json-schema.org/draft-07/schema#"},
+      {"title", "tau0 configuration"},
+      {"$comment", "A choice may be in any letter case, so its names are in examples, and a pattern checks it."},
+      {"description",
+       "One loop of the tau0 adaptive-optics controller. An array is named by the path of its file, relative to this "
+       "one."}};
+  schema.update(object_schema(Owner::system, ""));
+  // The two rules that no single row can state.
+  Json& sensors = schema["properties"]["sensors"];
+  sensors["if"]["contains"] = requiring("rank");
+  sensors["then"]["items"] = requiring("rank");
+  schema["properties"]["mirrors"]["items"]["properties"]["doorbell"]["anyOf"] = {requiring("buffer"),
+                                                                                 requiring("buffer_offset")};
+  return schema.dump(2) + "\n";
+}
+
+std::string live_keys_json() {
+  std::vector<std::string> lines;
+  for (const KeyRow& row : parameter_table()) {
+    if (row.storage == Storage::none) continue;
+    Json key{{"name", row.name},
+             {"list", row.list()},
+             {"column", row.column_stem()},
+             {"is_number", row.is_number()},
+             {"default", default_of(row)}};
+    if (row.storage == Storage::actuator_array) key["per_actuator"] = true;
+    if (row.type == ValueType::coefficients) key["integrator"] = row.values.read({}, 0);
+    if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
+    if (row.sensor_types != nullptr) key["only"]["type"] = names_where(sensor_type_names, row.sensor_types);
+    if (row.centroiders != nullptr) key["only"]["centroider"] = names_where(centroider_names, row.centroiders);
+    lines.push_back(key.dump());
+  }
+  return fmt::format("[\n{}\n]\n", fmt::join(lines, ",\n"));
+}
+
+std::string with_key_tables(std::string page) {
+  for (const Owner owner : {Owner::system, Owner::sensor, Owner::mirror}) fill_table(page, owner, "");
+  for (const KeyRow& row : parameter_table()) {
+    if (row.type == ValueType::object) fill_table(page, row.owner, row.name);
+  }
+  return page;
+}
+
+}  // namespace tau0::package

@@ -1,0 +1,16 @@
+// The files that are generated from the parameter table.
+#pragma once
+
+#include <string>
+
+namespace tau0::package {
+
+/// A configuration's JSON Schema, in draft 7.
+std::string config_schema();
+/// What the Python package needs to read a recording's changes.
+std::string live_keys_json();
+/// docs/configuration.md, with a table of its keys after each `<!-- keys: OBJECT -->`, up to `<!-- end -->`. Throws
+/// Error unless each object of a configuration has its table.
+std::string with_key_tables(std::string page);
+
+}  // namespace tau0::package
