@@ -26,9 +26,9 @@ CellMap read_cell_map(const JsonNode& node) {
 }
 
 /// Reads the keys of one array's convention, and remembers the last that it found.
-class KeyReader {
+class ConventionReader {
  public:
-  KeyReader(JsonNode node, std::string prefix) : node_(std::move(node)), prefix_(std::move(prefix)) {}
+  ConventionReader(JsonNode node, std::string prefix) : node_(std::move(node)), prefix_(std::move(prefix)) {}
 
   [[nodiscard]] const std::optional<JsonNode>& found() const { return found_; }
 
@@ -151,10 +151,10 @@ Conventions Conventions::plain(const System& system) {
 }
 
 Conventions Conventions::read(const JsonNode& root, const System& system) {
-  Conventions conventions{.matrix = KeyReader(root.at("reconstructor"), "").matrix()};
+  Conventions conventions{.matrix = ConventionReader(root.at("reconstructor"), "").matrix()};
   const auto sensors = root.at("sensors").items();
   for (std::size_t s = 0; s < sensors.size(); ++s) {
-    KeyReader keys(sensors[s], "reference_");
+    ConventionReader keys(sensors[s], "reference_");
     conventions.references.push_back(keys.slopes());
     if (!keys.found() && conventions.matrix.slopes.is_interleaved && has_two_axes(system.sensors[s].type))
       require_reference_order(sensors[s]);
@@ -170,13 +170,13 @@ Conventions Conventions::read(const JsonNode& root, const System& system) {
 Conventions Conventions::overridden(const JsonNode& root) const {
   Conventions result = *this;
   if (const auto node = root.find("reconstructor")) {
-    KeyReader keys(*node, "");
+    ConventionReader keys(*node, "");
     if (MatrixConvention own = keys.matrix(); keys.found()) result.matrix = std::move(own);
     if (!node->find("matrix")) keys.found()->fail("it applies to a reconstructor.matrix that is set with it");
   }
   const auto sensors = root.at("sensors").items();
   for (std::size_t s = 0; s < sensors.size(); ++s) {
-    KeyReader keys(sensors[s], "reference_");
+    ConventionReader keys(sensors[s], "reference_");
     SlopeConvention own = keys.slopes();
     if (!keys.found()) continue;
     if (!sensors[s].find("reference")) keys.found()->fail("it applies to a reference that is set with it");
@@ -236,15 +236,15 @@ std::string slope_hint_for(const Shape& shape, std::size_t slopes, const SlopeCo
   if (convention.valid)
     return fmt::format("the slopes need to be {}, as {} is", describe(convention.valid->shape), convention.valid->name);
   if (axes.size() < 2 || size_of(axes) < slopes) return {};
-  std::vector<std::string> cures;
+  std::vector<std::string> hints;
   if (size_of(axes) > slopes)
-    cures.push_back(fmt::format(R"(give a mask of those in use as "{}valid_slopes")", prefix));
+    hints.push_back(fmt::format(R"(give a mask of those in use as "{}valid_slopes")", prefix));
   if (axes.size() == 2 && axes[1] == 2 * axes[0] && !convention.is_side_by_side)
-    cures.push_back(fmt::format(R"(if it is x beside y, set "{}side_by_side": true)", prefix));
+    hints.push_back(fmt::format(R"(if it is x beside y, set "{}side_by_side": true)", prefix));
   else if (axes.back() == 2 && !convention.is_interleaved)
-    cures.push_back(fmt::format(R"(if it is pairs of x and y, set "{}interleaved": true)", prefix));
+    hints.push_back(fmt::format(R"(if it is pairs of x and y, set "{}interleaved": true)", prefix));
   std::string hint;
-  for (const std::string& cure : cures) hint += "; " + cure;
+  for (const std::string& part : hints) hint += "; " + part;
   return hint.empty() ? hint : "the slopes look like a map of " + describe(axes) + hint;
 }
 

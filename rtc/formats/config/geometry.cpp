@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/config/arrays.hpp"
@@ -14,11 +15,7 @@ namespace tau0 {
 namespace {
 
 static_assert(max_frame_side <= max_frame_rows);
-constexpr std::int64_t max_windows = 1 << 24;  // Up to here an f32 counts the lit ones exactly.
-
-std::vector<std::size_t> read_valid_cells(const JsonNode& node, ArrayFile& file) {
-  return with_context(node.where(), [&] { return tau0::read_valid_cells(file); });
-}
+constexpr std::int64_t max_subapertures = 1 << 24;  // Up to here an f32 counts the lit ones exactly.
 
 std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t width) {
   std::vector<Point> points;
@@ -31,7 +28,7 @@ std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t 
 
 std::vector<Point> all_cells(std::size_t width, std::size_t height) {
   std::vector<std::size_t> cells(width * height);
-  for (std::size_t i = 0; i < cells.size(); ++i) cells[i] = i;
+  std::iota(cells.begin(), cells.end(), 0);
   return to_points(cells, width);
 }
 
@@ -62,7 +59,7 @@ void read_grid(const JsonNode& grid, Sensor& sensor) {
   }
   const auto valid = grid.find("valid");
   const std::vector<Point> cells =
-      valid ? to_points(read_valid_cells(*valid, *open_array(*valid, {{rows, columns}, "the grid's y × x"})), columns)
+      valid ? read_valid_points(*valid, *open_array(*valid, {{rows, columns}, "the grid's y × x"}), columns)
             : all_cells(columns, rows);
   for (const Point& cell : cells) {
     sensor.subapertures.push_back(on_detector(grid, sensor, std::floor(origin[0] + cell.x * pitch[0] + 0.5),
@@ -74,7 +71,7 @@ void read_grid(const JsonNode& grid, Sensor& sensor) {
 void read_corners(const JsonNode& node, Sensor& sensor) {
   const auto file = node.array();
   const std::size_t count = size_of(file->shape()) / 2;
-  if (count > max_windows || !has_shape(*file, {count, 2})) {
+  if (count > max_subapertures || !has_shape(*file, {count, 2})) {
     node.fail(fmt::format("{} is {}, but needs to be N × 2 (x then y of each window's first pixel)", file->name(),
                           describe(file->shape())),
               has_shape(*file, {2, count}) ? "it looks transposed" : "");
@@ -91,7 +88,7 @@ void read_corners(const JsonNode& node, Sensor& sensor) {
   }
 }
 
-void read_windows(const JsonNode& node, Sensor& sensor) {
+void read_subapertures(const JsonNode& node, Sensor& sensor) {
   sensor.window = static_cast<std::uint32_t>(node.at("window").whole(1, std::min(sensor.width, sensor.height)));
   const auto grid = node.find("grid");
   const auto corners = node.find("corners");
@@ -100,8 +97,8 @@ void read_windows(const JsonNode& node, Sensor& sensor) {
   }
   if (grid) read_grid(*grid, sensor);
   if (corners) read_corners(*corners, sensor);
-  if (sensor.subapertures.size() > max_windows) {
-    node.fail(fmt::format("has {} windows, but may have {}", sensor.subapertures.size(), max_windows));
+  if (sensor.subapertures.size() > max_subapertures) {
+    node.fail(fmt::format("has {} windows, but may have {}", sensor.subapertures.size(), max_subapertures));
   }
   read_centroider(node, sensor);
 }
@@ -113,7 +110,7 @@ void read_pupils(const JsonNode& node, Sensor& sensor) {
   if (shape.size() != 2) {
     valid.fail(fmt::format("{} is {}, but needs two axes (one pupil's y × x)", file->name(), describe(file->shape())));
   }
-  sensor.subapertures = to_points(read_valid_cells(valid, *file), shape[1]);
+  sensor.subapertures = read_valid_points(valid, *file, shape[1]);
 
   const auto pupils = node.at("pupils").items(4, 4);
   for (std::size_t p = 0; p < pupils.size(); ++p) {
@@ -174,7 +171,7 @@ std::vector<std::size_t> read_valid_cells(ArrayFile& file) {
 }
 
 std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std::size_t width) {
-  return to_points(read_valid_cells(node, file), width);
+  return to_points(with_context(node.where(), [&] { return read_valid_cells(file); }), width);
 }
 
 Sensor read_sensor(const JsonNode& node) {
@@ -182,12 +179,12 @@ Sensor read_sensor(const JsonNode& node) {
   node.read("frame_offset", sensor.frame_offset);
   read_detector(node, sensor);
   switch (sensor.type) {
-    case SensorType::shack_hartmann: read_windows(node, sensor); break;
+    case SensorType::shack_hartmann: read_subapertures(node, sensor); break;
     case SensorType::pyramid: read_pupils(node, sensor); break;
     case SensorType::pixels: {
       const JsonNode valid = node.at("valid");
       const auto file = open_array(valid, {{sensor.height, sensor.width}, "height × width"});
-      sensor.subapertures = to_points(read_valid_cells(valid, *file), sensor.width);
+      sensor.subapertures = read_valid_points(valid, *file, sensor.width);
       break;
     }
     case SensorType::slopes: sensor.subapertures = all_cells(sensor.width, 1); break;

@@ -42,10 +42,10 @@ class StoredMatrix {
       auto slopes = actuators ? slope_order_in(split.slopes, system.sensors, convention.slopes) : std::nullopt;
       if (!slopes) continue;
       lines_ = std::move(is_transposed_ ? *slopes : *actuators);
-      places_ = std::move(is_transposed_ ? *actuators : *slopes);
+      positions_ = std::move(is_transposed_ ? *actuators : *slopes);
       line_length_ = size_of(is_transposed_ ? split.actuators : split.slopes);
-      is_plain_ = size_of(file_->shape()) == lines_.size() * places_.size() && std::ranges::is_sorted(lines_) &&
-                  std::ranges::is_sorted(places_);
+      is_plain_ = size_of(file_->shape()) == lines_.size() * positions_.size() && std::ranges::is_sorted(lines_) &&
+                  std::ranges::is_sorted(positions_);
       return;
     }
     const WantedShape plain{{axes.count(), system.slope_count()}, "actuators × slopes"};
@@ -55,7 +55,7 @@ class StoredMatrix {
 
   /// From now on it gives only these slopes, and reads no more of a line than it must.
   void narrow_to(const Columns& columns) {
-    StoredOrder& slopes = is_transposed_ ? lines_ : places_;
+    StoredOrder& slopes = is_transposed_ ? lines_ : positions_;
     StoredOrder kept(columns.size());
     std::ranges::transform(columns, kept.begin(), [&](std::size_t column) { return slopes.at(column); });
     slopes = std::move(kept);
@@ -72,14 +72,14 @@ class StoredMatrix {
       read_finite(*file_, values, first_line * line_length_);
     } else {
       std::vector<float> stored(line_length_);
-      const auto [least, most] = std::ranges::minmax(places_);
+      const auto [least, most] = std::ranges::minmax(positions_);
       const bool is_part = is_narrowed_ && !is_transposed_;
       const auto wanted = is_part ? std::span(stored).subspan(least, most + 1 - least) : std::span(stored);
-      for (std::size_t done = 0; done < values.size(); done += places_.size()) {
+      for (std::size_t done = 0; done < values.size(); done += positions_.size()) {
         const std::size_t first = lines_[first_line++] * line_length_;
         read_finite(*file_, wanted, first + (is_part ? least : 0));
-        if (is_transposed_) require_zero_off_grid(*file_, stored, places_, first);
-        std::ranges::transform(places_, &values[done], [&](std::size_t place) { return stored[place]; });
+        if (is_transposed_) require_zero_off_grid(*file_, stored, positions_, first);
+        std::ranges::transform(positions_, &values[done], [&](std::size_t position) { return stored[position]; });
       }
     }
     // From 0, so that a zero keeps its sign.
@@ -124,7 +124,7 @@ class StoredMatrix {
   bool is_plain_ = false;
   bool is_narrowed_ = false;
   StoredOrder lines_;
-  StoredOrder places_;  ///< Within a line.
+  StoredOrder positions_;  ///< Within a line.
   std::size_t line_length_ = 0;
 };
 

@@ -17,7 +17,7 @@ enum class Keeping {
 /// Some slopes, by their rising numbers; empty for all.
 using Columns = std::vector<std::size_t>;
 
-/// `where` goes in front of any complaint.
+/// `where` goes in front of any error message.
 std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::shared_ptr<ArrayFile>& file,
                                           const System& system, const Conventions& conventions, Keeping keeping,
                                           const Columns& columns = {});

@@ -98,7 +98,7 @@ SensorOptics read_sensor_optics(const JsonNode& node, const Sensor& sensor, doub
                          "it is in metres; leave it out for a natural star");
     }
   }
-  if (const auto sees_tilt = node.find("sees_tilt")) optics.sees_tilt = sees_tilt->flag();
+  node.read("sees_tilt", optics.sees_tilt);
   if (sensor.type == SensorType::shack_hartmann) optics.pixel_arcsec = node.at("pixel_arcsec").number_within(1e-4, 1e4);
   read_within(node, "wavelength_nm", 200, 30'000, optics.wavelength_nm);
   read_within(node, "modulation", 0, 30, optics.modulation);
@@ -125,7 +125,7 @@ void read_actuator_grid(const JsonNode& node, MirrorOptics& optics) {
 
 MirrorOptics read_mirror_optics(const JsonNode& node, const Mirror& mirror, double diameter_m) {
   MirrorOptics optics;
-  if (const auto kind = node.find("kind")) optics.kind = kind->choice<MirrorKind>(mirror_kind_names);
+  node.read("kind", optics.kind, mirror_kind_names);
   if (optics.kind == MirrorKind::tip_tilt) {
     node.allow_keys({"kind", "unit_arcsec", "delay_frames", "rotation_deg", "dead"});
     optics.unit_arcsec = node.at("unit_arcsec").number_within(-1e6, 1e6);

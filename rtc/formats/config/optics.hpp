@@ -1,5 +1,6 @@
-// An optics file, read and checked: the telescope, air, stars and mirrors around a controller, for the simulator and
-// for tomography. docs/optics.md describes the format. All failures are InputErrors that name the file and the key.
+// An optics file, read and checked: the telescope, turbulence, guide stars and mirrors around a controller, for the
+// simulator and for tomography. docs/optics.md describes the format. All failures are InputErrors that name the file
+// and the key.
 #pragma once
 
 #include <filesystem>
@@ -46,14 +47,14 @@ struct AtmosphereOptics {
   std::vector<TurbulentLayer> layers;
 };
 
-/// What a sensor looks at, or the science camera.
+/// A WFS's guide star, or a science direction.
 struct Star {
   Xy direction_arcsec;
-  std::optional<double> altitude_m;  ///< Of a laser star.
+  std::optional<double> altitude_m;  ///< Of a laser guide star (LGS).
 
-  /// How much narrower than the pupil its beam is at an altitude.
+  /// The cone effect: its beam's diameter at an altitude, over the pupil's.
   [[nodiscard]] double cone_at(double height_m) const { return altitude_m ? 1 - height_m / *altitude_m : 1; }
-  /// Where the light that reaches a place in the pupil crosses an altitude.
+  /// Where the light that reaches a point of the pupil crosses an altitude.
   [[nodiscard]] Xy crossing(Xy pupil_m, double height_m) const {
     const double reach_m = height_m * radians_per_arcsec;
     return {pupil_m.x * cone_at(height_m) + reach_m * direction_arcsec.x,
@@ -63,7 +64,7 @@ struct Star {
 
 struct SensorOptics {
   Star star;
-  bool sees_tilt = true;  ///< Of the air. A real laser star does not.
+  bool sees_tilt = true;  ///< Of the turbulence. A real LGS does not.
   double wavelength_nm = 700;
   double pixel_arcsec = 0;        ///< Of a Shack-Hartmann sensor; 0 for any other.
   double modulation = 3;          ///< A pyramid's radius, in λ/D.
@@ -72,7 +73,7 @@ struct SensorOptics {
   double read_noise = 0;  ///< In electrons.
   double counts_per_electron = 1;
   double bias = 0;  ///< In counts.
-  /// A fault, which only the simulator knows of: each window's spot moves so many times as far as it should. Or empty.
+  /// A fault, which only the simulator knows of: each subaperture's centroid gain. Or empty.
   std::vector<float> gains;
 };
 
@@ -84,7 +85,7 @@ struct MirrorOptics {
   double pitch_m = 0;
   std::uint32_t columns = 0;
   std::uint32_t rows = 0;
-  std::vector<Point> cells;  ///< Each actuator's place in the grid; none for a tip-tilt mirror.
+  std::vector<Point> cells;  ///< Each actuator's cell in the grid; none for a tip-tilt mirror.
   double coupling = 0.3;     ///< An actuator's Gaussian influence, one pitch away.
   double unit_m = 1e-6;      ///< The optical path at an actuator for a command of 1.
   double unit_arcsec = 1;    ///< A tip-tilt mirror's: its first actuator tilts along x, and its second along y.

@@ -29,7 +29,7 @@ using nlohmann::json;
   throw InputError(fmt::format("{:.200}: unknown key, or one that cannot change while the loop runs", text), hint);
 }
 
-/// What is not a number, true, false, null or a filter's list stays text, so that the complaint about it names its key.
+/// What is not a number, true, false, null or a filter's list stays text, so that the error names its key.
 json value_of(const Setting& setting) {
   const std::size_t first_plain = takes_list(setting.key) && setting.text.starts_with('[') ? 1 : 0;
   if (!setting.upload.empty() || setting.text.find_first_of("[{", first_plain) != std::string::npos)

@@ -1,4 +1,4 @@
-// Where the control interface listens, and whom it obeys.
+// Where the control interface listens, and which requests it admits.
 #pragma once
 
 #include <optional>

@@ -22,8 +22,8 @@ bool broke_off(const httplib::Result& result) {
   return !result && (result.error() == httplib::Error::Read || result.error() == httplib::Error::Write);
 }
 
-std::string ask(const HostAndPort& address, const std::string& token, bool is_change,
-                const std::function<httplib::Result(httplib::Client&)>& request) {
+std::string send_request(const HostAndPort& address, const std::string& token, bool is_change,
+                         const std::function<httplib::Result(httplib::Client&)>& request) {
   httplib::Client client(address.host, address.port);
   client.set_connection_timeout(connection_timeout_s, 0);
   client.set_read_timeout(is_change ? change_timeout_s : status_timeout_s, 0);
@@ -118,12 +118,12 @@ std::string Client::status() const {
 }
 
 std::string Client::get(const std::string& path) const {
-  return ask(address_, token_, false, [&](httplib::Client& client) { return client.Get(path); });
+  return send_request(address_, token_, false, [&](httplib::Client& client) { return client.Get(path); });
 }
 
 std::string Client::order(const std::string& action) const {
   std::string answer =
-      ask(address_, token_, true, [&](httplib::Client& client) { return client.Post("/v1/" + action); });
+      send_request(address_, token_, true, [&](httplib::Client& client) { return client.Post("/v1/" + action); });
   if (action != "stop") return answer;
   try {
     while (nlohmann::json::parse(status()).value("ended", false)) nap_ns(20 * ns_per_ms);
@@ -143,7 +143,7 @@ std::string Client::set(std::span<const Setting> settings) const {
                                  largest.text, form.size(), limit),
                      "that is enough for all of its arrays in double precision: check the shape");
   }
-  return ask(address_, token_, true, [&](httplib::Client& client) {
+  return send_request(address_, token_, true, [&](httplib::Client& client) {
     const auto provide = [&](std::size_t, std::size_t, httplib::DataSink& sink) { return form.send_some(sink); };
     return client.Post("/v1/parameters", form.size(), provide, form.type());
   });

@@ -1,4 +1,4 @@
-// The other end of the control interface, for tau0 ctl and tau0 calibrate.
+// The client of the control interface, for tau0 ctl and tau0 calibrate.
 #pragma once
 
 #include <span>

@@ -184,9 +184,9 @@ Change ChangeReader::read(std::size_t index) {
     change.first_frame = static_cast<std::uint32_t>(frame);
   with_context(fmt::format("{}: version {}", table_.path().string(), change.version), [&] {
     change.parameters = std::make_shared<const Parameters>(read_parameters(index));
-    System roomy = system_;
-    roomy.most_disturbance_rows = SIZE_MAX;
-    validate(roomy, *change.parameters);
+    System unbounded = system_;
+    unbounded.most_disturbance_rows = SIZE_MAX;
+    validate(unbounded, *change.parameters);
   });
   return change;
 }

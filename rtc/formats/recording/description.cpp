@@ -19,7 +19,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::int64_t most_count = 100'000'000;
 
-Json describe(const Sensor& sensor, const std::string& subapertures) {
+Json describe(const Sensor& sensor, const std::string& geometry) {
   Json pupils = Json::array();
   for (const Point& pupil : sensor.pupils) pupils.push_back({pupil.x, pupil.y});
   return {{"name", sensor.name},
@@ -31,7 +31,7 @@ Json describe(const Sensor& sensor, const std::string& subapertures) {
           {"centroider", name_of(sensor.centroider)},
           {"max_shift", sensor.max_shift},
           {"pupils", pupils},
-          {"sites", subapertures},
+          {"sites", geometry},
           {"slopes", sensor.slope_count()},
           {"frame_offset", sensor.frame_offset}};
 }
@@ -40,7 +40,7 @@ std::uint32_t count_at(const JsonNode& node, const char* key, std::int64_t least
   return static_cast<std::uint32_t>(node.at(key).whole(least, most));
 }
 
-/// An engine reads where they say without looking, so each is checked here.
+/// An engine reads their pixels unchecked, so each is checked here.
 std::vector<Point> read_subapertures(const JsonNode& node, const Sensor& sensor, std::size_t count) {
   const std::vector<float> values =
       with_context(node.where(), [&] { return load_array(node.folder(), node.text(), 2 * count); });
@@ -51,7 +51,7 @@ std::vector<Point> read_subapertures(const JsonNode& node, const Sensor& sensor,
     for (const Point& pupil : sensor.pupils) {
       if (x < 0 || y < 0 || x + pupil.x < 0 || y + pupil.y < 0 || x + pupil.x + sensor.window > sensor.width ||
           y + pupil.y + sensor.window > sensor.height)
-        node.fail(fmt::format("site {} lies outside the frame", i));
+        node.fail(fmt::format("subaperture {} lies outside the frame", i));
     }
     subapertures.push_back({static_cast<std::int32_t>(x), static_cast<std::int32_t>(y)});
   }
@@ -67,7 +67,7 @@ Sensor read_sensor(const JsonNode& node) {
                 .frame_offset = count_at(node, "frame_offset", 0, UINT32_MAX)};
   if (sensor.frame_bytes() > INT32_MAX) node.fail("the frame is too large");
   sensor.window = count_at(node, "window", 1, sensor.type == SensorType::shack_hartmann ? sensor.width : 1);
-  if (const auto kind = node.find("centroider")) sensor.centroider = kind->choice<Centroider>(centroider_names);
+  node.read("centroider", sensor.centroider, centroider_names);
   if (sensor.centroider != Centroider::centre_of_gravity) {
     if (sensor.type != SensorType::shack_hartmann || sensor.window > max_held_window)
       node.at("centroider").fail("this sensor cannot have it");
@@ -146,7 +146,7 @@ Description read_description(const std::filesystem::path& folder) {
   const std::vector<JsonNode> mirrors = root.at("mirrors").items(1, max_mirrors);
   for (const JsonNode& node : mirrors) {
     system.mirrors.push_back({node.at("name").text(), count_at(node, "actuators", 1)});
-    if (const auto piston = node.find("remove_piston")) system.mirrors.back().removes_piston = piston->flag();
+    node.read("remove_piston", system.mirrors.back().removes_piston);
     if (const auto from = node.find("offload_from"); from && !from->is_null())
       system.mirrors.back().relieves = count_at(node, "offload_from", 0, std::ssize(mirrors) - 1);
   }

@@ -13,8 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto round_pause = 50ms;
-constexpr auto retry_pause = 1s;
+constexpr auto write_interval = 50ms;
+constexpr auto retry_interval = 1s;
 constexpr std::size_t most_waiting_changes = 16;  // Each may hold a matrix.
 constexpr std::size_t most_recent_changes = 4096;
 constexpr std::size_t most_waiting_takeover_bytes = std::size_t{64} << 20;
@@ -76,7 +76,7 @@ std::jthread Recorder::start_job(const std::string& name, void (Recorder::*job)(
   return std::jthread([this, name, job](const std::stop_token& stop) {
     for (bool is_last = false; !is_last;) {
       is_last = stop.stop_requested();
-      std::chrono::nanoseconds pause = round_pause;
+      std::chrono::nanoseconds pause = write_interval;
       if (job == &Recorder::write_frames) pause = std::min(pause, telemetry_.safe_pause_ns() * 1ns);
       try {
         (this->*job)();
@@ -84,11 +84,11 @@ std::jthread Recorder::start_job(const std::string& name, void (Recorder::*job)(
       } catch (const std::exception& error) {
         journal_.raise(alarm_for(name),
                        fmt::format("recording {} fails, and the loop goes on: {}", name, error.what()));
-        pause = retry_pause;
+        pause = retry_interval;
       }
       std::unique_lock lock(mutex_);
-      const bool may_hurry = job == &Recorder::write_history && pause == round_pause;
-      progress_.wait_for(lock, stop, pause, [&] { return may_hurry && !waiting_changes_.empty(); });
+      const bool wakes_on_change = job == &Recorder::write_history && pause == write_interval;
+      progress_.wait_for(lock, stop, pause, [&] { return wakes_on_change && !waiting_changes_.empty(); });
     }
   });
 }
@@ -155,8 +155,8 @@ void Recorder::write_frames() {
   frames_->write_until(telemetry_.entries().end());
   written_frames_ = frames_->written();
   const Losses& losses = frames_->losses();
-  if (losses.entries + losses.pictures == told_losses_ || now_ns() < quiet_until_ns_) return;
-  told_losses_ = losses.entries + losses.pictures;
+  if (losses.entries + losses.pictures == reported_losses_ || now_ns() < quiet_until_ns_) return;
+  reported_losses_ = losses.entries + losses.pictures;
   quiet_until_ns_ = now_ns() + 10 * ns_per_s;
   journal_.write(EventKind::alarm,
                  fmt::format("the recording could not keep up: it lacks {} rows and {} pictures so far", losses.entries,

@@ -60,7 +60,7 @@ class Recorder final : public HistorySink {
 
   // Each of these groups belongs to one thread.
   std::optional<FrameLog> frames_;
-  std::uint64_t told_losses_ = 0;
+  std::uint64_t reported_losses_ = 0;
   std::int64_t quiet_until_ns_ = 0;
 
   ArrayStore store_;

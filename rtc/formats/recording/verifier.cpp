@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "rtc/formats/recording/loop_memory.hpp"
+#include "rtc/formats/recording/replay_state.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
 
 namespace tau0::recording {
@@ -53,7 +53,7 @@ class Verifier {
       const bool is_first = !next_serial_;
       if (const std::uint64_t due = next_serial_.value_or(is_dump_ ? head.serial : 0); head.serial != due) {
         leave_unchecked(head.serial - due, head, "the rows before it were not recorded");
-        memory_.forget();
+        state_.forget();
       }
       advance_to(head, is_first && head.serial == 0);
       next_serial_ = head.serial + 1;
@@ -70,11 +70,11 @@ class Verifier {
     for (; next_change_ < changes_.count() && changes_.version(next_change_) <= head.version; ++next_change_) {
       const std::uint64_t before = change_.version;
       change_ = changes_.read(next_change_);
-      if (change_.version != before + 1) memory_.forget();
-      if (is_start && change_.version == 1) memory_.start(*change_.parameters);
+      if (change_.version != before + 1) state_.forget();
+      if (is_start && change_.version == 1) state_.start(*change_.parameters);
       // After a gap, the set may have been taken up long ago.
-      if (is_start || next_serial_ == head.serial) memory_.follow(*change_.parameters);
-      is_in_step_ = false;
+      if (is_start || next_serial_ == head.serial) state_.follow(*change_.parameters);
+      is_engine_current_ = false;
     }
   }
 
@@ -84,25 +84,25 @@ class Verifier {
     if (!is_sent && head.outcome != Outcome::held_dark && head.outcome != Outcome::held_non_finite) return;
     if (head.version != change_.version) {
       if (is_sent) leave_unchecked(1, head, "its parameters were not recorded");
-      return memory_.forget();
+      return state_.forget();
     }
     const Parameters& set = *change_.parameters;
-    const bool is_known = memory_.is_known(set);
-    const bool is_replayed = frame.has_pixels && (is_known || (is_sent && memory_.knows_correction(set)));
+    const bool is_known = state_.is_known(set);
+    const bool is_replayed = frame.has_pixels && (is_known || (is_sent && state_.knows_correction(set)));
     if (is_replayed && is_known) {
       if (const std::string text = compare(frame, replay(frame)); !text.empty()) return note_difference(head, text);
       ++(is_sent ? result_.commands : result_.held);
     } else if (is_sent) {
       if (is_replayed) replay(frame);  // So that the engine's filter learns its past inputs.
-      pass_over(frame, is_known);
+      skip(frame, is_known);
     }
     has_known_ = has_known_ || is_known;
-    if (is_sent) memory_.follow(set, frame, is_replayed);
+    if (is_sent) state_.follow(set, frame, is_replayed);
     has_seen_command_ = has_seen_command_ || is_sent;
   }
 
-  void pass_over(const RecordedFrame& frame, bool is_known) {
-    is_in_step_ = false;
+  void skip(const RecordedFrame& frame, bool is_known) {
+    is_engine_current_ = false;
     // A dump begins in the middle of things: its first commands are where the replay starts from.
     if (has_known_ || is_known || (!frame.has_pixels && has_seen_command_))
       leave_unchecked(1, frame.head,
@@ -112,14 +112,14 @@ class Verifier {
   /// The engine numbers its frames itself, so a disturbance is moved to match.
   const LockStep::Result& replay(const RecordedFrame& frame) {
     const std::uint32_t shift = frame.head.frame - (loop_ ? loop_->next_number() : 0);
-    if (!is_in_step_ || (shift != shift_ && change_.parameters->disturbance.sequence)) {
+    if (!is_engine_current_ || (shift != shift_ && change_.parameters->disturbance.sequence)) {
       Parameters set = *change_.parameters;
       set.disturbance.first_frame -= shift;
-      set.resumption = memory_.at(frame.head);
+      set.resumption = state_.at(frame.head);
       engine_->stage(set);
       if (!loop_) loop_.emplace(system_, *engine_, set.resumption->command);
       shift_ = shift;
-      is_in_step_ = true;
+      is_engine_current_ = true;
     }
     return loop_->step([&](std::size_t sensor) { return std::span(frame.pixels[sensor]); });
   }
@@ -131,7 +131,7 @@ class Verifier {
   void leave_unchecked(std::uint64_t count, const EntryHead& head, const char* why) {
     if (result_.unchecked == 0) result_.first_unchecked = fmt::format("frame {}: {}", head.frame, why);
     result_.unchecked += count;
-    is_in_step_ = false;
+    is_engine_current_ = false;
   }
 
   System system_;
@@ -143,8 +143,8 @@ class Verifier {
   Change change_;
   std::size_t next_change_ = 0;
   std::optional<std::uint64_t> next_serial_;
-  LoopMemory memory_{system_};
-  bool is_in_step_ = false;  ///< The engine has the current set, and the memory.
+  ReplayState state_{system_};
+  bool is_engine_current_ = false;  ///< The engine has the current set, and the state.
   bool has_seen_command_ = false;
   bool has_known_ = false;  ///< All that some frame needed was known.
   std::uint32_t shift_ = 0;

@@ -85,7 +85,7 @@ class Link:
                     connection.send(piece)
             with connection.getresponse() as response:
                 if response.length is None:
-                    raise self._stranger()
+                    raise self._not_tau0()
                 content = bytearray(response.length)  # So that arrays can lie in it, and be written to.
                 rest = memoryview(content)
                 while rest and (size := response.readinto(rest)):
@@ -103,9 +103,9 @@ class Link:
             document = json.loads(content)
             found = document["format"]
         except (ValueError, TypeError, KeyError):
-            raise self._stranger() from None
+            raise self._not_tau0() from None
         require_format(found, f"the controller at {self.address}")
         return document
 
-    def _stranger(self) -> FormatError:
+    def _not_tau0(self) -> FormatError:
         return FormatError(f"what answers at {self.address} is not tau0")

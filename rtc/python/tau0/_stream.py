@@ -39,7 +39,7 @@ class Stream:
         self._query = {"pixels": pixels_every, "arrays": int(arrays)}
         self._timeout_s = timeout_s
         self._wanted_frame = first_frame
-        self._untold = 0  # Missed since the last entry that came.
+        self._unreported = 0  # Missed since the last entry that came.
         self._waiting: deque[Frames] = deque()
 
         batch, head = self._ask({"last": 1, "max": 1, "wait_ms": 0})
@@ -123,10 +123,10 @@ class Stream:
             self.complete = bool(head.ended)
             if self._wanted_frame is None:
                 self.missed += head.missed
-                self._untold += head.missed
+                self._unreported += head.missed
             if head.entries > 0:
                 heard = time.monotonic()
-                if self._keep(read_frames(batch, head, self._system, self._untold)):
+                if self._keep(read_frames(batch, head, self._system, self._unreported)):
                     return True
             elif not self.complete and self._timeout_s is not None and time.monotonic() - heard >= self._timeout_s:
                 raise StateError(f"no frame has come for {self._timeout_s:g} s", "see whether the cameras run")
@@ -134,7 +134,7 @@ class Stream:
 
     def _keep(self, frames: Frames) -> bool:
         """False if they all lie before the first frame that is wanted."""
-        self._untold = 0
+        self._unreported = 0
         wanted = self._wanted_frame
         if wanted is not None:
             reaching = np.flatnonzero(distance(frames.frame, wanted) < frames.count)

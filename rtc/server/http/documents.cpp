@@ -47,16 +47,16 @@ Json numbers_of(const System& system, const Parameters& set) {
   return json;
 }
 
-Json receipt(const LoopState& standing) {
-  const Parameters& set = *standing.parameters;
+Json receipt(const LoopState& state) {
+  const Parameters& set = *state.parameters;
   Json disturbance;
   if (set.disturbance.sequence) {
     disturbance = {{"first_frame", set.disturbance.first_frame},
                    {"rows", set.disturbance.sequence->size() / set.limit.size()},
                    {"repeat", set.disturbance.repeat}};
   }
-  return {{"format", format},          {"version", standing.version},    {"first_frame", or_null(standing.first_frame)},
-          {"loop", name_of(set.mode)}, {"reason", standing.mode_reason}, {"disturbance", disturbance}};
+  return {{"format", format},          {"version", state.version},    {"first_frame", or_null(state.first_frame)},
+          {"loop", name_of(set.mode)}, {"reason", state.mode_reason}, {"disturbance", disturbance}};
 }
 
 std::optional<std::uint32_t> newest_frame(const Telemetry& telemetry) {
@@ -88,8 +88,8 @@ Json describe(const Sensor& sensor, std::size_t first_slope) {
 
 }  // namespace
 
-std::string receipt_document(const LoopState& standing) {
-  return text_of(receipt(standing));
+std::string receipt_document(const LoopState& state) {
+  return text_of(receipt(state));
 }
 
 std::string error_document(const std::string& message, const std::string& hint) {
@@ -98,13 +98,13 @@ std::string error_document(const std::string& message, const std::string& hint) 
 
 std::string status_document(const Service& service) {
   const auto alarms = service.journal.alarms();  // First, so that none is shown with the mode from before its cause.
-  const LoopState standing = service.supervisor.parameter_server().standing();
+  const LoopState state = service.supervisor.parameter_server().standing();
   const LiveStatus& live = service.supervisor.live();
   const std::uint64_t sent = live.sent;
   const std::uint64_t held = live.held;
   const std::uint64_t dropped = live.dropped;
   const auto latest = [&](double value) { return sent > 0 ? Json(value) : Json(); };
-  Json json = receipt(standing);
+  Json json = receipt(state);
   json["run"] = std::to_string(service.run);
   json["label"] = service.config.label;
   json["engine"] = service.engine.name;
@@ -114,7 +114,7 @@ std::string status_document(const Service& service) {
   json["latency_us"] = {{"first_pixel", latest(static_cast<double>(live.from_first_pixel_ns) / 1000)},
                         {"last_pixel", latest(static_cast<double>(live.from_last_pixel_ns) / 1000)}};
   json["residual"] = latest(live.residual);
-  json["parameters"] = numbers_of(service.config.system, *standing.parameters);
+  json["parameters"] = numbers_of(service.config.system, *state.parameters);
   json["recording"] =
       service.recording.empty() ? Json() : Json{{"folder", service.recording}, {"rows", service.recorded_rows()}};
   json["max_body_bytes"] = most_body_bytes(service.config.system);

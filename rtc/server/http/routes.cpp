@@ -8,9 +8,9 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/formats/control/access.hpp"
 #include "rtc/server/http/documents.hpp"
-#include "rtc/server/http/feed.hpp"
 #include "rtc/server/http/live_array.hpp"
 #include "rtc/server/http/page_files.hpp"
+#include "rtc/server/http/telemetry_batch.hpp"
 #include "rtc/server/http/upload.hpp"
 
 namespace tau0::control {
@@ -30,7 +30,7 @@ void refuse(Response& response, int status, const std::string& message, const st
 }
 
 /// False if the action has failed; the response then says why.
-bool attempt(Response& response, const std::function<void()>& action) {
+bool run_or_refuse(Response& response, const std::function<void()>& action) {
   try {
     action();
     return true;
@@ -56,31 +56,31 @@ std::uint64_t whole_number(const std::string& name, const std::string& text, std
       fmt::format("{}: found \"{:.40}\", but needs a whole number from {} to {}", name, text, least, most));
 }
 
-Order read_order(const Request& request) {
-  Order order;
+BatchQuery read_batch_query(const Request& request) {
+  BatchQuery query;
   for (const auto& parameter : request.params) {
     const std::string& name = parameter.first;
     const auto number = [&](std::uint64_t least, std::uint64_t most) {
       return whole_number(name, parameter.second, least, most);
     };
     if (name == "from") {
-      order.from = number(0, INT64_MAX);
+      query.from = number(0, INT64_MAX);
     } else if (name == "last") {
-      order.last = number(0, INT64_MAX);
+      query.last = number(0, INT64_MAX);
     } else if (name == "max") {
-      order.most = number(1, INT64_MAX);
+      query.max_entries = number(1, INT64_MAX);
     } else if (name == "arrays") {
-      order.wants_arrays = number(0, 1) == 1;
+      query.wants_arrays = number(0, 1) == 1;
     } else if (name == "pixels") {
-      order.pixels_every = static_cast<std::uint32_t>(number(0, INT32_MAX));
+      query.pixels_every = static_cast<std::uint32_t>(number(0, INT32_MAX));
     } else if (name == "wait_ms") {
-      order.wait_ns = static_cast<std::int64_t>(number(0, 10'000)) * ns_per_ms;
+      query.wait_ns = static_cast<std::int64_t>(number(0, 10'000)) * ns_per_ms;
     } else {
       throw InputError(fmt::format("{:.40}: unknown parameter", name),
                        "there are from, last, max, arrays, pixels and wait_ms");
     }
   }
-  return order;
+  return query;
 }
 
 /// Before any of the body is read.
@@ -125,7 +125,7 @@ class Routes {
 
   void get(const std::string& pattern, std::function<void(Service&, const Request&, Response&)> action) const {
     server_.Get(pattern, [&service = service_, action = std::move(action)](const Request& request, Response& response) {
-      attempt(response, [&] { action(service, request, response); });
+      run_or_refuse(response, [&] { action(service, request, response); });
     });
   }
 
@@ -134,7 +134,7 @@ class Routes {
             std::function<std::string(Service&, const Request&, const ContentReader&)> action) const {
     server_.Post(path, [&service = service_, action = std::move(action)](const Request& request, Response& response,
                                                                          const ContentReader& reader) {
-      if (attempt(response, [&] { response.set_content(action(service, request, reader), json_type); }))
+      if (run_or_refuse(response, [&] { response.set_content(action(service, request, reader), json_type); }))
         response.status = 200;
     });
   }
@@ -144,7 +144,7 @@ class Routes {
   Service& service_;
 };
 
-void add_reading(const Routes& routes) {
+void add_get_routes(const Routes& routes) {
   routes.get("/v1/status", [](Service& service, const Request&, Response& response) {
     response.set_content(status_document(service), json_type);
   });
@@ -152,7 +152,7 @@ void add_reading(const Routes& routes) {
     response.set_content(system_document(service), json_type);
   });
   routes.get("/v1/telemetry", [](Service& service, const Request& request, Response& response) {
-    response.body = make_batch(service, read_order(request));
+    response.body = make_batch(service, read_batch_query(request));
     service.last_read_ns = now_ns();
     response.set_header("Content-Type", binary_type);
   });
@@ -177,7 +177,7 @@ void add_reading(const Routes& routes) {
   }
 }
 
-void add_changing(const Routes& routes) {
+void add_post_routes(const Routes& routes) {
   for (const auto& route : {std::pair{"open", LoopMode::open}, {"close", LoopMode::closed}, {"hold", LoopMode::hold}}) {
     routes.post(std::string("/v1/") + route.first,
                 [mode = route.second](Service& service, const Request&, const ContentReader&) {
@@ -192,11 +192,11 @@ void add_changing(const Routes& routes) {
   });
   const auto large_upload = std::make_shared<std::mutex>();
   routes.post("/v1/parameters", [large_upload](Service& service, const Request& request, const ContentReader& reader) {
-    std::unique_lock turn(*large_upload, std::defer_lock);
+    std::unique_lock lock(*large_upload, std::defer_lock);
     const bool is_form = request.is_multipart_form_data();
     if (const std::size_t length = is_form ? checked_length(request, most_body_bytes(service.config.system)) : 0;
         length > most_json_bytes) {
-      turn.lock();  // One at a time, for the memory's sake.
+      lock.lock();  // One at a time, for the memory's sake.
       require_memory(static_cast<double>(length), "the upload", "send f32");
     }
     const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
@@ -204,7 +204,7 @@ void add_changing(const Routes& routes) {
   });
 }
 
-void screen(const Request& request, const std::string& token) {
+void check_request(const Request& request, const std::string& token) {
   // Nothing here is served in parts, and the library would cut up even a refusal.
   const_cast<Request&>(request).ranges.clear();
   const bool is_reading = request.method == "GET" || request.method == "HEAD";
@@ -230,7 +230,7 @@ void add_routes(httplib::Server& server, Service& service, const std::string& to
                                "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
                                "frame-ancestors 'none'"}});
   server.set_pre_routing_handler([token](const Request& request, Response& response) {
-    return attempt(response, [&] { screen(request, token); }) ? Handling::Unhandled : Handling::Handled;
+    return run_or_refuse(response, [&] { check_request(request, token); }) ? Handling::Unhandled : Handling::Handled;
   });
   server.set_error_handler(httplib::Server::HandlerWithResponse([](const Request& request, Response& response) {
     if (response.body.empty()) {
@@ -241,8 +241,8 @@ void add_routes(httplib::Server& server, Service& service, const std::string& to
     return Handling::Handled;
   }));
   const Routes routes(server, service);
-  add_reading(routes);
-  add_changing(routes);
+  add_get_routes(routes);
+  add_post_routes(routes);
 }
 
 }  // namespace tau0::control

@@ -26,17 +26,16 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, const Wir
       guard_(guard),
       journal_(journal),
       history_sink_(history_sink),
-      standing_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
+      state_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
   if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
-  guard_.brief(standing_.version, config.parameters);
+  guard_.brief(state_.version, config.parameters);
   guard_.note_peaks(shape_at_start(config.system, config.parameters));
-  if (history_sink_ != nullptr)
-    history_sink_->note_change({standing_.version, {}, utc_ns(), "start", standing_.parameters});
+  if (history_sink_ != nullptr) history_sink_->note_change({state_.version, {}, utc_ns(), "start", state_.parameters});
 }
 
 LoopState ParameterServer::standing() const {
-  const std::scoped_lock lock(standing_mutex_);
-  return standing_;
+  const std::scoped_lock lock(state_mutex_);
+  return state_;
 }
 
 std::int64_t ParameterServer::patience_ns() const noexcept {
@@ -153,8 +152,8 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
                              change.first_frame ? fmt::format(" from frame {}", *change.first_frame) : "",
                              is_new_mode ? fmt::format("loop {}: ", name_of(change.parameters->mode)) : "", reason));
   if (history_sink_ != nullptr) history_sink_->note_change(change);
-  const std::scoped_lock lock(standing_mutex_);
-  std::swap(standing_, now);
+  const std::scoped_lock lock(state_mutex_);
+  std::swap(state_, now);
   return true;
 }
 

@@ -52,7 +52,7 @@ class ParameterServer {
   [[nodiscard]] bool is_engine_running();
   /// Whether the engine has failed to take up a set. It gets no other then.
   [[nodiscard]] bool is_engine_stuck() const noexcept { return is_engine_stuck_; }
-  /// The longest that a living engine takes to heed an order.
+  /// The longest that a living engine takes to take up a set.
   [[nodiscard]] std::int64_t patience_ns() const noexcept;
 
   /// Refuses all later changes, and leaves the engine's other methods to the caller.
@@ -76,8 +76,8 @@ class ParameterServer {
   // In the order in which they are taken.
   std::mutex update_mutex_;
   std::mutex engine_mutex_;
-  mutable std::mutex standing_mutex_;
-  LoopState standing_;
+  mutable std::mutex state_mutex_;
+  LoopState state_;
   std::weak_ptr<const Matrix> missing_matrix_;  ///< The zeros that stand in until the system is calibrated.
   bool is_retired_ = false;
   std::atomic<bool> is_engine_stuck_{false};

@@ -52,7 +52,7 @@ function drawImage(panel, sensor, pixels, frame) {
   panel.describe(scale, isList ? slopeUnit(sensor) : "ADU", facts, bad > 0 && `${whole(bad)} not finite`);
 }
 
-/** Where sites are too close for an arrow each, an arrow is the mean of a block of them. */
+/** Where subapertures are too close for an arrow each, an arrow is the mean of a block of them. */
 function drawArrows({ context, zoom, left, top }, layout, slopes, longest) {
   const sites = layout.x.length;
   const pitch = layout.size * Math.ceil(leastArrowPitchPx * devicePixelRatio / (zoom * layout.size));

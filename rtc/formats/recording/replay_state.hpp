@@ -1,4 +1,4 @@
-// What the loop carried from one frame to the next, as far as a recording tells. The states follow from the commands.
+// The control law's state between two frames, as far as a recording tells. The states follow from the commands.
 // A filter's past inputs are not recorded, so only an engine that has replayed their frames has them.
 #pragma once
 
@@ -6,10 +6,10 @@
 
 namespace tau0::recording {
 
-class LoopMemory {
+class ReplayState {
  public:
   /// The system must outlive this.
-  explicit LoopMemory(const System& system) : system_(system) {}
+  explicit ReplayState(const System& system) : system_(system) {}
 
   void forget();
   void start(const Parameters& set);
@@ -26,7 +26,7 @@ class LoopMemory {
 
  private:
   /// As if the state had always been the newest, with no correction.
-  void settle();
+  void fill_history();
   [[nodiscard]] bool knows_states(std::size_t count) const noexcept {
     return !command_.empty() && states_.size() >= count * command_.size();
   }

@@ -1,4 +1,4 @@
-#include "rtc/formats/recording/loop_memory.hpp"
+#include "rtc/formats/recording/replay_state.hpp"
 
 #include <cmath>
 
@@ -17,13 +17,13 @@ const float* disturbance_at(const Disturbance& disturbance, std::uint32_t frame,
 
 }  // namespace
 
-void LoopMemory::forget() {
+void ReplayState::forget() {
   command_ = states_ = {};
   known_corrections_ = 0;
   are_corrections_zero_ = false;
 }
 
-void LoopMemory::settle() {
+void ReplayState::fill_history() {
   const std::size_t actuators = system_.actuator_count();
   if (!states_.empty()) states_.resize(history_depth * actuators);
   for (std::size_t i = actuators; i < states_.size(); ++i) states_[i] = states_[i - actuators];
@@ -31,20 +31,20 @@ void LoopMemory::settle() {
   are_corrections_zero_ = true;
 }
 
-void LoopMemory::start(const Parameters& set) {
+void ReplayState::start(const Parameters& set) {
   command_ = shape_at_start(system_, set);
   states_.assign(command_.size(), 0);
-  settle();
+  fill_history();
 }
 
-void LoopMemory::follow(const Parameters& set) {
+void ReplayState::follow(const Parameters& set) {
   if (set.resumption) command_ = set.resumption->command;
   const bool is_cleared = set.mode == LoopMode::open || set.mode == LoopMode::parked;
   if (is_cleared) states_.assign(system_.actuator_count(), 0);
-  if (is_cleared || !has_history(system_, set)) settle();
+  if (is_cleared || !has_history(system_, set)) fill_history();
 }
 
-void LoopMemory::follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
+void ReplayState::follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
   command_ = frame.command;
   if (set.mode == LoopMode::hold) return;
   std::vector<float> state(command_.size());
@@ -53,24 +53,24 @@ void LoopMemory::follow(const Parameters& set, const RecordedFrame& frame, bool 
     state[a] = command_[a] - (disturbance == nullptr ? set.base(a) : set.base(a) + disturbance[a]);
   states_.insert(states_.begin(), state.begin(), state.end());
   states_.resize(std::min(states_.size(), history_depth * state.size()));
-  if (set.mode != LoopMode::closed || !has_history(system_, set)) return settle();
+  if (set.mode != LoopMode::closed || !has_history(system_, set)) return fill_history();
   known_corrections_ = was_replayed ? known_corrections_ + 1 : 0;
   are_corrections_zero_ = false;
 }
 
-bool LoopMemory::knows_correction(const Parameters& set) const {
-  const PseudoOpenLoop& pseudo = set.pseudo_open_loop;
-  return knows_states(pseudo.product ? static_cast<std::size_t>(std::ceil(pseudo.delay_frames)) : 1);
+bool ReplayState::knows_correction(const Parameters& set) const {
+  const PseudoOpenLoop& polc = set.pseudo_open_loop;
+  return knows_states(polc.product ? static_cast<std::size_t>(std::ceil(polc.delay_frames)) : 1);
 }
 
-bool LoopMemory::is_known(const Parameters& set) const {
+bool ReplayState::is_known(const Parameters& set) const {
   if (set.mode != LoopMode::closed) return knows_states(1);
   return knows_correction(set) && std::ranges::all_of(set.laws, [&](const MirrorLaw& law) {
            return knows_states(law.denominator.size() - 1) && known_corrections_ >= law.numerator.size() - 1;
          });
 }
 
-Resumption LoopMemory::at(const EntryHead& head) const {
+Resumption ReplayState::at(const EntryHead& head) const {
   return {command_, states_, head.closed_frames, !are_corrections_zero_};
 }
 

@@ -1,4 +1,4 @@
-#include "rtc/server/http/feed.hpp"
+#include "rtc/server/http/telemetry_batch.hpp"
 
 #include <fmt/core.h>
 
@@ -11,7 +11,7 @@ constexpr std::size_t batch_bytes = std::size_t{4} << 20;
 constexpr std::int64_t gathering_ns = 20 * ns_per_ms;
 
 /// Ends early once the entries from `first` on fill a quarter of the history. In lock-step they come at any rate.
-void let_entries_come(const Service& service, std::uint64_t first, std::int64_t duration_ns) {
+void wait_for_entries(const Service& service, std::uint64_t first, std::int64_t duration_ns) {
   const Telemetry& telemetry = service.telemetry;
   const std::int64_t step_ns = service.config.is_lock_step ? ns_per_ms : telemetry.safe_pause_ns();
   const std::int64_t until_ns = now_ns() + duration_ns;
@@ -22,13 +22,13 @@ void let_entries_come(const Service& service, std::uint64_t first, std::int64_t 
 }
 
 /// Even if a few entries are there: a reader that came back for each one would keep a core busy.
-void gather(const Service& service, const Order& order, std::uint64_t first) {
+void wait_for_batch(const Service& service, const BatchQuery& query, std::uint64_t first) {
   const double usual = service.config.system.rate_hz * gathering_ns / ns_per_s;
-  auto enough = static_cast<std::uint64_t>(std::clamp(usual, 1.0, static_cast<double>(order.most)));
-  if (order.last > 0) enough = 1;
-  const std::int64_t until_ns = now_ns() + order.wait_ns;
+  auto enough = static_cast<std::uint64_t>(std::clamp(usual, 1.0, static_cast<double>(query.max_entries)));
+  if (query.last > 0) enough = 1;
+  const std::int64_t until_ns = now_ns() + query.wait_ns;
   while (service.telemetry.entries().end() < first + enough && !service.has_ended && now_ns() < until_ns) {
-    let_entries_come(service, first, std::min(gathering_ns, order.wait_ns));
+    wait_for_entries(service, first, std::min(gathering_ns, query.wait_ns));
     enough = 1;
   }
 }
@@ -41,30 +41,30 @@ std::span<std::byte> extend(std::string& text, std::size_t bytes) {
 
 }  // namespace
 
-std::string make_batch(const Service& service, const Order& order) {
+std::string make_batch(const Service& service, const BatchQuery& query) {
   Telemetry& telemetry = service.telemetry;
   const OverwritingRing& entries = telemetry.entries();
   const std::uint64_t newest = entries.end();
   const std::uint64_t first =
-      order.from.value_or(newest - std::min<std::uint64_t>({order.last, newest, telemetry.history()}));
+      query.from.value_or(newest - std::min<std::uint64_t>({query.last, newest, telemetry.history()}));
   if (first > newest) {
     throw Conflict(fmt::format("from: found {}, but the next entry is {}", first, newest),
                    "the controller may have been started again");
   }
-  if (order.pixels_every > 0) telemetry.ask_for_pixels(order.pixels_every);
-  gather(service, order, first);
+  if (query.pixels_every > 0) telemetry.ask_for_pixels(query.pixels_every);
+  wait_for_batch(service, query, first);
 
   const bool has_ended = service.has_ended;
   const std::uint64_t end = entries.end();
   BatchHead head{
       .run = service.run,
       .next = first,
-      .entry_bytes = static_cast<std::uint32_t>(order.wants_arrays ? entries.entry_bytes() : sizeof(EntryHead)),
+      .entry_bytes = static_cast<std::uint32_t>(query.wants_arrays ? entries.entry_bytes() : sizeof(EntryHead)),
       .picture_bytes = telemetry.picture_bytes()};
   std::string batch(sizeof head, '\0');
   batch.reserve(sizeof head + std::min(batch_bytes + head.entry_bytes, (end - first) * head.entry_bytes));
   std::string pictures;
-  while (head.next < end && head.entries < order.most && batch.size() + pictures.size() < batch_bytes) {
+  while (head.next < end && head.entries < query.max_entries && batch.size() + pictures.size() < batch_bytes) {
     const std::span<std::byte> entry = extend(batch, head.entry_bytes);
     if (!entries.read(head.next, entry)) {
       batch.resize(batch.size() - head.entry_bytes);
@@ -76,7 +76,7 @@ std::string make_batch(const Service& service, const Order& order) {
     ++head.next;
     ++head.entries;
     const EntryHead frame = Telemetry::head_of(entry);
-    if (order.pixels_every == 0 || frame.frame % order.pixels_every != 0) continue;
+    if (query.pixels_every == 0 || frame.frame % query.pixels_every != 0) continue;
     if (telemetry.read_picture(frame, extend(pictures, head.picture_bytes))) ++head.pictures;
     pictures.resize(head.pictures * head.picture_bytes);
   }
