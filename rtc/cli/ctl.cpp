@@ -8,6 +8,7 @@
 #include "rtc/cli/shared_arguments.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/control/client.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::cli {
 namespace {
@@ -119,8 +120,12 @@ void declare_ctl(Arguments& program) {
         command.text("action", options.action, "What to do")
             .required()
             .one_of({"status", "open", "close", "hold", "stop", "set"});
-        command.text("settings", options.settings,
-                     "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits");
+        std::vector<std::string> keys = live_key_names();
+        for (std::string& key : keys) key += "=";
+        command
+            .text("settings", options.settings,
+                  "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits")
+            .suggests(keys);
         command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
         add_token(command, options.token_file);
         command.flag("--json", options.is_json, "Print the controller's answer as JSON");

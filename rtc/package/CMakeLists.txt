@@ -1,13 +1,6 @@
 # What is installed beside the program and the C library, and the Debian package of it all.
-add_executable(tau0_tables key_texts.cpp tables.cpp)
-target_link_libraries(tau0_tables PRIVATE tau0_model nlohmann_json::nlohmann_json)
-set(schema ${PROJECT_BINARY_DIR}/config.schema.json)
-add_custom_command(TARGET tau0_tables POST_BUILD COMMAND tau0_tables schema ${schema} BYPRODUCTS ${schema})
-# Brings the generated files of the checkout up to date with the parameter table.
-add_custom_target(tables COMMAND tau0_tables write ${PROJECT_SOURCE_DIR})
-
 set(data ${CMAKE_INSTALL_DATADIR})
-install(FILES ${schema} tau0.service DESTINATION ${data}/tau0)
+install(FILES ${PROJECT_BINARY_DIR}/config.schema.json tau0.service DESTINATION ${data}/tau0)
 install(DIRECTORY ../python DESTINATION ${data}/tau0 PATTERN __pycache__ EXCLUDE)
 install(FILES completion.bash DESTINATION ${data}/bash-completion/completions RENAME tau0)
 # zsh looks in site-functions under /usr/local, but Debian's only in vendor-completions under /usr.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rtc/formats/recording/frame_reader.hpp"
+#include "rtc/model/parameters.hpp"
 
 namespace tau0::recording {
 

@@ -1,4 +1,4 @@
-#include "rtc/package/key_texts.hpp"
+#include "rtc/tools/tables/key_texts.hpp"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -10,14 +10,17 @@
 #include "rtc/base/error.hpp"
 #include "rtc/model/keys.hpp"
 
-namespace tau0::package {
+namespace tau0::tables {
 namespace {
 
 using Json = nlohmann::ordered_json;
 using Names = std::vector<std::string_view>;
 
+/// As a user would write it: 3 and not 3.0, and 0.1 even if it is an f32.
 Json plain(double value) {
-  return value == std::floor(value) ? Json(static_cast<std::int64_t>(value)) : Json(value);
+  if (value == std::floor(value) && std::abs(value) < 0x1p53) return static_cast<std::int64_t>(value);
+  const auto narrow = static_cast<float>(value);
+  return narrow == value ? Json::parse(fmt::format("{}", narrow)) : Json(value);
 }
 
 /// Null if there is none, or if it can only be said in words.
@@ -225,9 +228,10 @@ std::string markdown_table(Owner owner, std::string_view object) {
     const Json value = default_of(*row);
     std::string standard = row->default_text.empty() ? "none" : std::string(row->default_text);
     if (!value.is_null()) standard = fmt::format("`{}`", value.is_string() ? value.get<std::string>() : value.dump());
+    if (row->is_required) standard = "required";
+    if (const KeyRow* other = row->alternative()) standard += fmt::format(", or `{}`", other->leaf());
     table += fmt::format("| `{}` | {}{} | {} | {} | {} |\n", row->name, value_in_words(*row),
-                         row->is_nullable ? ", or null" : "", row->is_required ? "required" : standard,
-                         row->is_live ? "live" : "", sentences_of(*row));
+                         row->is_nullable ? ", or null" : "", standard, row->is_live ? "live" : "", sentences_of(*row));
   }
   return table;
 }
@@ -290,4 +294,4 @@ std::string with_key_tables(std::string page) {
   return page;
 }
 
-}  // namespace tau0::package
+}  // namespace tau0::tables

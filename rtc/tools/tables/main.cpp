@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "rtc/base/error.hpp"
-#include "rtc/package/key_texts.hpp"
+#include "rtc/tools/tables/key_texts.hpp"
 
-namespace tau0::package {
+namespace tau0::tables {
 namespace {
 
 std::string content_of(const std::string& path) {
@@ -32,11 +32,11 @@ void generate(const std::string& action, const std::string& path) {
 }
 
 }  // namespace
-}  // namespace tau0::package
+}  // namespace tau0::tables
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): any other is a fault of the table.
   try {
-    tau0::package::generate(argc == 3 ? argv[1] : "", argv[argc - 1]);
+    tau0::tables::generate(argc == 3 ? argv[1] : "", argv[argc - 1]);
   } catch (const tau0::Error& error) {
     fmt::print(stderr, "error: {}\nhint: {}\n", error.what(), error.hint());
     return 1;

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace tau0::package {
+namespace tau0::tables {
 
 /// A configuration's JSON Schema, in draft 7.
 std::string config_schema();
@@ -13,4 +13,4 @@ std::string live_keys_json();
 /// Error unless each object of a configuration has its table.
 std::string with_key_tables(std::string page);
 
-}  // namespace tau0::package
+}  // namespace tau0::tables
