@@ -3,15 +3,11 @@ find_package(doctest REQUIRED)
 # doctest keeps __FILE__, which would hide ccache's results from a checkout in another folder.
 add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
-function(tau0_program name)
+function(tau0_test_program name)
   cmake_parse_arguments(program "" "" USES ${ARGN})
   add_executable(${name} ${program_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${program_USES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-endfunction()
-
-function(tau0_test_program name)
-  tau0_program(${name} ${ARGN})
 endfunction()
 
 include(parts.cmake)
@@ -38,8 +34,9 @@ endforeach()
 # A host thread for each GPU thread is slow, and slower still where each launch starts them anew. So the gate has a case for
 # each kernel and hand-off, and the others are NAME.slow. Under a sanitizer, the launches would take ten minutes.
 set(kernel_cases "*by hand*,*fetch*,f16 cancels*,*offload*,*has piston*,*staged set*,*not finite*,*parked*,*loop stops*")
-tau0_doctest(contract.host-gpu gate contract_tests --engine=host-gpu "--test-case=${kernel_cases}" RACES)
-tau0_doctest(contract.host-gpu.slow slow contract_tests --engine=host-gpu "--test-case-exclude=${kernel_cases}")
+set(persistent_cases "${kernel_cases},*largest window,*correlation finds*,*does not ring*,*is behind*,*disturbance*,a shared loop*")
+tau0_doctest(contract.host-gpu gate contract_tests --engine=host-gpu "--test-case=${persistent_cases}" RACES)
+tau0_doctest(contract.host-gpu.slow slow contract_tests --engine=host-gpu "--test-case-exclude=${persistent_cases}")
 tau0_doctest(contract.host-gpu-narrow slow contract_tests --engine=host-gpu-narrow)
 foreach(engine host-gpu-launch host-gpu-graph)
   tau0_doctest(contract.${engine} gate contract_tests --engine=${engine} "--test-case=${kernel_cases}")
@@ -104,7 +101,7 @@ endforeach()
 tau0_doctest(unit.pci rdma unit_tests --test-suite=pci)
 
 # The program, as real processes.
-tau0_program(tau0_on_host_gpu host_gpu/main.cpp USES tau0_cli tau0_host_gpu)
+tau0_test_program(tau0_on_host_gpu host_gpu/main.cpp USES tau0_cli tau0_host_gpu)
 file(GLOB program_sources CONFIGURE_DEPENDS program/*.cpp)
 list(FILTER program_sources EXCLUDE REGEX "/allocation_test\\.cpp$")
 tau0_test_program(program_tests ${program_sources} USES tau0_testing tau0_cli tau0_cuda_device tau0_host_gpu)
@@ -153,8 +150,8 @@ if(NOT TAU0_SANITIZE)
     tau0_test(tables gate $<TARGET_FILE:tau0_tables> check ${PROJECT_SOURCE_DIR} PROGRAM tau0_tables)
   endif()
 
-  tau0_program(udp_benchmark benchmark/udp_benchmark.cpp USES tau0_udp)
-  tau0_program(correlator_benchmark benchmark/correlator_benchmark.cpp USES tau0_analysis)
+  tau0_test_program(udp_benchmark benchmark/udp_benchmark.cpp USES tau0_udp)
+  tau0_test_program(correlator_benchmark benchmark/correlator_benchmark.cpp USES tau0_analysis)
 endif()
 
 add_subdirectory(fuzz)

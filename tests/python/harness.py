@@ -1,4 +1,4 @@
-"""Runs the tau0 program as a user would. Nothing here depends on how fast the machine is."""
+"""Runs the tau0 program as a user would. It waits for events, and never for a time."""
 
 import atexit
 import functools

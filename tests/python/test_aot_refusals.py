@@ -3,6 +3,7 @@
 import fcntl
 import os
 import resource
+import shutil
 import signal
 
 import numpy as np
@@ -22,13 +23,20 @@ from exporting import (
     rows_of,
     same,
 )
+from harness import Bench
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    with Bench(tmp_path_factory.mktemp("original")) as bench:
+        return record_small(bench)
+
+
 @pytest.fixture
-def small(bench):
-    return record_small(bench)
+def small(bench, original):
+    return shutil.copytree(original, bench.folder / "night")
 
 
 def test_an_interrupted_export_leaves_nothing(bench, small):

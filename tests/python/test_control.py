@@ -62,7 +62,7 @@ def batch(bench, query):
     return head
 
 
-@pytest.mark.parametrize("engine", ["cpu", "cuda"])
+@pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
 def test_keys_change_together_with_a_version_and_a_first_frame(bench, engine):
     controller = bench.run("--closed", engine=engine)
     assert bench.ctl("set", "controller.leak=0.02")["first_frame"] is None

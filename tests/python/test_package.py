@@ -322,6 +322,7 @@ def test_a_stream_notices_another_run(bench, tmp_path):
                 next(stream)
 
 
+@pytest.mark.slow
 def test_the_example_commissions_a_loop_only_if_its_sign_is_right(bench):
     _, rtc = start(bench)
     bench.sim("--lock-step")

@@ -24,6 +24,7 @@ def assign(bench, ranks):
         sensor["rank"] = rank
 
 
+@pytest.mark.slow
 def test_one_two_and_three_ranks_give_the_commands_of_numpy(system):
     slopes = np.array([system.slopes(frame) for frame in range(12)])
     commands = [np.zeros(ACTUATORS)]
@@ -56,7 +57,7 @@ def test_an_uneven_split_with_every_law_and_bad_frames_gives_the_commands_of_one
         assert_allclose(found, expected, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("engine", ["cpu", "cuda"])
+@pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
 def test_a_change_takes_effect_on_the_same_frame_on_every_rank(bench, system, engine):
     bench.config["controller"]["leak"] = 1
     with UdpDevices(system) as devices:

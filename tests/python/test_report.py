@@ -257,11 +257,16 @@ def test_timings_that_cannot_be_written_cost_neither_the_loop_nor_the_report(ben
     assert not list((bench.folder / "run").glob("timings*"))
 
 
-def test_a_page_is_made_again_and_bad_input_is_named(bench, devices):
+@pytest.fixture
+def run(bench, devices):
+    """The folder of a short run."""
     controller = start(bench, "--frames=5")
     devices.frames(5)
     controller.ends_with(0)
-    run = bench.folder / "run"
+    return bench.folder / "run"
+
+
+def test_a_page_is_made_again_and_bad_input_is_named(bench, run):
     page, stored = (run / "report.html").read_text(), (run / "report.json").read_text()
     (run / "report.html").unlink()
     bench.tau0("report", run)
@@ -290,16 +295,20 @@ def test_a_page_is_made_again_and_bad_input_is_named(bench, devices):
         assert cause in refused(run)
     assert (run / "report.html").read_text() == page
 
-    for key in set(re.findall(r'"([\w.]+)":', stored)):
-        (run / "report.json").write_text(stored.replace(f'"{key}":', f'"{key}?":'))
-        process = bench.spawn("report", run)
-        assert process.popen.wait(PATIENCE_S) == 0 or key in process.ends_with(2) or key == "latency_us"
-
     for is_met, status in [(True, 0), (False, 3)]:
         report = json.loads(stored)
         report["budget"]["met"] = is_met
         (run / "report.json").write_text(json.dumps(report))
         bench.tau0("report", run, "--check", status=status)
+
+
+@pytest.mark.slow
+def test_each_missing_key_is_named_or_not_needed(bench, run):
+    stored = (run / "report.json").read_text()
+    for key in set(re.findall(r'"([\w.]+)":', stored)):
+        (run / "report.json").write_text(stored.replace(f'"{key}":', f'"{key}?":'))
+        process = bench.spawn("report", run)
+        assert process.popen.wait(PATIENCE_S) == 0 or key in process.ends_with(2) or key == "latency_us"
 
 
 def test_a_run_without_frames_has_a_page(bench):
