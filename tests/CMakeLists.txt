@@ -146,9 +146,7 @@ if(NOT TAU0_SANITIZE)
   tau0_test(program.examples gate ${CMAKE_CURRENT_SOURCE_DIR}/check-examples ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
   tau0_test(kernel.compiled gpu ${CMAKE_CURRENT_SOURCE_DIR}/check-kernel ${PROJECT_SOURCE_DIR} ${TAU0_NVCC})
 
-  if(TARGET tau0_tables)
-    tau0_test(tables gate $<TARGET_FILE:tau0_tables> check ${PROJECT_SOURCE_DIR} PROGRAM tau0_tables)
-  endif()
+  tau0_test(tables gate $<TARGET_FILE:tau0_tables> check ${PROJECT_SOURCE_DIR} PROGRAM tau0_tables)
 
   tau0_test_program(udp_benchmark benchmark/udp_benchmark.cpp USES tau0_udp)
   tau0_test_program(correlator_benchmark benchmark/correlator_benchmark.cpp USES tau0_analysis)
