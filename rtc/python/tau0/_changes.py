@@ -100,7 +100,8 @@ class Change(Mapping[str, Any]):
         """Each key that this system has, with its row of the parameter table and its sensor or mirror."""
         keys: dict[str, tuple[Mapping[str, Any], int]] = {}
         for key in live_keys():
-            for index, entry in enumerate(self._description[key["list"]] if key["list"] else [{}]):
+            entries: list[Mapping[str, Any]] = self._description[key["list"]] if key["list"] else [{}]
+            for index, entry in enumerate(entries):
                 lacks_offload = key["name"].startswith("offload.") and entry.get("offload_from") is None
                 if not lacks_offload and all(entry.get(name) in kinds for name, kinds in key.get("only", {}).items()):
                     keys[f"{key['list']}[{index}].{key['name']}" if key["list"] else key["name"]] = (key, index)

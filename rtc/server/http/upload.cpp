@@ -8,6 +8,8 @@
 #include <set>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::control {
 namespace {
@@ -44,9 +46,14 @@ void flatten(const Json& value, const std::string& key, std::vector<Setting>& se
 
 }  // namespace
 
-std::size_t most_body_bytes(const System& system) noexcept {
-  std::size_t values = system.actuator_count() * (system.slope_count() + system.most_disturbance_rows + 3);
-  for (const Sensor& sensor : system.sensors) values += 2 * sensor.pixel_count() + sensor.slope_count();
+std::size_t most_body_bytes(const System& system) {
+  // Of the shapes that a key allows, this gives the largest.
+  const std::size_t longest_sequence = system.most_disturbance_rows * system.actuator_count();
+  std::size_t values = 0;
+  for (const LiveKey& key : live_keys(system)) {
+    if (key.row->storage != Storage::none && !key.row->is_number())
+      values += size_of(key.shape(system, longest_sequence));
+  }
   return values * sizeof(double) + 2 * most_json_bytes;
 }
 

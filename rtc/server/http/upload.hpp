@@ -12,7 +12,7 @@ namespace tau0::control {
 constexpr std::size_t most_json_bytes = std::size_t{1} << 20;
 
 /// Every array of the system at once, in double precision, and some room to spare.
-std::size_t most_body_bytes(const System& system) noexcept;
+std::size_t most_body_bytes(const System& system);
 
 /// All failures are InputErrors, but for a want of memory.
 class Upload {

@@ -113,6 +113,7 @@ void RemoteLoop::read_parameters() {
   numbers_.clear();
   for (const auto& item : status.at("parameters").items()) {
     if (item.value().is_number()) numbers_[item.key()] = item.value();
+    if (item.value().is_boolean()) numbers_[item.key()] = item.value().get<bool>() ? 1 : 0;
   }
 }
 

@@ -42,7 +42,7 @@ std::optional<std::string> changed_number(const RemoteLoop& loop, const Config& 
   if (!live) return configured && key.row->is_nullable ? std::optional<std::string>("null") : std::nullopt;
   const double tolerance = key.row->is_f32 ? 1e-5 : 0;  // The status has six digits of those.
   if (configured && std::abs(*live - *configured) <= tolerance * std::abs(*configured)) return std::nullopt;
-  return fmt::format("{}", *live);
+  return key.row->type == ValueType::flag ? fmt::format("{}", *live != 0) : fmt::format("{}", *live);
 }
 
 /// Empty if the controller has none.

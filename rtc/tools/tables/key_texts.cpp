@@ -55,7 +55,7 @@ std::string numbers_in_words(const Key& key) {
 }
 
 std::string value_in_words(const Key& key) {
-  const std::string array = key.shape.empty() ? "an array" : fmt::format("an array of {}", key.shape);
+  std::string array = key.shape.empty() ? "an array" : fmt::format("an array of {}", key.shape);
   switch (key.type) {
     case ValueType::number:
     case ValueType::whole: return numbers_in_words(key);
