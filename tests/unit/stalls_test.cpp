@@ -192,7 +192,7 @@ TEST_CASE("interrupts are read from the engine's columns, whichever CPUs are off
   CHECK(counts.others == 430);
 }
 
-TEST_CASE("a thread's sleep is time off its core") {
+TEST_CASE("a thread's sleep is time off its core [real time]") {
   const ThreadUsage before = thread_usage();
   nap_ns(20 * ns_per_ms);
   const ThreadUsage used = thread_usage() - before;

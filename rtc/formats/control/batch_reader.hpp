@@ -20,7 +20,7 @@ class BatchReader {
 
   [[nodiscard]] const BatchHead& head() const noexcept { return head_; }
   /// Returns the head of an entry, and fills as much of its arrays as is asked for: all of both, or nothing.
-  EntryHead entry(std::size_t index, std::span<float> slopes = {}, std::span<float> command = {}) const;
+  [[nodiscard]] EntryHead entry(std::size_t index, std::span<float> slopes = {}, std::span<float> command = {}) const;
   /// Each sensor's raw pixels, in one of the frames that came with them.
   [[nodiscard]] std::vector<std::span<const std::byte>> picture(std::size_t index, const System& system) const;
 
