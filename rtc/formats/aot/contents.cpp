@@ -125,7 +125,7 @@ class ContentsBuilder {
   std::string add_detector(std::size_t s) {
     const Sensor& sensor = system_.sensors[s];
     std::string& pixels = contents_.streams.pixels.emplace_back();
-    if (sensor.type == SensorType::slopes) return "";
+    if (!has_pixels(sensor.type)) return "";
     const Shape frame{sensor.height, sensor.width};
     const std::string dark = numbered("DARK", s);
     const std::string flat = numbered("FLAT", s);

@@ -122,15 +122,13 @@ void ParameterHistory::read_matrix(std::size_t epoch, const System& system, std:
                                    const ValueSink& sink) {
   const std::string file_name = name("MATRIX", epoch);
   const std::size_t slopes = system.slope_count();
-  std::size_t first_slope = 0;
-  for (std::size_t s = 0; s < sensor; ++s) first_slope += system.sensors[s].slope_count();
   with_context(where("MATRIX", epoch), [&] {
     const auto file = recording::open_stored(folder_, file_name);
     const WantedShape wanted{{system.actuator_count(), slopes}, "actuators × slopes"};
     if (!has_shape(*file, wanted.shape)) refuse_shape(*file, wanted);
     std::vector<float> row(system.sensors[sensor].slope_count());
     for (std::size_t a = system.first_actuator(mirror); a < system.first_actuator(mirror + 1); ++a) {
-      read_finite(*file, row, a * slopes + first_slope);
+      read_finite(*file, row, a * slopes + system.first_slope(sensor));
       sink(row);
     }
   });

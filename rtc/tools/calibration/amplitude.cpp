@@ -24,11 +24,9 @@ ProbeResult measure_response(PokeSequencer& sequencer, const Patterns& patterns,
   };
   const System& system = sequencer.loop().system();
   ProbeResult probe{amplitude, powers(pair)};
-  std::size_t first = 0;
-  for (const Sensor& sensor : system.sensors) {
-    probe.sensors.push_back(powers(pair.part(system.slope_count(), first, sensor.slope_count())));
-    first += sensor.slope_count();
-  }
+  for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    probe.sensors.push_back(
+        powers(pair.part(system.slope_count(), system.first_slope(s), system.sensors[s].slope_count())));
   return probe;
 }
 

@@ -51,13 +51,13 @@ std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> s
                                 bool allows_light) {
   std::vector<Exposure> exposures = expose(loop, frames, "dark");
   for (const std::size_t index : sensors) {
-    if (!allows_light && has_pixels(loop.system().sensors[index]))
+    if (!allows_light && has_pixels(loop.system().sensors[index].type))
       refuse_light(loop.system().sensors[index], exposures[index]);
   }
   std::vector<Dark> darks;
   for (const std::size_t index : sensors) {
     const Sensor& sensor = loop.system().sensors[index];
-    if (!has_pixels(sensor)) continue;
+    if (!has_pixels(sensor.type)) continue;
     std::vector<float>& mean = exposures[index].mean;
     const std::vector<float> flat = loop.array(sensor_key(index, "flat"));
     std::vector<float> noises;

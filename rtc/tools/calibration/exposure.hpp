@@ -7,10 +7,6 @@
 
 namespace tau0::calibration {
 
-inline bool has_pixels(const Sensor& sensor) {
-  return sensor.type != SensorType::slopes;
-}
-
 /// A value for each pixel, in the camera's counts.
 struct Exposure {
   std::size_t frames = 0;

@@ -17,7 +17,7 @@ namespace tau0::calibration {
 namespace {
 
 bool takes_darks(const FullOptions& options, const System& system) {
-  return !options.keeps_dark && std::ranges::any_of(system.sensors, has_pixels);
+  return !options.keeps_dark && std::ranges::any_of(system.sensors, has_pixels, &Sensor::type);
 }
 
 void require_light_switch(const FullOptions& options, const System& system, const LightSwitch& light) {

@@ -219,8 +219,8 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
     part.plan(plan, delays[m].amplitude);
     part.measure();
     part.store(result);
-    for (std::size_t s = 0, first = 0; s < sees.size(); first += system.sensors[s++].slope_count())
-      sees[s] = sees[s] || part.shows_in(first, system.sensors[s].slope_count());
+    for (std::size_t s = 0; s < sees.size(); ++s)
+      sees[s] = sees[s] || part.shows_in(system.first_slope(s), system.sensors[s].slope_count());
   }
   if (const auto blind = std::ranges::find(sees, false); blind != sees.end()) {
     throw Error(fmt::format("sensor \"{}\" sees no mirror move",

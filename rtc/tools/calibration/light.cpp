@@ -182,7 +182,7 @@ std::optional<std::string> frame_problem(const Exposure& exposure) {
 void require_light(RemoteLoop& loop) {
   const std::vector<Sensor>& sensors = loop.system().sensors;
 
-  if (std::ranges::none_of(sensors, has_pixels)) return;
+  if (std::ranges::none_of(sensors, has_pixels, &Sensor::type)) return;
   std::vector<Exposure> exposures;
   try {
     exposures = expose(loop, light_check_frames, "looking at the light");
@@ -190,7 +190,7 @@ void require_light(RemoteLoop& loop) {
     return loop.listener().warn(fmt::format("darkness and saturation cannot be told: {}", refusal.what()));
   }
   for (std::size_t s = 0; s < sensors.size(); ++s) {
-    if (has_pixels(sensors[s])) check_sensor_light(loop, s, exposures[s]);
+    if (has_pixels(sensors[s].type)) check_sensor_light(loop, s, exposures[s]);
   }
 }
 

@@ -83,11 +83,10 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
   require_light(loop);
   const SlopeSums sums = sum_slopes_at_rest(loop, frames);
   require_light(loop);
-  const std::vector<Sensor>& all = loop.system().sensors;
   std::vector<Reference> references;
   for (const std::size_t index : sensors) {
-    std::size_t first = 0;
-    for (std::size_t s = 0; s < index; ++s) first += all[s].slope_count();
+    const std::size_t first = loop.system().first_slope(index);
+    const std::string& name = loop.system().sensors[index].name;
     Reference reference{.sensor = index, .slopes = loop.array(sensor_key(index, "reference"))};
     const auto count = static_cast<double>(reference.slopes.size());
     double variance = 0;
@@ -100,15 +99,15 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     if (white == 0 && frames > 1) {
       loop.listener().warn(fmt::format(
           "the slopes of sensor \"{}\" never change: unless it is simulated, it has no light or its frames are stale",
-          all[index].name));
+          name));
     } else if (white > 0 && variance > 4 * white) {
       loop.listener().warn(
           fmt::format("the slopes of sensor \"{}\" wander by {:.2g} rms, where their noise is {:.2g}. If that is "
                       "turbulence, some of it stays in the reference: use a calibration source, or many more --frames",
-                      all[index].name, std::sqrt(variance), std::sqrt(white)));
+                      name, std::sqrt(variance), std::sqrt(white)));
     }
     loop.listener().result("reference",
-                           fmt::format("{}: {:.3g} rms, with a noise of {:.2g} in one frame", all[index].name,
+                           fmt::format("{}: {:.3g} rms, with a noise of {:.2g} in one frame", name,
                                        std::sqrt(dot(reference.slopes, reference.slopes) / count), std::sqrt(white)));
     references.push_back(std::move(reference));
   }

@@ -78,7 +78,7 @@ std::vector<std::size_t> chosen_sensors(const System& system, const StepOptions&
   }
   if (chosen.empty())
     throw InputError(fmt::format("--sensor: there is no \"{}\"", *options.sensor), suggest(*options.sensor, names));
-  std::erase_if(chosen, [&](std::size_t s) { return needs_pixels && !has_pixels(system.sensors[s]); });
+  std::erase_if(chosen, [&](std::size_t s) { return needs_pixels && !has_pixels(system.sensors[s].type); });
   if (chosen.empty()) throw InputError("a sensor of type slopes has no pixels");
   return chosen;
 }
