@@ -162,6 +162,14 @@ def test_a_simulator_that_restarts_is_told_which_frames_the_controller_ignores(b
 
 
 @pytest.mark.real_time
+def test_a_frame_that_the_controller_times_out_is_told_of(bench):
+    bench.config |= {"frame_timeout_us": 1, "rate_hz": 20}
+    bench.run("--closed")
+    output = bench.sim("--frames", 5, "--readout-us", 40_000).ends_with(0)
+    assert "as incomplete, though it was sent whole, so this run may not repeat" in output
+
+
+@pytest.mark.real_time
 def test_a_controller_that_acknowledges_nothing_is_given_a_timeout(bench):
     use_udp(bench)
     bench.light.write_text("off")
