@@ -94,15 +94,15 @@ Beam::Footprint Beam::footprint_of(const MirrorOptics& mirror) const {
 }
 
 void Beam::add_layer(std::size_t layer, double time_s, std::span<float> path_nm) {
-  const TurbulentLayer& air = optics_.atmosphere.layers[layer];
+  const TurbulentLayer& turbulence = optics_.atmosphere.layers[layer];
   const Screen& screen = screens_[layer];
-  const Xy blown_m = turned({air.wind_m_s * time_s, 0}, air.wind_deg);
+  const Xy shift_m = turned({turbulence.wind_m_s * time_s, 0}, turbulence.wind_deg);
   std::vector<Stencil> across;
   std::vector<Stencil> down;
   for (const double place : pupil_.positions_m()) {
-    const Xy crossing_m = star_.crossing({place, place}, air.altitude_m);
-    across.push_back(stencil_at((crossing_m.x - blown_m.x) / screen.spacing_m()));
-    down.push_back(stencil_at((crossing_m.y - blown_m.y) / screen.spacing_m()));
+    const Xy crossing_m = star_.crossing({place, place}, turbulence.altitude_m);
+    across.push_back(stencil_at((crossing_m.x - shift_m.x) / screen.spacing_m()));
+    down.push_back(stencil_at((crossing_m.y - shift_m.y) / screen.spacing_m()));
   }
 
   Patch& patch = patches_[layer];
@@ -112,7 +112,7 @@ void Beam::add_layer(std::size_t layer, double time_s, std::span<float> path_nm)
   };
   if (!covers(patch.left, across[0].first) || !covers(patch.top, down[0].first)) {
     // The slack goes upwind. A sample is spare on either side, since rounding changes how many are needed.
-    const Xy wind = turned({1, 0}, air.wind_deg);
+    const Xy wind = turned({1, 0}, turbulence.wind_deg);
     patch = screen.patch(across[0].first - (wind.x > 0 ? slack_samples : 1),
                          down[0].first - (wind.y > 0 ? slack_samples : 1),
                          static_cast<std::size_t>(needed + slack_samples + 1));

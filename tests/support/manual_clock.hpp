@@ -46,7 +46,8 @@ class ManualClock final : public Clock {
 
  private:
   void move_by(std::int64_t duration_ns) noexcept {
-    if ((time_ns_ += duration_ns) >= deadline_ns_ && waiter_ != nullptr) std::exchange(waiter_, nullptr)->post();
+    time_ns_ += duration_ns;
+    if (time_ns_ >= deadline_ns_ && waiter_ != nullptr) std::exchange(waiter_, nullptr)->post();
   }
 
   std::mutex mutex_;

@@ -11,7 +11,7 @@
 namespace tau0::testing {
 namespace {
 
-/// A preset with f32 pixels that count photons, without noise, in still air.
+/// A preset with f32 pixels that count photons, without noise, without turbulence.
 struct StillBench {
   explicit StillBench(const char* name) {
     const sim::Preset& preset = sim::find_preset(name);
@@ -50,11 +50,11 @@ struct StillBench {
 };
 
 /// Of von Kármán turbulence, in nm².
-double structure_nm2(const AtmosphereOptics& air, double distance_m) {
-  const double x = sim::full_turn * distance_m / air.outer_scale_m;
+double structure_nm2(const AtmosphereOptics& atmosphere, double distance_m) {
+  const double x = sim::full_turn * distance_m / atmosphere.outer_scale_m;
   const double correlation =
       std::exp2(1.0 / 6) / std::tgamma(5.0 / 6) * std::pow(x, 5.0 / 6) * std::cyl_bessel_k(5.0 / 6, x);
-  return 0.17263 * std::pow(air.outer_scale_m / air.r0_m, 5.0 / 3) * (1 - correlation) *
+  return 0.17263 * std::pow(atmosphere.outer_scale_m / atmosphere.r0_m, 5.0 / 3) * (1 - correlation) *
          std::pow(500 / sim::full_turn, 2);
 }
 

@@ -47,7 +47,7 @@ struct alignas(cache_line_bytes) FrameRingHeader {
   std::array<FrameSlot, frame_slots> slots;
 };
 
-/// Whose addresses a ring has. The CPU must not touch what lies on the GPU, or with another rank.
+/// Where a ring's memory lies. The CPU must not touch what lies on the GPU, or with another rank.
 enum class Residence : std::uint8_t { host, gpu, pixels_on_gpu, other_rank };
 
 /// A view of a ring: its header, then the pixels of each slot. A spare cache line lies before each slot's pixels, so

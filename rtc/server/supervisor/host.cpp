@@ -8,22 +8,18 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <memory>
 #include <sstream>
 
 #include "rtc/base/clock.hpp"
+#include "rtc/base/system_files.hpp"
 
 namespace tau0 {
 namespace {
 
 /// The rest of the first line that starts with `label`.
 std::string line_after(const char* path, const std::string& label) {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with(label)) return line.substr(label.size());
-  }
-  return {};
+  return SystemFiles().text(path, label).value_or("");
 }
 
 bool are_isolated(const std::vector<unsigned>& cpus) {
