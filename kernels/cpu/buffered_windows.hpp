@@ -33,11 +33,13 @@ class BufferedWindows {
 
   /// Values from 0 up sort as their bits do, so it is found bit by bit.
   [[nodiscard]] Floats brightest_after(std::uint32_t brighter) const noexcept {
+    const std::uint32_t pixels = area();
     Ints found{};
     for (std::int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
       const Ints below = (found | bit) - 1;
       Ints count{};
-      for (std::uint32_t i = 0; i < area(); ++i) count -= reinterpret_cast<Ints>(pixels_[i]) > below;
+#pragma GCC unroll 4  // So short a loop would lose a third of its speed if it straddled a cache line.
+      for (std::uint32_t i = 0; i < pixels; ++i) count -= reinterpret_cast<Ints>(pixels_[i]) > below;
       found |= (count > static_cast<std::int32_t>(brighter)) & bit;
     }
     return reinterpret_cast<Floats>(found);
@@ -114,11 +116,14 @@ class BufferedWindows {
   /// With the template moved right and down by less than the window's side.
   [[nodiscard]] Floats overlap(std::uint32_t right, std::uint32_t down) const noexcept {
     Floats sum{};
+    const float* weight = spots_;
     for (std::uint32_t y = 0; y < side_; ++y) {
       const Floats* row = pixels_ + std::size_t{y + down < side_ ? y + down : y + down - side_} * side_;
       Floats row_sum{};
-      for (std::uint32_t x = 0; x < side_; ++x)
-        row_sum = V::fma(row[x + right < side_ ? x + right : x + right - side_], spot(y * side_ + x), row_sum);
+      for (std::size_t x = right; x < side_; ++x, weight += band_alignment)
+        row_sum = V::fma(row[x], V::load(weight), row_sum);
+      for (std::size_t x = 0; x < right; ++x, weight += band_alignment)
+        row_sum = V::fma(row[x], V::load(weight), row_sum);
       sum += row_sum;
     }
     return sum;

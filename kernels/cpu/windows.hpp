@@ -99,11 +99,17 @@ class WindowMeasurer {
 
   /// A window's sums, still spread over the lanes.
   [[nodiscard]] Moments moments_of(std::ptrdiff_t corner) const noexcept {
+    return is_in_run_ ? moments_by<true>(corner) : moments_by<false>(corner);
+  }
+
+  /// A loop for each case: in one, the other's pointers would take the registers.
+  template <bool IsInRun>
+  [[nodiscard]] Moments moments_by(std::ptrdiff_t corner) const noexcept {
     Moments moments;
     for (std::ptrdiff_t left = side_ - lanes; left + lanes > 0; left -= lanes) {
       Floats flux;
       Floats moment_y;
-      if (is_in_run_) {
+      if constexpr (IsInRun) {
         flux = V::load(fluxes_ + (corner + left - origin_));
         moment_y = V::load(moments_ + (corner + left - origin_));
       } else {
