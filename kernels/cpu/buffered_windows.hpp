@@ -95,7 +95,9 @@ class BufferedWindows {
   static constexpr std::uint32_t lanes = V::lanes;
   static constexpr std::uint32_t most_pixels = max_held_window * max_held_window;
 
-  [[nodiscard]] std::uint32_t area() const noexcept { return side_ * side_; }
+  [[nodiscard]] std::uint32_t area() const noexcept {
+    return side_ * side_;
+  }
 
   /// As in windows.hpp, a vector ends at the right edge of what it covers. A band is padded to whole vectors.
   template <class Pixel>

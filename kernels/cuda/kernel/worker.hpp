@@ -170,7 +170,8 @@ class Worker {
   }
 
   /// False if the result is not finite.
-  TAU0_DEVICE bool control_row(const Request& request, const LawWork& law, std::uint32_t row) const noexcept {
+  [[nodiscard]] TAU0_DEVICE bool control_row(const Request& request, const LawWork& law,
+                                             std::uint32_t row) const noexcept {
     const std::uint32_t a = first_row_ + row;
     const auto [command, is_finite] =
         control_actuator(law, sensors(), header().weights.data(), sums(0) + row, arguments_.rows_per_block, a);

@@ -150,14 +150,18 @@ class PanelPacker {
   static constexpr std::size_t lead_bytes = 2048;
 
   /// Each sensor has its own scale, since their slopes may come in very different units.
+  [[nodiscard]] int scale_exponent(const SensorLayout& sensor, std::size_t row) const noexcept {
+    if constexpr (Format::is_scaled) {
+      const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
+      const float largest = start < rows_.size() ? largest_of(rows_.subspan(start, sensor.slopes)) : 0;
+      if (largest > 0) return std::max(std::ilogb(largest) - Format::largest_exponent, -126);
+    }
+    return 0;
+  }
+
   void choose_scales(const SensorLayout& sensor, float* scales) {
     for (std::size_t row = 0; row < panel_rows; ++row) {
-      int exponent = 0;
-      if constexpr (Format::is_scaled) {
-        const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
-        const float largest = start < rows_.size() ? largest_of(rows_.subspan(start, sensor.slopes)) : 0;
-        if (largest > 0) exponent = std::max(std::ilogb(largest) - Format::largest_exponent, -126);
-      }
+      const int exponent = scale_exponent(sensor, row);
       scales[row] = std::ldexp(1.0F, exponent);
       factors_[row] = std::ldexp(1.0F, -exponent);
     }
@@ -169,8 +173,8 @@ class PanelPacker {
       const std::size_t count = std::min(columns_at_once, band.columns - done);
       Entry* to = reinterpret_cast<Entry*>(place) + std::size_t{done} * panel_rows;
       // Writing to memory takes the longest, so it is begun while earlier columns are transposed.
-      for (std::size_t at = 0; at < count * panel_rows; at += cache_line_bytes / sizeof(Entry))
-        __builtin_prefetch(to + at + lead_bytes / sizeof(Entry), 1);
+      for (std::size_t at = 0; at < count * panel_rows * sizeof(Entry); at += cache_line_bytes)
+        __builtin_prefetch(reinterpret_cast<std::byte*>(to) + at + lead_bytes, 1);
       const auto slopes = std::span(slope_of_column_).subspan(band.first_column + done, count);
       if constexpr (std::is_same_v<Format, F32>) {
         gather(slopes, to);
