@@ -6,7 +6,7 @@
 namespace tau0::testing {
 namespace {
 
-TEST_CASE("the kernel ends by itself when the host falls silent" * doctest::test_suite("heartbeat")) {
+TEST_CASE("the kernel ends by itself when the host falls silent [real time]" * doctest::test_suite("heartbeat")) {
   Random random(1);
   const System system = make_system({slopes_sensor(3)}, {2});
   Rig rig(system, random_parameters(system, random),

@@ -112,7 +112,7 @@ std::optional<std::uint32_t> Engine::first_frame() const noexcept {
 // Waiting for the acknowledgement here is what frees the other bank for the next set.
 bool Engine::publish_version(std::int64_t timeout_ns) {
   HostMemory::store_release(words_->staged_version, version_);
-  for (WakingTime waited; !has_adopted() && is_running(); nap_ns(50 * ns_per_us)) {
+  for (WakingTime waited(*clock_); !has_adopted() && is_running(); nap_ns(50 * ns_per_us)) {
     if (waited.add_ns() > timeout_ns) return false;
   }
   return true;
@@ -122,6 +122,7 @@ void Engine::start(Wiring& wiring, const ThreadPlan& threads, std::uint64_t fram
   if (version_ == 0) throw Error("an engine needs a parameter set before it starts");
   if (words_ != nullptr) throw Error("the engine has been started already");
   words_ = &wiring.commands().header();
+  clock_ = &wiring.clock();
   loop_parameters_.resumes = true;
   loop_parameters_.is_scheduled = false;
   words_->loop_parameters.at(bank_of(version_)) = loop_parameters_;

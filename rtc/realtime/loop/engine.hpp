@@ -113,6 +113,7 @@ class Engine {
   std::uint32_t used_disturbance_ = 0;
   LoopParameters loop_parameters_;
   CommandRingHeader* words_ = nullptr;
+  const Clock* clock_ = nullptr;  ///< The wiring's, while the loop runs.
   std::uint64_t version_ = 0;
 };
 
