@@ -41,7 +41,7 @@ class CpuEngine final : public Engine {
   }
 
   void launch(Wiring& wiring, const ThreadPlan& plan, const LoopSettings& settings) override {
-    bind_memory_ = plan.house;
+    bind_memory_ = plan.bind_memory;
     for (const cpu::MatrixBank& bank : matrices_) bind_memory(bank);
     const auto count = static_cast<unsigned>(threads_.size());
     cpu::CpuProcessor& processor = processor_.emplace(
@@ -63,7 +63,7 @@ class CpuEngine final : public Engine {
   cpu::TableBanks tables_;
   const cpu::Routines& routines_;
   std::array<cpu::MatrixBank, 2> matrices_;
-  decltype(ThreadPlan::house) bind_memory_;
+  decltype(ThreadPlan::bind_memory) bind_memory_;
   std::vector<RealTimeThread> threads_;
 };
 

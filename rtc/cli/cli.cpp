@@ -20,7 +20,7 @@ void declare_commands(Arguments& program) {
 
 int report_error(const std::string& message, const std::string& hint, ExitStatus status) {
   // A launcher ends all ranks when one fails, so only the root may.
-  if (pass_on_to_root(Error(message, hint), status == bad_input)) return done;
+  if (report_failure_to_root(Error(message, hint), status == bad_input)) return done;
   tell("error: " + message);
   if (!hint.empty()) tell("hint: " + hint);
   return status;
@@ -29,7 +29,7 @@ int report_error(const std::string& message, const std::string& hint, ExitStatus
 int perform(int argc, char** argv) {
   try {
     return Arguments::perform(argc, argv, declare_commands);
-  } catch (const cluster::Dismissed&) {
+  } catch (const cluster::RootEnded&) {
     return done;
   } catch (const InputError& error) {
     return report_error(error.what(), error.hint(), bad_input);

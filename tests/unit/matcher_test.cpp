@@ -46,15 +46,15 @@ class TwoRanks {
       queues_.emplace_back(world_, rank, 1, 1).gather(0, 0);
       world_.speaker = rank;
       const CommandRing shape(nullptr, 1, 1);
-      outboxes_.emplace_back(world_, shape.at(memory_.emplace_back(shape.bytes()).bytes().data()), 0);
+      senders_.emplace_back(world_, shape.at(memory_.emplace_back(shape.bytes()).bytes().data()), 0);
     }
     matcher_.emplace(queues_, matching_timeout_ns);
   }
 
   /// Without a look by the root in between.
   void post(unsigned rank, const FrameRecord& record) {
-    outboxes_[rank].send(record, 0);
-    outboxes_[rank].send_slopes(record.verdict.outcome == Outcome::sent);
+    senders_[rank].send(record, 0);
+    senders_[rank].send_slopes(record.verdict.outcome == Outcome::sent);
     queues_[rank].gather(0, now_ns_);
   }
   Endings tell(unsigned rank, const FrameRecord& record) {
@@ -72,7 +72,7 @@ class TwoRanks {
     Endings endings;
     for (;;) {
       matcher_->survey(now_ns_);
-      for (cluster::Lane& queue : queues_) queue.gather(0, now_ns_);
+      for (cluster::ResultQueue& queue : queues_) queue.gather(0, now_ns_);
       const std::optional<cluster::Match> match = matcher_->next(0, now_ns_);
       if (!match) return endings;
       const FrameRecord& record = match->record;
@@ -87,8 +87,8 @@ class TwoRanks {
  private:
   OneRoom world_;
   std::vector<Pages> memory_;
-  std::vector<cluster::Lane> queues_;
-  std::vector<cluster::Outbox> outboxes_;
+  std::vector<cluster::ResultQueue> queues_;
+  std::vector<cluster::ResultSender> senders_;
   std::optional<cluster::Matcher> matcher_;
   std::int64_t now_ns_ = 0;
 };

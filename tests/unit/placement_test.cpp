@@ -100,8 +100,9 @@ TEST_CASE("each thread's share of the matrix is sent to that thread's own node")
   const auto engine = make_cpu_engine(system, 3);
   engine->stage(random_parameters(system, random));
   std::vector<std::size_t> bytes(3);
-  engine->start(wiring,
-                {.house = [&](unsigned thread, std::span<std::byte> memory) { bytes.at(thread) += memory.size(); }});
+  engine->start(wiring, {.bind_memory = [&](unsigned thread, std::span<std::byte> memory) {
+                  bytes.at(thread) += memory.size();
+                }});
   engine->stage(random_parameters(system, random));
   constexpr std::size_t panel_in_both_banks = std::size_t{2} * 16 * 40 * 4;
   CHECK(bytes == std::vector{2 * panel_in_both_banks, 2 * panel_in_both_banks, 3 * panel_in_both_banks});

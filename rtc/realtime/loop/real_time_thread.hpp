@@ -17,7 +17,7 @@ struct ThreadPlan {
   /// Whether each thread has a core to itself. If not, a thread that waits gives its core away.
   bool dedicated = false;
   /// Moves memory that only this thread reads to where that is fastest. It runs on the caller of `start` or `stage`.
-  std::function<void(unsigned index, std::span<std::byte> memory)> house;
+  std::function<void(unsigned index, std::span<std::byte> memory)> bind_memory;
 };
 
 /// One step of a polling loop.

@@ -16,9 +16,9 @@ namespace tau0 {
 namespace {
 
 using cluster::Message;
-using cluster::Subject;
+using cluster::MessageType;
 
-class CameraSources final : public cluster::Feed {
+class CameraSources final : public cluster::RankSources {
  public:
   CameraSources(const Config& config, const RankResources& resources) : config_(config), resources_(resources) {}
 
@@ -32,7 +32,7 @@ class CameraSources final : public cluster::Feed {
     lock_memory();
     for (std::size_t s = 0; s < sources_.size(); ++s) with_context(endpoint(s).where, [&] { sources_[s]->start(); });
   }
-  std::int64_t tend() override {
+  std::int64_t poll() override {
     for (std::size_t s = 0; s < sources_.size(); ++s) {
       for (const std::string& line : sources_[s]->news()) tell(endpoint(s).address + ": " + line);
     }
@@ -60,9 +60,9 @@ RankResources::RankResources(cluster::Ranks& ranks, const Config& config, const 
                  R"(use more ranks, on more machines; "precision": "f16" needs half as much)");
   Neighbours neighbours;
   if (has_cameras) neighbours.network_interfaces = network_interfaces(config, share().sensors);
-  const std::string assigned = cluster::seat_gpu(ranks, neighbours.network_interfaces, options.engine != "cpu");
+  const std::string assigned = cluster::assign_gpu(ranks, neighbours.network_interfaces, options.engine != "cpu");
   placed_ = make_engine(system, options, neighbours, [&](Placement& placement, unsigned threads) {
-    cluster::seat_cores(ranks, placement, threads, options.threads == 0);
+    cluster::assign_cores(ranks, placement, threads, options.threads == 0);
   });
   // Two persistent kernels on one GPU would take turns of milliseconds.
   if (!assigned.empty() && !placed_.gpu_pci_address.empty() &&
@@ -78,7 +78,7 @@ void RankResources::stage(Parameters own) {
   placed_.engine->stage(parameters_);
   const auto [name, detail, variant] = placed_.engine->info();
   for (Message& message :
-       ranks_.gather(Message::of(Subject::set_up, name, detail, variant, placement().engine_cpus()))) {
+       ranks_.gather(Message::of(MessageType::set_up, name, detail, variant, placement().engine_cpus()))) {
     const auto rank = static_cast<unsigned>(reports_.size());
     RankReport& report = reports_.emplace_back();
     message.read(report.engine.name, report.engine.detail, report.engine.variant, report.engine_cpus);
@@ -111,13 +111,13 @@ std::unique_ptr<cluster::ClusterEngine> RankResources::make_root_engine(const Sy
                                                   std::exchange(parameters_, {}).matrix);
 }
 
-void RankResources::serve(cluster::Feed& feed, bool is_dedicated) {
+void RankResources::serve(cluster::RankSources& cameras, bool is_dedicated) {
   ThreadPlan threads = thread_plan(placement(), is_dedicated);
   threads.enter = [&, is_throttled = is_real_time_throttled()](unsigned thread) {
     placement().bind_to_engine(thread);
     if (is_dedicated && placement().is_dedicated()) raise_priority(is_throttled);
   };
-  cluster::serve(ranks_, share(), *placed_.engine, std::move(parameters_), threads, feed);
+  cluster::serve(ranks_, share(), *placed_.engine, std::move(parameters_), threads, cameras);
 }
 
 int serve_cameras(cluster::Ranks& ranks, Config config, const EngineOptions& options, const MatrixLoader& loader) {

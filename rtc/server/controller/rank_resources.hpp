@@ -4,7 +4,7 @@
 #include "rtc/formats/report/report.hpp"
 #include "rtc/server/controller/engines.hpp"
 #include "rtc/server/ranks/cluster_engine.hpp"
-#include "rtc/server/ranks/member.hpp"
+#include "rtc/server/ranks/worker_rank.hpp"
 
 namespace tau0 {
 
@@ -34,7 +34,7 @@ class RankResources {
   /// On the root: the engine of all ranks, with nothing staged yet.
   std::unique_ptr<cluster::ClusterEngine> make_root_engine(const System& whole);
   /// On a member. Its threads spin only if they are `is_dedicated`.
-  void serve(cluster::Feed& feed, bool is_dedicated);
+  void serve(cluster::RankSources& cameras, bool is_dedicated);
 
  private:
   cluster::Ranks& ranks_;

@@ -20,7 +20,7 @@ cluster::Ranks* join_ranks(const std::string& command) {
   setenv("UCX_MODULES", "^cuda", 0);  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
   joined_ranks.emplace(cluster::open_world());
   if (!joined_ranks->is_root()) tell_as("rank " + std::to_string(joined_ranks->rank()) + ": ");
-  joined_ranks->introduce(command);
+  joined_ranks->handshake(command);
   return &*joined_ranks;
 }
 
@@ -30,12 +30,12 @@ Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ran
   return config;
 }
 
-bool pass_on_to_root(const Error& error, bool is_bad_input) noexcept {
-  return joined_ranks && !joined_ranks->is_root() && joined_ranks->pass_on(error, is_bad_input);
+bool report_failure_to_root(const Error& error, bool is_bad_input) noexcept {
+  return joined_ranks && !joined_ranks->is_root() && joined_ranks->report_failure(error, is_bad_input);
 }
 
 int leave_ranks(int status) noexcept {
-  if (joined_ranks) joined_ranks->part(status);
+  if (joined_ranks) joined_ranks->leave(status);
   joined_ranks.reset();
   return status;
 }

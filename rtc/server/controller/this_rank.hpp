@@ -16,7 +16,7 @@ inline bool is_member(const cluster::Ranks* ranks) noexcept {
 Config load_shared_config(const std::filesystem::path& path, cluster::Ranks* ranks);
 
 /// False if this process must print the error itself.
-bool pass_on_to_root(const Error& error, bool is_bad_input) noexcept;
+bool report_failure_to_root(const Error& error, bool is_bad_input) noexcept;
 /// Returns the status, unless it has to end the process with it.
 int leave_ranks(int status) noexcept;
 

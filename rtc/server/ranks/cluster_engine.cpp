@@ -1,6 +1,6 @@
 #include "rtc/server/ranks/cluster_engine.hpp"
 
-#include "rtc/server/ranks/member.hpp"
+#include "rtc/server/ranks/worker_rank.hpp"
 
 namespace tau0::cluster {
 
@@ -47,7 +47,7 @@ ClusterEngine::ClusterEngine(Ranks& ranks, const System& whole, std::vector<Shar
       rank_states_(shares_.size()) {
   for (unsigned rank = 0; rank < shares_.size(); ++rank)
     queues_.emplace_back(world_, rank, whole.actuator_count(), shares_[rank].slopes.size());
-  ranks.hand_back();
+  ranks.release_world();
 }
 
 EngineInfo ClusterEngine::info() const {
@@ -88,7 +88,7 @@ void ClusterEngine::take_summary(unsigned rank, Message message) {
 void ClusterEngine::await_answer(unsigned rank) {
   Message message;
   with_rank(rank, [&] { message = ranks_.receive(rank); });
-  if (message.subject() == Subject::summary) {
+  if (message.type() == MessageType::summary) {
     take_summary(rank, std::move(message));
     throw Error(ranks_.name_of(rank) + " has stopped");
   }
@@ -145,7 +145,7 @@ void ClusterEngine::launch(Wiring& wiring, const ThreadPlan& threads, const Loop
   is_failure_reported_ = true;  // By this function, if it comes now.
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
     rank_states_[rank] = {};
-    with_rank(rank, [&] { ranks_.send(rank, Message::of(Subject::start, run_)); });
+    with_rank(rank, [&] { ranks_.send(rank, Message::of(MessageType::start, run_)); });
   }
   for (unsigned rank = 1; rank < shares_.size(); ++rank) await_answer(rank);
   is_failure_reported_ = false;
@@ -159,7 +159,7 @@ bool ClusterEngine::has_failed() {
       if (rank_states_[rank].summary) continue;
       attempt(rank, [&] {
         ranks_.require_alive(rank);
-        if (ranks_.has_message(rank)) take_summary(rank, ranks_.expect(rank, Subject::summary));
+        if (ranks_.has_message(rank)) take_summary(rank, ranks_.expect(rank, MessageType::summary));
       });
     }
     if (failure_) return true;
@@ -183,9 +183,9 @@ void ClusterEngine::join() {
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
     if (rank_states_[rank].summary || rank_states_[rank].has_failed) continue;
     attempt(rank, [&] {
-      ranks_.send(rank, Message(Subject::stop));
+      ranks_.send(rank, Message(MessageType::stop));
       Message message = ranks_.receive(rank);
-      while (message.subject() != Subject::summary) message = ranks_.receive(rank);
+      while (message.type() != MessageType::summary) message = ranks_.receive(rank);
       take_summary(rank, std::move(message));
     });
   }

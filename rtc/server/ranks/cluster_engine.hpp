@@ -65,7 +65,7 @@ class ClusterEngine final : public Engine {
   World& world_;
   cpu::TableBanks tables_;  ///< Of the control law alone.
   SwapCoordinator coordinator_;
-  std::vector<Lane> queues_;
+  std::vector<ResultQueue> queues_;
   std::vector<RankTally> tallies_;
   std::optional<Combiner> combiner_;
   ShareLoop loop_;

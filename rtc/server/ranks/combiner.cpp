@@ -18,7 +18,7 @@ Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& se
 
 void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
   for (unsigned rank = 0; rank < setup_.queues.size(); ++rank) {
-    Lane& queue = setup_.queues[rank];
+    ResultQueue& queue = setup_.queues[rank];
     for (std::size_t fresh = queue.gather(setup_.run, now_ns); fresh > 0; --fresh)
       setup_.coordinator.note_pace(rank, queue[queue.size() - fresh].result());
   }
@@ -107,7 +107,7 @@ Verdict Combiner::control(const Match& match) noexcept {
 /// False while the slopes are still to come.
 bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
   if (pending_->verdict.outcome == Outcome::sent) {
-    const auto lacks_slopes = [](const Lane& queue) { return queue[0].tail->is_busy(); };
+    const auto lacks_slopes = [](const ResultQueue& queue) { return queue[0].slopes_slot->is_busy(); };
     const bool is_overdue = matcher_.has_waited_enough(pending_since_ns_, now_ns) ||
                             (must_stop && now_ns - pending_since_ns_ > 200 * ns_per_ms);
     if (std::ranges::any_of(setup_.queues, lacks_slopes) && !is_overdue) return false;
@@ -116,7 +116,7 @@ bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
     for (std::size_t rank = 0; rank < terms_.size(); ++rank) {
       const ResultSlots& slots = setup_.queues[rank][0];
       const Columns& columns = setup_.shares[rank].slopes;
-      const float* own = slots.tail->is_busy() ? nullptr : slots.tail->as<float>();
+      const float* own = slots.slopes_slot->is_busy() ? nullptr : slots.slopes_slot->as<float>();
       for (std::size_t i = 0; i < columns.size(); ++i) slopes[columns[i]] = own != nullptr ? own[i] : 0;
       RankTally& tally = setup_.tallies[rank];
       if (own == nullptr) ++tally.slopes_lost;

@@ -19,7 +19,7 @@ class Combiner {
   struct Setup {
     std::uint32_t run;
     std::span<const Share> shares;
-    std::span<Lane> queues;
+    std::span<ResultQueue> queues;
     SwapCoordinator& coordinator;
     const cpu::TableBanks& tables;
     /// For each bank: the version that the ranks' engines have with it.

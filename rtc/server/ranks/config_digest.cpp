@@ -34,7 +34,7 @@ ConfigDigest papers_of(const Config& config) {
 }  // namespace
 
 void compare_config_digests(Ranks& ranks, const Config& config) {
-  std::vector<Message> messages = ranks.gather(Message::of(Subject::set_up, papers_of(config)));
+  std::vector<Message> messages = ranks.gather(Message::of(MessageType::set_up, papers_of(config)));
   const auto roots = messages[0].take<ConfigDigest>();
   for (unsigned rank = 1; rank < messages.size(); ++rank) {
     const auto others = messages[rank].take<ConfigDigest>();

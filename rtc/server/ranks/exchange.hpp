@@ -42,25 +42,25 @@ struct alignas(cache_line_bytes) Result {
 
 static_assert(sizeof(Result) == cache_line_bytes, "It takes the spare line of a command ring's entry.");
 
-constexpr std::size_t parcels_in_flight = 16;
+constexpr std::size_t results_in_flight = 16;
 
 /// A result, and the slopes, which come later so as not to delay it.
 struct ResultSlots {
-  Slot* head = nullptr;
-  Slot* tail = nullptr;
+  Slot* result_slot = nullptr;
+  Slot* slopes_slot = nullptr;
   std::int64_t arrived_ns = 0;
 
-  [[nodiscard]] Result& result() const noexcept { return *head->as<Result>(); }
-  [[nodiscard]] float* part() const noexcept { return head->as<float>(sizeof(Result)); }
-  [[nodiscard]] bool is_busy() const noexcept { return head->is_busy() || tail->is_busy(); }
+  [[nodiscard]] Result& result() const noexcept { return *result_slot->as<Result>(); }
+  [[nodiscard]] float* part() const noexcept { return result_slot->as<float>(sizeof(Result)); }
+  [[nodiscard]] bool is_busy() const noexcept { return result_slot->is_busy() || slopes_slot->is_busy(); }
 };
 
 /// Sends a command ring's entries from where they lie, since a copy would take as long as the transfer. So while the
 /// root takes nothing, the engine finds no free entry, and skips frames.
-class Outbox {
+class ResultSender {
  public:
   /// The world must keep the ring's memory.
-  Outbox(World& world, const CommandRing& ring, std::uint32_t run);
+  ResultSender(World& world, const CommandRing& ring, std::uint32_t run);
 
   // Each entry gets both calls, in the ring's order.
   void send(const FrameRecord& record, std::int64_t ready_ns) noexcept;
@@ -79,20 +79,20 @@ class Outbox {
 };
 
 /// One rank's results at the root, the oldest first.
-class Lane {
+class ResultQueue {
  public:
-  Lane(World& world, unsigned rank, std::size_t actuators, std::size_t slopes);
+  ResultQueue(World& world, unsigned rank, std::size_t actuators, std::size_t slopes);
 
   /// Takes in what has come, and drops what is left of earlier runs. Returns how many are new.
   std::size_t gather(std::uint32_t run, std::int64_t now_ns) noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return arrived_ - taken_; }
   [[nodiscard]] const ResultSlots& operator[](std::size_t index) const noexcept {
-    return slots_[(taken_ + index) % parcels_in_flight];
+    return slots_[(taken_ + index) % results_in_flight];
   }
   void pop() noexcept { ++taken_; }
 
  private:
-  std::array<ResultSlots, parcels_in_flight> slots_;
+  std::array<ResultSlots, results_in_flight> slots_;
   std::uint64_t posted_ = 0;
   std::uint64_t arrived_ = 0;
   std::uint64_t taken_ = 0;

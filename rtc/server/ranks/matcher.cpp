@@ -8,7 +8,7 @@
 namespace tau0::cluster {
 namespace {
 
-constexpr auto most_frames_ahead = static_cast<std::int32_t>(2 * parcels_in_flight);
+constexpr auto most_frames_ahead = static_cast<std::int32_t>(2 * results_in_flight);
 
 /// How many of a record's frames are left from this one on.
 std::int32_t left_of(const FrameRecord& record, std::uint32_t frame) noexcept {
@@ -18,7 +18,7 @@ std::int32_t left_of(const FrameRecord& record, std::uint32_t frame) noexcept {
 }  // namespace
 
 void Matcher::drop_stale(unsigned rank) noexcept {
-  for (Lane& queue = queues_[rank]; queue.size() > 0; queue.pop()) {
+  for (ResultQueue& queue = queues_[rank]; queue.size() > 0; queue.pop()) {
     Result& front = queue[0].result();
     if (std::exchange(front.starts_anew, false)) is_in_step_[rank] = false;
     const bool is_led = std::ranges::count(is_in_step_, true) > 0;
@@ -30,7 +30,7 @@ void Matcher::drop_stale(unsigned rank) noexcept {
 }
 
 // A rank that is out of step keeps its newest results, in case the others restart too.
-bool Matcher::may_hide_others(const Lane& queue, bool is_behind) const noexcept {
+bool Matcher::may_hide_others(const ResultQueue& queue, bool is_behind) const noexcept {
   for (std::size_t later = 1; later < queue.size(); ++later) {
     const Result& result = queue[later].result();
     if (result.starts_anew || (is_behind && left_of(result.record, *frame_) > 0)) return true;
@@ -54,7 +54,8 @@ void Matcher::follow_new_numbers(std::int64_t now_ns) noexcept {
   if (!leader) return;
   // A rank in step is silent between frames too, so it is given the time that a frame may take.
   const bool is_led = std::ranges::count(is_in_step_, true) > 0;
-  const bool has_queue = std::ranges::any_of(queues_, [](const Lane& queue) { return queue.size() >= most_waiting; });
+  const bool has_queue =
+      std::ranges::any_of(queues_, [](const ResultQueue& queue) { return queue.size() >= most_waiting; });
   const bool has_waited = has_queue || now_ns - since_ns > timeout_ns_;
   if (!has_all && !(has_waited && (!is_led || now_ns - led_ns_ > timeout_ns_))) return;
   std::fill(is_in_step_.begin(), is_in_step_.end(), false);
@@ -88,7 +89,7 @@ bool Matcher::has_waited_enough(std::int64_t since_ns, std::int64_t now_ns) cons
 }
 
 const ResultSlots* Matcher::result_for_frame(unsigned rank) const noexcept {
-  const Lane& queue = queues_[rank];
+  const ResultQueue& queue = queues_[rank];
   const bool has_result =
       is_in_step_[rank] && queue.size() > 0 && frames_between(queue[0].result().record.frame, *frame_) >= 0;
   return has_result ? &queue[0] : nullptr;
@@ -154,7 +155,7 @@ Match Matcher::combine(std::uint64_t version) const noexcept {
 }
 
 bool Matcher::has_newer_whole_frame() const noexcept {
-  return std::ranges::all_of(queues_, [](const Lane& queue) {
+  return std::ranges::all_of(queues_, [](const ResultQueue& queue) {
     return queue.size() > 1 && queue[1].result().is_sent() && !queue[1].result().starts_anew;
   });
 }

@@ -22,7 +22,7 @@ struct Match {
 
 class Matcher {
  public:
-  Matcher(std::span<Lane> queues, std::int64_t timeout_ns)
+  Matcher(std::span<ResultQueue> queues, std::int64_t timeout_ns)
       : queues_(queues), is_in_step_(queues.size()), timeout_ns_(timeout_ns) {}
 
   /// Drops results that came too late, and follows the cameras to new numbers if it `may_follow`.
@@ -41,13 +41,13 @@ class Matcher {
   /// The rank's result for the next frame, or null.
   [[nodiscard]] const ResultSlots* result_for_frame(unsigned rank) const noexcept;
   void drop_stale(unsigned rank) noexcept;
-  [[nodiscard]] bool may_hide_others(const Lane& queue, bool is_behind) const noexcept;
+  [[nodiscard]] bool may_hide_others(const ResultQueue& queue, bool is_behind) const noexcept;
   void follow_new_numbers(std::int64_t now_ns) noexcept;
   [[nodiscard]] Match dropped_by_all() const noexcept;
   [[nodiscard]] Match combine(std::uint64_t version) const noexcept;
   [[nodiscard]] bool has_newer_whole_frame() const noexcept;
 
-  std::span<Lane> queues_;
+  std::span<ResultQueue> queues_;
   std::vector<bool> is_in_step_;
   std::int64_t timeout_ns_;
   std::optional<std::uint32_t> frame_;

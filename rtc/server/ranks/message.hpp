@@ -13,20 +13,20 @@
 
 namespace tau0::cluster {
 
-enum class Subject : std::uint8_t { set_up, failure, shutdown, start, stop, summary, update, rows, answer };
+enum class MessageType : std::uint8_t { set_up, failure, shutdown, start, stop, summary, update, rows, answer };
 
 class Message {
  public:
-  explicit Message(Subject subject = Subject::set_up, std::vector<std::byte> bytes = {})
-      : subject_(subject), bytes_(std::move(bytes)) {}
+  explicit Message(MessageType type = MessageType::set_up, std::vector<std::byte> bytes = {})
+      : type_(type), bytes_(std::move(bytes)) {}
   template <class... Values>
-  static Message of(Subject subject, const Values&... values) {
-    Message message(subject);
+  static Message of(MessageType type, const Values&... values) {
+    Message message(type);
     message.write(values...);
     return message;
   }
 
-  [[nodiscard]] Subject subject() const noexcept { return subject_; }
+  [[nodiscard]] MessageType type() const noexcept { return type_; }
   [[nodiscard]] const std::vector<std::byte>& bytes() const noexcept { return bytes_; }
 
   template <class... Values>
@@ -96,7 +96,7 @@ class Message {
     return size;
   }
 
-  Subject subject_;
+  MessageType type_;
   std::vector<std::byte> bytes_;
   std::size_t read_ = 0;
 };

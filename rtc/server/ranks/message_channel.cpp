@@ -13,7 +13,7 @@ constexpr std::int64_t heartbeat_interval_ns = 100 * ns_per_ms;
 
 struct PieceHeader {
   std::uint32_t size;
-  Subject subject;
+  MessageType type;
   bool is_last;
 };
 
@@ -49,7 +49,7 @@ bool MessageChannel::try_send(const Message& message, std::size_t& done) {
   const std::size_t size = std::min(piece_bytes, message.bytes().size() - done);
   std::ranges::copy(std::span(message.bytes()).subspan(done, size), out_.as<std::byte>(sizeof(PieceHeader)));
   done += size;
-  *out_.as<PieceHeader>() = {static_cast<std::uint32_t>(size), message.subject(), done == message.bytes().size()};
+  *out_.as<PieceHeader>() = {static_cast<std::uint32_t>(size), message.type(), done == message.bytes().size()};
   has_outgoing_ = true;
   return done == message.bytes().size();
 }
@@ -61,7 +61,7 @@ std::optional<Message> MessageChannel::try_receive() {
   pieces_.insert(pieces_.end(), piece, piece + std::min<std::size_t>(header.size, piece_bytes));
   has_incoming_ = false;
   if (!header.is_last) return std::nullopt;
-  return Message(header.subject, std::exchange(pieces_, {}));
+  return Message(header.type, std::exchange(pieces_, {}));
 }
 
 }  // namespace tau0::cluster

@@ -24,7 +24,7 @@ void nap_since(std::int64_t event_ns, std::int64_t longest_ns) {
   nap_ns(std::clamp((now_ns() - event_ns) / 10, ns_per_us, longest_ns));
 }
 
-/// What `pass_on` has sent.
+/// What `report_failure` has sent.
 [[noreturn]] void throw_failure(const std::string& sender, Message& failure) {
   const std::string what = sender + ": " + failure.take<std::string>();
   const auto hint = failure.take<std::string>();
@@ -49,7 +49,7 @@ void Ranks::run_message_thread(const std::stop_token& stop) {
   for (std::int64_t moved_ns = now_ns(), before_ns = 0; !stop.stop_requested(); nap_since(moved_ns, 10 * ns_per_ms)) {
     if (const std::scoped_lock lock(world_mutex_); !is_world_taken_) {
       world_->progress();
-      if (carry_post(now_ns())) moved_ns = now_ns();
+      if (progress_messages(now_ns())) moved_ns = now_ns();
     }
     const std::int64_t time_ns = waking.add_ns();
     for (Peer& other : peers_) {
@@ -61,7 +61,7 @@ void Ranks::run_message_thread(const std::stop_token& stop) {
   }
 }
 
-bool Ranks::carry_post(std::int64_t now_ns) noexcept {
+bool Ranks::progress_messages(std::int64_t now_ns) noexcept {
   bool has_moved = false;
   for (Peer& other : peers_) has_moved = other.channel.progress(now_ns) || has_moved;
   return has_moved;
@@ -78,7 +78,7 @@ World& Ranks::open_channel() {
   return *world_;
 }
 
-void Ranks::hand_back() {
+void Ranks::release_world() {
   const std::scoped_lock lock(world_mutex_);
   is_world_taken_ = false;
 }
@@ -87,10 +87,10 @@ std::string Ranks::name_of(unsigned rank) const {
   return fmt::format("rank {}{}", rank, rank < hosts_.size() ? " on " + hosts_[rank] : "");
 }
 
-void Ranks::introduce(const std::string& command) {
+void Ranks::handshake(const std::string& command) {
   const HostReport host = describe_host({});
   const std::string own = host.build.substr(0, host.build.find(',')) + " " + command;
-  for (Message& message : gather(Message::of(Subject::set_up, own, host.name, clock_identity()))) {
+  for (Message& message : gather(Message::of(MessageType::set_up, own, host.name, clock_identity()))) {
     const auto other = message.take<std::string>();
     message.read(hosts_.emplace_back(), clocks_.emplace_back());
     if (other == own) continue;
@@ -123,11 +123,11 @@ void Ranks::flush() {
 
 std::optional<Message> Ranks::try_receive(unsigned rank) {
   std::optional<Message> message = peer(rank).channel.try_receive();
-  if (message && message->subject() == Subject::failure) throw_failure(name_of(rank), *message);
-  if (message && message->subject() == Subject::shutdown) {
+  if (message && message->type() == MessageType::failure) throw_failure(name_of(rank), *message);
+  if (message && message->type() == MessageType::shutdown) {
     has_root_ended_ = true;
     message->read(is_whole_);
-    throw Dismissed();
+    throw RootEnded();
   }
   return message;
 }
@@ -139,9 +139,9 @@ Message Ranks::receive(unsigned rank) {
   }
 }
 
-Message Ranks::expect(unsigned rank, Subject subject) {
+Message Ranks::expect(unsigned rank, MessageType type) {
   Message message = receive(rank);
-  if (message.subject() != subject) throw Error(name_of(rank) + " is out of step", "give all ranks the same arguments");
+  if (message.type() != type) throw Error(name_of(rank) + " is out of step", "give all ranks the same arguments");
   return message;
 }
 
@@ -149,24 +149,24 @@ std::vector<Message> Ranks::gather(const Message& own) {
   std::vector<std::vector<std::byte>> contents{own.bytes()};
   if (!is_root()) send(0, own);
   for (unsigned other = 1; is_root() && other < size_; ++other)
-    contents.push_back(expect(other, Subject::set_up).bytes());
-  broadcast(Message::of(Subject::set_up, contents)).read(contents);
+    contents.push_back(expect(other, MessageType::set_up).bytes());
+  broadcast(Message::of(MessageType::set_up, contents)).read(contents);
   std::vector<Message> messages;
   messages.reserve(contents.size());
-  for (std::vector<std::byte>& content : contents) messages.emplace_back(Subject::set_up, std::move(content));
+  for (std::vector<std::byte>& content : contents) messages.emplace_back(MessageType::set_up, std::move(content));
   return messages;
 }
 
 Message Ranks::broadcast(Message message) {
-  if (!is_root()) return expect(0, Subject::set_up);
+  if (!is_root()) return expect(0, MessageType::set_up);
   for (unsigned other = 1; other < size_; ++other) send(other, message);
   return message;
 }
 
-bool Ranks::pass_on(const Error& error, bool is_bad_input) noexcept {
+bool Ranks::report_failure(const Error& error, bool is_bad_input) noexcept {
   try {
     require_alive(0);
-    send(0, Message::of(Subject::failure, std::string(error.what()), error.hint(), is_bad_input));
+    send(0, Message::of(MessageType::failure, std::string(error.what()), error.hint(), is_bad_input));
     return true;
   } catch (const std::exception&) {
     return false;
@@ -176,7 +176,7 @@ bool Ranks::pass_on(const Error& error, bool is_bad_input) noexcept {
 void Ranks::await_shutdown() {
   try {
     while (!has_root_ended_) receive(0);
-  } catch (const Dismissed&) {
+  } catch (const RootEnded&) {
     return;
   }
 }
@@ -192,7 +192,7 @@ void Ranks::shut_down_others() {
     };
     try {
       wait_until(other.rank, is_delivered);
-      send(other.rank, Message::of(Subject::shutdown, is_whole_));
+      send(other.rank, Message::of(MessageType::shutdown, is_whole_));
       wait_until(other.rank, is_delivered);
     } catch (const Error&) {
       is_whole_ = false;
@@ -200,8 +200,8 @@ void Ranks::shut_down_others() {
   }
 }
 
-void Ranks::part(int status) noexcept {
-  hand_back();
+void Ranks::leave(int status) noexcept {
+  release_world();
   try {
     is_root() ? shut_down_others() : await_shutdown();
     message_thread_ = {};

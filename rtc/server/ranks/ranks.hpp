@@ -13,7 +13,7 @@
 namespace tau0::cluster {
 
 /// Thrown on another rank when the root has ended.
-class Dismissed : public std::exception {};
+class RootEnded : public std::exception {};
 
 class Ranks {
  public:
@@ -24,19 +24,19 @@ class Ranks {
   [[nodiscard]] bool is_root() const noexcept { return rank_ == 0; }
 
   /// First of all. Throws InputError unless every rank has the same command and the same release.
-  void introduce(const std::string& command);
+  void handshake(const std::string& command);
   [[nodiscard]] const std::string& host_of(unsigned rank) const { return hosts_.at(rank); }
   [[nodiscard]] bool has_root_clock(unsigned rank) const { return clocks_.at(rank) == clocks_.at(0); }
   /// "rank 1 on HOST".
   [[nodiscard]] std::string name_of(unsigned rank) const;
 
   // For one thread at a time. They throw Error for a rank that is lost; those that read throw what it has failed
-  // with, or Dismissed.
+  // with, or RootEnded.
   void send(unsigned rank, const Message& message);
   /// Whether a message has begun to come.
   [[nodiscard]] bool has_message(unsigned rank) { return peer(rank).channel.has_piece(); }
   Message receive(unsigned rank);
-  Message expect(unsigned rank, Subject subject);
+  Message expect(unsigned rank, MessageType type);
   /// Gives every rank all of them, in order.
   std::vector<Message> gather(const Message& own);
   /// Gives every rank the root's.
@@ -49,18 +49,18 @@ class Ranks {
   /// Throws Error if that rank has been silent for too long, now or before.
   void require_alive(unsigned rank);
 
-  /// The world is the caller's, or its real-time thread's, until `hand_back`. Else a thread of this class has it.
+  /// The world is the caller's, or its real-time thread's, until `release_world`. Else a thread of this class has it.
   World& take_world();
-  void hand_back();
+  void release_world();
   /// Takes it, for making the slots of a new loop. All ranks do so at the same point.
   World& open_channel();
   /// Real-time, for the thread that has the world.
-  bool carry_post(std::int64_t now_ns) noexcept;
+  bool progress_messages(std::int64_t now_ns) noexcept;
 
   /// On another rank: leaves it to the root to tell. False if the root is lost.
-  bool pass_on(const Error& error, bool is_bad_input) noexcept;
+  bool report_failure(const Error& error, bool is_bad_input) noexcept;
   /// Last of all. If MPI then waits for a rank that is gone, the process ends with this status.
-  void part(int status) noexcept;
+  void leave(int status) noexcept;
 
  private:
   struct Peer {

@@ -22,7 +22,8 @@ unsigned count_for(const Preference& preference, std::span<const Preference> all
 
 std::vector<Preference> gather_preferences(Ranks& ranks, const Preference& own) {
   std::vector<Preference> preferences;
-  for (Message& message : ranks.gather(Message::of(Subject::set_up, own.choices, own.count, own.takes_fair_share))) {
+  for (Message& message :
+       ranks.gather(Message::of(MessageType::set_up, own.choices, own.count, own.takes_fair_share))) {
     Preference& preference =
         preferences.emplace_back(Preference{ranks.host_of(static_cast<unsigned>(preferences.size()))});
     message.read(preference.choices, preference.count, preference.takes_fair_share);
@@ -88,7 +89,7 @@ void sort_by_nearness(std::vector<VisibleGpu>& gpus, const Topology& topology, c
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): CUDA has not started, and no other thread reads a variable.
-std::string seat_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool wants_one) {
+std::string assign_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool wants_one) {
   std::vector<VisibleGpu> gpus;
   if (wants_one) gpus = list_gpus("", std::getenv("CUDA_VISIBLE_DEVICES"));
   if (gpus.size() > 1) sort_by_nearness(gpus, Topology({}, true), cards);
@@ -100,7 +101,7 @@ std::string seat_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool w
 }
 // NOLINTEND(concurrency-mt-unsafe)
 
-void seat_cores(Ranks& ranks, Placement& placement, unsigned threads, bool is_default) {
+void assign_cores(Ranks& ranks, Placement& placement, unsigned threads, bool is_default) {
   Preference own{.count = threads, .takes_fair_share = is_default};
   for (const unsigned cpu : placement.first_cpus()) own.choices.push_back(std::to_string(cpu));
   const auto assigned = assign_resources(gather_preferences(ranks, own), false);

@@ -31,8 +31,8 @@ void sort_by_nearness(std::vector<VisibleGpu>& gpus, const Topology& topology, c
 
 // These are for all ranks together.
 /// Leaves this rank one GPU to see, or none if the others have them all. Returns its PCI address, if that is known.
-std::string seat_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool wants_one);
+std::string assign_gpu(Ranks& ranks, const std::vector<std::string>& cards, bool wants_one);
 /// Reserves cores that no other rank has, as far as there are any.
-void seat_cores(Ranks& ranks, Placement& placement, unsigned threads, bool is_default);
+void assign_cores(Ranks& ranks, Placement& placement, unsigned threads, bool is_default);
 
 }  // namespace tau0::cluster

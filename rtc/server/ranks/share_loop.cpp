@@ -46,7 +46,7 @@ ShareLoop::ShareLoop(Ranks& ranks, World& world, const System& share, Engine& en
 
 ShareLoop::~ShareLoop() {
   engine_.halt();
-  ranks_.hand_back();
+  ranks_.release_world();
 }
 
 void ShareLoop::start(std::uint32_t run, const std::vector<Source*>& sources, const ThreadPlan& threads,
@@ -74,10 +74,10 @@ void ShareLoop::stop() {
   try {
     engine_.stop();
   } catch (...) {
-    ranks_.hand_back();
+    ranks_.release_world();
     throw;
   }
-  ranks_.hand_back();
+  ranks_.release_world();
 }
 
 void ShareLoop::stage(const Parameters& parameters) {
@@ -94,7 +94,7 @@ void ShareLoop::poll() noexcept {
   apply_root_status(now);
   HostMemory::store_release(wiring_->commands().header().consumed, sender_->freed());
   publish_status(now, has_time);
-  if (has_time) ranks_.carry_post(now);
+  if (has_time) ranks_.progress_messages(now);
 }
 
 /// Once after each frame, however soon the next begins; and in a frame that has stalled.

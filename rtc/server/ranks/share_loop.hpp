@@ -52,7 +52,7 @@ class ShareLoop final : private FrameObserver {
   const System& share_;
   Engine& engine_;
   std::int64_t interval_ns_;
-  std::optional<Outbox> sender_;
+  std::optional<ResultSender> sender_;
   SharedStatusReader<RootStatus> reader_;
   SharedStatus<RankStatus> writer_;
   std::vector<std::unique_ptr<View>> views_;

@@ -26,14 +26,14 @@ class ExchangeTrial {
         world_(ranks.open_channel()),
         is_dedicated_(is_dedicated),
         ring_(make_ring(world_, actuators)),
-        outbox_(world_, ring_, 0),
+        sender_(world_, ring_, 0),
         sum_(actuators) {
     for (unsigned rank = 0; ranks.is_root() && rank < ranks.size(); ++rank)
-      lanes_.emplace_back(world_, rank, actuators, 1);
+      queues_.emplace_back(world_, rank, actuators, 1);
   }
   ExchangeTrial(const ExchangeTrial&) = delete;
   ExchangeTrial& operator=(const ExchangeTrial&) = delete;
-  ~ExchangeTrial() { ranks_.hand_back(); }
+  ~ExchangeTrial() { ranks_.release_world(); }
 
   /// The first fifth are for warming up.
   double median_us(bool is_ours, std::size_t calls) {
@@ -43,7 +43,7 @@ class ExchangeTrial {
       const std::int64_t start_ns = now_ns();
       is_ours ? exchange() : world_.reduce(part_, sum_);
       if (call >= calls / 4) times_us.push_back(us_since(start_ns));
-      if (is_ours) outbox_.send_slopes(true);
+      if (is_ours) sender_.send_slopes(true);
       const float wanted = part_[0] * static_cast<float>(ranks_.size());
       is_right_ = is_right_ && (!ranks_.is_root() || std::ranges::count(sum_, wanted) == std::ssize(sum_));
     }
@@ -52,38 +52,40 @@ class ExchangeTrial {
   [[nodiscard]] bool is_right() const noexcept { return is_right_; }
 
  private:
-  void poll_lanes() noexcept {
+  void poll_queues() noexcept {
     world_.progress();
-    for (cluster::Lane& lane : lanes_) lane.gather(0, 0);
+    for (cluster::ResultQueue& queue : queues_) queue.gather(0, 0);
   }
 
   /// The last call's slopes are waited for. The vector is new for each call, as it is in the loop.
   void prepare_call() {
-    const auto is_open = [](const cluster::Lane& lane) { return lane[cluster::parcels_in_flight - 1].tail->is_busy(); };
-    for (poll_lanes(); outbox_.freed() < entry_ || std::ranges::any_of(lanes_, is_open); poll_lanes())
+    const auto is_open = [](const cluster::ResultQueue& queue) {
+      return queue[cluster::results_in_flight - 1].slopes_slot->is_busy();
+    };
+    for (poll_queues(); sender_.freed() < entry_ || std::ranges::any_of(queues_, is_open); poll_queues())
       relax(is_dedicated_);
-    ranks_.carry_post(now_ns());
+    ranks_.progress_messages(now_ns());
     part_ = ring_.command(entry_);
     std::ranges::fill(part_, static_cast<float>(++calls_ % 1024));
     world_.barrier();
   }
 
   void exchange() noexcept {
-    outbox_.send({.frame = entry_++}, 0);
-    if (lanes_.empty()) return;
-    const auto is_empty = [](const cluster::Lane& lane) { return lane.size() == 0; };
-    for (poll_lanes(); std::ranges::any_of(lanes_, is_empty); poll_lanes()) relax(is_dedicated_);
-    for (std::size_t rank = 1; rank < lanes_.size(); ++rank)
-      add_parts(rank == 1 ? lanes_[0][0].part() : sum_.data(), lanes_[rank][0].part(), sum_);
-    for (cluster::Lane& lane : lanes_) lane.pop();
+    sender_.send({.frame = entry_++}, 0);
+    if (queues_.empty()) return;
+    const auto is_empty = [](const cluster::ResultQueue& queue) { return queue.size() == 0; };
+    for (poll_queues(); std::ranges::any_of(queues_, is_empty); poll_queues()) relax(is_dedicated_);
+    for (std::size_t rank = 1; rank < queues_.size(); ++rank)
+      add_parts(rank == 1 ? queues_[0][0].part() : sum_.data(), queues_[rank][0].part(), sum_);
+    for (cluster::ResultQueue& queue : queues_) queue.pop();
   }
 
   cluster::Ranks& ranks_;
   cluster::World& world_;
   bool is_dedicated_;
   CommandRing ring_;
-  cluster::Outbox outbox_;
-  std::vector<cluster::Lane> lanes_;
+  cluster::ResultSender sender_;
+  std::vector<cluster::ResultQueue> queues_;
   std::span<float> part_;
   std::vector<float> sum_;
   std::uint32_t entry_ = 0;

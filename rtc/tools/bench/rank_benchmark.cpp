@@ -23,7 +23,7 @@ class PreloadedSource final : public Source {
         ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
         writer_(ring_, 1) {
     for (std::uint32_t slot = 0; slot < frame_slots; ++slot)
-      std::ranges::copy(ranks.expect(0, cluster::Subject::rows).take<std::vector<std::byte>>(), ring_.pixels(slot));
+      std::ranges::copy(ranks.expect(0, cluster::MessageType::rows).take<std::vector<std::byte>>(), ring_.pixels(slot));
   }
 
   void reset(const cluster::ShareLoop& loop) {
@@ -47,7 +47,7 @@ class PreloadedSource final : public Source {
   std::uint32_t begun_ = 0;
 };
 
-class PreloadedSources final : public cluster::Feed {
+class PreloadedSources final : public cluster::RankSources {
  public:
   PreloadedSources(const cluster::Share& share, cluster::Ranks& ranks) {
     for (const Sensor& sensor : share.system.sensors) cameras_.emplace_back(sensor, ranks);
@@ -61,7 +61,7 @@ class PreloadedSources final : public cluster::Feed {
     }
     return sources;
   }
-  std::int64_t tend() override { return 10 * ns_per_ms; }
+  std::int64_t poll() override { return 10 * ns_per_ms; }
 
  private:
   std::deque<PreloadedSource> cameras_;
@@ -84,7 +84,7 @@ bool has_cores_enough(const RankResources& resources, unsigned rank) {
 }
 
 void run_member(cluster::Ranks& ranks, RankResources& resources, const Config& config) {
-  cluster::Message first = ranks.expect(0, cluster::Subject::update);
+  cluster::Message first = ranks.expect(0, cluster::MessageType::update);
   first.take<std::uint64_t>();
   Parameters own = cluster::receive_parameters(ranks, first, resources.share(),
                                                resources.share().parameters_of(config.parameters, nullptr));
@@ -99,7 +99,7 @@ void distribute_workload(cluster::Ranks& ranks, RankResources& resources, const 
     cluster::send_parameters(ranks, rank, share, workload.parameters, true, 0);
     for (const std::size_t sensor : share.sensors) {
       for (const auto& frames : workload.frames)
-        ranks.send(rank, cluster::Message::of(cluster::Subject::rows, frames[sensor]));
+        ranks.send(rank, cluster::Message::of(cluster::MessageType::rows, frames[sensor]));
     }
   }
   resources.stage(

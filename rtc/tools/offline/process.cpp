@@ -25,7 +25,7 @@ void tell_held(const System& system, std::size_t frame, const Verdict& verdict) 
 }
 
 /// A member reads its own sensors' next frame once the root has ended the one before.
-class FileSources final : public cluster::Feed {
+class FileSources final : public cluster::RankSources {
  public:
   FileSources(const cluster::Share& share, std::vector<FrameFile>& files) : share_(share), files_(files) {}
 
@@ -37,7 +37,7 @@ class FileSources final : public cluster::Feed {
       pointers.push_back(&sources_.emplace_back(sensor, share_.system.rate_hz));
     return pointers;
   }
-  std::int64_t tend() override {
+  std::int64_t poll() override {
     if (next_ == files_[0].count() || loop_->frames_ended() < next_) return 20 * ns_per_us;
     for (std::size_t s = 0; s < sources_.size(); ++s) {
       const std::uint32_t number = static_cast<std::uint32_t>(next_) + share_.system.sensors[s].frame_offset;
@@ -56,7 +56,7 @@ class FileSources final : public cluster::Feed {
 };
 
 void require_same_count(cluster::Ranks& ranks, std::size_t count) {
-  const auto roots = ranks.broadcast(cluster::Message::of(cluster::Subject::set_up, count)).take<std::size_t>();
+  const auto roots = ranks.broadcast(cluster::Message::of(cluster::MessageType::set_up, count)).take<std::size_t>();
   if (count != roots)
     throw InputError(fmt::format("its frame files have {} frames, but those of rank 0 have {}", count, roots));
 }

@@ -59,7 +59,7 @@ MatrixLoader matrix_loader(const DemoOptions& options) {
 
 /// With the loop closed. All ranks use the root's path.
 Config load_closed(std::string path, cluster::Ranks* ranks) {
-  if (ranks != nullptr) ranks->broadcast(cluster::Message::of(cluster::Subject::set_up, path)).read(path);
+  if (ranks != nullptr) ranks->broadcast(cluster::Message::of(cluster::MessageType::set_up, path)).read(path);
   Config config = load_config(path, ranks != nullptr ? Role::rank : Role::controller);
   config.parameters.mode = LoopMode::closed;
   return config;

@@ -9,22 +9,22 @@
 namespace tau0::cluster {
 
 /// Where such a rank's frames come from.
-class Feed {
+class RankSources {
  public:
-  virtual ~Feed() = default;
+  virtual ~RankSources() = default;
   /// For each start: a source for each of the share's sensors.
   virtual std::vector<Source*> open(const ShareLoop& loop) = 0;
   /// Once the engine runs.
   virtual void start() {}
   /// While it runs. Returns how long the next call may wait.
-  virtual std::int64_t tend() { return ns_per_ms; }
+  virtual std::int64_t poll() { return ns_per_ms; }
   /// Once it has stopped.
   virtual void close() {}
 };
 
-/// Until the root's next broadcast, or Dismissed. The engine has these parameters staged.
+/// Until the root's next broadcast, or RootEnded. The engine has these parameters staged.
 void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
-           Feed& feed);
+           RankSources& cameras);
 
 /// The root's side of new parameters. Without a matrix, the rank keeps the one that it has.
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,

@@ -1,4 +1,4 @@
-#include "rtc/server/ranks/member.hpp"
+#include "rtc/server/ranks/worker_rank.hpp"
 
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/server/ranks/summary.hpp"
@@ -16,32 +16,32 @@ class WorkerRank {
         engine_(engine),
         loop_(ranks, ranks.open_channel(), share.system, engine),
         staged_(std::move(parameters)) {
-    ranks.hand_back();
+    ranks.release_world();
   }
 
-  void run(std::uint32_t number, const ThreadPlan& threads, Feed& feed) {
-    const std::vector<Source*> sources = feed.open(loop_);
+  void run(std::uint32_t number, const ThreadPlan& threads, RankSources& cameras) {
+    const std::vector<Source*> sources = cameras.open(loop_);
     Summary summary;
     try {
       loop_.start(number, sources, threads);
-      feed.start();
-      ranks_.send(0, Message::of(Subject::answer, std::string()));
-      follow(feed);
+      cameras.start();
+      ranks_.send(0, Message::of(MessageType::answer, std::string()));
+      follow(cameras);
       loop_.stop();
     } catch (...) {
       engine_.halt();
-      ranks_.hand_back();
-      feed.close();
+      ranks_.release_world();
+      cameras.close();
       throw;
     }
     for (const Source* source : sources) summary.push_back(SourceSummary::of(*source));
-    feed.close();
-    ranks_.send(0, Message::of(Subject::summary, summary));
+    cameras.close();
+    ranks_.send(0, Message::of(MessageType::summary, summary));
   }
 
  private:
-  void follow(Feed& feed) {
-    for (; !is_stop_requested(); nap_ns(feed.tend())) {
+  void follow(RankSources& cameras) {
+    for (; !is_stop_requested(); nap_ns(cameras.poll())) {
       if (!engine_.is_running()) {
         loop_.stop();  // This throws the cause, if there is one.
         throw Error("the engine ended by itself");
@@ -50,7 +50,7 @@ class WorkerRank {
       stage_up_to(loop_.version_requested());
       if (!ranks_.has_message(0)) continue;
       Message message = ranks_.receive(0);
-      if (message.subject() == Subject::stop) return;
+      if (message.type() == MessageType::stop) return;
       prepare(message);
     }
   }
@@ -69,10 +69,10 @@ class WorkerRank {
     try {
       engine_.prepare(next);
     } catch (const InputError& error) {
-      return ranks_.send(0, Message::of(Subject::answer, std::string(error.what())));
+      return ranks_.send(0, Message::of(MessageType::answer, std::string(error.what())));
     }
     prepared_ = std::move(next);
-    ranks_.send(0, Message::of(Subject::answer, std::string()));
+    ranks_.send(0, Message::of(MessageType::answer, std::string()));
   }
 
   Ranks& ranks_;
@@ -86,17 +86,17 @@ class WorkerRank {
 }  // namespace
 
 void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters parameters, const ThreadPlan& threads,
-           Feed& feed) {
+           RankSources& cameras) {
   WorkerRank rank(ranks, share, engine, std::move(parameters));
   // After a signal, the root's messages may cross the summary.
-  for (Message message = ranks.receive(0); message.subject() != Subject::set_up; message = ranks.receive(0)) {
-    if (message.subject() == Subject::start) rank.run(message.take<std::uint32_t>(), threads, feed);
+  for (Message message = ranks.receive(0); message.type() != MessageType::set_up; message = ranks.receive(0)) {
+    if (message.type() == MessageType::start) rank.run(message.take<std::uint32_t>(), threads, cameras);
   }
 }
 
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
                      std::uint64_t version_before) {
-  Message first = Message::of(Subject::update, version_before, has_matrix);
+  Message first = Message::of(MessageType::update, version_before, has_matrix);
   for (const std::size_t sensor : share.sensors) write_calibration(first, whole, sensor);
   ranks.send(rank, first);
   if (!has_matrix) return;
@@ -105,7 +105,7 @@ void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Para
   for (std::size_t row = 0; row < matrix->actuators(); row += at_once) {
     std::vector<float> rows(std::min(at_once, matrix->actuators() - row) * matrix->slopes());
     static_cast<void>(matrix->rows(row, rows));
-    ranks.send(rank, Message::of(Subject::rows, rows));
+    ranks.send(rank, Message::of(MessageType::rows, rows));
   }
 }
 
@@ -116,7 +116,7 @@ Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, 
   if (!has_matrix) return parameters;
   auto matrix = std::make_shared<Matrix>(share.system.actuator_count(), share.slopes.size());
   for (std::span<float> left = matrix->stored(); !left.empty();) {
-    const auto rows = ranks.expect(0, Subject::rows).take<std::vector<float>>();
+    const auto rows = ranks.expect(0, MessageType::rows).take<std::vector<float>>();
     std::ranges::copy(rows, left.first(rows.size()).begin());
     left = left.subspan(rows.size());
   }
