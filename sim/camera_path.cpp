@@ -52,8 +52,8 @@ bool CameraPath::prepare(std::uint32_t frame, std::span<const std::byte> pixels,
   flight.frame = frame;
   flight.sent = 0;
   flight.cut = next_cut();
-  network_.carry(flight.cut, readout_, flight.crossing);
-  return flight.crossing.is_whole;
+  network_.carry(flight.cut, readout_, flight.transit);
+  return flight.transit.is_whole;
 }
 
 void CameraPath::launch(std::int64_t begin_ns) {
@@ -64,31 +64,31 @@ void CameraPath::launch(std::int64_t begin_ns) {
 bool CameraPath::pump(CommandReceiver& commands) {
   if (flights_.empty()) return false;
   FrameInFlight& flight = flights_.front();
-  const std::vector<Passage>& passages = flight.crossing.passages;
+  const std::vector<PacketArrival>& arrivals = flight.transit.arrivals;
   const std::int64_t now = now_ns();
-  const std::size_t most = std::min(passages.size(), flight.sent + divide_up(passages.size(), least_steps));
+  const std::size_t most = std::min(arrivals.size(), flight.sent + divide_up(arrivals.size(), least_steps));
   std::size_t end = flight.sent;
-  while (end < most && flight.begin_ns + passages[end].arrival_ns <= now) ++end;
+  while (end < most && flight.begin_ns + arrivals[end].arrival_ns <= now) ++end;
   if (end > flight.sent) {
-    commands.note_last_pixel(flight.frame, now - flight.crossing.delay_ns);
+    commands.note_last_pixel(flight.frame, now - flight.transit.delay_ns);
     send(flight, end);
   }
-  if (end < passages.size()) return end == most;
+  if (end < arrivals.size()) return end == most;
   spare_.splice(spare_.end(), flights_, flights_.begin());
   return !flights_.empty();
 }
 
 void CameraPath::send(FrameInFlight& flight, std::size_t end) {
-  const std::vector<Passage>& passages = flight.crossing.passages;
+  const std::vector<PacketArrival>& arrivals = flight.transit.arrivals;
   const std::uint32_t number = flight.frame + sensor_.frame_offset;
   if (packets_ == nullptr) {
     if (std::exchange(flight.sent, end) == 0) link_.begin(number, flight.pixels);
     return link_.advance(flight.cut.offset(end));
   }
   while (flight.sent < end) {
-    const std::size_t first = passages[flight.sent].packet;
+    const std::size_t first = arrivals[flight.sent].packet;
     std::size_t next = first;
-    for (; flight.sent < end && passages[flight.sent].packet == next; ++flight.sent) ++next;
+    for (; flight.sent < end && arrivals[flight.sent].packet == next; ++flight.sent) ++next;
     packets_->send(flight.cut, number, flight.pixels, first, next);
   }
 }

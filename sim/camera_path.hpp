@@ -34,9 +34,9 @@ class CameraPath {
     std::span<const std::byte> pixels;
     std::vector<std::byte> copy;
     net::Cut cut;
-    Crossing crossing;
+    FrameTransit transit;
     std::int64_t begin_ns = 0;
-    std::size_t sent = 0;  ///< Passages.
+    std::size_t sent = 0;  ///< Arrivals.
   };
 
   /// Throws InputError if the link is too slow for the frame rate.

@@ -26,7 +26,7 @@ Name split(const std::string& name) {
   return {name.substr(0, bracket), port};
 }
 
-std::unique_ptr<net::Dialect> dialect_of(const CapturedStream& stream, const Sensor& sensor) {
+std::unique_ptr<net::PacketDecoder> decoder_of(const CapturedStream& stream, const Sensor& sensor) {
   if (stream.format == net::WireFormat::gvsp) return std::make_unique<gige::Gvsp>(sensor);
   return std::make_unique<udp::Mudpi>(sensor.frame_bytes(), stream.topic);
 }
@@ -44,7 +44,7 @@ bool has_whole_frame(CapturedStream& stream, const Sensor& sensor, double rate_h
   }
   const auto count = [&](net::Fault fault) { return reader.frames().counts().at(static_cast<std::size_t>(fault)); };
   const bool is_this_format = 2 * (count(net::Fault::frame_size) + count(net::Fault::topic)) > stream.datagrams.size();
-  if (is_this_format && mismatch.empty()) mismatch = reader.frames().complaint();
+  if (is_this_format && mismatch.empty()) mismatch = reader.frames().diagnosis();
   if (has_one) stream.datagrams.erase(stream.datagrams.begin(), stream.datagrams.begin() + junk);
   return has_one;
 }
@@ -63,7 +63,7 @@ std::string why_no_frames(const Capture& capture, const std::string& mismatch) {
 StreamReader::StreamReader(const CapturedStream& stream, const Sensor& sensor, double rate_hz)
     : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
       assembler_(FrameRing(memory_.bytes().data(), sensor.frame_bytes(), sensor.height), rate_hz,
-                 dialect_of(stream, sensor)) {}
+                 decoder_of(stream, sensor)) {}
 
 bool StreamReader::take(const CapturedDatagram& datagram) noexcept {
   const Progress before = assembler_.writer().current();

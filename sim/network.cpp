@@ -42,9 +42,9 @@ double Network::transfer_us(const net::Cut& cut) const noexcept {
   return wire_us(cut.count(), cut.count() * cut.header_bytes + cut.message_bytes);
 }
 
-void Network::carry(const net::Cut& cut, const Readout& readout, Crossing& crossing) {
-  crossing.passages.clear();
-  crossing.is_whole = true;
+void Network::carry(const net::Cut& cut, const Readout& readout, FrameTransit& transit) {
+  transit.arrivals.clear();
+  transit.is_whole = true;
   const double flight_us =
       settings_.fibre_km * fibre_us_per_km + (settings_.jitter_us > 0 ? draw() * settings_.jitter_us : 0);
   double sent_us = 0;
@@ -52,24 +52,24 @@ void Network::carry(const net::Cut& cut, const Readout& readout, Crossing& cross
     sent_us = std::max(sent_us, read_at_us(cut, readout, cut.offset(packet + 1))) +
               wire_us(1, cut.header_bytes + cut.payload_bytes(packet));
     if (happens(settings_.loss)) {
-      crossing.is_whole = crossing.is_whole && cut.payload_bytes(packet) == 0;
+      transit.is_whole = transit.is_whole && cut.payload_bytes(packet) == 0;
       continue;
     }
-    const Passage passage{static_cast<std::int64_t>(std::ceil((sent_us + flight_us) * ns_per_us)), packet};
-    crossing.passages.push_back(passage);
-    if (happens(settings_.duplicate)) crossing.passages.push_back(passage);
+    const PacketArrival arrival{static_cast<std::int64_t>(std::ceil((sent_us + flight_us) * ns_per_us)), packet};
+    transit.arrivals.push_back(arrival);
+    if (happens(settings_.duplicate)) transit.arrivals.push_back(arrival);
   }
-  crossing.delay_ns = std::llround((sent_us + flight_us - read_at_us(cut, readout, cut.message_bytes)) * ns_per_us);
-  hold_back(crossing.passages);
+  transit.delay_ns = std::llround((sent_us + flight_us - read_at_us(cut, readout, cut.message_bytes)) * ns_per_us);
+  hold_back(transit.arrivals);
 }
 
 // A packet that is held back arrives just behind the last one that overtakes it, so none comes before its time.
-void Network::hold_back(std::vector<Passage>& passages) noexcept {
-  for (auto at = passages.end(); at != passages.begin();) {
+void Network::hold_back(std::vector<PacketArrival>& arrivals) noexcept {
+  for (auto at = arrivals.end(); at != arrivals.begin();) {
     --at;
     if (!happens(settings_.reorder)) continue;
     const auto overtakers =
-        std::min(static_cast<std::ptrdiff_t>(1 + random_() % most_overtaking), passages.end() - at - 1);
+        std::min(static_cast<std::ptrdiff_t>(1 + random_() % most_overtaking), arrivals.end() - at - 1);
     at->arrival_ns = at[overtakers].arrival_ns;
     std::rotate(at, at + 1, at + overtakers + 1);
   }

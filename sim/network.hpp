@@ -36,17 +36,17 @@ struct Readout {
   double duration_us = 0;
 };
 
-struct Passage {
+struct PacketArrival {
   std::int64_t arrival_ns = 0;  ///< From the start of the readout.
   std::size_t packet = 0;
 
-  bool operator==(const Passage&) const = default;
+  bool operator==(const PacketArrival&) const = default;
 };
 
-struct Crossing {
-  std::vector<Passage> passages;  ///< In order of arrival.
-  std::int64_t delay_ns = 0;      ///< From the end of the readout to the last packet, lost or not.
-  bool is_whole = true;           ///< No payload is lost.
+struct FrameTransit {
+  std::vector<PacketArrival> arrivals;  ///< In order of arrival.
+  std::int64_t delay_ns = 0;            ///< From the end of the readout to the last packet, lost or not.
+  bool is_whole = true;                 ///< No payload is lost.
 };
 
 class Network {
@@ -56,15 +56,15 @@ class Network {
 
   /// How long a frame occupies the link.
   [[nodiscard]] double transfer_us(const net::Cut& cut) const noexcept;
-  /// For the next frame. It reuses the crossing's memory.
-  void carry(const net::Cut& cut, const Readout& readout, Crossing& crossing);
+  /// For the next frame. It reuses the transit's memory.
+  void carry(const net::Cut& cut, const Readout& readout, FrameTransit& transit);
 
  private:
   [[nodiscard]] double wire_us(std::size_t packets, std::size_t bytes) const noexcept;
   /// From 0 to below 1.
   double draw() noexcept;
   bool happens(double chance) noexcept { return chance > 0 && draw() < chance; }
-  void hold_back(std::vector<Passage>& passages) noexcept;
+  void hold_back(std::vector<PacketArrival>& arrivals) noexcept;
 
   NetworkSettings settings_;
   std::mt19937_64 random_;

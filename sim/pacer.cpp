@@ -29,7 +29,7 @@ Pacer::Pacer(const System& system, const Links& links, const Pacing& pacing, Com
       commands_(commands),
       pump_(std::move(pump)),
       acks_(links.ack_socket),
-      timeout_(system.frame_timeout, pacing.is_physical) {}
+      timeout_(system.frame_timeout, pacing.has_optics) {}
 
 bool Pacer::has_cameras() const {
   bool has_all = true;
@@ -81,14 +81,14 @@ bool Pacer::wait_until(std::int64_t due_ns) {
     const Traffic traffic = poll();
     if (left_ns <= 0 && !traffic.is_behind) return true;
     if (left_ns > 3 * ns_per_ms && traffic.is_over && !commands_.is_due()) nap_ns(ns_per_ms);
-    if (pacing_.is_physical && traffic.is_over) nap_ns(std::min(left_ns, brief_nap_ns));
+    if (pacing_.has_optics && traffic.is_over) nap_ns(std::min(left_ns, brief_nap_ns));
   }
   return false;
 }
 
 // With optics no round trip is timed, so the core goes to the controller almost at once.
 void Pacer::poll_until(const std::function<bool()>& condition) {
-  const std::int64_t spin_end_ns = now_ns() + (pacing_.is_physical ? brief_nap_ns : ns_per_s);
+  const std::int64_t spin_end_ns = now_ns() + (pacing_.has_optics ? brief_nap_ns : ns_per_s);
   while (!pacing_.must_stop()) {
     const bool is_over = poll().is_over;
     if (is_over && condition()) return;
@@ -114,7 +114,7 @@ bool Pacer::end_frame(const SentFrame& frame) {
   if (pacing_.must_stop()) return false;
   if (has_controller) return true;
   timeout_.reset();
-  return pacing_.frames == UINT64_MAX ? wait_for_controller() : !pacing_.is_physical;
+  return pacing_.frames == UINT64_MAX ? wait_for_controller() : !pacing_.has_optics;
 }
 
 bool Pacer::wait_for_ack() {
@@ -139,7 +139,7 @@ bool Pacer::wait_for_ack() {
 bool Pacer::wait_without_ack(bool is_dim) {
   for (std::int64_t left_ns = timeout_.limit_ns(is_dim, commands_.count());; left_ns -= presence_check_ns) {
     if (wait_for_command(std::min(left_ns, presence_check_ns)) || pacing_.must_stop()) break;
-    if (pacing_.is_physical && !has_cameras()) return false;
+    if (pacing_.has_optics && !has_cameras()) return false;
     if (left_ns > presence_check_ns) continue;
     timeout_.note_miss(is_dim, commands_.count());
     warn(fmt::format("frame {} got no command in time, and is taken as held", commands_.latest_frame()),

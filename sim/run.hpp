@@ -22,7 +22,7 @@ struct Pacing {
   double readout_us = 0;
   bool is_dedicated = false;    ///< Whether it may keep its core while it waits.
   bool is_lock_step = false;    ///< The end of each whole frame is awaited before the next frame.
-  bool is_physical = false;     ///< The frames come from simulated optics, which need lock-step.
+  bool has_optics = false;      ///< The frames come from simulated optics, which need lock-step.
   bool keeps_commands = false;  ///< For the summary.
   std::function<bool()> must_stop;
   std::function<void()> on_waiting;  ///< Called once if no controller is there yet.

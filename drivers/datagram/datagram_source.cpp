@@ -18,18 +18,18 @@ std::size_t wanted_buffer_bytes(std::size_t frame_bytes) {
   return std::max(4 * frame_bytes, std::size_t{4} << 20);
 }
 
-Receipt receipt_of(msghdr& message, std::int64_t now, std::int64_t wall_clock_lead_ns) noexcept {
-  Receipt receipt{.time_ns = now};
+PacketInfo info_of(msghdr& message, std::int64_t now, std::int64_t wall_clock_lead_ns) noexcept {
+  PacketInfo info{.time_ns = now};
   for (cmsghdr* note = CMSG_FIRSTHDR(&message); note != nullptr; note = CMSG_NXTHDR(&message, note)) {
     if (note->cmsg_type == SCM_TIMESTAMPNS) {
       timespec stamp{};
       std::memcpy(&stamp, CMSG_DATA(note), sizeof stamp);
-      receipt.time_ns = std::min(now, to_ns(stamp) - wall_clock_lead_ns);
+      info.time_ns = std::min(now, to_ns(stamp) - wall_clock_lead_ns);
     } else if (note->cmsg_type == SO_RXQ_OVFL) {
-      std::memcpy(&receipt.drops, CMSG_DATA(note), sizeof receipt.drops);
+      std::memcpy(&info.drops, CMSG_DATA(note), sizeof info.drops);
     }
   }
-  return receipt;
+  return info;
 }
 
 /// Socket time stamps are on the wall clock. A reading that was interrupted would shift them, so it is taken again.
@@ -45,7 +45,7 @@ std::int64_t measure_wall_clock_lead_ns(std::int64_t& now) noexcept {
 }  // namespace
 
 DatagramSource::DatagramSource(Listening listening, const Sensor& sensor, double rate_hz,
-                               std::unique_ptr<Dialect> dialect, const Clock& clock)
+                               std::unique_ptr<PacketDecoder> decoder, const Clock& clock)
     : clock_(clock),
       listening_(std::move(listening)),
       socket_(open_socket(listening_.address)),
@@ -53,7 +53,7 @@ DatagramSource::DatagramSource(Listening listening, const Sensor& sensor, double
       staging_(batch * staging_stride),
       memory_(FrameRing::bytes_for(sensor.frame_bytes())),
       ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
-      assembler_(ring_, rate_hz, std::move(dialect)) {
+      assembler_(ring_, rate_hz, std::move(decoder)) {
   set_option(socket_, SO_TIMESTAMPNS, 1);
   set_option(socket_, SO_RXQ_OVFL, 1);
   for (std::size_t i = 0; i < batch; ++i) buffers_[i].staging = &staging_.bytes()[i * staging_stride];
@@ -80,7 +80,7 @@ void DatagramSource::poll() noexcept {
 
 // Nothing lands in the next frame's slot: an engine may be reading the frame that is still there.
 void DatagramSource::lay_out_batch() noexcept {
-  auto [header_bytes, stride, room] = assembler_.forecast();
+  auto [header_bytes, stride, room] = assembler_.expected_placement();
   header_bytes_ = header_bytes;
   // A long frame's batch ends with the packet that begins the next, so that all after that one land in place.
   std::size_t staged = assembler_.packets_per_frame() > batch / 8 ? assembler_.packets_to_next_frame() : batch;
@@ -107,14 +107,14 @@ std::size_t DatagramSource::take_batch(std::size_t count) noexcept {
   for (std::size_t i = 0; i < count; ++i) {
     const Buffer& buffer = buffers_[i];
     const std::span<const std::byte> datagram(buffer.staging, messages_[i].msg_len);
-    const Receipt receipt = receipt_of(messages_[i].msg_hdr, last_packet_ns_, lead_ns);
+    const PacketInfo info = info_of(messages_[i].msg_hdr, last_packet_ns_, lead_ns);
     cost += std::max(datagram.size(), least_packet_cost);
     if (is_foreign(buffer)) {
       assembler_.refuse(Fault::sender);
-    } else if (buffer.place.empty() || !assembler_.take_in_place(datagram, header_bytes_, buffer.place, receipt)) {
+    } else if (buffer.place.empty() || !assembler_.take_in_place(datagram, header_bytes_, buffer.place, info)) {
       // The later ones too, since this one may belong where one of them lies.
       if (!buffer.place.empty()) move_to_staging(i, count);
-      assembler_.take(datagram, receipt);
+      assembler_.take(datagram, info);
     }
   }
   return cost;
@@ -155,10 +155,10 @@ std::uint32_t DatagramSource::socket_drops() const noexcept {
   return figures[SK_MEMINFO_DROPS];
 }
 
-std::vector<std::string> DatagramSource::news() {
+std::vector<std::string> DatagramSource::take_notices() {
   const std::size_t wanted = wanted_buffer_bytes(ring_.frame_bytes());
   const std::string enlarge = fmt::format("to cure: sysctl net.core.rmem_max={}", wanted);
-  std::array<std::string, std::tuple_size_v<decltype(has_reported_)>> due{assembler_.complaint()};
+  std::array<std::string, std::tuple_size_v<decltype(has_reported_)>> due{assembler_.diagnosis()};
   if (buffer_bytes_ < 2 * ring_.frame_bytes()) {
     due[1] = fmt::format("the socket buffer has {} bytes, under two frames; {}", buffer_bytes_, enlarge);
   }

@@ -24,7 +24,7 @@ struct Listening {
 
 class DatagramSource : public Source {
  public:
-  DatagramSource(Listening listening, const Sensor& sensor, double rate_hz, std::unique_ptr<Dialect> dialect,
+  DatagramSource(Listening listening, const Sensor& sensor, double rate_hz, std::unique_ptr<PacketDecoder> decoder,
                  const Clock& clock = Clock::system());
 
   void start() override;
@@ -32,7 +32,7 @@ class DatagramSource : public Source {
   [[nodiscard]] std::string_view timing_method() const noexcept final { return "stamped by the kernel on receipt"; }
   void poll() noexcept final;
   [[nodiscard]] bool has_ignored(std::uint32_t number) const noexcept final { return assembler_.has_ignored(number); }
-  std::vector<std::string> news() override;
+  std::vector<std::string> take_notices() override;
   [[nodiscard]] Counters counters() const final;
 
   /// Once it has started.

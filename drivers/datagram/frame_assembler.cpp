@@ -18,8 +18,8 @@ constexpr std::size_t position(DecodedPacket::Kind kind) noexcept {
 
 }  // namespace
 
-FrameAssembler::FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<Dialect> dialect)
-    : dialect_(std::move(dialect)),
+FrameAssembler::FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<PacketDecoder> decoder)
+    : decoder_(std::move(decoder)),
       frame_bytes_(ring.frame_bytes()),
       writer_(ring, rate_hz),
       reassembler_(frame_bytes_) {
@@ -27,7 +27,7 @@ FrameAssembler::FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<D
 }
 
 Fault FrameAssembler::decode(std::span<const std::byte> datagram, DecodedPacket& piece) const noexcept {
-  const Fault fault = dialect_->decode(datagram, piece);
+  const Fault fault = decoder_->decode(datagram, piece);
   const bool is_outside =
       fault == Fault::none && piece.kind == DecodedPacket::Kind::payload && !reassembler_.fits(piece);
   return is_outside ? Fault::frame_size : fault;
@@ -35,43 +35,43 @@ Fault FrameAssembler::decode(std::span<const std::byte> datagram, DecodedPacket&
 
 // A stray that was believed would make the real frames up to its number look stale. So a packet that jumps ahead is
 // kept aside, and counts as a stray unless the next one bears it out.
-Fault FrameAssembler::take(std::span<const std::byte> datagram, const Receipt& receipt) noexcept {
+Fault FrameAssembler::take(std::span<const std::byte> datagram, const PacketInfo& info) noexcept {
   DecodedPacket piece;
   const bool jumps = decode(datagram, piece) == Fault::none && writer_.current().epoch != 0 &&
                      frames_between(writer_.current().number, piece.frame) > trusted_jump;
-  if (!jumps) return take_confirmed(datagram, receipt);
+  if (!jumps) return take_confirmed(datagram, info);
   const std::int32_t step = frames_between(unconfirmed_.frame, piece.frame);
   if (!unconfirmed_.datagram.empty() && step >= 0 && step <= confirmation_reach &&
       !std::ranges::equal(datagram, unconfirmed_.datagram)) {
     --counts_[static_cast<std::size_t>(Fault::stale)];
-    take_confirmed(unconfirmed_.datagram, unconfirmed_.receipt);
+    take_confirmed(unconfirmed_.datagram, unconfirmed_.info);
     unconfirmed_.datagram.clear();
-  } else if (piece.payload.size() < frame_bytes_ && receipt.drops == drops_ && datagram.size() <= most_datagram_bytes) {
+  } else if (piece.payload.size() < frame_bytes_ && info.drops == drops_ && datagram.size() <= most_datagram_bytes) {
     unconfirmed_.datagram.assign(datagram.begin(), datagram.end());
     unconfirmed_.frame = piece.frame;
-    unconfirmed_.receipt = receipt;
+    unconfirmed_.info = info;
     refuse(Fault::stale);
     return Fault::stale;
   }
-  return take_confirmed(datagram, receipt);
+  return take_confirmed(datagram, info);
 }
 
-Fault FrameAssembler::take_confirmed(std::span<const std::byte> datagram, const Receipt& receipt) noexcept {
+Fault FrameAssembler::take_confirmed(std::span<const std::byte> datagram, const PacketInfo& info) noexcept {
   DecodedPacket piece;
   Fault fault = decode(datagram, piece);
-  if (fault == Fault::none) fault = admit(piece, receipt);
+  if (fault == Fault::none) fault = admit(piece, info);
   if (fault == Fault::none && piece.kind == DecodedPacket::Kind::payload)
     header_bytes_ = static_cast<std::size_t>(piece.payload.data() - datagram.data());
   return conclude(piece, fault);
 }
 
-Forecast FrameAssembler::forecast() const noexcept {
+ExpectedPlacement FrameAssembler::expected_placement() const noexcept {
   if (reassembler_.stride() == 0) return {};
   return {header_bytes_, reassembler_.stride(), reassembler_.untouched()};
 }
 
 bool FrameAssembler::take_in_place(std::span<const std::byte> datagram, std::size_t header_bytes,
-                                   std::span<const std::byte> place, const Receipt& receipt) noexcept {
+                                   std::span<const std::byte> place, const PacketInfo& info) noexcept {
   DecodedPacket piece;
   if (decode(datagram, piece) != Fault::none || piece.kind != DecodedPacket::Kind::payload ||
       !writer_.is_on(piece.frame))
@@ -81,33 +81,33 @@ bool FrameAssembler::take_in_place(std::span<const std::byte> datagram, std::siz
     return false;
   }
   piece.payload = place;
-  conclude(piece, admit(piece, receipt));
+  conclude(piece, admit(piece, info));
   return true;
 }
 
-Fault FrameAssembler::admit(const DecodedPacket& piece, const Receipt& receipt) noexcept {
+Fault FrameAssembler::admit(const DecodedPacket& piece, const PacketInfo& info) noexcept {
   // The mark comes first, since an engine may judge the frames before this one as soon as it has begun.
-  if (receipt.drops != drops_) writer_.mark_overrun(piece.frame);
+  if (info.drops != drops_) writer_.mark_overrun(piece.frame);
   if (!writer_.is_on(piece.frame)) {
     const Progress left = writer_.current();
-    if (!writer_.begin(piece.frame, receipt.time_ns)) {
+    if (!writer_.begin(piece.frame, info.time_ns)) {
       last_ignored_.store(piece.frame, std::memory_order_release);
       return Fault::stale;
     }
     leave_frame(left);
   }
-  drops_ = receipt.drops;
+  drops_ = info.drops;
   if (piece.kind != DecodedPacket::Kind::payload) {
     return std::exchange(has_kind_[position(piece.kind)], true) ? Fault::duplicate : Fault::none;
   }
   const Fault fault = reassembler_.add(piece);
-  if (fault == Fault::none) writer_.publish(reassembler_.whole_bytes(), receipt.time_ns);
+  if (fault == Fault::none) writer_.publish(reassembler_.whole_bytes(), info.time_ns);
   return fault;
 }
 
 Fault FrameAssembler::conclude(const DecodedPacket& piece, Fault fault) noexcept {
   ++counts_[static_cast<std::size_t>(fault)];
-  dialect_->note(piece, fault);
+  decoder_->note(piece, fault);
   if (fault == Fault::none) {
     ++received_;
     unconfirmed_.datagram.clear();
@@ -137,7 +137,7 @@ void FrameAssembler::note_overflow(std::uint32_t drops, bool whole_frames_too, s
   writer_.mark_overrun(left.number);
   const std::size_t passed = has_kind_[position(DecodedPacket::Kind::trailer)]
                                  ? per_frame
-                                 : reassembler_.reach() + (dialect_->is_framed() ? 1 : 0);
+                                 : reassembler_.reach() + (decoder_->is_framed() ? 1 : 0);
   const auto lost_frames = static_cast<std::uint32_t>((passed + (drops - drops_) - 1) / per_frame);
   if (!whole_frames_too || lost_frames == 0) return;
   drops_ = drops;
@@ -147,11 +147,11 @@ void FrameAssembler::note_overflow(std::uint32_t drops, bool whole_frames_too, s
 
 std::size_t FrameAssembler::packets_per_frame() const noexcept {
   if (reassembler_.stride() == 0) return 0;
-  return divide_up(frame_bytes_, reassembler_.stride()) + (dialect_->is_framed() ? 2 : 0);
+  return divide_up(frame_bytes_, reassembler_.stride()) + (decoder_->is_framed() ? 2 : 0);
 }
 
 std::size_t FrameAssembler::packets_to_next_frame() const noexcept {
-  return dialect_->is_framed() && !has_kind_[position(DecodedPacket::Kind::trailer)] ? 2 : 1;
+  return decoder_->is_framed() && !has_kind_[position(DecodedPacket::Kind::trailer)] ? 2 : 1;
 }
 
 std::uint64_t FrameAssembler::missing_packets(bool with_frame_in_hand) const noexcept {
@@ -159,10 +159,10 @@ std::uint64_t FrameAssembler::missing_packets(bool with_frame_in_hand) const noe
   return missing_ + due - std::min(due, received_);
 }
 
-std::string FrameAssembler::complaint() const {
+std::string FrameAssembler::diagnosis() const {
   const std::uint64_t word = diagnosis_.load(std::memory_order_relaxed);
   if (word == 0) return {};
-  return dialect_->explain(static_cast<Fault>(word >> detail_bits), word & ((std::uint64_t{1} << detail_bits) - 1));
+  return decoder_->explain(static_cast<Fault>(word >> detail_bits), word & ((std::uint64_t{1} << detail_bits) - 1));
 }
 
 }  // namespace tau0::net

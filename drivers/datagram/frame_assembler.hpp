@@ -11,13 +11,13 @@
 namespace tau0::net {
 
 /// What the kernel says of a packet.
-struct Receipt {
+struct PacketInfo {
   std::int64_t time_ns = 0;
   std::uint32_t drops = 0;  ///< Packets that the socket had lost for want of room when this one came.
 };
 
 /// Where the next packets' payloads belong if they come in order: one after the other in `room`.
-struct Forecast {
+struct ExpectedPlacement {
   std::size_t header_bytes = 0;
   std::size_t stride = 0;
   std::span<std::byte> room;  ///< It lies in the current frame, behind all that an engine may read.
@@ -25,14 +25,14 @@ struct Forecast {
 
 class FrameAssembler {
  public:
-  FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<Dialect> dialect);
+  FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<PacketDecoder> decoder);
 
-  Fault take(std::span<const std::byte> datagram, const Receipt& receipt) noexcept;
-  [[nodiscard]] Forecast forecast() const noexcept;
-  /// For a datagram whose bytes after the forecast's header went to `place`, and are missing from `datagram`. Returns
+  Fault take(std::span<const std::byte> datagram, const PacketInfo& info) noexcept;
+  [[nodiscard]] ExpectedPlacement expected_placement() const noexcept;
+  /// For a datagram whose bytes after the expected header went to `place`, and are missing from `datagram`. Returns
   /// false, and does nothing, unless that was the right place.
   bool take_in_place(std::span<const std::byte> datagram, std::size_t header_bytes, std::span<const std::byte> place,
-                     const Receipt& receipt) noexcept;
+                     const PacketInfo& info) noexcept;
   void refuse(Fault fault) noexcept { ++counts_[static_cast<std::size_t>(fault)]; }
 
   /// Overflow is told with the next packet, but a camera that has ended, or waits for its command, sends none. This
@@ -55,22 +55,22 @@ class FrameAssembler {
   /// For any thread: whether the writer refused this frame number last.
   [[nodiscard]] bool has_ignored(std::uint32_t number) const noexcept { return last_ignored_ == number; }
   /// Not real-time, and for any thread: what is wrong with a camera whose frames keep being refused; or nothing.
-  [[nodiscard]] std::string complaint() const;
+  [[nodiscard]] std::string diagnosis() const;
 
  private:
   struct Unconfirmed {
     std::vector<std::byte> datagram;  ///< Empty if there is none.
     std::uint32_t frame = 0;
-    Receipt receipt;
+    PacketInfo info;
   };
 
   Fault decode(std::span<const std::byte> datagram, DecodedPacket& piece) const noexcept;
-  Fault take_confirmed(std::span<const std::byte> datagram, const Receipt& receipt) noexcept;
-  Fault admit(const DecodedPacket& piece, const Receipt& receipt) noexcept;
+  Fault take_confirmed(std::span<const std::byte> datagram, const PacketInfo& info) noexcept;
+  Fault admit(const DecodedPacket& piece, const PacketInfo& info) noexcept;
   Fault conclude(const DecodedPacket& piece, Fault fault) noexcept;
   void leave_frame(const Progress& left) noexcept;
 
-  std::unique_ptr<Dialect> dialect_;
+  std::unique_ptr<PacketDecoder> decoder_;
   std::size_t frame_bytes_;
   FrameWriter writer_;
   Reassembler reassembler_;

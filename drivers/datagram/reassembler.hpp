@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "drivers/datagram/dialect.hpp"
+#include "drivers/datagram/packet_decoder.hpp"
 
 namespace tau0::net {
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "drivers/datagram/dialect.hpp"
+#include "drivers/datagram/packet_decoder.hpp"
 #include "drivers/datagram/sender.hpp"
 #include "rtc/model/system.hpp"
 
@@ -50,7 +50,7 @@ struct BlockCount {
 };
 
 /// A frame's number is its block id. A 16-bit id is counted on past its wrap; of a 64-bit one, the low half is taken.
-class Gvsp final : public net::Dialect {
+class Gvsp final : public net::PacketDecoder {
  public:
   /// A camera that starts, or restarts, takes its count of wraps from `common`, which all that share it keep up. So
   /// equal ids give equal numbers. They must all be on one thread.

@@ -34,15 +34,15 @@ class GigeSource final : public net::DatagramSource {
     thread_.start(check_interval, [this] { maintain_camera(1); });
   }
 
-  std::vector<std::string> news() override {
-    std::vector<std::string> lines = DatagramSource::news();
+  std::vector<std::string> take_notices() override {
+    std::vector<std::string> lines = DatagramSource::take_notices();
     for (std::string& line : thread_.notices().take()) lines.push_back(std::move(line));
     return lines;
   }
 
  private:
   void maintain_camera(int attempts) {
-    if (const std::uint64_t now = pulse(); std::exchange(last_pulse_, now) != now && control_) return;
+    if (const std::uint64_t now = activity(); std::exchange(last_activity_, now) != now && control_) return;
     const net::Address stream = bound_address();
     const std::optional<std::uint16_t> port = ask_stream_port(plan_.address, attempts);
     if (!port) throw Error("no camera answers yet", "check its address, cable and power");
@@ -51,7 +51,7 @@ class GigeSource final : public net::DatagramSource {
       control_.emplace(plan_, stream, thread_.notices());
       started_ns_ = now_ns();
       thread_.notices().post("the camera streams to " + stream.numeric());
-    } else if (last_pulse_ == 0 && now_ns() - started_ns_ > first_frame_timeout_ns) {
+    } else if (last_activity_ == 0 && now_ns() - started_ns_ > first_frame_timeout_ns) {
       throw Error("the camera was started, but no frame has come",
                   R"(check its trigger, the firewall, and that each switch passes "camera.packet_bytes")");
     }
@@ -59,7 +59,7 @@ class GigeSource final : public net::DatagramSource {
 
   CameraPlan plan_;
   std::optional<CameraControl> control_;
-  std::uint64_t last_pulse_ = 0;
+  std::uint64_t last_activity_ = 0;
   std::int64_t started_ns_ = 0;
   PeriodicThread thread_;
 };

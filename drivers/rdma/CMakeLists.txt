@@ -1,9 +1,9 @@
-# The handshake, and the choice of where frames land, need no verbs.
-tau0_module(rdma_landing handshake.cpp receive_ring.cpp USES tau0_realtime fmt::fmt)
+# The handshake, and the receive ring, need no verbs.
+tau0_module(rdma_ring handshake.cpp receive_ring.cpp USES tau0_realtime fmt::fmt)
 if(verbs_FOUND)
   tau0_module(rdma command_channel.cpp connection.cpp connector.cpp frame_channel.cpp listener.cpp verbs.cpp
-              USES tau0_rdma_landing tau0_datagram PkgConfig::verbs)
+              USES tau0_rdma_ring tau0_datagram PkgConfig::verbs)
 else()
   message(STATUS "tau0: building without libibverbs and librdmacm, so without rdma://")
-  tau0_module(rdma no_verbs.cpp USES tau0_rdma_landing)
+  tau0_module(rdma no_verbs.cpp USES tau0_rdma_ring)
 endif()

@@ -65,7 +65,7 @@ class RdmaSink final : public Sink {
     return is_sent;
   }
 
-  std::vector<std::string> news() override { return thread_.notices().take(); }
+  std::vector<std::string> take_notices() override { return thread_.notices().take(); }
   [[nodiscard]] Counters counters() const override {
     return {{"reconnections", std::max<std::uint64_t>(connections_, 1) - 1}};
   }

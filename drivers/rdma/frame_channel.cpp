@@ -31,7 +31,7 @@ class RdmaSource final : public Source {
   }
 
   [[nodiscard]] FrameRing ring() const noexcept override { return receiver_->ring(); }
-  [[nodiscard]] std::uint64_t pulse() const noexcept override { return receiver_->frames_begun(); }
+  [[nodiscard]] std::uint64_t activity() const noexcept override { return receiver_->frames_begun(); }
 
   // A mark came after the last poll that found the queue empty, and that is taken as its time.
   void poll() noexcept override {
@@ -62,7 +62,7 @@ class RdmaSource final : public Source {
   }
 
   [[nodiscard]] std::string path() const override { return receiver_->path(); }
-  std::vector<std::string> news() override { return thread_.notices().take(); }
+  std::vector<std::string> take_notices() override { return thread_.notices().take(); }
   [[nodiscard]] FrameRingHeader final_header() const override { return receiver_->header(); }
   [[nodiscard]] Counters counters() const override {
     return {{"reconnections", std::max<std::uint64_t>(listener_.connections(), 1) - 1},

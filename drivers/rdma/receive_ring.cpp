@@ -48,7 +48,7 @@ std::string ReceiveRing::try_gpu(MemoryRegistrar& registrar, GpuDirect choice) {
   if (!writes.are_ordered && !writes.can_flush) return "this GPU neither orders a card's writes nor can flush them";
 
   const std::span<std::byte> device = gpu_->allocate_for_card(FrameRing::bytes_for(ring_.frame_bytes()));
-  ring_ = ring_.at(device.data(), device.data(), Residence::gpu);
+  ring_ = ring_.at(device.data(), device.data(), RingLocation::gpu);
   const auto expose_with = [&](const auto& expose) {
     grant_.body = expose(body_of(ring_), Access::write);
     if (writes.are_ordered) grant_.header = expose(ring_.header_memory(), Access::read_and_write);
@@ -78,7 +78,7 @@ std::string ReceiveRing::try_gpu(MemoryRegistrar& registrar, GpuDirect choice) {
   }
   // The header stays on the host, where this thread can publish into it.
   host_memory_ = Pages(sizeof(FrameRingHeader));
-  ring_ = ring_.at(host_memory_.bytes().data(), device.data(), Residence::pixels_on_gpu);
+  ring_ = ring_.at(host_memory_.bytes().data(), device.data(), RingLocation::pixels_on_gpu);
   grant_.header = registrar.expose(ring_.header_memory(), Access::read_and_write);
   grant_.host_publishes = true;
   path_ += choice == GpuDirect::flush ? R"(; "gpudirect" is "flush")" : "; the GPU does not order the card's writes";
@@ -123,7 +123,7 @@ Arrival ReceiveRing::arrival_of(std::uint32_t number) const noexcept {
 }
 
 FrameRingHeader ReceiveRing::header() const {
-  if (ring_.residence() != Residence::gpu) return summary_of(ring_.header());
+  if (ring_.location() != RingLocation::gpu) return summary_of(ring_.header());
   FrameRingHeader copy{};
   // A GPU that has failed must not cost the report, which tells of that.
   failure_of([&] { gpu_->download(std::as_writable_bytes(std::span(&copy, 1)), ring_.header_memory().data()); });

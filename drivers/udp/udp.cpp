@@ -93,7 +93,7 @@ class UdpMirror final : public MirrorLink {
       : socket_(net::open_socket(address)),
         datagram_(net::max_datagram_bytes),
         values_(mirror.actuators),
-        dialect_(values_.size() * sizeof(float), std::nullopt),
+        decoder_(values_.size() * sizeof(float), std::nullopt),
         reassembler_(values_.size() * sizeof(float)) {
     net::enlarge_buffer(socket_, net::Direction::receive, std::size_t{4} << 20);
     net::bind_to(socket_, address, interface);
@@ -102,7 +102,7 @@ class UdpMirror final : public MirrorLink {
   std::optional<std::uint32_t> receive(std::span<float> command) override {
     for (ssize_t size = 0; (size = recv(socket_.get(), datagram_.data(), datagram_.size(), MSG_DONTWAIT)) >= 0;) {
       net::DecodedPacket piece;
-      if (dialect_.decode(std::span(datagram_).first(static_cast<std::size_t>(size)), piece) != net::Fault::none)
+      if (decoder_.decode(std::span(datagram_).first(static_cast<std::size_t>(size)), piece) != net::Fault::none)
         continue;
       if (std::exchange(frame_, piece.frame) != piece.frame)
         reassembler_.begin(std::as_writable_bytes(std::span(values_)));
@@ -118,7 +118,7 @@ class UdpMirror final : public MirrorLink {
   FileDescriptor socket_;
   std::vector<std::byte> datagram_;
   std::vector<float> values_;
-  Mudpi dialect_;
+  Mudpi decoder_;
   net::Reassembler reassembler_;
   std::optional<std::uint32_t> frame_;
 };

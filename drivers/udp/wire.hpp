@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "drivers/datagram/dialect.hpp"
+#include "drivers/datagram/packet_decoder.hpp"
 
 namespace tau0::udp {
 
@@ -22,7 +22,7 @@ struct Header {
 /// Real-time. The room starts as zeros.
 void encode(const Header& header, std::span<std::byte> room) noexcept;
 
-class Mudpi final : public net::Dialect {
+class Mudpi final : public net::PacketDecoder {
  public:
   /// With a `topic`, packets of any other are refused.
   Mudpi(std::size_t message_bytes, std::optional<std::uint32_t> topic) : message_bytes_(message_bytes), topic_(topic) {}

@@ -89,7 +89,7 @@ class CudaEngine final : public Engine {
       const std::uint32_t first_row =
           model_.plan.subaperture_pixel[band.first_subaperture] / system().sensors[band.sensor].width;
       const std::uint32_t first = std::max(std::exchange(reached[band.sensor], band.rows), first_row);
-      std::byte* copy = ports[band.sensor].ring.residence() == Residence::host ? copies_[band.sensor] : nullptr;
+      std::byte* copy = ports[band.sensor].ring.location() == RingLocation::host ? copies_[band.sensor] : nullptr;
       fetches.push_back({copy, first * row_bytes, band.rows * row_bytes});
       has_any = has_any || copy != nullptr;
     }
@@ -97,12 +97,12 @@ class CudaEngine final : public Engine {
   }
 
   FrameRing as_the_kernel_sees(const FrameRing& ring) {
-    if (ring.residence() == Residence::gpu) return ring;
-    if (ring.residence() == Residence::pixels_on_gpu) {
-      return ring.at(runtime_->map(ring.header_memory()), ring.memory().data(), Residence::gpu);
+    if (ring.location() == RingLocation::gpu) return ring;
+    if (ring.location() == RingLocation::pixels_on_gpu) {
+      return ring.at(runtime_->map(ring.header_memory()), ring.memory().data(), RingLocation::gpu);
     }
     std::byte* mapped = runtime_->map(ring.memory());
-    return ring.at(mapped, mapped, Residence::gpu);
+    return ring.at(mapped, mapped, RingLocation::gpu);
   }
 
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override {

@@ -10,7 +10,7 @@ function(tau0_fuzzer parser)
 endfunction()
 
 foreach(parser capture gvcp gvsp handshake udp)
-  tau0_fuzzer(${parser} USES tau0_capture_layers tau0_gige_wire tau0_rdma_landing tau0_udp)
+  tau0_fuzzer(${parser} USES tau0_capture_layers tau0_gige_wire tau0_rdma_ring tau0_udp)
 endforeach()
 foreach(parser fits npy text)
   tau0_fuzzer(${parser} USES tau0_arrays)

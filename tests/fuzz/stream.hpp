@@ -14,26 +14,27 @@ inline Sensor fuzzed_sensor() {
   return {.pixel_type = PixelType::u8, .width = 4, .height = 3};
 }
 
-/// As a socket would: with the payload at the forecast's place, if there is one.
+/// As a socket would: with the payload at the expected place, if there is one.
 inline void receive(net::FrameAssembler& assembler, const std::vector<std::byte>& datagram,
-                    const net::Receipt& receipt) {
-  const net::Forecast forecast = assembler.forecast();
-  const std::span<std::byte> place = forecast.room.first(std::min(forecast.stride, forecast.room.size()));
-  if (!place.empty() && datagram.size() > forecast.header_bytes) {
-    std::memcpy(place.data(), &datagram[forecast.header_bytes],
-                std::min(place.size(), datagram.size() - forecast.header_bytes));
-    if (assembler.take_in_place(datagram, forecast.header_bytes, place, receipt)) return;
+                    const net::PacketInfo& receipt) {
+  const net::ExpectedPlacement expected_placement = assembler.expected_placement();
+  const std::span<std::byte> place =
+      expected_placement.room.first(std::min(expected_placement.stride, expected_placement.room.size()));
+  if (!place.empty() && datagram.size() > expected_placement.header_bytes) {
+    std::memcpy(place.data(), &datagram[expected_placement.header_bytes],
+                std::min(place.size(), datagram.size() - expected_placement.header_bytes));
+    if (assembler.take_in_place(datagram, expected_placement.header_bytes, place, receipt)) return;
   }
   assembler.take(datagram, receipt);
 }
 
-inline void fuzz_stream(std::unique_ptr<net::Dialect> dialect, const std::uint8_t* data, std::size_t size) {
+inline void fuzz_stream(std::unique_ptr<net::PacketDecoder> decoder, const std::uint8_t* data, std::size_t size) {
   const Sensor sensor = fuzzed_sensor();
   constexpr std::size_t ring_bytes = FrameRing::bytes_for(12);
   alignas(cache_line_bytes) std::array<std::byte, ring_bytes> memory{};
   const FrameRing ring(memory.data(), sensor.frame_bytes(), sensor.height);
-  net::FrameAssembler assembler(ring, 1000, std::move(dialect));
-  net::Receipt receipt;
+  net::FrameAssembler assembler(ring, 1000, std::move(decoder));
+  net::PacketInfo receipt;
   for (const auto& datagram : datagrams_in(data, size)) {
     alignas(cache_line_bytes) auto expected = memory;
     const Progress before = assembler.writer().current();
@@ -55,7 +56,7 @@ inline void fuzz_stream(std::unique_ptr<net::Dialect> dialect, const std::uint8_
     insist(
         std::equal(memory.begin() + sizeof(FrameRingHeader), memory.end(), expected.begin() + sizeof(FrameRingHeader)));
   }
-  static_cast<void>(assembler.complaint());
+  static_cast<void>(assembler.diagnosis());
 }
 
 }  // namespace tau0::testing

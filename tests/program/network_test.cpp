@@ -94,12 +94,12 @@ void check_lossy_network(const std::string& scheme) {
   std::vector<Frame> whole;
   std::uint64_t lost_packets = 0;
   const net::Cut cut{2048, 128, 0, scheme == "gige"};
-  for (sim::Crossing crossing; const Frame& frame : bench.frames) {
-    network.carry(cut, {32, 0}, crossing);
-    is_whole.push_back(crossing.is_whole);
-    if (crossing.is_whole) whole.push_back(frame);
+  for (sim::FrameTransit transit; const Frame& frame : bench.frames) {
+    network.carry(cut, {32, 0}, transit);
+    is_whole.push_back(transit.is_whole);
+    if (transit.is_whole) whole.push_back(frame);
     for (std::size_t packet = 0; packet < cut.count(); ++packet) {
-      if (std::ranges::count(crossing.passages, packet, &sim::Passage::packet) == 0) ++lost_packets;
+      if (std::ranges::count(transit.arrivals, packet, &sim::PacketArrival::packet) == 0) ++lost_packets;
     }
   }
   REQUIRE((is_whole.front() && is_whole.back() && whole.size() < count - 30));

@@ -108,7 +108,7 @@ TEST_CASE("the fake camera, sending our pixels, drives the loop across the wrap 
 TEST_CASE("a camera that comes late is waited for [real time]") {
   const Config config = camera_config(PixelType::u16);
   LiveController controller(config, make_cpu_engine(config.system, 1));
-  check_mentions(controller.news(), {"no camera answers", "address, cable and power"});
+  check_mentions(controller.take_notices(), {"no camera answers", "address, cable and power"});
   const FakeCamera camera(config.system);
   check_commands(config, controller, 1);
 }

@@ -48,7 +48,7 @@ TEST_CASE("rows reach the engine before their frame has ended") {
   const Source& source = *loop.controller->transports.sources[0];
   const Frames frames = random_frames(loop.config.system, loop.random);
   loop.send(7, frames, frames[0].size() - 600);
-  if (source.ring().residence() != Residence::gpu || !option("transport").ends_with("-real")) {
+  if (source.ring().location() != RingLocation::gpu || !option("transport").ends_with("-real")) {
     CHECK(eventually([&] { return rows_in(source, 7) == 12; }));
   }
   CHECK(loop.controller->recorder.count() == 0);
@@ -154,7 +154,7 @@ TEST_CASE("a camera of another size is named, and moves no mirror") {
       loop.links.cameras[0]->begin(++number, frame);
       loop.links.cameras[0]->advance(frame.size());
     });
-    said += loop.controller->news();
+    said += loop.controller->take_notices();
     return said.find("20 × 20") != std::string::npos || said.find("another size") != std::string::npos;
   }));
   CHECK_MESSAGE((said.find("width") != std::string::npos || said.find("same configuration") != std::string::npos),

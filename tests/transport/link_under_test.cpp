@@ -53,9 +53,9 @@ LiveController::LiveController(const Config& config, std::unique_ptr<Engine> cho
   }
 }
 
-const std::string& LiveController::news() {
+const std::string& LiveController::take_notices() {
   for (const auto& source : transports.sources) {
-    for (const std::string& line : source->news()) told += line + "\n";
+    for (const std::string& line : source->take_notices()) told += line + "\n";
   }
   return told;
 }
@@ -103,7 +103,7 @@ void LinkedLoop::wait_for_connections() {
     for (const auto& mirror : links.mirrors) are_all = mirror->connect() && are_all;
     return are_all;
   });
-  REQUIRE_MESSAGE(is_connected, controller->news());
+  REQUIRE_MESSAGE(is_connected, controller->take_notices());
 }
 
 void LinkedLoop::send(std::uint32_t number, const Frames& frames, std::size_t missing_bytes) {

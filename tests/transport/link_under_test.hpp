@@ -20,7 +20,7 @@ struct LiveController {
   ~LiveController() { engine->stop(); }
 
   /// All that the sources have had to say so far.
-  const std::string& news();
+  const std::string& take_notices();
 
   std::unique_ptr<Engine> engine;
   Transports transports;

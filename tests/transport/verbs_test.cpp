@@ -58,7 +58,7 @@ TEST_CASE("a camera of another pixel type, and a mirror at a camera's address, a
   const auto sink = rdma::make_sink(controller.endpoint, {"dm", 8});
   said = input_error_of([&] { sink->start(); });
   CHECK(eventually([&] {
-    for (const std::string& line : sink->news()) said += line;
+    for (const std::string& line : sink->take_notices()) said += line;
     return said.find("commands for 8 actuators") != std::string::npos;
   }));
   CHECK_FALSE(sink->send(1, std::vector<float>(8)));

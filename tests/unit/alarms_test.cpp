@@ -14,9 +14,9 @@ TEST_SUITE_BEGIN("alarms");
 TEST_CASE("a silence begins after five periods, and only once a camera has been heard") {
   ManualClock clock;
   SilenceWatch watch(500, clock);
-  const auto check_after = [&](std::int64_t duration_ns, std::uint64_t pulse) {
+  const auto check_after = [&](std::int64_t duration_ns, std::uint64_t activity) {
     clock.jump(duration_ns);
-    watch.check(0, pulse, clock.now_ns());
+    watch.check(0, activity, clock.now_ns());
     return watch.of(0);
   };
   CHECK(check_after(ns_per_s, 0).count == 0);

@@ -144,7 +144,7 @@ TEST_CASE("a camera with as many bytes in another shape or format gives no frame
     Stream stream;
     stream.take_all(stream.next(1, image));
     CHECK(rows_in(stream.ring, 1) == -1);
-    check_mentions(stream.assembler.complaint(),
+    check_mentions(stream.assembler.diagnosis(),
                    {image.width == 20 ? "20 × 5 Mono16" : "another format", "10 × 10 u16"});
     stream.take_all(stream.next(2));
     CHECK(stream.has(2));

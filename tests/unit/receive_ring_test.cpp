@@ -46,7 +46,7 @@ FrameRing as_the_card_sees(const rdma::ReceiveRing& receiver) {
   // NOLINTBEGIN(performance-no-int-to-ptr)
   return receiver.ring().at(reinterpret_cast<std::byte*>(receiver.grant().header.address),
                             reinterpret_cast<std::byte*>(receiver.grant().body.address - sizeof(FrameRingHeader)),
-                            Residence::host);
+                            RingLocation::host);
   // NOLINTEND(performance-no-int-to-ptr)
 }
 
@@ -57,7 +57,7 @@ TEST_SUITE_BEGIN("receive_ring");
 
 TEST_CASE("dma-buf, else nvidia-peermem, else pinned host memory; and the path says why") {
   const Sensor sensor = grid_sensor(3, 4);
-  const auto check = [&](const RemoteWrites& writes, bool card_has_dma_buf, bool has_peermem, Residence residence,
+  const auto check = [&](const RemoteWrites& writes, bool card_has_dma_buf, bool has_peermem, RingLocation location,
                          std::initializer_list<std::string> words) {
     const auto gpu = open_host_gpu({.remote_writes = writes});
     Card card;
@@ -65,20 +65,20 @@ TEST_CASE("dma-buf, else nvidia-peermem, else pinned host memory; and the path s
     card.has_peermem = has_peermem;
     const rdma::ReceiveRing receiver(sensor, gpu.get(), card);
     check_mentions(receiver.path(), words);
-    CHECK(receiver.ring().residence() == residence);
-    CHECK(receiver.grant().host_publishes == (residence == Residence::pixels_on_gpu));
+    CHECK(receiver.ring().location() == location);
+    CHECK(receiver.grant().host_publishes == (location == RingLocation::pixels_on_gpu));
     CHECK(card.exposed_bytes == FrameRing::bytes_for(sensor.frame_bytes()));
   };
-  check(ordered, true, true, Residence::gpu, {"GPU memory, by dma-buf", "no CPU"});
-  check(ordered, false, true, Residence::gpu, {"by nvidia-peermem", "Operation not supported", "no CPU"});
-  check({.are_supported = true, .are_ordered = true}, true, true, Residence::gpu,
+  check(ordered, true, true, RingLocation::gpu, {"GPU memory, by dma-buf", "no CPU"});
+  check(ordered, false, true, RingLocation::gpu, {"by nvidia-peermem", "Operation not supported", "no CPU"});
+  check({.are_supported = true, .are_ordered = true}, true, true, RingLocation::gpu,
         {"by nvidia-peermem", "exports none"});
-  check(ordered, false, false, Residence::host,
+  check(ordered, false, false, RingLocation::host,
         {"pinned host memory", "Operation not supported", "Bad address", "modprobe"});
-  check({}, true, true, Residence::host, {"pinned host memory", "no GPUDirect"});
-  check(flushable, true, false, Residence::pixels_on_gpu, {"by dma-buf", "flushes and publishes"});
-  check(flushable, false, true, Residence::pixels_on_gpu, {"by nvidia-peermem", "flushes and publishes"});
-  check({.are_supported = true, .has_dma_buf = true}, true, true, Residence::host,
+  check({}, true, true, RingLocation::host, {"pinned host memory", "no GPUDirect"});
+  check(flushable, true, false, RingLocation::pixels_on_gpu, {"by dma-buf", "flushes and publishes"});
+  check(flushable, false, true, RingLocation::pixels_on_gpu, {"by nvidia-peermem", "flushes and publishes"});
+  check({.are_supported = true, .has_dma_buf = true}, true, true, RingLocation::host,
         {"pinned host memory", "nor can flush"});
 }
 
@@ -86,13 +86,13 @@ TEST_CASE("the configuration may forgo either") {
   const auto gpu = open_host_gpu({});
   Card card;
   CHECK(rdma::ReceiveRing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::flush).grant().host_publishes);
-  CHECK(rdma::ReceiveRing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::off).ring().residence() == Residence::host);
+  CHECK(rdma::ReceiveRing(grid_sensor(3, 4), gpu.get(), card, GpuDirect::off).ring().location() == RingLocation::host);
 }
 
 TEST_CASE("the kernel reads what the card wrote: at once if the GPU orders it, and else only after a flush") {
   struct Fed final : Source {
     [[nodiscard]] FrameRing ring() const noexcept override { return receiver->ring(); }
-    [[nodiscard]] std::uint64_t pulse() const noexcept override { return 0; }
+    [[nodiscard]] std::uint64_t activity() const noexcept override { return 0; }
     [[nodiscard]] std::string_view timing_method() const noexcept override { return {}; }
     std::optional<rdma::ReceiveRing> receiver;
   };

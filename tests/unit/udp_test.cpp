@@ -197,7 +197,7 @@ TEST_CASE("socket overflow is marked as the controller's fault") {
   bench.deliver(packets_of(bench.frame, ++number, 8000));
   CHECK(Progress::unpack(bench.source->ring().header().overrun).number == number);
   CHECK(bench.counts()["lost_on_wire"] == 0);
-  check_mentions(bench.source->news().back(), {"socket buffer", "overflowed"});
+  check_mentions(bench.source->take_notices().back(), {"socket buffer", "overflowed"});
   bench.deliver(packets_of(bench.frame, number + 2, 8000));
   CHECK(bench.counts()["lost_on_wire"] == 10);
   CHECK(Progress::unpack(bench.source->ring().header().overrun).number == number);

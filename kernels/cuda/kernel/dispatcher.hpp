@@ -60,7 +60,7 @@ class Dispatcher {
 
   TAU0_DEVICE void adopt(std::uint32_t bank, const LoopParameters& loop_parameters) noexcept {
     bank_ = bank;
-    if (loop_parameters.resumes) skip_stand_ins();
+    if (loop_parameters.resumes) skip_supervisor_commands();
     arguments_.control_block->loop_parameters = loop_parameters;
     execute({.task = Task::adopt});
   }
@@ -132,10 +132,11 @@ class Dispatcher {
  private:
   /// The supervisor's commands have used up serials too. The release that acknowledges the new set keeps this mark
   /// before any write of the workers.
-  TAU0_DEVICE void skip_stand_ins() noexcept {
-    const std::uint64_t stand_ins = Memory::load_acquire(arguments_.loop.commands.header().stand_ins);
-    serial_ += stand_ins - stand_ins_;
-    stand_ins_ = stand_ins;
+  TAU0_DEVICE void skip_supervisor_commands() noexcept {
+    const std::uint64_t supervisor_commands =
+        Memory::load_acquire(arguments_.loop.commands.header().supervisor_commands);
+    serial_ += supervisor_commands - supervisor_commands_;
+    supervisor_commands_ = supervisor_commands;
     mark_next_slots();
   }
 
@@ -167,7 +168,7 @@ class Dispatcher {
   const KernelArguments& arguments_;
   std::uint64_t step_ = 0;
   std::uint64_t serial_ = 0;  ///< Commands that the doorbells have been rung for.
-  std::uint64_t stand_ins_ = 0;
+  std::uint64_t supervisor_commands_ = 0;
   std::uint32_t bank_ = 0;
   std::uint32_t state_ = 0;
   bool is_pending_ = false;  ///< A request is out whose acknowledgements have not been collected.

@@ -9,7 +9,7 @@ constexpr std::size_t dumped_events = 200;
 Dump::Dump(std::filesystem::path folder, Description description, const Telemetry& telemetry, std::uint64_t end)
     : folder_(std::move(folder)), description_(std::move(description)) {
   create_directories(folder_ / arrays_name);
-  description_.pixels_every = telemetry.standing_decimation();
+  description_.pixels_every = telemetry.permanent_decimation();
   const std::uint64_t first = end - std::min<std::uint64_t>(end, telemetry.history());
   // The pictures first: their ring may hold far fewer frames.
   FrameLog pictures(folder_, description_.system, telemetry, first, description_.pixels_every, false);

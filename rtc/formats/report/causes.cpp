@@ -54,9 +54,9 @@ class StallClassifier {
   [[nodiscard]] bool explains(double us) const { return us > 0 && us >= least_share * result_.stall_us; }
 
   /// The most of some measure, among the unusual intervals that overlap the incident.
-  [[nodiscard]] CoreSpell interval_with_most(std::int64_t CoreSpell::*measure) const {
-    CoreSpell most;
-    for (const CoreSpell& interval : report_.cores.unusual) {
+  [[nodiscard]] CoreInterval interval_with_most(std::int64_t CoreInterval::*measure) const {
+    CoreInterval most;
+    for (const CoreInterval& interval : report_.cores.unusual) {
       if (interval.start_ns <= incident_.end_ns && interval.end_ns >= incident_.start_ns &&
           interval.*measure > most.*measure)
         most = interval;
@@ -88,7 +88,7 @@ class StallClassifier {
     }
     // A task that became due during steal time gets the core after it, so a switch alone proves nothing.
     const std::int64_t waited_ns =
-        std::max(interval_with_most(&CoreSpell::first_waited_ns).first_waited_ns, report_.cores.usual_wait_ns);
+        std::max(interval_with_most(&CoreInterval::first_waited_ns).first_waited_ns, report_.cores.usual_wait_ns);
     const bool is_stolen =
         host_.is_virtual && (host_.stolen_ms + 10) * 1000 >= absent_us_;  // Counted in hundredths of a second.
     if (usage_.preemptions > 0 && (!is_stolen || in_us(waited_ns) >= least_share * absent_us_))
@@ -118,14 +118,14 @@ class StallClassifier {
   }
 
   bool match_other_threads() {
-    const CoreSpell interval = interval_with_most(&CoreSpell::waited_ns);
+    const CoreInterval interval = interval_with_most(&CoreInterval::waited_ns);
     return explains(in_us(interval.waited_ns)) &&
            classify(Cause::preemption, "another engine thread waited {:.0f} µs for its core, within the same {:.0f} ms",
                     in_us(interval.waited_ns), in_us(interval.end_ns - interval.start_ns) / 1000);
   }
 
   bool match_interrupts() {
-    const CoreSpell interval = interval_with_most(&CoreSpell::interrupts);
+    const CoreInterval interval = interval_with_most(&CoreInterval::interrupts);
     const double usual = report_.cores.interrupts_per_s * in_us(interval.end_ns - interval.start_ns) / 1e6;
     return explains((static_cast<double>(interval.interrupts) - 2 * usual) * longest_interrupt_us) &&
            classify(Cause::interrupts, "{} came within the same {:.0f} ms, against {:.1f} on average",

@@ -54,7 +54,7 @@ struct RankReport {
 };
 
 /// A short time on the engine's cores.
-struct CoreSpell {
+struct CoreInterval {
   std::int64_t start_ns = 0;
   std::int64_t end_ns = 0;
   std::int64_t interrupts = 0;       ///< But for the timer's.
@@ -63,7 +63,7 @@ struct CoreSpell {
 };
 
 struct CoreHistory {
-  std::vector<CoreSpell> unusual;
+  std::vector<CoreInterval> unusual;
   double interrupts_per_s = 0;
   std::int64_t tick_ns = 0;  ///< The timer's period, if it ticks on those cores.
   std::int64_t usual_wait_ns =

@@ -38,7 +38,7 @@ std::span<const float> part_of(const System& system, std::size_t mirror, std::sp
 
 }  // namespace
 
-void Guard::brief(std::uint64_t version, const Parameters& parameters) noexcept {
+void Guard::set_thresholds(std::uint64_t version, const Parameters& parameters) noexcept {
   Thresholds& thresholds = thresholds_[version % thresholds_.size()];
   for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
     const float limit = thresholds.limits[m] = parameters.limit[system_.first_actuator(m)];

@@ -18,7 +18,7 @@ class Guard {
   explicit Guard(const System& system) : system_(system), last_command_(system.actuator_count()) {}
 
   /// Before a set is staged.
-  void brief(std::uint64_t version, const Parameters& parameters) noexcept;
+  void set_thresholds(std::uint64_t version, const Parameters& parameters) noexcept;
 
   /// Real-time. The command is empty unless it was sent. Returns how many actuators are saturated: at their limit, or
   /// moving by their full step, as they do when a loop oscillates.

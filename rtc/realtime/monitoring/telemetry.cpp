@@ -37,11 +37,11 @@ std::size_t capacity_for(const TelemetryPlan& plan, double rate_hz, std::size_t 
 
 void require_pixels(std::span<const SensorPort> ports) {
   for (const SensorPort& port : ports) {
-    if (port.ring.residence() == Residence::other_rank) {
+    if (port.ring.location() == RingLocation::other_rank) {
       throw InputError("some pixels stay with other ranks, so telemetry cannot have them",
                        "do without pixels, or start tau0 without mpirun for this");
     }
-    if (port.ring.residence() != Residence::host) {
+    if (port.ring.location() != RingLocation::host) {
       throw InputError("the pixels go straight into the GPU, so telemetry cannot have them",
                        R"(set the sensor's "gpudirect" to "off", or do without pixels)");
     }

@@ -79,7 +79,7 @@ class Telemetry {
   [[nodiscard]] std::int64_t safe_pause_ns() const noexcept;
 
   /// The finest of the decimations that are kept for good; 0 if there is none.
-  [[nodiscard]] std::uint32_t standing_decimation() const noexcept { return permanent_decimation_; }
+  [[nodiscard]] std::uint32_t permanent_decimation() const noexcept { return permanent_decimation_; }
   [[nodiscard]] std::size_t picture_bytes() const noexcept { return picture_bytes_; }
   /// False if the entry never had one, or has it no longer.
   [[nodiscard]] bool read_picture(const EntryHead& head, std::span<std::byte> to) const noexcept;

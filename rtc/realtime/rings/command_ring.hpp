@@ -36,7 +36,7 @@ struct CommandRingHeader {
   std::uint64_t staged_version;
   std::uint64_t stop;
   std::uint64_t heartbeat;
-  std::uint64_t stand_ins;  ///< Commands that the supervisor has sent in the engine's place.
+  std::uint64_t supervisor_commands;  ///< Commands that the supervisor has sent in the engine's place.
   ScheduledSwap agreed;
   std::uint64_t stride_mask;  ///< For `reconstruct`: a frame whose number has any of these bits is skipped.
 

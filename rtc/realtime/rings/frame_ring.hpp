@@ -48,7 +48,7 @@ struct alignas(cache_line_bytes) FrameRingHeader {
 };
 
 /// Where a ring's memory lies. The CPU must not touch what lies on the GPU, or with another rank.
-enum class Residence : std::uint8_t { host, gpu, pixels_on_gpu, other_rank };
+enum class RingLocation : std::uint8_t { host, gpu, pixels_on_gpu, other_rank };
 
 /// A view of a ring: its header, then the pixels of each slot. A spare cache line lies before each slot's pixels, so
 /// that a vector load may start a little before the first one.
@@ -64,15 +64,15 @@ class FrameRing {
       : header_(memory), memory_(memory), frame_bytes_(frame_bytes), rows_(rows) {}
 
   /// The same shape elsewhere. If the header lies apart, its place in `memory` is not used.
-  [[nodiscard]] constexpr FrameRing at(std::byte* header, std::byte* memory, Residence residence) const noexcept {
+  [[nodiscard]] constexpr FrameRing at(std::byte* header, std::byte* memory, RingLocation location) const noexcept {
     FrameRing moved = *this;
     moved.header_ = header;
     moved.memory_ = memory;
-    moved.residence_ = residence;
+    moved.location_ = location;
     return moved;
   }
 
-  [[nodiscard]] constexpr Residence residence() const noexcept { return residence_; }
+  [[nodiscard]] constexpr RingLocation location() const noexcept { return location_; }
   [[nodiscard]] constexpr std::span<std::byte> header_memory() const noexcept {
     return {header_, sizeof(FrameRingHeader)};
   }
@@ -98,7 +98,7 @@ class FrameRing {
   std::byte* memory_ = nullptr;
   std::size_t frame_bytes_ = 0;
   std::uint32_t rows_ = 0;
-  Residence residence_ = Residence::host;
+  RingLocation location_ = RingLocation::host;
 };
 
 }  // namespace tau0

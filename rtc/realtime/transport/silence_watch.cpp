@@ -7,11 +7,11 @@ namespace tau0 {
 SilenceWatch::SilenceWatch(double rate_hz, Clock& clock) noexcept
     : clock_(clock), limit_ns_(static_cast<std::int64_t>(silent_periods * ns_per_s / rate_hz)) {}
 
-void SilenceWatch::check(std::size_t sensor, std::uint64_t pulse, std::int64_t polled_ns) noexcept {
+void SilenceWatch::check(std::size_t sensor, std::uint64_t activity, std::int64_t polled_ns) noexcept {
   Track& track = tracks_[sensor];
   const bool is_silent = track.transitions.load(std::memory_order_relaxed) % 2 == 1;
-  if (pulse == track.pulse) {
-    if (pulse != 0 && !is_silent && polled_ns - track.active_ns > limit_ns_) toggle(track);
+  if (activity == track.activity) {
+    if (activity != 0 && !is_silent && polled_ns - track.active_ns > limit_ns_) toggle(track);
     return;
   }
   const std::int64_t now = clock_.now_ns();
@@ -20,7 +20,7 @@ void SilenceWatch::check(std::size_t sensor, std::uint64_t pulse, std::int64_t p
     track.longest_ns = std::max(track.longest_ns.load(), track.latest_ns.load());
     toggle(track);
   }
-  track.pulse = pulse;
+  track.activity = activity;
   track.active_ns = now;
 }
 

@@ -25,7 +25,7 @@ class SilenceWatch {
   SilenceWatch(double rate_hz, Clock& clock) noexcept;
 
   /// Real-time. `polled_ns` is from before the source was polled, so that our own delay is never taken for silence.
-  void check(std::size_t sensor, std::uint64_t pulse, std::int64_t polled_ns) noexcept;
+  void check(std::size_t sensor, std::uint64_t activity, std::int64_t polled_ns) noexcept;
 
   // For any other thread.
   [[nodiscard]] Silences of(std::size_t sensor) const noexcept;
@@ -36,7 +36,7 @@ class SilenceWatch {
 
  private:
   struct Track {
-    std::uint64_t pulse = 0;
+    std::uint64_t activity = 0;
     std::int64_t active_ns = 0;
     std::atomic<std::uint64_t> transitions{0};  ///< Odd during a silence.
     std::atomic<std::int64_t> latest_ns{0};

@@ -4,7 +4,7 @@
 
 namespace tau0 {
 
-std::uint64_t Source::pulse() const noexcept {
+std::uint64_t Source::activity() const noexcept {
   return HostMemory::load_acquire(ring().header().head);
 }
 

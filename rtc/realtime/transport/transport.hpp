@@ -28,7 +28,7 @@ class Transport {
   /// Which way the data takes and why, where there is a choice.
   [[nodiscard]] virtual std::string path() const { return {}; }
   /// What the operator should know, and has not been told: a line each, with the cure.
-  virtual std::vector<std::string> news() { return {}; }
+  virtual std::vector<std::string> take_notices() { return {}; }
   /// What was refused or lost, by cause. Only for after the engine has stopped.
   [[nodiscard]] virtual Counters counters() const { return {}; }
 };
@@ -45,7 +45,7 @@ class Source : public Transport {
   /// Real-time: moves whatever has arrived into the ring, without waiting for more.
   virtual void poll() noexcept {}
   /// Real-time: 0 until the first frame begins, and then it changes with each.
-  [[nodiscard]] virtual std::uint64_t pulse() const noexcept;
+  [[nodiscard]] virtual std::uint64_t activity() const noexcept;
 
   /// Who stamps the arrival of pixels, for the report.
   [[nodiscard]] virtual std::string_view timing_method() const noexcept = 0;

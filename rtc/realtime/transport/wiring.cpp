@@ -43,13 +43,13 @@ void Wiring::poll() noexcept {
   note_poll(polled_ns);
   for (Source* source : sources_) source->poll();
   if (HostMemory::load_acquire(commands_.header().ended) != 0) return;
-  std::uint64_t pulses = 0;
+  std::uint64_t activities = 0;
   for (std::size_t s = 0; s < sources_.size(); ++s) {
-    const std::uint64_t pulse = sources_[s]->pulse();
-    silences_.check(s, pulse, polled_ns);
-    pulses += pulse;
+    const std::uint64_t activity = sources_[s]->activity();
+    silences_.check(s, activity, polled_ns);
+    activities += activity;
   }
-  is_idle_ = std::exchange(pulses_, pulses) == pulses && is_idle_;
+  is_idle_ = std::exchange(activities_, activities) == activities && is_idle_;
   if (!is_idle_) return;
   idle_until_ns_ = polled_ns;
   if (longest_gap_ns_ > least_idle_gap_ns) observer_.observe_idle_gap(std::exchange(longest_gap_ns_, 0));
@@ -154,7 +154,7 @@ std::vector<float> Wiring::send_for_supervisor(std::span<const float> command) {
   for (const MirrorOutput& output : outputs_) {
     if (output.send(supervisor_frame_, command)) output.copy(command, last_command_.values);
   }
-  std::uint64_t& count = commands_.header().stand_ins;
+  std::uint64_t& count = commands_.header().supervisor_commands;
   HostMemory::store_release(count, HostMemory::load_acquire(count) + 1);
   return last_command_.values;
 }

@@ -120,7 +120,7 @@ class Wiring {
   std::int64_t polled_ns_ = INT64_MAX;
   std::int64_t longest_gap_ns_ = 0;
   std::int64_t idle_until_ns_ = 0;
-  std::uint64_t pulses_ = 0;
+  std::uint64_t activities_ = 0;
   bool is_idle_ = true;
   bool frees_entries_ = true;
 };

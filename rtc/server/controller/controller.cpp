@@ -161,7 +161,7 @@ Report Controller::supervise(const ControllerHooks& hooks) {
   }
   if (timings) timings->finish();
   if (options_.out && !timings) forget_timings(std::filesystem::path(*options_.out) / timings_name);
-  supervisor.tell_news(pass_on);
+  supervisor.forward_notices(pass_on);
   if (supervisor.is_engine_abandoned()) {
     serving.reset();
     log_thread.finish();

@@ -34,7 +34,7 @@ class CameraSources final : public cluster::RankSources {
   }
   std::int64_t poll() override {
     for (std::size_t s = 0; s < sources_.size(); ++s) {
-      for (const std::string& line : sources_[s]->news()) tell(endpoint(s).address + ": " + line);
+      for (const std::string& line : sources_[s]->take_notices()) tell(endpoint(s).address + ": " + line);
     }
     return 2 * ns_per_ms;
   }

@@ -10,9 +10,11 @@ class ClusterEngine::RemoteSource final : public Source {
       : engine_(engine), rank_(rank), index_(index) {}
 
   [[nodiscard]] FrameRing ring() const noexcept override {
-    return FrameRing().at(nullptr, nullptr, Residence::other_rank);
+    return FrameRing().at(nullptr, nullptr, RingLocation::other_rank);
   }
-  [[nodiscard]] std::uint64_t pulse() const noexcept override { return engine_.coordinator_.pulse(rank_, index_); }
+  [[nodiscard]] std::uint64_t activity() const noexcept override {
+    return engine_.coordinator_.activity(rank_, index_);
+  }
   [[nodiscard]] std::string_view timing_method() const noexcept override { return summary().timing_method; }
   [[nodiscard]] std::string path() const override { return summary().path; }
   [[nodiscard]] Counters counters() const override { return summary().counters; }

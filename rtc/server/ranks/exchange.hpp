@@ -27,7 +27,7 @@ struct RankStatus {
   std::uint64_t run = 0;
   std::uint64_t ready = 0;
   ScheduledSwap offered{};
-  std::array<std::uint64_t, max_sensors> pulses{};
+  std::array<std::uint64_t, max_sensors> activities{};
 };
 
 /// How frames ended on one rank. If one was `sent`, its part of R·s follows. Times are by the root's clock.

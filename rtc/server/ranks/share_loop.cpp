@@ -25,7 +25,7 @@ class ShareLoop::View final : public Source {
   void poll() noexcept override {
     if (loop_ != nullptr) loop_->poll();
   }
-  [[nodiscard]] std::uint64_t pulse() const noexcept override { return 0; }  // The root watches for silence.
+  [[nodiscard]] std::uint64_t activity() const noexcept override { return 0; }  // The root watches for silence.
   [[nodiscard]] std::string_view timing_method() const noexcept override { return source_.timing_method(); }
   [[nodiscard]] bool is_stamped_in_ring() const noexcept override { return source_.is_stamped_in_ring(); }
   Arrival arrival_of(std::uint32_t number) noexcept override { return source_.arrival_of(number); }
@@ -99,9 +99,9 @@ void ShareLoop::poll() noexcept {
 
 /// Once after each frame, however soon the next begins; and in a frame that has stalled.
 bool ShareLoop::is_quiet(std::int64_t now_ns) noexcept {
-  std::uint64_t pulses = 0;
-  for (std::size_t s = 0; s < views_.size(); ++s) pulses += status_.pulses[s] = views_[s]->source().pulse();
-  if (std::exchange(pulses_, pulses) != pulses && busy_since_ns_ == 0) busy_since_ns_ = now_ns;
+  std::uint64_t activities = 0;
+  for (std::size_t s = 0; s < views_.size(); ++s) activities += status_.activities[s] = views_[s]->source().activity();
+  if (std::exchange(activities_, activities) != activities && busy_since_ns_ == 0) busy_since_ns_ = now_ns;
   return std::exchange(has_just_ended_, false) || now_ns - busy_since_ns_ > 2 * interval_ns_;
 }
 

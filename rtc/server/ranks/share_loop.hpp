@@ -70,7 +70,7 @@ class ShareLoop final : private FrameObserver {
   std::int64_t status_ns_ = 0;
   std::optional<std::int64_t> clock_lead_ns_;  ///< Over the root's; never too small.
   std::int64_t lead_taken_ns_ = 0;
-  std::uint64_t pulses_ = 0;
+  std::uint64_t activities_ = 0;
   std::int64_t busy_since_ns_ = 0;  ///< 0 between frames.
   bool has_just_ended_ = false;
 };

@@ -28,8 +28,8 @@ class SwapCoordinator {
 
   [[nodiscard]] std::int64_t received_ns(unsigned rank) const noexcept { return peers_[rank].received_ns; }
   /// Of a sensor within a rank's share.
-  [[nodiscard]] std::uint64_t pulse(unsigned rank, std::size_t sensor) const noexcept {
-    return peers_[rank].status.pulses[sensor];
+  [[nodiscard]] std::uint64_t activity(unsigned rank, std::size_t sensor) const noexcept {
+    return peers_[rank].status.activities[sensor];
   }
 
  private:

@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::size_t most_intervals = 256;
 
-void keep_if_unusual(std::vector<CoreSpell>& kept, const CoreSpell& interval, std::int64_t CoreSpell::*measure) {
+void keep_if_unusual(std::vector<CoreInterval>& kept, const CoreInterval& interval,
+                     std::int64_t CoreInterval::*measure) {
   if (interval.*measure <= 0) return;
   kept.push_back(interval);
   if (kept.size() > most_intervals) kept.erase(std::ranges::min_element(kept, {}, measure));
@@ -62,14 +63,14 @@ void CoreWatch::start(std::vector<unsigned> cpus, std::vector<int> threads) {
 
 void CoreWatch::end_interval() {
   const Sample before = std::exchange(last_, sample());
-  CoreSpell interval{before.time_ns, last_.time_ns, last_.interrupts.others - before.interrupts.others};
+  CoreInterval interval{before.time_ns, last_.time_ns, last_.interrupts.others - before.interrupts.others};
   interval.first_waited_ns =
       last_.waited_ns[0] < 0 ? interval.end_ns - interval.start_ns : last_.waited_ns[0] - before.waited_ns[0];
   for (std::size_t t = 1; t < threads_.size(); ++t)
     interval.waited_ns = std::max(interval.waited_ns, last_.waited_ns[t] - before.waited_ns[t]);
-  keep_if_unusual(most_interrupted_, interval, &CoreSpell::interrupts);
-  keep_if_unusual(most_waiting_, interval, &CoreSpell::waited_ns);
-  keep_if_unusual(most_preempted_, interval, &CoreSpell::first_waited_ns);
+  keep_if_unusual(most_interrupted_, interval, &CoreInterval::interrupts);
+  keep_if_unusual(most_waiting_, interval, &CoreInterval::waited_ns);
+  keep_if_unusual(most_preempted_, interval, &CoreInterval::first_waited_ns);
 }
 
 CoreHistory CoreWatch::finish() {
@@ -83,7 +84,7 @@ CoreHistory CoreWatch::finish() {
   history.unusual.insert(history.unusual.end(), most_preempted_.begin(), most_preempted_.end());
   history.usual_wait_ns = most_preempted_.size() < most_intervals
                               ? 0
-                              : std::ranges::min(most_preempted_, {}, &CoreSpell::first_waited_ns).first_waited_ns;
+                              : std::ranges::min(most_preempted_, {}, &CoreInterval::first_waited_ns).first_waited_ns;
   timespec tick{};
   clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
   const auto ticks = static_cast<double>(last_.interrupts.timer - first_.interrupts.timer);

@@ -37,9 +37,9 @@ class CoreWatch {
   std::vector<int> threads_;
   Sample first_;
   Sample last_;
-  std::vector<CoreSpell> most_interrupted_;
-  std::vector<CoreSpell> most_waiting_;
-  std::vector<CoreSpell> most_preempted_;
+  std::vector<CoreInterval> most_interrupted_;
+  std::vector<CoreInterval> most_waiting_;
+  std::vector<CoreInterval> most_preempted_;
   PeriodicThread thread_;
 };
 

@@ -28,7 +28,7 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, const Wir
       history_sink_(history_sink),
       state_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
   if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
-  guard_.brief(state_.version, config.parameters);
+  guard_.set_thresholds(state_.version, config.parameters);
   guard_.note_peaks(shape_at_start(config.system, config.parameters));
   if (history_sink_ != nullptr) history_sink_->note_change({state_.version, {}, utc_ns(), "start", state_.parameters});
 }
@@ -122,7 +122,7 @@ void ParameterServer::schedule_disturbance(Update& update) const {
 }
 
 bool ParameterServer::commit(Parameters next, const std::string& reason) {
-  guard_.brief(engine_.version() + 1, next);
+  guard_.set_thresholds(engine_.version() + 1, next);
   std::uint64_t version = 0;
   try {
     version = engine_.stage(next, patience_ns());

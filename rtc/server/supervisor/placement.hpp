@@ -7,7 +7,7 @@
 #include <vector>
 
 struct hwloc_topology;
-struct hwloc_obj;
+struct hwloc_obj;  // NOLINT(readability-identifier-naming)
 
 namespace tau0 {
 

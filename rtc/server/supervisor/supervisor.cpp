@@ -108,19 +108,19 @@ Report Supervisor::watch(const SupervisorHooks& hooks) {
     failure_ = error.what();
   }
   end_loop(hooks.on_end);
-  tell_news(hooks.on_news);
+  forward_notices(hooks.on_notice);
   return report();
 }
 
 void Supervisor::wait_for_end(const SupervisorHooks& hooks) {
-  tell_news(hooks.on_news);
+  forward_notices(hooks.on_notice);
   if (hooks.on_ready) hooks.on_ready();
   while (parameter_server_.is_engine_running() && !is_stop_requested_ &&
          (!hooks.on_tick || hooks.on_tick(tally_.live()))) {
     // Somebody may give the engine a real-time policy at any time, and it can be asked only while it runs.
     if (host_.throttle_us == 0) host_.throttle_us = throttle_us(thread_ids_[0]);
     observers_.journal.wait(events_forwarded_, supervisor_tick_ns);
-    tell_news(hooks.on_news);
+    forward_notices(hooks.on_notice);
   }
 }
 
@@ -207,9 +207,9 @@ void Supervisor::for_each_transport(const std::function<void(Transport&, const E
   for (std::size_t s = 0; s < transports_.sources.size(); ++s) action(*transports_.sources[s], config_.sources[s]);
 }
 
-void Supervisor::tell_news(const std::function<void(const std::string&)>& forward) {
+void Supervisor::forward_notices(const std::function<void(const std::string&)>& forward) {
   for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
-    for (const std::string& line : transport.news())
+    for (const std::string& line : transport.take_notices())
       observers_.journal.write(EventKind::note, endpoint.address + ": " + line);
   });
   for (const Event& event : observers_.journal.read(events_forwarded_)) {

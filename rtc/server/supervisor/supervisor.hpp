@@ -32,10 +32,10 @@ struct Observers {
 };
 
 struct SupervisorHooks {
-  std::function<void()> on_ready;                   ///< Called once frames are accepted.
-  std::function<bool(const LiveStatus&)> on_tick;   ///< Called ten times a second or more; false ends the run.
-  std::function<void(const std::string&)> on_news;  ///< Gets the journal's alarms and notes: a line each.
-  std::function<void()> on_end;                     ///< Called before the mirrors are brought to their safe shapes.
+  std::function<void()> on_ready;                     ///< Called once frames are accepted.
+  std::function<bool(const LiveStatus&)> on_tick;     ///< Called ten times a second or more; false ends the run.
+  std::function<void(const std::string&)> on_notice;  ///< Gets the journal's alarms and notes: a line each.
+  std::function<void()> on_end;                       ///< Called before the mirrors are brought to their safe shapes.
 };
 
 class Supervisor final : private FrameObserver {
@@ -55,7 +55,7 @@ class Supervisor final : private FrameObserver {
   /// After that: whether the engine still hangs. The destructor would then wait for it.
   [[nodiscard]] bool is_engine_abandoned() const noexcept { return is_engine_abandoned_; }
   /// Passes on what the journal has that `watch` has not.
-  void tell_news(const std::function<void(const std::string&)>& forward);
+  void forward_notices(const std::function<void(const std::string&)>& forward);
 
   // For any thread, once it has started.
   [[nodiscard]] ParameterServer& parameter_server() noexcept { return parameter_server_; }

@@ -70,12 +70,12 @@ class Feeder::Camera final : public Source {
   /// Rows below these hold no slope, and come with the last that does.
   [[nodiscard]] std::uint32_t used_rows() const noexcept { return used_rows_; }
   [[nodiscard]] FrameRing ring() const noexcept override {
-    return copies_ != nullptr ? ring_.at(device_, device_, Residence::gpu) : ring_;
+    return copies_ != nullptr ? ring_.at(device_, device_, RingLocation::gpu) : ring_;
   }
   void poll() noexcept override {
     if (on_poll_) on_poll_();
   }
-  [[nodiscard]] std::uint64_t pulse() const noexcept override { return 0; }
+  [[nodiscard]] std::uint64_t activity() const noexcept override { return 0; }
   [[nodiscard]] std::string_view timing_method() const noexcept override { return "by the schedule"; }
   [[nodiscard]] bool is_stamped_in_ring() const noexcept override { return copies_ == nullptr; }
 

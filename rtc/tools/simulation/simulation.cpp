@@ -160,7 +160,7 @@ int simulate_optics(const Config& config, const SimOptions& options) {
   const sim::Pacing pacing{.frames = options.frames.value_or(UINT64_MAX),
                            .readout_us = options.readout_us.value_or(0),
                            .is_lock_step = true,
-                           .is_physical = true,
+                           .has_optics = true,
                            .keeps_commands = keeps_commands,
                            .must_stop = is_stop_requested,
                            .on_waiting = say_waiting,

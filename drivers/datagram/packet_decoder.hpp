@@ -41,9 +41,9 @@ struct DecodedPacket {
   std::uint64_t detail = 0;  ///< For `explain`, if the packet is refused; at most 56 bits.
 };
 
-class Dialect {
+class PacketDecoder {
  public:
-  virtual ~Dialect() = default;
+  virtual ~PacketDecoder() = default;
 
   /// Real-time. It does not read a payload, which may have been received elsewhere.
   virtual Fault decode(std::span<const std::byte> datagram, DecodedPacket& piece) const noexcept = 0;
