@@ -1,8 +1,6 @@
 // A program run as a child, whose output is kept. It never outlives its parent.
 #pragma once
 
-#include <sys/types.h>
-
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,8 +13,6 @@ class ChildProcess {
  public:
   /// The first argument is the program's path.
   explicit ChildProcess(std::vector<std::string> arguments);
-  ChildProcess(const ChildProcess&) = delete;
-  ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
 
   [[nodiscard]] pid_t id() const noexcept { return id_; }

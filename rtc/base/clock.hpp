@@ -2,6 +2,8 @@
 // functions that sleep.
 #pragma once
 
+#include <semaphore.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <ctime>
@@ -42,19 +44,42 @@ inline void nap_ns(std::int64_t duration_ns) noexcept {
   nanosleep(&duration, nullptr);
 }
 
-class Wakeup;
+/// Lets one thread sleep until another has something for it.
+class Wakeup {
+ public:
+  Wakeup() noexcept { sem_init(&posts_, 0, 0); }
+  Wakeup(const Wakeup&) = delete;
+  Wakeup& operator=(const Wakeup&) = delete;
+  ~Wakeup() { sem_destroy(&posts_); }
+
+  /// Real-time: it takes no lock, and never waits.
+  void post() noexcept { sem_post(&posts_); }
+
+  /// Returns early on a post, even one from before the call, or on a signal. It uses up all posts.
+  void wait(std::int64_t duration_ns) noexcept {
+    const timespec deadline = to_timespec(now_ns() + duration_ns);
+    sem_clockwait(&posts_, CLOCK_MONOTONIC, &deadline);
+    while (sem_trywait(&posts_) == 0) continue;
+  }
+
+ private:
+  sem_t posts_{};
+};
 
 /// What a timeout is counted on: the system's clock, or in a test one that the test moves. The pauses of a loop that
 /// polls for another thread's progress are no timeouts, and take `nap_ns`.
 class Clock {
  public:
-  static Clock& system() noexcept;
+  static Clock& system() noexcept {
+    static Clock clock;
+    return clock;
+  }
   virtual ~Clock() = default;
 
   [[nodiscard]] virtual std::int64_t now_ns() const noexcept { return tau0::now_ns(); }
   /// These two may return early.
   virtual void sleep_ns(std::int64_t duration_ns) noexcept { nap_ns(duration_ns); }
-  virtual void wait(Wakeup& wakeup, std::int64_t duration_ns) noexcept;
+  virtual void wait(Wakeup& wakeup, std::int64_t duration_ns) noexcept { wakeup.wait(duration_ns); }
 };
 
 /// Counts time, but for the long gaps in which the process was stopped. So a pause is not taken for another's fault.

@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/base/wakeup.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tau0::testing {

@@ -7,7 +7,6 @@
 
 #include "rtc/model/budget.hpp"
 #include "rtc/realtime/loop/engine.hpp"
-#include "rtc/realtime/monitoring/rank_tally.hpp"
 #include "rtc/realtime/monitoring/tally.hpp"
 #include "rtc/realtime/monitoring/worst_frames.hpp"
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/base/clock.hpp"
 
@@ -20,14 +19,6 @@ float root_mean_square(std::span<const float> values) noexcept {
 }
 
 }  // namespace
-
-std::uint64_t FrameCounts::dropped() const noexcept {
-  return of(Outcome::dropped_absent) + of(Outcome::dropped_skipped) + of(Outcome::dropped_lapped);
-}
-
-std::uint64_t FrameCounts::total() const noexcept {
-  return std::accumulate(outcomes.begin(), outcomes.end(), std::uint64_t{0});
-}
 
 void Tally::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
                     std::span<const float> /*command*/) noexcept {

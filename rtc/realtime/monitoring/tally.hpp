@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "rtc/base/histogram.hpp"
@@ -24,9 +25,13 @@ struct FrameCounts {
 
   [[nodiscard]] std::uint64_t of(Outcome outcome) const noexcept { return outcomes[static_cast<std::size_t>(outcome)]; }
   [[nodiscard]] std::uint64_t sent() const noexcept { return of(Outcome::sent); }
-  [[nodiscard]] std::uint64_t dropped() const noexcept;
+  [[nodiscard]] std::uint64_t dropped() const noexcept {
+    return of(Outcome::dropped_absent) + of(Outcome::dropped_skipped) + of(Outcome::dropped_lapped);
+  }
   [[nodiscard]] std::uint64_t held() const noexcept { return total() - sent() - dropped(); }
-  [[nodiscard]] std::uint64_t total() const noexcept;
+  [[nodiscard]] std::uint64_t total() const noexcept {
+    return std::accumulate(outcomes.begin(), outcomes.end(), std::uint64_t{0});
+  }
   /// The frames that enter the percentiles as infinite.
   [[nodiscard]] std::uint64_t never_finished() const noexcept { return late + send_failures + untimed; }
 };
@@ -51,6 +56,16 @@ struct Measurements {
   [[nodiscard]] const Histogram& latency(LatencyOrigin origin) const noexcept {
     return origin == LatencyOrigin::first_pixel ? from_first_pixel : from_last_pixel;
   }
+};
+
+/// One rank's share of the latency and of the lost frames, as the root counts it.
+struct RankTally {
+  Histogram compute;              ///< From its own last pixel until its part of R·s is ready.
+  Histogram exchange;             ///< From then until the root has it.
+  std::uint64_t last = 0;         ///< Commands that waited for this rank.
+  std::uint64_t held = 0;         ///< Frames that were held because of it or its sensors.
+  std::uint64_t late = 0;         ///< Among those: through its own delay.
+  std::uint64_t slopes_lost = 0;  ///< Frames whose part came, but whose slopes did not: telemetry has zeros.
 };
 
 /// What a status line shows. Any thread may read it, and may see the fields of neighbouring frames.

@@ -29,10 +29,6 @@ void OverwritingRing::put(std::span<const std::byte> part) noexcept {
   next_word_ = to;
 }
 
-void OverwritingRing::publish() noexcept {
-  published_.store(end() + 1, std::memory_order_release);
-}
-
 bool OverwritingRing::read(std::uint64_t serial, std::span<std::byte> to) const noexcept {
   const auto is_kept = [&] { return begun_.load(std::memory_order_relaxed) - serial <= capacity_; };
   if (serial >= end() || !is_kept()) return false;

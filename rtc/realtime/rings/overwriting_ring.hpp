@@ -26,7 +26,7 @@ class OverwritingRing {
   // Real-time: begin an entry, put its parts in turn, and publish it. One that is not published is begun anew.
   void begin() noexcept;
   void put(std::span<const std::byte> part) noexcept;
-  void publish() noexcept;
+  void publish() noexcept { published_.store(end() + 1, std::memory_order_release); }
 
   /// Copies an entry, or whole words from its start. False if it has not come yet, or has been overwritten.
   [[nodiscard]] bool read(std::uint64_t serial, std::span<std::byte> to) const noexcept;

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "rtc/base/wakeup.hpp"
+#include "rtc/base/clock.hpp"
 #include "rtc/model/kinds.hpp"
 
 namespace tau0 {

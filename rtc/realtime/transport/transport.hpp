@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "rtc/base/host_memory.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 #include "rtc/realtime/rings/mailbox.hpp"
 
@@ -38,6 +39,13 @@ struct Arrival {
   std::int64_t last_pixel_ns = 0;
 };
 
+/// A copy of `head`, `ignored` and `restarts`, from a header that may still be written to.
+inline FrameRingHeader summary_of(FrameRingHeader& header) noexcept {
+  return {.head = HostMemory::load_acquire(header.head),
+          .ignored = HostMemory::load_acquire(header.ignored),
+          .restarts = HostMemory::load_acquire(header.restarts)};
+}
+
 /// Owns one sensor's frame ring, and sees that it is filled.
 class Source : public Transport {
  public:
@@ -45,7 +53,9 @@ class Source : public Transport {
   /// Real-time: moves whatever has arrived into the ring, without waiting for more.
   virtual void poll() noexcept {}
   /// Real-time: 0 until the first frame begins, and then it changes with each.
-  [[nodiscard]] virtual std::uint64_t activity() const noexcept;
+  [[nodiscard]] virtual std::uint64_t activity() const noexcept {
+    return HostMemory::load_acquire(ring().header().head);
+  }
 
   /// Who stamps the arrival of pixels, for the report.
   [[nodiscard]] virtual std::string_view timing_method() const noexcept = 0;
@@ -58,11 +68,8 @@ class Source : public Transport {
   [[nodiscard]] virtual bool has_ignored(std::uint32_t /*number*/) const noexcept { return false; }
 
   /// A copy of the ring's `head`, `ignored` and `restarts`. Only for after the engine has stopped.
-  [[nodiscard]] virtual FrameRingHeader final_header() const;
+  [[nodiscard]] virtual FrameRingHeader final_header() const { return summary_of(ring().header()); }
 };
-
-/// A copy of `head`, `ignored` and `restarts`, from a header that may still be written to.
-FrameRingHeader summary_of(FrameRingHeader& header) noexcept;
 
 /// Takes one mirror's commands.
 class Sink : public Transport {

@@ -1,11 +1,7 @@
 #include "rtc/realtime/transport/wiring.hpp"
 
-#include <algorithm>
 #include <bitset>
 #include <utility>
-
-#include "rtc/base/clock.hpp"
-#include "rtc/base/host_memory.hpp"
 
 namespace tau0 {
 

@@ -13,7 +13,7 @@
 #include "rtc/server/controller/log_thread.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/controller/transports.hpp"
-#include "rtc/server/supervisor/noise_floor.hpp"
+#include "rtc/server/supervisor/host.hpp"
 
 namespace tau0 {
 namespace {

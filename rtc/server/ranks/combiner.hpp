@@ -6,7 +6,7 @@
 #include "kernels/cpu/law.hpp"
 #include "rtc/base/host_memory.hpp"
 #include "rtc/realtime/loop/frame_loop.hpp"
-#include "rtc/realtime/monitoring/rank_tally.hpp"
+#include "rtc/realtime/monitoring/tally.hpp"
 #include "rtc/realtime/transport/wiring.hpp"
 #include "rtc/server/ranks/matcher.hpp"
 #include "rtc/server/ranks/share.hpp"

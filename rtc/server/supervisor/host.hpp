@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rtc/formats/report/report.hpp"
+#include "rtc/server/supervisor/placement.hpp"
 
 namespace tau0 {
 
@@ -29,5 +30,9 @@ double throttle_us(int thread);
 
 /// Of the calling thread. It takes two system calls, which neither sleep nor allocate.
 ThreadUsage thread_usage() noexcept;
+
+/// The scheduling jitter that the machine alone gives a thread on the first engine thread's core and at its priority,
+/// once the engine has left.
+NoiseFloor measure_noise_floor(const Placement& placement, std::int64_t duration_ns);
 
 }  // namespace tau0

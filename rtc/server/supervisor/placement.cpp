@@ -3,7 +3,6 @@
 #include <hwloc.h>
 
 #include <algorithm>
-#include <span>
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"
@@ -152,16 +151,8 @@ void Placement::bind(unsigned cpu) const noexcept {
   hwloc_set_cpubind(topology_.get(), bitmap_of({&cpu, 1}).get(), HWLOC_CPUBIND_THREAD);
 }
 
-void Placement::bind_to_engine(unsigned thread) const noexcept {
-  bind(engine_cpus_[thread]);
-}
-
 void Placement::bind_to_others() const {
   hwloc_set_cpubind(topology_.get(), bitmap_of(other_cpus()).get(), HWLOC_CPUBIND_PROCESS);
-}
-
-void Placement::bind_to_first_cpu() const noexcept {
-  bind(cores_.back()[0]);
 }
 
 void Placement::prefer_engine_memory() const {

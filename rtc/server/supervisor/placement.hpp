@@ -62,10 +62,10 @@ class Placement {
   void move_to_engine(unsigned thread, std::span<std::byte> memory) const;
 
   // These act on the calling thread. They do nothing where the system forbids it.
-  void bind_to_engine(unsigned thread) const noexcept;
+  void bind_to_engine(unsigned thread) const noexcept { bind(engine_cpus_[thread]); }
   /// Also for the process's other threads, such as a GPU driver's, and for those that it starts later.
   void bind_to_others() const;
-  void bind_to_first_cpu() const noexcept;
+  void bind_to_first_cpu() const noexcept { bind(cores_.back()[0]); }
   /// Its later allocations come from the engine's memory nodes.
   void prefer_engine_memory() const;
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "rtc/base/clock.hpp"
-
 namespace tau0 {
 
 std::vector<Event> SilenceAlarms::update(std::size_t sensor, const Silences& silences, std::int64_t now_ns) {

@@ -103,25 +103,21 @@ void Supervisor::start(std::uint64_t frame_limit) {
 
 Report Supervisor::watch(const SupervisorHooks& hooks) {
   try {
-    wait_for_end(hooks);
+    forward_notices(hooks.on_notice);
+    if (hooks.on_ready) hooks.on_ready();
+    while (parameter_server_.is_engine_running() && !is_stop_requested_ &&
+           (!hooks.on_tick || hooks.on_tick(tally_.live()))) {
+      // Somebody may give the engine a real-time policy at any time, and it can be asked only while it runs.
+      if (host_.throttle_us == 0) host_.throttle_us = throttle_us(thread_ids_[0]);
+      observers_.journal.wait(events_forwarded_, supervisor_tick_ns);
+      forward_notices(hooks.on_notice);
+    }
   } catch (const std::exception& error) {
     failure_ = error.what();
   }
   end_loop(hooks.on_end);
   forward_notices(hooks.on_notice);
   return report();
-}
-
-void Supervisor::wait_for_end(const SupervisorHooks& hooks) {
-  forward_notices(hooks.on_notice);
-  if (hooks.on_ready) hooks.on_ready();
-  while (parameter_server_.is_engine_running() && !is_stop_requested_ &&
-         (!hooks.on_tick || hooks.on_tick(tally_.live()))) {
-    // Somebody may give the engine a real-time policy at any time, and it can be asked only while it runs.
-    if (host_.throttle_us == 0) host_.throttle_us = throttle_us(thread_ids_[0]);
-    observers_.journal.wait(events_forwarded_, supervisor_tick_ns);
-    forward_notices(hooks.on_notice);
-  }
 }
 
 void Supervisor::request_stop() noexcept {

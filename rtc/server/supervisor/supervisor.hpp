@@ -44,8 +44,6 @@ class Supervisor final : private FrameObserver {
   /// outlive the supervisor.
   Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
              const Observers& observers, Clock& clock = Clock::system());
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor() override;
 
   /// Starts the loop, and then the transports.
@@ -67,7 +65,6 @@ class Supervisor final : private FrameObserver {
                std::span<const float> command) noexcept override;
   void observe_idle_gap(std::int64_t gap_ns) noexcept override;
   void for_each_transport(const std::function<void(Transport&, const Endpoint&)>& action) const;
-  void wait_for_end(const SupervisorHooks& hooks);
   std::uint64_t ended_frames();
   void end_loop(const std::function<void()>& on_end) noexcept;
   Report report();

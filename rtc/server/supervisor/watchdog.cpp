@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace tau0 {
 namespace {
 
@@ -15,6 +17,17 @@ std::int64_t silence_limit_ns(const Config& config) noexcept {
   const std::int64_t stated_ns = std::chrono::nanoseconds(config.lasting_silence).count();
   const auto least_ns = static_cast<std::int64_t>(least_lasting_periods * ns_per_s / config.system.rate_hz);
   return stated_ns == 0 ? 0 : std::max(stated_ns, least_ns);
+}
+
+/// The command that follows this one on the way to the safe shapes; the same if it is there.
+std::vector<float> step_to_safety(const System& system, const Parameters& parameters, std::vector<float> command) {
+  const std::vector<float> goal = with_safe_shapes(system, parameters.safety, command);
+  for (std::size_t a = 0; a < command.size(); ++a) {
+    const float step = usable_step(parameters, a);
+    command[a] = std::clamp(std::clamp(goal[a], command[a] - step, command[a] + step), -parameters.limit[a],
+                            parameters.limit[a]);
+  }
+  return command;
 }
 
 }  // namespace
@@ -95,11 +108,36 @@ std::optional<std::string> Watchdog::lasting_silence() {
   return reason;
 }
 
+void Watchdog::begin_walk() {
+  std::vector<float> command = wiring_.take_over();
+  const std::int64_t now = wiring_.clock().now_ns();
+  walk_ = SafeWalk{.command = std::move(command), .sent_ns = now, .moved_ns = now, .steps = 0};
+}
+
+bool Watchdog::step_walk(const Parameters& parameters) {
+  if (walk_->command.empty()) return false;
+  std::vector<float> next = step_to_safety(config_.system, parameters, walk_->command);
+  if (next == walk_->command) return false;
+  // From the last one as it really left: after a delay, catching up would be too fast for the mirror.
+  const std::int64_t due_ns = walk_->sent_ns + static_cast<std::int64_t>(ns_per_s / config_.system.rate_hz);
+  Clock& clock = wiring_.clock();
+  for (std::int64_t now = clock.now_ns(); now < due_ns; now = clock.now_ns()) clock.sleep_ns(due_ns - now);
+  std::vector<float> taken = wiring_.send_for_supervisor(next);
+  walk_->sent_ns = clock.now_ns();
+  if (taken == walk_->command) return true;
+  walk_->command = std::move(taken);
+  walk_->moved_ns = walk_->sent_ns;
+  ++walk_->steps;
+  guard_.note_peaks(walk_->command);
+  if (history_sink_ != nullptr) history_sink_->note_command(wiring_.supervisor_frame(), walk_->command);
+  return true;
+}
+
 void Watchdog::park(const std::string& reason) {
   parked_frames_ = guard_.parked_frames();
   if (!parameter_server_.park(reason))
     return journal_.wake();  // The engine has ended or is stuck, and so the run ends.
-  walk_.emplace(config_.system, wiring_, guard_, history_sink_);
+  begin_walk();
   intervene("silence", "the supervisor has taken the mirrors over: " + reason);
 }
 
@@ -107,11 +145,11 @@ bool Watchdog::step_while_parked() {
   if (guard_.parked_frames() == parked_frames_) {
     if (walk_->refused_ns() > refusal_timeout_ns) journal_.raise("sink", refusal_text);
     if (walk_->refused_ns() == 0) journal_.clear("sink");
-    return walk_->step(*parameter_server_.standing().parameters);
+    return step_walk(*parameter_server_.standing().parameters);
   }
   journal_.clear("sink");
   wiring_.hand_back();
-  const bool has_resumed = parameter_server_.resume(walk_->command(), "frames came again after a silence");
+  const bool has_resumed = parameter_server_.resume(walk_->command, "frames came again after a silence");
   walk_.reset();
   frames_ = {};
   sensors_.assign(sensors_.size(), {});
@@ -130,13 +168,13 @@ void Watchdog::intervene(const std::string& alarm, const std::string& text) {
 void Watchdog::leave_safe() {
   const LoopState standing = parameter_server_.standing();
   if (!standing.parameters->safety.has_shapes()) return;
-  if (!walk_) walk_.emplace(config_.system, wiring_, guard_, history_sink_);
-  while (walk_->step(*standing.parameters)) {
+  if (!walk_) begin_walk();
+  while (step_walk(*standing.parameters)) {
     if (walk_->refused_ns() > refusal_timeout_ns) return intervene("sink", refusal_text);
   }
-  if (walk_->steps() > 0) {
+  if (walk_->steps > 0) {
     journal_.write(EventKind::note, fmt::format("the mirrors were brought to their safe shapes in {} step{}",
-                                                walk_->steps(), walk_->steps() == 1 ? "" : "s"));
+                                                walk_->steps, walk_->steps == 1 ? "" : "s"));
   }
 }
 

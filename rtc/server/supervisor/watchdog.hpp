@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/server/supervisor/safe_walk.hpp"
+#include "rtc/server/supervisor/parameter_server.hpp"
 #include "rtc/server/supervisor/silence_alarms.hpp"
 
 namespace tau0 {
@@ -17,8 +17,6 @@ class Watchdog {
   /// All of these must outlive it; the history sink may be null.
   Watchdog(const Config& config, Wiring& wiring, Guard& guard, ParameterServer& parameter_server, Journal& journal,
            HistorySink* history_sink);
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
   ~Watchdog() { stop(); }
 
   /// Once the engine runs.
@@ -42,6 +40,11 @@ class Watchdog {
   void park(const std::string& reason);
   /// Whether it has sent a command.
   bool step_while_parked();
+  /// Takes the sinks from the engine, which must be parked, stopped or given up.
+  void begin_walk();
+  /// Sends the next command, a period after the last. False if there is none to send. What a sink refuses is sent
+  /// again.
+  bool step_walk(const Parameters& parameters);
 
   const Config& config_;
   Wiring& wiring_;
@@ -65,6 +68,17 @@ class Watchdog {
   std::vector<Unchanged> sensors_;
   Unchanged frames_;
 
+  /// The DMs' way to their safe shapes without the engine: a command each period, within `limit` and `max_step`.
+  struct SafeWalk {
+    /// What the mirrors have. It is empty, and they are left alone, if they never got a command.
+    std::vector<float> command;
+    std::int64_t sent_ns;
+    std::int64_t moved_ns;
+    std::uint64_t steps;
+
+    /// For how long the sinks have refused all that was new.
+    [[nodiscard]] std::int64_t refused_ns() const noexcept { return sent_ns - moved_ns; }
+  };
   std::optional<SafeWalk> walk_;  ///< While the loop is parked.
   std::uint64_t parked_frames_ = 0;
   std::vector<std::string> interventions_;
