@@ -37,10 +37,10 @@ double pitch_px(const std::vector<Point>& subapertures) {
 
 Lenslets::Lenslets(const Loop& loop, const Optics& optics, std::size_t index)
     : sensor(index),
+      first_slope(loop.system.first_slope(index)),
       star(optics.sensors[index].star),
       pixel_rad(optics.sensors[index].pixel_arcsec * radians_per_arcsec),
       obstruction(optics.telescope.obstruction) {
-  for (std::size_t s = 0; s < index; ++s) first_slope += loop.system.sensors[s].slope_count();
   const Sensor& described = loop.system.sensors[index];
   const auto [left, right] = std::ranges::minmax(described.subapertures, {}, &Point::x);
   const auto [low, high] = std::ranges::minmax(described.subapertures, {}, &Point::y);

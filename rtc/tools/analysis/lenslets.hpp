@@ -20,7 +20,7 @@ class Lenslets {
   [[nodiscard]] bool is_like(const Lenslets& other) const noexcept;
 
   std::size_t sensor;
-  std::size_t first_slope = 0;
+  std::size_t first_slope;
   Star star;
   double pixel_rad;
   double obstruction;

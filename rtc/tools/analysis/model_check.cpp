@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/analysis/spectral_lines.hpp"
 
 namespace tau0::analysis {
 namespace {

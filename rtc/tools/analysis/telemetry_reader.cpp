@@ -133,14 +133,14 @@ bool TelemetryReader::take(const SourceEntry& entry) {
 void TelemetryReader::compute_pseudo_open_loop() {
   open_slopes_ = slopes_;
   const std::size_t count = loop_.system.slope_count();
-  for (std::size_t s = 0, first = 0; s < loop_.system.sensors.size(); ++s) {
+  for (std::size_t s = 0; s < loop_.system.sensors.size(); ++s) {
+    const std::size_t first = loop_.system.first_slope(s);
     const std::vector<float>& now = block_.parameters->sensors[s].reference;
     const std::vector<float>& main = loop_.parameters->sensors[s].reference;
     for (std::size_t frame = 0; now != main && frame < block_.frames; ++frame) {
       for (std::size_t i = 0; i < std::min(now.size(), main.size()); ++i)
         open_slopes_[frame * count + first + i] += now[i] - main[i];
     }
-    first += loop_.system.sensors[s].slope_count();
   }
   if (std::ranges::all_of(applied_commands_, [](float value) { return value == 0; })) return;
   if (loop_.interaction.empty()) {

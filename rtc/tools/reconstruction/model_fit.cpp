@@ -171,10 +171,8 @@ class ModelComparison {
 ModelFit fit_model(const Interaction& measured, const InteractionStats& stats, std::span<const SensorModel> sensors,
                    const System& system, const Optics& optics, std::vector<std::string>& warnings) {
   ModelComparison comparison(measured, stats, system, optics);
-  for (std::size_t sensor = 0, first_slope = 0; sensor < sensors.size(); ++sensor) {
-    comparison.add(sensor, first_slope, sensors[sensor].measure(influences(sensors[sensor].beam(), optics)));
-    first_slope += sensors[sensor].slope_count();
-  }
+  for (std::size_t s = 0; s < sensors.size(); ++s)
+    comparison.add(s, system.first_slope(s), sensors[s].measure(influences(sensors[s].beam(), optics)));
   return comparison.result(warnings);
 }
 
