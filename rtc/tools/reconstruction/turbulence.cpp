@@ -7,6 +7,7 @@ namespace tau0::reconstruction {
 VonKarman::VonKarman(double outer_scale, double r0, double wavelength, double steps_per_unit, std::size_t steps)
     : steps_per_unit_(steps_per_unit), table_(steps) {
   using std::numbers::pi;
+  // The exact value is Γ(5/6)/2^(1/6) = 1.0056 times this. That is 0.3% in r0, far within the error of an estimate.
   const double saturation = std::pow(2, 1.0 / 6) * std::tgamma(11.0 / 6) / std::pow(pi, 8.0 / 3) *
                             std::pow(4.8 * std::tgamma(1.2), 5.0 / 6) * std::pow(outer_scale / r0, 5.0 / 3) *
                             std::pow(wavelength / (2 * pi), 2);
