@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "rtc/base/error.hpp"
-#include "rtc/formats/arrays/array_formats.hpp"
 #include "rtc/formats/arrays/fits_header.hpp"
 
 namespace tau0 {
@@ -34,10 +33,9 @@ std::size_t size_of(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
 }
 
-Shape squeezed(const Shape& shape) {
-  Shape result = shape;
-  std::erase(result, 1);
-  return result;
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
 }
 
 std::string describe(const Shape& shape) {
@@ -111,8 +109,7 @@ void ArrayFile::read_as(std::size_t first, std::span<T> values) {
       reordered_.resize(size_of(shape_));
       read_reordered(std::span(reordered_));
     }
-    const auto part = std::span(reordered_).subspan(first, values.size());
-    std::transform(part.begin(), part.end(), values.begin(), convert);
+    std::ranges::transform(std::span(reordered_).subspan(first, values.size()), values.begin(), convert);
     return;
   }
   std::vector<double> chunk;

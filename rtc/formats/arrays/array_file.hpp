@@ -19,7 +19,7 @@ using Shape = std::vector<std::size_t>;
 
 std::size_t size_of(const Shape& shape);
 /// Without its axes of length 1.
-Shape squeezed(const Shape& shape);
+Shape squeezed(Shape shape);
 /// "240 × 240".
 std::string describe(const Shape& shape);
 /// "[17, 3]": where a row-major index lies.
@@ -43,7 +43,7 @@ class ArrayFile {
   /// Whether reading a part takes as much memory as reading all.
   [[nodiscard]] bool is_column_major() const noexcept { return is_column_major_; }
   /// The file's own type, if that is an integer type that cameras send.
-  [[nodiscard]] virtual std::optional<PixelType> camera_type() const = 0;
+  [[nodiscard]] virtual std::optional<PixelType> camera_type() const { return std::nullopt; }
   /// For a message about the wrong shape: how else the file might have been meant.
   [[nodiscard]] virtual std::string shape_hint() const { return {}; }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 #include "rtc/formats/arrays/array_file.hpp"
@@ -37,5 +36,36 @@ std::unique_ptr<ArrayFile> open_raw(InputFile file, std::size_t offset, const En
 
 /// Also in Fortran's spelling, as in 1.5D3, and with a plus sign.
 std::optional<double> parse_real(std::string_view text);
+
+// Cutting text into lines and cells, as spreadsheets, numpy, MATLAB, R and Fortran write them.
+
+/// In UTF-8 or any other extension of ASCII, without a byte-order mark, and with plain blanks and minus signs.
+/// Throws InputError for what is no text.
+std::string plain_text(const std::string& name, std::string bytes);
+
+/// The lines that have more than blanks, separators and a comment.
+class TextLines {
+ public:
+  explicit TextLines(std::string_view text) : rest_(text) {}
+
+  /// False at the end.
+  bool next();
+  /// Without its comment.
+  [[nodiscard]] std::string_view line() const noexcept { return line_; }
+  /// From 1, as an editor counts.
+  [[nodiscard]] std::size_t number() const noexcept { return number_; }
+
+ private:
+  std::string_view rest_;
+  std::string_view line_;
+  std::size_t number_ = 0;
+};
+
+/// A blank for `separator` stands for any run of blanks and tabs. Cells lose their quotes and the blanks around them,
+/// and empty ones at the end are left out.
+void split_cells(std::string_view line, char separator, std::vector<std::string_view>& cells);
+
+/// A number with a point or a comma for its decimal mark, or true or false.
+std::optional<double> parse_cell(std::string_view cell);
 
 }  // namespace tau0

@@ -1,7 +1,5 @@
 #include "rtc/formats/arrays/fits_header.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>

@@ -2,15 +2,33 @@
 // of place, in lower case or missing, or for missing padding. Here a card counts only when it is asked for.
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
+#include <fmt/core.h>
 
+#include <map>
+
+#include "rtc/base/device_code.hpp"
 #include "rtc/formats/arrays/array_formats.hpp"
-#include "rtc/formats/arrays/fits_cards.hpp"
 
 namespace tau0 {
+
+constexpr std::size_t fits_block_bytes = 2880;
+constexpr std::size_t fits_card_bytes = 80;
+
+// These three are for the code that writes a header without CFITSIO.
+inline std::string fits_card(const std::string& key, const std::string& value, const std::string& remark = {}) {
+  return fmt::format("{:<80.80}", fmt::format("{:<8}= {:>20}{}{}", key, value, remark.empty() ? "" : " / ", remark));
+}
+
+inline std::string fits_text_card(const std::string& key, const std::string& text, const std::string& remark = {}) {
+  return fits_card(key, fmt::format("{:<20}", fmt::format("'{:<8}'", text)), remark);
+}
+
+/// Adds the END card and the padding.
+inline std::string fits_header_of(std::string cards) {
+  cards += "END";
+  cards.resize(round_up(cards.size(), fits_block_bytes), ' ');
+  return cards;
+}
 
 /// Whether these bytes are the first card of a unit.
 bool starts_fits_unit(std::string_view bytes);

@@ -11,14 +11,14 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
-#include "rtc/formats/arrays/fits_cards.hpp"
+#include "rtc/formats/arrays/fits_header.hpp"
 #include "rtc/formats/arrays/output.hpp"
 
 namespace tau0 {
 namespace {
 
-constexpr std::size_t sizes_at =
-    fits_block_bytes + 4 * fits_card_bytes;  // NAXIS2 and PCOUNT, side by side within one page.
+/// NAXIS2 and PCOUNT, side by side within one page.
+constexpr std::size_t sizes_at = fits_block_bytes + 4 * fits_card_bytes;
 constexpr std::size_t most_growth_bytes = std::size_t{32} << 20;
 
 std::size_t width_of(char type) noexcept {

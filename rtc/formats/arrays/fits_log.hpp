@@ -45,8 +45,6 @@ class FitsLog {
  public:
   /// It never replaces a file. `name` is the table's.
   FitsLog(std::filesystem::path path, const std::string& name, const std::vector<Column>& columns, int format);
-  FitsLog(const FitsLog&) = delete;
-  FitsLog& operator=(const FitsLog&) = delete;
   /// Gives back the room that was not used.
   ~FitsLog();
 

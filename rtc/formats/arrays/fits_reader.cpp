@@ -20,11 +20,6 @@ std::optional<std::size_t> unit_after(const InputFile& file, const FitsHeader& h
   return std::nullopt;
 }
 
-std::string label_of(const FitsHeader& header) {
-  const auto found = header.cards().find("EXTNAME");
-  return found == header.cards().end() ? "" : found->second.value;
-}
-
 FitsHeader find_unit(const InputFile& file, const std::string& extension) {
   const std::string wanted = lower_case(trimmed(extension));
   std::vector<std::string> images;
@@ -36,7 +31,7 @@ FitsHeader find_unit(const InputFile& file, const std::string& extension) {
     FitsHeader header(file, *offset);
     // A number needs no look at the units that follow, which may be damaged.
     if (wanted == std::to_string(unit) || (unit == 0 && wanted == "primary")) return header;
-    const std::string label = label_of(header);
+    const std::string label = header.cards().contains("EXTNAME") ? header.cards().at("EXTNAME").value : "";
     const Shape shape = header.image_shape();
     if (!shape.empty())
       images.push_back(fmt::format("[{}] {}{}", unit, label.empty() ? "" : excerpt(label) + ", ", describe(shape)));

@@ -12,8 +12,6 @@ namespace tau0 {
 class FitsTable {
  public:
   explicit FitsTable(std::filesystem::path path);
-  FitsTable(const FitsTable&) = delete;
-  FitsTable& operator=(const FitsTable&) = delete;
   ~FitsTable();
 
   [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }

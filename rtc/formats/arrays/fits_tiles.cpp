@@ -1,21 +1,143 @@
 // A tile-compressed FITS image. CFITSIO unpacks it, from a copy of the one unit under a clean header. CFITSIO trusts
 // what it is given, so the sizes that it divides by and allocates are checked here first.
 #include <fmt/core.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_handle.hpp"
 #include "rtc/formats/arrays/fits_header.hpp"
-#include "rtc/formats/arrays/fits_tile_check.hpp"
 
 namespace tau0 {
 namespace {
 
 constexpr std::size_t max_tiled_axes = 6;  // CFITSIO's.
 constexpr std::size_t max_columns = 8;     // The convention has five at most.
+
+/// CFITSIO crashes or loops for ever on some damaged tiles, and a running controller reads uploads. So each tile is
+/// first checked against its heap, and against its method's own framing.
+struct TileTable {
+  fitsfile* file = nullptr;  ///< At the table.
+  std::string_view heap;
+  std::string method;  ///< ZCMPTYPE.
+  Shape image;
+  Shape tile;  ///< Slowest axis first.
+  std::size_t rice_block_values = 0;
+  std::size_t rice_value_bytes = 0;
+};
+
+std::size_t big_endian_at(std::string_view bytes, std::size_t at, std::size_t count) {
+  std::size_t value = 0;
+  for (const char byte : bytes.substr(at, count)) value = value << 8 | static_cast<unsigned char>(byte);
+  return value;
+}
+
+bool is_whole_gzip(std::string_view bytes, std::size_t values) {
+  z_stream stream{};
+  if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK) return false;
+  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  std::array<Bytef, 1 << 14> discarded{};
+  int status = Z_OK;
+  while (status == Z_OK && stream.total_out <= values * sizeof(double)) {
+    stream.next_out = discarded.data();
+    stream.avail_out = discarded.size();
+    status = inflate(&stream, Z_NO_FLUSH);
+  }
+  inflateEnd(&stream);
+  return status == Z_STREAM_END && stream.total_out <= values * sizeof(double);
+}
+
+/// Whether the codes of all values end within the bytes. After the first value, each block starts with a field that is
+/// 0 if it has no codes, at its highest if they are whole values, and else one more than the low bits of each code.
+bool is_rice(const TileTable& table, std::string_view bytes, std::size_t values) {
+  const std::size_t value_bits = 8 * table.rice_value_bytes;
+  const auto field_bits = static_cast<std::size_t>(std::countr_zero(value_bits));
+  const std::size_t highest = value_bits == 32 ? 26 : value_bits - 1;
+  const std::size_t end = 8 * bytes.size();
+  std::size_t at = value_bits;
+  const auto next_bit = [&]() -> std::size_t {
+    const std::size_t bit = at++;
+    return bit < end ? static_cast<unsigned char>(bytes[bit / 8]) >> (7 - bit % 8) & 1 : 1;
+  };
+  for (std::size_t done = 0; done < values && at <= end; done += table.rice_block_values) {
+    const std::size_t count = std::min(table.rice_block_values, values - done);
+    std::size_t field = 0;
+    for (std::size_t i = 0; i < field_bits; ++i) field = 2 * field + next_bit();
+    if (field > highest) return false;
+    if (field == highest) at += count * value_bits;
+    if (field == highest || field == 0) continue;
+    for (std::size_t i = 0; i < count; ++i, at += field - 1) {
+      while (next_bit() == 0) {
+      }  // The high bits, in unary.
+    }
+  }
+  return at <= end;
+}
+
+/// After the signature come its two lengths, a scale and a sum, and three counts of bit planes.
+bool is_hcompress(std::string_view bytes, std::size_t values) {
+  return bytes.size() > 25 && big_endian_at(bytes, 2, 4) * big_endian_at(bytes, 6, 4) == values &&
+         std::ranges::all_of(bytes.substr(22, 3), [](unsigned char planes) { return planes <= 64; });
+}
+
+/// A list of 16-bit words, whose header says how long the header and the list are.
+bool is_line_list(std::string_view bytes) {
+  const auto word = [&](std::size_t index) { return big_endian_at(bytes, 2 * index, 2); };
+  if (bytes.size() < 6) return false;
+  if (word(2) > 0 && word(2) < 0x8000) return word(2) <= bytes.size() / 2;  // The older header.
+  return bytes.size() >= 14 && word(1) == 7 && word(3) + (word(4) << 15) <= bytes.size() / 2;
+}
+
+/// Those at the image's edges are smaller.
+std::size_t values_in_tile(const TileTable& table, std::size_t index) {
+  std::size_t values = 1;
+  for (std::size_t axis = table.image.size(); axis-- > 0;) {
+    const std::size_t tiles = (table.image[axis] + table.tile[axis] - 1) / table.tile[axis];
+    values *= std::min(table.tile[axis], table.image[axis] - index % tiles * table.tile[axis]);
+    index /= tiles;
+  }
+  return values;
+}
+
+bool is_sound_cell(const TileTable& table, const std::string& name, int column, std::size_t row) {
+  int status = 0;
+  LONGLONG item_bytes = 0;
+  LONGLONG items = 0;
+  LONGLONG offset = 0;
+  fits_get_coltypell(table.file, column, nullptr, nullptr, &item_bytes, &status);
+  fits_read_descriptll(table.file, column, static_cast<LONGLONG>(row), &items, &offset, &status);
+  if (status != 0 || items == 0) return status == 0;
+  const LONGLONG room = std::ssize(table.heap);
+  if (items < 0 || items > room || offset < 0 || offset > room - items * item_bytes) return false;
+  const auto bytes = table.heap.substr(static_cast<std::size_t>(offset), static_cast<std::size_t>(items * item_bytes));
+  const std::size_t values = values_in_tile(table, row - 1);
+  if (name == "UNCOMPRESSED_DATA") return static_cast<std::size_t>(items) == values;
+  if (name == "GZIP_COMPRESSED_DATA" || table.method.starts_with("GZIP")) return is_whole_gzip(bytes, values);
+  if (table.method.starts_with("RICE")) return is_rice(table, bytes, values);
+  if (table.method == "HCOMPRESS_1") return is_hcompress(bytes, values);
+  return table.method != "PLIO_1" || is_line_list(bytes);
+}
+
+/// Counted from 1.
+std::optional<std::size_t> first_damaged_tile(const TileTable& table) {
+  for (std::string name : {"COMPRESSED_DATA", "GZIP_COMPRESSED_DATA", "UNCOMPRESSED_DATA"}) {
+    int status = 0;
+    int column = 0;
+    LONGLONG rows = 0;
+    fits_get_colnum(table.file, CASEINSEN, name.data(), &column, &status);
+    fits_get_num_rowsll(table.file, &rows, &status);
+    fits_clear_errmsg();
+    for (std::size_t row = 1; row <= static_cast<std::size_t>(rows); ++row) {
+      if (!is_sound_cell(table, name, column, row)) return row;
+    }
+  }
+  return std::nullopt;
+}
 
 /// CFITSIO takes any 8 bytes out of gzip for a double. So it is told that they are one, and they are converted here.
 bool has_gzipped_int64(const FitsHeader& header) {
@@ -52,30 +174,25 @@ std::string clean_headers(const FitsHeader& header) {
          fits_header_of(text);
 }
 
-/// Slowest axis first.
-Shape tile_shape(const FitsHeader& header, const Shape& image) {
-  Shape tile(image.size());
+/// What the header says of the tiles. The file and the heap are not set.
+TileTable tile_table(const FitsHeader& header, const Shape& image) {
+  constexpr std::array<std::string_view, 7> methods{"RICE_1", "RICE_ONE",    "GZIP_1",    "GZIP_2",
+                                                    "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS"};
+  TileTable table{.method = header.text("ZCMPTYPE"), .image = image};
+  if (std::ranges::count(methods, table.method) == 0)
+    header.refuse("ZCMPTYPE", "RICE_1, GZIP_1, GZIP_2, PLIO_1 or HCOMPRESS_1");
+  if (table.method.starts_with("RICE")) {
+    table.rice_block_values = header.whole("ZVAL1", 1, 1 << 16);
+    table.rice_value_bytes = lower_case(header.text("ZNAME2")) == "noisebit" ? 4 : header.whole("ZVAL2", 1, 4, 4);
+    if (table.rice_value_bytes == 3) header.refuse("ZVAL2", "1, 2 or 4");
+  }
   for (std::size_t axis = 0; axis < image.size(); ++axis) {
     const std::size_t number = image.size() - axis;
     const auto by_default = static_cast<double>(number == 1 ? image[axis] : 1);
-    tile[axis] = header.whole(fmt::format("ZTILE{}", number), 1, max_unpacked_bytes / sizeof(double), by_default);
+    table.tile.push_back(
+        header.whole(fmt::format("ZTILE{}", number), 1, max_unpacked_bytes / sizeof(double), by_default));
   }
-  return tile;
-}
-
-std::size_t rice_value_bytes(const FitsHeader& header) {
-  return lower_case(header.text("ZNAME2")) == "noisebit" ? 4 : header.whole("ZVAL2", 1, 4, 4);
-}
-
-void check_method(const FitsHeader& header) {
-  constexpr std::array<std::string_view, 7> methods{"RICE_1", "RICE_ONE",    "GZIP_1",    "GZIP_2",
-                                                    "PLIO_1", "HCOMPRESS_1", "NOCOMPRESS"};
-  const std::string method = header.text("ZCMPTYPE");
-  if (std::ranges::count(methods, method) == 0)
-    header.refuse("ZCMPTYPE", "RICE_1, GZIP_1, GZIP_2, PLIO_1 or HCOMPRESS_1");
-  if (!method.starts_with("RICE")) return;
-  static_cast<void>(header.whole("ZVAL1", 1, 1 << 16));
-  if (rice_value_bytes(header) == 3) header.refuse("ZVAL2", "1, 2 or 4");
+  return table;
 }
 
 class TileReader final : public ArrayFile {
@@ -87,12 +204,12 @@ class TileReader final : public ArrayFile {
     encoding_.is_big_endian = false;  // As CFITSIO hands them over.
     static_cast<void>(header.whole("ZNAXIS", 1, max_tiled_axes));
     set_shape(header.image_shape(), false);
-    check_method(header);
-    plan_slabs(tile_shape(header, shape()));
+    TileTable table = tile_table(header, shape());
+    plan_slabs(table.tile);
     file.require_size(header.data_offset() + header.data_bytes(), "its compressed tiles");
     if (header.data_bytes() > max_unpacked_bytes) refuse_size("its compressed tiles take");
     open_copy(file, header);
-    check_tiles(header);
+    check_tiles(header, table);
     int column = 0;
     int missing = 0;
     std::string scale = "ZSCALE";
@@ -142,7 +259,7 @@ class TileReader final : public ArrayFile {
     if (fits_is_compressed_image(opened, &status) == 0) header.refuse("ZIMAGE", "T");
   }
 
-  void check_tiles(const FitsHeader& header) const {
+  void check_tiles(const FitsHeader& header, TileTable& table) const {
     int status = 0;
     int data = 0;
     int whole_unit = 0;
@@ -150,12 +267,8 @@ class TileReader final : public ArrayFile {
     if (data < 0) throw InputError(name() + " is damaged: its tiles do not match its DATASUM", "copy the file again");
     const std::size_t table_bytes = header.data_bytes() - header.whole("PCOUNT", 0, max_unpacked_bytes);
     const std::size_t heap = header.whole("THEAP", table_bytes, header.data_bytes(), static_cast<double>(table_bytes));
-    const std::string_view bytes = std::string_view(copy_).substr(data_start_ + heap, header.data_bytes() - heap);
-    TileTable table{handle_.get(), bytes, header.text("ZCMPTYPE"), shape(), tile_shape(header, shape())};
-    if (table.method.starts_with("RICE")) {
-      table.rice_block_values = header.whole("ZVAL1", 1, 1 << 16);
-      table.rice_value_bytes = rice_value_bytes(header);
-    }
+    table.file = handle_.get();
+    table.heap = std::string_view(copy_).substr(data_start_ + heap, header.data_bytes() - heap);
     if (const auto tile = first_damaged_tile(table))
       throw InputError(fmt::format("{} is damaged: its tile {} cannot be unpacked", name(), *tile),
                        "copy the file again");

@@ -1,7 +1,5 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 
-#include <vector>
-
 #include "rtc/formats/arrays/fits_handle.hpp"
 
 namespace tau0 {

@@ -18,20 +18,17 @@ bool holds(double value) {
   return !Limits::is_integer || (value >= Limits::min() && value <= Limits::max() && value == std::floor(value));
 }
 
-Shape frame_shape(const Sensor& sensor) {
-  return sensor.type == SensorType::slopes ? Shape{sensor.width} : Shape{sensor.height, sensor.width};
-}
-
 }  // namespace
 
 FrameFile::FrameFile(const std::string& name, const Sensor& sensor)
     : file_(ArrayFile::open(name)), sensor_(&sensor), values_(sensor.pixel_count()), pixels_(sensor.frame_bytes()) {
   const Shape found = squeezed(file_->shape());
-  const Shape one = squeezed(frame_shape(sensor));
+  const Shape frame = sensor.type == SensorType::slopes ? Shape{sensor.width} : Shape{sensor.height, sensor.width};
+  const Shape one = squeezed(frame);
   if (found.size() < one.size() || found.size() > one.size() + 1 ||
       !std::equal(one.rbegin(), one.rend(), found.rbegin())) {
     throw InputError(fmt::format("{} is {}, but sensor \"{}\" needs frames of {}{}, alone or stacked on the first axis",
-                                 name, describe(file_->shape()), sensor.name, describe(frame_shape(sensor)),
+                                 name, describe(file_->shape()), sensor.name, describe(frame),
                                  sensor.type == SensorType::slopes ? "" : " (height × width)"));
   }
   count_ = size_of(found) / sensor.pixel_count();

@@ -1,11 +1,6 @@
 // A file of one sensor's frames, read a frame at a time as the camera would have sent it.
 #pragma once
 
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
-
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/model/system.hpp"
 

@@ -88,10 +88,8 @@ constexpr std::array stored_types{
     stored_as<long double>("c32", 2)};
 
 StoredType stored_type(std::string_view code) {
-  for (const StoredType& type : stored_types) {
-    if (type.code == code) return type;
-  }
-  return {};
+  const auto* found = std::ranges::find(stored_types, code, &StoredType::code);
+  return found == stored_types.end() ? StoredType{} : *found;
 }
 
 class RawReader final : public ArrayFile {

@@ -1,5 +1,4 @@
-#include "rtc/formats/arrays/text_cells.hpp"
-
+// Cuts text into lines, cells and numbers.
 #include <iconv.h>
 
 #include <algorithm>

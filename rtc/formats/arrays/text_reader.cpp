@@ -7,7 +7,6 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/array_formats.hpp"
-#include "rtc/formats/arrays/text_cells.hpp"
 
 namespace tau0 {
 namespace {
@@ -46,9 +45,9 @@ class SeparatorDetector {
     std::size_t last = 0;  // But for blanks.
     for (std::size_t at = 0; at < line.size(); ++at) {
       const char letter = line[at];
-      const bool is_outside = !is_in_quotes;
+      const bool was_in_quotes = is_in_quotes;
       if (letter == '"') is_in_quotes = !is_in_quotes;
-      if (!is_outside || letter == ' ' || letter == '\t') continue;
+      if (was_in_quotes || letter == ' ' || letter == '\t') continue;
       if (letter == ';' || letter == '|') explicit_ = letter;
       if (letter == ',') ++commas;
       if (at > 0 && letter != ',' && line[last] != ',' && is_one_of(line[at - 1], " \t"))
@@ -120,7 +119,6 @@ class TextReader final : public ArrayFile {
     set_shape({values_.size() / columns_, columns_}, false);
   }
 
-  [[nodiscard]] std::optional<PixelType> camera_type() const override { return std::nullopt; }
   [[nodiscard]] std::string shape_hint() const override {
     return has_ambiguous_commas_ ? "its commas were read as separators; if they are decimal commas, write points"
                                  : title_hint_;
@@ -143,9 +141,7 @@ class TextReader final : public ArrayFile {
   }
 
   static std::size_t empty_lead(const Cells& cells) {
-    std::size_t count = 0;
-    while (count < cells.size() && cells[count].empty()) ++count;
-    return count;
+    return static_cast<std::size_t>(std::ranges::find_if_not(cells, std::ranges::empty) - cells.begin());
   }
 
   /// Moves to the first row, and returns the line before it.
