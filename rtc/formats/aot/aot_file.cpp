@@ -6,7 +6,8 @@
 #include <cerrno>
 #include <limits>
 
-#include "rtc/formats/aot/interruption.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/formats/aot/exporter.hpp"
 #include "rtc/formats/recording/description.hpp"
 
 namespace tau0::aot {

@@ -5,12 +5,39 @@
 #include <map>
 #include <variant>
 
-#include "rtc/formats/aot/schema.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/arrays/fits_handle.hpp"
 #include "rtc/formats/arrays/output.hpp"
 
 namespace tau0::aot {
+
+// The tables of AOT 2.0.0, and how texts and references are spelt in them.
+constexpr const char* standard_version = "2.0.0";
+
+enum class FieldType : std::uint8_t { text, whole, number, list };
+
+struct Field {
+  std::string name;
+  FieldType type = FieldType::text;
+  std::string unit;
+};
+
+struct TableSchema {
+  std::string name;
+  bool is_mandatory = false;  ///< It is in the file even if it has no rows.
+  std::vector<Field> fields;
+};
+
+/// In the file's order. Those for lasers and offloading are left out, since tau0 knows of neither.
+std::span<const TableSchema> table_schemas();
+
+/// FITS holds only printable ASCII. Other bytes, and those that mean something in a header or a reference, become %XX
+/// as in a URL. An empty text would be a null, so it becomes "%". Different texts stay different.
+std::string escaped(std::string_view text);
+
+inline std::string row_reference(const std::string& uid) {
+  return "ROWREF<" + uid + ">";
+}
 
 /// A list whose values come later, through `AotFile::append`.
 struct DeferredList {
@@ -35,8 +62,6 @@ class AotFile {
  public:
   /// The primary header gets these keywords, and no others but those that FITS needs.
   AotFile(const std::filesystem::path& path, const std::vector<std::pair<std::string, std::string>>& keywords);
-  AotFile(const AotFile&) = delete;
-  AotFile& operator=(const AotFile&) = delete;
   ~AotFile();
 
   void add(const TableSchema& schema, const std::vector<Row>& rows);

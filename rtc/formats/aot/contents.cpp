@@ -66,7 +66,7 @@ class ContentsBuilder {
   }
 
   // These return a reference to what they have added, or an empty text, which is null.
-  std::string add_image(Image image) { return image_reference(contents_.images.emplace_back(std::move(image)).name); }
+  std::string add_image(Image image) { return "INTREF<" + contents_.images.emplace_back(std::move(image)).name + ">"; }
 
   std::string add_parameter(Parameter parameter) {
     Image& image = parameter.image;

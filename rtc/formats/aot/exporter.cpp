@@ -4,8 +4,9 @@
 
 #include <algorithm>
 
-#include "rtc/formats/aot/interruption.hpp"
-#include "rtc/formats/aot/notes.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/base/stop_signal.hpp"
+#include "rtc/formats/aot/contents.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
@@ -86,14 +87,6 @@ void append_vectors(AotFile& file, const Streams& streams, const System& system,
     append_next(streams.commands[m], command, system.mirrors[m].actuators);
 }
 
-void append_picture(AotFile& file, const Streams& streams, const System& system, const RecordedFrame& frame) {
-  append_time(file, streams.pictures, frame.head);
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    if (!streams.pixels[s].empty())
-      file.append(streams.pixels[s], pixels_as_floats(system.sensors[s], frame.pixels[s]));
-  }
-}
-
 /// A recording may still be growing, so this takes just as much as the scan has seen.
 void append_frames(AotFile& file, const Streams& streams, const fs::path& folder, const System& system,
                    const Scan& scan) {
@@ -113,13 +106,21 @@ void append_frames(AotFile& file, const Streams& streams, const fs::path& folder
           fmt::format("{}: the pixels of frame {} do not match their checksum", folder.string(), frame->head.frame),
           "--first-frame and --frames can leave it out");
     }
-    append_picture(file, streams, system, *frame);
+    append_time(file, streams.pictures, frame->head);
+    for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+      if (!streams.pixels[s].empty())
+        file.append(streams.pixels[s], pixels_as_floats(system.sensors[s], frame->pixels[s]));
+    }
     --pictures;
   }
   if (frames + pictures > 0) throw InputError(folder.string() + " lost frames while it was being read");
 }
 
 }  // namespace
+
+void throw_if_interrupted() {
+  if (is_stop_requested()) throw Error("interrupted; nothing was written");
+}
 
 ExportResult write_export(const ExportRequest& request) {
   const recording::Description description = recording::read_description(request.folder);

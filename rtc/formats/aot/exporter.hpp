@@ -21,4 +21,7 @@ struct ExportResult {
 /// Throws InputError, or Error if the file cannot be written or a stop is requested. Then the output is untouched.
 ExportResult write_export(const ExportRequest& request);
 
+/// Lets Ctrl-C end the long steps of an export.
+void throw_if_interrupted();
+
 }  // namespace tau0::aot

@@ -1,8 +1,9 @@
-#include "rtc/formats/aot/notes.hpp"
-
+// The notes of an export.
 #include <fmt/format.h>
 
 #include <algorithm>
+
+#include "rtc/formats/aot/contents.hpp"
 
 namespace tau0::aot {
 namespace {

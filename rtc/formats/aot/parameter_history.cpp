@@ -4,7 +4,8 @@
 
 #include <limits>
 
-#include "rtc/formats/aot/interruption.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/formats/aot/exporter.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/recording/array_store.hpp"
 #include "rtc/formats/recording/description.hpp"

@@ -1,8 +1,6 @@
 // The parameters of each epoch of an export, and where they changed. All failures are InputErrors.
 #pragma once
 
-#include <functional>
-
 #include "rtc/formats/aot/scan.hpp"
 #include "rtc/formats/arrays/fits_table.hpp"
 #include "rtc/model/parameters.hpp"

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "rtc/base/error.hpp"
 #include "rtc/base/frame_number.hpp"
-#include "rtc/formats/aot/interruption.hpp"
+#include "rtc/formats/aot/exporter.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 
 namespace tau0::aot {

@@ -1,6 +1,7 @@
-#include "rtc/formats/aot/schema.hpp"
-
+// The tables of AOT 2.0.0.
 #include <fmt/core.h>
+
+#include "rtc/formats/aot/aot_file.hpp"
 
 namespace tau0::aot {
 

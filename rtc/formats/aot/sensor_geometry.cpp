@@ -1,12 +1,11 @@
-#include "rtc/formats/aot/sensor_geometry.hpp"
-
+// Fits each sensor's subapertures to AOT's square mask.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/aot/contents.hpp"
 
 namespace tau0::aot {
 namespace {
