@@ -15,13 +15,7 @@ std::string counted(std::uint64_t frames) {
 
 class BudgetCheck {
  public:
-  explicit BudgetCheck(const Report& report)
-      : report_(report),
-        budget_(report.budget),
-        measured_(report.measured),
-        frames_(report.measured.frames),
-        counts_readout_(budget_.from == LatencyOrigin::first_pixel),
-        latency_(measured_.latency(budget_.from)) {}
+  explicit BudgetCheck(const Report& report) : report_(report) {}
 
   Assessment run() {
     const double median_us = latency_.percentile_us(50, frames_.never_finished());
@@ -138,9 +132,8 @@ class BudgetCheck {
       if (!sources[0].newest_frame || !sources[s].newest_frame) continue;
       const std::int32_t ahead = frames_between(*sources[0].newest_frame, *sources[s].newest_frame);
       // Ranks do not stop at the same moment.
-      if (std::abs(std::int64_t{ahead}) <=
-          (report_.ranks.empty() ? 1 : static_cast<std::int64_t>(report_.system.rate_hz)))
-        continue;
+      const std::int64_t allowed = report_.ranks.empty() ? 1 : static_cast<std::int64_t>(report_.system.rate_hz);
+      if (std::abs(std::int64_t{ahead}) <= allowed) continue;
       note(
           R"(the last frame number of sensor "{}" is {:+} from that of "{}"; if both ran to the end, add that to its frame_offset)",
           report_.system.sensors.at(s).name, ahead, report_.system.sensors[0].name);
@@ -166,11 +159,11 @@ class BudgetCheck {
   }
 
   const Report& report_;
-  const Budget& budget_;
-  const Measurements& measured_;
-  const FrameCounts& frames_;
-  bool counts_readout_;
-  const Histogram& latency_;
+  const Budget& budget_ = report_.budget;
+  const Measurements& measured_ = report_.measured;
+  const FrameCounts& frames_ = measured_.frames;
+  bool counts_readout_ = budget_.from == LatencyOrigin::first_pixel;
+  const Histogram& latency_ = measured_.latency(budget_.from);
   Assessment result_;
 };
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace tau0 {
 namespace {
@@ -24,10 +23,7 @@ class StallClassifier {
  public:
   StallClassifier(const Report& report, const Incident& incident, double median_us)
       : report_(report),
-        host_(report.host),
         incident_(incident),
-        usage_(incident.usage),
-        absent_us_(in_us(std::min(usage_.time_ns - usage_.on_core_ns, incident.longest_gap_ns))),
         result_{incident, std::max(0.0, in_us(incident.latency_ns()) - median_us)} {}
 
   // The direct evidence comes first, and mere coincidence last.
@@ -143,10 +139,11 @@ class StallClassifier {
   }
 
   const Report& report_;
-  const HostReport& host_;
+  const HostReport& host_ = report_.host;
   const Incident& incident_;
-  const ThreadUsage& usage_;
-  double absent_us_;  ///< At one stretch: many short absences while it waited for pixels delay nothing.
+  const ThreadUsage& usage_ = incident_.usage;
+  /// At one stretch: many short absences while it waited for pixels delay nothing.
+  double absent_us_ = in_us(std::min(usage_.time_ns - usage_.on_core_ns, incident_.longest_gap_ns));
   Diagnosis result_;
 };
 
@@ -156,10 +153,10 @@ std::vector<Diagnosis> diagnose(const Report& report) {
   const Histogram& latency = report.measured.latency(report.budget.from);
   const double median_us = latency.count() > 0 ? latency.percentile_us(50) : 0;
   std::vector<Diagnosis> diagnoses;
-  diagnoses.reserve(report.worst.size());
-  for (const Incident& incident : report.worst) diagnoses.push_back(StallClassifier(report, incident, median_us).run());
-  std::erase_if(diagnoses,
-                [](const Diagnosis& found) { return found.stall_us == 0 && found.incident.late_frames == 0; });
+  for (const Incident& incident : report.worst) {
+    Diagnosis found = StallClassifier(report, incident, median_us).run();
+    if (found.stall_us != 0 || incident.late_frames != 0) diagnoses.push_back(std::move(found));
+  }
   return diagnoses;
 }
 
@@ -167,8 +164,7 @@ std::string count_causes(const std::vector<Diagnosis>& diagnoses) {
   std::array<int, cause_names.size()> counts{};
   for (const Diagnosis& diagnosis : diagnoses) ++counts.at(static_cast<std::size_t>(diagnosis.cause));
   std::vector<std::string> parts;
-  for (auto* most = std::max_element(counts.begin(), counts.end()); *most > 0;
-       most = std::max_element(counts.begin(), counts.end())) {
+  for (auto* most = std::ranges::max_element(counts); *most > 0; most = std::ranges::max_element(counts)) {
     parts.push_back(fmt::format("{} {}", std::exchange(*most, 0),
                                 in_words(cause_names.at(static_cast<std::size_t>(most - counts.data())))));
   }

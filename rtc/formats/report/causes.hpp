@@ -2,9 +2,7 @@
 #pragma once
 
 #include <array>
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "rtc/formats/report/report.hpp"
 

@@ -81,12 +81,7 @@ std::vector<double> values_along(const Chart& chart, bool is_x) {
 
 class Canvas {
  public:
-  explicit Canvas(const Chart& chart)
-      : chart_(chart),
-        width_(chart.is_wide ? 900 : 440),
-        right_(width_ - 18),
-        x_(chart.x, values_along(chart, true), left, right_),
-        y_(chart.y, values_along(chart, false), bottom, top) {}
+  explicit Canvas(const Chart& chart) : chart_(chart) {}
 
   [[nodiscard]] std::string draw() const {
     std::string body = axes();
@@ -147,10 +142,10 @@ class Canvas {
   }
 
   const Chart& chart_;
-  double width_;
-  double right_;
-  Scale x_;
-  Scale y_;
+  double width_ = chart_.is_wide ? 900 : 440;
+  double right_ = width_ - 18;
+  Scale x_{chart_.x, values_along(chart_, true), left, right_};
+  Scale y_{chart_.y, values_along(chart_, false), bottom, top};
 };
 
 }  // namespace

@@ -7,11 +7,8 @@ namespace tau0::html {
 std::string escaped(std::string_view text) {
   std::string markup;
   for (const char c : text) {
-    if (std::string_view("&<>\"'").find(c) == std::string_view::npos) {
-      markup += c;
-    } else {
-      markup += fmt::format("&#{};", static_cast<int>(c));
-    }
+    const bool is_plain = std::string_view("&<>\"'").find(c) == std::string_view::npos;
+    markup += is_plain ? std::string(1, c) : fmt::format("&#{};", static_cast<int>(c));
   }
   return markup;
 }

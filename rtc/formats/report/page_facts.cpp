@@ -46,7 +46,7 @@ Column outcomes_of(const JsonNode& report) {
 
 std::string transports_of(const JsonNode& devices, const char* address) {
   Row lines;
-  for (const JsonNode& device : devices.items(0, SIZE_MAX)) {
+  for (const JsonNode& device : devices.items()) {
     std::string line = text_of(device.at("name")) + ": " + text_of(device.at(address));
     if (const std::string path = text_of(device.at("path")); !path.empty()) line += "; " + path;
     if (const auto arrival = device.find("arrival")) line += "; arrival: " + text_of(*arrival);
@@ -59,7 +59,7 @@ Column host_of(const JsonNode& report) {
   const JsonNode host = report.at("host");
   const auto whether = [&](const char* key, const char* yes, const char* no) { return host.at(key).flag() ? yes : no; };
   std::vector<double> cpus;
-  for (const JsonNode& cpu : host.at("engine_cpus").items(0, SIZE_MAX)) cpus.push_back(cpu.number());
+  for (const JsonNode& cpu : host.at("engine_cpus").items()) cpus.push_back(cpu.number());
   const std::string engine = text_of(report.at("engine"));
   const std::string detail = text_of(report.at("engine_detail"));
   return {{"machine", text_of(host.at("name")) + whether("virtual", " (virtual)", "")},
@@ -107,9 +107,9 @@ std::string rank_tables(std::span<const StoredRun> runs, const Row& titles) {
     const auto ranks = runs[run].report.find("ranks");
     if (!ranks) continue;
     std::vector<Row> rows;
-    for (const JsonNode& rank : ranks->items(0, SIZE_MAX)) {
+    for (const JsonNode& rank : ranks->items()) {
       Row names;
-      for (const JsonNode& name : rank.at("sensors").items(0, SIZE_MAX)) names.push_back(text_of(name));
+      for (const JsonNode& name : rank.at("sensors").items()) names.push_back(text_of(name));
       Row& row = rows.emplace_back(Row{fmt::format("{} on {}, {}: {}", rows.size(), text_of(rank.at("host")),
                                                    text_of(rank.at("engine")), fmt::join(names, ", "))});
       for (const char* part : {"compute_us", "exchange_us"}) {

@@ -6,9 +6,7 @@
 #include "rtc/formats/report/causes.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/curves.hpp"
-#include "rtc/formats/report/markup.hpp"
 #include "rtc/formats/report/page_sections.hpp"
-#include "rtc/model/budget.hpp"
 
 namespace tau0::html {
 namespace {
@@ -17,7 +15,7 @@ using Kind = Trace::Kind;
 
 Curve rows_of(const JsonNode& node, std::size_t columns) {
   Curve curve;
-  for (const JsonNode& row : node.items(0, SIZE_MAX)) {
+  for (const JsonNode& row : node.items()) {
     curve.emplace_back();
     for (const JsonNode& value : row.items(columns, columns)) curve.back().push_back(value.number_within(-200, 1e18));
   }
@@ -103,7 +101,7 @@ void add_time(Chart& chart, const RunSeries& run) {
   for (const auto& row : rows_of(curves.at("untimed"), 2)) untimed.points.emplace_back((row[0] + 0.5) * bin_s, 0);
   Trace worst{Kind::dots, run.series};
   if (chart.title.ends_with(in_words(run.report.at("budget").at("from").text()))) {
-    for (const JsonNode& frame : run.report.at("worst").items(0, SIZE_MAX))
+    for (const JsonNode& frame : run.report.at("worst").items())
       worst.points.emplace_back(frame.at("time_s").number(), frame.at("latency_us").number());
   }
   chart.traces.insert(chart.traces.end(), {range, mean, untimed, worst});

@@ -65,8 +65,8 @@ struct CoreHistory {
   std::vector<CoreInterval> unusual;
   double interrupts_per_s = 0;
   std::int64_t tick_ns = 0;  ///< The timer's period, if it ticks on those cores.
-  std::int64_t usual_wait_ns =
-      INT64_MAX;  ///< The most that the first thread waited in any interval that is not listed.
+  /// The most that the first thread waited in any interval that is not listed.
+  std::int64_t usual_wait_ns = INT64_MAX;
 };
 
 /// The scheduling jitter of a core: how late a thread that only polls the clock is for evenly spaced deadlines.

@@ -1,6 +1,7 @@
 // report.json. docs/reports.md describes the format.
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <cmath>
 
 #include "rtc/base/clock.hpp"
@@ -19,7 +20,7 @@ Json figure(double value) {
   return std::isfinite(value) ? Json(std::round(value * 1000) / 1000) : Json();
 }
 
-Json latency(const Histogram& times, std::uint64_t infinite) {
+Json latency(const Histogram& times, std::uint64_t infinite = 0) {
   return {{"min", figure(times.min_us())},
           {"p50", figure(times.percentile_us(50, infinite))},
           {"p99", figure(times.percentile_us(99, infinite))},
@@ -82,8 +83,8 @@ Json ranks(const Report& report) {
                     {"engine_cpus", rank.engine_cpus},
                     {"sensors", report.names_of(rank)},
                     {"clock", rank.has_root_clock ? "shared" : "estimated"},
-                    {"compute_us", latency(report.is_lock_step ? none : tally.compute, 0)},
-                    {"exchange_us", latency(report.is_lock_step ? none : tally.exchange, 0)},
+                    {"compute_us", latency(report.is_lock_step ? none : tally.compute)},
+                    {"exchange_us", latency(report.is_lock_step ? none : tally.exchange)},
                     {"last", tally.last},
                     {"held", tally.held},
                     {"late", tally.late},
@@ -126,7 +127,7 @@ Json worst_frames(const Report& report) {
 
 Json noise_floor(const std::optional<NoiseFloor>& floor) {
   if (!floor) return {};
-  return {{"cpu", floor->cpu}, {"seconds", figure(floor->seconds)}, {"delay_us", latency(floor->delay, 0)}};
+  return {{"cpu", floor->cpu}, {"seconds", figure(floor->seconds)}, {"delay_us", latency(floor->delay)}};
 }
 
 Json curves(const Report& report) {
@@ -155,15 +156,6 @@ Json strehl_figures(const StrehlReport& strehl) {
           {"frames", strehl.frames},
           {"map", map},
           {"images", strehl.images}};
-}
-
-void blank_timing(Json& json) {
-  for (const char* key : {"latency_us", "split_us"}) {
-    for (Json& figures : json[key]) {
-      for (Json& value : figures) value = nullptr;
-    }
-  }
-  json["readout_us"] = nullptr;
 }
 
 }  // namespace
@@ -204,9 +196,9 @@ std::string to_json(const Report& report) {
                 {{"first_pixel", latency(measured.from_first_pixel, frames.never_finished())},
                  {"last_pixel", latency(measured.from_last_pixel, frames.never_finished())}}},
                {"split_us",
-                {{"readout", latency(measured.readout, 0)},
-                 {"compute", latency(measured.compute, 0)},
-                 {"send", latency(measured.send, 0)}}},
+                {{"readout", latency(measured.readout)},
+                 {"compute", latency(measured.compute)},
+                 {"send", latency(measured.send)}}},
                {"readout_us", figure(measured.readout.percentile_us(50))},
                {"jitter_us", figure(verdict.jitter_us)},
                {"jitter_share", std::isfinite(verdict.jitter_share) ? Json(verdict.jitter_share) : Json()},
@@ -229,7 +221,12 @@ std::string to_json(const Report& report) {
                {"sensors", sensors(report)},
                {"mirrors", mirrors(report)},
                {"host", host(report.host)}};
-  if (report.is_lock_step) blank_timing(json);
+  if (report.is_lock_step) {
+    for (const char* key : {"latency_us", "split_us"}) {
+      for (Json& figures : json[key]) std::fill(figures.begin(), figures.end(), nullptr);
+    }
+    json["readout_us"] = nullptr;
+  }
   if (!report.ranks.empty()) json["ranks"] = ranks(report);
   if (report.strehl) json["strehl"] = strehl_figures(*report.strehl);
   // The curves take one line at the end, since a line for each number would bury the rest.

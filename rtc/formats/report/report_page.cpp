@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "rtc/formats/report/causes.hpp"
 #include "rtc/formats/report/chart.hpp"
@@ -106,7 +105,7 @@ std::string split_of(const StoredRun& run, std::size_t /*series*/) {
 
 std::string worst_of(const StoredRun& run, std::size_t /*series*/) {
   std::vector<Row> rows;
-  for (const JsonNode& frame : run.report.at("worst").items(0, SIZE_MAX)) {
+  for (const JsonNode& frame : run.report.at("worst").items()) {
     rows.push_back({fmt::format("{:.0f}", frame.at("frame").number()),
                     fmt::format("{:.3f}", frame.at("time_s").number()), microseconds(frame.at("latency_us")),
                     microseconds(frame.at("stall_us")), grouped(frame.at("late_frames").number()),
@@ -155,13 +154,12 @@ class Page {
   [[nodiscard]] std::size_t count(bool (StoredRun::*property)() const) const {
     return static_cast<std::size_t>(std::ranges::count_if(runs_, property));
   }
-  [[nodiscard]] bool has_latency() const { return count(&StoredRun::is_lock_step) < runs_.size(); }
   [[nodiscard]] std::string title_of(std::size_t r) const { return swatch(r) + " " + escaped(runs_[r].name); }
 
   [[nodiscard]] Row titles() const {
-    Row row;
-    for (std::size_t r = 0; r < runs_.size() && is_comparison(); ++r) row.push_back(title_of(r));
-    if (is_comparison()) row.insert(row.begin(), "");
+    if (!is_comparison()) return {};
+    Row row(1);
+    for (std::size_t r = 0; r < runs_.size(); ++r) row.push_back(title_of(r));
     return row;
   }
 
@@ -184,7 +182,7 @@ class Page {
       if (!runs_[r].is_lock_step()) part += budget_table(report);
       std::string notes;
       for (const char* key : {"notes", "interventions"}) {
-        for (const JsonNode& note : report.at(key).items(0, SIZE_MAX)) notes += element("li", text_of(note));
+        for (const JsonNode& note : report.at(key).items()) notes += element("li", text_of(note));
       }
       text += element("section", part + element("ul", notes));
     }
@@ -204,7 +202,7 @@ class Page {
   }
 
   [[nodiscard]] std::string latency() const {
-    if (!has_latency()) return {};
+    if (count(&StoredRun::is_lock_step) == runs_.size()) return {};
     const std::string legend = is_comparison() ? element("p", fmt::format("{}", fmt::join(titles(), " &ensp; "))) : "";
     return section("Latency histogram", "Of the frames whose command left.", legend + histogram_plots(runs_)) +
            section("Tail",
