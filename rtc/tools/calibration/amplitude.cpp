@@ -1,8 +1,10 @@
-#include "rtc/tools/calibration/amplitude.hpp"
-
+// Finds how far to move a mirror, whatever its unit: by doubling, for as long as the slopes grow in proportion and
+// the noise still matters.
 #include <fmt/core.h>
 
 #include <cmath>
+
+#include "rtc/tools/calibration/mirror_measurements.hpp"
 
 namespace tau0::calibration {
 namespace {

@@ -1,9 +1,13 @@
-#include "rtc/tools/calibration/check.hpp"
-
+// Checks a reconstructor against the real mirrors and sensors, with the loop open.
+//
+// A reconstructor is not meant to return every shape, since it leaves modes out. So random shapes are first played and
+// reconstructed, which gives shapes that it does claim. Those must then come back as they are: from their slopes, and
+// once more through the mirrors. Only the matrix is needed, however it was made.
 #include <fmt/core.h>
 
 #include <cmath>
 
+#include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"
 
 namespace tau0::calibration {
@@ -26,10 +30,11 @@ using Rows = std::vector<float>;
 
 class ReconstructorCheck {
  public:
-  ReconstructorCheck(PokeSequencer& sequencer, std::span<const float> matrix, const CheckPlan& plan)
-      : sequencer_(sequencer), system_(sequencer.loop().system()), matrix_(matrix), plan_(plan) {
+  ReconstructorCheck(PokeSequencer& sequencer, std::span<const float> matrix, StepTiming timing,
+                     std::span<const double> amplitudes)
+      : sequencer_(sequencer), system_(sequencer.loop().system()), matrix_(matrix), timing_(timing) {
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m)
-      amplitudes_.insert(amplitudes_.end(), system_.mirrors[m].actuators, plan.amplitudes[m]);
+      amplitudes_.insert(amplitudes_.end(), system_.mirrors[m].actuators, amplitudes[m]);
   }
 
   [[nodiscard]] Rows random_shapes() const {
@@ -134,13 +139,13 @@ class ReconstructorCheck {
         shape[a] = static_cast<float>(std::clamp(scale * shapes[index * shape.size() + a], -most, most));
       }
     };
-    return sequencer_.measure_twice({task, checked_shapes, source, plan_.timing, frames_});
+    return sequencer_.measure_twice({task, checked_shapes, source, timing_, frames_});
   }
 
   PokeSequencer& sequencer_;
   const System& system_;
   std::span<const float> matrix_;
-  const CheckPlan& plan_;
+  StepTiming timing_;
   std::vector<double> amplitudes_;  ///< Of each actuator.
   double usual_signal_ = 0;         ///< Of the random shapes, which is within the linear range.
   std::size_t frames_ = 1;
@@ -198,16 +203,16 @@ std::vector<double> probe_mirrors(PokeSequencer& sequencer, std::span<const Dela
   std::vector<double> amplitudes;
   for (std::size_t m = 0; m < delays.size(); ++m) {
     const Patterns patterns = Patterns::zonal(loop.system(), loop.stroke(), m, Method::hadamard);
-    const auto fitting = given ? std::optional(std::min(*given, patterns.most_amplitude())) : given;
-    amplitudes.push_back(probe_amplitude(sequencer, patterns, loop.system().mirrors[m].name, delays[m].timing,
-                                         delays[m].amplitude, fitting)
-                             .amplitude);
+    const ProbeResult probe = probe_amplitude(sequencer, patterns, loop.system().mirrors[m].name, delays[m].timing,
+                                              delays[m].amplitude, patterns.within_limit(given));
+    amplitudes.push_back(probe.amplitude);
   }
   return amplitudes;
 }
 
-CheckResult check_reconstructor(PokeSequencer& sequencer, std::span<const float> matrix, const CheckPlan& plan) {
-  ReconstructorCheck test(sequencer, matrix, plan);
+CheckResult check_reconstructor(PokeSequencer& sequencer, std::span<const float> matrix, std::span<const Delay> delays,
+                                std::span<const double> amplitudes, bool is_tomographic) {
+  ReconstructorCheck test(sequencer, matrix, slowest_timing(delays), amplitudes);
   const Rows claimed = test.reconstruct(test.respond(test.random_shapes(), "check 1 of 3").first);
   const MeasurementPair seen = test.respond(claimed, "check 2 of 3");
   require_snr(seen);
@@ -218,7 +223,7 @@ CheckResult check_reconstructor(PokeSequencer& sequencer, std::span<const float>
   const CheckResult check{shared / seen.signal(),
                           std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
   check_overall(check, sequencer.loop().listener());
-  if (!plan.is_tomographic) check_wiring(test.misplaced(claimed, seen, check.size));
+  if (!is_tomographic) check_wiring(test.misplaced(claimed, seen, check.size));
   sequencer.loop().listener().result(
       "check", fmt::format("fresh shapes come back with the right sign, {:.2f} of their size and a likeness of {:.2f}",
                            check.size, check.likeness));

@@ -1,10 +1,9 @@
-#include "rtc/tools/calibration/dark.hpp"
-
+// Measures the sensors' dark frames and their read noise.
 #include <fmt/core.h>
 
 #include <cmath>
 
-#include "rtc/tools/calibration/light.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {

@@ -1,12 +1,12 @@
-#include "rtc/tools/calibration/delay.hpp"
-
+// The loop's delay and each mirror's settling, from the step response of the slopes. It is the first thing to move a
+// mirror, so it also finds out whether the mirror moves, and roughly how far it has to.
 #include <fmt/core.h>
 
 #include <cmath>
 #include <numbers>
 
-#include "rtc/tools/calibration/light.hpp"
-#include "rtc/tools/calibration/patterns.hpp"
+#include "rtc/tools/calibration/mirror_measurements.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 
 namespace tau0::calibration {
 namespace {

@@ -1,11 +1,11 @@
-#include "rtc/tools/calibration/exposure.hpp"
-
+// The statistics of each sensor's raw pixels over some frames.
 #include <fmt/core.h>
 
 #include <cmath>
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 
 namespace tau0::calibration {
 namespace {

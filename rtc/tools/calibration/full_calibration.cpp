@@ -6,9 +6,8 @@
 
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
-#include "rtc/tools/calibration/dark.hpp"
-#include "rtc/tools/calibration/reference.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/solution.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/reconstruction/optical_model.hpp"

@@ -2,7 +2,7 @@
 // everything, or nothing.
 #pragma once
 
-#include "rtc/tools/calibration/interaction.hpp"
+#include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/reconstruction/inversion.hpp"
 
 namespace tau0::calibration {

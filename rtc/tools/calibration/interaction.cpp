@@ -1,11 +1,11 @@
-#include "rtc/tools/calibration/interaction.hpp"
-
+// Measures an interaction matrix, a mirror at a time.
 #include <fmt/core.h>
 
 #include <cmath>
 
 #include "rtc/base/memory_check.hpp"
-#include "rtc/tools/calibration/light.hpp"
+#include "rtc/tools/calibration/mirror_measurements.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
 namespace tau0::calibration {
@@ -49,9 +49,7 @@ class MirrorInteraction {
                                    *plan.options.amplitude, name_, patterns_.most_amplitude()));
     }
     const auto members = static_cast<double>(patterns_.columns().size());
-    const auto given = plan.options.amplitude
-                           ? std::optional(std::min(*plan.options.amplitude, patterns_.most_amplitude()))
-                           : std::nullopt;
+    const std::optional<double> given = patterns_.within_limit(plan.options.amplitude);
     ProbeResult probe;
     double column_signal = 0;
     if (plan.method == Method::push_pull && plan.modes.rows == 0) {
@@ -97,10 +95,9 @@ class MirrorInteraction {
     double noise = 0;
     for (std::size_t blank = columns.size(); blank < run_.shapes; ++blank)
       noise += dot(row(blank), row(blank)) / static_cast<double>(run_.shapes - columns.size());
-    std::vector<double> signals;
-    signals.reserve(columns.size());
+    std::vector<double> signals(columns.size());
     for (std::size_t member = 0; member < columns.size(); ++member)
-      signals.push_back(dot(row(member), row(member)) - noise);
+      signals[member] = dot(row(member), row(member)) - noise;
     const double typical = lower_quantile(signals, 0.75);
     const double least = std::max(noise * std::max(1.0, 8 / std::sqrt(static_cast<double>(result.slopes))),
                                   faint_share * faint_share * typical);
@@ -201,10 +198,9 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
   const RemoteLoop& loop = sequencer.loop();
   const System& system = loop.system();
   const bool is_modal = plan.modes.rows > 0;
-  MeasuredInteraction result{system.slope_count(), is_modal ? plan.modes.rows : system.actuator_count()};
+  MeasuredInteraction result{system.slope_count(), is_modal ? plan.modes.rows : system.actuator_count(), is_modal};
   require_memory(3.0 * sizeof(float) * static_cast<double>(result.slopes * result.columns), "the interaction matrix",
                  "calibrate from another machine, with --at");
-  result.is_modal = is_modal;
   result.values.resize(result.slopes * result.columns);
   for (std::size_t column = 0; column < result.columns; ++column) result.dead.push_back(column);
 

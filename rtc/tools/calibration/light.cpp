@@ -1,10 +1,10 @@
-#include "rtc/tools/calibration/light.hpp"
-
+// Tells from raw pixels whether a sensor has light, and whether it has too much.
 #include <fmt/core.h>
 
 #include <cmath>
 #include <numeric>
 
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
@@ -18,12 +18,6 @@ std::vector<float> values_at(std::span<const float> image, std::span<const std::
   values.reserve(pixels.size());
   for (const std::size_t pixel : pixels) values.push_back(image[pixel]);
   return values;
-}
-
-double mean_of(std::span<const float> values) {
-  double sum = 0;
-  for (const float value : values) sum += value;
-  return sum / static_cast<double>(values.size());
 }
 
 /// A standard deviation that hot pixels do not sway.
@@ -42,7 +36,8 @@ std::vector<std::vector<float>> stack_windows(const Sensor& sensor, std::span<co
 /// Without the brightest few, which may be hot pixels.
 double trimmed_mean(std::vector<float> values) {
   std::ranges::sort(values);
-  return mean_of(std::span(values).first(values.size() - values.size() / 20));
+  values.resize(values.size() - values.size() / 20);
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
 double noise_of(const Sensor& sensor, const Exposure& exposure) {

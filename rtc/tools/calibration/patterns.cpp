@@ -62,7 +62,7 @@ Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std:
   shapes.resize(patterns.count_ * actuators);
   for (std::size_t member = 0; member < patterns.columns_.size(); ++member) {
     const auto mode = modes.row(patterns.columns_[member]);
-    const double scale = 1 / std::sqrt(std::inner_product(mode.begin(), mode.end(), mode.begin(), 0.0));
+    const double scale = 1 / std::sqrt(algebra::dot(mode, mode));
     patterns.scales_.push_back(static_cast<float>(scale));
     for (std::size_t a = 0; a < actuators; ++a)
       shapes[member * actuators + a] = patterns.member_sign(member) * static_cast<float>(scale * mode[a]);

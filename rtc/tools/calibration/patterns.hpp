@@ -2,10 +2,6 @@
 // A few columns are blanks that move nothing: what comes out for them is the error of the others.
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <vector>
-
 #include "rtc/base/algebra/dense.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
@@ -32,7 +28,10 @@ class Patterns {
   [[nodiscard]] const std::vector<std::size_t>& columns() const noexcept { return columns_; }
   /// The largest amplitude that the limit allows.
   [[nodiscard]] double most_amplitude() const noexcept { return most_amplitude_; }
-  /// The largest that is tried without --amplitude.
+  [[nodiscard]] std::optional<double> within_limit(std::optional<double> amplitude) const {
+    return amplitude ? std::optional(std::min(*amplitude, most_amplitude_)) : std::nullopt;
+  }
+  /// The largest amplitude that is tried without --amplitude.
   [[nodiscard]] double safe_amplitude() const noexcept { return safe_amplitude_; }
 
   /// Sets the actuators that the patterns move, and leaves the others.

@@ -201,7 +201,6 @@ std::size_t PokeSequencer::most_rows() const {
 void PokeSequencer::push_and_pull(const Job& job, const ResponseSink& sink) {
   std::deque<PushPull> waiting(job.shapes);
   for (std::size_t index = 0; index < job.shapes; ++index) waiting[index].index = index;
-  std::vector<float> middle;
   losses_ = {};
   for (int failed_chunks = 0; !waiting.empty();) {
     const std::size_t done = job.shapes - waiting.size();
@@ -214,10 +213,8 @@ void PokeSequencer::push_and_pull(const Job& job, const ResponseSink& sink) {
       if (!job.task.empty()) loop_.listener().progress(job.task, done + played, job.shapes);
     });
     for (PushPull& poke : pokes) evaluate(record, job, poke);
-    if (auto fresh = median_even_part(pokes, loop_.system().slope_count()); !fresh.empty()) {
-      middle = std::move(fresh);
-      reject_outliers(pokes, middle);
-    }
+    const std::vector<float> middle = median_even_part(pokes, loop_.system().slope_count());
+    if (!middle.empty()) reject_outliers(pokes, middle);
     for (const PushPull& poke : pokes) {
       if (poke.odd.empty()) {
         waiting.push_back({poke.index, poke.rejections});

@@ -4,8 +4,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
-#include <vector>
 
 #include "rtc/tools/calibration/remote_loop.hpp"
 #include "rtc/tools/calibration/vectors.hpp"

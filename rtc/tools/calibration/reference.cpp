@@ -1,10 +1,9 @@
-#include "rtc/tools/calibration/reference.hpp"
-
+// Measures reference slopes: those of the calibration source, with the mirrors at rest.
 #include <fmt/core.h>
 
 #include <cmath>
 
-#include "rtc/tools/calibration/light.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
@@ -12,51 +11,39 @@ namespace {
 
 constexpr std::size_t most_unusable_frames = 2000;
 
-/// The sums of each slope over the frames in which its window was lit.
-class SlopeSums {
- public:
-  explicit SlopeSums(const System& system)
-      : sums_(system.slope_count()),
-        squares_(sums_.size()),
-        counts_(sums_.size()),
-        last_(sums_.size()),
-        steps_(sums_.size()) {
-    for (const Sensor& sensor : system.sensors) {
-      const std::size_t first = partners_.size();
-      for (std::size_t s = 0; s < sensor.slope_count(); ++s)
-        partners_.push_back(first + (s + sensor.subapertures.size()) % sensor.slope_count());
-    }
-  }
+/// The sums of one slope over the frames in which its window was lit.
+struct SlopeSums {
+  double sum = 0;
+  double squares = 0;
+  double count = 0;
+  double last = 0;
+  double steps = 0;
 
-  void add(const LoopFrame& frame) {
-    for (std::size_t s = 0; s < sums_.size(); ++s) {
-      const double slope = frame.slopes[s];
-      if (frame.head.dark_windows > 0 && slope == 0 && frame.slopes[partners_[s]] == 0) continue;
-      if (counts_[s]++ > 0) steps_[s] += (slope - last_[s]) * (slope - last_[s]);
-      sums_[s] += slope;
-      squares_[s] += slope * slope;
-      last_[s] = slope;
-    }
+  void add(double slope) {
+    if (count++ > 0) steps += (slope - last) * (slope - last);
+    sum += slope;
+    squares += slope * slope;
+    last = slope;
   }
-
-  [[nodiscard]] double mean(std::size_t s) const { return sums_[s] / std::max(counts_[s], 1.0); }
-  [[nodiscard]] double variance(std::size_t s) const {
-    return squares_[s] / std::max(counts_[s], 1.0) - mean(s) * mean(s);
-  }
+  [[nodiscard]] double mean() const { return sum / std::max(count, 1.0); }
+  [[nodiscard]] double variance() const { return squares / std::max(count, 1.0) - mean() * mean(); }
   /// The part of the variance that is new in each frame.
-  [[nodiscard]] double white_variance(std::size_t s) const { return steps_[s] / (2 * std::max(counts_[s] - 1, 1.0)); }
-
- private:
-  std::vector<std::size_t> partners_;  ///< A window's other slope.
-  std::vector<double> sums_;
-  std::vector<double> squares_;
-  std::vector<double> counts_;
-  std::vector<double> last_;
-  std::vector<double> steps_;
+  [[nodiscard]] double white_variance() const { return steps / (2 * std::max(count - 1, 1.0)); }
 };
 
-SlopeSums sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
-  SlopeSums sums(loop.system());
+void add_lit_slopes(const System& system, const LoopFrame& frame, std::span<SlopeSums> sums) {
+  for (std::size_t first = 0; const Sensor& sensor : system.sensors) {
+    const std::span<const float> slopes = frame.slopes.subspan(first, sensor.slope_count());
+    for (std::size_t s = 0; s < slopes.size(); ++s) {
+      const float other = slopes[(s + sensor.subapertures.size()) % slopes.size()];  // The window's other slope.
+      if (frame.head.dark_windows == 0 || slopes[s] != 0 || other != 0) sums[first + s].add(slopes[s]);
+    }
+    first += slopes.size();
+  }
+}
+
+std::vector<SlopeSums> sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
+  std::vector<SlopeSums> sums(loop.system().slope_count());
   FrameLosses losses;
   std::size_t taken = 0;
   std::size_t unusable = 0;
@@ -66,7 +53,7 @@ SlopeSums sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
       losses.count_frame(frame);
       ++unusable;
       if (taken == frames || frame.head.outcome != Outcome::sent || !loop.stroke().has_shape(frame.command, {})) return;
-      sums.add(frame);
+      add_lit_slopes(loop.system(), frame, sums);
       ++taken;
       unusable = 0;
     });
@@ -81,7 +68,7 @@ SlopeSums sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
 
 std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames) {
   require_light(loop);
-  const SlopeSums sums = sum_slopes_at_rest(loop, frames);
+  const std::vector<SlopeSums> sums = sum_slopes_at_rest(loop, frames);
   require_light(loop);
   std::vector<Reference> references;
   for (const std::size_t index : sensors) {
@@ -92,9 +79,9 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     double variance = 0;
     double white = 0;
     for (std::size_t s = 0; s < reference.slopes.size(); ++s) {
-      reference.slopes[s] += static_cast<float>(sums.mean(first + s));
-      variance += sums.variance(first + s) / count;
-      white += sums.white_variance(first + s) / count;
+      reference.slopes[s] += static_cast<float>(sums[first + s].mean());
+      variance += sums[first + s].variance() / count;
+      white += sums[first + s].white_variance() / count;
     }
     if (white == 0 && frames > 1) {
       loop.listener().warn(fmt::format(

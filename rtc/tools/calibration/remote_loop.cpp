@@ -134,10 +134,6 @@ std::optional<double> RemoteLoop::number(const std::string& key) const {
   return found == numbers_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::vector<float> RemoteLoop::array(const std::string& key) const {
-  return remote_array(client_, key);
-}
-
 std::vector<float> remote_array(const control::Client& client, const std::string& key) {
   const std::string npy = client.get("/v1/arrays/" + key);
   const std::size_t first = std::min(npy.size(), npy.find('\n', 10) + 1);

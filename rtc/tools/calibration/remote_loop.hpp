@@ -70,7 +70,7 @@ class RemoteLoop {
 
   /// A parameter in force, by its key in the status; nothing if it is null or absent.
   [[nodiscard]] std::optional<double> number(const std::string& key) const;
-  [[nodiscard]] std::vector<float> array(const std::string& key) const;
+  [[nodiscard]] std::vector<float> array(const std::string& key) const { return remote_array(client_, key); }
 
   [[nodiscard]] bool is_pseudo_open() const { return number("controller.pseudo_open_loop.delay_frames").has_value(); }
 

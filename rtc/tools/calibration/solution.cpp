@@ -94,9 +94,9 @@ Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays
                          const MeasuredInteraction& measured, const InversionPlan& inversion) {
   Solution solution{solve(sequencer.loop().system(), measured, plan.modes, inversion)};
   report_reconstructor(sequencer.loop().listener(), solution.reconstructor);
-  solution.check = check_reconstructor(
-      sequencer, solution.reconstructor.matrix,
-      {check_amplitudes(sequencer, delays, plan, measured), slowest_timing(delays), inversion.tomography.has_value()});
+  solution.check =
+      check_reconstructor(sequencer, solution.reconstructor.matrix, delays,
+                          check_amplitudes(sequencer, delays, plan, measured), inversion.tomography.has_value());
   return solution;
 }
 

@@ -1,11 +1,8 @@
 // From measurements to results: the checked reconstructor, the settings for the controller, and calibration.json.
 #pragma once
 
-#include <optional>
-
 #include "rtc/formats/config/optics.hpp"
-#include "rtc/tools/calibration/check.hpp"
-#include "rtc/tools/calibration/interaction.hpp"
+#include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/reconstruction/inversion.hpp"
 
 namespace tau0::calibration {

@@ -4,8 +4,6 @@
 
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/json_node.hpp"
-#include "rtc/tools/calibration/light.hpp"
-#include "rtc/tools/calibration/reference.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
 #include "rtc/tools/calibration/solution.hpp"
 
@@ -182,8 +180,7 @@ void run_check_step(const StepOptions& options, ProgressListener& listener) {
   PokeSequencer sequencer(loop);
   const std::vector<Delay> delays = measure_delays(sequencer, {});
   const CheckResult check = check_reconstructor(
-      sequencer, matrix,
-      {probe_mirrors(sequencer, delays, options.pokes.amplitude), slowest_timing(delays), loop.is_pseudo_open()});
+      sequencer, matrix, delays, probe_mirrors(sequencer, delays, options.pokes.amplitude), loop.is_pseudo_open());
   if (const auto error = unsafe_gain_error(loop, delays, check)) throw Error(*error);
   output.add_text(results_json(delays, nullptr, check));
   output.commit(loop, options.applies ? matrix_settings(loop, matrix) : std::vector<Setting>());

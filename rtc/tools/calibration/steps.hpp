@@ -2,8 +2,8 @@
 // A step that fails, or that a signal stops, leaves the files and the controller's parameters as they were.
 #pragma once
 
-#include "rtc/tools/calibration/dark.hpp"
-#include "rtc/tools/calibration/interaction.hpp"
+#include "rtc/tools/calibration/mirror_measurements.hpp"
+#include "rtc/tools/calibration/sensor_measurements.hpp"
 
 namespace tau0::calibration {
 

@@ -1,0 +1,72 @@
+// What a calibration measures with the mirrors at rest: raw pixels, the light, darks and reference slopes.
+#pragma once
+
+#include "rtc/tools/calibration/remote_loop.hpp"
+
+namespace tau0::calibration {
+
+/// A value for each pixel, in the camera's counts.
+struct Exposure {
+  std::size_t frames = 0;
+  std::vector<float> mean;
+  std::vector<float> deviation;  ///< From frame to frame.
+  std::vector<float> highest;
+  std::vector<std::uint32_t> times_highest;
+  std::vector<float> stack;  ///< All frames, one after the other, if they were asked for.
+};
+
+/// One for each sensor. The first few frames are skipped, since a shutter or a mirror may still be moving.
+std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::string& task,
+                             std::span<const std::size_t> stacked_sensors = {});
+
+/// The pixels that the slopes are made from.
+std::vector<std::size_t> pixels_in_use(const Sensor& sensor);
+
+/// How far the spots or the pupils stand above their surroundings, in counts, if that is more than the noise and the
+/// detector's own pattern explain. It needs no dark.
+std::optional<double> visible_light(const Sensor& sensor, const Exposure& exposure);
+
+struct Clipping {
+  float level = 0;
+  double pixels = 0;  ///< That are at it, in an average frame; 0 if nothing is clipped.
+};
+
+/// Looks among these pixels. A level counts if it is a converter's full scale, or if pixels never leave it while others
+/// are noisy.
+Clipping find_clipping(const Exposure& exposure, std::span<const std::size_t> pixels);
+std::string describe(const Clipping& clipping);
+
+/// What makes a whole frame unfit to find the geometry in, as in "is saturated: …".
+std::optional<std::string> frame_problem(const Exposure& exposure);
+
+/// Looks at a few frames. Throws Error if a sensor has no light or is saturated.
+void require_light(RemoteLoop& loop);
+
+/// For a dark or a reference.
+constexpr std::size_t default_frames = 100;
+/// Noise passes this threshold in one pixel of 740.
+constexpr double default_threshold_sigmas = 3;
+
+struct Dark {
+  std::size_t sensor = 0;
+  Shape shape;
+  std::vector<float> image;
+  double noise = 0;  ///< Of a typical pixel from frame to frame, after the flat.
+
+  /// So many times the noise, as the text of a setting.
+  [[nodiscard]] std::string threshold(double sigmas) const;
+};
+
+/// Measures and reports those of the sensors that have pixels. Throws Error if one has light, unless that is allowed.
+std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
+                                bool allows_light);
+
+struct Reference {
+  std::size_t sensor = 0;
+  std::vector<float> slopes;  ///< They do not depend on the reference that was in force.
+};
+
+/// Measures and reports them. Throws Error if a sensor has no light.
+std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames);
+
+}  // namespace tau0::calibration
