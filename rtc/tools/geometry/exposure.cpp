@@ -4,8 +4,7 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <limits>
+#include <cstdint>
 
 #include "rtc/formats/arrays/array_file.hpp"
 
@@ -26,15 +25,6 @@ struct CubeStatistics {
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
   bool is_integral = true;
-
-  [[nodiscard]] bool fits(PixelType type) const {
-    bool result = true;
-    with_pixel_type(type, [&]<class Pixel>(Pixel) {
-      using Limits = std::numeric_limits<Pixel>;
-      if (Limits::is_integer) result = is_integral && lowest >= Limits::min() && highest <= Limits::max();
-    });
-    return result;
-  }
 };
 
 Image blank_frame(const ArrayFile& file) {
@@ -53,7 +43,7 @@ Image blank_frame(const ArrayFile& file) {
 
 CubeStatistics read_cube(ArrayFile& file) {
   CubeStatistics cube{.mean = blank_frame(file), .times_highest = cube.mean};
-  std::vector<float>& times = cube.times_highest.values();
+  std::vector<float>& times = cube.times_highest.values;
   std::vector<double> frame(times.size());
   std::vector<double> sum(times.size());
   std::vector<double> before;
@@ -79,15 +69,18 @@ CubeStatistics read_cube(ArrayFile& file) {
     before = frame;
   }
   if (cube.frames > 1) cube.temporal_noise = std::sqrt(median(steps) / static_cast<float>(2 * (cube.frames - 1)));
-  std::transform(sum.begin(), sum.end(), cube.mean.values().begin(),
-                 [&](double total) { return static_cast<float>(total / static_cast<double>(cube.frames)); });
+  std::ranges::transform(sum, cube.mean.values.begin(),
+                         [&](double total) { return static_cast<float>(total / static_cast<double>(cube.frames)); });
   return cube;
 }
 
 PixelType pixel_type_of(const ArrayFile& file, const CubeStatistics& cube) {
   if (const auto own = file.camera_type()) return *own;
-  if (cube.fits(PixelType::u16)) return PixelType::u16;
-  return cube.fits(PixelType::i16) ? PixelType::i16 : PixelType::f32;
+  const auto fits = [&](int least, int most) {
+    return cube.is_integral && cube.lowest >= least && cube.highest <= most;
+  };
+  if (fits(0, UINT16_MAX)) return PixelType::u16;
+  return fits(INT16_MIN, INT16_MAX) ? PixelType::i16 : PixelType::f32;
 }
 
 /// Whether it is the last code of a converter of 8 bits or more, at either end of its word.
@@ -110,13 +103,13 @@ void subtract_dark(Exposure& exposure, const std::string& name) {
   const auto file = ArrayFile::open(name);
   Image dark = read_cube(*file).mean;
   Image& image = exposure.image;
-  if (dark.width() != image.width() || dark.height() != image.height()) {
-    throw InputError(fmt::format("{} has frames of {} × {}, but {} has {} × {}", name, dark.height(), dark.width(),
-                                 exposure.name, image.height(), image.width()));
+  if (dark.width != image.width || dark.height != image.height) {
+    throw InputError(fmt::format("{} has frames of {} × {}, but {} has {} × {}", name, dark.height, dark.width,
+                                 exposure.name, image.height, image.width));
   }
   image.each_pixel([&](int x, int y) { image.at(x, y) -= dark.at(x, y); });
   exposure.inputs.push_back(file->path());
-  exposure.is_dark_one_frame = size_of(file->shape()) == dark.values().size() && file->path() == name;
+  exposure.is_dark_one_frame = size_of(file->shape()) == dark.values.size() && file->path() == name;
   exposure.dark = std::move(dark);
 }
 
@@ -124,7 +117,7 @@ void subtract_dark(Exposure& exposure, const std::string& name) {
 
 bool Exposure::shows_light() const {
   const Image filtered = median_filtered(image);
-  return quantile(filtered.values(), 0.999) - quantile(filtered.values(), 0.01) > 4 * noise;
+  return quantile(filtered.values, 0.999) - quantile(filtered.values, 0.01) > 4 * noise;
 }
 
 void Exposure::refuse_saturation(std::size_t count, std::size_t total, double share, const std::string& things) const {
@@ -149,11 +142,11 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
   const float averaged_out = cube.temporal_noise * std::sqrt(1 - 1 / static_cast<float>(cube.frames));
   exposure.frame_noise = std::hypot(exposure.noise, averaged_out);
 
-  std::vector<float>& saturated = exposure.saturated.values();
+  std::vector<float>& saturated = exposure.saturated.values;
   for (float& times : saturated) times = 2 * times > static_cast<float>(cube.frames) ? 1 : 0;
   if (!is_clipped(cube, exposure.saturated, exposure.noise)) std::fill(saturated.begin(), saturated.end(), 0);
-  exposure.refuse_saturation(static_cast<std::size_t>(std::count(saturated.begin(), saturated.end(), 1)),
-                             saturated.size(), 0.05, "pixels");
+  exposure.refuse_saturation(static_cast<std::size_t>(std::ranges::count(saturated, 1.0F)), saturated.size(), 0.05,
+                             "pixels");
   return exposure;
 }
 

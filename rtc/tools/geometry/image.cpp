@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 namespace tau0::geometry {
 namespace {
@@ -11,8 +10,8 @@ namespace {
 std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
   const int left = std::abs(x - 1);
   const int up = std::abs(y - 1);
-  const int right = x + 1 < image.width() ? x + 1 : left;
-  const int down = y + 1 < image.height() ? y + 1 : up;
+  const int right = x + 1 < image.width ? x + 1 : left;
+  const int down = y + 1 < image.height ? y + 1 : up;
   std::array values{image.at(left, up), image.at(x, up),      image.at(right, up), image.at(left, y),
                     image.at(right, y), image.at(left, down), image.at(x, down),   image.at(right, down)};
   std::sort(values.begin(), values.end());
@@ -20,18 +19,6 @@ std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
 }
 
 }  // namespace
-
-double Position::length() const {
-  return std::hypot(x, y);
-}
-
-Position Position::rotated(double radians) const {
-  return std::cos(radians) * *this + std::sin(radians) * Position{-y, x};
-}
-
-int nearest_integer(double value) {
-  return static_cast<int>(std::floor(value + 0.5));
-}
 
 double Image::sample(Position position) const {
   const auto x = static_cast<int>(std::floor(position.x));
@@ -50,8 +37,8 @@ float noise_of(const Image& image) {
   // In a block of 2 × 2, the difference between the diagonals is blind to a level and a gradient.
   std::vector<float> levels;
   std::vector<float> differences;
-  for (int y = 0; y + 1 < image.height(); y += 2) {
-    for (int x = 0; x + 1 < image.width(); x += 2) {
+  for (int y = 0; y + 1 < image.height; y += 2) {
+    for (int x = 0; x + 1 < image.width; x += 2) {
       const float falling = image.at(x, y) + image.at(x + 1, y + 1);
       const float rising = image.at(x + 1, y) + image.at(x, y + 1);
       levels.push_back(falling + rising);
@@ -67,7 +54,7 @@ float noise_of(const Image& image) {
 }
 
 Image median_filtered(const Image& image) {
-  Image filtered(image.width(), image.height());
+  Image filtered(image.width, image.height);
   image.each_pixel([&](int x, int y) {
     const auto around = sorted_neighbours(image, x, y);
     filtered.at(x, y) = std::clamp(image.at(x, y), around[3], around[4]);

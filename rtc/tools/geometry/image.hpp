@@ -1,7 +1,7 @@
 // A camera's frame as numbers, and the robust statistics that the search for spots and pupils needs.
 #pragma once
 
-#include <cstddef>
+#include <cmath>
 #include <vector>
 
 #include "rtc/base/statistics.hpp"
@@ -16,45 +16,46 @@ struct Position {
   friend Position operator+(Position a, Position b) { return {a.x + b.x, a.y + b.y}; }
   friend Position operator-(Position a, Position b) { return {a.x - b.x, a.y - b.y}; }
   friend Position operator*(double factor, Position a) { return {factor * a.x, factor * a.y}; }
-  [[nodiscard]] double length() const;
+  [[nodiscard]] double length() const { return std::hypot(x, y); }
   /// From x towards y.
-  [[nodiscard]] Position rotated(double radians) const;
+  [[nodiscard]] Position rotated(double radians) const {
+    return std::cos(radians) * *this + std::sin(radians) * Position{-y, x};
+  }
 };
 
-int nearest_integer(double value);
+inline int nearest_integer(double value) {
+  return static_cast<int>(std::floor(value + 0.5));
+}
 
-class Image {
- public:
+struct Image {
+  int width = 0;
+  int height = 0;
+  std::vector<float> values;
+
   Image() = default;
-  Image(int width, int height)
-      : width_(width), height_(height), values_(static_cast<std::size_t>(width) * static_cast<std::size_t>(height)) {}
+  Image(int columns, int rows, float value = 0)
+      : width(columns),
+        height(rows),
+        values(static_cast<std::size_t>(columns) * static_cast<std::size_t>(rows), value) {}
 
-  [[nodiscard]] int width() const noexcept { return width_; }
-  [[nodiscard]] int height() const noexcept { return height_; }
-  [[nodiscard]] std::vector<float>& values() noexcept { return values_; }
-  [[nodiscard]] const std::vector<float>& values() const noexcept { return values_; }
-  [[nodiscard]] bool has(int x, int y) const noexcept { return x >= 0 && y >= 0 && x < width_ && y < height_; }
-  [[nodiscard]] float& at(int x, int y) noexcept { return values_[index(x, y)]; }
-  [[nodiscard]] float at(int x, int y) const noexcept { return values_[index(x, y)]; }
+  [[nodiscard]] bool has(int x, int y) const noexcept { return x >= 0 && y >= 0 && x < width && y < height; }
+  [[nodiscard]] float& at(int x, int y) noexcept { return values[index(x, y)]; }
+  [[nodiscard]] float at(int x, int y) const noexcept { return values[index(x, y)]; }
   /// Bilinear, and 0 off the image.
   [[nodiscard]] double sample(Position position) const;
 
   /// Calls `visit(x, y)` for each pixel, row by row.
   template <class Visit>
   void each_pixel(Visit visit) const {
-    for (int y = 0; y < height_; ++y) {
-      for (int x = 0; x < width_; ++x) visit(x, y);
+    for (int y = 0; y < height; ++y) {
+      for (int x = 0; x < width; ++x) visit(x, y);
     }
   }
 
  private:
   [[nodiscard]] std::size_t index(int x, int y) const noexcept {
-    return static_cast<std::size_t>(y) * static_cast<std::size_t>(width_) + static_cast<std::size_t>(x);
+    return static_cast<std::size_t>(y) * static_cast<std::size_t>(width) + static_cast<std::size_t>(x);
   }
-
-  int width_ = 0;
-  int height_ = 0;
-  std::vector<float> values_;
 };
 
 /// The median of the values that reach `least`.

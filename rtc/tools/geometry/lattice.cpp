@@ -1,13 +1,13 @@
-#include "rtc/tools/geometry/lattice.hpp"
-
+// The regular grid behind a Shack-Hartmann sensor's spots: guessed from a frame's spectrum, and fitted to its spots.
 #include <kiss_fftr.h>
 
 #include <algorithm>
-#include <cmath>
 #include <complex>
 #include <cstdlib>
 #include <memory>
 #include <numbers>
+
+#include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -31,28 +31,28 @@ struct FreePlan {
 /// The modulus of an image's Fourier transform. Frequencies are in cycles a pixel.
 class Spectrum {
  public:
-  explicit Spectrum(const Image& image) : width_(padded(image.width())), height_(padded(image.height())) {
+  explicit Spectrum(const Image& image) : width_(padded(image.width)), height_(padded(image.height)) {
     modulus_ = Image(width_ / 2 + 1, height_);
     // An axis at a time: KissFFT 131.1 fails to plan a real transform in two dimensions.
     const std::unique_ptr<kiss_fftr_state, FreePlan> along_x(kiss_fftr_alloc(width_, 0, nullptr, nullptr));
     const std::unique_ptr<kiss_fft_state, FreePlan> along_y(kiss_fft_alloc(height_, 0, nullptr, nullptr));
     if (!along_x || !along_y) throw std::bad_alloc();
-    std::vector<kiss_fft_cpx> rows(modulus_.values().size());
+    std::vector<kiss_fft_cpx> rows(modulus_.values.size());
     Image line(width_, 1);
-    for (int y = 0; y < image.height(); ++y) {
-      for (int x = 0; x < image.width(); ++x) line.at(x, 0) = image.at(x, y);
-      kiss_fftr(along_x.get(), line.values().data(), rows.data() + std::ptrdiff_t{y} * modulus_.width());
+    for (int y = 0; y < image.height; ++y) {
+      for (int x = 0; x < image.width; ++x) line.at(x, 0) = image.at(x, y);
+      kiss_fftr(along_x.get(), line.values.data(), rows.data() + std::ptrdiff_t{y} * modulus_.width);
     }
     std::vector<kiss_fft_cpx> column(static_cast<std::size_t>(height_));
-    for (int x = 0; x < modulus_.width(); ++x) {
-      kiss_fft_stride(along_y.get(), rows.data() + x, column.data(), modulus_.width());
+    for (int x = 0; x < modulus_.width; ++x) {
+      kiss_fft_stride(along_y.get(), rows.data() + x, column.data(), modulus_.width);
       for (int y = 0; const kiss_fft_cpx& value : column) modulus_.at(x, y++) = std::hypot(value.r, value.i);
     }
   }
 
   /// Those within 50° of x.
   [[nodiscard]] std::vector<Position> peaks() const {
-    const float least = quantile(modulus_.values(), 0.9);
+    const float least = quantile(modulus_.values, 0.9);
     std::vector<Position> found;
     modulus_.each_pixel([&](int x, int row) {
       const int y = row > height_ / 2 ? row - height_ : row;
@@ -122,13 +122,13 @@ struct Fundamentals {
 
 /// Where a wave's crests lie, in cycles from the pixel (0, 0).
 double phase_of(const Image& image, Position frequency) {
-  std::vector<std::complex<double>> phasors(static_cast<std::size_t>(image.width()));
+  std::vector<std::complex<double>> phasors(static_cast<std::size_t>(image.width));
   for (std::size_t x = 0; x < phasors.size(); ++x)
     phasors[x] = std::polar(1.0, 2 * pi * frequency.x * static_cast<double>(x));
   std::complex<double> sum;
-  for (int y = 0; y < image.height(); ++y) {
+  for (int y = 0; y < image.height; ++y) {
     std::complex<double> row;
-    for (int x = 0; x < image.width(); ++x) row += double{image.at(x, y)} * phasors[static_cast<std::size_t>(x)];
+    for (int x = 0; x < image.width; ++x) row += double{image.at(x, y)} * phasors[static_cast<std::size_t>(x)];
     sum += row * std::polar(1.0, 2 * pi * frequency.y * y);
   }
   return std::arg(sum) / (2 * pi);
@@ -157,7 +157,7 @@ double Lattice::rotation_deg() const {
 
 std::vector<Lattice> guess_lattices(const Image& image, std::optional<double> pitch) {
   const double least = pitch ? *pitch / 1.2 : least_pitch;
-  const double most = pitch ? *pitch * 1.2 : std::min(image.width(), image.height()) / 2.7;
+  const double most = pitch ? *pitch * 1.2 : std::min(image.width, image.height) / 2.7;
   const Spectrum spectrum(image);
   std::vector<Fundamentals> candidates;
   for (const Position across : spectrum.peaks()) {

@@ -7,23 +7,61 @@
 
 namespace tau0::geometry {
 
+constexpr int least_picture_side = 900;
 constexpr Rgb green{0, 220, 80};
 constexpr Rgb red{255, 40, 40};
 constexpr Rgb orange{255, 170, 0};
 
 class Overlay {
  public:
-  explicit Overlay(const Image& image);
+  explicit Overlay(const Image& image)
+      : zoom_((least_picture_side - 1) / std::max(image.width, image.height) + 1),
+        width_(zoom_ * image.width),
+        height_(zoom_ * image.height),
+        pixels_(static_cast<std::size_t>(width_) * static_cast<std::size_t>(height_)) {
+    const float black = quantile(image.values, 0.02);
+    const float range = quantile(image.values, 0.997) - black;
+    image.each_pixel([&](int x, int y) {
+      const float level = image.at(x, y) > black ? std::min((image.at(x, y) - black) / range, 1.0F) : 0;
+      const auto grey = static_cast<std::uint8_t>(255 * std::sqrt(level));
+      fill(x * zoom_, y * zoom_, zoom_, zoom_, {grey, grey, grey});
+    });
+  }
 
-  void draw_cross(Position centre, Rgb colour);
-  void draw_box(Point corner, int side, Rgb colour);
+  void draw_cross(Position centre, Rgb colour) {
+    const int x = nearest_integer((centre.x + 0.5) * zoom_ - 0.5);
+    const int y = nearest_integer((centre.y + 0.5) * zoom_ - 0.5);
+    const int arm = std::min(zoom_ + 1, 6);
+    fill(x - arm, y, 2 * arm + 1, 1, colour);
+    fill(x, y - arm, 1, 2 * arm + 1, colour);
+  }
+
   /// Round the pixels that are not 0 in a mask whose first pixel is at `corner`.
-  void draw_outline(const Image& mask, Point corner, Rgb colour);
-  void write(const std::filesystem::path& path) const;
+  void draw_outline(const Image& mask, Point corner, Rgb colour) {
+    const auto is_outside = [&](int x, int y) { return !mask.has(x, y) || mask.at(x, y) == 0; };
+    mask.each_pixel([&](int x, int y) {
+      if (is_outside(x, y)) return;
+      const int left = (corner.x + x) * zoom_;
+      const int top = (corner.y + y) * zoom_;
+      if (is_outside(x - 1, y)) fill(left, top, 1, zoom_, colour);
+      if (is_outside(x + 1, y)) fill(left + zoom_ - 1, top, 1, zoom_, colour);
+      if (is_outside(x, y - 1)) fill(left, top, zoom_, 1, colour);
+      if (is_outside(x, y + 1)) fill(left, top + zoom_ - 1, zoom_, 1, colour);
+    });
+  }
+
+  void write(const std::filesystem::path& path) const {
+    write_png(path, static_cast<std::size_t>(width_), std::span(pixels_));
+  }
 
  private:
   /// In the picture's pixels, and clipped to it.
-  void fill(int left, int top, int width, int height, Rgb colour);
+  void fill(int left, int top, int width, int height, Rgb colour) {
+    for (int y = std::max(top, 0); y < std::min(top + height, height_); ++y) {
+      const auto row = pixels_.begin() + std::ptrdiff_t{y} * width_;
+      std::fill(row + std::clamp(left, 0, width_), row + std::clamp(left + width, 0, width_), colour);
+    }
+  }
 
   int zoom_;
   int width_;

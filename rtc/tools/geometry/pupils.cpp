@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <numbers>
 
 namespace tau0::geometry {
@@ -16,13 +15,13 @@ constexpr double least_radius_px = 2;
 struct CleanImage {
   explicit CleanImage(const Exposure& exposure) : image(median_filtered(exposure.image)) {
     // The dimmest pixels are the pedestal, less the noise that the filter leaves.
-    const float dimmest = quantile(image.values(), 0.01);
-    std::vector<float> dim = image.values();
+    const float dimmest = quantile(image.values, 0.01);
+    std::vector<float> dim = image.values;
     std::erase_if(dim, [&](float value) { return value > dimmest + 2 * exposure.noise; });
     pedestal = median(dim);
-    for (float& value : image.values()) value -= pedestal;
-    typical = quantile(image.values(), 0.998);
-    for (int round = 0; round < 3; ++round) typical = median_from(image.values(), 0.4F * typical);
+    for (float& value : image.values) value -= pedestal;
+    typical = quantile(image.values, 0.998);
+    for (int round = 0; round < 3; ++round) typical = median_from(image.values, 0.4F * typical);
   }
 
   Image image;
@@ -103,8 +102,7 @@ std::array<Circle, 4> guess_circles(const CleanImage& light) {
 
 bool is_pupil(const CleanImage& light, const Circle& circle, double mean_radius) {
   const auto steps = rim_steps(light.image, circle, std::max(1.0, circle.radius / 12));
-  const auto rising =
-      std::count_if(steps.begin(), steps.end(), [&](double step) { return step > 0.05 * light.typical; });
+  const auto rising = std::ranges::count_if(steps, [&](double step) { return step > 0.05 * light.typical; });
   // A round patch of spots has a rim too, but gaps within it.
   int filled = 0;
   for (int point = 0; point < rim_points; ++point) {
@@ -125,15 +123,13 @@ std::optional<std::array<Circle, 4>> find_circles(const CleanImage& light, float
   const double nearest =
       std::min({b.centre.x - a.centre.x, d.centre.x - c.centre.x, c.centre.y - a.centre.y, d.centre.y - b.centre.y});
   if (nearest < 1.8 * radius || (a.centre + d.centre - b.centre - c.centre).length() > radius) return std::nullopt;
-  if (!std::all_of(circles.begin(), circles.end(), [&](auto& circle) { return is_pupil(light, circle, radius); }))
-    return std::nullopt;
+  if (!std::ranges::all_of(circles, [&](auto& circle) { return is_pupil(light, circle, radius); })) return std::nullopt;
   // Four broad spots of many are round too.
   std::array<int, 2> lit{};
   light.image.each_pixel([&](int x, int y) {
     const Position position{static_cast<double>(x), static_cast<double>(y)};
     const auto holds = [&](const Circle& circle) { return (position - circle.centre).length() < 1.2 * radius + 1; };
-    if (light.image.at(x, y) > 0.6F * light.typical)
-      ++lit.at(std::any_of(circles.begin(), circles.end(), holds) ? 0 : 1);
+    if (light.image.at(x, y) > 0.6F * light.typical) ++lit.at(std::ranges::any_of(circles, holds) ? 0 : 1);
   });
   return lit[0] > 2 * lit[1] ? std::optional(circles) : std::nullopt;
 }
@@ -253,7 +249,7 @@ LitArea find_lit_pixels(const Exposure& exposure, double least_light) {
         fmt::format("{} has no lit area that stands out of its noise of {:.3g}", exposure.name, exposure.noise),
         "brighten the lamp, give a cube of more frames, or subtract a --dark");
   }
-  LitArea area{.valid = Image(light.image.width(), light.image.height()), .pedestal = light.pedestal};
+  LitArea area{.valid = Image(light.image.width, light.image.height), .pedestal = light.pedestal};
   light.image.each_pixel([&](int x, int y) {
     if (light.image.at(x, y) < least_light * light.typical) return;
     area.valid.at(x, y) = 1;

@@ -1,8 +1,6 @@
 // Finds lit areas in an exposure: a pyramid sensor's four pupils, or whatever a `pixels` sensor is to use.
 #pragma once
 
-#include <array>
-
 #include "rtc/model/system.hpp"
 #include "rtc/tools/geometry/exposure.hpp"
 

@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <list>
 
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/tools/geometry/overlay.hpp"
 #include "rtc/tools/geometry/pupils.hpp"
-#include "rtc/tools/geometry/windows.hpp"
+#include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -17,7 +16,7 @@ namespace {
 struct Array {
   std::string file;
   std::string content;
-  Image values;
+  Image image;
 };
 
 /// All that is to be written.
@@ -48,8 +47,8 @@ std::string json_text(std::string_view text) {
 Image as_rows(const auto& positions) {
   Image rows(2, static_cast<int>(positions.size()));
   for (std::size_t i = 0; i < positions.size(); ++i) {
-    rows.values()[2 * i] = static_cast<float>(positions[i].x);
-    rows.values()[2 * i + 1] = static_cast<float>(positions[i].y);
+    rows.values[2 * i] = static_cast<float>(positions[i].x);
+    rows.values[2 * i + 1] = static_cast<float>(positions[i].y);
   }
   return rows;
 }
@@ -72,8 +71,8 @@ void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const Sens
   if (windows.grid) {
     const auto& [x, y] = *windows.grid;
     files.set("grid",
-              fmt::format(R"({{"count": [{}, {}], "origin": [{}, {}], "pitch": {}, "valid": {}}})",
-                          windows.valid.width(), windows.valid.height(), x.origin, y.origin,
+              fmt::format(R"({{"count": [{}, {}], "origin": [{}, {}], "pitch": {}, "valid": {}}})", windows.valid.width,
+                          windows.valid.height, x.origin, y.origin,
                           x.pitch == y.pitch ? fmt::format("{}", x.pitch) : fmt::format("[{}, {}]", x.pitch, y.pitch),
                           valid));
   } else {
@@ -81,7 +80,8 @@ void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const Sens
   }
 
   std::vector<Position> centres;
-  for (const Point& corner : windows.corners) files.overlay.draw_box(corner, windows.side, green);
+  const Image window(windows.side, windows.side, 1);
+  for (const Point& corner : windows.corners) files.overlay.draw_outline(window, corner, green);
   for (const Spot& spot : windows.spots) files.overlay.draw_cross(centres.emplace_back(spot.centre), red);
   for (const auto* left_out : {&spots.faint, &windows.cut_off}) {
     for (const Spot& spot : *left_out) files.overlay.draw_cross(spot.centre, orange);
@@ -93,7 +93,7 @@ void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const Sens
       "{} spots on a grid of {} × {}, and {} too faint to use\n"
       "pitch {:.3f} px, rotation {:.2f}°, scatter {:.2f} px; {} hot pixels\n{} slopes from windows of {} px, given as "
       "{}\n",
-      centres.size(), windows.valid.width(), windows.valid.height(), spots.faint.size(), spots.lattice.pitch(),
+      centres.size(), windows.valid.width, windows.valid.height, spots.faint.size(), spots.lattice.pitch(),
       std::round(spots.lattice.rotation_deg() * 100) / 100 + 0.0, spots.scatter_px, spots.hot_pixels,
       2 * centres.size(), windows.side, windows.grid ? "a grid" : "corners");
   if (!windows.cut_off.empty())
@@ -135,7 +135,7 @@ void add_pixels(SensorFiles& files, const Exposure& exposure, const SensorReques
   const LitArea area = find_lit_pixels(exposure, request.least_light);
   add_lit_area(files, exposure, area);
   files.overlay.draw_outline(area.valid, {}, green);
-  files.summary.text = fmt::format("{} valid pixels of {}\n", area.count, area.valid.values().size());
+  files.summary.text = fmt::format("{} valid pixels of {}\n", area.count, area.valid.values.size());
 }
 
 SensorFiles describe_sensor(const Exposure& exposure, const SensorRequest& request) {
@@ -143,8 +143,8 @@ SensorFiles describe_sensor(const Exposure& exposure, const SensorRequest& reque
   files.set("name", json_text(request.name));
   files.set("type", json_text(name_of(request.type)));
   if (request.source) files.set("source", json_text(*request.source));
-  files.set("width", exposure.image.width());
-  files.set("height", exposure.image.height());
+  files.set("width", exposure.image.width);
+  files.set("height", exposure.image.height);
   files.set("pixel_type", json_text(name_of(exposure.pixel_type)));
   if (request.type == SensorType::shack_hartmann) add_shack_hartmann(files, exposure, request);
   if (request.type == SensorType::pyramid) add_pyramid(files, exposure, request);
@@ -167,7 +167,7 @@ void explain_failure(const Exposure& exposure, SensorType sought) {
   }
   if (exposure.shows_light()) return;
   throw InputError(fmt::format("{} shows no light: only a level of {:.5g}{}, with a noise of {:.3g}", exposure.name,
-                               median(exposure.image.values()), exposure.dark ? " above the dark" : "", exposure.noise),
+                               median(exposure.image.values), exposure.dark ? " above the dark" : "", exposure.noise),
                    "switch the lamp on and open the shutter, or lengthen the exposure");
 }
 
@@ -175,14 +175,14 @@ void save(const SensorFiles& files, const Exposure& exposure, const std::filesys
   std::list<FitsWriter> writers;
   for (const char* file : {"sensor.json", "overlay.png"}) refuse_to_replace(folder / file, exposure.inputs);
   prepare_folder(folder);
-  for (const auto& [file, content, values] : files.arrays) {
+  for (const auto& [file, content, image] : files.arrays) {
     // A dark that is already in its place stays as it is.
     std::error_code ignored;
     if (file == "dark.fits" && exposure.is_dark_one_frame && equivalent(folder / file, exposure.inputs.back(), ignored))
       continue;
     refuse_to_replace(folder / file, exposure.inputs);
-    const Shape shape{static_cast<std::size_t>(values.height()), static_cast<std::size_t>(values.width())};
-    writers.emplace_back(folder / file, shape, content).append(values.values());
+    const Shape shape{static_cast<std::size_t>(image.height), static_cast<std::size_t>(image.width)};
+    writers.emplace_back(folder / file, shape, content).append(image.values);
   }
   PendingFile entry(folder / "sensor.json");
   write_text(entry.path(), fmt::format("{{\n{}\n}}\n", fmt::join(files.keys, ",\n")));

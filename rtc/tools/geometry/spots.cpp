@@ -1,12 +1,11 @@
-#include "rtc/tools/geometry/spots.hpp"
-
+// Finds a Shack-Hartmann sensor's spots in an exposure.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <numbers>
 #include <set>
+
+#include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -27,13 +26,13 @@ struct Cell {
 Image clipped_for_spectrum(const Exposure& exposure, const std::vector<Spike>& spikes) {
   Image despiked = exposure.image;
   for (const Spike& spike : spikes) despiked.at(spike.x, spike.y) = spike.surroundings;
-  const float floor = quantile(despiked.values(), 0.02);
-  float ceiling = std::max(quantile(despiked.values(), 0.998), floor + 12 * exposure.noise);
-  if (ceiling <= floor) ceiling = std::max(quantile(exposure.image.values(), 0.9999), std::nextafter(floor, HUGE_VALF));
+  const float floor = quantile(despiked.values, 0.02);
+  float ceiling = std::max(quantile(despiked.values, 0.998), floor + 12 * exposure.noise);
+  if (ceiling <= floor) ceiling = std::max(quantile(exposure.image.values, 0.9999), std::nextafter(floor, HUGE_VALF));
   Image result = exposure.image;
   double sum = 0;
-  for (float& value : result.values()) sum += value = std::clamp((value - floor) / (ceiling - floor), 0.0F, 1.0F);
-  for (float& value : result.values()) value -= static_cast<float>(sum / static_cast<double>(result.values().size()));
+  for (float& value : result.values) sum += value = std::clamp((value - floor) / (ceiling - floor), 0.0F, 1.0F);
+  for (float& value : result.values) value -= static_cast<float>(sum / static_cast<double>(result.values.size()));
   return result;
 }
 
@@ -151,8 +150,8 @@ class LatticeSearch {
   void measure_cells() {
     Position first{HUGE_VAL, HUGE_VAL};
     Position last = -1 * first;
-    const double width = image_.width();
-    const double height = image_.height();
+    const double width = image_.width;
+    const double height = image_.height;
     for (const Position corner : {Position{0, 0}, Position{width, 0}, Position{0, height}, Position{width, height}}) {
       const Position cell = lattice_.cell_at(corner);
       first = {std::min(first.x, cell.x), std::min(first.y, cell.y)};

@@ -1,9 +1,9 @@
-#include "rtc/tools/geometry/windows.hpp"
-
+// Puts a window of whole pixels on each subaperture's spot, as a grid if that is as good.
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
+
+#include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -33,8 +33,8 @@ Windows::Axis fit_axis(double first, double last, int count, double most) {
 Windows place_windows(const Spots& spots, const Image& detector, std::optional<int> side) {
   const Lattice& lattice = spots.lattice;
   Windows windows{.side = side.value_or(static_cast<int>(std::min(lattice.across.x, lattice.down.y) + 0.1))};
-  const Position most{static_cast<double>(detector.width() - windows.side),
-                      static_cast<double>(detector.height() - windows.side)};
+  const Position most{static_cast<double>(detector.width - windows.side),
+                      static_cast<double>(detector.height - windows.side)};
   const auto best_corner = [&](double column, double row) {
     return lattice.node(column, row) - (windows.side - 1) / 2.0 * Position{1, 1};
   };
@@ -66,8 +66,8 @@ Windows place_windows(const Spots& spots, const Image& detector, std::optional<i
       std::max(std::abs(lattice.down.x) * (last.y - middle.y), std::abs(lattice.across.y) * (last.x - middle.x));
   if (skew_px <= grid_tolerance_px(lattice)) {
     windows.grid = {
-        fit_axis(best_corner(first.x, middle.y).x, best_corner(last.x, middle.y).x, windows.valid.width(), most.x),
-        fit_axis(best_corner(middle.x, first.y).y, best_corner(middle.x, last.y).y, windows.valid.height(), most.y)};
+        fit_axis(best_corner(first.x, middle.y).x, best_corner(last.x, middle.y).x, windows.valid.width, most.x),
+        fit_axis(best_corner(middle.x, first.y).y, best_corner(middle.x, last.y).y, windows.valid.height, most.y)};
   }
   for (const Spot& spot : windows.spots) {
     const Point cell{spot.column - first.x, spot.row - first.y};
