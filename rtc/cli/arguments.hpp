@@ -50,6 +50,13 @@ class Arguments {
   Argument text(const std::string& name, std::string& target, const std::string& help);
   Argument text(const std::string& name, std::optional<std::string>& target, const std::string& help);
   Argument text(const std::string& name, std::vector<std::string>& target, const std::string& help);
+  /// Text that the help shows, and a shell completes, as the name of a file or of a folder.
+  Argument file(const std::string& name, auto& target, const std::string& help) {
+    return text(name, target, help).shown_as("FILE");
+  }
+  Argument folder(const std::string& name, auto& target, const std::string& help) {
+    return text(name, target, help).shown_as("DIR");
+  }
   Argument path(const std::string& name, std::filesystem::path& target, const std::string& help);
   Argument flag(const std::string& name, bool& target, const std::string& help);
   /// The help names the target's present value as the default.

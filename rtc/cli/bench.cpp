@@ -1,5 +1,5 @@
 // tau0 bench: each engine's speed, beside BLAS and the limit of the memory.
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/tools/bench/benchmark.hpp"
 
 namespace tau0::cli {
@@ -9,7 +9,7 @@ void declare_bench(Arguments& program) {
       "bench", "Time each engine, precision, CUDA mode and thread count beside BLAS and the memory's limit",
       bench::run_benchmark, [](Arguments& command, bench::BenchOptions& options) {
         command.text("presets", options.presets, preset_help() + " (default: all)").suggests(preset_names());
-        command.text("--json", options.json, "Write the results to this file too").shown_as("FILE");
+        command.file("--json", options.json, "Write the results to this file too");
         command.text("--precision", options.precision, "Only this one").one_of({"f32", "f16"});
         command.number<std::size_t>("--rounds", options.rounds, 1, 10000,
                                     "Turns that each side takes (default: 15, or 5 for elt-mcao)");

@@ -1,13 +1,16 @@
 // tau0 calibrate, and those of its steps that work through a running controller.
-#include <fmt/core.h>
 #include <poll.h>
 #include <unistd.h>
 
+#include <cmath>
+#include <set>
+#include <utility>
+
 #include "rtc/base/child_process.hpp"
+#include "rtc/base/clock.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/calibrate_progress.hpp"
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/tools/calibration/full_calibration.hpp"
 #include "rtc/tools/calibration/steps.hpp"
 
@@ -18,6 +21,68 @@ using calibration::FullOptions;
 using calibration::StepOptions;
 
 constexpr std::size_t default_raw_frames = 16;
+constexpr std::int64_t redraw_ns = 100 * ns_per_ms;
+constexpr std::int64_t plain_line_ns = 5 * ns_per_s;
+
+void redraw_line(const std::string& text) {
+  // Without wrapping, or a narrow terminal would scroll.
+  static_cast<void>(std::fputs(("\r\x1b[?7l" + text + "\x1b[K\x1b[?7h").c_str(), stderr));
+}
+
+/// Shows a calibration on the terminal. Results go to standard output. Progress goes to standard error: a line that is
+/// redrawn on a terminal, and else a plain one now and then.
+class ProgressDisplay final : public calibration::ProgressListener {
+ public:
+  ProgressDisplay() = default;
+  ProgressDisplay(const ProgressDisplay&) = delete;
+  ProgressDisplay& operator=(const ProgressDisplay&) = delete;
+  ~ProgressDisplay() override { clear(); }
+
+  void progress(const std::string& task, std::size_t done, std::size_t total) override {
+    const std::int64_t now = now_ns();
+    if (task != task_) {
+      task_ = task;
+      began_ns_ = now;
+    } else if (now - shown_ns_ < (is_terminal_ ? redraw_ns : plain_line_ns)) {
+      return;
+    }
+    shown_ns_ = now;
+    std::string text = task;
+    if (done > 0 && done < total) {
+      const double share = static_cast<double>(done) / static_cast<double>(total);
+      const double spent_s = static_cast<double>(now - began_ns_) / ns_per_s;
+      text += fmt::format(": {:.0f}%", std::floor(100 * share));
+      if (spent_s > 1) text += fmt::format(", about {:.0f} s to go", std::ceil(spent_s * (1 - share) / share));
+    }
+    if (!is_terminal_) return tell("  " + text);
+    redraw_line(text);
+    is_showing_ = true;
+  }
+
+  /// Each text is shown once.
+  void warn(const std::string& text) override {
+    if (!warnings_.insert(text).second) return;
+    clear();
+    tell("warning: " + text);
+  }
+
+  void result(const std::string& step, const std::string& text) override {
+    clear();
+    print(fmt::format("{:<14}{}\n", step, text));
+  }
+
+  void clear() {
+    if (std::exchange(is_showing_, false)) redraw_line("");
+  }
+
+ private:
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+  bool is_showing_ = false;
+  std::string task_;
+  std::int64_t began_ns_ = 0;
+  std::int64_t shown_ns_ = 0;
+  std::set<std::string> warnings_;
+};
 
 void run_user_command(const std::string& option, const std::string& command) {
   ChildProcess shell({"/bin/sh", "-c", command});
@@ -79,10 +144,8 @@ void add_connection(Arguments& command, calibration::Connection& options) {
       .number<double>("--timeout", options.timeout_s, 0.1, 1e6, "seconds, from 0.1 on",
                       "How long to wait for a frame (default: 10, or 120 in lock-step)")
       .shown_as("SECONDS");
-  command
-      .number<std::uint32_t>("--pixels-every", options.pixels_every, 1, 1'000'000,
-                             "Take the pixels of every Nth frame (default: as many as the loop can spare)")
-      .shown_as("N");
+  command.number<std::uint32_t>("--pixels-every", options.pixels_every, 1, 1'000'000,
+                                "Take the pixels of every Nth frame (default: as many as the loop can spare)");
 }
 
 void add_amplitude(Arguments& command, std::optional<double>& amplitude) {
@@ -93,8 +156,7 @@ void add_amplitude(Arguments& command, std::optional<double>& amplitude) {
 void add_pokes(Arguments& command, calibration::PokeOptions& options) {
   command.choice("--method", options.method, {calibration::method_names.begin(), calibration::method_names.end()},
                  "Move all actuators or modes at once, or one at a time");
-  command.text("--modes", options.modes, "Measure these modes, actuators × modes, and not single actuators")
-      .shown_as("FILE");
+  command.file("--modes", options.modes, "Measure these modes, actuators × modes, and not single actuators");
   add_amplitude(command, options.amplitude);
   command.number<std::size_t>("--frames", options.frames, 1, 10'000,
                               "Frames for each push and each pull (default: as the noise needs)");
@@ -105,7 +167,7 @@ void add_threshold(Arguments& command, std::optional<double>& sigmas, const std:
 }
 
 void add_step(Arguments& command, StepOptions& options, const std::string& out_help) {
-  command.text("--out", options.out, out_help).shown_as("FILE");
+  command.file("--out", options.out, out_help);
   add_connection(command, options.connection);
 }
 
@@ -130,48 +192,42 @@ void add_light_arguments(Arguments command, FullOptions& options) {
 
 void add_full_inversion_arguments(Arguments command, FullOptions& options) {
   reconstruction::Settings& settings = options.inversion;
-  command
-      .text("--optics", options.optics, "With mirrors at several altitudes, do tomography; else take the grids from it")
-      .shown_as("FILE");
+  command.file("--optics", options.optics,
+               "With mirrors at several altitudes, do tomography; else take the grids from it");
   command.number<std::size_t>("--keep", settings.keep, 1, 1'000'000, "So many modes");
   command.number<double>("--condition", settings.condition, 1, reconstruction::most_condition, "a number from 1 to 1e5",
                          "The ratio of the strongest mode to the weakest");
   command.number<double>("--tikhonov", settings.tikhonov, 1 / reconstruction::most_condition, 1,
                          "a number from 1e-5 to 1", "The damping, as a share of the largest singular value");
   command.flag("--kl", options.is_karhunen_loeve, "Karhunen-Loève modes; needs --grid or --optics");
-  command.text("--gains", options.gains, "A gain for each mode").shown_as("FILE");
+  command.file("--gains", options.gains, "A gain for each mode");
   command.number<double>("--slave", settings.slaved_below, 0.001, 1, "a share from 0.001 to 1",
                          "Slave actuators that are seen less than this");
-  command.text("--grid", options.grids, "A mirror's mask or index map; once for each").shown_as("FILE").one_at_a_time();
+  command.file("--grid", options.grids, "A mirror's mask or index map; once for each").one_at_a_time();
 }
 
 void declare_all(Arguments& calibrate) {
-  calibrate.command("all", "Run all steps, and check the result before the controller gets it", calibrate_all,
-                    [](Arguments& command, FullOptions& options) {
-                      command.text("config", options.config, "The configuration that the controller runs").required();
-                      command.text("--out", options.out, "The folder for the results, and a config.json that uses them")
-                          .shown_as("DIR")
-                          .required();
-                      add_connection(command, options.connection);
-                      add_light_arguments(command.group("Light", "Darks and references"), options);
-                      Arguments pokes = command.group("Interaction", "As for calibrate interaction");
-                      add_pokes(pokes, options.pokes);
-                      add_full_inversion_arguments(command.group("Reconstructor", "As for calibrate reconstructor"),
-                                                   options);
-                    });
+  calibrate.command(
+      "all", "Run all steps, and check the result before the controller gets it", calibrate_all,
+      [](Arguments& command, FullOptions& options) {
+        command.text("config", options.config, "The configuration that the controller runs").required();
+        command.folder("--out", options.out, "The folder for the results, and a config.json that uses them").required();
+        add_connection(command, options.connection);
+        add_light_arguments(command.group("Light", "Darks and references"), options);
+        Arguments pokes = command.group("Interaction", "As for calibrate interaction");
+        add_pokes(pokes, options.pokes);
+        add_full_inversion_arguments(command.group("Reconstructor", "As for calibrate reconstructor"), options);
+      });
 }
 
-void declare_frame(Arguments& calibrate) {
+void declare_measurements(Arguments& calibrate) {
   calibrate.command("frame", "Take a cube of raw frames, to find the geometry in",
                     calibrate_step<calibration::run_frame_step>, [](Arguments& command, StepOptions& options) {
-                      command.text("--out", options.out, "The FITS file to write").shown_as("FILE").required();
+                      command.file("--out", options.out, "The FITS file to write").required();
                       add_connection(command, options.connection);
                       options.frames = default_raw_frames;
                       add_averaging(command, options, 1);
                     });
-}
-
-void declare_measurements(Arguments& calibrate) {
   calibrate.command("dark", "Measure darks and the noise, with the light off",
                     calibrate_step<calibration::run_dark_step>, [](Arguments& command, StepOptions& options) {
                       add_step(command, options, "The FITS file to write");
@@ -203,16 +259,15 @@ void declare_measurements(Arguments& calibrate) {
 }
 
 void declare_check(Arguments& calibrate) {
-  calibrate.command(
-      "check", "Check a reconstructor's sign, size and registration, with the loop open", calibrate_check,
-      [](Arguments& command, StepOptions& options) {
-        add_step(command, options, "The JSON file to write");
-        const Argument matrix =
-            command.text("--matrix", options.matrix, "Check this one, and not the controller's").shown_as("FILE");
-        command.flag("--transpose", options.is_transposed, "It is slopes × actuators").needs(matrix);
-        command.flag("--apply", options.applies, "Set it in the controller if it passes").needs(matrix);
-        add_amplitude(command, options.pokes.amplitude);
-      });
+  calibrate.command("check", "Check a reconstructor's sign, size and registration, with the loop open", calibrate_check,
+                    [](Arguments& command, StepOptions& options) {
+                      add_step(command, options, "The JSON file to write");
+                      const Argument matrix =
+                          command.file("--matrix", options.matrix, "Check this one, and not the controller's");
+                      command.flag("--transpose", options.is_transposed, "It is slopes × actuators").needs(matrix);
+                      command.flag("--apply", options.applies, "Set it in the controller if it passes").needs(matrix);
+                      add_amplitude(command, options.pokes.amplitude);
+                    });
 }
 
 }  // namespace
@@ -221,7 +276,6 @@ void declare_calibrate(Arguments& program) {
   Arguments calibrate = program.family("calibrate", "From a camera and a mirror to a closed loop");
   declare_calibrate_geometry(calibrate);
   declare_all(calibrate);
-  declare_frame(calibrate);
   declare_measurements(calibrate);
   declare_calibrate_reconstructor(calibrate);
   declare_calibrate_modes(calibrate);

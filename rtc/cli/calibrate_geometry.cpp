@@ -1,10 +1,8 @@
 // tau0 calibrate geometry: a sensor's entry for a configuration, from one of its frames.
-#include <fmt/core.h>
 
 #include <algorithm>
 
 #include "rtc/base/console.hpp"
-#include "rtc/cli/arguments.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/tools/geometry/sensor_files.hpp"
 
@@ -45,10 +43,9 @@ void declare_calibrate_geometry(Arguments& calibrate) {
         command.text("--type", options.type, "The kind of sensor")
             .one_of({"shack-hartmann", "pyramid", "pixels"})
             .required();
-        command.text("--out", request.out, "Write sensor.json, its arrays and overlay.png into this folder")
-            .shown_as("DIR")
+        command.folder("--out", request.out, "Write sensor.json, its arrays and overlay.png into this folder")
             .required();
-        command.text("--dark", request.dark, "A dark frame, or a cube to average").shown_as("FILE");
+        command.file("--dark", request.dark, "A dark frame, or a cube to average");
         command.number("--least-light", request.least_light, 0.01, 1.0,
                        "The share of the typical light that makes a spot or pixel valid; 0.4 by default");
         command.number("--window", request.window, 2, 65535,

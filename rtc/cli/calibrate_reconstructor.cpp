@@ -1,8 +1,5 @@
 // tau0 calibrate reconstructor and tau0 calibrate modes: the steps that need only files.
-#include <fmt/core.h>
-
 #include "rtc/base/console.hpp"
-#include "rtc/cli/arguments.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/tools/reconstruction/offline.hpp"
 
@@ -12,6 +9,7 @@ namespace {
 using reconstruction::MirrorDescription;
 using reconstruction::ModesOptions;
 using reconstruction::ReconstructorOptions;
+
 int make_reconstructor(const ReconstructorOptions& options) {
   const reconstruction::Reconstructor result = write_reconstructor_files(options);
   print(summary(result));
@@ -28,34 +26,28 @@ int make_modes(const ModesOptions& options) {
 }
 
 void add_mirrors(Arguments& command, MirrorDescription& mirrors, const std::string& optics_help) {
-  command.text("--grid", mirrors.grids, "A mask or index map of a mirror's actuators; once for each mirror")
-      .shown_as("FILE")
+  command.file("--grid", mirrors.grids, "A mask or index map of a mirror's actuators; once for each mirror")
       .one_at_a_time();
-  const Argument config = command.text("--config", mirrors.config, "The system's configuration").shown_as("FILE");
-  command.text("--optics", mirrors.optics, optics_help).shown_as("FILE").needs(config);
-}
-
-Argument add_count(Arguments& command, const std::string& name, std::optional<std::size_t>& count,
-                   const std::string& help) {
-  return command.number<std::size_t>(name, count, 1, 1'000'000, help).shown_as("N");
+  const Argument config = command.file("--config", mirrors.config, "The system's configuration");
+  command.file("--optics", mirrors.optics, optics_help).needs(config);
 }
 
 void add_modal_arguments(Arguments command, ReconstructorOptions& options) {
   reconstruction::Settings& settings = options.settings;
-  add_count(command, "--keep", settings.keep, "Use the N strongest modes, or the first N of a basis");
+  command.number<std::size_t>("--keep", settings.keep, 1, 1'000'000,
+                              "Use the N strongest modes, or the first N of a basis");
   command.number<double>("--condition", settings.condition, 1, reconstruction::most_condition, "a number from 1 to 1e5",
                          "Drop modes this many times weaker than the strongest (default: 50, or at the noise)");
   command.number<double>("--tikhonov", settings.tikhonov, 1 / reconstruction::most_condition, 1,
                          "a number from 1e-5 to 1",
                          "Damp modes whose singular value is below this share of the largest");
   command.flag("--kl", options.is_karhunen_loeve, "Work on Karhunen-Loève modes; needs --grid or --optics");
-  command.text("--modes", options.modes, "Work on these modes, actuators × modes").shown_as("FILE");
-  command.text("--measured-on", options.measured_on, "The matrix has a column for each of these modes")
-      .shown_as("FILE");
-  command.text("--gains", options.gains, "A gain for each mode").shown_as("FILE");
+  command.file("--modes", options.modes, "Work on these modes, actuators × modes");
+  command.file("--measured-on", options.measured_on, "The matrix has a column for each of these modes");
+  command.file("--gains", options.gains, "A gain for each mode");
   command.number<double>("--slave", settings.slaved_below, 0.001, 1, "a share from 0.001 to 1, such as 0.6",
                          "Actuators seen less than this share of the median follow their neighbours");
-  command.text("--save-modes", options.saved_modes, "Write the basis that was used").shown_as("FILE");
+  command.file("--save-modes", options.saved_modes, "Write the basis that was used");
 }
 
 void add_convention_arguments(Arguments command, ReconstructorOptions& options) {
@@ -64,11 +56,10 @@ void add_convention_arguments(Arguments command, ReconstructorOptions& options) 
   command.flag("--negate", conventions.is_negated, "It has the opposite sign");
   command.flag("--interleaved", conventions.is_interleaved, "x and y alternate; several sensors need --config");
   command.flag("--side-by-side", conventions.is_side_by_side, "Its slopes are a map of x beside a map of y");
-  command.text("--valid-slopes", conventions.valid_slopes, "A mask of the stored slopes that the system has")
-      .shown_as("FILE");
-  add_count(command, "--actuators", options.actuators, "How many there are, if more than slopes");
-  command.text("--save-interaction", options.saved_interaction, "Write the matrix in tau0's conventions")
-      .shown_as("FILE");
+  command.file("--valid-slopes", conventions.valid_slopes, "A mask of the stored slopes that the system has");
+  command.number<std::size_t>("--actuators", options.actuators, 1, 1'000'000,
+                              "How many there are, if more than slopes");
+  command.file("--save-interaction", options.saved_interaction, "Write the matrix in tau0's conventions");
 }
 
 }  // namespace
@@ -78,18 +69,16 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
       "reconstructor", "Invert an interaction matrix", make_reconstructor,
       [](Arguments& command, ReconstructorOptions& options) {
         command.text("imat", options.interaction, "The interaction matrix, slopes × actuators").required();
-        command.text("--out", options.out, "The FITS file to write, actuators × slopes").shown_as("FILE").required();
+        command.file("--out", options.out, "The FITS file to write, actuators × slopes").required();
         add_mirrors(command, options.mirrors,
                     "Do tomography for these optics; with --kl or --slave, only take its grids");
-        command.text("--slope-mask", options.slope_mask, "Give zero columns to the slopes where this is 0")
-            .shown_as("FILE");
+        command.file("--slope-mask", options.slope_mask, "Give zero columns to the slopes where this is 0");
         command.text("--ignore", options.ignored, "Give zero rows to these actuators, as in 3,7-9").shown_as("LIST");
         command.number<double>("--noise", options.settings.metadata.noise, 0, 1e30, "a number of at least 0",
                                "The rms error of an entry of the matrix (default: estimated)");
         add_modal_arguments(command.group("Least squares", ""), options);
         Arguments tomography = command.group("Tomography", "");
-        tomography.text("--profile", options.profile, "Take the layers and r0 from this analysis.json")
-            .shown_as("FILE");
+        tomography.file("--profile", options.profile, "Take the layers and r0 from this analysis.json");
         tomography.number<double>("--slope-noise", options.tomography.slope_noise_px, 0, 1000,
                                   "a number of pixels from 0 to 1000",
                                   "The rms noise of a slope, in pixels (default: by the optics' photons)");
@@ -103,9 +92,9 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
 void declare_calibrate_modes(Arguments& calibrate) {
   calibrate.command(
       "modes", "Write the mirrors' Karhunen-Loève modes", make_modes, [](Arguments& command, ModesOptions& options) {
-        command.text("--out", options.out, "The FITS file to write, actuators × modes").shown_as("FILE").required();
+        command.file("--out", options.out, "The FITS file to write, actuators × modes").required();
         add_mirrors(command, options.mirrors, "Take the mirrors' grids from these optics");
-        add_count(command, "--keep", options.keep, "Only the first N (default: all but piston)");
+        command.number<std::size_t>("--keep", options.keep, 1, 1'000'000, "Only the first N (default: all but piston)");
       });
 }
 

@@ -3,8 +3,6 @@
 #include <csignal>
 
 #include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
-#include "rtc/cli/arguments.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 

@@ -1,11 +1,8 @@
 // tau0 ctl: watches and changes a running controller.
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <charconv>
-
 #include "rtc/base/console.hpp"
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/control/client.hpp"
 #include "rtc/model/keys.hpp"
@@ -16,7 +13,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 struct CtlOptions {
-  std::string at;
+  std::string at{control::default_address};
   std::optional<std::string> token_file;
   std::string action;
   std::vector<std::string> settings;
@@ -92,13 +89,8 @@ int control_loop(const CtlOptions& options) {
   const control::Client client(with_context("--at", [&] { return control::HostAndPort::parse(options.at); }),
                                control::find_token(options.token_file));
 
-  std::string answer;
-  if (action == "status") {
-    answer = client.status();
-  } else {
-    answer = action == "set" ? client.set(settings) : client.order(action);
-  }
-  const Json json = Json::parse(answer);
+  const auto change = [&] { return action == "set" ? client.set(settings) : client.order(action); };
+  const Json json = Json::parse(action == "status" ? client.status() : change());
   if (options.is_json) {
     print(json.dump(2) + "\n");
   } else if (action == "status") {
@@ -116,7 +108,6 @@ void declare_ctl(Arguments& program) {
   program.command(
       "ctl", "Watch or change a controller that runs with --control", control_loop,
       [](Arguments& command, CtlOptions& options) {
-        options.at = control::default_address;
         command.text("action", options.action, "What to do")
             .required()
             .one_of({"status", "open", "close", "hold", "stop", "set"});

@@ -1,7 +1,7 @@
 // tau0 demo: a preset's controller and simulator together.
 #include "rtc/tools/simulation/demo.hpp"
 
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 
 namespace tau0::cli {
 

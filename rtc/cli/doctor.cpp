@@ -2,7 +2,7 @@
 #include "rtc/tools/doctor/doctor.hpp"
 
 #include "rtc/base/console.hpp"
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 
 namespace tau0::cli {
 namespace {

@@ -1,13 +1,10 @@
 // tau0 export: a recording in a format that others read.
-#include <fmt/core.h>
-
 #include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/formats/aot/exporter.hpp"
 
 namespace tau0::cli {
-
 namespace {
 
 int export_recording(const aot::ExportRequest& request) {

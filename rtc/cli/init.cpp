@@ -1,5 +1,5 @@
 // tau0 init: a preset on disk, as a start for one's own system.
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/tools/simulation/preset_folder.hpp"
 
 namespace tau0::cli {

@@ -1,5 +1,5 @@
 // tau0 report: a run's page again, several runs on one, or each frame's timings.
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/tools/offline/stored_runs.hpp"
 
 namespace tau0::cli {
@@ -12,7 +12,7 @@ void declare_report(Arguments& program) {
                         .text("--out", options.out,
                               "A folder or an .html file (default: DIR/report.html; for several, comparison.html)")
                         .shown_as("PATH");
-                    command.text("--csv", options.csv, "Write each frame's timings into this file").shown_as("FILE");
+                    command.file("--csv", options.csv, "Write each frame's timings into this file");
                     command.flag("--check", options.check, "Exit with status 3 if any run missed its budget");
                   });
 }

@@ -1,6 +1,5 @@
 // tau0 run: the loop-control process.
-#include "rtc/cli/shared_arguments.hpp"
-#include "rtc/server/controller/controller.hpp"
+#include "rtc/cli/commands.hpp"
 
 namespace tau0::cli {
 

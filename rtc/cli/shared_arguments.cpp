@@ -1,7 +1,7 @@
-#include "rtc/cli/shared_arguments.hpp"
-
+// The arguments that several commands take.
 #include <fmt/format.h>
 
+#include "rtc/cli/commands.hpp"
 #include "sim/presets.hpp"
 
 namespace tau0::cli {
@@ -12,10 +12,10 @@ void add_operation(Arguments& command, LoopOptions& options) {
   group.text("--control", options.control, "Serve the live page and tau0 ctl here, such as 127.0.0.1:7070")
       .shown_as("ADDRESS:PORT");
   add_token(group, options.token_file);
-  group.text("--record", options.record, "Record slopes, commands and parameters into this new folder").shown_as("DIR");
+  group.folder("--record", options.record, "Record slopes, commands and parameters into this new folder");
   group.number<std::uint32_t>("--record-pixels", options.record_pixels, 1, INT32_MAX, "a whole number from 1",
                               "Record the pixels of every Nth frame too; replay needs 1");
-  group.text("--dump", options.dump, "Like --record, but keep only the seconds before each fault").shown_as("DIR");
+  group.folder("--dump", options.dump, "Like --record, but keep only the seconds before each fault");
 }
 
 }  // namespace
@@ -66,18 +66,38 @@ void add_engine(Arguments& command, EngineOptions& options) {
 }
 
 void add_token(Arguments& command, std::optional<std::string>& file) {
-  command.text("--token-file", file, "Has the control interface's token (default: TAU0_TOKEN has it)").shown_as("FILE");
+  command.file("--token-file", file, "Has the control interface's token (default: TAU0_TOKEN has it)");
 }
 
 void add_loop(Arguments& command, LoopOptions& options, const std::string& default_frames) {
   add_frames(command, options.frames, "End after this many frames (default: " + default_frames + ")");
-  command.text("--out", options.out, "Write the report and each frame's timings into this folder").shown_as("DIR");
+  command.folder("--out", options.out, "Write the report and each frame's timings into this folder");
   command.number<std::uint64_t>(
       "--keep-timings", options.kept_timings, 0, std::uint64_t{1} << 40, "a whole number from 0",
       "How many frames' timings --out keeps, the newest, at 48 bytes each (default: 3600000)");
   command.flag("--check", options.check, "Exit with status 3 if the budget is missed");
   add_engine(command, options.engine);
   add_operation(command, options);
+}
+
+void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options, const std::string& frames_help) {
+  command.text("dir", options.folder, "A recording");
+  command.text("--at", options.at, "A running controller, in place of a recording").shown_as("ADDRESS:PORT");
+  add_token(command, options.token_file);
+  command.number<std::uint32_t>("--first-frame", options.first_frame, 0, UINT32_MAX,
+                                "Begin with the frame of this number");
+  add_frames(command, options.frames, frames_help);
+  command.file("--optics", options.optics, "The telescope, stars and mirrors (default: the recording's optics.json)");
+  command.number("--diameter", options.diameter_m, 0.001, 200.0, "metres, from 0.001 to 200",
+                 "The telescope's, in metres, in place of --optics");
+  command.number("--obstruction", options.obstruction, 0.0, 0.9, "a share from 0 to 0.9",
+                 "With --diameter: the central one's share of it (default: 0)");
+  command.number("--pixel-arcsec", options.pixel_arcsec, 1e-4, 1e4, "arcseconds, from 0.0001 to 10000",
+                 "With --diameter: a Shack-Hartmann's pixel on the sky");
+  command.file("--interaction", options.interaction,
+               "The interaction matrix, slopes × actuators (default: the recording's, or the reconstructor's inverse)");
+  command.number("--delay", options.delay_frames, 1.0, 100.0, "frames, from 1 to 100",
+                 "The loop's, in frames (default: the pseudo open loop's, the optics', or 2)");
 }
 
 }  // namespace tau0::cli

@@ -1,5 +1,5 @@
 // tau0 sim: the cameras, network and mirrors, as a process of their own.
-#include "rtc/cli/shared_arguments.hpp"
+#include "rtc/cli/commands.hpp"
 #include "rtc/tools/simulation/simulation.hpp"
 
 namespace tau0::cli {
@@ -9,23 +9,17 @@ void declare_sim(Arguments& program) {
       "sim", "Play the cameras, network and mirrors of a configuration", simulation::run_simulator,
       [](Arguments& command, simulation::SimOptions& options) {
         command.text("config", options.config, "The configuration file").required();
-        command
-            .text("--replay", options.replay,
-                  "Send these frames: an array file, or a pcap or pcapng capture, for each sensor")
-            .shown_as("FILE");
+        command.file("--replay", options.replay,
+                     "Send these frames: an array file, or a pcap or pcapng capture, for each sensor");
         add_frames(command, options.frames, "End after this many frames (default: a replay's own, else until Ctrl-C)");
         command.flag("--own-core", options.has_own_core, "").hidden();
         add_readout(command, options.readout_us);
         command.flag("--lock-step", options.is_lock_step, "Wait for each frame's command before the next frame");
+        command.folder("--out", options.out,
+                       "Write the commands that came, and with --optics the star's images, into this folder");
+        const Argument optics = command.file("--optics", options.optics, "Simulate these optics, in lock-step");
         command
-            .text("--out", options.out,
-                  "Write the commands that came, and with --optics the star's images, into this folder")
-            .shown_as("DIR");
-        const Argument optics =
-            command.text("--optics", options.optics, "Simulate these optics, in lock-step").shown_as("FILE");
-        command
-            .text("--light-switch", options.light_switch, "A file that holds off, lamp or sky, read before each frame")
-            .shown_as("FILE")
+            .file("--light-switch", options.light_switch, "A file that holds off, lamp or sky, read before each frame")
             .needs(optics);
         command
             .number<std::uint64_t>("--settle-frames", options.settle_frames, 0, INT64_MAX, "a whole number from 0",
