@@ -1,6 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include "rtc/tools/doctor/read_speed.hpp"
 #include "tests/unit/fake_machine.hpp"
 
 namespace tau0::testing::doctor_tests {

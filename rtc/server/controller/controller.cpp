@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"

@@ -3,7 +3,6 @@
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cpu/routines.hpp"
 #include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
 
 namespace tau0 {
 namespace {

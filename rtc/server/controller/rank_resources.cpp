@@ -24,9 +24,7 @@ class CameraSources final : public cluster::RankSources {
 
   std::vector<Source*> open(const cluster::ShareLoop& /*loop*/) override {
     sources_ = open_sources(config_, resources_.gpu(), resources_.share().sensors);
-    std::vector<Source*> pointers(sources_.size());
-    std::ranges::transform(sources_, pointers.begin(), [](const auto& source) { return source.get(); });
-    return pointers;
+    return pointers_to(sources_);
   }
   void start() override {
     lock_memory();

@@ -6,12 +6,10 @@
 
 #include "kernels/cpu/cpu_engine.hpp"
 #include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/formats/config/config.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/supervisor/host.hpp"

@@ -1,9 +1,9 @@
-#include "rtc/tools/bench/exchange_trial.hpp"
-
+// Times the ranks' exchange of one vector beside a bare MPI_Reduce of it.
 #include "rtc/base/pages.hpp"
 #include "rtc/base/wide_vectors.hpp"
 #include "rtc/realtime/loop/real_time_thread.hpp"
 #include "rtc/server/ranks/exchange.hpp"
+#include "rtc/tools/bench/rank_benchmark.hpp"
 
 namespace tau0::bench {
 namespace {

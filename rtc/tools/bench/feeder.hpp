@@ -26,8 +26,6 @@ class Feeder {
  public:
   /// The engine has the workload's parameters. Both must outlive this.
   Feeder(const Workload& workload, Engine& engine, const Route& route = {});
-  Feeder(const Feeder&) = delete;
-  Feeder& operator=(const Feeder&) = delete;
   ~Feeder();
 
   /// Starts the engine and stops it again. Returns each frame's time from last pixel to command, in µs.

@@ -6,7 +6,6 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
 #include "rtc/server/controller/rank_resources.hpp"
-#include "rtc/tools/bench/exchange_trial.hpp"
 #include "rtc/tools/bench/feeder.hpp"
 
 namespace tau0::bench {

@@ -56,8 +56,7 @@ Finding& Finding::add(Status more, const std::string& text, const std::string& c
 }
 
 std::size_t Diagnosis::count(Status status) const {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(findings, [&](const Finding& finding) { return finding.status == status; }));
+  return static_cast<std::size_t>(std::ranges::count(findings, status, &Finding::status));
 }
 
 std::string to_text(const Diagnosis& diagnosis) {

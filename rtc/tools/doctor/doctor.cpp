@@ -6,7 +6,6 @@
 #include "drivers/gige/gvcp.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/tools/doctor/checks.hpp"
-#include "rtc/tools/doctor/read_speed.hpp"
 
 namespace tau0::doctor {
 namespace {
@@ -51,10 +50,7 @@ bool find_interface(const SystemFiles& files, const Endpoint& source, Camera& ca
 std::optional<Gpu> facts_of(const gpu::Runtime* runtime) {
   if (runtime == nullptr) return {};
   const gpu::DeviceInfo device = runtime->device();
-  Gpu found;
-  found.name = device.name;
-  found.pci_address = device.pci_address;
-  found.writes = runtime->remote_writes();
+  Gpu found{{.name = device.name}, device.pci_address, runtime->remote_writes()};
   if (device.free_bytes > 0) found.free_bytes = static_cast<double>(device.free_bytes);
   if (device.peak_bytes_per_s > 0) found.peak_bytes_per_s = device.peak_bytes_per_s;
   return found;

@@ -194,10 +194,8 @@ std::optional<PciSlot> slot_of_interface(const SystemFiles& files, const Topolog
 
 NetworkCard read_card(const SystemFiles& files, const Topology& topology, const std::string& name) {
   const std::string folder = "/sys/class/net/" + name + "/";
-  NetworkCard card;
-  card.name = name;
+  NetworkCard card{{.name = name, .slot = slot_of_interface(files, topology, name)}};
   card.is_missing = files.has("/sys/class/net/lo") && !files.has(folder);
-  card.slot = slot_of_interface(files, topology, name);
   card.state = files.text(folder + "operstate");
   card.mtu = files.number(folder + "mtu");
   if (const auto mbits = files.number(folder + "speed"); mbits > 0.0) card.bits_per_s = 1e6 * *mbits;

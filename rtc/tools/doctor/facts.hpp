@@ -122,4 +122,7 @@ std::string interface_towards(const SystemFiles& files, const std::string& addre
 Facts read_facts(const SystemFiles& files, const Topology& topology, const Placement& placement,
                  const std::vector<std::string>& interfaces, std::optional<Gpu> gpu);
 
+/// Sets `facts.read`, or else `facts.no_read`. It takes `bytes`, or as many as are far too many for the caches.
+void measure_read(const Placement& placement, double bytes, Facts& facts);
+
 }  // namespace tau0::doctor

@@ -1,16 +1,14 @@
-#include "rtc/tools/doctor/read_speed.hpp"
-
+// Times a plain read of memory on the engine's cores, with the engine's own loads and kind of pages.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <future>
 
-#include "rtc/base/error.hpp"
 #include "rtc/base/pages.hpp"
-#include "rtc/base/statistics.hpp"
 #include "rtc/tools/bench/parallel_read.hpp"
 #include "rtc/tools/bench/timing.hpp"
 #include "rtc/tools/doctor/diagnosis.hpp"
+#include "rtc/tools/doctor/facts.hpp"
 
 namespace tau0::doctor {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "rtc/formats/config/config.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0::doctor {

@@ -5,12 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "rtc/model/budget.hpp"
-#include "rtc/model/kinds.hpp"
-
-namespace tau0 {
-struct Config;
-}
+#include "rtc/formats/config/config.hpp"
 
 namespace tau0::doctor {
 

@@ -3,12 +3,10 @@
 #include <fmt/core.h>
 
 #include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
-#include "rtc/formats/config/config.hpp"
 #include "rtc/model/packed/product.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
 #include "rtc/server/controller/rank_resources.hpp"

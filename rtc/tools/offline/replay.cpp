@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "rtc/base/console.hpp"
-#include "rtc/base/error.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/formats/recording/verifier.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"

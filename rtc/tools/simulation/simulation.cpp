@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/exit_status.hpp"
@@ -113,11 +111,9 @@ sim::SceneSettings scene_settings(const SimOptions& options) {
   if (!options.replay.empty()) throw InputError("--optics cannot go with --replay", "both say what the cameras see");
   if (options.settle_frames && !options.out) throw InputError("--settle-frames is for the exposure of --out");
   sim::SceneSettings settings{.seed = options.network.seed};
-  if (options.light_switch) {
-    settings.light = with_context("--light-switch", [&] {
-      return sim::LightSwitch(*options.light_switch, [](const std::string& text) { tell("warning: " + text); });
-    });
-  }
+  if (options.light_switch)
+    settings.light =
+        with_context("--light-switch", [&] { return sim::LightSwitch(*options.light_switch, say_warning); });
   if (options.out) settings.settle_frames = options.settle_frames.value_or(default_settle_frames(options.frames));
   if (options.frames && settings.settle_frames >= options.frames) {
     throw InputError(fmt::format("--settle-frames: found {}, which leaves none of the {} frames for the science camera",
