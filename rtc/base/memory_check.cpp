@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "rtc/base/error.hpp"
 #include "rtc/base/system_files.hpp"
 
 namespace tau0 {
@@ -36,7 +35,7 @@ void require_memory(double bytes, const std::string& what, const std::string& hi
   const double available =
       std::min({machine_bytes(), SystemFiles().group_memory_limit().value_or(unlimited), address_space_bytes()});
   if (bytes <= available) return;
-  throw InputError(
+  throw MemoryShortage(
       fmt::format("{} needs {} of memory, but {} is available", what, describe_bytes(bytes), describe_bytes(available)),
       hint);
 }

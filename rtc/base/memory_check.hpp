@@ -3,9 +3,16 @@
 
 #include <string>
 
+#include "rtc/base/error.hpp"
+
 namespace tau0 {
 
-/// Throws InputError if this process cannot take `bytes` more, given the machine, its control group and its limits.
+class MemoryShortage : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Throws MemoryShortage if this process cannot take `bytes` more, given the machine, its control group and its limits.
 void require_memory(double bytes, const std::string& what, const std::string& hint);
 
 }  // namespace tau0
