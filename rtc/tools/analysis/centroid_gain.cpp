@@ -1,10 +1,8 @@
-#include "rtc/tools/analysis/centroid_gain.hpp"
-
+// Estimates a WFS's centroid gain, which is its slope for a tilt of one pixel, by comparing the interaction matrix with
+// the DM's model. A CoG loses the spot's wings, and other centroiders have gains of their own.
 #include <fmt/core.h>
 
-#include <cmath>
-
-#include "rtc/base/error.hpp"
+#include "rtc/tools/analysis/estimators.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -42,17 +40,22 @@ std::optional<double> modelled_slope(const Lenslets& lenslets, Point position, c
   return mirror.unit_m * rise / nodes / lenslets.side_m;
 }
 
-ResponseSums compare_with_model(const Loop& loop, const Lenslets& lenslets, const MirrorOptics& mirror,
-                                std::size_t first) {
+/// With the model of the first DM, if there is one.
+std::optional<ResponseSums> compare_with_model(const Loop& loop, const Lenslets& lenslets) {
+  if (!loop.optics || loop.interaction.empty()) return std::nullopt;
+  const std::vector<MirrorOptics>& mirrors = loop.optics->mirrors;
+  const auto mirror = std::ranges::find(mirrors, MirrorKind::deformable, &MirrorOptics::kind);
+  if (mirror == mirrors.end()) return std::nullopt;
+  const std::size_t first = loop.system.first_actuator(static_cast<std::size_t>(mirror - mirrors.begin()));
   ResponseSums sums;
   const std::size_t actuators = loop.system.actuator_count();
-  for (std::size_t a = 0; a < mirror.actuator_count(); ++a) {
+  for (std::size_t a = 0; a < mirror->actuator_count(); ++a) {
     ResponseSums own;
     for (std::size_t w = 0; w < lenslets.count(); ++w) {
       if (!lenslets.is_whole(w)) continue;
       const double measured = loop.interaction[(lenslets.first_slope + w) * actuators + first + a] * lenslets.pixel_rad;
       own.measured += measured * measured;
-      const auto modelled = modelled_slope(lenslets, lenslets.positions[w], mirror, a);
+      const auto modelled = modelled_slope(lenslets, lenslets.positions[w], *mirror, a);
       if (!modelled) continue;
       own = {own.measured, own.measured_near + measured * measured, own.modelled + *modelled * *modelled,
              own.mixed + *modelled * measured};
@@ -64,16 +67,6 @@ ResponseSums compare_with_model(const Loop& loop, const Lenslets& lenslets, cons
   return sums;
 }
 
-std::optional<ResponseSums> response_of(const Loop& loop, const Lenslets& lenslets) {
-  if (!loop.optics || loop.interaction.empty()) return std::nullopt;
-  const std::vector<MirrorOptics>& mirrors = loop.optics->mirrors;
-  for (std::size_t m = 0; m < mirrors.size(); ++m) {
-    if (mirrors[m].kind == MirrorKind::deformable)
-      return compare_with_model(loop, lenslets, mirrors[m], loop.system.first_actuator(m));
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
@@ -82,7 +75,7 @@ CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool
   std::string warning = loop.interaction.empty()
                             ? "there is no interaction matrix"
                             : "there is no model of the mirrors to hold the interaction matrix against";
-  if (const auto response = response_of(loop, lenslets)) {
+  if (const auto response = compare_with_model(loop, lenslets)) {
     const double mixed = std::abs(response->mixed);
     const double correlation = mixed / std::sqrt(response->measured_near * response->modelled);
     // A reconstructor's inverse lacks the modes that were dropped, so the model is fitted to it and not the reverse.

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/error.hpp"
 
 namespace tau0::analysis {
@@ -96,29 +95,6 @@ double weighted_dot(std::span<const double> weights, std::span<const double> a, 
   double sum = 0;
   for (std::size_t i = 0; i < a.size(); ++i) sum += weights[i] * a[i] * b[i];
   return sum;
-}
-
-std::vector<double> nonnegative_fit(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
-                                    std::span<const double> weights) {
-  const std::size_t count = shapes.size();
-  algebra::Dense overlaps(count, count);
-  std::vector<double> unexplained(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    unexplained[i] = weighted_dot(weights, shapes[i], values);
-    for (std::size_t j = 0; j <= i; ++j) overlaps(i, j) = overlaps(j, i) = weighted_dot(weights, shapes[i], shapes[j]);
-  }
-  std::vector<double> amounts(count);
-  for (int sweep = 0; sweep < 2000; ++sweep) {
-    double moved = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      const double step = overlaps(i, i) > 0 ? std::max(-amounts[i], unexplained[i] / overlaps(i, i)) : 0;
-      amounts[i] += step;
-      moved += std::abs(step);
-      for (std::size_t j = 0; step != 0 && j < count; ++j) unexplained[j] -= step * overlaps(i, j);
-    }
-    if (moved <= 1e-7 * std::accumulate(amounts.begin(), amounts.end(), 0.0)) break;
-  }
-  return amounts;
 }
 
 }  // namespace tau0::analysis

@@ -64,8 +64,4 @@ class OffsetMap {
 
 double weighted_dot(std::span<const double> weights, std::span<const double> a, std::span<const double> b);
 
-/// Weighted non-negative least squares: the coefficients of the shapes whose sum comes nearest to the values.
-std::vector<double> nonnegative_fit(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
-                                    std::span<const double> weights);
-
 }  // namespace tau0::analysis

@@ -1,9 +1,10 @@
-// The estimators that an analysis runs over the telemetry. The loop must outlive each.
+// The estimators that an analysis runs over the telemetry, and the slope estimator's steps. The loop must outlive each.
 #pragma once
 
 #include <filesystem>
 
 #include "rtc/tools/analysis/results.hpp"
+#include "rtc/tools/analysis/sensor_covariance.hpp"
 
 namespace tau0::analysis {
 
@@ -26,5 +27,36 @@ std::unique_ptr<Estimator> make_profile_estimator(const Loop& loop);
 /// The modes' PSDs, vibrations, noise, rejection and the Strehl ratio. It writes spectra.fits, modes.fits and psf.fits
 /// into `out`.
 std::unique_ptr<Estimator> make_modal_estimator(const Loop& loop, const std::filesystem::path& out);
+
+struct SubapertureGains {
+  std::vector<Estimate> gains;      ///< Those of the good subapertures have a mean of 1.
+  std::vector<std::string> faults;  ///< For each subaperture: "dead", "reversed", "weak", "strong", "noisy", or empty.
+  double scatter = 0;               ///< The rms of the good gains about 1,
+  double error = 0;                 ///< and of their errors.
+};
+
+/// Throws InputError if the slopes are not correlated as those of turbulence are.
+SubapertureGains solve_gains(const SensorCovariance& sensor);
+
+struct CentroidGain {
+  Estimate gain;
+  std::string limit;  ///< Why it is only assumed; or empty.
+};
+
+/// Throws InputError if it cannot even be assumed, or if the pseudo open-loop slopes rest on a wrong matrix.
+CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed);
+
+struct CalibratedSensor {
+  const SensorCovariance* covariance;
+  std::optional<SubapertureGains> gains;
+};
+
+/// Throws InputError, which says why, unless enough turbulence has passed the sensor for its statistics to mean
+/// anything.
+void require_turbulence(const SensorCovariance& sensor);
+
+/// Adds r0, the outer scale and the seeing. The sensors have one geometry. Throws InputError if their slopes give no
+/// r0.
+void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, Results& results);
 
 }  // namespace tau0::analysis

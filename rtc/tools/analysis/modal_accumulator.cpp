@@ -2,10 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <numeric>
 
-#include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
 
@@ -69,7 +67,7 @@ double ResidualMeter::add(std::span<const float> modes) noexcept {
   return square;
 }
 
-analysis::Estimate ResidualMeter::variance() const noexcept {
+Estimate ResidualMeter::variance() const noexcept {
   const auto count = static_cast<double>(runs_);
   const double mean = sum_ / count;
   return {mean, std::sqrt(std::max(squares_ / count - mean * mean, 0.0) / (count - 1))};
@@ -88,7 +86,7 @@ void ModalSpectra::find_noise() {
   total_noise = {std::reduce(noise.begin(), noise.end()), std::sqrt(squares) * noise_uncertainty(open_loop)};
 }
 
-analysis::Estimate ModalSpectra::wavefront_variance(const Estimate& measured) const {
+Estimate ModalSpectra::wavefront_variance(const Estimate& measured) const {
   constexpr double gain_error = 0.1;  // Of a variance: the optical gain is known to 5% at best.
   const double scale = 1 / (optical_gain * optical_gain);
   const double variance = scale * measured.value - total_noise.value;

@@ -1,8 +1,7 @@
 // Estimates the vibrations, noise, residual, rejection and Strehl ratio from the modes' PSDs.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include <cmath>
 #include <numeric>
 
 #include "rtc/formats/arrays/fits_writer.hpp"
@@ -10,13 +9,18 @@
 #include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/model_check.hpp"
 #include "rtc/tools/analysis/plots.hpp"
-#include "rtc/tools/analysis/strehl.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
 namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t most_lines_shown = 5;
+constexpr double high_order_model_error = 0.1;  // Of the high-order variance: a DM is no ideal spatial filter.
+
+/// A threshold that raises a centroid's gain also makes it follow the spot's peak, and less the mean gradient. That
+/// adds to the aliasing, by this many times the gain's excess in simulations of 30 to 300 photons. All of it counts as
+/// error too.
+constexpr double aliasing_per_gain = 4;
 
 std::string unit_of(const Modes& modes) {
   return modes.is_in_nm ? "nm" : "of a command";
@@ -47,18 +51,17 @@ std::string report_lines(const ModalSpectra& spectra, const Modes& modes, const 
                                  {"vibration, Hz", "rms, " + unit_of(modes), "left by the loop", "most in mode"}, rows);
 
   Json others = Json::array();
-  std::string text;
+  std::vector<double> shown_hz;
   for (const SpectralLine& line : peaks.others) {
     others.emplace_back(Json{
         {"frequency_hz", json_of(line.frequency_hz)}, {"rms", json_of(rms_of(line.variance))}, {"mode", line.stream}});
-    if (others.size() <= 2 * most_lines_shown)
-      text += fmt::format("{}{:.1f}", text.empty() ? "" : ", ", line.frequency_hz.value);
+    if (others.size() <= 2 * most_lines_shown) shown_hz.push_back(line.frequency_hz.value);
   }
   results.set("other_peaks", std::move(others));
-  if (text.empty()) return markup;
-  return markup + aside(fmt::format("The peaks at {} Hz are like those of wind that crosses the "
+  if (shown_hz.empty()) return markup;
+  return markup + aside(fmt::format("The peaks at {:.1f} Hz are like those of wind that crosses the "
                                     "grid of subapertures, and are not taken for vibrations.",
-                                    text));
+                                    fmt::join(shown_hz, ", ")));
 }
 
 /// Nothing unless one filter and one delay describe all the frames.
@@ -137,52 +140,106 @@ void write_spectra(const std::filesystem::path& path, const ModalSpectra& spectr
              "variance: open loop and residual x modes x channels", values);
 }
 
+/// The pupil's area, shared out among the sensor's subapertures.
+double subaperture_m(const Sensor& sensor, const TelescopeOptics& telescope) {
+  const double share = std::numbers::pi / 4 * (1 - telescope.obstruction * telescope.obstruction);
+  return telescope.diameter_m * std::sqrt(share / static_cast<double>(sensor.subapertures.size()));
+}
+
+const Optics& optics_for_image(const Loop& loop) {
+  if (!loop.has_mirror_model())
+    throw InputError("the telescope's and the mirrors' dimensions are missing", "give --optics FILE");
+  const Optics& optics = *loop.optics;
+  if (loop.system.sensors[0].type != SensorType::shack_hartmann)
+    throw InputError("it needs a Shack-Hartmann sensor: another's gain on the sky and its aliasing are not known");
+  const bool is_high =
+      std::ranges::any_of(optics.mirrors, [](const MirrorOptics& mirror) { return mirror.altitude_m != 0; });
+  if (optics.sensors.size() > 1 || optics.sensors[0].star.altitude_m || !optics.sensors[0].sees_tilt || is_high)
+    throw InputError("it is worked out only for one sensor on a natural star, and mirrors in the pupil");
+  return optics;
+}
+
+/// It needs r0 among the results, and writes the PSF to `path`. Throws InputError if the telemetry cannot give one.
+void report_strehl(const Loop& loop, const ModalAccumulator& accumulator, const ModalSpectra& spectra,
+                   const std::filesystem::path& path, Results& results) {
+  const Optics& optics = optics_for_image(loop);
+  const auto r0_m = results.estimate("r0_m");
+  if (!r0_m) throw InputError("the fitting error needs r0, which was not found");
+  const double more_aliasing = aliasing_per_gain * std::max(spectra.optical_gain - 1, 0.0);
+  const Psf psf =
+      long_exposure(accumulator.sample(spectra), accumulator.modes().shapes,
+                    {r0_m->value, subaperture_m(loop.system.sensors[0], optics.telescope), 1 + more_aliasing}, optics);
+
+  const double wavelength_nm = optics.science.wavelength_nm;
+  const double high_order_nm2 = std::pow(psf.fitting_nm, 2) + std::pow(psf.aliasing_nm, 2);
+  const double high_order_error =
+      std::hypot(high_order_model_error, 5.0 / 3 * r0_m->error / r0_m->value) * high_order_nm2;
+  const double residual_error = spectra.wavefront_variance(accumulator.residual().variance()).error;
+  const double phase_error =
+      std::hypot(high_order_error, residual_error, std::pow(psf.aliasing_nm, 2) * more_aliasing / (1 + more_aliasing)) *
+      std::pow(2 * std::numbers::pi / wavelength_nm, 2);
+  const Estimate strehl{psf.strehl, std::hypot(psf.strehl * std::min(phase_error, 1.0), psf.sampling_error)};
+  results.add_estimate("strehl", "Strehl ratio", strehl, fmt::format("at {:g} nm", wavelength_nm));
+
+  const double pixel_arcsec = 0.5e-9 * wavelength_nm / optics.telescope.diameter_m / radians_per_arcsec;
+  const double share = high_order_error / high_order_nm2 / 2;
+  results.set("image", {{"wavelength_nm", wavelength_nm},
+                        {"pixel_arcsec", rounded(pixel_arcsec)},
+                        {"fitting_nm", json_of({psf.fitting_nm, share * psf.fitting_nm})},
+                        {"aliasing_nm", json_of({psf.aliasing_nm, share * psf.aliasing_nm})}});
+  const std::string text = fmt::format(
+      "The guide star at {:g} nm, from the measured residual, {:.0f} nm of fitting error and {:.0f} nm of aliasing. It "
+      "lacks what only the science camera's own optics add.",
+      wavelength_nm, psf.fitting_nm, psf.aliasing_nm);
+  results.add_html("Long exposure", html::element("p", text) + figure_row(draw_psf(psf, pixel_arcsec)));
+  write_fits(path, {Psf::side, Psf::side}, "long exposure; 1 at a perfect star's peak",
+             std::vector<float>(psf.image.begin(), psf.image.end()));
+}
+
 class ModalEstimator final : public Estimator {
  public:
   ModalEstimator(const Loop& loop, std::filesystem::path out) : loop_(loop), out_(std::move(out)), accumulator_(loop) {}
 
   void add(const Block& block) override { accumulator_.add(block); }
-  void report(Results& results) override;
+
+  void report(Results& results) override {
+    const Modes& modes = accumulator_.modes();
+    ModalSpectra spectra = accumulator_.spectra();
+    std::optional<ModalLaw> law = accumulator_.is_closed() ? steady_law(loop_, accumulator_) : std::nullopt;
+    if (law) correct_optical_gain(spectra, *law, results);
+    const auto is_shack_hartmann = [](const Sensor& sensor) { return sensor.type == SensorType::shack_hartmann; };
+    if (!std::ranges::all_of(loop_.system.sensors, is_shack_hartmann) && !results.estimate("optical_gain")) {
+      results.add_limit(
+          "the sensor's optical gain is not known, and a pyramid's falls on the sky: the residual, the noise and "
+          "fast vibrations may be up to twice what is stated");
+    }
+    const Peaks peaks = find_peaks(spectra.open_loop);
+    const std::string table = report_lines(spectra, modes, peaks, results);
+    results.add_estimate("noise_rms", "sensor noise, rms", rms_of(spectra.total_noise), unit_of(modes));
+    results.add_estimate("residual_rms", "residual of the modes",
+                         rms_of(spectra.wavefront_variance(accumulator_.residual().variance())), unit_of(modes));
+
+    std::string figures = draw_spectra(spectra, modes, modes.count(), peaks.vibrations);
+    if (modes.count() > 2) figures += draw_spectra(spectra, modes, 2, peaks.vibrations);
+    figures += report_modes(spectra, modes, results);
+    if (accumulator_.is_closed()) {
+      figures += report_rejection(spectra, law, results);
+      if (!accumulator_.has_one_law())
+        results.add_limit("the control law changed, so the rejection and the residual are means over its settings");
+    } else {
+      results.add_limit("no rejection: the loop was never closed");
+    }
+    results.add_html("Spectra of the modes", figure_row(figures) + table);
+    write_spectra(out_ / "spectra.fits", spectra);
+    reconstruction::write_transposed(out_ / "modes.fits", modes.shapes, "modes: actuators x modes");
+    results.attempt("Strehl ratio", [&] { report_strehl(loop_, accumulator_, spectra, out_ / "psf.fits", results); });
+  }
 
  private:
   const Loop& loop_;
   std::filesystem::path out_;
   ModalAccumulator accumulator_;
 };
-
-void ModalEstimator::report(Results& results) {
-  const Modes& modes = accumulator_.modes();
-  ModalSpectra spectra = accumulator_.spectra();
-  std::optional<ModalLaw> law = accumulator_.is_closed() ? steady_law(loop_, accumulator_) : std::nullopt;
-  if (law) correct_optical_gain(spectra, *law, results);
-  const bool are_shack_hartmann = std::ranges::all_of(
-      loop_.system.sensors, [](const Sensor& sensor) { return sensor.type == SensorType::shack_hartmann; });
-  if (!are_shack_hartmann && !results.estimate("optical_gain")) {
-    results.add_limit(
-        "the sensor's optical gain is not known, and a pyramid's falls on the sky: the residual, the noise and "
-        "fast vibrations may be up to twice what is stated");
-  }
-  const Peaks peaks = find_peaks(spectra.open_loop);
-  const std::string table = report_lines(spectra, modes, peaks, results);
-  results.add_estimate("noise_rms", "sensor noise, rms", rms_of(spectra.total_noise), unit_of(modes));
-  results.add_estimate("residual_rms", "residual of the modes",
-                       rms_of(spectra.wavefront_variance(accumulator_.residual().variance())), unit_of(modes));
-
-  std::string figures = draw_spectra(spectra, modes, modes.count(), peaks.vibrations);
-  if (modes.count() > 2) figures += draw_spectra(spectra, modes, 2, peaks.vibrations);
-  figures += report_modes(spectra, modes, results);
-  if (accumulator_.is_closed()) {
-    figures += report_rejection(spectra, law, results);
-    if (!accumulator_.has_one_law())
-      results.add_limit("the control law changed, so the rejection and the residual are means over its settings");
-  } else {
-    results.add_limit("no rejection: the loop was never closed");
-  }
-  results.add_html("Spectra of the modes", figure_row(figures) + table);
-  write_spectra(out_ / "spectra.fits", spectra);
-  reconstruction::write_transposed(out_ / "modes.fits", modes.shapes, "modes: actuators x modes");
-  results.attempt("Strehl ratio", [&] { report_strehl(loop_, accumulator_, spectra, out_ / "psf.fits", results); });
-}
 
 }  // namespace
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <numeric>
 
 #include "rtc/base/statistics.hpp"

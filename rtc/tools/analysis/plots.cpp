@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
+#include <numeric>
 
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
@@ -69,28 +69,6 @@ std::string draw_image(const Psf& psf) {
                                      html::element(svg, drawn));
 }
 
-std::string draw_profile(const Psf& psf, double pixel_arcsec) {
-  constexpr std::size_t centre = Psf::side / 2;
-  std::vector<double> sums(centre);
-  std::vector<double> counts(centre);
-  for (std::size_t y = 0; y < Psf::side; ++y) {
-    for (std::size_t x = 0; x < Psf::side; ++x) {
-      const auto ring = static_cast<std::size_t>(
-          std::lround(std::hypot(static_cast<double>(x) - centre, static_cast<double>(y) - centre)));
-      if (ring >= centre) continue;
-      sums[ring] += psf.image[y * Psf::side + x];
-      ++counts[ring];
-    }
-  }
-  html::Trace trace;
-  for (std::size_t ring = 0; ring < centre; ++ring)
-    trace.points.emplace_back(static_cast<double>(ring) * pixel_arcsec, std::max(sums[ring] / counts[ring], 1e-12));
-  return draw_logarithmic({.title = "Its mean profile",
-                           .x = html::Axis{"from the star, arcsec"},
-                           .y = html::Axis{"of a perfect star's peak", true},
-                           .traces = {trace}});
-}
-
 }  // namespace
 
 std::string aside(std::string_view text) {
@@ -110,12 +88,8 @@ Rejection::Rejection(const Spectra& residual, const Spectra& open_loop) {
   const std::vector<double> before = summed(open_loop, open_loop.power.rows);
   for (std::size_t first = 1, end = 0; first + 1 < after.size(); first = end) {
     end = std::min(first + 1 + first / rejection_bands, after.size() - 1);
-    double left = 0;
-    double given = 0;
-    for (std::size_t channel = first; channel < end; ++channel) {
-      left += after[channel];
-      given += before[channel];
-    }
+    const double left = std::accumulate(after.data() + first, after.data() + end, 0.0);
+    const double given = std::accumulate(before.data() + first, before.data() + end, 0.0);
     if (!(left > 0 && given > 0)) continue;
     frequency_hz.push_back(rounded(0.5 * static_cast<double>(first + end - 1) * residual.channel_hz));
     db.push_back(rounded(10 * std::log10(left / given)));
@@ -130,8 +104,7 @@ std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::s
       .x = html::Axis{"frequency, Hz", true},
       .y = html::Axis{modes.is_in_nm ? "nm²/Hz" : "command²/Hz", true},
       .traces = {density_trace(spectra.open_loop, count, 0), density_trace(spectra.residual, count, 1)}};
-  double noise = 0;
-  for (std::size_t mode = 0; mode < count; ++mode) noise += spectra.noise[mode];
+  const double noise = std::accumulate(spectra.noise.data(), spectra.noise.data() + count, 0.0);
   if (noise > 0) chart.rules.emplace_back(html::Rule{false, 2 * noise / spectra.open_loop.rate_hz(), "noise"});
   html::Trace& marks = chart.traces.emplace_back(html::Trace{html::Trace::Kind::dots, 7});
   const std::vector<double> power = summed(spectra.open_loop, count);
@@ -176,7 +149,26 @@ std::string draw_rejection(const Rejection& measured, const std::optional<Reject
 }
 
 std::string draw_psf(const Psf& psf, double pixel_arcsec) {
-  return draw_image(psf) + draw_profile(psf, pixel_arcsec);
+  constexpr std::size_t centre = Psf::side / 2;
+  std::vector<double> sums(centre);
+  std::vector<double> counts(centre);
+  for (std::size_t y = 0; y < Psf::side; ++y) {
+    for (std::size_t x = 0; x < Psf::side; ++x) {
+      const auto ring = static_cast<std::size_t>(
+          std::lround(std::hypot(static_cast<double>(x) - centre, static_cast<double>(y) - centre)));
+      if (ring >= centre) continue;
+      sums[ring] += psf.image[y * Psf::side + x];
+      ++counts[ring];
+    }
+  }
+  html::Trace trace;
+  for (std::size_t ring = 0; ring < centre; ++ring)
+    trace.points.emplace_back(static_cast<double>(ring) * pixel_arcsec, std::max(sums[ring] / counts[ring], 1e-12));
+  const html::Chart profile{.title = "Its mean profile",
+                            .x = html::Axis{"from the star, arcsec"},
+                            .y = html::Axis{"of a perfect star's peak", true},
+                            .traces = {trace}};
+  return draw_image(psf) + draw_logarithmic(profile);
 }
 
 }  // namespace tau0::analysis

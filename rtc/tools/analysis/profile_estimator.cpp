@@ -30,6 +30,30 @@ std::vector<Lenslets> alike_sensors(const Loop& loop) {
   return sensors;
 }
 
+/// Weighted non-negative least squares: the coefficients of the shapes whose sum comes nearest to the values.
+std::vector<double> nonnegative_fit(const std::vector<std::vector<double>>& shapes, std::span<const double> values,
+                                    std::span<const double> weights) {
+  const std::size_t count = shapes.size();
+  algebra::Dense overlaps(count, count);
+  std::vector<double> unexplained(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    unexplained[i] = weighted_dot(weights, shapes[i], values);
+    for (std::size_t j = 0; j <= i; ++j) overlaps(i, j) = overlaps(j, i) = weighted_dot(weights, shapes[i], shapes[j]);
+  }
+  std::vector<double> amounts(count);
+  for (int sweep = 0; sweep < 2000; ++sweep) {
+    double moved = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const double step = overlaps(i, i) > 0 ? std::max(-amounts[i], unexplained[i] / overlaps(i, i)) : 0;
+      amounts[i] += step;
+      moved += std::abs(step);
+      for (std::size_t j = 0; step != 0 && j < count; ++j) unexplained[j] -= step * overlaps(i, j);
+    }
+    if (moved <= 1e-7 * std::accumulate(amounts.begin(), amounts.end(), 0.0)) break;
+  }
+  return amounts;
+}
+
 /// The heights from `first` to before `end`.
 struct Slab {
   std::size_t first = 0;

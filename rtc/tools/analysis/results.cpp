@@ -95,28 +95,12 @@ std::optional<Estimate> Results::estimate(const std::string& key) const {
   return found == estimates_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Results::add_line(const std::string& label, const std::string& text) {
-  figures_.emplace_back(label, text);
-}
-
-void Results::set(const std::string& key, Json value) {
-  json_[key] = std::move(value);
-}
-
-void Results::add_limit(const std::string& text) {
-  limits_.push_back(text);
-}
-
 void Results::attempt(const std::string& subject, const std::function<void()>& action) {
   try {
     action();
   } catch (const InputError& error) {
     add_limit(refusal_of(subject, error));
   }
-}
-
-bool Results::has(const std::string& key) const {
-  return json_.contains(key) && !json_.at(key).is_null();
 }
 
 void Results::add_html(const std::string& title, const std::string& markup) {
@@ -131,8 +115,9 @@ std::string Results::json() const {
 
 std::string Results::page() const {
   std::vector<html::Row> rows;
-  rows.reserve(figures_.size());
-  for (const auto& [label, text] : figures_) rows.emplace_back(html::Row{html::escaped(label), html::escaped(text)});
+  rows.reserve(summary_lines_.size());
+  for (const auto& [label, text] : summary_lines_)
+    rows.emplace_back(html::Row{html::escaped(label), html::escaped(text)});
   std::string limits;
   for (const std::string& text : limits_) limits += html::element("li", html::escaped(text));
   if (!limits.empty()) limits = html::element(R"(div class="warning")", "Limits" + html::element("ul", limits));
@@ -147,7 +132,7 @@ std::string Results::page() const {
 
 std::string Results::summary() const {
   std::string lines;
-  for (const auto& [label, text] : figures_) lines += fmt::format("{:<24} {}\n", label, text);
+  for (const auto& [label, text] : summary_lines_) lines += fmt::format("{:<24} {}\n", label, text);
   for (const std::string& text : limits_) lines += "limit: " + text + "\n";
   return lines;
 }

@@ -58,15 +58,15 @@ class Results {
   /// One that an earlier estimator has added, such as "r0_m".
   [[nodiscard]] std::optional<Estimate> estimate(const std::string& key) const;
   /// Adds to the summary alone.
-  void add_line(const std::string& label, const std::string& text);
+  void add_line(const std::string& label, const std::string& text) { summary_lines_.emplace_back(label, text); }
   /// Sets any other key of analysis.json.
-  void set(const std::string& key, Json value);
+  void set(const std::string& key, Json value) { json_[key] = std::move(value); }
   /// A sentence on what is missing or not to be trusted, and why.
-  void add_limit(const std::string& text);
+  void add_limit(const std::string& text) { limits_.push_back(text); }
   /// If the action throws InputError, that becomes the limit "no `subject`: …".
   void attempt(const std::string& subject, const std::function<void()>& action);
   /// Whether an earlier estimator has set this key.
-  [[nodiscard]] bool has(const std::string& key) const;
+  [[nodiscard]] bool has(const std::string& key) const { return json_.contains(key) && !json_.at(key).is_null(); }
   /// Adds a section to the page. The title is plain text.
   void add_html(const std::string& title, const std::string& markup);
 
@@ -79,7 +79,7 @@ class Results {
   FrameCounts counts_;
   Json json_;
   std::map<std::string, Estimate> estimates_;
-  std::vector<std::pair<std::string, std::string>> figures_;  ///< Each has a label and a text.
+  std::vector<std::pair<std::string, std::string>> summary_lines_;  ///< Each has a label and a text.
   std::vector<std::string> limits_;
   std::string parts_;
 };

@@ -1,15 +1,15 @@
-#include "rtc/tools/analysis/seeing.hpp"
-
+// Estimates r0, the outer scale and the seeing from differential image motion: the variance of the difference of two
+// subapertures' slopes, binned by their separation. Vibrations and tracking errors cancel in it.
 #include <fmt/core.h>
 
-#include <cmath>
+#include <numeric>
 
 #include "rtc/base/statistics.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
-#include "rtc/tools/analysis/centroid_gain.hpp"
-#include "rtc/tools/analysis/pair_fit.hpp"
+#include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/plots.hpp"
+#include "rtc/tools/analysis/slope_model.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -25,6 +25,178 @@ constexpr double first_r0_error = 0.04;  // What the jackknife misses after a se
 // Of its logarithm: always, and after a second. The segments share their large eddies, so the jackknife misses it.
 constexpr double least_outer_scale_error = 0.3;
 constexpr double first_outer_scale_error = 1;
+
+/// The outer scales that are tried, in diameters.
+constexpr double least_outer_scale = 0.25;
+constexpr double most_outer_scale = 64;
+constexpr int outer_scale_steps = 24;
+constexpr int finer_steps = 32;
+constexpr double weighting_outer_scale = 3;  // In diameters.
+/// A bin's independent error, as from the model, over the sampling error of the nearest pairs.
+constexpr double own_error_share = 0.3;
+/// Likewise, of a constant that is expected.
+constexpr double constant_error_share = 0.7;
+
+double outer_scale_at(double step) {
+  return least_outer_scale * std::pow(most_outer_scale / least_outer_scale, step / outer_scale_steps);
+}
+
+std::vector<double> model_variances(const reconstruction::VonKarman& model, std::span<const Point> separations) {
+  std::vector<double> variances;
+  for (const Point apart : separations)
+    variances.push_back(2 * (slope_covariance(model, 0, 0) - slope_covariance(model, apart.x, apart.y)));
+  return variances;
+}
+
+/// For Gaussian slopes, the covariance of two bins follows from the autocorrelation of the slopes' covariance.
+algebra::Dense covariance_of_bins(int across, std::span<const Point> separations) {
+  const auto side = 3 * static_cast<std::size_t>(across) + 1;
+  const auto model = lenslet_turbulence(weighting_outer_scale * across, 4.5 * across);
+  algebra::Dense slopes(side, side);
+  for (std::size_t y = 0; y < side; ++y) {
+    for (std::size_t x = 0; x < side; ++x)
+      slopes(y, x) = slope_covariance(model, static_cast<double>(x), static_cast<double>(y));
+  }
+  const auto at = [](auto& table, int x, int y) -> double& {
+    return table(static_cast<std::size_t>(std::abs(y)), static_cast<std::size_t>(std::abs(x)));
+  };
+  algebra::Dense known(side, side);
+  const auto twice = [&](int x, int y) {
+    double& sum = at(known, x, y);
+    if (sum != 0) return sum;
+    for (int v = -2 * across; v <= 2 * across; ++v) {
+      for (int u = -2 * across; u <= 2 * across; ++u) sum += at(slopes, u, v) * at(slopes, u + x, v + y);
+    }
+    return sum;
+  };
+  algebra::Dense bins(separations.size(), separations.size());
+  for (std::size_t i = 0; i < bins.rows; ++i) {
+    for (std::size_t j = 0; j <= i; ++j) {
+      const Point p = separations[i];
+      const Point q = separations[j];
+      bins(i, j) = 2 * (twice(0, 0) - twice(p.x, p.y) - twice(q.x, q.y));
+      for (const Point sign : {Point{1, 1}, Point{1, -1}, Point{-1, 1}, Point{-1, -1}})
+        bins(i, j) += twice(p.x + sign.x * q.x, p.y + sign.y * q.y) / 2;
+    }
+  }
+  return bins;
+}
+
+/// For each of the sensor's separations, in the covariances' unit. `scales` multiplies each subaperture's slopes, and
+/// is 0 for one that is left out. A separation without pairs gets NaN.
+std::vector<double> pair_variances(const SensorCovariance& sensor, std::span<const double> covariances,
+                                   std::span<const double> scales) {
+  std::vector<double> sums(sensor.separations().size());
+  std::vector<double> counts(sums.size());
+  for (const auto [cell, separation] : sensor.pairs()) {
+    const auto [first, second] = sensor.correlator().cells()[cell];
+    const double a = scales[first % scales.size()];
+    const double b = scales[second % scales.size()];
+    if (a == 0 || b == 0) continue;
+    sums[separation] += a * a * covariances[first] + b * b * covariances[second] - 2 * a * b * covariances[cell];
+    ++counts[separation];
+  }
+  for (std::size_t s = 0; s < sums.size(); ++s) sums[s] = counts[s] > 0 ? sums[s] / counts[s] : NAN;
+  return sums;
+}
+
+/// Generalised least squares, with the covariance that the bins have under turbulence. Neighbouring bins share their
+/// large eddies, of which a run has few, so r0 rests on the small ones. A constant is fitted too. It absorbs errors
+/// that are independent between subapertures, such as that of a centroid which is not quite a mean gradient.
+class PairFit {
+ public:
+  struct Result {
+    double r0_m = 0;  ///< NaN if the variances are not positive.
+    double outer_scale_m = 0;
+    std::vector<double> variances;
+    double misfit = 0;          ///< The relative rms residual at short separations.
+    double constant_share = 0;  ///< Of the turbulence's variance at the first separation.
+  };
+
+  /// `sample` tells which separations have no pairs. `constant_share` is what to expect, if that is known.
+  PairFit(const Lenslets& lenslets, std::span<const Point> separations, std::span<const double> sample,
+          std::optional<double> constant_share)
+      : side_m_(lenslets.side_m),
+        diameter_m_(lenslets.side_m * lenslets.across),
+        separations_(separations.begin(), separations.end()),
+        weights_(algebra::identity(separations.size())) {
+    for (int step = 0; step <= outer_scale_steps; ++step)
+      models_.push_back(
+          model_variances(lenslet_turbulence(outer_scale_at(step) * lenslets.across, lenslets.across), separations));
+    for (std::vector<double>& model : models_) {
+      for (const double constant = constant_share.value_or(0) * model[0]; double& variance : model)
+        variance += constant;
+    }
+    algebra::Dense bins = covariance_of_bins(lenslets.across, separations);
+    const std::vector<double>& usual = models_[outer_scale_steps / 2];
+    const double nearest = bins(0, 0);
+    for (std::size_t i = 0; i < bins.rows; ++i)
+      bins(i, i) += nearest * (std::isnan(sample[i]) ? 1e12 : std::pow(own_error_share * usual[i] / usual[0], 2));
+    if (!algebra::divide_by_positive(weights_, std::move(bins))) throw InputError("the pairs' model is singular");
+    // The constant is fitted along with each model, which amounts to projecting it out of the weights.
+    for (std::size_t i = 0; i < weights_.rows; ++i)
+      to_constant_.push_back(std::accumulate(weights_.row(i).begin(), weights_.row(i).end(), 0.0));
+    const double prior = constant_share ? 1 / (nearest * constant_error_share * constant_error_share) : 0;
+    const double total = std::accumulate(to_constant_.begin(), to_constant_.end(), prior);
+    for (std::size_t i = 0; i < weights_.rows; ++i) {
+      for (std::size_t j = 0; j < weights_.rows; ++j) weights_(i, j) -= to_constant_[i] * to_constant_[j] / total;
+    }
+    for (double& weight : to_constant_) weight /= total;
+  }
+
+  /// The variances are in rad².
+  [[nodiscard]] Result fit(std::span<const double> variances) const {
+    const std::size_t count = separations_.size();
+    Result best{NAN, NAN, std::vector<double>(count), NAN, NAN};
+    double most_explained = 0;
+    for (int fine = 0; fine <= outer_scale_steps * finer_steps; ++fine) {
+      const double step = static_cast<double>(fine) / finer_steps;
+      const std::vector<double> model = model_at(step);
+      double overlap = 0;
+      double power = 0;
+      for (std::size_t i = 0; i < count; ++i) {
+        const double weighted = algebra::dot(weights_.row(i), model);
+        overlap += std::isnan(variances[i]) ? 0 : weighted * variances[i];
+        power += weighted * model[i];
+      }
+      if (overlap <= 0 || overlap * overlap / power <= most_explained) continue;
+      most_explained = overlap * overlap / power;
+      best.r0_m = std::pow(overlap / power / slope_variance_unit(side_m_), -0.6);
+      best.outer_scale_m = outer_scale_at(step) * diameter_m_;
+      for (std::size_t i = 0; i < count; ++i) best.variances[i] = model[i] * overlap / power;
+    }
+    double constant = 0;
+    for (std::size_t i = 0; i < count; ++i)
+      constant += std::isnan(variances[i]) ? 0 : to_constant_[i] * (variances[i] - best.variances[i]);
+    best.constant_share = constant / best.variances[0];
+    double squares = 0;
+    double near = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      best.variances[i] += constant;
+      if (std::isnan(variances[i]) || std::hypot(separations_[i].x, separations_[i].y) > 3) continue;
+      squares += std::pow(variances[i] / best.variances[i] - 1, 2);
+      ++near;
+    }
+    best.misfit = std::sqrt(squares / near);
+    return best;
+  }
+
+ private:
+  [[nodiscard]] std::vector<double> model_at(double step) const {
+    const std::size_t below = std::min(static_cast<std::size_t>(step), models_.size() - 2);
+    std::vector<double> model(separations_.size());
+    for (std::size_t i = 0; i < model.size(); ++i)
+      model[i] = std::lerp(models_[below][i], models_[below + 1][i], step - static_cast<double>(below));
+    return model;
+  }
+
+  double side_m_;
+  double diameter_m_;
+  std::vector<Point> separations_;
+  std::vector<std::vector<double>> models_;  ///< For outer scales on a logarithmic grid.
+  algebra::Dense weights_;                   ///< Separations × separations.
+  std::vector<double> to_constant_;
+};
 
 /// Spots that move far are truncated by their windows, and r0 comes out too large by about this share. It is a bound on
 /// what simulated open loops show.
@@ -101,14 +273,15 @@ void report_pairs(const SensorCovariance& sensor, const std::vector<std::vector<
   results.add_html("Seeing", html::draw(chart) + aside(legend));
 }
 
-void report_outer_scale(const Lenslets& lenslets, double seconds, double outer_scale_m,
-                        std::span<const double> logarithms, Results& results) {
+void report_outer_scale(const Lenslets& lenslets, double seconds, const Jackknife<PairFit::Result>& fits,
+                        Results& results) {
+  const double outer_scale_m = fits.best.outer_scale_m;
+  const double scatter = fits.estimate([](const auto& trial) { return std::log(trial.outer_scale_m); }, 0).error;
   const double diameter_m = lenslets.side_m * lenslets.across;
-  const double error =
-      std::hypot(jackknife_error(logarithms), least_outer_scale_error, first_outer_scale_error / std::sqrt(seconds));
+  const double error = std::hypot(scatter, least_outer_scale_error, first_outer_scale_error / std::sqrt(seconds));
   // A pupil hardly tells a large outer scale from a larger one, so the upper error is stated.
-  if (outer_scale_m < 1.01 * PairFit::least_outer_scale * diameter_m ||
-      outer_scale_m > PairFit::most_outer_scale * diameter_m / 4 || error > std::log(2.5)) {
+  if (outer_scale_m < 1.01 * least_outer_scale * diameter_m || outer_scale_m > most_outer_scale * diameter_m / 4 ||
+      error > std::log(2.5)) {
     return results.add_limit(fmt::format(
         "no outer scale: the best fit is {:.3g} m, but this pupil and so short a run do not fix it", outer_scale_m));
   }
@@ -163,17 +336,13 @@ void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, 
                                  std::isnan(misfit) ? 100 : 100 * misfit),
                      "check the interaction matrix, and leave out calibrations with --first-frame");
   }
-  std::vector<double> r0_logarithms;
-  std::vector<double> outer_logarithms;
-  for (std::size_t segment = 0; segment + 1 < bins.size(); ++segment) {
-    const PairFit::Result trial = fit.fit(bins[segment]);
-    r0_logarithms.push_back(std::log(trial.r0_m));
-    outer_logarithms.push_back(std::log(trial.outer_scale_m));
-  }
+  Jackknife<PairFit::Result> fits{best};
+  for (std::size_t segment = 0; segment + 1 < bins.size(); ++segment) fits.trials.push_back(fit.fit(bins[segment]));
+  const double r0_scatter = fits.estimate([](const auto& trial) { return std::log(trial.r0_m); }, 0).error;
   const double seconds = static_cast<double>(first.correlator().count()) / loop.system.rate_hz;
   const double of_gain = 1.2 * scales[0].gain.error / scales[0].gain.value;
-  const double share = std::hypot(jackknife_error(r0_logarithms), of_gain,
-                                  std::hypot(truncation, r0_model_error, first_r0_error / std::sqrt(seconds)));
+  const double share =
+      std::hypot(r0_scatter, of_gain, std::hypot(truncation, r0_model_error, first_r0_error / std::sqrt(seconds)));
   if (!(share < most_r0_error)) {
     throw InputError("the turbulence changes too much within the run",
                      "choose a steady part with --first-frame and --frames");
@@ -181,7 +350,7 @@ void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, 
   const double seeing_arcsec = 0.976 * r0_wavelength_m / best.r0_m / radians_per_arcsec;
   results.add_estimate("r0_m", "r0 at 500 nm", {best.r0_m, share * best.r0_m}, "m");
   results.add_estimate("seeing_arcsec", "seeing at 500 nm", {seeing_arcsec, share * seeing_arcsec}, "arcsec");
-  report_outer_scale(first.lenslets(), seconds, best.outer_scale_m, outer_logarithms, results);
+  report_outer_scale(first.lenslets(), seconds, fits, results);
   results.set("centroid_gain", json_of(scales[0].gain));
   if (!scales[0].limit.empty()) results.add_limit(scales[0].limit);
   if (truncation > 0.03)

@@ -5,7 +5,6 @@
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/plots.hpp"
-#include "rtc/tools/analysis/seeing.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -26,22 +25,13 @@ std::string gain_map(const std::string& name, const Lenslets& lenslets, const Su
   return html::element("figure", html::element("figcaption", html::escaped(name)) + html::element(opening, squares));
 }
 
-Json gains_json(const SubapertureGains& found) {
-  Json values = Json::array();
-  Json errors = Json::array();
-  for (const Estimate& gain : found.gains) {
-    values.push_back(rounded(gain.value));
-    errors.push_back(rounded(gain.error));
+void set_gains(Json& sensor, const SubapertureGains& found) {
+  sensor["bad_windows"] = Json::array();
+  for (std::size_t w = 0; w < found.gains.size(); ++w) {
+    sensor["gains"]["value"].push_back(rounded(found.gains[w].value));
+    sensor["gains"]["error"].push_back(rounded(found.gains[w].error));
+    if (!found.faults[w].empty()) sensor["bad_windows"].push_back({{"window", w}, {"fault", found.faults[w]}});
   }
-  return {{"value", values}, {"error", errors}};
-}
-
-Json faults_json(const SubapertureGains& found) {
-  Json list = Json::array();
-  for (std::size_t w = 0; w < found.faults.size(); ++w) {
-    if (!found.faults[w].empty()) list.push_back({{"window", w}, {"fault", found.faults[w]}});
-  }
-  return list;
 }
 
 class SlopeEstimator final : public Estimator {
@@ -92,8 +82,7 @@ class SlopeEstimator final : public Estimator {
       Json& entry = list[sensor->lenslets().sensor];
       entry["noise_px"] = rounded(std::sqrt(median(sensor->noise())));
       if (!found) continue;
-      entry["gains"] = gains_json(*found);
-      entry["bad_windows"] = faults_json(*found);
+      set_gains(entry, *found);
       results.add_line("gains of " + name_of(*sensor),
                        fmt::format("{:.1f}% rms about 1, each ± {:.1f}%; {} bad", 100 * found->scatter,
                                    100 * found->error, entry["bad_windows"].size()));

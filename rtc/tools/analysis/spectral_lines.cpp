@@ -1,7 +1,6 @@
 #include "rtc/tools/analysis/spectral_lines.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <numbers>
 #include <numeric>
 
@@ -106,7 +105,7 @@ double excess_of(const Spectra& spectra, std::size_t stream, const SpectralLine&
   return excess > (stream == line.stream ? 0 : 5 * continuum_of(spectra, stream, line)) ? excess : 0;
 }
 
-analysis::Estimate variance_at(const Spectra& spectra, const SpectralLine& line) {
+Estimate variance_at(const Spectra& spectra, const SpectralLine& line) {
   double variance = 0;
   double squared_error = 0;
   for (std::size_t stream = 0; stream < spectra.power.rows; ++stream) {

@@ -36,6 +36,6 @@ double lowest_line_hz(const Spectra& spectra);
 /// A line's power in one stream: that of its three channels above the continuum, or 0 if that is not significant.
 double excess_of(const Spectra& spectra, std::size_t stream, const SpectralLine& line);
 /// Over all streams. The spectra may be others of the same streams, such as the residual's.
-analysis::Estimate variance_at(const Spectra& spectra, const SpectralLine& line);
+Estimate variance_at(const Spectra& spectra, const SpectralLine& line);
 
 }  // namespace tau0::analysis

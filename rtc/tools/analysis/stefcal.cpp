@@ -1,13 +1,15 @@
-#include "rtc/tools/analysis/stefcal.hpp"
-
+// Estimates each subaperture's gain: the diagonal G that brings G·D·Gᵀ nearest to the measured covariance M of nearby
+// slopes, where D is that of turbulence.
+//
+// StEFCal's alternating updates find it in the plain norm. That shows dead and reversed subapertures, but the few large
+// eddies of a run leave it 10 to 20% off. A second set of alternating updates weights the misfit with D's inverse, so
+// that the many small eddies count as much as those.
 #include <fmt/core.h>
 
-#include <cmath>
 #include <utility>
 
-#include "rtc/base/algebra/dense.hpp"
-#include "rtc/base/error.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/slope_model.hpp"
 
 namespace tau0::analysis {

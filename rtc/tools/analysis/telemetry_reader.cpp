@@ -25,10 +25,6 @@ std::unique_ptr<TelemetrySource> open_source(const TelemetryOptions& options) {
   return open_controller(client_for(*options.at, options.token_file), options.takes_history);
 }
 
-void add_rows(std::vector<float>& rows, std::span<const float> row) {
-  rows.insert(rows.end(), row.begin(), row.end());
-}
-
 }  // namespace
 
 TelemetryReader::TelemetryReader(const TelemetryOptions& options)
@@ -36,7 +32,6 @@ TelemetryReader::TelemetryReader(const TelemetryOptions& options)
       first_frame_(options.first_frame),
       most_frames_(options.frames.value_or(UINT64_MAX)),
       loop_(describe_loop(options, *source_)),
-
       depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {}
 
 // Goes on to the next entry that can be used, and counts those that cannot.
@@ -101,8 +96,8 @@ void TelemetryReader::append(const SourceEntry& entry, bool is_bridge) {
     }
     if (entry.head.saturated > saturated_share * static_cast<double>(entry.command.size())) ++block_.saturated_frames;
   }
-  add_rows(slopes_, last_slopes_);
-  add_rows(applied_commands_, last_applied_);
+  slopes_.insert(slopes_.end(), last_slopes_.begin(), last_slopes_.end());
+  applied_commands_.insert(applied_commands_.end(), last_applied_.begin(), last_applied_.end());
   ++block_.frames;
 }
 
@@ -158,7 +153,7 @@ const Block* TelemetryReader::next() {
   block_.frames = 0;
   for (std::vector<float>* rows : {&slopes_, &applied_commands_}) rows->clear();
   while (block_.frames < Block::most_frames && (waiting_ || fetch())) {
-    if (waiting_ && !take(*waiting_)) break;
+    if (!take(*waiting_)) break;
     waiting_.reset();
   }
   if (block_.frames == 0) return nullptr;
