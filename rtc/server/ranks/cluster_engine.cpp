@@ -1,7 +1,5 @@
 #include "rtc/server/ranks/cluster_engine.hpp"
 
-#include "rtc/server/ranks/worker_rank.hpp"
-
 namespace tau0::cluster {
 
 class ClusterEngine::RemoteSource final : public Source {
@@ -18,9 +16,7 @@ class ClusterEngine::RemoteSource final : public Source {
   [[nodiscard]] std::string_view timing_method() const noexcept override { return summary().timing_method; }
   [[nodiscard]] std::string path() const override { return summary().path; }
   [[nodiscard]] Counters counters() const override { return summary().counters; }
-  [[nodiscard]] FrameRingHeader final_header() const override {
-    return {.head = summary().head, .ignored = summary().ignored, .restarts = summary().restarts};
-  }
+  [[nodiscard]] FrameRingHeader final_header() const override { return summary().header; }
 
  private:
   [[nodiscard]] const SourceSummary& summary() const noexcept {

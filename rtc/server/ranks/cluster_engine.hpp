@@ -3,8 +3,7 @@
 #pragma once
 
 #include "rtc/server/ranks/combiner.hpp"
-#include "rtc/server/ranks/share_loop.hpp"
-#include "rtc/server/ranks/summary.hpp"
+#include "rtc/server/ranks/worker_rank.hpp"
 
 namespace tau0::cluster {
 

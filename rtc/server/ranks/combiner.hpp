@@ -8,7 +8,6 @@
 #include "rtc/realtime/loop/frame_loop.hpp"
 #include "rtc/realtime/monitoring/tally.hpp"
 #include "rtc/realtime/transport/wiring.hpp"
-#include "rtc/server/ranks/matcher.hpp"
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/ranks/swap_coordinator.hpp"
 

@@ -20,21 +20,21 @@ std::uint64_t digest_of_file(const std::filesystem::path& path) {
 }
 
 /// The configuration first, and then each of its texts that names a file.
-ConfigDigest papers_of(const Config& config) {
-  ConfigDigest papers{{config.path.string(), digest_of_file(config.path)}};
+ConfigDigest digest_of_config(const Config& config) {
+  ConfigDigest files{{config.path.string(), digest_of_file(config.path)}};
   for (const std::filesystem::path& path : config.inputs) {
     std::error_code failure;
     if (is_regular_file(path, failure) &&
-        std::ranges::count(papers, path.string(), &ConfigDigest::value_type::first) == 0)
-      papers.emplace_back(path.string(), digest_of_file(path));
+        std::ranges::count(files, path.string(), &ConfigDigest::value_type::first) == 0)
+      files.emplace_back(path.string(), digest_of_file(path));
   }
-  return papers;
+  return files;
 }
 
 }  // namespace
 
 void compare_config_digests(Ranks& ranks, const Config& config) {
-  std::vector<Message> messages = ranks.gather(Message::of(MessageType::set_up, papers_of(config)));
+  std::vector<Message> messages = ranks.gather(Message::of(MessageType::set_up, digest_of_config(config)));
   const auto roots = messages[0].take<ConfigDigest>();
   for (unsigned rank = 1; rank < messages.size(); ++rank) {
     const auto others = messages[rank].take<ConfigDigest>();

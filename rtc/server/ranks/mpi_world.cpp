@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "rtc/base/error.hpp"
-#include "rtc/base/pages.hpp"
 #include "rtc/server/ranks/loopback.hpp"
 
 namespace tau0::cluster {

@@ -121,21 +121,16 @@ void Ranks::flush() {
   for (Peer& other : peers_) wait_until(other.rank, [&] { return other.channel.is_delivered(); });
 }
 
-std::optional<Message> Ranks::try_receive(unsigned rank) {
-  std::optional<Message> message = peer(rank).channel.try_receive();
-  if (message && message->type() == MessageType::failure) throw_failure(name_of(rank), *message);
-  if (message && message->type() == MessageType::shutdown) {
-    has_root_ended_ = true;
-    message->read(is_whole_);
-    throw RootEnded();
-  }
-  return message;
-}
-
 Message Ranks::receive(unsigned rank) {
   for (;;) {
     wait_until(rank, [&] { return has_message(rank); });
-    if (std::optional<Message> message = try_receive(rank)) return std::move(*message);
+    std::optional<Message> message = peer(rank).channel.try_receive();
+    if (!message) continue;
+    if (message->type() == MessageType::failure) throw_failure(name_of(rank), *message);
+    if (message->type() != MessageType::shutdown) return std::move(*message);
+    has_root_ended_ = true;
+    message->read(is_whole_);
+    throw RootEnded();
   }
 }
 

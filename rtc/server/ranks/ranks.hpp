@@ -74,7 +74,6 @@ class Ranks {
   };
 
   Peer& peer(unsigned rank) { return peers_.at(is_root() ? rank - 1 : 0); }
-  std::optional<Message> try_receive(unsigned rank);
   void run_message_thread(const std::stop_token& stop);
   void shut_down_others();
   void await_shutdown();

@@ -1,9 +1,10 @@
 #include "rtc/server/ranks/share.hpp"
 
 #include <fmt/core.h>
-#include <xxhash.h>
 
-#include "rtc/model/keys.hpp"
+#include <algorithm>
+
+#include "rtc/base/error.hpp"
 
 namespace tau0::cluster {
 namespace {
@@ -33,15 +34,6 @@ std::vector<unsigned> ranks_of_sensors(const Config& config, unsigned ranks) {
       throw InputError(fmt::format("{}: sensors: none has rank {}, but each rank needs one", file, rank), hint);
   }
   return owners;
-}
-
-/// The rows of all that a set holds for each sensor.
-std::vector<const KeyRow*> calibration_rows() {
-  std::vector<const KeyRow*> rows;
-  for (const KeyRow& row : parameter_table()) {
-    if (row.owner == Owner::sensor && row.storage != Storage::none) rows.push_back(&row);
-  }
-  return rows;
 }
 
 }  // namespace
@@ -80,30 +72,6 @@ Parameters Share::parameters_of(const Parameters& whole, std::shared_ptr<const M
       .matrix = std::move(matrix), .limit = whole.limit, .offset = whole.offset, .mode = LoopMode::reconstruct};
   for (const std::size_t sensor : sensors) own.sensors.push_back(whole.sensors.at(sensor));
   return own;
-}
-
-void write_calibration(Message& message, const Parameters& set, std::size_t sensor) {
-  for (const KeyRow* row : calibration_rows())
-    row->storage == Storage::scalar ? message.write(row->get(set, sensor))
-                                    : message.write(row->values.read(set, sensor));
-}
-
-void read_calibration(Message& message, Parameters& set, std::size_t sensor) {
-  for (const KeyRow* row : calibration_rows())
-    row->storage == Storage::scalar ? row->set(set, sensor, message.take<double>())
-                                    : message.read(row->values.write(set, sensor));
-}
-
-std::uint64_t digest_of_calibrations(const Parameters& set) {
-  std::uint64_t digest = 0;
-  const auto add = [&](auto values) { digest = XXH3_64bits_withSeed(values.data(), values.size_bytes(), digest); };
-  for (const KeyRow* row : calibration_rows()) {
-    for (std::size_t sensor = 0; sensor < set.sensors.size(); ++sensor) {
-      const double number = row->storage == Storage::scalar ? row->get(set, sensor) : 0;
-      row->storage == Storage::scalar ? add(std::span(&number, 1)) : add(LiveKey{row, sensor}.stored(set));
-    }
-  }
-  return digest;
 }
 
 }  // namespace tau0::cluster

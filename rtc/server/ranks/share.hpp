@@ -2,7 +2,6 @@
 #pragma once
 
 #include "rtc/formats/config/config.hpp"
-#include "rtc/server/ranks/message.hpp"
 
 namespace tau0::cluster {
 
@@ -19,11 +18,5 @@ struct Share {
 
 /// As the sensors' `rank` keys say, or else evenly and in order. Throws InputError if a rank would have no sensor.
 std::vector<Share> share_out(const Config& config, unsigned ranks);
-
-// Every live key of one sensor.
-void write_calibration(Message& message, const Parameters& set, std::size_t sensor);
-void read_calibration(Message& message, Parameters& set, std::size_t sensor);
-/// Of all that the ranks need to know of a set, but its matrix.
-std::uint64_t digest_of_calibrations(const Parameters& set);
 
 }  // namespace tau0::cluster

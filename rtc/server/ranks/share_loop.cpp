@@ -5,11 +5,6 @@
 #include "rtc/server/ranks/combiner.hpp"
 
 namespace tau0::cluster {
-namespace {
-
-constexpr std::int64_t drift_divisor = 10'000;  // Two clocks are taken to drift apart by at most 100 ppm.
-
-}  // namespace
 
 std::int64_t status_interval_ns(const System& system) noexcept {
   return static_cast<std::int64_t>(std::clamp(0.9 * ns_per_s / system.rate_hz, 100.0 * ns_per_us, 10.0 * ns_per_ms));
@@ -80,10 +75,6 @@ void ShareLoop::stop() {
   ranks_.release_world();
 }
 
-void ShareLoop::stage(const Parameters& parameters) {
-  version_ready_ = engine_.stage_scheduled(parameters);
-}
-
 // Messages first, so that after a stall of this rank no rank is taken for silent.
 void ShareLoop::poll() noexcept {
   world_.progress();
@@ -111,6 +102,7 @@ void ShareLoop::apply_root_status(std::int64_t now_ns) noexcept {
     root_status_ = root_status;
     // They took some time to come, so this errs toward earlier pixels, and never flatters the latency.
     const std::int64_t lead_ns = ranks_.has_root_clock(ranks_.rank()) ? 0 : tau0::now_ns() - root_status.time_ns;
+    constexpr std::int64_t drift_divisor = 10'000;  // Two clocks are taken to drift apart by at most 100 ppm.
     const std::int64_t drift_ns = (now_ns - std::exchange(lead_taken_ns_, now_ns)) / drift_divisor + 1;
     clock_lead_ns_ = clock_lead_ns_ ? std::min(lead_ns, *clock_lead_ns_ + drift_ns) : lead_ns;
     version_requested_ = root_status.staged;

@@ -6,7 +6,6 @@
 #include "rtc/realtime/loop/engine.hpp"
 #include "rtc/server/ranks/exchange.hpp"
 #include "rtc/server/ranks/ranks.hpp"
-#include "rtc/server/ranks/shared_status.hpp"
 
 namespace tau0::cluster {
 
@@ -30,7 +29,7 @@ class ShareLoop final : private FrameObserver {
   void stop();
 
   /// Makes a set ready, which the loop adopts when the root says so. The one before must have been adopted.
-  void stage(const Parameters& parameters);
+  void stage(const Parameters& parameters) { version_ready_ = engine_.stage_scheduled(parameters); }
 
   // For any thread: from the root's status.
   [[nodiscard]] std::uint64_t version_requested() const noexcept { return version_requested_; }

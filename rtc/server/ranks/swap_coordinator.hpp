@@ -2,8 +2,6 @@
 // they all skip on a machine that is too slow. Real-time, but for the constructor.
 #pragma once
 
-#include <vector>
-
 #include "rtc/model/system.hpp"
 #include "rtc/server/ranks/matcher.hpp"
 #include "rtc/server/ranks/shared_status.hpp"

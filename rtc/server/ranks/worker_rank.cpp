@@ -1,12 +1,23 @@
 #include "rtc/server/ranks/worker_rank.hpp"
 
+#include <xxhash.h>
+
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/server/ranks/summary.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::cluster {
 namespace {
 
 constexpr std::size_t floats_per_message = std::size_t{1} << 18;
+
+/// The rows of all that a set holds for each sensor.
+std::vector<const KeyRow*> calibration_rows() {
+  std::vector<const KeyRow*> rows;
+  for (const KeyRow& row : parameter_table()) {
+    if (row.owner == Owner::sensor && row.storage != Storage::none) rows.push_back(&row);
+  }
+  return rows;
+}
 
 class WorkerRank {
  public:
@@ -34,7 +45,9 @@ class WorkerRank {
       cameras.close();
       throw;
     }
-    for (const Source* source : sources) summary.push_back(SourceSummary::of(*source));
+    for (const Source* source : sources)
+      summary.push_back(
+          {std::string(source->timing_method()), source->path(), source->counters(), source->final_header()});
     cameras.close();
     ranks_.send(0, Message::of(MessageType::summary, summary));
   }
@@ -97,7 +110,11 @@ void serve(Ranks& ranks, const Share& share, Engine& engine, Parameters paramete
 void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Parameters& whole, bool has_matrix,
                      std::uint64_t version_before) {
   Message first = Message::of(MessageType::update, version_before, has_matrix);
-  for (const std::size_t sensor : share.sensors) write_calibration(first, whole, sensor);
+  for (const std::size_t sensor : share.sensors) {
+    for (const KeyRow* row : calibration_rows())
+      row->storage == Storage::scalar ? first.write(row->get(whole, sensor))
+                                      : first.write(row->values.read(whole, sensor));
+  }
   ranks.send(rank, first);
   if (!has_matrix) return;
   const std::shared_ptr<const Matrix> matrix = share.view_of(whole.matrix);
@@ -111,8 +128,11 @@ void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Para
 
 Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, Parameters parameters) {
   const auto has_matrix = first.take<bool>();
-  for (std::size_t sensor = 0; sensor < parameters.sensors.size(); ++sensor)
-    read_calibration(first, parameters, sensor);
+  for (std::size_t sensor = 0; sensor < parameters.sensors.size(); ++sensor) {
+    for (const KeyRow* row : calibration_rows())
+      row->storage == Storage::scalar ? row->set(parameters, sensor, first.take<double>())
+                                      : first.read(row->values.write(parameters, sensor));
+  }
   if (!has_matrix) return parameters;
   auto matrix = std::make_shared<Matrix>(share.system.actuator_count(), share.slopes.size());
   for (std::span<float> left = matrix->stored(); !left.empty();) {
@@ -122,6 +142,18 @@ Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, 
   }
   parameters.matrix = std::move(matrix);
   return parameters;
+}
+
+std::uint64_t digest_of_calibrations(const Parameters& set) {
+  std::uint64_t digest = 0;
+  const auto add = [&](auto values) { digest = XXH3_64bits_withSeed(values.data(), values.size_bytes(), digest); };
+  for (const KeyRow* row : calibration_rows()) {
+    for (std::size_t sensor = 0; sensor < set.sensors.size(); ++sensor) {
+      const double number = row->storage == Storage::scalar ? row->get(set, sensor) : 0;
+      row->storage == Storage::scalar ? add(std::span(&number, 1)) : add(LiveKey{row, sensor}.stored(set));
+    }
+  }
+  return digest;
 }
 
 }  // namespace tau0::cluster

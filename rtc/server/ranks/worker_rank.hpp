@@ -8,7 +8,19 @@
 
 namespace tau0::cluster {
 
-/// Where such a rank's frames come from.
+struct SourceSummary {
+  std::string timing_method;
+  std::string path;
+  Counters counters;
+  FrameRingHeader header{};
+
+  static auto fields(auto& self) { return std::tie(self.timing_method, self.path, self.counters, self.header); }
+};
+
+/// What a rank tells the root when its loop has stopped, at the root's request or on a signal.
+using Summary = std::vector<SourceSummary>;
+
+/// Where a rank's frames come from.
 class RankSources {
  public:
   virtual ~RankSources() = default;
@@ -31,5 +43,7 @@ void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Para
                      std::uint64_t version_before);
 /// The other rank's side, for the message that begins them.
 Parameters receive_parameters(Ranks& ranks, Message& first, const Share& share, Parameters parameters);
+/// Of all that the ranks need to know of a set, but its matrix.
+std::uint64_t digest_of_calibrations(const Parameters& set);
 
 }  // namespace tau0::cluster
