@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"

@@ -2,10 +2,6 @@
 // to read are InputErrors that name the file.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "rtc/formats/config/optics.hpp"
 #include "rtc/tools/reconstruction/basis.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"

@@ -6,12 +6,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/statistics.hpp"
-#include "rtc/tools/reconstruction/truncation.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -49,12 +47,11 @@ std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> position
     responses.resize(std::max(responses.size(), positions[i].mirror + 1));
     responses[positions[i].mirror].push_back(stats.responses[i]);
   }
-  std::vector<double> least(responses.size());
-  std::ranges::transform(responses, least.begin(),
-                         [&](const auto& mirror) { return mirror.empty() ? 0 : least_share * median(mirror); });
+  std::vector<double> medians(responses.size());
+  std::ranges::transform(responses, medians.begin(), median<double>);
   std::vector<std::size_t> masters;
   for (std::size_t i = 0; i < positions.size(); ++i) {
-    if (stats.responses[i] >= least[positions[i].mirror]) {
+    if (stats.responses[i] >= least_share * medians[positions[i].mirror]) {
       masters.push_back(i);
     } else {
       slaved.push_back(stats.live[i]);

@@ -2,11 +2,8 @@
 // modal.
 #pragma once
 
-#include <optional>
-
 #include "rtc/tools/reconstruction/basis.hpp"
 #include "rtc/tools/reconstruction/interaction_stats.hpp"
-#include "rtc/tools/reconstruction/reconstructor.hpp"
 
 namespace tau0::reconstruction {
 
@@ -38,5 +35,7 @@ struct Settings {
 
 /// Throws InputError, with the cause, for a matrix that would give no sound reconstructor.
 Reconstructor invert(const Interaction& interaction, const Settings& settings = {});
+/// A step of `invert`. Sets `kept`, `noise` and `method`, given the result's singular values, and adds to its warnings.
+void truncate(Reconstructor& result, const InteractionStats& stats, const Settings& settings);
 
 }  // namespace tau0::reconstruction

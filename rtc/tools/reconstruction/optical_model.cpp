@@ -1,7 +1,5 @@
 #include "rtc/tools/reconstruction/optical_model.hpp"
 
-#include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "rtc/base/statistics.hpp"
@@ -29,9 +27,8 @@ SubapertureGrid subaperture_grid(const Sensor& sensor, double diameter_m) {
   std::vector<double> gaps(subapertures.size(), subapertures.size() == 1 ? 1 : HUGE_VAL);
   for (std::size_t i = 0; i < subapertures.size(); ++i) {
     for (std::size_t j = 0; j < subapertures.size(); ++j) {
-      if (i != j)
-        gaps[i] =
-            std::min(gaps[i], std::hypot(subapertures[i].x - subapertures[j].x, subapertures[i].y - subapertures[j].y));
+      const double gap = std::hypot(subapertures[i].x - subapertures[j].x, subapertures[i].y - subapertures[j].y);
+      if (i != j) gaps[i] = std::min(gaps[i], gap);
     }
   }
   const auto [left, right] = std::ranges::minmax(subapertures, {}, &Point::x);

@@ -2,9 +2,6 @@
 // optical path in metres, sampled at points of the pupil.
 #pragma once
 
-#include <span>
-#include <vector>
-
 #include "rtc/tools/reconstruction/basis.hpp"
 #include "rtc/tools/reconstruction/turbulence.hpp"
 

@@ -1,11 +1,7 @@
 // A reconstructor (control matrix) with what is known of its making, and its summary and files.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
-#include <span>
-#include <string>
-#include <vector>
 
 #include "rtc/base/algebra/dense.hpp"
 

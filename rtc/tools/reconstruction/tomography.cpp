@@ -68,15 +68,11 @@ void check_system(const Interaction& interaction, const System& system) {
 }
 
 void select(TomographyProblem& problem, const System& system) {
-  std::size_t first_slope = 0;
-  std::size_t used = 0;
-  for (const SensorModel& sensor : problem.sensors) {
-    Selection selection{used};
-    for (; used < problem.stats.slopes.size() && problem.stats.slopes[used] < first_slope + sensor.slope_count();
-         ++used)
-      selection.own.push_back(problem.stats.slopes[used] - first_slope);
-    first_slope += sensor.slope_count();
-    problem.selections.push_back(std::move(selection));
+  const std::vector<std::size_t>& slopes = problem.stats.slopes;
+  for (std::size_t sensor = 0, used = 0; sensor < system.sensors.size(); ++sensor) {
+    Selection& selection = problem.selections.emplace_back(Selection{used});
+    for (; used < slopes.size() && slopes[used] < system.first_slope(sensor + 1); ++used)
+      selection.own.push_back(slopes[used] - system.first_slope(sensor));
   }
   std::vector<std::size_t> idle = problem.settings.metadata.unused_actuators;
   idle.insert(idle.end(), problem.model_fit.dead.begin(), problem.model_fit.dead.end());

@@ -5,7 +5,6 @@
 
 #include "rtc/formats/config/optics.hpp"
 #include "rtc/tools/reconstruction/interaction_stats.hpp"
-#include "rtc/tools/reconstruction/reconstructor.hpp"
 
 namespace tau0::reconstruction {
 

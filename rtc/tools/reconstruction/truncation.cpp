@@ -1,5 +1,4 @@
-#include "rtc/tools/reconstruction/truncation.hpp"
-
+// Truncates an SVD: decides how many singular values a reconstructor may use, and refuses a matrix with too few.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/inversion.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -102,10 +102,7 @@ void truncate(Reconstructor& result, const InteractionStats& stats, const Settin
   const bool is_chosen = is_counted || settings.condition || settings.tikhonov;
   result.kept =
       count_above(values, values[0] / settings.condition.value_or(is_chosen ? most_condition : default_condition));
-  if (is_counted) {
-    const std::size_t count = chosen_count(values, *settings.keep);
-    result.kept = std::min(result.kept, count);
-  }
+  if (is_counted) result.kept = std::min(result.kept, chosen_count(values, *settings.keep));
   if (!is_chosen) {
     const bool is_noise_the_limit = above_noise < result.kept;
     result.kept = std::min(result.kept, above_noise);

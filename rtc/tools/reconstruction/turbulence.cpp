@@ -1,7 +1,5 @@
 #include "rtc/tools/reconstruction/turbulence.hpp"
 
-#include <numeric>
-
 namespace tau0::reconstruction {
 
 VonKarman::VonKarman(double outer_scale, double r0, double wavelength, double steps_per_unit, std::size_t steps)
