@@ -223,4 +223,38 @@ Proposal Designer::propose(const Filter& in_force) const {
   return {std::move(smoothed), std::move(single)};
 }
 
+Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::ModalLaw& law,
+                       const Design& design, double optical_gain) {
+  const System& system = loop.system;
+  Parameters parameters = *loop.parameters;
+  parameters.gain = analysis::rounded(std::ranges::max(design.gains) / optical_gain);
+  std::vector<double> relative_gains = design.gains;
+  for (double& share : relative_gains) share /= parameters.gain * optical_gain;
+  auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
+  std::ranges::transform(
+      with_relative_gains(analysis::matrix_in_force(system, parameters), modes, relative_gains).values,
+      matrix->stored().begin(), [](double value) { return static_cast<float>(value); });
+  // Rounding would leave a trace in the rows of a dead actuator, or of a mirror that only takes an offload.
+  const std::size_t slopes = system.slope_count();
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
+      const bool has_piston = system.mirrors[m].removes_piston && std::ranges::count(law.mirrors, m) > 0;
+      if (analysis::is_zero_row(*parameters.matrix, a) && !has_piston)
+        std::ranges::fill(matrix->stored().subspan(a * slopes, slopes), 0);
+    }
+  }
+  parameters.matrix = std::move(matrix);
+  if (design.filter == law.filter) return parameters;
+
+  parameters.laws.resize(system.mirrors.size());
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const Filter filter =
+        std::ranges::count(law.mirrors, m) > 0 ? design.filter : Filter::of(parameters.laws[m], parameters.leak);
+    parameters.laws[m].numerator = {filter.numerator.begin(), filter.numerator.end()};
+    parameters.laws[m].denominator = {filter.denominator.begin(), filter.denominator.end()};
+  }
+  parameters.leak = 0;
+  return parameters;
+}
+
 }  // namespace tau0::tuning

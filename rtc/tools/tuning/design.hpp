@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "rtc/tools/analysis/loop_response.hpp"
+#include "rtc/tools/analysis/modal_law.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
 
 namespace tau0::tuning {
@@ -78,5 +79,10 @@ class Designer {
   algebra::Dense power_;
   double noise_ = 0;
 };
+
+/// The loop's parameters with this design. The controller's gain becomes the highest mode's, and the matrix has the
+/// others' shares of that. A new filter holds the leak, which the controller would apply to a notch's poles too.
+Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::ModalLaw& law,
+                       const Design& design, double optical_gain);
 
 }  // namespace tau0::tuning

@@ -1,12 +1,13 @@
 #include "rtc/tools/tuning/trial.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/tools/tuning/tuned_parameters.hpp"
+#include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::tuning {
 namespace {
@@ -91,6 +92,25 @@ class Trial {
 };
 
 }  // namespace
+
+std::vector<Setting> settings_of(const System& system, const Parameters& parameters,
+                                 const std::filesystem::path& path) {
+  FitsWriter writer(path, {system.actuator_count(), system.slope_count()}, "reconstructor: actuators x slopes");
+  std::vector<float> buffer(system.slope_count());
+  for (std::size_t a = 0; a < system.actuator_count(); ++a) writer.append(parameters.matrix->rows(a, buffer));
+  writer.commit();
+  // With a key of its own, a matrix takes none of the configuration's conventions.
+  std::vector<Setting> settings{Setting{"reconstructor.matrix", path.filename().string(), path},
+                                Setting{"reconstructor.transpose", "false"},
+                                Setting{"controller.gain", fmt::format("{}", parameters.gain)},
+                                Setting{"controller.leak", fmt::format("{}", parameters.leak)}};
+  const auto list_of = [](const std::vector<float>& values) { return fmt::format("[{}]", fmt::join(values, ",")); };
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    settings.emplace_back(Setting{calibration::mirror_key(m, "numerator"), list_of(parameters.law(m).numerator)});
+    settings.emplace_back(Setting{calibration::mirror_key(m, "denominator"), list_of(parameters.law(m).denominator)});
+  }
+  return settings;
+}
 
 TrialResult run_trial(const control::Client& client, const analysis::Loop& loop, const ModalAccumulator& accumulator,
                       const Parameters& tuned) {

@@ -2,6 +2,7 @@
 // restores the old ones if it grows.
 #pragma once
 
+#include "rtc/formats/config/update.hpp"
 #include "rtc/formats/control/client.hpp"
 #include "rtc/tools/analysis/modal_accumulator.hpp"
 
@@ -15,6 +16,9 @@ struct TrialResult {
   std::uint64_t version = 0;                   ///< Of the new parameters; 0 if they were not set.
   std::optional<analysis::Estimate> variance;  ///< Of the measured residual with them, if the trial came to its end.
 };
+
+/// The settings that give a controller this gain, leak, filters and matrix. It writes the matrix to `path`.
+std::vector<Setting> settings_of(const System& system, const Parameters& parameters, const std::filesystem::path& path);
 
 /// `accumulator` has followed the closed loop with its present parameters. If another client changes the law, before or
 /// during the trial, that change stays. Throws Error if the controller cannot be reached.
