@@ -1,5 +1,4 @@
-#include "rtc/formats/config/centroider.hpp"
-
+// Reads a Shack-Hartmann sensor's centroider.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/config/arrays.hpp"
+#include "rtc/formats/config/readers.hpp"
 
 namespace tau0 {
 namespace {

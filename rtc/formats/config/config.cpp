@@ -3,15 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/formats/config/arrays.hpp"
-#include "rtc/formats/config/endpoints.hpp"
 #include "rtc/formats/config/geometry.hpp"
-#include "rtc/formats/config/key_check.hpp"
-#include "rtc/formats/config/laws.hpp"
-#include "rtc/formats/config/live_values.hpp"
+#include "rtc/formats/config/readers.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0 {
@@ -21,11 +19,10 @@ namespace {
 constexpr std::chrono::seconds lock_step_frame_timeout{10};
 
 void require_unique_names(const std::vector<JsonNode>& nodes) {
-  std::vector<std::string> names;
+  std::set<std::string> names;
   for (const JsonNode& node : nodes) {
     const JsonNode name = node.at("name");
-    if (std::count(names.begin(), names.end(), name.text()) > 0) name.expected("a name that no other entry has");
-    names.push_back(name.text());
+    if (!names.insert(name.text()).second) name.expected("a name that no other entry has");
   }
 }
 

@@ -3,15 +3,12 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "rtc/formats/config/matrix.hpp"
 #include "rtc/model/budget.hpp"
 #include "rtc/model/endpoint.hpp"
-#include "rtc/model/parameters.hpp"
-#include "rtc/model/system.hpp"
 #include "rtc/model/telemetry_plan.hpp"
 
 namespace tau0 {

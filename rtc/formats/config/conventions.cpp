@@ -236,15 +236,12 @@ std::string slope_hint_for(const Shape& shape, std::size_t slopes, const SlopeCo
   if (convention.valid)
     return fmt::format("the slopes need to be {}, as {} is", describe(convention.valid->shape), convention.valid->name);
   if (axes.size() < 2 || size_of(axes) < slopes) return {};
-  std::vector<std::string> hints;
-  if (size_of(axes) > slopes)
-    hints.push_back(fmt::format(R"(give a mask of those in use as "{}valid_slopes")", prefix));
-  if (axes.size() == 2 && axes[1] == 2 * axes[0] && !convention.is_side_by_side)
-    hints.push_back(fmt::format(R"(if it is x beside y, set "{}side_by_side": true)", prefix));
-  else if (axes.back() == 2 && !convention.is_interleaved)
-    hints.push_back(fmt::format(R"(if it is pairs of x and y, set "{}interleaved": true)", prefix));
   std::string hint;
-  for (const std::string& part : hints) hint += "; " + part;
+  if (size_of(axes) > slopes) hint = fmt::format(R"(; give a mask of those in use as "{}valid_slopes")", prefix);
+  if (axes.size() == 2 && axes[1] == 2 * axes[0] && !convention.is_side_by_side)
+    hint += fmt::format(R"(; if it is x beside y, set "{}side_by_side": true)", prefix);
+  else if (axes.back() == 2 && !convention.is_interleaved)
+    hint += fmt::format(R"(; if it is pairs of x and y, set "{}interleaved": true)", prefix);
   return hint.empty() ? hint : "the slopes look like a map of " + describe(axes) + hint;
 }
 

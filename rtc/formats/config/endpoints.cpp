@@ -1,7 +1,6 @@
-#include "rtc/formats/config/endpoints.hpp"
-
+// Reads a sensor's source and a mirror's sink.
 #include "rtc/formats/arrays/input_file.hpp"
-#include "rtc/formats/config/key_check.hpp"
+#include "rtc/formats/config/readers.hpp"
 
 namespace tau0 {
 namespace {

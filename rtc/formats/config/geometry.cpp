@@ -8,7 +8,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/config/arrays.hpp"
-#include "rtc/formats/config/centroider.hpp"
+#include "rtc/formats/config/readers.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0 {

@@ -159,9 +159,7 @@ std::string suggest(std::string_view word, std::span<const std::string_view> kno
   const auto distance = [&](std::string_view other) {
     return other.starts_with(word) ? 0 : edit_distance(word, other);
   };
-  const auto nearest = std::min_element(
-      known.begin(), known.end(), [&](std::string_view a, std::string_view b) { return distance(a) < distance(b); });
-  return fmt::format("did you mean \"{}\"?", *nearest);
+  return fmt::format("did you mean \"{}\"?", *std::ranges::min_element(known, {}, distance));
 }
 
 struct JsonNode::Document {

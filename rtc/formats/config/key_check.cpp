@@ -1,11 +1,11 @@
-#include "rtc/formats/config/key_check.hpp"
-
+// Checks a configuration against the parameter table.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
 
 #include "rtc/formats/arrays/input_file.hpp"
+#include "rtc/formats/config/readers.hpp"
 
 namespace tau0 {
 namespace {

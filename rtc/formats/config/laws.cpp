@@ -1,5 +1,4 @@
-#include "rtc/formats/config/laws.hpp"
-
+// Reads a mirror's IIR filter, piston removal and offload, and whether the loop has POLC.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,6 +6,7 @@
 
 #include "rtc/base/algebra/stability.hpp"
 #include "rtc/formats/config/arrays.hpp"
+#include "rtc/formats/config/readers.hpp"
 
 namespace tau0 {
 namespace {

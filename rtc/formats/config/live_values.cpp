@@ -1,15 +1,11 @@
-#include "rtc/formats/config/live_values.hpp"
-
+// Reads the keys that can be set while the loop runs.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "rtc/base/error.hpp"
 #include "rtc/formats/config/arrays.hpp"
-#include "rtc/formats/config/centroider.hpp"
-#include "rtc/formats/config/key_check.hpp"
-#include "rtc/formats/config/laws.hpp"
+#include "rtc/formats/config/readers.hpp"
 
 namespace tau0 {
 namespace {

@@ -6,7 +6,6 @@
 
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/config/geometry.hpp"
-#include "rtc/formats/config/json_node.hpp"
 
 namespace tau0 {
 namespace {

@@ -7,9 +7,7 @@
 #include <map>
 
 #include "rtc/base/error.hpp"
-#include "rtc/formats/arrays/array_file.hpp"
-#include "rtc/formats/config/live_values.hpp"
-#include "rtc/model/keys.hpp"
+#include "rtc/formats/config/readers.hpp"
 #include "rtc/model/packed/product.hpp"
 
 namespace tau0 {
