@@ -3,8 +3,6 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include <cmath>
-
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"

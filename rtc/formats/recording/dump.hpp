@@ -10,24 +10,10 @@
 
 namespace tau0::recording {
 
-class Dump {
- public:
-  /// Writes the frames before the entry `end` at once, since the loop is overwriting them.
-  Dump(std::filesystem::path folder, Description description, const Telemetry& telemetry, std::uint64_t end);
-
-  /// Adds the rest. The arrays are links to the main recording's, or copies where there are no links.
-  void complete(const std::vector<std::string>& geometry, const std::deque<ChangeRow>& changes, const Journal& journal);
-
-  [[nodiscard]] const std::filesystem::path& folder() const noexcept { return folder_; }
-  [[nodiscard]] const Losses& losses() const noexcept { return losses_; }
-
- private:
-  void share(const std::vector<std::string>& arrays) const;
-
-  std::filesystem::path folder_;
-  Description description_;
-  Losses losses_;
-  std::uint64_t first_version_ = 0;
-};
+/// Writes the frames before the entry `end` at once, since the loop is overwriting them, and only then calls
+/// `wait_for_changes`. The arrays are links to the main recording's, or copies where there are no links.
+Losses write_dump(const std::filesystem::path& folder, Description description, const Telemetry& telemetry,
+                  std::uint64_t end, const std::vector<std::string>& geometry, const Journal& journal,
+                  const std::function<std::deque<ChangeRow>()>& wait_for_changes);
 
 }  // namespace tau0::recording

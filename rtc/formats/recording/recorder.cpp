@@ -210,15 +210,15 @@ void Recorder::write_dumps() {
 void Recorder::dump(const Fault& fault) {
   Description description = description_;
   description.fault = fault.reason;
-  Dump dump(folder_ / fmt::format("fault-{:04}", ++faults_seen_), std::move(description), telemetry_, fault.end);
-  std::unique_lock lock(mutex_);
-  progress_.wait_for(lock, 10s, [&] { return waiting_changes_.empty() || !faults_.empty(); });
-  const std::deque<ChangeRow> changes = recent_changes_;
-  lock.unlock();
-  dump.complete(geometry_, changes, journal_);
+  const std::filesystem::path folder = folder_ / fmt::format("fault-{:04}", ++faults_seen_);
+  const Losses losses = write_dump(folder, std::move(description), telemetry_, fault.end, geometry_, journal_, [&] {
+    std::unique_lock lock(mutex_);
+    progress_.wait_for(lock, 10s, [&] { return waiting_changes_.empty() || !faults_.empty(); });
+    return recent_changes_;
+  });
   ++dumps_;
-  std::string text = "the seconds before the fault are in " + dump.folder().string();
-  if (const Losses& losses = dump.losses(); losses.entries + losses.pictures > 0)
+  std::string text = "the seconds before the fault are in " + folder.string();
+  if (losses.entries + losses.pictures > 0)
     text += fmt::format(", but for {} rows and {} pictures that were overwritten", losses.entries, losses.pictures);
   journal_.write(EventKind::note, text + (faults_seen_ == most_dumps ? "; later faults get no dump" : ""));
 }

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <bit>
+#include <cmath>
 
-#include "rtc/formats/recording/replay_state.hpp"
+#include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
+#include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0::recording {
 namespace {
@@ -33,6 +35,95 @@ std::string compare(const RecordedFrame& frame, const LockStep::Result& result) 
   if (frame.are_pixels_intact) return text;
   return bad_checksum + (text.empty() ? "" : ", and " + text);
 }
+
+const float* disturbance_at(const Disturbance& disturbance, std::uint32_t frame, std::size_t actuators) noexcept {
+  if (!disturbance.sequence) return nullptr;
+  const auto rows = static_cast<std::uint32_t>(disturbance.sequence->size() / actuators);
+  return DisturbanceSequence{disturbance.sequence->data(), static_cast<std::uint32_t>(actuators), rows,
+                             disturbance.first_frame, rows * disturbance.repeat}
+      .row_at(frame);
+}
+
+/// The control law's state between two frames, as far as a recording tells. The states follow from the commands.
+/// A filter's past inputs are not recorded, so only an engine that has replayed their frames has them.
+class ReplayState {
+ public:
+  /// The system must outlive this.
+  explicit ReplayState(const System& system) : system_(system) {}
+
+  void forget() {
+    command_ = states_ = {};
+    known_corrections_ = 0;
+    are_corrections_zero_ = false;
+  }
+
+  void start(const Parameters& set) {
+    command_ = shape_at_start(system_, set);
+    states_.assign(command_.size(), 0);
+    fill_history();
+  }
+
+  /// For a set that was taken up.
+  void follow(const Parameters& set) {
+    if (set.resumption) command_ = set.resumption->command;
+    const bool is_cleared = set.mode == LoopMode::open || set.mode == LoopMode::parked;
+    if (is_cleared) states_.assign(system_.actuator_count(), 0);
+    if (is_cleared || !has_history(system_, set)) fill_history();
+  }
+
+  /// For a frame that was sent.
+  void follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
+    command_ = frame.command;
+    if (set.mode == LoopMode::hold) return;
+    std::vector<float> state(command_.size());
+    const float* disturbance = disturbance_at(set.disturbance, frame.head.frame, state.size());
+    for (std::size_t a = 0; set.mode == LoopMode::closed && a < state.size(); ++a)
+      state[a] = command_[a] - (disturbance == nullptr ? set.base(a) : set.base(a) + disturbance[a]);
+    states_.insert(states_.begin(), state.begin(), state.end());
+    states_.resize(std::min(states_.size(), history_depth * state.size()));
+    if (set.mode != LoopMode::closed || !has_history(system_, set)) return fill_history();
+    known_corrections_ = was_replayed ? known_corrections_ + 1 : 0;
+    are_corrections_zero_ = false;
+  }
+
+  /// Whether a replay would give the next frame's filter its right input.
+  [[nodiscard]] bool knows_correction(const Parameters& set) const {
+    const PseudoOpenLoop& polc = set.pseudo_open_loop;
+    return knows_states(polc.product ? static_cast<std::size_t>(std::ceil(polc.delay_frames)) : 1);
+  }
+
+  /// Whether it would give the right command.
+  [[nodiscard]] bool is_known(const Parameters& set) const {
+    if (set.mode != LoopMode::closed) return knows_states(1);
+    return knows_correction(set) && std::ranges::all_of(set.laws, [&](const MirrorLaw& law) {
+             return knows_states(law.denominator.size() - 1) && known_corrections_ >= law.numerator.size() - 1;
+           });
+  }
+
+  [[nodiscard]] Resumption at(const EntryHead& head) const {
+    return {command_, states_, head.closed_frames, !are_corrections_zero_};
+  }
+
+ private:
+  /// As if the state had always been the newest, with no correction.
+  void fill_history() {
+    const std::size_t actuators = system_.actuator_count();
+    if (!states_.empty()) states_.resize(history_depth * actuators);
+    for (std::size_t i = actuators; i < states_.size(); ++i) states_[i] = states_[i - actuators];
+    known_corrections_ = history_depth;
+    are_corrections_zero_ = true;
+  }
+
+  [[nodiscard]] bool knows_states(std::size_t count) const noexcept {
+    return !command_.empty() && states_.size() >= count * command_.size();
+  }
+
+  const System& system_;
+  std::vector<float> command_;  ///< Empty if it is not known.
+  std::vector<float> states_;   ///< Those that are known, the newest first.
+  std::size_t known_corrections_ = 0;
+  bool are_corrections_zero_ = false;
+};
 
 class Verifier {
  public:
