@@ -90,9 +90,9 @@ std::string find_token(const std::optional<std::string>& file) {
 }
 
 void admit(const Credentials& credentials, const std::string& token) {
-  const auto& [host, origin, subaperture, authorization] = credentials;
+  const auto& [host, origin, fetch_site, authorization] = credentials;
   const bool is_own_origin = origin.empty() || origin == "http://" + host || origin == "https://" + host;
-  if (!is_own_origin || !(subaperture.empty() || subaperture == "same-origin" || subaperture == "none"))
+  if (!is_own_origin || !(fetch_site.empty() || fetch_site == "same-origin" || fetch_site == "none"))
     throw Refusal(403, "a page from another origin may not use this controller");
   if (token.empty()) {
     // A page could have its own name resolve to loopback, and would then count as the same origin.

@@ -40,7 +40,7 @@ std::string find_token(const std::optional<std::string>& file);
 struct Credentials {
   std::string host;
   std::string origin;
-  std::string fetch_subaperture;
+  std::string fetch_site;
   std::string authorization;
 };
 

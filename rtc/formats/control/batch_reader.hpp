@@ -7,7 +7,6 @@
 
 #include "rtc/formats/control/batch.hpp"
 #include "rtc/model/system.hpp"
-#include "rtc/realtime/monitoring/telemetry.hpp"
 
 namespace tau0::control {
 
