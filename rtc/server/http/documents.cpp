@@ -1,9 +1,9 @@
-#include "rtc/server/http/documents.hpp"
-
+// The JSON that the control interface answers with.
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/model/keys.hpp"
+#include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/upload.hpp"
 
 namespace tau0::control {

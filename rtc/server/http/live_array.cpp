@@ -1,9 +1,11 @@
-#include "rtc/server/http/live_array.hpp"
-
+// Serves an array of the parameter set in force.
 #include <fmt/format.h>
+#include <httplib.h>
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/model/keys.hpp"
+#include "rtc/server/http/handlers.hpp"
 
 namespace tau0::control {
 namespace {
@@ -19,26 +21,30 @@ std::string npy_header(const Shape& shape) {
 
 }  // namespace
 
-LiveArray::LiveArray(const System& system, std::shared_ptr<const Parameters> parameters, const LiveKey& key)
-    : parameters_(std::move(parameters)) {
+void serve_array(const Service& service, const std::string& key_text, httplib::Response& response) {
+  const System& system = service.config.system;
+  const LiveKey key = parse_live_key(key_text, system);
   if (key.row->storage == Storage::none || key.row->is_number())
     throw InputError(key.text() + " is not an array", "the status has its value");
-  if (key.row->storage == Storage::matrix) {
-    row_.resize(system.slope_count());
-  } else {
-    values_ = key.values(system, *parameters_);
-    if (values_.empty()) throw InputError(key.text() + " is not set");
-  }
-  shape_ = key.shape(system, values_.size());
-  header_ = npy_header(shape_);
-}
+  const std::shared_ptr<const Parameters> set = service.supervisor.parameter_server().standing().parameters;
+  const bool is_matrix = key.row->storage == Storage::matrix;
+  const std::span<const float> values = is_matrix ? std::span<const float>() : key.values(system, *set);
+  if (!is_matrix && values.empty()) throw InputError(key.text() + " is not set");
+  const Shape shape = key.shape(system, values.size());
+  const std::string header = npy_header(shape);
 
-std::span<const std::byte> LiveArray::part_at(std::size_t offset) {
-  if (offset < header_.size()) return std::as_bytes(std::span(header_)).subspan(offset);
-  offset -= header_.size();
-  if (!values_.empty()) return std::as_bytes(values_).subspan(offset);
-  const std::size_t row_bytes = row_.size() * sizeof(float);
-  return std::as_bytes(parameters_->matrix->rows(offset / row_bytes, row_)).subspan(offset % row_bytes);
+  // It holds the set, and with it the values, until the last part is sent.
+  const auto provide = [set, values, header, row = std::vector<float>(system.slope_count())](
+                           std::size_t offset, std::size_t, httplib::DataSink& sink) mutable {
+    if (offset < header.size()) return sink.write(&header[offset], header.size() - offset);
+    offset -= header.size();
+    const std::size_t row_bytes = row.size() * sizeof(float);
+    const auto part = values.empty()
+                          ? std::as_bytes(set->matrix->rows(offset / row_bytes, row)).subspan(offset % row_bytes)
+                          : std::as_bytes(values).subspan(offset);
+    return sink.write(reinterpret_cast<const char*>(part.data()), part.size());
+  };
+  response.set_content_provider(header.size() + size_of(shape) * sizeof(float), binary_type, provide);
 }
 
 }  // namespace tau0::control

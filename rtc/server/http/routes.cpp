@@ -1,5 +1,4 @@
-#include "rtc/server/http/routes.hpp"
-
+// What each request to the control interface does.
 #include <fmt/core.h>
 #include <httplib.h>
 
@@ -7,10 +6,8 @@
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/formats/control/access.hpp"
-#include "rtc/server/http/documents.hpp"
-#include "rtc/server/http/live_array.hpp"
+#include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/page_files.hpp"
-#include "rtc/server/http/telemetry_batch.hpp"
 #include "rtc/server/http/upload.hpp"
 
 namespace tau0::control {
@@ -21,7 +18,6 @@ using httplib::Request;
 using httplib::Response;
 
 constexpr const char* json_type = "application/json; charset=utf-8";
-constexpr const char* binary_type = "application/octet-stream";
 
 void refuse(Response& response, int status, const std::string& message, const std::string& hint = {}) {
   response.status = status;
@@ -119,79 +115,55 @@ Upload receive_form(const Service& service, const ContentReader& reader) {
   return upload;
 }
 
-class Routes {
- public:
-  Routes(httplib::Server& server, Service& service) : server_(server), service_(service) {}
-
-  void get(const std::string& pattern, std::function<void(Service&, const Request&, Response&)> action) const {
-    server_.Get(pattern, [&service = service_, action = std::move(action)](const Request& request, Response& response) {
-      run_or_refuse(response, [&] { action(service, request, response); });
+void add_get_routes(httplib::Server& server, Service& service) {
+  const auto get = [&](const std::string& pattern, const httplib::Server::Handler& action) {
+    server.Get(pattern, [action](const Request& request, Response& response) {
+      run_or_refuse(response, [&] { action(request, response); });
     });
-  }
-
-  /// The action returns JSON. A body is read only if it does that itself.
-  void post(const std::string& path,
-            std::function<std::string(Service&, const Request&, const ContentReader&)> action) const {
-    server_.Post(path, [&service = service_, action = std::move(action)](const Request& request, Response& response,
-                                                                         const ContentReader& reader) {
-      if (run_or_refuse(response, [&] { response.set_content(action(service, request, reader), json_type); }))
-        response.status = 200;
-    });
-  }
-
- private:
-  httplib::Server& server_;
-  Service& service_;
-};
-
-void add_get_routes(const Routes& routes) {
-  routes.get("/v1/status", [](Service& service, const Request&, Response& response) {
-    response.set_content(status_document(service), json_type);
-  });
-  routes.get("/v1/system", [](Service& service, const Request&, Response& response) {
-    response.set_content(system_document(service), json_type);
-  });
-  routes.get("/v1/telemetry", [](Service& service, const Request& request, Response& response) {
+  };
+  get("/v1/status",
+      [&service](const Request&, Response& response) { response.set_content(status_document(service), json_type); });
+  get("/v1/system",
+      [&service](const Request&, Response& response) { response.set_content(system_document(service), json_type); });
+  get("/v1/telemetry", [&service](const Request& request, Response& response) {
     response.body = make_batch(service, read_batch_query(request));
     service.last_read_ns = now_ns();
     response.set_header("Content-Type", binary_type);
   });
-  routes.get("/v1/arrays/(.{1,300})", [](Service& service, const Request& request, Response& response) {
-    const System& system = service.config.system;
-    const auto array = std::make_shared<LiveArray>(system, service.supervisor.parameter_server().standing().parameters,
-                                                   parse_live_key(request.matches[1], system));
-    response.set_content_provider(array->size(), binary_type,
-                                  [array](std::size_t offset, std::size_t, httplib::DataSink& sink) {
-                                    const std::span<const std::byte> part = array->part_at(offset);
-                                    return sink.write(reinterpret_cast<const char*>(part.data()), part.size());
-                                  });
-  });
+  get("/v1/arrays/(.{1,300})",
+      [&service](const Request& request, Response& response) { serve_array(service, request.matches[1], response); });
   for (const auto& file : page_files()) {
     const std::string name(file.first);
     const std::string extension = name.substr(name.find('.') + 1);
     const std::string type = "text/" + (extension == "js" ? "javascript" : extension) + "; charset=utf-8";
-    routes.get(name == "index.html" ? "/" : "/" + name,
-               [type, text = file.second](Service&, const Request&, Response& response) {
-                 response.set_content(text.data(), text.size(), type);
-               });
+    get(name == "index.html" ? "/" : "/" + name, [type, text = file.second](const Request&, Response& response) {
+      response.set_content(text.data(), text.size(), type);
+    });
   }
 }
 
-void add_post_routes(const Routes& routes) {
+void add_post_routes(httplib::Server& server, Service& service) {
+  // The action returns JSON. A body is read only if it does that itself.
+  const auto post = [&](const std::string& path,
+                        const std::function<std::string(const Request&, const ContentReader&)>& action) {
+    server.Post(path, [action](const Request& request, Response& response, const ContentReader& reader) {
+      if (run_or_refuse(response, [&] { response.set_content(action(request, reader), json_type); }))
+        response.status = 200;
+    });
+  };
   for (const auto& route : {std::pair{"open", LoopMode::open}, {"close", LoopMode::closed}, {"hold", LoopMode::hold}}) {
-    routes.post(std::string("/v1/") + route.first,
-                [mode = route.second](Service& service, const Request&, const ContentReader&) {
-                  return receipt_document(service.supervisor.parameter_server().set_mode(mode));
-                });
+    post(std::string("/v1/") + route.first, [mode = route.second, &service](const Request&, const ContentReader&) {
+      return receipt_document(service.supervisor.parameter_server().set_mode(mode));
+    });
   }
-  routes.post("/v1/stop", [](Service& service, const Request&, const ContentReader&) {
+  post("/v1/stop", [&service](const Request&, const ContentReader&) {
     service.journal.write(EventKind::note, "an operator has stopped the loop");
     service.supervisor.request_stop();
     while (!service.has_ended) nap_ns(ns_per_ms);
     return status_document(service);
   });
   const auto large_upload = std::make_shared<std::mutex>();
-  routes.post("/v1/parameters", [large_upload](Service& service, const Request& request, const ContentReader& reader) {
+  post("/v1/parameters", [large_upload, &service](const Request& request, const ContentReader& reader) {
     std::unique_lock lock(*large_upload, std::defer_lock);
     const bool is_form = request.is_multipart_form_data();
     if (const std::size_t length = is_form ? checked_length(request, most_body_bytes(service.config.system)) : 0;
@@ -240,9 +212,8 @@ void add_routes(httplib::Server& server, Service& service, const std::string& to
     }
     return Handling::Handled;
   }));
-  const Routes routes(server, service);
-  add_get_routes(routes);
-  add_post_routes(routes);
+  add_get_routes(server, service);
+  add_post_routes(server, service);
 }
 
 }  // namespace tau0::control

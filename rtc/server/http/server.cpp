@@ -6,7 +6,7 @@
 #include <future>
 #include <list>
 
-#include "rtc/server/http/routes.hpp"
+#include "rtc/server/http/handlers.hpp"
 
 namespace tau0::control {
 namespace {

@@ -1,8 +1,9 @@
-#include "rtc/server/http/telemetry_batch.hpp"
-
+// Serves the telemetry in batches.
 #include <fmt/core.h>
 
 #include <cstring>
+
+#include "rtc/server/http/handlers.hpp"
 
 namespace tau0::control {
 namespace {
