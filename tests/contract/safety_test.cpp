@@ -158,7 +158,7 @@ TEST_CASE("a bad set is refused, and the loop goes on with the old one") {
   check_mentions(refusal([](Parameters& set) { set.gain = -1; }), {"gain"});
   check_mentions(refusal([](Parameters& set) { set.leak = not_a_number; }), {"leak"});
   check_mentions(refusal([](Parameters& set) { set.offset[20] = 4; }), {"offset"});
-  check_mentions(refusal([](Parameters& set) { set.sensors[1].dark.pop_back(); }), {"wfs1.dark", "263", "264"});
+  check_mentions(refusal([](Parameters& set) { set.sensors[1].dark.pop_back(); }), {"sensors[1].dark", "263", "264"});
   check_mentions(refusal([](Parameters& set) { rescale_matrix(set, [](auto, auto) { return infinity; }); }),
                  {"matrix", "finite"});
   CHECK(loop.rig->step(loop.frames()).record.version == 1);
