@@ -35,8 +35,9 @@ template <class Action>
 auto with_context(const std::string& where, Action action) {
   try {
     return action();
-  } catch (const InputError& error) {
-    throw InputError(where + ": " + error.what(), error.hint());
+  } catch (InputError& error) {
+    error = InputError(where + ": " + error.what(), error.hint());
+    throw;  // The same object, so that a derived type is kept.
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "drivers/datagram/address.hpp"
 #include "drivers/gige/gvcp.hpp"
+#include "rtc/base/memory_check.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/tools/doctor/checks.hpp"
 
@@ -20,8 +21,7 @@ std::optional<Config> load_without_matrix(const std::string& path, std::optional
       std::erase_if(*endpoints, [](const Endpoint& endpoint) { return endpoint.address.empty(); });
     check_addresses(addressed);
     return config;
-  } catch (const InputError& error) {
-    if (std::string_view(error.what()).find(" of memory, but ") == std::string_view::npos) throw;
+  } catch (const MemoryShortage& error) {
     shortage = {"memory", Status::problem,
                 std::string(error.what()) + ", even without the matrix; the rest is judged without the configuration",
                 "check the sensors' sizes and the actuators, or use a machine with more memory"};
