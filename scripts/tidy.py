@@ -31,28 +31,29 @@ OPTIONS = [
 NEEDS_CUDA = re.compile("device_(runtime|queue)")
 
 
-def digest(*texts):
+def digest(*texts: str) -> str:
     return hashlib.sha256("\0".join(texts).replace(str(ROOT), "").encode()).hexdigest()
 
 
 @functools.cache
-def file_digest(path):
+def file_digest(path: Path) -> str:
     return digest(str(path), path.read_text())
 
 
 @functools.cache
-def includes(path):
+def includes(path: Path) -> set[Path]:
     """Return our files that it names, whatever the conditions around them."""
     names = re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', path.read_text(), re.MULTILINE)
     candidates = (folder / name for name in names for folder in (path.parent, ROOT))
     return {candidate.resolve() for candidate in candidates if candidate.is_file()}
 
 
-def reachable_files(path):
-    found, pending = set(), {path}
+def reachable_files(path: Path) -> list[Path]:
+    found: set[Path] = set()
+    pending = {path}
     while pending:
         found |= pending
-        pending = set().union(*map(includes, pending)) - found
+        pending = {header for file in pending for header in includes(file)} - found
     return sorted(found)
 
 
@@ -63,12 +64,12 @@ class Unit:
     path: Path
     command: str
 
-    def __post_init__(self):
+    def __post_init__(self) -> None:
         self.files = reachable_files(self.path)
         self.key = digest(self.command, *OPTIONS, *map(file_digest, self.files))
 
 
-def find_units(sources):
+def find_units(sources: list[Path]) -> list[Unit]:
     """Also writes the compilation database that clang-tidy reads."""
     # The analyzer follows a group into its files only if the group's name has "UnifiedSource" in it.
     text = (BUILD / "compile_commands.json").read_text().replace("/Unity/unity_", "/Unity/UnifiedSource_")
@@ -79,21 +80,21 @@ def find_units(sources):
     for group in groups:
         original = group.with_name(group.name.replace("UnifiedSource_", "unity_")).read_text()
         group.write_text(re.sub(r"(?m)^#include.*", r"\g<0> // NOLINT(bugprone-suspicious-include)", original))
-    grouped = set().union(*map(includes, groups))
+    grouped = {file for group in groups for file in includes(group)}
     alone = [path for path in sources if path not in grouped and not NEEDS_CUDA.search(path.name)]
     return [Unit(path, commands.get(path, "")) for path in groups + alone]
 
 
-def check(program, unit):
+def check(program: str, unit: Unit) -> str | None:
     """Return the findings, or None if it passes."""
     is_test_group = unit.path.is_relative_to(BUILD / "tests")
     configuration = ["--config-file=tests/.clang-tidy"] if is_test_group else []
-    command = [program, "-p", DATABASE, "--quiet", *OPTIONS, *configuration, unit.path]
+    command: list[str | Path] = [program, "-p", DATABASE, "--quiet", *OPTIONS, *configuration, unit.path]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     return re.sub(r".*warnings? generated.*\n", "", done.stdout) if done.returncode else None
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/lint", description=__doc__)
     parser.add_argument("--program", required=True)
     parser.add_argument("--cache", required=True, type=Path, help="a folder for these versions of the tools")
