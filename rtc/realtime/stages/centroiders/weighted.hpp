@@ -9,7 +9,9 @@ namespace tau0 {
 struct WeightedCentreOfGravity {
   template <Lanes L, class Window>
   TAU0_DEVICE static Centroid<L> locate(Window& window, const SensorScalars& /*scalars*/) noexcept {
-    return window.centre_of_gravity([&](typename L::Floats pixel, std::uint32_t i) { return pixel * window.spot(i); });
+    // A plain product could be fused with the sum of the flux, which would change its last bit.
+    return window.centre_of_gravity(
+        [&](typename L::Floats pixel, std::uint32_t i) { return L::fma(pixel, window.spot(i), L::splat(0.0F)); });
   }
 };
 
