@@ -155,8 +155,9 @@ class LocalBenchmark {
               route);
         }
         if (!options_.has_pseudo_open_loop) continue;
-        system.may_be_pseudo_open = true;
-        add_pseudo_open(candidates, workload, make_gpu_engine(system, open_gpu(), mode), integrator);
+        System with_polc = system;
+        with_polc.may_be_pseudo_open = true;
+        add_pseudo_open(candidates, workload, make_gpu_engine(with_polc, open_gpu(), mode), integrator);
       }
       keep(run_trial(trial, candidates, *make_gpu_baselines(workload, open_gpu())));
     }
