@@ -62,7 +62,7 @@ TEST_CASE("closed standard streams do no harm") {
   const Scratch scratch;
   ChildProcess shell({"/bin/sh", "-c", R"(exec "$0" demo bench-sh --engine cpu --frames 20 --out "$1" <&- >&- 2>&-)",
                       option("tau0"), scratch / "out"});
-  CHECK(shell.wait(patience_s).value_or(-1) == 0);
+  CHECK(shell.wait(hang_limit_s).value_or(-1) == 0);
   CHECK(read_report(scratch / "out")["frames"]["total"] == 20);
 }
 

@@ -142,7 +142,7 @@ nlohmann::json check_restart(Bench& bench) {
 
 void check_capture(const std::string& scheme, bool is_gvsp) {
   Bench bench(scheme, 6);
-  std::vector<Sniffed> packets;
+  std::vector<CapturedPacket> packets;
   for (std::uint32_t i = 0; i < 6; ++i) {
     const Frame& frame = bench.frames[i];
     for (Datagram& packet : is_gvsp ? gvsp_packets_of(frame, (65532 + i) % 65535 + 1, 500, {32, 32})
@@ -271,7 +271,7 @@ TEST_CASE("a low memlock limit is named") {
   const std::string without_privilege = geteuid() == 0 ? "setpriv --bounding-set -ipc_lock " : "";
   ChildProcess shell({"/bin/sh", "-c", "ulimit -l 8 && exec " + without_privilege + R"("$0" run "$1" --engine cpu)",
                       option("tau0"), bench.config});
-  CHECK(shell.wait(patience_s).value_or(-1) == 2);
+  CHECK(shell.wait(hang_limit_s).value_or(-1) == 2);
   check_mentions(shell.output(), {"sensors[0].source", "memlock limit is 8 KiB", "ulimit -l"});
 }
 

@@ -24,7 +24,7 @@ void Tau0::wait_for_output(const std::string& text) {
 }
 
 std::string Tau0::ends_with(int expected_status) {
-  const int found = wait(5 * patience_s).value_or(-1);
+  const int found = wait(5 * hang_limit_s).value_or(-1);
   REQUIRE_MESSAGE(found == expected_status, output());
   return output();
 }

@@ -5,11 +5,11 @@ import subprocess
 
 import numpy as np
 from astropy.io import fits
-from harness import PATIENCE_S, PROGRAM
+from harness import HANG_LIMIT_S, PROGRAM
 
 
 def tau0(*arguments, status=0):
-    done = subprocess.run([PROGRAM, *arguments], capture_output=True, timeout=PATIENCE_S, check=False)
+    done = subprocess.run([PROGRAM, *arguments], capture_output=True, timeout=HANG_LIMIT_S, check=False)
     output = (done.stdout + done.stderr).decode()
     assert done.returncode == status, output
     return output

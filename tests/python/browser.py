@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import websocket
-from harness import PATIENCE_S, eventually
+from harness import HANG_LIMIT_S, eventually
 
 CHROMIUM = shutil.which("chromium")
 OPTIONS = [
@@ -51,7 +51,7 @@ class Browser:
             port, path = eventually(self._address)
             self._socket = websocket.create_connection(
                 f"ws://127.0.0.1:{port}{path}",
-                PATIENCE_S,
+                HANG_LIMIT_S,
                 suppress_origin=True,
                 skip_utf8_validation=True,
                 http_no_proxy=["127.0.0.1"],

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import tau0
 from astropy.io import fits
-from harness import PATIENCE_S, eventually
+from harness import HANG_LIMIT_S, eventually
 from numpy_optics import Optics
 
 
@@ -46,7 +46,7 @@ class Lab:
         self.loop.set({"sensors[0].dark": self.optics.cameras[0].dark, "sensors[0].threshold": 6})
 
     def spawn(self, step, *arguments, **options):
-        patience = () if "--timeout" in arguments else ("--timeout", PATIENCE_S)
+        patience = () if "--timeout" in arguments else ("--timeout", HANG_LIMIT_S)
         words = ("calibrate", step, "--at", self.bench.address, *patience, *arguments)
         return self.bench.spawn(*words, cwd=self.folder, **options)
 

@@ -15,12 +15,12 @@ from pathlib import Path
 
 PROGRAM = Path(os.environ["TAU0_PROGRAM"])
 HOST_GPU_PROGRAM = PROGRAM.parent / "tests" / "tau0_on_host_gpu"
-PATIENCE_S = 120  # No test is timed. This only keeps a broken one from hanging.
+HANG_LIMIT_S = 120  # No test is timed. This only keeps a broken one from hanging.
 
 
 def eventually(condition):
     """Return the first true value that the condition gives."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + HANG_LIMIT_S
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came true"
         time.sleep(0.01)
@@ -45,7 +45,7 @@ class Process:
 
     def ends_with(self, status):
         """Wait for its end, check the status, and return its output."""
-        assert self._wait(5 * PATIENCE_S) == status, self.output()
+        assert self._wait(5 * HANG_LIMIT_S) == status, self.output()
         return self.output()
 
     def _wait(self, limit_s):
@@ -59,7 +59,7 @@ class Process:
     def close(self):
         self.popen.terminate()
         try:
-            self._wait(PATIENCE_S)
+            self._wait(HANG_LIMIT_S)
         finally:
             self.popen.kill()
         output = self.output()

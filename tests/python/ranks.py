@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from astropy.io import fits
-from harness import HOST_GPU_PROGRAM, PATIENCE_S, PROGRAM, eventually
+from harness import HANG_LIMIT_S, HOST_GPU_PROGRAM, PROGRAM, eventually
 from ports import reserve_port
 
 SIDE, ACTUATORS = 12, 21
@@ -130,7 +130,7 @@ class UdpDevices:
         self.state = np.zeros(ACTUATORS)
         self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.socket.bind((hosts[0], 0))
-        self.socket.settimeout(PATIENCE_S)
+        self.socket.settimeout(HANG_LIMIT_S)
         self.camera = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self.camera.bind((hosts[0], 0))
         self.addresses = [(host, reserve_port()) for host in hosts]

@@ -15,14 +15,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from astropy.io import fits
-from harness import PATIENCE_S, PROGRAM, eventually
+from harness import HANG_LIMIT_S, PROGRAM, eventually
 
 TOKEN = "a-token-of-enough-length"
 FORM = {"Content-Type": "multipart/form-data; boundary=edge-of-part"}
 
 
 def request(bench, method, path, body=None, headers=None):
-    connection = http.client.HTTPConnection(bench.address, timeout=PATIENCE_S)
+    connection = http.client.HTTPConnection(bench.address, timeout=HANG_LIMIT_S)
     try:
         connection.request(method, path, body, headers or {})
         response = connection.getresponse()
@@ -33,7 +33,7 @@ def request(bench, method, path, body=None, headers=None):
 
 def raw_socket(bench):
     host, port = bench.address.split(":")
-    return socket.create_connection((host, int(port)), PATIENCE_S)
+    return socket.create_connection((host, int(port)), HANG_LIMIT_S)
 
 
 def form(**parts):

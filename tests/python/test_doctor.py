@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import HOST_GPU_PROGRAM, PATIENCE_S, PROGRAM
+from harness import HANG_LIMIT_S, HOST_GPU_PROGRAM, PROGRAM
 
 TOPICS = {
     *("cores", "isolation", "tick", "governor", "idle_states", "throttling", "cpu_quota", "interrupts", "hypervisor"),
@@ -19,7 +19,7 @@ TOPICS = {
 def doctor(*arguments, program=PROGRAM, engine="cpu", **options):
     """Return the JSON, with its findings by topic. It also checks the exit status of --check."""
     command = [program, "doctor", "--json", "--check", "--engine", engine, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=5 * PATIENCE_S, check=False, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=5 * HANG_LIMIT_S, check=False, **options)
     assert done.returncode in (0, 3), done.stderr
     verdict = json.loads(done.stdout)
     statuses = [finding["status"] for finding in verdict["findings"]]

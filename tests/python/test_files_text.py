@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from array_files import Reader, slopes_system, tau0, unit
 from astropy.io import fits
-from harness import PATIENCE_S
+from harness import HANG_LIMIT_S
 
 TABLE = np.array([[0.5, -1.25, 3], [1500, 0, 0.002]])
 CSV = "0.5,-1.25,3\n1500,0,0.002\n"
@@ -158,7 +158,9 @@ def test_uploads_are_read_as_files_are(bench):
     ]:
         (bench.folder / name).write_bytes(content)
         bench.ctl("set", f"mirrors[0].offset={bench.folder / name}")
-        with urllib.request.urlopen(f"http://{bench.address}/v1/arrays/mirrors.0.offset", timeout=PATIENCE_S) as answer:
+        with urllib.request.urlopen(
+            f"http://{bench.address}/v1/arrays/mirrors.0.offset", timeout=HANG_LIMIT_S
+        ) as answer:
             np.testing.assert_array_equal(np.load(io.BytesIO(answer.read())), values)
     (bench.folder / "bad.csv").write_bytes(b"1\n\xff\n")
     assert "bad.csv, line 2" in bench.ctl("set", f"mirrors[0].offset={bench.folder / 'bad.csv'}", status=2)
@@ -168,7 +170,7 @@ def test_uploads_are_read_as_files_are(bench):
         f"http://{bench.address}/v1/parameters", body, {"Content-Type": "application/json"}
     )
     with pytest.raises(urllib.error.HTTPError) as refusal:
-        urllib.request.urlopen(request, timeout=PATIENCE_S)
+        urllib.request.urlopen(request, timeout=HANG_LIMIT_S)
     assert b"more values than can be set" in refusal.value.read()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from calibrating import error_of
-from harness import PATIENCE_S, PROGRAM, eventually
+from harness import HANG_LIMIT_S, PROGRAM, eventually
 from numpy_optics import READ_NOISE, grid_response, tilt_response
 from optical_bench import OpticalBench
 
@@ -364,6 +364,6 @@ def test_on_a_terminal_it_asks_for_the_light_and_redraws_one_line(lab):
                 shown += os.read(ours, 4096)
             optics.switch.write_text(light)
             os.write(ours, b"\n")
-        assert process.wait(PATIENCE_S) == 0
+        assert process.wait(HANG_LIMIT_S) == 0
     os.close(ours)
     assert b"\r\x1b[?7linteraction of dm0" in shown

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, PROGRAM
+from harness import HANG_LIMIT_S, PROGRAM
 from observing import analyze
 
 pytestmark = pytest.mark.optics
@@ -16,7 +16,7 @@ EXAMPLE = Path(__file__).resolve().parents[2] / "docs/examples/hcipy_loop.py"
 
 def test_hcipy_sees_the_strehl_ratio_of_bench_sh_and_the_telemetry_shows_its_turbulence(tmp_path):
     command = [sys.executable, EXAMPLE, PROGRAM, tmp_path, "--seed", "1", "--frames", "700", "--record"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=10 * PATIENCE_S)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=10 * HANG_LIMIT_S)
     assert done.returncode == 0, done.stdout + done.stderr
     uncorrected, corrected = map(float, re.search(r"µm: (\S+) open, (\S+) closed", done.stdout).groups())
     assert 0.76 <= corrected <= 0.82

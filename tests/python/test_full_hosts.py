@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pytest
 import tau0
-from harness import PATIENCE_S, eventually
+from harness import HANG_LIMIT_S, eventually
 from ranks import ACTUATORS, System, UdpDevices, is_gone, mpirun, needs_mpi, pause, processes_of
 
 pytestmark = [needs_mpi, pytest.mark.hosts]
@@ -97,7 +97,7 @@ def hold_frames(bench, devices, sensors, is_wanted, paused=None):
 def recover(devices):
     """Go on until five commands have answered whole frames. Each must follow from the one before, with none between."""
     first, count = devices.number, 0
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + HANG_LIMIT_S
     devices.socket.settimeout(0.05)
     while count < 5:
         assert time.monotonic() < deadline
@@ -108,7 +108,7 @@ def recover(devices):
                 assert number in devices.whole
                 devices.check(number, command)
                 count += number >= first
-    devices.socket.settimeout(PATIENCE_S)
+    devices.socket.settimeout(HANG_LIMIT_S)
 
 
 def test_a_stopped_camera_and_a_paused_rank_hold_frames_and_are_named(bench, far_host, devices):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, PROGRAM
+from harness import HANG_LIMIT_S, PROGRAM
 from udp_camera import Camera
 
 ROOT = Path(__file__).parents[2]
@@ -108,7 +108,7 @@ def test_the_units_command_and_signal_leave_the_mirror_safe(usr, bench):
     name, *arguments = shlex.split(command)
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as mirror:
         mirror.bind(("127.0.0.1", 0))
-        mirror.settimeout(PATIENCE_S)
+        mirror.settimeout(HANG_LIMIT_S)
         bench.config["mirrors"][0] |= {"safe_shape": 1, "sink": "udp://{}:{}".format(*mirror.getsockname())}
         with Camera(bench) as camera:
             bench.save()
@@ -179,7 +179,7 @@ def test_the_tab_key(usr, tmp_path, shell):
         os.write(keyboard, keys.encode())
         shown = ""
         while not (found := re.search(until, shown, re.DOTALL)):
-            assert select.select([keyboard], [], [], PATIENCE_S)[0], shown
+            assert select.select([keyboard], [], [], HANG_LIMIT_S)[0], shown
             shown += os.read(keyboard, 4096).decode(errors="replace")
         return found
 

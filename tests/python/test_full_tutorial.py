@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, PROGRAM
+from harness import HANG_LIMIT_S, PROGRAM
 
 pytestmark = pytest.mark.optics
 TUTORIAL = (Path(__file__).resolve().parents[2] / "docs" / "tutorial.md").read_text()
@@ -48,7 +48,7 @@ def run_to_its_end(script, folder):
         )
     try:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            shell.wait(10 * PATIENCE_S)
+            shell.wait(10 * HANG_LIMIT_S)
         assert shell.returncode == 0, log.read_text()
         with pytest.raises(ProcessLookupError):
             os.killpg(shell.pid, 0)  # The tutorial ends all that it starts.

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 import tau0
 from astropy.io import fits
-from harness import PATIENCE_S, Bench, eventually
+from harness import HANG_LIMIT_S, Bench, eventually
 from numpy.testing import assert_array_equal
 from package_client import MATRIX, start
 from ports import reserve_port
@@ -33,7 +33,7 @@ def wait_for_frame(rtc, number):
 
 def python(*arguments, status=0, **variables):
     command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=5 * PATIENCE_S)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=5 * HANG_LIMIT_S)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import PATIENCE_S, eventually
+from harness import HANG_LIMIT_S, eventually
 from ports import reserve_port
 from udp_camera import Camera
 
@@ -32,7 +32,7 @@ class TimedDevices:
         self.trips = {}
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.bind(("127.0.0.1", 0))
-        self._socket.settimeout(PATIENCE_S)
+        self._socket.settimeout(HANG_LIMIT_S)
         self._address = ("127.0.0.1", reserve_port())
         np.save(bench.folder / "r.npy", np.ones((2, SLOPES), "f4"))
         source, sink = ("udp://{}:{}".format(*address) for address in (self._address, self._socket.getsockname()))
@@ -308,7 +308,7 @@ def test_each_missing_key_is_named_or_not_needed(bench, run):
     for key in set(re.findall(r'"([\w.]+)":', stored)):
         (run / "report.json").write_text(stored.replace(f'"{key}":', f'"{key}?":'))
         process = bench.spawn("report", run)
-        assert process.popen.wait(PATIENCE_S) == 0 or key in process.ends_with(2) or key == "latency_us"
+        assert process.popen.wait(HANG_LIMIT_S) == 0 or key in process.ends_with(2) or key == "latency_us"
 
 
 def test_a_run_without_frames_has_a_page(bench):

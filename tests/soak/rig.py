@@ -11,7 +11,7 @@ from collections.abc import Callable
 import tau0
 from audit import FrameAudit, SoakError, require
 from camera import UNPROVEN_FRAMES, Camera
-from harness import PATIENCE_S, Bench
+from harness import HANG_LIMIT_S, Bench
 from mirror import Mirror
 
 SILENCE_S = 1
@@ -58,7 +58,7 @@ class Rig:
 
     def wait(self, condition: Callable[[], object], what: str) -> None:
         """Any thread may wait. It fails as soon as another thread has, or the controller has."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = time.monotonic() + HANG_LIMIT_S
         is_devices = threading.current_thread() is self._devices
         while True:
             if self._failures:
@@ -69,7 +69,7 @@ class Rig:
                 raise EndedError
             if status := self.controller.popen.poll():
                 raise SoakError(f"the controller ended with status {status}:\n{self.controller.output()[-2000:]}")
-            require(time.monotonic() < deadline, f"waited {PATIENCE_S} s in vain for {what}")
+            require(time.monotonic() < deadline, f"waited {HANG_LIMIT_S} s in vain for {what}")
             if is_devices:
                 self.mirror.drain()
             time.sleep(0.001 if is_devices else 0.01)

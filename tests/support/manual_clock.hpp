@@ -20,7 +20,7 @@ class ManualClock final : public Clock {
     waiter_ = &wakeup;
     deadline_ns_ = time_ns_ + duration_ns;
     lock.unlock();
-    wakeup.wait(static_cast<std::int64_t>(patience_s) * ns_per_s);
+    wakeup.wait(static_cast<std::int64_t>(hang_limit_s) * ns_per_s);
     lock.lock();
     waiter_ = nullptr;
   }

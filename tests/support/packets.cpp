@@ -23,7 +23,7 @@ Datagram link_header(const CaptureStyle& style) {
   return header;
 }
 
-std::string on_the_wire(const Sniffed& packet, const CaptureStyle& style) {
+std::string on_the_wire(const CapturedPacket& packet, const CaptureStyle& style) {
   const std::size_t ip_bytes = style.is_ipv6 ? 40 : 20;
   Datagram headers(ip_bytes + 8);
   put(headers, 0, 1, style.is_ipv6 ? 0x60 : 0x45);
@@ -85,12 +85,12 @@ std::vector<Datagram> gvsp_packets_of(std::span<const std::byte> frame, std::uin
   return packets;
 }
 
-std::string capture_of(const std::vector<Sniffed>& packets, const CaptureStyle& style) {
+std::string capture_of(const std::vector<CapturedPacket>& packets, const CaptureStyle& style) {
   std::string file = style.is_pcapng
                          ? pcapng_block(0x0a0d'0d0a, bytes_of(Words{0x1a2b'3c4d, 1, UINT32_MAX, UINT32_MAX})) +
                                pcapng_block(1, bytes_of(Words{style.link_type, 65535}))
                          : bytes_of(Words{0xa1b2'c3d4, 0x0004'0002, 0, 0, 65535, style.link_type});
-  for (const Sniffed& packet : packets) {
+  for (const CapturedPacket& packet : packets) {
     const std::string whole = on_the_wire(packet, style);
     const std::string kept = whole.substr(0, style.snap_bytes);
     const std::string data =

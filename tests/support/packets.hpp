@@ -25,7 +25,7 @@ struct GvspImage {
 std::vector<Datagram> gvsp_packets_of(std::span<const std::byte> frame, std::uint64_t block, std::size_t stride,
                                       const GvspImage& image);
 
-struct Sniffed {
+struct CapturedPacket {
   std::uint32_t time_us = 0;
   std::uint16_t port = 0;
   Datagram payload;
@@ -37,6 +37,6 @@ struct CaptureStyle {
   bool is_ipv6 = false;
   std::size_t snap_bytes = 65535;
 };
-std::string capture_of(const std::vector<Sniffed>& packets, const CaptureStyle& style = {});
+std::string capture_of(const std::vector<CapturedPacket>& packets, const CaptureStyle& style = {});
 
 }  // namespace tau0::testing

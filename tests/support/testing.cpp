@@ -35,7 +35,7 @@ std::string variable(const char* name) {
 }
 
 bool eventually(const std::function<bool()>& condition) {
-  const std::int64_t deadline_ns = now_ns() + static_cast<std::int64_t>(patience_s) * ns_per_s;
+  const std::int64_t deadline_ns = now_ns() + static_cast<std::int64_t>(hang_limit_s) * ns_per_s;
   while (!condition()) {
     if (now_ns() > deadline_ns) return false;
     nap_ns(100 * ns_per_us);

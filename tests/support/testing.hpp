@@ -11,7 +11,7 @@
 namespace tau0::testing {
 
 /// No test is timed. This only keeps a broken one from hanging.
-constexpr double patience_s = 120;
+constexpr double hang_limit_s = 120;
 
 /// Says why; the caller then returns. If no test fails, the program exits with CTest's status for "skipped".
 void skip(const std::string& reason);
@@ -22,7 +22,7 @@ std::string option(const std::string& name);
 /// Of the environment, or nothing.
 std::string variable(const char* name);
 
-/// Whether the condition came true within our patience.
+/// Whether the condition came true before the hang limit.
 bool eventually(const std::function<bool()>& condition);
 
 /// "message\nhint" of the InputError that the action throws, or "no error".

@@ -29,7 +29,7 @@ struct Recording {
   System system = make_system({grid_sensor(2, 5)}, {1});
   Scratch scratch;
   std::vector<Frame> frames;
-  std::vector<Sniffed> packets;
+  std::vector<CapturedPacket> packets;
 };
 
 TEST_SUITE_BEGIN("capture");

@@ -130,7 +130,7 @@ TEST_SUITE_END();
 
 TEST_CASE("a PCI card's window, as a resource file and through UIO" * doctest::test_suite("pci")) {
   if (variable("TAU0_IN_GUEST").empty())
-    return skip("no card may be written to here; scripts/test-rdma has an emulated one");
+    return skip("no card may be written to here; scripts/qualify rdma has an emulated one");
   const std::string memory = "/sys/bus/pci/devices/0000:00:10.0/resource2";
   constexpr std::size_t inverting_register = 4;
   const Mirror mirror{"dm", 3};
