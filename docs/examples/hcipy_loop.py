@@ -1,4 +1,4 @@
-"""HCIPy plays the telescope, the air, the sensor and the mirror of bench-sh, and `tau0 run` closes the loop over UDP.
+"""HCIPy plays the telescope, turbulence, the sensor and the mirror of bench-sh, and `tau0 run` closes the loop over UDP.
 
 python hcipy_loop.py build/tau0 FOLDER [--seed N] [--frames N] [--record]
 """
@@ -152,7 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="the tau0 program")
     parser.add_argument("folder", type=Path, help="a new folder for the configuration and the results")
-    parser.add_argument("--seed", type=int, default=1, help="for the air and the noise")
+    parser.add_argument("--seed", type=int, default=1, help="for the turbulence and the noise")
     parser.add_argument("--frames", type=int, default=700, help="of the exposure")
     parser.add_argument("--record", action="store_true", help="keep the telemetry in FOLDER/recording")
     options = parser.parse_args()

@@ -133,8 +133,8 @@ def test_missing_dimensions_are_named(observation, whole, tmp_path):
 @pytest.mark.parametrize(
     ("slopes", "reason"),
     [
-        (lambda old: np.random.default_rng(1).normal(0, 0.1, old.shape), "no moving air"),
-        (lambda old: 0 * old, "no moving air"),
+        (lambda old: np.random.default_rng(1).normal(0, 0.1, old.shape), "no turbulence"),
+        (lambda old: 0 * old, "no turbulence"),
         (lambda old: np.clip(8 * old, -3.5, 3.5), "saturate their windows"),
         (lambda old: old[:, np.random.default_rng(1).permutation(old.shape[1])], "no r0"),
     ],

@@ -302,7 +302,7 @@ void require_turbulence(const SensorCovariance& sensor) {
   const double noise = 2 * median(sensor.noise());
   const double turbulence = pair_variances(sensor, sensor.covariances(), ones)[0];
   if (!(turbulence > least_signal * noise)) {
-    throw InputError("the slopes show no moving air above their noise",
+    throw InputError("the slopes show no turbulence above their noise",
                      "the light may be a lamp's or too faint, or there is no wind");
   }
   const double slow = pair_variances(sensor, correlator.covariances(), ones)[0] -
