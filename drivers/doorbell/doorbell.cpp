@@ -81,7 +81,7 @@ class DoorbellSink final : public Sink {
   DoorbellSink(const Endpoint& endpoint, const Mirror& mirror, GpuAccess* gpu) : card_(endpoint, mirror) {
     card_.buffer.claim();
     card_.bell_register.claim();
-    choose_writer(endpoint.doorbell.ringer, gpu);
+    choose_writer(endpoint.doorbell.rung_by, gpu);
     const Mailbox& mailbox = card_.bell.mailbox;
     HostMemory::store_release(mailbox.header().published, 0);
     for (std::uint32_t slot = 0; slot < mailbox_slots; ++slot) HostMemory::store_release(mailbox.slot(slot).serial, 0);
@@ -112,15 +112,15 @@ class DoorbellSink final : public Sink {
   }
 
  private:
-  void choose_writer(Ringer ringer, GpuAccess* gpu) {
+  void choose_writer(DoorbellWriter rung_by, GpuAccess* gpu) {
     const std::string cure = R"(set "doorbell.rung_by" to "auto")";
-    if (gpu == nullptr && ringer == Ringer::kernel) {
+    if (gpu == nullptr && rung_by == DoorbellWriter::kernel) {
       throw InputError("the kernel is to ring the doorbell, but the engine is not on a GPU",
                        "use --engine cuda, or " + cure);
     }
     path_ =
         gpu == nullptr ? "rung by the engine's thread" : "rung by a CPU thread that the kernel notifies, as configured";
-    if (gpu == nullptr || ringer == Ringer::cpu) return;
+    if (gpu == nullptr || rung_by == DoorbellWriter::cpu) return;
     try {
       Bell bell = card_.bell;
       bell.target = reinterpret_cast<std::uint32_t*>(as_the_kernel_sees(*gpu, card_.bell_register));
@@ -129,7 +129,7 @@ class DoorbellSink final : public Sink {
       path_ = "rung by the GPU kernel itself";
     } catch (const Error& error) {
       const std::string cause = fmt::format("the GPU cannot reach the window ({})", error.what());
-      if (ringer == Ringer::kernel) throw InputError(cause, fmt::format("{}; or {}", error.hint(), cure));
+      if (rung_by == DoorbellWriter::kernel) throw InputError(cause, fmt::format("{}; or {}", error.hint(), cure));
       path_ = "rung by a CPU thread that the kernel notifies, since " + cause;
     }
   }

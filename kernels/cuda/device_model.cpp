@@ -39,9 +39,9 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
     tables.at(b) = floats(plan.tables.size);
     matrices.at(b) = reinterpret_cast<Chunk*>(runtime.allocate(sizeof(Chunk) * row_chunks * plan.padded_actuators));
     states.at(b) = zeros_on<float>(runtime, 2 * plan.tables.stride);
-    if (system.may_be_pseudo_open) products.at(b) = floats(std::size_t{plan.padded_actuators} * plan.padded_actuators);
-    if (system.most_disturbance_rows > 0)
-      disturbances_.at(b) = floats(system.most_disturbance_rows * plan.padded_actuators);
+    if (system.allows_polc) products.at(b) = floats(std::size_t{plan.padded_actuators} * plan.padded_actuators);
+    if (system.max_disturbance_rows > 0)
+      disturbances_.at(b) = floats(system.max_disturbance_rows * plan.padded_actuators);
   }
 }
 

@@ -6,7 +6,7 @@ namespace tau0::reference {
 
 void add_offloads(const System& system, const Parameters& parameters, const Values& last_state, Values& state) {
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const std::optional<std::size_t> relieved = system.mirrors[m].relieves;
+    const std::optional<std::size_t> relieved = system.mirrors[m].offloaded_mirror;
     if (!relieved) continue;
     const MirrorLaw law = parameters.law(m);
     auto entry = law.offload.begin();

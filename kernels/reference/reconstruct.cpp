@@ -10,7 +10,7 @@ Values reconstruct(const System& system, const Parameters& parameters, const Val
   Values result(actuators);
   const PseudoOpenLoop& polc = parameters.pseudo_open_loop;
   for (std::size_t m = 0; polc.product && parameters.mode == LoopMode::closed && m < system.mirrors.size(); ++m) {
-    if (system.mirrors[m].relieves) continue;
+    if (system.mirrors[m].offloaded_mirror) continue;
     const double whole = std::floor(polc.delay_frames);
     const Values& newer = history.states[static_cast<std::size_t>(whole) - 1];
     const Values& older = history.states[static_cast<std::size_t>(std::ceil(polc.delay_frames)) - 1];
@@ -21,7 +21,7 @@ Values reconstruct(const System& system, const Parameters& parameters, const Val
     }
   }
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const Values& own = system.mirrors[m].relieves ? slopes : open_slopes;
+    const Values& own = system.mirrors[m].offloaded_mirror ? slopes : open_slopes;
     for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
       for (std::size_t i = 0; i < own.size(); ++i) result[a] += parameters.matrix->at(a, i) * own[i];
     }

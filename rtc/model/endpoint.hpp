@@ -31,8 +31,8 @@ struct CameraSettings {
 enum class GpuDirect : std::uint8_t { automatic, flush, off };
 constexpr std::array<std::string_view, 3> gpu_direct_names{"auto", "flush", "off"};
 
-enum class Ringer : std::uint8_t { automatic, kernel, cpu };
-constexpr std::array<std::string_view, 3> ringer_names{"auto", "kernel", "cpu"};
+enum class DoorbellWriter : std::uint8_t { automatic, kernel, cpu };
+constexpr std::array<std::string_view, 3> doorbell_writer_names{"auto", "kernel", "cpu"};
 
 /// For doorbell://.
 struct DoorbellSettings {
@@ -40,7 +40,7 @@ struct DoorbellSettings {
   std::optional<std::uint32_t> value;  ///< Without one, the register gets the count of commands.
   std::string buffer;                  ///< By default, the register's own window.
   std::uint64_t buffer_offset = 0;
-  Ringer ringer = Ringer::automatic;
+  DoorbellWriter rung_by = DoorbellWriter::automatic;
 };
 
 struct Endpoint {

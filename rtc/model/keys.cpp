@@ -87,7 +87,7 @@ bool LiveKey::applies(const System& system) const {
     case Owner::system: break;
     case Owner::sensor:
       return row->applies_to(system.sensors[entry].type) && row->applies_to(system.sensors[entry].centroider);
-    case Owner::mirror: return row->parent() != "offload" || system.mirrors[entry].relieves;
+    case Owner::mirror: return row->parent() != "offload" || system.mirrors[entry].offloaded_mirror;
   }
   return true;
 }

@@ -40,7 +40,7 @@ Axes filter_axes(const System& /*system*/, std::size_t /*mirror*/, std::size_t s
 }
 Axes offload_axes(const System& system, std::size_t mirror, std::size_t /*size*/) {
   const Mirror& own = system.mirrors[mirror];
-  return {own.actuators, own.relieves ? system.mirrors.at(*own.relieves).actuators : 0};
+  return {own.actuators, own.offloaded_mirror ? system.mirrors.at(*own.offloaded_mirror).actuators : 0};
 }
 Axes matrix_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
   return {system.actuator_count(), system.slope_count()};
@@ -496,7 +496,7 @@ void add_mirror_sink(TableBuilder& table) {
   table.fixed(
       register_key("doorbell.buffer_offset", max_register_offset, cache_line_bytes, "Of the mailbox in its buffer.")
           .by_default("0 if buffer is given"));
-  table.fixed(choice_key("doorbell.rung_by", ringer_names, Ringer::automatic,
+  table.fixed(choice_key("doorbell.rung_by", doorbell_writer_names, DoorbellWriter::automatic,
                          "What writes the mailbox and the register: the GPU kernel, or the CPU."));
 }
 

@@ -95,8 +95,8 @@ void validate_laws(const System& system, const Parameters& parameters) {
 void validate_disturbance(const System& system, const Disturbance& disturbance) {
   if (!disturbance.sequence) return;
   const std::size_t rows = disturbance.sequence->size() / system.actuator_count();
-  require(rows > 0 && rows <= system.most_disturbance_rows,
-          "a disturbance may have 1 to " + std::to_string(system.most_disturbance_rows) + " rows");
+  require(rows > 0 && rows <= system.max_disturbance_rows,
+          "a disturbance may have 1 to " + std::to_string(system.max_disturbance_rows) + " rows");
   require(rows * disturbance.repeat <= INT32_MAX, "a disturbance may last 2³¹ − 1 frames");
 }
 
@@ -152,7 +152,7 @@ void validate_values(const Matrix& matrix) {
 }
 
 bool has_history(const System& system, const Parameters& parameters) noexcept {
-  const auto is_plain = [](const Mirror& mirror) { return !mirror.removes_piston && !mirror.relieves; };
+  const auto is_plain = [](const Mirror& mirror) { return !mirror.removes_piston && !mirror.offloaded_mirror; };
   return parameters.mode != LoopMode::reconstruct &&
          (parameters.pseudo_open_loop.product || !std::ranges::all_of(system.mirrors, is_plain) ||
           !std::ranges::all_of(parameters.laws, &MirrorLaw::is_integrator));

@@ -47,7 +47,7 @@ struct Mirror {
   std::string name;
   std::uint32_t actuators = 0;
   bool removes_piston = false;
-  std::optional<std::size_t> relieves;  ///< The mirror that is offloaded onto this one.
+  std::optional<std::size_t> offloaded_mirror;  ///< The mirror that is offloaded onto this one.
 };
 
 struct System {
@@ -56,8 +56,8 @@ struct System {
   Precision precision = Precision::f32;
   double rate_hz = 1000;
   std::chrono::microseconds frame_timeout{100'000};
-  std::size_t most_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
-  bool may_be_pseudo_open = false;        ///< Whether POLC may be turned on; likewise.
+  std::size_t max_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
+  bool allows_polc = false;              ///< Whether POLC may be turned on; likewise.
 
   [[nodiscard]] std::size_t slope_count() const noexcept { return first_slope(sensors.size()); }
   /// Where a sensor's part of the slope vector begins.

@@ -52,7 +52,7 @@ System small_system(Precision precision) {
   System system = make_system({grid_sensor(3, 5, 2, PixelType::f32), masked_sensor(SensorType::pyramid, 10),
                                masked_sensor(SensorType::pixels, 19), slopes_sensor(11)},
                               {19, 2}, precision);
-  system.most_disturbance_rows = 3;
+  system.max_disturbance_rows = 3;
   return system;
 }
 

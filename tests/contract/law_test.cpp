@@ -66,7 +66,7 @@ TEST_CASE("a filter that is set in a closed loop starts without a bump") {
 TEST_CASE("a pseudo open loop with the right delay does not ring, at a gain that the integrator cannot take") {
   if (!has_engine()) return;
   Diagonal loop({1});
-  loop.system.may_be_pseudo_open = true;
+  loop.system.allows_polc = true;
   loop.parameters.gain = 1;
   loop.parameters.pseudo_open_loop = {.interaction = std::make_shared<const std::vector<float>>(1, 1),
                                       .delay_frames = 3};
@@ -82,7 +82,7 @@ TEST_CASE("a pseudo open loop with the right delay does not ring, at a gain that
 TEST_CASE("an offload hands what a mirror holds to the second") {
   if (!has_engine()) return;
   Diagonal loop({2, 1});
-  loop.system.mirrors[1].relieves = 0;
+  loop.system.mirrors[1].offloaded_mirror = 0;
   loop.parameters.laws[1] = {.offload = {-0.5F, 0.5F}};
   loop.parameters.laws[1].offload_gain = 0.25;
   loop.start();
@@ -124,8 +124,8 @@ TEST_CASE("all the laws together, through ramps, steps, holds, swaps, resumption
     Random random(static_cast<unsigned>(precision));
     System system = make_system({grid_sensor(2, 3), random_sensor(random, SensorType::pyramid, PixelType::u16)},
                                 {37, 2, 45}, precision);
-    system.mirrors[0].removes_piston = system.mirrors[2].removes_piston = system.may_be_pseudo_open = true;
-    system.mirrors[1].relieves = 2;
+    system.mirrors[0].removes_piston = system.mirrors[2].removes_piston = system.allows_polc = true;
+    system.mirrors[1].offloaded_mirror = 2;
     Parameters set = random_parameters(system, random);
     set.ramp_frames = 3;
     set.max_step.assign(84, 0.3F);

@@ -13,7 +13,7 @@ using Values = std::vector<float>;
 /// One slope, one actuator and a matrix of 1, so that the commands can be worked out by hand.
 struct UnitLoop {
   UnitLoop() {
-    system.most_disturbance_rows = 4;
+    system.max_disturbance_rows = 4;
     auto matrix = std::make_shared<Matrix>(1, 1);
     matrix->stored()[0] = 1;
     parameters = {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, {8}, {0}, LoopMode::open};

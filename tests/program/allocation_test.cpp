@@ -73,8 +73,8 @@ Config mixed_config(Random& random, Precision precision) {
   const bool has_history = precision == Precision::f16;  // So that each engine runs both kinds of law.
   if (has_history) {
     config.system.sensors[0].centroider = Centroider::brightest;
-    config.system.mirrors[0].removes_piston = config.system.may_be_pseudo_open = true;
-    config.system.mirrors[1].relieves = 0;
+    config.system.mirrors[0].removes_piston = config.system.allows_polc = true;
+    config.system.mirrors[1].offloaded_mirror = 0;
   }
   config.parameters = random_parameters(config.system, random);
   if (has_history) make_pseudo_open(config.parameters, random, 2);

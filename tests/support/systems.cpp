@@ -118,7 +118,7 @@ Parameters random_parameters(const System& system, Random& random) {
       calibration.brightest = pick(random, 1, sensor.window * sensor.window);
   }
   for (const Mirror& mirror : system.mirrors) {
-    const std::size_t relieved = mirror.relieves ? system.mirrors[*mirror.relieves].actuators : 0;
+    const std::size_t relieved = mirror.offloaded_mirror ? system.mirrors[*mirror.offloaded_mirror].actuators : 0;
     parameters.laws.push_back({.offload = scatter(random, mirror.actuators * relieved, -0.2F, 0.2F)});
     parameters.laws.back().offload_gain = 0.1;
   }

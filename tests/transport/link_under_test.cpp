@@ -72,11 +72,12 @@ LinkedLoop::LinkedLoop(const System& system, Clock& clock) : clock_(clock) {
       continue;
     }
     // The mirrors share one window. The first rings with a constant, and the others with their count.
-    config.sinks.push_back({.address = "doorbell://" + scratch.write("window", std::string(1 << 18, '\0')),
-                            .doorbell = {.offset = 0x40 + 4 * m,
-                                         .value = m == 0 ? std::optional(0xb311U) : std::nullopt,
-                                         .buffer_offset = 0x1040 + 0x10000 * m,
-                                         .ringer = is("-notified") ? Ringer::cpu : Ringer::automatic}});
+    config.sinks.push_back(
+        {.address = "doorbell://" + scratch.write("window", std::string(1 << 18, '\0')),
+         .doorbell = {.offset = 0x40 + 4 * m,
+                      .value = m == 0 ? std::optional(0xb311U) : std::nullopt,
+                      .buffer_offset = 0x1040 + 0x10000 * m,
+                      .rung_by = is("-notified") ? DoorbellWriter::cpu : DoorbellWriter::automatic}});
   }
   open_far_ends();
   start_controller();

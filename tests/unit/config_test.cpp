@@ -224,7 +224,7 @@ TEST_CASE("every safeguard is off unless it is configured, and its keys are chec
   CHECK(bare.parameters.ramp_frames + bare.parameters.safety.saturated_frames + bare.parameters.safety.unsent_frames ==
         0);
   CHECK_FALSE(bare.parameters.safety.has_shapes());
-  CHECK(bare.lasting_silence.count() == 0);
+  CHECK(bare.silence_timeout.count() == 0);
 
   const auto with_section = [](Sample& sample, const std::string& text) -> Sample& {
     return sample.with(R"("controller")", text + R"(, "controller")");
@@ -236,7 +236,7 @@ TEST_CASE("every safeguard is off unless it is configured, and its keys are chec
   const Config config = full.load();
   CHECK(config.parameters.max_step[3] == std::nextafter(0.05F, 0.0F));
   CHECK(config.parameters.safety.shapes[0][3] == -config.parameters.limit[3]);
-  CHECK(config.system.most_disturbance_rows == 3);
+  CHECK(config.system.max_disturbance_rows == 3);
   CHECK(config.system.frame_timeout.count() == 50000);
   full.array("d.npy", {4, 3}, {0}).is_refused({"disturbance.sequence", "4 × 3", "transposed"});
 
@@ -317,7 +317,7 @@ Config with_all_scalars(Sample& sample) {
       "0.1}",
       R"(0.1}, {"name": "tt", "actuators": 2, "limit": 1, "offload": {"from": "dm", "matrix": "o.npy", "gain": 0}})");
   Config config = sample.load();
-  config.parameters.matrix = load_matrix(config, Keeping::in_memory);
+  config.parameters.matrix = load_matrix(config, MatrixStorage::in_memory);
   return config;
 }
 

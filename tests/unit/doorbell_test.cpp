@@ -25,9 +25,9 @@ T read_at(const std::string& window, std::size_t offset) {
 }
 
 Endpoint endpoint_for(const std::string& window, std::optional<std::uint32_t> value = {},
-                      Ringer ringer = Ringer::automatic) {
+                      DoorbellWriter rung_by = DoorbellWriter::automatic) {
   return {.address = "doorbell://" + window,
-          .doorbell = {.offset = register_at, .value = value, .buffer_offset = buffer_at, .ringer = ringer}};
+          .doorbell = {.offset = register_at, .value = value, .buffer_offset = buffer_at, .rung_by = rung_by}};
 }
 
 /// Of three actuators: a header of 64 bytes, and then slots of 128.
@@ -99,7 +99,7 @@ TEST_CASE_FIXTURE(Bench, "a GPU that cannot map the window leaves it to a thread
   const auto gpu = open_host_gpu({.maps_windows = false});
   check_mentions(doorbell::make_sink(endpoint_for(window), mirror, gpu.get())->path(),
                  {"CPU thread", "cannot reach the window"});
-  const Endpoint by_kernel = endpoint_for(window, {}, Ringer::kernel);
+  const Endpoint by_kernel = endpoint_for(window, {}, DoorbellWriter::kernel);
   check_mentions(input_error_of([&] { doorbell::make_sink(by_kernel, mirror, gpu.get()); }),
                  {"cannot reach", "rung_by"});
   check_mentions(input_error_of([&] { doorbell::make_sink(by_kernel, mirror, nullptr); }), {"--engine cuda"});

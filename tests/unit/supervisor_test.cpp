@@ -120,7 +120,7 @@ struct Loop {
   }
 
   ParameterServer& parameter_server() { return supervisor->parameter_server(); }
-  LoopMode mode() { return parameter_server().standing().parameters->mode; }
+  LoopMode mode() { return parameter_server().loop_state().parameters->mode; }
 
   /// Checks all that the mirror got.
   Report end(bool is_asked = true) {
@@ -216,14 +216,14 @@ TEST_CASE("a mirror that refuses for good is not said to be safe") {
 
 TEST_CASE("a disturbance that has played is dropped, so that a camera's restart cannot play it again") {
   Loop loop;
-  loop.config.system.most_disturbance_rows = 2;
+  loop.config.system.max_disturbance_rows = 2;
   loop.config.parameters.disturbance = {std::make_shared<const std::vector<float>>(2, -0.25F), 1, 2};
   loop.config.parameters.max_step = {0};
   loop.start(false);
   loop.feed(0, 5);
   CHECK(loop.mirror->commands == std::vector<float>{0, -0.25, -0.25, -0.25, -0.25});
   loop.pass_time(100);
-  CHECK(eventually([&] { return !loop.parameter_server().standing().parameters->disturbance.sequence; }));
+  CHECK(eventually([&] { return !loop.parameter_server().loop_state().parameters->disturbance.sequence; }));
 }
 
 TEST_CASE("it walks at the frame limit too") {
@@ -262,7 +262,7 @@ TEST_CASE("an engine that ends by itself fails the run, and the mirror is made s
 TEST_CASE("an engine that hangs loses the mirror, and the run ends without it") {
   Loop loop;
   loop.config.system.frame_timeout = std::chrono::milliseconds(1);  // No frame is ever incomplete here.
-  loop.config.lasting_silence = std::chrono::milliseconds(300);
+  loop.config.silence_timeout = std::chrono::milliseconds(300);
   loop.start(false);
   loop.drive_to_limit();
   loop.camera->hangs = true;
@@ -278,7 +278,7 @@ TEST_CASE("an engine that hangs loses the mirror, and the run ends without it") 
 
 TEST_CASE("on lasting silence the supervisor takes over, and hands back an open loop") {
   on_both_engines([](Loop& loop, bool is_on_gpu) {
-    loop.config.lasting_silence = std::chrono::milliseconds(300);
+    loop.config.silence_timeout = std::chrono::milliseconds(300);
     loop.start(is_on_gpu);
     loop.drive_to_limit();
     loop.pass_time(10);
@@ -307,14 +307,14 @@ TEST_CASE("lasting saturation opens the loop, and a shorter one does not") {
       loop.feed(slope, 3);
       loop.feed(0);
     }
-    CHECK(loop.parameter_server().standing().version == 1);
+    CHECK(loop.parameter_server().loop_state().version == 1);
     for (int i = 0; i < 2; ++i) {  // It never reaches the limit: the step alone holds it.
       loop.feed(100);
       loop.feed(-100);
     }
     REQUIRE(eventually([&] { return loop.journal.alarms().contains("guard"); }));
     CHECK(loop.mode() == LoopMode::open);
-    check_mentions(loop.parameter_server().standing().mode_reason, {"saturated for 4 frames, up to frame 15"});
+    check_mentions(loop.parameter_server().loop_state().mode_reason, {"saturated for 4 frames, up to frame 15"});
     loop.parameter_server().set_mode(LoopMode::closed);
     CHECK(loop.journal.alarms().empty());
     CHECK(loop.end().interventions.size() == 1);

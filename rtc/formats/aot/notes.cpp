@@ -74,7 +74,7 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
   }
   for (const Mirror& mirror : system.mirrors) {
     if (mirror.removes_piston) notes.push_back(fmt::format("mirror {}: its piston was removed", escaped(mirror.name)));
-    if (mirror.relieves)
+    if (mirror.offloaded_mirror)
       notes.push_back(fmt::format("mirror {}: it took an offload, which only the recording has", escaped(mirror.name)));
   }
   note_frames(scan, notes);

@@ -45,14 +45,14 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   root.read("lock_step", config.is_lock_step);
   if (config.is_lock_step) system.frame_timeout = lock_step_frame_timeout;
   root.read("frame_timeout_us", system.frame_timeout);
-  if (!config.is_lock_step) root.read("safety.silence_us", config.lasting_silence);
+  if (!config.is_lock_step) root.read("safety.silence_us", config.silence_timeout);
   // The supervisor can take the mirrors over only between two frames.
-  if (config.lasting_silence.count() > 0) system.frame_timeout = std::min(system.frame_timeout, config.lasting_silence);
+  if (config.silence_timeout.count() > 0) system.frame_timeout = std::min(system.frame_timeout, config.silence_timeout);
 
   config.lacks_matrix = root.at("reconstructor").at("matrix").is_null();
   if (!config.lacks_matrix) root.read("reconstructor.matrix", config.matrix_file);
   root.read("reconstructor.precision", system.precision, precision_names);
-  root.read("disturbance.max_rows", system.most_disturbance_rows);
+  root.read("disturbance.max_rows", system.max_disturbance_rows);
   root.read("telemetry.seconds", config.telemetry.seconds);
   root.read("telemetry.max_mb", config.telemetry.max_mb);
   root.read("telemetry.pixels_every", config.telemetry.pixels_every);
@@ -79,7 +79,7 @@ void check_memory(const Config& config, Role role) {
   }
   if (role == Role::controller) bytes += actuators * slopes * size_of(system.precision);
   // The interaction matrix, and the product as made and as packed.
-  if (system.may_be_pseudo_open) bytes += sizeof(float) * actuators * (slopes + 2 * actuators);
+  if (system.allows_polc) bytes += sizeof(float) * actuators * (slopes + 2 * actuators);
   require_memory(bytes,
                  fmt::format("{}: reconstructor.matrix: a system of {} actuators × {} slopes", config.path.string(),
                              system.actuator_count(), system.slope_count()),
@@ -120,11 +120,11 @@ Config load_config(const std::filesystem::path& path, Role role) {
   config.conventions = Conventions::read(root, system);
   read_live_values(root, system, config.conventions, config.parameters);
   if (const auto& sequence = config.parameters.disturbance.sequence)
-    system.most_disturbance_rows = std::max(system.most_disturbance_rows, sequence->size() / system.actuator_count());
+    system.max_disturbance_rows = std::max(system.max_disturbance_rows, sequence->size() / system.actuator_count());
   return config;
 }
 
-std::shared_ptr<const Matrix> load_matrix(const Config& config, Keeping keeping, const Columns& columns) {
+std::shared_ptr<const Matrix> load_matrix(const Config& config, MatrixStorage storage, const Columns& columns) {
   const std::string where = config.path.string() + ": reconstructor.matrix";
   if (config.lacks_matrix) {
     if (config.parameters.mode == LoopMode::closed)
@@ -134,7 +134,7 @@ std::shared_ptr<const Matrix> load_matrix(const Config& config, Keeping keeping,
   }
   const std::shared_ptr<ArrayFile> file =
       with_context(where, [&] { return ArrayFile::open(config.matrix_file, config.path.parent_path()); });
-  return read_matrix(where, file, config.system, config.conventions, keeping, columns);
+  return read_matrix(where, file, config.system, config.conventions, storage, columns);
 }
 
 std::vector<float> load_interaction(const Config& config) {

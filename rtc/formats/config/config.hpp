@@ -26,7 +26,7 @@ struct Config {
   std::vector<Endpoint> sinks;
   std::vector<unsigned> sensor_ranks;  ///< For each sensor, or for none.
   Budget budget;
-  std::chrono::microseconds lasting_silence{0};  ///< After this the supervisor takes over; 0 for never.
+  std::chrono::microseconds silence_timeout{0};  ///< After this the supervisor takes over; 0 for never.
   bool is_lock_step = false;  ///< The frames are the only clock, so a pause between them is no fault.
   TelemetryPlan telemetry;
   double readout_us = 0;         ///< For the simulator.
@@ -38,7 +38,7 @@ enum class Role { controller, simulator, rank };
 /// Refuses a system that does not fit in this machine's memory in that role. A rank's share is left to the caller.
 Config load_config(const std::filesystem::path& path, Role role);
 
-std::shared_ptr<const Matrix> load_matrix(const Config& config, Keeping keeping = Keeping::in_file,
+std::shared_ptr<const Matrix> load_matrix(const Config& config, MatrixStorage storage = MatrixStorage::in_file,
                                           const Columns& columns = {});
 
 /// The simulator's model of the mirrors: slopes × actuators, row-major.

@@ -185,12 +185,12 @@ Conventions Conventions::overridden(const JsonNode& root) const {
   return result;
 }
 
-void part_pairs(std::span<std::size_t> order) {
+void deinterleave(std::span<std::size_t> order) {
   const StoredOrder pairs(order.begin(), order.end());
   for (std::size_t i = 0; i < pairs.size(); ++i) order[i / 2 + i % 2 * (pairs.size() / 2)] = pairs[i];
 }
 
-bool part_halves(StoredOrder& order, std::size_t map_width) {
+bool split_halves(StoredOrder& order, std::size_t map_width) {
   const std::size_t half = map_width / 2;
   const auto right =
       std::stable_partition(order.begin(), order.end(), [&](std::size_t cell) { return cell % map_width < half; });
@@ -217,14 +217,14 @@ std::optional<StoredOrder> slope_order_in(const Shape& shape, std::span<const Se
                       describe(map)),
           "store them as height × width, or give a mask of the valid slopes in that shape");
     }
-    if (!part_halves(order, map[1]))
+    if (!split_halves(order, map[1]))
       throw InputError(valid->name +
                        " needs the same valid slopes in both of its halves, since x and y are side by side");
   }
   std::size_t first = 0;
   for (const Sensor& sensor : sensors) {
     if (convention.is_interleaved && has_two_axes(sensor.type))
-      part_pairs(std::span(order).subspan(first, sensor.slope_count()));
+      deinterleave(std::span(order).subspan(first, sensor.slope_count()));
     first += sensor.slope_count();
   }
   return order;

@@ -77,9 +77,9 @@ std::string slope_hint_for(const Shape& shape, std::size_t slopes, const SlopeCo
                            const std::string& prefix);
 
 /// From x, y, x, y… to all x and then all y.
-void part_pairs(std::span<std::size_t> order);
+void deinterleave(std::span<std::size_t> order);
 /// Puts the cells in the left half of a map first. Returns whether those in the right half match them.
-bool part_halves(StoredOrder& order, std::size_t map_width);
+bool split_halves(StoredOrder& order, std::size_t map_width);
 
 /// Throws InputError unless the stored values that `order` leaves out are 0. They begin at `first` in the file.
 void require_zero_off_grid(const ArrayFile& file, std::span<const float> stored, const StoredOrder& order,

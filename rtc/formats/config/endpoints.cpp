@@ -44,7 +44,7 @@ DoorbellSettings read_doorbell(const JsonNode& node) {
     // No guess is made at where a device's window may be written to.
     node.fail(R"(it needs "buffer" or "buffer_offset", to say where the card fetches commands from)");
   }
-  node.read("rung_by", bell.ringer, ringer_names);
+  node.read("rung_by", bell.rung_by, doorbell_writer_names);
   return bell;
 }
 

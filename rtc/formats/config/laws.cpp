@@ -60,7 +60,7 @@ std::size_t read_offloaded(const JsonNode& node, const System& system, std::size
 }  // namespace
 
 void read_law_structure(const JsonNode& root, System& system) {
-  system.may_be_pseudo_open = root.find_path("controller.pseudo_open_loop").has_value();
+  system.allows_polc = root.find_path("controller.pseudo_open_loop").has_value();
   const auto mirrors = root.at("mirrors").items();
   for (std::size_t m = 0; m < mirrors.size(); ++m) {
     Mirror& mirror = system.mirrors[m];
@@ -69,9 +69,9 @@ void read_law_structure(const JsonNode& root, System& system) {
       mirrors[m].at("remove_piston").fail("one actuator is all piston, and would never move");
     const auto offload = mirrors[m].find("offload");
     if (!offload) continue;
-    mirror.relieves = read_offloaded(offload->at("from"), system, m);
-    std::optional<std::size_t> next = mirror.relieves;
-    while (next && *next != m) next = system.mirrors[*next].relieves;
+    mirror.offloaded_mirror = read_offloaded(offload->at("from"), system, m);
+    std::optional<std::size_t> next = mirror.offloaded_mirror;
+    while (next && *next != m) next = system.mirrors[*next].offloaded_mirror;
     if (next) offload->at("from").fail("the offloads go round in a circle, so these mirrors would drive each other");
   }
 }

@@ -131,7 +131,7 @@ class StoredMatrix {
 }  // namespace
 
 std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::shared_ptr<ArrayFile>& file,
-                                          const System& system, const Conventions& conventions, Keeping keeping,
+                                          const System& system, const Conventions& conventions, MatrixStorage storage,
                                           const Columns& columns) {
   return with_context(where, [&]() -> std::shared_ptr<const Matrix> {
     const std::size_t actuators = system.actuator_count();
@@ -139,7 +139,7 @@ std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::s
     const bool is_transposed = conventions.matrix.is_transposed;
     StoredMatrix stored(file, system, conventions.matrix, conventions.actuators);
     if (!columns.empty()) stored.narrow_to(columns);
-    if (keeping == Keeping::in_file && !is_transposed && !file->is_column_major()) {
+    if (storage == MatrixStorage::in_file && !is_transposed && !file->is_column_major()) {
       stored.check_spare_lines();
       return std::make_shared<Matrix>(actuators, slopes,
                                       Matrix::RowReader([=](std::size_t first, std::span<float> rows) {
@@ -151,8 +151,8 @@ std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::s
     require_memory(static_cast<double>(actuators * slopes * (sizeof(float) + size_of(system.precision)) +
                                        reordered * sizeof(double)),
                    "holding " + file->name() + " beside its packed copy",
-                   keeping == Keeping::in_file ? "store it as actuators × slopes, in row-major order"
-                                               : "without --control, --record and --dump it is held once");
+                   storage == MatrixStorage::in_file ? "store it as actuators × slopes, in row-major order"
+                                                     : "without --control, --record and --dump it is held once");
     stored.check_spare_lines();
     auto matrix = std::make_shared<Matrix>(actuators, slopes, is_transposed);
     stored.read(0, matrix->stored());
@@ -161,10 +161,10 @@ std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::s
 }
 
 std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::shared_ptr<ArrayFile>& file,
-                                          const System& system, bool is_transposed, Keeping keeping) {
+                                          const System& system, bool is_transposed, MatrixStorage storage) {
   Conventions conventions = Conventions::plain(system);
   conventions.matrix.is_transposed = is_transposed;
-  return read_matrix(where, file, system, conventions, keeping);
+  return read_matrix(where, file, system, conventions, storage);
 }
 
 }  // namespace tau0

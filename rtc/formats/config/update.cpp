@@ -91,14 +91,14 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   const Conventions conventions = config.conventions.overridden(root);
   read_live_values(root, system, conventions, parameters);
   const auto& sequence = parameters.disturbance.sequence;
-  if (sequence && sequence->size() > system.most_disturbance_rows * system.actuator_count()) {
+  if (sequence && sequence->size() > system.max_disturbance_rows * system.actuator_count()) {
     throw InputError(fmt::format("disturbance.sequence: found {} rows, but this controller has room for {}",
-                                 sequence->size() / system.actuator_count(), system.most_disturbance_rows),
+                                 sequence->size() / system.actuator_count(), system.max_disturbance_rows),
                      "use disturbance.repeat, or start it with a larger disturbance.max_rows");
   }
   if (const auto reconstructor = root.find("reconstructor")) {
     const JsonNode matrix = reconstructor->at("matrix");
-    parameters.matrix = read_matrix(matrix.where(), matrix.array(), system, conventions, Keeping::in_memory);
+    parameters.matrix = read_matrix(matrix.where(), matrix.array(), system, conventions, MatrixStorage::in_memory);
   }
   if (root.find("reconstructor") || !parameters.pseudo_open_loop.product) multiply_out(parameters);
   const bool has_new_sequence = sequence && uploads.contains("disturbance.sequence");

@@ -133,7 +133,7 @@ bool ChangeReader::has_pseudo_open_loop() {
   return false;
 }
 
-std::size_t ChangeReader::most_disturbance_rows() {
+std::size_t ChangeReader::max_disturbance_rows() {
   std::size_t most = 0;
   for (std::size_t index = 0; index < count(); ++index) {
     if (const std::string name = table_.text("DISTURBANCE", index); !name.empty())
@@ -161,7 +161,7 @@ void ChangeReader::read_key(const LiveKey& key, std::size_t index, Parameters& s
     case Storage::shared_array: row.shared.write(set, key.entry) = read_shared(column, index); break;
     case Storage::matrix:
       if (const std::string name = table_.text(column, index); !matrix_.second || name != matrix_.first)
-        matrix_ = {name, read_matrix(column, open_stored(folder_, name), system_, false, Keeping::in_file)};
+        matrix_ = {name, read_matrix(column, open_stored(folder_, name), system_, false, MatrixStorage::in_file)};
       set.matrix = matrix_.second;
       break;
     case Storage::none: break;
@@ -185,7 +185,7 @@ Change ChangeReader::read(std::size_t index) {
   with_context(fmt::format("{}: version {}", table_.path().string(), change.version), [&] {
     change.parameters = std::make_shared<const Parameters>(read_parameters(index));
     System unbounded = system_;
-    unbounded.most_disturbance_rows = SIZE_MAX;
+    unbounded.max_disturbance_rows = SIZE_MAX;
     validate(unbounded, *change.parameters);
   });
   return change;

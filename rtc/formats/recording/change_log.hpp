@@ -34,7 +34,7 @@ class ChangeReader {
   std::uint64_t version(std::size_t index) { return static_cast<std::uint64_t>(table_.whole("VERSION", index)); }
   /// Sets that follow each other share their large arrays, if they had the same.
   Change read(std::size_t index);
-  std::size_t most_disturbance_rows();
+  std::size_t max_disturbance_rows();
   bool has_pseudo_open_loop();
 
  private:

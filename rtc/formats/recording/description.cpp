@@ -119,7 +119,7 @@ void write_description(const std::filesystem::path& folder, const Description& d
     json["mirrors"].push_back({{"name", mirror.name},
                                {"actuators", mirror.actuators},
                                {"remove_piston", mirror.removes_piston},
-                               {"offload_from", mirror.relieves ? Json(*mirror.relieves) : Json()}});
+                               {"offload_from", mirror.offloaded_mirror ? Json(*mirror.offloaded_mirror) : Json()}});
   }
   write_text(folder / description_name, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
@@ -146,7 +146,7 @@ Description read_description(const std::filesystem::path& folder) {
     system.mirrors.push_back({node.at("name").text(), count_at(node, "actuators", 1)});
     node.read("remove_piston", system.mirrors.back().removes_piston);
     if (const auto from = node.find("offload_from"); from && !from->is_null())
-      system.mirrors.back().relieves = count_at(node, "offload_from", 0, std::ssize(mirrors) - 1);
+      system.mirrors.back().offloaded_mirror = count_at(node, "offload_from", 0, std::ssize(mirrors) - 1);
   }
   return description;
 }

@@ -133,8 +133,8 @@ class Verifier {
         frames_(folder, system_),
         is_dump_(!description.fault.empty()) {
     system_.frame_timeout = lock_step_timeout;
-    system_.most_disturbance_rows = changes_.most_disturbance_rows();
-    system_.may_be_pseudo_open = changes_.has_pseudo_open_loop();
+    system_.max_disturbance_rows = changes_.max_disturbance_rows();
+    system_.allows_polc = changes_.has_pseudo_open_loop();
     engine_ = make_engine(system_);
   }
 

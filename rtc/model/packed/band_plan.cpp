@@ -139,10 +139,10 @@ void lay_out_tables(const System& system, BandPlan& plan) {
     plan.mirrors.push_back({.first = first,
                             .end = first + mirror.actuators,
                             .removes_piston = mirror.removes_piston,
-                            .takes_offload = mirror.relieves.has_value(),
+                            .takes_offload = mirror.offloaded_mirror.has_value(),
                             .scalars = take_bytes(sizeof(MirrorScalars)),
                             .filter = take(std::size_t{2} * history_depth),
-                            .offload = take(mirror.relieves ? mirror.actuators * plan.tables.stride : 0)});
+                            .offload = take(mirror.offloaded_mirror ? mirror.actuators * plan.tables.stride : 0)});
   }
   plan.tables.size = size;
 }

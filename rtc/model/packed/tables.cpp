@@ -56,7 +56,7 @@ void pack_filters(const System& system, const BandPlan& plan, const Parameters& 
       tables[mirror.filter + history_depth + k] = law.numerator[k + 1];
     }
     if (!mirror.takes_offload) continue;
-    const MirrorLayout& relieved = plan.mirrors[*system.mirrors[m].relieves];
+    const MirrorLayout& relieved = plan.mirrors[*system.mirrors[m].offloaded_mirror];
     const std::size_t columns = relieved.end - relieved.first;
     for (std::size_t i = 0; i < law.offload.size(); ++i) {
       tables[mirror.offload + i / columns * plan.tables.stride + relieved.first + i % columns] =

@@ -43,7 +43,7 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
     const std::string token = control::find_token(options_.token_file);
     with_context("--control", [&] { server_.emplace(control::HostAndPort::parse(*options_.control), token); });
     const std::size_t rows = live_disturbance_bytes / (sizeof(float) * system.actuator_count());
-    system.most_disturbance_rows = std::max({system.most_disturbance_rows, rows, std::size_t{1}});
+    system.max_disturbance_rows = std::max({system.max_disturbance_rows, rows, std::size_t{1}});
   } else if (options_.token_file) {
     throw InputError("--token-file is for --control");
   }
@@ -149,7 +149,7 @@ Report Controller::supervise(const ControllerHooks& hooks) {
   const auto tick = [&](const LiveStatus& live) {
     if (is_stop_requested() || (cluster_ != nullptr && cluster_->is_stop_wanted())) return false;
     if (hooks.check_health) hooks.check_health();
-    log_thread.show_status(status_text(supervisor.parameter_server().standing().parameters->mode, live));
+    log_thread.show_status(status_text(supervisor.parameter_server().loop_state().parameters->mode, live));
     return true;
   };
   const auto pass_on = [&](const std::string& line) { log_thread.tell(line); };
@@ -197,8 +197,8 @@ int run_controller(const RunOptions& options) {
   cluster::Ranks* ranks = join_ranks("run");
   Config config = load_shared_config(options.config, ranks);
   config.parameters.mode = options.closed ? LoopMode::closed : LoopMode::open;
-  const Keeping keeping = options.loop.needs_telemetry() ? Keeping::in_memory : Keeping::in_file;
-  const auto load = [&](const Config& loaded, const Columns& columns) { return load_matrix(loaded, keeping, columns); };
+  const MatrixStorage storage = options.loop.needs_telemetry() ? MatrixStorage::in_memory : MatrixStorage::in_file;
+  const auto load = [&](const Config& loaded, const Columns& columns) { return load_matrix(loaded, storage, columns); };
   if (is_member(ranks)) return serve_cameras(*ranks, std::move(config), options.loop.engine, load);
   Controller controller(std::move(config), options.loop, load, ranks);
   return controller.conclude(controller.run());

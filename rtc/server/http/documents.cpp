@@ -98,7 +98,7 @@ std::string error_document(const std::string& message, const std::string& hint) 
 
 std::string status_document(const Service& service) {
   const auto alarms = service.journal.alarms();  // First, so that none is shown with the mode from before its cause.
-  const LoopState state = service.supervisor.parameter_server().standing();
+  const LoopState state = service.supervisor.parameter_server().loop_state();
   const LiveStatus& live = service.supervisor.live();
   const std::uint64_t sent = live.sent;
   const std::uint64_t held = live.held;
@@ -142,7 +142,7 @@ std::string system_document(const Service& service) {
             {"precision", name_of(system.precision)},
             {"slopes", system.slope_count()},
             {"actuators", system.actuator_count()},
-            {"max_disturbance_rows", system.most_disturbance_rows},
+            {"max_disturbance_rows", system.max_disturbance_rows},
             {"budget",
              {{"latency_us", budget.latency_us},
               {"jitter_us", budget.jitter_us},

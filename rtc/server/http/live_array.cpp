@@ -26,7 +26,7 @@ void serve_array(const Service& service, const std::string& key_text, httplib::R
   const LiveKey key = parse_live_key(key_text, system);
   if (key.row->storage == Storage::none || key.row->is_number())
     throw InputError(key.text() + " is not an array", "the status has its value");
-  const std::shared_ptr<const Parameters> set = service.supervisor.parameter_server().standing().parameters;
+  const std::shared_ptr<const Parameters> set = service.supervisor.parameter_server().loop_state().parameters;
   const bool is_matrix = key.row->storage == Storage::matrix;
   const std::span<const float> values = is_matrix ? std::span<const float>() : key.values(system, *set);
   if (!is_matrix && values.empty()) throw InputError(key.text() + " is not set");

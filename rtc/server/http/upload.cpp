@@ -48,7 +48,7 @@ void flatten(const Json& value, const std::string& key, std::vector<Setting>& se
 
 std::size_t most_body_bytes(const System& system) {
   // Of the shapes that a key allows, this gives the largest.
-  const std::size_t longest_sequence = system.most_disturbance_rows * system.actuator_count();
+  const std::size_t longest_sequence = system.max_disturbance_rows * system.actuator_count();
   std::size_t values = 0;
   for (const LiveKey& key : live_keys(system)) {
     if (key.row->storage != Storage::none && !key.row->is_number())

@@ -41,9 +41,9 @@ std::vector<unsigned> ranks_of_sensors(const Config& config, unsigned ranks) {
 std::vector<Share> share_out(const Config& config, unsigned ranks) {
   System common = config.system;
   common.sensors.clear();
-  common.most_disturbance_rows = 0;
-  common.may_be_pseudo_open = false;
-  for (Mirror& mirror : common.mirrors) mirror.relieves.reset();
+  common.max_disturbance_rows = 0;
+  common.allows_polc = false;
+  for (Mirror& mirror : common.mirrors) mirror.offloaded_mirror.reset();
   const std::vector<unsigned> owners = ranks_of_sensors(config, ranks);
   std::vector<Share> shares(ranks, Share{.system = common});
   for (std::size_t s = 0, slope = 0; s < owners.size(); ++s) {

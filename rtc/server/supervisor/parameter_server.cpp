@@ -33,7 +33,7 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, const Wir
   if (history_sink_ != nullptr) history_sink_->note_change({state_.version, {}, utc_ns(), "start", state_.parameters});
 }
 
-LoopState ParameterServer::standing() const {
+LoopState ParameterServer::loop_state() const {
   const std::scoped_lock lock(state_mutex_);
   return state_;
 }
@@ -54,7 +54,7 @@ void ParameterServer::require_running() {
 LoopState ParameterServer::set(std::span<const Setting> settings) {
   if (history_sink_ != nullptr) history_sink_->wait_for_room();
   const std::scoped_lock updating(update_mutex_);
-  const LoopState before = standing();  // So that an old matrix is not freed while the watchdog is locked out.
+  const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = apply_settings(config_, *before.parameters, settings);
   {
     const std::scoped_lock lock(engine_mutex_);
@@ -64,11 +64,11 @@ LoopState ParameterServer::set(std::span<const Setting> settings) {
 
   const std::scoped_lock lock(engine_mutex_);
   require_running();
-  update.parameters.mode = standing().parameters->mode;  // The watchdog may have opened the loop meanwhile.
+  update.parameters.mode = loop_state().parameters->mode;  // The watchdog may have opened the loop meanwhile.
   check_limits(update.parameters);
   schedule_disturbance(update);
   if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
-  LoopState now = standing();
+  LoopState now = loop_state();
   const Disturbance& disturbance = now.parameters->disturbance;
   if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
       frames_between(disturbance.first_frame, *now.first_frame) > 0) {
@@ -81,7 +81,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings) {
 LoopState ParameterServer::set_mode(LoopMode mode) {
   const std::scoped_lock lock(engine_mutex_);
   require_running();
-  LoopState before = standing();
+  LoopState before = loop_state();
   if (before.parameters->mode == LoopMode::parked && mode != LoopMode::open) {
     throw Conflict("the supervisor has the mirrors: " + before.mode_reason,
                    "the loop opens by itself when frames come again, and can be closed then");
@@ -91,12 +91,12 @@ LoopState ParameterServer::set_mode(LoopMode mode) {
   if (before.parameters->mode == mode || before.parameters->mode == LoopMode::parked) return before;
   if (!commit_mode(mode, "an operator asked for it")) refuse_as_ended();
   if (mode == LoopMode::closed) journal_.clear("guard");
-  return standing();
+  return loop_state();
 }
 
 // The limit would win over the step, and the mirror would jump.
 void ParameterServer::check_limits(const Parameters& next) const {
-  const LoopState before = standing();
+  const LoopState before = loop_state();
   for (std::size_t m = 0; m < config_.system.mirrors.size(); ++m) {
     const std::size_t first = config_.system.first_actuator(m);
     const float peak = guard_.peak(m);
@@ -139,8 +139,8 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
   }
   const Change change{version, engine_.first_frame(), utc_ns(), reason,
                       std::make_shared<const Parameters>(std::move(next))};
-  LoopState now{change.parameters, version, change.first_frame, standing().mode_reason};
-  const bool is_new_mode = change.parameters->mode != standing().parameters->mode;
+  LoopState now{change.parameters, version, change.first_frame, loop_state().mode_reason};
+  const bool is_new_mode = change.parameters->mode != loop_state().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
   if (change.parameters->resumption) {  // It holds for this set alone.
     auto lasting = std::make_shared<Parameters>(*change.parameters);
@@ -159,7 +159,7 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
 
 bool ParameterServer::commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption) {
   if (is_retired_ || is_engine_stuck_) return false;
-  Parameters next = *standing().parameters;
+  Parameters next = *loop_state().parameters;
   next.mode = mode;
   next.resumption = std::move(resumption);
   return commit(std::move(next), reason);
@@ -167,7 +167,7 @@ bool ParameterServer::commit_mode(LoopMode mode, const std::string& reason, std:
 
 bool ParameterServer::open_if_closed(const std::string& reason) {
   const std::scoped_lock lock(engine_mutex_);
-  return standing().parameters->mode == LoopMode::closed && commit_mode(LoopMode::open, reason);
+  return loop_state().parameters->mode == LoopMode::closed && commit_mode(LoopMode::open, reason);
 }
 
 bool ParameterServer::park(const std::string& reason) {
@@ -183,7 +183,7 @@ bool ParameterServer::resume(const std::vector<float>& command, const std::strin
 // Else it would play again when a camera restarts, and its frame numbers come round.
 void ParameterServer::drop_played_disturbance() {
   const auto has_played = [&] {
-    const LoopState now = standing();
+    const LoopState now = loop_state();
     const Disturbance& disturbance = now.parameters->disturbance;
     const std::optional<std::uint32_t> newest = wiring_.newest_frame();
     if (!disturbance.sequence || !newest) return false;
@@ -194,7 +194,7 @@ void ParameterServer::drop_played_disturbance() {
   if (!has_played()) return;
   const std::scoped_lock lock(engine_mutex_);
   if (is_retired_ || is_engine_stuck_ || !has_played()) return;
-  Parameters next = *standing().parameters;
+  Parameters next = *loop_state().parameters;
   next.disturbance = {};
   commit(std::move(next), "the disturbance has ended");
 }

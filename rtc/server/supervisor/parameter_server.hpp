@@ -34,7 +34,7 @@ class ParameterServer {
   ParameterServer(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal,
                   HistorySink* history_sink);
 
-  [[nodiscard]] LoopState standing() const;
+  [[nodiscard]] LoopState loop_state() const;
 
   // For operators. These return once the loop has taken the change up, or throw InputError or Conflict and change
   // nothing.

@@ -178,7 +178,7 @@ Report Supervisor::report() {
                 .system = config_.system,
                 .budget = config_.budget,
                 .engine = engine_.info(),
-                .mode = parameter_server_.standing().parameters->mode,
+                .mode = parameter_server_.loop_state().parameters->mode,
                 .measured = tally_.result(),
                 .host = host_,
                 .interventions = watchdog_.interventions(),

@@ -14,7 +14,7 @@ constexpr double least_lasting_periods = 10;
 
 /// 0 if silence is never acted on.
 std::int64_t silence_limit_ns(const Config& config) noexcept {
-  const std::int64_t stated_ns = std::chrono::nanoseconds(config.lasting_silence).count();
+  const std::int64_t stated_ns = std::chrono::nanoseconds(config.silence_timeout).count();
   const auto least_ns = static_cast<std::int64_t>(least_lasting_periods * ns_per_s / config.system.rate_hz);
   return stated_ns == 0 ? 0 : std::max(stated_ns, least_ns);
 }
@@ -145,7 +145,7 @@ bool Watchdog::step_while_parked() {
   if (guard_.parked_frames() == parked_frames_) {
     if (walk_->refused_ns() > refusal_timeout_ns) journal_.raise("sink", refusal_text);
     if (walk_->refused_ns() == 0) journal_.clear("sink");
-    return step_walk(*parameter_server_.standing().parameters);
+    return step_walk(*parameter_server_.loop_state().parameters);
   }
   journal_.clear("sink");
   wiring_.hand_back();
@@ -166,7 +166,7 @@ void Watchdog::intervene(const std::string& alarm, const std::string& text) {
 }
 
 void Watchdog::leave_safe() {
-  const LoopState standing = parameter_server_.standing();
+  const LoopState standing = parameter_server_.loop_state();
   if (!standing.parameters->safety.has_shapes()) return;
   if (!walk_) begin_walk();
   while (step_walk(*standing.parameters)) {

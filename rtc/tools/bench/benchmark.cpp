@@ -156,7 +156,7 @@ class LocalBenchmark {
         }
         if (!options_.has_pseudo_open_loop) continue;
         System with_polc = system;
-        with_polc.may_be_pseudo_open = true;
+        with_polc.allows_polc = true;
         add_pseudo_open(candidates, workload, make_gpu_engine(with_polc, open_gpu(), mode), integrator);
       }
       keep(run_trial(trial, candidates, *make_gpu_baselines(workload, open_gpu())));

@@ -45,7 +45,7 @@ Workload::Workload(std::string label, System geometry, Parameters calibration)
   parameters.ramp_frames = 0;
   parameters.max_step.clear();
   parameters.pseudo_open_loop = {};
-  system.may_be_pseudo_open = false;
+  system.allows_polc = false;
   parameters.mode = LoopMode::closed;
   ReferenceModel model(system);
   model.adopt(parameters);

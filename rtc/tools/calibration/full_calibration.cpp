@@ -147,7 +147,7 @@ class FullCalibration {
   void take_darks() {
     for (const Dark& dark : measure_darks(loop_, sensors_, default_frames, options_.allows_light)) {
       store(dark.sensor, "dark", dark.shape, dark.image);
-      trial_.set_array(sensor_key(dark.sensor, "dark"), dark.shape, dark.image);
+      provisional_.set_array(sensor_key(dark.sensor, "dark"), dark.shape, dark.image);
       // Without a threshold, half of the noise would count as light, and pull each spot to its window's centre.
       const std::string key = sensor_key(dark.sensor, "threshold");
       const double given = loop_.number(key).value_or(0);
@@ -155,7 +155,7 @@ class FullCalibration {
         loop_.listener().result("", fmt::format("{} stays {:g}; --threshold-sigmas replaces it", key, given));
       } else if (options_.threshold_sigmas || config_.system.sensors[dark.sensor].type == SensorType::shack_hartmann) {
         const std::string threshold = dark.threshold(options_.threshold_sigmas.value_or(default_threshold_sigmas));
-        trial_.set_number(key, threshold);
+        provisional_.set_number(key, threshold);
         loop_.listener().result("", fmt::format("{}={}", key, threshold));
       }
     }
@@ -174,7 +174,7 @@ class FullCalibration {
     with_context("--out", [&] { folder_.refuse_to_replace(config_.inputs); });
     if (is_stop_requested()) throw Error("interrupted");
     loop_.set(settings_);
-    trial_.keep();
+    provisional_.keep();
     folder_.commit();
     loop_.listener().result("wrote", (std::filesystem::path(options_.out) / "config.json").string() +
                                          " and its arrays, which the controller has too");
@@ -185,7 +185,7 @@ class FullCalibration {
   std::vector<std::size_t> sensors_;
   RemoteLoop loop_;
   ResultFolder folder_{options_.out};
-  Trial trial_{loop_};
+  ProvisionalSettings provisional_{loop_};
   std::vector<Setting> settings_;               ///< For the controller, once all has passed.
   std::map<std::string, std::string> changes_;  ///< For the configuration.
 };

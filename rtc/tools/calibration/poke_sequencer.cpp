@@ -172,9 +172,9 @@ SequenceRecord PokeSequencer::play(std::span<const float> rows, std::size_t tail
                                    const std::function<void(double)>& report) {
   const System& system = loop_.system();
   const std::size_t count = rows.size() / system.actuator_count();
-  if (count > system.most_disturbance_rows) {
+  if (count > system.max_disturbance_rows) {
     throw InputError(fmt::format("this step needs a sequence of {} rows, but the controller has room for {}", count,
-                                 system.most_disturbance_rows),
+                                 system.max_disturbance_rows),
                      "start it with a larger disturbance.max_rows");
   }
   SequenceRecord record{std::vector<std::vector<float>>(count + tail), std::vector<bool>(count + tail)};
@@ -195,7 +195,7 @@ std::size_t PokeSequencer::most_rows() const {
   const System& system = loop_.system();
   const std::size_t fitting = chunk_bytes / (sizeof(float) * (system.actuator_count() + system.slope_count()));
   const auto timely = static_cast<std::size_t>(std::max(64.0, chunk_seconds * loop_.rate_hz()));
-  return std::min({fitting, timely, system.most_disturbance_rows / 2});
+  return std::min({fitting, timely, system.max_disturbance_rows / 2});
 }
 
 void PokeSequencer::push_and_pull(const Job& job, const ResponseSink& sink) {

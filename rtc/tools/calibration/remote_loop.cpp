@@ -101,7 +101,7 @@ RemoteSystem describe_remote(const control::Client& client) {
   remote.run = std::stoull(description.at("run").get<std::string>());
   remote.is_lock_step = description.value("lock_step", false);
   remote.system.rate_hz = description.at("rate_hz");
-  remote.system.most_disturbance_rows = description.at("max_disturbance_rows");
+  remote.system.max_disturbance_rows = description.at("max_disturbance_rows");
   for (const json& sensor : description.at("sensors")) remote.system.sensors.push_back(sensor_from(sensor));
   for (const json& mirror : description.at("mirrors"))
     remote.system.mirrors.push_back({mirror.at("name"), mirror.at("actuators")});

@@ -65,7 +65,7 @@ std::string file_for_key(const System& system, const LiveKey& key) {
 
 }  // namespace
 
-Trial::~Trial() {
+ProvisionalSettings::~ProvisionalSettings() {
   if (undoing_.empty()) return;
   try {
     loop_.set(undoing_);
@@ -75,14 +75,14 @@ Trial::~Trial() {
   }
 }
 
-void Trial::set_array(const std::string& key, const Shape& shape, std::span<const float> values) {
+void ProvisionalSettings::set_array(const std::string& key, const Shape& shape, std::span<const float> values) {
   const fs::path former = former_.path() / (key + ".fits");
   write_fits(former, shape, "from before the calibration", loop_.array(key));
   undoing_.push_back({key, "former.fits", former});
   loop_.set(std::array{loop_.upload(key, shape, values)});
 }
 
-void Trial::set_number(const std::string& key, const std::string& value) {
+void ProvisionalSettings::set_number(const std::string& key, const std::string& value) {
   undoing_.push_back({key, fmt::format("{}", loop_.number(key).value_or(0))});
   loop_.set(std::array{Setting{key, value}});
 }

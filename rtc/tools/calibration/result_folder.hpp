@@ -11,12 +11,12 @@
 namespace tau0::calibration {
 
 /// Changes to a controller that are taken back unless they are kept.
-class Trial {
+class ProvisionalSettings {
  public:
-  explicit Trial(RemoteLoop& loop) : loop_(loop) {}
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
-  ~Trial();
+  explicit ProvisionalSettings(RemoteLoop& loop) : loop_(loop) {}
+  ProvisionalSettings(const ProvisionalSettings&) = delete;
+  ProvisionalSettings& operator=(const ProvisionalSettings&) = delete;
+  ~ProvisionalSettings();
 
   void set_array(const std::string& key, const Shape& shape, std::span<const float> values);
   void set_number(const std::string& key, const std::string& value);

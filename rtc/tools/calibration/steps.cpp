@@ -85,7 +85,7 @@ std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& op
   if (!options.matrix) return loop.array("reconstructor.matrix");
   const System& system = loop.system();
   const std::shared_ptr<ArrayFile> file = with_context("--matrix", [&] { return ArrayFile::open(*options.matrix); });
-  const auto matrix = read_matrix("--matrix", file, system, options.is_transposed, Keeping::in_memory);
+  const auto matrix = read_matrix("--matrix", file, system, options.is_transposed, MatrixStorage::in_memory);
   std::vector<float> buffer(system.actuator_count() * system.slope_count());
   const std::span<const float> rows = matrix->rows(0, buffer);
   return {rows.begin(), rows.end()};

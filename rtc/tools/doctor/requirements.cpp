@@ -53,7 +53,7 @@ Requirements requirements_of(const Config& config) {
   const auto actuators = static_cast<double>(system.actuator_count());
   const auto slopes = static_cast<double>(system.slope_count());
   const double plain_matrix = actuators * slopes * sizeof(float);
-  const double product = system.may_be_pseudo_open ? actuators * actuators * sizeof(float) : 0;
+  const double product = system.allows_polc ? actuators * actuators * sizeof(float) : 0;
   needs.matrix_bytes = actuators * slopes * size_of(system.precision);
   needs.read_bytes = needs.matrix_bytes + (config.parameters.pseudo_open_loop.interaction ? product : 0);
 
@@ -65,7 +65,7 @@ Requirements requirements_of(const Config& config) {
     pixel_bytes += needs.cameras.back().frame_bytes;
     tables += 4.0 * sizeof(float) * static_cast<double>(system.sensors[s].pixel_count());  // Dark and flat, twice.
   }
-  const double interaction = system.may_be_pseudo_open ? plain_matrix : 0;
+  const double interaction = system.allows_polc ? plain_matrix : 0;
   const double least = program_bytes + tables + rings + needs.matrix_bytes + interaction + 2 * product;
   // Only a matrix that is stored by actuators can be packed straight from its file.
   needs.host_bytes = least + (config.conventions.matrix.is_transposed || config.lacks_matrix ? plain_matrix : 0);

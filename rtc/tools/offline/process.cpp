@@ -84,7 +84,7 @@ int process_frames(const ProcessOptions& options) {
 
   config.parameters.mode = LoopMode::closed;
   const auto load_columns = [](const Config& loaded, const Columns& columns) {
-    return load_matrix(loaded, Keeping::in_file, columns);
+    return load_matrix(loaded, MatrixStorage::in_file, columns);
   };
   std::optional<RankResources> resources;
   if (ranks != nullptr) resources.emplace(*ranks, config, options.engine, false).load(config, load_columns, false);

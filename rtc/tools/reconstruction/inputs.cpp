@@ -42,7 +42,7 @@ void separate_halves(SlopeOrder& order, const Shape& map) {
     throw InputError("--side-by-side needs slopes that form a map of even width",
                      "store the matrix as actuators × height × width, or give --valid-slopes of height × width");
   }
-  if (!tau0::part_halves(order, map[1])) {
+  if (!tau0::split_halves(order, map[1])) {
     throw InputError("--side-by-side needs the same valid slopes in both halves of the map",
                      "leave single slopes out with --slope-mask");
   }
@@ -53,7 +53,7 @@ void separate_pairs(SlopeOrder& order, SlopeOrder sensors) {
   std::size_t first = 0;
   for (const std::size_t count : sensors) {
     if (count % 2 != 0) throw InputError(fmt::format("--interleaved needs pairs, but a sensor has {} slopes", count));
-    tau0::part_pairs(std::span(order).subspan(first, count));
+    tau0::deinterleave(std::span(order).subspan(first, count));
     first += count;
   }
 }

@@ -56,7 +56,7 @@ std::shared_ptr<const Matrix> make_matrix(const sim::Preset& preset, Precision p
 
 MatrixLoader matrix_loader(const DemoOptions& options) {
   return [&options](const Config& config, const Columns& columns) {
-    return options.has_optics ? load_matrix(config, Keeping::in_memory, columns)
+    return options.has_optics ? load_matrix(config, MatrixStorage::in_memory, columns)
                               : make_matrix(sim::find_preset(options.preset), config.system.precision, columns);
   };
 }
