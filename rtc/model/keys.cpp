@@ -83,13 +83,9 @@ std::string entry_key(Owner owner, std::size_t entry, std::string_view name) {
 }
 
 bool LiveKey::applies(const System& system) const {
-  switch (row->owner) {
-    case Owner::system: break;
-    case Owner::sensor:
-      return row->applies_to(system.sensors[entry].type) && row->applies_to(system.sensors[entry].centroider);
-    case Owner::mirror: return row->parent() != "offload" || system.mirrors[entry].offloaded_mirror;
-  }
-  return true;
+  if (row->owner == Owner::sensor)
+    return row->applies_to(system.sensors[entry].type) && row->applies_to(system.sensors[entry].centroider);
+  return row->owner == Owner::system || row->parent() != "offload" || system.mirrors[entry].offloaded_mirror;
 }
 
 std::optional<double> LiveKey::number(const System& system, const Parameters& set) const {

@@ -16,7 +16,7 @@ constexpr int max_frame_side = 65535;
 constexpr int max_frame_pixels = 1 << 26;
 /// How many past frames a control law keeps: the highest order of an IIR filter, and the longest POLC delay.
 constexpr std::uint32_t history_depth = 8;
-/// The largest side of a subaperture for any centroider but the CoG, since those hold all its pixels at once.
+/// The largest side of a subaperture for the centroiders that hold all of its pixels at once: all but the CoG.
 constexpr std::uint32_t max_held_window = 32;
 
 enum class SensorType : std::uint8_t { shack_hartmann, pyramid, pixels, slopes };

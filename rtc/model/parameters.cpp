@@ -1,6 +1,5 @@
 #include "rtc/model/parameters.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>

@@ -36,7 +36,7 @@ struct Sensor {
   [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }
   [[nodiscard]] std::size_t frame_bytes() const noexcept { return row_bytes() * height; }
   [[nodiscard]] std::size_t slope_count() const noexcept { return subapertures.size() * (has_two_axes(type) ? 2 : 1); }
-  /// Of a spot with so many values: a window, or one for each subaperture.
+  /// The shape of a spot array with `size` values: one image for all subapertures, or one for each.
   [[nodiscard]] std::vector<std::size_t> spot_shape(std::size_t size) const {
     if (size == window_pixels()) return {window, window};
     return {subapertures.size(), window, window};

@@ -8,7 +8,7 @@
 namespace tau0 {
 namespace {
 
-/// A band before it has its place: the subapertures are indices into the sensor's.
+/// A band before its columns are assigned. Its subapertures are given by their indices in the sensor.
 struct Cut {
   std::uint32_t sensor;
   std::uint32_t rows;
@@ -22,16 +22,14 @@ std::uint32_t first_pixel(const Sensor& sensor, std::uint32_t subaperture) {
 }
 
 std::uint32_t rows_needed(const Sensor& sensor, std::uint32_t subaperture) {
-  const auto& pupils = sensor.pupils;
-  const std::int32_t lowest_pupil = std::max({pupils[0].y, pupils[1].y, pupils[2].y, pupils[3].y});
+  const std::int32_t lowest_pupil = std::ranges::max(sensor.pupils, {}, &Point::y).y;
   return static_cast<std::uint32_t>(sensor.subapertures[subaperture].y + lowest_pupil) + sensor.window;
 }
 
 void cut_sensor(const Sensor& sensor, std::uint32_t index, const BandPolicy& policy, std::vector<Cut>& cuts) {
   std::vector<std::uint32_t> order(sensor.subapertures.size());
   std::iota(order.begin(), order.end(), 0U);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](std::uint32_t a, std::uint32_t b) { return first_pixel(sensor, a) < first_pixel(sensor, b); });
+  std::ranges::stable_sort(order, {}, [&](std::uint32_t subaperture) { return first_pixel(sensor, subaperture); });
 
   const double extent = rows_needed(sensor, order.back()) - rows_needed(sensor, order.front()) + sensor.window;
   const double one_row = sensor.type == SensorType::shack_hartmann ? sensor.window : std::ceil(extent / 64);
@@ -153,11 +151,8 @@ BandPlan::BandPlan(const System& system, const BandPolicy& policy)
     : column_of_slope(system.slope_count()),
       actuators(static_cast<std::uint32_t>(system.actuator_count())),
       padded_actuators(round_up(actuators, panel_rows)) {
-  std::uint32_t first_slope = 0;
-  for (const Sensor& sensor : system.sensors) {
-    sensors.push_back(layout_of(sensor, first_slope));
-    first_slope += sensors.back().slopes;
-  }
+  for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    sensors.push_back(layout_of(system.sensors[s], static_cast<std::uint32_t>(system.first_slope(s))));
   for (const Cut& cut : cut_system(system, policy)) place(system.sensors[cut.sensor], cut, *this);
   lay_out_tables(system, *this);
 }

@@ -27,7 +27,7 @@ struct Band {
   std::size_t spots = 0;      ///< An offset into the tables: see `spot_at`.
 };
 
-/// Where a subaperture's spot begins among its band's. Its pixels are `band_alignment` apart, so that a vector holds
+/// Where a subaperture's spot begins within its band. Its pixels are `band_alignment` apart, so that a vector holds
 /// the same pixel of several subapertures.
 constexpr std::size_t spot_at(std::uint32_t subaperture, std::uint32_t window) noexcept {
   return std::size_t{subaperture - subaperture % band_alignment} * window * window + subaperture % band_alignment;

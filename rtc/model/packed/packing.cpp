@@ -7,7 +7,6 @@
 
 #include "rtc/base/wide_vectors.hpp"
 #include "rtc/model/packed/precision.hpp"
-#include "rtc/model/packed/tables.hpp"
 
 namespace tau0 {
 namespace {
@@ -117,7 +116,6 @@ class PanelPacker {
  public:
   PanelPacker(const BandPlan& plan, const Parameters& parameters, MatrixConstants& constants)
       : plan_(plan),
-
         matrix_(*parameters.matrix),
         pistons_(plan, matrix_),
         constants_(constants),
@@ -134,7 +132,11 @@ class PanelPacker {
     PerRow<double> bias{};
     for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
       float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_actuators + first];
-      choose_scales(plan_.sensors[s], scales);
+      for (std::size_t row = 0; row < panel_rows; ++row) {
+        const int exponent = scale_exponent(plan_.sensors[s], row);
+        scales[row] = std::ldexp(1.0F, exponent);
+        factors_[row] = std::ldexp(1.0F, -exponent);
+      }
       PerRow<double> sums{};
       for (const Band& band : plan_.bands) {
         if (band.sensor == s) pack_band(band, store.place(first, band), sums);
@@ -157,14 +159,6 @@ class PanelPacker {
       if (largest > 0) return std::max(std::ilogb(largest) - Format::largest_exponent, -126);
     }
     return 0;
-  }
-
-  void choose_scales(const SensorLayout& sensor, float* scales) {
-    for (std::size_t row = 0; row < panel_rows; ++row) {
-      const int exponent = scale_exponent(sensor, row);
-      scales[row] = std::ldexp(1.0F, exponent);
-      factors_[row] = std::ldexp(1.0F, -exponent);
-    }
   }
 
   void pack_band(const Band& band, std::byte* place, PerRow<double>& sums) {
@@ -207,7 +201,6 @@ class PanelPacker {
   }
 
   const BandPlan& plan_;
-
   const Matrix& matrix_;
   PistonRemover pistons_;
   MatrixConstants& constants_;

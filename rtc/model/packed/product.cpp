@@ -40,18 +40,18 @@ TAU0_WIDE_VECTORS void add_product(std::span<const float> left, std::span<const 
 }  // namespace
 
 void multiply_out(Parameters& parameters) {
-  PseudoOpenLoop& pseudo = parameters.pseudo_open_loop;
-  if (!pseudo.interaction) return;
+  PseudoOpenLoop& polc = parameters.pseudo_open_loop;
+  if (!polc.interaction) return;
   const Matrix& matrix = *parameters.matrix;
   const std::size_t actuators = matrix.actuators();
   std::vector<float> product(actuators * actuators);
   std::vector<float> room(product_rows * matrix.slopes());
   for (std::size_t first = 0; first < actuators; first += product_rows) {
     const std::size_t rows = std::min(product_rows, actuators - first);
-    add_product(matrix.rows(first, std::span(room).first(rows * matrix.slopes())), *pseudo.interaction, actuators,
+    add_product(matrix.rows(first, std::span(room).first(rows * matrix.slopes())), *polc.interaction, actuators,
                 &product[first * actuators]);
   }
-  pseudo.product = std::make_shared<const std::vector<float>>(std::move(product));
+  polc.product = std::make_shared<const std::vector<float>>(std::move(product));
 }
 
 }  // namespace tau0

@@ -31,11 +31,12 @@ TableHeader header_of(const System& system, const Parameters& parameters) noexce
 }
 
 void pack_base_and_limits(const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
-  const bool is_bare = parameters.mode == LoopMode::reconstruct;
+  const bool only_reconstructs = parameters.mode == LoopMode::reconstruct;
   for (std::size_t a = 0; a < plan.actuators; ++a) {
-    tables[plan.tables.base + a] = is_bare ? 0 : parameters.base(a);
-    tables[plan.tables.limit + a] = is_bare ? std::numeric_limits<float>::max() : parameters.limit[a];
-    tables[plan.tables.step + a] = is_bare ? std::numeric_limits<float>::infinity() : usable_step(parameters, a);
+    tables[plan.tables.base + a] = only_reconstructs ? 0 : parameters.base(a);
+    tables[plan.tables.limit + a] = only_reconstructs ? std::numeric_limits<float>::max() : parameters.limit[a];
+    tables[plan.tables.step + a] =
+        only_reconstructs ? std::numeric_limits<float>::infinity() : usable_step(parameters, a);
   }
 }
 
@@ -56,10 +57,10 @@ void pack_filters(const System& system, const BandPlan& plan, const Parameters& 
       tables[mirror.filter + history_depth + k] = law.numerator[k + 1];
     }
     if (!mirror.takes_offload) continue;
-    const MirrorLayout& relieved = plan.mirrors[*system.mirrors[m].offloaded_mirror];
-    const std::size_t columns = relieved.end - relieved.first;
+    const MirrorLayout& offloaded = plan.mirrors[*system.mirrors[m].offloaded_mirror];
+    const std::size_t columns = offloaded.end - offloaded.first;
     for (std::size_t i = 0; i < law.offload.size(); ++i) {
-      tables[mirror.offload + i / columns * plan.tables.stride + relieved.first + i % columns] =
+      tables[mirror.offload + i / columns * plan.tables.stride + offloaded.first + i % columns] =
           static_cast<float>(law.offload_gain * law.offload[i]);
     }
   }

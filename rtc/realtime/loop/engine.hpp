@@ -23,8 +23,6 @@ struct EngineInfo {
 
 class Engine {
  public:
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
   /// Each derived destructor calls `halt` first, while its members still exist.
   virtual ~Engine() = default;
 
@@ -94,7 +92,7 @@ class Engine {
 
   struct PackedMatrix {
     std::weak_ptr<const Matrix> source;
-    std::shared_ptr<const std::vector<float>> product;
+    SharedArray product;
     std::vector<float> references;  ///< Of the normalised sensors, which are packed with it.
   };
   struct PackedDisturbance {

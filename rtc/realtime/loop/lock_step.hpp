@@ -24,11 +24,9 @@ class LockStep final : private FrameObserver {
 
   /// The engine has a set staged; it and the system must outlive this. `command` stands until one is sent.
   LockStep(const System& system, Engine& engine, std::vector<float> command);
-  LockStep(const LockStep&) = delete;
-  LockStep& operator=(const LockStep&) = delete;
   ~LockStep() override;
 
-  /// They count from 0.
+  /// Frame numbers count from 0.
   [[nodiscard]] std::uint32_t next_number() const noexcept { return static_cast<std::uint32_t>(count_.load()); }
   /// A sensor that another rank feeds has no pixels here.
   const Result& step(const std::function<std::span<const std::byte>(std::size_t sensor)>& pixels_of);
