@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import FormatError
-from ._table import Table
 
 
 @cache
@@ -38,19 +37,13 @@ def load_array(folder: Path, name: str) -> NDArray[np.float32]:
 class Change(Mapping[str, Any]):
     """A whole parameter set, as in `change["controller.gain"]`. An array is mapped when it is asked for."""
 
-    version: int
-    first_frame: int | None
-    """None if no frame had come."""
-    utc_ns: int
-    reason: str
-    mode: str
-
     def __init__(self, folder: Path, description: Mapping[str, Any], row: Mapping[str, Any]) -> None:
-        self.version = row["version"]
-        self.first_frame = row["first_frame"] if row["first_frame"] >= 0 else None
-        self.utc_ns = row["utc_ns"]
-        self.reason = row["reason"]
-        self.mode = row["mode"]
+        self.version: int = row["version"]
+        self.first_frame: int | None = row["first_frame"] if row["first_frame"] >= 0 else None
+        """None if no frame had come."""
+        self.utc_ns: int = row["utc_ns"]
+        self.reason: str = row["reason"]
+        self.mode: str = row["mode"]
         self._folder = folder
         self._description = description
         self._row = row
@@ -60,25 +53,8 @@ class Change(Mapping[str, Any]):
         """Where the mirrors were, if the supervisor handed them back with this set."""
         return self._array("resumed_command")
 
-    def __getitem__(self, key: str) -> Any:
-        return self._value(*self._keys[key])
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._keys
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def __repr__(self) -> str:
-        return f"<Change: version {self.version} from frame {self.first_frame}, loop {self.mode}: {self.reason}>"
-
-    def _array(self, column: str) -> NDArray[np.float32] | None:
-        return load_array(self._folder, self._row[column]) if self._row.get(column) else None
-
-    def _value(self, key: Mapping[str, Any], index: int) -> Any:
+    def __getitem__(self, name: str) -> Any:
+        key, index = self._keys[name]
         suffix = f"_{index}" if key["list"] and "per_actuator" not in key else ""
         column = key["column"].lower() + suffix
         if "null_without" in key and not self._row.get(key["null_without"].lower() + suffix):
@@ -95,6 +71,21 @@ class Change(Mapping[str, Any]):
         values = values[sum(counts[:index]) : sum(counts[: index + 1])]
         return (float(values[0]) or None) if key["is_number"] else values
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"<Change: version {self.version} from frame {self.first_frame}, loop {self.mode}: {self.reason}>"
+
+    def _array(self, column: str) -> NDArray[np.float32] | None:
+        return load_array(self._folder, self._row[column]) if self._row.get(column) else None
+
     @cached_property
     def _keys(self) -> dict[str, tuple[Mapping[str, Any], int]]:
         """Each key that this system has, with its row of the parameter table and its sensor or mirror."""
@@ -106,9 +97,3 @@ class Change(Mapping[str, Any]):
                 if not lacks_offload and all(entry.get(name) in kinds for name, kinds in key.get("only", {}).items()):
                     keys[f"{key['list']}[{index}].{key['name']}" if key["list"] else key["name"]] = (key, index)
         return keys
-
-
-def read_changes(folder: Path, description: Mapping[str, Any], table: Table) -> dict[int, Change]:
-    columns = [table[name][:].tolist() for name in table.names]
-    rows = (dict(zip(table.names, values, strict=True)) for values in zip(*columns, strict=True))
-    return {row["version"]: Change(folder, description, row) for row in rows}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._changes import Change, load_array, read_changes
+from ._changes import Change, load_array
 from ._errors import FormatError, InputError, require_format
 from ._table import Table
 
@@ -42,17 +42,10 @@ class Recording:
     Only the headers are read now, and no file is kept open.
     """
 
-    folder: Path
-    description: dict[str, Any]
-    """All of recording.json."""
-    frames: Table
-    pixels: Table
-    events: Table
-    takeovers: Table
-
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
         self.description = read_description(self.folder)
+        """All of recording.json."""
         self.frames = Table(segments(self.folder, "frames"))  # First, so that each of its rows finds its pixels.
         self.pixels = Table(segments(self.folder, "pixels"))
         self.events = Table([self.folder / "events.fits"])
@@ -67,7 +60,9 @@ class Recording:
     @cached_property
     def changes(self) -> dict[int, Change]:
         """The parameter sets by their versions, in order."""
-        return read_changes(self.folder, self.description, self._changes)
+        columns = [self._changes[name][:].tolist() for name in self._changes.names]
+        rows = (dict(zip(self._changes.names, values, strict=True)) for values in zip(*columns, strict=True))
+        return {row["version"]: Change(self.folder, self.description, row) for row in rows}
 
     @cached_property
     def faults(self) -> list["Recording"]:

@@ -22,18 +22,15 @@ class Stream:
     Iterating, `batches` and `take` may be mixed: each goes on where the last one stopped. It is for one thread.
     """
 
-    missed: int
-    """How many entries had left the controller's ring before this reader came for them."""
-    complete: bool
-    """The controller has said that nothing follows. If a stream ends without, the run's last entries may be lacking."""
-
     def __init__(
         self, link: Link, first_frame: int | None, pixels_every: int, arrays: bool, timeout_s: float | None
     ) -> None:
         if first_frame is not None and not 0 <= first_frame < FRAME_NUMBERS:
             raise InputError(f"first_frame: found {first_frame}, but needs 0 to 2**32 - 1", "frame numbers wrap")
         self.missed = 0
+        """How many entries had left the controller's ring before this reader came for them."""
         self.complete = False
+        """The controller has said that nothing follows. If a stream ends without, its last entries may be lacking."""
         self._link = link
         self._system: System = link.document("/v1/system")
         self._query = {"pixels": pixels_every, "arrays": int(arrays)}
@@ -112,7 +109,7 @@ class Stream:
 
     def _fetch(self) -> bool:
         """Add a batch to those that wait. False if the run is over."""
-        heard = time.monotonic()
+        arrived = time.monotonic()
         wait_ms = WAIT_MS if self._timeout_s is None else int(min(WAIT_MS, max(0, 1000 * self._timeout_s)))
         while not self.complete:
             try:
@@ -125,10 +122,10 @@ class Stream:
                 self.missed += head.missed
                 self._unreported += head.missed
             if head.entries > 0:
-                heard = time.monotonic()
+                arrived = time.monotonic()
                 if self._keep(read_frames(batch, head, self._system, self._unreported)):
                     return True
-            elif not self.complete and self._timeout_s is not None and time.monotonic() - heard >= self._timeout_s:
+            elif not self.complete and self._timeout_s is not None and time.monotonic() - arrived >= self._timeout_s:
                 raise StateError(f"no frame has come for {self._timeout_s:g} s", "see whether the cameras run")
         return False
 
