@@ -52,8 +52,8 @@ export function roundUp(value, steps = [1, 2, 5, 10]) {
   return decade * steps.find((step) => decade * step >= value * (1 - 1e-9));
 }
 
-/** The top of a colour scale. It rises at once but falls reluctantly, so that a map does not flicker. */
-export class SteadyScale {
+/** The top of a colour scale. It rises at once but falls with hysteresis, so that a map does not flicker. */
+export class AutoScale {
   #top = 0;
 
   fit(peak) {

@@ -1,9 +1,9 @@
 // Requests to the controller that served this page, with its token if it needs one.
 
 const tokenKey = "tau0.token";
-const patienceMs = 5000;
+const defaultTimeoutMs = 5000;
 
-/** The controller has answered, and said no. */
+/** The controller has answered with an error. */
 export class Refusal extends Error {
   constructor(status, { error, hint }) {
     super(hint ? `${error} (${hint})` : error);
@@ -12,7 +12,7 @@ export class Refusal extends Error {
 }
 
 /** No whole answer has come. */
-export class Silence extends Error {}
+export class NoAnswer extends Error {}
 
 let token = "";
 try {
@@ -24,7 +24,7 @@ try {
 export const hasToken = () => token !== "";
 
 export function setToken(text) {
-  // `fetch` would throw on such a header, which would pass for a silence. No true token has these characters.
+  // `fetch` would throw on such a header, which would look like no answer. No valid token has these characters.
   token = text.trim().replace(/[^!-~]/g, "%");
   try {
     sessionStorage.setItem(tokenKey, token);
@@ -43,17 +43,17 @@ export function takeTokenFromAddress() {
 
 const parse = (bytes) => JSON.parse(new TextDecoder().decode(bytes));
 
-async function request(path, { headers = {}, timeoutMs = patienceMs, ...options } = {}) {
+async function request(path, { headers = {}, timeoutMs = defaultTimeoutMs, ...options } = {}) {
   if (hasToken()) headers.Authorization = `Bearer ${token}`;
   let response, bytes;
   try {
     response = await fetch(`v1/${path}`, { ...options, headers, signal: AbortSignal.timeout(timeoutMs) });
     bytes = await response.arrayBuffer();
   } catch (error) {
-    throw new Silence(error.message);
+    throw new NoAnswer(error.message);
   }
   if (response.ok) return bytes;
-  if (!response.headers.get("Content-Type")?.includes("json")) throw new Silence(`status ${response.status}`);
+  if (!response.headers.get("Content-Type")?.includes("json")) throw new NoAnswer(`status ${response.status}`);
   throw new Refusal(response.status, parse(bytes));
 }
 

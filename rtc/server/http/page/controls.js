@@ -20,8 +20,8 @@ async function send(action, path, settings) {
     answer("");
     return true;
   } catch (error) {
-    const fate = error instanceof Refusal ? `was refused: ${error.message}` : "got no answer, but may have been done";
-    answer(`${action} ${fate}`, true);
+    const result = error instanceof Refusal ? `was refused: ${error.message}` : "got no answer, but may have been done";
+    answer(`${action} ${result}`, true);
     return false;
   } finally {
     clearTimeout(slow);

@@ -1,6 +1,6 @@
 // Follows one run's telemetry: every frame's head, and a few times a second one frame's arrays and pixels.
 
-import { Refusal, Silence, getBatch } from "./client.js";
+import { Refusal, NoAnswer, getBatch } from "./client.js";
 import { History } from "./history.js";
 import { pictureBytes, readBatch } from "./telemetry.js";
 
@@ -39,33 +39,33 @@ export class Feed {
     this.#isStopped = true;
   }
 
-  /** Calls `onNews` after each batch, until the run ends or `stop` is called. */
-  async follow(onNews) {
+  /** Calls `onBatch` after each batch, until the run ends or `stop` is called. */
+  async follow(onBatch) {
     while (!this.#isStopped && !this.hasEnded) {
       try {
         const count = await this.#readHeads();
         if (!this.hasEnded) await this.#readArrays();
-        if (!this.#isStopped) onNews();
+        if (!this.#isStopped) onBatch();
         if (count > 0) await sleep(pauseMs);
       } catch (error) {
-        if (!(error instanceof Refusal || error instanceof Silence)) throw error;
-        await sleep(1000); // Whoever polls the status meets the same, and tells of it.
+        if (!(error instanceof Refusal || error instanceof NoAnswer)) throw error;
+        await sleep(1000); // The status poll gets the same error, and shows it.
       }
     }
   }
 
   async #read(query) {
     const batch = readBatch(await getBatch(query), this.system);
-    if (!batch) throw new Silence("another run has the address");
+    if (!batch) throw new NoAnswer("another run has the address");
     return batch;
   }
 
-  #owesArrays() {
+  #needsArrays() {
     return !document.hidden && this.#newestSent !== this.#arraysSerial;
   }
 
   async #readHeads() {
-    const query = { arrays: 0, wait_ms: this.#owesArrays() ? arraysEveryMs : 10_000 };
+    const query = { arrays: 0, wait_ms: this.#needsArrays() ? arraysEveryMs : 10_000 };
     if (this.#next === null) query.last = Math.ceil(this.system.rate_hz * History.spanMs / 1000);
     else query.from = this.#next;
     if (this.wantsPixels && !document.hidden && performance.now() >= this.#pixelsDueMs) query.pixels = this.pixelsEvery;
@@ -90,7 +90,7 @@ export class Feed {
 
   // Of a frame that was sent, since any other has zero slopes, which would look like a perfect loop.
   async #readArrays() {
-    if (!this.#owesArrays() || performance.now() < this.#arraysDueMs) return;
+    if (!this.#needsArrays() || performance.now() < this.#arraysDueMs) return;
     const serial = this.#newestSent;
     const [entry] = (await this.#read({ from: serial, max: 1, wait_ms: 0 })).entries;
     if (entry?.outcome === "sent") this.entry = entry;

@@ -1,6 +1,6 @@
 // The last seconds of frames, in bins of time. A bin keeps its extremes, so that no peak is averaged away.
 
-export class Spread {
+export class Statistics {
   least = Infinity;
   most = -Infinity;
   sum = 0;
@@ -32,7 +32,7 @@ export class History {
 
   #version = null;
   #newestUtcMs = 0;
-  #heardMs = 0;
+  #receivedMs = 0;
 
   /** `missed` entries came before these, but had left the controller's ring. */
   add(entries, missed) {
@@ -51,13 +51,13 @@ export class History {
     }
     if (entries.length === 0) return;
     this.#newestUtcMs = entries.at(-1).utcMs;
-    this.#heardMs = performance.now();
+    this.#receivedMs = performance.now();
     this.bins = this.binsBefore(this.#newestUtcMs);
   }
 
   /** By the controller's clock, which the browser's need not agree with. Null before the first frame. */
   nowMs() {
-    return this.bins.length > 0 ? this.#newestUtcMs + performance.now() - this.#heardMs : null;
+    return this.bins.length > 0 ? this.#newestUtcMs + performance.now() - this.#receivedMs : null;
   }
 
   binsBefore(endMs) {
@@ -69,7 +69,7 @@ export class History {
     if (this.bins.at(-1)?.startMs - startMs > 1000) this.bins = []; // The controller's clock was set back.
     if (this.bins.length === 0 || startMs > this.bins.at(-1).startMs) {
       const counts = { held: 0, dropped: 0, refused: 0, unseen: 0 };
-      this.bins.push({ startMs, residual: new Spread(), latency: new Spread(), version: null, ...counts });
+      this.bins.push({ startMs, residual: new Statistics(), latency: new Statistics(), version: null, ...counts });
     }
     return this.bins.at(-1);
   }

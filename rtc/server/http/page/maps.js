@@ -1,6 +1,6 @@
 // The three maps: a sensor's image, its slopes, and a mirror's shape.
 
-import { SteadyScale, colouring, markColour, palettes } from "./canvas.js";
+import { AutoScale, colouring, markColour, palettes } from "./canvas.js";
 import { mirrorLayout, sensorLayout, squareSide } from "./layout.js";
 import { MapPanel } from "./panel.js";
 import { brief, byId, figure, slopeUnit, whole } from "./text.js";
@@ -54,17 +54,17 @@ function drawImage(panel, sensor, pixels, frame) {
 
 /** Where subapertures are too close for an arrow each, an arrow is the mean of a block of them. */
 function drawArrows({ context, zoom, left, top }, layout, slopes, longest) {
-  const sites = layout.x.length;
+  const count = layout.x.length;
   const pitch = layout.size * Math.ceil(leastArrowPitchPx * devicePixelRatio / (zoom * layout.size));
   const blocks = new Map();
-  for (let site = 0; site < sites; ++site) {
-    const key = Math.floor(layout.y[site] / pitch) * layout.width + Math.floor(layout.x[site] / pitch);
+  for (let index = 0; index < count; ++index) {
+    const key = Math.floor(layout.y[index] / pitch) * layout.width + Math.floor(layout.x[index] / pitch);
     if (!blocks.has(key)) blocks.set(key, { x: 0, y: 0, dx: 0, dy: 0, count: 0 });
     const block = blocks.get(key);
-    block.x += layout.x[site] + layout.size / 2;
-    block.y += layout.y[site] + layout.size / 2;
-    block.dx += slopes[site];
-    block.dy += slopes[sites + site];
+    block.x += layout.x[index] + layout.size / 2;
+    block.y += layout.y[index] + layout.size / 2;
+    block.dx += slopes[index];
+    block.dy += slopes[count + index];
     block.count += 1;
   }
   context.beginPath();
@@ -82,26 +82,26 @@ function drawArrows({ context, zoom, left, top }, layout, slopes, longest) {
   context.stroke();
 }
 
-function drawSlopes(panel, { sensor, layout, steady }, entry, component) {
+function drawSlopes(panel, { sensor, layout, autoScale }, entry, component) {
   const slopes = entry.slopes.subarray(sensor.first_slope, sensor.first_slope + sensor.slopes);
-  const sites = layout.x.length;
+  const count = layout.x.length;
   const hasArrows = hasTwoAxes(sensor) && component === "both";
-  let values = hasTwoAxes(sensor) && component === "y" ? slopes.subarray(sites) : slopes.subarray(0, sites);
-  if (hasArrows) values = values.map((x, site) => Math.hypot(x, slopes[sites + site]));
-  const top = steady.fit(peakOf(values));
+  let values = hasTwoAxes(sensor) && component === "y" ? slopes.subarray(count) : slopes.subarray(0, count);
+  if (hasArrows) values = values.map((x, index) => Math.hypot(x, slopes[count + index]));
+  const top = autoScale.fit(peakOf(values));
   const scale = hasArrows ? { colours: palettes.size, low: 0, high: top } : signedScale(top);
   const colourOf = colouring(scale);
-  const place = panel.paintCells(layout, (site) => colourOf(values[site]));
+  const place = panel.paintCells(layout, (index) => colourOf(values[index]));
   if (hasArrows) drawArrows(place, layout, slopes, top);
   const facts = [`${whole(sensor.slopes)} slopes`, `rms ${figure(rmsOf(slopes))}`, `frame ${entry.frame}`];
   if (entry.darkWindows > 0) facts.push(`${whole(entry.darkWindows)} dark in the system`);
   panel.describe(scale, slopeUnit(sensor), facts);
 }
 
-function drawShape(panel, { mirror, layout, steady }, entry, limit) {
+function drawShape(panel, { mirror, layout, autoScale }, entry, limit) {
   const command = entry.command.subarray(mirror.first_actuator, mirror.first_actuator + mirror.actuators);
   const isAtLimit = (value) => Math.abs(value) >= limit * (1 - 1e-5); // The status has six digits of it.
-  const scale = signedScale(Math.min(limit, steady.fit(peakOf(command))));
+  const scale = signedScale(Math.min(limit, autoScale.fit(peakOf(command))));
   const colourOf = colouring(scale);
   panel.paintCells(layout, (actuator) => (isAtLimit(command[actuator]) ? markColour : colourOf(command[actuator])));
   const saturated = command.filter(isAtLimit).length;
@@ -110,7 +110,7 @@ function drawShape(panel, { mirror, layout, steady }, entry, limit) {
 }
 
 /** Keeps the choice if the new run has a device of that name. */
-function offer(select, devices) {
+function fillSelect(select, devices) {
   const chosen = select.selectedOptions[0]?.value;
   select.replaceChildren(...devices.map(({ name }) => new Option(name, name, false, name === chosen)));
   select.disabled = devices.length === 1;
@@ -125,11 +125,11 @@ export class Maps {
   #mirrors;
 
   constructor(system) {
-    const view = (layout) => ({ layout, steady: new SteadyScale() });
+    const view = (layout) => ({ layout, autoScale: new AutoScale() });
     this.#sensors = system.sensors.map((sensor) => ({ sensor, ...view(sensorLayout(sensor)) }));
     this.#mirrors = system.mirrors.map((mirror) => ({ mirror, ...view(mirrorLayout(mirror.actuators)) }));
-    offer(byId("sensor"), system.sensors);
-    offer(byId("mirror"), system.mirrors);
+    fillSelect(byId("sensor"), system.sensors);
+    fillSelect(byId("mirror"), system.mirrors);
   }
 
   draw(feed, status) {
@@ -139,33 +139,20 @@ export class Maps {
     const { entry } = feed;
 
     const picture = feed.wantsPixels && !feed.pixelRefusal ? feed.picture : null;
-    this.#image.say(picture ? "" : this.#whyNoPicture(feed));
-    if (this.#image.needsDrawing(picture, sensor)) {
-      if (picture) drawImage(this.#image, sensor, picture.pixels[sensorIndex], picture.frame);
-      else this.#image.clear();
-    }
+    const pixelState = feed.wantsPixels ? "Waiting for pixels" : "Pixels are off.";
+    const whyNoPicture = feed.pixelRefusal ? `No pixels: ${feed.pixelRefusal}` : pixelState;
+    this.#image.update(picture ? "" : whyNoPicture, picture, [sensor], (panel) =>
+      drawImage(panel, sensor, picture.pixels[sensorIndex], picture.frame));
 
     const waiting = entry ? "" : "Waiting for a frame that is sent";
     const component = byId("component").value;
     byId("component").hidden = !hasTwoAxes(sensor);
-    this.#slopes.say(waiting);
-    if (this.#slopes.needsDrawing(entry, sensor, component)) {
-      if (entry) drawSlopes(this.#slopes, this.#sensors[sensorIndex], entry, component);
-      else this.#slopes.clear();
-    }
+    this.#slopes.update(waiting, entry, [sensor, component], (panel) =>
+      drawSlopes(panel, this.#sensors[sensorIndex], entry, component));
 
     const limit = status.parameters[`mirrors[${mirrorIndex}].limit`];
     const parked = "The supervisor has the mirror. This was the engine's last command.";
-    this.#shape.say(waiting || (status.loop === "parked" ? parked : ""));
-    if (this.#shape.needsDrawing(entry, mirrorIndex, limit)) {
-      if (entry) drawShape(this.#shape, this.#mirrors[mirrorIndex], entry, limit);
-      else this.#shape.clear();
-    }
-  }
-
-  #whyNoPicture(feed) {
-    if (feed.pixelRefusal) return `No pixels: ${feed.pixelRefusal}`;
-    if (feed.wantsPixels) return "Waiting for pixels";
-    return "Pixels are off.";
+    this.#shape.update(waiting || (status.loop === "parked" ? parked : ""), entry, [mirrorIndex, limit], (panel) =>
+      drawShape(panel, this.#mirrors[mirrorIndex], entry, limit));
   }
 }

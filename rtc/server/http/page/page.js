@@ -1,6 +1,6 @@
 // The live page. It polls the status, begins anew with each run that it finds, and says how the link stands.
 
-import { Refusal, Silence, getDocument, hasToken, setToken, takeTokenFromAddress } from "./client.js";
+import { Refusal, NoAnswer, getDocument, hasToken, setToken, takeTokenFromAddress } from "./client.js";
 import { connectControls, resetControls } from "./controls.js";
 import { Feed, sleep } from "./feed.js";
 import { Maps } from "./maps.js";
@@ -41,10 +41,10 @@ function showFailure(error) {
   } else if (run?.hasEnded) {
     showLink("ended", endedText);
   } else {
-    const since = run ? ` All below is as it was at ${run.heardAt.toISOString().slice(11, 19)} UTC.` : "";
+    const since = run ? ` All below is as it was at ${run.receivedAt.toISOString().slice(11, 19)} UTC.` : "";
     showLink("unreachable", `The controller does not answer. It may have ended, or the loop may still run.${since}`);
   }
-  if (!(error instanceof Refusal || error instanceof Silence)) reportError(error);
+  if (!(error instanceof Refusal || error instanceof NoAnswer)) reportError(error);
 }
 
 function requestDrawing() {
@@ -82,7 +82,7 @@ async function poll() {
     if (system.run !== status.run) return;
     begin(system);
   }
-  Object.assign(run, { status, heardAt: new Date(), hasEnded: run.hasEnded || status.ended });
+  Object.assign(run, { status, receivedAt: new Date(), hasEnded: run.hasEnded || status.ended });
   run.view.show(status);
   if (run.hasEnded) showLink("ended", endedText);
   else showLink("live");

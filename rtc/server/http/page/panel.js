@@ -12,18 +12,13 @@ export class MapPanel {
     this.caption = section.querySelector(".caption");
   }
 
-  /** False if the map was last drawn from these same things, at this size. */
-  needsDrawing(...things) {
-    const before = this.#shown;
-    this.#shown = [this.canvas.clientWidth, this.canvas.clientHeight, devicePixelRatio, ...things];
-    return this.#shown.some((thing, index) => thing !== before[index]);
-  }
-
-  say(notice) {
+  /** Calls `draw` unless the map was last drawn from these same inputs, at this size. Without `data`, it is blank. */
+  update(notice, data, options, draw) {
     setText(this.notice, notice);
-  }
-
-  clear() {
+    const before = this.#shown;
+    this.#shown = [this.canvas.clientWidth, this.canvas.clientHeight, devicePixelRatio, data, ...options];
+    if (this.#shown.every((input, index) => input === before[index])) return;
+    if (data) return draw(this);
     prepare(this.canvas);
     prepare(this.bar);
     for (const element of [this.low, this.high, this.caption]) element.replaceChildren();

@@ -1,7 +1,7 @@
 // The residual and the latency over the last seconds.
 
 import { prepare, roundUp, theme } from "./canvas.js";
-import { History, Spread } from "./history.js";
+import { History, Statistics } from "./history.js";
 import { brief, byId, figure, setText, slopeUnit, whole } from "./text.js";
 
 const margin = { left: 56, right: 6, top: 7, bottom: 25 };
@@ -125,7 +125,7 @@ class Plot {
 /** `endMs` is the time at the right edge, or null before the first frame. */
 export function drawPlots(system, history, endMs) {
   const bins = history.binsBefore(endMs);
-  const overall = (quantity, some = bins) => some.reduce((all, bin) => all.merge(bin[quantity]), new Spread());
+  const overall = (quantity, some = bins) => some.reduce((all, bin) => all.merge(bin[quantity]), new Statistics());
   const [residual, latency] = [overall("residual"), overall("latency")];
   const budgetUs = system.budget.latency_us;
   const axes = {
