@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/console.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/control/client.hpp"
@@ -83,11 +84,8 @@ int control_loop(const CtlOptions& options) {
   if (action == "set" && options.settings.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
   if (action != "set" && !options.settings.empty())
     throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action, options.settings[0]));
-  std::vector<Setting> settings;
-  settings.reserve(options.settings.size());
-  for (const std::string& word : options.settings) settings.push_back(parse_setting(word));
-  const control::Client client(with_context("--at", [&] { return control::HostAndPort::parse(options.at); }),
-                               control::find_token(options.token_file));
+  const std::vector<Setting> settings = mapped(options.settings, parse_setting);
+  const control::Client client(options.at, options.token_file);
 
   const auto change = [&] { return action == "set" ? client.set(settings) : client.order(action); };
   const Json json = Json::parse(action == "status" ? client.status() : change());

@@ -1,6 +1,7 @@
 // The arguments that several commands take.
 #include <fmt/format.h>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/cli/commands.hpp"
 #include "sim/presets.hpp"
 
@@ -21,9 +22,7 @@ void add_operation(Arguments& command, LoopOptions& options) {
 }  // namespace
 
 std::vector<std::string> preset_names() {
-  std::vector<std::string> names(sim::presets().size());
-  std::ranges::transform(sim::presets(), names.begin(), &sim::Preset::name);
-  return names;
+  return mapped(sim::presets(), &sim::Preset::name);
 }
 
 std::string preset_help() {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/aot/contents.hpp"
 
 namespace tau0::aot {
@@ -88,10 +89,8 @@ void add_offset(SensorGeometry& geometry, double x, double y) {
 }
 
 bool set_grid(SensorGeometry& geometry, const Sensor& sensor, const Grid& grid) {
-  std::vector<Point> positions;
-  positions.reserve(sensor.subapertures.size());
-  for (const Point& origin : sensor.subapertures)
-    positions.push_back({grid.axes[0].at(origin.x), grid.axes[1].at(origin.y)});
+  const auto position_of = [&](Point origin) { return Point{grid.axes[0].at(origin.x), grid.axes[1].at(origin.y)}; };
+  const std::vector<Point> positions = mapped(sensor.subapertures, position_of);
   if (!set_mask(geometry, positions)) return false;
   const double margin = (grid.pitch - sensor.window) / 2;  // So that a cell and its window have the same centre.
   add_offset(geometry, grid.axes[0].begin()->first - margin, grid.axes[1].begin()->first - margin);
@@ -168,11 +167,9 @@ std::vector<SensorGeometry> sensor_geometries(const System& system, const std::v
     if (!types.emplace(name, type == "pyramid" ? SensorType::pyramid : SensorType::shack_hartmann).second)
       throw InputError("--sensor-type: \"" + name + "\" is given twice");
   }
-  std::vector<SensorGeometry> geometries;
-  geometries.reserve(system.sensors.size());
-  for (const Sensor& sensor : system.sensors)
-    geometries.push_back(geometry_of(sensor, types.contains(sensor.name) ? types[sensor.name] : sensor.type));
-  return geometries;
+  return mapped(system.sensors, [&](const Sensor& sensor) {
+    return geometry_of(sensor, types.contains(sensor.name) ? types[sensor.name] : sensor.type);
+  });
 }
 
 std::vector<float> mask_of(const SensorGeometry& geometry) {

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 
 namespace tau0 {
 namespace {
@@ -54,9 +55,7 @@ std::span<const std::byte> FrameFile::read(std::size_t frame) {
 
 std::vector<FrameFile> open_frame_files(const std::vector<std::string>& names, const System& system) {
   if (names.size() != system.sensors.size()) {
-    std::vector<std::string> sensors;
-    sensors.reserve(system.sensors.size());
-    for (const Sensor& sensor : system.sensors) sensors.push_back(sensor.name);
+    const std::vector<std::string> sensors = mapped(system.sensors, &Sensor::name);
     throw InputError(fmt::format("{} frame file(s) given, but the configuration needs {}: one for each sensor ({})",
                                  names.size(), sensors.size(), fmt::join(sensors, ", ")));
   }

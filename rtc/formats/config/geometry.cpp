@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/readers.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
@@ -27,9 +28,7 @@ std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t 
 }
 
 std::vector<Point> all_cells(std::size_t width, std::size_t height) {
-  std::vector<std::size_t> cells(width * height);
-  std::iota(cells.begin(), cells.end(), 0);
-  return to_points(cells, width);
+  return to_points(indices_below(width * height), width);
 }
 
 /// Takes doubles, because a position far off the detector need not fit an integer.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/input_file.hpp"
 #include "rtc/formats/config/readers.hpp"
 
@@ -43,9 +44,7 @@ void refuse_inapplicable(const JsonNode& node, const Key& key, const EntryKind& 
 void check_object(const JsonNode& node, Owner owner, std::string_view object, const EntryKind& kind) {
   std::vector<const KeyRow*> rows = keys_in(owner, object);
   std::erase_if(rows, [&](const KeyRow* row) { return kind.type && !row->applies_to(*kind.type); });
-  std::vector<std::string_view> names(rows.size());
-  std::ranges::transform(rows, names.begin(), &Key::leaf);
-  node.allow_keys(names);
+  node.allow_keys(mapped(rows, &Key::leaf));
   for (const KeyRow* row : rows) {
     const bool is_needed = row->is_required && row->applies_to(kind.centroider) && has_transport(kind, *row) &&
                            row->alternative() == nullptr;

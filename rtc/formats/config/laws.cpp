@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rtc/base/algebra/stability.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/readers.hpp"
 
@@ -24,9 +25,8 @@ std::vector<float> read_coefficients(const JsonNode& node) {
     node.fail(
         fmt::format("{} is {}, but needs 1 to {} values", file->name(), describe(file->shape()), history_depth + 1));
   }
-  std::vector<float> values;
-  for (const JsonNode& item : node.items(1, history_depth + 1)) values.push_back(static_cast<float>(item.number()));
-  return values;
+  return mapped(node.items(1, history_depth + 1),
+                [](const JsonNode& item) { return static_cast<float>(item.number()); });
 }
 
 /// On a circle that is wider by the margin.
@@ -49,9 +49,7 @@ void read_filter(const JsonNode& node, MirrorLaw& law) {
 }
 
 std::size_t read_offloaded(const JsonNode& node, const System& system, std::size_t own) {
-  std::vector<std::string_view> names;
-  names.reserve(system.mirrors.size());
-  for (const Mirror& mirror : system.mirrors) names.emplace_back(mirror.name);
+  const auto names = mapped(system.mirrors, [](const Mirror& mirror) { return std::string_view(mirror.name); });
   const auto offloaded = node.choice<std::size_t>(names);
   if (offloaded == own) node.expected("the name of another mirror");
   return offloaded;

@@ -5,6 +5,7 @@
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 
 namespace tau0::control {
 namespace {
@@ -37,10 +38,7 @@ EntryHead BatchReader::entry(std::size_t index, std::span<float> slopes, std::sp
 std::vector<std::span<const std::byte>> BatchReader::picture(std::size_t index, const System& system) const {
   auto rest = std::as_bytes(std::span(bytes_)).last((head_.pictures - index) * head_.picture_bytes);
   take_padded(rest, sizeof(PictureHead));
-  std::vector<std::span<const std::byte>> frames;
-  frames.reserve(system.sensors.size());
-  for (const Sensor& sensor : system.sensors) frames.push_back(take_padded(rest, sensor.frame_bytes()));
-  return frames;
+  return mapped(system.sensors, [&](const Sensor& sensor) { return take_padded(rest, sensor.frame_bytes()); });
 }
 
 std::size_t batch_picture_bytes(const System& system) {

@@ -13,7 +13,9 @@ namespace tau0::control {
 /// be reached or its state does not allow the request.
 class Client {
  public:
-  Client(HostAndPort address, std::string token) : address_(std::move(address)), token_(std::move(token)) {}
+  /// From the values of --at and --token-file.
+  Client(const std::string& at, const std::optional<std::string>& token_file)
+      : address_(with_context("--at", [&] { return HostAndPort::parse(at); })), token_(find_token(token_file)) {}
 
   [[nodiscard]] std::string status() const;
   /// What any other path answers, such as an array or a batch of telemetry.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/report.hpp"
 
 namespace tau0 {
@@ -178,10 +179,7 @@ std::string Report::describe_sensor(std::size_t sensor) const {
 }
 
 std::vector<std::string> Report::names_of(const RankReport& rank) const {
-  std::vector<std::string> names(rank.sensors.size());
-  std::ranges::transform(rank.sensors, names.begin(),
-                         [&](std::size_t sensor) { return system.sensors.at(sensor).name; });
-  return names;
+  return mapped(rank.sensors, [&](std::size_t sensor) { return system.sensors.at(sensor).name; });
 }
 
 Assessment assess(const Report& report) {

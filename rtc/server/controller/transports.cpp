@@ -13,6 +13,7 @@
 #include "drivers/shm/shm.hpp"
 #include "drivers/udp/udp.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 
 namespace tau0 {
 namespace {
@@ -99,11 +100,8 @@ auto call_driver(Carries carries, auto function, At at, const auto&... arguments
   return with_context(at.where, [&] { return (find_driver(carries, at).*function)(at, arguments...); });
 }
 
-std::vector<std::size_t> these_or_all(std::vector<std::size_t> sensors, const Config& config) {
-  if (!sensors.empty()) return sensors;
-  sensors.resize(config.sources.size());
-  std::iota(sensors.begin(), sensors.end(), 0);
-  return sensors;
+std::vector<std::size_t> these_or_all(const std::vector<std::size_t>& sensors, const Config& config) {
+  return sensors.empty() ? indices_below(config.sources.size()) : sensors;
 }
 
 }  // namespace
@@ -132,11 +130,9 @@ std::vector<std::string> network_interfaces(const Config& config, const std::vec
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors) {
   const SourceContext context{config.system.rate_hz, gpu};
-  std::vector<std::unique_ptr<Source>> sources;
-  for (const std::size_t s : these_or_all(sensors, config))
-    sources.push_back(
-        call_driver(Carries::frames, &Driver::source, config.sources[s], config.system.sensors[s], context));
-  return sources;
+  return mapped(these_or_all(sensors, config), [&](std::size_t s) {
+    return call_driver(Carries::frames, &Driver::source, config.sources[s], config.system.sensors[s], context);
+  });
 }
 
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu) {

@@ -7,6 +7,7 @@
 #include <future>
 
 #include "rtc/base/clock.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/server/ranks/launch.hpp"
 #include "rtc/server/supervisor/host.hpp"
@@ -146,10 +147,7 @@ std::vector<Message> Ranks::gather(const Message& own) {
   for (unsigned other = 1; is_root() && other < size_; ++other)
     contents.push_back(expect(other, MessageType::set_up).bytes());
   broadcast(Message::of(MessageType::set_up, contents)).read(contents);
-  std::vector<Message> messages;
-  messages.reserve(contents.size());
-  for (std::vector<std::byte>& content : contents) messages.emplace_back(MessageType::set_up, std::move(content));
-  return messages;
+  return mapped(contents, [](auto& content) { return Message(MessageType::set_up, std::move(content)); });
 }
 
 Message Ranks::broadcast(Message message) {

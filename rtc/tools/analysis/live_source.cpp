@@ -126,10 +126,6 @@ class LiveSource final : public TelemetrySource {
 
 }  // namespace
 
-control::Client client_for(const std::string& at, const std::optional<std::string>& token_file) {
-  return {with_context("--at", [&] { return control::HostAndPort::parse(at); }), control::find_token(token_file)};
-}
-
 std::unique_ptr<TelemetrySource> open_controller(control::Client client, bool takes_history) {
   return std::make_unique<LiveSource>(std::move(client), takes_history);
 }

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/analysis/correlator.hpp"
 #include "rtc/tools/analysis/telemetry_reader.hpp"
 
@@ -38,9 +39,7 @@ struct Jackknife {
   /// Of a figure that follows from a fit. `model_error` is what no length of run would take away.
   template <class Figure>
   [[nodiscard]] Estimate estimate(Figure figure, double model_error) const {
-    std::vector<double> values(trials.size());
-    std::ranges::transform(trials, values.begin(), figure);
-    return {figure(best), std::hypot(jackknife_error(values), model_error)};
+    return {figure(best), std::hypot(jackknife_error(mapped(trials, figure)), model_error)};
   }
 };
 

@@ -8,6 +8,7 @@
 
 #include <utility>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/slope_model.hpp"
@@ -132,9 +133,7 @@ std::vector<double> gains_from(const std::vector<double>& inverses, const std::v
   double sum = 0;
   for (std::size_t w = 0; w < inverses.size(); ++w) sum += faults[w].empty() ? 1 / inverses[w] : 0;
   const double mean = sum / static_cast<double>(std::ranges::count(faults, ""));
-  std::vector<double> gains(inverses.size());
-  std::ranges::transform(inverses, gains.begin(), [&](double inverse) { return 1 / (inverse * mean); });
-  return gains;
+  return mapped(inverses, [&](double inverse) { return 1 / (inverse * mean); });
 }
 
 std::vector<std::string> first_faults(const SensorCovariance& sensor, const std::vector<double>& plain) {

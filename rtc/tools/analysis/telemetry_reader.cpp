@@ -22,7 +22,7 @@ std::unique_ptr<TelemetrySource> open_source(const TelemetryOptions& options) {
                      "tau0 run --record DIR makes a recording, and --control ADDRESS:PORT serves the telemetry");
   }
   if (options.folder) return open_recording(*options.folder);
-  return open_controller(client_for(*options.at, options.token_file), options.takes_history);
+  return open_controller({*options.at, options.token_file}, options.takes_history);
 }
 
 }  // namespace

@@ -32,9 +32,6 @@ class TelemetrySource {
   virtual std::optional<SourceEntry> next() = 0;
 };
 
-/// `at` is ADDRESS:PORT.
-control::Client client_for(const std::string& at, const std::optional<std::string>& token_file);
-
 std::unique_ptr<TelemetrySource> open_recording(const std::filesystem::path& folder);
 /// With `takes_history`, it begins with the oldest entry that the controller still holds.
 std::unique_ptr<TelemetrySource> open_controller(control::Client client, bool takes_history);

@@ -1,6 +1,7 @@
 // Estimates the layers' winds and the coherence time from time-lagged covariance maps.
 #include <fmt/core.h>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
@@ -90,12 +91,10 @@ class WindFit {
 
  private:
   [[nodiscard]] std::vector<double> shape_of(Xy velocity_m_s) const {
-    std::vector<double> shape(samples_.size());
-    std::ranges::transform(samples_, shape.begin(), [&](const Sample& sample) {
+    return mapped(samples_, [&](const Sample& sample) {
       return model_.correlation(sample.offset.x - velocity_m_s.x * sample.lenslets_per_m_s,
                                 sample.offset.y - velocity_m_s.y * sample.lenslets_per_m_s);
     });
-    return shape;
   }
 
   [[nodiscard]] std::vector<double> residuals_of(std::span<const double> values,

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 
@@ -96,10 +97,7 @@ std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::st
       losses.give_up(system, "the controller hands out no pixels");
     loop.listener().progress(task, taken, frames);
   }
-  std::vector<Exposure> exposures;
-  exposures.reserve(sums.size());
-  for (PixelSums& sensor : sums) exposures.push_back(sensor.finish());
-  return exposures;
+  return mapped(sums, &PixelSums::finish);
 }
 
 }  // namespace tau0::calibration

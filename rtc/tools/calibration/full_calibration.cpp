@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
@@ -85,9 +86,8 @@ class FullCalibration {
   FullCalibration(const FullOptions& options, const Config& config, ProgressListener& listener)
       : options_(options),
         config_(config),
-        sensors_(config.system.sensors.size()),
+        sensors_(indices_below(config.system.sensors.size())),
         loop_(options.connection, listener) {
-    std::iota(sensors_.begin(), sensors_.end(), 0);
     require_same_system(config, loop_.system());
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
@@ -12,13 +13,6 @@ namespace {
 
 constexpr std::size_t light_check_frames = 8;
 constexpr double tolerated_clipping = 0.02;  // Pixels for each subaperture, such as hot ones.
-
-std::vector<float> values_at(std::span<const float> image, std::span<const std::size_t> pixels) {
-  std::vector<float> values;
-  values.reserve(pixels.size());
-  for (const std::size_t pixel : pixels) values.push_back(image[pixel]);
-  return values;
-}
 
 /// A standard deviation that hot pixels do not sway.
 double spread_of(const std::vector<float>& values) {
@@ -41,7 +35,7 @@ double trimmed_mean(std::vector<float> values) {
 }
 
 double noise_of(const Sensor& sensor, const Exposure& exposure) {
-  return lower_quantile(values_at(exposure.deviation, pixels_in_use(sensor)), 0.5);
+  return lower_quantile(picked(exposure.deviation, pixels_in_use(sensor)), 0.5);
 }
 
 /// The background: the faintest position in the windows, or else the pixels that are not in use. Empty if
@@ -146,8 +140,8 @@ std::optional<double> visible_light(const Sensor& sensor, const Exposure& exposu
 
 Clipping find_clipping(const Exposure& exposure, std::span<const std::size_t> pixels) {
   if (pixels.empty()) return {};
-  Clipping clipping{.level = std::ranges::max(values_at(exposure.highest, pixels))};
-  const bool is_noisy = exposure.frames >= 4 && lower_quantile(values_at(exposure.deviation, pixels), 0.5) > 0.5;
+  Clipping clipping{.level = std::ranges::max(picked(exposure.highest, pixels))};
+  const bool is_noisy = exposure.frames >= 4 && lower_quantile(picked(exposure.deviation, pixels), 0.5) > 0.5;
   double times = 0;
   for (const std::size_t pixel : pixels) {
     if (exposure.highest[pixel] != clipping.level) continue;
@@ -163,9 +157,7 @@ std::string describe(const Clipping& clipping) {
 }
 
 std::optional<std::string> frame_problem(const Exposure& exposure) {
-  std::vector<std::size_t> pixels(exposure.mean.size());
-  std::iota(pixels.begin(), pixels.end(), 0);
-  if (const Clipping clipping = find_clipping(exposure, pixels); clipping.pixels > 0)
+  if (const Clipping clipping = find_clipping(exposure, indices_below(exposure.mean.size())); clipping.pixels > 0)
     return "is saturated: " + describe(clipping);
   const double dim = lower_quantile(exposure.mean, 0.1);
   const double spread =

@@ -73,8 +73,7 @@ bool Stroke::has_shape(std::span<const float> command, std::span<const float> sh
 }
 
 RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
-    : client_{with_context("--at", [&] { return control::HostAndPort::parse(connection.at); }),
-              control::find_token(connection.token_file)},
+    : client_(connection.at, connection.token_file),
       connection_(connection),
       listener_(listener),
       remote_(describe_remote(client_)) {

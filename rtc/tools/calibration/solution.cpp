@@ -5,6 +5,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/reconstruction/tomography.hpp"
 
 namespace tau0::calibration {
@@ -83,9 +84,7 @@ std::vector<double> check_amplitudes(PokeSequencer& sequencer, std::span<const D
                                      const InteractionPlan& plan, const MeasuredInteraction& measured) {
   if (measured.is_modal || plan.method != Method::hadamard || plan.options.amplitude)
     return probe_mirrors(sequencer, delays, {});
-  std::vector<double> amplitudes(measured.runs.size());
-  std::ranges::transform(measured.runs, amplitudes.begin(), &MirrorRun::amplitude);
-  return amplitudes;
+  return mapped(measured.runs, &MirrorRun::amplitude);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <memory>
 #include <numbers>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
@@ -178,10 +179,7 @@ std::vector<Lattice> guess_lattices(const Image& image, std::optional<double> pi
   });
   std::sort(candidates.begin(), weak, [](auto& a, auto& b) { return a.across.length() < b.across.length(); });
   candidates.resize(std::min(candidates.size(), most_guesses));
-  std::vector<Lattice> lattices;
-  lattices.reserve(candidates.size());
-  for (const Fundamentals& fundamentals : candidates) lattices.push_back(lattice_of(image, fundamentals));
-  return lattices;
+  return mapped(candidates, [&](const Fundamentals& fundamentals) { return lattice_of(image, fundamentals); });
 }
 
 std::optional<Lattice> fit_lattice(std::span<const Spot> spots) {

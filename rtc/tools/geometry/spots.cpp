@@ -5,6 +5,7 @@
 #include <numbers>
 #include <set>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
@@ -166,9 +167,7 @@ class LatticeSearch {
     }
 
     // The typical flux is the median of the bright cells. The very brightest may be outliers.
-    std::vector<float> fluxes;
-    fluxes.reserve(cells_.size());
-    for (const Cell& cell : cells_) fluxes.push_back(cell.spot.flux);
+    std::vector<float> fluxes = mapped(cells_, [](const Cell& cell) { return cell.spot.flux; });
     std::sort(fluxes.begin(), fluxes.end(), std::greater());
     typical_flux_ = fluxes.size() < 4 ? 0 : fluxes[3];
     for (int round = 0; round < 3 && typical_flux_ > 0; ++round)

@@ -4,6 +4,7 @@
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
@@ -29,11 +30,9 @@ class FileSources final : public cluster::RankSources {
 
   std::vector<Source*> open(const cluster::ShareLoop& loop) override {
     loop_ = &loop;
-    std::vector<Source*> pointers;
-    pointers.reserve(share_.system.sensors.size());
-    for (const Sensor& sensor : share_.system.sensors)
-      pointers.push_back(&sources_.emplace_back(sensor, share_.system.rate_hz));
-    return pointers;
+    const System& system = share_.system;
+    return mapped(system.sensors,
+                  [&](const Sensor& own) -> Source* { return &sources_.emplace_back(own, system.rate_hz); });
   }
   std::int64_t poll() override {
     if (next_ == files_[0].count() || loop_->frames_ended() < next_) return 20 * ns_per_us;

@@ -9,6 +9,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 
 namespace tau0::reconstruction {
@@ -23,13 +24,6 @@ constexpr std::size_t block_slopes = 768;
 
 double length_of(std::span<const double> values) {
   return std::sqrt(algebra::dot(values, values));
-}
-
-template <class T>
-std::vector<T> picked_from(std::span<const T> all, std::span<const std::size_t> indices) {
-  std::vector<T> picked;
-  for (const std::size_t index : indices) picked.push_back(all[index]);
-  return picked;
 }
 
 /// What is solved for. Each row is a mode of length 1, so that the scale of a basis changes nothing.
@@ -47,8 +41,7 @@ std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> position
     responses.resize(std::max(responses.size(), positions[i].mirror + 1));
     responses[positions[i].mirror].push_back(stats.responses[i]);
   }
-  std::vector<double> medians(responses.size());
-  std::ranges::transform(responses, medians.begin(), median<double>);
+  const std::vector<double> medians = mapped(responses, median<double>);
   std::vector<std::size_t> masters;
   for (std::size_t i = 0; i < positions.size(); ++i) {
     if (stats.responses[i] >= least_share * medians[positions[i].mirror]) {
@@ -62,17 +55,14 @@ std::vector<std::size_t> find_masters(std::span<const ActuatorPosition> position
 
 Unknowns zonal_unknowns(const InteractionStats& stats, const Settings& settings, Reconstructor& result) {
   std::vector<ActuatorPosition> positions;
-  std::vector<std::size_t> masters(stats.live.size());
-  std::iota(masters.begin(), masters.end(), 0);
+  std::vector<std::size_t> masters = indices_below(stats.live.size());
   if (!settings.positions.empty()) {
-    positions = picked_from<ActuatorPosition>(settings.positions, stats.live);
+    positions = picked(settings.positions, stats.live);
     masters = find_masters(positions, stats, settings.slaved_below, result.slaved);
   }
   Dense modes;
-  if (settings.basis == Basis::karhunen_loeve)
-    modes = karhunen_loeve(picked_from<ActuatorPosition>(positions, masters));
-  if (settings.basis == Basis::given)
-    modes = select_columns(settings.modes, picked_from<std::size_t>(stats.live, masters));
+  if (settings.basis == Basis::karhunen_loeve) modes = karhunen_loeve(picked(positions, masters));
+  if (settings.basis == Basis::given) modes = select_columns(settings.modes, picked(stats.live, masters));
   if (settings.basis != Basis::none) keep_first(modes, settings.keep);
   if (!result.slaved.empty())
     modes = modes.empty() ? slaving(positions, masters) : product(modes, slaving(positions, masters));

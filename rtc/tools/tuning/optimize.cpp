@@ -320,7 +320,7 @@ bool optimize(OptimizeOptions options) {
   if (!options.input.at || options.input.folder)
     throw InputError("--apply needs a running controller, and no recording", "give --at ADDRESS:PORT");
   if (options.input.first_frame) throw InputError("--apply works on the frames to come, so it takes no --first-frame");
-  const control::Client client = analysis::client_for(*options.input.at, options.input.token_file);
+  const control::Client client(*options.input.at, options.input.token_file);
   if (nlohmann::json::parse(client.status()).at("loop") != "closed")
     throw Error("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
   if (!options.is_continuous)
