@@ -1,7 +1,6 @@
 // tau0 analyze: estimates the turbulence, the WFS gains and the PSF from a loop's telemetry.
 #include "rtc/tools/analysis/analyze.hpp"
 
-#include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/commands.hpp"
 

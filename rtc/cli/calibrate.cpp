@@ -8,7 +8,6 @@
 
 #include "rtc/base/child_process.hpp"
 #include "rtc/base/clock.hpp"
-#include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/tools/calibration/full_calibration.hpp"

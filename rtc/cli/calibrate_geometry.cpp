@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "rtc/base/console.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/tools/geometry/sensor_files.hpp"
 

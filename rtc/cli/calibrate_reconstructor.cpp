@@ -1,5 +1,4 @@
 // tau0 calibrate reconstructor and tau0 calibrate modes: the steps that need only files.
-#include "rtc/base/console.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/tools/reconstruction/offline.hpp"
 

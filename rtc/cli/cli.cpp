@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "rtc/base/console.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 

@@ -2,6 +2,7 @@
 // The arguments that several of them take are in shared_arguments.cpp.
 #pragma once
 
+#include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/cli/arguments.hpp"
 #include "rtc/server/controller/controller.hpp"

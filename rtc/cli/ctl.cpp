@@ -1,7 +1,6 @@
 // tau0 ctl: watches and changes a running controller.
 #include <nlohmann/json.hpp>
 
-#include "rtc/base/console.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/formats/arrays/array_file.hpp"

@@ -1,7 +1,6 @@
 // tau0 doctor: whether this machine is fit for a loop.
 #include "rtc/tools/doctor/doctor.hpp"
 
-#include "rtc/base/console.hpp"
 #include "rtc/cli/commands.hpp"
 
 namespace tau0::cli {

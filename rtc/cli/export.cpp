@@ -1,5 +1,4 @@
 // tau0 export: a recording in a format that others read.
-#include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/formats/aot/exporter.hpp"

@@ -1,7 +1,6 @@
 // tau0 replay: what a recording holds, and whether its commands follow from its pixels.
 #include "rtc/tools/offline/replay.hpp"
 
-#include "rtc/base/console.hpp"
 #include "rtc/cli/commands.hpp"
 
 namespace tau0::cli {

@@ -6,7 +6,6 @@
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
 #include "rtc/base/clock.hpp"
-#include "rtc/tools/bench/loading.hpp"
 #include "rtc/tools/bench/trial.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
 #include "tests/program/program.hpp"

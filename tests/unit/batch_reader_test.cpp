@@ -1,6 +1,5 @@
 // What a client makes of the bytes of a batch of telemetry.
-#include "rtc/formats/control/batch_reader.hpp"
-
+#include "rtc/formats/control/batch.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 

@@ -1,9 +1,13 @@
-// The control protocol's version, and the head of a batch of telemetry.
+// The control protocol's version, and a batch of telemetry: its head, and its reader.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
 
+#include "rtc/model/system.hpp"
 #include "rtc/realtime/monitoring/telemetry.hpp"
 
 namespace tau0::control {
@@ -25,5 +29,26 @@ struct BatchHead {
   std::uint64_t picture_bytes = 0;
 };
 static_assert(sizeof(BatchHead) == 56);
+
+/// Reads a batch as GET /v1/telemetry returns it. All failures are Errors.
+class BatchReader {
+ public:
+  BatchReader() = default;
+  /// Refuses bytes that are not as many as their head says.
+  explicit BatchReader(std::string bytes);
+
+  [[nodiscard]] const BatchHead& head() const noexcept { return head_; }
+  /// Returns the head of an entry, and fills as much of its arrays as is asked for: all of both, or nothing.
+  [[nodiscard]] EntryHead entry(std::size_t index, std::span<float> slopes = {}, std::span<float> command = {}) const;
+  /// Each sensor's raw pixels, in one of the frames that came with them.
+  [[nodiscard]] std::vector<std::span<const std::byte>> picture(std::size_t index, const System& system) const;
+
+ private:
+  std::string bytes_;
+  BatchHead head_;
+};
+
+/// What the pixels of one frame take in a batch.
+std::size_t batch_picture_bytes(const System& system);
 
 }  // namespace tau0::control

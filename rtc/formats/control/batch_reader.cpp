@@ -1,11 +1,11 @@
-#include "rtc/formats/control/batch_reader.hpp"
-
+// Reads a batch of telemetry.
 #include <algorithm>
 #include <cstring>
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/formats/control/batch.hpp"
 
 namespace tau0::control {
 namespace {

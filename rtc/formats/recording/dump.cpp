@@ -1,6 +1,6 @@
-#include "rtc/formats/recording/dump.hpp"
-
+// Dumps the seconds before a fault.
 #include "rtc/formats/recording/event_log.hpp"
+#include "rtc/formats/recording/recorder.hpp"
 
 namespace tau0::recording {
 namespace {

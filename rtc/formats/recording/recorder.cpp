@@ -5,7 +5,6 @@
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/formats/recording/dump.hpp"
 #include "rtc/formats/recording/event_log.hpp"
 
 namespace tau0::recording {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "rtc/server/http/service.hpp"
+#include "rtc/server/http/server.hpp"
 
 namespace httplib {
 class Server;

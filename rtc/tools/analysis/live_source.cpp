@@ -4,7 +4,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/stop_signal.hpp"
-#include "rtc/formats/control/batch_reader.hpp"
+#include "rtc/formats/control/batch.hpp"
 #include "rtc/tools/analysis/telemetry_source.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 

@@ -1,5 +1,4 @@
-#include "rtc/tools/bench/baselines.hpp"
-
+// Times the baselines: BLAS sgemv and a plain read, on the CPU or the GPU.
 #include <optional>
 #include <random>
 
@@ -8,6 +7,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/tools/bench/parallel_read.hpp"
 #include "rtc/tools/bench/timing.hpp"
+#include "rtc/tools/bench/trial.hpp"
 
 namespace tau0::bench {
 namespace {

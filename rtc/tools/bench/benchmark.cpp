@@ -13,7 +13,6 @@
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/supervisor/host.hpp"
-#include "rtc/tools/bench/loading.hpp"
 #include "rtc/tools/bench/rank_benchmark.hpp"
 #include "rtc/tools/bench/trial.hpp"
 #include "sim/preset_files.hpp"

@@ -1,10 +1,10 @@
-#include "rtc/tools/bench/loading.hpp"
-
+// Times the loading of a matrix.
 #include <fstream>
 
 #include "kernels/cpu/cpu_engine.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/config.hpp"
+#include "rtc/tools/bench/trial.hpp"
 
 namespace tau0::bench {
 

@@ -2,11 +2,31 @@
 // not being timed has no thread running. Switching on every call would evict the cache, and flatter the engine.
 #pragma once
 
-#include "rtc/tools/bench/baselines.hpp"
+#include "kernels/cuda/runtime.hpp"
+#include "rtc/server/supervisor/placement.hpp"
 #include "rtc/tools/bench/feeder.hpp"
 #include "rtc/tools/bench/results.hpp"
+#include "rtc/tools/bench/workload.hpp"
 
 namespace tau0::bench {
+
+/// What an engine is measured against, on the same cores or the same card: the faster layout of BLAS sgemv, and a plain
+/// read of the matrix's bytes. Each time is the median of `calls`, in µs, after a quarter as many to warm up.
+class Baselines {
+ public:
+  virtual ~Baselines() = default;
+  /// Empty if there is none.
+  [[nodiscard]] virtual std::string blas() const = 0;
+  /// NaN without a BLAS. Its threads are asleep again when this returns.
+  virtual double sgemv_us(std::size_t calls) = 0;
+  virtual double read_us(Precision precision, std::size_t calls) = 0;
+};
+
+// What they are given must outlive them.
+
+/// On the placement's engine cores.
+std::unique_ptr<Baselines> make_cpu_baselines(const Workload& workload, const Placement& placement, std::size_t calls);
+std::unique_ptr<Baselines> make_gpu_baselines(const Workload& workload, std::unique_ptr<gpu::Runtime> runtime);
 
 struct Candidate {
   Row row;                         ///< With its settings filled in, and no results.
@@ -23,5 +43,8 @@ struct Trial {
 };
 
 std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidates, Baselines& baselines);
+
+/// Times the loading of a matrix: from a FITS file in the page cache, until the CPU engine has it checked and packed.
+Loading time_loading(const Workload& workload, Precision precision, std::size_t rounds);
 
 }  // namespace tau0::bench

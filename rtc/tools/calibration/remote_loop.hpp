@@ -2,6 +2,7 @@
 // rate. A call that waits throws Error when the frames stop, the loop is no longer open, or a signal asks for a stop.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <optional>
 #include <span>
@@ -10,11 +11,21 @@
 
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/formats/control/batch_reader.hpp"
+#include "rtc/formats/control/batch.hpp"
 #include "rtc/formats/control/client.hpp"
-#include "rtc/tools/calibration/progress_listener.hpp"
 
 namespace tau0::calibration {
+
+/// Receives a calibration's progress, warnings and results.
+class ProgressListener {
+ public:
+  virtual ~ProgressListener() = default;
+  /// A `total` of 0 is work whose end cannot be foreseen.
+  virtual void progress(const std::string& task, std::size_t done, std::size_t total) = 0;
+  virtual void warn(const std::string& text) = 0;
+  /// A line of the results, under the step's name. An empty name continues the step before.
+  virtual void result(const std::string& step, const std::string& text) = 0;
+};
 
 /// One frame of telemetry. The views are valid only during the call that receives it.
 struct LoopFrame {

@@ -1,9 +1,9 @@
-#include "rtc/tools/reconstruction/model_fit.hpp"
-
+// Fits the optical model to a measured interaction matrix.
 #include <fmt/core.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/tomography.hpp"
 
 namespace tau0::reconstruction {
 namespace {

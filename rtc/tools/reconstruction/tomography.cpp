@@ -10,7 +10,6 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
-#include "rtc/tools/reconstruction/model_fit.hpp"
 
 namespace tau0::reconstruction {
 namespace {
