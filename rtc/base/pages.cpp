@@ -4,8 +4,6 @@
 
 #include <cerrno>
 #include <cstdint>
-#include <string>
-#include <utility>
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"

@@ -1,7 +1,6 @@
 #include "rtc/formats/arrays/fits_header.hpp"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 

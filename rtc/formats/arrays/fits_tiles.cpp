@@ -1,10 +1,8 @@
 // A tile-compressed FITS image. CFITSIO unpacks it, from a copy of the one unit under a clean header. CFITSIO trusts
 // what it is given, so the sizes that it divides by and allocates are checked here first.
-#include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 

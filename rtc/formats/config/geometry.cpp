@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"

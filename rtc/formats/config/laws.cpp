@@ -1,7 +1,6 @@
 // Reads a mirror's IIR filter, piston removal and offload, and whether the loop has POLC.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "rtc/base/algebra/stability.hpp"

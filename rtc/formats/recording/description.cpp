@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/config/json_node.hpp"

@@ -1,7 +1,5 @@
 #include "rtc/formats/recording/frame_reader.hpp"
 
-#include <algorithm>
-
 #include "rtc/base/error.hpp"
 #include "rtc/formats/recording/change_log.hpp"
 #include "rtc/formats/recording/frame_log.hpp"

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/recording/event_log.hpp"

@@ -7,7 +7,6 @@
 
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
-#include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0::recording {
 namespace {

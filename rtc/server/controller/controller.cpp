@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"

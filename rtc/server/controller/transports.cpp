@@ -2,9 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <map>
-#include <numeric>
-
 #include "drivers/datagram/socket.hpp"
 #include "drivers/doorbell/doorbell.hpp"
 #include "drivers/gige/gige.hpp"
@@ -12,7 +9,6 @@
 #include "drivers/rdma/rdma.hpp"
 #include "drivers/shm/shm.hpp"
 #include "drivers/udp/udp.hpp"
-#include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
 
 namespace tau0 {

@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "rtc/base/memory_check.hpp"
-#include "rtc/formats/control/access.hpp"
 #include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/page_files.hpp"
 #include "rtc/server/http/upload.hpp"

@@ -4,11 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <set>
 
 #include "rtc/base/error.hpp"
-#include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/model/keys.hpp"
 
 namespace tau0::control {

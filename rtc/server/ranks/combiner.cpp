@@ -1,9 +1,5 @@
 #include "rtc/server/ranks/combiner.hpp"
 
-#include <numeric>
-
-#include "rtc/base/clock.hpp"
-
 namespace tau0::cluster {
 
 Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& setup)

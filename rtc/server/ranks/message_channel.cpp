@@ -1,7 +1,6 @@
 #include "rtc/server/ranks/message_channel.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "rtc/base/clock.hpp"
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "rtc/base/error.hpp"
 
 namespace tau0::cluster {

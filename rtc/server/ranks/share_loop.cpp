@@ -1,7 +1,5 @@
 #include "rtc/server/ranks/share_loop.hpp"
 
-#include "rtc/base/clock.hpp"
-#include "rtc/base/host_memory.hpp"
 #include "rtc/server/ranks/combiner.hpp"
 
 namespace tau0::cluster {

@@ -1,10 +1,7 @@
 #include "rtc/server/supervisor/core_watch.hpp"
 
-#include <algorithm>
 #include <fstream>
 #include <sstream>
-
-#include "rtc/base/clock.hpp"
 
 namespace tau0 {
 namespace {

@@ -1,17 +1,12 @@
 #include "rtc/server/supervisor/host.hpp"
 
 #include <hwloc.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
-#include <algorithm>
-#include <memory>
 #include <sstream>
 
-#include "rtc/base/clock.hpp"
 #include "rtc/base/system_files.hpp"
 
 namespace tau0 {

@@ -4,9 +4,6 @@
 
 #include <cmath>
 
-#include "rtc/base/clock.hpp"
-#include "rtc/base/frame_number.hpp"
-
 namespace tau0 {
 namespace {
 

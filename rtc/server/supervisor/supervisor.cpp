@@ -1,8 +1,5 @@
 #include "rtc/server/supervisor/supervisor.hpp"
 
-#include <unistd.h>
-
-#include "rtc/base/error.hpp"
 #include "rtc/server/supervisor/host.hpp"
 
 namespace tau0 {

@@ -6,15 +6,12 @@
 #include <memory>
 #include <vector>
 
-#include "rtc/base/clock.hpp"
 #include "rtc/formats/config/config.hpp"
-#include "rtc/formats/report/report.hpp"
 #include "rtc/realtime/monitoring/telemetry.hpp"
 #include "rtc/server/supervisor/ack_server.hpp"
 #include "rtc/server/supervisor/core_watch.hpp"
 #include "rtc/server/supervisor/placement.hpp"
 #include "rtc/server/supervisor/timing_log.hpp"
-#include "rtc/server/supervisor/watchdog.hpp"
 
 namespace tau0 {
 

@@ -1,10 +1,6 @@
 #include "rtc/tools/analysis/curvature.hpp"
 
 #include <cmath>
-#include <numeric>
-#include <utility>
-
-#include "rtc/base/error.hpp"
 
 namespace tau0::analysis {
 namespace {

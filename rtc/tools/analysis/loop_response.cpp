@@ -1,6 +1,5 @@
 #include "rtc/tools/analysis/loop_response.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <numeric>

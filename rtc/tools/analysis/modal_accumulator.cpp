@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
-
 #include "rtc/base/memory_check.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
 

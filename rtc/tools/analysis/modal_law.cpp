@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "rtc/base/error.hpp"
-
 namespace tau0::analysis {
 
 bool is_zero_row(const Matrix& matrix, std::size_t actuator) {

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
-
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
-
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"
 

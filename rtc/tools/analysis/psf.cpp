@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
-#include <numeric>
 #include <random>
 
 #include "rtc/tools/analysis/modes.hpp"

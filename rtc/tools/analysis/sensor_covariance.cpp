@@ -1,7 +1,6 @@
 #include "rtc/tools/analysis/sensor_covariance.hpp"
 
 #include <cmath>
-#include <utility>
 
 #include "rtc/base/wide_vectors.hpp"
 

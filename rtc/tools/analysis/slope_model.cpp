@@ -1,7 +1,5 @@
 #include "rtc/tools/analysis/slope_model.hpp"
 
-#include <cmath>
-
 namespace tau0::analysis {
 namespace {
 

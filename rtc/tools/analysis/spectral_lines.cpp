@@ -1,9 +1,5 @@
 #include "rtc/tools/analysis/spectral_lines.hpp"
 
-#include <algorithm>
-#include <numbers>
-#include <numeric>
-
 #include "rtc/base/statistics.hpp"
 
 namespace tau0::analysis {

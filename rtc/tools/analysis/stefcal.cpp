@@ -8,7 +8,6 @@
 
 #include <utility>
 
-#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/slope_model.hpp"

@@ -3,10 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <utility>
 
-#include "rtc/base/error.hpp"
-#include "rtc/base/frame_number.hpp"
 #include "rtc/base/stop_signal.hpp"
 
 namespace tau0::analysis {

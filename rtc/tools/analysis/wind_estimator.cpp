@@ -1,7 +1,6 @@
 // Estimates the layers' winds and the coherence time from time-lagged covariance maps.
 #include <fmt/core.h>
 
-#include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"
 #include "rtc/tools/analysis/estimators.hpp"

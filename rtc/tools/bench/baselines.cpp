@@ -6,7 +6,6 @@
 #include "rtc/base/algebra/open_blas.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/tools/bench/parallel_read.hpp"
-#include "rtc/tools/bench/timing.hpp"
 #include "rtc/tools/bench/trial.hpp"
 
 namespace tau0::bench {

@@ -1,11 +1,9 @@
 #include "rtc/tools/bench/feeder.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <semaphore>
 
-#include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/model/packed/band_plan.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"

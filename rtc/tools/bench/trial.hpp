@@ -2,11 +2,9 @@
 // not being timed has no thread running. Switching on every call would evict the cache, and flatter the engine.
 #pragma once
 
-#include "kernels/cuda/runtime.hpp"
 #include "rtc/server/supervisor/placement.hpp"
 #include "rtc/tools/bench/feeder.hpp"
 #include "rtc/tools/bench/results.hpp"
-#include "rtc/tools/bench/workload.hpp"
 
 namespace tau0::bench {
 

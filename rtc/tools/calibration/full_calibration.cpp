@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"

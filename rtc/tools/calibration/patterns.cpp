@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/tools/calibration/poke_sequencer.hpp"
 

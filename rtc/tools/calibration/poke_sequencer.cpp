@@ -2,10 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <deque>
-
-#include "rtc/base/frame_number.hpp"
 
 namespace tau0::calibration {
 namespace {

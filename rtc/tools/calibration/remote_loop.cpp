@@ -7,7 +7,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "rtc/base/frame_number.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/model/keys.hpp"

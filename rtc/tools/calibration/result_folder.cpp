@@ -2,11 +2,9 @@
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
-#include <unistd.h>
 
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/json_node.hpp"
-#include "rtc/formats/config/update.hpp"
 #include "rtc/model/keys.hpp"
 
 namespace tau0::calibration {

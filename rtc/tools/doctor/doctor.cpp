@@ -1,7 +1,5 @@
 #include "rtc/tools/doctor/doctor.hpp"
 
-#include <algorithm>
-
 #include "drivers/datagram/address.hpp"
 #include "drivers/gige/gvcp.hpp"
 #include "rtc/base/memory_check.hpp"

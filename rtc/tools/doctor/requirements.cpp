@@ -1,7 +1,5 @@
 #include "rtc/tools/doctor/requirements.hpp"
 
-#include <algorithm>
-
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0::doctor {

@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <bit>
-#include <cstdint>
 
 #include "rtc/formats/arrays/array_file.hpp"
 

@@ -1,6 +1,5 @@
 #include "rtc/tools/geometry/image.hpp"
 
-#include <algorithm>
 #include <array>
 
 namespace tau0::geometry {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <list>
 
 #include "rtc/formats/arrays/fits_writer.hpp"

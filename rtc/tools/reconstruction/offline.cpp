@@ -8,7 +8,6 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/config.hpp"
-#include "rtc/tools/reconstruction/optical_model.hpp"
 
 namespace tau0::reconstruction {
 namespace {

@@ -5,9 +5,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 

@@ -3,7 +3,6 @@
 // integrator.
 #pragma once
 
-#include "rtc/formats/config/optics.hpp"
 #include "rtc/tools/reconstruction/interaction_stats.hpp"
 #include "rtc/tools/reconstruction/optical_model.hpp"
 

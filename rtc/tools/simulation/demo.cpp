@@ -2,12 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <csignal>
 
-#include "drivers/datagram/socket.hpp"
 #include "rtc/base/child_process.hpp"
-#include "rtc/base/clock.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/memory_check.hpp"

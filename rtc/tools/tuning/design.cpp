@@ -2,11 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cmath>
-#include <numbers>
-
-#include "rtc/base/error.hpp"
 #include "rtc/base/statistics.hpp"
 
 namespace tau0::tuning {

@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
-#include "rtc/base/clock.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"

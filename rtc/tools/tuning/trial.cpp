@@ -2,9 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-
-#include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
