@@ -1,4 +1,4 @@
-"""HCIPy plays the telescope, turbulence, the sensor and the mirror of bench-sh, and `tau0 run` closes the loop over UDP.
+"""HCIPy plays the telescope, turbulence, sensor and mirror of bench-sh, and `tau0 run` closes the loop over UDP.
 
 python hcipy_loop.py build/tau0 FOLDER [--seed N] [--frames N] [--record]
 """
