@@ -49,7 +49,8 @@ Axes interaction_axes(const System& system, std::size_t /*entry*/, std::size_t /
   return {system.slope_count(), system.actuator_count()};
 }
 Axes sequence_axes(const System& system, std::size_t /*entry*/, std::size_t size) {
-  return {size / system.actuator_count(), system.actuator_count()};
+  const std::size_t actuators = system.actuator_count();
+  return {size / std::max<std::size_t>(actuators, 1), actuators};
 }
 
 /// A set may leave out a list that has an entry for each mirror, and then each has the default.

@@ -16,7 +16,7 @@ class Steps : Arithmetic<Gpu> {
   TAU0_DEVICE void run() const noexcept {
     switch (in_.step) {
       case Step::measure: return measure();
-      case Step::multiply: return with_precision(in_.precision, [this](auto format) { multiply(format); });
+      case Step::multiply: return with_precision(in_.precision, [this](auto format) { this->multiply(format); });
       case Step::control: return control();
       case Step::write_slopes:
         return export_slopes(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());

@@ -40,8 +40,9 @@ class StoredMatrix {
       auto actuators = axes.order_in(split.actuators);
       auto slopes = actuators ? slope_order_in(split.slopes, system.sensors, convention.slopes) : std::nullopt;
       if (!slopes) continue;
-      lines_ = std::move(is_transposed_ ? *slopes : *actuators);
-      positions_ = std::move(is_transposed_ ? *actuators : *slopes);
+      lines_ = std::move(*actuators);
+      positions_ = std::move(*slopes);
+      if (is_transposed_) std::swap(lines_, positions_);
       line_length_ = size_of(is_transposed_ ? split.actuators : split.slopes);
       is_plain_ = size_of(file_->shape()) == lines_.size() * positions_.size() && std::ranges::is_sorted(lines_) &&
                   std::ranges::is_sorted(positions_);

@@ -51,7 +51,7 @@ class Message {
     if constexpr (requires { value.second; }) {
       write(value.first, value.second);
     } else if constexpr (requires { Value::fields(value); }) {
-      std::apply([this](const auto&... fields) { write(fields...); }, Value::fields(value));
+      std::apply([this](const auto&... fields) { this->write(fields...); }, Value::fields(value));
     } else if constexpr (std::is_trivially_copyable_v<Value>) {
       append(std::as_bytes(std::span(&value, 1)));
     } else if constexpr (std::is_arithmetic_v<typename Value::value_type> ||
@@ -69,7 +69,7 @@ class Message {
     if constexpr (requires { value.second; }) {
       read(value.first, value.second);
     } else if constexpr (requires { Value::fields(value); }) {
-      std::apply([this](auto&... fields) { read(fields...); }, Value::fields(value));
+      std::apply([this](auto&... fields) { this->read(fields...); }, Value::fields(value));
     } else if constexpr (std::is_trivially_copyable_v<Value>) {
       extract(std::as_writable_bytes(std::span(&value, 1)));
     } else if constexpr (std::is_arithmetic_v<typename Value::value_type> ||

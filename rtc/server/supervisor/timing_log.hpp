@@ -26,10 +26,10 @@ class TimingLog {
   void attempt(const std::function<void()>& action);
   void drain();
 
+  OverwritingRing ring_{sizeof(FrameTiming), 32768};
   std::filesystem::path path_;
   std::uint64_t capacity_;
   Journal& journal_;
-  OverwritingRing ring_{sizeof(FrameTiming), 32768};
   std::uint64_t taken_ = 0;
   std::vector<FrameTiming> batch_;
   std::optional<TimingWriter> writer_;
