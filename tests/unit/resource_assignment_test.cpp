@@ -1,8 +1,9 @@
+#include "rtc/server/ranks/resource_assignment.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "rtc/server/ranks/resource_assignment.hpp"
 #include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 
@@ -36,7 +37,7 @@ std::string two_switch_xml() {
                      sets, bridge(1), bridge(2), "\n");
 }
 
-TEST_SUITE_BEGIN("seating");
+TEST_SUITE_BEGIN("resource_assignment");
 
 TEST_CASE("each rank gets the nearest GPU that is free, and none is shared") {
   const Scratch scratch;
