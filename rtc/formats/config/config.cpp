@@ -90,9 +90,7 @@ void check_memory(const Config& config, Role role) {
 Config load_config(const std::filesystem::path& path, Role role) {
   const JsonNode root = JsonNode::parse_file(path);
   // The format first: a later one may have keys that this release does not know.
-  if (const auto format = root.find("format"); format && format->number() != config_format) {
-    format->expected(std::to_string(config_format), "this release of tau0 knows no other format");
-  }
+  if (root.find("format")) root.require_format(config_format);
   check_keys(root);
 
   Config config{.path = path, .inputs = root.named_files()};

@@ -225,6 +225,11 @@ void JsonNode::expected(const std::string& need, const std::string& hint) const 
   fail(fmt::format("found {}, but needs {}", found, need), hint);
 }
 
+void JsonNode::require_format(int version) const {
+  if (at("format").number() != version)
+    at("format").expected(std::to_string(version), "this release of tau0 knows no other format");
+}
+
 void JsonNode::allow_keys(const std::vector<std::string_view>& keys) const {
   if (!value_->is_object()) expected("an object, in { }");
   for (const auto& item : value_->items()) {

@@ -35,6 +35,8 @@ class JsonNode {
   /// Fails with "found …, but needs `need`".
   [[noreturn]] void expected(const std::string& need, const std::string& hint = {}) const;
 
+  /// Of a document's root: refuses any other version of its format.
+  void require_format(int version) const;
   /// Refuses any other key, and suggests the nearest of these.
   void allow_keys(const std::vector<std::string_view>& keys) const;
   [[nodiscard]] JsonNode at(std::string_view key) const;

@@ -177,8 +177,7 @@ std::vector<JsonNode> one_for_each(const JsonNode& root, const char* key, std::s
 
 Optics load_optics(const std::filesystem::path& path, const System& system) {
   const JsonNode root = JsonNode::parse_file(path);
-  if (root.at("format").number() != optics_format)
-    root.at("format").expected(std::to_string(optics_format), "this release of tau0 knows no other format");
+  root.require_format(optics_format);
   if (root.find("rate_hz")) {
     root.fail("this is a controller's configuration, but needs to be an optics file",
               "tau0 init PRESET DIR --optics writes one to start from");

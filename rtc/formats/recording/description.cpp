@@ -129,8 +129,7 @@ Description read_description(const std::filesystem::path& folder) {
                      "name the folder that --record was given, or a fault-NNNN folder in it");
   }
   const JsonNode root = JsonNode::parse_file(folder / description_name);
-  if (root.at("format").number() != format)
-    root.at("format").expected(std::to_string(format), "this release of tau0 knows no other format");
+  root.require_format(format);
   Description description{
       .engine = EngineInfo{root.at("engine").text(), root.at("engine_detail").text(), root.at("engine_variant").text()},
       .pixels_every = count_at(root, "pixels_every", 0, UINT32_MAX)};

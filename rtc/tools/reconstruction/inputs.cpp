@@ -183,7 +183,7 @@ std::vector<ActuatorPosition> read_actuator_positions(std::span<const std::strin
 
 void adopt_profile(const std::filesystem::path& path, Optics& optics) {
   const JsonNode root = JsonNode::parse_file(path);
-  if (root.at("format").number() != 1) root.at("format").expected("1", "this release of tau0 knows no other format");
+  root.require_format(1);
   const auto needed = [&](const char* key) {
     const std::optional<JsonNode> node = root.find(key);
     if (!node || node->is_null()) {
