@@ -10,7 +10,8 @@ void declare_bench(Arguments& program) {
       bench::run_benchmark, [](Arguments& command, bench::BenchOptions& options) {
         command.text("presets", options.presets, preset_help() + " (default: all)").suggests(preset_names());
         command.file("--json", options.json, "Write the results to this file too");
-        command.text("--precision", options.precision, "Only this one").one_of({"f32", "f16"});
+        command.text("--precision", options.precision, "Only this one")
+            .one_of({precision_names.begin(), precision_names.end()});
         command.number<std::size_t>("--rounds", options.rounds, 1, 10000,
                                     "Turns that each side takes (default: 15, or 5 for elt-mcao)");
         command.number<std::uint64_t>("--frames", options.frames, 1, 1'000'000,

@@ -1,7 +1,4 @@
 // tau0 calibrate geometry: a sensor's entry for a configuration, from one of its frames.
-
-#include <algorithm>
-
 #include "rtc/cli/commands.hpp"
 #include "rtc/tools/geometry/sensor_files.hpp"
 
@@ -13,11 +10,6 @@ struct GeometryOptions {
   std::optional<std::string> pixel_type;
   geometry::SensorRequest request;
 };
-
-template <class Kind>
-Kind kind_named(const std::array<std::string_view, 4>& names, const std::string& name) {
-  return static_cast<Kind>(std::find(names.begin(), names.end(), name) - names.begin());
-}
 
 int calibrate_geometry(const GeometryOptions& options) {
   geometry::SensorRequest request = options.request;

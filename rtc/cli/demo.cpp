@@ -14,7 +14,8 @@ void declare_demo(Arguments& program) {
                      "Calibrate on simulated optics, and report the Strehl ratio in place of latency");
         add_loop(command, options.loop, "five seconds' worth, or two with --optics; with --control, until Ctrl-C");
         command.choice("--transport", options.transport, {"shm", "udp"}, "For frames and commands");
-        command.choice("--precision", options.precision, {"f32", "f16"}, "Of the matrix");
+        command.choice("--precision", options.precision, {precision_names.begin(), precision_names.end()},
+                       "Of the matrix");
         Arguments simulator = command.copied_into(options.simulator_arguments);
         add_readout(simulator, options.readout_us);
         add_network(simulator, options.network);

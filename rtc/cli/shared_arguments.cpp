@@ -60,7 +60,7 @@ void add_threads(Arguments& command, unsigned& threads) {
 void add_engine(Arguments& command, EngineOptions& options) {
   command.choice("--engine", options.engine, {"auto", "cpu", "cuda"}, "auto takes a GPU if there is one");
   command.text("--cuda-mode", options.cuda_mode, "launch and graph are for comparison (default: persistent)")
-      .one_of({"persistent", "launch", "graph"});
+      .one_of({cuda_mode_names.begin(), cuda_mode_names.end()});
   add_threads(command, options.threads);
 }
 

@@ -61,7 +61,7 @@ const KeyRow& key_in(Owner owner, std::string_view object, std::string_view leaf
 }
 
 Owner owner_of_entries(const Key& list) {
-  return static_cast<Owner>(std::ranges::find(owner_lists, list.name) - owner_lists.begin());
+  return kind_named<Owner>(owner_lists, list.name);
 }
 
 std::string describe_range(const Key& key) {

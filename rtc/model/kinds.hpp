@@ -1,6 +1,7 @@
 // The kinds of sensor, pixel, matrix and loop that tau0 knows, with the names that users write for them.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -51,6 +52,12 @@ inline std::string_view name_of(PixelType type) {
 }
 inline std::string_view name_of(Precision precision) {
   return precision_names.at(static_cast<std::size_t>(precision));
+}
+
+/// The name must be one of these.
+template <class Kind>
+Kind kind_named(const auto& names, std::string_view name) {
+  return static_cast<Kind>(std::find(names.begin(), names.end(), name) - names.begin());
 }
 
 // These are switches without a default, so that the compiler points to each of them for a new kind.

@@ -262,7 +262,7 @@ int run_demo(const DemoOptions& options) {
   const TemporaryFolder folder;
   sim::write_preset(preset,
                     {private_addresses(preset, options.transport, folder.path().filename()),
-                     options.precision == "f16" ? Precision::f16 : Precision::f32, options.has_optics},
+                     kind_named<Precision>(precision_names, options.precision), options.has_optics},
                     folder.path());
   LoopOptions loop = options.loop;
   if (!loop.frames && !loop.control)
