@@ -46,7 +46,7 @@ std::optional<StepEdge> edge_at(const SequenceRecord& record, std::size_t row, s
 }
 
 struct Steps {
-  std::vector<StepEdge> from_rest;
+  std::optional<StepEdge> from_rest;
   std::vector<StepEdge> edges;
   std::vector<float> sum;  ///< Of the edges' ends.
 
@@ -74,7 +74,7 @@ struct Steps {
   }
   /// A mirror that lags by more than the hold would seem quick, but for the first step.
   [[nodiscard]] bool responds_to_first_step() const {
-    return dot(from_rest.front().end, sum) / static_cast<double>(edges.size()) > signal() / 2;
+    return dot(from_rest->end, sum) / static_cast<double>(edges.size()) > signal() / 2;
   }
 };
 
@@ -84,10 +84,10 @@ Steps play_steps(PokeSequencer& sequencer, std::span<const float> shape, std::si
     for (const float value : shape) rows.push_back(row / hold % 2 == 0 ? value : -value);
   }
   Steps steps{.sum = std::vector<float>(sequencer.loop().system().slope_count())};
-  for (int sequences = 0; steps.edges.size() < wanted || steps.from_rest.empty() || !steps.covers(hold); ++sequences) {
+  for (int sequences = 0; steps.edges.size() < wanted || !steps.from_rest || !steps.covers(hold); ++sequences) {
     if (sequences == 20) sequencer.give_up();
     const SequenceRecord record = sequencer.play(rows, 1);
-    if (auto edge = edge_at(record, hold, hold, 2)) steps.from_rest.push_back(std::move(*edge));
+    if (!steps.from_rest) steps.from_rest = edge_at(record, hold, hold, 2);
     for (std::size_t step = 1; step <= steps_per_sequence; ++step) {
       auto edge = edge_at(record, (step + 1) * hold, hold, step % 2 == 0 ? 1 : -1);
       if (edge) add_scaled(steps.sum, steps.edges.emplace_back(std::move(*edge)).end, 1);

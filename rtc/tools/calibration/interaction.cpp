@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
@@ -202,7 +203,7 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
   require_memory(3.0 * sizeof(float) * static_cast<double>(result.slopes * result.columns), "the interaction matrix",
                  "calibrate from another machine, with --at");
   result.values.resize(result.slopes * result.columns);
-  for (std::size_t column = 0; column < result.columns; ++column) result.dead.push_back(column);
+  result.dead = indices_below(result.columns);
 
   std::vector<bool> sees(system.sensors.size());
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {

@@ -22,7 +22,7 @@ double spread_of(const std::vector<float>& values) {
 /// For each position within a window, its value in every window. Other sensors have one position.
 std::vector<std::vector<float>> stack_windows(const Sensor& sensor, std::span<const float> image) {
   const std::vector<std::size_t> pixels = pixels_in_use(sensor);
-  std::vector<std::vector<float>> positions(std::size_t{sensor.window} * sensor.window);
+  std::vector<std::vector<float>> positions(sensor.window_pixels());
   for (std::size_t i = 0; i < pixels.size(); ++i) positions[i % positions.size()].push_back(image[pixels[i]]);
   return positions;
 }
