@@ -22,7 +22,7 @@ std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
 double Image::sample(Position position) const {
   const auto x = static_cast<int>(std::floor(position.x));
   const auto y = static_cast<int>(std::floor(position.y));
-  const auto value = [&](int dx, int dy) -> double { return has(x + dx, y + dy) ? at(x + dx, y + dy) : 0; };
+  const auto value = [&](int dx, int dy) -> double { return at_or_zero(x + dx, y + dy); };
   return std::lerp(std::lerp(value(0, 0), value(1, 0), position.x - x),
                    std::lerp(value(0, 1), value(1, 1), position.x - x), position.y - y);
 }

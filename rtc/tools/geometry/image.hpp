@@ -41,6 +41,7 @@ struct Image {
   [[nodiscard]] bool has(int x, int y) const noexcept { return x >= 0 && y >= 0 && x < width && y < height; }
   [[nodiscard]] float& at(int x, int y) noexcept { return values[index(x, y)]; }
   [[nodiscard]] float at(int x, int y) const noexcept { return values[index(x, y)]; }
+  [[nodiscard]] float at_or_zero(int x, int y) const noexcept { return has(x, y) ? at(x, y) : 0; }
   /// Bilinear, and 0 off the image.
   [[nodiscard]] double sample(Position position) const;
 

@@ -38,7 +38,7 @@ class Overlay {
 
   /// Round the pixels that are not 0 in a mask whose first pixel is at `corner`.
   void draw_outline(const Image& mask, Point corner, Rgb colour) {
-    const auto is_outside = [&](int x, int y) { return !mask.has(x, y) || mask.at(x, y) == 0; };
+    const auto is_outside = [&](int x, int y) { return mask.at_or_zero(x, y) == 0; };
     mask.each_pixel([&](int x, int y) {
       if (is_outside(x, y)) return;
       const int left = (corner.x + x) * zoom_;

@@ -189,9 +189,7 @@ std::vector<Point> valid_offsets(const CleanImage& light, const Pupils& pupils, 
 
 /// Lone saturated pixels are hot ones.
 bool is_in_saturated_patch(const Exposure& exposure, int x, int y) {
-  const auto is_saturated = [&](int i, int j) {
-    return exposure.saturated.has(i, j) && exposure.saturated.at(i, j) > 0;
-  };
+  const auto is_saturated = [&](int i, int j) { return exposure.saturated.at_or_zero(i, j) > 0; };
   return is_saturated(x, y) && (is_saturated(x - 1, y) || is_saturated(x + 1, y)) &&
          (is_saturated(x, y - 1) || is_saturated(x, y + 1));
 }
