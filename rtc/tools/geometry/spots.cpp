@@ -67,12 +67,10 @@ class LatticeSearch {
     for (const Spot& spot : spots_from(std::min(0.15, least_light))) {
       if (spot.flux < least_light * typical_flux_) found.faint.push_back(spot);
     }
-    std::vector<float> floors;
     for (const Cell& cell : cells_) {
-      floors.push_back(cell.floor);
       if (cell.is_saturated && cell.spot.flux >= least_light * typical_flux_) ++found.saturated;
     }
-    found.pedestal = quantile(floors, 0.1);
+    found.pedestal = quantile(mapped(cells_, &Cell::floor), 0.1);
     return found;
   }
 
