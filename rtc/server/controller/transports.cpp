@@ -132,10 +132,9 @@ std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAcces
 }
 
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu) {
-  std::vector<std::unique_ptr<Sink>> sinks(config.sinks.size());
-  for (std::size_t m = 0; m < sinks.size(); ++m)
-    sinks[m] = call_driver(Carries::commands, &Driver::sink, config.sinks[m], config.system.mirrors[m], gpu);
-  return sinks;
+  return mapped(indices_below(config.sinks.size()), [&](std::size_t m) {
+    return call_driver(Carries::commands, &Driver::sink, config.sinks[m], config.system.mirrors[m], gpu);
+  });
 }
 
 Transports open_transports(const Config& config, GpuAccess* gpu) {
@@ -146,11 +145,10 @@ Transports open_transports(const Config& config, GpuAccess* gpu) {
 
 std::vector<std::unique_ptr<CameraLink>> open_camera_links(const Config& config, std::size_t payload_bytes) {
   const System& system = config.system;
-  std::vector<std::unique_ptr<CameraLink>> links(system.sensors.size());
-  for (std::size_t s = 0; s < links.size(); ++s)
-    links[s] = call_driver(Carries::frames, &Driver::camera, config.sources[s], system.sensors[s], system.rate_hz,
-                           payload_bytes);
-  return links;
+  return mapped(indices_below(system.sensors.size()), [&](std::size_t s) {
+    return call_driver(Carries::frames, &Driver::camera, config.sources[s], system.sensors[s], system.rate_hz,
+                       payload_bytes);
+  });
 }
 
 std::vector<std::unique_ptr<MirrorLink>> open_mirror_links(const Config& config) {

@@ -1,5 +1,7 @@
 #include "rtc/server/ranks/cluster_engine.hpp"
 
+#include "rtc/base/ranges.hpp"
+
 namespace tau0::cluster {
 
 class ClusterEngine::RemoteSource final : public Source {
@@ -137,9 +139,7 @@ void ClusterEngine::launch(Wiring& wiring, const ThreadPlan& threads, const Loop
   coordinator_.begin_run(++run_);
   combiner_.emplace(wiring, settings,
                     Combiner::Setup{run_, shares_, queues_, coordinator_, tables_, share_versions_, tallies_});
-  std::vector<Source*> sources;
-  for (const std::size_t sensor : shares_[0].sensors) sources.push_back(wiring.sources()[sensor]);
-  loop_.start(run_, sources, threads, &*combiner_);
+  loop_.start(run_, picked(wiring.sources(), shares_[0].sensors), threads, &*combiner_);
   is_failure_reported_ = true;  // By this function, if it comes now.
   for (unsigned rank = 1; rank < shares_.size(); ++rank) {
     rank_states_[rank] = {};

@@ -6,6 +6,7 @@
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 
 namespace tau0 {
 namespace {
@@ -97,9 +98,7 @@ Placement::Placement(const Neighbours& neighbours, const std::string& described)
 }
 
 std::vector<unsigned> Placement::first_cpus() const {
-  std::vector<unsigned> cpus(cores_.size());
-  std::ranges::transform(cores_, cpus.begin(), [](const auto& core) { return core[0]; });
-  return cpus;
+  return mapped(cores_, [](const auto& core) { return core[0]; });
 }
 
 // One core stays for the supervisor and the system; on a larger machine, one more for a camera's process.
