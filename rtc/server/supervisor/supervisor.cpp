@@ -77,9 +77,7 @@ void Supervisor::start(std::uint64_t frame_limit) {
     thread_ids_[thread] = gettid();
   };
   const auto leave = [this](unsigned /*thread*/) { preemptions_ += thread_usage().preemptions; };
-  const auto move_memory = [this](unsigned thread, std::span<std::byte> memory) {
-    placement_.move_to_engine(thread, memory);
-  };
+  const auto move_memory = std::bind_front(&Placement::move_to_engine, &placement_);
   placement_.bind_to_others();
   frame_limit_ = frame_limit;
   thread_ids_.resize(host_.engine_cpus.size());
