@@ -95,7 +95,7 @@ bool is_line_list(std::string_view bytes) {
 std::size_t values_in_tile(const TileTable& table, std::size_t index) {
   std::size_t values = 1;
   for (std::size_t axis = table.image.size(); axis-- > 0;) {
-    const std::size_t tiles = (table.image[axis] + table.tile[axis] - 1) / table.tile[axis];
+    const std::size_t tiles = divide_up(table.image[axis], table.tile[axis]);
     values *= std::min(table.tile[axis], table.image[axis] - index % tiles * table.tile[axis]);
     index /= tiles;
   }

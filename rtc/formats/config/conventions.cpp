@@ -4,21 +4,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/geometry.hpp"
 
 namespace tau0 {
 namespace {
-
-StoredOrder plain_order(std::size_t count) {
-  StoredOrder order(count);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
 
 CellMap read_cell_map(const JsonNode& node) {
   const auto file = node.array();
@@ -125,7 +119,7 @@ ActuatorAxes ActuatorAxes::of_mirror(std::size_t mirror) const {
 
 std::optional<StoredOrder> ActuatorAxes::order_in(const Shape& shape) const {
   const Shape axes = squeezed(shape);
-  if (axes == squeezed({count()})) return plain_order(count());
+  if (axes == squeezed({count()})) return indices_below(count());
   if (axes == Shape{cells_} || (grids_.size() == 1 && grids_[0] && axes == grids_[0]->shape)) return on_grids_;
   return std::nullopt;
 }
@@ -209,7 +203,7 @@ std::optional<StoredOrder> slope_order_in(const Shape& shape, std::span<const Se
   if (size_of(axes) != (valid ? size_of(valid->shape) : slopes) || (axes.size() > 1 && axes != map))
     return std::nullopt;
 
-  StoredOrder order = valid ? valid->cells : plain_order(slopes);
+  StoredOrder order = valid ? valid->cells : indices_below(slopes);
   if (convention.is_side_by_side) {
     if (map.size() != 2 || map[1] % 2 != 0) {
       throw InputError(
@@ -272,10 +266,7 @@ std::vector<float> read_reference(const JsonNode& node, const Sensor& sensor, co
     refuse_shape(*file, {{sensor.slope_count()}, has_y ? meaning : "one for each slope"},
                  slope_hint_for(axes, sensor.slope_count(), convention, "reference_"));
   });
-  const std::vector<float> stored = read_finite(node, *file);
-  std::vector<float> values(order.size());
-  std::ranges::transform(order, values.begin(), [&](std::size_t cell) { return stored[cell]; });
-  return values;
+  return picked(read_finite(node, *file), order);
 }
 
 std::vector<float> read_mirror_shape(const JsonNode& node, const ActuatorAxes& axes) {

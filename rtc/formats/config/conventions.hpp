@@ -42,7 +42,6 @@ class ActuatorAxes {
   void add_mirror(std::size_t actuators, std::optional<CellMap> grid);
 
   [[nodiscard]] std::size_t count() const noexcept { return on_grids_.size(); }
-  [[nodiscard]] const std::optional<CellMap>& grid(std::size_t mirror) const { return grids_.at(mirror); }
   [[nodiscard]] ActuatorAxes of_mirror(std::size_t mirror) const;
   /// For a list of the actuators, a list of all cells of the grids, or a lone mirror's map. Nothing for other shapes.
   [[nodiscard]] std::optional<StoredOrder> order_in(const Shape& shape) const;

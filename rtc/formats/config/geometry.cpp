@@ -18,12 +18,9 @@ static_assert(max_frame_side <= max_frame_rows);
 constexpr std::int64_t max_subapertures = 1 << 24;  // Up to here an f32 counts the lit ones exactly.
 
 std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t width) {
-  std::vector<Point> points;
-  points.reserve(cells.size());
-  for (const std::size_t cell : cells) {
-    points.push_back({static_cast<std::int32_t>(cell % width), static_cast<std::int32_t>(cell / width)});
-  }
-  return points;
+  return mapped(cells, [&](std::size_t cell) {
+    return Point{static_cast<std::int32_t>(cell % width), static_cast<std::int32_t>(cell / width)};
+  });
 }
 
 std::vector<Point> all_cells(std::size_t width, std::size_t height) {

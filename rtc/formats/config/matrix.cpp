@@ -6,6 +6,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/arrays.hpp"
 
 namespace tau0 {
@@ -56,9 +57,7 @@ class StoredMatrix {
   /// From now on it gives only these slopes, and reads no more of a line than it must.
   void narrow_to(const Columns& columns) {
     StoredOrder& slopes = is_transposed_ ? lines_ : positions_;
-    StoredOrder kept(columns.size());
-    std::ranges::transform(columns, kept.begin(), [&](std::size_t column) { return slopes.at(column); });
-    slopes = std::move(kept);
+    slopes = mapped(columns, [&](std::size_t column) { return slopes.at(column); });
     is_plain_ = false;
     is_narrowed_ = true;
   }
