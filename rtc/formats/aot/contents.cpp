@@ -13,12 +13,9 @@ constexpr std::array<const char*, centroider_names.size()> centroider_words{
 
 constexpr const char* telescope = "unknown telescope";
 
-/// An image whose values may change from epoch to epoch.
-struct Parameter {
-  Image image;
-  std::function<std::string(std::size_t epoch)> key;  ///< The same key, the same values; empty if they are not known.
-  std::function<void(std::size_t epoch, const ValueSink&)> read;
-};
+/// The same key, the same values; empty if they are not known.
+using EpochKey = std::function<std::string(std::size_t epoch)>;
+using EpochReader = std::function<void(std::size_t epoch, const ValueSink&)>;
 
 std::string numbered(const char* stem, std::size_t number) {
   return fmt::format("{}_{}", stem, number);
@@ -67,17 +64,16 @@ class ContentsBuilder {
   // These return a reference to what they have added, or an empty text, which is null.
   std::string add_image(Image image) { return "INTREF<" + contents_.images.emplace_back(std::move(image)).name + ">"; }
 
-  std::string add_parameter(Parameter parameter) {
-    Image& image = parameter.image;
-    const std::vector<std::size_t> changes = history_.changes_of(parameter.key);
-    if (changes.size() == 1 && !history_.is_known(0) && parameter.key(0).empty()) return "";
+  /// An image whose values may change from epoch to epoch.
+  std::string add_parameter(Image image, const EpochKey& key, const EpochReader& read) {
+    const std::vector<std::size_t> changes = history_.changes_of(key);
+    if (changes.size() == 1 && !history_.is_known(0) && key(0).empty()) return "";
     contents_.writers.emplace_back([=, &history = history_](AotFile& file) {
-      const std::string& name = parameter.image.name;
       for (const std::size_t epoch : changes) {
-        if (!history.is_known(epoch) && parameter.key(epoch).empty())
-          file.append_nulls(name, size_of(parameter.image.shape));
+        if (!history.is_known(epoch) && key(epoch).empty())
+          file.append_nulls(image.name, size_of(image.shape));
         else
-          parameter.read(epoch, [&](std::span<const float> values) { file.append(name, values); });
+          read(epoch, [&](std::span<const float> values) { file.append(image.name, values); });
       }
     });
     if (changes.size() > 1) {
@@ -91,14 +87,13 @@ class ContentsBuilder {
 
   std::string add_array(Image image, const std::string& column) {
     const std::size_t size = size_of(image.shape);
-    Parameter parameter{std::move(image), name_in(column)};
-    parameter.read = [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+    const auto read = [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
       sink(history.array(column, epoch, size));
     };
-    return add_parameter(std::move(parameter));
-  }  // NOLINT(*NewDeleteLeaks): the analyzer loses a std::function that initialises an aggregate.
+    return add_parameter(std::move(image), name_in(column), read);
+  }
 
-  [[nodiscard]] std::function<std::string(std::size_t)> name_in(const std::string& column) const {
+  [[nodiscard]] EpochKey name_in(const std::string& column) const {
     return [column, &history = history_](std::size_t epoch) { return history.name(column, epoch); };
   }
 
@@ -185,8 +180,7 @@ class ContentsBuilder {
       const std::vector<float> all = values(epoch);
       return std::isnan(all[0]) ? "" : fmt::format("{}", fmt::join(all, " "));
     };
-    return add_parameter(
-        {std::move(image), key, [=](std::size_t epoch, const ValueSink& sink) { sink(values(epoch)); }});
+    return add_parameter(std::move(image), key, [=](std::size_t epoch, const ValueSink& sink) { sink(values(epoch)); });
   }
 
   /// The mirrors that have the plain integrator share its images.
@@ -211,25 +205,25 @@ class ContentsBuilder {
   std::string add_offset(std::size_t m) {
     const std::size_t actuators = system_.mirrors[m].actuators;
     return add_parameter(
-        {{numbered("REF_COMMANDS", m), {actuators}, "offset + user_offset, in the unit of the commands"},
-         [&history = history_](auto epoch) {
-           return history.name("OFFSET", epoch) + history.name("USER_OFFSET", epoch);
-         },
-         [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
-           const std::vector<float> all = history.offset(epoch, system.actuator_count());
-           sink(std::span(all).subspan(system.first_actuator(m), actuators));
-         }});
+        {numbered("REF_COMMANDS", m), {actuators}, "offset + user_offset, in the unit of the commands"},
+        [&history = history_](auto epoch) {
+          return history.name("OFFSET", epoch) + history.name("USER_OFFSET", epoch);
+        },
+        [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
+          const std::vector<float> all = history.offset(epoch, system.actuator_count());
+          sink(std::span(all).subspan(system.first_actuator(m), actuators));
+        });
   }
 
   std::string add_matrix(std::size_t s, std::size_t m) {
-    return add_parameter({{fmt::format("CONTROL_MATRIX_{}_{}", s, m),
-                           {system_.mirrors[m].actuators, geometries_[s].dimensions, geometries_[s].subapertures},
-                           "R: the input of the time filter is -R * measurements"},
-                          name_in("MATRIX"),
-                          [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
-                            history.read_matrix(epoch, system, m, s, sink);
-                          }});
-  }  // NOLINT(*NewDeleteLeaks): as in add_array.
+    return add_parameter({fmt::format("CONTROL_MATRIX_{}_{}", s, m),
+                          {system_.mirrors[m].actuators, geometries_[s].dimensions, geometries_[s].subapertures},
+                          "R: the input of the time filter is -R * measurements"},
+                         name_in("MATRIX"),
+                         [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
+                           history.read_matrix(epoch, system, m, s, sink);
+                         });
+  }
 
   void add_mirror(std::size_t m, Row loop) {
     const Mirror& mirror = system_.mirrors[m];
