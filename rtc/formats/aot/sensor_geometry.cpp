@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
@@ -33,9 +34,7 @@ double usual_gap(const Grid& grid, double window) {
   if (std::ranges::all_of(gaps, [&](double gap) { return std::fmod(gap, window) == 0; })) return window;
   const double least = std::ranges::min(gaps);
   std::erase_if(gaps, [&](double gap) { return gap > least + 1; });
-  double sum = 0;
-  for (const double gap : gaps) sum += gap;
-  return sum / static_cast<double>(gaps.size());
+  return std::accumulate(gaps.begin(), gaps.end(), 0.0) / static_cast<double>(gaps.size());
 }
 
 /// AOT's grid has one pitch for both axes. Windows that overlap by half or more are not taken for neighbours, or any
