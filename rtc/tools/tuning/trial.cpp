@@ -18,75 +18,53 @@ constexpr std::size_t check_frames = 16;   // So many frames are enough to show 
 constexpr double runaway_factor = 9;       // Over the worst run before.
 constexpr double tolerated_growth = 0.01;  // Beside two standard deviations.
 
-class Trial {
- public:
-  Trial(const ModalAccumulator& accumulator, analysis::TelemetrySource& source, const Parameters& tuned,
-        std::uint64_t version)
-      : before_(accumulator.residual()),
-        projector_(accumulator.modes().reconstructor),
-        source_(source),
-        tuned_(tuned),
-        first_version_(version),
-        version_(version) {}
+/// Of the trial's newest `check_frames`. Once the loop has settled, they count in `after` too.
+double recent_variance(std::span<const float> modes, std::size_t frames, ResidualMeter& after) {
+  ResidualMeter settling;
+  ResidualMeter& meter = frames > 2 * ModalAccumulator::settling_frames ? after : settling;
+  const std::size_t count = modes.size() / check_frames;
+  double sum = 0;
+  for (std::size_t frame = 0; frame < check_frames; ++frame) sum += meter.add(modes.subspan(frame * count, count));
+  return sum / check_frames;
+}
 
-  /// Returns why the parameters cannot stay, or nothing.
-  std::string run() {
-    std::size_t unsent = 0;
-    while (after_.runs() < trial_runs) {
-      const auto entry = source_.next();
-      if (!entry) return "the trial was cut short";
-      const EntryHead& head = entry->head;
-      if (head.outcome != Outcome::sent) {
-        unsent += head.count;
-        if (unsent > trial_runs * ResidualMeter::run_frames) return "most frames were held or dropped";
-        continue;
-      }
-      if (head.version < first_version_) continue;
-      if (head.mode != LoopMode::closed) return "the loop did not stay closed";
-      if (head.version != version_) {
-        const auto now = source_.parameters(version_ = head.version);
-        if (now && !has_same_law(source_.system(), *now, tuned_)) return "somebody else changed the control law";
-      }
-      slopes_.insert(slopes_.end(), entry->slopes.begin(), entry->slopes.end());
-      if (++frames_ % check_frames != 0) continue;
-      if (const double factor = recent_variance() / before_.worst_run(); !(factor < runaway_factor))
-        return fmt::format("the residual ran away, to {:.3g} times its rms within {} frames", std::sqrt(factor),
-                           frames_);
+/// Returns why the parameters cannot stay, or nothing. `meter` receives the residual with them.
+std::string follow_residual(const ModalAccumulator& accumulator, analysis::TelemetrySource& source,
+                            const Parameters& tuned, std::uint64_t first_version, ResidualMeter& meter) {
+  const analysis::ModalProjector projector(accumulator.modes().reconstructor);
+  std::uint64_t version = first_version;
+  std::size_t frames = 0;
+  std::size_t unsent = 0;
+  std::vector<float> slopes;
+  std::vector<float> modes;
+  while (meter.runs() < trial_runs) {
+    const auto entry = source.next();
+    if (!entry) return "the trial was cut short";
+    const EntryHead& head = entry->head;
+    if (head.outcome != Outcome::sent) {
+      unsent += head.count;
+      if (unsent > trial_runs * ResidualMeter::run_frames) return "most frames were held or dropped";
+      continue;
     }
-    const analysis::Estimate before = before_.variance();
-    const analysis::Estimate after = after_.variance();
-    if (after.value <= (1 + tolerated_growth) * before.value + 2 * std::hypot(before.error, after.error)) return "";
-    return fmt::format("the measured residual grew by {:.1f}% in rms",
-                       100 * (std::sqrt(after.value / before.value) - 1));
+    if (head.version < first_version) continue;
+    if (head.mode != LoopMode::closed) return "the loop did not stay closed";
+    if (std::exchange(version, head.version) != head.version) {
+      const auto now = source.parameters(version);
+      if (now && !has_same_law(source.system(), *now, tuned)) return "somebody else changed the control law";
+    }
+    slopes.insert(slopes.end(), entry->slopes.begin(), entry->slopes.end());
+    if (++frames % check_frames != 0) continue;
+    projector.project(slopes, modes);
+    slopes.clear();
+    const double factor = recent_variance(modes, frames, meter) / accumulator.residual().worst_run();
+    if (!(factor < runaway_factor))
+      return fmt::format("the residual ran away, to {:.3g} times its rms within {} frames", std::sqrt(factor), frames);
   }
-
-  [[nodiscard]] std::optional<analysis::Estimate> variance() const {
-    return after_.runs() < trial_runs ? std::nullopt : std::optional(after_.variance());
-  }
-
- private:
-  double recent_variance() {
-    projector_.project(slopes_, modes_);
-    slopes_.clear();
-    ResidualMeter settling;
-    ResidualMeter& meter = frames_ > 2 * ModalAccumulator::settling_frames ? after_ : settling;
-    const std::size_t count = modes_.size() / check_frames;
-    double sum = 0;
-    for (std::size_t frame = 0; frame < check_frames; ++frame)
-      sum += meter.add(std::span(modes_).subspan(frame * count, count));
-    return sum / check_frames;
-  }
-
-  const ResidualMeter& before_;
-  ResidualMeter after_;
-  analysis::ModalProjector projector_;
-  analysis::TelemetrySource& source_;
-  const Parameters& tuned_;
-  std::uint64_t first_version_;
-  std::uint64_t version_;
-  std::size_t frames_ = 0;
-  std::vector<float> slopes_, modes_;
-};
+  const analysis::Estimate before = accumulator.residual().variance();
+  const analysis::Estimate after = meter.variance();
+  if (after.value <= (1 + tolerated_growth) * before.value + 2 * std::hypot(before.error, after.error)) return "";
+  return fmt::format("the measured residual grew by {:.1f}% in rms", 100 * (std::sqrt(after.value / before.value) - 1));
+}
 
 }  // namespace
 
@@ -126,9 +104,9 @@ TrialResult run_trial(const control::Client& client, const analysis::Loop& loop,
 
   TrialResult trial_result{.version = nlohmann::json::parse(client.set(forward)).at("version")};
   try {
-    Trial trial(accumulator, *source, tuned, trial_result.version);
-    trial_result.reason = trial.run();
-    trial_result.variance = trial.variance();
+    ResidualMeter after;
+    trial_result.reason = follow_residual(accumulator, *source, tuned, trial_result.version, after);
+    if (after.runs() >= trial_runs) trial_result.variance = after.variance();
   } catch (const std::exception& error) {
     trial_result.reason = error.what();
   }
