@@ -2,9 +2,9 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 #include <random>
 
+#include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/algebra/stability.hpp"
 
 namespace tau0::analysis {
@@ -38,7 +38,7 @@ Number value_at(const Polynomial& polynomial, Number inverse_z) {
 
 Filter Filter::of(const MirrorLaw& law, double leak) {
   Filter filter{{law.numerator.begin(), law.numerator.end()}, {law.denominator.begin(), law.denominator.end()}};
-  for (double& value : std::span(filter.denominator).subspan(1)) value *= 1 - leak;
+  algebra::scale(std::span(filter.denominator).subspan(1), 1 - leak);
   return filter;
 }
 
@@ -123,8 +123,7 @@ double LoopResponse::rejection(double gain, double cycles) const {
 bool LoopResponse::is_well_conditioned() const {
   constexpr double rounding = 3e-8;
   constexpr double most_share = 3e-3;
-  const double terms = std::inner_product(denominator_.begin(), denominator_.end(), denominator_.begin(), 0.0);
-  return rounding * std::sqrt(terms * rounding_gain_) < most_share;
+  return rounding * std::sqrt(algebra::dot(denominator_, denominator_) * rounding_gain_) < most_share;
 }
 
 double switching_transient(const Filter& from, const Filter& to, double gain, double delay_frames) {

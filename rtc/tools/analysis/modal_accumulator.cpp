@@ -45,7 +45,7 @@ std::vector<double> excess_over_noise(const Spectra& null_space) {
   }
   // The rest is turbulence beyond the modes: with all of it, bench-sh would have twice the aliasing of theory.
   constexpr double shared_with_modes = 0.5;
-  for (double& share : excess) share *= shared_with_modes;
+  algebra::scale(excess, shared_with_modes);
   excess[0] = excess[1] / 2;  // It has the references' errors too.
   return excess;
 }

@@ -117,12 +117,11 @@ std::string report_modes(const ModalSpectra& spectra, const Modes& modes, Result
   };
   std::vector<double> open_loop;
   std::vector<double> residual;
-  std::vector<double> noise;
   for (std::size_t mode = 0; mode < modes.count(); ++mode) {
     open_loop.push_back(total_rms(spectra.open_loop.power.row(mode)));
     residual.push_back(total_rms(spectra.residual.power.row(mode)));
-    noise.push_back(rounded(std::sqrt(spectra.noise[mode])));
   }
+  const std::vector<double> noise = mapped(spectra.noise, [](double variance) { return rounded(std::sqrt(variance)); });
   results.set("modes", {{"count", modes.count()},
                         {"unit", modes.is_in_nm ? "nm" : "command"},
                         {"channel_hz", rounded(spectra.open_loop.channel_hz)},

@@ -114,10 +114,9 @@ std::string Results::json() const {
 }
 
 std::string Results::page() const {
-  std::vector<html::Row> rows;
-  rows.reserve(summary_lines_.size());
-  for (const auto& [label, text] : summary_lines_)
-    rows.emplace_back(html::Row{html::escaped(label), html::escaped(text)});
+  const std::vector<html::Row> rows = mapped(summary_lines_, [](const auto& line) {
+    return html::Row{html::escaped(line.first), html::escaped(line.second)};
+  });
   std::string limits;
   for (const std::string& text : limits_) limits += html::element("li", html::escaped(text));
   if (!limits.empty()) limits = html::element(R"(div class="warning")", "Limits" + html::element("ul", limits));

@@ -42,10 +42,9 @@ double outer_scale_at(double step) {
 }
 
 std::vector<double> model_variances(const reconstruction::VonKarman& model, std::span<const Point> separations) {
-  std::vector<double> variances;
-  for (const Point apart : separations)
-    variances.push_back(2 * (slope_covariance(model, 0, 0) - slope_covariance(model, apart.x, apart.y)));
-  return variances;
+  return mapped(separations, [&](Point apart) {
+    return 2 * (slope_covariance(model, 0, 0) - slope_covariance(model, apart.x, apart.y));
+  });
 }
 
 /// For Gaussian slopes, the covariance of two bins follows from the autocorrelation of the slopes' covariance.

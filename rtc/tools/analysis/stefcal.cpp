@@ -167,8 +167,7 @@ SubapertureGains solve_gains(const SensorCovariance& sensor) {
   SubapertureGains found;
   found.faults = first_faults(sensor, plain);
   require_most_good(found.faults);
-  std::vector<bool> is_live(plain.size());
-  for (std::size_t w = 0; w < plain.size(); ++w) is_live[w] = found.faults[w].empty();
+  const std::vector<bool> is_live = mapped(found.faults, [](const std::string& fault) { return fault.empty(); });
   solver.weigh(is_live, sensor.noise(), level);
   std::vector<double> inverses(plain.size(), 1 / std::sqrt(level));
   solver.refine(measured, inverses);

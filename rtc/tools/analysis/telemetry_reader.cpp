@@ -69,13 +69,8 @@ bool TelemetryReader::fetch() {
 }
 
 void TelemetryReader::remember(std::span<const float> command) {
-  std::vector<float> buffer;
-  if (past_commands_.size() >= depth_) {
-    buffer = std::move(past_commands_.back());
-    past_commands_.pop_back();
-  }
-  buffer.assign(command.begin(), command.end());
-  past_commands_.push_front(std::move(buffer));
+  if (past_commands_.size() >= depth_) past_commands_.pop_back();
+  past_commands_.emplace_front(command.begin(), command.end());
 }
 
 // A bridged frame repeats the one before it, whose slopes belong with the commands that it saw.

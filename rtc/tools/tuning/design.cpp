@@ -106,16 +106,16 @@ algebra::Dense Designer::variances(const Filter& filter) const {
 std::vector<double> Designer::smoothed_gains(const Filter& filter) const {
   const algebra::Dense left = rejections(filter);
   const algebra::Dense table = variances(filter);
-  std::vector<double> steps(table.rows);
-  for (std::size_t mode = 0; mode < table.rows; ++mode) steps[mode] = static_cast<double>(best_step(table.row(mode)));
+  std::vector<std::size_t> steps(table.rows);
+  for (std::size_t mode = 0; mode < table.rows; ++mode) steps[mode] = best_step(table.row(mode));
   std::vector<double> gains(table.rows);
   for (std::size_t mode = 0; mode < table.rows; ++mode) {
     const auto near = std::span(steps)
                           .first(std::min(mode + neighbours + 1, steps.size()))
                           .subspan(mode - std::min(mode, neighbours));
-    const auto common = static_cast<std::size_t>(median<double>({near.begin(), near.end()}));
+    const auto common = median<std::size_t>({near.begin(), near.end()});
     const auto by_step = table.row(mode);
-    const std::size_t own = best_step(by_step);
+    const std::size_t own = steps[mode];
     double squares = 0;
     for (std::size_t channel = 0; channel < aliasing_.size(); ++channel)
       squares += std::pow(power_(mode, channel) * (left(common, channel) - left(own, channel)), 2);

@@ -129,13 +129,11 @@ class Optimizer {
     reconstruction::write_transposed(folder / "tuned-modes.fits", accumulator_.modes().shapes,
                                      "modes: actuators x modes");
     const auto json_of = [&](const Design& design) {
-      Json gains = Json::array();
-      for (const double gain : design.gains) gains.push_back(rounded(gain));
       return Json{{"residual_rms", rounded(true_rms(design.variance))},
                   {"margin", rounded(design.margin)},
                   {"numerator", design.filter.numerator},
                   {"denominator", design.filter.denominator},
-                  {"gains", std::move(gains)}};
+                  {"gains", mapped(design.gains, rounded)}};
     };
     Json json{{"format", optimize_format},
               {"source", loop_.source},
@@ -194,15 +192,13 @@ class Optimizer {
   }
 
   [[nodiscard]] Json lines_json() const {
-    auto list = Json::array();
-    for (const SpectralLine& line : designer_.vibrations()) {
-      list.emplace_back(Json{{"frequency_hz", json_of(line.frequency_hz)},
-                             {"mode", line.stream},
-                             {"new_notch", designer_.has_new_notch(proposal_.best, line)},
-                             {"in_force_db", rounded(designer_.rejection_db(in_force_, line))},
-                             {"proposed_db", rounded(designer_.rejection_db(proposal_.best, line))}});
-    }
-    return list;
+    return mapped(designer_.vibrations(), [&](const SpectralLine& line) {
+      return Json{{"frequency_hz", json_of(line.frequency_hz)},
+                  {"mode", line.stream},
+                  {"new_notch", designer_.has_new_notch(proposal_.best, line)},
+                  {"in_force_db", rounded(designer_.rejection_db(in_force_, line))},
+                  {"proposed_db", rounded(designer_.rejection_db(proposal_.best, line))}};
+    });
   }
 
   const analysis::Loop& loop_;
