@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 
 namespace tau0::reconstruction {
@@ -83,8 +84,6 @@ InteractionStats inspect(const Interaction& interaction, const InteractionMetada
   }
   std::vector<std::size_t> moving = columns;
   std::erase_if(moving, [&](std::size_t column) { return powers[column] == 0; });
-  std::vector<double> moving_powers = powers;
-  std::erase(moving_powers, 0.0);
   const auto background = is_zonal ? background_of(interaction, found.slopes, moving) : std::nullopt;
   found.is_sparse = background.has_value();
   found.noise = metadata.noise.value_or(background.value_or(0));
@@ -94,7 +93,7 @@ InteractionStats inspect(const Interaction& interaction, const InteractionMetada
   // Noise alone gives a column the power of a χ² variable. Allow it five standard deviations.
   const auto count = static_cast<double>(found.slopes.size());
   const double least_power =
-      std::max(noise * noise * (count + 5 * std::sqrt(2 * count)), 1e-10 * median(moving_powers));
+      std::max(noise * noise * (count + 5 * std::sqrt(2 * count)), 1e-10 * median(picked(powers, moving)));
   for (const std::size_t column : columns) {
     const bool is_live = powers[column] > least_power;
     (is_live ? found.live : found.dead).push_back(column);

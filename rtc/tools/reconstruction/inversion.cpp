@@ -92,7 +92,6 @@ Unknowns measured_unknowns(const InteractionStats& stats, const Settings& settin
 
 algebra::Eigensystem decompose(const Interaction& interaction, const InteractionStats& stats,
                                const Unknowns& unknowns) {
-  const std::size_t count = unknowns.columns.empty() ? stats.live.size() : unknowns.columns.rows;
   Dense gram(stats.live.size(), stats.live.size());
   for (std::size_t first = 0; first < stats.slopes.size(); first += block_slopes)
     algebra::add_gram(gram, live_block(interaction, stats, first, block_slopes));
@@ -101,7 +100,7 @@ algebra::Eigensystem decompose(const Interaction& interaction, const Interaction
     gram = product(product(unknowns.columns, gram), transposed(unknowns.columns));
   }
   algebra::Eigensystem system = algebra::eigensystem(std::move(gram));
-  system.values.resize(std::min(count, stats.slopes.size()));
+  system.values.resize(std::min(system.values.size(), stats.slopes.size()));
   for (double& value : system.values) value = std::sqrt(std::max(value, 0.0));
   return system;
 }

@@ -60,11 +60,9 @@ double centroid_variance_px2(const Sensor& sensor, const SensorOptics& sensor_op
 /// It reaches as far as any two beams lie apart in the highest layer.
 VonKarman structure_function(const Optics& optics) {
   double widest_arcsec = 0;
-  const auto widen = [&](Xy direction) {
-    widest_arcsec = std::max(widest_arcsec, std::hypot(direction.x, direction.y));
-  };
-  std::ranges::for_each(optics.sensors, [&](const SensorOptics& sensor) { widen(sensor.star.direction_arcsec); });
-  std::ranges::for_each(optics.science.directions_arcsec, widen);
+  std::vector<Xy> directions = optics.science.directions_arcsec;
+  for (const SensorOptics& sensor : optics.sensors) directions.push_back(sensor.star.direction_arcsec);
+  for (const auto [x, y] : directions) widest_arcsec = std::max(widest_arcsec, std::hypot(x, y));
   const double top_m = std::ranges::max(optics.atmosphere.layers, {}, &TurbulentLayer::altitude_m).altitude_m;
   const double farthest_m = 2 * (optics.telescope.diameter_m + top_m * widest_arcsec * radians_per_arcsec);
   constexpr double most_steps = 1e6;
