@@ -44,8 +44,7 @@ Losses write_dump(const std::filesystem::path& folder, Description description, 
     share_arrays(folder, change.arrays);
     change_log.append(change.row);
   }
-  Rows events;
-  for (const Event& event : journal.latest(dumped_events)) put_event(events, event);
+  const Rows events = event_rows(journal.latest(dumped_events));
   FitsLog(folder / events_name, "events", event_columns(), format).append(events);
   const FitsLog takeovers(folder / takeovers_name, "takeovers", takeover_columns(system.actuator_count()), format);
   share_arrays(folder, geometry);

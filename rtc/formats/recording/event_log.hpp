@@ -18,11 +18,15 @@ inline std::vector<Column> event_columns() {
           {"TEXT", 'A', {event_text_width}}};
 }
 
-inline void put_event(Rows& rows, const Event& event) {
-  rows.put(event.utc_ns);
-  rows.put(utc_text(event.utc_ns), event_time_width);
-  rows.put(event_kind_names.at(static_cast<std::size_t>(event.kind)), event_kind_width);
-  rows.put(event.text, event_text_width);
+inline Rows event_rows(const std::vector<Event>& events) {
+  Rows rows;
+  for (const Event& event : events) {
+    rows.put(event.utc_ns);
+    rows.put(utc_text(event.utc_ns), event_time_width);
+    rows.put(event_kind_names.at(static_cast<std::size_t>(event.kind)), event_kind_width);
+    rows.put(event.text, event_text_width);
+  }
+  return rows;
 }
 
 inline std::vector<Column> takeover_columns(std::size_t actuators) {

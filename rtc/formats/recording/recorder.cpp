@@ -183,9 +183,7 @@ void Recorder::write_history() {
   takeovers_taken_.clear();
 
   std::uint64_t read = events_read_;
-  Rows rows;
-  for (const Event& event : journal_.read(read)) put_event(rows, event);
-  events_->append(rows);
+  events_->append(event_rows(journal_.read(read)));
   events_read_ = read;
 }
 
