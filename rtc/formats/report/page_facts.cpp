@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/causes.hpp"
 #include "rtc/formats/report/page_sections.hpp"
 
@@ -58,8 +59,7 @@ std::string transports_of(const JsonNode& devices, const char* address) {
 Column host_of(const JsonNode& report) {
   const JsonNode host = report.at("host");
   const auto whether = [&](const char* key, const char* yes, const char* no) { return host.at(key).flag() ? yes : no; };
-  std::vector<double> cpus;
-  for (const JsonNode& cpu : host.at("engine_cpus").items()) cpus.push_back(cpu.number());
+  const std::vector<double> cpus = mapped(host.at("engine_cpus").items(), &JsonNode::number);
   const std::string engine = text_of(report.at("engine"));
   const std::string detail = text_of(report.at("engine_detail"));
   return {{"machine", text_of(host.at("name")) + whether("virtual", " (virtual)", "")},
@@ -108,8 +108,7 @@ std::string rank_tables(std::span<const StoredRun> runs, const Row& titles) {
     if (!ranks) continue;
     std::vector<Row> rows;
     for (const JsonNode& rank : ranks->items()) {
-      Row names;
-      for (const JsonNode& name : rank.at("sensors").items()) names.push_back(text_of(name));
+      const Row names = mapped(rank.at("sensors").items(), text_of);
       Row& row = rows.emplace_back(Row{fmt::format("{} on {}, {}: {}", rows.size(), text_of(rank.at("host")),
                                                    text_of(rank.at("engine")), fmt::join(names, ", "))});
       for (const char* part : {"compute_us", "exchange_us"}) {

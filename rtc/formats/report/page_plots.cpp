@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/causes.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/curves.hpp"
@@ -14,12 +15,8 @@ namespace {
 using Kind = Trace::Kind;
 
 Curve rows_of(const JsonNode& node, std::size_t columns) {
-  Curve curve;
-  for (const JsonNode& row : node.items()) {
-    curve.emplace_back();
-    for (const JsonNode& value : row.items(columns, columns)) curve.back().push_back(value.number_within(-200, 1e18));
-  }
-  return curve;
+  const auto number_of = [](const JsonNode& value) { return value.number_within(-200, 1e18); };
+  return mapped(node.items(), [&](const JsonNode& row) { return mapped(row.items(columns, columns), number_of); });
 }
 
 Axis percentile_axis() {

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/causes.hpp"
 
 namespace tau0 {
@@ -31,13 +32,9 @@ std::string reasons(const FrameCounts& frames, bool dropped) {
 
 std::string residual_row(const std::vector<ResidualSample>& samples) {
   if (samples.empty()) return {};
-  std::vector<std::string> values;
-  std::vector<std::uint64_t> frames;
-  for (const ResidualSample& sample : samples) {
-    values.push_back(fmt::format("{:.3g}", sample.rms));
-    frames.push_back(sample.nth);
-  }
-  return fmt::format("residual  {} (rms slope at frame {})\n", fmt::join(values, " → "), fmt::join(frames, ", "));
+  return fmt::format("residual  {:.3g} (rms slope at frame {})\n",
+                     fmt::join(mapped(samples, &ResidualSample::rms), " → "),
+                     fmt::join(mapped(samples, &ResidualSample::nth), ", "));
 }
 
 template <class Transports>

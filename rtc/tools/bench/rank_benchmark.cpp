@@ -3,6 +3,7 @@
 #include <future>
 
 #include "kernels/cpu/cpu_engine.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
 #include "rtc/server/controller/rank_resources.hpp"
@@ -53,12 +54,8 @@ class PreloadedSources final : public cluster::RankSources {
   }
 
   std::vector<Source*> open(const cluster::ShareLoop& loop) override {
-    std::vector<Source*> sources;
-    for (PreloadedSource& camera : cameras_) {
-      camera.reset(loop);
-      sources.push_back(&camera);
-    }
-    return sources;
+    for (PreloadedSource& camera : cameras_) camera.reset(loop);
+    return mapped(cameras_, [](Source& camera) { return &camera; });
   }
   std::int64_t poll() override { return 10 * ns_per_ms; }
 
