@@ -172,6 +172,14 @@ def test_a_damaged_tile_is_refused_before_cfitsio_can_crash_or_hang_on_it(reader
     reader.refuses(["damaged", "tile 1"], content, (8, 10))
 
 
+@pytest.mark.parametrize("form", ["1PA-5", "1PA99999999999999999"])
+def test_tiles_whose_items_have_an_impossible_width_are_refused(reader, form):
+    content = bytearray(tiled(SMALL.astype("i2")))
+    at = content.index(b"TFORM1  =")
+    content[at : at + 80] = f"TFORM1  = '{form:8}'".ljust(80).encode()
+    reader.refuses(["damaged", "tile 1"], content)
+
+
 @pytest.mark.parametrize("kind", ["u1", "i2", "i4"])
 def test_rice_blocks_of_pure_noise_and_of_none(reader, kind):
     values = np.random.default_rng(1).integers(np.iinfo(kind).min, np.iinfo(kind).max, (3, 100), kind)

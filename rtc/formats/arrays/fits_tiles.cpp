@@ -110,6 +110,7 @@ bool is_sound_cell(const TileTable& table, const std::string& name, int column, 
   fits_get_coltypell(table.file, column, nullptr, nullptr, &item_bytes, &status);
   fits_read_descriptll(table.file, column, static_cast<LONGLONG>(row), &items, &offset, &status);
   if (status != 0 || items == 0) return status == 0;
+  if (item_bytes < 1 || item_bytes > 8) return false;  // CFITSIO passes on any width that TFORM gives to text.
   const LONGLONG room = std::ssize(table.heap);
   if (items < 0 || items > room || offset < 0 || offset > room - items * item_bytes) return false;
   const auto bytes = table.heap.substr(static_cast<std::size_t>(offset), static_cast<std::size_t>(items * item_bytes));
