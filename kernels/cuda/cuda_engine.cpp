@@ -68,6 +68,10 @@ class CudaEngine final : public Engine {
   [[nodiscard]] EngineInfo info() const override {
     return {"cuda", runtime_->device().name, std::string(name_of(CudaMode::persistent))};
   }
+  [[nodiscard]] std::string cause_of_failure() override {
+    const std::string failure = runtime_->failure();
+    return failure.empty() ? failure : "the GPU kernel failed: " + failure;
+  }
   [[nodiscard]] GpuAccess* gpu() noexcept override { return runtime_.get(); }
 
  private:
@@ -147,6 +151,7 @@ class CudaEngine final : public Engine {
       throw;
     }
     release();
+    if (const std::string cause = cause_of_failure(); !cause.empty()) throw Error(cause);
   }
 
   std::unique_ptr<gpu::Runtime> runtime_;

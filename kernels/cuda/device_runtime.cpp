@@ -122,13 +122,14 @@ class DeviceRuntime final : public Runtime {
 
   // A device's registers need the one flag, and memory that has pages of its own needs the other.
   std::byte* map_window(std::span<std::byte> pages) override {
-    const unsigned as_io = cudaHostRegisterMapped | cudaHostRegisterIoMemory;
-    const cudaError_t status = cudaHostRegister(pages.data(), pages.size(), as_io);
-    if (status != cudaSuccess && cudaHostRegister(pages.data(), pages.size(), cudaHostRegisterMapped) != cudaSuccess) {
-      static_cast<void>(cudaGetLastError());
-      check(status, "cudaHostRegister refused it", "run as root, or load nvidia with PeerMappingOverride=1");
-    }
+    const auto pin = [&](unsigned flags) { return cudaHostRegister(pages.data(), pages.size(), flags); };
+    const cudaError_t as_registers = pin(cudaHostRegisterMapped | cudaHostRegisterIoMemory);
+    const cudaError_t as_memory = as_registers == cudaSuccess ? cudaSuccess : pin(cudaHostRegisterMapped);
     static_cast<void>(cudaGetLastError());
+    check(as_memory,
+          std::string("cudaHostRegister refused it as a card's registers (") + cudaGetErrorString(as_registers) +
+              "), and as memory",
+          "for a card, run as root or load nvidia with PeerMappingOverride=1; a plain file must be in /dev/shm");
     return address_of_registered(pages);
   }
 
@@ -209,11 +210,15 @@ class DeviceRuntime final : public Runtime {
 
   bool is_running() override { return cudaStreamQuery(held_->kernel_stream.get()) == cudaErrorNotReady; }
 
+  std::string failure() override {
+    const cudaError_t status = cudaStreamQuery(held_->kernel_stream.get());
+    return status == cudaSuccess || status == cudaErrorNotReady ? "" : cudaGetErrorString(status);
+  }
+
   void wait() override {
     for (const std::int64_t deadline = now_ns() + stop_timeout_ns; is_running(); nap_ns(ns_per_ms)) {
       if (now_ns() > deadline && is_running()) throw Error("the GPU kernel did not stop when told to");
     }
-    check(cudaStreamQuery(held_->kernel_stream.get()), "the GPU kernel failed");
   }
 
  private:

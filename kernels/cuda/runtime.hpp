@@ -1,7 +1,7 @@
 // All that the CUDA engine's host code asks of a GPU. The tests have a second implementation, on host threads.
 //
 // While the kernel runs, the calls that allocate, free, map or unmap can block for ever. Only `upload`,
-// `flush_remote_writes`, `is_running` and `wait` may be used then.
+// `flush_remote_writes`, `is_running`, `failure` and `wait` may be used then.
 #pragma once
 
 #include <cstddef>
@@ -48,7 +48,9 @@ class Runtime : public GpuAccess {
   /// One cooperative launch of `device().blocks` blocks.
   virtual void launch(const KernelArguments& arguments) = 0;
   virtual bool is_running() = 0;
-  /// Waits for a kernel that was told to stop. Throws Error if it had failed or does not end.
+  /// What the kernel died of; empty if it runs, or has ended as it should.
+  virtual std::string failure() = 0;
+  /// Waits for a kernel that was told to stop. Throws Error if it does not end.
   virtual void wait() = 0;
 };
 

@@ -2,6 +2,7 @@
 // ordering, not speed. It also aborts on any call that could hang a real GPU while the kernel runs.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "kernels/cuda/runtime.hpp"
@@ -22,6 +23,8 @@ struct HostGpuShape {
   RemoteWrites remote_writes{.are_supported = true, .has_dma_buf = true, .are_ordered = true, .can_flush = true};
   bool maps_windows = true;
   bool reaches_windows = true;  ///< If not, what it writes to one is lost on the way.
+  /// While this is true, the driver says that the kernel has died, and one that is launched does nothing.
+  const std::atomic<bool>* is_dead = nullptr;
 };
 
 std::unique_ptr<gpu::Runtime> open_host_gpu(const HostGpuShape& shape);

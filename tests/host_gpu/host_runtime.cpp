@@ -101,10 +101,12 @@ class HostRuntime final : public gpu::Runtime {
   }
 
   void launch(const gpu::KernelArguments& arguments) override {
+    if (!failure().empty()) return;
     grid_.emplace(shape_, arguments.shared.bytes, [arguments] { gpu::persistent_kernel<HostLayer>(arguments); });
   }
 
-  bool is_running() override { return grid_ && grid_->is_running(); }
+  bool is_running() override { return failure().empty() && grid_ && grid_->is_running(); }
+  std::string failure() override { return shape_.is_dead != nullptr && *shape_.is_dead ? "an illegal access" : ""; }
   void wait() override { grid_.reset(); }
 
  private:

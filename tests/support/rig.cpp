@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rtc/base/error.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tau0::testing {
@@ -21,12 +22,16 @@ void Recorder::observe(const FrameRecord& record, const Delivery& delivery, std:
 }
 
 const Result& Recorder::next() {
-  REQUIRE(eventually([&] { return count() > taken_; }));
+  std::string failure;
+  REQUIRE(eventually(
+      [&] { return count() > taken_ || (engine != nullptr && !(failure = engine->cause_of_failure()).empty()); }));
+  if (!failure.empty()) throw Error(failure);
   return results_[taken_++];
 }
 
 Rig::Rig(System geometry, const Parameters& first, std::unique_ptr<Engine> engine, const std::vector<Sink*>& sinks)
     : system(std::move(geometry)), model_(system), engine_(std::move(engine)) {
+  recorder.engine = engine_.get();
   wire(sinks);
   stage(first);
 }

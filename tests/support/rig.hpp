@@ -30,10 +30,11 @@ class Recorder final : public FrameObserver {
                std::span<const float> command) noexcept override;
 
   [[nodiscard]] std::size_t count() const noexcept { return count_.load(std::memory_order_acquire); }
-  /// Waits for the first result that has not been taken.
+  /// Waits for the first result that has not been taken. Throws Error if `engine` dies first.
   const Result& next();
 
   std::atomic<bool> is_blocked{false};  ///< While set, `observe` does not return.
+  Engine* engine = nullptr;
 
  private:
   std::vector<Result> results_;

@@ -83,7 +83,8 @@ struct Loop {
   void start(bool is_on_gpu, std::uint64_t frame_limit = UINT64_MAX) {
     transports.sources.emplace_back(camera = new Camera(config.system.sensors[0]));
     transports.sinks.emplace_back(mirror = new WatchedMirror(clock));
-    engine = is_on_gpu ? make_cuda_engine(config.system, open_host_gpu({.blocks = 2, .block_threads = 32}),
+    engine = is_on_gpu ? make_cuda_engine(config.system,
+                                          open_host_gpu({.blocks = 2, .block_threads = 32, .is_dead = &is_kernel_dead}),
                                           std::chrono::hours(1))
                        : make_cpu_engine(config.system, 1);
     engine->stage(config.parameters);
@@ -141,6 +142,7 @@ struct Loop {
   WatchedMirror* mirror = nullptr;
   Placement placement{{}, "core:1 pu:1"};
   Journal journal;
+  std::atomic<bool> is_kernel_dead = false;
   std::unique_ptr<Engine> engine;
   std::optional<Supervisor> supervisor;
   std::future<Report> report;
@@ -257,6 +259,16 @@ TEST_CASE("an engine that ends by itself fails the run, and the mirror is made s
     check_mentions(loop.end(false).failure, {"ended by itself"});
     CHECK(loop.mirror->last() == safe_shape);
   });
+}
+
+TEST_CASE("a kernel that dies is named as the cause, and the mirror is left safe") {
+  Loop loop;
+  loop.start(true);
+  loop.drive_to_limit();
+  loop.is_kernel_dead = true;
+  CHECK(loop.end(false).failure == "the GPU kernel failed: an illegal access");
+  CHECK(loop.mirror->last() == safe_shape);
+  check_mentions(loop.journal.alarms().at("failure").text, {"an illegal access"});
 }
 
 TEST_CASE("an engine that hangs loses the mirror, and the run ends without it") {

@@ -136,6 +136,7 @@ void Engine::start(Wiring& wiring, const ThreadPlan& threads, std::uint64_t fram
     if (!publish_version(start_timeout_ns)) {
       throw Error("the engine did not start within 30 s", "a GPU must have no other user: see nvidia-smi");
     }
+    if (!has_adopted() && !cause_of_failure().empty()) stop();  // It throws the cause.
   } catch (...) {
     halt();
     throw;

@@ -172,7 +172,7 @@ std::string ClusterEngine::cause_of_failure() {
   } catch (const Error& error) {
     return error.what();
   }
-  return {};
+  return own_->cause_of_failure();
 }
 
 void ClusterEngine::join() {
