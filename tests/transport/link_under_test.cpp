@@ -1,6 +1,8 @@
 #include "tests/transport/link_under_test.hpp"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
@@ -42,6 +44,7 @@ LiveController::LiveController(const Config& config, std::unique_ptr<Engine> cho
     : engine(std::move(chosen)), transports(open_transports(config, engine->gpu())) {
   const std::vector<Source*> sources = pointers_to(transports.sources);
   const std::vector<Sink*> sinks = pointers_to(transports.sinks);
+  recorder.engine = engine.get();
   engine->stage(config.parameters);
   engine->start(wiring.emplace(config.system, sources, sinks, recorder, clock), {});
   try {
@@ -60,7 +63,9 @@ const std::string& LiveController::take_notices() {
   return told;
 }
 
-LinkedLoop::LinkedLoop(const System& system, Clock& clock) : clock_(clock) {
+LinkedLoop::LinkedLoop(const System& system, Clock& clock)
+    : clock_(clock), window_(memfd_create("window", MFD_CLOEXEC)) {
+  REQUIRE(ftruncate(window_.get(), 1 << 18) == 0);
   config.system = system;
   config.parameters = random_parameters(system, random);
   const std::string source_scheme = scheme() == "doorbell" ? "shm" : scheme();
@@ -73,7 +78,7 @@ LinkedLoop::LinkedLoop(const System& system, Clock& clock) : clock_(clock) {
     }
     // The mirrors share one window. The first rings with a constant, and the others with their count.
     config.sinks.push_back(
-        {.address = "doorbell://" + scratch.write("window", std::string(1 << 18, '\0')),
+        {.address = "doorbell:///proc/self/fd/" + std::to_string(window_.get()),
          .doorbell = {.offset = 0x40 + 4 * m,
                       .value = m == 0 ? std::optional(0xb311U) : std::nullopt,
                       .buffer_offset = 0x1040 + 0x10000 * m,

@@ -4,7 +4,6 @@
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/tools/simulation/simulation.hpp"
 #include "tests/support/rig.hpp"
-#include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tau0::testing {
@@ -49,13 +48,13 @@ class LinkedLoop {
   void check(std::uint32_t number, const Frames& frames);
 
   Random random{5};
-  Scratch scratch;
   Config config;
   std::optional<LiveController> controller;
   sim::Links links;
 
  private:
   Clock& clock_;
+  FileDescriptor window_;  ///< A doorbell's. It is in memory, since a GPU cannot pin a file on a disk.
   std::optional<Rig> twin_;
 };
 
