@@ -145,6 +145,7 @@ if(NOT TAU0_SANITIZE)
   tau0_program_tests(slow memory)
   tau0_test(program.examples gate ${CMAKE_CURRENT_SOURCE_DIR}/check-examples ${PROJECT_BINARY_DIR} ${PROJECT_SOURCE_DIR})
   tau0_test(kernel.compiled gpu ${CMAKE_CURRENT_SOURCE_DIR}/check-kernel ${PROJECT_SOURCE_DIR} ${TAU0_NVCC})
+  tau0_test(kernel.unusable-nvcc gpu ${CMAKE_CURRENT_SOURCE_DIR}/check-unusable-nvcc ${PROJECT_SOURCE_DIR} ${TAU0_NVCC})
 
   tau0_test(tables gate $<TARGET_FILE:tau0_tables> check ${PROJECT_SOURCE_DIR} PROGRAM tau0_tables)
 

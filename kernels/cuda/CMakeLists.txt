@@ -1,9 +1,15 @@
 # The engine's host code needs no CUDA; only tau0_cuda_device does.
 tau0_module(cuda cuda_engine.cpp device_model.cpp launch_engine.cpp USES tau0_realtime)
 
-if(TAU0_CUDA)
+if(TAU0_CUDA AND NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE)  # Or an earlier failure would stand after its cause is mended.
   include(CheckLanguage)
   check_language(CUDA)
+  find_program(nvcc NAMES $ENV{CUDACXX} nvcc NO_CACHE)
+  if(nvcc AND NOT CMAKE_CUDA_COMPILER)
+    message(FATAL_ERROR "${nvcc} cannot compile here; `nvcc -x cu -c /dev/null` shows why. If it rejects the C++ compiler, "
+                        "name an older one in CUDAHOSTCXX. To build the CPU engine alone, set TAU0_CUDA=OFF.")
+  endif()
 endif()
 if(NOT TAU0_CUDA OR NOT CMAKE_CUDA_COMPILER)
   message(STATUS "tau0: building without CUDA, so with the CPU engine alone")
