@@ -1,6 +1,7 @@
 // tau0 bench: what it writes, and that it checks what it times. No figure is judged here.
 #include <nlohmann/json.hpp>
 
+#include <csignal>
 #include <set>
 
 #include "kernels/cpu/cpu_engine.hpp"
@@ -40,6 +41,17 @@ TEST_CASE("a row for each precision and thread count, with its baselines and its
     CHECK(row["frame_to_sgemv"]["q1"] <= row["frame_to_sgemv"]["q3"]);
   }
   CHECK(kinds.size() == 2 * std::min(2U, Placement().core_count()));
+}
+
+TEST_CASE("a benchmark that is killed leaves its results so far") {
+  const Scratch scratch;
+  Tau0 bench({"bench", "bench-sh", "--engine=cpu", "--threads=1", "--rounds=10000", "--frames=4", "--json",
+              scratch / "rows.json"});
+  REQUIRE(eventually([&] { return std::filesystem::exists(scratch / "rows.json"); }));
+  bench.signal(SIGKILL);
+  const auto row = nlohmann::json::parse(read_text(scratch / "rows.json")).at(0);
+  CHECK(row["rounds"] < 10000);
+  CHECK(row["tail"]["samples"] == 4 * row["rounds"].get<int>());
 }
 
 TEST_CASE("the CUDA modes side by side, on the host-run GPU [slow]") {

@@ -87,10 +87,16 @@ class LocalBenchmark {
     return {.rounds = options_.rounds.value_or(bytes > large_matrix_bytes ? 5 : 15),
             .calls = options_.frames.value_or(std::clamp<std::size_t>(block_bytes / bytes, 3, most_calls)),
             .threads = thread_plan(*placement_, threads <= placement_->core_count()),
-            .between_blocks = [this] {
-              if (is_stop_requested()) throw Error("interrupted");
-              placement_->bind_to_first_cpu();
-            }};
+            .between_blocks =
+                [this] {
+                  if (is_stop_requested()) throw Error("interrupted");
+                  placement_->bind_to_first_cpu();
+                },
+            .on_progress =
+                [this](std::vector<Row> rows) {
+                  rows.insert(rows.begin(), rows_.begin(), rows_.end());
+                  save_rows(rows, options_);
+                }};
   }
 
   static void add(std::vector<Candidate>& candidates, const Workload& workload, const std::shared_ptr<Engine>& engine,

@@ -1,5 +1,7 @@
 #include "rtc/tools/bench/trial.hpp"
 
+#include <bit>
+
 namespace tau0::bench {
 namespace {
 
@@ -24,6 +26,27 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
   std::array<std::vector<double>, precision_names.size()> read_us;
   std::vector<Samples> frames(candidates.size());
   std::vector<Samples> tails(candidates.size());
+  const auto rows_so_far = [&] {
+    std::vector<Row> rows;
+    for (std::size_t e = 0; e < candidates.size(); ++e) {
+      Row& row = rows.emplace_back(candidates[e].row);
+      const std::vector<double>& reads = read_us.at(static_cast<std::size_t>(row.precision));
+      row.frame = Spread::of(frames[e].all);
+      row.tail = Spread::of(tails[e].all);
+      row.sgemv_us = median_of(sgemv_us);
+      row.read_us = median_of(reads);
+      row.frame_to_sgemv = Ratio::of(frames[e].rounds, sgemv_us);
+      row.frame_to_read = Ratio::of(frames[e].rounds, reads);
+      row.tail_to_sgemv = Ratio::of(tails[e].rounds, sgemv_us);
+      if (row.is_pseudo_open)
+        row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(candidates[e].integrator).rounds);
+      row.error = candidates[e].feeder->error();
+      row.rounds = sgemv_us.size();
+      row.blas = baselines.blas();
+    }
+    return rows;
+  };
+
   for (std::size_t round = 0; round < trial.rounds; ++round) {
     sgemv_us.push_back(baselines.sgemv_us(trial.calls));
     for (std::size_t e = 0; e < candidates.size(); ++e) {
@@ -36,26 +59,12 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
       trial.between_blocks();
       tails[e].add(candidates[e].feeder->run({trial.calls, to_ns(1.5 * frames[e].rounds.back() + 20)}, trial.threads));
     }
+    if (std::has_single_bit(round + 1)) trial.on_progress(rows_so_far());  // Each time sorts all samples.
   }
 
-  std::vector<Row> rows;
-  for (std::size_t e = 0; e < candidates.size(); ++e) {
-    Row& row = rows.emplace_back(candidates[e].row);
-    const std::vector<double>& reads = read_us.at(static_cast<std::size_t>(row.precision));
-    row.frame = Spread::of(frames[e].all);
-    row.tail = Spread::of(tails[e].all);
-    row.readout_us = readout_needed_us(trial, *candidates[e].feeder, row.frame.p50, row.tail.p50);
-    row.sgemv_us = median_of(sgemv_us);
-    row.read_us = median_of(reads);
-    row.frame_to_sgemv = Ratio::of(frames[e].rounds, sgemv_us);
-    row.frame_to_read = Ratio::of(frames[e].rounds, reads);
-    row.tail_to_sgemv = Ratio::of(tails[e].rounds, sgemv_us);
-    if (row.is_pseudo_open)
-      row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(candidates[e].integrator).rounds);
-    row.error = candidates[e].feeder->error();
-    row.rounds = trial.rounds;
-    row.blas = baselines.blas();
-  }
+  std::vector<Row> rows = rows_so_far();
+  for (std::size_t e = 0; e < rows.size(); ++e)
+    rows[e].readout_us = readout_needed_us(trial, *candidates[e].feeder, rows[e].frame.p50, rows[e].tail.p50);
   return rows;
 }
 

@@ -37,7 +37,8 @@ struct Trial {
   std::size_t rounds = 0;
   std::size_t calls = 0;  ///< In a block.
   ThreadPlan threads;
-  std::function<void()> between_blocks;  ///< It may throw, to end the trial.
+  std::function<void()> between_blocks;               ///< It may throw, to end the trial.
+  std::function<void(std::vector<Row>)> on_progress;  ///< Gets the results after 1, 2, 4… rounds, without a readout.
 };
 
 std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidates, Baselines& baselines);
