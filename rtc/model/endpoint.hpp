@@ -14,6 +14,7 @@ namespace tau0 {
 struct UdpSettings {
   std::optional<std::uint32_t> topic;
   std::string interface;  ///< For a multicast group; by default the routing table picks it.
+  std::string sender;     ///< The only host whose frames are taken, or "any"; by default, whoever sends first.
 };
 
 constexpr std::array<std::string_view, 5> pixel_format_names{"Mono8", "Mono10", "Mono12", "Mono14", "Mono16"};
@@ -25,6 +26,8 @@ struct CameraSettings {
   std::optional<double> exposure_us;
   std::optional<std::uint32_t> packet_bytes;
   std::string features;
+  std::string trigger;  ///< The source of the FrameStart trigger.
+  bool is_big_endian = false;
 };
 
 /// For rdma://.

@@ -243,6 +243,10 @@ void add_supervision(TableBuilder& table) {
   table.fixed(Key::whole("safety.silence_us", {0, longest_timeout_us},
                          "A camera's silence after which the supervisor takes the mirrors to their safe shapes.")
                   .by_default(0));
+  table.fixed(Key::number("safety.max_skew", Range::from(0),
+                          "A frame is held if one camera starts it this much later than another.")
+                  .in("frame periods")
+                  .by_default(System{}.max_skew));
 
   table.shared(in_set(&Parameters::disturbance, &Disturbance::sequence), sequence_axes,
                Key::array("disturbance.sequence", "frames × all mirrors' actuators",
@@ -303,6 +307,9 @@ void add_sensor_source(TableBuilder& table) {
   table.fixed(Key::text("interface", "The network interface of a multicast group.")
                   .for_transport("udp://")
                   .by_default("that of the routing table"));
+  table.fixed(Key::text("sender", "The only host whose frames are taken. With \"any\", several may send at once.")
+                  .for_transport("udp://")
+                  .by_default("whoever sends first, until it falls silent"));
   table.fixed(
       choice_key("gpudirect", gpu_direct_names, GpuDirect::automatic,
                  "With the CUDA engine: flush has a host thread publish each band, and off receives into host memory.")
@@ -326,7 +333,10 @@ void add_sensor_source(TableBuilder& table) {
       Key::number("camera.exposure_us", Range::positive(), "The exposure time.").by_default("the camera's own"));
   table.fixed(Key::whole("camera.packet_bytes", {576, UINT16_MAX}, "The size of an IP packet, with its headers.")
                   .by_default("the camera's own, up to the MTU"));
-  table.fixed(Key::text("camera.features", "GenICam features to set last, as in \"TriggerMode=On Gain=3\"."));
+  table.fixed(Key::text("camera.features", "Further GenICam features to set, as in \"BinningVertical=2 Gain=3\"."));
+  table.fixed(Key::text("camera.trigger", "The source that starts each frame, such as Line1. No rate is set then.")
+                  .by_default("none: the camera runs at rate_hz"));
+  table.fixed(Key::flag("camera.big_endian", "The camera sends the high byte of a pixel first, whatever it is told."));
 }
 
 void add_sensor_geometry(TableBuilder& table) {

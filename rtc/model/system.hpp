@@ -56,6 +56,7 @@ struct System {
   Precision precision = Precision::f32;
   double rate_hz = 1000;
   std::chrono::microseconds frame_timeout{100'000};
+  double max_skew = 0.75;  ///< In periods, between the starts of the sensors' frames of one number; 0 for any.
   std::size_t max_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
   bool allows_polc = false;              ///< Whether POLC may be turned on; likewise.
 

@@ -44,6 +44,8 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   root.read("lock_step", config.is_lock_step);
   if (config.is_lock_step) system.frame_timeout = lock_step_frame_timeout;
   root.read("frame_timeout_us", system.frame_timeout);
+  root.read("safety.max_skew", system.max_skew);
+  if (config.is_lock_step) system.max_skew = 0;
   if (!config.is_lock_step) root.read("safety.silence_us", config.silence_timeout);
   // The supervisor can take the mirrors over only between two frames.
   if (config.silence_timeout.count() > 0) system.frame_timeout = std::min(system.frame_timeout, config.silence_timeout);

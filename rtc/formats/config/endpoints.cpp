@@ -14,6 +14,7 @@ Endpoint read_endpoint(const JsonNode& node, const std::string& key) {
     endpoint.address.replace(0, scheme, lower_case(endpoint.address.substr(0, scheme)));
   node.read("topic", endpoint.udp.topic);
   node.read("interface", endpoint.udp.interface);
+  node.read("sender", endpoint.udp.sender);
   return endpoint;
 }
 
@@ -31,6 +32,8 @@ CameraSettings read_camera(const JsonNode& node, const Sensor& sensor) {
   node.read("exposure_us", camera.exposure_us);
   node.read("packet_bytes", camera.packet_bytes);
   node.read("features", camera.features);
+  node.read("trigger", camera.trigger);
+  node.read("big_endian", camera.is_big_endian);
   return camera;
 }
 

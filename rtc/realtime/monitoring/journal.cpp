@@ -37,6 +37,13 @@ bool Journal::clear(const std::string& name) {
   return alarms_.erase(name) > 0;
 }
 
+void Journal::set_alarm(const std::string& name, const std::string& text) {
+  if (text.empty()) return static_cast<void>(clear(name));
+  raise(name, text);
+  const std::scoped_lock lock(mutex_);
+  if (const auto alarm = alarms_.find(name); alarm != alarms_.end()) alarm->second.text = text;
+}
+
 std::map<std::string, Event> Journal::alarms() const {
   const std::scoped_lock lock(mutex_);
   return alarms_;

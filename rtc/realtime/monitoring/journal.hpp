@@ -35,6 +35,8 @@ class Journal {
   void raise(const std::string& name, const std::string& text);
   /// Whether it stood.
   bool clear(const std::string& name);
+  /// For a fault that comes and goes: raises the alarm or updates its text, and with no text clears it.
+  void set_alarm(const std::string& name, const std::string& text);
   [[nodiscard]] std::map<std::string, Event> alarms() const;
 
   /// The events from this count on, as far as they are still kept. It moves the count past them.

@@ -13,6 +13,8 @@ struct SensorPort {
   FrameRing ring;
   std::uint32_t frame_offset = 0;
   bool is_stamped = true;  ///< Whether the ring has the arrival times.
+  std::int64_t period_ns = 0;
+  std::int64_t max_skew_ns = 0;  ///< Between the first pixels of this sensor and another; 0 for any.
 
   [[nodiscard]] constexpr const std::byte* pixels(std::uint32_t frame) const noexcept {
     return ring.pixels(frame + frame_offset);

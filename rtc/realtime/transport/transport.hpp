@@ -30,6 +30,9 @@ class Transport {
   [[nodiscard]] virtual std::string path() const { return {}; }
   /// What the operator should know, and has not been told: a line each, with the cure.
   virtual std::vector<std::string> take_notices() { return {}; }
+  /// What is wrong now, with the cure; empty if nothing is. One thread asks about ten times a second while the loop
+  /// runs, and the answer stands as an alarm for as long as there is one.
+  virtual std::string alarm() { return {}; }
   /// What was refused or lost, by cause. Only for after the engine has stopped.
   [[nodiscard]] virtual Counters counters() const { return {}; }
 };

@@ -17,8 +17,12 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
       memory_(commands_.bytes()),
       last_command_{std::vector<float>(system.actuator_count())} {
   commands_ = commands_.at(memory_.bytes().data());
+  const auto periods_ns = [&](double periods) {
+    return static_cast<std::int64_t>(std::min(periods / system.rate_hz, 1e9) * ns_per_s);
+  };
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    ports_.push_back({sources_.at(s)->ring(), system.sensors[s].frame_offset, sources_[s]->is_stamped_in_ring()});
+    ports_.push_back({sources_.at(s)->ring(), system.sensors[s].frame_offset, sources_[s]->is_stamped_in_ring(),
+                      periods_ns(1), periods_ns(system.max_skew)});
   }
   for (std::size_t m = 0; m < sinks.size(); ++m) {
     std::optional<Bell> bell = sinks[m]->kernel_bell();

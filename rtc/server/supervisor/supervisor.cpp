@@ -202,6 +202,8 @@ void Supervisor::forward_notices(const std::function<void(const std::string&)>& 
   for_each_transport([&](Transport& transport, const Endpoint& endpoint) {
     for (const std::string& line : transport.take_notices())
       observers_.journal.write(EventKind::note, endpoint.address + ": " + line);
+    const std::string alarm = has_loop_ ? transport.alarm() : "";
+    observers_.journal.set_alarm(endpoint.address, alarm.empty() ? "" : endpoint.address + ": " + alarm);
   });
   for (const Event& event : observers_.journal.read(events_forwarded_)) {
     if (forward && event.kind != EventKind::setting) forward(event.line());
