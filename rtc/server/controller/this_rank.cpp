@@ -1,5 +1,7 @@
 #include "rtc/server/controller/this_rank.hpp"
 
+#include <fmt/core.h>
+
 #include "kernels/cuda/runtime.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/server/ranks/config_digest.hpp"
@@ -13,12 +15,21 @@ std::optional<cluster::Ranks> joined_ranks;
 }  // namespace
 
 cluster::Ranks* join_ranks(const std::string& command) {
-  if (!cluster::claim_rank()) return nullptr;
+  const unsigned launched = cluster::claim_rank();
+  if (launched == 1) return nullptr;
   cluster::undo_default_binding();
   // An MPI that knows CUDA would start it, before this rank has chosen its GPU. We send only from host memory.
   gpu::prepare_environment();
   setenv("UCX_MODULES", "^cuda", 0);  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
-  joined_ranks.emplace(cluster::open_world());
+  std::unique_ptr<cluster::World> world = cluster::open_world();
+  // An MPI that cannot talk to its launcher makes each process a job of its own, and each would drive the mirrors.
+  if (const unsigned size = world->size(); size != launched) {
+    world->finalize();
+    throw InputError(fmt::format("the launcher has started {} ranks, but this one's MPI job has {}", launched, size),
+                     "use the mpirun of the Open MPI that tau0 was built with, or srun --mpi=pmix; for separate runs, "
+                     "srun --mpi=none");
+  }
+  joined_ranks.emplace(std::move(world));
   if (!joined_ranks->is_root()) tell_as("rank " + std::to_string(joined_ranks->rank()) + ": ");
   joined_ranks->handshake(command);
   return &*joined_ranks;
