@@ -1,6 +1,7 @@
 #include "rtc/server/supervisor/placement.hpp"
 
 #include <fmt/core.h>
+#include <hwloc.h>
 #include <sched.h>
 
 #include <thread>
@@ -16,7 +17,7 @@ namespace {
 using Cpus = std::vector<unsigned>;
 
 /// Two packages of two cores, with a card on the first.
-std::string two_package_xml() {
+std::string two_package_xml(const std::string& kinds = {}) {
   const auto object = [](const char* type, unsigned index, unsigned cpus, unsigned nodes, const std::string& inside) {
     return fmt::format(R"(<object type="{0}" os_index="{1}" cpuset="{2:#x}" complete_cpuset="{2:#x}" nodeset="{3:#x}" )"
                        R"(complete_nodeset="{3:#x}">{4}</object>)",
@@ -34,7 +35,7 @@ std::string two_package_xml() {
       R"(<object type="PCIDev" pci_busid="0000:17:00.0" pci_type="0200 [15b3:101b] [15b3:0007] 00">)"
       R"(<object type="OSDev" name="fibre0" osdev_type="2"/></object>)";
   return fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<topology version=\"2.0\">{}</topology>\n",
-                     object("Machine", 0, 15, 3, package(0, card) + package(1, "")));
+                     object("Machine", 0, 15, 3, package(0, card) + package(1, "")) + kinds);
 }
 
 TEST_SUITE_BEGIN("placement");
@@ -70,6 +71,22 @@ TEST_CASE("the engine goes near the GPU or the network card") {
   CHECK(cpus_near({}) == Cpus{3, 2, 1});
   CHECK(cpus_near({.gpu_pci_address = "0000:17:00.0"}) == Cpus{1, 0, 3});
   CHECK(cpus_near({.network_interfaces = {"unknown", "fibre0"}}) == Cpus{1, 0, 3});
+}
+
+TEST_CASE("the engine takes performance cores before efficiency cores, though those are listed last") {
+  if (HWLOC_API_VERSION < 0x20400) return skip("this hwloc is older than 2.4, and knows no kinds of core");
+  const Scratch scratch;
+  const auto order = [&](unsigned fast, const char* property, const Neighbours& neighbours = {}) {
+    const auto kind = [&](unsigned cpus, unsigned value) {
+      return fmt::format(R"(<cpukind cpuset="{:#x}"><info name="{}" value="{}"/></cpukind>)", cpus, property, value);
+    };
+    const std::string machine = two_package_xml(kind(fast, 5200) + kind(15 & ~fast, 3900));
+    return Placement(neighbours, scratch.write("machine.xml", machine)).first_cpus();
+  };
+  CHECK(order(0b0011, "FrequencyMaxMHz") == Cpus{1, 0, 3, 2});
+  CHECK(order(0b0101, "FrequencyMaxMHz") == Cpus{2, 0, 3, 1});
+  CHECK(order(0b0101, "FrequencyMaxMHz", {.network_interfaces = {"fibre0"}}) == Cpus{0, 1, 2, 3});
+  CHECK(order(0b0011, "NothingToRankBy") == Cpus{3, 2, 1, 0});
 }
 
 TEST_CASE("a thread is really pinned, and a placement keeps within the CPUs that it was given") {

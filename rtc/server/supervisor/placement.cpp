@@ -44,6 +44,16 @@ hwloc_const_cpuset_t cpus_near(const Topology& topology, const Neighbours& neigh
   return near != nullptr ? near->cpuset : hwloc_topology_get_topology_cpuset(topology.get());
 }
 
+/// Higher for a faster kind of core. It is the same for all where hwloc knows of no kinds, or cannot rank them.
+int speed_rank([[maybe_unused]] const Topology& topology, [[maybe_unused]] std::span<const unsigned> core) {
+  int rank = -1;
+#if HWLOC_API_VERSION >= 0x20400
+  if (const int kind = hwloc_cpukinds_get_by_cpuset(topology.get(), bitmap_of(core.first(1)).get(), 0); kind >= 0)
+    hwloc_cpukinds_get_info(topology.get(), static_cast<unsigned>(kind), nullptr, &rank, nullptr, nullptr, 0);
+#endif
+  return rank;
+}
+
 }  // namespace
 
 Topology::Topology(const std::string& described, bool with_devices) : handle_(nullptr, hwloc_topology_destroy) {
@@ -92,8 +102,9 @@ Placement::Placement(const Neighbours& neighbours, const std::string& described)
   }
   if (cores_.empty()) throw Error("hwloc finds no core that this process may use");
   hwloc_const_cpuset_t near = cpus_near(topology_, neighbours);
-  std::stable_partition(cores_.begin(), cores_.end(),
-                        [&](const auto& cpus) { return hwloc_bitmap_isset(near, cpus[0]) != 0; });
+  std::ranges::stable_sort(cores_, std::greater(), [&](const std::vector<unsigned>& cpus) {
+    return std::pair(hwloc_bitmap_isset(near, cpus[0]) != 0, speed_rank(topology_, cpus));
+  });
   reserve(0);
 }
 

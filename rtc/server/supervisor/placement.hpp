@@ -47,8 +47,8 @@ class Placement {
   /// Enough for a matrix of this size, as far as there are cores to spare.
   [[nodiscard]] unsigned default_threads(std::size_t matrix_bytes) const noexcept;
 
-  /// Gives each engine thread a whole core: the nearest first, and among those the last, since the system's own work
-  /// gathers on the first. With no core left over, the engine is not dedicated.
+  /// Gives each engine thread a whole core: the nearest first, then the fastest, and among those the last, since the
+  /// system's own work gathers on the first. With no core left over, the engine is not dedicated.
   void reserve(unsigned threads);
   /// Gives them these, beside other processes' engines.
   void reserve(std::vector<unsigned> cpus, const std::vector<unsigned>& taken_by_others);
