@@ -23,6 +23,8 @@ class ShmSink final : public Sink {
     return true;
   }
 
+  std::string alarm() override { return segment_.alarm(); }
+
  private:
   OwnedSegment segment_;
   Mailbox mailbox_;

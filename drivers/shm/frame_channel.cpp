@@ -16,6 +16,7 @@ class ShmSource final : public Source {
 
   [[nodiscard]] FrameRing ring() const noexcept override { return ring_; }
   void start() override { segment_.open(); }
+  std::string alarm() override { return segment_.alarm(); }
   [[nodiscard]] std::string_view timing_method() const noexcept override { return "stamped by the producer"; }
 
  private:

@@ -98,7 +98,19 @@ OwnedSegment::OwnedSegment(const std::string& name, const StreamShape& shape, st
 }
 
 OwnedSegment::~OwnedSegment() {
-  shm_unlink(path_.c_str());
+  if (has_name()) shm_unlink(path_.c_str());  // Else the name may be another controller's by now.
+}
+
+bool OwnedSegment::has_name() const {
+  return status_of(file_).st_nlink > 0;
+}
+
+std::string OwnedSegment::alarm() const {
+  if (has_name()) return {};
+  return fmt::format(
+      "/dev/shm{} has been removed, so a camera or mirror that starts now cannot find it; restart the controller. "
+      "systemd-logind removes such files when their user logs out, unless logind.conf has RemoveIPC=no",
+      path_);
 }
 
 std::byte* OwnedSegment::body() const noexcept {

@@ -24,8 +24,12 @@ class OwnedSegment {
   [[nodiscard]] std::byte* body() const noexcept;
   /// Lets others attach.
   void open() noexcept;
+  /// For `Transport::alarm`: empty unless the name has been removed. Linux cannot give a removed file its name back.
+  [[nodiscard]] std::string alarm() const;
 
  private:
+  [[nodiscard]] bool has_name() const;
+
   std::string path_;
   FileDescriptor file_;
   Pages pages_;

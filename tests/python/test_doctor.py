@@ -46,6 +46,13 @@ def test_it_judges_the_cores_that_run_takes_and_leaves_that_loop_alone(bench):
     assert "a loop runs on these cores" in verdict["bandwidth"]["found"]
 
 
+def test_a_logout_is_judged_if_a_camera_or_a_mirror_uses_shared_memory(bench):
+    bench.config["sensors"][0]["source"] = "udp://127.0.0.1:7000"
+    assert "logout" in doctor(bench.save())
+    bench.config["mirrors"][0]["sink"] = "udp://127.0.0.1:7001"
+    assert "logout" not in doctor(bench.save())
+
+
 def test_one_core_is_a_problem_but_only_check_fails_on_it(bench):
     cpu = min(os.sched_getaffinity(0))
     confined = {"preexec_fn": lambda: os.sched_setaffinity(0, {cpu})}

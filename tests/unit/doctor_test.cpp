@@ -23,9 +23,9 @@ TEST_CASE_FIXTURE(FakeMachine, "what cannot be read is unknown, never ok") {
   plug_in_gpu();
   needs->cameras.push_back(scao_requirements(dr::Scheme::udp).cameras[0]);
   needs->cameras.push_back(scao_requirements(dr::Scheme::shm).cameras[0]);
-  for (const char* topic :
-       {"isolation", "tick", "governor", "idle_states", "throttling", "cpu_quota", "interrupts", "hypervisor", "numa",
-        "gpudirect", "rdma", "memlock", "huge_pages", "socket_buffers", "memory", "shared_memory", "gpu_link"}) {
+  for (const char* topic : {"isolation", "tick", "governor", "idle_states", "throttling", "cpu_quota", "interrupts",
+                            "hypervisor", "numa", "gpudirect", "rdma", "memlock", "huge_pages", "socket_buffers",
+                            "memory", "shared_memory", "logout", "gpu_link"}) {
     expect(topic, Status::unknown);
   }
   tune();
@@ -182,6 +182,32 @@ TEST_CASE_FIXTURE(TunedMachine, "each limit on memory is named") {
     needs->cameras[0].ring_bytes = 1e18;
     expect("shared_memory", Status::problem, {"--shm-size"});
   }
+}
+
+TEST_CASE_FIXTURE(TunedMachine, "an ordinary user is told that a logout removes the names of shm://") {
+  needs->has_shm_sink = true;
+  set("/proc/self/status", "Uid:\t1000\t1000\t1000\t1000");
+  expect("logout", Status::unknown);
+  set("/run/systemd/seats/seat0", "");
+  set("/run/systemd/users/1000", "NAME=observer");
+  set("/etc/systemd/logind.conf", "[Login]\n#RemoveIPC=no");
+  expect("logout", Status::advice, {"enable-linger", "RemoveIPC=no"});
+  SUBCASE("a system user") {
+    set("/proc/self/status", "Uid:\t999\t999\t999\t999");
+  }
+  SUBCASE("a user who lingers") {
+    set("/var/lib/systemd/linger/observer", "");
+  }
+  SUBCASE("the last setting counts") {
+    set("/etc/systemd/logind.conf", "[Login]\nRemoveIPC=yes\nRemoveIPC = Off");
+    expect("logout", Status::ok);
+    set("/usr/lib/systemd/logind.conf.d/50-site.conf", "[Login]\nRemoveIPC=yes");
+    set("/etc/systemd/logind.conf.d/10-early.conf", "[Login]\nRemoveIPC=no");
+    set("/etc/systemd/logind.conf.d/90-old.conf.bak", "[Login]\nRemoveIPC=no");
+    expect("logout", Status::advice);
+    set("/etc/systemd/logind.conf.d/50-site.conf", "");
+  }
+  expect("logout", Status::ok);
 }
 
 TEST_CASE_FIXTURE(TunedMachine, "the card and the GPU, on the same and on different roots and nodes") {

@@ -89,6 +89,28 @@ TEST_CASE_FIXTURE(Names, "a mirror gets the commands in order, and a slow one th
   CHECK_FALSE(link->receive(command));
 }
 
+TEST_CASE_FIXTURE(Names,
+                  "a ring or a mailbox that loses its name raises an alarm, and leaves the name's next owner alone") {
+  std::unique_ptr<Transport> first;
+  SUBCASE("ring") {
+    first = shm::make_source(name, sensor);
+  }
+  SUBCASE("mailbox") {
+    first = shm::make_sink(name, {"dm", 3});
+  }
+  first->start();
+  CHECK(first->alarm().empty());
+  REQUIRE(remove(file));
+  check_mentions(first->alarm(), {file.string(), "restart the controller", "RemoveIPC=no"});
+
+  const auto second = shm::make_source(name, sensor);
+  second->start();
+  CHECK_FALSE(first->alarm().empty());
+  first.reset();
+  CHECK(second->alarm().empty());
+  CHECK(shm::make_camera(name, sensor, 1000)->connect());
+}
+
 TEST_SUITE_END();
 
 }  // namespace

@@ -140,6 +140,16 @@ Finding check_shared_memory(const Facts& facts, double needed) {
                              std::ceil(2 * needed / 1e6))};
 }
 
+Finding check_logout(const Facts& facts) {
+  const auto& is_removed = facts.memory.is_shared_removed;
+  if (!is_removed) return {"logout", Status::unknown, "cannot see whether systemd-logind looks after /dev/shm"};
+  if (!*is_removed) return {"logout", Status::ok, "this user's shm:// names outlast a logout"};
+  return {"logout", Status::advice,
+          "systemd-logind removes this user's shm:// names at the last logout, and a camera or mirror that starts "
+          "after that cannot find the loop",
+          "loginctl enable-linger, or RemoveIPC=no in /etc/systemd/logind.conf, or run as a system user"};
+}
+
 }  // namespace
 
 Findings check_memory(const Facts& facts, const std::optional<Requirements>& needs) {
@@ -147,8 +157,9 @@ Findings check_memory(const Facts& facts, const std::optional<Requirements>& nee
   if (!needs) return findings;
   findings.push_back(check_host_memory(facts, *needs));
   if (facts.gpu) findings.push_back(check_gpu_memory(*facts.gpu, *needs));
-  if (const double rings = needs->ring_bytes(Scheme::shm); rings > 0)
-    findings.push_back(check_shared_memory(facts, rings));
+  const double rings = needs->ring_bytes(Scheme::shm);
+  if (rings > 0) findings.push_back(check_shared_memory(facts, rings));
+  if (rings > 0 || needs->has_shm_sink) findings.push_back(check_logout(facts));
   return findings;
 }
 

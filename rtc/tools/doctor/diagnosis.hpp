@@ -9,7 +9,7 @@ namespace tau0::doctor {
 enum class Status {
   ok,
   unknown,
-  advice,  ///< It can add latency or jitter.
+  advice,  ///< It can add latency or jitter, or interrupt the loop later.
   problem  ///< The loop cannot start, cannot keep up, or cannot meet its budget.
 };
 

@@ -5,9 +5,12 @@
 #include <linux/capability.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <sstream>
+
+#include "rtc/formats/arrays/input_file.hpp"
 
 namespace tau0::doctor {
 namespace {
@@ -144,13 +147,46 @@ std::optional<double> bytes_of_nodes(const SystemFiles& files, const Nodes& node
   return bytes;
 }
 
+/// By logind.conf(5): the main file, then the drop-ins by name. Of equal names, only the first folder's counts.
+bool read_remove_ipc(const SystemFiles& files) {
+  std::map<std::string, std::string> paths;
+  for (const std::string folder : {"/etc", "/run", "/usr/local/lib", "/usr/lib"}) {
+    const std::string main_file = folder + "/systemd/logind.conf";
+    if (files.has(main_file)) paths.emplace("", main_file);
+    for (const std::string& name : files.names(main_file + ".d")) {
+      if (name.ends_with(".conf")) paths.emplace(name, fmt::format("{}.d/{}", main_file, name));
+    }
+  }
+  constexpr std::string_view key = "RemoveIPC=";
+  std::string value = "yes";
+  for (const auto& [name, path] : paths) {
+    for (std::string line : files.lines(path)) {
+      std::erase_if(line, [](unsigned char c) { return std::isspace(c) != 0; });
+      if (line.starts_with(key)) value = lower_case(line.substr(key.size()));
+    }
+  }
+  return std::ranges::count(std::array{"no", "n", "false", "f", "off", "0"}, value) == 0;
+}
+
+std::optional<bool> read_logout_removal(const SystemFiles& files) {
+  constexpr double last_system_user = 999;
+  const auto user = files.number("/proc/self/status", "Uid:");
+  if (!user) return {};
+  if (*user <= last_system_user) return false;
+  if (!files.has("/run/systemd/seats")) return {};  // A container may share /dev/shm with a logind that it cannot see.
+  const auto name = files.text(fmt::format("/run/systemd/users/{:.0f}", *user), "NAME=");
+  const bool lingers = name && files.has("/var/lib/systemd/linger/" + *name);
+  return !lingers && read_remove_ipc(files);
+}
+
 Memory read_memory(const SystemFiles& files, const Nodes& engine_nodes) {
   Memory found{.group_bytes = files.group_memory_limit(),
                .address_space_bytes = files.number("/proc/self/limits", "Max address space"),
                .engine_node_bytes = bytes_of_nodes(files, engine_nodes),
                .huge_pages = files.number("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"),
                .free_huge_pages = files.number("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"),
-               .shows_nodes = files.has("/sys/devices/system/node/online")};
+               .shows_nodes = files.has("/sys/devices/system/node/online"),
+               .is_shared_removed = read_logout_removal(files)};
   if (const auto kib = files.number("/proc/meminfo", "MemAvailable:"))
     found.available_bytes = 1024 * (*kib + 2048 * found.free_huge_pages.value_or(0));
   std::error_code failure;

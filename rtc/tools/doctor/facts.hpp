@@ -57,6 +57,7 @@ struct Memory {
   std::optional<double> free_huge_pages;
   std::optional<std::string> transparent_huge_pages;
   bool shows_nodes = false;
+  std::optional<bool> is_shared_removed;  ///< This user's files in /dev/shm, by systemd-logind at the last logout.
 
   /// The tightest of the limits that are known.
   [[nodiscard]] double usable_bytes() const;

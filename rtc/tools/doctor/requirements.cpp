@@ -1,5 +1,7 @@
 #include "rtc/tools/doctor/requirements.hpp"
 
+#include <algorithm>
+
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0::doctor {
@@ -48,6 +50,8 @@ std::vector<std::string> Requirements::interfaces() const {
 Requirements requirements_of(const Config& config) {
   const System& system = config.system;
   Requirements needs{.rate_hz = system.rate_hz, .budget = config.budget, .precision = system.precision};
+  needs.has_shm_sink =
+      std::ranges::any_of(config.sinks, [](const Endpoint& sink) { return scheme_of(sink.address) == Scheme::shm; });
   const auto actuators = static_cast<double>(system.actuator_count());
   const auto slopes = static_cast<double>(system.slope_count());
   const double plain_matrix = actuators * slopes * sizeof(float);

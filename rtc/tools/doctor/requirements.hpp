@@ -30,6 +30,7 @@ struct Requirements {
   Budget budget;
   Precision precision = Precision::f32;
   std::vector<Camera> cameras;
+  bool has_shm_sink = false;
   double matrix_bytes = 0;  ///< As packed.
   double read_bytes = 0;    ///< For each frame: the matrix, and a pseudo open loop's product.
   double host_bytes = 0;    ///< Of a plain `tau0 run`.
