@@ -1,6 +1,7 @@
 // Both ends of rdma:// for commands. The controller keeps a mailbox of its own, and repeats each command in the
 // mirror's.
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "drivers/rdma/connector.hpp"
@@ -60,12 +61,18 @@ class RdmaSink final : public Sink {
                                                  {bytes_of(serial), remote(&slot.serial)},
                                                  {bytes_of(serial), remote(&mailbox_.header().published)},
                                                  {bytes_of(empty), remote(&mailbox_.slot(serial + 1).serial)}}});
-      connection.completed();
+      has_delivered_.store(connection.completed() > 0, std::memory_order_relaxed);
     });
     return is_sent;
   }
 
   std::vector<std::string> take_notices() override { return thread_.notices().take(); }
+  std::string alarm() override {
+    const std::scoped_lock lock(mutex_);
+    if (is_served_) return {};
+    if (!failure_.empty()) return "commands do not reach the mirror: " + failure_;
+    return "the mirror does not answer, and gets no command until it does; check that it runs, and listens there";
+  }
   [[nodiscard]] Counters counters() const override {
     return {{"reconnections", std::max<std::uint64_t>(connections_, 1) - 1}};
   }
@@ -81,15 +88,26 @@ class RdmaSink final : public Sink {
   Connector::State maintain_connection() {
     const Connector::State state = connector_.step();
     if (state == Connector::State::fresh) {
+      has_delivered_ = false;
       borrowed_.lend(connector_.connection());
       connector_.connection().post_uncounted(mailbox_signature, remote(&mailbox_.header().signature));
       ++connections_;
-      has_reported_absence_ = false;
-      thread_.notices().post(std::string("connected to the mirror"));
-    } else if (state == Connector::State::absent && !std::exchange(has_reported_absence_, true)) {
-      thread_.notices().post(std::string("the mirror does not answer, and gets no command until it does"));
     }
+    report(state == Connector::State::fresh || state == Connector::State::unchanged);
     return state;
+  }
+
+  // A mirror that refuses every write still accepts each new connection. So a failure stands until a command arrives.
+  void report(bool is_connected) {
+    const std::scoped_lock lock(mutex_);
+    if (std::string failure = connector_.take_failure(); !failure.empty()) {
+      thread_.notices().post(failure);
+      failure_ = std::move(failure);
+    }
+    if (is_connected && has_delivered_) failure_.clear();
+    const bool is_served = is_connected && failure_.empty();
+    if (std::exchange(is_served_, is_served) == is_served || !failure_.empty()) return;
+    thread_.notices().post(std::string(is_served ? "connected to the mirror" : "the mirror has gone"));
   }
 
   Pages memory_;
@@ -97,7 +115,10 @@ class RdmaSink final : public Sink {
   BorrowedHandle<Connection> borrowed_;
   Connector connector_;
   std::atomic<std::uint64_t> connections_{0};
-  bool has_reported_absence_ = false;
+  std::atomic<bool> has_delivered_{false};  ///< A command, on this connection.
+  std::mutex mutex_;                        ///< For the next two.
+  std::string failure_;
+  bool is_served_ = false;
   PeriodicThread thread_;
 };
 

@@ -1,6 +1,7 @@
 #include "drivers/rdma/connection.hpp"
 
 #include <arpa/inet.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -27,6 +28,16 @@ ibv_send_wr request_for(ibv_wr_opcode opcode, ibv_sge& local, const Region& remo
 
 ibv_sge entry_for(std::span<const std::byte> memory, std::uint32_t key) noexcept {
   return {reinterpret_cast<std::uintptr_t>(memory.data()), static_cast<std::uint32_t>(memory.size()), key};
+}
+
+const char* cure_for(ibv_wc_status status) noexcept {
+  switch (status) {
+    case IBV_WC_RETRY_EXC_ERR: return "check that the peer runs, and the link to it and its MTU";
+    case IBV_WC_REM_ACCESS_ERR: return "check the keys and addresses that the peer grants";
+    case IBV_WC_WR_FLUSH_ERR:  // All that a receiver learns of a write that its own card has refused.
+      return "check the keys and addresses that the writer uses, and its own log";
+    default: return "see dmesg on both machines";
+  }
 }
 
 }  // namespace
@@ -107,7 +118,7 @@ std::uint64_t Connection::completed() noexcept {
     if (completion.status == IBV_WC_SUCCESS) {
       completed_ = completion.wr_id;
     } else {
-      is_broken_ = true;
+      note_failure(completion);
     }
   }
   return completed_;
@@ -117,13 +128,32 @@ std::span<Mark> Connection::take_marks(std::span<Mark> room) noexcept {
   std::size_t count = 0;
   for (ibv_wc completion; count < room.size() && ibv_poll_cq(queue_.get(), 1, &completion) > 0;) {
     if (completion.status != IBV_WC_SUCCESS || completion.opcode != IBV_WC_RECV_RDMA_WITH_IMM) {
-      is_broken_ = true;
+      note_failure(completion);
       break;
     }
     room[count++] = Mark::unpack(ntohl(completion.imm_data));
     await_mark();
   }
   return room.first(count);
+}
+
+// The errors after the first only say that the queue was flushed.
+void Connection::note_failure(const ibv_wc& completion) noexcept {
+  is_broken_ = true;
+  if (first_status_ != IBV_WC_SUCCESS) return;
+  first_status_ = completion.status;
+  first_vendor_error_ = completion.vendor_err;
+}
+
+std::string Connection::failure() {
+  // The peer may have disconnected over an error that nobody has polled for yet.
+  for (ibv_wc completion; first_status_ == IBV_WC_SUCCESS && ibv_poll_cq(queue_.get(), 1, &completion) > 0;) {
+    if (completion.status != IBV_WC_SUCCESS) note_failure(completion);
+  }
+  if (first_status_ == IBV_WC_SUCCESS) return {};
+  return fmt::format(R"(the RDMA device reports "{}" (status {}, vendor error {:#x}); {})",
+                     ibv_wc_status_str(first_status_), static_cast<int>(first_status_), first_vendor_error_,
+                     cure_for(first_status_));
 }
 
 void Connection::await_mark() noexcept {

@@ -48,7 +48,12 @@ class Connection {
   /// Returns the first part of `room`, filled. If that is not all of it, no more had come.
   std::span<Mark> take_marks(std::span<Mark> room) noexcept;
 
+  /// Not real-time, and only as the connection is given up: the first error that the card has reported, with what to
+  /// check. Empty if it has reported none.
+  std::string failure();
+
  private:
+  void note_failure(const ibv_wc& completion) noexcept;
   bool submit(std::span<ibv_send_wr> requests) noexcept;
   void await_mark() noexcept;
 
@@ -59,6 +64,8 @@ class Connection {
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;
   std::atomic<bool> is_broken_{false};
+  ibv_wc_status first_status_ = IBV_WC_SUCCESS;
+  std::uint32_t first_vendor_error_ = 0;
 };
 
 }  // namespace tau0::rdma

@@ -39,6 +39,7 @@ Connector::State Connector::step() {
 
 void Connector::drop() {
   before_drop_();
+  if (connection_) failure_ = connection_->failure();
   connection_.reset();
   id_.reset();
   state_ = State::absent;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 
 #include "drivers/datagram/address.hpp"
 #include "drivers/rdma/connection.hpp"
@@ -21,6 +22,8 @@ class Connector {
   /// Throws InputError if this machine cannot do it, or the listener refuses for good. It may be called again.
   State step();
   void drop();
+  /// `Connection::failure` of a connection that has ended since the last call; or empty.
+  std::string take_failure() { return std::exchange(failure_, {}); }
 
   // While it is connected.
   [[nodiscard]] Connection& connection() noexcept { return *connection_; }
@@ -45,6 +48,7 @@ class Connector {
   Id id_;  ///< Until the connection takes it.
   std::optional<Connection> connection_;
   Grant grant_;
+  std::string failure_;
   State state_ = State::absent;
   std::int64_t next_try_ns_ = 0;
   unsigned busy_answers_ = 0;

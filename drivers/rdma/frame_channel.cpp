@@ -7,6 +7,7 @@
 #include "drivers/rdma/connector.hpp"
 #include "drivers/rdma/listener.hpp"
 #include "drivers/rdma/rdma.hpp"
+#include "rtc/base/console.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
 #include "rtc/realtime/transport/periodic_thread.hpp"
 
@@ -79,7 +80,8 @@ class RdmaSource final : public Source {
 class RdmaCamera final : public CameraLink {
  public:
   RdmaCamera(const Endpoint& endpoint, const Sensor& sensor, double rate_hz)
-      : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
+      : address_(endpoint.address),
+        memory_(FrameRing::bytes_for(sensor.frame_bytes())),
         ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
         rate_hz_(rate_hz),
         connector_(endpoint.address, StreamShape::of(sensor), memory_.bytes(), camera_depth, [this] {
@@ -103,6 +105,7 @@ class RdmaCamera final : public CameraLink {
         connector_.drop();
       }
     }
+    if (const std::string failure = connector_.take_failure(); !failure.empty()) tell(address_ + ": " + failure);
     return writer_.has_value();
   }
 
@@ -169,6 +172,7 @@ class RdmaCamera final : public CameraLink {
     if (writer_ && !wait_for([&] { return connector_.connection().post(writes); })) connector_.drop();
   }
 
+  std::string address_;
   Pages memory_;
   FrameRing ring_;
   double rate_hz_;

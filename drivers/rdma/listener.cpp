@@ -30,6 +30,8 @@ void Listener::listen(const Grant& grant) {
 
 void Listener::serve(Notices& notices, const std::function<void()>& on_new_writer) {
   const auto lose = [&] {
+    borrowed_.recall();
+    if (const std::string failure = connection_->failure(); !failure.empty()) notices.post(failure);
     drop();
     notices.post(std::string("the writer has gone; waiting for another"));
   };

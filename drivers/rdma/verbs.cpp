@@ -95,13 +95,15 @@ std::uint32_t Domain::pin(std::span<std::byte> memory) {
 }
 
 rdma_conn_param parameters_with(const std::vector<std::byte>& message) noexcept {
-  constexpr std::uint8_t most_retries = 7;  // While the peer has no receive posted, that means for ever.
+  // While the peer has no receive posted, 7 retries mean for ever. Soft-RoCE takes them so for a peer that does not
+  // answer too, and would never give up the connection, nor the commands in it.
+  constexpr std::uint8_t for_ever = 7;
   return {.private_data = message.data(),
           .private_data_len = static_cast<std::uint8_t>(message.size()),
           .responder_resources = 1,
           .initiator_depth = 1,
-          .retry_count = most_retries,
-          .rnr_retry_count = most_retries};
+          .retry_count = for_ever - 1,
+          .rnr_retry_count = for_ever};
 }
 
 }  // namespace tau0::rdma
