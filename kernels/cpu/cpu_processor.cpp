@@ -48,6 +48,7 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
       law_(setup.tables, setup.routines),
       workers_(setup.threads),
       columns_(plan_.padded_columns * sizeof(float)),
+      fluxes_(plan_.padded_columns * sizeof(float)),
       weights_(plan_.subaperture_pixel.size() * sizeof(float)),
       sums_(plan_.sensors.size() * plan_.padded_actuators * sizeof(float)),
       sensor_weights_(plan_.sensors.size()),
@@ -56,6 +57,7 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
                  .subaperture_pixel = plan_.subaperture_pixel.data(),
                  .column_of_slope = plan_.column_of_slope.data(),
                  .columns = columns_.as<float>(),
+                 .fluxes = fluxes_.as<float>(),
                  .weights = weights_.as<float>(),
                  .layout = plan_.tables},
       non_temporal_columns_(non_temporal_columns(plan_, setup)) {
@@ -86,6 +88,9 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   const std::size_t pixels = std::size_t{band.rows} * sensor.width - pixel;
   for (const std::size_t table : {sensor.dark, sensor.flat})
     worker.prefetcher.add(std::span(law_.tables() + table + pixel, pixels));
+  const float* floors = law_.tables() + plan_.tables.floor;
+  for (const float* row : {floors, static_cast<const float*>(workspace_.fluxes)})
+    worker.prefetcher.add(std::span(row + band.first_column, band.subapertures));
   if (uses_spot(sensor.centroider)) {
     worker.prefetcher.add(
         std::span(law_.tables() + band.spots, spot_at(round_up(band.subapertures, band_alignment), sensor.window)));
@@ -99,7 +104,7 @@ void CpuProcessor::prefetch_law(Worker& worker, std::uint32_t sensor) const noex
   };
   const LawWork law = law_.work(frame_);
   const TableLayout& at = law.layout;
-  add({sums(sensor), law.tables + at.bias, law.tables + at.base, law.tables + at.limit, law.tables + at.step,
+  add({sums(sensor), law.tables + at.bias, law.tables + at.base, law.lows(), law.highs(), law.steps(),
        law.tables + plan_.sensors[sensor].row_scale, next_command().data(), law.state, law.state + at.stride,
        law.next_state, law.next_state + at.stride});
   if (law.header.filter == FilterKind::iir) {
@@ -112,7 +117,7 @@ void CpuProcessor::prefetch_law(Worker& worker, std::uint32_t sensor) const noex
 // Done between frames, so that a frame's first band finds all ready.
 void CpuProcessor::clear() noexcept {
   frame_ = {};
-  std::fill(sensor_weights_.begin(), sensor_weights_.end(), 0.0F);
+  std::fill(sensor_weights_.begin(), sensor_weights_.end(), WeightSums{});
   pool_.run([&](unsigned w) {
     const ActuatorRange own = workers_[w].actuators;
     for (std::size_t s = 0; s < terms_.size(); ++s) std::fill(sums(s) + own.first, sums(s) + own.end, 0.0F);
@@ -143,8 +148,9 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
   };
   is_shared ? pool_.run(measure_part) : measure_part(0);
   for (const Band& band : bands) {
-    sensor_weights_[band.sensor] +=
-        setup_.routines.sum(workspace_.weights + band.first_subaperture, round_up(band.subapertures, band_alignment));
+    sensor_weights_[band.sensor].add(setup_.routines.sum(workspace_.weights + band.first_subaperture,
+                                                         round_up(band.subapertures, band_alignment),
+                                                         workspace_.light_cap(band, law_.tables())));
   }
 }
 
@@ -175,7 +181,7 @@ void CpuProcessor::weigh_sensors() noexcept {
   verdict_ = check_sensors(plan_.sensors, sensor_weights_.data(), tables);
   for (std::size_t s = 0; s < terms_.size(); ++s) {
     const SensorLayout& sensor = plan_.sensors[s];
-    terms_[s] = {sums(s), tables + sensor.row_scale, flux_factor(sensor, sensor_weights_[s], tables)};
+    terms_[s] = {sums(s), tables + sensor.row_scale, flux_factor(sensor, sensor_weights_[s].plain, tables)};
   }
 }
 
@@ -192,7 +198,7 @@ void CpuProcessor::write_slopes(std::uint64_t entry) noexcept {
 }
 
 void CpuProcessor::update_history(HistoryUpdate update) noexcept {
-  for (std::uint32_t phase = 0; phase < history_phases; ++phase)
+  for (std::uint32_t phase = 0; phase < phases_of(update); ++phase)
     pool_.run(
         [&](unsigned w) { law_.update_history(static_cast<HistoryPhase>(phase), update, workers_[w].actuators); });
 }

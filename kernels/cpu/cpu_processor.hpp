@@ -65,9 +65,10 @@ class CpuProcessor : public HostProcessor {
   Law law_;
   std::vector<Worker> workers_;
   Pages columns_;
+  Pages fluxes_;
   Pages weights_;
   Pages sums_;
-  std::vector<float> sensor_weights_;
+  std::vector<WeightSums> sensor_weights_;
   std::vector<SensorTerm> terms_;
   Verdict verdict_;  ///< On the sensors, once the last band has been measured.
   Workspace workspace_;

@@ -1,7 +1,5 @@
 #include "kernels/cpu/law.hpp"
 
-#include <numeric>
-
 #include "rtc/model/packed/packing.hpp"
 
 namespace tau0::cpu {
@@ -16,8 +14,11 @@ struct SingleThread {
   static constexpr std::uint32_t group() noexcept { return 0; }
   static constexpr std::uint32_t groups() noexcept { return 1; }
   static constexpr bool is_first_of_group() noexcept { return true; }
-  static float sum(const float* values, std::uint32_t size) noexcept {
-    return static_cast<float>(std::accumulate(values, values + size, 0.0));
+  template <class Term>
+  static float sum(std::uint32_t size, Term term) noexcept {
+    double total = 0;
+    for (std::uint32_t i = 0; i < size; ++i) total += term(i);
+    return static_cast<float>(total);
   }
 };
 
@@ -65,7 +66,7 @@ void Law::update_history(HistoryPhase phase, HistoryUpdate update, ActuatorRange
 }
 
 void Law::update_history(HistoryUpdate update) const noexcept {
-  for (std::uint32_t phase = 0; phase < history_phases; ++phase)
+  for (std::uint32_t phase = 0; phase < phases_of(update); ++phase)
     update_history(static_cast<HistoryPhase>(phase), update, all_actuators());
 }
 

@@ -60,11 +60,15 @@ void measure(const BandWork& work, std::uint32_t first, std::uint32_t end) noexc
 }
 
 template <class Isa>
-float sum(const float* values, std::uint32_t count) noexcept {
+WeightSums sum(const float* weights, std::uint32_t count, float cap) noexcept {
   using V = Simd<Isa>;
-  typename V::Floats total{};
-  for (std::uint32_t i = 0; i < count; i += V::lanes) total += V::load(values + i);
-  return V::sum_lanes(total);
+  typename V::Floats plain{};
+  typename V::Floats capped{};
+  for (std::uint32_t i = 0; i < count; i += V::lanes) {
+    plain += V::load(weights + i);
+    capped += V::clamp(V::load(weights + i), V::splat(0), V::splat(cap));
+  }
+  return {V::sum_lanes(plain), V::sum_lanes(capped)};
 }
 
 }  // namespace tau0::cpu

@@ -36,7 +36,7 @@ struct Routines {
   /// Measures a band's subapertures from `first`, a multiple of `band_alignment`, to `end`.
   void (*measure)(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept;
   /// `count` is a multiple of `band_alignment`.
-  float (*sum)(const float* values, std::uint32_t count) noexcept;
+  WeightSums (*sum)(const float* weights, std::uint32_t count, float cap) noexcept;
   void (*multiply)(const TileWork& work) noexcept;
   /// False if a result was not finite.
   bool (*control)(const ControlWork& work) noexcept;

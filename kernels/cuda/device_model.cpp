@@ -26,6 +26,7 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
                 .subaperture_pixel = copy_to(runtime, plan.subaperture_pixel),
                 .column_of_slope = copy_to(runtime, plan.column_of_slope),
                 .columns = zeros_on<float>(runtime, plan.padded_columns),
+                .fluxes = zeros_on<float>(runtime, plan.padded_columns),
                 .weights = zeros_on<float>(runtime, plan.subaperture_pixel.size()),
                 .layout = plan.tables,
                 .mirrors = {copy_to(runtime, plan.mirrors), plan.mirrors.size()},

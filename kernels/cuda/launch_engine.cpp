@@ -26,7 +26,7 @@ class Pipeline {
       : model(runtime, system, whole_frames),
         runtime_(runtime),
         slopes_at_(command_at + model.plan.actuators * sizeof(float)),
-        downloaded_(slopes_at_ + system.slope_count() * sizeof(float)),
+        downloaded_(slopes_at_ + 2 * system.slope_count() * sizeof(float)),
         results_(gpu::zeros_on<std::byte>(runtime, downloaded_.bytes().size())),
         zeros_(gpu::zeros_on<std::byte>(runtime, model.plan.actuators * sizeof(float))) {
     for (const Sensor& sensor : system.sensors)
@@ -96,7 +96,7 @@ class Pipeline {
   void enqueue_history_update(HistoryUpdate update, std::uint32_t bank, std::uint32_t state) noexcept {
     arguments_.state = model.states[state];
     arguments_.history_update = update;
-    for (std::uint32_t phase = 0; phase < history_phases; ++phase) {
+    for (std::uint32_t phase = 0; phase < phases_of(update); ++phase) {
       arguments_.phase = static_cast<HistoryPhase>(phase);
       queue->run(with(gpu::Step::update_history, bank));
     }
@@ -187,7 +187,7 @@ class LaunchProcessor : public HostProcessor {
   void write_slopes(std::uint64_t entry) noexcept {
     pipeline_.enqueue_slopes(bank_);
     failure = pipeline_.queue->finish();
-    pipeline_.copy_slopes(commands().slopes(entry));
+    pipeline_.copy_slopes(commands().slopes_and_fluxes(entry));
   }
   static void abandon() noexcept {}
   void update_history(HistoryUpdate update) noexcept {

@@ -13,12 +13,12 @@ enum class Step : std::uint8_t {
   measure,         ///< The slopes of all `bands`.
   multiply,        ///< One `band`'s sums.
   control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.
-  write_slopes,    ///< The slopes, as the user knows them.
+  write_slopes,    ///< The slopes, as the user knows them, and the fluxes.
   update_history,  ///< One `phase` of the filter's history.
   read,            ///< Nothing but the matrix's bytes: the limit of any multiply.
 };
 
-constexpr std::size_t step_shared_bytes = max_sensors * sizeof(float);
+constexpr std::size_t step_shared_bytes = max_sensors * sizeof(WeightSums);
 
 /// All addresses are the device's.
 struct StepArguments {

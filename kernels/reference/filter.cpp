@@ -14,7 +14,7 @@ double feedback_gain(const Parameters& parameters, std::uint64_t closed_frames) 
 Values filter(const System& system, const Parameters& parameters, const Values& input, const History& history) {
   Values result(input.size());
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const MirrorLaw law = parameters.law(m);
+    const MirrorLaw& law = parameters.law(m);
     for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
       for (std::size_t k = 0; k < law.numerator.size(); ++k)
         result[a] += law.numerator[k] * (k == 0 ? input[a] : history.inputs[k - 1][a]);

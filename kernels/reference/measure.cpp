@@ -11,8 +11,12 @@ namespace {
 class Measurement {
  public:
   Measurement(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
-              std::span<double> slopes)
-      : sensor_(sensor), calibration_(calibration), frame_(sensor, calibration, pixels), slopes_(slopes) {}
+              std::span<double> slopes, std::span<double> fluxes)
+      : sensor_(sensor),
+        calibration_(calibration),
+        frame_(sensor, calibration, pixels),
+        slopes_(slopes),
+        fluxes_(fluxes) {}
 
   Verdict run() {
     bool lit = true;
@@ -22,7 +26,12 @@ class Measurement {
       case SensorType::pixels: lit = normalise(image()); break;
       case SensorType::slopes: upstream(); break;
     }
-    Outcome outcome = lit ? Outcome::sent : Outcome::held_dark;
+    double light = static_cast<double>(sensor_.subapertures.size()) - dark_windows_;
+    if (is_normalised(sensor_.type)) {
+      light = 0;
+      for (const double flux : fluxes_) light += std::min<double>(flux, calibration_.light_cap);
+    }
+    Outcome outcome = lit && light > calibration_.least_light ? Outcome::sent : Outcome::held_dark;
     if (!frame_.is_finite() || !is_flux_finite_ || !std::ranges::all_of(slopes_, fits_f32))
       outcome = Outcome::held_non_finite;
     return {.outcome = outcome, .dark_windows = dark_windows_};
@@ -56,9 +65,10 @@ class Measurement {
       }
       const Centroid found = locate(i, window);
       is_flux_finite_ = is_flux_finite_ && fits_f32(found.flux);
-      const bool lit = is_lit(found.flux);
-      slopes_[i] = lit ? found.x - calibration_.reference[i] : 0;
-      slopes_[count + i] = lit ? found.y - calibration_.reference[count + i] : 0;
+      fluxes_[i] = found.flux;
+      const bool lit = is_lit(found.flux) && (calibration_.floors.empty() || found.flux > calibration_.floors[i]);
+      slopes_[i] = lit ? found.x - calibration_.reference[i] : -0.0;
+      slopes_[count + i] = lit ? found.y - calibration_.reference[count + i] : -0.0;
       dark_windows_ += lit ? 0 : 1;
     }
     return dark_windows_ < count;
@@ -74,14 +84,15 @@ class Measurement {
       const double d = frame_.at(sensor_.subapertures[i], sensor_.pupils[3]);
       slopes_[i] = b + d - a - c;
       slopes_[count + i] = c + d - a - b;
-      flux += a + b + c + d;
+      flux += fluxes_[i] = a + b + c + d;
     }
     return flux;
   }
 
   double image() {
     double flux = 0;
-    for (std::size_t i = 0; i < slopes_.size(); ++i) flux += slopes_[i] = frame_.at(sensor_.subapertures[i], {});
+    for (std::size_t i = 0; i < slopes_.size(); ++i)
+      flux += fluxes_[i] = slopes_[i] = frame_.at(sensor_.subapertures[i], {});
     return flux;
   }
 
@@ -102,6 +113,7 @@ class Measurement {
   const SensorCalibration& calibration_;
   CalibratedFrame frame_;
   std::span<double> slopes_;
+  std::span<double> fluxes_;
   bool is_flux_finite_ = true;
   std::uint32_t dark_windows_ = 0;
 };
@@ -109,8 +121,8 @@ class Measurement {
 }  // namespace
 
 Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
-                std::span<double> slopes) {
-  return Measurement(sensor, calibration, pixels, slopes).run();
+                std::span<double> slopes, std::span<double> fluxes) {
+  return Measurement(sensor, calibration, pixels, slopes, fluxes).run();
 }
 
 Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept {

@@ -8,11 +8,13 @@ void add_offloads(const System& system, const Parameters& parameters, const Valu
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     const std::optional<std::size_t> relieved = system.mirrors[m].offloaded_mirror;
     if (!relieved) continue;
-    const MirrorLaw law = parameters.law(m);
+    const MirrorLaw& law = parameters.law(m);
     auto entry = law.offload.begin();
     for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
-      for (std::size_t i = system.first_actuator(*relieved); i < system.first_actuator(*relieved + 1); ++i)
-        state[a] += law.offload_gain * *entry++ * last_state[i];
+      for (std::size_t i = system.first_actuator(*relieved); i < system.first_actuator(*relieved + 1); ++i, ++entry) {
+        if (parameters.law(*relieved).is_active(i - system.first_actuator(*relieved)))
+          state[a] += law.offload_gain * *entry * last_state[i];
+      }
     }
   }
 }
@@ -26,10 +28,24 @@ void remove_piston(const System& system, std::span<double> values) noexcept {
   }
 }
 
-Values base_at(const Parameters& parameters, std::uint32_t frame) {
+void remove_past_piston(const System& system, const Parameters& parameters, const Values& input, Values& state) {
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const std::span<double> own = system.part_of(m, std::span(state));
+    Values past;
+    for (std::size_t a = 0; a < own.size() && system.mirrors[m].removes_piston; ++a) {
+      if (parameters.law(m).is_active(a))
+        past.push_back(own[a] - parameters.law(m).numerator[0] * input[system.first_actuator(m) + a]);
+    }
+    if (past.empty()) continue;
+    const double piston = std::accumulate(past.begin(), past.end(), 0.0) / static_cast<double>(past.size());
+    for (double& value : own) value -= piston;
+  }
+}
+
+Values base_at(const Parameters& parameters, std::uint32_t frame, bool has_disturbance) {
   Values base(parameters.offset.begin(), parameters.offset.end());
   for (std::size_t a = 0; a < parameters.user_offset.size(); ++a) base[a] += parameters.user_offset[a];
-  if (const auto& sequence = parameters.disturbance.sequence) {
+  if (const auto& sequence = parameters.disturbance.sequence; sequence && has_disturbance) {
     const std::size_t rows = sequence->size() / base.size();
     const std::uint32_t played = frame - parameters.disturbance.first_frame;
     for (std::size_t a = 0; a < base.size() && played / rows < parameters.disturbance.repeat; ++a)

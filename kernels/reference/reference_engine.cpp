@@ -20,18 +20,21 @@ class ReferenceProcessor : public HostProcessor {
 
   static void idle() noexcept { relax(false); }
   void adopt(std::uint32_t bank, const LoopParameters& /*loop_parameters*/) noexcept { model_.adopt(banks_[bank]); }
-  static void begin(const FrameParameters& /*frame_parameters*/) noexcept {}  // The model works that out for itself.
+  void begin(const FrameParameters& frame) noexcept { guard_ = frame.guard; }  // The model works out the rest.
   void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
     frame_ = frame;
     for (std::uint32_t sensor = first; sensor < end; ++sensor) model_.measure(sensor, pixels(sensor, frame));
   }
   static void multiply(std::uint32_t /*first*/, std::uint32_t /*end*/) noexcept {}
   Verdict control(std::uint64_t entry) noexcept {
-    const Verdict verdict = model_.control(frame_);
+    const Verdict verdict = model_.control(frame_, guard_);
     narrow(model_.command(), commands().command(entry));
     return verdict;
   }
-  void write_slopes(std::uint64_t entry) noexcept { narrow(model_.slopes(), commands().slopes(entry)); }
+  void write_slopes(std::uint64_t entry) noexcept {
+    narrow(model_.slopes(), commands().slopes(entry));
+    narrow(model_.fluxes(), commands().fluxes(entry));
+  }
   static void abandon() noexcept {}
   static void update_history(HistoryUpdate /*how*/) noexcept {}
 
@@ -43,6 +46,7 @@ class ReferenceProcessor : public HostProcessor {
   const Banks& banks_;
   ReferenceModel model_;
   std::uint32_t frame_ = 0;
+  GuardAction guard_;
 };
 
 class ReferenceEngine final : public Engine {

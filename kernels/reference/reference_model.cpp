@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "rtc/model/limits.hpp"
+
 namespace tau0 {
 
 using reference::Values;
@@ -11,14 +13,9 @@ ReferenceModel::ReferenceModel(const System& system)
     : system_(system),
       sensor_verdicts_(system.sensors.size()),
       slopes_(system.slope_count()),
+      fluxes_(system.slope_count()),
       command_(system.actuator_count()),
-      history_{std::vector(history_depth, command_), std::vector(history_depth, command_)} {
-  std::span<double> rest = slopes_;
-  for (const Sensor& sensor : system.sensors) {
-    sensor_slopes_.push_back(rest.first(sensor.slope_count()));
-    rest = rest.subspan(sensor.slope_count());
-  }
-}
+      history_{std::vector(history_depth, command_), std::vector(history_depth, command_)} {}
 
 void ReferenceModel::adopt(const Parameters& parameters) noexcept {
   if (parameters_ == nullptr) std::ranges::copy(shape_at_start(system_, parameters), command_.begin());
@@ -44,26 +41,29 @@ void ReferenceModel::adopt(const Parameters& parameters) noexcept {
 }
 
 void ReferenceModel::measure(std::size_t sensor, const std::byte* pixels) noexcept {
-  sensor_verdicts_[sensor] =
-      reference::measure(system_.sensors[sensor], parameters_->sensors[sensor], pixels, sensor_slopes_[sensor]);
+  const Sensor& own = system_.sensors[sensor];
+  const std::size_t first = system_.first_slope(sensor);
+  sensor_verdicts_[sensor] = reference::measure(own, parameters_->sensors[sensor], pixels,
+                                                std::span(slopes_).subspan(first, own.slope_count()),
+                                                std::span(fluxes_).subspan(first, own.subapertures.size()));
 }
 
-bool ReferenceModel::move_to(Values state, const Values& base) noexcept {
+bool ReferenceModel::move_to(Values state, const Values& base, GuardAction guard) noexcept {
   std::ranges::transform(state, base, state.begin(), std::plus());
   if (!std::ranges::all_of(state, reference::fits_f32)) return false;
-  command_ = reference::limit(*parameters_, std::move(state), command_);
+  command_ = reference::limit(system_, *parameters_, std::move(state), command_, guard.has(GuardAction::walks));
   return true;
 }
 
-Verdict ReferenceModel::control(std::uint32_t frame) noexcept {
+Verdict ReferenceModel::control(std::uint32_t frame, GuardAction guard) noexcept {
   const Parameters& set = *parameters_;
   const Verdict not_finite{Outcome::held_non_finite};
   if (set.mode == LoopMode::parked) return {Outcome::held_parked};
   const Verdict verdict = reference::check_sensors(sensor_verdicts_, set.mode);
   if (verdict.outcome != Outcome::sent) return verdict;
-  const Values base = reference::base_at(set, frame);
+  const Values base = reference::base_at(set, frame, !guard.has(GuardAction::mutes));
   if (set.mode == LoopMode::open || set.mode == LoopMode::hold)
-    return move_to(history_.states[0], base) ? verdict : not_finite;
+    return move_to(history_.states[0], base, guard) ? verdict : not_finite;
 
   Values input = reference::reconstruct(system_, set, slopes_, history_);
   if (!std::ranges::all_of(input, reference::fits_f32)) return not_finite;
@@ -71,11 +71,11 @@ Verdict ReferenceModel::control(std::uint32_t frame) noexcept {
     history_.states[0] = command_ = input;
     return verdict;
   }
-  for (double& value : input) value *= reference::feedback_gain(set, closed_frames_);
+  for (double& value : input) value *= reference::feedback_gain(set, closed_frames_) * guard.gain_share();
   Values state = reference::filter(system_, set, input, history_);
   reference::add_offloads(system_, set, history_.states[0], state);
-  reference::remove_piston(system_, state);
-  if (!move_to(state, base)) return not_finite;
+  reference::remove_past_piston(system_, set, input, state);
+  if (!move_to(state, base, guard)) return not_finite;
 
   std::ranges::transform(command_, base, state.begin(), std::minus());
   history_.states.insert(history_.states.begin(), std::move(state));

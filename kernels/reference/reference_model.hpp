@@ -15,20 +15,22 @@ class ReferenceModel {
   /// Measures one sensor's whole frame.
   void measure(std::size_t sensor, const std::byte* pixels) noexcept;
   /// Runs the control law on what was measured. The state and the command change only if it says `sent`.
-  Verdict control(std::uint32_t frame = 0) noexcept;
+  Verdict control(std::uint32_t frame = 0, GuardAction guard = {}) noexcept;
 
   [[nodiscard]] std::span<const double> slopes() const noexcept { return slopes_; }
+  /// As the command ring has them.
+  [[nodiscard]] std::span<const double> fluxes() const noexcept { return fluxes_; }
   [[nodiscard]] std::span<const double> command() const noexcept { return command_; }
 
  private:
   /// Sets the command, within the limits. False, and no change, if it is not finite.
-  bool move_to(reference::Values state, const reference::Values& base) noexcept;
+  bool move_to(reference::Values state, const reference::Values& base, GuardAction guard) noexcept;
 
   const System& system_;
   const Parameters* parameters_ = nullptr;
-  std::vector<std::span<double>> sensor_slopes_;
   std::vector<Verdict> sensor_verdicts_;
   reference::Values slopes_;
+  reference::Values fluxes_;
   reference::Values command_;
   reference::History history_;
   bool had_history_ = false;

@@ -39,9 +39,9 @@ class CalibratedFrame {
   bool is_finite_ = true;
 };
 
-/// Measure: one sensor's slopes.
+/// Measure: one sensor's slopes, and each subaperture's flux.
 Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
-                std::span<double> slopes);
+                std::span<double> slopes, std::span<double> fluxes);
 /// Whether a frame is usable, from what `measure` said of each sensor.
 Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept;
 
@@ -55,9 +55,12 @@ Values filter(const System& system, const Parameters& parameters, const Values& 
 /// Project: offloads and piston act on the filter's output, and the base is then added.
 void add_offloads(const System& system, const Parameters& parameters, const Values& last_state, Values& state);
 void remove_piston(const System& system, std::span<double> values) noexcept;
-Values base_at(const Parameters& parameters, std::uint32_t frame);
+/// That of the active actuators, in all of the filter's output but the newest input's term.
+void remove_past_piston(const System& system, const Parameters& parameters, const Values& input, Values& state);
+Values base_at(const Parameters& parameters, std::uint32_t frame, bool has_disturbance);
 
 /// Limit: the command that the mirrors get in place of the one wanted.
-Values limit(const Parameters& parameters, Values wanted, const Values& last_command);
+Values limit(const System& system, const Parameters& parameters, Values wanted, const Values& last_command,
+             bool is_walking);
 
 }  // namespace tau0::reference

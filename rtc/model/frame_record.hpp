@@ -37,6 +37,23 @@ struct Verdict {
   std::uint32_t dark_windows = 0;
 };
 
+/// What the guards do to a frame. Telemetry's flags and a recording have these very bits, and a replay repeats them.
+struct GuardAction {
+  static constexpr std::uint8_t walks = 8;   ///< No actuator moves by more than its walk's step.
+  static constexpr std::uint8_t mutes = 16;  ///< The disturbance does not play.
+  static constexpr std::uint8_t cut_unit = 32;
+  static constexpr std::uint8_t full_cut = 7;  ///< Of the gain, in these units.
+  static constexpr std::uint8_t all_bits = walks | mutes | full_cut * cut_unit;
+
+  std::uint8_t bits = 0;
+
+  [[nodiscard]] constexpr bool has(std::uint8_t flag) const noexcept { return (bits & flag) != 0; }
+  [[nodiscard]] constexpr float gain_share() const noexcept {
+    const int left = full_cut - bits / cut_unit;
+    return static_cast<float>(left) / full_cut;
+  }
+};
+
 struct FrameRecord {
   std::uint32_t frame = 0;
   std::uint32_t count = 1;  ///< Above 1 only for a run of dropped frames.
@@ -46,6 +63,7 @@ struct FrameRecord {
   std::int64_t last_pixel_ns = 0;
   std::uint32_t closed_frames = 0;  ///< Commands sent since the loop was closed: this one's place on the ramp.
   LoopMode mode = LoopMode::open;
+  GuardAction guard;
 
   /// nvcc makes an assignment of the whole a store for each byte, and they would cross PCIe before the doorbell.
   constexpr void copy_to(FrameRecord& other) const noexcept {
@@ -60,6 +78,7 @@ struct FrameRecord {
     other.last_pixel_ns = last_pixel_ns;
     other.closed_frames = closed_frames;
     other.mode = mode;
+    other.guard.bits = guard.bits;
   }
 };
 

@@ -41,6 +41,8 @@ enum class ValueType : std::uint8_t {
   array,            ///< The name of a file.
   array_or_number,  ///< Likewise, or one number for all of its values.
   coefficients,     ///< A filter's: a list, one number, or the name of a file.
+  range,            ///< [low, high], each an array or a number; or the name of a file with both rows.
+  actuator_mask,    ///< A list of actuator numbers, or the name of a file with a mask.
   object,           ///< The keys whose names go on from this one's.
   entries,          ///< The list of the sensors, or of the mirrors.
 };
@@ -76,6 +78,7 @@ struct Key {
   bool is_required = false;
   bool is_nullable = false;
   bool has_own_reader = false;  ///< What it may be depends on other keys, so the table alone cannot read it.
+  bool is_internal = false;     ///< No user sets or sees it, but it is recorded and sent to the ranks like a live key.
 
   // Where it applies; by default, everywhere.
   bool (*sensor_types)(SensorType) = nullptr;
@@ -116,6 +119,7 @@ struct Key {
   [[nodiscard]] constexpr Key by_default(double value) const { return with(&Key::default_number, value); }
   [[nodiscard]] constexpr Key by_default(Text words) const { return with(&Key::default_text, words); }
   [[nodiscard]] constexpr Key own_reader() const { return with(&Key::has_own_reader, true); }
+  [[nodiscard]] constexpr Key internal() const { return with(&Key::is_internal, true); }
   [[nodiscard]] constexpr Key for_types(bool (*test)(SensorType)) const { return with(&Key::sensor_types, test); }
   [[nodiscard]] constexpr Key for_centroiders(bool (*test)(Centroider)) const {
     return for_types(is_type<SensorType::shack_hartmann>).with(&Key::centroiders, test);

@@ -23,7 +23,7 @@ std::vector<LiveKey> keys_where(const System& system, Test test) {
                                        {Owner::sensor, system.sensors.size()},
                                        {Owner::mirror, system.mirrors.size()}}) {
     for (std::size_t entry = 0; entry < entries; ++entry) {
-      for (const KeyRow& row : parameter_table()) {
+      for (const KeyRow& row : all_rows()) {
         if (const LiveKey key{&row, entry}; row.owner == owner && row.is_live && test(key)) keys.push_back(key);
       }
     }
@@ -122,7 +122,7 @@ std::size_t LiveKey::stored_size(const System& system, std::size_t size) const {
 }
 
 std::vector<LiveKey> live_keys(const System& system) {
-  return keys_where(system, [&](const LiveKey& key) { return key.applies(system); });
+  return keys_where(system, [&](const LiveKey& key) { return !key.row->is_internal && key.applies(system); });
 }
 
 std::vector<LiveKey> stored_keys(const System& system) {

@@ -61,6 +61,8 @@ struct KeyRow : Key {
 };
 
 std::span<const KeyRow> parameter_table();
+/// Those rows, and then the internal ones.
+std::span<const KeyRow> all_rows();
 /// The keys of one object, such as a mirror's "offload"; or with an empty name, the owner's own.
 std::vector<const KeyRow*> keys_in(Owner owner, std::string_view object);
 /// Throws std::out_of_range if the object has no such key.

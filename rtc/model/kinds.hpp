@@ -13,6 +13,7 @@ namespace tau0 {
 
 constexpr std::uint32_t max_sensors = 32;
 constexpr std::uint32_t max_mirrors = 32;
+constexpr std::uint32_t neighbour_sides = 4;  ///< Of an actuator on a grid.
 constexpr int max_frame_side = 65535;
 constexpr int max_frame_pixels = 1 << 26;
 /// How many past frames a control law keeps: the highest order of an IIR filter, and the longest POLC delay.

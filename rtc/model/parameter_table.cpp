@@ -35,6 +35,13 @@ Axes spot_axes(const System& system, std::size_t sensor, std::size_t size) {
 Axes actuator_axes(const System& system, std::size_t mirror, std::size_t /*size*/) {
   return {system.mirrors[mirror].actuators};
 }
+Axes subaperture_axes(const System& system, std::size_t sensor, std::size_t /*size*/) {
+  return {system.sensors[sensor].subapertures.size()};
+}
+template <std::size_t Rows>
+Axes actuator_rows(const System& system, std::size_t mirror, std::size_t /*size*/) {
+  return {Rows, system.mirrors[mirror].actuators};
+}
 Axes filter_axes(const System& /*system*/, std::size_t /*mirror*/, std::size_t size) {
   return {std::clamp<std::size_t>(size, 1, history_depth + 1)};
 }
@@ -119,7 +126,7 @@ class TableBuilder {
   }
 
   template <class Find>
-  void scalar(Find find, const Key& key) {
+  KeyRow& scalar(Find find, const Key& key) {
     Parameters standard;
     standard.sensors.resize(1);
     standard.laws.resize(1);
@@ -130,6 +137,7 @@ class TableBuilder {
       find(set, entry) = static_cast<Value>(value);
     };
     row.is_f32 = std::is_same_v<Value, float>;
+    return row;
   }
 
   template <class Find>
@@ -229,20 +237,34 @@ void add_controller(TableBuilder& table) {
 }
 
 void add_supervision(TableBuilder& table) {
-  table.scalar(
-      in_set(&Parameters::safety, &Safety::saturated_share),
-      Key::number(
-          "safety.saturated_share", Range::share(),
-          "A command is saturated if more than this share of a mirror is at its limit, or moves by its max_step."));
+  table.scalar(in_set(&Parameters::safety, &Safety::saturated_share),
+               Key::number("safety.saturated_share", Range::share(),
+                           "A command is saturated if more than this share of a mirror is at any of its limits."));
   table.scalar(
       in_set(&Parameters::safety, &Safety::saturated_frames),
       Key::whole("safety.saturated_frames", Range::count(), "Saturated commands in a row that open the loop."));
-  table.scalar(
-      in_set(&Parameters::safety, &Safety::unsent_frames),
-      Key::whole("safety.unsent_frames", Range::count(), "Held or dropped frames in a row that open the loop."));
+  table
+      .scalar(
+          in_set(&Parameters::safety, &Safety::unsent_frames),
+          Key::whole("safety.unsent_frames", Range::count(),
+                     "Frames in a row that open the loop, if each is held, dropped, frozen or refused by a mirror."))
+      .default_text = "a second's, and at least 200";
+  table.scalar(in_set(&Parameters::safety, &Safety::runaway_frames),
+               Key::whole("safety.runaway_frames", Range::count(),
+                          "Commands that open the loop, if they saturate and the residual is above the open loop's."));
+  table.scalar(in_set(&Parameters::safety, &Safety::frozen_frames),
+               Key::whole("safety.frozen_frames", Range::count(),
+                          "Equal frames after the mirrors have moved, from which a camera counts as frozen."));
+  table.scalar(in_set(&Parameters::safety, &Safety::min_light),
+               Key::number("safety.min_light", Range::share(),
+                           "The share of the light that the loop closed on, below which there counts to be none."));
+  table.scalar(in_set(&Parameters::safety, &Safety::walk_share),
+               Key::number("safety.walk_share", {0.0001, 1},
+                           "The share of its range that a mirror without max_step moves by in one command, when the "
+                           "loop opens, parks or stops."));
   table.fixed(Key::whole("safety.silence_us", {0, longest_timeout_us},
                          "A camera's silence after which the supervisor takes the mirrors to their safe shapes.")
-                  .by_default(0));
+                  .by_default("2 s, and no less than frame_timeout_us"));
   table.fixed(Key::number("safety.max_skew", Range::from(0),
                           "A frame is held if one camera starts it this much later than another.")
                   .in("frame periods")
@@ -414,6 +436,8 @@ void add_sensor_calibration(TableBuilder& table) {
                  .required()
                  .own_reader())
       .may_be_empty = true;
+  table.array(in_sensor(&SensorCalibration::floors), subaperture_axes,
+              Key::array("floors", {}, {}).or_null().internal());
   table.live(Key::number("spot_fwhm", {0.5, 1000}, "The FWHM of a centred Gaussian spot.")
                  .in("pixels")
                  .for_centroiders(uses_spot)
@@ -436,11 +460,19 @@ void add_sensor_calibration(TableBuilder& table) {
 void add_mirror_commands(TableBuilder& table) {
   table.fixed(Key::text("name", "The mirror's name, which no other mirror has.").required());
   table.fixed(Key::whole("actuators", {1, max_actuators}, "How many actuators it has.").required());
-  table.fixed(Key::array("grid", "y × x", "A mask or index map of its actuators, for arrays that are stored as maps."));
+  table.fixed(
+      Key::array("grid", "y × x",
+                 "A mask or index map of its actuators, for their neighbours and for arrays that are stored as maps."));
   table.per_actuator(
       &Parameters::limit,
       Key::number("limit", Range::positive(), "Commands stay within ±limit, which is rounded toward zero in f32.")
           .required());
+  table
+      .array(in_law(&MirrorLaw::range), actuator_rows<2>,
+             Key{"range", ValueType::range, "Each actuator's commands stay from its low to its high."}
+                 .in_place_of("limit")
+                 .own_reader())
+      .may_be_empty = true;
   table.per_actuator(
       &Parameters::max_step,
       Key::number("max_step", Range::positive(),
@@ -457,12 +489,21 @@ void add_mirror_commands(TableBuilder& table) {
       .may_be_empty = true;
   table.array(
       [](auto& set, std::size_t mirror) -> auto& { return of_mirror(set.safety.shapes, mirror); }, actuator_axes,
-      Key::array("safe_shape", "actuators",
-                 "Where the mirror is left on a stop or a silence, within the limit. Without it, the mirror keeps its "
-                 "last command.")
+      Key::array("safe_shape", "actuators", "Where the mirror is left on a stop or a silence, within the limit.")
           .or_number()
           .or_null()
+          .by_default("the offset")
           .own_reader());
+  table.fixed(Key::flag("keep_shape", "On a stop or a silence, the mirror keeps its last command."));
+  table.array(
+      in_law(&MirrorLaw::disabled), actuator_axes,
+      Key{"disabled", ValueType::actuator_mask, "These actuators stay at their offset."}.or_null().own_reader());
+  table.array(in_law(&MirrorLaw::slaved), actuator_axes,
+              Key{"slaved", ValueType::actuator_mask, "These actuators follow their neighbours on the grid."}
+                  .or_null()
+                  .own_reader());
+  table.array(in_law(&MirrorLaw::neighbours), actuator_rows<neighbour_sides>,
+              Key::array("neighbours", {}, {}).or_null().internal());
 }
 
 void add_mirror_law(TableBuilder& table) {
@@ -527,13 +568,19 @@ std::vector<KeyRow> build_table() {
   add_mirror_commands(table);
   add_mirror_law(table);
   add_mirror_sink(table);
+  std::ranges::stable_partition(table.rows, std::not_fn(&Key::is_internal));
   return std::move(table.rows);
 }
 
 }  // namespace
 
-std::span<const KeyRow> parameter_table() {
+std::span<const KeyRow> all_rows() {
   static const std::vector<KeyRow> rows = build_table();
+  return rows;
+}
+
+std::span<const KeyRow> parameter_table() {
+  static const std::span<const KeyRow> rows(all_rows().begin(), std::ranges::find_if(all_rows(), &Key::is_internal));
   return rows;
 }
 

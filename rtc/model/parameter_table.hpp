@@ -20,10 +20,16 @@ struct SensorScalars {
   float threshold = 0;
   float min_flux = 0;
   std::uint32_t brightest = 0;
+  // The supervisor sets these from the light that the loop closed on. A sensor is dark unless its subapertures'
+  // weights, each cut off at the cap, sum to more than the least.
+  float least_light = 0;
+  float light_cap = FLT_MAX;
 };
 
 struct MirrorScalars {
   double offload_gain = 0;
+  double max_difference = 0;
+  double max_stroke = 0;
 };
 
 /// The rows of those members. A member's initial value is its key's default.
@@ -49,7 +55,14 @@ void for_each_live_scalar(Add add) {
           .for_centroiders(is_centroider<Centroider::brightest>)
           .required()
           .own_reader());
+  add(&SensorScalars::least_light, Key::number("least_light", Range::from(0), {}).internal());
+  add(&SensorScalars::light_cap, Key::number("light_cap", Range::from(0), {}).internal());
 
+  add(&MirrorScalars::max_difference,
+      Key::number("max_difference", Range::from(0),
+                  "The most that two neighbours on the grid may differ by; 0 for no limit."));
+  add(&MirrorScalars::max_stroke,
+      Key::number("max_stroke", Range::from(0), "The most for the sum of all actuators' magnitudes; 0 for no limit."));
   add(&MirrorScalars::offload_gain, Key::number("offload.gain", {0, 1}, "The share that is handed over in each frame.")
                                         .required()
                                         .recorded_as("OFFLOAD_GAIN"));

@@ -8,6 +8,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
 #include "rtc/model/keys.hpp"
+#include "rtc/model/limits.hpp"
 
 namespace tau0 {
 namespace {
@@ -57,25 +58,38 @@ void validate_centroider(const Sensor& sensor, const SensorCalibration& calibrat
   }
 }
 
-void require_within(std::span<const float> values, std::span<const float> limits, const std::string& name) {
-  require(std::ranges::equal(values, limits, [](float value, float limit) { return std::abs(value) <= limit; }),
-          "each " + name + " must be within its limit");
+void validate_limits(const System& system, const Parameters& parameters) {
+  for (const MirrorLaw& law : parameters.laws) {
+    const std::size_t count = law.neighbours.size() / neighbour_sides;
+    const auto is_actuator = [&](float b) { return b >= 0 && b < static_cast<float>(count); };
+    require(std::ranges::all_of(law.neighbours, is_actuator), "each neighbour must be an actuator");
+  }
+  const ActuatorLimits limits(system, parameters);
+  const std::vector<float> safe_shape = shape_at_start(system, parameters);
+  for (std::size_t a = 0; a < safe_shape.size(); ++a) {
+    const auto is_within = [&](float value) { return value >= limits.low[a] && value <= limits.high[a]; };
+    if (is_within(parameters.offset[a]) && is_within(safe_shape[a]) && limits.low[a] < limits.high[a] &&
+        std::max(-limits.low[a], limits.high[a]) <= parameters.limit[a])
+      continue;
+    require(is_within(parameters.offset[a]), "each offset must be within its limit");
+    require(is_within(safe_shape[a]), "each safe shape must be within its limit");
+    throw InputError("each range must rise, and lie within its limit");
+  }
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    if (const auto excess = coupled_excess(parameters.law(m), system.part_of(m, std::span(safe_shape))))
+      throw InputError("in a safe shape, " + *excess);
+  }
 }
 
 void validate_mirrors(const System& system, const Parameters& parameters) {
   const std::size_t actuators = system.actuator_count();
   const std::span<const float> limits = parameters.limit;
   require(std::ranges::min(limits) >= std::numeric_limits<float>::min(), "each limit must be above 0");
-  require_within(parameters.offset, limits, "offset");
   if (!parameters.max_step.empty()) {
     const auto is_usable = [](float step, float limit) { return step == 0 || step >= limit * least_step_share / 2; };
     require(std::ranges::equal(parameters.max_step, limits, is_usable), "max_step is too small for its limit");
   }
-  const auto& shapes = parameters.safety.shapes;
-  for (std::size_t m = 0; m < shapes.size(); ++m) {
-    if (!shapes[m].empty())
-      require_within(shapes[m], limits.subspan(system.first_actuator(m), system.mirrors[m].actuators), "safe shape");
-  }
+  validate_limits(system, parameters);
   if (const auto& resumption = parameters.resumption) {
     require_array(resumption->command, actuators, "the command to resume from");
     const std::size_t states = std::min<std::size_t>(resumption->state.size() / actuators, history_depth);
@@ -155,18 +169,6 @@ bool has_history(const System& system, const Parameters& parameters) noexcept {
   return parameters.mode != LoopMode::reconstruct &&
          (parameters.pseudo_open_loop.product || !std::ranges::all_of(system.mirrors, is_plain) ||
           !std::ranges::all_of(parameters.laws, &MirrorLaw::is_integrator));
-}
-
-float usable_step(const Parameters& parameters, std::size_t actuator) noexcept {
-  if (parameters.max_step.empty() || parameters.max_step[actuator] == 0) return std::numeric_limits<float>::infinity();
-  const float limit = parameters.limit[actuator];
-  return std::nextafter(parameters.max_step[actuator] - (limit - std::nextafter(limit, 0.0F)) / 2, 0.0F);
-}
-
-std::vector<float> with_safe_shapes(const System& system, const Safety& safety, std::vector<float> command) {
-  for (std::size_t m = 0; m < safety.shapes.size(); ++m)
-    std::ranges::copy(safety.shapes[m], &command[system.first_actuator(m)]);
-  return command;
 }
 
 }  // namespace tau0

@@ -66,6 +66,8 @@ struct SensorCalibration : SensorScalars {
   std::vector<float> flat;       ///< One for each pixel.
   std::vector<float> reference;  ///< One for each slope.
   std::vector<float> spot;       ///< Weights or a template: one for all subapertures, or one for each.
+  /// The supervisor's, for each window or for none: it is dark at or below this flux, as it is at `min_flux`.
+  std::vector<float> floors;
 };
 
 /// What a mirror's control law has beside the gain and the leak.
@@ -74,7 +76,19 @@ struct MirrorLaw : MirrorScalars {
   std::vector<float> numerator{1};
   std::vector<float> denominator{1, -1};
   std::vector<float> offload;  ///< Its actuators × those of the offloaded mirror.
+  // Each of these may be empty.
+  std::vector<float> range;     ///< Each actuator's low, and then each one's high. `limit` is their largest magnitude.
+  std::vector<float> disabled;  ///< Not 0 for such an actuator.
+  std::vector<float> slaved;    ///< Likewise.
+  /// For each of the `neighbour_sides`: each actuator's neighbour within this mirror, or else the actuator itself.
+  std::vector<float> neighbours;
 
+  [[nodiscard]] bool has_coupled_limits() const noexcept { return max_difference > 0 || max_stroke > 0; }
+  [[nodiscard]] bool is_disabled(std::size_t a) const noexcept { return !disabled.empty() && disabled[a] != 0; }
+  [[nodiscard]] bool is_slaved(std::size_t a) const noexcept {
+    return !slaved.empty() && slaved[a] != 0 && !is_disabled(a);
+  }
+  [[nodiscard]] bool is_active(std::size_t a) const noexcept { return !is_disabled(a) && !is_slaved(a); }
   [[nodiscard]] bool is_integrator() const noexcept {
     return numerator.size() == 1 && numerator[0] == 1 && denominator.size() == 2 && denominator[1] == -1;
   }
@@ -96,10 +110,14 @@ struct Disturbance {
 
 /// When the supervisor steps in. A count of 0 turns a guard off.
 struct Safety {
-  double saturated_share = 0;  ///< A frame is saturated if more than this share of some mirror is at a limit.
-  std::uint32_t saturated_frames = 0;
-  std::uint32_t unsent_frames = 0;
+  double saturated_share = 0.5;  ///< A frame is saturated if more than this share of some mirror is at a limit.
+  std::uint32_t saturated_frames = 100;
+  std::uint32_t unsent_frames = 1000;
   std::vector<std::vector<float>> shapes;  ///< For each mirror, or for none. A mirror without one has an empty one.
+  std::uint32_t runaway_frames = 100;
+  std::uint32_t frozen_frames = 5;
+  double min_light = 0.05;
+  double walk_share = 0.05;
 
   [[nodiscard]] bool has_shapes() const noexcept {
     return std::ranges::any_of(shapes, [](const auto& shape) { return !shape.empty(); });
@@ -129,7 +147,10 @@ struct Parameters : LoopScalars {
   std::vector<MirrorLaw> laws;  ///< For each mirror, or for none.
   PseudoOpenLoop pseudo_open_loop;
 
-  [[nodiscard]] MirrorLaw law(std::size_t mirror) const { return laws.empty() ? MirrorLaw{} : laws[mirror]; }
+  [[nodiscard]] const MirrorLaw& law(std::size_t mirror) const {
+    static const MirrorLaw standard;
+    return laws.empty() ? standard : laws[mirror];
+  }
 
   /// Without the disturbance.
   [[nodiscard]] float base(std::size_t actuator) const noexcept {
@@ -139,20 +160,6 @@ struct Parameters : LoopScalars {
 
 /// Whether the control law needs more history than the plain integrator's one state.
 bool has_history(const System& system, const Parameters& parameters) noexcept;
-
-/// A smaller share of the limit would be lost in the rounding of f32.
-constexpr double least_step_share = 1e-6;
-
-/// `max_step`, less the most that rounding can add to a step within the limit; infinite if there is none.
-float usable_step(const Parameters& parameters, std::size_t actuator) noexcept;
-
-/// The command with each safe shape in its mirror's place.
-std::vector<float> with_safe_shapes(const System& system, const Safety& safety, std::vector<float> command);
-
-/// What the mirrors are taken to have before the first command: their safe shapes, or else their offsets.
-inline std::vector<float> shape_at_start(const System& system, const Parameters& parameters) {
-  return with_safe_shapes(system, parameters.safety, parameters.offset);
-}
 
 /// The index of the first value that is not finite, or the size if there is none.
 std::size_t first_non_finite(std::span<const float> values) noexcept;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,7 @@ struct Mirror {
   std::uint32_t actuators = 0;
   bool removes_piston = false;
   std::optional<std::size_t> offloaded_mirror;  ///< The mirror that is offloaded onto this one.
+  bool keeps_shape = false;                     ///< The supervisor does not park it.
 };
 
 struct System {
@@ -73,6 +75,10 @@ struct System {
     std::size_t count = 0;
     for (std::size_t m = 0; m < mirror; ++m) count += mirrors[m].actuators;
     return count;
+  }
+  template <class Value>
+  [[nodiscard]] std::span<Value> part_of(std::size_t mirror, std::span<Value> command) const noexcept {
+    return command.subspan(first_actuator(mirror), mirrors[mirror].actuators);
   }
 };
 

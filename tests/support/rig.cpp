@@ -15,7 +15,11 @@ std::string Result::outcome() const {
 void Recorder::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
                        std::span<const float> command) noexcept {
   const std::size_t index = count_.load(std::memory_order_relaxed);
-  results_.at(index) = {record, delivery, {slopes.begin(), slopes.end()}, {command.begin(), command.end()}};
+  results_.at(index) = {record,
+                        delivery,
+                        {slopes.begin(), slopes.end()},
+                        {command.begin(), command.end()},
+                        {delivery.fluxes.begin(), delivery.fluxes.end()}};
   const bool was_blocked = is_blocked;  // A test that sets it on seeing this record means the next one.
   count_.store(index + 1, std::memory_order_release);
   while (was_blocked && is_blocked) nap_ns(ns_per_ms);
@@ -72,7 +76,7 @@ void Rig::write(std::uint32_t number, const Frames& frames) {
 
 void Rig::check(const Result& result, const Frames& frames) {
   for (std::size_t s = 0; s < frames.size(); ++s) model_->measure(s, frames[s].data());
-  const Result expected{{.verdict = model_->control(result.record.frame)}};
+  const Result expected{{.verdict = model_->control(result.record.frame, result.record.guard)}};
   REQUIRE(result.outcome() == expected.outcome());
   CHECK(int{result.record.verdict.sensor} == int{expected.record.verdict.sensor});
   CHECK_FALSE(result.record.verdict.late);
@@ -80,6 +84,13 @@ void Rig::check(const Result& result, const Frames& frames) {
 
   CHECK(result.record.verdict.dark_windows == expected.record.verdict.dark_windows);
   CHECK(worst_error(result.slopes, model_->slopes()) <= 1e-4);
+  for (std::size_t s = 0; s < frames.size(); ++s) {
+    const auto own = [&](auto all) {
+      return all.subspan(system.first_slope(s), system.sensors[s].subapertures.size());
+    };
+    if (has_pixels(system.sensors[s].type))
+      CHECK(norm_error(own(std::span(result.fluxes)), own(model_->fluxes())) <= 1e-4);
+  }
   if (system.precision == Precision::f32) {
     CHECK(worst_error(result.command, model_->command()) <= 1e-4);
   } else {

@@ -18,6 +18,7 @@ struct Result {
   Delivery delivery;
   std::vector<float> slopes;
   std::vector<float> command;
+  std::vector<float> fluxes;
 
   [[nodiscard]] std::string outcome() const;
 };
@@ -63,6 +64,7 @@ class Rig {
   [[nodiscard]] Engine& engine() noexcept { return *engine_; }
   [[nodiscard]] CommandRingHeader& words() noexcept { return wiring_->commands().header(); }
   [[nodiscard]] FrameWriter& writer(std::size_t sensor) noexcept { return sources_[sensor]->writer(); }
+  [[nodiscard]] FrameRing ring(std::size_t sensor) const noexcept { return sources_[sensor]->ring(); }
 
   const System system;
   Recorder recorder;

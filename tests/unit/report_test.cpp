@@ -18,19 +18,17 @@ class Run {
     for (int i = 0; i < count; ++i) {
       const std::int64_t first_ns = ++frames_ * 1'000'000;
       const std::int64_t last_ns = first_ns + readout_us * 1000;
-      tally_.observe({.first_pixel_ns = first_ns, .last_pixel_ns = last_ns}, {last_ns + tail_us * 1000, sink_fails},
-                     std::vector(20, 3.0F), {});
+      tally_.observe({.first_pixel_ns = first_ns, .last_pixel_ns = last_ns}, {last_ns + tail_us * 1000, sink_fails}, 3);
     }
     return *this;
   }
   Run& lost(std::uint32_t count, Verdict verdict) {
     frames_ += count;
-    tally_.observe({.count = count, .verdict = verdict}, {}, {}, {});
+    tally_.observe({.count = count, .verdict = verdict}, {}, 0);
     return *this;
   }
   Run& stamped(std::int64_t arrival_ns) {
-    tally_.observe({.first_pixel_ns = arrival_ns, .last_pixel_ns = arrival_ns}, {++frames_ * 1'000'000},
-                   std::vector(1, 0.0F), {});
+    tally_.observe({.first_pixel_ns = arrival_ns, .last_pixel_ns = arrival_ns}, {++frames_ * 1'000'000}, 0);
     return *this;
   }
   Run& late(std::uint32_t count) { return lost(count, {.outcome = Outcome::dropped_skipped, .late = true}); }

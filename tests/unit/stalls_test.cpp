@@ -63,7 +63,7 @@ class ScriptedRun {
               usage_.sleeps + mishap.counted.sleeps, usage_.page_faults + mishap.counted.page_faults};
     const std::int64_t gap_ns = (10 + mishap.compute_us + mishap.away_us) * ns_per_us;
     const Delivery delivery{time_ns_, false, time_ns_ - ns_per_us, gap_ns, time_ns_ - gap_ns};
-    tally_.observe(record, delivery, std::vector(1, 0.0F), {});
+    tally_.observe(record, delivery, 0);
     worst_.add(tally_.latest(), delivery, usage_);
     return *this;
   }

@@ -237,8 +237,9 @@ TEST_CASE("it walks at the frame limit too") {
   });
 }
 
-TEST_CASE("a mirror is left alone if it has no safe shape, or never got a command") {
+TEST_CASE("a mirror is left alone if it is to keep its shape, or never got a command") {
   Loop bare;
+  bare.config.system.mirrors[0].keeps_shape = true;
   bare.config.parameters.safety.shapes = {{}};
   bare.config.parameters.offset = {safe_shape};
   bare.start(false);
@@ -358,7 +359,7 @@ TEST_CASE("a lasting run of held and dropped frames opens the loop") {
   });
 }
 
-TEST_CASE("no guard acts unless it is configured") {
+TEST_CASE("a short saturation and a few held frames trip no guard") {
   Loop loop;
   loop.start(false);
   loop.feed(-100, 30);

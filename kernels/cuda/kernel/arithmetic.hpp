@@ -56,15 +56,20 @@ struct Arithmetic {
     }
   }
 
-  /// For a whole warp: the sum of a band's weights.
-  TAU0_DEVICE static float weight_of(const Workspace& workspace, const Band& band) noexcept {
+  /// For a whole warp.
+  TAU0_DEVICE static WeightSums weights_of(const Workspace& workspace, const Band& band, const float* tables) noexcept {
     const auto* weights = reinterpret_cast<const Chunk*>(workspace.weights + band.first_subaperture);
-    float sum = 0;
+    const float cap = workspace.light_cap(band, tables);
+    std::array<float, 2> sums{};
     for (std::uint32_t c = lane(); c < divide_up(band.subapertures, 4U); c += warp_size) {
-      const Chunk w = Gpu::load_chunk(weights + c);
-      sum += (Gpu::as_float(w.a) + Gpu::as_float(w.b)) + (Gpu::as_float(w.c) + Gpu::as_float(w.d));
+      const Chunk chunk = Gpu::load_chunk(weights + c);
+      const std::array w{Gpu::as_float(chunk.a), Gpu::as_float(chunk.b), Gpu::as_float(chunk.c),
+                         Gpu::as_float(chunk.d)};
+      sums[0] += (w[0] + w[1]) + (w[2] + w[3]);
+      sums[1] += (fminf(w[0], cap) + fminf(w[1], cap)) + (fminf(w[2], cap) + fminf(w[3], cap));
     }
-    return Gpu::warp_sum(std::array{sum})[0];
+    sums = Gpu::warp_sum(sums);
+    return {sums[0], sums[1]};
   }
 
  private:

@@ -16,11 +16,11 @@ struct ActuatorCommand {
 
 /// For actuator `a`, whose sum for sensor s is at `sums[s * stride]`.
 TAU0_DEVICE ActuatorCommand control_actuator(const LawWork& law, std::span<const SensorLayout> sensors,
-                                             const float* weights, const float* sums, std::size_t stride,
+                                             const WeightSums* weights, const float* sums, std::size_t stride,
                                              std::uint32_t a) noexcept {
   const float correction = reconstruct<ScalarLanes>(law, a, sensors.size(), [&](std::size_t s) {
     return SensorTerm{sums + s * stride, law.tables + sensors[s].row_scale + a,
-                      flux_factor(sensors[s], weights[s], law.tables)};
+                      flux_factor(sensors[s], weights[s].plain, law.tables)};
   });
   float command = 0;
   float fault = 0;
@@ -49,14 +49,14 @@ struct BlockThreads {
     return Gpu::warp_sum(std::array{sum})[0];
   }
 
-  TAU0_DEVICE static float sum(const float* values, std::uint32_t size) noexcept {
+  template <class Term>
+  TAU0_DEVICE static float sum(std::uint32_t size, Term term) noexcept {
     constexpr std::uint32_t in_flight = 8;
     float own = 0;
     for (std::uint32_t i = Base::lane(); i < size; i += in_flight * warp_size) {
       std::array<float, in_flight> loaded{};
       TAU0_UNROLL
-      for (std::uint32_t k = 0; k < in_flight; ++k)
-        loaded[k] = i + k * warp_size < size ? values[i + k * warp_size] : 0;
+      for (std::uint32_t k = 0; k < in_flight; ++k) loaded[k] = i + k * warp_size < size ? term(i + k * warp_size) : 0;
       TAU0_UNROLL
       for (const float value : loaded) own += value;
     }

@@ -125,7 +125,7 @@ class Dispatcher {
   }
 
   TAU0_DEVICE void update_history(HistoryUpdate update) noexcept {
-    for (std::uint32_t phase = 0; phase < history_phases; ++phase)
+    for (std::uint32_t phase = 0; phase < phases_of(update); ++phase)
       execute({.task = Task::update_history, .first_band = phase, .end_band = static_cast<std::uint32_t>(update)});
   }
 

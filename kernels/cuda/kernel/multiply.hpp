@@ -30,9 +30,10 @@ class TileMultiplier : Arithmetic<Gpu> {
     resident_ = 0;
   }
 
-  /// For the whole block: adds the product to `sums`, and the band's weights to `weight`. If a band was prefetched, it
+  /// For the whole block: adds the product to `sums`, and the band's weights to `weights`. If a band was prefetched, it
   /// must be this one.
-  TAU0_DEVICE void multiply(const Chunk* matrix, const Band& band, float* sums, float& weight) noexcept {
+  TAU0_DEVICE void multiply(const Chunk* matrix, const float* tables, const Band& band, float* sums,
+                            WeightSums& weights) noexcept {
     const auto* columns = reinterpret_cast<const Chunk*>(arguments_.workspace.columns + band.first_column);
     const std::uint32_t slope_chunks = round_up(band.columns, band_alignment) / 4;
     for (std::uint32_t c = Gpu::thread_index(); c < slope_chunks; c += Gpu::thread_count()) {
@@ -51,8 +52,8 @@ class TileMultiplier : Arithmetic<Gpu> {
     }
     // Every block sums the weights for itself, which is cheaper than one more hand-off.
     if (warp() == warps() - 1) {
-      const float sum = Base::weight_of(arguments_.workspace, band);
-      if (lane() == 0) weight += sum;
+      const WeightSums own = Base::weights_of(arguments_.workspace, band, tables);
+      if (lane() == 0) weights.add(own);
     }
     resident_ = 0;
     Gpu::sync_block();

@@ -110,7 +110,7 @@ struct SharedLayout {
 
 struct alignas(16) BlockHeader {
   std::uint64_t request;
-  std::array<float, max_sensors> weights;
+  std::array<WeightSums, max_sensors> weights;
 };
 
 struct KernelArguments {

@@ -55,10 +55,10 @@ class Steps : Arithmetic<Gpu> {
   }
 
   /// For the whole block: each sensor's weight.
-  [[nodiscard]] TAU0_DEVICE const float* weigh() const noexcept {
-    auto* weights = reinterpret_cast<float*>(Gpu::shared_memory());
+  [[nodiscard]] TAU0_DEVICE const WeightSums* weigh() const noexcept {
+    auto* weights = reinterpret_cast<WeightSums*>(Gpu::shared_memory());
     for (std::size_t b = Base::warp(); b < in_.bands.size(); b += Base::warps()) {
-      const float weight = Base::weight_of(in_.workspace, in_.bands[b]);
+      const WeightSums weight = Base::weights_of(in_.workspace, in_.bands[b], in_.bank.tables);
       if (Base::lane() == 0) weights[in_.bands[b].sensor] = weight;
     }
     Gpu::sync_block();
@@ -68,7 +68,7 @@ class Steps : Arithmetic<Gpu> {
   TAU0_DEVICE void control() const noexcept {
     if (Gpu::block_index() * Gpu::thread_count() >= in_.actuators) return;
     const LawWork law = in_.workspace.law_work(in_.bank.tables, *in_.frame_parameters, in_.state, in_.next_state);
-    const float* weights = weigh();
+    const WeightSums* weights = weigh();
     if (thread() == 0) *in_.verdict = check_sensors(in_.workspace.sensors, weights, in_.bank.tables);
     for (std::uint32_t a = thread(); a < in_.actuators; a += threads()) {
       const auto command = control_actuator(law, in_.workspace.sensors, weights, in_.sums + a, in_.actuators, a);

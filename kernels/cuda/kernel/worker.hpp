@@ -80,7 +80,7 @@ class Worker {
   TAU0_DEVICE void prepare_next_frame() noexcept {
     const std::size_t count = sensors().size() * arguments_.rows_per_block;
     for (std::size_t i = Gpu::thread_index(); i < count; i += Gpu::thread_count()) sums(0)[i] = 0;
-    if (Gpu::thread_index() < max_sensors) header().weights[Gpu::thread_index()] = 0;
+    if (Gpu::thread_index() < max_sensors) header().weights[Gpu::thread_index()] = {};
     tiles_.prefetch(matrix_, arguments_.loop.bands[0]);
   }
 
@@ -148,7 +148,7 @@ class Worker {
 
     for (std::uint32_t b = request.first_band; b < request.end_band; ++b) {
       const Band band = arguments_.loop.bands[b];
-      tiles_.multiply(matrix_, band, sums(band.sensor), header().weights[band.sensor]);
+      tiles_.multiply(matrix_, arguments_.tables[request.bank], band, sums(band.sensor), header().weights[band.sensor]);
     }
     if (request.end_band < arguments_.loop.bands.size())
       tiles_.prefetch(matrix_, arguments_.loop.bands[request.end_band]);

@@ -16,6 +16,8 @@ namespace {
 
 // Not for ever, because an engine takes up no change in the middle of a frame.
 constexpr std::chrono::seconds lock_step_frame_timeout{10};
+constexpr std::chrono::microseconds default_silence_timeout{2'000'000};
+constexpr double least_default_unsent_frames = 200;
 
 void require_unique_names(const std::vector<JsonNode>& nodes) {
   std::set<std::string> names;
@@ -46,7 +48,10 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   root.read("frame_timeout_us", system.frame_timeout);
   root.read("safety.max_skew", system.max_skew);
   if (config.is_lock_step) system.max_skew = 0;
-  if (!config.is_lock_step) root.read("safety.silence_us", config.silence_timeout);
+  config.silence_timeout = std::max(default_silence_timeout, system.frame_timeout);
+  root.read("safety.silence_us", config.silence_timeout);
+  if (config.is_lock_step) config.silence_timeout = {};
+  config.parks_open_loop = root.find_path("safety.silence_us").has_value();
   // The supervisor can take the mirrors over only between two frames.
   if (config.silence_timeout.count() > 0) system.frame_timeout = std::min(system.frame_timeout, config.silence_timeout);
 
@@ -107,6 +112,7 @@ Config load_config(const std::filesystem::path& path, Role role) {
   const auto mirrors = root.at("mirrors").items();
   for (const JsonNode& node : mirrors) {
     system.mirrors.push_back({node.at("name").text(), node.at("actuators").as<std::uint32_t>()});
+    node.read("keep_shape", system.mirrors.back().keeps_shape);
     config.sinks.push_back(read_sink(node));
   }
   config.sensor_ranks = read_ranks(sensors);
@@ -116,6 +122,9 @@ Config load_config(const std::filesystem::path& path, Role role) {
 
   check_memory(config, role);
   config.parameters = default_parameters(system);
+  Safety& safety = config.parameters.safety;
+  safety.unsent_frames = static_cast<std::uint32_t>(std::max(system.rate_hz, least_default_unsent_frames));
+  if (root.find_path("safety.saturated_frames")) safety.saturated_share = 0;  // Then any actuator counts.
   config.conventions = Conventions::read(root, system);
   read_live_values(root, system, config.conventions, config.parameters);
   if (const auto& sequence = config.parameters.disturbance.sequence)

@@ -27,6 +27,7 @@ struct Config {
   std::vector<unsigned> sensor_ranks;  ///< For each sensor, or for none.
   Budget budget;
   std::chrono::microseconds silence_timeout{0};  ///< After this the supervisor takes over; 0 for never.
+  bool parks_open_loop = true;                   ///< If not, only where a mirror has a safe shape.
   bool is_lock_step = false;  ///< The frames are the only clock, so a pause between them is no fault.
   TelemetryPlan telemetry;
   double readout_us = 0;         ///< For the simulator.

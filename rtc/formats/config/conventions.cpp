@@ -124,6 +124,25 @@ std::optional<StoredOrder> ActuatorAxes::order_in(const Shape& shape) const {
   return std::nullopt;
 }
 
+std::vector<float> ActuatorAxes::neighbours() const {
+  const std::optional<CellMap>& grid = grids_.at(0);
+  if (!grid) return {};
+  const std::size_t width = grid->shape[1];
+  std::vector<std::optional<std::size_t>> actuator_at(cells_);
+  for (std::size_t a = 0; a < count(); ++a) actuator_at[grid->cells[a]] = a;
+  std::vector<float> result(neighbour_sides * count());
+  for (std::size_t a = 0; a < count(); ++a) {
+    const std::size_t cell = grid->cells[a];
+    // Above the first row, the difference wraps round to a large number.
+    const std::array beside{cell % width > 0 ? cell - 1 : cell, (cell + 1) % width > 0 ? cell + 1 : cell, cell - width,
+                            cell + width};
+    for (std::size_t side = 0; side < neighbour_sides; ++side)
+      result[side * count() + a] =
+          static_cast<float>(beside[side] < cells_ ? actuator_at[beside[side]].value_or(a) : a);
+  }
+  return result;
+}
+
 std::string ActuatorAxes::hint_for(const Shape& shape) const {
   const Shape axes = squeezed(shape);
   if (grids_.size() == 1 && grids_[0])

@@ -115,6 +115,8 @@ void check_value(const JsonNode& node, const Key& key) {
     case ValueType::array: static_cast<void>(node.array_name()); break;
     case ValueType::array_or_number:
     case ValueType::coefficients:
+    case ValueType::range:
+    case ValueType::actuator_mask:
     case ValueType::object: break;  // Each is refused as it is read.
   }
 }

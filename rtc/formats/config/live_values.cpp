@@ -52,60 +52,6 @@ void read_by_row(const JsonNode& node, const LiveKey& key, const System& system,
   }
 }
 
-/// Holds one mirror's shapes and step against its limit.
-class LimitCheck {
- public:
-  LimitCheck(JsonNode node, const System& system, std::size_t mirror, const Parameters& set)
-      : node_(std::move(node)),
-        first_(system.first_actuator(mirror)),
-        count_(system.mirrors[mirror].actuators),
-        limit_(set.limit[first_]) {}
-
-  void apply(Parameters& set, std::span<float> safe_shape) const {
-    fit("offset", std::span(set.offset).subspan(first_, count_));
-    for (std::size_t a = 0; a < count_; ++a) {
-      const float base = set.base(first_ + a);
-      if (!is_within(base)) refuse({"user_offset", "offset"}, "offset + user_offset", base, a);
-    }
-    if (const float step = set.max_step[first_]; step != 0 && step < toward_zero(0.999 * least_step_share * limit_)) {
-      node_.at(node_.find("max_step") ? "max_step" : "limit")
-          .fail(
-              fmt::format("max_step is {:g}, but needs to be at least a millionth of the limit of {:g}", step, limit_),
-              "f32 cannot take smaller steps");
-    }
-    fit("safe_shape", safe_shape);
-  }
-
- private:
-  /// One step of f32 beyond, so that a value which is written like the limit passes.
-  [[nodiscard]] bool is_within(float value) const { return std::abs(value) <= std::nextafter(limit_, INFINITY); }
-
-  void fit(const char* key, std::span<float> values) const {
-    for (std::size_t a = 0; a < values.size(); ++a) {
-      if (!is_within(values[a])) refuse({key}, key, values[a], a);
-      values[a] = std::clamp(values[a], -limit_, limit_);
-    }
-  }
-
-  /// Blames the first of these keys that the document has, or else the limit.
-  [[noreturn]] void refuse(std::initializer_list<const char*> keys, const std::string& what, float value,
-                           std::size_t actuator) const {
-    for (const char* key : keys) {
-      const auto node = node_.find(key);
-      if (!node) continue;
-      const std::string found = node->is_text() ? node->text() + " has" : "found";
-      node->fail(fmt::format("{} {} for actuator {}, but needs to stay within the limit of ±{:g}",
-                             keys.size() > 1 ? what + " comes to" : found, value, actuator, limit_));
-    }
-    node_.at("limit").fail(fmt::format("found {:g}, but {} is {} for actuator {}", limit_, what, value, actuator));
-  }
-
-  JsonNode node_;
-  std::size_t first_;
-  std::size_t count_;
-  float limit_;
-};
-
 /// A new sequence starts from the defaults of its other keys.
 void read_sequence(const JsonNode& root, const ActuatorAxes& axes, Disturbance& disturbance) {
   if (const auto node = root.find_path("disturbance.sequence"))
@@ -137,13 +83,8 @@ void read_live_values(const JsonNode& root, const System& system, const Conventi
     read_centroider_values(sensors[s], system.sensors[s], set.sensors[s]);
   }
   const auto mirrors = root.at("mirrors").items();
-  for (std::size_t m = 0; m < mirrors.size(); ++m) {
-    std::vector<float>& safe_shape = set.safety.shapes.at(m);
-    if (const auto node = mirrors[m].find("safe_shape"))
-      safe_shape =
-          node->is_null() ? std::vector<float>() : read_mirror_shape(*node, conventions.actuators.of_mirror(m));
-    LimitCheck(mirrors[m], system, m, set).apply(set, safe_shape);
-  }
+  for (std::size_t m = 0; m < mirrors.size(); ++m)
+    read_limits(mirrors[m], system, m, conventions.actuators.of_mirror(m), set);
   read_filters(root, set.laws);
 }
 

@@ -33,6 +33,10 @@ void read_law_structure(const JsonNode& root, System& system);
 /// Only the keys that the document has. There is a law for each mirror.
 void read_filters(const JsonNode& root, std::span<MirrorLaw> laws);
 
+/// Reads the keys of a mirror that the table alone cannot, once the others are read, and checks its shapes.
+void read_limits(const JsonNode& node, const System& system, std::size_t mirror, const ActuatorAxes& axes,
+                 Parameters& set);
+
 /// Reads the keys of a configuration, or of a change, that can be set while the loop runs; all but the matrix.
 /// A key that the document lacks keeps its value. `sensors` and `mirrors` have an entry for each. A new interaction
 /// matrix leaves the POLC product null: see `multiply_out`.

@@ -26,7 +26,7 @@ using nlohmann::json;
   throw InputError(fmt::format("{:.200}: unknown key, or one that cannot change while the loop runs", text), hint);
 }
 
-/// What is not a number, true, false, null or a filter's list stays text, so that the error names its key.
+/// What is not a number, true, false, null or a list that its key takes stays text, so that the error names its key.
 json value_of(const Setting& setting) {
   const std::size_t first_plain = takes_list(setting.key) && setting.text.starts_with('[') ? 1 : 0;
   if (!setting.upload.empty() || setting.text.find_first_of("[{", first_plain) != std::string::npos)
@@ -39,7 +39,9 @@ json value_of(const Setting& setting) {
 
 bool takes_list(std::string_view key) {
   return std::ranges::any_of(parameter_table(), [&](const KeyRow& row) {
-    return row.type == ValueType::coefficients && key.ends_with(fmt::format(".{}", row.leaf()));
+    const bool is_list =
+        row.type == ValueType::coefficients || row.type == ValueType::range || row.type == ValueType::actuator_mask;
+    return is_list && key.ends_with(fmt::format(".{}", row.leaf()));
   });
 }
 
@@ -80,7 +82,7 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
     words.push_back(fmt::format("{}={:.60}", key.text(), setting.text));
   }
   const JsonNode root = JsonNode::of(std::move(document), [&](const std::string& key, const std::string& text) {
-    if (uploads.at(key).empty()) {
+    if (!uploads.contains(key) || uploads.at(key).empty()) {
       throw InputError(fmt::format("found \"{}\", which is neither a finite number nor an uploaded array", text),
                        "the controller opens no file by its name");
     }

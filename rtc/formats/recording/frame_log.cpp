@@ -26,6 +26,7 @@ std::vector<Column> frame_columns(const System& system) {
           {"SENSOR", 'K', {1}, "the one at fault, or -1"},
           {"LATE"},
           {"SEND_FAILED"},
+          {"GUARD", 'K', {1}, "what the guards did, as bits"},
           {"OUTCOME", 'A', {outcome_width}},
           {"MODE", 'A', {mode_width}},
           {"SLOPES", 'E', {system.slope_count()}},
@@ -106,7 +107,7 @@ void FrameLog::take_entry() {
            static_cast<std::int64_t>(head.serial), head.frame, head.count, static_cast<std::int64_t>(head.version),
            head.utc_ns, head.first_pixel_ns, head.last_pixel_ns, head.sent_ns, head.closed_frames, head.dark_windows,
            head.saturated, head.sensor == no_sensor ? -1 : head.sensor, has(EntryHead::is_late),
-           has(EntryHead::has_failed)})
+           has(EntryHead::has_failed), head.guard().bits})
     row.put(value);
   row.put(outcome_names.at(static_cast<std::size_t>(head.outcome)), outcome_width);
   row.put(name_of(head.mode), mode_width);

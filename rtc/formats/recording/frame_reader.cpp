@@ -54,6 +54,7 @@ void FrameReader::read_head(FitsTable& table, std::size_t row) {
                  .sensor = static_cast<std::uint8_t>(whole("SENSOR"))};
   if (whole("LATE") != 0) frame_.head.flags |= EntryHead::is_late;
   if (whole("SEND_FAILED") != 0) frame_.head.flags |= EntryHead::has_failed;
+  if (table.has("GUARD")) frame_.head.flags |= static_cast<std::uint8_t>(whole("GUARD") & GuardAction::all_bits);
 }
 
 void FrameReader::read_pixels() {

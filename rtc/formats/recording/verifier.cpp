@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <cmath>
 
 #include "rtc/formats/recording/frame_reader.hpp"
+#include "rtc/model/limits.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
 
 namespace tau0::recording {
@@ -15,7 +15,7 @@ constexpr const char* bad_checksum = "its pixels do not match their checksum";
 
 std::string first_difference(const char* name, std::span<const float> recorded, std::span<const float> replayed) {
   for (std::size_t i = 0; i < recorded.size(); ++i) {
-    if (std::bit_cast<std::uint32_t>(recorded[i]) != std::bit_cast<std::uint32_t>(replayed[i]))
+    if (recorded[i] != replayed[i])  // They are finite, and the sign of a zero only marks a dark window.
       return fmt::format("{} {} was recorded as {}, but replays as {}", name, i, recorded[i], replayed[i]);
   }
   return {};
@@ -75,7 +75,9 @@ class ReplayState {
     command_ = frame.command;
     if (set.mode == LoopMode::hold) return;
     std::vector<float> state(command_.size());
-    const float* disturbance = disturbance_at(set.disturbance, frame.head.frame, state.size());
+    const float* disturbance = frame.head.guard().has(GuardAction::mutes)
+                                   ? nullptr
+                                   : disturbance_at(set.disturbance, frame.head.frame, state.size());
     for (std::size_t a = 0; set.mode == LoopMode::closed && a < state.size(); ++a)
       state[a] = command_[a] - (disturbance == nullptr ? set.base(a) : set.base(a) + disturbance[a]);
     states_.insert(states_.begin(), state.begin(), state.end());
@@ -211,7 +213,7 @@ class Verifier {
       shift_ = shift;
       is_engine_current_ = true;
     }
-    return loop_->step([&](std::size_t sensor) { return std::span(frame.pixels[sensor]); });
+    return loop_->step([&](std::size_t sensor) { return std::span(frame.pixels[sensor]); }, frame.head.guard());
   }
 
   void note_difference(const EntryHead& head, const std::string& text) {

@@ -114,8 +114,11 @@ void lay_out_tables(const System& system, BandPlan& plan) {
   plan.tables.reference = take(plan.padded_columns + band_alignment);
   plan.tables.bias = take(plan.actuators);
   plan.tables.base = take(plan.actuators);
-  plan.tables.limit = take(plan.actuators);
-  plan.tables.step = take(plan.actuators);
+  plan.tables.floor = take(plan.padded_columns + band_alignment);
+  TableLayout& at = plan.tables;
+  for (std::size_t* row : {&at.low, &at.high, &at.step, &at.walk_step, &at.offset, &at.is_active, &at.is_slaved})
+    *row = take(plan.actuators);
+  plan.tables.neighbours = take(std::size_t{neighbour_sides} * plan.padded_actuators);
   plan.tables.direct = take(plan.actuators);
   plan.tables.stride = plan.padded_actuators;
   plan.tables.resumed = take((2 + history_depth) * plan.tables.stride);
@@ -139,6 +142,7 @@ void lay_out_tables(const System& system, BandPlan& plan) {
                             .removes_piston = mirror.removes_piston,
                             .takes_offload = mirror.offloaded_mirror.has_value(),
                             .scalars = take_bytes(sizeof(MirrorScalars)),
+                            .coupled_limits = take_bytes(sizeof(CoupledLimits)),
                             .filter = take(std::size_t{2} * history_depth),
                             .offload = take(mirror.offloaded_mirror ? mirror.actuators * plan.tables.stride : 0)});
   }

@@ -58,8 +58,16 @@ struct MirrorLayout {
   bool takes_offload = false;
   // Offsets into the tables.
   std::size_t scalars = 0;  ///< Its MirrorScalars.
+  std::size_t coupled_limits = 0;
   std::size_t filter = 0;   ///< What each past state is multiplied by, and then each past input.
   std::size_t offload = 0;  ///< A row for each of its actuators, over all mirrors' padded ones; times the gain.
+};
+
+/// Less what rounding can add. FLT_MAX or more where there is none.
+struct CoupledLimits {
+  float difference = 0;
+  float stroke = 0;
+  float active_actuators = 0;  ///< At least 1.
 };
 
 /// The kinds of the filter stage.
@@ -74,6 +82,7 @@ struct TableHeader {
   LoopScalars scalars;
   FilterKind filter{};
   LoopMode mode{};
+  bool has_bounds = false;
 };
 
 /// "The tables" are one array of floats with a whole parameter set but its matrix. These are offsets into it.
@@ -82,10 +91,18 @@ struct TableLayout {
   std::size_t reference = 0;  ///< Per column.
   std::size_t bias = 0;       ///< Per actuator: R·reference over the normalised sensors.
   std::size_t base = 0;       ///< Per actuator.
-  std::size_t limit = 0;      ///< Per actuator.
-  std::size_t step = 0;       ///< Per actuator.
-  std::size_t direct = 0;     ///< Per actuator: the first coefficient of its numerator.
-  std::size_t resumed = 0;    ///< A state and a last command to start from, and behind them the past states.
+  std::size_t floor = 0;      ///< Per column: at a window's x, the flux at or below which it is dark.
+  // Per actuator: its ActuatorLimits, and what bounds.hpp needs.
+  std::size_t low = 0;
+  std::size_t high = 0;
+  std::size_t step = 0;
+  std::size_t walk_step = 0;
+  std::size_t offset = 0;
+  std::size_t is_active = 0;
+  std::size_t is_slaved = 0;
+  std::size_t neighbours = 0;  ///< A row for each side.
+  std::size_t direct = 0;      ///< Per actuator: the first coefficient of its numerator.
+  std::size_t resumed = 0;     ///< A state and a last command to start from, and behind them the past states.
   std::size_t size = 0;
   /// From one row of actuators to the next: from a state to its last command, and within a filter's history.
   std::size_t stride = 0;

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <numeric>
+
+#include "rtc/model/limits.hpp"
 
 namespace tau0 {
 namespace {
@@ -17,7 +18,8 @@ void pack_struct(const Struct& value, float& place) noexcept {
 
 // The integrator with no memory, no base, no limit and a gain of −1 gives R·s, bit for bit.
 TableHeader header_of(const System& system, const Parameters& parameters) noexcept {
-  TableHeader header{static_cast<const LoopScalars&>(parameters), FilterKind::frozen, parameters.mode};
+  TableHeader header{static_cast<const LoopScalars&>(parameters), FilterKind::frozen, parameters.mode,
+                     has_bounds(parameters)};
   switch (parameters.mode) {
     case LoopMode::open:
     case LoopMode::hold:
@@ -30,14 +32,45 @@ TableHeader header_of(const System& system, const Parameters& parameters) noexce
   return header;
 }
 
-void pack_base_and_limits(const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
-  const bool only_reconstructs = parameters.mode == LoopMode::reconstruct;
-  for (std::size_t a = 0; a < plan.actuators; ++a) {
-    tables[plan.tables.base + a] = only_reconstructs ? 0 : parameters.base(a);
-    tables[plan.tables.limit + a] = only_reconstructs ? std::numeric_limits<float>::max() : parameters.limit[a];
-    tables[plan.tables.step + a] =
-        only_reconstructs ? std::numeric_limits<float>::infinity() : usable_step(parameters, a);
+void pack_base_and_limits(const System& system, const BandPlan& plan, const Parameters& parameters,
+                          std::span<float> tables) {
+  const TableLayout& at = plan.tables;
+  ActuatorLimits limits(system, parameters);
+  for (std::size_t a = 0; a < plan.actuators; ++a) tables[at.base + a] = parameters.base(a);
+  if (parameters.mode == LoopMode::reconstruct) {
+    std::fill_n(&tables[at.base], plan.actuators, 0.0F);
+    std::ranges::fill(limits.low, -FLT_MAX);
+    std::ranges::fill(limits.high, FLT_MAX);
+    std::ranges::fill(limits.step, INFINITY);
   }
+  for (std::size_t m = 0; m < plan.mirrors.size(); ++m) {
+    // Coupled limits can stall a walk, so its end cannot be told from the steps.
+    if (parameters.mode == LoopMode::open && parameters.law(m).has_coupled_limits())
+      std::ranges::copy(system.part_of(m, std::span(limits.walk_step)), &limits.step[plan.mirrors[m].first]);
+  }
+  std::ranges::copy(limits.low, &tables[at.low]);
+  std::ranges::copy(limits.high, &tables[at.high]);
+  std::ranges::copy(limits.step, &tables[at.step]);
+  std::ranges::copy(limits.walk_step, &tables[at.walk_step]);
+  std::ranges::copy(parameters.offset, &tables[at.offset]);
+}
+
+void pack_coupling(const TableLayout& at, const MirrorLayout& mirror, const MirrorLaw& law, float limit,
+                   std::span<float> tables) {
+  const std::size_t count = mirror.end - mirror.first;
+  float active = 0;
+  for (std::size_t a = 0; a < count; ++a) {
+    active += tables[at.is_active + mirror.first + a] = law.is_active(a) ? 1 : 0;
+    tables[at.is_slaved + mirror.first + a] = law.is_slaved(a) ? 1 : 0;
+    for (std::size_t side = 0; side < neighbour_sides; ++side) {
+      tables[at.neighbours + side * at.stride + mirror.first + a] =
+          law.neighbours.empty() ? static_cast<float>(a) : law.neighbours[side * count + a];
+    }
+  }
+  const double difference = law.max_difference > 0 ? law.max_difference - difference_margin * limit : FLT_MAX;
+  const double stroke = law.max_stroke > 0 ? law.max_stroke * (1 - stroke_margin) : FLT_MAX;
+  pack_struct(CoupledLimits{static_cast<float>(difference), static_cast<float>(stroke), std::max(active, 1.0F)},
+              tables[mirror.coupled_limits]);
 }
 
 void pack_filters(const System& system, const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
@@ -49,6 +82,7 @@ void pack_filters(const System& system, const BandPlan& plan, const Parameters& 
     const MirrorLayout& mirror = plan.mirrors[m];
     MirrorLaw law = parameters.law(m);
     pack_struct<MirrorScalars>(law, tables[mirror.scalars]);
+    pack_coupling(plan.tables, mirror, law, parameters.limit[mirror.first], tables);
     law.numerator.resize(history_depth + 1);
     law.denominator.resize(history_depth + 1);
     std::fill_n(&tables[plan.tables.direct + mirror.first], mirror.end - mirror.first, law.numerator[0]);
@@ -58,10 +92,11 @@ void pack_filters(const System& system, const BandPlan& plan, const Parameters& 
     }
     if (!mirror.takes_offload) continue;
     const MirrorLayout& offloaded = plan.mirrors[*system.mirrors[m].offloaded_mirror];
+    const MirrorLaw& offloaded_law = parameters.law(*system.mirrors[m].offloaded_mirror);
     const std::size_t columns = offloaded.end - offloaded.first;
     for (std::size_t i = 0; i < law.offload.size(); ++i) {
       tables[mirror.offload + i / columns * plan.tables.stride + offloaded.first + i % columns] =
-          static_cast<float>(law.offload_gain * law.offload[i]);
+          offloaded_law.is_active(i % columns) ? static_cast<float>(law.offload_gain * law.offload[i]) : 0;
     }
   }
 }
@@ -108,7 +143,7 @@ std::vector<float> references_by_column(const BandPlan& plan, const Parameters& 
 void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters,
                  const MatrixConstants& constants, std::span<float> tables) {
   pack_struct(header_of(system, parameters), tables[0]);
-  pack_base_and_limits(plan, parameters, tables);
+  pack_base_and_limits(system, plan, parameters, tables);
   pack_filters(system, plan, parameters, tables);
   pack_resumption(parameters.resumption.value_or(Resumption{shape_at_start(system, parameters)}), plan.tables.stride,
                   &tables[plan.tables.resumed]);
@@ -118,6 +153,10 @@ void pack_tables(const System& system, const BandPlan& plan, const Parameters& p
     const SensorLayout& sensor = plan.sensors[s];
     const SensorCalibration& calibration = parameters.sensors[s];
     pack_struct<SensorScalars>(calibration, tables[sensor.scalars]);
+    for (std::size_t i = 0; i < sensor.subapertures; ++i) {
+      tables[plan.tables.floor + plan.column_of_slope[sensor.first_slope + i]] =
+          std::max(calibration.min_flux, calibration.floors.empty() ? 0 : calibration.floors[i]);
+    }
     std::ranges::copy(calibration.dark, &tables[sensor.dark]);
     std::ranges::copy(calibration.flat, &tables[sensor.flat]);
     std::copy_n(&constants.row_scales[s * plan.padded_actuators], plan.padded_actuators, &tables[sensor.row_scale]);

@@ -35,12 +35,22 @@ class CommandPublisher {
     if (!parameters_.resumes && is_closed()) parameters_.closed_frames = before.closed_frames;
     law.adopt(bank_of(staged), parameters_);
     if (parameters_.has_history) law.update_history(parameters_.first_update(before.has_history));
+    if (parameters_.has_bounds) law.update_history(HistoryUpdate::bounds);
+    is_muted_ = is_muted_ && parameters_.disturbance.values == before.disturbance.values &&
+                parameters_.disturbance.first_frame == before.disturbance.first_frame;
     version_ = staged;
     Memory::store_release(words().adopted_frame, first_frame);
     Memory::store_release(words().adopted_version, staged);
   }
 
-  TAU0_DEVICE void stamp(FrameRecord& record) const noexcept {
+  /// New frame numbers could fall within a disturbance again, so it is mute from then on, until a set brings another.
+  TAU0_DEVICE void stamp(FrameRecord& record) noexcept {
+    is_muted_ = is_muted_ || (entry_ > 0 && record.frame != next_frame_ && parameters_.disturbance.frames > 0);
+    next_frame_ = record.frame + record.count;
+    const GuardWord guard = GuardWord::unpack(Memory::load_acquire(words().guard));
+    record.guard = guard.action;
+    if (Memory::load_acquire(words().walk_version) > guard.walked_version) record.guard.bits |= GuardAction::walks;
+    if (is_muted_) record.guard.bits |= GuardAction::mutes;
     record.version = version_;
     record.closed_frames = parameters_.closed_frames;
     record.mode = parameters_.mode;
@@ -56,7 +66,9 @@ class CommandPublisher {
   /// The ramp and the filter's history move on only with a command of the closed loop.
   template <class Law>
   TAU0_DEVICE void advance(Law& law, Outcome outcome) noexcept {
-    if (outcome != Outcome::sent || !is_closed()) return;
+    if (outcome != Outcome::sent) return;
+    if (parameters_.has_bounds) law.update_history(HistoryUpdate::bounds);
+    if (!is_closed()) return;
     if (parameters_.closed_frames < UINT32_MAX) ++parameters_.closed_frames;
     if (parameters_.has_history) law.update_history(HistoryUpdate::advance);
   }
@@ -70,6 +82,8 @@ class CommandPublisher {
   LoopParameters parameters_;
   std::uint64_t entry_ = 0;
   std::uint64_t version_ = 0;
+  std::uint32_t next_frame_ = 0;
+  bool is_muted_ = false;
 };
 
 }  // namespace tau0

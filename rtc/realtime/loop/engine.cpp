@@ -7,6 +7,7 @@
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/host_memory.hpp"
+#include "rtc/model/limits.hpp"
 
 namespace tau0 {
 
@@ -85,6 +86,7 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled) {
                       .resumes = parameters.resumption.has_value(),
                       .keeps_corrections = parameters.resumption && parameters.resumption->keeps_corrections,
                       .has_history = has_history(system_, parameters),
+                      .has_bounds = has_bounds(parameters),
                       .is_pseudo_open = parameters.pseudo_open_loop.product != nullptr,
                       .is_scheduled = is_scheduled,
                       .matrix_bank = matrix,

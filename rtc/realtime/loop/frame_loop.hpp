@@ -31,7 +31,7 @@ struct LoopSettings {
 ///   ring_doorbells()              tell the devices that the engine serves itself of the command that was just kept
 ///   write_slopes(entry)           end a frame that was sent: its slopes go into the command ring
 ///   abandon()                     end any other frame
-///   update_history(update)        between frames, for a filter with history: all terms but the coming frame's own
+///   update_history(update)        between frames, all of the control law that does not need the coming frame
 template <class FrameProcessor>
 class FrameLoop {
  public:
@@ -85,7 +85,7 @@ class FrameLoop {
 
   TAU0_DEVICE void work_on(FrameRecord& record) noexcept {
     const auto band_count = static_cast<std::uint32_t>(settings_.bands.size());
-    processor_.begin(publisher_.parameters().for_frame(record.frame));
+    processor_.begin(publisher_.parameters().for_frame(record));
     bool is_read = false;  // The whole frame has been read, so the camera may now overwrite it.
     for (std::uint32_t done = 0; done < band_count;) {
       if (!wait_for(settings_.bands[done].sensor, settings_.bands[done].rows, record)) return;

@@ -23,12 +23,16 @@ LockStep::~LockStep() {
 void LockStep::observe(const FrameRecord& record, const Delivery& /*delivery*/, std::span<const float> slopes,
                        std::span<const float> command) noexcept {
   latest_.verdict = record.verdict;
-  std::fill(std::ranges::copy(slopes, latest_.slopes.begin()).out, latest_.slopes.end(), 0.0F);
+  const auto rest =
+      std::ranges::transform(slopes, latest_.slopes.begin(), [](float slope) { return slope + 0.0F; }).out;
+  std::fill(rest, latest_.slopes.end(), 0.0F);
   std::ranges::copy(command, latest_.command.begin());
   count_.fetch_add(1, std::memory_order_release);
 }
 
-const LockStep::Result& LockStep::step(const std::function<std::span<const std::byte>(std::size_t)>& pixels_of) {
+const LockStep::Result& LockStep::step(const std::function<std::span<const std::byte>(std::size_t)>& pixels_of,
+                                       GuardAction guard) {
+  HostMemory::store_release(wiring_->commands().header().guard, GuardWord{guard}.pack());
   const std::uint64_t frame = count_;
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     const std::span<const std::byte> pixels = pixels_of(s);

@@ -15,7 +15,7 @@ constexpr std::chrono::hours lock_step_timeout{24};
 
 class LockStep final : private FrameObserver {
  public:
-  /// A frame that was held has zero slopes and the last command.
+  /// A frame that was held has zero slopes and the last command. No slope is −0.
   struct Result {
     Verdict verdict;
     std::vector<float> slopes;
@@ -29,7 +29,8 @@ class LockStep final : private FrameObserver {
   /// Frame numbers count from 0.
   [[nodiscard]] std::uint32_t next_number() const noexcept { return static_cast<std::uint32_t>(count_.load()); }
   /// A sensor that another rank feeds has no pixels here.
-  const Result& step(const std::function<std::span<const std::byte>(std::size_t sensor)>& pixels_of);
+  const Result& step(const std::function<std::span<const std::byte>(std::size_t sensor)>& pixels_of,
+                     GuardAction guard = {});
 
  private:
   void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,

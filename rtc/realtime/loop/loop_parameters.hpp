@@ -5,13 +5,14 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "rtc/model/kinds.hpp"
+#include "rtc/model/frame_record.hpp"
 
 namespace tau0 {
 
 /// What changes in the control law from one frame to the next.
 struct FrameParameters {
   float gain_share = 1;
+  GuardAction guard;
   const float* disturbance = nullptr;  ///< For each actuator, in the engine's memory; or null.
 };
 
@@ -37,6 +38,7 @@ enum class HistoryUpdate : std::uint8_t {
   settle,         ///< As if the state had always been what it is, with no input.
   resume,         ///< The states are the set's, with no input.
   resume_states,  ///< Likewise, but the inputs are kept.
+  bounds,         ///< None of that: only the bounds of the coming command are found.
 };
 
 struct LoopParameters {
@@ -44,6 +46,7 @@ struct LoopParameters {
   bool resumes = false;  ///< The state, the last command and `closed_frames` are the set's, and not those so far.
   bool keeps_corrections = false;
   bool has_history = false;
+  bool has_bounds = false;
   bool is_pseudo_open = false;
   bool is_scheduled = false;  ///< Several loops adopt it at a frame that they agree on: see `ScheduledSwap`.
   std::uint32_t matrix_bank = 0;
@@ -51,11 +54,12 @@ struct LoopParameters {
   std::uint32_t closed_frames = 0;
   DisturbanceSequence disturbance;
 
-  [[nodiscard]] constexpr FrameParameters for_frame(std::uint32_t frame) const noexcept {
+  [[nodiscard]] constexpr FrameParameters for_frame(const FrameRecord& record) const noexcept {
     if (mode == LoopMode::reconstruct) return {};
     const bool is_ramping = closed_frames < ramp_frames;
-    return {is_ramping ? static_cast<float>(closed_frames + 1) / static_cast<float>(ramp_frames) : 1,
-            disturbance.row_at(frame)};
+    const float ramp = is_ramping ? static_cast<float>(closed_frames + 1) / static_cast<float>(ramp_frames) : 1;
+    return {ramp * record.guard.gain_share(), record.guard,
+            record.guard.has(GuardAction::mutes) ? nullptr : disturbance.row_at(record.frame)};
   }
 
   [[nodiscard]] constexpr bool clears_state() const noexcept {

@@ -2,105 +2,253 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <cmath>
-
-#include "rtc/base/wide_vectors.hpp"
+#include <tuple>
 
 namespace tau0 {
 namespace {
 
-struct Extent {
-  float peak = 0;
-  std::uint32_t saturated = 0;
-};
+constexpr std::uint32_t default_recovery_frames = 14;
+/// Of the gain, for each frame that is dark or refused: one such frame costs little, and four stop the integrator.
+constexpr double cut_per_frame = 0.25;
+/// Of an actuator's range. Even a camera without noise sees that.
+constexpr float visible_share = 0.02F;
+constexpr std::uint32_t lasting_frames = 10;
+/// So that a fault that flickers is one alarm.
+constexpr std::uint32_t clearing_frames = 20;
 
-/// Those of finite values sort like the magnitudes, and so the loop below vectorises.
-std::int32_t magnitude_bits(float value) noexcept {
-  return std::bit_cast<std::int32_t>(value) & INT32_MAX;
-}
-
-TAU0_WIDE_VECTORS Extent extent_of(std::span<const float> command, std::span<const float> last, float limit,
-                                   float full_step) noexcept {
-  std::int32_t peak = 0;
-  std::uint32_t saturated = 0;
-  for (std::size_t a = 0; a < command.size(); ++a) {
-    peak = std::max(peak, magnitude_bits(command[a]));
-    saturated += static_cast<unsigned>(magnitude_bits(command[a]) >= magnitude_bits(limit)) |
-                 static_cast<unsigned>(magnitude_bits(command[a] - last[a]) >= magnitude_bits(full_step));
-  }
-  return {std::bit_cast<float>(peak), saturated};
-}
-
-std::span<const float> part_of(const System& system, std::size_t mirror, std::span<const float> command) noexcept {
-  return command.subspan(system.first_actuator(mirror), system.mirrors[mirror].actuators);
+bool is_lasting(std::uint64_t run, std::uint32_t frames) noexcept {
+  return frames > 0 && run >= frames;
 }
 
 }  // namespace
 
-void Guard::set_thresholds(std::uint64_t version, const Parameters& parameters) noexcept {
-  Thresholds& thresholds = thresholds_[version % thresholds_.size()];
-  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    const float limit = thresholds.limits[m] = parameters.limit[system_.first_actuator(m)];
-    thresholds.full_steps[m] =
-        usable_step(parameters, system_.first_actuator(m)) - (limit - std::nextafter(limit, 0.0F));
+Guard::Guard(const System& system, CommandRingHeader& words, std::int64_t stall_ns)
+    : system_(system),
+      words_(words),
+      stall_ns_(stall_ns),
+      saturation_(system),
+      dark_counts_(system.slope_count()),
+      fluxes_(system.slope_count(), light_frames),
+      last_commands_(system.actuator_count(), 1),
+      last_command_(system.actuator_count()) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    freezes_.emplace_back(system.sensors[s], system.first_slope(s), system.actuator_count());
+    if (system.sensors[s].type == SensorType::shack_hartmann) windows_ += system.sensors[s].subapertures.size();
   }
-  thresholds.saturated_share = parameters.safety.saturated_share;
-  thresholds.saturated_frames = parameters.safety.saturated_frames;
-  thresholds.unsent_frames = parameters.safety.unsent_frames;
 }
 
-std::uint32_t Guard::observe(const FrameRecord& record, std::span<const float> command) noexcept {
-  const Thresholds& thresholds = thresholds_[record.version % thresholds_.size()];
-  const bool is_closed = record.mode == LoopMode::closed;
-  const auto is_lasting = [](std::uint64_t run, std::uint32_t frames) { return frames > 0 && run >= frames; };
-  if (record.verdict.outcome == Outcome::held_parked) ++parked_frames_;
-  if (!is_closed) saturated_runs_ = {};
-  unsent_run_ = is_closed && command.empty() ? unsent_run_ + record.count : 0;
-  if (is_lasting(unsent_run_, thresholds.unsent_frames))
-    trip({.frame = record.frame + record.count - 1, .frames = unsent_run_, .outcome = record.verdict.outcome});
-  if (command.empty()) return 0;
+void Guard::adopt(const Parameters& parameters) {
+  Settings settings{.safety = parameters.safety,
+                    .recovery_frames = parameters.ramp_frames > 0 ? parameters.ramp_frames : default_recovery_frames,
+                    .levels = {system_, parameters}};
+  const ActuatorLimits limits(system_, parameters);
+  for (std::size_t a = 0; a < limits.low.size(); ++a) {
+    const double range = double{limits.high[a]} - limits.low[a];
+    settings.visible_steps.push_back(static_cast<float>(visible_share * range));
+    settings.longest_walk =
+        std::max(settings.longest_walk, static_cast<std::uint64_t>(range / limits.walk_step[a]) + 2);
+  }
+  latest_settings_.publish(std::move(settings));
+}
 
+void Guard::note_shape(std::span<const float> shape) {
+  const std::scoped_lock lock(shape_mutex_);
+  noted_shape_.assign(shape.begin(), shape.end());
+  noted_after_ = commands_;
+  has_no_last_ = true;
+}
+
+std::vector<float> Guard::shape() const {
+  const std::scoped_lock lock(shape_mutex_);
+  return commands_ == noted_after_ ? noted_shape_ : last_commands_.newest().at(0);
+}
+
+bool Guard::is_walking() const noexcept {
+  return HostMemory::load_acquire(words_.walk_version) >
+         GuardWord::unpack(HostMemory::load_acquire(words_.guard)).walked_version;
+}
+
+Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+                              std::span<const float> command, float residual) noexcept {
+  settings_ = &latest_settings_.read();
+  is_closed_ = record.mode == LoopMode::closed;
+  if (!is_closed_) saturated_runs_ = {};
+  if (!is_closed_ && record.mode != LoopMode::hold) runaway_ = {};
+  follow_numbers(record);
+  observe_gap(delivery.longest_gap_ns);
   std::uint32_t saturated = 0;
-  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    const Extent extent = extent_of(part_of(system_, m, command), part_of(system_, m, last_command_),
-                                    thresholds.limits[m], thresholds.full_steps[m]);
-    peaks_[m].store(extent.peak, std::memory_order_relaxed);
-    saturated += extent.saturated;
-    const bool counts = is_closed && extent.saturated > thresholds.saturated_share * system_.mirrors[m].actuators;
-    saturated_runs_[m] = counts ? saturated_runs_[m] + 1 : 0;
-    if (is_lasting(saturated_runs_[m], thresholds.saturated_frames))
-      trip({.frame = record.frame, .frames = saturated_runs_[m], .mirror = m, .saturated = extent.saturated});
+  std::optional<std::size_t> frozen;
+  if (!command.empty()) {
+    measure_light(record, slopes, delivery.fluxes);
+    saturated = check_command(record, command, residual);
+    frozen = frozen_sensor(slopes, command);
+    follow_walk(record, command);
+    std::ranges::copy(command, last_command_.begin());
+    last_commands_.add(command);
+    commands_.store(commands_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
-  std::ranges::copy(command, last_command_.begin());
-  return saturated;
+  check_faults(record, delivery, frozen);
+  word_.action.bits = static_cast<std::uint8_t>(std::ceil(gain_cut_ * GuardAction::full_cut) * GuardAction::cut_unit);
+  HostMemory::store_release(words_.guard, word_.pack());
+  return {saturated, std::exchange(needs_watchdog_, false)};
 }
 
-void Guard::note_peaks(std::span<const float> command) noexcept {
-  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    const std::span<const float> part = part_of(system_, m, command);
-    peaks_[m] = extent_of(part, part, 0, 0).peak;
+void Guard::observe_gap(std::int64_t gap_ns) noexcept {
+  if (is_closed_ && stall_ns_ > 0 && gap_ns >= stall_ns_)
+    trip({.kind = Trip::Kind::stall, .measure = static_cast<double>(gap_ns) / ns_per_s});
+}
+
+void Guard::follow_numbers(const FrameRecord& record) noexcept {
+  if (next_frame_.value_or(record.frame) != record.frame) is_renumbered_ = needs_watchdog_ = true;
+  next_frame_ = record.frame + record.count;
+  if (record.verdict.outcome != Outcome::held_parked) return;
+  ++parked_frames_;
+  needs_watchdog_ = true;
+}
+
+void Guard::measure_light(const FrameRecord& record, std::span<const float> slopes,
+                          std::span<const float> fluxes) noexcept {
+  for (std::size_t s = 0; record.verdict.dark_windows > 0 && s < system_.sensors.size(); ++s) {
+    if (system_.sensors[s].type != SensorType::shack_hartmann) continue;
+    const std::size_t first = system_.first_slope(s);
+    for (std::size_t i = first; i < first + system_.sensors[s].subapertures.size(); ++i) {
+      if (slopes[i] == 0 && std::signbit(slopes[i]))
+        dark_counts_[i].store(dark_counts_[i].load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    }
   }
+  if (is_closed_ && record.closed_frames >= light_frames) return;
+  fluxes_.add(fluxes);
+  if (std::exchange(measured_version_, record.version) != record.version) measured_frames_ = 0;
+  if (++measured_frames_ == light_frames) fluxes_version_ = record.version;
+  if (is_closed_ && record.closed_frames == light_frames - 1) has_closing_light_ = needs_watchdog_ = true;
+}
+
+std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept {
+  const Safety& safety = settings_->safety;
+  // The first command, and the first after the supervisor's, has none to have moved from.
+  const bool is_first = has_no_last_.load(std::memory_order_relaxed) && has_no_last_.exchange(false);
+  saturation_.next_command();
+  Trip worst{.kind = Trip::Kind::runaway, .frame = record.frame};
+  double worst_share = 0;
+  std::uint32_t total = 0;
+  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
+    const std::uint32_t saturated =
+        saturation_.count(settings_->levels, m, command, is_first ? command : last_command_);
+    const double share = static_cast<double>(saturated) / system_.mirrors[m].actuators;
+    total += saturated;
+    if (share > worst_share) std::tie(worst_share, worst.culprit, worst.saturated) = std::tuple(share, m, saturated);
+    saturated_runs_[m] = is_closed_ && share > safety.saturated_share ? saturated_runs_[m] + 1 : 0;
+    if (is_lasting(saturated_runs_[m], safety.saturated_frames))
+      trip({Trip::Kind::saturated, record.frame, saturated_runs_[m], {}, {}, m, saturated});
+  }
+  if (!is_closed_) return total;
+  worst.frames = runaway_.observe(residual, worst_share);
+  worst.measure = runaway_.growth();
+  if (is_lasting(worst.frames, safety.runaway_frames) && worst.saturated > 0) trip(worst);
+  return total;
+}
+
+std::optional<std::size_t> Guard::frozen_sensor(std::span<const float> slopes,
+                                                std::span<const float> command) noexcept {
+  std::optional<std::size_t> frozen;
+  for (std::size_t s = 0; s < freezes_.size(); ++s) {
+    const std::uint32_t frames = freezes_[s].observe(slopes, command, settings_->visible_steps, is_closed_);
+    if (is_lasting(frames, settings_->safety.frozen_frames)) frozen = s;
+  }
+  return frozen;
+}
+
+// A loop that is closed again, or a disturbance, may keep the mirrors moving; so no walk is longer than their range.
+void Guard::follow_walk(const FrameRecord& record, std::span<const float> command) noexcept {
+  const std::uint64_t version = HostMemory::load_acquire(words_.walk_version);
+  if (std::exchange(walk_version_, version) != version) walked_frames_ = 0;
+  if (!record.guard.has(GuardAction::walks) || record.version < version) return;
+  const bool has_arrived =
+      ++walked_frames_ > 1 && count_moved(last_command_, command, settings_->levels.actuators.walk_step) == 0;
+  if (has_arrived || walked_frames_ >= settings_->longest_walk) word_.walked_version = version;
+}
+
+void Guard::check_faults(const FrameRecord& record, const Delivery& delivery,
+                         std::optional<std::size_t> frozen) noexcept {
+  const Verdict& verdict = record.verdict;
+  const bool is_sent = verdict.outcome == Outcome::sent;
+  const bool is_dark = verdict.outcome == Outcome::held_dark;
+  const bool is_refused = delivery.refusing_mirror.has_value();
+  if (is_sent) {
+    track(Fault::frozen, frozen.has_value(), record, frozen.value_or(0), 1);
+    track(Fault::refused, is_refused, record, delivery.refusing_mirror.value_or(0), 1);
+    track(Fault::mostly_dark, is_closed_ && verdict.dark_windows > windows_ / 2, record, 0, lasting_frames);
+  }
+  if (!is_dropped(verdict.outcome) && verdict.outcome != Outcome::held_parked)
+    track(Fault::held, !is_sent, record, verdict.sensor, is_dark ? 1 : lasting_frames);
+
+  if (!is_closed_ || frozen) {
+    gain_cut_ = is_closed_ ? 1 : 0;
+  } else if (is_dark || is_refused || delivery.is_catching_up) {
+    gain_cut_ = std::min(gain_cut_ + cut_per_frame, 1.0);
+  } else if (is_sent) {
+    gain_cut_ = std::max(gain_cut_ - 1.0 / settings_->recovery_frames - 1e-12, 0.0);
+  }
+
+  unsent_run_ = is_closed_ && (!is_sent || frozen || is_refused) ? unsent_run_ + record.count : 0;
+  if (!is_lasting(unsent_run_, settings_->safety.unsent_frames)) return;
+  const Fault kind = frozen ? Fault::frozen : Fault::refused;
+  trip({Trip::Kind::unsent, record.frame + record.count - 1, unsent_run_, is_sent ? kind : Fault::held, verdict.outcome,
+        is_sent ? std::size_t{fault(kind).culprit} : verdict.sensor});
+}
+
+void Guard::track(Fault kind, bool is_found, const FrameRecord& record, std::size_t culprit,
+                  std::uint32_t frames) noexcept {
+  FaultTrack& track = faults_[static_cast<std::size_t>(kind)];
+  const StandingFault before = track.state.load(std::memory_order_relaxed);
+  if (!is_found) {
+    track.run = 0;
+    if (!before.stands || ++track.good_frames < clearing_frames) return;
+    track.state = StandingFault{};
+    needs_watchdog_ = true;
+    return;
+  }
+  track.good_frames = 0;
+  if (track.run++ == 0 && !before.stands) track.first_frame = record.frame;
+  if (track.run < frames) return;
+  track.state = StandingFault{track.first_frame, true, record.verdict.outcome, static_cast<std::uint16_t>(culprit)};
+  needs_watchdog_ = needs_watchdog_ || !before.stands;
 }
 
 void Guard::trip(const Trip& cause) noexcept {
-  if (has_tripped()) return;
+  if (has_tripped_.load(std::memory_order_acquire)) return;
   cause_ = cause;
-  trip_.store(1, std::memory_order_release);
+  has_tripped_.store(true, std::memory_order_release);
+  needs_watchdog_ = true;
 }
 
 std::optional<std::string> Guard::take_trip() {
-  if (!has_tripped()) return std::nullopt;
+  if (!has_tripped_.load(std::memory_order_acquire)) return std::nullopt;
   const Trip cause = cause_;
-  trip_.store(0, std::memory_order_release);
-  if (!cause.mirror) {
-    return fmt::format("{} frames in a row were held or dropped, up to frame {} ({})", cause.frames, cause.frame,
-                       outcome_names.at(static_cast<std::size_t>(cause.outcome)));
+  has_tripped_.store(false, std::memory_order_release);
+  return describe(cause);
+}
+
+std::string Guard::describe(const Trip& cause) const {
+  const std::string span = fmt::format("{} frames, up to frame {}", cause.frames, cause.frame);
+  if (cause.kind == Trip::Kind::stall) return fmt::format("the controller stood still for {:.3g} s", cause.measure);
+  if (cause.kind == Trip::Kind::unsent) {
+    if (cause.fault == Fault::frozen)
+      return fmt::format("sensor \"{}\" was frozen for {}", system_.sensors[cause.culprit].name, span);
+    if (cause.fault == Fault::refused)
+      return fmt::format("mirror \"{}\" refused the commands of {}", system_.mirrors[cause.culprit].name, span);
+    return fmt::format("{} frames in a row were held or dropped, up to frame {} ({}){}", cause.frames, cause.frame,
+                       outcome_names.at(static_cast<std::size_t>(cause.outcome)),
+                       cause.outcome == Outcome::held_dark ? ": the light is gone" : "");
   }
-  const Mirror& mirror = system_.mirrors[*cause.mirror];
-  return fmt::format(
-      "mirror \"{}\" was saturated for {} frames, up to frame {} ({} of {} actuators at limit or max_step)",
-      mirror.name, cause.frames, cause.frame, cause.saturated, mirror.actuators);
+  const Mirror& mirror = system_.mirrors[cause.culprit];
+  const std::string saturation = fmt::format("mirror \"{}\" was saturated for {} ({} of {} actuators at a limit)",
+                                             mirror.name, span, cause.saturated, mirror.actuators);
+  const char* cure = "check the matrix's sign, the gain and the registration";
+  if (cause.kind == Trip::Kind::saturated) return fmt::format("{}; {}", saturation, cure);
+  return fmt::format("the loop ran away: the residual grew to {:.2g} times the open loop's, and {}; {}", cause.measure,
+                     saturation, cure);
 }
 
 }  // namespace tau0

@@ -1,67 +1,152 @@
-// Detects lasting DM saturation in a closed loop, and a lasting run of frames that are not sent. Real-time: the loop's
-// thread checks after the command has left, and the watchdog acts.
+// The guards of a running loop. Real-time: the loop's thread checks each frame after its command has left. What cannot
+// wait, it does itself, through the engine's GuardWord; the watchdog does the rest. docs/safety.md has the rules.
 #pragma once
 
 #include <array>
 #include <atomic>
+#include <mutex>
 #include <optional>
 #include <string>
 
-#include "rtc/model/frame_record.hpp"
-#include "rtc/model/parameters.hpp"
+#include "rtc/realtime/monitoring/freeze_detector.hpp"
+#include "rtc/realtime/monitoring/runaway_detector.hpp"
+#include "rtc/realtime/rings/latest_value.hpp"
+#include "rtc/realtime/rings/vector_history.hpp"
+#include "rtc/realtime/transport/wiring.hpp"
 
 namespace tau0 {
 
+/// Something that keeps the loop from correcting as it should, and has for some frames.
+enum class Fault : std::uint8_t { held, frozen, refused, mostly_dark };
+constexpr std::size_t fault_kinds = 4;
+
+struct alignas(8) StandingFault {
+  std::uint32_t first_frame = 0;
+  bool stands = false;
+  Outcome outcome{};
+  std::uint16_t culprit = no_sensor;  ///< A sensor; for `refused`, a mirror.
+};
+
 class Guard {
  public:
-  /// The system must outlive this.
-  explicit Guard(const System& system) : system_(system), last_command_(system.actuator_count()) {}
+  /// The light is measured over so many frames.
+  static constexpr std::uint32_t light_frames = 8;
 
-  /// Before a set is staged.
-  void set_thresholds(std::uint64_t version, const Parameters& parameters) noexcept;
+  /// The system and the words must outlive this. A controller that stands still for `stall_ns` opens the loop.
+  Guard(const System& system, CommandRingHeader& words, std::int64_t stall_ns);
 
-  /// Real-time. The command is empty unless it was sent. Returns how many actuators are saturated: at their limit, or
-  /// moving by their full step, as they do when a loop oscillates.
-  std::uint32_t observe(const FrameRecord& record, std::span<const float> command) noexcept;
-  /// For a command that the supervisor has sent itself.
-  void note_peaks(std::span<const float> command) noexcept;
+  // For one thread at a time.
+  void adopt(const Parameters& parameters);
+  /// Before the set of this version is staged: the mirrors go to whatever it asks for by a walk.
+  void begin_walk(std::uint64_t version) noexcept { HostMemory::store_release(words_.walk_version, version); }
+  /// For a shape that the mirrors have without the engine, while it sends nothing.
+  void note_shape(std::span<const float> shape);
 
-  [[nodiscard]] bool has_tripped() const noexcept { return trip_.load(std::memory_order_acquire) != 0; }
+  // Real-time.
+  struct Finding {
+    std::uint32_t saturated = 0;
+    bool needs_watchdog = false;
+  };
+  /// The spans are empty unless the frame was sent.
+  Finding observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
+                  std::span<const float> command, float residual) noexcept;
+  /// The loop's thread was away for so long.
+  void observe_gap(std::int64_t gap_ns) noexcept;
+
+  // For any thread.
   /// Why the loop must open, if it must. That arms the guard again.
   std::optional<std::string> take_trip();
-  /// The largest magnitude in the mirror's last command.
-  [[nodiscard]] float peak(std::size_t mirror) const noexcept { return peaks_[mirror].load(); }
+  /// Whether the frame numbers have started anew since this was last asked.
+  bool take_renumbering() noexcept { return is_renumbered_.exchange(false); }
+  /// Whether the first frames of a closed loop have come since this was last asked.
+  bool take_closing_light() noexcept { return has_closing_light_.exchange(false); }
+  /// The fluxes of the last frames of an open loop, or of a closed loop's first, as the command ring has them.
+  [[nodiscard]] std::vector<std::vector<float>> fluxes() const { return fluxes_.newest(); }
+  /// Whether those are all of this version.
+  [[nodiscard]] bool has_fluxes_of(std::uint64_t version) const noexcept { return fluxes_version_ == version; }
+  [[nodiscard]] StandingFault fault(Fault kind) const noexcept { return faults_[static_cast<std::size_t>(kind)].state; }
+  [[nodiscard]] bool is_walking() const noexcept;
+  [[nodiscard]] std::uint64_t commands() const noexcept { return commands_; }
+  /// The last command, or that shape. Empty if there has been neither.
+  [[nodiscard]] std::vector<float> shape() const;
   /// Frames that came whole while the engine was parked.
   [[nodiscard]] std::uint64_t parked_frames() const noexcept { return parked_frames_.load(); }
+  [[nodiscard]] const SaturationMonitor& saturation() const noexcept { return saturation_; }
+  /// Of the window whose x slope has this index.
+  [[nodiscard]] std::uint64_t dark_frames(std::size_t slope) const noexcept { return dark_counts_[slope]; }
 
  private:
-  /// Atomic, because a record can be observed after later sets were staged.
-  struct Thresholds {
-    std::array<std::atomic<float>, max_mirrors> limits{};
-    std::array<std::atomic<float>, max_mirrors> full_steps{};  ///< The least that one rounds to.
-    std::atomic<double> saturated_share{0};
-    std::atomic<std::uint32_t> saturated_frames{0};
-    std::atomic<std::uint32_t> unsent_frames{0};
+  struct Settings {
+    Safety safety;
+    std::uint32_t recovery_frames = 1;
+    std::uint64_t longest_walk = 0;
+    SaturationLevels levels;
+    std::vector<float> visible_steps;
   };
   struct Trip {
+    enum class Kind : std::uint8_t { unsent, saturated, runaway, stall } kind{};
     std::uint32_t frame = 0;
     std::uint64_t frames = 0;
-    std::optional<std::size_t> mirror;  ///< Nothing for frames that were not sent.
-    std::uint32_t saturated = 0;
+    Fault fault{};
     Outcome outcome{};
+    std::size_t culprit = 0;
+    std::uint32_t saturated = 0;
+    double measure = 0;  ///< The residual's growth, or the stall's seconds.
+  };
+  struct FaultTrack {
+    std::atomic<StandingFault> state;
+    std::uint64_t run = 0;
+    std::uint32_t first_frame = 0;
+    std::uint32_t good_frames = 0;
   };
 
+  void follow_numbers(const FrameRecord& record) noexcept;
+  void measure_light(const FrameRecord& record, std::span<const float> slopes, std::span<const float> fluxes) noexcept;
+  std::uint32_t check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept;
+  std::optional<std::size_t> frozen_sensor(std::span<const float> slopes, std::span<const float> command) noexcept;
+  void follow_walk(const FrameRecord& record, std::span<const float> command) noexcept;
+  void check_faults(const FrameRecord& record, const Delivery& delivery, std::optional<std::size_t> frozen) noexcept;
+  /// It stands once it has been found `frames` times in a row.
+  void track(Fault kind, bool is_found, const FrameRecord& record, std::size_t culprit, std::uint32_t frames) noexcept;
   void trip(const Trip& cause) noexcept;
+  [[nodiscard]] std::string describe(const Trip& cause) const;
 
   const System& system_;
-  std::array<Thresholds, 8> thresholds_;  ///< By version.
-  std::array<std::atomic<float>, max_mirrors> peaks_{};
+  CommandRingHeader& words_;
+  std::int64_t stall_ns_;
+  std::size_t windows_ = 0;
+  LatestValue<Settings> latest_settings_;
+  const Settings* settings_ = nullptr;
+  SaturationMonitor saturation_;
+  RunawayDetector runaway_;
+  std::vector<FreezeDetector> freezes_;
+  std::array<FaultTrack, fault_kinds> faults_{};
   std::array<std::uint64_t, max_mirrors> saturated_runs_{};
+  std::vector<std::atomic<std::uint64_t>> dark_counts_;
+  VectorHistory fluxes_;
+  VectorHistory last_commands_;
   std::vector<float> last_command_;
+  std::optional<std::uint32_t> next_frame_;
+  GuardWord word_;
+  double gain_cut_ = 0;
   std::uint64_t unsent_run_ = 0;
+  std::uint64_t walk_version_ = 0;
+  std::uint64_t walked_frames_ = 0;
+  std::uint64_t measured_version_ = 0;
+  std::uint32_t measured_frames_ = 0;
+  bool is_closed_ = false;
+  bool needs_watchdog_ = false;
+  std::atomic<bool> has_no_last_{true};
+  std::atomic<std::uint64_t> fluxes_version_{0};
+  std::atomic<std::uint64_t> commands_{0};
   std::atomic<std::uint64_t> parked_frames_{0};
-  std::atomic<std::uint32_t> trip_{0};  ///< While it is 1, the cause is the watchdog's.
+  std::atomic<bool> is_renumbered_{false};
+  std::atomic<bool> has_closing_light_{false};
+  std::atomic<bool> has_tripped_{false};  ///< While it is set, the cause is the watchdog's.
   Trip cause_;
+  mutable std::mutex shape_mutex_;
+  std::vector<float> noted_shape_;
+  std::uint64_t noted_after_ = 0;  ///< So many commands.
 };
 
 }  // namespace tau0

@@ -6,7 +6,6 @@
 #include "rtc/base/clock.hpp"
 
 namespace tau0 {
-namespace {
 
 float root_mean_square(std::span<const float> values) noexcept {
   std::array<float, 16> sums{};  // Independent sums, so that the compiler may use vectors.
@@ -18,10 +17,7 @@ float root_mean_square(std::span<const float> values) noexcept {
   return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0F) / static_cast<float>(values.size()));
 }
 
-}  // namespace
-
-void Tally::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
-                    std::span<const float> /*command*/) noexcept {
+void Tally::observe(const FrameRecord& record, const Delivery& delivery, float residual) noexcept {
   FrameCounts& frames = measured_.frames;
   const Verdict& verdict = record.verdict;
   frames.outcomes[static_cast<std::size_t>(verdict.outcome)] += record.count;
@@ -36,7 +32,7 @@ void Tally::observe(const FrameRecord& record, const Delivery& delivery, std::sp
   if (verdict.outcome == Outcome::sent) {
     frames.dark_windows += verdict.dark_windows;
     time(record, delivery);
-    note_residual(slopes);
+    note_residual(residual);
   } else if (!is_dropped(verdict.outcome) && verdict.sensor < max_sensors) {
     ++frames.held_by_sensor[verdict.sensor];
   }
@@ -71,8 +67,7 @@ void Tally::time(const FrameRecord& record, const Delivery& delivery) noexcept {
   live_.from_last_pixel_ns.store(delivery.handed_over_ns - record.last_pixel_ns, std::memory_order_relaxed);
 }
 
-void Tally::note_residual(std::span<const float> slopes) noexcept {
-  const float rms = root_mean_square(slopes);
+void Tally::note_residual(float rms) noexcept {
   live_.residual.store(rms, std::memory_order_relaxed);
   for (ResidualSample& sample : early_residuals_) {
     if (sample.nth == measured_.frames.sent()) sample.rms = rms;

@@ -78,13 +78,15 @@ struct LiveStatus {
   std::atomic<float> residual{0};
 };
 
-class Tally final : public FrameObserver {
+float root_mean_square(std::span<const float> values) noexcept;
+
+class Tally {
  public:
   /// No true arrival time is before `earliest_ns`.
   explicit Tally(std::int64_t earliest_ns) : earliest_ns_(earliest_ns) {}
 
-  void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
-               std::span<const float> command) noexcept override;
+  /// The residual is the slopes' root mean square.
+  void observe(const FrameRecord& record, const Delivery& delivery, float residual) noexcept;
 
   [[nodiscard]] const LiveStatus& live() const noexcept { return live_; }
   /// Of the record that was observed last; for the observing thread.
@@ -100,7 +102,7 @@ class Tally final : public FrameObserver {
   };
 
   void time(const FrameRecord& record, const Delivery& delivery) noexcept;
-  void note_residual(std::span<const float> slopes) noexcept;
+  void note_residual(float rms) noexcept;
 
   std::int64_t earliest_ns_;
   Measurements measured_;

@@ -141,7 +141,8 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
                  .closed_frames = record.closed_frames,
                  .outcome = outcome,
                  .mode = record.mode,
-                 .sensor = record.verdict.sensor};
+                 .sensor = record.verdict.sensor,
+                 .flags = record.guard.bits};
   if (outcome == Outcome::sent) {
     head.first_pixel_ns = record.first_pixel_ns;
     head.last_pixel_ns = record.last_pixel_ns;
@@ -149,7 +150,7 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
     std::ranges::copy(command, last_command_.begin());
   }
   if (record.verdict.late) head.flags |= EntryHead::is_late;
-  if (delivery.failed) head.flags |= EntryHead::has_failed;
+  if (delivery.failed || delivery.is_catching_up) head.flags |= EntryHead::has_failed;
   if (is_whole && is_wanted(record.frame) && take_picture(record.frame)) {
     head.flags |= EntryHead::has_picture;
     head.picture = static_cast<std::uint32_t>(pictures_->end() - 1);

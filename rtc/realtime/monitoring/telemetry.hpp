@@ -38,6 +38,10 @@ struct EntryHead {
   std::uint8_t sensor = 0;
   std::uint8_t flags = 0;
   std::uint32_t picture = 0;  ///< The low bits of its picture's serial.
+
+  [[nodiscard]] GuardAction guard() const noexcept {
+    return {static_cast<std::uint8_t>(flags & GuardAction::all_bits)};
+  }
 };
 static_assert(sizeof(EntryHead) == 80);
 

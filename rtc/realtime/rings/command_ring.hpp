@@ -23,6 +23,17 @@ struct ScheduledSwap {
   std::uint64_t version;
 };
 
+/// From the thread that observes the frames.
+struct GuardWord {
+  GuardAction action;                ///< For the frames that begin from now on.
+  std::uint64_t walked_version = 0;  ///< The last `walk_version` whose walk has ended.
+
+  static constexpr GuardWord unpack(std::uint64_t word) noexcept {
+    return {{static_cast<std::uint8_t>(word)}, word >> 8};
+  }
+  [[nodiscard]] constexpr std::uint64_t pack() const noexcept { return walked_version << 8 | action.bits; }
+};
+
 struct CommandRingHeader {
   // The engine writes these.
   alignas(cache_line_bytes) std::uint64_t doorbell;  ///< Entries whose record and command are ready.
@@ -39,14 +50,16 @@ struct CommandRingHeader {
   std::uint64_t supervisor_commands;  ///< Commands that the supervisor has sent in the engine's place.
   ScheduledSwap agreed;
   std::uint64_t stride_mask;  ///< For `reconstruct`: a frame whose number has any of these bits is skipped.
+  std::uint64_t guard;
+  std::uint64_t walk_version;  ///< The mirrors walk from now on, until they have arrived under this set or a later one.
 
   alignas(cache_line_bytes)
       std::array<LoopParameters, 2> loop_parameters;  ///< For each bank; written before its version is staged.
   alignas(cache_line_bytes) std::array<FrameRecord, command_slots> records;
 };
 
-/// A view of a ring: its header, then each entry's command and slopes, both padded to whole cache lines. A spare line
-/// lies before each command, so that it can be sent under a heading without a copy.
+/// A view of a ring: its header, then each entry's command, and its slopes with their fluxes, both padded to whole
+/// cache lines. A spare line lies before each command, so that it can be sent under a heading without a copy.
 class CommandRing {
  public:
   constexpr CommandRing() = default;
@@ -70,13 +83,20 @@ class CommandRing {
     return {reinterpret_cast<float*>(memory_ + offset(entry % command_slots) + cache_line_bytes + padded(actuators_)),
             slopes_};
   }
+  /// As many as there are slopes. Each subaperture's is in the place of its first slope.
+  [[nodiscard]] TAU0_DEVICE std::span<float> fluxes(std::uint64_t entry) const noexcept {
+    return slopes_and_fluxes(entry).last(slopes_);
+  }
+  [[nodiscard]] TAU0_DEVICE std::span<float> slopes_and_fluxes(std::uint64_t entry) const noexcept {
+    return {slopes(entry).data(), 2 * slopes_};
+  }
 
  private:
   static constexpr std::size_t padded(std::size_t floats) noexcept {
     return round_up(floats * sizeof(float), cache_line_bytes);
   }
   [[nodiscard]] constexpr std::size_t offset(std::size_t slot) const noexcept {
-    return sizeof(CommandRingHeader) + slot * (cache_line_bytes + padded(actuators_) + padded(slopes_));
+    return sizeof(CommandRingHeader) + slot * (cache_line_bytes + padded(actuators_) + padded(2 * slopes_));
   }
 
   std::byte* memory_ = nullptr;

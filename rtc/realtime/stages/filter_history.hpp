@@ -1,9 +1,10 @@
-// The parts of the filter and project stages that do not need the coming frame, run while the loop would wait for it.
-// Real-time, on the CPU or the GPU.
+// The parts of the filter, project and limit stages that do not need the coming frame, run while the loop would wait
+// for it. Real-time, on the CPU or the GPU.
 #pragma once
 
 #include <algorithm>
 
+#include "rtc/realtime/stages/bounds.hpp"
 #include "rtc/realtime/stages/filters/iir.hpp"
 #include "rtc/realtime/stages/filters/pseudo_open_loop.hpp"
 #include "rtc/realtime/stages/project.hpp"
@@ -12,13 +13,15 @@ namespace tau0 {
 
 /// All threads must have finished a phase before any starts the next.
 enum class HistoryPhase : std::uint8_t { shift, multiply, remove_piston };
-constexpr std::uint32_t history_phases = 3;
+constexpr std::uint32_t phases_of(HistoryUpdate update) noexcept {
+  return update == HistoryUpdate::bounds ? 1 : 3;
+}
 
 /// One phase, for the actuators from `first` to `end`. The `Threads` that share them provide:
 ///   index(), count()      this one's place among all, for work that goes an actuator each
 ///   group(), groups()     likewise for groups that sum together; `is_first_of_group()` is true for one of each
 ///   dot(row, vector, n)   for a whole group; both are aligned, and n is a multiple of `panel_rows`
-///   sum(values, n)        for a whole group
+///   sum(n, term)          for a whole group: of `term(i)` for each i below n
 template <class Threads>
 TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork& work, HistoryPhase phase,
                                        HistoryUpdate update, std::uint32_t first, std::uint32_t end) noexcept {
@@ -26,6 +29,10 @@ TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork
     const std::uint32_t from = std::max(first, mirror.first);
     const std::uint32_t to = std::min(end, mirror.end);
     if (from >= to) continue;
+    if (update == HistoryUpdate::bounds) {
+      Bounds(work, mirror).find(threads, from, to);
+      continue;
+    }
     switch (phase) {
       case HistoryPhase::shift:
         for (std::uint32_t a = from + threads.index(); a < to; a += threads.count()) {
@@ -39,11 +46,7 @@ TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork
           find_polc_term(threads, work, mirror, a);
         }
         break;
-      case HistoryPhase::remove_piston:
-        remove_piston(threads, mirror, from, to, work.row(HistoryRow::raw_polc_term), work.row(HistoryRow::polc_term));
-        remove_piston(threads, mirror, from, to, work.row(HistoryRow::raw_past_terms),
-                      work.row(HistoryRow::past_terms));
-        break;
+      case HistoryPhase::remove_piston: remove_pistons(threads, work, mirror, from, to); break;
     }
   }
 }

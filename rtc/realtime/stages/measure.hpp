@@ -8,12 +8,6 @@
 
 namespace tau0 {
 
-/// Of a window's flux, or of a normalised sensor's mean. For a float or a vector.
-template <class Value>
-[[gnu::always_inline]] TAU0_DEVICE auto is_lit(Value flux, const SensorScalars& scalars) noexcept {
-  return flux > scalars.min_flux;
-}
-
 /// Turns the centroids of Shack-Hartmann subapertures into slopes.
 template <Lanes L>
 class CentroidSlopes {
@@ -22,17 +16,20 @@ class CentroidSlopes {
   TAU0_DEVICE CentroidSlopes(const BandWork& work, std::uint32_t first) noexcept
       : reference_x_(L::load(work.reference + first)),
         reference_y_(L::load(work.reference + work.subapertures + first)),
+        floor_(L::load(work.floors + first)),
         work_(work),
         first_(first) {}
 
   TAU0_DEVICE void store(const Centroid<L>& centroid, std::uint32_t count) const noexcept {
-    const auto lit = is_lit(centroid.flux, work_.scalars);
-    const Floats x = L::keep(lit, centroid.x - reference_x_);
-    const Floats y = L::keep(lit, centroid.y - reference_y_);
+    const auto lit = centroid.flux > floor_;
+    // A dark window's slopes are −0, which adds nothing and marks it in the telemetry.
+    const Floats x = -L::keep(lit, -(centroid.x - reference_x_));
+    const Floats y = -L::keep(lit, -(centroid.y - reference_y_));
     const Floats weight = L::taint(L::taint(L::taint(L::keep(lit, L::splat(1)), centroid.flux), x), y);
     L::store_first(work_.slopes + first_, x, count);
     L::store_first(work_.slopes + work_.subapertures + first_, y, count);
     L::store_first(work_.weights + first_, weight, count);
+    L::store_first(work_.fluxes + first_, centroid.flux, count);
   }
 
  private:
@@ -40,6 +37,7 @@ class CentroidSlopes {
 
   Floats reference_x_;
   Floats reference_y_;
+  Floats floor_;
   const BandWork& work_;
   std::uint32_t first_;
 };
@@ -52,6 +50,7 @@ TAU0_DEVICE void measure_pixels(const BandWork& work, std::uint32_t first, std::
   const auto store = [&](Floats slope, Floats weight) {
     L::store_first(work.slopes + first, slope, count);
     L::store_first(work.weights + first, weight, count);
+    L::store_first(work.fluxes + first, weight, count);
   };
   switch (work.sensor->type) {
     case SensorType::shack_hartmann: return;
@@ -79,22 +78,25 @@ TAU0_DEVICE void measure_pixels(const BandWork& work, std::uint32_t first, std::
 TAU0_DEVICE float flux_factor(const SensorLayout& sensor, float weight, const float* tables) noexcept {
   if (!is_normalised(sensor.type)) return weight > 0 ? 1.0F : 0.0F;
   const float mean = weight / static_cast<float>(sensor.subapertures);
-  return is_lit(mean, struct_at<SensorScalars>(tables, sensor.scalars)) ? 1 / mean : 0;
+  return mean > struct_at<SensorScalars>(tables, sensor.scalars).min_flux ? 1 / mean : 0;
 }
 
-/// Whether a whole frame is usable, given the sum of each sensor's weights. In the mode `reconstruct` a dark sensor is
+/// Whether a whole frame is usable, given the sums of each sensor's weights. In the mode `reconstruct` a dark sensor is
 /// only named, and R·s is then of no use: a closed loop holds the frame, and any other does not look at it.
-TAU0_DEVICE Verdict check_sensors(std::span<const SensorLayout> sensors, const float* weights,
+TAU0_DEVICE Verdict check_sensors(std::span<const SensorLayout> sensors, const WeightSums* weights,
                                   const float* tables) noexcept {
   const auto& header = struct_at<TableHeader>(tables);
   Verdict verdict;
   for (std::size_t s = 0; s < sensors.size(); ++s) {
-    const float factor = flux_factor(sensors[s], weights[s], tables);
-    if (!is_finite(weights[s]) || !is_finite(factor)) return {Outcome::held_non_finite, static_cast<std::uint8_t>(s)};
+    const float factor = flux_factor(sensors[s], weights[s].plain, tables);
+    if (!is_finite(weights[s].plain) || !is_finite(factor))
+      return {Outcome::held_non_finite, static_cast<std::uint8_t>(s)};
     if (sensors[s].type == SensorType::shack_hartmann) {
-      verdict.dark_windows += sensors[s].subapertures - static_cast<std::uint32_t>(weights[s]);
+      verdict.dark_windows += sensors[s].subapertures - static_cast<std::uint32_t>(weights[s].plain);
     }
-    if (factor == 0 && header.filter != FilterKind::frozen && verdict.sensor == no_sensor) {
+    const bool is_dark =
+        factor == 0 || weights[s].capped <= struct_at<SensorScalars>(tables, sensors[s].scalars).least_light;
+    if (is_dark && header.filter != FilterKind::frozen && verdict.sensor == no_sensor) {
       if (header.mode != LoopMode::reconstruct) verdict.outcome = Outcome::held_dark;
       verdict.sensor = static_cast<std::uint8_t>(s);
     }
@@ -102,13 +104,14 @@ TAU0_DEVICE Verdict check_sensors(std::span<const SensorLayout> sensors, const f
   return verdict;
 }
 
-/// A finished frame's slopes in the user's order, normalised and less their references. This is thread number `thread`
-/// of the `threads` that share the work.
-TAU0_DEVICE void export_slopes(const Workspace& workspace, const float* tables, const float* weights, float* slopes,
-                               std::uint32_t thread, std::uint32_t threads) noexcept {
+/// A finished frame's slopes in the user's order, normalised and less their references; and behind them the fluxes, as
+/// the command ring has them. This is thread number `thread` of the `threads` that share the work.
+TAU0_DEVICE void export_slopes(const Workspace& workspace, const float* tables, const WeightSums* weights,
+                               float* slopes, std::uint32_t thread, std::uint32_t threads) noexcept {
+  float* fluxes = slopes + workspace.sensors.back().first_slope + workspace.sensors.back().slopes;
   for (std::size_t s = 0; s < workspace.sensors.size(); ++s) {
     const SensorLayout& sensor = workspace.sensors[s];
-    const float factor = flux_factor(sensor, weights[s], tables);
+    const float factor = flux_factor(sensor, weights[s].plain, tables);
     const bool needs_factor = is_normalised(sensor.type);
     const std::uint32_t end = sensor.first_slope + sensor.slopes;
     for (std::uint32_t i = sensor.first_slope + thread; i < end; i += threads) {
@@ -116,6 +119,7 @@ TAU0_DEVICE void export_slopes(const Workspace& workspace, const float* tables, 
       float slope = workspace.columns[column];
       if (needs_factor) slope = factor == 0 ? 0 : slope * factor - tables[workspace.layout.reference + column];
       slopes[i] = slope;
+      if (i - sensor.first_slope < sensor.subapertures) fluxes[i] = workspace.fluxes[column];
     }
   }
 }

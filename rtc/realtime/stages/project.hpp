@@ -35,14 +35,28 @@ TAU0_DEVICE void add_offload(const Threads& threads, const HistoryWork& work, co
   if (threads.is_first_of_group()) work.row(HistoryRow::raw_past_terms)[a] += offload;
 }
 
-/// Between frames, for a mirror's actuators from `first` to `end`. Each group of threads takes the mean for itself,
-/// which is cheaper than one more phase.
+/// Between frames, for a mirror's actuators from `first` to `end`. Each group of threads takes the means for itself,
+/// which is cheaper than one more phase. The POLC term joins R·s, whose piston is that of all actuators; what the
+/// filter keeps loses that of the active ones.
 template <class Threads>
-TAU0_DEVICE void remove_piston(const Threads& threads, const MirrorLayout& mirror, std::uint32_t first,
-                               std::uint32_t end, const float* raw, float* result) noexcept {
-  const std::uint32_t count = mirror.end - mirror.first;
-  const float piston = mirror.removes_piston ? threads.sum(raw + mirror.first, count) / static_cast<float>(count) : 0;
-  for (std::uint32_t a = first + threads.index(); a < end; a += threads.count()) result[a] = raw[a] - piston;
+TAU0_DEVICE void remove_pistons(const Threads& threads, const HistoryWork& work, const MirrorLayout& mirror,
+                                std::uint32_t first, std::uint32_t end) noexcept {
+  const float* polc = work.row(HistoryRow::raw_polc_term);
+  const float* past = work.row(HistoryRow::raw_past_terms);
+  float polc_piston = 0;
+  float past_piston = 0;
+  if (mirror.removes_piston) {
+    const std::uint32_t count = mirror.end - mirror.first;
+    const float* is_active = work.tables + work.workspace.layout.is_active + mirror.first;
+    polc_piston =
+        threads.sum(count, [&](std::uint32_t i) { return polc[mirror.first + i]; }) / static_cast<float>(count);
+    past_piston = threads.sum(count, [&](std::uint32_t i) { return past[mirror.first + i] * is_active[i]; }) /
+                  struct_at<CoupledLimits>(work.tables, mirror.coupled_limits).active_actuators;
+  }
+  for (std::uint32_t a = first + threads.index(); a < end; a += threads.count()) {
+    work.row(HistoryRow::polc_term)[a] = polc[a] - polc_piston;
+    work.row(HistoryRow::past_terms)[a] = past[a] - past_piston;
+  }
 }
 
 }  // namespace tau0

@@ -12,7 +12,7 @@ namespace tau0 {
 /// One band of one frame, ready to be measured.
 ///
 /// Beside its slopes, each subaperture gives a weight: its flux for a normalised sensor, else 1 if it is lit and 0 if
-/// it is dark; and NaN if any value that it used was not finite. So `check_sensors` needs only one sum per sensor.
+/// it is dark; and NaN if any value that it used was not finite. So `check_sensors` needs only their sums.
 struct BandWork {
   const SensorLayout* sensor;
   const std::byte* pixels;
@@ -22,12 +22,25 @@ struct BandWork {
   std::uint32_t subapertures;
   const std::uint32_t* subaperture_pixel;
   const float* reference;  ///< Laid out like `slopes`. Normalised sensors leave it for later.
+  const float* floors;     ///< Likewise.
+  float* fluxes;           ///< Likewise.
   float* slopes;           ///< x at [subaperture], y at [subapertures + subaperture].
   float* weights;
   const float* spots;
 };
 
-/// The rows of a filter's history, each with a value for every actuator.
+/// Of one sensor's weights: as they are, and each cut off at its `light_cap`, so that a hot pixel is no star.
+struct WeightSums {
+  float plain = 0;
+  float capped = 0;
+
+  constexpr void add(const WeightSums& more) noexcept {
+    plain += more.plain;
+    capped += more.capped;
+  }
+};
+
+/// The rows of what is worked out between frames, each with a value for every actuator.
 enum class HistoryRow : std::uint32_t {  // NOLINT(*-enum-initial-value,cert-int09-c)
   states = 0,                            ///< The newest first.
   inputs = history_depth,                ///< Likewise: what went into the filter.
@@ -37,6 +50,8 @@ enum class HistoryRow : std::uint32_t {  // NOLINT(*-enum-initial-value,cert-int
   past_terms,                            ///< The filter's terms that the coming frame has no part in.
   raw_polc_term,                         ///< These two still have their piston.
   raw_past_terms,
+  low,  ///< The bounds of the coming command.
+  high,
   count,
 };
 
@@ -55,6 +70,15 @@ struct LawWork {
   float* next_state;   ///< Likewise. The engine keeps it only if the command is sent.
 
   [[nodiscard]] constexpr float* row(HistoryRow which) const noexcept { return history + offset_of(which, layout); }
+  [[nodiscard]] constexpr const float* lows() const noexcept {
+    return header.has_bounds ? row(HistoryRow::low) : tables + layout.low;
+  }
+  [[nodiscard]] constexpr const float* highs() const noexcept {
+    return header.has_bounds ? row(HistoryRow::high) : tables + layout.high;
+  }
+  [[nodiscard]] constexpr const float* steps() const noexcept {
+    return tables + (frame.guard.has(GuardAction::walks) ? layout.walk_step : layout.step);
+  }
 };
 
 /// An engine's arrays.
@@ -63,6 +87,7 @@ struct Workspace {
   const std::uint32_t* subaperture_pixel = nullptr;
   const std::uint32_t* column_of_slope = nullptr;
   float* columns = nullptr;
+  float* fluxes = nullptr;  ///< Laid out like `columns`.
   float* weights = nullptr;
   TableLayout layout;
   std::span<const MirrorLayout> mirrors;
@@ -79,9 +104,15 @@ struct Workspace {
             .subapertures = band.subapertures,
             .subaperture_pixel = subaperture_pixel + band.first_subaperture,
             .reference = tables + layout.reference + band.first_column,
+            .floors = tables + layout.floor + band.first_column,
+            .fluxes = fluxes + band.first_column,
             .slopes = columns + band.first_column,
             .weights = weights + band.first_subaperture,
             .spots = tables + band.spots};
+  }
+
+  [[nodiscard]] TAU0_DEVICE float light_cap(const Band& band, const float* tables) const noexcept {
+    return struct_at<SensorScalars>(tables, sensors[band.sensor].scalars).light_cap;
   }
 
   [[nodiscard]] TAU0_DEVICE LawWork law_work(const float* tables, const FrameParameters& frame, const float* state,

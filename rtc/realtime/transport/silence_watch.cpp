@@ -10,7 +10,7 @@ SilenceWatch::SilenceWatch(double rate_hz, Clock& clock) noexcept
 void SilenceWatch::check(std::size_t sensor, std::uint64_t activity, std::int64_t polled_ns) noexcept {
   Track& track = tracks_[sensor];
   const bool is_silent = track.transitions.load(std::memory_order_relaxed) % 2 == 1;
-  if (activity == track.activity) {
+  if (activity == track.activity.load(std::memory_order_relaxed)) {
     if (activity != 0 && !is_silent && polled_ns - track.active_ns > limit_ns_) toggle(track);
     return;
   }
@@ -20,7 +20,7 @@ void SilenceWatch::check(std::size_t sensor, std::uint64_t activity, std::int64_
     track.longest_ns = std::max(track.longest_ns.load(), track.latest_ns.load());
     toggle(track);
   }
-  track.activity = activity;
+  track.activity.store(activity, std::memory_order_relaxed);
   track.active_ns = now;
 }
 
@@ -32,7 +32,7 @@ void SilenceWatch::toggle(Track& track) noexcept {
 Silences SilenceWatch::of(std::size_t sensor) const noexcept {
   const Track& track = tracks_[sensor];
   const std::uint64_t transitions = track.transitions;
-  return {(transitions + 1) / 2, transitions % 2 == 1, track.latest_ns, track.longest_ns};
+  return {(transitions + 1) / 2, transitions % 2 == 1, track.latest_ns, track.longest_ns, track.activity != 0};
 }
 
 }  // namespace tau0

@@ -18,6 +18,7 @@ struct Silences {
   bool is_going_on = false;
   std::int64_t latest_ns = 0;  ///< Of those that have ended.
   std::int64_t longest_ns = 0;
+  bool has_sent = false;
 };
 
 class SilenceWatch {
@@ -36,7 +37,7 @@ class SilenceWatch {
 
  private:
   struct Track {
-    std::uint64_t activity = 0;
+    std::atomic<std::uint64_t> activity{0};
     std::int64_t active_ns = 0;
     std::atomic<std::uint64_t> transitions{0};  ///< Odd during a silence.
     std::atomic<std::int64_t> latest_ns{0};

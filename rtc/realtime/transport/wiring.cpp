@@ -3,6 +3,8 @@
 #include <bitset>
 #include <utility>
 
+#include "rtc/model/limits.hpp"
+
 namespace tau0 {
 
 constexpr std::int64_t least_idle_gap_ns = 10 * ns_per_us;
@@ -15,7 +17,8 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
       observer_(observer),
       commands_(nullptr, system.actuator_count(), system.slope_count()),
       memory_(commands_.bytes()),
-      last_command_{std::vector<float>(system.actuator_count())} {
+      last_command_{std::vector<float>(system.actuator_count())},
+      catch_up_command_(system.actuator_count()) {
   commands_ = commands_.at(memory_.bytes().data());
   const auto periods_ns = [&](double periods) {
     return static_cast<std::int64_t>(std::min(periods / system.rate_hz, 1e9) * ns_per_s);
@@ -65,6 +68,39 @@ FrameRecord Wiring::with_all_arrivals(FrameRecord record) noexcept {
   return record;
 }
 
+bool Wiring::send_to(MirrorOutput& output, std::uint32_t frame, std::span<const float> command,
+                     const LastCommand& last) noexcept {
+  bool has_arrived = true;
+  if (output.is_behind && !catch_up_steps_.read().empty()) {
+    const auto own = [&](auto all) { return all.subspan(output.first_actuator, output.actuators); };
+    output.copy(last.values, catch_up_command_);
+    has_arrived = step_toward(own(std::span(catch_up_command_)), own(command), own(std::span(catch_up_steps_.read())));
+  }
+  const bool is_taken = output.send(frame, has_arrived ? command : catch_up_command_);
+  output.is_behind = !is_taken || !has_arrived;
+  return is_taken;
+}
+
+void Wiring::send_to_all(std::uint32_t frame, std::span<const float> command, LastCommand& last,
+                         Delivery& delivery) noexcept {
+  std::bitset<max_mirrors> refused;
+  for (std::size_t m = 0; m < outputs_.size(); ++m)
+    refused[m] = !outputs_[m].is_rung_by_kernel && !send_to(outputs_[m], frame, command, last);
+  delivery.handed_over_ns = clock_.now_ns();
+  for (std::size_t m = 0; m < outputs_.size(); ++m) {
+    const MirrorOutput& output = outputs_[m];
+    if (refused[m] || (output.is_rung_by_kernel && !output.sink->is_kernel_heard())) {
+      delivery.refusing_mirror = static_cast<std::uint8_t>(m);
+      continue;
+    }
+    output.copy(output.is_behind ? catch_up_command_ : command, last.values);
+    delivery.is_catching_up = delivery.is_catching_up || output.is_behind;
+    last.is_known = true;
+  }
+  delivery.failed = delivery.refusing_mirror.has_value();
+  if (copy_ != nullptr && last.is_known) copy_->send(frame, last.values);
+}
+
 Delivery Wiring::send(std::uint64_t entry) noexcept {
   const FrameRecord& record = commands_.record(entry);
   Delivery delivery{.begun_ns = clock_.now_ns()};
@@ -76,19 +112,8 @@ Delivery Wiring::send(std::uint64_t entry) noexcept {
   const std::span<const float> command = commands_.command(entry);
   if (outputs_.empty()) is_sent ? observer_.preview(with_all_arrivals(record), command) : observer_.preview(record, {});
   if (!is_sent) return delivery;
-  const bool has_sinks = sink_access_.use([&](LastCommand& last) {
-    std::bitset<max_mirrors> refused;
-    for (std::size_t m = 0; m < outputs_.size(); ++m)
-      refused[m] = !outputs_[m].is_rung_by_kernel && !outputs_[m].send(record.frame, command);
-    delivery.handed_over_ns = clock_.now_ns();
-    for (std::size_t m = 0; m < outputs_.size(); ++m) {
-      if (outputs_[m].is_rung_by_kernel) refused[m] = !outputs_[m].sink->is_kernel_heard();
-      // The first command is within a step of what a mirror is taken to have, even one that refuses it.
-      if (!refused[m] || !last.is_known) outputs_[m].copy(command, last.values);
-    }
-    delivery.failed = refused.any();
-    last.is_known = last.is_known || refused.count() < outputs_.size();
-  });
+  const bool has_sinks =
+      sink_access_.use([&](LastCommand& last) { send_to_all(record.frame, command, last, delivery); });
   if (!has_sinks) delivery.handed_over_ns = clock_.now_ns();
   delivery.failed = delivery.failed || !has_sinks;
   return delivery;
@@ -102,9 +127,10 @@ void Wiring::deliver() noexcept {
   for (; sent_ < doorbell; ++sent_) deliveries_[sent_ % command_slots] = send(sent_);
   for (; observed_ < described; ++observed_) {
     const FrameRecord& record = commands_.record(observed_);
-    const Delivery& delivery = deliveries_[observed_ % command_slots];
+    Delivery& delivery = deliveries_[observed_ % command_slots];
     newest_frame_.store(std::uint32_t{record.frame + record.count - 1}, std::memory_order_relaxed);
     if (record.verdict.outcome == Outcome::sent) {
+      delivery.fluxes = commands_.fluxes(observed_);
       observer_.observe(with_all_arrivals(record), delivery, commands_.slopes(observed_), commands_.command(observed_));
     } else {
       observer_.observe(record, delivery, {}, {});
@@ -154,6 +180,7 @@ std::vector<float> Wiring::send_for_supervisor(std::span<const float> command) {
   for (const MirrorOutput& output : outputs_) {
     if (output.send(supervisor_frame_, command)) output.copy(command, last_command_.values);
   }
+  if (copy_ != nullptr) copy_->send(supervisor_frame_, last_command_.values);
   std::uint64_t& count = commands_.header().supervisor_commands;
   HostMemory::store_release(count, HostMemory::load_acquire(count) + 1);
   return last_command_.values;

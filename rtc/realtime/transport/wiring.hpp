@@ -13,6 +13,7 @@
 #include "rtc/base/pages.hpp"
 #include "rtc/model/system.hpp"
 #include "rtc/realtime/rings/command_ring.hpp"
+#include "rtc/realtime/rings/latest_value.hpp"
 #include "rtc/realtime/rings/sensor_track.hpp"
 #include "rtc/realtime/transport/borrowed_handle.hpp"
 #include "rtc/realtime/transport/silence_watch.hpp"
@@ -26,6 +27,9 @@ struct Delivery {
   std::int64_t begun_ns = 0;        ///< When the engine had ended the frame, with a command or without.
   std::int64_t longest_gap_ns = 0;  ///< Between two polls of the sources, since the observer last heard of one.
   std::int64_t idle_until_ns = 0;   ///< The last poll that found nothing new since the record before.
+  std::optional<std::uint8_t> refusing_mirror;
+  bool is_catching_up = false;    ///< After a refusal, some mirror got only a step toward the command.
+  std::span<const float> fluxes;  ///< Of a frame that was sent, as the command ring has them.
 };
 
 class FrameObserver {
@@ -58,6 +62,13 @@ class Wiring {
   /// Before the start: the observer goes on reading entries, and frees them itself, through `consumed`.
   void leave_entries_to_observer() noexcept { frees_entries_ = false; }
 
+  /// Before the start: what the mirrors have, or are only taken to have.
+  void assume(std::vector<float> shape, bool is_known) { last_command_ = {std::move(shape), is_known}; }
+  /// Before the start: this sink gets what all mirrors have, each time that they were sent a command.
+  void keep_copy_in(Sink& sink) noexcept { copy_ = &sink; }
+  /// For one thread at a time: the steps by which a mirror catches up with the commands that it has refused.
+  void set_catch_up_steps(std::vector<float> steps) { catch_up_steps_.publish(std::move(steps)); }
+
   // Real-time, and both from the same thread.
   void poll() noexcept;
   void deliver() noexcept;
@@ -84,6 +95,7 @@ class Wiring {
     std::size_t first_actuator;
     std::size_t actuators;
     bool is_rung_by_kernel;
+    bool is_behind = false;  ///< It has refused a command, and not caught up yet.
 
     [[nodiscard]] bool send(std::uint32_t frame, std::span<const float> command) const noexcept {
       return sink->send(frame, command.subspan(first_actuator, actuators));
@@ -98,6 +110,10 @@ class Wiring {
   };
 
   void note_poll(std::int64_t time_ns) noexcept;
+  /// False if the mirror has refused.
+  bool send_to(MirrorOutput& output, std::uint32_t frame, std::span<const float> command,
+               const LastCommand& last) noexcept;
+  void send_to_all(std::uint32_t frame, std::span<const float> command, LastCommand& last, Delivery& delivery) noexcept;
   Delivery send(std::uint64_t entry) noexcept;
   FrameRecord with_all_arrivals(FrameRecord record) noexcept;
 
@@ -112,6 +128,9 @@ class Wiring {
   Pages memory_;
   std::array<Delivery, command_slots> deliveries_{};
   LastCommand last_command_;
+  LatestValue<std::vector<float>> catch_up_steps_;
+  std::vector<float> catch_up_command_;
+  Sink* copy_ = nullptr;
   BorrowedHandle<LastCommand> sink_access_;  ///< Whoever has it may use the sinks.
   std::atomic<std::uint64_t> newest_frame_{no_frame_yet};
   std::uint32_t supervisor_frame_ = 0;

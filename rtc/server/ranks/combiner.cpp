@@ -55,8 +55,8 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
   if (!match) return false;
   FrameRecord record = match->record;
   record.count = static_cast<std::uint32_t>(std::min<std::uint64_t>(record.count, frames_left_));
-  record.verdict = verdict_on(*match, now_ns);
   publisher_.stamp(record);
+  record.verdict = verdict_on(*match, publisher_.parameters().for_frame(record), now_ns);
   // This thread delivers too, so the ring always has a free entry.
   publisher_.publish_command(record);
   wiring_.deliver();
@@ -65,8 +65,8 @@ bool Combiner::end_next_frames(std::int64_t now_ns) noexcept {
   return true;
 }
 
-Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
-  Verdict verdict = match.record.verdict.outcome == Outcome::sent ? control(match) : match.record.verdict;
+Verdict Combiner::verdict_on(const Match& match, const FrameParameters& frame, std::int64_t now_ns) noexcept {
+  Verdict verdict = match.record.verdict.outcome == Outcome::sent ? control(match, frame) : match.record.verdict;
   if (verdict.outcome == Outcome::held_non_finite && publisher_.parameters().mode == LoopMode::parked)
     return {Outcome::held_parked};
   if (verdict.outcome == Outcome::sent || verdict.outcome == Outcome::held_parked || !match.rank_at_fault)
@@ -84,7 +84,7 @@ Verdict Combiner::verdict_on(const Match& match, std::int64_t now_ns) noexcept {
   return verdict;
 }
 
-Verdict Combiner::control(const Match& match) noexcept {
+Verdict Combiner::control(const Match& match, const FrameParameters& frame) noexcept {
   if (publisher_.parameters().mode == LoopMode::parked) return {Outcome::held_parked};
   Verdict verdict = match.record.verdict;
   if (match.rank_at_fault && publisher_.parameters().mode == LoopMode::closed) {
@@ -93,8 +93,7 @@ Verdict Combiner::control(const Match& match) noexcept {
   }
   verdict.sensor = no_sensor;
   for (std::size_t rank = 0; rank < terms_.size(); ++rank) terms_[rank].sums = setup_.queues[rank][0].part();
-  if (!law_.propose(terms_, publisher_.parameters().for_frame(match.record.frame),
-                    wiring_.commands().command(publisher_.entry()).data(), law_.all_actuators()))
+  if (!law_.propose(terms_, frame, wiring_.commands().command(publisher_.entry()).data(), law_.all_actuators()))
     return {Outcome::held_non_finite};
   law_.commit();
   return verdict;
@@ -108,12 +107,16 @@ bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
                             (must_stop && now_ns - pending_since_ns_ > 200 * ns_per_ms);
     if (std::ranges::any_of(setup_.queues, lacks_slopes) && !is_overdue) return false;
     const std::span<float> slopes = wiring_.commands().slopes(publisher_.entry());
+    const std::span<float> fluxes = wiring_.commands().fluxes(publisher_.entry());
     std::size_t last = 0;
     for (std::size_t rank = 0; rank < terms_.size(); ++rank) {
       const ResultSlots& slots = setup_.queues[rank][0];
       const Columns& columns = setup_.shares[rank].slopes;
       const float* own = slots.slopes_slot->is_busy() ? nullptr : slots.slopes_slot->as<float>();
-      for (std::size_t i = 0; i < columns.size(); ++i) slopes[columns[i]] = own != nullptr ? own[i] : 0;
+      for (std::size_t i = 0; i < columns.size(); ++i) {
+        slopes[columns[i]] = own != nullptr ? own[i] : 0;
+        fluxes[columns[i]] = own != nullptr ? own[columns.size() + i] : 0;
+      }
       RankTally& tally = setup_.tallies[rank];
       if (own == nullptr) ++tally.slopes_lost;
       tally.compute.add(slots.result().ready_ns - slots.result().record.last_pixel_ns);

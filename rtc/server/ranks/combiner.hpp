@@ -39,8 +39,8 @@ class Combiner {
  private:
   void adopt_staged_parameters(std::int64_t now_ns) noexcept;
   bool end_next_frames(std::int64_t now_ns) noexcept;
-  Verdict verdict_on(const Match& match, std::int64_t now_ns) noexcept;
-  Verdict control(const Match& match) noexcept;
+  Verdict verdict_on(const Match& match, const FrameParameters& frame, std::int64_t now_ns) noexcept;
+  Verdict control(const Match& match, const FrameParameters& frame) noexcept;
   bool write_slopes(std::int64_t now_ns, bool must_stop) noexcept;
   void finish_frame() noexcept;
 

@@ -22,7 +22,8 @@ void ResultSender::send(const FrameRecord& record, std::int64_t ready_ns) noexce
 }
 
 void ResultSender::send_slopes(bool has_any) noexcept {
-  if (has_any) slots_[described_ % command_slots].slopes_slot->send(std::as_bytes(ring_.slopes(described_)), true);
+  if (has_any)
+    slots_[described_ % command_slots].slopes_slot->send(std::as_bytes(ring_.slopes_and_fluxes(described_)), true);
   ++described_;
 }
 
@@ -35,7 +36,7 @@ ResultQueue::ResultQueue(World& world, unsigned rank, std::size_t actuators, std
   const std::size_t part_bytes = round_up<std::size_t>(actuators, panel_rows) * sizeof(float);
   for (ResultSlots& slots : slots_) {
     slots.result_slot = &world.make_slot(rank, Tag::result, sizeof(Result) + part_bytes);
-    slots.slopes_slot = &world.make_slot(rank, Tag::slopes, slopes * sizeof(float));
+    slots.slopes_slot = &world.make_slot(rank, Tag::slopes, 2 * slopes * sizeof(float));
   }
 }
 

@@ -44,7 +44,7 @@ static_assert(sizeof(Result) == cache_line_bytes, "It takes the spare line of a 
 
 constexpr std::size_t results_in_flight = 16;
 
-/// A result, and the slopes, which come later so as not to delay it.
+/// A result, and the slopes with their fluxes, which come later so as not to delay it.
 struct ResultSlots {
   Slot* result_slot = nullptr;
   Slot* slopes_slot = nullptr;

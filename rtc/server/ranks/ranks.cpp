@@ -16,8 +16,8 @@ namespace tau0::cluster {
 namespace {
 
 constexpr std::int64_t longest_silence_ns = 10 * ns_per_s;
-// A second after mpirun's SIGTERM comes its SIGKILL, and the report is to be written by then.
-constexpr std::int64_t longest_silence_at_stop_ns = 500 * ns_per_ms;
+// Open MPI 5 kills the other ranks half a second after one has died, and the report is to be written by then.
+constexpr std::int64_t longest_silence_at_stop_ns = 250 * ns_per_ms;
 constexpr std::chrono::seconds longest_finalize{20};
 
 /// A tenth of the time since something last happened.

@@ -13,7 +13,7 @@ constexpr std::size_t floats_per_message = std::size_t{1} << 18;
 /// The rows of all that a set holds for each sensor.
 std::vector<const KeyRow*> calibration_rows() {
   std::vector<const KeyRow*> rows;
-  for (const KeyRow& row : parameter_table()) {
+  for (const KeyRow& row : all_rows()) {
     if (row.owner == Owner::sensor && row.storage != Storage::none) rows.push_back(&row);
   }
   return rows;

@@ -8,15 +8,24 @@ namespace tau0 {
 namespace {
 
 constexpr double disturbance_lead_s = 0.1;
+constexpr double highest_stable_gain = 2;
 
 [[noreturn]] void refuse_as_ended() {
   throw Conflict("the loop has ended");
 }
 
+/// A resumption holds for its own set alone.
+std::shared_ptr<const Parameters> without_resumption(std::shared_ptr<const Parameters> parameters) {
+  if (!parameters->resumption) return parameters;
+  auto lasting = std::make_shared<Parameters>(*parameters);
+  lasting->resumption.reset();
+  return lasting;
+}
+
 }  // namespace
 
-ParameterServer::ParameterServer(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard,
-                                 Journal& journal, HistorySink* history_sink)
+ParameterServer::ParameterServer(const Config& config, Engine& engine, Wiring& wiring, Guard& guard, Journal& journal,
+                                 HistorySink* history_sink)
     : config_(config),
       engine_(engine),
       wiring_(wiring),
@@ -25,9 +34,19 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, const Wir
       history_sink_(history_sink),
       state_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
   if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
-  guard_.set_thresholds(state_.version, config.parameters);
-  guard_.note_peaks(shape_at_start(config.system, config.parameters));
+  const std::optional<Resumption>& resumption = config.parameters.resumption;
+  const std::vector<float> shape = resumption ? resumption->command : shape_at_start(config.system, config.parameters);
+  adopt_limits(config.parameters);
+  guard_.note_shape(shape);
+  wiring_.assume(shape, resumption.has_value());
+  if (resumption) guard_.begin_walk(state_.version);
   if (history_sink_ != nullptr) history_sink_->note_change({state_.version, {}, utc_ns(), "start", state_.parameters});
+  state_.parameters = without_resumption(state_.parameters);
+}
+
+void ParameterServer::adopt_limits(const Parameters& parameters) {
+  guard_.adopt(parameters);
+  wiring_.set_catch_up_steps(ActuatorLimits(config_.system, parameters).walk_step);
 }
 
 LoopState ParameterServer::loop_state() const {
@@ -48,11 +67,17 @@ void ParameterServer::require_running() {
   if (is_retired_ || is_engine_stuck_ || !engine_.is_running()) refuse_as_ended();
 }
 
-LoopState ParameterServer::set(std::span<const Setting> settings) {
+LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced) {
   if (history_sink_ != nullptr) history_sink_->wait_for_room();
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = apply_settings(config_, *before.parameters, settings);
+  if (const double gain = update.parameters.gain;
+      gain > std::max(highest_stable_gain, before.parameters->gain) && !is_forced) {
+    throw InputError(
+        fmt::format("controller.gain: found {:g}, but no integrator is stable above {:g}", gain, highest_stable_gain),
+        "if it is meant, as it may be with another filter, add --force");
+  }
   {
     const std::scoped_lock lock(engine_mutex_);
     require_running();
@@ -61,7 +86,10 @@ LoopState ParameterServer::set(std::span<const Setting> settings) {
 
   const std::scoped_lock lock(engine_mutex_);
   require_running();
-  update.parameters.mode = loop_state().parameters->mode;  // The watchdog may have opened the loop meanwhile.
+  // The watchdog may have opened the loop meanwhile, or dropped the disturbance.
+  const std::shared_ptr<const Parameters> standing = loop_state().parameters;
+  update.parameters.mode = standing->mode;
+  if (!standing->disturbance.sequence && !update.has_new_sequence) update.parameters.disturbance = {};
   check_limits(update.parameters);
   schedule_disturbance(update);
   if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
@@ -86,22 +114,31 @@ LoopState ParameterServer::set_mode(LoopMode mode) {
   if (mode == LoopMode::closed && before.parameters->matrix == missing_matrix_.lock())
     throw Conflict("the loop cannot close without a matrix", "run tau0 calibrate all, or set reconstructor.matrix");
   if (before.parameters->mode == mode || before.parameters->mode == LoopMode::parked) return before;
+  if (mode == LoopMode::closed && light_.empty() && is_light_flowing(before.version)) light_ = guard_.fluxes();
   if (!commit_mode(mode, "an operator asked for it")) refuse_as_ended();
   if (mode == LoopMode::closed) journal_.clear("guard");
   return loop_state();
 }
 
-// The limit would win over the step, and the mirror would jump.
+// A range wins over every other limit, and the mirror would jump.
 void ParameterServer::check_limits(const Parameters& next) const {
-  const LoopState before = loop_state();
-  for (std::size_t m = 0; m < config_.system.mirrors.size(); ++m) {
-    const std::size_t first = config_.system.first_actuator(m);
-    const float peak = guard_.peak(m);
-    if (next.limit[first] >= before.parameters->limit[first] || peak - next.limit[first] <= usable_step(next, first))
-      continue;
-    throw Conflict(fmt::format("mirrors[{}].limit: found {:g}, but the command is at {:g}, more than max_step above it",
-                               m, next.limit[first], peak),
-                   "open the loop first, or lower the limit in steps");
+  const System& system = config_.system;
+  const ActuatorLimits before(system, *loop_state().parameters);
+  const ActuatorLimits limits(system, next);
+  std::vector<float> shape = guard_.shape();
+  for (std::size_t m = 0, a = 0; m < system.mirrors.size() && !shape.empty(); ++m) {
+    const char* hint = "open the loop first, or narrow the limit in steps";
+    for (; a < system.first_actuator(m + 1); ++a) {
+      const float held = std::exchange(shape[a], std::clamp(shape[a], limits.low[a], limits.high[a]));
+      const bool is_narrower = limits.low[a] > before.low[a] || limits.high[a] < before.high[a];
+      if (!is_narrower || std::abs(held - shape[a]) <= limits.step[a]) continue;
+      throw Conflict(fmt::format("mirrors[{}].{}: found {:g}, but the command is at {:g}, more than max_step beyond it",
+                                 m, next.law(m).range.empty() ? "limit" : "range",
+                                 next.law(m).range.empty() ? next.limit[a] : shape[a], held),
+                     hint);
+    }
+    if (const auto excess = coupled_excess(next.law(m), system.part_of(m, std::span<const float>(shape))))
+      throw Conflict(fmt::format("mirrors[{}]: in the present command, {}", m, *excess), hint);
   }
 }
 
@@ -119,7 +156,8 @@ void ParameterServer::schedule_disturbance(Update& update) const {
 }
 
 bool ParameterServer::commit(Parameters next, const std::string& reason) {
-  guard_.set_thresholds(engine_.version() + 1, next);
+  if (next.mode == LoopMode::open || next.mode == LoopMode::parked) light_.clear();
+  set_light_limits(config_.system, light_, next);
   std::uint64_t version = 0;
   try {
     version = engine_.stage(next, patience_ns());
@@ -136,14 +174,10 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
   }
   const Change change{version, engine_.first_frame(), utc_ns(), reason,
                       std::make_shared<const Parameters>(std::move(next))};
-  LoopState now{change.parameters, version, change.first_frame, loop_state().mode_reason};
+  LoopState now{without_resumption(change.parameters), version, change.first_frame, loop_state().mode_reason};
   const bool is_new_mode = change.parameters->mode != loop_state().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
-  if (change.parameters->resumption) {  // It holds for this set alone.
-    auto lasting = std::make_shared<Parameters>(*change.parameters);
-    lasting->resumption.reset();
-    now.parameters = std::move(lasting);
-  }
+  adopt_limits(*change.parameters);
   journal_.write(EventKind::setting,
                  fmt::format("version {}{}: {}{}", version,
                              change.first_frame ? fmt::format(" from frame {}", *change.first_frame) : "",
@@ -157,6 +191,7 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
 bool ParameterServer::commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption) {
   if (is_retired_ || is_engine_stuck_) return false;
   Parameters next = *loop_state().parameters;
+  if (mode == LoopMode::open && (guard_.commands() > 0 || resumption)) guard_.begin_walk(engine_.version() + 1);
   next.mode = mode;
   next.resumption = std::move(resumption);
   return commit(std::move(next), reason);
@@ -194,6 +229,34 @@ void ParameterServer::drop_played_disturbance() {
   Parameters next = *loop_state().parameters;
   next.disturbance = {};
   commit(std::move(next), "the disturbance has ended");
+}
+
+void ParameterServer::drop_disturbance(const std::string& reason) {
+  const std::scoped_lock lock(engine_mutex_);
+  if (is_retired_ || is_engine_stuck_ || !loop_state().parameters->disturbance.sequence) return;
+  Parameters next = *loop_state().parameters;
+  next.disturbance = {};
+  const std::string text = "the disturbance was dropped, since " + reason;
+  if (commit(std::move(next), text)) journal_.write(EventKind::alarm, text);
+}
+
+// In lock-step, or after a pause, the next frame may have quite another light than the last.
+bool ParameterServer::is_light_flowing(std::uint64_t version) const {
+  for (std::size_t s = 0; s < config_.system.sensors.size(); ++s) {
+    if (wiring_.silences().of(s).is_going_on) return false;
+  }
+  return !config_.is_lock_step && guard_.has_fluxes_of(version);
+}
+
+void ParameterServer::judge_light() {
+  const std::scoped_lock lock(engine_mutex_);
+  const std::shared_ptr<const Parameters> standing = loop_state().parameters;
+  Fluxes fluxes = guard_.fluxes();
+  if (is_retired_ || is_engine_stuck_ || standing->mode != LoopMode::closed ||
+      !is_much_brighter(config_.system, fluxes, light_))
+    return;
+  light_ = std::move(fluxes);
+  if (standing->safety.min_light > 0) commit(*standing, "the light that the loop closed on was measured");
 }
 
 void ParameterServer::retire() {

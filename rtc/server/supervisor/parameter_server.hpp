@@ -10,6 +10,7 @@
 #include "rtc/realtime/monitoring/guard.hpp"
 #include "rtc/realtime/monitoring/history_sink.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
+#include "rtc/server/supervisor/light_limits.hpp"
 
 namespace tau0 {
 
@@ -31,14 +32,15 @@ class ParameterServer {
  public:
   /// The engine has the configuration's parameters staged. All of these must outlive the parameter server; the history
   /// sink may be null.
-  ParameterServer(const Config& config, Engine& engine, const Wiring& wiring, Guard& guard, Journal& journal,
+  ParameterServer(const Config& config, Engine& engine, Wiring& wiring, Guard& guard, Journal& journal,
                   HistorySink* history_sink);
 
   [[nodiscard]] LoopState loop_state() const;
 
   // For operators. These return once the loop has taken the change up, or throw InputError or Conflict and change
   // nothing.
-  LoopState set(std::span<const Setting> settings);
+  /// A gain that no integrator is stable with must be forced.
+  LoopState set(std::span<const Setting> settings, bool is_forced = false);
   LoopState set_mode(LoopMode mode);
 
   // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.
@@ -47,6 +49,10 @@ class ParameterServer {
   /// Opens a parked loop. The command is what the mirrors have, or empty if they never got one.
   bool resume(const std::vector<float>& command, const std::string& reason);
   void drop_played_disturbance();
+  /// So that it cannot play again, or go on, unasked.
+  void drop_disturbance(const std::string& reason);
+  /// Once a closed loop has had its first frames: sets the light limits, unless it has fitting ones.
+  void judge_light();
 
   /// False once the engine has ended, or is stuck.
   [[nodiscard]] bool is_engine_running();
@@ -64,12 +70,14 @@ class ParameterServer {
   void require_running();
   void check_limits(const Parameters& next) const;
   void schedule_disturbance(Update& update) const;
+  void adopt_limits(const Parameters& parameters);
+  [[nodiscard]] bool is_light_flowing(std::uint64_t version) const;
   bool commit(Parameters next, const std::string& reason);
   bool commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption = {});
 
   const Config& config_;
   Engine& engine_;
-  const Wiring& wiring_;
+  Wiring& wiring_;
   Guard& guard_;
   Journal& journal_;
   HistorySink* history_sink_;
@@ -79,6 +87,7 @@ class ParameterServer {
   mutable std::mutex state_mutex_;
   LoopState state_;
   std::weak_ptr<const Matrix> missing_matrix_;  ///< The zeros that stand in until the system is calibrated.
+  Fluxes light_;                                ///< That the loop closed on; none while it is open.
   bool is_retired_ = false;
   std::atomic<bool> is_engine_stuck_{false};
 };

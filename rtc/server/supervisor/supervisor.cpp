@@ -30,14 +30,15 @@ Supervisor::Supervisor(const Config& config, Engine& engine, const Transports& t
       placement_(placement),
       observers_(observers),
       worst_(config.budget.from, config.system.rate_hz),
-      guard_(config.system),
       wiring_(config.system, pointers_to(transports.sources), pointers_to(transports.sinks), *this, clock),
+      guard_(config.system, wiring_.commands().header(), silence_limit_ns(config)),
       parameter_server_(config, engine, wiring_, guard_, observers.journal, observers.history_sink),
       watchdog_(config, wiring_, guard_, parameter_server_, observers.journal, observers.history_sink),
       host_(describe_host(placement.engine_cpus())) {
   // In lock-step no latency is at stake, and whatever makes the frames needs the cores.
   host_.is_dedicated = placement.is_dedicated() && !config.is_lock_step;
   if (observers.telemetry != nullptr) observers.telemetry->attach(wiring_.ports());
+  if (observers.mirror_copy != nullptr) wiring_.keep_copy_in(*observers.mirror_copy);
 }
 
 // The engine uses the wiring and the observers until it has stopped.
@@ -48,21 +49,19 @@ Supervisor::~Supervisor() {
 
 void Supervisor::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
                          std::span<const float> command) noexcept {
-  const bool had_tripped = guard_.has_tripped();
-  const std::uint32_t saturated = guard_.observe(record, command);
-  tally_.observe(record, delivery, slopes, command);
-  if (observers_.telemetry != nullptr) {
-    const float residual = slopes.empty() ? 0 : tally_.live().residual.load(std::memory_order_relaxed);
-    observers_.telemetry->publish(record, delivery, {residual, saturated}, slopes, command);
-  }
-  if ((!had_tripped && guard_.has_tripped()) || record.verdict.outcome == Outcome::held_parked)
-    wiring_.silences().wake();
+  const float residual = slopes.empty() ? 0 : root_mean_square(slopes);
+  const Guard::Finding finding = guard_.observe(record, delivery, slopes, command, residual);
+  tally_.observe(record, delivery, residual);
+  if (observers_.telemetry != nullptr)
+    observers_.telemetry->publish(record, delivery, {residual, finding.saturated}, slopes, command);
+  if (finding.needs_watchdog) wiring_.silences().wake();
   if (observers_.timings != nullptr) observers_.timings->add(tally_.latest());
   if (!config_.is_lock_step) worst_.add(tally_.latest(), delivery, thread_usage());
   acks_.note(record, delivery);
 }
 
 void Supervisor::observe_idle_gap(std::int64_t gap_ns) noexcept {
+  guard_.observe_gap(gap_ns);
   if (!config_.is_lock_step) worst_.add_idle_gap(gap_ns, thread_usage());
 }
 

@@ -26,6 +26,7 @@ struct Observers {
   Telemetry* telemetry = nullptr;
   HistorySink* history_sink = nullptr;
   TimingLog* timings = nullptr;
+  Sink* mirror_copy = nullptr;  ///< Gets what all mirrors have, after each command that one of them took.
 };
 
 struct SupervisorHooks {
@@ -37,8 +38,8 @@ struct SupervisorHooks {
 
 class Supervisor final : private FrameObserver {
  public:
-  /// The engine has the configuration's parameters staged, and the placement has its cores reserved. All of these must
-  /// outlive the supervisor.
+  /// The engine has the configuration's parameters staged, and the placement has its cores reserved. If they have a
+  /// resumption, its command is what the mirrors have. All of these must outlive the supervisor.
   Supervisor(const Config& config, Engine& engine, const Transports& transports, const Placement& placement,
              const Observers& observers, Clock& clock = Clock::system());
   ~Supervisor() override;
@@ -55,6 +56,7 @@ class Supervisor final : private FrameObserver {
   // For any thread, once it has started.
   [[nodiscard]] ParameterServer& parameter_server() noexcept { return parameter_server_; }
   [[nodiscard]] const LiveStatus& live() const noexcept { return tally_.live(); }
+  [[nodiscard]] const Guard& guard() const noexcept { return guard_; }
   void request_stop() noexcept;
 
  private:
@@ -73,8 +75,8 @@ class Supervisor final : private FrameObserver {
   Observers observers_;
   Tally tally_{now_ns() - ns_per_s};  // A camera may have begun its first frame a little before.
   WorstFrames worst_;
-  Guard guard_;
   Wiring wiring_;
+  Guard guard_;
   ParameterServer parameter_server_;
   Watchdog watchdog_;
   AckServer acks_{wiring_, watchdog_};

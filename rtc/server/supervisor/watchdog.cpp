@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "rtc/server/supervisor/fault_alarms.hpp"
+
 namespace tau0 {
 namespace {
 
@@ -10,25 +12,38 @@ constexpr std::int64_t refusal_timeout_ns = 2 * ns_per_s;
 constexpr const char* refusal_text = "a mirror does not have its safe shape, because its sink refuses the commands";
 constexpr double least_lasting_periods = 10;
 
-/// 0 if silence is never acted on.
-std::int64_t silence_limit_ns(const Config& config) noexcept {
-  const std::int64_t stated_ns = std::chrono::nanoseconds(config.silence_timeout).count();
-  const auto least_ns = static_cast<std::int64_t>(least_lasting_periods * ns_per_s / config.system.rate_hz);
-  return stated_ns == 0 ? 0 : std::max(stated_ns, least_ns);
+constexpr std::int64_t silence_alarm_ns = 250 * ns_per_ms;
+constexpr std::int64_t no_camera_alarm_ns = 2 * ns_per_s;
+constexpr std::int64_t stalled_opening_ns = 100 * ns_per_ms;
+
+std::int64_t at_least_ten_periods(const Config& config, std::int64_t duration_ns) noexcept {
+  return std::max(duration_ns, static_cast<std::int64_t>(least_lasting_periods * ns_per_s / config.system.rate_hz));
 }
 
-/// The command that follows this one on the way to the safe shapes; the same if it is there.
-std::vector<float> step_to_safety(const System& system, const Parameters& parameters, std::vector<float> command) {
-  const std::vector<float> goal = with_safe_shapes(system, parameters.safety, command);
-  for (std::size_t a = 0; a < command.size(); ++a) {
-    const float step = usable_step(parameters, a);
-    command[a] = std::clamp(std::clamp(goal[a], command[a] - step, command[a] + step), -parameters.limit[a],
-                            parameters.limit[a]);
-  }
+std::vector<float> base_of(const System& system, const Parameters& parameters) {
+  const ActuatorLimits limits(system, parameters);
+  std::vector<float> base(limits.low.size());
+  for (std::size_t a = 0; a < base.size(); ++a) base[a] = std::clamp(parameters.base(a), limits.low[a], limits.high[a]);
+  return base;
+}
+
+/// The command that follows this one on the way to the goal; the same if it is there.
+std::vector<float> step_to(const System& system, const Parameters& parameters, std::vector<float> command,
+                           std::span<const float> goal) {
+  const ActuatorLimits limits(system, parameters);
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m)
+    step_toward(system.part_of(m, std::span(command)), system.part_of(m, goal),
+                system.part_of(m, std::span(limits.walk_step)));
+  for (std::size_t a = 0; a < command.size(); ++a) command[a] = std::clamp(command[a], limits.low[a], limits.high[a]);
   return command;
 }
 
 }  // namespace
+
+std::int64_t silence_limit_ns(const Config& config) noexcept {
+  const std::int64_t stated_ns = std::chrono::nanoseconds(config.silence_timeout).count();
+  return stated_ns == 0 ? 0 : at_least_ten_periods(config, stated_ns);
+}
 
 Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, ParameterServer& parameter_server,
                    Journal& journal, HistorySink* history_sink)
@@ -69,10 +84,18 @@ bool Watchdog::check() {
   try {
     if (const auto reason = guard_.take_trip(); reason && parameter_server_.open_if_closed(*reason))
       intervene("guard", "the loop was opened: " + *reason);
-    if (!config_.is_lock_step) log_silences();
+    if (guard_.take_renumbering()) parameter_server_.drop_disturbance("the camera's frame numbers have started anew");
+    if (guard_.take_closing_light()) parameter_server_.judge_light();
     parameter_server_.drop_played_disturbance();
+    update_fault_alarms(config_.system, guard_, journal_);
+    if (config_.is_lock_step) return false;
+    log_silences();
     const std::optional<std::string> silence = lasting_silence();
-    if (silence && !walk_) park(*silence);
+    if (silence && !walk_) park_for_silence(*silence);
+    if (is_opening_stalled()) {
+      const std::string reason = parameter_server_.loop_state().mode_reason;
+      if (park("no commands leave that would open the loop, so the supervisor sends them")) walk_->opening = reason;
+    }
     return walk_ && step_while_parked();
   } catch (const std::exception& error) {
     journal_.raise("watchdog", std::string("the watchdog has failed, and tries again: ") + error.what());
@@ -87,34 +110,63 @@ void Watchdog::log_silences() {
   }
 }
 
+void Watchdog::update_silence_alarm(std::size_t sensor, const Silences& silences, std::int64_t lasted_ns) {
+  const std::string& name = config_.system.sensors[sensor].name;
+  const bool is_closed = parameter_server_.loop_state().parameters->mode == LoopMode::closed;
+  std::string text;
+  if (lasted_ns >= at_least_ten_periods(config_, silence_alarm_ns) && !walk_) {
+    text = fmt::format("sensor \"{}\" is silent, so no commands leave. Check its camera and its link", name);
+  } else if (closed_.lasted_ns(is_closed ? 1 : 0, time_.add_ns()) >=
+                 at_least_ten_periods(config_, no_camera_alarm_ns) &&
+             !silences.has_sent) {
+    text = fmt::format(
+        "the loop is closed, but sensor \"{}\" has sent no frame, so no commands leave. Check that its "
+        "camera sends to {}",
+        name, config_.sources[sensor].address);
+  }
+  journal_.set_alarm("silent " + name, text);
+}
+
 std::optional<std::string> Watchdog::lasting_silence() {
   const std::int64_t limit_ns = silence_limit_ns(config_);
-  if (limit_ns == 0) return std::nullopt;
   const std::int64_t time_ns = time_.add_ns();
   const std::string span = fmt::format("{:g} ms", static_cast<double>(limit_ns) / ns_per_ms);
-  std::optional<std::string> reason;
   // This is what shows if the real-time thread hangs, since it would be the one to notice a silent camera.
   const std::optional<std::uint32_t> newest = wiring_.newest_frame();
-  if (frames_.lasted_ns(newest ? *newest + std::uint64_t{1} : 0, time_ns) >= limit_ns)
-    reason = "no frame has ended for " + span;
-  for (std::size_t s = 0; s < sensors_.size(); ++s) {
+  const bool has_none_ended = frames_.lasted_ns(newest ? *newest + std::uint64_t{1} : 0, time_ns) >= limit_ns;
+  std::optional<std::string> reason;
+  for (std::size_t s = sensors_.size(); s-- > 0;) {
     const Silences silences = wiring_.silences().of(s);
     const std::int64_t lasted_ns = sensors_[s].lasted_ns(silences.is_going_on ? silences.count : 0, time_ns);
-    if (lasted_ns >= limit_ns || (reason && silences.is_going_on))
-      return fmt::format("sensor \"{}\" has been silent for {}", config_.system.sensors[s].name, span);
+    update_silence_alarm(s, silences, lasted_ns);
+    if (lasted_ns >= limit_ns || (has_none_ended && silences.is_going_on))
+      reason = fmt::format("sensor \"{}\" has been silent for {}", config_.system.sensors[s].name, span);
   }
-  return reason;
+  if (!reason && has_none_ended) reason = "no frame has ended for " + span;
+  const std::shared_ptr<const Parameters> set = parameter_server_.loop_state().parameters;
+  const bool is_at_rest = set->mode == LoopMode::open && !config_.parks_open_loop && !set->safety.has_shapes();
+  return limit_ns == 0 || is_at_rest ? std::nullopt : reason;
+}
+
+bool Watchdog::is_opening_stalled() {
+  const bool is_opening =
+      !walk_ && guard_.is_walking() && parameter_server_.loop_state().parameters->mode == LoopMode::open;
+  return commands_.lasted_ns(is_opening ? guard_.commands() + 1 : 0, time_.add_ns()) >=
+         at_least_ten_periods(config_, stalled_opening_ns);
 }
 
 void Watchdog::begin_walk() {
   std::vector<float> command = wiring_.take_over();
   const std::int64_t now = wiring_.clock().now_ns();
-  walk_ = SafeWalk{.command = std::move(command), .sent_ns = now, .moved_ns = now, .steps = 0};
+  walk_ = SafeWalk{.command = std::move(command), .sent_ns = now, .moved_ns = now, .steps = 0, .opening = {}};
 }
 
 bool Watchdog::step_walk(const Parameters& parameters) {
   if (walk_->command.empty()) return false;
-  std::vector<float> next = step_to_safety(config_.system, parameters, walk_->command);
+  const System& system = config_.system;
+  const std::vector<float> next =
+      step_to(system, parameters, walk_->command,
+              walk_->opening ? base_of(system, parameters) : parked_shape(system, parameters, walk_->command));
   if (next == walk_->command) return false;
   // From the last one as it really left: after a delay, catching up would be too fast for the mirror.
   const std::int64_t due_ns = walk_->sent_ns + static_cast<std::int64_t>(ns_per_s / config_.system.rate_hz);
@@ -126,34 +178,48 @@ bool Watchdog::step_walk(const Parameters& parameters) {
   walk_->command = std::move(taken);
   walk_->moved_ns = walk_->sent_ns;
   ++walk_->steps;
-  guard_.note_peaks(walk_->command);
+  guard_.note_shape(walk_->command);
   if (history_sink_ != nullptr) history_sink_->note_command(wiring_.supervisor_frame(), walk_->command);
   return true;
 }
 
-void Watchdog::park(const std::string& reason) {
+bool Watchdog::park(const std::string& reason) {
   parked_frames_ = guard_.parked_frames();
-  if (!parameter_server_.park(reason))
-    return journal_.wake();  // The engine has ended or is stuck, and so the run ends.
+  if (!parameter_server_.park(reason)) return journal_.wake(), false;
   begin_walk();
+  return true;
+}
+
+void Watchdog::park_for_silence(const std::string& reason) {
+  if (!park(reason)) return;
   intervene("silence", "the supervisor has taken the mirrors over: " + reason);
+  parameter_server_.drop_disturbance("the supervisor has taken the mirrors over");
 }
 
 bool Watchdog::step_while_parked() {
-  if (guard_.parked_frames() == parked_frames_) {
+  // An opening goes on while frames come, since none of them may give a command.
+  if ((walk_->opening && walk_->refused_ns() == 0) || guard_.parked_frames() == parked_frames_) {
     if (walk_->refused_ns() > refusal_timeout_ns) journal_.raise("sink", refusal_text);
     if (walk_->refused_ns() == 0) journal_.clear("sink");
-    return step_walk(*parameter_server_.loop_state().parameters);
+    if (step_walk(*parameter_server_.loop_state().parameters)) return true;
+    if (!walk_->opening) return false;
+    hand_back(*walk_->opening);
+    guard_.begin_walk(0);
+    return false;
   }
-  journal_.clear("sink");
-  wiring_.hand_back();
-  const bool has_resumed = parameter_server_.resume(walk_->command, "frames came again after a silence");
-  walk_.reset();
+  hand_back("frames came again after a silence");
   frames_ = {};
   sensors_.assign(sensors_.size(), {});
   journal_.clear("silence");
-  if (has_resumed) journal_.write(EventKind::note, "frames come again: the engine has the mirrors, with the loop open");
+  journal_.write(EventKind::note, "frames come again: the engine has the mirrors, with the loop open");
   return false;
+}
+
+void Watchdog::hand_back(const std::string& reason) {
+  journal_.clear("sink");
+  wiring_.hand_back();
+  parameter_server_.resume(walk_->command, reason);
+  walk_.reset();
 }
 
 void Watchdog::intervene(const std::string& alarm, const std::string& text) {
@@ -165,8 +231,8 @@ void Watchdog::intervene(const std::string& alarm, const std::string& text) {
 
 void Watchdog::leave_safe() {
   const LoopState standing = parameter_server_.loop_state();
-  if (!standing.parameters->safety.has_shapes()) return;
   if (!walk_) begin_walk();
+  walk_->opening.reset();
   while (step_walk(*standing.parameters)) {
     if (walk_->refused_ns() > refusal_timeout_ns) return intervene("sink", refusal_text);
   }

@@ -12,6 +12,9 @@
 
 namespace tau0 {
 
+/// 0 if silence is never acted on.
+std::int64_t silence_limit_ns(const Config& config) noexcept;
+
 class Watchdog {
  public:
   /// All of these must outlive it; the history sink may be null.
@@ -26,7 +29,7 @@ class Watchdog {
   bool check();
   /// Ends the thread. What follows is for after that.
   void stop() noexcept;
-  /// Once the engine has ended or is given up: brings the mirrors to their safe shapes, if they have any.
+  /// Once the engine has ended or is given up: brings the mirrors to their safe shapes.
   void leave_safe();
   /// Raises the alarm of this name, has the last seconds dumped, and notes it for the report.
   void intervene(const std::string& alarm, const std::string& text);
@@ -37,7 +40,13 @@ class Watchdog {
   void log_silences();
   /// Which silence has lasted too long, if any has.
   std::optional<std::string> lasting_silence();
-  void park(const std::string& reason);
+  void update_silence_alarm(std::size_t sensor, const Silences& silences, std::int64_t lasted_ns);
+  /// Whether the loop was opened, but no commands leave that would take the mirrors to their base.
+  bool is_opening_stalled();
+  /// False if the engine has ended or is stuck, and so the run ends.
+  bool park(const std::string& reason);
+  void park_for_silence(const std::string& reason);
+  void hand_back(const std::string& reason);
   /// Whether it has sent a command.
   bool step_while_parked();
   /// Takes the sinks from the engine, which must be parked, stopped or given up.
@@ -67,14 +76,18 @@ class Watchdog {
   WakingTime time_;
   std::vector<Unchanged> sensors_;
   Unchanged frames_;
+  Unchanged commands_;
+  Unchanged closed_;
 
-  /// The DMs' way to their safe shapes without the engine: a command each period, within `limit` and `max_step`.
+  /// The DMs' way to their safe shapes without the engine: a command each period, within all limits.
   struct SafeWalk {
     /// What the mirrors have. It is empty, and they are left alone, if they never got a command.
     std::vector<float> command;
     std::int64_t sent_ns;
     std::int64_t moved_ns;
     std::uint64_t steps;
+    /// Why the loop is open, if the walk is only to the base, in place of commands that the engine cannot send.
+    std::optional<std::string> opening;
 
     /// For how long the sinks have refused all that was new.
     [[nodiscard]] std::int64_t refused_ns() const noexcept { return sent_ns - moved_ns; }

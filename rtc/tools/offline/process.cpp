@@ -8,6 +8,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
+#include "rtc/model/limits.hpp"
 #include "rtc/model/packed/product.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
 #include "rtc/server/controller/rank_resources.hpp"

@@ -24,7 +24,8 @@ Json plain(double value) {
 
 /// Null if there is none, or if it can only be said in words.
 Json default_of(const Key& key) {
-  if (!key.default_number) return key.default_text.starts_with('[') ? Json::parse(key.default_text) : Json();
+  if (!key.default_number || !key.default_text.empty())
+    return key.default_text.starts_with('[') ? Json::parse(key.default_text) : Json();
   if (key.type == ValueType::choice) return key.names[static_cast<std::size_t>(*key.default_number)];
   return key.type == ValueType::flag ? Json(*key.default_number != 0) : plain(*key.default_number);
 }
@@ -68,6 +69,8 @@ std::string value_in_words(const Key& key) {
     case ValueType::array_or_number: return array + ", or one number";
     case ValueType::coefficients:
       return fmt::format("a list or an array of {} to {} numbers", key.range.least, key.range.most);
+    case ValueType::range: return "[low, high], each a number or an array of actuators; or an array of 2 × actuators";
+    case ValueType::actuator_mask: return "a list of actuator numbers, from 0; or a mask";
     case ValueType::entries: return fmt::format("a list of {} to {}", key.range.least, key.range.most);
     case ValueType::object: break;
   }
@@ -192,6 +195,12 @@ Json value_schema(const KeyRow& row) {
       text.update(with_types(list_schema({{"type", "number"}}, row.range.least, row.range.most),
                              {"array", "number", "string"}));
       break;
+    case ValueType::range:
+      text.update(with_types(list_schema(with_types(text, {"string", "number"}), 2, 2), {"array", "string"}));
+      break;
+    case ValueType::actuator_mask:
+      text["items"] = {{"type", "integer"}, {"minimum", 0}};
+      return with_types(text, {"array", "string"});
     case ValueType::object: return object_schema(row.owner, row.name);
     case ValueType::entries:
       return list_schema(object_schema(owner_of_entries(row), ""), row.range.least, row.range.most);

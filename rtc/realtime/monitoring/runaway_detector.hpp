@@ -1,0 +1,40 @@
+// Tells a loop that runs away from one that clips in bad seeing: both saturate, but only the first leaves more than the
+// open loop did. Real-time.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace tau0 {
+
+class RunawayDetector {
+ public:
+  /// For each command of a closed loop, with the slopes' rms and the largest share of a mirror that is saturated.
+  /// Returns how many commands have looked like a runaway, less those since that have not.
+  std::uint32_t observe(double residual, double saturated_share) noexcept {
+    const double power = residual * residual;
+    if (frames_ < baseline_frames) power_ = baseline_ += (power - baseline_) / ++frames_;
+    power_ += (power - power_) * smoothing;
+    // An oscillating mirror leaves its limits twice in each cycle.
+    share_ = std::max(saturated_share, share_ * (1 - smoothing));
+    const bool is_running_away = (share_ > 0.05 && growth() > 1.5) || (share_ > 0.2 && growth() > 1);
+    return score_ = is_running_away ? score_ + 1 : score_ - std::min(score_, 1U);
+  }
+
+  /// The residual over the open loop's.
+  [[nodiscard]] double growth() const noexcept { return std::sqrt(power_ / baseline_); }
+
+ private:
+  /// The first frames after closing do not show the mirrors' answer yet.
+  static constexpr std::uint32_t baseline_frames = 2;
+  static constexpr double smoothing = 1.0 / 16;
+
+  std::uint32_t frames_ = 0;
+  double baseline_ = 0;
+  double power_ = 0;
+  double share_ = 0;
+  std::uint32_t score_ = 0;
+};
+
+}  // namespace tau0

@@ -1,0 +1,65 @@
+#include "rtc/server/supervisor/fault_alarms.hpp"
+
+#include <fmt/core.h>
+
+namespace tau0 {
+namespace {
+
+std::string why_held(const System& system, const StandingFault& fault) {
+  const std::string sensor =
+      fault.culprit < system.sensors.size() ? fmt::format("sensor \"{}\"", system.sensors[fault.culprit].name) : "";
+  switch (fault.outcome) {
+    case Outcome::held_dark:
+      return fmt::format(
+          "the light is gone, and {} is dark. If it is only much fainter, open the loop and close it "
+          "again, or lower its min_flux",
+          sensor);
+    case Outcome::held_non_finite:
+      return sensor.empty() ? "the control law's results are not finite. Check the matrix and the filter"
+                            : sensor + " gives values that are not finite";
+    case Outcome::held_incomplete:
+      return fmt::format("the frames of {} are incomplete. Check its network, and its width and height", sensor);
+    default:
+      return fmt::format(
+          "{} has no frames of the others' numbers and times. If it is sending, it counts differently "
+          "or has restarted: restart all cameras together, or set its frame_offset",
+          sensor.empty() ? "a sensor" : sensor);
+  }
+}
+
+std::string describe(const System& system, Fault kind, const StandingFault& fault) {
+  switch (kind) {
+    case Fault::held:
+      return fmt::format("frames are held and no commands leave, since frame {}: {}", fault.first_frame,
+                         why_held(system, fault));
+    case Fault::frozen:
+      return fmt::format(
+          "sensor \"{}\" is frozen, since frame {}: it repeats one picture though the mirrors have "
+          "moved, so they are held. Restart its camera",
+          system.sensors[fault.culprit].name, fault.first_frame);
+    case Fault::refused:
+      return fmt::format("the sink of mirror \"{}\" refuses commands, since frame {}. Check its host and its link",
+                         system.mirrors[fault.culprit].name, fault.first_frame);
+    case Fault::mostly_dark: break;
+  }
+  return fmt::format("most windows are dark, since frame {}. Check the pupil's light", fault.first_frame);
+}
+
+}  // namespace
+
+void update_fault_alarms(const System& system, const Guard& guard, Journal& journal) {
+  constexpr std::array<const char*, fault_kinds> names{"held", "frozen", "refused", "mostly dark"};
+  constexpr std::array<const char*, fault_kinds> ends{
+      "commands leave again", "the camera is no longer taken for frozen", "the mirrors take their commands again",
+      "the alarm for dark windows has ended"};
+  for (std::size_t index = 0; index < fault_kinds; ++index) {
+    const auto kind = static_cast<Fault>(index);
+    if (const StandingFault fault = guard.fault(kind); fault.stands) {
+      journal.set_alarm(names.at(index), describe(system, kind, fault));
+    } else if (journal.clear(names.at(index))) {
+      journal.write(EventKind::note, ends.at(index));
+    }
+  }
+}
+
+}  // namespace tau0

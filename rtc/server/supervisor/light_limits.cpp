@@ -1,0 +1,113 @@
+#include "rtc/server/supervisor/light_limits.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/statistics.hpp"
+
+namespace tau0 {
+namespace {
+
+/// A Shack-Hartmann sensor is dark with no more than this share of the windows that were lit.
+constexpr double least_lit_share = 0.25;
+/// So many of a sensor's brightest subapertures may be hot pixels, if it has many.
+constexpr std::size_t hot_pixels = 3;
+constexpr double many_subapertures = 32;
+
+double total_of(std::span<const double> values) {
+  return std::accumulate(values.begin(), values.end(), 0.0);
+}
+
+/// One sensor's fluxes.
+struct SensorLight {
+  SensorLight(const System& system, std::size_t sensor, const Fluxes& fluxes)
+      : means(system.sensors[sensor].subapertures.size()) {
+    for (const std::vector<float>& all : fluxes) {
+      const auto own = std::span(all).subspan(system.first_slope(sensor), means.size());
+      frames.emplace_back(own.begin(), own.end());
+      for (std::size_t i = 0; i < means.size(); ++i) means[i] += own[i] / static_cast<double>(fluxes.size());
+    }
+  }
+
+  /// A subaperture's variance over its mean, as for photons; without what all have in common, such as scintillation.
+  [[nodiscard]] double noise_factor() const {
+    const double total = total_of(means);
+    std::vector<double> variances(means.size());
+    for (const std::vector<double>& frame : frames) {
+      const double scale = total_of(frame) / total;
+      for (std::size_t i = 0; i < means.size(); ++i)
+        variances[i] += std::pow(frame[i] - scale * means[i], 2) / static_cast<double>(frames.size() - 1);
+    }
+    std::vector<double> factors;
+    for (std::size_t i = 0; i < means.size(); ++i) {
+      if (means[i] > 0) factors.push_back(variances[i] / means[i]);
+    }
+    return factors.empty() ? 0 : quantile(factors, 0.5);
+  }
+
+  std::vector<std::vector<double>> frames;
+  std::vector<double> means;
+};
+
+void limit_windows(const SensorLight& light, double share, SensorCalibration& calibration) {
+  const std::size_t count = light.means.size();
+  const double steady_flux =
+      16 * light.noise_factor();  // Four sigma above nothing, so no chance takes it to its floor.
+  const double dim_flux = quantile(light.means, 0.75) / 10;
+  double lit = 0;
+  double dim = 0;  // Windows outside the pupil, which noise lights as well without the star.
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto floor = static_cast<float>(light.means[i] > steady_flux ? share * light.means[i] : 0);
+    if (calibration.min_flux == 0) calibration.floors.push_back(floor);
+    for (const std::vector<double>& frame : light.frames) {
+      if (frame[i] > (calibration.min_flux == 0 ? floor : calibration.min_flux))
+        (light.means[i] > dim_flux ? lit : dim) += 1 / static_cast<double>(light.frames.size());
+    }
+  }
+  // Of a faint star's windows, chance decides how many are lit.
+  const double chance = 6 * std::sqrt(std::max((lit + dim) * (1 - (lit + dim) / static_cast<double>(count)), 0.0));
+  const double least = std::min(least_lit_share * lit + std::min(dim, lit / 2), lit + dim - chance);
+  calibration.least_light = static_cast<float>(std::max(least, 0.0));
+}
+
+void limit_flux(const Sensor& sensor, std::vector<double> means, double share, SensorCalibration& calibration) {
+  const auto count = static_cast<double>(means.size());
+  std::ranges::sort(means);
+  if (count >= many_subapertures) means.resize(means.size() - hot_pixels);
+  const double total = total_of(means);
+  const double least = calibration.min_flux > 0 ? calibration.min_flux * count : share * total;
+  if (calibration.min_flux == 0) calibration.least_light = static_cast<float>(std::min<double>(least, FLT_MAX));
+  // Light that lies in a few pixels cannot be told from hot ones.
+  if (total * total <= many_subapertures * std::inner_product(means.begin(), means.end(), means.begin(), 0.0)) return;
+  double cap = least / 8;
+  // Closing the loop gathers an image's light in fewer pixels, but not a pyramid's.
+  if (sensor.type == SensorType::pyramid) cap = std::min(cap, 4 * std::max(means.back(), least / count));
+  calibration.least_light = static_cast<float>(std::min<double>(least, FLT_MAX));
+  calibration.light_cap = static_cast<float>(std::min<double>(cap, FLT_MAX));
+}
+
+}  // namespace
+
+void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& set) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const Sensor& sensor = system.sensors[s];
+    SensorCalibration& calibration = set.sensors[s];
+    calibration.floors.clear();
+    calibration.least_light = SensorScalars{}.least_light;
+    calibration.light_cap = SensorScalars{}.light_cap;
+    if (fluxes.empty() || set.safety.min_light == 0 || !has_pixels(sensor.type)) continue;
+    const SensorLight light(system, s, fluxes);
+    is_normalised(sensor.type) ? limit_flux(sensor, light.means, set.safety.min_light, calibration)
+                               : limit_windows(light, set.safety.min_light, calibration);
+  }
+}
+
+bool is_much_brighter(const System& system, const Fluxes& now, const Fluxes& before) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const auto total = [&](const Fluxes& fluxes) { return total_of(SensorLight(system, s, fluxes).means); };
+    if (has_pixels(system.sensors[s].type) && total(now) > 2 * total(before)) return true;
+  }
+  return false;
+}
+
+}  // namespace tau0
