@@ -2,13 +2,19 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/commands.hpp"
 #include "rtc/formats/aot/exporter.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 
 namespace tau0::cli {
 namespace {
 
 int export_recording(const aot::ExportRequest& request) {
   catch_stop_signals();
-  const auto [scan, notes] = aot::write_export(request);
+  ResultFiles file = with_context("--aot", [&] {
+    return ResultFiles(request.output, FileKind{"an AOT file", "AOT-VERS="});
+  });
+  aot::ExportResult result;
+  file.replace([&] { result = aot::write_export(request); });
+  const auto& [scan, notes] = result;
   for (const std::string& note : notes) tell("note: " + note);
   print(fmt::format("wrote {}: frames {} to {}: {} sent, {} held, {} dropped; {} with pixels\n",
                     request.output.string(), scan.epochs[0].start.frame, scan.last.frame, scan.frames - scan.held,

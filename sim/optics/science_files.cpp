@@ -133,9 +133,13 @@ std::string strehl_text(const Optics& optics, const ScienceExposure& exposure) {
 
 }  // namespace
 
+std::vector<std::string> science_file_names() {
+  return {strehl_name, closed_psf_name, open_psf_name, open_picture_name, closed_picture_name, map_picture_name};
+}
+
 std::vector<std::string> science_file_names(const Optics& optics) {
-  std::vector<std::string> names{strehl_name, closed_psf_name, open_psf_name, open_picture_name, closed_picture_name};
-  if (optics.science.directions_arcsec.size() > 1) names.emplace_back(map_picture_name);
+  std::vector<std::string> names = science_file_names();
+  if (optics.science.directions_arcsec.size() <= 1) std::erase(names, map_picture_name);
   return names;
 }
 

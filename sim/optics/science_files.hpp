@@ -11,6 +11,8 @@ namespace tau0::sim {
 
 constexpr const char* strehl_name = "strehl.json";
 
+/// All that any optics may give.
+std::vector<std::string> science_file_names();
 std::vector<std::string> science_file_names(const Optics& optics);
 /// Only for an exposure of at least a frame.
 void write_science(const Optics& optics, const ScienceExposure& exposure, const std::filesystem::path& folder);

@@ -108,9 +108,10 @@ def refusal(bench, folder, *options, status=2, **keywords):
     """Return the message, once it is clear that an earlier file is unharmed and no other was left."""
     path = bench.folder / "out" / "earlier.fits"
     path.parent.mkdir(exist_ok=True)
-    path.write_text("earlier")
+    earlier = "AOT-VERS= 'earlier'"
+    path.write_text(earlier)
     output = bench.tau0("export", folder, "--aot", path, *options, status=status, **keywords)
-    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [(path.name, "earlier")]
+    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [(path.name, earlier)]
     return output
 
 

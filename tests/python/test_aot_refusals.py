@@ -70,15 +70,11 @@ def test_the_recording_is_never_written_over(bench, small):
     (bench.folder / "alias").symlink_to(small)
     os.link(small / "events.fits", bench.folder / "linked.fits")
     os.mkfifo(bench.folder / "pipe")
-    for path in [
-        *before,
-        small / "frames-aot.fits",
-        small / "arrays" / "new.fits",
-        bench.folder / "alias/changes.fits",
-    ]:
+    for path in [*before, bench.folder / "alias/changes.fits", bench.folder / "linked.fits"]:
+        assert "is not an AOT file" in bench.tau0("export", small, "--aot", path, status=2)
+    for path in [small / "frames-aot.fits", small / "arrays" / "new.fits", bench.folder / "alias/pixels-aot.fits"]:
         assert "keeps for itself" in bench.tau0("export", small, "--aot", path, status=2)
     for path, cause in [
-        (bench.folder / "linked.fits", "is one of the inputs"),
         (bench.folder / "pipe", "is not a regular file"),
         (small, "is a folder"),
         ("", "needs the name of a file"),
@@ -87,7 +83,8 @@ def test_the_recording_is_never_written_over(bench, small):
         assert cause in bench.tau0("export", small, "--aot", path, status=2)
     for _ in range(2):
         bench.tau0("export", ".", "--aot", "!été[1].fits", cwd=small)
-    (small / "!été[1].fits").unlink()
+    for folder in (small, small / "earlier-0001"):
+        (folder / "!été[1].fits").unlink()
     assert {path: path.read_bytes() for path in small.rglob("*.*")} == before
 
 

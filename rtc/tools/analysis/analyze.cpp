@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 
 namespace tau0::analysis {
@@ -45,7 +46,10 @@ std::vector<Topic> topics_for(const Loop& loop, const std::filesystem::path& out
 std::string analyze(TelemetryOptions options, const std::filesystem::path& out) {
   if (options.at && !options.frames) options.frames = default_live_frames;
   TelemetryReader input(options);
-  with_context("--out", [&] { prepare_folder(out); });
+  ResultFiles files = with_context("--out", [&] {
+    prepare_folder(out);
+    return ResultFiles(out, {"analysis.json", "analysis.html", "spectra.fits", "modes.fits", "psf.fits"});
+  });
   const std::vector<Topic> topics = topics_for(input.loop(), out);
   while (const Block* block = input.next()) {
     for (const Topic& topic : topics) {
@@ -59,13 +63,15 @@ std::string analyze(TelemetryOptions options, const std::filesystem::path& out) 
                      "take several seconds of frames that were sent; held and dropped ones have no slopes");
   }
   Results results(input.loop(), counts);
-  for (const Topic& topic : topics) {
-    for (const std::string& key : topic.keys) results.set(key, nullptr);
-    if (topic.estimator) results.attempt(topic.subject, [&] { topic.estimator->report(results); });
-    if (!topic.refusal.empty()) results.add_limit(topic.refusal);
-  }
-  write_text(out / "analysis.json", results.json());
-  write_text(out / "analysis.html", results.page());
+  files.replace([&] {
+    for (const Topic& topic : topics) {
+      for (const std::string& key : topic.keys) results.set(key, nullptr);
+      if (topic.estimator) results.attempt(topic.subject, [&] { topic.estimator->report(results); });
+      if (!topic.refusal.empty()) results.add_limit(topic.refusal);
+    }
+    write_text(out / "analysis.json", results.json());
+    write_text(out / "analysis.html", results.page());
+  });
   return results.summary();
 }
 

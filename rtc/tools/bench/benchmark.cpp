@@ -10,6 +10,7 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/supervisor/host.hpp"
@@ -221,15 +222,20 @@ int run_benchmark(const BenchOptions& options) {
   cluster::Ranks* ranks = join_ranks("bench");
   std::vector<sim::Preset> presets = options.presets.empty() ? sim::presets() : std::vector<sim::Preset>();
   for (const std::string& name : options.presets) presets.push_back(sim::find_preset(name));
+  std::optional<ResultFiles> file;
   if (options.json && !is_member(ranks)) {
     with_context("--json", [&] {
       if (std::filesystem::is_directory(*options.json))
         throw InputError(*options.json + " is a folder, but needs to be a file");
+      file.emplace(*options.json, FileKind{"a result of tau0 bench", R"("sgemv_us":)"});
       prepare_folder(std::filesystem::absolute(*options.json).parent_path());
     });
   }
-  const std::vector<Row> rows =
-      ranks != nullptr ? measure_on_ranks(*ranks, presets, options) : measure_in_one_process(presets, options);
+  std::vector<Row> rows;
+  const auto measure_all = [&] {
+    rows = ranks != nullptr ? measure_on_ranks(*ranks, presets, options) : measure_in_one_process(presets, options);
+  };
+  file ? file->replace(measure_all) : measure_all();
   if (!std::ranges::all_of(rows, &Row::is_right))
     throw Error("some commands differ from the reference engine's: see WRONG above");
   return done;

@@ -8,6 +8,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/model/limits.hpp"
 #include "rtc/model/packed/product.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
@@ -79,8 +80,10 @@ int process_frames(const ProcessOptions& options) {
   const auto slopes_path = std::filesystem::path(options.out) / "slopes.fits";
   const auto commands_path = std::filesystem::path(options.out) / "commands.fits";
   for (const FrameFile& file : files) config.inputs.push_back(file.file().path());
-  for (const auto& output : {slopes_path, commands_path})
-    with_context("--out", [&] { refuse_to_replace(output, config.inputs); });
+  ResultFiles results = with_context("--out", [&] {
+    return ResultFiles(options.out, std::vector<std::string>{slopes_path.filename(), commands_path.filename()},
+                       config.inputs);
+  });
 
   config.parameters.mode = LoopMode::closed;
   const auto load_columns = [](const Config& loaded, const Columns& columns) {
@@ -116,8 +119,10 @@ int process_frames(const ProcessOptions& options) {
     slopes.append(latest.slopes);
     commands.append(latest.command);
   }
-  slopes.commit();
-  commands.commit();
+  results.replace([&] {
+    slopes.commit();
+    commands.commit();
+  });
   print(fmt::format("{} frames on the {} engine ({}): {} sent, {} held\nwrote {} and {}\n", count, info.name,
                     info.detail, count - held, held, slopes_path.string(), commands_path.string()));
   return done;

@@ -3,15 +3,20 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/report/report_page.hpp"
 #include "rtc/formats/report/timing_file.hpp"
 
 namespace tau0::offline {
 namespace {
+
+constexpr FileKind csv_kind{"a table of tau0's timings", "frame,frames,outcome,"};
+constexpr FileKind page_kind{"a page of tau0's reports", "<title>tau0: "};
 
 /// A user may name the folder, or the report in it.
 std::filesystem::path report_in(const std::filesystem::path& named) {
@@ -29,10 +34,12 @@ std::vector<std::filesystem::path> stored_files(const ReportOptions& options) {
   return files;
 }
 
-void prepare_file(const char* option, const std::filesystem::path& file, const ReportOptions& options) {
-  with_context(option, [&] {
-    refuse_to_replace(file, stored_files(options));
+ResultFiles prepare_file(const char* option, const std::filesystem::path& file, const FileKind& kind,
+                         const ReportOptions& options) {
+  return with_context(option, [&] {
+    ResultFiles result(file, kind, stored_files(options));
     prepare_folder(absolute(file).parent_path());
+    return result;
   });
 }
 
@@ -46,8 +53,10 @@ void write_csv(const ReportOptions& options) {
                      "tau0 run --out DIR keeps it, unless --keep-timings is 0");
   }
   with_context("--csv", [&] { refuse_to_replace(*options.csv, std::array{timings.parent_path() / report_page_name}); });
-  prepare_file("--csv", *options.csv, options);
-  const TimingExport result = export_timings(timings, *options.csv);
+  TimingExport result;
+  prepare_file("--csv", *options.csv, csv_kind, options).replace([&] {
+    result = export_timings(timings, *options.csv);
+  });
   if (result.overwritten > 0)
     tell(fmt::format("note: the run's first {} records are gone; --keep-timings keeps more", result.overwritten));
   if (result.missed > 0) tell(fmt::format("note: {} records are missing, since the disk fell behind", result.missed));
@@ -60,6 +69,19 @@ std::filesystem::path page_path(const ReportOptions& options) {
   if (!options.out) return is_comparison ? name : report_in(options.folders[0]).replace_filename(name);
   return options.out->ends_with(".html") ? std::filesystem::path(*options.out)
                                          : std::filesystem::path(*options.out) / name;
+}
+
+void write_page(const std::filesystem::path& path, const std::string& page, const ReportOptions& options) {
+  const std::filesystem::path neighbour = path.parent_path() / report_name;
+  std::error_code ignored;
+  if (path.filename() == report_page_name && exists(neighbour, ignored) &&
+      (options.folders.size() > 1 || !equivalent(neighbour, report_in(options.folders[0]), ignored))) {
+    throw InputError(fmt::format("--out: {} would pass for the page of {}", path.string(), neighbour.string()),
+                     "pick another folder, or name another .html file");
+  }
+  ResultFiles result = prepare_file("--out", path, page_kind, options);
+  std::ifstream earlier(path, std::ios::binary);
+  if (std::string(std::istreambuf_iterator(earlier), {}) != page) result.replace([&] { write_text(path, page); });
 }
 
 std::string figure_text(const JsonNode& figure) {
@@ -101,8 +123,7 @@ int report_runs(const ReportOptions& options) {
   const std::string page = to_page(runs);
   const std::string table = runs_table(runs);
   const std::filesystem::path path = page_path(options);
-  prepare_file("--out", path, options);
-  write_text(path, page);
+  write_page(path, page, options);
   print(fmt::format("{}wrote {}\n", table, path.string()));
   return options.check && !std::ranges::all_of(runs, &StoredRun::is_met) ? budget_missed : done;
 }

@@ -8,6 +8,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/realtime/transport/frame_ack.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "sim/optics/light_switch.hpp"
@@ -64,11 +65,18 @@ FrameSupply open_supply(const Config& config, const SimOptions& options) {
   return supply;
 }
 
-void prepare_output(const Config& config, const SimOptions& options) {
-  std::vector<std::filesystem::path> inputs = config.inputs;
+/// Nothing without --out.
+std::optional<ResultFiles> prepare_output(const Config& config, const SimOptions& options,
+                                          std::vector<std::filesystem::path> inputs = {}) {
+  if (!options.out) return std::nullopt;
+  std::ranges::copy(config.inputs, std::back_inserter(inputs));
   for (const std::string& name : options.replay) inputs.insert(inputs.end(), {name, name.substr(0, name.rfind('['))});
-  refuse_to_replace(std::filesystem::path(*options.out) / commands_name, inputs);
-  prepare_folder(*options.out);
+  std::vector<std::string> names = sim::science_file_names();
+  names.emplace_back(commands_name);
+  return with_context("--out", [&] {
+    prepare_folder(*options.out);
+    return ResultFiles(*options.out, names, inputs);
+  });
 }
 
 std::string network_text(const sim::NetworkSettings& network, const sim::Summary& summary) {
@@ -122,14 +130,6 @@ sim::SceneSettings scene_settings(const SimOptions& options) {
   return settings;
 }
 
-void prepare_science_output(const Config& config, const Optics& optics, const std::filesystem::path& out) {
-  for (const std::string& name : sim::science_file_names(optics)) {
-    refuse_to_replace(out / name, config.inputs);
-    refuse_to_replace(out / name, optics.inputs);
-  }
-  prepare_folder(out);
-}
-
 void write_science_output(const Optics& optics, const sim::ScienceExposure& exposure,
                           const std::filesystem::path& out) {
   if (exposure.frames == 0)
@@ -148,9 +148,8 @@ int simulate_optics(const Config& config, const SimOptions& options) {
     tell(fmt::format(R"(warning: {} lacks "lock_step": true, so the controller may take a slow frame for a fault)",
                      config.path.string()));
   }
-  if (options.out) with_context("--out", [&] { prepare_science_output(config, optics, *options.out); });
+  std::optional<ResultFiles> results = prepare_output(config, options, optics.inputs);
   const bool keeps_commands = options.out && options.frames;
-  if (keeps_commands) with_context("--out", [&] { prepare_output(config, options); });
   const sim::Links links = open_far_ends(config, options.network.packet_bytes);
   catch_stop_signals();
   const sim::Pacing pacing{.frames = options.frames.value_or(UINT64_MAX),
@@ -165,8 +164,12 @@ int simulate_optics(const Config& config, const SimOptions& options) {
   print(fmt::format("sim: {} frames in lock-step{} ({}), {} answered\n{}", summary.frames,
                     summary.rate_hz > 0 ? fmt::format(", {:.0f} a second", summary.rate_hz) : "", scene.description(),
                     summary.from_first_pixel.count(), network_text(options.network, summary)));
-  write_commands(config, options, summary);
-  if (options.out) write_science_output(optics, scene.science(), *options.out);
+  if (results) {
+    results->replace([&] {
+      write_commands(config, options, summary);
+      write_science_output(optics, scene.science(), *options.out);
+    });
+  }
   if (summary.frames < options.frames && !is_stop_requested())
     throw Error(fmt::format("the controller went away at frame {} of {}", summary.frames, *options.frames));
   return done;
@@ -186,7 +189,7 @@ int run_simulator(const SimOptions& options) {
   if (options.optics) return simulate_optics(config, options);
   const FrameSupply supply = open_supply(config, options);
   if (options.out && supply.frames == UINT64_MAX) throw InputError("--out: the run needs an end", "give --frames");
-  if (options.out) with_context("--out", [&] { prepare_output(config, options); });
+  std::optional<ResultFiles> results = prepare_output(config, options);
 
   // A controller's engine takes the last cores.
   const Placement placement;
@@ -210,7 +213,7 @@ int run_simulator(const SimOptions& options) {
                     summary.late_frames, summary.from_first_pixel.count()));
   print(network_text(options.network, summary) + round_trip_text("first", summary.from_first_pixel) +
         round_trip_text("last", summary.from_last_pixel));
-  write_commands(config, options, summary);
+  if (results) results->replace([&] { write_commands(config, options, summary); });
   return done;
 }
 

@@ -5,6 +5,7 @@
 #include "rtc/base/console.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/tools/analysis/model_check.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/tuning/trial.hpp"
@@ -221,12 +222,37 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
-void propose_tuning(const OptimizeOptions& options) {
+/// The folder of --out, if there is one. The rounds of one command replace each other's files.
+class ProposalFolder {
+ public:
+  explicit ProposalFolder(const OptimizeOptions& options) : options_(options) {}
+
+  void prepare() {
+    if (!options_.out) return;
+    with_context("--out", [&] {
+      prepare_folder(*options_.out);
+      if (!files_) files_ = ResultFiles(*options_.out, {"optimize.json", "tuned-matrix.fits", "tuned-modes.fits"});
+    });
+  }
+
+  /// Returns what `Optimizer::write` does.
+  std::vector<std::string> write(const Optimizer& optimizer) {
+    std::vector<std::string> words;
+    if (files_) files_->replace([&] { words = optimizer.write(*options_.out); });
+    return words;
+  }
+
+ private:
+  const OptimizeOptions& options_;
+  std::optional<ResultFiles> files_;
+};
+
+void propose_tuning(const OptimizeOptions& options, ProposalFolder& folder) {
   analysis::TelemetryReader input(options.input);
-  if (options.out) with_context("--out", [&] { prepare_folder(*options.out); });
+  folder.prepare();
   const Optimizer optimizer(input, options.tuning);
   print(optimizer.summary());
-  const std::vector<std::string> words = options.out ? optimizer.write(*options.out) : std::vector<std::string>{};
+  const std::vector<std::string> words = folder.write(optimizer);
   if (!optimizer.is_worthwhile()) {
     print("the proposal does no better than the law in force\n");
   } else if (options.out) {
@@ -252,16 +278,17 @@ void require_measured_model(const OptimizeOptions& options, const analysis::Loop
 }
 
 /// Nothing if there was no trial.
-std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const control::Client& client) {
+std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const control::Client& client,
+                                           ProposalFolder& folder) {
   analysis::TelemetryReader input(options.input);
   require_measured_model(options, input.loop());
-  if (options.out) with_context("--out", [&] { prepare_folder(*options.out); });
+  folder.prepare();
   Optimizer optimizer(input, options.tuning);
   if (is_stop_requested()) throw Error("interrupted");
   print(optimizer.summary());
   std::optional<TrialResult::Kind> kind;
   if (optimizer.is_worthwhile()) kind = optimizer.apply(client).kind;
-  if (options.out) static_cast<void>(optimizer.write(*options.out));
+  folder.write(optimizer);
   print(kind ? optimizer.outcome() : "unchanged    the proposal does no better than the law in force\n");
   return kind;
 }
@@ -277,11 +304,11 @@ bool wait_until_closed(const control::Client& client) {
   return false;
 }
 
-void tune_continuously(const OptimizeOptions& options, const control::Client& client) {
+void tune_continuously(const OptimizeOptions& options, const control::Client& client, ProposalFolder& folder) {
   int failed_trials = 0;
   for (bool is_first = true; is_first || wait_until_closed(client); is_first = false) {
     try {
-      const auto kind = tune_once(options, client);
+      const auto kind = tune_once(options, client, folder);
       failed_trials = kind == TrialResult::Kind::reverted ? failed_trials + 1 : 0;
     } catch (const InputError& error) {
       // The first round shows whether the arguments are good. Later ones may meet clouds.
@@ -305,8 +332,9 @@ void tune_continuously(const OptimizeOptions& options, const control::Client& cl
 bool optimize(OptimizeOptions options) {
   if (options.input.at && !options.input.frames) options.input.frames = live_tuning_frames;
   options.input.takes_history = options.input.first_frame.has_value();
+  ProposalFolder folder(options);
   if (!options.applies) {
-    propose_tuning(options);
+    propose_tuning(options, folder);
     return true;
   }
 
@@ -317,8 +345,8 @@ bool optimize(OptimizeOptions options) {
   if (nlohmann::json::parse(client.status()).at("loop") != "closed")
     throw Error("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
   if (!options.is_continuous)
-    return tune_once(options, client).value_or(TrialResult::Kind::kept) == TrialResult::Kind::kept;
-  tune_continuously(options, client);
+    return tune_once(options, client, folder).value_or(TrialResult::Kind::kept) == TrialResult::Kind::kept;
+  tune_continuously(options, client, folder);
   return true;
 }
 
