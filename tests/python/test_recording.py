@@ -5,7 +5,6 @@ import re
 import resource
 import shutil
 import signal
-import subprocess
 import tarfile
 import time
 import warnings
@@ -16,6 +15,7 @@ import pytest
 import tau0
 from astropy.io import fits
 from harness import HOST_GPU_PROGRAM, PROGRAM, eventually
+from small_disk import small_disk
 from udp_camera import Camera
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -52,6 +52,8 @@ def test_a_recording_has_what_the_camera_sent_and_the_mirror_got(bench):
     controller = bench.run("--closed", "--frames", 40, "--record", folder, "--record-pixels", 7)
     bench.sim("--replay", bench.folder / "frames.npy", "--lock-step", "--out", bench.folder / "sim").ends_with(0)
     assert "40 rows" in controller.ends_with(0)
+    assert "state     closed; no loss" in bench.tau0("replay", folder)
+    assert (tau0.Recording(folder).closed, tau0.Recording(folder).lost) == (True, {})
 
     rows, pixels = table(folder / "frames-000000.fits"), table(folder / "pixels-000000.fits")
     assert np.array_equal(rows["COMMAND"], fits.getdata(bench.folder / "sim/commands.fits"))
@@ -157,7 +159,9 @@ def test_a_recording_of_format_1_still_opens_whole(bench):
             (bench.folder / member.name).write_bytes(archive.extractfile(member).read())
     folder = bench.folder / "night"
     assert "0 to 3: 4 sent" in bench.tau0("replay", folder)
+    assert "\nstate " not in bench.tau0("replay", folder)
     recording = tau0.Recording(folder)
+    assert (recording.closed, recording.lost) == (None, {})
     assert recording.frames["command"][:, 0].tolist() == [-0.5, -1.5, -3, -5]
     assert recording.changes[2]["controller.gain"] == 0.5
     assert recording.takeovers["command"][:].tolist() == [[0.25]]
@@ -231,6 +235,9 @@ def test_a_recording_opens_and_replays_after_kill_9(bench):
     eventually(lambda: bench.ctl("status")["recording"]["rows"] >= sent)
     controller.popen.kill()
     controller.ends_with(-9)
+    for options in ([], ["--verify"]):
+        assert "not closed" in bench.tau0("replay", folder, *options)
+    assert tau0.Recording(folder).closed is False
     for _ in range(2):
         tables = {path.name: growing_table(path) for path in folder.glob("*.fits")}
         serials = tables["frames-000000.fits"]["SERIAL"]
@@ -300,10 +307,7 @@ def test_a_takeover_is_recorded_and_the_frames_after_it_replay(bench):
 @pytest.mark.real_time
 def test_a_full_disk_raises_an_alarm_and_the_loop_goes_on(bench):
     disk = bench.folder / "disk"
-    disk.mkdir()
-    mount = ["unshare", "-Urm", "sh", "-c", f'mount -t tmpfs -o size=4m none {disk} && exec "$@"', "-"]
-    if subprocess.run([*mount, "true"], capture_output=True).returncode != 0:
-        pytest.skip("no small disk can be mounted here")
+    mount = small_disk(disk, "4m")
     bench.config["telemetry"] = {"seconds": 0.05}
     controller = bench.run("--closed", "--record", disk / "night", wrapper=mount)
     seen = Path(f"/proc/{controller.popen.pid}/root{disk}")
@@ -326,7 +330,7 @@ def test_a_full_disk_raises_an_alarm_and_the_loop_goes_on(bench):
     assert np.diff(serials).min() == 1
     assert np.diff(serials).max() > 100
     bench.ctl("stop")
-    assert "rows LOST" in controller.ends_with(0)
+    assert "rows LOST" in controller.ends_with(1)
 
 
 def test_a_limit_on_the_size_of_files_does_not_end_the_loop(bench):
@@ -338,5 +342,5 @@ def test_a_limit_on_the_size_of_files_does_not_end_the_loop(bench):
     assert "File too large" in controller.wait_for("alarm: recording the frames fails")
     bench.wait_for_frames(50)
     bench.ctl("stop")
-    controller.ends_with(0)
+    assert "rows LOST" in controller.ends_with(1)
     assert len(table(bench.folder / "night/frames-000000.fits")["FRAME"]) > 100

@@ -233,7 +233,9 @@ def test_timings_are_bounded_and_outlast_a_kill(bench, devices):
     controller = start(bench, "--frames=3")
     devices.frames(3)
     controller.ends_with(0)
-    assert sorted(file.name for file in partial.parent.iterdir()) == ["report.html", "report.json", "timings.bin"]
+    names = sorted(file.name for file in partial.parent.iterdir())
+    assert names == ["earlier-0001", "report.html", "report.json", "timings.bin"]
+    assert len(rows_of(bench, "run/earlier-0001")) == 5
     assert len(rows_of(bench)) == 3
 
     partial.write_bytes(partial.with_suffix("").read_bytes())

@@ -48,6 +48,8 @@ Losses write_dump(const std::filesystem::path& folder, Description description, 
   FitsLog(folder / events_name, "events", event_columns(), format).append(events);
   const FitsLog takeovers(folder / takeovers_name, "takeovers", takeover_columns(system.actuator_count()), format);
   share_arrays(folder, geometry);
+  // Missing pictures are no loss here: the telemetry may keep them for fewer frames than the rows.
+  const CompletenessFile completeness(folder, {.is_closed = true, .rows = losses.entries});
   write_description(folder, description, geometry);
   return losses;
 }

@@ -1,10 +1,11 @@
 #include "rtc/formats/recording/recorder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/recording/event_log.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::recording {
 namespace {
@@ -13,7 +14,9 @@ using namespace std::chrono_literals;
 
 constexpr auto write_interval = 50ms;
 constexpr auto retry_interval = 1s;
-constexpr std::size_t most_waiting_changes = 16;  // Each may hold a matrix.
+// Parameter sets wait for the disk while they are within either of these.
+constexpr std::size_t most_waiting_changes = 16;
+constexpr std::size_t most_waiting_change_bytes = std::size_t{256} << 20;
 constexpr std::size_t most_recent_changes = 4096;
 constexpr std::size_t most_waiting_takeover_bytes = std::size_t{64} << 20;
 constexpr std::size_t most_dumps = 100;
@@ -23,14 +26,29 @@ std::string alarm_for(const std::string& job) {
   return "recording " + job;
 }
 
+/// What a set holds in memory, beyond the arrays that it shares with the one before it, if there is one.
+std::size_t added_bytes(const System& system, const Parameters& set, const Parameters* before) {
+  constexpr std::size_t overhead_bytes = 4096;
+  std::size_t values = 0;
+  for (const LiveKey& key : stored_keys(system)) {
+    if (key.row->storage == Storage::scalar || key.row->storage == Storage::matrix) continue;
+    const std::span<const float> array = key.stored(set);
+    if (before == nullptr || array.data() != key.stored(*before).data()) values += array.size();
+  }
+  if (before == nullptr || set.matrix != before->matrix) values += system.actuator_count() * system.slope_count();
+  const SharedArray& product = set.pseudo_open_loop.product;
+  if (product && (before == nullptr || product != before->pseudo_open_loop.product)) values += product->size();
+  return overhead_bytes + values * sizeof(float);
+}
+
 }  // namespace
 
 void refuse_existing(const std::filesystem::path& folder) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
-    for (const char* start : {description_name, changes_name, events_name, takeovers_name, arrays_name, "frames-0",
-                              "pixels-0", "fault-0"}) {
+    for (const char* start : {description_name, completeness_name, changes_name, events_name, takeovers_name,
+                              arrays_name, "frames-0", "pixels-0", "fault-0"}) {
       if (!name.starts_with(start)) continue;
       throw InputError(fmt::format("{} exists already", entry.path().string()),
                        "a recording is never overwritten: pick another folder");
@@ -56,26 +74,29 @@ void Recorder::open() {
     events_.emplace(folder_ / events_name, "events", event_columns(), format);
     takeovers_.emplace(folder_ / takeovers_name, "takeovers", takeover_columns(description_.system.actuator_count()),
                        format);
+    completeness_.emplace(folder_);  // Before the description, since a recording without it passes for an old one.
     create_directory(folder_ / arrays_name);
     geometry_ = store_geometry(description_.system, store_);
     write_description(folder_, description_, geometry_);
+    removals_.emplace(folder_);
     write_history();
   } catch (const std::exception& error) {
     throw InputError(error.what(), "check that the disk has room");
   }
   // In the order in which they end: a dump needs the history, and the history has the others' alarms.
-  if (frames_) threads_.push_back(start_job("the frames", &Recorder::write_frames));
-  threads_.push_back(start_job("a fault's dump", &Recorder::write_dumps));
-  threads_.push_back(start_job(history_job, &Recorder::write_history));
+  if (frames_) threads_.push_back(start_job("the frames", &Recorder::write_frames, &Recorder::count_lost_frames));
+  threads_.push_back(start_job("a fault's dump", &Recorder::write_dumps, nullptr));
+  threads_.push_back(start_job(history_job, &Recorder::write_history, &Recorder::count_lost_history));
 }
 
 // NOLINTBEGIN(*-member-virtual-function): no job is virtual.
-std::jthread Recorder::start_job(const std::string& name, void (Recorder::*job)()) {
-  return std::jthread([this, name, job](const std::stop_token& stop) {
+std::jthread Recorder::start_job(const std::string& name, void (Recorder::*job)(), void (Recorder::*count)(bool)) {
+  return std::jthread([this, name, job, count](const std::stop_token& stop) {
     for (bool is_last = false; !is_last;) {
       is_last = stop.stop_requested();
       std::chrono::nanoseconds pause = write_interval;
       if (job == &Recorder::write_frames) pause = std::min(pause, telemetry_.safe_pause_ns() * 1ns);
+      bool has_failed = false;
       try {
         (this->*job)();
         if (journal_.clear(alarm_for(name))) journal_.write(EventKind::note, "recording " + name + " works again");
@@ -83,7 +104,9 @@ std::jthread Recorder::start_job(const std::string& name, void (Recorder::*job)(
         journal_.raise(alarm_for(name),
                        fmt::format("recording {} fails, and the loop goes on: {}", name, error.what()));
         pause = retry_interval;
+        has_failed = true;
       }
+      if (count != nullptr) (this->*count)(has_failed);
       std::unique_lock lock(mutex_);
       const bool wakes_on_change = job == &Recorder::write_history && pause == write_interval;
       progress_.wait_for(lock, stop, pause, [&] { return wakes_on_change && !waiting_changes_.empty(); });
@@ -96,45 +119,33 @@ void Recorder::finish() noexcept {
   if (threads_.empty()) return;
   for (std::jthread& thread : threads_) thread = {};
   threads_.clear();
-  if (frames_) {
-    written_frames_ = frames_->written();
-    lost_pictures_ = frames_->losses().pictures;
-    lost_frames_ = telemetry_.entries().end() - written_frames_;
-  }
-  lost_changes_ += waiting_changes_.size();
   frames_.reset();
   changes_.reset();
   events_.reset();
   takeovers_.reset();
-}
-
-std::string Recorder::summary() const {
-  std::string text = folder_.string();
-  const auto add = [&](std::uint64_t count, const char* what) {
-    if (count > 0) text += fmt::format("{} {} {}", text == folder_.string() ? ":" : ",", count, what);
-  };
-  add(written_frames_, "rows of frames");
-  add(dumps_, dumps_ == 1 ? "dump of a fault" : "dumps of faults");
-  add(lost_frames_, "rows LOST");
-  add(lost_pictures_, "pictures LOST");
-  add(lost_changes_, "parameter sets LOST");
-  return text;
+  if (completeness_ && !completeness_->update([](Completeness& state) { state.is_closed = true; }))
+    completeness_->update([](Completeness& state) { ++state.files; });
 }
 
 void Recorder::note_change(const Change& change) {
   const std::scoped_lock lock(mutex_);
   // The newest is the one that frames will name once the disk works again.
-  if (waiting_changes_.size() == most_waiting_changes) {
+  if (waiting_changes_.size() >= most_waiting_changes && waiting_change_bytes_ >= most_waiting_change_bytes) {
+    waiting_change_bytes_ -= waiting_changes_.back().bytes;
     waiting_changes_.pop_back();
     ++lost_changes_;
   }
-  waiting_changes_.push_back(change);
+  const Parameters* before = waiting_changes_.empty() ? nullptr : waiting_changes_.back().change.parameters.get();
+  waiting_changes_.push_back({change, added_bytes(description_.system, *change.parameters, before)});
+  waiting_change_bytes_ += waiting_changes_.back().bytes;
   progress_.notify_all();
 }
 
 void Recorder::note_command(std::uint32_t frame, std::span<const float> command) {
   const std::scoped_lock lock(mutex_);
-  if (waiting_takeovers_.bytes().size() < most_waiting_takeover_bytes) put_takeover(waiting_takeovers_, frame, command);
+  const bool has_room = waiting_takeovers_.bytes().size() < most_waiting_takeover_bytes;
+  if (has_room) put_takeover(waiting_takeovers_, frame, command);
+  ++(has_room ? waiting_takeover_count_ : lost_takeovers_);
 }
 
 void Recorder::note_fault(const std::string& reason) {
@@ -150,8 +161,8 @@ void Recorder::wait_for_room() {
 }
 
 void Recorder::write_frames() {
-  frames_->write_until(telemetry_.entries().end());
-  written_frames_ = frames_->written();
+  due_frames_ = telemetry_.entries().end();
+  frames_->write_until(due_frames_);
   const Losses& losses = frames_->losses();
   if (losses.entries + losses.pictures == reported_losses_ || now_ns() < quiet_until_ns_) return;
   reported_losses_ = losses.entries + losses.pictures;
@@ -161,14 +172,23 @@ void Recorder::write_frames() {
                              losses.pictures));
 }
 
+void Recorder::count_lost_frames(bool /*has_failed*/) {
+  written_frames_ = removals_->kept_rows(frames_->written());
+  completeness_->update([&](Completeness& state) {
+    state.rows = due_frames_ - written_frames_;
+    state.pictures = frames_->losses().pictures;
+  });
+}
+
 void Recorder::write_history() {
   std::unique_lock lock(mutex_);
   while (!waiting_changes_.empty()) {
-    Change change = waiting_changes_.front();
+    Change change = waiting_changes_.front().change;
     lock.unlock();
     ChangeRow row = make_row(description_.system, change, store_);
     changes_->append(row.row);
     lock.lock();
+    waiting_change_bytes_ -= waiting_changes_.front().bytes;
     waiting_changes_.pop_front();
     if (recent_changes_.size() == most_recent_changes) recent_changes_.pop_front();
     recent_changes_.push_back(std::move(row));
@@ -177,14 +197,41 @@ void Recorder::write_history() {
     change = {};  // Freeing a matrix takes long, and the watchdog needs the lock.
     lock.lock();
   }
-  if (takeovers_taken_.bytes().empty()) std::swap(takeovers_taken_, waiting_takeovers_);
+  if (takeovers_taken_.bytes().empty()) {
+    std::swap(takeovers_taken_, waiting_takeovers_);
+    takeovers_taken_count_ = std::exchange(waiting_takeover_count_, 0);
+  }
   lock.unlock();
   takeovers_->append(takeovers_taken_);
   takeovers_taken_.clear();
+  takeovers_taken_count_ = 0;
 
   std::uint64_t read = events_read_;
-  events_->append(event_rows(journal_.read(read)));
+  const std::vector<Event> events = journal_.read(read);
+  events_->append(event_rows(events));
   events_read_ = read;
+  events_written_ += events.size();
+}
+
+void Recorder::count_lost_history(bool has_failed) {
+  const std::set<std::string> removed = removals_->check();
+  if (!removed.empty()) {
+    journal_.set_alarm(alarm_for("into removed files"),
+                       fmt::format("files of the recording in {} were removed, and all that goes into them is lost: {}",
+                                   folder_.string(), fmt::join(removed, ", ")));
+  }
+  std::uint64_t due_events = events_read_;
+  if (has_failed) journal_.read(due_events);
+  std::unique_lock lock(mutex_);
+  const std::uint64_t changes = lost_changes_ + (has_failed ? waiting_changes_.size() : 0);
+  const std::uint64_t takeovers = lost_takeovers_ + (has_failed ? takeovers_taken_count_ + waiting_takeover_count_ : 0);
+  lock.unlock();  // The watchdog needs it, and must not wait for the disk.
+  completeness_->update([&](Completeness& state) {
+    state.parameter_sets = changes;
+    state.takeovers = takeovers;
+    state.events = due_events - events_written_;
+    state.files = removed.size();
+  });
 }
 
 void Recorder::write_dumps() {
@@ -194,16 +241,18 @@ void Recorder::write_dumps() {
     faults_.pop_front();  // It is not tried again: by then the seconds would be gone.
     if (faults_seen_ == most_dumps) continue;
     lock.unlock();
+    bool is_whole = false;
     try {
-      dump(fault);
+      is_whole = dump(fault);
     } catch (const std::exception& error) {
       journal_.write(EventKind::alarm, std::string("the seconds before the fault were not dumped: ") + error.what());
     }
+    if (!is_whole) completeness_->update([](Completeness& state) { ++state.dumps; });
     lock.lock();
   }
 }
 
-void Recorder::dump(const Fault& fault) {
+bool Recorder::dump(const Fault& fault) {
   Description description = description_;
   description.fault = fault.reason;
   const std::filesystem::path folder = folder_ / fmt::format("fault-{:04}", ++faults_seen_);
@@ -217,6 +266,7 @@ void Recorder::dump(const Fault& fault) {
   if (losses.entries + losses.pictures > 0)
     text += fmt::format(", but for {} rows and {} pictures that were overwritten", losses.entries, losses.pictures);
   journal_.write(EventKind::note, text + (faults_seen_ == most_dumps ? "; later faults get no dump" : ""));
+  return losses.entries == 0;
 }
 
 }  // namespace tau0::recording

@@ -8,8 +8,10 @@
 #include <thread>
 
 #include "rtc/formats/recording/change_log.hpp"
+#include "rtc/formats/recording/completeness.hpp"
 #include "rtc/formats/recording/description.hpp"
 #include "rtc/formats/recording/frame_log.hpp"
+#include "rtc/formats/recording/removal_watch.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
 
 namespace tau0::recording {
@@ -30,8 +32,10 @@ class Recorder final : public HistorySink {
   void open();
   /// Writes what is left, and closes the files.
   void finish() noexcept;
-  /// After that: a line for the operator, with what the recording lacks.
-  [[nodiscard]] std::string summary() const;
+  // After that.
+  [[nodiscard]] Completeness completeness() const { return completeness_ ? completeness_->state() : Completeness{}; }
+  [[nodiscard]] std::size_t dumps() const noexcept { return dumps_; }
+  /// Without those in a file that was removed.
   [[nodiscard]] std::uint64_t written_frames() const noexcept { return written_frames_; }
 
   void note_change(const Change& change) override;
@@ -45,21 +49,32 @@ class Recorder final : public HistorySink {
     std::uint64_t end = 0;  ///< Of the entries, when it happened.
   };
 
-  /// Does the job now and then until the end, and once more then.
-  std::jthread start_job(const std::string& name, void (Recorder::*job)());
+  struct WaitingChange {
+    Change change;
+    std::size_t bytes = 0;  ///< Of the arrays that it does not share with the one before it.
+  };
+
+  /// Does the job now and then until the end, and once more then. After each turn `count` is told whether it failed.
+  std::jthread start_job(const std::string& name, void (Recorder::*job)(), void (Recorder::*count)(bool));
   void write_frames();
+  void count_lost_frames(bool has_failed);
   void write_history();
+  void count_lost_history(bool has_failed);
   void write_dumps();
-  void dump(const Fault& fault);
+  /// Returns whether it has all its rows.
+  bool dump(const Fault& fault);
 
   std::filesystem::path folder_;
   Description description_;
   const Telemetry& telemetry_;
   Journal& journal_;
   std::vector<std::string> geometry_;
+  std::optional<CompletenessFile> completeness_;
+  std::optional<RemovalWatch> removals_;
 
   // Each of these groups belongs to one thread.
   std::optional<FrameLog> frames_;
+  std::uint64_t due_frames_ = 0;
   std::uint64_t reported_losses_ = 0;
   std::int64_t quiet_until_ns_ = 0;
 
@@ -68,22 +83,25 @@ class Recorder final : public HistorySink {
   std::optional<FitsLog> events_;
   std::optional<FitsLog> takeovers_;
   std::uint64_t events_read_ = 0;
+  std::uint64_t events_written_ = 0;
   Rows takeovers_taken_;
+  std::uint64_t takeovers_taken_count_ = 0;
 
   std::size_t faults_seen_ = 0;
   std::size_t dumps_ = 0;
 
   std::mutex mutex_;  ///< For the group that follows.
   std::condition_variable_any progress_;
-  std::deque<Change> waiting_changes_;
+  std::deque<WaitingChange> waiting_changes_;
+  std::size_t waiting_change_bytes_ = 0;
   std::deque<ChangeRow> recent_changes_;
   Rows waiting_takeovers_;
+  std::uint64_t waiting_takeover_count_ = 0;
+  std::uint64_t lost_takeovers_ = 0;
   std::deque<Fault> faults_;
   std::uint64_t lost_changes_ = 0;
 
   std::atomic<std::uint64_t> written_frames_{0};
-  std::uint64_t lost_frames_ = 0;
-  std::uint64_t lost_pictures_ = 0;
   std::vector<std::jthread> threads_;
 };
 

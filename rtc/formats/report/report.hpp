@@ -92,6 +92,14 @@ struct StrehlReport {
   std::vector<std::string> images;  ///< The files beside the report.
 };
 
+struct RecordingReport {
+  std::string folder;
+  std::uint64_t rows = 0;
+  std::uint64_t dumps = 0;
+  Counters lost;
+  std::string loss;  ///< Those counts in words; empty if the recording is whole.
+};
+
 struct Report {
   std::string label;
   System system;
@@ -111,6 +119,7 @@ struct Report {
   CoreHistory cores;
   std::optional<NoiseFloor> noise_floor;
   std::vector<RankReport> ranks;  ///< None for a single process.
+  std::optional<RecordingReport> recording;
 
   /// "sensor "wfs2" (rank 1 on HOST)".
   [[nodiscard]] std::string describe_sensor(std::size_t sensor) const;

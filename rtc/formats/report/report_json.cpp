@@ -158,6 +158,14 @@ Json strehl_figures(const StrehlReport& strehl) {
           {"images", strehl.images}};
 }
 
+Json recording_facts(const RecordingReport& recording) {
+  return {{"folder", recording.folder},
+          {"rows", recording.rows},
+          {"dumps", recording.dumps},
+          {"lost", to_object(recording.lost)},
+          {"loss", recording.loss.empty() ? Json() : Json(recording.loss)}};
+}
+
 }  // namespace
 
 std::string to_json(const Report& report) {
@@ -228,6 +236,7 @@ std::string to_json(const Report& report) {
     json["readout_us"] = nullptr;
   }
   if (!report.ranks.empty()) json["ranks"] = ranks(report);
+  if (report.recording) json["recording"] = recording_facts(*report.recording);
   if (report.strehl) json["strehl"] = strehl_figures(*report.strehl);
   // The curves take one line at the end, since a line for each number would bury the rest.
   const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace);

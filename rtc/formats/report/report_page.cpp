@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "rtc/base/error.hpp"
 #include "rtc/formats/report/causes.hpp"
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/page_sections.hpp"
@@ -126,6 +127,13 @@ std::string noise_of(const StoredRun& run, std::size_t series) {
          noise_plot(run, series);
 }
 
+std::string recording_warning(const JsonNode& report) {
+  const auto recording = report.find("recording");
+  if (!recording || recording->at("loss").is_null()) return {};
+  return element("p class='warning'", fmt::format("<b>The recording in {} is not whole:</b> {}.",
+                                                  text_of(recording->at("folder")), text_of(recording->at("loss"))));
+}
+
 class Page {
  public:
   explicit Page(std::span<const StoredRun> runs) : runs_(runs) {}
@@ -175,7 +183,7 @@ class Page {
     for (std::size_t r = 0; r < runs_.size(); ++r) {
       const JsonNode& report = runs_[r].report;
       std::string part = is_comparison() ? element("h2", title_of(r)) : "";
-      part += element("p", summary_of(report));
+      part += element("p", summary_of(report)) + recording_warning(report);
       if (report.at("budget").at("too_short").flag())
         part += element("p class='warning'",
                         "<b>This run is too short for its percentile.</b> Run it for longer before you rely on it.");
@@ -239,6 +247,20 @@ StoredRun StoredRun::open(const std::filesystem::path& file, std::string name) {
   if (report.at("format").number() != 1) report.at("format").expected("1", "a later tau0 may have written it");
   if (!report.find("latency_us")) report.fail("this is not the report of a run");
   return {std::move(name), report};
+}
+
+std::vector<std::string> images_beside(const std::filesystem::path& report) {
+  std::vector<std::string> names;
+  if (std::error_code ignored; !is_regular_file(report, ignored)) return names;
+  try {
+    const auto images = JsonNode::parse_file(report).find_path("strehl.images");
+    for (const JsonNode& image : images ? images->items() : std::vector<JsonNode>()) {
+      if (image.text().find('/') == std::string::npos) names.push_back(image.text());
+    }
+  } catch (const InputError&) {
+    return {};
+  }
+  return names;
 }
 
 std::string to_page(std::span<const StoredRun> runs) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "rtc/formats/config/json_node.hpp"
 
@@ -22,6 +23,9 @@ struct StoredRun {
   [[nodiscard]] bool is_met() const { return report.at("budget").at("met").flag(); }
   [[nodiscard]] bool is_lock_step() const { return report.at("lock_step").flag(); }
 };
+
+/// The names of the images that belong to a report.json. None if that is missing or damaged.
+std::vector<std::string> images_beside(const std::filesystem::path& report);
 
 /// Throws InputError, with the file and the key, for a report that is damaged.
 std::string to_page(std::span<const StoredRun> runs);

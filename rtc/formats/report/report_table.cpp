@@ -105,6 +105,16 @@ std::string strehl_rows(const StrehlReport& strehl) {
   return text + fmt::format("\nimages    {}\n", fmt::join(strehl.images, ", "));
 }
 
+std::string recording_row(const RecordingReport& recording) {
+  std::vector<std::string> parts;
+  if (recording.rows > 0) parts.push_back(fmt::format("{} rows of frames", recording.rows));
+  if (recording.dumps > 0)
+    parts.push_back(
+        fmt::format("{} {}", recording.dumps, recording.dumps == 1 ? "dump of a fault" : "dumps of faults"));
+  if (!recording.loss.empty()) parts.push_back(recording.loss);
+  return fmt::format("recording {}{}{}\n", recording.folder, parts.empty() ? "" : ": ", fmt::join(parts, ", "));
+}
+
 }  // namespace
 
 std::string to_table(const Report& report) {
@@ -120,6 +130,7 @@ std::string to_table(const Report& report) {
                       frames.held(), reasons(frames, false), frames.dropped(), reasons(frames, true), frames.late);
   text += residual_row(measured.residuals);
   for (const std::string& line : report.interventions) text += fmt::format("safety    {}\n", line);
+  if (report.recording) text += recording_row(*report.recording);
   if (report.strehl) text += strehl_rows(*report.strehl);
   if (report.is_lock_step) return text + fmt::format("note      {}\n", fmt::join(assess(report).notes, "\nnote      "));
   text += fmt::format("\n{:<20}{:>10}{:>10}{:>10}{:>10}{:>10}\n", "latency, µs", "min", "p50", "p99", "p99.9", "max");

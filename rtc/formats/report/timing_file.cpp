@@ -109,11 +109,6 @@ void TimingWriter::commit() {
   if (rename(partial_.c_str(), path_.c_str()) != 0) fail_to_write(path_, system_message(errno));
 }
 
-void forget_timings(const std::filesystem::path& path) {
-  unlink(path.c_str());
-  unlink((path.string() + ".partial").c_str());
-}
-
 TimingExport export_timings(const std::filesystem::path& timings, const std::filesystem::path& csv) {
   return with_context(timings.string(), [&] {
     std::ifstream file(timings, std::ios::binary);

@@ -11,6 +11,7 @@
 namespace tau0 {
 
 constexpr const char* timings_name = "timings.bin";
+constexpr const char* partial_timings_name = "timings.bin.partial";
 
 /// It writes NAME.partial, which is whole after each `append` and so outlasts a crash. All of it throws Error.
 class TimingWriter {
@@ -32,9 +33,6 @@ class TimingWriter {
   std::uint64_t written_ = 0;
   std::uint64_t missed_ = 0;
 };
-
-/// Removes an earlier run's file, which beside a new report would pass for the new run's.
-void forget_timings(const std::filesystem::path& path);
 
 struct TimingExport {
   std::uint64_t frames = 0;

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,19 @@ def read_description(folder: Path) -> dict[str, Any]:
     return dict(description)
 
 
+def read_completeness(folder: Path) -> tuple[bool | None, dict[str, int]]:
+    """Whether it was closed, and what it lost. The recordings of tau0 0.1.0 do not tell."""
+    path = folder / "completeness.json"
+    try:
+        # The recorder empties the file if it has a loss to note and the disk refuses even that.
+        state = json.loads(path.read_bytes() or '{"closed": false, "lost": {"files": 1}}')
+        return state["closed"], {name: count for name, count in state["lost"].items() if count}
+    except FileNotFoundError:
+        return None, {}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise FormatError(f"cannot read {path}: {error}") from None
+
+
 def segments(folder: Path, stem: str) -> list[Path]:
     # A writer that has just opened a file, or was killed then, leaves it empty.
     return [path for path in sorted(folder.glob(f"{stem}-{'[0-9]' * 6}.fits")) if path.stat().st_size > 0]
@@ -46,6 +60,13 @@ class Recording:
         self.folder = Path(folder).absolute()
         self.description = read_description(self.folder)
         """All of recording.json."""
+        closed, lost = read_completeness(self.folder)
+        self.closed = closed
+        """False while its controller runs, or if that was killed. None if the recording does not tell."""
+        self.lost = lost
+        """What it lacks, such as `{"rows": 666}`; empty if no loss was counted."""
+        if lost:
+            warnings.warn(f"{self.folder} is not whole: it has lost {lost}", stacklevel=2)
         self.frames = Table(segments(self.folder, "frames"))  # First, so that each of its rows finds its pixels.
         self.pixels = Table(segments(self.folder, "pixels"))
         self.events = Table([self.folder / "events.fits"])

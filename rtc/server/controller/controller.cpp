@@ -1,6 +1,10 @@
 #include "rtc/server/controller/controller.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+
+#include <cerrno>
 
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
@@ -31,6 +35,11 @@ std::string status_text(LoopMode mode, const LiveStatus& live) {
                      static_cast<double>(live.from_last_pixel_ns) / 1000, live.residual.load());
 }
 
+RecordingReport report_of(const recording::Recorder& recorder, const std::string& folder) {
+  const recording::Completeness state = recorder.completeness();
+  return {folder, recorder.written_frames(), recorder.dumps(), state.losses(), state.loss_text()};
+}
+
 }  // namespace
 
 Controller::Controller(Config config, LoopOptions options, const MatrixLoader& load, cluster::Ranks* ranks)
@@ -56,14 +65,31 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
     config_.parameters.matrix = load(config_, {});
     multiply_out(config_.parameters);
   }
-  if (options_.out) {
-    with_context("--out", [&] {
-      for (const char* name : {report_name, report_page_name, timings_name})
-        refuse_to_replace(std::filesystem::path(*options_.out) / name, config_.inputs);
-      prepare_folder(*options_.out);
-    });
-  }
+  if (options_.out) with_context("--out", [&] { claim_out(); });
   placed_.engine->stage(config_.parameters);
+}
+
+void Controller::claim_out() {
+  const std::filesystem::path folder = *options_.out;
+  prepare_folder(folder);
+  out_lock_ = FileDescriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // A file system without locks is no reason not to run.
+  if (flock(out_lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw InputError(folder.string() + " is in use by another controller", "stop that one, or pick another folder");
+  std::vector<std::string> names{report_name, report_page_name, timings_name, partial_timings_name};
+  std::ranges::copy(images_beside(folder / report_name), std::back_inserter(names));
+  std::ranges::copy(options_.images, std::back_inserter(names));
+  results_.emplace(folder, std::move(names), config_.inputs);
+}
+
+// Only once the loop runs, so that a start which is refused leaves the folder as it was.
+void Controller::start_results(TimingLog* timings, Journal& journal) {
+  try {
+    if (const std::string note = results_->keep_earlier(); !note.empty()) journal.write(EventKind::note, note);
+  } catch (const Error& error) {
+    return journal.write(EventKind::alarm, std::string("the frames' timings are not kept: ") + error.what());
+  }
+  if (timings != nullptr) timings->start();
 }
 
 void Controller::check_recording() const {
@@ -92,18 +118,39 @@ std::string Controller::ready_line() const {
                      server_ ? ", control at " + server_->url() : "");
 }
 
-Report Controller::run(const ControllerHooks& hooks) {
-  Report report = supervise(hooks);
+void Controller::add_measurements(Report& report) const {
   if (resources_) report.ranks = resources_->reports();
   for (unsigned rank = 0; rank < report.ranks.size(); ++rank) report.ranks[rank].tally = cluster_->tally(rank);
   const std::int64_t length_ns = report.measured.timeline.length_ns();
   // After a signal, mpirun leaves too little time for it.
   if (options_.out && !report.is_lock_step && length_ns > 0 && !(resources_ && is_stop_requested()))
     report.noise_floor = measure_noise_floor(placement(), std::min(length_ns, longest_noise_floor_ns));
-  return report;
 }
 
-Report Controller::supervise(const ControllerHooks& hooks) {
+void Controller::write_report(Report& report, const ControllerHooks& hooks, Journal& journal) {
+  try {
+    // It does nothing unless it failed at the start.
+    if (const std::string note = results_ ? results_->keep_earlier() : ""; !note.empty())
+      journal.write(EventKind::note, note);
+    if (hooks.on_report) hooks.on_report(report);
+  } catch (const std::exception& error) {
+    if (report.failure.empty()) report.failure = error.what();
+  }
+  if (!results_) return;
+  const std::filesystem::path folder = *options_.out;
+  try {
+    results_->replace([&] {
+      prepare_folder(folder);  // It may have been removed during the run.
+      write_text(folder / report_name, to_json(report));
+      write_text(folder / report_page_name, to_page(std::array{StoredRun::open(folder / report_name, {})}));
+    });
+  } catch (const std::exception& error) {
+    report_failure_ = error.what();
+  }
+  out_lock_ = {};
+}
+
+Report Controller::run(const ControllerHooks& hooks) {
   catch_stop_signals();  // Before there is any shared memory to leave behind.
   Engine& engine = *placed_.engine;
   placement().bind_to_others();
@@ -114,8 +161,9 @@ Report Controller::supervise(const ControllerHooks& hooks) {
   std::optional<recording::Recorder> recorder;
   if (options_.needs_telemetry())
     telemetry.emplace(config_.system, config_.telemetry, options_.record_pixels, server_.has_value());
-  if (const auto folder = options_.record ? options_.record : options_.dump) {
-    recorder.emplace(*folder,
+  const std::optional<std::string>& recording_folder = options_.record ? options_.record : options_.dump;
+  if (recording_folder) {
+    recorder.emplace(*recording_folder,
                      recording::Description{config_.label, config_.system, engine.info(), options_.record_pixels},
                      options_.record.has_value(), *telemetry, journal);
   }
@@ -130,7 +178,7 @@ Report Controller::supervise(const ControllerHooks& hooks) {
   config_.parameters = {.mode = config_.parameters.mode};  // The parameter server has its own copy.
   if (recorder) with_context(recording_option(options_), [&] { recorder->open(); });
   supervisor.start(options_.frames.value_or(UINT64_MAX));
-  if (timings) timings->start();
+  if (results_) start_results(timings ? &*timings : nullptr, journal);
 
   std::unique_ptr<control::Service> service;
   std::optional<control::Server::Serving> serving;
@@ -155,10 +203,12 @@ Report Controller::supervise(const ControllerHooks& hooks) {
   Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
   if (recorder) {
     recorder->finish();
-    recording_summary_ = recorder->summary();
+    report.recording = report_of(*recorder, *recording_folder);
   }
   if (timings) timings->finish();
-  if (options_.out && !timings) forget_timings(std::filesystem::path(*options_.out) / timings_name);
+  supervisor.forward_notices(pass_on);
+  if (!supervisor.is_engine_abandoned()) add_measurements(report);
+  write_report(report, hooks, journal);
   supervisor.forward_notices(pass_on);
   if (supervisor.is_engine_abandoned()) {
     serving.reset();
@@ -180,15 +230,15 @@ void Controller::abandon(const Report& report) const {
 
 int Controller::conclude(const Report& report) const {
   print(fmt::format("\n{}", to_table(report)));
-  if (!recording_summary_.empty()) print("recording " + recording_summary_ + "\n");
-  if (options_.out) {
-    const auto path = std::filesystem::path(*options_.out) / report_name;
-    const auto page = std::filesystem::path(*options_.out) / report_page_name;
-    write_text(path, to_json(report));
-    write_text(page, to_page(std::array{StoredRun::open(path, {})}));
-    print(fmt::format("report    {}, {}\n", page.string(), path.string()));
+  if (options_.out && report_failure_.empty()) {
+    const std::filesystem::path folder = *options_.out;
+    print(fmt::format("report    {}, {}\n", (folder / report_page_name).string(), (folder / report_name).string()));
   }
-  if (!report.failure.empty()) throw Error(report.failure);
+  std::vector<std::string> failures{report.failure, report_failure_};
+  if (const auto& recording = report.recording; recording && !recording->loss.empty())
+    failures.push_back(fmt::format("the recording in {} is not whole: {}", recording->folder, recording->loss));
+  std::erase(failures, "");
+  if (!failures.empty()) throw Error(fmt::format("{}", fmt::join(failures, "; and ")));
   return options_.check && !assess(report).is_met ? budget_missed : done;
 }
 

@@ -3,6 +3,8 @@
 
 #include <functional>
 
+#include "rtc/base/file_descriptor.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/server/controller/rank_resources.hpp"
 #include "rtc/server/http/server.hpp"
 #include "rtc/server/supervisor/supervisor.hpp"
@@ -13,6 +15,7 @@ struct LoopOptions {
   EngineOptions engine;
   std::optional<std::uint64_t> frames;
   std::optional<std::string> out;
+  std::vector<std::string> images;  ///< What `on_report` may write into that folder.
   std::uint64_t kept_timings = 3'600'000;
   bool check = false;
   std::optional<std::string> control;
@@ -27,8 +30,9 @@ struct LoopOptions {
 
 struct ControllerHooks {
   std::function<void()> on_ready;
-  std::function<void()> check_health;  ///< Called now and then. It fails the run by throwing Error.
-  std::function<void()> on_end;        ///< Called before the mirrors are brought to their safe shapes.
+  std::function<void()> check_health;      ///< Called now and then. It fails the run by throwing Error.
+  std::function<void()> on_end;            ///< Called before the mirrors are brought to their safe shapes.
+  std::function<void(Report&)> on_report;  ///< Adds to the report before it is written. Throwing fails the run.
 };
 
 class Controller {
@@ -41,14 +45,18 @@ class Controller {
     return resources_ ? resources_->placement() : *placed_.placement;
   }
 
-  /// Until the frame limit, a stop signal or a stop request.
+  /// Until the frame limit, a stop signal or a stop request. It writes the report before it waits for any client,
+  /// and before a request to stop is answered.
   Report run(const ControllerHooks& hooks = {});
 
-  /// Writes the report, prints the table, and returns the exit status.
+  /// Prints the table, and returns the exit status.
   [[nodiscard]] int conclude(const Report& report) const;
 
  private:
-  Report supervise(const ControllerHooks& hooks);
+  void claim_out();
+  void start_results(TimingLog* timings, Journal& journal);
+  void add_measurements(Report& report) const;
+  void write_report(Report& report, const ControllerHooks& hooks, Journal& journal);
   [[noreturn]] void abandon(const Report& report) const;
   [[nodiscard]] Transports open_own_transports() const;
   void check_recording() const;
@@ -60,7 +68,9 @@ class Controller {
   std::optional<RankResources> resources_;
   PlacedEngine placed_;
   cluster::ClusterEngine* cluster_ = nullptr;  ///< That engine, if there are ranks.
-  std::string recording_summary_;
+  FileDescriptor out_lock_;
+  std::optional<ResultFiles> results_;
+  std::string report_failure_;  ///< Why the report was not written.
 };
 
 struct RunOptions {

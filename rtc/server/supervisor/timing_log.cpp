@@ -39,7 +39,6 @@ void TimingLog::finish() {
   thread_.stop();
   drain();
   if (writer_) attempt([&] { writer_->commit(); });
-  if (!writer_) forget_timings(path_);
 }
 
 }  // namespace tau0

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rtc/base/console.hpp"
+#include "rtc/formats/recording/completeness.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/formats/recording/verifier.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
@@ -12,7 +13,24 @@
 namespace tau0::offline {
 namespace {
 
-std::string frame_rows(const std::string& folder, const System& system) {
+using OptionalCompleteness = std::optional<recording::Completeness>;
+
+constexpr const char* not_closed = "not closed: its controller still runs or was killed, so its end may be missing";
+
+/// Empty if it lost nothing, or is from a release that did not tell.
+std::string loss_of(const std::string& folder, const OptionalCompleteness& state) {
+  return !state || state->loss_text().empty() ? "" : fmt::format("{} is not whole: {}", folder, state->loss_text());
+}
+
+std::string state_row(const OptionalCompleteness& state) {
+  if (!state) return {};
+  const std::string loss = state->loss_text();
+  return fmt::format("state     {}; {}\n", state->is_closed ? "closed" : not_closed,
+                     loss.empty() ? "no loss was counted" : loss);
+}
+
+/// The recorder's count includes the rows after the last one. If it was killed, it may not have counted a gap yet.
+std::string frame_rows(const std::string& folder, const System& system, OptionalCompleteness& state) {
   recording::FrameReader reader(folder, system, recording::FrameReader::Parts::heads);
   std::optional<EntryHead> first;
   EntryHead last;
@@ -26,10 +44,12 @@ std::string frame_rows(const std::string& folder, const System& system) {
     pictures += frame->has_pixels ? 1 : 0;
   }
   if (!first) return "frames    none\n";
+  const std::uint64_t missing = std::max(last.serial - first->serial + 1 - rows, state ? state->rows : 0);
+  if (state && !state->is_closed) state->rows = missing;
   return fmt::format(
       "frames    {} to {}: {} sent, {} held, {} dropped; {} with pixels; {} rows missing\ntime      {} to {}\n",
-      first->frame, last.frame + last.count - 1, frames.sent(), frames.held(), frames.dropped(), pictures,
-      last.serial - first->serial + 1 - rows, utc_text(first->utc_ns), utc_text(last.utc_ns));
+      first->frame, last.frame + last.count - 1, frames.sent(), frames.held(), frames.dropped(), pictures, missing,
+      utc_text(first->utc_ns), utc_text(last.utc_ns));
 }
 
 /// Another instruction set or CUDA mode would round differently.
@@ -52,14 +72,19 @@ void print_recording(const std::string& folder) {
                     description.label.empty() ? "" : ": ", system.slope_count(), system.actuator_count(),
                     name_of(system.precision), system.rate_hz, description.engine.name, description.engine.detail));
   if (!description.fault.empty()) print("fault     " + description.fault + "\n");
-  print(frame_rows(folder, system));
+  OptionalCompleteness state = recording::read_completeness(folder);
+  print(frame_rows(folder, system, state));
+  print(state_row(state));
   FitsTable events(std::filesystem::path(folder) / recording::events_name);
   for (std::size_t row = 0; row < events.rows(); ++row)
     print(fmt::format("{}  {:<8} {}\n", events.text("UTC", row), events.text("KIND", row), events.text("TEXT", row)));
+  if (const std::string loss = loss_of(folder, state); !loss.empty()) throw InputError(loss);
 }
 
 std::string verify_recording(const std::string& folder, unsigned threads, bool accepts_partial) {
   const recording::Description description = recording::read_description(folder);
+  const OptionalCompleteness state = recording::read_completeness(folder);
+  if (state && !state->is_closed) tell(fmt::format("warning: {} is {}", folder, not_closed));
   if (description.pixels_every == 0) {
     throw InputError(folder + " has no pixels, so it cannot be run again",
                      "record with --record-pixels 1; for a fault's dump, telemetry.pixels_every does too");
@@ -71,10 +96,13 @@ std::string verify_recording(const std::string& folder, unsigned threads, bool a
     throw Error(result.difference, fmt::format("{} commands before it were confirmed", result.commands));
   const std::string confirmed =
       fmt::format("{} commands confirmed bit for bit, and {} held frames", result.commands, result.held);
-  if (result.commands + result.held == 0 && result.unchecked == 0) throw InputError(folder + " has no frame to check");
-  if (result.unchecked == 0) return confirmed + "\n";
-  const std::string rest =
-      fmt::format("{} frames could not be checked, first {}", result.unchecked, result.first_unchecked);
+  std::string rest = loss_of(folder, state);
+  if (result.unchecked > 0) {
+    rest += fmt::format("{}{} frames could not be checked, first {}", rest.empty() ? "" : "; ", result.unchecked,
+                        result.first_unchecked);
+  }
+  if (result.commands + result.held == 0 && rest.empty()) throw InputError(folder + " has no frame to check");
+  if (rest.empty()) return confirmed + "\n";
   if (result.commands == 0) throw InputError(rest);
   if (!accepts_partial) throw InputError(rest, confirmed + "; --partial accepts that");
   return confirmed + "\n" + rest + "\n";

@@ -5,11 +5,13 @@
 
 namespace tau0::offline {
 
-/// Its system, frames and events. What can be read of a damaged one is printed before the error is thrown.
+/// Its system, frames and events. What can be read of one that is damaged, or has lost something, is printed
+/// before the InputError is thrown.
 void print_recording(const std::string& folder);
 
 /// Runs its pixels again on the kind of engine that made it, and says what was confirmed. Throws Error if a command
-/// differs, and InputError if some frames cannot be checked, unless it `accepts_partial`. 0 threads is the default.
+/// differs, and InputError if it has lost something or some frames cannot be checked, unless it `accepts_partial`. 0
+/// threads is the default.
 std::string verify_recording(const std::string& folder, unsigned threads, bool accepts_partial);
 
 }  // namespace tau0::offline

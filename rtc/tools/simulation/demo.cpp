@@ -140,10 +140,16 @@ class OpticalDemo {
       if (options.out)
         with_context("--out", [&] { refuse_to_replace(std::filesystem::path(*options.out) / name, {}); });
     }
+    for (const char* name : {sim::preset_grid_name, analysis::kept_optics_name, analysis::kept_interaction_name}) {
+      if (const auto file = std::filesystem::path(options.record.value_or("")) / name; options.record && exists(file))
+        throw InputError(fmt::format("--record: {} exists already", file.string()), "pick another folder");
+    }
     // So that a wrong option is refused now, and not after the calibration.
     const Controller trial(std::move(config), options,
                            [](const Config& loaded, const Columns&) { return load_matrix(loaded); });
   }
+
+  [[nodiscard]] const std::vector<std::string>& images() const noexcept { return images_; }
 
   /// As a user would, with `tau0 run`, `sim` and `calibrate all`. Returns the configuration that uses the results.
   [[nodiscard]] std::filesystem::path calibrate(std::uint64_t seed) const {
@@ -233,7 +239,10 @@ int run_with_simulator(Controller& controller, const std::vector<std::string>& c
     simulator->signal(SIGTERM);
     simulator->wait(optics != nullptr ? 60 : 2);  // It has images to write.
   };
-  Report report = controller.run({[&] { simulator.emplace(command); }, check, end});
+  const auto add_strehl = [&](Report& report) {
+    if (optics != nullptr) report.strehl = optics->collect();
+  };
+  const Report report = controller.run({[&] { simulator.emplace(command); }, check, end, add_strehl});
   if (simulator) {
     const std::string output = simulator->output();
     if (simulator->status() == bad_input) {
@@ -242,7 +251,6 @@ int run_with_simulator(Controller& controller, const std::vector<std::string>& c
     }
     if (!has_finished()) print(output);  // Else the report has its results.
   }
-  if (optics != nullptr) report.strehl = optics->collect();
   return controller.conclude(report);
 }
 
@@ -271,6 +279,7 @@ int run_demo(const DemoOptions& options) {
   std::filesystem::path config = folder.path() / sim::preset_config_name;
   std::optional<OpticalDemo> optics;
   if (options.has_optics) config = optics.emplace(loop, folder.path()).calibrate(options.network.seed);
+  if (optics) loop.images = optics->images();
   Controller controller(load_closed(config, ranks), loop, matrix_loader(options), ranks);
 
   // Without optics it has no frame limit: if the last frames are lost, only later ones can tell the controller of them.
