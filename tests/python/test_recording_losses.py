@@ -137,7 +137,7 @@ def test_large_changes_wait_for_the_disk_in_bounded_memory(bench):
     with held_open(controller, place) as disk:
         ballast = fill(disk)
         for _ in range(20):
-            bench.ctl("set", f"disturbance.sequence={bench.folder}/long.npy")
+            bench.ctl("set", f"disturbance.sequence={bench.folder}/long.npy", "disturbance.first_frame=0")
             controller.wait_for("recording the parameters and events fails")
         ballast.unlink()
         bench.ctl("stop")
