@@ -18,6 +18,7 @@ struct CtlOptions {
   std::string action;
   std::vector<std::string> settings;
   bool is_json = false;
+  bool is_forced = false;
 };
 
 /// In JSON's spelling, if it is a number: people also write .5, 5. and +1.
@@ -83,10 +84,11 @@ int control_loop(const CtlOptions& options) {
   if (action == "set" && options.settings.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
   if (action != "set" && !options.settings.empty())
     throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action, options.settings[0]));
+  if (action != "set" && options.is_forced) throw InputError("--force is for set, and not for " + action);
   const std::vector<Setting> settings = mapped(options.settings, parse_setting);
   const control::Client client(options.at, options.token_file);
 
-  const auto change = [&] { return action == "set" ? client.set(settings) : client.order(action); };
+  const auto change = [&] { return action == "set" ? client.set(settings, options.is_forced) : client.order(action); };
   const Json json = Json::parse(action == "status" ? client.status() : change());
   if (options.is_json) {
     print(json.dump(2) + "\n");
@@ -116,6 +118,7 @@ void declare_ctl(Arguments& program) {
             .suggests(keys);
         command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
         add_token(command, options.token_file);
+        command.flag("--force", options.is_forced, "For set: accept a gain above 2");
         command.flag("--json", options.is_json, "Print the controller's answer as JSON");
       });
 }

@@ -1,65 +1,19 @@
 """The control interface over plain HTTP, and tau0 ctl."""
 
 import fcntl
-import http.client
-import io
 import json
 import os
 import signal
-import socket
-import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tau0
 from astropy.io import fits
-from harness import HANG_LIMIT_S, PROGRAM, eventually
-
-TOKEN = "a-token-of-enough-length"
-FORM = {"Content-Type": "multipart/form-data; boundary=edge-of-part"}
-
-
-def request(bench, method, path, body=None, headers=None):
-    connection = http.client.HTTPConnection(bench.address, timeout=HANG_LIMIT_S)
-    try:
-        connection.request(method, path, body, headers or {})
-        response = connection.getresponse()
-        return response.status, response.read()
-    finally:
-        connection.close()
-
-
-def raw_socket(bench):
-    host, port = bench.address.split(":")
-    return socket.create_connection((host, int(port)), HANG_LIMIT_S)
-
-
-def form(**parts):
-    body = b""
-    for key, value in parts.items():
-        name = ""
-        if isinstance(value, np.ndarray):
-            file = io.BytesIO()
-            np.save(file, value)
-            name, value = '; filename="array.npy"', file.getvalue()
-        body += f'--edge-of-part\r\nContent-Disposition: form-data; name="{key}"{name}\r\n\r\n'.encode()
-        body += value + b"\r\n"
-    return body + b"--edge-of-part--\r\n"
-
-
-def array_in_force(bench, key):
-    return np.load(io.BytesIO(request(bench, "GET", "/v1/arrays/" + key)[1]))
-
-
-def batch(bench, query):
-    status, body = request(bench, "GET", "/v1/telemetry?" + query)
-    assert status == 200, body
-    names = ["magic", "format", "run", "next", "missed", "entries", "entry_bytes", "pictures", "ended"]
-    head = dict(zip(names, struct.unpack_from("<4sIQQQIIII", body), strict=True))
-    head["serials"] = [struct.unpack_from("<Q", body, 56 + i * head["entry_bytes"])[0] for i in range(head["entries"])]
-    return head
+from harness import PROGRAM, eventually
+from plain_http import FORM, TOKEN, array_in_force, batch, form, raw_socket, request
 
 
 @pytest.mark.parametrize("engine", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
@@ -142,6 +96,17 @@ def test_a_bad_change_is_named_and_changes_nothing(bench):
     assert (status["version"], status["parameters"]["controller.gain"]) == (1, 0.4)
     nested = '{"controller": {"gain": 0.1}, "mirrors": [{"limit": 2}]}'
     assert json.loads(request(bench, "POST", "/v1/parameters", nested)[1])["version"] == 2
+
+
+def test_a_change_can_be_forced(bench):
+    bench.run()
+    assert bench.ctl("set", "--force", "controller.gain=3")["version"] == 2
+    assert tau0.connect(bench.address).set({"controller.gain": 4}, force=True)["version"] == 3
+    assert request(bench, "POST", "/v1/parameters?force=1", '{"controller.gain": 5}')[0] == 200
+    status, answer = request(bench, "POST", "/v1/parameters?force=yes", '{"controller.gain": 6}')
+    assert (status, json.loads(answer)["error"].startswith("force: ")) == (400, True)
+    assert "--force is for set" in bench.ctl("close", "--force", status=2)
+    assert bench.ctl("status")["parameters"]["controller.gain"] == 5
 
 
 def test_a_half_finished_upload_changes_nothing_and_holds_nobody_up(bench):

@@ -14,22 +14,24 @@ namespace tau0::control {
 namespace {
 
 constexpr std::time_t connection_timeout_s = 5;
-constexpr std::time_t status_timeout_s = 30;
-constexpr std::time_t change_timeout_s = 600;  // The largest matrices take a while to check and to pack.
+constexpr std::time_t answer_timeout_s = 30;
+// The largest matrices take a while to check and to pack, and a stop waits for the mirrors and the recording.
+constexpr std::time_t long_timeout_s = 600;
 constexpr int read_attempts = 3;
 
 bool broke_off(const httplib::Result& result) {
   return !result && (result.error() == httplib::Error::Read || result.error() == httplib::Error::Write);
 }
 
-std::string send_request(const HostAndPort& address, const std::string& token, bool is_change,
+std::string send_request(const HostAndPort& address, const std::string& token, bool is_change, std::time_t timeout_s,
                          const std::function<httplib::Result(httplib::Client&)>& request) {
   httplib::Client client(address.host, address.port);
   client.set_connection_timeout(connection_timeout_s, 0);
-  client.set_read_timeout(is_change ? change_timeout_s : status_timeout_s, 0);
-  client.set_write_timeout(change_timeout_s, 0);
+  client.set_read_timeout(timeout_s, 0);
+  client.set_write_timeout(timeout_s, 0);
   client.set_default_headers({{"Host", address.text()}});
   if (!token.empty()) client.set_bearer_token_auth(token);
+  const std::int64_t start_ns = now_ns();
   httplib::Result result = request(client);
   // The controller drops the connection of a process that is paused. A change is not repeated: it may have been made.
   for (int attempt = 1; attempt < read_attempts && !is_change && broke_off(result); ++attempt) result = request(client);
@@ -37,7 +39,9 @@ std::string send_request(const HostAndPort& address, const std::string& token, b
     throw Error("no controller answers at " + address.text(),
                 "start it with --control ADDRESS:PORT, and give the same to --at");
   if (!result) {
-    throw Error("the connection to " + address.text() + " broke off",
+    const bool is_late = now_ns() - start_ns >= timeout_s * ns_per_s;
+    throw Error(is_late ? fmt::format("the controller at {} gave no answer within {} s", address.text(), timeout_s)
+                        : "the connection to " + address.text() + " broke off",
                 is_change ? "see tau0 ctl status for whether the change was made" : "");
   }
   const bool is_binary = result->get_header_value("Content-Type") == "application/octet-stream";
@@ -118,12 +122,13 @@ std::string Client::status() const {
 }
 
 std::string Client::get(const std::string& path) const {
-  return send_request(address_, token_, false, [&](httplib::Client& client) { return client.Get(path); });
+  return send_request(address_, token_, false, answer_timeout_s,
+                      [&](httplib::Client& client) { return client.Get(path); });
 }
 
 std::string Client::order(const std::string& action) const {
-  std::string answer =
-      send_request(address_, token_, true, [&](httplib::Client& client) { return client.Post("/v1/" + action); });
+  std::string answer = send_request(address_, token_, true, action == "stop" ? long_timeout_s : answer_timeout_s,
+                                    [&](httplib::Client& client) { return client.Post("/v1/" + action); });
   if (action != "stop") return answer;
   try {
     while (nlohmann::json::parse(status()).value("ended", false)) nap_ns(20 * ns_per_ms);
@@ -133,7 +138,7 @@ std::string Client::order(const std::string& action) const {
   return answer;
 }
 
-std::string Client::set(std::span<const Setting> settings) const {
+std::string Client::set(std::span<const Setting> settings, bool is_forced) const {
   Form form(settings);
   // A controller that refuses a body does not read it, and its reason would be lost with the connection.
   if (const auto limit = nlohmann::json::parse(status()).value("max_body_bytes", SIZE_MAX); form.size() > limit) {
@@ -143,9 +148,9 @@ std::string Client::set(std::span<const Setting> settings) const {
                                  largest.text, form.size(), limit),
                      "that is enough for all of its arrays in double precision: check the shape");
   }
-  return send_request(address_, token_, true, [&](httplib::Client& client) {
+  return send_request(address_, token_, true, long_timeout_s, [&](httplib::Client& client) {
     const auto provide = [&](std::size_t, std::size_t, httplib::DataSink& sink) { return form.send_some(sink); };
-    return client.Post("/v1/parameters", form.size(), provide, form.type());
+    return client.Post(is_forced ? "/v1/parameters?force=1" : "/v1/parameters", form.size(), provide, form.type());
   });
 }
 

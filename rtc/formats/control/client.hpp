@@ -22,8 +22,8 @@ class Client {
   [[nodiscard]] std::string get(const std::string& path) const;
   /// "open", "close", "hold" or "stop". A stop returns when the port is free, so that another run may follow.
   [[nodiscard]] std::string order(const std::string& action) const;
-  /// Each `upload` is a file of this machine.
-  [[nodiscard]] std::string set(std::span<const Setting> settings) const;
+  /// Each `upload` is a file of this machine. A forced change may have a value that is otherwise refused as unsafe.
+  [[nodiscard]] std::string set(std::span<const Setting> settings, bool is_forced = false) const;
 
  private:
   HostAndPort address_;

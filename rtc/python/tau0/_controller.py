@@ -51,10 +51,11 @@ class Controller:
     def system(self) -> System:
         return cast(System, self._link.document("/v1/system"))
 
-    def set(self, settings: Mapping[str, Value]) -> Receipt:
+    def set(self, settings: Mapping[str, Value], *, force: bool = False) -> Receipt:
         """Change all these keys between two frames, or none of them.
 
         A value is a number, a bool, None, an array, or the path of a FITS, .npy or text file on this machine.
+        A gain above 2 needs `force`.
         """
         form = Form(with_own_conventions(settings))
         # A controller that refuses a body does not read it, and its reason could be lost with the connection.
@@ -63,7 +64,8 @@ class Controller:
                 f"{form.largest_key}: the upload has {form.size} bytes, but this controller's limit is {limit}",
                 "that is enough for all of its arrays in double precision: check the shape",
             )
-        return cast(Receipt, self._link.change("/v1/parameters", form))
+        path = "/v1/parameters?force=1" if force else "/v1/parameters"
+        return cast(Receipt, self._link.change(path, form, is_long=True))
 
     def get(self, key: str) -> NDArray[np.float32]:
         """The array in force. The numbers are in the status, under "parameters"."""
@@ -91,7 +93,7 @@ class Controller:
 
     def stop(self) -> Status:
         """End the run, and return once the mirrors are safe and the recording is closed."""
-        return cast(Status, self._link.change("/v1/stop"))
+        return cast(Status, self._link.change("/v1/stop", is_long=True))
 
     def stream(
         self,

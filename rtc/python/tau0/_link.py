@@ -20,8 +20,9 @@ from ._errors import (
 from ._form import Form
 
 CONNECT_TIMEOUT_S = 10
-READ_TIMEOUT_S = 30
-CHANGE_TIMEOUT_S = 600  # The largest matrices take a while to check and to pack.
+ANSWER_TIMEOUT_S = 30
+# The largest matrices take a while to check and to pack, and a stop waits for the mirrors and the recording.
+LONG_TIMEOUT_S = 600
 READ_ATTEMPTS = 3
 
 BREAKS = (OSError, http.client.HTTPException)
@@ -44,7 +45,7 @@ class Link:
         """GET, which is repeated if it breaks off: the controller drops the connection of a process that is paused."""
         for _ in range(READ_ATTEMPTS):
             try:
-                return self._exchange("GET", path, {}, (), READ_TIMEOUT_S)
+                return self._exchange("GET", path, {}, (), ANSWER_TIMEOUT_S)
             except BREAKS as error:
                 cause = error
         raise LinkError(f"the connection to {self.address} broke off: {cause}") from cause
@@ -52,11 +53,12 @@ class Link:
     def document(self, path: str) -> Any:
         return self._parse(self.read(path))
 
-    def change(self, path: str, form: Form | None = None) -> Any:
+    def change(self, path: str, form: Form | None = None, *, is_long: bool = False) -> Any:
         """POST, which is never repeated: the first one may have been carried out."""
         headers = {"Content-Length": str(form.size), "Content-Type": form.type} if form else {"Content-Length": "0"}
+        timeout_s = LONG_TIMEOUT_S if is_long else ANSWER_TIMEOUT_S
         try:
-            return self._parse(self._exchange("POST", path, headers, form or (), CHANGE_TIMEOUT_S))
+            return self._parse(self._exchange("POST", path, headers, form or (), timeout_s))
         except BREAKS as error:
             raise LinkError(
                 f"the connection to {self.address} broke off: {error}", "see the status for whether the change was made"

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "rtc/server/http/connection.hpp"
 #include "rtc/server/http/server.hpp"
 
 namespace httplib {
@@ -39,7 +40,8 @@ struct BatchQuery {
   std::int64_t wait_ns = ns_per_s;
 };
 
-/// Waits for up to `wait_ns` if there is nothing yet. Throws Error.
-std::string make_batch(const Service& service, const BatchQuery& query);
+/// Waits for up to `wait_ns` if there is nothing yet. The current connection then holds the batch's part of
+/// `unsent_bytes`. Throws Error.
+std::string make_batch(const Service& service, const BatchQuery& query, Usage& unsent_bytes);
 
 }  // namespace tau0::control

@@ -18,6 +18,30 @@ using httplib::Response;
 
 constexpr const char* json_type = "application/json; charset=utf-8";
 
+// These requests may take long. The remaining connections are kept for the status and the loop's mode.
+constexpr std::size_t most_readers = most_connections / 2;
+constexpr std::size_t most_uploads = most_connections / 4;
+
+/// What the requests in progress share.
+struct Load {
+  Usage readers{0};
+  Usage uploads{0};
+  Usage unsent_batch_bytes{0};
+  std::mutex large_upload;
+  std::mutex change;
+};
+
+void count_among(Usage& usage, std::size_t most, const char* what) {
+  if (!Connection::current().hold(usage, 1, most))
+    throw Error(fmt::format("{} {} are in progress, which is the limit", most, what), "ask again when one has ended");
+}
+
+/// Whoever has given up believes that nothing happened, and may have done something else since.
+void require_waiting_client() {
+  if (Connection::current().is_abandoned())
+    throw InputError("the client has closed the connection, so nothing was changed", "keep it open for the answer");
+}
+
 void refuse(Response& response, int status, const std::string& message, const std::string& hint = {}) {
   response.status = status;
   response.set_content(error_document(message, hint), json_type);
@@ -104,9 +128,7 @@ Upload receive_json(const Request& request, const ContentReader& reader) {
 
 Upload receive_form(const Service& service, const ContentReader& reader) {
   Upload upload;
-  const auto begin = [&](const httplib::MultipartFormData& part) {
-    return upload.begin_part(part.name, part.filename), true;
-  };
+  const auto begin = [&](const auto& part) { return upload.begin_part(part.name, part.filename), true; };
   const auto append = [&](const char* bytes, std::size_t size) {
     return upload.append({bytes, size}), !service.has_ended;
   };
@@ -114,7 +136,24 @@ Upload receive_form(const Service& service, const ContentReader& reader) {
   return upload;
 }
 
-void add_get_routes(httplib::Server& server, Service& service) {
+std::string set_parameters(Service& service, Load& load, const Request& request, const ContentReader& reader) {
+  [[maybe_unused]] const bool is_forced =
+      request.has_param("force") && whole_number("force", request.get_param_value("force"), 0, 1) == 1;
+  count_among(load.uploads, most_uploads, "changes of parameters");
+  std::unique_lock lock(load.large_upload, std::defer_lock);
+  const bool is_form = request.is_multipart_form_data();
+  if (const std::size_t length = is_form ? checked_length(request, most_body_bytes(service.config.system)) : 0;
+      length > most_json_bytes) {
+    lock.lock();  // One at a time, for the memory's sake.
+    require_memory(static_cast<double>(length), "the upload", "send f32");
+  }
+  const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
+  const std::scoped_lock turn(load.change);  // A client may give up while another one's matrix is packed.
+  require_waiting_client();
+  return receipt_document(service.supervisor.parameter_server().set(upload.settings()));
+}
+
+void add_get_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load) {
   const auto get = [&](const std::string& pattern, const httplib::Server::Handler& action) {
     server.Get(pattern, [action](const Request& request, Response& response) {
       run_or_refuse(response, [&] { action(request, response); });
@@ -124,13 +163,16 @@ void add_get_routes(httplib::Server& server, Service& service) {
       [&service](const Request&, Response& response) { response.set_content(status_document(service), json_type); });
   get("/v1/system",
       [&service](const Request&, Response& response) { response.set_content(system_document(service), json_type); });
-  get("/v1/telemetry", [&service](const Request& request, Response& response) {
-    response.body = make_batch(service, read_batch_query(request));
+  get("/v1/telemetry", [&service, load](const Request& request, Response& response) {
+    count_among(load->readers, most_readers, "reads of telemetry or arrays");
+    response.body = make_batch(service, read_batch_query(request), load->unsent_batch_bytes);
     service.last_read_ns = now_ns();
     response.set_header("Content-Type", binary_type);
   });
-  get("/v1/arrays/(.{1,300})",
-      [&service](const Request& request, Response& response) { serve_array(service, request.matches[1], response); });
+  get("/v1/arrays/(.{1,300})", [&service, load](const Request& request, Response& response) {
+    count_among(load->readers, most_readers, "reads of telemetry or arrays");
+    serve_array(service, request.matches[1], response);
+  });
   for (const auto& file : page_files()) {
     const std::string name(file.first);
     const std::string extension = name.substr(name.find('.') + 1);
@@ -141,13 +183,16 @@ void add_get_routes(httplib::Server& server, Service& service) {
   }
 }
 
-void add_post_routes(httplib::Server& server, Service& service) {
+void add_post_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load) {
   // The action returns JSON. A body is read only if it does that itself.
   const auto post = [&](const std::string& path,
                         const std::function<std::string(const Request&, const ContentReader&)>& action) {
     server.Post(path, [action](const Request& request, Response& response, const ContentReader& reader) {
-      if (run_or_refuse(response, [&] { response.set_content(action(request, reader), json_type); }))
+      run_or_refuse(response, [&] {
+        require_waiting_client();
+        response.set_content(action(request, reader), json_type);
         response.status = 200;
+      });
     });
   };
   for (const auto& route : {std::pair{"open", LoopMode::open}, {"close", LoopMode::closed}, {"hold", LoopMode::hold}}) {
@@ -161,17 +206,8 @@ void add_post_routes(httplib::Server& server, Service& service) {
     while (!service.has_ended) nap_ns(ns_per_ms);
     return status_document(service);
   });
-  const auto large_upload = std::make_shared<std::mutex>();
-  post("/v1/parameters", [large_upload, &service](const Request& request, const ContentReader& reader) {
-    std::unique_lock lock(*large_upload, std::defer_lock);
-    const bool is_form = request.is_multipart_form_data();
-    if (const std::size_t length = is_form ? checked_length(request, most_body_bytes(service.config.system)) : 0;
-        length > most_json_bytes) {
-      lock.lock();  // One at a time, for the memory's sake.
-      require_memory(static_cast<double>(length), "the upload", "send f32");
-    }
-    const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
-    return receipt_document(service.supervisor.parameter_server().set(upload.settings()));
+  post("/v1/parameters", [&service, load](const Request& request, const ContentReader& reader) {
+    return set_parameters(service, *load, request, reader);
   });
 }
 
@@ -204,15 +240,19 @@ void add_routes(httplib::Server& server, Service& service, const std::string& to
     return run_or_refuse(response, [&] { check_request(request, token); }) ? Handling::Unhandled : Handling::Handled;
   });
   server.set_error_handler(httplib::Server::HandlerWithResponse([](const Request& request, Response& response) {
-    if (response.body.empty()) {
-      refuse(response, response.status,
-             response.status == 404 ? fmt::format("there is no {:.80}", request.path) : "the request is malformed",
-             "this controller speaks /v1/");
+    if (!response.body.empty()) return Handling::Handled;
+    if (response.status == 404) {
+      refuse(response, 404, fmt::format("there is no {:.80}", request.path), "this controller speaks /v1/");
+    } else {
+      refuse(response, response.status, "the request is malformed, too long or too slow",
+             fmt::format("its head may have {} headers and {} bytes, and must come without delay", most_headers,
+                         most_head_bytes));
     }
     return Handling::Handled;
   }));
-  add_get_routes(server, service);
-  add_post_routes(server, service);
+  const auto load = std::make_shared<Load>();
+  add_get_routes(server, service, load);
+  add_post_routes(server, service, load);
 }
 
 }  // namespace tau0::control

@@ -3,61 +3,62 @@
 #include <fmt/core.h>
 #include <httplib.h>
 
-#include <future>
-#include <list>
-
+#include "rtc/server/http/connection.hpp"
 #include "rtc/server/http/handlers.hpp"
 
 namespace tau0::control {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::size_t most_connections = 512;
-constexpr std::time_t stall_timeout_s = 5;
 constexpr std::int64_t grace_ns = ns_per_s;
 
-/// A thread for each connection. With a fixed pool, a few readers that wait could keep an operator from opening the
-/// loop.
-class Connections final : public httplib::TaskQueue {
+/// Leaves each accepted socket to the listening thread, which passes it to `Connections`.
+class NoQueue final : public httplib::TaskQueue {
  public:
   // Later versions of the library return whether the task was taken.
   using Taken = decltype(std::declval<TaskQueue>().enqueue({}));
-  Taken enqueue(std::function<void()> task) override {
-    for (;; nap_ns(ns_per_ms)) {
-      running_.remove_if(
-          [](const std::future<void>& other) { return other.wait_for(0s) == std::future_status::ready; });
-      if (running_.size() >= most_connections) continue;
-      try {
-        running_.push_back(std::async(std::launch::async, task));
-      } catch (const std::system_error&) {
-        task();  // There is no thread to be had.
-      }
-      return Taken(true);
-    }
-  }
-  void shutdown() override { running_.clear(); }
+  Taken enqueue(std::function<void()> task) override { return task(), Taken(true); }
+  void shutdown() override {}
+};
+
+/// A connection as the library reads and writes it. Which of these methods it declares depends on its version.
+// NOLINTBEGIN(*-use-override, *-explicit-virtual-functions, *-convert-member-functions-to-static)
+class ConnectionStream final : public httplib::Stream {
+ public:
+  explicit ConnectionStream(Connection& connection) : connection_(connection) {}
+
+  ssize_t read(char* bytes, std::size_t size) { return connection_.read({bytes, size}); }
+  ssize_t write(const char* bytes, std::size_t size) { return connection_.write({bytes, size}); }
+  [[nodiscard]] int socket() const { return connection_.socket(); }
+  // The connection does its own waiting, and no route asks for an address.
+  [[nodiscard]] bool is_readable() const { return true; }
+  [[nodiscard]] bool is_writable() const { return true; }
+  [[nodiscard]] bool wait_readable() const { return true; }
+  [[nodiscard]] bool wait_writable() const { return true; }
+  [[nodiscard]] std::time_t duration() const { return 0; }
+  void get_remote_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
+  void get_local_ip_and_port(std::string& /*ip*/, int& /*port*/) const {}
 
  private:
-  std::list<std::future<void>> running_;
+  Connection& connection_;
 };
+// NOLINTEND(*-use-override, *-explicit-virtual-functions, *-convert-member-functions-to-static)
 
 }  // namespace
 
 class Server::Http final : public httplib::Server {
  public:
   Http() {
-    new_task_queue = [] { return new Connections; };
+    new_task_queue = [] { return new NoQueue; };
     // In place of the library's SO_REUSEPORT, with which a second controller would get half of the requests.
     set_socket_options([](int socket) {
       const int yes = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+      // Else the kernel would take megabytes for each client that does not read, and keep them after the close.
+      const int most_unsent_bytes = 128 << 10;
+      setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent_bytes, sizeof most_unsent_bytes);
     });
     set_tcp_nodelay(true);
-    set_keep_alive_max_count(1);  // What is left of a refused body must not be read as the next request.
-    set_keep_alive_timeout(1);
-    set_read_timeout(stall_timeout_s, 0);
-    set_write_timeout(stall_timeout_s, 0);
+    set_payload_max_length(SIZE_MAX);  // The routes check each body's length.
   }
   Http(const Http&) = delete;
   Http& operator=(const Http&) = delete;
@@ -67,6 +68,26 @@ class Server::Http final : public httplib::Server {
 
   /// The library's backlog of five would make a burst of readers wait for seconds.
   void widen_backlog() { static_cast<void>(::listen(svr_sock_, SOMAXCONN)); }
+  /// Once nothing listens any more.
+  void close_connections() { connections_.close_all(); }
+
+ private:
+  bool process_and_close_socket(int socket) override { return connections_.add(socket), true; }
+
+  /// One request only: what is left of a refused body must not be read as the next one.
+  template <class Self>
+  static void answer(Self& self, Connection& connection) {
+    ConnectionStream stream(connection);
+    bool is_closed = false;
+    const auto end_head = [&](httplib::Request&) { connection.end_head(); };
+    if constexpr (requires { self.process_request(stream, true, is_closed, end_head); }) {
+      self.process_request(stream, true, is_closed, end_head);
+    } else {  // Later versions of the library take both ends' addresses.
+      self.process_request(stream, "", 0, "", 0, true, is_closed, end_head);
+    }
+  }
+
+  Connections connections_{[this](Connection& connection) { answer(*this, connection); }};
 };
 
 Server::Server(HostAndPort address, std::string token)
@@ -107,6 +128,8 @@ Server::Serving::~Serving() {
   service_.has_ended = true;
   if (now_ns() - service_.last_read_ns < 3 * grace_ns) nap_ns(grace_ns);
   server_.http_->stop();
+  thread_.join();
+  server_.http_->close_connections();
 }
 
 }  // namespace tau0::control

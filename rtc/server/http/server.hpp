@@ -39,6 +39,7 @@ class Server {
   [[nodiscard]] std::string url() const { return "http://" + address_.text() + "/"; }
 
   /// Answers for as long as this lives. At its end the service has ended, and readers get a moment to learn that.
+  /// Then every connection is closed, whatever its client does.
   class Serving {
    public:
     Serving(Server& server, Service& service);

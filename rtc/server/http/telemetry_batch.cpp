@@ -8,7 +8,15 @@
 namespace tau0::control {
 namespace {
 
-constexpr std::size_t batch_bytes = std::size_t{4} << 20;
+/// A batch ends after `bytes`, if all unsent batches then stay within `most_unsent_bytes`.
+struct BatchSize {
+  std::size_t bytes;
+  std::size_t most_unsent_bytes;
+};
+// Readers that do not read make the batches of the others shorter, which loses those nothing.
+constexpr std::array<BatchSize, 2> batch_sizes{
+    {{.bytes = std::size_t{4} << 20, .most_unsent_bytes = std::size_t{64} << 20},
+     {.bytes = std::size_t{128} << 10, .most_unsent_bytes = std::size_t{128} << 20}}};
 constexpr std::int64_t gathering_ns = 20 * ns_per_ms;
 
 /// Ends early once the entries from `first` on fill a quarter of the history. In lock-step they come at any rate.
@@ -34,6 +42,16 @@ void wait_for_batch(const Service& service, const BatchQuery& query, std::uint64
   }
 }
 
+/// Returns the bytes after which a batch of up to `count` entries ends. Its last entry may reach beyond them.
+std::size_t hold_batch_bytes(Usage& unsent_bytes, std::uint64_t count, std::size_t bytes_each) {
+  for (const BatchSize& size : batch_sizes) {
+    const std::size_t needed = std::min(size.bytes + bytes_each, count * bytes_each);
+    // One entry with its pixels can always be had, however large.
+    if (Connection::current().hold(unsent_bytes, needed, std::max(size.most_unsent_bytes, needed))) return size.bytes;
+  }
+  throw Error("too much telemetry waits for its readers", "ask again, or end the readers that do not read");
+}
+
 /// Makes the text longer, and returns the new part.
 std::span<std::byte> extend(std::string& text, std::size_t bytes) {
   text.resize(text.size() + bytes);
@@ -42,7 +60,7 @@ std::span<std::byte> extend(std::string& text, std::size_t bytes) {
 
 }  // namespace
 
-std::string make_batch(const Service& service, const BatchQuery& query) {
+std::string make_batch(const Service& service, const BatchQuery& query, Usage& unsent_bytes) {
   Telemetry& telemetry = service.telemetry;
   const OverwritingRing& entries = telemetry.entries();
   const std::uint64_t newest = entries.end();
@@ -62,8 +80,11 @@ std::string make_batch(const Service& service, const BatchQuery& query) {
       .next = first,
       .entry_bytes = static_cast<std::uint32_t>(query.wants_arrays ? entries.entry_bytes() : sizeof(EntryHead)),
       .picture_bytes = telemetry.picture_bytes()};
+  const std::uint64_t count = std::min(end - first, query.max_entries);
+  const std::size_t batch_bytes =
+      hold_batch_bytes(unsent_bytes, count, head.entry_bytes + (query.pixels_every > 0 ? head.picture_bytes : 0));
   std::string batch(sizeof head, '\0');
-  batch.reserve(sizeof head + std::min(batch_bytes + head.entry_bytes, (end - first) * head.entry_bytes));
+  batch.reserve(sizeof head + std::min(batch_bytes + head.entry_bytes, count * head.entry_bytes));
   std::string pictures;
   while (head.next < end && head.entries < query.max_entries && batch.size() + pictures.size() < batch_bytes) {
     const std::span<std::byte> entry = extend(batch, head.entry_bytes);
