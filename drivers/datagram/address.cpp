@@ -21,17 +21,27 @@ std::string scheme_of(const std::string& text) {
   return end == std::string::npos ? "" : text.substr(0, end + 3);
 }
 
-socklen_t size_for(sa_family_t family) noexcept {
-  return family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+std::string without_brackets(const std::string& host) {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
 }  // namespace
+
+socklen_t size_of(const sockaddr& address) noexcept {
+  return address.sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+}
+
+std::span<const std::byte> host_of(const sockaddr& address) noexcept {
+  const auto* bytes = reinterpret_cast<const std::byte*>(&address);
+  if (address.sa_family == AF_INET) return {bytes + offsetof(sockaddr_in, sin_addr), sizeof(in_addr)};
+  return {bytes + offsetof(sockaddr_in6, sin6_addr), sizeof(in6_addr)};
+}
 
 Address::Address(const std::string& text) : text_(text) {
   const std::string scheme = scheme_of(text);
   const std::string place = text.substr(scheme.size());
   const std::size_t colon = place.rfind(':');
-  std::string host = place.substr(0, colon);
+  const std::string host = place.substr(0, colon);
   const std::string port = colon == std::string::npos ? "" : place.substr(colon + 1);
   std::uint16_t number = 0;
   const auto parsed = std::from_chars(port.data(), port.data() + port.size(), number);
@@ -39,8 +49,7 @@ Address::Address(const std::string& text) : text_(text) {
     throw InputError(fmt::format("\"{}\" needs a host and a port from 1 to 65535", text),
                      fmt::format("for example {0}127.0.0.1:5000 or {0}[::1]:5000", scheme));
   }
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  resolve(host, number, AF_UNSPEC);
+  resolve(without_brackets(host), number, AF_UNSPEC);
 }
 
 Address::Address(const std::string& text, std::uint16_t port) : text_(text) {
@@ -54,7 +63,7 @@ Address::Address(const std::string& text, std::uint16_t port) : text_(text) {
 }
 
 Address::Address(const sockaddr& address) {
-  std::memcpy(&storage_, &address, size_for(address.sa_family));
+  std::memcpy(&storage_, &address, size_of(address));
   text_ = numeric();
 }
 
@@ -63,8 +72,15 @@ Address Address::ipv4(std::uint32_t host, std::uint16_t port) {
   return Address(reinterpret_cast<const sockaddr&>(address));
 }
 
+Address Address::peer(const std::string& host) const {
+  Address other = *this;
+  other.text_ = fmt::format("\"{}\"", host);
+  other.resolve(without_brackets(host), 0, storage_.ss_family);
+  return other;
+}
+
 void Address::resolve(const std::string& host, std::uint16_t port, int family) {
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_family = family, .ai_socktype = SOCK_DGRAM};
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV | AI_V4MAPPED, .ai_family = family, .ai_socktype = SOCK_DGRAM};
   addrinfo* list = nullptr;
   if (const int failure = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &list); failure != 0) {
     throw InputError(fmt::format("cannot resolve the host of {}: {}", text_, gai_strerror(failure)));
@@ -77,13 +93,9 @@ void Address::resolve(const std::string& host, std::uint16_t port, int family) {
   std::memcpy(&storage_, chosen->ai_addr, chosen->ai_addrlen);
 }
 
-socklen_t Address::size() const noexcept {
-  return size_for(storage_.ss_family);
-}
-
-std::span<const std::byte> Address::host() const noexcept {
-  if (is_ipv4()) return std::as_bytes(std::span(&reinterpret_cast<const sockaddr_in&>(storage_).sin_addr, 1));
-  return std::as_bytes(std::span(&reinterpret_cast<const sockaddr_in6&>(storage_).sin6_addr, 1));
+bool Address::is_loopback() const noexcept {
+  if (is_ipv4()) return std::to_integer<unsigned>(host()[0]) == IN_LOOPBACKNET;
+  return std::ranges::equal(host(), std::as_bytes(std::span(&in6addr_loopback, 1)));
 }
 
 bool Address::is_multicast() const noexcept {

@@ -9,6 +9,10 @@
 
 namespace tau0::net {
 
+/// Real-time, both of them.
+socklen_t size_of(const sockaddr& address) noexcept;
+std::span<const std::byte> host_of(const sockaddr& address) noexcept;
+
 class Address {
  public:
   /// From SCHEME://HOST:PORT or SCHEME://[IPV6]:PORT. Throws InputError if it is malformed or does not resolve.
@@ -17,12 +21,15 @@ class Address {
   Address(const std::string& text, std::uint16_t port);
   explicit Address(const sockaddr& address);
   static Address ipv4(std::uint32_t host, std::uint16_t port);
+  /// A bare host, as a socket that listens on this address sees it. Throws InputError if it does not resolve.
+  [[nodiscard]] Address peer(const std::string& host) const;
 
   [[nodiscard]] const sockaddr* get() const noexcept { return reinterpret_cast<const sockaddr*>(&storage_); }
-  [[nodiscard]] socklen_t size() const noexcept;
+  [[nodiscard]] socklen_t size() const noexcept { return size_of(*get()); }
   [[nodiscard]] bool is_ipv4() const noexcept { return storage_.ss_family == AF_INET; }
   [[nodiscard]] bool is_multicast() const noexcept;
-  [[nodiscard]] std::span<const std::byte> host() const noexcept;
+  [[nodiscard]] bool is_loopback() const noexcept;
+  [[nodiscard]] std::span<const std::byte> host() const noexcept { return host_of(*get()); }
   [[nodiscard]] std::uint16_t port() const noexcept;
   [[nodiscard]] Address with_port(std::uint16_t port) const;
 

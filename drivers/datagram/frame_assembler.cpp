@@ -33,6 +33,11 @@ Fault FrameAssembler::decode(std::span<const std::byte> datagram, DecodedPacket&
   return is_outside ? Fault::frame_size : fault;
 }
 
+std::optional<std::uint32_t> FrameAssembler::frame_of(std::span<const std::byte> datagram) const noexcept {
+  DecodedPacket piece;
+  return decode(datagram, piece) == Fault::none ? std::optional(piece.frame) : std::nullopt;
+}
+
 // A stray that was believed would make the real frames up to its number look stale. So a packet that jumps ahead is
 // kept aside, and counts as a stray unless the next one bears it out.
 Fault FrameAssembler::take(std::span<const std::byte> datagram, const PacketInfo& info) noexcept {
@@ -51,6 +56,7 @@ Fault FrameAssembler::take(std::span<const std::byte> datagram, const PacketInfo
     unconfirmed_.frame = piece.frame;
     unconfirmed_.info = info;
     refuse(Fault::stale);
+    last_taken_ = {piece.frame, Fault::stale};
     return Fault::stale;
   }
   return take_confirmed(datagram, info);
@@ -88,13 +94,9 @@ bool FrameAssembler::take_in_place(std::span<const std::byte> datagram, std::siz
 Fault FrameAssembler::admit(const DecodedPacket& piece, const PacketInfo& info) noexcept {
   // The mark comes first, since an engine may judge the frames before this one as soon as it has begun.
   if (info.drops != drops_) writer_.mark_overrun(piece.frame);
-  if (!writer_.is_on(piece.frame)) {
-    const Progress left = writer_.current();
-    if (!writer_.begin(piece.frame, info.time_ns)) {
-      last_ignored_.store(piece.frame, std::memory_order_release);
-      return Fault::stale;
-    }
-    leave_frame(left);
+  if (!writer_.is_on(piece.frame) && !begin_frame(piece.frame, info.time_ns)) {
+    note_ignored(piece.frame);
+    return Fault::stale;
   }
   drops_ = info.drops;
   if (piece.kind != DecodedPacket::Kind::payload) {
@@ -107,16 +109,29 @@ Fault FrameAssembler::admit(const DecodedPacket& piece, const PacketInfo& info) 
 
 Fault FrameAssembler::conclude(const DecodedPacket& piece, Fault fault) noexcept {
   ++counts_[static_cast<std::size_t>(fault)];
+  last_taken_ = {piece.frame, fault, piece.kind == DecodedPacket::Kind::payload};
   decoder_->note(piece, fault);
   if (fault == Fault::none) {
     ++received_;
     unconfirmed_.datagram.clear();
     if (is_whole() && std::exchange(mismatches_, 0) > 0) diagnosis_.store(0, std::memory_order_relaxed);
-  } else if (fault <= Fault::frame_size && ++mismatches_ == mismatches_to_report) {
+  } else if (is_malformed(fault) && ++mismatches_ == mismatches_to_report) {
     diagnosis_.store(std::uint64_t{static_cast<std::uint8_t>(fault)} << detail_bits | piece.detail,
                      std::memory_order_relaxed);
   }
   return fault;
+}
+
+bool FrameAssembler::begin_frame(std::uint32_t number, std::int64_t time_ns) noexcept {
+  const Progress left = writer_.current();
+  if (!writer_.begin(number, time_ns)) return false;
+  if (has_ignored(number)) last_ignored_ = UINT64_MAX;  // That was another sender's frame.
+  leave_frame(left);
+  return true;
+}
+
+void FrameAssembler::pass_over(std::span<const std::uint32_t> numbers, std::int64_t time_ns) noexcept {
+  for (const std::uint32_t number : numbers) begin_frame(number, time_ns);
 }
 
 void FrameAssembler::leave_frame(const Progress& left) noexcept {

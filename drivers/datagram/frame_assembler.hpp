@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 
 #include "drivers/datagram/reassembler.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
@@ -23,6 +24,12 @@ struct ExpectedPlacement {
   std::span<std::byte> room;  ///< It lies in the current frame, behind all that an engine may read.
 };
 
+struct TakenPacket {
+  std::uint32_t frame = 0;
+  Fault fault = Fault::none;
+  bool is_payload = false;
+};
+
 class FrameAssembler {
  public:
   FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<PacketDecoder> decoder);
@@ -34,6 +41,14 @@ class FrameAssembler {
   bool take_in_place(std::span<const std::byte> datagram, std::size_t header_bytes, std::span<const std::byte> place,
                      const PacketInfo& info) noexcept;
   void refuse(Fault fault) noexcept { ++counts_[static_cast<std::size_t>(fault)]; }
+  [[nodiscard]] const TakenPacket& last_taken() const noexcept { return last_taken_; }
+
+  /// Only looks. Nothing for a datagram that fits no frame of this sensor.
+  [[nodiscard]] std::optional<std::uint32_t> frame_of(std::span<const std::byte> datagram) const noexcept;
+  /// For a frame that was refused before it got here, so that `has_ignored` knows of it.
+  void note_ignored(std::uint32_t number) noexcept { last_ignored_.store(number, std::memory_order_release); }
+  /// Such frames turn out to have been the camera's. Their numbers count towards the run that proves a restart.
+  void pass_over(std::span<const std::uint32_t> numbers, std::int64_t time_ns) noexcept;
 
   /// Overflow is told with the next packet, but a camera that has ended, or waits for its command, sends none. This
   /// blames the controller for the current frame, and with `whole_frames_too` for those behind it.
@@ -68,6 +83,7 @@ class FrameAssembler {
   Fault take_confirmed(std::span<const std::byte> datagram, const PacketInfo& info) noexcept;
   Fault admit(const DecodedPacket& piece, const PacketInfo& info) noexcept;
   Fault conclude(const DecodedPacket& piece, Fault fault) noexcept;
+  bool begin_frame(std::uint32_t number, std::int64_t time_ns) noexcept;
   void leave_frame(const Progress& left) noexcept;
 
   std::unique_ptr<PacketDecoder> decoder_;
@@ -75,6 +91,7 @@ class FrameAssembler {
   FrameWriter writer_;
   Reassembler reassembler_;
   Unconfirmed unconfirmed_;
+  TakenPacket last_taken_;
   std::size_t header_bytes_ = 0;
   std::array<bool, 3> has_kind_{};  ///< Whether the current frame has its leader, and its trailer.
   std::size_t received_ = 0;        ///< Its packets.

@@ -28,6 +28,11 @@ constexpr std::array<std::string_view, 11> fault_names{
     "packets",      "too_short",        "wrong_version", "wrong_length", "wrong_topic",     "wrong_sender",
     "camera_error", "wrong_frame_size", "inconsistent",  "duplicate",    "stale_or_far_off"};
 
+/// Whether the packet fits no frame of this sensor, so that its frame number means nothing.
+constexpr bool is_malformed(Fault fault) noexcept {
+  return fault != Fault::none && fault <= Fault::frame_size;
+}
+
 /// A packet's share of a frame.
 struct DecodedPacket {
   enum class Kind : std::uint8_t { payload, leader, trailer };

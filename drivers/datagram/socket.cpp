@@ -41,6 +41,16 @@ unsigned index_of(const std::string& interface, const Address& address) {
   return index;
 }
 
+/// Linux would also deliver the group from each interface on which any other socket has joined it.
+void keep_to_joined_interface(const FileDescriptor& socket, const Address& group, const std::string& interface) {
+  const int off = 0;
+  if (group.is_ipv4()) {
+    setsockopt(socket.get(), IPPROTO_IP, IP_MULTICAST_ALL, &off, sizeof off);
+  } else if (!interface.empty()) {  // IPV6_MULTICAST_ALL tells only groups apart, and not interfaces.
+    setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, interface.c_str(), static_cast<socklen_t>(interface.size()));
+  }
+}
+
 void join(const FileDescriptor& socket, const Address& group, unsigned interface) {
   set_option(socket, SO_REUSEADDR, 1);
   group_req request{.gr_interface = interface};
@@ -73,7 +83,10 @@ FileDescriptor open_socket(const Address& address) {
 
 void bind_to(const FileDescriptor& socket, const Address& address, const std::string& interface) {
   const unsigned index = index_of(interface, address);
-  if (address.is_multicast()) join(socket, address, index);
+  if (address.is_multicast()) {
+    keep_to_joined_interface(socket, address, interface);
+    join(socket, address, index);
+  }
   if (bind(socket.get(), address.get(), address.size()) == 0) return;
   const int failure = errno;
   throw InputError(fmt::format("cannot listen on {}: {}", address.text(), system_message(failure)),
@@ -143,6 +156,12 @@ bool may_have_listener(const Address& address) {
     if (std::istringstream(line) >> row >> local && local.ends_with(port)) return true;
   }
   return false;
+}
+
+bool is_closed_here(const sockaddr& address) noexcept {
+  const FileDescriptor probe(socket(address.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  // With net.ipv4.ip_nonlocal_bind, another machine's address can be bound too, but not connected from.
+  return bind(probe.get(), &address, size_of(address)) == 0 && connect(probe.get(), &address, size_of(address)) == 0;
 }
 
 std::string reserve_loopback_address() {

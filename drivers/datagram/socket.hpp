@@ -35,6 +35,8 @@ Route route_to(const Address& address, const std::string& interface = {});
 
 /// False only if the address is this machine's, and no socket has its port.
 bool may_have_listener(const Address& address);
+/// Real-time, at four system calls: true only if the address is this machine's, and no socket has its port.
+bool is_closed_here(const sockaddr& address) noexcept;
 /// A free HOST:PORT on 127.0.0.1, for any process to bind later. The system gives that port to nobody by chance, and
 /// no other call, in any process, gets it while this process lives. Call it from one thread.
 std::string reserve_loopback_address();

@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <atomic>
+#include <cerrno>
 #include <utility>
 
 #include "drivers/datagram/datagram_source.hpp"
+#include "drivers/datagram/host_watch.hpp"
 #include "drivers/datagram/packet_camera.hpp"
 #include "drivers/udp/wire.hpp"
 #include "rtc/base/error.hpp"
@@ -14,29 +17,28 @@ namespace {
 
 constexpr std::size_t jumbo_payload_bytes = 8192;
 
-/// Sends messages of one size in this format.
+/// The longest payload for a path that takes such datagrams. It splits no value.
+constexpr std::size_t payload_room(std::size_t datagram_bytes) noexcept {
+  return (datagram_bytes - header_bytes) / sizeof(float) * sizeof(float);
+}
+
+net::Cut checked_cut(const Endpoint& endpoint, std::size_t message_bytes, std::size_t stride) {
+  const net::Cut cut{message_bytes, stride, header_bytes};
+  if (cut.count() <= max_packets) return cut;
+  throw InputError(fmt::format("{} bytes to {} take {} packets, but the format allows {}", message_bytes,
+                               endpoint.address, cut.count(), max_packets),
+                   "use larger packets, or raise the link's MTU");
+}
+
+/// Sends messages in this format.
 class MessageSender {
  public:
-  /// Payloads are `wanted_bytes` long if the path allows it. Else they are shorter, unless `is_exact`.
-  MessageSender(const Endpoint& endpoint, std::size_t message_bytes, std::size_t wanted_bytes, bool is_exact)
+  MessageSender(const Endpoint& endpoint, std::size_t message_bytes)
       : sender(net::Address(endpoint.address), message_bytes, endpoint.udp.interface),
-        topic_(endpoint.udp.topic.value_or(0)) {
-    const std::size_t most = net::route_to(sender.address(), endpoint.udp.interface).datagram_bytes - header_bytes;
-    if (is_exact && wanted_bytes > most) {
-      throw InputError(
-          fmt::format("a packet to {} has room for {} bytes, not for {}", endpoint.address, most, wanted_bytes),
-          "use smaller packets, or raise the link's MTU");
-    }
-    cut = {message_bytes, wanted_bytes <= most ? wanted_bytes : most / sizeof(float) * sizeof(float), header_bytes};
-    if (cut.count() > max_packets) {
-      throw InputError(fmt::format("{} bytes to {} take {} packets, but the format allows {}", message_bytes,
-                                   endpoint.address, cut.count(), max_packets),
-                       "use larger packets, or raise the link's MTU");
-    }
-  }
+        topic_(endpoint.udp.topic.value_or(0)) {}
 
-  [[nodiscard]] bool send(std::uint32_t frame, std::span<const std::byte> message, std::size_t first,
-                          std::size_t end) const noexcept {
+  [[nodiscard]] bool send(const net::Cut& cut, std::uint32_t frame, std::span<const std::byte> message,
+                          std::size_t first, std::size_t end) const noexcept {
     const double tai_seconds = static_cast<double>(read_clock_ns(CLOCK_TAI)) / ns_per_s;
     return sender.send(cut, message, first, end, [&](std::size_t packet, std::span<std::byte> room) {
       encode({topic_, frame, tai_seconds, static_cast<std::uint16_t>(packet + 1),
@@ -47,7 +49,6 @@ class MessageSender {
   }
 
   net::Sender sender;
-  net::Cut cut;
 
  private:
   std::uint32_t topic_;
@@ -56,28 +57,58 @@ class MessageSender {
 class UdpSink final : public Sink {
  public:
   UdpSink(const Endpoint& endpoint, const Mirror& mirror)
-      : messages_(endpoint, mirror.actuators * sizeof(float), net::max_datagram_bytes, false) {}
+      : messages_(endpoint, mirror.actuators * sizeof(float)), host_(messages_.sender, endpoint.udp.interface) {
+    if (const std::size_t bytes = host_.datagram_bytes(); bytes > 0)
+      checked_cut(endpoint, mirror.actuators * sizeof(float), payload_room(bytes));
+  }
+
+  void start() override { host_.start(); }
 
   bool send(std::uint32_t frame, std::span<const float> command) noexcept override {
-    return messages_.send(frame, std::as_bytes(command), 0, messages_.cut.count());
+    const std::size_t datagram_bytes = host_.datagram_bytes();
+    if (datagram_bytes == 0) return false;
+    const net::Cut cut{command.size_bytes(), payload_room(datagram_bytes), header_bytes};
+    errno = EMSGSIZE;
+    const bool is_sent =
+        cut.count() <= max_packets && messages_.send(cut, frame, std::as_bytes(command), 0, cut.count());
+    // The watch says it better, and also knows when it is over.
+    failure_.store(is_sent || errno == ENETUNREACH ? 0 : errno, std::memory_order_relaxed);
+    return is_sent;
+  }
+
+  std::string alarm() override {
+    std::string cause = host_.absence();
+    if (const int failure = failure_; cause.empty() && failure != 0)
+      cause = system_message(failure) + "; check this machine's firewall, and the link's speed and MTU";
+    return cause.empty() ? "" : "commands cannot be sent: " + cause;
   }
 
  private:
   MessageSender messages_;
+  std::atomic<int> failure_{0};  ///< The errno of the latest send.
+  net::HostWatch host_;
 };
 
 class UdpCamera final : public net::PacketCamera {
  public:
   UdpCamera(const Endpoint& endpoint, const Sensor& sensor, std::size_t payload_bytes)
-      : messages_(endpoint, sensor.frame_bytes(), payload_bytes > 0 ? payload_bytes : jumbo_payload_bytes,
-                  payload_bytes > 0) {}
+      : messages_(endpoint, sensor.frame_bytes()) {
+    const std::size_t datagram_bytes = net::route_to(messages_.sender.address(), endpoint.udp.interface).datagram_bytes;
+    if (const std::size_t most = datagram_bytes - header_bytes; payload_bytes > most) {
+      throw InputError(
+          fmt::format("a packet to {} has room for {} bytes, not for {}", endpoint.address, most, payload_bytes),
+          "use smaller packets, or raise the link's MTU");
+    }
+    if (payload_bytes == 0) payload_bytes = std::min(jumbo_payload_bytes, payload_room(datagram_bytes));
+    cut_ = checked_cut(endpoint, sensor.frame_bytes(), payload_bytes);
+  }
 
   bool connect() override { return net::may_have_listener(messages_.sender.address()); }
   [[nodiscard]] net::WireFormat format() const noexcept override { return net::WireFormat::mudpi; }
-  net::Cut next_cut() override { return messages_.cut; }
+  net::Cut next_cut() override { return cut_; }
   void send(const net::Cut& /*cut*/, std::uint32_t number, std::span<const std::byte> pixels, std::size_t first,
             std::size_t end) override {
-    static_cast<void>(messages_.send(number, pixels, first, end));
+    static_cast<void>(messages_.send(cut_, number, pixels, first, end));
   }
   void forward(std::span<const std::byte> datagram) override {
     static_cast<void>(messages_.sender.send_datagram(datagram));
@@ -85,6 +116,7 @@ class UdpCamera final : public net::PacketCamera {
 
  private:
   MessageSender messages_;
+  net::Cut cut_;
 };
 
 class UdpMirror final : public MirrorLink {
@@ -123,13 +155,26 @@ class UdpMirror final : public MirrorLink {
   std::optional<std::uint32_t> frame_;
 };
 
+net::Listening listening_at(const Endpoint& endpoint) {
+  const std::string& sender = endpoint.udp.sender;
+  net::Listening listening{net::Address(endpoint.address), endpoint.udp.interface, {}, sender == "any"};
+  try {
+    if (!sender.empty() && sender != "any") listening.only_sender = listening.address.peer(sender);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format(R"("sender": {})", error.what()),
+                     fmt::format(R"(give the camera's {} address or name without a port, or "any")",
+                                 listening.address.is_ipv4() ? "IPv4" : "IP"));
+  }
+  return listening;
+}
+
 }  // namespace
 
 std::unique_ptr<Source> make_source(const Endpoint& endpoint, const Sensor& sensor, double rate_hz,
                                     const Clock& clock) {
-  return std::make_unique<net::DatagramSource>(
-      net::Listening{net::Address(endpoint.address), endpoint.udp.interface}, sensor, rate_hz,
-      std::make_unique<Mudpi>(sensor.frame_bytes(), endpoint.udp.topic), clock);
+  return std::make_unique<net::DatagramSource>(listening_at(endpoint), sensor, rate_hz,
+                                               std::make_unique<Mudpi>(sensor.frame_bytes(), endpoint.udp.topic),
+                                               clock);
 }
 
 std::unique_ptr<Sink> make_sink(const Endpoint& endpoint, const Mirror& mirror) {

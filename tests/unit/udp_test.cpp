@@ -1,8 +1,11 @@
 #include "drivers/udp/udp.hpp"
 
+#include <netinet/in.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "drivers/datagram/socket.hpp"
 #include "rtc/base/clock.hpp"
@@ -18,9 +21,9 @@ namespace {
 
 /// A source on loopback, with a frame of `side` rows of 2·`side` bytes.
 struct Bench {
-  explicit Bench(std::uint32_t side = 10, std::optional<std::uint32_t> topic = {})
+  explicit Bench(std::uint32_t side = 10, std::optional<std::uint32_t> topic = {}, const std::string& sender = {})
       : system(make_system({grid_sensor(1, side)}, {1})),
-        source(udp::make_source({.address = address, .udp = {topic}}, system.sensors[0], 1000, clock)) {
+        source(udp::make_source({.address = address, .udp = {topic, {}, sender}}, system.sensors[0], 1000, clock)) {
     source->start();
     net::connect_to(socket, net::Address(address));
   }
@@ -29,8 +32,16 @@ struct Bench {
     const Counters counters = source->counters();
     return {counters.begin(), counters.end()};
   }
-  void send(const Datagram& packet) {
-    REQUIRE(::send(socket.get(), packet.data(), packet.size(), 0) == static_cast<ssize_t>(packet.size()));
+  /// Another sender, on a loopback address.
+  [[nodiscard]] FileDescriptor open(std::uint32_t host = INADDR_LOOPBACK) const {
+    FileDescriptor other = net::open_socket(net::Address(address));
+    net::bind_to(other, net::Address::ipv4(host, 0));
+    net::connect_to(other, net::Address(address));
+    return other;
+  }
+  void send(const Datagram& packet) { send(socket, packet); }
+  void send(const FileDescriptor& from, const Datagram& packet) {
+    REQUIRE(::send(from.get(), packet.data(), packet.size(), 0) == static_cast<ssize_t>(packet.size()));
     ++sent;
   }
   void drain() const {
@@ -44,6 +55,22 @@ struct Bench {
   void deliver(const std::vector<Datagram>& packets) {
     for (const Datagram& packet : packets) send(packet);
     drain();
+  }
+  /// Sends a new picture in four packets, and says whether an engine would get it.
+  bool is_taken(const FileDescriptor& from, std::uint32_t number) {
+    frame = random_frames(system, random)[0];
+    for (const Datagram& packet : packets_of(frame, number, frame.size() / 4)) send(from, packet);
+    drain();
+    return has(number);
+  }
+  [[nodiscard]] bool has(std::uint32_t number) const {
+    return std::cmp_equal(rows_in(*source, number), system.sensors[0].height) && pixels_in(*source, number) == frame;
+  }
+  /// How many of these frames are taken, at one in each `period_ns`.
+  int count_taken(const FileDescriptor& from, std::uint32_t first, int count, std::int64_t period_ns = ns_per_ms) {
+    int taken = 0;
+    for (; count > 0; --count, clock.jump(period_ns)) taken += is_taken(from, first++) ? 1 : 0;
+    return taken;
   }
 
   ManualClock clock;
@@ -170,6 +197,204 @@ TEST_CASE("another sender's packet never completes a frame") {
     bench.deliver(packets_of(bench.frame, number, 50));
     CHECK(rows_in(*bench.source, number) == 0);
   }
+}
+
+std::string name_of(const FileDescriptor& sender) {
+  return net::local_address(sender).numeric();
+}
+
+TEST_CASE("a second sender is refused, counted and named, whatever its numbers") {
+  for (const std::uint32_t ahead : {0U, 1U, 5U, 50U, 5000U, UINT32_MAX - 4}) {
+    CAPTURE(ahead);
+    Bench bench;
+    const FileDescriptor second = bench.open();
+    CHECK(bench.count_taken(bench.socket, 98, 2) == 2);
+    for (std::uint32_t number = 100; number < 120; ++number) {
+      CHECK_FALSE(bench.is_taken(second, number + ahead));
+      CHECK(bench.is_taken(bench.socket, number));
+      CHECK_FALSE(bench.source->has_ignored(number));
+    }
+    CHECK(bench.counts()["wrong_sender"] == 80);
+    CHECK(bench.counts()["lost_on_wire"] == 0);
+    check_mentions(bench.source->alarm(), {"second sender, " + name_of(second), "from " + name_of(bench.socket)});
+    bench.clock.jump(2 * ns_per_s);
+    CHECK(bench.source->alarm().empty());
+  }
+}
+
+TEST_CASE("of two senders that start together with the same numbers, the first is kept") {
+  Bench bench;
+  const FileDescriptor second = bench.open();
+  CHECK(bench.is_taken(bench.socket, 0));
+  CHECK_FALSE(bench.is_taken(second, 0));
+  for (std::uint32_t number = 1; number < 30; ++number) {
+    CHECK_FALSE(bench.is_taken(second, number));
+    CHECK(bench.is_taken(bench.socket, number));
+  }
+  check_mentions(bench.source->alarm(), {"second sender, " + name_of(second)});
+}
+
+TEST_CASE("a stray frame is refused even in a long pause, and with the very next number") {
+  Bench bench;
+  std::uint32_t number = 10;
+  for (const std::uint32_t ahead : {0U, 1U, 100U}) {
+    CHECK(bench.count_taken(bench.socket, number, 3) == 3);
+    bench.clock.jump(3600 * ns_per_s);
+    CHECK_FALSE(bench.is_taken(bench.open(INADDR_LOOPBACK + ahead), (number += 3) + ahead));
+  }
+  CHECK(bench.is_taken(bench.socket, number));
+  CHECK(bench.counts()["lost_on_wire"] == 0);
+}
+
+TEST_CASE("a second sender does not slip in during a hiccup, but follows a camera that has ended") {
+  Bench bench;
+  const FileDescriptor second = bench.open();
+  CHECK(bench.count_taken(bench.socket, 10, 3) == 3);
+  CHECK(bench.count_taken(second, 500, 40, 10 * ns_per_ms) == 0);
+  CHECK(bench.is_taken(bench.socket, 13));
+  CHECK(bench.count_taken(second, 540, 25, 100 * ns_per_ms) == 0);  // It is known by now, and so waits longer.
+  CHECK(bench.count_taken(bench.socket, 14, 3) == 3);
+  CHECK(bench.count_taken(second, 565, 3, 60 * ns_per_s) == 0);  // Both have stalled.
+  CHECK(bench.count_taken(bench.socket, 17, 3) == 3);
+  bench.socket = {};
+  CHECK(bench.count_taken(second, 568, 40, 100 * ns_per_ms) == 10);
+  CHECK(bench.source->alarm().empty());
+}
+
+TEST_CASE("a slow camera's time between frames is no silence") {
+  Bench bench;
+  CHECK(bench.count_taken(bench.socket, 10, 3, 2 * ns_per_s) == 3);
+  CHECK(bench.count_taken(bench.open(), 500, 20, 100 * ns_per_ms) == 0);
+  CHECK(bench.is_taken(bench.socket, 13));
+}
+
+TEST_CASE("a camera whose packets overflow may have taken is not silent") {
+  Bench bench(200);
+  const FileDescriptor second = bench.open();
+  CHECK(bench.count_taken(bench.socket, 10, 3) == 3);
+  while (bench.counts()["socket_overflow"] < 10) bench.send(second, Datagram(60'000));
+  bench.drain();
+  bench.clock.jump(60 * ns_per_s);
+  CHECK(bench.count_taken(second, 500, 5) == 0);
+}
+
+TEST_CASE("a stall of the controller is no silence of the camera [real time]") {
+  Bench bench;
+  bench.source.reset();
+  bench.source = udp::make_source({.address = bench.address}, bench.system.sensors[0], 1000);
+  bench.source->start();
+  nap_ns(100 * ns_per_ms);  // The kernel turns its stamping on.
+  const FileDescriptor second = bench.open();
+  CHECK(bench.count_taken(bench.socket, 10, 3) == 3);
+  for (std::uint32_t number = 500; number < 505; ++number) bench.send(second, packets_of(bench.frame, number, 200)[0]);
+  nap_ns(700 * ns_per_ms);
+  CHECK(bench.is_taken(bench.socket, 13));
+  CHECK(bench.counts()["wrong_sender"] == 5);
+}
+
+TEST_CASE("a camera that restarts on a new port loses two frames, and raises no alarm") {
+  for (const bool is_closed : {true, false}) {
+    CAPTURE(is_closed);
+    Bench bench;
+    const FileDescriptor restarted = bench.open();
+    CHECK(bench.count_taken(bench.socket, 5000, 3) == 3);
+    if (is_closed) bench.socket = {};
+    if (!is_closed) bench.clock.jump(500 * ns_per_ms);
+    for (std::uint32_t number = 0; number < 5; ++number) {
+      CHECK(bench.is_taken(restarted, number) == (number >= 2));
+      CHECK(bench.source->has_ignored(number) == (number < 2));  // A lock-step simulator waits to hear that.
+      CHECK(bench.source->alarm().empty());
+    }
+    CHECK(bench.source->ring().header().restarts == 1);
+  }
+}
+
+TEST_CASE("a restarted camera comes before a second sender, and loses nothing if its numbers go on") {
+  Bench bench;
+  const FileDescriptor second = bench.open();
+  const FileDescriptor restarted = bench.open();
+  CHECK(bench.count_taken(bench.socket, 10, 3) == 3);
+  CHECK(bench.count_taken(second, 500, 3) == 0);
+  CHECK(bench.is_taken(bench.socket, 13));
+  bench.socket = {};
+  CHECK(bench.count_taken(second, 503, 10) == 0);
+  CHECK(bench.count_taken(restarted, 14, 5) == 5);
+}
+
+TEST_CASE("a camera may use a new socket for each frame, and is still kept apart from a second sender") {
+  Bench bench;
+  const FileDescriptor second = bench.open();
+  const auto is_taken = [&](std::uint32_t number) { return bench.is_taken(bench.open(), number); };
+  for (std::uint32_t number = 0; number < 40; ++number) CHECK(is_taken(number));
+  CHECK(bench.source->alarm().empty());
+  CHECK(bench.count_taken(second, 45, 5) == 0);
+  for (std::uint32_t number = 40; number < 60; ++number) {
+    CHECK(is_taken(number));
+    CHECK_FALSE(bench.is_taken(second, 50 + (number - 40) / 4));  // The camera passes its numbers.
+  }
+  check_mentions(bench.source->alarm(), {"second sender, " + name_of(second)});
+  for (const std::uint32_t first : {90U, 7000U}) {  // A gap, and a restart.
+    for (std::uint32_t number = first; number < first + 5; ++number) CHECK(is_taken(number) == (number >= first + 2));
+  }
+}
+
+TEST_CASE("a camera may send the parts of a frame from several ports") {
+  Bench bench;
+  const std::array ports{bench.open(), bench.open(), bench.open(), bench.open()};
+  const auto is_taken = [&](std::uint32_t number) {
+    bench.frame = random_frames(bench.system, bench.random)[0];
+    const auto packets = packets_of(bench.frame, number, 50);
+    for (std::size_t i = 0; i < 4; ++i) bench.send(ports.at((i + number) % 4), packets[(i + number) % 4]);
+    bench.drain();
+    return bench.has(number);
+  };
+  for (std::uint32_t number = 0; number < 40; ++number) CHECK(is_taken(number));
+  CHECK(bench.counts()["packets"] == 160);
+  for (const std::uint32_t first : {90U, 7001U, 2U}) {
+    for (std::uint32_t number = first; number < first + 20; ++number) CHECK((is_taken(number) || number < first + 3));
+  }
+  CHECK(bench.source->alarm().empty());
+}
+
+TEST_CASE("another topic on the same port is no second sender") {
+  Bench bench(10, 77);
+  const FileDescriptor other = bench.open();
+  for (std::uint32_t number = 0; number < 10; ++number) {
+    Datagram packet = packets_of(bench.frame, number, 200)[0];
+    put(packet, 0, 4, 78);
+    bench.send(other, packet);
+    CHECK(bench.is_taken(bench.socket, number));
+  }
+  CHECK(bench.counts()["wrong_topic"] == 10);
+  CHECK(bench.source->alarm().empty());
+}
+
+TEST_CASE("\"sender\" names the only host, or lets any send") {
+  Bench named(10, {}, "127.0.0.2");
+  CHECK(named.count_taken(named.socket, 0, 10, 60 * ns_per_s) == 0);
+  check_mentions(named.source->alarm(), {name_of(named.socket), "the camera is 127.0.0.2"});
+  CHECK(named.count_taken(named.open(INADDR_LOOPBACK + 1), 500, 3) == 3);
+
+  Bench any(10, {}, "any");
+  CHECK(any.count_taken(any.socket, 0, 5) == 5);
+  CHECK(any.count_taken(any.open(INADDR_LOOPBACK + 1), 10, 5) == 5);
+  CHECK(any.source->alarm().empty());
+
+  check_mentions(input_error_of([] { const Bench bad(10, {}, "::1"); }), {"\"sender\"", "::1", "IPv4", "\"any\""});
+}
+
+TEST_CASE("an alarm stands while packets keep being ignored, but not for a restart") {
+  Bench bench;
+  CHECK(bench.count_taken(bench.socket, 5000, 3) == 3);
+  CHECK(bench.count_taken(bench.socket, 100, 3) == 1);
+  CHECK(bench.source->alarm().empty());
+  for (std::uint32_t number = 103; number < 113; ++number) {
+    CHECK(bench.is_taken(bench.socket, number));
+    CHECK_FALSE(bench.is_taken(bench.socket, number + 9000));
+  }
+  check_mentions(bench.source->alarm(), {"stale or far off"});
+  bench.clock.jump(2 * ns_per_s);
+  CHECK(bench.source->alarm().empty());
 }
 
 TEST_CASE("arrival is when the kernel got the packet, not when it was read [real time]") {
