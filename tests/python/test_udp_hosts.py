@@ -200,6 +200,19 @@ def test_commands_that_were_on_their_way_when_the_host_went_never_arrive(network
         check_recovery(loop, camera, mirror)
 
 
+def test_a_host_that_vanishes_while_the_link_stays_up_is_noticed(network, bench):
+    network.connect(socket.AF_INET, 0)
+    ip("ntable change name arp_cache dev near0 base_reachable 200 delay_probe 100 retrans 200")  # Or it takes a minute.
+    camera, mirror = network.near_socket(), listening_mirror(network, socket.AF_INET)
+    loop = Loop(bench, sink=("10.77.0.2", MIRROR_PORT))
+    check_recovery(loop, camera, mirror)
+    network.far_ip("address flush dev far0")
+    eventually(lambda: loop.step(camera) or "does not answer" in loop.alarms())
+    check_refusal(loop, camera, "its host does not answer on near0")
+    network.add_address(socket.AF_INET, 0, 2)
+    check_recovery(loop, camera, mirror)
+
+
 def test_a_default_route_does_not_take_the_commands_of_a_mirror_whose_link_has_gone(network, bench):
     network.connect(socket.AF_INET, 0)
     network.connect(socket.AF_INET, 1)
