@@ -60,13 +60,11 @@ void HostWatch::look() {
   } catch (const InputError& error) {
     absence = fmt::format("{}; {}", error.what(), error.hint());
   }
-  {
-    const std::scoped_lock lock(mutex_);
-    absence_ = absence;
-    datagram_bytes_ = bytes;
-  }
+  datagram_bytes_ = bytes;
   if (bytes == 0 && hop && hop->has_neighbour && neighbour_state(*hop) == Neighbour::resolving)
     displace_queued_packets();
+  const std::scoped_lock lock(mutex_);
+  absence_ = absence;
 }
 
 std::string HostWatch::obstacle_at(const NextHop& hop) {

@@ -181,7 +181,7 @@ def test_the_controller_starts_without_a_route_to_its_mirror(network, bench, fam
     check_recovery(loop, camera, mirror)
 
 
-def test_commands_that_were_on_their_way_when_the_host_went_never_arrive(network, bench):
+def test_a_cable_that_is_pulled_while_commands_flow_brings_no_stale_one(network, bench):
     network.connect(socket.AF_INET, 0)
     camera, mirror = network.near_socket(), listening_mirror(network, socket.AF_INET)
     loop = Loop(bench, sink=("10.77.0.2", MIRROR_PORT))
