@@ -7,6 +7,7 @@
 #include <span>
 
 #include "rtc/model/frame_record.hpp"
+#include "rtc/realtime/loop/skew.hpp"
 #include "rtc/realtime/rings/sensor_track.hpp"
 
 namespace tau0 {
@@ -52,6 +53,7 @@ class FrameSequencer {
 
   TAU0_DEVICE void finish(std::uint32_t count) noexcept {
     frame_ += count;
+    lagging_ = no_sensor;
     bool led = false;
     for (const Track& track : tracks_) led = led || track.in_step;
     for (Track& track : tracks_) {
@@ -96,30 +98,82 @@ class FrameSequencer {
     return {};
   }
 
-  /// Reads the arrival times of a whole frame. They are good only if `check_lap` passes afterwards.
-  TAU0_DEVICE void read_times(FrameRecord& record) const noexcept {
+  /// Reads the arrival times of a whole frame, once. They are good only if `check_lap` passes afterwards.
+  TAU0_DEVICE void read_times(FrameRecord& record) noexcept {
     record.first_pixel_ns = INT64_MAX;
     record.last_pixel_ns = INT64_MIN;
-    for (const Track& track : tracks_) {
+    std::int64_t latest_start_ns = INT64_MIN;
+    std::uint8_t earliest = 0;
+    std::uint8_t latest = 0;
+    bool are_all_stamped = true;
+    for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
+      const Track& track = tracks_[s];
+      are_all_stamped = are_all_stamped && track.port.is_stamped;
       if (!track.port.is_stamped) continue;
-      const auto first = static_cast<std::int64_t>(Memory::load_acquire(track.slot(frame_).first_pixel_ns));
-      const auto last = static_cast<std::int64_t>(Memory::load_acquire(track.slot(frame_).last_pixel_ns));
+      const std::int64_t first = read_stamp(track.slot(frame_).first_pixel_ns);
+      const std::int64_t last = read_stamp(track.slot(frame_).last_pixel_ns);
+      if (first < record.first_pixel_ns) earliest = static_cast<std::uint8_t>(s);
+      if (first > latest_start_ns) latest = static_cast<std::uint8_t>(s);
+      latest_start_ns = std::max(latest_start_ns, first);
       record.first_pixel_ns = std::min(record.first_pixel_ns, first);
       record.last_pixel_ns = std::max(record.last_pixel_ns, last);
     }
+    if (tracks_.size() < 2) return;
+    // Frames that start together cost no further read of a ring.
+    const bool lags = earliest != latest && skew_limit().is_exceeded(record.first_pixel_ns, latest_start_ns) &&
+                      shows_lag(tracks_[earliest], tracks_[latest]);
+    const std::uint8_t behind = lags || are_all_stamped ? no_sensor : two_frames_behind();
+    lagging_ = lag_filter_.update(lags ? latest : behind);
   }
 
-  /// `sent` if all that was read of the frame in hand belongs to it.
+  /// `sent` if all that was read of the frame in hand belongs to it, and to one exposure as far as `read_times` saw.
   [[nodiscard]] TAU0_DEVICE Verdict check_lap() const noexcept {
     Memory::fence_reads();
     for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
       if (tracks_[s].rows_of(frame_) < tracks_[s].rows) return loss(s);
     }
-    return {};
+    return {lagging_ == no_sensor ? Outcome::sent : Outcome::held_missing, lagging_};
   }
 
  private:
   static constexpr auto ring_frames = static_cast<std::int32_t>(frame_slots);
+
+  [[nodiscard]] TAU0_DEVICE SkewLimit skew_limit() const noexcept {
+    return {tracks_[0].port.period_ns, tracks_[0].port.max_skew_ns};
+  }
+
+  TAU0_DEVICE static std::int64_t read_stamp(std::uint64_t& word) noexcept {
+    return static_cast<std::int64_t>(Memory::load_acquire(word));
+  }
+
+  /// 0 if the ring does not have that frame. One that is just being begun may still have an older frame's stamp.
+  TAU0_DEVICE static std::int64_t start_of(const Track& track, std::uint32_t frame) noexcept {
+    const std::int64_t start_ns = read_stamp(track.slot(frame).first_pixel_ns);
+    return track.rows_of(frame) == Track::no_frame ? 0 : start_ns;
+  }
+
+  [[nodiscard]] TAU0_DEVICE bool shows_lag(const Track& early, const Track& late) const noexcept {
+    return skew_limit().shows_lag({start_of(early, frame_ - 1), start_of(early, frame_), start_of(early, frame_ + 1)},
+                                  {start_of(late, frame_ - 1), start_of(late, frame_)},
+                                  read_stamp(late.slot(frame_).last_pixel_ns));
+  }
+
+  [[nodiscard]] TAU0_DEVICE std::int32_t lead_of(const Track& track) const noexcept {
+    const Progress newest = Progress::unpack(Memory::load_acquire(track.port.ring.header().head));
+    return newest.epoch == track.epoch ? frames_between(frame_, newest.number - track.port.frame_offset) : 0;
+  }
+
+  /// Without stamps there is only the order: a sensor two numbers behind another is over a period late.
+  [[nodiscard]] TAU0_DEVICE std::uint8_t two_frames_behind() const noexcept {
+    if (skew_limit().max_skew_ns == 0 || skew_limit().max_skew_ns > skew_limit().period_ns) return no_sensor;
+    std::int32_t lead = 0;
+    for (const Track& track : tracks_) lead = std::max(lead, lead_of(track));
+    // Each is read again, so that a pause of this thread cannot make it seem behind.
+    for (std::uint32_t s = 0; lead >= 2 && s < tracks_.size(); ++s) {
+      if (lead_of(tracks_[s]) <= lead - 2) return static_cast<std::uint8_t>(s);
+    }
+    return no_sensor;
+  }
 
   [[nodiscard]] TAU0_DEVICE bool is_far_off(const Track& track) const noexcept {
     const std::int32_t ahead = frames_between(frame_, track.head);
@@ -244,6 +298,8 @@ class FrameSequencer {
   std::uint32_t frame_ = 0;
   std::int32_t lead_ = -1;  ///< How far the newest frame begun lies ahead of `frame_`; -1 if none is due.
   std::int64_t started_ns_ = 0;
+  LagFilter lag_filter_;
+  std::uint8_t lagging_ = no_sensor;  ///< The sensor whose frame in hand is of a later exposure than another's.
 };
 
 }  // namespace tau0
