@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "rtc/base/clock.hpp"
+#include "rtc/model/system.hpp"
 #include "rtc/server/ranks/loopback.hpp"
 #include "rtc/server/ranks/swap_coordinator.hpp"
 #include "tests/support/testing.hpp"
@@ -48,7 +49,7 @@ class TwoRanks {
       const CommandRing shape(nullptr, 1, 1);
       senders_.emplace_back(world_, shape.at(memory_.emplace_back(shape.bytes()).bytes().data()), 0);
     }
-    matcher_.emplace(queues_, matching_timeout_ns);
+    matcher_.emplace(queues_, matching_timeout_ns, SkewLimit::of(1000, System{}.max_skew));
   }
 
   /// Without a look by the root in between.
@@ -92,6 +93,11 @@ class TwoRanks {
   std::optional<cluster::Matcher> matcher_;
   std::int64_t now_ns_ = 0;
 };
+
+FrameRecord begun_at(std::uint32_t frame, std::int64_t time_us) {
+  const std::int64_t time_ns = ns_per_s + time_us * ns_per_us;
+  return {.frame = frame, .first_pixel_ns = time_ns, .last_pixel_ns = time_ns + 100 * ns_per_us};
+}
 
 TEST_SUITE_BEGIN("matcher");
 
@@ -161,6 +167,32 @@ TEST_CASE("the last parts of a camera with other numbers are not used when those
     for (const std::string& ending : ranks.tell(0, {frame})) CHECK(ending == fmt::format("{} missing 1", ++count));
   }
   CHECK(count == 118);
+}
+
+TEST_CASE("equal numbers of different exposures are held until the ranks' cameras agree again") {
+  for (const std::uint32_t offset : {1U, 3U}) {
+    TwoRanks ranks;
+    Endings endings;
+    for (std::uint32_t exposure = 0; exposure < 30; ++exposure) {
+      const std::uint32_t number = exposure + (exposure < 20 ? 0 : offset);
+      for (const std::string& ending : ranks.tell(1, begun_at(number, exposure * 1000L))) endings.push_back(ending);
+      for (const std::string& ending : ranks.tell(0, begun_at(exposure + offset, exposure * 1000L)))
+        endings.push_back(ending);
+    }
+    REQUIRE(endings.size() == 30);
+    for (std::uint32_t i = 0; i < 30; ++i)
+      CHECK(endings[i] == fmt::format("{} {}", i + offset, i < 23 ? "missing 1" : "sent"));
+  }
+}
+
+TEST_CASE("a sender that is delayed between two ranks' cameras loses no frame") {
+  TwoRanks ranks;
+  std::int64_t time_us = 0;
+  for (std::uint32_t frame = 0; frame < 20; ++frame) {
+    ranks.post(0, begun_at(frame, time_us = std::max(time_us + 200, frame * 1000L)));
+    time_us += frame % 4 == 0 ? 800 + frame * 100L : 0;
+    CHECK(ranks.tell(1, begun_at(frame, time_us)) == Endings{fmt::format("{} sent", frame)});
+  }
 }
 
 TEST_CASE("ranks that stay behind are given one stride, and lose it when they keep up") {

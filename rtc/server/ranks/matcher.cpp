@@ -1,6 +1,7 @@
 #include "rtc/server/ranks/matcher.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "rtc/realtime/rings/frame_ring.hpp"
@@ -20,12 +21,16 @@ std::int32_t left_of(const FrameRecord& record, std::uint32_t frame) noexcept {
 void Matcher::drop_stale(unsigned rank) noexcept {
   for (ResultQueue& queue = queues_[rank]; queue.size() > 0; queue.pop()) {
     Result& front = queue[0].result();
-    if (std::exchange(front.starts_anew, false)) is_in_step_[rank] = false;
+    if (std::exchange(front.starts_anew, false)) {
+      is_in_step_[rank] = false;
+      last_whole_[rank] = {};
+    }
     const bool is_led = std::ranges::count(is_in_step_, true) > 0;
     const bool is_over = frame_ && left_of(front.record, *frame_) <= 0;
     if (is_led && !is_over && frames_between(*frame_, front.record.frame) <= most_frames_ahead)
       is_in_step_[rank] = true;
     if (is_in_step_[rank] ? !is_over : !may_hide_others(queue, is_led && is_over)) return;
+    if (front.is_sent()) last_whole_[rank] = front.record;
   }
 }
 
@@ -75,6 +80,9 @@ void Matcher::survey(std::int64_t now_ns, bool may_follow) noexcept {
 // What a rank out of step has sent is of exposures that were just counted under the others' numbers. If it were kept
 // until those numbers came round, a command would be made from it.
 void Matcher::finish(std::uint32_t count) noexcept {
+  bool is_whole = true;
+  for (unsigned rank = 0; rank < queues_.size(); ++rank) is_whole = is_whole && has_part(rank);
+  if (is_whole) lag_filter_.update(lagging_rank());
   *frame_ += count;
   for (unsigned rank = 0; rank < queues_.size(); ++rank) {
     while (!is_in_step_[rank] && queues_[rank].size() > 0) queues_[rank].pop();
@@ -151,7 +159,42 @@ Match Matcher::combine(std::uint64_t version) const noexcept {
     whole.record.last_pixel_ns = std::max(whole.record.last_pixel_ns, own.last_pixel_ns);
   }
   if (non_finite) return *non_finite;
+  if (const std::uint8_t rank = LagFilter(lag_filter_).update(lagging_rank()); rank != no_sensor)
+    return {{.verdict = {Outcome::held_missing}}, rank};
   return has_newer_whole_frame() ? Match{{.verdict = {.outcome = Outcome::dropped_skipped, .late = true}}} : whole;
+}
+
+bool Matcher::has_part(unsigned rank) const noexcept {
+  const ResultSlots* found = result_for_frame(rank);
+  return found != nullptr && found->result().is_sent();
+}
+
+// A rank that is behind skips frames, so the neighbours' starts are interpolated from the nearest parts that it has.
+FrameStarts Matcher::starts_of(unsigned rank) const noexcept {
+  const ResultQueue& queue = queues_[rank];
+  const FrameRecord& own = queue[0].result().record;
+  const auto one_frame_toward = [&](const FrameRecord& other) {
+    const std::int64_t frames = std::abs(std::int64_t{frames_between(own.frame, other.frame)});
+    if (other.first_pixel_ns == 0 || frames == 0) return std::int64_t{0};
+    return own.first_pixel_ns + (other.first_pixel_ns - own.first_pixel_ns) / frames;
+  };
+  const bool has_next = queue.size() > 1 && queue[1].result().is_sent() && !queue[1].result().starts_anew;
+  return {one_frame_toward(last_whole_[rank]), own.first_pixel_ns,
+          has_next ? one_frame_toward(queue[1].result().record) : 0};
+}
+
+/// `no_sensor` for none.
+std::uint8_t Matcher::lagging_rank() const noexcept {
+  const auto record_of = [&](unsigned rank) -> const FrameRecord& { return queues_[rank][0].result().record; };
+  unsigned early = 0;
+  unsigned late = 0;
+  for (unsigned rank = 1; rank < queues_.size(); ++rank) {
+    if (record_of(rank).first_pixel_ns < record_of(early).first_pixel_ns) early = rank;
+    if (record_of(rank).first_pixel_ns > record_of(late).first_pixel_ns) late = rank;
+  }
+  const bool lags = skew_limit_.is_exceeded(record_of(early).first_pixel_ns, record_of(late).first_pixel_ns) &&
+                    skew_limit_.shows_lag(starts_of(early), starts_of(late), record_of(late).last_pixel_ns);
+  return lags ? static_cast<std::uint8_t>(late) : no_sensor;
 }
 
 bool Matcher::has_newer_whole_frame() const noexcept {

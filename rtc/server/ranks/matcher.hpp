@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "rtc/realtime/loop/skew.hpp"
 #include "rtc/server/ranks/exchange.hpp"
 
 namespace tau0::cluster {
@@ -22,8 +23,12 @@ struct Match {
 
 class Matcher {
  public:
-  Matcher(std::span<ResultQueue> queues, std::int64_t timeout_ns)
-      : queues_(queues), is_in_step_(queues.size()), timeout_ns_(timeout_ns) {}
+  Matcher(std::span<ResultQueue> queues, std::int64_t timeout_ns, SkewLimit skew_limit = {})
+      : queues_(queues),
+        is_in_step_(queues.size()),
+        timeout_ns_(timeout_ns),
+        skew_limit_(skew_limit),
+        last_whole_(queues.size()) {}
 
   /// Drops results that came too late, and follows the cameras to new numbers if it `may_follow`.
   void survey(std::int64_t now_ns, bool may_follow = true) noexcept;
@@ -46,12 +51,20 @@ class Matcher {
   [[nodiscard]] Match dropped_by_all() const noexcept;
   [[nodiscard]] Match combine(std::uint64_t version) const noexcept;
   [[nodiscard]] bool has_newer_whole_frame() const noexcept;
+  /// Whether the rank has its part of the next frame.
+  [[nodiscard]] bool has_part(unsigned rank) const noexcept;
+  // These two need every rank's part.
+  [[nodiscard]] FrameStarts starts_of(unsigned rank) const noexcept;
+  [[nodiscard]] std::uint8_t lagging_rank() const noexcept;
 
   std::span<ResultQueue> queues_;
   std::vector<bool> is_in_step_;
   std::int64_t timeout_ns_;
   std::optional<std::uint32_t> frame_;
   std::int64_t led_ns_ = 0;  ///< When a rank in step last had a result.
+  SkewLimit skew_limit_;
+  LagFilter lag_filter_;
+  std::vector<FrameRecord> last_whole_;  ///< Each rank's last frame with a part, before the next number.
 };
 
 }  // namespace tau0::cluster
