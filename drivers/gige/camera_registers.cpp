@@ -30,9 +30,11 @@ constexpr std::uint32_t width = 0xa000;
 constexpr std::uint32_t height = 0xa004;
 constexpr std::uint32_t format = 0xa008;
 constexpr std::uint32_t is_acquiring = 0xa00c;
-constexpr std::uint32_t mode = 0xa010;  // These three are kept, and change nothing: the simulator has its own pace.
+constexpr std::uint32_t mode = 0xa010;  // These five are kept, and change nothing: the simulator has its own pace.
 constexpr std::uint32_t exposure_us = 0xa014;
 constexpr std::uint32_t rate_hz = 0xa018;
+constexpr std::uint32_t trigger_mode = 0xa01c;
+constexpr std::uint32_t trigger_source = 0xa020;
 constexpr std::uint32_t description = 0xb000;
 }  // namespace own
 
@@ -41,6 +43,15 @@ std::string register_node(std::string_view kind, std::string_view name, std::uin
   return fmt::format(
       R"(<{0} Name="{1}"><Address>{2:#x}</Address><Length>{3}</Length><AccessMode>{4}</AccessMode><pPort>Device</pPort>{5}</{0}>)",
       kind, name, address, is_text ? 32 : 4, is_text ? "RO" : "RW", is_text ? "" : "<Endianess>BigEndian</Endianess>");
+}
+
+std::string enumeration_node(std::string_view name, std::initializer_list<std::string_view> choices,
+                             std::uint32_t address) {
+  std::string entries;
+  for (int value = 0; const std::string_view choice : choices)
+    entries += fmt::format(R"(<EnumEntry Name="{}"><Value>{}</Value></EnumEntry>)", choice, value++);
+  return fmt::format(R"(<Enumeration Name="{0}">{1}<pValue>{0}Value</pValue></Enumeration>)", name, entries) +
+         register_node("IntReg", fmt::format("{}Value", name), address);
 }
 
 std::string describe(PixelType type) {
@@ -55,14 +66,16 @@ std::string describe(PixelType type) {
 <Port Name="Device"/>
 <Command Name="AcquisitionStart"><pValue>Acquiring</pValue><CommandValue>1</CommandValue></Command>
 <Command Name="AcquisitionStop"><pValue>Acquiring</pValue><CommandValue>0</CommandValue></Command>
-<Enumeration Name="AcquisitionMode"><EnumEntry Name="Continuous"><Value>0</Value></EnumEntry><pValue>Mode</pValue></Enumeration>
 <Enumeration Name="PixelFormat">)" +
          entries + "<pValue>Format</pValue></Enumeration>" +
          register_node("StringReg", "DeviceVendorName", own::vendor) +
          register_node("StringReg", "DeviceModelName", own::model) + register_node("IntReg", "Width", own::width) +
          register_node("IntReg", "SensorWidth", own::width) + register_node("IntReg", "Height", own::height) +
          register_node("IntReg", "SensorHeight", own::height) + register_node("IntReg", "Format", own::format) +
-         register_node("IntReg", "Acquiring", own::is_acquiring) + register_node("IntReg", "Mode", own::mode) +
+         register_node("IntReg", "Acquiring", own::is_acquiring) +
+         enumeration_node("AcquisitionMode", {"Continuous"}, own::mode) +
+         enumeration_node("TriggerMode", {"Off", "On"}, own::trigger_mode) +
+         enumeration_node("TriggerSource", {"Line0", "Line1", "Line2", "Line3", "Software"}, own::trigger_source) +
          register_node("FloatReg", "ExposureTime", own::exposure_us) +
          register_node("FloatReg", "AcquisitionFrameRate", own::rate_hz) + "</RegisterDescription>\n";
 }
@@ -150,6 +163,8 @@ CameraRegisters::Status CameraRegisters::write(std::uint32_t address, std::uint3
     case bootstrap::stream_host:
     case own::is_acquiring:
     case own::mode:
+    case own::trigger_mode:
+    case own::trigger_source:
     case own::exposure_us:
     case own::rate_hz: break;
     default: return Status::invalid_address;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <thread>
+#include <utility>
 
 #include "drivers/datagram/socket.hpp"
 #include "drivers/gige/gvcp.hpp"
@@ -77,28 +78,95 @@ void set_region(ArvCamera* camera, const CameraPlan& plan) {
     throw InputError(fmt::format("the camera gives {}, but the sensor needs {}", text(found), text(wanted)), hint);
 }
 
-// The exposure first, since it limits the rate; and the user's features last, so that they can choose a trigger.
-void set_timing(ArvCamera* camera, const CameraPlan& plan, Notices& notices) {
+/// Whether the trigger's features now mean the one that starts a frame. Aravis leaves another selected.
+bool select_frame_trigger(ArvCamera* camera) {
+  if (arv_camera_is_feature_available(camera, "TriggerSelector", nullptr) == 0) return true;
+  if (arv_camera_is_enumeration_entry_available(camera, "TriggerSelector", "FrameStart", nullptr) == 0) return false;
+  attempt("select the FrameStart trigger", {},
+          [&](GError** error) { arv_camera_set_string(camera, "TriggerSelector", "FrameStart", error); });
+  return true;
+}
+
+bool is_triggered(ArvCamera* camera) {
+  return select_frame_trigger(camera) && g_strcmp0(arv_camera_get_string(camera, "TriggerMode", nullptr), "On") == 0;
+}
+
+void set_features(ArvCamera* camera, const CameraPlan& plan, GError** error) {
+  if (plan.settings.features.empty()) return;
+  select_frame_trigger(camera);
+  arv_device_set_features_from_string(arv_camera_get_device(camera), plan.settings.features.c_str(), error);
+}
+
+void set_trigger(ArvCamera* camera, const std::string& source) {
+  select_frame_trigger(camera);
+  guint count = 0;
+  const std::unique_ptr<const char*, decltype(&g_free)> names(
+      arv_camera_dup_available_trigger_sources(camera, &count, nullptr), g_free);
+  const std::span<const char*> offered(names.get(), names ? count : 0);
+  attempt("set the trigger to " + source,
+          offered.empty() ? R"(remove "camera.trigger")"
+                          : fmt::format(R"(set "camera.trigger" to one of {})", fmt::join(offered, ", ")),
+          [&](GError** error) { arv_camera_set_trigger(camera, source.c_str(), error); });
+}
+
+// The exposure first, since it limits the rate. Setting a rate turns every trigger off, and a rate that is left on
+// makes a camera skip triggers. To Aravis, a rate of 0 is none.
+void set_timing(ArvCamera* camera, const CameraPlan& plan, bool has_trigger) {
   if (const auto exposure_us = plan.settings.exposure_us) {
     attempt(fmt::format("set an exposure of {:g} µs", *exposure_us), R"(change "camera.exposure_us")",
             [&](GError** error) { arv_camera_set_exposure_time(camera, *exposure_us, error); });
   }
-  double rate_hz = 0;
-  if (arv_camera_is_frame_rate_available(camera, nullptr) != 0) {
-    arv_camera_set_frame_rate(camera, plan.rate_hz, nullptr);
-    rate_hz = arv_camera_get_frame_rate(camera, nullptr);
-  }
-  if (std::abs(rate_hz / plan.rate_hz - 1) > 0.01) {
-    notices.post(fmt::format(R"(the camera {}, not the configured {:g} Hz; change "rate_hz", or shorten the exposure)",
-                             rate_hz > 0 ? fmt::format("runs at {:g} Hz", rate_hz) : "keeps a rate of its own",
-                             plan.rate_hz));
+  if (!plan.settings.trigger.empty()) {
+    set_trigger(camera, plan.settings.trigger);
+  } else if (arv_camera_is_frame_rate_available(camera, nullptr) != 0) {
+    arv_camera_set_frame_rate(camera, has_trigger ? 0 : plan.rate_hz, nullptr);
   }
   attempt("set a continuous acquisition", {},
           [&](GError** error) { arv_camera_set_acquisition_mode(camera, ARV_ACQUISITION_MODE_CONTINUOUS, error); });
-  if (plan.settings.features.empty()) return;
-  attempt("set the features " + plan.settings.features, "arv-tool-0.8 lists a camera's features", [&](GError** error) {
-    arv_device_set_features_from_string(arv_camera_get_device(camera), plan.settings.features.c_str(), error);
-  });
+}
+
+void check_image(ArvCamera* camera, const CameraPlan& plan) {
+  gint width = 0;
+  gint height = 0;
+  ArvPixelFormat format = 0;
+  attempt("read the camera's region", {},
+          [&](GError** error) { arv_camera_get_region(camera, nullptr, nullptr, &width, &height, error); });
+  attempt("read the pixel format", {}, [&](GError** error) { format = arv_camera_get_pixel_format(camera, error); });
+  const Sensor& sensor = plan.sensor;
+  if (std::cmp_equal(width, sensor.width) && std::cmp_equal(height, sensor.height) &&
+      carries(format, sensor.pixel_type))
+    return;
+  const char* name = arv_camera_get_pixel_format_as_string(camera, nullptr);
+  throw InputError(fmt::format("with the features {}, the camera gives {} × {} {}, but the sensor needs {} × {} {}",
+                               plan.settings.features, width, height, name != nullptr ? name : "pixels", sensor.width,
+                               sensor.height, name_of(sensor.pixel_type)),
+                   R"(in "camera.features", put binning first, and leave out the size and the pixel format)");
+}
+
+void check_rate(ArvCamera* camera, const CameraPlan& plan, Notices& notices) {
+  const double rate_hz =
+      arv_camera_is_frame_rate_available(camera, nullptr) != 0 ? arv_camera_get_frame_rate(camera, nullptr) : 0;
+  if (std::abs(rate_hz / plan.rate_hz - 1) <= 0.01) return;
+  notices.post(fmt::format(R"(the camera {}, not the configured {:g} Hz; change "rate_hz", or shorten the exposure)",
+                           rate_hz > 0 ? fmt::format("runs at {:g} Hz", rate_hz) : "keeps a rate of its own",
+                           plan.rate_hz));
+}
+
+// The user's features are set twice. First, since a region counts binned pixels, and a trigger rules out a rate; one
+// that needs the region or the rate may fail then. And last, so that they prevail.
+void set_up(ArvCamera* camera, const CameraPlan& plan, Notices& notices) {
+  // A trigger that an earlier run has left on is not one that was asked for.
+  if (arv_camera_is_frame_rate_available(camera, nullptr) != 0) arv_camera_clear_triggers(camera, nullptr);
+  set_pixel_format(camera, plan);
+  set_features(camera, plan, nullptr);
+  set_region(camera, plan);
+  const bool was_triggered = !plan.settings.trigger.empty() || is_triggered(camera);
+  set_timing(camera, plan, was_triggered);
+  attempt("set the features " + plan.settings.features, "arv-tool-0.8 lists a camera's features",
+          [&](GError** error) { set_features(camera, plan, error); });
+  check_image(camera, plan);
+  if (was_triggered) return;
+  is_triggered(camera) ? arv_camera_set_frame_rate(camera, 0, nullptr) : check_rate(camera, plan, notices);
 }
 
 void point_stream(ArvDevice* device, const CameraPlan& plan, const net::Address& stream) {
@@ -112,13 +180,23 @@ void point_stream(ArvDevice* device, const CameraPlan& plan, const net::Address&
     attempt("set the stream's " + what, {},
             [&](GError** error) { arv_device_write_register(device, address, value, error); });
   };
-  guint32 setting = 0;
-  attempt("read the stream's packet size", {},
-          [&](GError** error) { arv_device_read_register(device, bootstrap::packet_bytes, &setting, error); });
+  const auto read_setting = [&] {
+    guint32 setting = 0;
+    attempt("read the stream's packet size", {},
+            [&](GError** error) { arv_device_read_register(device, bootstrap::packet_bytes, &setting, error); });
+    return setting;
+  };
+  const std::uint32_t setting = read_setting();
   const auto bytes =
       plan.settings.packet_bytes.value_or(std::min(setting & UINT16_MAX, static_cast<std::uint32_t>(mtu)));
-  constexpr std::uint32_t kept_flags = 0x7fff'0000;  // The top bit would fire a test packet.
+  constexpr std::uint32_t big_endian_flag = 1U << 29;
+  constexpr std::uint32_t kept_flags = 0x7fff'0000 & ~big_endian_flag;  // The top bit would fire a test packet.
   write(fmt::format("packet size to {}", bytes), bootstrap::packet_bytes, (setting & kept_flags) | bytes);
+  if (plan.sensor.pixel_type == PixelType::u16 && !plan.settings.is_big_endian &&
+      (read_setting() & big_endian_flag) != 0) {
+    throw InputError("the camera insists on sending the high byte of each pixel first",
+                     R"(set "camera.big_endian" to true)");
+  }
   write("address", bootstrap::stream_host, get_big_endian<std::uint32_t>(stream.host(), 0));
   write("port", bootstrap::stream_port, stream.port());
 }
@@ -142,9 +220,7 @@ CameraControl::CameraControl(const CameraPlan& plan, const net::Address& stream,
           [&](GError** error) { handles_->camera.reset(arv_camera_new_with_device(handles_->device.get(), error)); });
   ArvCamera* camera = handles_->camera.get();
   arv_camera_stop_acquisition(camera, nullptr);  // One that still runs has its size locked.
-  set_pixel_format(camera, plan);
-  set_region(camera, plan);
-  set_timing(camera, plan, notices);
+  set_up(camera, plan, notices);
   point_stream(handles_->device.get(), plan, stream);
   attempt("start the acquisition", {}, [&](GError** error) { arv_camera_start_acquisition(camera, error); });
 }

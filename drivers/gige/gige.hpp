@@ -11,9 +11,9 @@
 namespace tau0::gige {
 
 /// It waits for a camera that does not answer yet, and sets up again one that has restarted. The cameras of a loop
-/// share `common`.
+/// share `group`.
 std::unique_ptr<Source> make_source(const Endpoint& endpoint, const Sensor& sensor, double rate_hz,
-                                    const std::shared_ptr<BlockCount>& common);
+                                    const std::shared_ptr<CameraGroup>& group);
 
 /// Plays a camera at that address. Its payloads are as large as the controller and `payload_bytes`, unless 0, allow.
 std::unique_ptr<CameraLink> make_camera(const Endpoint& endpoint, const Sensor& sensor, std::size_t payload_bytes = 0);

@@ -2,10 +2,18 @@
 
 #include <array>
 
-#include "drivers/datagram/socket.hpp"
 #include "rtc/base/big_endian.hpp"
+#include "rtc/base/error.hpp"
 
 namespace tau0::gige {
+
+std::optional<net::Route> find_route(const net::Address& camera) {
+  try {
+    return net::route_to(camera);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
 
 std::optional<std::uint16_t> ask_stream_port(const net::Address& camera, int attempts) {
   constexpr int patience_ms = 300;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "drivers/datagram/address.hpp"
+#include "drivers/datagram/socket.hpp"
 
 namespace tau0::gige {
 
@@ -33,6 +33,9 @@ constexpr std::uint32_t stream_host = 0xd18;
 
 /// For a question that will not be asked again, and so must outlast a lost packet or a busy camera.
 constexpr int insistent_attempts = 6;
+
+/// Nothing while there is none, as when the camera's link is down.
+std::optional<net::Route> find_route(const net::Address& camera);
 
 /// The port that a camera streams to, or 0 if it has none or will not say. Nothing if it does not answer. An attempt
 /// takes a fraction of a second, where Aravis would take several.

@@ -99,19 +99,16 @@ std::uint32_t BlockCount::unwrap(std::uint16_t id) const noexcept {
 std::uint32_t Gvsp::unwrap(std::uint16_t block) const noexcept {
   const std::uint32_t own = latest_.unwrap(block);
   const bool goes_on = latest_.block != 0 && std::abs(frames_between(latest_.frame, own)) <= near_blocks;
-  return goes_on ? own : common_->unwrap(block);
+  return goes_on ? own : group_->blocks.unwrap(block);
 }
 
-Fault Gvsp::decode(std::span<const std::byte> datagram, net::DecodedPacket& piece) const noexcept {
+Fault Gvsp::decode_header(std::span<const std::byte> datagram, Header& header) const noexcept {
   if (datagram.size() < standard_header_bytes) return Fault::truncated;
   const auto format = get_big_endian<std::uint8_t>(datagram, at::format);
   const bool is_extended = (format & extended_flag) != 0;
   const std::size_t header_bytes = is_extended ? extended_header_bytes : standard_header_bytes;
   if (datagram.size() < header_bytes) return Fault::truncated;
-  if (const auto status = get_big_endian<std::uint16_t>(datagram, at::status); (status & error_flag) != 0) {
-    piece.detail = status;
-    return Fault::status;
-  }
+  if ((get_big_endian<std::uint16_t>(datagram, at::status) & error_flag) != 0) return Fault::status;
   const std::uint64_t block = is_extended ? get_big_endian<std::uint64_t>(datagram, at::long_block)
                                           : get_big_endian<std::uint16_t>(datagram, at::block);
   const std::uint32_t packet = is_extended ? get_big_endian<std::uint32_t>(datagram, at::long_packet)
@@ -121,18 +118,33 @@ Fault Gvsp::decode(std::span<const std::byte> datagram, net::DecodedPacket& piec
       (content == leader_format) != (packet == 0)) {
     return Fault::version;
   }
-  piece.frame = is_extended ? static_cast<std::uint32_t>(block) : unwrap(static_cast<std::uint16_t>(block));
-  if (content == leader_format) return decode_leader(datagram.subspan(header_bytes), piece);
+  header = {header_bytes, content,
+            is_extended ? static_cast<std::uint32_t>(block) : unwrap(static_cast<std::uint16_t>(block)), packet};
+  return Fault::none;
+}
+
+void Gvsp::arrive(std::span<const std::byte> datagram, std::int64_t time_ns) noexcept {
+  if (Header header; group_->exposures.is_on() && decode_header(datagram, header) == Fault::none)
+    group_->exposures.arrive(index_, header.count, header.content == leader_format, time_ns);
+}
+
+Fault Gvsp::decode(std::span<const std::byte> datagram, net::DecodedPacket& piece) const noexcept {
+  Header header;
+  const Fault fault = decode_header(datagram, header);
+  if (fault == Fault::status) piece.detail = get_big_endian<std::uint16_t>(datagram, at::status);
+  if (fault != Fault::none) return fault;
+  piece.frame = header.count + group_->exposures.shift(index_);
+  if (header.content == leader_format) return decode_leader(datagram.subspan(header.bytes), piece);
 
   // Until a leader agrees again, only the current frame goes on.
   piece.detail = mismatch_;
-  if (mismatch_ != 0 && (latest_.block == 0 || piece.frame != latest_.frame)) return Fault::frame_size;
-  if (content == trailer_format) {
+  if (mismatch_ != 0 && (latest_.block == 0 || header.count != latest_.frame)) return Fault::frame_size;
+  if (header.content == trailer_format) {
     piece.kind = Kind::trailer;
     return Fault::none;
   }
-  piece.index = packet - 1;
-  return decode_payload(datagram.subspan(header_bytes), piece);
+  piece.index = header.packet - 1;
+  return decode_payload(datagram.subspan(header.bytes), piece);
 }
 
 Fault Gvsp::decode_leader(std::span<const std::byte> body, net::DecodedPacket& piece) const noexcept {
@@ -169,12 +181,12 @@ void Gvsp::note(const net::DecodedPacket& piece, Fault fault) noexcept {
   }
   if (fault != Fault::none) return;
   if (piece.kind == Kind::payload) stride_ = piece.stride;
-  if (latest_.block != 0 && piece.frame == latest_.frame) return;
-  const BlockCount& known = latest_.block != 0 ? latest_ : *common_;
-  const std::int64_t block =
-      known.block == 0 ? piece.frame : known.block + std::int64_t{frames_between(known.frame, piece.frame)};
-  *common_ =
-      latest_ = {piece.frame, static_cast<std::int32_t>(((block - 1) % block_cycle + block_cycle) % block_cycle + 1)};
+  const std::uint32_t count = piece.frame - group_->exposures.shift(index_);
+  if (latest_.block != 0 && count == latest_.frame) return;
+  const BlockCount& known = latest_.block != 0 ? latest_ : group_->blocks;
+  const std::int64_t block = known.block == 0 ? count : known.block + std::int64_t{frames_between(known.frame, count)};
+  group_->blocks =
+      latest_ = {count, static_cast<std::int32_t>(((block - 1) % block_cycle + block_cycle) % block_cycle + 1)};
 }
 
 std::string Gvsp::explain(Fault fault, std::uint64_t detail) const {

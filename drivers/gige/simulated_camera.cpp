@@ -22,6 +22,7 @@ class SimulatedCamera final : public net::PacketCamera {
         control_(net::open_socket(address_)),
         frame_bytes_(sensor.frame_bytes()),
         most_payload_bytes_(payload_bytes > 0 ? payload_bytes : net::max_datagram_bytes),
+        swapped_(endpoint.camera.is_big_endian && sensor.pixel_type == PixelType::u16 ? frame_bytes_ : 0),
         registers_(sensor) {
     net::bind_to(control_, address_);
     server_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
@@ -54,6 +55,10 @@ class SimulatedCamera final : public net::PacketCamera {
   void send(const net::Cut& cut, std::uint32_t number, std::span<const std::byte> pixels, std::size_t first,
             std::size_t end) override {
     if (!sender_) return;
+    if (!swapped_.empty()) {
+      for (std::size_t i = cut.offset(first); i < cut.offset(end); ++i) swapped_[i] = pixels[i ^ 1U];
+      pixels = swapped_;
+    }
     static_cast<void>(sender_->send(cut, pixels, first, end, [&](std::size_t packet, std::span<std::byte> room) {
       return encode(cut, stream_.image, number, packet, room);
     }));
@@ -85,6 +90,7 @@ class SimulatedCamera final : public net::PacketCamera {
   FileDescriptor control_;
   std::size_t frame_bytes_;
   std::size_t most_payload_bytes_;
+  std::vector<std::byte> swapped_;  ///< Empty unless the camera is big-endian.
   Stream stream_{.packet_bytes = UINT16_MAX};
   std::optional<net::Sender> sender_;  ///< While the camera streams.
   std::mutex mutex_;

@@ -1,4 +1,7 @@
 // The gige:// source: a datagram source, and a thread that keeps the camera streaming to it.
+#include <netinet/in.h>
+
+#include <mutex>
 #include <utility>
 
 #include "drivers/datagram/datagram_source.hpp"
@@ -17,60 +20,97 @@ constexpr std::int64_t first_frame_timeout_ns = 3 * ns_per_s;
 
 class GigeSource final : public net::DatagramSource {
  public:
-  GigeSource(const CameraPlan& plan, const std::shared_ptr<BlockCount>& common)
-      : DatagramSource({net::route_to(plan.address).local, {}, plan.address}, plan.sensor, plan.rate_hz,
-                       std::make_unique<Gvsp>(plan.sensor, common)),
-        plan_(plan) {}
+  // It listens on all of this machine's addresses, since the one that the camera reaches may come later, or change.
+  GigeSource(const CameraPlan& plan, std::unique_ptr<Gvsp>&& decoder, const Gvsp& gvsp)
+      : DatagramSource({.address = net::Address::ipv4(INADDR_ANY, 0), .only_sender = plan.address}, plan.sensor,
+                       plan.rate_hz, std::move(decoder)),
+        plan_(plan),
+        gvsp_(gvsp) {}
 
   void start() override {
     DatagramSource::start();
-    try {
-      maintain_camera(insistent_attempts);
-    } catch (const InputError&) {
-      throw;
-    } catch (const Error& error) {
-      thread_.notices().post(error);
-    }
-    thread_.start(check_interval, [this] { maintain_camera(1); });
+    check_camera(insistent_attempts);
+    thread_.start(check_interval, [this] { check_camera(1); });
   }
 
   std::vector<std::string> take_notices() override {
     std::vector<std::string> lines = DatagramSource::take_notices();
     for (std::string& line : thread_.notices().take()) lines.push_back(std::move(line));
+    if (gvsp_.corrections() > 0 && !std::exchange(has_reported_lag_, true)) {
+      lines.emplace_back(
+          "the camera fell behind the others in its count, and was renumbered by its frames' arrival; if frames keep "
+          "being held, see that all cameras share one trigger, and that none misses it");
+    }
     return lines;
   }
 
+  std::string alarm() override {
+    const std::scoped_lock lock(mutex_);
+    return fault_.empty() ? DatagramSource::alarm() : fault_;
+  }
+
  private:
+  /// Throws InputError if the camera cannot do as configured. Any other fault may pass by itself.
+  void check_camera(int attempts) {
+    const auto set_fault = [&](const std::string& what, const std::string& cure) {
+      const std::scoped_lock lock(mutex_);
+      fault_ = cure.empty() ? what : what + "; " + cure;
+    };
+    try {
+      maintain_camera(attempts);
+      set_fault({}, {});
+    } catch (const InputError& error) {
+      set_fault(error.what(), error.hint());
+      throw;
+    } catch (const Error& error) {
+      set_fault(error.what(), error.hint());
+    }
+  }
+
   void maintain_camera(int attempts) {
-    if (const std::uint64_t now = activity(); std::exchange(last_activity_, now) != now && control_) return;
-    const net::Address stream = bound_address();
+    if (const std::uint64_t now = activity(); std::exchange(last_activity_, now) != now && control_) {
+      awaited_since_ns_.reset();
+      return;
+    }
+    const std::optional<net::Route> route = find_route(plan_.address);
+    if (!route) throw Error("there is no route to the camera", "check its cable and power, and see ip address");
+    const net::Address stream = route->local.with_port(bound_address().port());
     const std::optional<std::uint16_t> port = ask_stream_port(plan_.address, attempts);
-    if (!port) throw Error("no camera answers yet", "check its address, cable and power");
-    if (!control_ || port != stream.port() || !control_->is_held()) {
+    if (!port) throw Error("no camera answers", "check its address, cable and power");
+    if (!control_ || port != stream.port() || stream.numeric() != stream_ || !control_->is_held()) {
       control_.reset();
       control_.emplace(plan_, stream, thread_.notices());
-      started_ns_ = now_ns();
-      thread_.notices().post("the camera streams to " + stream.numeric());
-    } else if (last_activity_ == 0 && now_ns() - started_ns_ > first_frame_timeout_ns) {
+      stream_ = stream.numeric();
+      awaited_since_ns_ = now_ns();
+      thread_.notices().post("the camera streams to " + stream_);
+    } else if (awaited_since_ns_ && now_ns() - *awaited_since_ns_ > first_frame_timeout_ns) {
       throw Error("the camera was started, but no frame has come",
                   R"(check its trigger, the firewall, and that each switch passes "camera.packet_bytes")");
     }
   }
 
   CameraPlan plan_;
+  const Gvsp& gvsp_;
   std::optional<CameraControl> control_;
+  std::string stream_;  ///< Where the camera was told to send.
   std::uint64_t last_activity_ = 0;
-  std::int64_t started_ns_ = 0;
+  std::optional<std::int64_t> awaited_since_ns_;  ///< From the camera's set-up until its first frame.
+  bool has_reported_lag_ = false;
+  std::mutex mutex_;
+  std::string fault_;
   PeriodicThread thread_;
 };
 
 }  // namespace
 
 std::unique_ptr<Source> make_source(const Endpoint& endpoint, const Sensor& sensor, double rate_hz,
-                                    const std::shared_ptr<BlockCount>& common) {
+                                    const std::shared_ptr<CameraGroup>& group) {
   pixel_format_for(sensor, endpoint.camera.pixel_format);
+  auto decoder = std::make_unique<Gvsp>(sensor, group, endpoint.camera.is_big_endian);
+  const Gvsp& gvsp = *decoder;
   return std::make_unique<GigeSource>(
-      CameraPlan{net::Address(endpoint.address, control_port), sensor, rate_hz, endpoint.camera}, common);
+      CameraPlan{net::Address(endpoint.address, control_port), sensor, rate_hz, endpoint.camera}, std::move(decoder),
+      gvsp);
 }
 
 }  // namespace tau0::gige

@@ -232,6 +232,17 @@ TEST_CASE("over GigE Vision too, whole frames give exact commands, and captures 
   for (const bool is_gvsp : {false, true}) check_capture("gige", is_gvsp);
 }
 
+TEST_CASE("the simulator plays a triggered, big-endian camera") {
+  if (!has_scheme("gige")) return;
+  Bench bench("gige", 10);
+  auto config = nlohmann::json::parse(read_text(bench.config));
+  config["sensors"][0]["camera"] = {{"trigger", "Line1"}, {"big_endian", true}};
+  bench.scratch.write("config.json", config.dump());
+  bench.start_controller(10);
+  CHECK(bench.simulate(bench.file_of(bench.frames), {"--packet-bytes=128", "--reorder=0.1", "--duplicate=0.1"}) ==
+        bench.process(bench.frames));
+}
+
 TEST_SUITE_END();
 TEST_SUITE_BEGIN("rdma");
 

@@ -19,28 +19,74 @@ using net::Fault;
 
 /// Of 10 × 10 pixels.
 struct Stream {
-  explicit Stream(PixelType type = PixelType::u16, const Stream* other = nullptr)
+  explicit Stream(PixelType type = PixelType::u16,
+                  std::shared_ptr<gige::CameraGroup> cameras = std::make_shared<gige::CameraGroup>(),
+                  std::uint32_t frame_offset = 0, bool is_big_endian = false)
       : system(make_system({grid_sensor(2, 5, 0, type)}, {1})),
-        blocks(other != nullptr ? other->blocks : std::make_shared<gige::BlockCount>()) {}
+        group(std::move(cameras)),
+        assembler(ring.ring(), 1000, decoder(frame_offset, is_big_endian)) {}
 
+  std::unique_ptr<gige::Gvsp> decoder(std::uint32_t frame_offset, bool is_big_endian) {
+    system.sensors[0].frame_offset = frame_offset;
+    return std::make_unique<gige::Gvsp>(system.sensors[0], group, is_big_endian);
+  }
   std::vector<Datagram> next(std::uint64_t block, const GvspImage& image = {10, 10}, std::size_t stride = 36) {
     frame = random_frames(system, random)[0];
     return gvsp_packets_of(frame, block, stride, image);
   }
-  Fault take(const Datagram& packet) { return assembler.take(packet, {}); }
+  Fault take(const Datagram& packet) { return assembler.take(packet, {.time_ns = time_ns}); }
   void take_all(const std::vector<Datagram>& packets) {
     for (const Datagram& packet : packets) take(packet);
   }
   [[nodiscard]] bool has(std::uint32_t number) const {
-    return rows_in(ring, number) == 10 && pixels_in(ring, number) == frame;
+    return rows_in(ring, number) == 10 && std::equal(frame.begin(), frame.end(), ring.ring().pixels(number));
   }
 
   Random random{1};
   System system;
-  std::shared_ptr<gige::BlockCount> blocks;
+  std::shared_ptr<gige::CameraGroup> group;
+  std::int64_t time_ns = 0;
   Frame frame;
   LocalSource ring{system.sensors[0], 1000};
-  net::FrameAssembler assembler{ring.ring(), 1000, std::make_unique<gige::Gvsp>(system.sensors[0], blocks)};
+  net::FrameAssembler assembler;
+};
+
+/// Of one loop at 1 kHz.
+struct TwoStreams {
+  explicit TwoStreams(std::uint32_t frame_offset = 0, double max_skew = System{}.max_skew)
+      : first(PixelType::u16, std::make_shared<gige::CameraGroup>(SkewLimit::of(1000, max_skew))),
+        second(PixelType::u16, first.group, frame_offset) {}
+
+  /// Returns the loop's number for the frame, unless it is ignored.
+  static std::optional<std::uint32_t> send(Stream& stream, std::uint32_t count, std::int64_t time_us) {
+    stream.time_ns = ns_per_s + time_us * ns_per_us;
+    stream.take_all(stream.next((count - 1) % 65535 + 1));
+    const std::uint32_t number = stream.assembler.writer().current().number;
+    return stream.has(number) ? std::optional(number - stream.system.sensors[0].frame_offset) : std::nullopt;
+  }
+
+  /// Exposures from both cameras, whose counts go on. A character for each: "=" if it got one number, and else "x".
+  std::string expose(std::uint32_t exposures) {
+    std::string log;
+    for (; exposures > 0; --exposures, time_us += 1000) {
+      std::optional<std::uint32_t> second_number;
+      if (second_lead_us > 0) second_number = send(second, ++counts[1], time_us - second_lead_us);
+      const std::optional<std::uint32_t> number = send(first, ++counts[0], time_us);
+      if (second_lead_us <= 0) second_number = send(second, ++counts[1], time_us - second_lead_us);
+      log += number && number == second_number ? '=' : 'x';
+    }
+    return log;
+  }
+  void expose_only(std::size_t camera, std::uint32_t exposures) {
+    for (; exposures > 0; --exposures, time_us += 1000)
+      send(camera == 0 ? first : second, ++counts.at(camera), time_us);
+  }
+
+  Stream first;
+  Stream second;
+  std::array<std::uint32_t, 2> counts{};
+  std::int64_t time_us = 0;
+  std::int64_t second_lead_us = 0;
 };
 
 TEST_SUITE_BEGIN("gvsp");
@@ -68,7 +114,7 @@ TEST_CASE_FIXTURE(Stream, "a 16-bit block id wraps to 1 without a gap in the num
 }
 
 TEST_CASE_FIXTURE(Stream, "a camera that joins after the wrap, or returns after one, has the other's numbers") {
-  Stream late(PixelType::u16, this);
+  Stream late(PixelType::u16, group);
   for (std::uint32_t number = 65500; number < 150'000;
        number += number % 70'000 < 65600 && number > 65600 ? 100U : 1U) {
     const std::uint32_t block = (number - 1) % 65535 + 1;
@@ -76,6 +122,99 @@ TEST_CASE_FIXTURE(Stream, "a camera that joins after the wrap, or returns after 
     if (number < 65540 || (number > 65550 && number < 136'000) || number > 136'010) continue;
     late.take_all(late.next(block));
     if (number < 65550 || number > 136'002) CHECK(late.has(number));
+  }
+}
+
+TEST_CASE("cameras that were started in turn give an exposure one number, whatever their frame_offset") {
+  for (const std::uint32_t head_start : {2U, 3U, 500U}) {
+    for (const std::int64_t lead_us : {-400, 0, 400}) {
+      for (const std::uint32_t frame_offset : {0U, 1U, -3U, 1000U}) {
+        TwoStreams streams(frame_offset);
+        streams.second_lead_us = lead_us;
+        streams.counts[0] = 65530;
+        streams.expose_only(0, head_start);
+        CHECK(streams.expose(20) == std::string(20, '='));
+        CHECK(streams.first.has(streams.counts[0]));
+      }
+    }
+  }
+}
+
+TEST_CASE("either camera may restart its count, and the other keeps its numbers") {
+  for (const std::int64_t lead_us : {-100, 100}) {
+    TwoStreams streams;
+    streams.second_lead_us = lead_us;
+    streams.expose(50);
+    for (const std::size_t camera : {1U, 0U, 0U, 1U}) {
+      streams.expose_only(1 - camera, 300);
+      streams.counts.at(camera) = 0;
+      CHECK(streams.expose(30) == std::string(30, '='));
+    }
+    CHECK(streams.first.has(50 + 4 * 330));
+  }
+}
+
+TEST_CASE("a camera that misses triggers is moved up after four frames") {
+  for (const std::int64_t lead_us : {-100, 100}) {
+    TwoStreams streams;
+    streams.second_lead_us = lead_us;
+    streams.expose(5);
+    for (const std::uint32_t missed : {1U, 2U, 40U}) {
+      for (const std::size_t camera : {0U, 1U}) {
+        streams.expose_only(1 - camera, missed);
+        CHECK(streams.expose(10) == "xxxx======");
+      }
+    }
+    CHECK(streams.first.group->exposures.corrections(1) == 3);
+  }
+}
+
+TEST_CASE("a camera is numbered by when its frames came, not by when they are read") {
+  TwoStreams streams;
+  streams.expose_only(0, 20);
+  for (std::uint32_t id = 1; id <= 15; ++id)
+    CHECK(TwoStreams::send(streams.second, id, (id + 4) * 1000L + 30) == id + 5);
+}
+
+TEST_CASE("cameras that count alike keep their numbers through delays, and without any pace") {
+  TwoStreams streams;
+  std::int64_t delayed_until_us = 0;
+  for (std::uint32_t id = 1; id < 100; ++id) {
+    if (id % 30 == 0) delayed_until_us = id * 1000L + 9500;
+    CHECK(TwoStreams::send(streams.first, id, id * 1000L) == id);
+    CHECK(TwoStreams::send(streams.second, id, std::max(id * 1000L, delayed_until_us += 20)) == id);
+  }
+  TwoStreams by_hand;
+  for (std::uint32_t id = 1; id < 30; ++id) {
+    CHECK(TwoStreams::send(by_hand.first, id, id * 2000L) == id);
+    CHECK(TwoStreams::send(by_hand.second, id, id * 2000L + 1900) == id);
+  }
+}
+
+TEST_CASE("a stray payload renumbers nothing, and without a limit to the skew the ids stand") {
+  TwoStreams streams;
+  streams.expose(5);
+  CHECK(streams.second.take(streams.second.next(9000)[1]) == Fault::stale);
+  CHECK(streams.expose(5) == "=====");
+  TwoStreams unlimited(0, 0);
+  unlimited.expose_only(0, 3);
+  unlimited.expose(10);
+  CHECK(unlimited.second.has(10));
+}
+
+TEST_CASE("big-endian pixels are swapped once, in any order of packets of any size, with duplicates") {
+  for (const std::size_t stride : {36U, 37U}) {
+    Stream stream(PixelType::u16, std::make_shared<gige::CameraGroup>(), 0, true);
+    for (std::uint32_t block = 1; block < 20; ++block) {
+      std::vector<Datagram> packets = stream.next(block, {10, 10}, stride);
+      for (std::size_t i = 0; i < stream.frame.size(); i += 2) std::swap(stream.frame[i], stream.frame[i + 1]);
+      if (block > 1) std::shuffle(packets.begin(), packets.end(), stream.random);
+      for (const Datagram& packet : packets) {
+        CHECK(stream.take(packet) == Fault::none);
+        CHECK(stream.take(packet) == Fault::duplicate);
+      }
+      CHECK(stream.has(block));
+    }
   }
 }
 

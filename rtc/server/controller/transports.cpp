@@ -28,11 +28,16 @@ std::string ip_interface(At at) {
   return at.udp.interface.empty() ? net::Address(at.address).interface() : at.udp.interface;
 }
 
+std::string gige_interface(At at) {
+  const std::optional<net::Route> route = gige::find_route(net::Address(at.address, gige::control_port));
+  return route ? route->local.interface() : "";
+}
+
 /// What the sources of one loop have in common.
 struct SourceContext {
   double rate_hz;
   GpuAccess* gpu;
-  std::shared_ptr<gige::BlockCount> blocks = std::make_shared<gige::BlockCount>();
+  std::shared_ptr<gige::CameraGroup> gige_cameras;
 };
 
 /// A kind of transport. It has `interface`, `source` and `camera` if it carries frames, and `sink` and `mirror` if it
@@ -61,9 +66,9 @@ constexpr std::array drivers{
            [](At at, const Sensor& sensor, double, std::size_t bytes) { return udp::make_camera(at, sensor, bytes); },
            [](At at, const Mirror& mirror, GpuAccess*) { return udp::make_sink(at, mirror); }, udp::make_mirror},
     Driver{"gige://HOST", [](At at) { return "udp:" + net::Address(at.address, gige::control_port).numeric(); },
-           [](At at) { return net::route_to(net::Address(at.address, gige::control_port)).local.interface(); },
+           gige_interface,
            [](At at, const Sensor& sensor, const SourceContext& loop) {
-             return gige::make_source(at, sensor, loop.rate_hz, loop.blocks);
+             return gige::make_source(at, sensor, loop.rate_hz, loop.gige_cameras);
            },
            [](At at, const Sensor& sensor, double, std::size_t bytes) { return gige::make_camera(at, sensor, bytes); }},
     Driver{
@@ -125,7 +130,9 @@ std::vector<std::string> network_interfaces(const Config& config, const std::vec
 
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors) {
-  const SourceContext context{config.system.rate_hz, gpu};
+  const SourceContext context{
+      config.system.rate_hz, gpu,
+      std::make_shared<gige::CameraGroup>(SkewLimit::of(config.system.rate_hz, config.system.max_skew))};
   return mapped(these_or_all(sensors, config), [&](std::size_t s) {
     return call_driver(Carries::frames, &Driver::source, config.sources[s], config.system.sensors[s], context);
   });
