@@ -45,7 +45,9 @@ int threads_for(double multiplications) {
   if (multiplications < worth_threads || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
   const char* requested = std::getenv("OPENBLAS_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): nobody sets it now.
   const long most = requested == nullptr ? 0 : std::strtol(requested, nullptr, 10);
-  return most > 0 && most < CPU_COUNT(&allowed) ? static_cast<int>(most) : CPU_COUNT(&allowed);
+  const int wanted = most > 0 && most < CPU_COUNT(&allowed) ? static_cast<int>(most) : CPU_COUNT(&allowed);
+  static const int affordable = OpenBlas::affordable_threads(CPU_SETSIZE);  // Once, since threads keep their buffers.
+  return std::min(wanted, affordable);
 }
 
 /// Finds a routine, and sets the thread count for a problem of these three sizes.

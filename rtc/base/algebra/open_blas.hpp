@@ -13,10 +13,12 @@ namespace tau0::algebra {
 class OpenBlas {
  public:
   /// With this kernel, or with the library's own choice for none. Only one may exist at a time. It starts no thread.
-  /// `flags` are dlopen's.
+  /// `flags` are dlopen's. Throws MemoryShortage if a limit leaves no room for it.
   explicit OpenBlas(const std::string& kernel, int flags = 0);
   /// The kernels worth trying, the widest last; only the library's own choice if OPENBLAS_CORETYPE is set.
   static std::vector<std::string> candidates();
+  /// As many of these as fit in a quarter of the memory that may still be mapped; at least one.
+  static int affordable_threads(int wanted);
 
   explicit operator bool() const noexcept { return sgemv_ != nullptr; }
   /// As the library gives them: its release and its kernel.
