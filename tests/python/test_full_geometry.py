@@ -111,8 +111,9 @@ def test_scexao_pupils(bench, form):
     assert np.sqrt(np.mean(found.slopes() ** 2)) < 0.25
 
 
-@pytest.mark.parametrize("kind", ["shack-hartmann", "pyramid"])
+@pytest.mark.parametrize("kind", ["shack-hartmann", "pyramid", "pixels"])
 @pytest.mark.cases
 def test_a_real_dark_shows_nothing(bench, kind):
     dark = shared_file("public/scexao_pyr_dark.fits")
-    assert "lamp" in bench.tau0("calibrate", "geometry", dark, "--type", kind, "--out", bench.folder / "out", status=2)
+    arguments = (dark, "--type", kind, "--out", bench.folder / "out")
+    assert "shows no light" in bench.tau0("calibrate", "geometry", *arguments, status=2)

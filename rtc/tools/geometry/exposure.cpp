@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/tools/geometry/detector_pattern.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -114,8 +115,12 @@ void subtract_dark(Exposure& exposure, const std::string& name) {
 }  // namespace
 
 bool Exposure::shows_light() const {
-  const Image filtered = median_filtered(image);
-  return quantile(filtered.values, 0.999) - quantile(filtered.values, 0.01) > 4 * noise;
+  const float contrast = contrast_of(image);
+  if (contrast <= 4 * noise) return false;
+  if (dark || noise == 0) return true;
+  if (contrast_of(without_line_levels(image)) > std::max(4 * noise, 0.2F * contrast)) return true;
+  // A lit rectangle in a corner looks like an amplifier, but for its photon noise.
+  return noise_from(image, quantile(image.values, 0.01) + contrast / 2) > 3 * noise;
 }
 
 void Exposure::refuse_saturation(std::size_t count, std::size_t total, double share, const std::string& things) const {
@@ -136,6 +141,11 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
                     .saturated = cube.times_highest};
   if (dark) with_context("--dark", [&] { subtract_dark(exposure, *dark); });
   exposure.noise = noise_of(exposure.image);
+  if (!dark) {
+    const Image overscan = level_overscan(exposure.image, exposure.noise);
+    overscan.each_pixel([&](int x, int y) { exposure.saturated.at(x, y) *= 1 - overscan.at(x, y); });
+    exposure.noise = noise_of(exposure.image);
+  }
   // The mean has a share of the temporal noise already, and all of a fixed pattern.
   const float averaged_out = cube.temporal_noise * std::sqrt(1 - 1 / static_cast<float>(cube.frames));
   exposure.frame_noise = std::hypot(exposure.noise, averaged_out);

@@ -1,4 +1,5 @@
-// The image in which a sensor's geometry is sought: a frame or the mean of a cube, less any dark.
+// The image in which a sensor's geometry is sought: a frame or the mean of a cube, less its dark or its
+// overscan's level.
 #pragma once
 
 #include <filesystem>
@@ -30,7 +31,7 @@ struct Exposure {
   float highest = 0;               ///< The highest raw value.
   Image saturated;                 ///< 1 where a pixel was at the camera's limit in most frames, else 0.
 
-  /// Whether more than noise and hot pixels shows. Undersampled spots do not count.
+  /// Whether more than noise, hot pixels and the detector's own levels shows. Undersampled spots do not count.
   [[nodiscard]] bool shows_light() const;
   /// Throws if more than this share of the `things` is saturated.
   void refuse_saturation(std::size_t count, std::size_t total, double share, const std::string& things) const;

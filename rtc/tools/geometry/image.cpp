@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "rtc/base/ranges.hpp"
+
 namespace tau0::geometry {
 namespace {
 
@@ -15,6 +17,24 @@ std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
                     image.at(right, y), image.at(left, down), image.at(x, down),   image.at(right, down)};
   std::sort(values.begin(), values.end());
   return values;
+}
+
+/// Of 2 × 2 pixels. The difference between the diagonals is blind to a level and a gradient.
+struct Block {
+  float level = 0;
+  float difference = 0;
+};
+
+std::vector<Block> blocks_of(const Image& image) {
+  std::vector<Block> blocks;
+  for (int y = 0; y + 1 < image.height; y += 2) {
+    for (int x = 0; x + 1 < image.width; x += 2) {
+      const float falling = image.at(x, y) + image.at(x + 1, y + 1);
+      const float rising = image.at(x + 1, y) + image.at(x, y + 1);
+      blocks.push_back({(falling + rising) / 4, std::abs(falling - rising) / 2});
+    }
+  }
+  return blocks;
 }
 
 }  // namespace
@@ -33,23 +53,16 @@ float median_from(std::vector<float> values, float least) {
 }
 
 float noise_of(const Image& image) {
-  // In a block of 2 × 2, the difference between the diagonals is blind to a level and a gradient.
-  std::vector<float> levels;
-  std::vector<float> differences;
-  for (int y = 0; y + 1 < image.height; y += 2) {
-    for (int x = 0; x + 1 < image.width; x += 2) {
-      const float falling = image.at(x, y) + image.at(x + 1, y + 1);
-      const float rising = image.at(x + 1, y) + image.at(x, y + 1);
-      levels.push_back(falling + rising);
-      differences.push_back(std::abs(falling - rising) / 2);
-    }
-  }
-  const float middle = median(levels);
-  std::vector<float> darker;
-  for (std::size_t i = 0; i < levels.size(); ++i) {
-    if (levels[i] <= middle) darker.push_back(differences[i]);
-  }
-  return quantile(std::move(darker), 0.683);
+  std::vector<Block> blocks = blocks_of(image);
+  const float middle = median(mapped(blocks, &Block::level));
+  std::erase_if(blocks, [&](const Block& block) { return block.level > middle; });
+  return quantile(mapped(blocks, &Block::difference), 0.683);
+}
+
+float noise_from(const Image& image, float least) {
+  std::vector<Block> blocks = blocks_of(image);
+  std::erase_if(blocks, [&](const Block& block) { return block.level < least; });
+  return quantile(mapped(blocks, &Block::difference), 0.683);
 }
 
 Image median_filtered(const Image& image) {
@@ -59,6 +72,11 @@ Image median_filtered(const Image& image) {
     filtered.at(x, y) = std::clamp(image.at(x, y), around[3], around[4]);
   });
   return filtered;
+}
+
+float contrast_of(const Image& image) {
+  const Image filtered = median_filtered(image);
+  return quantile(filtered.values, 0.999) - quantile(filtered.values, 0.01);
 }
 
 std::vector<Spike> find_spikes(const Image& image, float noise) {

@@ -64,8 +64,12 @@ float median_from(std::vector<float> values, float least);
 
 /// The standard deviation of a pixel in the darker half of the image.
 float noise_of(const Image& image);
+/// Likewise, where the image reaches this level.
+float noise_from(const Image& image, float least);
 /// The median of each 3 × 3 pixels.
 Image median_filtered(const Image& image);
+/// Between the brightest and the dimmest of those medians.
+float contrast_of(const Image& image);
 
 /// A pixel far brighter than its neighbours: a hot one, or the core of an undersampled spot.
 struct Spike {

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "rtc/formats/arrays/earlier_results.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/tools/geometry/overlay.hpp"
 #include "rtc/tools/geometry/pupils.hpp"
@@ -165,26 +166,30 @@ void explain_failure(const Exposure& exposure, SensorType sought) {
                      fmt::format("use --type {}", name_of(other)));
   }
   if (exposure.shows_light()) return;
-  throw InputError(fmt::format("{} shows no light: only a level of {:.5g}{}, with a noise of {:.3g}", exposure.name,
-                               median(exposure.image.values), exposure.dark ? " above the dark" : "", exposure.noise),
-                   "switch the lamp on and open the shutter, or lengthen the exposure");
+  throw InputError(fmt::format("{} shows no light: only {} {:.5g}, with a noise of {:.3g}", exposure.name,
+                               exposure.dark ? "a level above the dark of" : "the detector's own levels, near",
+                               median(exposure.image.values), exposure.noise),
+                   std::string("switch the lamp on and open the shutter, or lengthen the exposure") +
+                       (exposure.dark ? "" : "; if there is light, subtract a --dark"));
 }
 
-void save(const SensorFiles& files, const Exposure& exposure, const std::filesystem::path& folder) {
+void save(SensorFiles& files, const Exposure& exposure, const std::filesystem::path& folder) {
   std::list<FitsWriter> writers;
-  for (const char* file : {"sensor.json", "overlay.png"}) refuse_to_replace(folder / file, exposure.inputs);
+  std::vector outputs{folder / "sensor.json", folder / "overlay.png"};
+  for (const auto& output : outputs) refuse_to_replace(output, exposure.inputs);
   prepare_folder(folder);
   for (const auto& [file, content, image] : files.arrays) {
     // A dark that is already in its place stays as it is.
     std::error_code ignored;
     if (file == "dark.fits" && exposure.is_dark_one_frame && equivalent(folder / file, exposure.inputs.back(), ignored))
       continue;
-    refuse_to_replace(folder / file, exposure.inputs);
+    refuse_to_replace(outputs.emplace_back(folder / file), exposure.inputs);
     const Shape shape{static_cast<std::size_t>(image.height), static_cast<std::size_t>(image.width)};
     writers.emplace_back(folder / file, shape, content).append(image.values);
   }
   PendingFile entry(folder / "sensor.json");
   write_text(entry.path(), fmt::format("{{\n{}\n}}\n", fmt::join(files.keys, ",\n")));
+  for (const std::string& line : keep_earlier_results(outputs)) files.summary.text += "kept " + line + "\n";
   files.overlay.write(folder / "overlay.png");
   for (FitsWriter& writer : writers) writer.commit();
   entry.commit();

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "rtc/base/ranges.hpp"
+#include "rtc/tools/geometry/detector_pattern.hpp"
 #include "rtc/tools/geometry/shack_hartmann.hpp"
 
 namespace tau0::geometry {
@@ -21,6 +22,7 @@ struct Cell {
   float floor = 0;  ///< The level at its edges.
   float noise = 0;  ///< Of the flux, for pixels with a noise of 1.
   bool is_saturated = false;
+  Peak peak;
 };
 
 /// The frame for the spectrum: no hot pixel outweighs a spot, and the mean is 0.
@@ -58,7 +60,7 @@ class LatticeSearch {
       lattice_ = *fitted;
     }
     measure_cells();
-    return is_significant(least_across);
+    return is_significant(least_across) && are_peaks();
   }
 
   [[nodiscard]] Spots result(double least_light) const {
@@ -143,6 +145,10 @@ class LatticeSearch {
     cell.floor = static_cast<float>(sums[1] / counts[1]);
     cell.spot.flux = static_cast<float>(sums[0] - counts[0] * cell.floor);
     cell.noise = static_cast<float>(std::sqrt(counts[0] * (1 + counts[0] / counts[1])));
+
+    // A bright column, or the edge of an amplifier or an overscan, has flux too.
+    cell.peak = measure_peak(image_, cell.spot.centre, lattice_.pitch());
+    if (cell.peak.above_sides + 3 * cell.peak.noise * exposure_->noise < 0.2F * cell.peak.height) cell.spot.flux = 0;
     return cell;
   }
 
@@ -192,6 +198,17 @@ class LatticeSearch {
     double sum = 0;
     for (const Spot& spot : spots) sum += std::pow((spot.centre - lattice_.node(spot.column, spot.row)).length(), 2);
     return std::sqrt(sum / static_cast<double>(std::max<std::size_t>(spots.size(), 1)));
+  }
+
+  /// Whether the bright cells, taken together, hold more than a pattern of rows and columns.
+  [[nodiscard]] bool are_peaks() const {
+    std::vector<Peak> peaks;
+    for (const Cell& cell : cells_) {
+      if (cell.spot.flux >= 0.5 * typical_flux_ && cell.peak.noise > 0) peaks.push_back(cell.peak);
+    }
+    const auto typical = [&](float Peak::*member) { return median(mapped(peaks, member)); };
+    const double chance = 4 * typical(&Peak::noise) * exposure_->noise / std::sqrt(peaks.size());
+    return typical(&Peak::above_lines) > std::max(chance, 0.1 * typical(&Peak::height));
   }
 
   [[nodiscard]] bool is_significant(int least_across) const {

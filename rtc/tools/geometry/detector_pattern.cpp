@@ -1,0 +1,159 @@
+#include "rtc/tools/geometry/detector_pattern.hpp"
+
+#include <array>
+#include <span>
+
+namespace tau0::geometry {
+namespace {
+
+Image transposed(const Image& image) {
+  Image result(image.height, image.width);
+  image.each_pixel([&](int x, int y) { result.at(y, x) = image.at(x, y); });
+  return result;
+}
+
+std::vector<float> column_of(const Image& image, int x, int first, int end) {
+  std::vector<float> values;
+  for (int y = first; y < end; ++y) values.push_back(image.at(x, y));
+  return values;
+}
+
+/// Where it has no light.
+float floor_of_column(const Image& image, int x, int first, int end) {
+  return quantile(column_of(image, x, first, end), 0.1);
+}
+
+/// The height of the step between two columns, or 0 unless it is the same all along them, as light never makes it.
+float even_step(const Image& image, int x, int next, float noise) {
+  std::vector<float> steps = column_of(image, x, 0, image.height);
+  for (int y = 0; float& step : steps) step -= image.at(next, y++);
+  const float step = std::abs(median(steps));
+  return quantile(steps, 0.75) - quantile(steps, 0.25) < 0.2F * step + 3 * noise ? step : 0;
+}
+
+/// The first column that is not overscan, and the end of those. An overscan has up to a quarter of the frame, is off
+/// its usual level, and ends in one sharp step.
+std::array<int, 2> imaging_columns(const Image& image, float noise, float least_step) {
+  Image floors(image.width, 1);
+  floors.each_pixel([&](int x, int) { floors.at(x, 0) = floor_of_column(image, x, 0, image.height); });
+  const float usual = median(floors.values);
+  const auto count_from = [&](int edge, int inwards) {
+    int count = 0;
+    float least_off = HUGE_VALF;
+    for (int depth = 1; depth <= image.width / 4; ++depth) {
+      const int x = edge + depth * inwards;
+      least_off = std::min(least_off, std::abs(floors.at(x - inwards, 0) - usual));
+      if (least_off < least_step) break;
+      const float step = even_step(image, x - inwards, x, noise);
+      if (step > least_step && step > 2 * std::abs(floors.at(x, 0) - usual)) count = depth;
+    }
+    return count;
+  };
+  return {count_from(0, 1), image.width - count_from(image.width - 1, -1)};
+}
+
+/// Levels the columns outside `inner`. The rows outside `rows` are overscan too, and their corners may have any level.
+void level_columns(Image& image, std::array<int, 2> inner, std::array<int, 2> rows) {
+  for (int x = 0; x < image.width; ++x) {
+    if (x >= inner[0] && x < inner[1]) continue;
+    const float wanted = floor_of_column(image, std::clamp(x, inner[0], inner[1] - 1), rows[0], rows[1]);
+    for (const auto& [first, end] : {std::array{0, rows[0]}, rows, std::array{rows[1], image.height}}) {
+      const float excess = floor_of_column(image, x, first, end) - wanted;
+      for (int y = first; y < end; ++y) image.at(x, y) -= excess;
+    }
+  }
+}
+
+void subtract_row_medians(Image& image) {
+  for (auto row = image.values.begin(); row != image.values.end(); row += image.width) {
+    const float level = median(std::vector(row, row + image.width));
+    for (float& value : std::span(row, row + image.width)) value -= level;
+  }
+}
+
+/// The upper rows lose the column levels of the top third, and the lower rows those of the bottom third.
+Image without_column_levels(Image image) {
+  subtract_row_medians(image);
+  std::array<Image, 2> rests{image, image};
+  for (int x = 0; x < image.width; ++x) {
+    const float top = median(column_of(image, x, 0, image.height / 3));
+    const float bottom = median(column_of(image, x, image.height - image.height / 3, image.height));
+    for (int y = 0; y < image.height; ++y) {
+      rests[0].at(x, y) -= top;
+      rests[1].at(x, y) -= bottom;
+    }
+  }
+  for (Image& rest : rests) subtract_row_medians(rest);
+  int split = 0;
+  double gain = 0;
+  double best = 0;
+  for (int y = 0; y < image.height; ++y) {
+    for (int x = 0; x < image.width; ++x) gain += std::abs(rests[1].at(x, y)) - std::abs(rests[0].at(x, y));
+    if (gain > best) split = y + 1;
+    best = std::max(best, gain);
+  }
+  image.each_pixel([&](int x, int y) { image.at(x, y) = rests.at(y < split ? 0 : 1).at(x, y); });
+  return image;
+}
+
+struct Patch {
+  double sum = 0;
+  double count = 0;
+
+  [[nodiscard]] double mean() const { return sum / count; }
+  friend Patch operator+(Patch a, Patch b) { return {a.sum + b.sum, a.count + b.count}; }
+};
+
+/// The square in 3 × 3 patches, row by row.
+std::array<Patch, 9> patches_around(const Image& image, Position centre, double side) {
+  const double middle = side / 4 + 0.3;
+  const double reach = side / 2 + 0.5;
+  const auto third = [&](double offset) { return std::size_t{offset >= -middle} + std::size_t{offset > middle}; };
+  std::array<Patch, 9> patches{};
+  for (auto y = static_cast<int>(std::ceil(centre.y - reach)); y <= centre.y + reach; ++y) {
+    for (auto x = static_cast<int>(std::ceil(centre.x - reach)); x <= centre.x + reach; ++x) {
+      Patch& patch = patches.at(3 * third(y - centre.y) + third(x - centre.x));
+      if (image.has(x, y)) patch = patch + Patch{image.at(x, y), 1};
+    }
+  }
+  return patches;
+}
+
+}  // namespace
+
+Image level_overscan(Image& image, float noise) {
+  Image turned = transposed(image);
+  const float least_step = std::max(4 * noise, 0.05F * contrast_of(image));  // A lower one misleads no search.
+  const std::array columns = imaging_columns(image, noise, least_step);
+  const std::array rows = imaging_columns(turned, noise, least_step);
+  level_columns(turned, rows, columns);
+  image = transposed(turned);
+  level_columns(image, columns, rows);
+  Image overscan(image.width, image.height);
+  image.each_pixel([&](int x, int y) {
+    if (x < columns[0] || x >= columns[1] || y < rows[0] || y >= rows[1]) overscan.at(x, y) = 1;
+  });
+  return overscan;
+}
+
+Image without_line_levels(const Image& image) {
+  return transposed(without_column_levels(transposed(without_column_levels(image))));
+}
+
+Peak measure_peak(const Image& image, Position centre, double side) {
+  const auto [a, above, b, left, middle, right, c, below, d] = patches_around(image, centre, side);
+  const Patch corners = a + b + c + d;
+  if (middle.count == 0 || corners.count == 0) return {};
+  const Patch row = left + right;
+  const Patch column = above + below;
+  double brightest = -HUGE_VAL;
+  for (const Patch& patch : {above, left, right, below}) {
+    if (patch.count > 0) brightest = std::max(brightest, patch.mean());
+  }
+  return {static_cast<float>(middle.mean() - (row + column + corners).mean()),
+          static_cast<float>(middle.mean() - brightest),
+          static_cast<float>(middle.mean() - row.mean() - column.mean() + corners.mean()),
+          static_cast<float>(std::sqrt(1 / middle.count + 1 / row.count + 1 / column.count + 1 / corners.count))};
+}
+
+}  // namespace tau0::geometry
