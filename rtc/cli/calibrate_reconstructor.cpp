@@ -19,8 +19,9 @@ int make_reconstructor(const ReconstructorOptions& options) {
 }
 
 int make_modes(const ModesOptions& options) {
-  const algebra::Dense modes = write_kl_modes_file(options);
-  print(fmt::format("wrote {}: {} actuators × {} Karhunen-Loève modes\n", options.out, modes.columns, modes.rows));
+  const auto [actuators, modes, kept] = write_kl_modes_file(options);
+  for (const std::string& line : kept) print("kept " + line + "\n");
+  print(fmt::format("wrote {}: {} actuators × {} Karhunen-Loève modes\n", options.out, actuators, modes));
   return done;
 }
 

@@ -255,7 +255,6 @@ def test_bad_input_is_named_and_costs_no_earlier_file(invert, case):
 
 def test_a_random_matrix_and_a_wide_one_can_be_meant(invert):
     noise = random(*SMALL.shape)
-    assert_close(invert(noise), np.linalg.pinv(noise))
-    assert "warning: the interaction matrix has the singular values of pure noise" in invert.said
+    assert_close(invert(noise, "--noise", 0), np.linalg.pinv(noise))
     assert_close(invert(noise.T, "--noise", 0, "--actuators", SLOPES), np.linalg.pinv(noise.T))
     assert "warning" not in invert.said

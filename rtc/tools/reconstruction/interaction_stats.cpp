@@ -8,6 +8,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/structure.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -53,7 +54,8 @@ std::optional<double> background_of(const Interaction& interaction, std::span<co
   };
   const double background = median(sizes) / normal_quartile;
   const bool has_peaks = moment(2) > 4 * background * background || moment(4) > 10 * moment(2) * moment(2);
-  return has_peaks ? std::optional(background) : std::nullopt;
+  // High Zernike modes have peaks too, at the rim, and noisy slopes have them in every column.
+  return has_peaks && is_local(interaction, slopes, columns) ? std::optional(background) : std::nullopt;
 }
 
 }  // namespace

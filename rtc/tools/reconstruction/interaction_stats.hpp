@@ -7,9 +7,6 @@
 
 namespace tau0::reconstruction {
 
-/// With fewer, the statistics of a matrix say nothing of its noise.
-constexpr std::size_t least_slopes_to_judge = 50;
-
 /// What the caller knows of the matrix. Lists count from 0.
 struct InteractionMetadata {
   std::optional<double> noise;  ///< The rms error of an entry. Without it, it is estimated where it can be.

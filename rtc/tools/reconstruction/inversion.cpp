@@ -11,6 +11,7 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/structure.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -196,6 +197,13 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   InteractionMetadata metadata = settings.metadata;
   if (is_measured) metadata.unused_actuators.clear();
   InteractionStats stats = inspect(interaction, metadata, !is_measured);
+  if (!metadata.noise && !stats.is_sparse && looks_random(interaction, stats.slopes, stats.live)) {
+    throw InputError(
+        "the interaction matrix is pure noise, as when the mirror does not move: neighbouring slopes are unrelated, "
+        "and it has the singular values of a random matrix",
+        "check the mirror, and measure it again with a larger amplitude or more frames; if the matrix is meant to be "
+        "random, say --noise 0");
+  }
   const Unknowns unknowns =
       is_measured ? measured_unknowns(stats, settings, result) : zonal_unknowns(stats, settings, result);
   if (is_measured) stats.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);

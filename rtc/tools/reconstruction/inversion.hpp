@@ -29,8 +29,6 @@ struct Settings {
   std::vector<double> gains;  ///< For each mode of the basis, or else for each singular mode. Empty for 1.
   std::vector<ActuatorPosition> positions;  ///< Of each actuator.
   double slaved_below = 0;  ///< An actuator whose response is below this share of its mirror's median is slaved.
-  /// Whether a matrix with the singular values of pure noise gets a warning, and not an error.
-  bool tolerates_randomness = false;
 };
 
 /// Throws InputError, with the cause, for a matrix that would give no sound reconstructor.

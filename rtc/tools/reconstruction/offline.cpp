@@ -6,6 +6,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/formats/arrays/earlier_results.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/config.hpp"
 
@@ -18,6 +19,7 @@ struct SystemFiles {
   std::optional<Optics> optics;
   std::vector<ActuatorPosition> positions;
   std::vector<std::filesystem::path> inputs;
+  std::vector<std::filesystem::path> outputs;
 
   explicit SystemFiles(const MirrorDescription& description) : positions(read_actuator_positions(description.grids)) {
     for (const std::string& grid : description.grids) note_input(grid);
@@ -51,6 +53,7 @@ struct SystemFiles {
     if (std::ranges::count(inputs, weakly_canonical(absolute(path))) > 0)
       throw InputError(path.string() + " is named twice", "give each output a name of its own");
     inputs.push_back(weakly_canonical(absolute(path)));
+    outputs.push_back(path);
   }
 };
 
@@ -93,8 +96,6 @@ Settings read_settings(const ReconstructorOptions& options, const SystemFiles& k
   if (options.ignored) {
     settings.metadata.unused_actuators = with_context("--ignore", [&] { return parse_list(*options.ignored); });
   }
-  // The test for pure noise is only statistical, so it warns, and refuses only to overwrite an earlier reconstructor.
-  settings.tolerates_randomness = !std::filesystem::exists(options.out);
   return settings;
 }
 
@@ -140,6 +141,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     wanted.metadata = settings.metadata;
     return tomography(interaction.view(), *known.system, *known.optics, wanted);
   });
+  for (const std::string& line : keep_earlier_results(known.outputs)) result.notes.push_back("kept " + line);
   if (options.saved_modes) write_modes(*options.saved_modes, result.basis);
   if (options.saved_interaction) {
     write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
@@ -150,7 +152,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   return result;
 }
 
-algebra::Dense write_kl_modes_file(const ModesOptions& options) {
+WrittenModes write_kl_modes_file(const ModesOptions& options) {
   SystemFiles known(options.mirrors);
   if (known.positions.empty())
     throw InputError("the modes need to know where the actuators are", "give --grid for each mirror, or --optics");
@@ -159,8 +161,9 @@ algebra::Dense write_kl_modes_file(const ModesOptions& options) {
   require_memory(3 * sizeof(double) * count * count, fmt::format("a basis of {} actuators", count), "check the grids");
   algebra::Dense modes = karhunen_loeve(known.positions);
   keep_first(modes, options.keep);
-  write_modes(options.out, modes);
-  return modes;
+  WrittenModes written{modes.columns, modes.rows, keep_earlier_results(known.outputs)};
+  write_modes(options.out, std::move(modes));
+  return written;
 }
 
 }  // namespace tau0::reconstruction

@@ -47,7 +47,12 @@ struct ReconstructorOptions {
 
 /// Returns what it wrote, with the warnings about the interaction matrix too.
 Reconstructor write_reconstructor_files(const ReconstructorOptions& options);
-/// Returns the modes, a row each.
-algebra::Dense write_kl_modes_file(const ModesOptions& options);
+
+struct WrittenModes {
+  std::size_t actuators = 0;
+  std::size_t modes = 0;
+  std::vector<std::string> kept;  ///< Where an earlier file is now.
+};
+WrittenModes write_kl_modes_file(const ModesOptions& options);
 
 }  // namespace tau0::reconstruction

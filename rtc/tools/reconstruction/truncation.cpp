@@ -15,35 +15,6 @@ std::size_t count_above(std::span<const double> values, double least) {
   return static_cast<std::size_t>(std::ranges::count_if(values, [&](double value) { return value >= least; }));
 }
 
-/// The squared singular values of independent noise follow the Marchenko-Pastur law, which fixes their spread and their
-/// largest. Those of a DM's response are spread otherwise.
-bool looks_random(std::span<const double> values, std::size_t slopes, std::size_t columns) {
-  constexpr std::size_t least_values = 30;
-  if (values.size() < least_values || slopes < least_slopes_to_judge) return false;
-  const auto count = static_cast<double>(values.size());
-  const double ratio = count / static_cast<double>(std::max(slopes, columns));
-  double mean = 0;
-  double mean_square = 0;
-  for (const double value : values) {
-    mean += std::pow(value, 2) / count;
-    mean_square += std::pow(value, 4) / count;
-  }
-  const double spread = (mean_square / (mean * mean) - 1) / ratio;
-  const double largest = values[0] / std::sqrt(mean) / (1 + std::sqrt(ratio));
-  return std::abs(spread - 1) < 0.05 + 6 / count && std::abs(largest - 1) < 0.02 + 1.2 * std::pow(count, -2.0 / 3);
-}
-
-void check_randomness(Reconstructor& result, const InteractionStats& stats, const Settings& settings) {
-  const bool is_plain = settings.basis == Basis::none && result.slaved.empty();
-  if (settings.metadata.noise || stats.is_sparse || !is_plain) return;
-  if (!looks_random(result.singular_values, stats.slopes.size(), stats.live.size())) return;
-  const std::string cause =
-      "the interaction matrix has the singular values of pure noise, as when the mirror does not move";
-  const std::string hint = "check the mirror and measure it again; if the matrix is meant to be random, say --noise 0";
-  if (!settings.tolerates_randomness) throw InputError(cause, hint);
-  result.warnings.push_back(cause + "; " + hint);
-}
-
 /// Noise puts a floor under the singular values, so the smallest bounds an estimate of it.
 double bounded_noise(std::span<const double> values, const InteractionStats& stats, const Settings& settings) {
   const double gap = std::abs(std::sqrt(stats.slopes.size()) - std::sqrt(stats.live.size()));
@@ -92,7 +63,6 @@ std::size_t chosen_count(std::span<const double> values, std::size_t wanted) {
 void truncate(Reconstructor& result, const InteractionStats& stats, const Settings& settings) {
   const std::span<const double> values = result.singular_values;
   if (!(values[0] > 0)) throw InputError("the sensor sees none of these modes", "check the modes and the matrix");
-  check_randomness(result, stats, settings);
   result.noise = bounded_noise(values, stats, settings);
   // The largest singular value that noise alone would have.
   const std::size_t above_noise =
