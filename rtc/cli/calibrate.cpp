@@ -182,7 +182,7 @@ void add_light_arguments(Arguments command, FullOptions& options) {
   command.text("--light-off", options.light_off, "A shell command that darkens the sensors; else you are asked to")
       .shown_as("COMMAND");
   command.text("--lamp-on", options.lamp_on, "One that lights them with the calibration source").shown_as("COMMAND");
-  command.flag("--keep-dark", options.keeps_dark, "Keep the controller's darks and thresholds");
+  command.flag("--keep-dark", options.keeps_dark, "Keep the controller's darks, thresholds and flux limits");
   command.flag("--keep-reference", options.keeps_reference, "Keep its references");
   command.flag("--allow-light", options.allows_light, "Take the darks even if there seems to be light");
   add_threshold(command, options.threshold_sigmas,
@@ -230,7 +230,7 @@ void declare_measurements(Arguments& calibrate) {
   calibrate.command("dark", "Measure darks and the noise, with the light off",
                     calibrate_step<calibration::run_dark_step>, [](Arguments& command, StepOptions& options) {
                       add_step(command, options, "The FITS file to write");
-                      command.flag("--apply", options.applies, "Set the darks in the controller");
+                      command.flag("--apply", options.applies, "Set the darks and the flux limits in the controller");
                       add_averaging(command, options, 8);
                       add_threshold(command, options.threshold_sigmas,
                                     "With --apply, also set the threshold to so many times the noise");

@@ -67,7 +67,7 @@ def test_an_interrupted_calibration_leaves_nothing_behind(lab):
     status = lab.loop.status()
     assert status["disturbance"] is None
     assert lab.is_at_rest()
-    assert status["parameters"]["sensors[0].threshold"] == 0
+    assert status["parameters"]["sensors[0].threshold"] == status["parameters"]["sensors[0].min_flux"] == 0
     assert not lab.loop.get("sensors[0].dark").any()
     assert os.listdir(lab.folder / "out") == ["dark.fits"]
     assert (lab.folder / "out" / "dark.fits").read_text() == "earlier"

@@ -9,6 +9,13 @@
 namespace tau0::calibration {
 namespace {
 
+/// How many frames are kept whole, for the flux of their noise: 256 MB for all sensors, within bounds.
+std::size_t sample_frames(const System& system, std::span<const std::size_t> sensors, std::size_t frames) {
+  std::size_t pixels = 1;
+  for (const std::size_t index : sensors) pixels += system.sensors[index].pixel_count();
+  return std::min(frames, std::clamp<std::size_t>(64'000'000 / pixels, 16, 400));
+}
+
 /// Where there are no surroundings to compare with, light still brings its own noise.
 bool has_photon_noise(const Exposure& exposure) {
   const float dim = lower_quantile(exposure.mean, 0.25);
@@ -48,7 +55,8 @@ std::string Dark::threshold(double sigmas) const {
 
 std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
                                 bool allows_light) {
-  std::vector<Exposure> exposures = expose(loop, frames, "dark");
+  std::vector<Exposure> exposures =
+      expose(loop, frames, "dark", sensors, sample_frames(loop.system(), sensors, frames));
   for (const std::size_t index : sensors) {
     if (!allows_light && has_pixels(loop.system().sensors[index].type))
       refuse_light(loop.system().sensors[index], exposures[index]);
@@ -75,7 +83,17 @@ std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> s
         fmt::format("{}: level {:.5g}, noise {:.3g}, {} hot pixels; a threshold of {:.3g} is {:g} sigmas", sensor.name,
                     level, noise, std::ranges::count_if(mean, [&](float value) { return value > hot; }),
                     default_threshold_sigmas * noise, default_threshold_sigmas));
-    darks.push_back({index, {sensor.height, sensor.width}, std::move(mean), noise});
+    std::vector<std::size_t> noisy = pixels_in_use(sensor);
+    std::erase_if(noisy, [&](std::size_t pixel) {
+      return mean[pixel] <= hot || exposures[index].deviation[pixel] * std::abs(flat[pixel]) <= 2 * noise;
+    });
+    darks.push_back({index,
+                     {sensor.height, sensor.width},
+                     std::move(mean),
+                     noise,
+                     frames,
+                     std::move(exposures[index].stack),
+                     std::move(noisy)});
   }
   return darks;
 }

@@ -47,7 +47,8 @@ class PixelSums {
   void add(std::size_t pixel, float value) {
     // Only an unused pixel can be NaN or infinite: for any other, the controller holds the frame.
     if (!std::isfinite(value)) value = 0;
-    if (!exposure_.stack.empty()) exposure_.stack[exposure_.frames * first_.size() + pixel] = value;
+    if (const std::size_t at = exposure_.frames * first_.size() + pixel; at < exposure_.stack.size())
+      exposure_.stack[at] = value;
     if (exposure_.frames == 0) first_[pixel] = value;
     const double change = static_cast<double>(value) - first_[pixel];  // A pedestal would cost the variance its digits.
     sums_[pixel] += change;
@@ -69,13 +70,13 @@ class PixelSums {
 }  // namespace
 
 std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::string& task,
-                             std::span<const std::size_t> stacked_sensors) {
+                             std::span<const std::size_t> stacked_sensors, std::size_t stacked_frames) {
   const System& system = loop.system();
   std::vector<PixelSums> sums(system.sensors.begin(), system.sensors.end());
   for (const std::size_t s : stacked_sensors) {
-    require_memory(static_cast<double>(sizeof(float) * frames * system.sensors[s].pixel_count()),
-                   fmt::format("a stack of {} frames", frames), "take fewer --frames");
-    sums[s].keep_stack(frames);
+    require_memory(static_cast<double>(sizeof(float) * stacked_frames * system.sensors[s].pixel_count()),
+                   fmt::format("a stack of {} frames", stacked_frames), "take fewer --frames");
+    sums[s].keep_stack(stacked_frames);
   }
   loop.listener().progress(task, 0, frames);
   loop.catch_up();

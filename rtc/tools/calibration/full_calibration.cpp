@@ -5,6 +5,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/tools/calibration/flux_limit.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/solution.hpp"
@@ -156,6 +157,8 @@ class FullCalibration {
         provisional_.set_number(key, threshold);
         loop_.listener().result("", fmt::format("{}={}", key, threshold));
       }
+      if (const auto limit = choose_flux_limit(loop_, dark, loop_.number(key).value_or(0)))
+        provisional_.set_number(limit->key, limit->text);
     }
   }
 
@@ -173,7 +176,7 @@ class FullCalibration {
     if (is_stop_requested()) throw Error("interrupted");
     loop_.set(settings_);
     provisional_.keep();
-    folder_.commit();
+    folder_.commit(loop_.listener());
     loop_.listener().result("wrote", (std::filesystem::path(options_.out) / "config.json").string() +
                                          " and its arrays, which the controller has too");
   }

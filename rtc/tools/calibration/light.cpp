@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "rtc/base/ranges.hpp"
-#include "rtc/tools/calibration/sensor_measurements.hpp"
+#include "rtc/tools/calibration/flux_limit.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
@@ -65,14 +65,8 @@ bool is_full_scale(float level) {
 
 /// The share of the windows that the controller would count as dark. A normalised sensor has one mean in their place.
 double dark_share(const RemoteLoop& loop, std::size_t index, std::span<const float> light) {
-  const Sensor& sensor = loop.system().sensors[index];
-  const std::vector<float> flat = loop.array(sensor_key(index, "flat"));
-  const double threshold = loop.number(sensor_key(index, "threshold")).value_or(0);
-  const std::vector<std::size_t> pixels = pixels_in_use(sensor);
-  std::vector<double> fluxes(is_normalised(sensor.type) ? 1 : sensor.subapertures.size());
-  const double scale = is_normalised(sensor.type) ? 1 / static_cast<double>(sensor.subapertures.size()) : 1;
-  for (std::size_t i = 0; i < pixels.size(); ++i)
-    fluxes[i * fluxes.size() / pixels.size()] += scale * std::max(light[pixels[i]] * flat[pixels[i]] - threshold, 0.0);
+  const std::vector<double> fluxes =
+      FluxMeter(loop, index, loop.number(sensor_key(index, "threshold")).value_or(0)).fluxes(light);
   const double least = loop.number(sensor_key(index, "min_flux")).value_or(0);
   return static_cast<double>(std::ranges::count_if(fluxes, [&](double flux) { return flux <= least; })) /
          static_cast<double>(fluxes.size());

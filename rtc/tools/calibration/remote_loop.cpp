@@ -35,7 +35,8 @@ Sensor sensor_from(const json& entry) {
                 .pixel_type = named<PixelType>(pixel_type_names, entry.at("pixel_type")),
                 .width = entry.at("width"),
                 .height = entry.at("height"),
-                .window = entry.at("window")};
+                .window = entry.at("window"),
+                .centroider = named<Centroider>(centroider_names, entry.at("centroider"))};
   for (const json& subaperture : entry.at("sites")) sensor.subapertures.push_back(point(subaperture));
   for (std::size_t p = 0; p < sensor.pupils.size(); ++p) sensor.pupils.at(p) = point(entry.at("pupils").at(p));
   return sensor;

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "rtc/base/ranges.hpp"
+#include "rtc/formats/arrays/earlier_results.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/json_node.hpp"
 #include "rtc/model/keys.hpp"
@@ -68,8 +70,8 @@ ProvisionalSettings::~ProvisionalSettings() {
   try {
     loop_.set(undoing_);
   } catch (const std::exception& error) {
-    loop_.listener().warn(
-        fmt::format("the controller's former darks and thresholds could not be put back: {}", error.what()));
+    loop_.listener().warn(fmt::format(
+        "the controller's former darks, thresholds and flux limits could not be put back: {}", error.what()));
   }
 }
 
@@ -150,9 +152,12 @@ void ResultFolder::refuse_to_replace(std::span<const fs::path> inputs) const {
     tau0::refuse_to_replace(folder_ / entry.path().filename(), inputs);
 }
 
-void ResultFolder::commit() const {
+void ResultFolder::commit(ProgressListener& listener) const {
   const std::vector<fs::path> files{fs::directory_iterator(aside_), fs::directory_iterator()};
-  for (const fs::path& file : files) rename(file, folder_ / file.filename());
+  const auto outputs = mapped(files, [&](const fs::path& file) { return folder_ / file.filename(); });
+  const std::vector<std::string> kept = keep_earlier_results(outputs);
+  for (std::size_t i = 0; i < files.size(); ++i) rename(files[i], outputs[i]);
+  for (const std::string& line : kept) listener.result("kept", line);
 }
 
 fs::path file_for_sensor(const fs::path& file, const System& system, std::size_t sensor) {

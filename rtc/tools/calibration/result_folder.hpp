@@ -47,7 +47,8 @@ class ResultFolder {
   void derive_config(const std::filesystem::path& config, const std::map<std::string, std::string>& changes) const;
   /// Throws InputError if a file would replace one of these.
   void refuse_to_replace(std::span<const std::filesystem::path> inputs) const;
-  void commit() const;
+  /// The files that it replaces are kept, and the listener is told where.
+  void commit(ProgressListener& listener) const;
 
  private:
   std::filesystem::path folder_;

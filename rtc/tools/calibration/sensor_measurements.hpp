@@ -12,12 +12,12 @@ struct Exposure {
   std::vector<float> deviation;  ///< From frame to frame.
   std::vector<float> highest;
   std::vector<std::uint32_t> times_highest;
-  std::vector<float> stack;  ///< All frames, one after the other, if they were asked for.
+  std::vector<float> stack;  ///< The first frames, one after the other, if they were asked for.
 };
 
 /// One for each sensor. The first few frames are skipped, since a shutter or a mirror may still be moving.
 std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::string& task,
-                             std::span<const std::size_t> stacked_sensors = {});
+                             std::span<const std::size_t> stacked_sensors = {}, std::size_t stacked_frames = 0);
 
 /// The pixels that the slopes are made from.
 std::vector<std::size_t> pixels_in_use(const Sensor& sensor);
@@ -51,7 +51,10 @@ struct Dark {
   std::size_t sensor = 0;
   Shape shape;
   std::vector<float> image;
-  double noise = 0;  ///< Of a typical pixel from frame to frame, after the flat.
+  double noise = 0;           ///< Of a typical pixel from frame to frame, after the flat.
+  std::size_t frames = 0;     ///< That `image` is the mean of.
+  std::vector<float> sample;  ///< The first of them, one after the other.
+  std::vector<std::size_t> noisy_hot_pixels;
 
   /// So many times the noise, as the text of a setting.
   [[nodiscard]] std::string threshold(double sigmas) const;

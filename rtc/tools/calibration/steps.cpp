@@ -4,6 +4,7 @@
 
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/json_node.hpp"
+#include "rtc/tools/calibration/flux_limit.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
 #include "rtc/tools/calibration/solution.hpp"
 
@@ -51,7 +52,7 @@ class StepOutput {
       for (const Setting& setting : settings)
         loop.listener().result("set", setting.upload.empty() ? setting.key + "=" + setting.text : setting.key);
     }
-    if (folder_) folder_->commit();
+    if (folder_) folder_->commit(loop.listener());
     for (const std::string& name : written_) loop.listener().result("wrote", name);
   }
 
@@ -97,7 +98,7 @@ void run_frame_step(const StepOptions& options, ProgressListener& listener) {
   StepOutput output(options, true);
   RemoteLoop loop(options.connection, listener);
   const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options, true);
-  const std::vector<Exposure> exposures = expose(loop, options.frames, "frame", sensors);
+  const std::vector<Exposure> exposures = expose(loop, options.frames, "frame", sensors, options.frames);
   for (const std::size_t s : sensors) {
     const Sensor& sensor = loop.system().sensors[s];
     const Exposure& exposure = exposures[s];
@@ -121,8 +122,11 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
        measure_darks(loop, chosen_sensors(loop.system(), options, true), options.frames, options.allows_light)) {
     output.add_array(loop.system(), dark.sensor, dark.shape, "dark", dark.image);
     settings.push_back(loop.upload(sensor_key(dark.sensor, "dark"), dark.shape, dark.image));
+    const std::string key = sensor_key(dark.sensor, "threshold");
+    double threshold = loop.number(key).value_or(0);
     if (options.threshold_sigmas)
-      settings.push_back({sensor_key(dark.sensor, "threshold"), dark.threshold(*options.threshold_sigmas)});
+      threshold = std::stod(settings.emplace_back(Setting{key, dark.threshold(*options.threshold_sigmas)}).text);
+    if (const auto limit = choose_flux_limit(loop, dark, threshold)) settings.push_back(*limit);
   }
   output.commit(loop, settings);
 }

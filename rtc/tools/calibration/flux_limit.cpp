@@ -1,0 +1,139 @@
+#include "rtc/tools/calibration/flux_limit.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/ranges.hpp"
+#include "rtc/tools/calibration/vectors.hpp"
+
+namespace tau0::calibration {
+namespace {
+
+constexpr double mean_margin = 1.6;  // For a bias that drifts.
+
+// A controller keeps no note of who set a value. So a measured limit has three digits and then 001, which tells it
+// from the user's in any controller or configuration that it is carried to.
+std::string as_measured(double limit) {
+  if (limit <= 0) return "0";
+  const double unit = std::pow(10, std::floor(std::log10(limit)) - 2);
+  std::string text = fmt::format("{:.2e}", std::ceil(limit / unit) * unit);
+  return fmt::format("{:g}", std::stod(text.insert(text.find('e'), "001")));
+}
+
+bool is_measured(double limit) {
+  return fmt::format("{:.5e}", limit).substr(4, 3) == "001";
+}
+
+/// For each frame of the dark, the flux of each window.
+std::vector<std::vector<double>> fluxes_of_noise(const FluxMeter& meter, const Dark& dark, bool skips_hot_pixels) {
+  // These frames are part of their own dark, which takes noise from them and adds it to later ones.
+  const auto frames = static_cast<float>(dark.frames);
+  const float excess = std::sqrt((frames + 1) / (frames - 1));
+  std::vector<std::vector<double>> fluxes;
+  std::vector<float> noise(dark.image.size());
+  for (std::size_t first = 0; first < dark.sample.size(); first += noise.size()) {
+    for (std::size_t p = 0; p < noise.size(); ++p) noise[p] = excess * (dark.sample[first + p] - dark.image[p]);
+    if (skips_hot_pixels) {
+      for (const std::size_t pixel : dark.noisy_hot_pixels) noise[pixel] = 0;
+    }
+    fluxes.push_back(meter.fluxes(noise));
+  }
+  return fluxes;
+}
+
+/// A flux that the noise in no window reaches. Above a high threshold the flux is mostly 0, and its standard deviation
+/// says little of the rare pixel that passes: `pixel_noise` stands for that one.
+double limit_above(const std::vector<std::vector<double>>& fluxes, double pixel_noise) {
+  double limit = 0;
+  double overall_mean = 0;
+  for (std::size_t window = 0; window < fluxes[0].size(); ++window) {
+    std::vector<double> series = mapped(fluxes, [&](const auto& frame) { return frame[window]; });
+    series.erase(std::ranges::max_element(series));  // It may be a cosmic ray.
+    const auto count = static_cast<double>(series.size());
+    const double mean = std::accumulate(series.begin(), series.end(), 0.0) / count;
+    double variance = 0;
+    for (const double flux : series) variance += (flux - mean) * (flux - mean) / (count - 1);
+    limit = std::max({limit, mean + 6 * std::sqrt(variance) + 4 * pixel_noise, mean_margin * mean});
+    overall_mean += mean / static_cast<double>(fluxes[0].size());
+  }
+  // Noise with a long tail, as an EMCCD's, shows in the frames' brightest windows.
+  const double peak = lower_quantile(mapped(fluxes, [](const auto& frame) { return std::ranges::max(frame); }), 0.9);
+  return std::max(limit, overall_mean + 2 * (peak - overall_mean));
+}
+
+}  // namespace
+
+FluxMeter::FluxMeter(const RemoteLoop& loop, std::size_t sensor, double threshold)
+    : pixels_(pixels_in_use(loop.system().sensors[sensor])),
+      flat_(loop.array(sensor_key(sensor, "flat"))),
+      weights_{1},
+      threshold_(threshold) {
+  const Sensor& described = loop.system().sensors[sensor];
+  if (is_normalised(described.type)) {
+    weights_ = {1 / static_cast<float>(described.subapertures.size())};
+    return;
+  }
+  windows_ = described.subapertures.size();
+  switch (described.centroider) {
+    case Centroider::centre_of_gravity:
+    case Centroider::correlation: break;
+    case Centroider::weighted: weights_ = loop.array(sensor_key(sensor, "spot")); break;
+    case Centroider::brightest:
+      brightest_ = static_cast<std::size_t>(loop.number(sensor_key(sensor, "brightest")).value_or(0));
+      break;
+  }
+}
+
+std::vector<double> FluxMeter::fluxes(std::span<const float> light) const {
+  std::vector<double> fluxes;
+  std::vector<double> window(pixels_.size() / windows_);
+  for (std::size_t i = 0; i < pixels_.size();) {
+    for (double& value : window) {
+      value = std::max(light[pixels_[i]] * flat_[pixels_[i]] - threshold_, 0.0) * weights_[i % weights_.size()];
+      ++i;
+    }
+    fluxes.push_back(flux_of(window));
+  }
+  return fluxes;
+}
+
+double FluxMeter::largest_weight() const {
+  return std::ranges::max(weights_);
+}
+
+double FluxMeter::flux_of(std::vector<double> window) const {
+  double floor = 0;
+  if (brightest_ > 0 && brightest_ < window.size()) {
+    std::ranges::nth_element(window, window.begin() + static_cast<std::ptrdiff_t>(brightest_), std::greater());
+    floor = window[brightest_];
+    window.resize(brightest_);
+  }
+  return std::accumulate(window.begin(), window.end(), -floor * static_cast<double>(window.size()));
+}
+
+std::optional<Setting> choose_flux_limit(const RemoteLoop& loop, const Dark& dark, double threshold) {
+  const FluxMeter meter(loop, dark.sensor, threshold);
+  // One limit serves all windows, and that of a hot pixel's window would shut out a faint star.
+  const bool has_windows = !is_normalised(loop.system().sensors[dark.sensor].type);
+  const auto fluxes = fluxes_of_noise(meter, dark, has_windows);
+  const Setting wanted{sensor_key(dark.sensor, "min_flux"),
+                       as_measured(limit_above(fluxes, dark.noise * meter.largest_weight()))};
+  const double given = loop.number(wanted.key).value_or(0);
+  if (given == 0 || is_measured(given)) {
+    loop.listener().result(
+        "", fmt::format("with a threshold of {:g}, noise stays below {}={}", threshold, wanted.key, wanted.text));
+    return wanted;
+  }
+  loop.listener().result("",
+                         fmt::format("{} stays {:g}; the dark's noise would set {}", wanted.key, given, wanted.text));
+  const auto lit = std::ranges::count_if(fluxes, [&](const auto& frame) { return std::ranges::max(frame) > given; });
+  if (lit > 1) {
+    loop.listener().warn(fmt::format("noise counts as light in {} of {} dark frames, since {} is {:g}; set it to {}",
+                                     lit, fluxes.size(), wanted.key, given, wanted.text));
+  }
+  return std::nullopt;
+}
+
+}  // namespace tau0::calibration
