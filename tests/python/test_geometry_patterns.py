@@ -29,6 +29,7 @@ PATTERNS = {
     "both": lambda random, shape: random.normal(0, 15, (shape[0], 1)) + random.normal(0, 15, shape[1]),
     "columns in halves": lambda random, shape: zones(shape, random.normal(0, 20, (2, shape[1]))),
     "a weave": lambda _, shape: 20.0 * (np.indices(shape) % 8 == 3).sum(0),
+    "a strong weave": lambda _, shape: 80.0 * (np.indices(shape) % 8 == 3).sum(0),
 }
 
 
@@ -91,7 +92,7 @@ def test_overscan_changes_no_pupil(bench, kind, sides, count, level):
     assert found.sensor["dark"] == pytest.approx(200, abs=1)
 
 
-@pytest.mark.parametrize("pattern", [name for name in PATTERNS if name != "a weave"])
+@pytest.mark.parametrize("pattern", [name for name in PATTERNS if "weave" not in name])
 def test_spots_on_a_pattern_are_found(bench, pattern):
     grid = SpotGrid(across=9, pitch=11, fwhm=3, margin=25)
     levels = PATTERNS[pattern](np.random.default_rng(4), (grid.side, grid.side))

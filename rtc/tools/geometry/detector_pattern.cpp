@@ -146,12 +146,8 @@ Peak measure_peak(const Image& image, Position centre, double side) {
   if (middle.count == 0 || corners.count == 0) return {};
   const Patch row = left + right;
   const Patch column = above + below;
-  double brightest = -HUGE_VAL;
-  for (const Patch& patch : {above, left, right, below}) {
-    if (patch.count > 0) brightest = std::max(brightest, patch.mean());
-  }
   return {static_cast<float>(middle.mean() - (row + column + corners).mean()),
-          static_cast<float>(middle.mean() - brightest),
+          static_cast<float>(middle.mean() - std::max(row.mean(), column.mean())),
           static_cast<float>(middle.mean() - row.mean() - column.mean() + corners.mean()),
           static_cast<float>(std::sqrt(1 / middle.count + 1 / row.count + 1 / column.count + 1 / corners.count))};
 }

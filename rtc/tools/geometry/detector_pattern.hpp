@@ -16,7 +16,7 @@ Image without_line_levels(const Image& image);
 /// How far the middle of a square stands above the rest of it, and how much of that no line or edge explains.
 struct Peak {
   float height = 0;
-  float above_sides = 0;  ///< Above the brightest of the four sides, which is 0 on a line or an edge.
+  float above_sides = 0;  ///< Above its sides along the worse axis, which is 0 on a line or an edge.
   float above_lines = 0;  ///< Above the levels of its rows plus those of its columns, which is 0 where lines cross.
   float noise = 0;        ///< Of those two, for pixels with a noise of 1.
 };

@@ -22,7 +22,6 @@ struct Cell {
   float floor = 0;  ///< The level at its edges.
   float noise = 0;  ///< Of the flux, for pixels with a noise of 1.
   bool is_saturated = false;
-  Peak peak;
 };
 
 /// The frame for the spectrum: no hot pixel outweighs a spot, and the mean is 0.
@@ -43,7 +42,7 @@ Image clipped_for_spectrum(const Exposure& exposure, const std::vector<Spike>& s
 class LatticeSearch {
  public:
   LatticeSearch(const Exposure& exposure, const std::vector<Spike>& spikes, const Lattice& guess)
-      : exposure_(&exposure), image_(exposure.image), lattice_(guess) {
+      : exposure_(&exposure), image_(exposure.image), with_lines_(exposure.image), lattice_(guess) {
     remove_hot_pixels(spikes);
   }
 
@@ -97,6 +96,7 @@ class LatticeSearch {
       float& value = image_.at(spike.x, spike.y);
       if (are_spots && is_at_node(spike) && value - spike.surroundings <= 4 * usual) continue;
       value = spike.surroundings;
+      if (!spike.is_in_line) with_lines_.at(spike.x, spike.y) = value;
       ++hot_pixels_;
     }
   }
@@ -147,8 +147,8 @@ class LatticeSearch {
     cell.noise = static_cast<float>(std::sqrt(counts[0] * (1 + counts[0] / counts[1])));
 
     // A bright column, or the edge of an amplifier or an overscan, has flux too.
-    cell.peak = measure_peak(image_, cell.spot.centre, lattice_.pitch());
-    if (cell.peak.above_sides + 3 * cell.peak.noise * exposure_->noise < 0.2F * cell.peak.height) cell.spot.flux = 0;
+    const Peak peak = measure_peak(image_, cell.spot.centre, lattice_.pitch());
+    if (peak.above_sides + 3 * peak.noise * exposure_->noise < 0.2F * peak.height) cell.spot.flux = 0;
     return cell;
   }
 
@@ -203,9 +203,8 @@ class LatticeSearch {
   /// Whether the bright cells, taken together, hold more than a pattern of rows and columns.
   [[nodiscard]] bool are_peaks() const {
     std::vector<Peak> peaks;
-    for (const Cell& cell : cells_) {
-      if (cell.spot.flux >= 0.5 * typical_flux_ && cell.peak.noise > 0) peaks.push_back(cell.peak);
-    }
+    for (const Spot& spot : spots_from(0.5)) peaks.push_back(measure_peak(with_lines_, spot.centre, lattice_.pitch()));
+    std::erase_if(peaks, [](const Peak& peak) { return peak.noise == 0; });
     const auto typical = [&](float Peak::*member) { return median(mapped(peaks, member)); };
     const double chance = 4 * typical(&Peak::noise) * exposure_->noise / std::sqrt(peaks.size());
     return typical(&Peak::above_lines) > std::max(chance, 0.1 * typical(&Peak::height));
@@ -234,6 +233,7 @@ class LatticeSearch {
 
   const Exposure* exposure_;
   Image image_;
+  Image with_lines_;  ///< It keeps hot rows and columns: without them, their crossings look like spots.
   Lattice lattice_;
   std::size_t hot_pixels_ = 0;
   std::vector<Cell> cells_;
