@@ -22,7 +22,7 @@ FrameAssembler::FrameAssembler(FrameRing ring, double rate_hz, std::unique_ptr<P
     : decoder_(std::move(decoder)),
       frame_bytes_(ring.frame_bytes()),
       writer_(ring, rate_hz),
-      reassembler_(frame_bytes_) {
+      reassembler_(frame_bytes_, decoder_->is_big_endian()) {
   unconfirmed_.datagram.reserve(most_datagram_bytes);
 }
 
@@ -41,6 +41,7 @@ std::optional<std::uint32_t> FrameAssembler::frame_of(std::span<const std::byte>
 // A stray that was believed would make the real frames up to its number look stale. So a packet that jumps ahead is
 // kept aside, and counts as a stray unless the next one bears it out.
 Fault FrameAssembler::take(std::span<const std::byte> datagram, const PacketInfo& info) noexcept {
+  decoder_->arrive(datagram, info.time_ns);
   DecodedPacket piece;
   const bool jumps = decode(datagram, piece) == Fault::none && writer_.current().epoch != 0 &&
                      frames_between(writer_.current().number, piece.frame) > trusted_jump;
@@ -78,6 +79,7 @@ ExpectedPlacement FrameAssembler::expected_placement() const noexcept {
 
 bool FrameAssembler::take_in_place(std::span<const std::byte> datagram, std::size_t header_bytes,
                                    std::span<const std::byte> place, const PacketInfo& info) noexcept {
+  decoder_->arrive(datagram, info.time_ns);
   DecodedPacket piece;
   if (decode(datagram, piece) != Fault::none || piece.kind != DecodedPacket::Kind::payload ||
       !writer_.is_on(piece.frame))

@@ -12,7 +12,8 @@ namespace tau0::net {
 
 class Reassembler {
  public:
-  explicit Reassembler(std::size_t message_bytes);
+  /// With `swaps_bytes`, the two bytes of each 16-bit word change places as it becomes whole from the start.
+  explicit Reassembler(std::size_t message_bytes, bool swaps_bytes = false);
 
   /// Whether the piece lies within a message, whatever its decoder may have overlooked.
   [[nodiscard]] bool fits(const DecodedPacket& piece) const noexcept;
@@ -31,8 +32,11 @@ class Reassembler {
 
  private:
   [[nodiscard]] bool has(std::size_t index) const noexcept { return (seen_[index / 64] >> index % 64 & 1U) != 0; }
+  [[nodiscard]] bool repeats(const DecodedPacket& piece) const noexcept;
 
   std::size_t message_bytes_;
+  bool swaps_bytes_;
+  std::size_t swapped_bytes_ = 0;
   std::vector<std::uint64_t> seen_;
   std::span<std::byte> message_;
   std::size_t stride_ = 0;

@@ -13,7 +13,9 @@ LockStep::LockStep(const System& system, Engine& engine, std::vector<float> comm
   for (const Sensor& sensor : system.sensors)
     pointers.push_back(sources_.emplace_back(std::make_unique<LocalSource>(sensor, system.rate_hz)).get());
   FrameObserver& observer = *this;
-  engine_.start(wiring_.emplace(system, pointers, std::vector<Sink*>{}, observer), {});
+  System untimed = system;
+  untimed.max_skew = 0;  // When the pixels are written says nothing of their exposure.
+  engine_.start(wiring_.emplace(untimed, pointers, std::vector<Sink*>{}, observer), {});
 }
 
 LockStep::~LockStep() {

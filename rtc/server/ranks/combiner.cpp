@@ -5,7 +5,7 @@ namespace tau0::cluster {
 Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& setup)
     : wiring_(wiring),
       setup_(setup),
-      matcher_(setup.queues, settings.frame_timeout_ns),
+      matcher_(setup.queues, settings.frame_timeout_ns, {wiring.ports()[0].period_ns, wiring.ports()[0].max_skew_ns}),
       law_(setup.tables, *cpu::supported_routines().front()),
       publisher_(wiring.commands()),
       ones_(setup.tables.plan().padded_actuators, 1),
