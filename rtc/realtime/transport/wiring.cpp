@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "rtc/model/limits.hpp"
+#include "rtc/realtime/loop/skew.hpp"
 
 namespace tau0 {
 
@@ -20,12 +21,10 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
       last_command_{std::vector<float>(system.actuator_count())},
       catch_up_command_(system.actuator_count()) {
   commands_ = commands_.at(memory_.bytes().data());
-  const auto periods_ns = [&](double periods) {
-    return static_cast<std::int64_t>(std::min(periods / system.rate_hz, 1e9) * ns_per_s);
-  };
+  const SkewLimit skew = SkewLimit::of(system.rate_hz, system.max_skew);
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     ports_.push_back({sources_.at(s)->ring(), system.sensors[s].frame_offset, sources_[s]->is_stamped_in_ring(),
-                      periods_ns(1), periods_ns(system.max_skew)});
+                      skew.period_ns, skew.max_skew_ns});
   }
   for (std::size_t m = 0; m < sinks.size(); ++m) {
     std::optional<Bell> bell = sinks[m]->kernel_bell();

@@ -33,6 +33,9 @@ class CameraSources final : public cluster::RankSources {
   std::int64_t poll() override {
     for (std::size_t s = 0; s < sources_.size(); ++s) {
       for (const std::string& line : sources_[s]->take_notices()) tell(endpoint(s).address + ": " + line);
+      const std::string alarm = sources_[s]->alarm();
+      if (!alarm.empty() && !has_alarm_[s]) tell("alarm: " + endpoint(s).address + ": " + alarm);
+      has_alarm_[s] = !alarm.empty();
     }
     return 2 * ns_per_ms;
   }
@@ -41,6 +44,7 @@ class CameraSources final : public cluster::RankSources {
  private:
   [[nodiscard]] const Endpoint& endpoint(std::size_t s) const { return config_.sources[resources_.share().sensors[s]]; }
 
+  std::array<bool, max_sensors> has_alarm_{};
   const Config& config_;
   const RankResources& resources_;
   std::vector<std::unique_ptr<Source>> sources_;

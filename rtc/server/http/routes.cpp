@@ -137,7 +137,7 @@ Upload receive_form(const Service& service, const ContentReader& reader) {
 }
 
 std::string set_parameters(Service& service, Load& load, const Request& request, const ContentReader& reader) {
-  [[maybe_unused]] const bool is_forced =
+  const bool is_forced =
       request.has_param("force") && whole_number("force", request.get_param_value("force"), 0, 1) == 1;
   count_among(load.uploads, most_uploads, "changes of parameters");
   std::unique_lock lock(load.large_upload, std::defer_lock);
@@ -150,7 +150,7 @@ std::string set_parameters(Service& service, Load& load, const Request& request,
   const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
   const std::scoped_lock turn(load.change);  // A client may give up while another one's matrix is packed.
   require_waiting_client();
-  return receipt_document(service.supervisor.parameter_server().set(upload.settings()));
+  return receipt_document(service.supervisor.parameter_server().set(upload.settings(), is_forced));
 }
 
 void add_get_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load) {

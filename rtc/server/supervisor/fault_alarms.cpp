@@ -17,14 +17,15 @@ std::string why_held(const System& system, const StandingFault& fault) {
     case Outcome::held_non_finite:
       return sensor.empty() ? "the control law's results are not finite. Check the matrix and the filter"
                             : sensor + " gives values that are not finite";
-    case Outcome::held_incomplete:
-      return fmt::format("the frames of {} are incomplete. Check its network, and its width and height", sensor);
-    default:
-      return fmt::format(
-          "{} has no frames of the others' numbers and times. If it is sending, it counts differently "
-          "or has restarted: restart all cameras together, or set its frame_offset",
-          sensor.empty() ? "a sensor" : sensor);
+    default: break;
   }
+  const char* cure =
+      "If it is sending, the cameras count differently or one has restarted: restart them together, or set "
+      "frame_offset";
+  if (fault.outcome == Outcome::held_incomplete)
+    return fmt::format("the frames of {} are incomplete. Check its network, and its width and height{}", sensor,
+                       system.sensors.size() > 1 ? std::string(". ") + cure : "");
+  return fmt::format("{} lacks the others' frames, or is behind them. {}", sensor.empty() ? "a sensor" : sensor, cure);
 }
 
 std::string describe(const System& system, Fault kind, const StandingFault& fault) {

@@ -153,7 +153,7 @@ std::uint32_t RemoteLoop::set(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (setting.key.ends_with(".reference")) declared.push_back({setting.key + "_interleaved", "false"});
   }
-  const json receipt = json::parse(client_.set(declared));
+  const json receipt = json::parse(client_.set(declared, true));
   if (!settings.front().key.starts_with("disturbance.")) read_parameters();
   return receipt.at("first_frame").is_null() ? 0 : receipt.at("first_frame").get<std::uint32_t>();
 }

@@ -116,7 +116,7 @@ TrialResult run_trial(const control::Client& client, const analysis::Loop& loop,
     const bool is_ours = nlohmann::json::parse(client.status()).at("version") <= trial_result.version ||
                          has_same_law(loop.system, *analysis::open_controller(client, false)->main_parameters(), tuned);
     trial_result.kind = is_ours ? TrialResult::Kind::reverted : TrialResult::Kind::overruled;
-    if (is_ours) static_cast<void>(client.set(back));
+    if (is_ours) static_cast<void>(client.set(back, true));
   } catch (const Error& error) {
     throw Error(
         fmt::format("{}, and the earlier parameters could not be put back: {}", trial_result.reason, error.what()),
