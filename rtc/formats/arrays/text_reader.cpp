@@ -216,7 +216,7 @@ class TextReader final : public ArrayFile {
       const std::string_view cell = cells[column];
       const auto value = parse_cell(cell);
       if (!value) {
-        const std::string found = cell.empty() ? "an empty cell" : "\"" + excerpt(cell) + "\"";
+        const std::string found = cell.empty() ? "an empty cell" : fmt::format("\"{}\"", excerpt(cell));
         refuse(lines.number(), fmt::format("found {} in column {}, but needs a number", found, column + 1),
                std::ranges::count(cell, ',') + std::ranges::count(cell, '.') > 1 ? use_points : "");
       }
