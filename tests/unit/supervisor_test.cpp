@@ -206,6 +206,64 @@ TEST_CASE("the walk starts from what the mirror took, and skips nothing that it 
   CHECK(loop.mirror->last() == safe_shape);
 }
 
+TEST_CASE("after 50 refusals the mirror goes on within a step of what it took, and the loop has not wound up") {
+  on_both_engines([](Loop& loop, bool is_on_gpu) {
+    loop.config.parameters.max_step = {0};
+    loop.start(is_on_gpu);
+    loop.feed(0);
+    loop.mirror->refusals = 50;
+    loop.feed(-0.125F, 50);
+    REQUIRE(eventually([&] { return loop.journal.alarms().contains("refused"); }));
+    loop.feed(0, 30);
+    const std::vector<float> taken = loop.mirror->commands;
+    CHECK((taken.at(1) > 0.09F && taken[1] <= 0.1F));
+    CHECK(taken.back() < 0.5F);
+    CHECK(eventually([&] { return loop.journal.alarms().empty(); }));
+    CHECK(loop.end().interventions.empty());
+  });
+}
+
+TEST_CASE("refusals that last open the loop") {
+  Loop loop;
+  loop.config.parameters.safety.unsent_frames = 5;
+  loop.start(false);
+  loop.mirror->refusals = 5;
+  loop.feed(0, 5);
+  REQUIRE(eventually([&] { return loop.mode() == LoopMode::open; }));
+  check_mentions(loop.end().interventions.at(0), {"refused the commands of 5 frames"});
+}
+
+TEST_CASE("opening walks the mirror to its base even if no frames come, and the loop is open afterwards") {
+  on_both_engines([](Loop& loop, bool is_on_gpu) {
+    loop.start(is_on_gpu);
+    loop.drive_to_limit();
+    loop.parameter_server().set_mode(LoopMode::open);
+    REQUIRE(eventually([&] {
+      loop.pass_time(50);
+      return loop.mirror->last() == 0 && loop.mode() == LoopMode::open;
+    }));
+    CHECK(loop.parameter_server().loop_state().mode_reason == "an operator asked for it");
+    const std::uint64_t version = loop.parameter_server().loop_state().version;
+    for (int tick = 0; tick < 10; ++tick) loop.pass_time(50);
+    CHECK(loop.parameter_server().loop_state().version == version);
+    loop.feed(0);
+    CHECK(loop.end().measured.frames.held() == 0);
+  });
+}
+
+TEST_CASE("a loop that starts from where the mirror is walks from there") {
+  Loop loop;
+  loop.config.parameters.max_step = {0};
+  loop.config.parameters.mode = LoopMode::open;
+  loop.config.parameters.resumption = Resumption{{-0.75F}};
+  loop.start(false);
+  loop.feed(0, 10);
+  CHECK(loop.mirror->commands.at(0) == doctest::Approx(-0.65));
+  CHECK(loop.mirror->last() == 0);
+  CHECK_FALSE(loop.parameter_server().loop_state().parameters->resumption);
+  loop.end();
+}
+
 TEST_CASE("a mirror that refuses for good is not said to be safe") {
   Loop loop;
   loop.start(false);
