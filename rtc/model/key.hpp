@@ -78,7 +78,7 @@ struct Key {
   bool is_required = false;
   bool is_nullable = false;
   bool has_own_reader = false;  ///< What it may be depends on other keys, so the table alone cannot read it.
-  bool is_internal = false;     ///< No user sets or sees it, but it is recorded and sent to the ranks like a live key.
+  bool is_internal = false;     ///< No user sets or sees it, but it is checked and sent to the ranks like a live key.
 
   // Where it applies; by default, everywhere.
   bool (*sensor_types)(SensorType) = nullptr;

@@ -233,7 +233,8 @@ def test_a_dump_is_exported_with_its_fault(bench):
     same(system.loops[0].commands, where_sent(rows_of(folder), "COMMAND"))
     assert json.loads((folder / "recording.json").read_text())["fault"] in unquote(system.config)
     assert "ramp" in system.config
-    assert "keeps for itself" in bench.tau0("export", folder, "--aot", folder.parent / "changes.fits", status=2)
+    assert "not an AOT file" in bench.tau0("export", folder, "--aot", folder.parent / "changes.fits", status=2)
+    assert "keeps for itself" in bench.tau0("export", folder, "--aot", folder.parent / "frames-000009.fits", status=2)
 
 
 def test_dropped_and_lost_frames_are_gaps(bench, small):

@@ -213,7 +213,7 @@ def test_many_waiting_readers_keep_no_operator_out(bench):
         readers[-1].sendall(b"GET /v1/telemetry?wait_ms=10000 HTTP/1.1\r\nHost: localhost\r\n\r\n")
     with ThreadPoolExecutor(8) as pool:
         receipts = pool.map(
-            lambda n: request(bench, "POST", "/v1/parameters", f'{{"controller.gain": {n}}}'), range(32)
+            lambda n: request(bench, "POST", "/v1/parameters", f'{{"controller.gain": {n / 32}}}'), range(32)
         )
         assert sorted(json.loads(body)["version"] for _, body in receipts) == list(range(2, 34))
     bench.ctl("stop")

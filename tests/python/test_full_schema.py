@@ -31,6 +31,7 @@ FULL = {
     "sensors": [
         WINDOWS
         | {"name": "a", "pixel_type": "u16", "source": "udp://127.0.0.1:5000", "topic": 1, "interface": "lo"}
+        | {"sender": "any"}
         | {"frame_offset": -1, "dark": "frame.npy", "flat": 1, "threshold": 1, "min_flux": 1, "reference": "eight.npy"}
         | {"reference_interleaved": False, "reference_side_by_side": False, "reference_valid_slopes": None}
         | {"grid": {"count": [2, 2], "origin": [0, 0], "pitch": 4, "valid": "square.npy"}},
@@ -44,6 +45,8 @@ FULL = {
                 "exposure_us": 9,
                 "packet_bytes": 900,
                 "features": "A=1",
+                "trigger": "Line1",
+                "big_endian": True,
             }
         },
         DETECTOR
@@ -62,12 +65,15 @@ FULL = {
     "mirrors": [
         {"name": "dm", "actuators": 4, "grid": "square.npy", "limit": 1, "offset": 0, "user_offset": 0}
         | {"max_step": 0.1, "safe_shape": 0, "sink": "udp://127.0.0.1:5001", "topic": 1, "interface": "lo"}
-        | {"numerator": 1, "denominator": [1, -0.5], "remove_piston": True},
+        | {"numerator": 1, "denominator": [1, -0.5], "remove_piston": True}
+        | {"max_difference": 1, "max_stroke": 3, "disabled": [0], "slaved": [1], "keep_shape": False},
         {"name": "tt", "actuators": 4, "limit": 1, "offload": {"from": "dm", "matrix": "spot.npy", "gain": 0.1}}
         | {"sink": "doorbell://window"}
         | {"doorbell": {"offset": "0x40", "value": "count", "buffer": "b", "buffer_offset": 64, "rung_by": "cpu"}},
+        {"name": "one-sided", "actuators": 4, "range": [0, 1]},
     ],
-    "safety": {"ramp_frames": 1, "saturated_share": 0.5, "saturated_frames": 1, "unsent_frames": 1, "silence_us": 1},
+    "safety": {"ramp_frames": 1, "saturated_share": 0.5, "saturated_frames": 1, "unsent_frames": 1, "silence_us": 1}
+    | {"runaway_frames": 1, "frozen_frames": 1, "min_light": 0.1, "walk_share": 0.1, "max_skew": 1},
     "disturbance": {"sequence": "frame.npy", "first_frame": 1, "repeat": 1, "max_rows": 9},
     "telemetry": {"seconds": 1, "max_mb": 1, "pixels_every": 1},
     "budget": {"latency_us": 1, "jitter_us": 1, "percentile": 99, "from": "last_pixel"},

@@ -218,13 +218,14 @@ TEST_CASE("a calibration must have its shape, and be finite") {
             .reference == std::vector(12, 3.0F));
 }
 
-TEST_CASE("every safeguard is off unless it is configured, and its keys are checked") {
+TEST_CASE("the guards are on unless they are turned off, and their keys are checked") {
   const Config bare = Sample().load();
   CHECK(bare.parameters.max_step == std::vector<float>(4));
-  CHECK(bare.parameters.ramp_frames + bare.parameters.safety.saturated_frames + bare.parameters.safety.unsent_frames ==
-        0);
+  CHECK(bare.parameters.ramp_frames == 0);
+  CHECK(bare.parameters.safety.saturated_frames == 100);
+  CHECK(bare.parameters.safety.unsent_frames == std::max(bare.system.rate_hz, 200.0));
   CHECK_FALSE(bare.parameters.safety.has_shapes());
-  CHECK(bare.silence_timeout.count() == 0);
+  CHECK(bare.silence_timeout == std::chrono::seconds(2));
 
   const auto with_section = [](Sample& sample, const std::string& text) -> Sample& {
     return sample.with(R"("controller")", text + R"(, "controller")");
@@ -310,12 +311,13 @@ Config with_all_scalars(Sample& sample) {
   sample.array("d.npy", {3, 6}, {0.01})
       .array("i.npy", {12, 6}, {1})
       .array("o.npy", {2, 4}, {1})
+      .array("square.npy", {2, 2}, {1})
+      .array("row.npy", {1, 2}, {1})
       .array("matrix.npy", {6, 12}, {1});
   sample.sensor_has(R"("centroider": "brightest", "brightest": 3)");
   sample.with("0.4}", R"(0.4, "pseudo_open_loop": {"interaction": "i.npy"}}, "disturbance": {"sequence": "d.npy"})");
-  sample.with(
-      "0.1}",
-      R"(0.1}, {"name": "tt", "actuators": 2, "limit": 1, "offload": {"from": "dm", "matrix": "o.npy", "gain": 0}})");
+  sample.with("0.1}", R"(0.1, "grid": "square.npy"}, {"name": "tt", "actuators": 2, "grid": "row.npy", "limit": 1, )"
+                      R"("offload": {"from": "dm", "matrix": "o.npy", "gain": 0}})");
   Config config = sample.load();
   config.parameters.matrix = load_matrix(config, MatrixStorage::in_memory);
   return config;

@@ -209,6 +209,7 @@ TEST_CASE("the walk starts from what the mirror took, and skips nothing that it 
 TEST_CASE("after 50 refusals the mirror goes on within a step of what it took, and the loop has not wound up") {
   on_both_engines([](Loop& loop, bool is_on_gpu) {
     loop.config.parameters.max_step = {0};
+    loop.config.parameters.offset = {safe_shape};
     loop.start(is_on_gpu);
     loop.feed(0);
     loop.mirror->refusals = 50;
@@ -216,8 +217,8 @@ TEST_CASE("after 50 refusals the mirror goes on within a step of what it took, a
     REQUIRE(eventually([&] { return loop.journal.alarms().contains("refused"); }));
     loop.feed(0, 30);
     const std::vector<float> taken = loop.mirror->commands;
-    CHECK((taken.at(1) > 0.09F && taken[1] <= 0.1F));
-    CHECK(taken.back() < 0.5F);
+    CHECK((taken.at(1) - safe_shape > 0.09F && taken[1] - safe_shape <= 0.1F));
+    CHECK(taken.back() - safe_shape < 0.5F);
     CHECK(eventually([&] { return loop.journal.alarms().empty(); }));
     CHECK(loop.end().interventions.empty());
   });

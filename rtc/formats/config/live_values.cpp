@@ -65,6 +65,7 @@ void read_sequence(const JsonNode& root, const ActuatorAxes& axes, Disturbance& 
 }  // namespace
 
 void read_live_values(const JsonNode& root, const System& system, const Conventions& conventions, Parameters& set) {
+  set.laws.resize(system.mirrors.size());
   read_sequence(root, conventions.actuators, set.disturbance);
   for (const LiveKey& key : live_keys(system)) {
     const std::optional<JsonNode> node = find_live_key(root, key);

@@ -35,6 +35,13 @@ constexpr std::array<std::string_view, 20> oldest_columns{"GAIN",
                                                           "THRESHOLD",
                                                           "MIN_FLUX"};
 
+/// Not the light limits, which can change within a version. A replay takes what they did from the frames.
+std::vector<LiveKey> recorded_keys(const System& system) {
+  std::vector<LiveKey> keys = stored_keys(system);
+  std::erase_if(keys, [](const LiveKey& key) { return key.row->is_internal && key.row->owner == Owner::sensor; });
+  return keys;
+}
+
 std::string column_of(const LiveKey& key) {
   const bool is_numbered = key.row->owner != Owner::system && key.row->storage != Storage::actuator_array;
   return is_numbered ? fmt::format("{}_{}", key.row->column_stem(), key.entry) : key.row->column_stem();
@@ -64,7 +71,7 @@ std::vector<Column> change_columns(const System& system) {
                               {"UTC_NS"},
                               {"REASON", 'A', {reason_width}},
                               {"MODE", 'A', {mode_width}}};
-  for (const LiveKey& key : stored_keys(system)) {
+  for (const LiveKey& key : recorded_keys(system)) {
     const Column number{column_of(key), key.row->type == ValueType::number ? 'D' : 'K'};
     columns.push_back(key.row->storage == Storage::scalar ? number : array_column(number.name));
   }
@@ -85,7 +92,7 @@ ChangeRow make_row(const System& system, const Change& change, ArrayStore& store
   row.put(change.utc_ns);
   row.put(change.reason, reason_width);
   row.put(name_of(set.mode), mode_width);
-  for (const LiveKey& key : stored_keys(system)) {
+  for (const LiveKey& key : recorded_keys(system)) {
     if (key.row->storage != Storage::scalar) {
       put_name(store_array(system, set, key, store));
     } else if (key.row->type == ValueType::number) {
@@ -171,7 +178,7 @@ void ChangeReader::read_key(const LiveKey& key, std::size_t index, Parameters& s
 Parameters ChangeReader::read_parameters(std::size_t index) {
   Parameters set = default_parameters(system_);
   set.mode = static_cast<LoopMode>(read_choice(table_, "MODE", index, loop_mode_names));
-  for (const LiveKey& key : stored_keys(system_)) read_key(key, index, set);
+  for (const LiveKey& key : recorded_keys(system_)) read_key(key, index, set);
   if (auto command = read_array("RESUMED_COMMAND", index); !command.empty()) set.resumption = {std::move(command)};
   if (table_.has("PRODUCT")) set.pseudo_open_loop.product = read_shared("PRODUCT", index);
   return set;

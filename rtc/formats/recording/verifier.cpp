@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <utility>
 
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/model/limits.hpp"
@@ -173,7 +174,9 @@ class Verifier {
   void visit(const RecordedFrame& frame) {
     const EntryHead& head = frame.head;
     const bool is_sent = head.outcome == Outcome::sent;
-    if (!is_sent && head.outcome != Outcome::held_dark && head.outcome != Outcome::held_non_finite) return;
+    // It may have been dark by the light that the loop closed on, and has no command to check.
+    if (head.outcome == Outcome::held_dark && frame.has_pixels) ++result_.held;
+    if (!is_sent && head.outcome != Outcome::held_non_finite) return;
     if (head.version != change_.version) {
       if (is_sent) leave_unchecked(1, head, "its parameters were not recorded");
       return state_.forget();
@@ -204,9 +207,11 @@ class Verifier {
   /// The engine numbers its frames itself, so a disturbance is moved to match.
   const LockStep::Result& replay(const RecordedFrame& frame) {
     const std::uint32_t shift = frame.head.frame - (loop_ ? loop_->next_number() : 0);
-    if (!is_engine_current_ || (shift != shift_ && change_.parameters->disturbance.sequence)) {
+    const bool has_same_floors = take_floors(frame);
+    if (!is_engine_current_ || !has_same_floors || (shift != shift_ && change_.parameters->disturbance.sequence)) {
       Parameters set = *change_.parameters;
       set.disturbance.first_frame -= shift;
+      for (std::size_t s = 0; s < floors_.size(); ++s) set.sensors[s].floors = floors_[s];
       set.resumption = state_.at(frame.head);
       engine_->stage(set);
       if (!loop_) loop_.emplace(system_, *engine_, set.resumption->command);
@@ -214,6 +219,24 @@ class Verifier {
       is_engine_current_ = true;
     }
     return loop_->step([&](std::size_t sensor) { return std::span(frame.pixels[sensor]); }, frame.head.guard());
+  }
+
+  /// Keeps those windows dark that the frame marks so, where no `min_flux` explains it. False if they have changed.
+  bool take_floors(const RecordedFrame& frame) {
+    bool are_same = true;
+    floors_.resize(system_.sensors.size());
+    for (std::size_t s = 0; s < floors_.size(); ++s) {
+      if (system_.sensors[s].type != SensorType::shack_hartmann) continue;
+      floors_[s].resize(system_.sensors[s].subapertures.size());
+      const bool has_floors = change_.parameters->sensors[s].min_flux == 0;
+      const float* slope = &frame.slopes[system_.first_slope(s)];
+      for (float& floor : floors_[s]) {
+        const float wanted = has_floors && *slope == 0 && std::signbit(*slope) ? FLT_MAX : 0;
+        are_same = std::exchange(floor, wanted) == wanted && are_same;
+        ++slope;
+      }
+    }
+    return are_same;
   }
 
   void note_difference(const EntryHead& head, const std::string& text) {
@@ -236,6 +259,7 @@ class Verifier {
   std::size_t next_change_ = 0;
   std::optional<std::uint64_t> next_serial_;
   ReplayState state_{system_};
+  std::vector<std::vector<float>> floors_;
   bool is_engine_current_ = false;  ///< The engine has the current set, and the state.
   bool has_seen_command_ = false;
   bool has_known_ = false;  ///< All that some frame needed was known.

@@ -51,7 +51,7 @@ class CommandPublisher {
     record.guard = guard.action;
     if (Memory::load_acquire(words().walk_version) > guard.walked_version) record.guard.bits |= GuardAction::walks;
     if (is_muted_) record.guard.bits |= GuardAction::mutes;
-    record.version = version_;
+    record.version = version_ - parameters_.amendments;
     record.closed_frames = parameters_.closed_frames;
     record.mode = parameters_.mode;
   }

@@ -67,12 +67,17 @@ std::uint64_t Engine::stage(const Parameters& parameters, std::int64_t timeout_n
   return version_;
 }
 
+void Engine::amend(const Parameters& parameters, std::int64_t timeout_ns) {
+  fill_banks(parameters, false, true);
+  if (words_ != nullptr) publish_version(timeout_ns);
+}
+
 std::uint64_t Engine::stage_scheduled(const Parameters& parameters) {
   fill_banks(parameters, true);
   return version_;
 }
 
-void Engine::fill_banks(const Parameters& parameters, bool is_scheduled) {
+void Engine::fill_banks(const Parameters& parameters, bool is_scheduled, bool is_amendment) {
   if (is_running() && !has_adopted()) throw Error("the engine has not taken up the last parameter set");
   validate(system_, parameters);
   const std::uint32_t matrix = provide_matrix(parameters);
@@ -89,6 +94,7 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled) {
                       .has_bounds = has_bounds(parameters),
                       .is_pseudo_open = parameters.pseudo_open_loop.product != nullptr,
                       .is_scheduled = is_scheduled,
+                      .amendments = loop_parameters_.amendments + (is_amendment ? 1 : 0),
                       .matrix_bank = matrix,
                       .ramp_frames = parameters.ramp_frames,
                       .closed_frames = parameters.resumption ? parameters.resumption->closed_frames : 0};

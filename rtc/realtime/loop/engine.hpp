@@ -31,6 +31,9 @@ class Engine {
   /// a disturbance that the last set had too is not packed again, so the loop's copy stays in its caches.
   std::uint64_t stage(const Parameters& parameters, std::int64_t timeout_ns = INT64_MAX);
 
+  /// Like `stage`, for a set that users need not tell from the last: its frames keep that one's version.
+  void amend(const Parameters& parameters, std::int64_t timeout_ns);
+
   /// Does the slow part of `stage` ahead of it: the matrix and the disturbance. Meanwhile another thread may call any
   /// other method but `start` and `stop`, and stage sets that keep those two and the references as they are.
   void prepare(const Parameters& parameters);
@@ -39,7 +42,7 @@ class Engine {
   /// to the caller to store the version as the staged one.
   std::uint64_t stage_scheduled(const Parameters& parameters);
 
-  /// Of the set that was staged last.
+  /// Of the set that was staged last. It counts amendments too.
   [[nodiscard]] std::uint64_t version() const noexcept { return version_; }
   /// Whether the loop has adopted the last set. Until it has, no other can be staged.
   [[nodiscard]] bool has_adopted() const noexcept;
@@ -86,7 +89,7 @@ class Engine {
   /// Whether the loop has died without saying so in the command ring.
   virtual bool has_failed() { return false; }
 
-  void fill_banks(const Parameters& parameters, bool is_scheduled);
+  void fill_banks(const Parameters& parameters, bool is_scheduled, bool is_amendment = false);
   /// False if the loop still runs after that long, and has not adopted the set.
   bool publish_version(std::int64_t timeout_ns);
 

@@ -48,7 +48,8 @@ struct LoopParameters {
   bool has_history = false;
   bool has_bounds = false;
   bool is_pseudo_open = false;
-  bool is_scheduled = false;  ///< Several loops adopt it at a frame that they agree on: see `ScheduledSwap`.
+  bool is_scheduled = false;     ///< Several loops adopt it at a frame that they agree on: see `ScheduledSwap`.
+  std::uint32_t amendments = 0;  ///< Sets so far that kept the version of the one before.
   std::uint32_t matrix_bank = 0;
   std::uint32_t ramp_frames = 0;
   std::uint32_t closed_frames = 0;

@@ -155,12 +155,11 @@ void ParameterServer::schedule_disturbance(Update& update) const {
   }
 }
 
-bool ParameterServer::commit(Parameters next, const std::string& reason) {
+bool ParameterServer::stage(Parameters& next, bool is_amendment) {
   if (next.mode == LoopMode::open || next.mode == LoopMode::parked) light_.clear();
   set_light_limits(config_.system, light_, next);
-  std::uint64_t version = 0;
   try {
-    version = engine_.stage(next, patience_ns());
+    is_amendment ? engine_.amend(next, patience_ns()) : static_cast<void>(engine_.stage(next, patience_ns()));
   } catch (const InputError&) {
     throw;
   } catch (const Error& error) {
@@ -168,10 +167,14 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
     is_engine_stuck_ = true;
     return false;
   }
-  if (!engine_.has_adopted()) {
-    is_engine_stuck_ = engine_.is_running();
-    return false;
-  }
+  if (engine_.has_adopted()) return true;
+  is_engine_stuck_ = engine_.is_running();
+  return false;
+}
+
+bool ParameterServer::commit(Parameters next, const std::string& reason) {
+  if (!stage(next, false)) return false;
+  const std::uint64_t version = loop_state().version + 1;
   const Change change{version, engine_.first_frame(), utc_ns(), reason,
                       std::make_shared<const Parameters>(std::move(next))};
   LoopState now{without_resumption(change.parameters), version, change.first_frame, loop_state().mode_reason};
@@ -191,7 +194,7 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
 bool ParameterServer::commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption) {
   if (is_retired_ || is_engine_stuck_) return false;
   Parameters next = *loop_state().parameters;
-  if (mode == LoopMode::open && (guard_.commands() > 0 || resumption)) guard_.begin_walk(engine_.version() + 1);
+  if (mode == LoopMode::open && (guard_.commands() > 0 || resumption)) guard_.begin_walk(loop_state().version + 1);
   next.mode = mode;
   next.resumption = std::move(resumption);
   return commit(std::move(next), reason);
@@ -256,7 +259,7 @@ void ParameterServer::judge_light() {
       !is_much_brighter(config_.system, fluxes, light_))
     return;
   light_ = std::move(fluxes);
-  if (standing->safety.min_light > 0) commit(*standing, "the light that the loop closed on was measured");
+  if (Parameters next = *standing; next.safety.min_light > 0) stage(next, true);
 }
 
 void ParameterServer::retire() {

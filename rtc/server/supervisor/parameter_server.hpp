@@ -72,6 +72,8 @@ class ParameterServer {
   void schedule_disturbance(Update& update) const;
   void adopt_limits(const Parameters& parameters);
   [[nodiscard]] bool is_light_flowing(std::uint64_t version) const;
+  /// With the light limits. False if the engine has not taken it up.
+  bool stage(Parameters& next, bool is_amendment);
   bool commit(Parameters next, const std::string& reason);
   bool commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption = {});
 
