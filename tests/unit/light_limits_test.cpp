@@ -60,5 +60,17 @@ TEST_CASE("an image whose light lies in a few pixels has no cap") {
   CHECK(limits.least_light > 0);
 }
 
+TEST_CASE("a far fainter light is one to close on only if an operator expects it, and it fills the pupil") {
+  const System system = make_system({grid_sensor(10, 1)}, {1});
+  const auto even = [&](float flux) { return Fluxes(8, std::vector(system.slope_count(), flux)); };
+  Fluxes hot = even(0);
+  for (std::vector<float>& frame : hot) frame[7] = 60000;
+  CHECK_FALSE(is_light_gone(system, even(1), {}, 0.05, false));
+  CHECK_FALSE(is_light_gone(system, even(200), even(2000), 0.05, false));
+  CHECK(is_light_gone(system, even(40), even(2000), 0.05, false));
+  CHECK_FALSE(is_light_gone(system, even(40), even(2000), 0.05, true));
+  CHECK(is_light_gone(system, hot, even(2000), 0.05, true));
+}
+
 }  // namespace
 }  // namespace tau0::testing

@@ -140,7 +140,8 @@ void read_limits(const JsonNode& node, const System& system, std::size_t mirror,
                  Parameters& set) {
   MirrorLaw& law = set.laws.at(mirror);
   law.neighbours = axes.neighbours();
-  if (node.find("limit")) law.range.clear();
+  if (const auto limit = node.find("limit"); limit && !law.range.empty())
+    limit->fail("this mirror has a range, which ±limit could widen", R"(set "range" instead)");
   if (const auto range = node.find("range")) {
     if (node.find("limit")) range->fail(R"(it takes the place of "limit", which is given too)", "remove one of them");
     law.range = read_range(*range, axes);

@@ -34,7 +34,6 @@ Guard::Guard(const System& system, CommandRingHeader& words, std::int64_t stall_
       last_command_(system.actuator_count()) {
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     freezes_.emplace_back(system.sensors[s], system.first_slope(s), system.actuator_count());
-    if (system.sensors[s].type == SensorType::shack_hartmann) windows_ += system.sensors[s].subapertures.size();
   }
 }
 
@@ -80,7 +79,8 @@ Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& deliver
   std::uint32_t saturated = 0;
   std::optional<std::size_t> frozen;
   if (!command.empty()) {
-    measure_light(record, slopes, delivery.fluxes);
+    count_dark_windows(record, slopes);
+    measure_light(record, delivery.fluxes);
     saturated = check_command(record, command, residual);
     frozen = frozen_sensor(slopes, command);
     follow_walk(record, command);
@@ -107,16 +107,24 @@ void Guard::follow_numbers(const FrameRecord& record) noexcept {
   needs_watchdog_ = true;
 }
 
-void Guard::measure_light(const FrameRecord& record, std::span<const float> slopes,
-                          std::span<const float> fluxes) noexcept {
+void Guard::count_dark_windows(const FrameRecord& record, std::span<const float> slopes) noexcept {
+  std::optional<std::size_t> mostly_dark;
   for (std::size_t s = 0; record.verdict.dark_windows > 0 && s < system_.sensors.size(); ++s) {
     if (system_.sensors[s].type != SensorType::shack_hartmann) continue;
     const std::size_t first = system_.first_slope(s);
-    for (std::size_t i = first; i < first + system_.sensors[s].subapertures.size(); ++i) {
-      if (slopes[i] == 0 && std::signbit(slopes[i]))
-        dark_counts_[i].store(dark_counts_[i].load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    const std::size_t windows = system_.sensors[s].subapertures.size();
+    std::size_t dark = 0;
+    for (std::size_t i = first; i < first + windows; ++i) {
+      if (slopes[i] != 0 || !std::signbit(slopes[i])) continue;
+      dark_counts_[i].store(dark_counts_[i].load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+      ++dark;
     }
+    if (dark > windows / 2) mostly_dark = s;
   }
+  track(Fault::mostly_dark, is_closed_ && mostly_dark, record, mostly_dark.value_or(0), lasting_frames);
+}
+
+void Guard::measure_light(const FrameRecord& record, std::span<const float> fluxes) noexcept {
   if (is_closed_ && record.closed_frames >= light_frames) return;
   fluxes_.add(fluxes);
   if (std::exchange(measured_version_, record.version) != record.version) measured_frames_ = 0;
@@ -178,7 +186,6 @@ void Guard::check_faults(const FrameRecord& record, const Delivery& delivery,
   if (is_sent) {
     track(Fault::frozen, frozen.has_value(), record, frozen.value_or(0), 1);
     track(Fault::refused, is_refused, record, delivery.refusing_mirror.value_or(0), 1);
-    track(Fault::mostly_dark, is_closed_ && verdict.dark_windows > windows_ / 2, record, 0, lasting_frames);
   }
   if (!is_dropped(verdict.outcome) && verdict.outcome != Outcome::held_parked)
     track(Fault::held, !is_sent, record, verdict.sensor, is_dark ? 1 : lasting_frames);

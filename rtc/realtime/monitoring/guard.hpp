@@ -101,7 +101,8 @@ class Guard {
   };
 
   void follow_numbers(const FrameRecord& record) noexcept;
-  void measure_light(const FrameRecord& record, std::span<const float> slopes, std::span<const float> fluxes) noexcept;
+  void count_dark_windows(const FrameRecord& record, std::span<const float> slopes) noexcept;
+  void measure_light(const FrameRecord& record, std::span<const float> fluxes) noexcept;
   std::uint32_t check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept;
   std::optional<std::size_t> frozen_sensor(std::span<const float> slopes, std::span<const float> command) noexcept;
   void follow_walk(const FrameRecord& record, std::span<const float> command) noexcept;
@@ -114,7 +115,6 @@ class Guard {
   const System& system_;
   CommandRingHeader& words_;
   std::int64_t stall_ns_;
-  std::size_t windows_ = 0;
   LatestValue<Settings> latest_settings_;
   const Settings* settings_ = nullptr;
   SaturationMonitor saturation_;

@@ -16,8 +16,9 @@ class RunawayDetector {
     const double power = residual * residual;
     if (frames_ < baseline_frames) power_ = baseline_ += (power - baseline_) / ++frames_;
     power_ += (power - power_) * smoothing;
-    // An oscillating mirror leaves its limits twice in each cycle.
-    share_ = std::max(saturated_share, share_ * (1 - smoothing));
+    share_ += (saturated_share - share_) * smoothing;
+    // A loop that was closed on a lamp, or in better seeing, has more to leave.
+    if (saturated_share == 0) baseline_ += std::max(power_ - baseline_, 0.0) / baseline_rise_frames;
     const bool is_running_away = (share_ > 0.05 && growth() > 1.5) || (share_ > 0.2 && growth() > 1);
     return score_ = is_running_away ? score_ + 1 : score_ - std::min(score_, 1U);
   }
@@ -28,6 +29,7 @@ class RunawayDetector {
  private:
   /// The first frames after closing do not show the mirrors' answer yet.
   static constexpr std::uint32_t baseline_frames = 2;
+  static constexpr double baseline_rise_frames = 1000;
   static constexpr double smoothing = 1.0 / 16;
 
   std::uint32_t frames_ = 0;

@@ -12,7 +12,7 @@ std::string why_held(const System& system, const StandingFault& fault) {
     case Outcome::held_dark:
       return fmt::format(
           "the light is gone, and {} is dark. If it is only much fainter, open the loop and close it "
-          "again, or lower its min_flux",
+          "again, or lower its min_flux or safety.min_light",
           sensor);
     case Outcome::held_non_finite:
       return sensor.empty() ? "the control law's results are not finite. Check the matrix and the filter"
@@ -43,7 +43,8 @@ std::string describe(const System& system, Fault kind, const StandingFault& faul
                          system.mirrors[fault.culprit].name, fault.first_frame);
     case Fault::mostly_dark: break;
   }
-  return fmt::format("most windows are dark, since frame {}. Check the pupil's light", fault.first_frame);
+  return fmt::format("most windows of sensor \"{}\" are dark, since frame {}. Check the pupil's light",
+                     system.sensors[fault.culprit].name, fault.first_frame);
 }
 
 }  // namespace

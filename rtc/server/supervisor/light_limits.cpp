@@ -18,6 +18,17 @@ double total_of(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0);
 }
 
+/// In rising order.
+std::vector<double> without_hot_pixels(std::vector<double> means) {
+  std::ranges::sort(means);
+  if (static_cast<double>(means.size()) >= many_subapertures) means.resize(means.size() - hot_pixels);
+  return means;
+}
+
+double steady_total(const std::vector<double>& means) {
+  return total_of(without_hot_pixels(means));
+}
+
 /// One sensor's fluxes.
 struct SensorLight {
   SensorLight(const System& system, std::size_t sensor, const Fluxes& fluxes)
@@ -72,8 +83,7 @@ void limit_windows(const SensorLight& light, double share, SensorCalibration& ca
 
 void limit_flux(const Sensor& sensor, std::vector<double> means, double share, SensorCalibration& calibration) {
   const auto count = static_cast<double>(means.size());
-  std::ranges::sort(means);
-  if (count >= many_subapertures) means.resize(means.size() - hot_pixels);
+  means = without_hot_pixels(std::move(means));
   const double total = total_of(means);
   const double least = calibration.min_flux > 0 ? calibration.min_flux * count : share * total;
   if (calibration.min_flux == 0) calibration.least_light = static_cast<float>(std::min<double>(least, FLT_MAX));
@@ -102,10 +112,13 @@ void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& se
   }
 }
 
-bool is_much_brighter(const System& system, const Fluxes& now, const Fluxes& before) {
+bool is_light_gone(const System& system, const Fluxes& now, const Fluxes& before, double share, bool expects_change) {
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    const auto total = [&](const Fluxes& fluxes) { return total_of(SensorLight(system, s, fluxes).means); };
-    if (has_pixels(system.sensors[s].type) && total(now) > 2 * total(before)) return true;
+    if (!has_pixels(system.sensors[s].type)) continue;
+    const SensorLight light(system, s, now);
+    if (steady_total(light.means) >= share * steady_total(SensorLight(system, s, before).means)) continue;
+    const auto is_mostly_empty = [](const std::vector<double>& frame) { return quantile(frame, 0.5) == 0; };
+    if (!expects_change || std::ranges::any_of(light.frames, is_mostly_empty)) return true;
   }
   return false;
 }

@@ -14,7 +14,8 @@ using Fluxes = std::vector<std::vector<float>>;
 /// Without any fluxes, it takes the limits out of the set.
 void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& set);
 
-/// Whether some sensor has more than twice the light that it had before.
-bool is_much_brighter(const System& system, const Fluxes& now, const Fluxes& before);
+/// Whether this is no light to close on: some sensor has less than that share of what it had before. If the operator
+/// `expects_change`, that may be a fainter star, unless most of its subapertures have nothing at all.
+bool is_light_gone(const System& system, const Fluxes& now, const Fluxes& before, double share, bool expects_change);
 
 }  // namespace tau0

@@ -3,12 +3,14 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <tuple>
 
 namespace tau0 {
 namespace {
 
 constexpr double disturbance_lead_s = 0.1;
 constexpr double highest_stable_gain = 2;
+constexpr const char* narrowing_hint = "open the loop first, or narrow the limit in steps";
 
 [[noreturn]] void refuse_as_ended() {
   throw Conflict("the loop has ended");
@@ -82,6 +84,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
     const std::scoped_lock lock(engine_mutex_);
     require_running();
   }
+  set_light_limits(config_.system, is_judging_light_ ? light_ : Fluxes(), update.parameters);
   engine_.prepare(update.parameters);
 
   const std::scoped_lock lock(engine_mutex_);
@@ -93,6 +96,13 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
   check_limits(update.parameters);
   schedule_disturbance(update);
   if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
+  try {  // The command may have grown before the limits took effect, and they never push it back.
+    if (has_bounds(*loop_state().parameters)) wiring_.wait_for_delivery();
+    check_coupled_limits(*standing, *loop_state().parameters, guard_.shape());
+  } catch (const Conflict&) {
+    commit(*standing, "that was taken back, since the command had outgrown its limits");
+    throw;
+  }
   LoopState now = loop_state();
   const Disturbance& disturbance = now.parameters->disturbance;
   if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
@@ -104,6 +114,9 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
 }
 
 LoopState ParameterServer::set_mode(LoopMode mode) {
+  std::unique_lock updating(update_mutex_, std::defer_lock);
+  if (mode == LoopMode::closed) updating.lock();
+  if (mode == LoopMode::open) expects_other_light_ = true;
   const std::scoped_lock lock(engine_mutex_);
   require_running();
   LoopState before = loop_state();
@@ -114,31 +127,60 @@ LoopState ParameterServer::set_mode(LoopMode mode) {
   if (mode == LoopMode::closed && before.parameters->matrix == missing_matrix_.lock())
     throw Conflict("the loop cannot close without a matrix", "run tau0 calibrate all, or set reconstructor.matrix");
   if (before.parameters->mode == mode || before.parameters->mode == LoopMode::parked) return before;
-  if (mode == LoopMode::closed && light_.empty() && is_light_flowing(before.version)) light_ = guard_.fluxes();
-  if (!commit_mode(mode, "an operator asked for it")) refuse_as_ended();
-  if (mode == LoopMode::closed) journal_.clear("guard");
+  const char* reason = "an operator asked for it";
+  if (mode != LoopMode::closed) {
+    if (!commit_mode(mode, reason)) refuse_as_ended();
+    return loop_state();
+  }
+  Parameters next = *before.parameters;
+  next.mode = mode;
+  const bool is_flowing = is_light_flowing(before.version);
+  if (is_flowing) consider_light(guard_.fluxes(), next);
+  is_judging_light_ = !expects_other_light_;
+  set_light_limits(config_.system, is_judging_light_ ? light_ : Fluxes(), next);
+  if (!commit(std::move(next), reason)) refuse_as_ended();
+  journal_.clear("guard");
   return loop_state();
+}
+
+void ParameterServer::consider_light(Fluxes fluxes, const Parameters& parameters) {
+  if (!is_light_gone(config_.system, fluxes, light_, parameters.safety.min_light, expects_other_light_.exchange(false)))
+    light_ = std::move(fluxes);
 }
 
 // A range wins over every other limit, and the mirror would jump.
 void ParameterServer::check_limits(const Parameters& next) const {
   const System& system = config_.system;
-  const ActuatorLimits before(system, *loop_state().parameters);
+  const std::shared_ptr<const Parameters> standing = loop_state().parameters;
+  const ActuatorLimits before(system, *standing);
   const ActuatorLimits limits(system, next);
+  const StandingFault refusal = guard_.fault(Fault::refused);
   std::vector<float> shape = guard_.shape();
-  for (std::size_t m = 0, a = 0; m < system.mirrors.size() && !shape.empty(); ++m) {
-    const char* hint = "open the loop first, or narrow the limit in steps";
+  for (std::size_t m = 0, a = 0; m < system.mirrors.size(); ++m) {
+    const bool has_range = !next.law(m).range.empty();
+    const std::string key = fmt::format("mirrors[{}].{}", m, has_range ? "range" : "limit");
     for (; a < system.first_actuator(m + 1); ++a) {
+      if (limits.low[a] <= before.low[a] && limits.high[a] >= before.high[a]) continue;
+      if (refusal.stands && refusal.culprit == m)
+        throw Conflict(key + ": it cannot be narrowed while the mirror refuses commands, and may lie outside it");
       const float held = std::exchange(shape[a], std::clamp(shape[a], limits.low[a], limits.high[a]));
-      const bool is_narrower = limits.low[a] > before.low[a] || limits.high[a] < before.high[a];
-      if (!is_narrower || std::abs(held - shape[a]) <= limits.step[a]) continue;
-      throw Conflict(fmt::format("mirrors[{}].{}: found {:g}, but the command is at {:g}, more than max_step beyond it",
-                                 m, next.law(m).range.empty() ? "limit" : "range",
-                                 next.law(m).range.empty() ? next.limit[a] : shape[a], held),
-                     hint);
+      if (std::abs(held - shape[a]) <= limits.step[a]) continue;
+      throw Conflict(fmt::format("{}: found {:g}, but the command is at {:g}, more than max_step beyond it", key,
+                                 has_range ? shape[a] : next.limit[a], held),
+                     narrowing_hint);
     }
-    if (const auto excess = coupled_excess(next.law(m), system.part_of(m, std::span<const float>(shape))))
-      throw Conflict(fmt::format("mirrors[{}]: in the present command, {}", m, *excess), hint);
+  }
+  check_coupled_limits(*standing, next, shape);
+}
+
+void ParameterServer::check_coupled_limits(const Parameters& before, const Parameters& next,
+                                           std::span<const float> shape) const {
+  const auto limits_of = [](const MirrorLaw& law) { return std::tie(law.max_difference, law.max_stroke, law.range); };
+  for (std::size_t m = 0; m < config_.system.mirrors.size(); ++m) {
+    const std::size_t first = config_.system.first_actuator(m);
+    if (limits_of(before.law(m)) == limits_of(next.law(m)) && before.limit[first] == next.limit[first]) continue;
+    if (const auto excess = coupled_excess(next.law(m), config_.system.part_of(m, shape)))
+      throw Conflict(fmt::format("mirrors[{}]: in the present command, {}", m, *excess), narrowing_hint);
   }
 }
 
@@ -155,9 +197,7 @@ void ParameterServer::schedule_disturbance(Update& update) const {
   }
 }
 
-bool ParameterServer::stage(Parameters& next, bool is_amendment) {
-  if (next.mode == LoopMode::open || next.mode == LoopMode::parked) light_.clear();
-  set_light_limits(config_.system, light_, next);
+bool ParameterServer::stage(const Parameters& next, bool is_amendment) {
   try {
     is_amendment ? engine_.amend(next, patience_ns()) : static_cast<void>(engine_.stage(next, patience_ns()));
   } catch (const InputError&) {
@@ -195,6 +235,7 @@ bool ParameterServer::commit_mode(LoopMode mode, const std::string& reason, std:
   if (is_retired_ || is_engine_stuck_) return false;
   Parameters next = *loop_state().parameters;
   if (mode == LoopMode::open && (guard_.commands() > 0 || resumption)) guard_.begin_walk(loop_state().version + 1);
+  commands_at_opening_ = guard_.commands();
   next.mode = mode;
   next.resumption = std::move(resumption);
   return commit(std::move(next), reason);
@@ -251,15 +292,23 @@ bool ParameterServer::is_light_flowing(std::uint64_t version) const {
   return !config_.is_lock_step && guard_.has_fluxes_of(version);
 }
 
-void ParameterServer::judge_light() {
+void ParameterServer::follow_light() {
+  const auto is_image = [](const Sensor& sensor) { return has_pixels(sensor.type); };
+  const std::unique_lock updating(update_mutex_, std::try_to_lock);
+  if (!updating || std::ranges::none_of(config_.system.sensors, is_image)) return;
   const std::scoped_lock lock(engine_mutex_);
   const std::shared_ptr<const Parameters> standing = loop_state().parameters;
-  Fluxes fluxes = guard_.fluxes();
-  if (is_retired_ || is_engine_stuck_ || standing->mode != LoopMode::closed ||
-      !is_much_brighter(config_.system, fluxes, light_))
-    return;
-  light_ = std::move(fluxes);
-  if (Parameters next = *standing; next.safety.min_light > 0) stage(next, true);
+  const bool has_closed = guard_.take_closing_light() && standing->mode == LoopMode::closed;
+  const bool has_opened =
+      is_judging_light_ && standing->mode == LoopMode::open && guard_.commands() > commands_at_opening_ + command_slots;
+  if (is_retired_ || is_engine_stuck_ || !(has_closed || has_opened)) return;
+  if (has_closed) consider_light(guard_.fluxes(), *standing);
+  is_judging_light_ = has_closed;
+  auto next = std::make_shared<Parameters>(*standing);
+  set_light_limits(config_.system, has_closed ? light_ : Fluxes(), *next);
+  if (!stage(*next, true)) return;
+  const std::scoped_lock state_lock(state_mutex_);
+  state_.parameters = std::move(next);
 }
 
 void ParameterServer::retire() {

@@ -51,8 +51,9 @@ class ParameterServer {
   void drop_played_disturbance();
   /// So that it cannot play again, or go on, unasked.
   void drop_disturbance(const std::string& reason);
-  /// Once a closed loop has had its first frames: sets the light limits, unless it has fitting ones.
-  void judge_light();
+  /// Sets the light limits once a closed loop has had its first frames, and takes them out once an open one has frames.
+  /// Opening itself does not, since that would wait for every rank.
+  void follow_light();
 
   /// False once the engine has ended, or is stuck.
   [[nodiscard]] bool is_engine_running();
@@ -72,8 +73,10 @@ class ParameterServer {
   void schedule_disturbance(Update& update) const;
   void adopt_limits(const Parameters& parameters);
   [[nodiscard]] bool is_light_flowing(std::uint64_t version) const;
-  /// With the light limits. False if the engine has not taken it up.
-  bool stage(Parameters& next, bool is_amendment);
+  void consider_light(Fluxes fluxes, const Parameters& parameters);
+  void check_coupled_limits(const Parameters& before, const Parameters& next, std::span<const float> shape) const;
+  /// False if the engine has not taken it up.
+  bool stage(const Parameters& next, bool is_amendment);
   bool commit(Parameters next, const std::string& reason);
   bool commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption = {});
 
@@ -89,7 +92,11 @@ class ParameterServer {
   mutable std::mutex state_mutex_;
   LoopState state_;
   std::weak_ptr<const Matrix> missing_matrix_;  ///< The zeros that stand in until the system is calibrated.
-  Fluxes light_;                                ///< That the loop closed on; none while it is open.
+  // These two are under the `update_mutex_`.
+  Fluxes light_;  ///< That the loop last closed on.
+  bool is_judging_light_ = false;
+  std::atomic<bool> expects_other_light_{false};  ///< An operator has opened the loop since.
+  std::uint64_t commands_at_opening_ = 0;
   bool is_retired_ = false;
   std::atomic<bool> is_engine_stuck_{false};
 };

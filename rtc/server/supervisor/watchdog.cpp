@@ -85,9 +85,10 @@ bool Watchdog::check() {
     if (const auto reason = guard_.take_trip(); reason && parameter_server_.open_if_closed(*reason))
       intervene("guard", "the loop was opened: " + *reason);
     if (guard_.take_renumbering()) parameter_server_.drop_disturbance("the camera's frame numbers have started anew");
-    if (guard_.take_closing_light()) parameter_server_.judge_light();
+    parameter_server_.follow_light();
     parameter_server_.drop_played_disturbance();
     update_fault_alarms(config_.system, guard_, journal_);
+    journal_.clear("watchdog");
     if (config_.is_lock_step) return false;
     log_silences();
     const std::optional<std::string> silence = lasting_silence();
@@ -144,7 +145,8 @@ std::optional<std::string> Watchdog::lasting_silence() {
   }
   if (!reason && has_none_ended) reason = "no frame has ended for " + span;
   const std::shared_ptr<const Parameters> set = parameter_server_.loop_state().parameters;
-  const bool is_at_rest = set->mode == LoopMode::open && !config_.parks_open_loop && !set->safety.has_shapes();
+  const bool is_at_rest = set->mode == LoopMode::open && !config_.parks_open_loop && !set->safety.has_shapes() &&
+                          !set->disturbance.sequence && !guard_.fault(Fault::refused).stands;
   return limit_ns == 0 || is_at_rest ? std::nullopt : reason;
 }
 
