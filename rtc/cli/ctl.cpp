@@ -5,6 +5,7 @@
 #include "rtc/cli/commands.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/formats/control/client.hpp"
+#include "rtc/formats/report/count_summary.hpp"
 #include "rtc/model/keys.hpp"
 
 namespace tau0::cli {
@@ -52,6 +53,38 @@ std::string version_text(const Json& json) {
                      first.is_null() ? "the first frame" : "frame " + first.dump());
 }
 
+CountSummary summary_from(const Json& affected, const Json& highest) {
+  CountSummary summary{affected};
+  for (const Json& pair : highest) summary.highest.push_back({pair.at(0), pair.at(1)});
+  return summary;
+}
+
+/// A controller of release 0.1.0 has none of these keys.
+std::string saturated_and_dark_lines(const Json& json) {
+  std::string lines;
+  for (const Json& mirror : json.value("mirrors", Json::array())) {
+    const CountSummary ever = summary_from(mirror.at("ever_saturated"), mirror.at("most_saturated"));
+    if (ever.affected == 0) continue;
+    lines += fmt::format("saturated   {}: {} now; so far {}\n", mirror.at("name").get<std::string>(),
+                         mirror.at("saturated").dump(), ever.describe("actuator", "command"));
+  }
+  if (const Json dark = json.value("dark_windows", Json()); dark.is_number() && dark != 0)
+    lines += fmt::format("dark        {} now, over all sensors\n", dark.dump());
+  for (const Json& sensor : json.value("sensors", Json::array())) {
+    const CountSummary ever = summary_from(sensor.at("ever_dark"), sensor.at("most_dark"));
+    if (ever.affected == 0) continue;
+    lines += fmt::format("dark        {}: so far {}\n", sensor.at("name").get<std::string>(),
+                         ever.describe("window", "frame"));
+  }
+  return lines;
+}
+
+std::string age_text(const Json& json) {
+  const auto age = json.find("age_s");
+  if (age == json.end()) return {};
+  return age->is_null() ? "; sent before the oldest telemetry" : fmt::format("; sent {:.1f} s ago", age->get<double>());
+}
+
 std::string status_text(const Json& json) {
   const auto text = [&](const char* key) { return json.at(key).get<std::string>(); };
   const Json& frames = json.at("frames");
@@ -66,10 +99,12 @@ std::string status_text(const Json& json) {
   lines += fmt::format("frames      {} sent, {} held, {} dropped\n", frames.at("sent").dump(), frames.at("held").dump(),
                        frames.at("dropped").dump());
   if (json.at("residual").is_number()) {
-    lines += fmt::format("latest      frame {}: {:.0f} µs ({:.1f} after the last pixel), residual {:.3g} rms\n",
+    lines += fmt::format("latest      frame {}: {:.0f} µs ({:.1f} after the last pixel), residual {:.3g} rms{}\n",
                          json.at("frame").dump(), json.at("latency_us").at("first_pixel").get<double>(),
-                         json.at("latency_us").at("last_pixel").get<double>(), json.at("residual").get<double>());
+                         json.at("latency_us").at("last_pixel").get<double>(), json.at("residual").get<double>(),
+                         age_text(json));
   }
+  lines += saturated_and_dark_lines(json);
   if (const Json& recording = json.at("recording"); !recording.is_null())
     lines += fmt::format("recording   {}: {} rows\n", recording.at("folder").get<std::string>(),
                          recording.at("rows").dump());

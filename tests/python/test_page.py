@@ -197,7 +197,7 @@ def test_sensors_of_every_type_and_several_mirrors(tab, bench):
         {"name": "tip", "actuators": 3, "limit": 1, "offset": 0.5, "sink": sink + "0"},
         {"name": "high", "actuators": 9, "limit": 0.3, "sink": sink + "1"},
     ]
-    bench.config["mirrors"][1]["offset"] = save(bench, "offset", np.eye(9)[5] * -0.2999999)
+    bench.config["mirrors"][1]["offset"] = save(bench, "offset", np.eye(9)[5] * -0.3)
     bench.config["reconstructor"]["matrix"] = save(bench, "zeros", np.zeros((12, 18 + 18 + 14 + 55_001), "f4"))
     del bench.config["simulator"]
     watch(bench, tab)
@@ -227,8 +227,37 @@ def test_sensors_of_every_type_and_several_mirrors(tab, bench):
     assert tab.text("#shape-panel .caption") == "3 actuators · rms 0.500 · limit ±1"
     assert len(where(tab, "#shape", MARK)) == 0
     tab.choose("#mirror", 1)
-    tab.wait_for("#shape-panel .caption", "9 actuators · rms 0.100 · limit ±0.3 ■ 1 at the limit")
+    tab.wait_for("#shape-panel .caption", "9 actuators · rms 0.100 · limit ±0.3 ■ 1 saturated")
     assert cell_at(where(tab, "#shape", MARK), 3, 3) == (1, 2)
+
+
+def test_dark_windows_a_range_and_a_standing_alarm(tab, bench):
+    source, sink = bench.config["sensors"][0]["source"], bench.config["mirrors"][0]["sink"]
+    sensor = {"type": "shack-hartmann", "width": 9, "height": 9, "window": 3, "grid": {"count": [3, 3]}}
+    bench.config["sensors"] = [{"name": "wfs", "source": source, **sensor}]
+    offset = save(bench, "offset", np.where(np.arange(9) == 7, 10, 15.0))
+    bench.config["mirrors"] = [{"name": "dm", "actuators": 9, "range": [10, 20], "offset": offset, "sink": sink}]
+    bench.config["reconstructor"]["matrix"] = save(bench, "zeros", np.zeros((9, 18), "f4"))
+    bench.config["safety"] = {"unsent_frames": 0, "silence_us": 0}
+    del bench.config["simulator"]
+    frame = np.full((9, 9), 40, "u2")  # Every slope is 0, but only one window is dark.
+    frame[:3, 6:] = 0
+    watch(bench, tab, "--closed")
+    bench.sim("--frames", 10**6, "--replay", save(bench, "frame", frame))
+    tab.wait_for("#slopes-panel .caption", "■ 1 dark")
+    assert cell_at(where(tab, "#slopes", MARK), 3, 3) == (0, 2)
+    tab.wait_for("#shape-panel .caption", "range 10 to 20 ■ 1 saturated")
+    assert tab.text("#shape-panel .scale") == "1020 command units"
+    assert cell_at(where(tab, "#shape", MARK), 3, 3) == (2, 1)
+    tab.wait_for("#age", " s ago")
+
+    def colours():
+        return {tab.apply(name, "e => getComputedStyle(e).color") for name in ("#loop", "#close", "#link")}
+
+    eventually(lambda: colours() == {"rgb(98, 192, 150)"})
+    bench.ctl("set", "sensors.0.min_flux=1000")
+    tab.wait_for("#alarms", "the light is gone")
+    assert (tab.text("#loop"), colours()) == ("closed", {"rgb(240, 112, 106)"})
 
 
 def test_one_wild_frame_shows_as_a_peak_and_a_held_one_as_a_mark(tab, bench):

@@ -1,4 +1,4 @@
-// The sections of report.html. page_facts.cpp has the words and counts, and page_plots.cpp the plots.
+// The sections of report.html. page_facts.cpp has the words and tables, and page_plots.cpp the plots of latency.
 #pragma once
 
 #include "rtc/formats/report/markup.hpp"
@@ -12,6 +12,9 @@ std::string summary_of(const JsonNode& report);
 
 /// A table for each run that had several ranks, or nothing.
 std::string rank_tables(std::span<const StoredRun> runs, const Row& titles);
+
+/// For each actuator and window, with a plot for each mirror and sensor that had any.
+std::string saturation_and_darkness(const StoredRun& run, std::size_t series);
 
 // These have a column for each run.
 std::string outcome_table(std::span<const StoredRun> runs, const Row& titles);

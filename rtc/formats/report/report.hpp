@@ -120,6 +120,8 @@ struct Report {
   std::optional<NoiseFloor> noise_floor;
   std::vector<RankReport> ranks;  ///< None for a single process.
   std::optional<RecordingReport> recording;
+  std::vector<std::vector<std::uint64_t>> saturated_commands;  ///< For each mirror, and each of its actuators.
+  std::vector<std::vector<std::uint64_t>> dark_frames;         ///< For each sensor, and each window that it may have.
 
   /// "sensor "wfs2" (rank 1 on HOST)".
   [[nodiscard]] std::string describe_sensor(std::size_t sensor) const;

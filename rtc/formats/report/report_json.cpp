@@ -238,9 +238,11 @@ std::string to_json(const Report& report) {
   if (!report.ranks.empty()) json["ranks"] = ranks(report);
   if (report.recording) json["recording"] = recording_facts(*report.recording);
   if (report.strehl) json["strehl"] = strehl_figures(*report.strehl);
-  // The curves take one line at the end, since a line for each number would bury the rest.
+  // These take a line each at the end, since a line for each number would bury the rest.
   const std::string text = json.dump(2, ' ', false, Json::error_handler_t::replace);
-  return text.substr(0, text.rfind('\n')) + ",\n  \"curves\": " + curves(report).dump() + "\n}\n";
+  return text.substr(0, text.rfind('\n')) + ",\n  \"saturated_commands\": " + Json(report.saturated_commands).dump() +
+         ",\n  \"dark_frames\": " + Json(report.dark_frames).dump() + ",\n  \"curves\": " + curves(report).dump() +
+         "\n}\n";
 }
 
 }  // namespace tau0

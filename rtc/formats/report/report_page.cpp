@@ -147,7 +147,7 @@ class Page {
                                  "Each rank's time from its own last pixel to its part of the sum, and from there to "
                                  "rank 0; how many commands waited for it; and the frames that it held up.",
                                  ranks)) +
-        section("Frame outcomes", "", outcome_table(runs_, titles())) + causes() +
+        section("Frame outcomes", "", outcome_table(runs_, titles())) + saturation() + causes() +
         section("Host", "", host_table(runs_, titles())) +
         "<div class='signature'><span>Checked by</span><span>Date</span><span>Signature</span></div>";
     return fmt::format(
@@ -207,6 +207,13 @@ class Page {
           section(is_comparison() ? title + ": " + title_of(r) : title, std::exchange(aside, {}), content(runs_[r], r));
     }
     return text;
+  }
+
+  [[nodiscard]] std::string saturation() const {
+    std::string text;
+    for (std::size_t r = 0; r < runs_.size(); ++r)
+      text += (is_comparison() ? element("p", title_of(r)) : "") + saturation_and_darkness(runs_[r], r);
+    return section("Saturated actuators and dark windows", "", text);
   }
 
   [[nodiscard]] std::string latency() const {

@@ -5,6 +5,7 @@
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/causes.hpp"
+#include "rtc/formats/report/count_summary.hpp"
 
 namespace tau0 {
 namespace {
@@ -42,6 +43,20 @@ std::string path_rows(const char* title, const Transports& transports) {
   std::string text;
   for (const auto& transport : transports) {
     if (!transport.path.empty()) text += fmt::format("{:<10}{}: {}\n", title, transport.address, transport.path);
+  }
+  return text;
+}
+
+std::string saturated_and_dark_rows(const Report& report) {
+  std::string text;
+  for (std::size_t m = 0; m < report.saturated_commands.size(); ++m) {
+    if (const CountSummary found = summarize_counts(report.saturated_commands[m]); found.affected > 0)
+      text +=
+          fmt::format("saturated {}: {}\n", report.system.mirrors.at(m).name, found.describe("actuator", "command"));
+  }
+  for (std::size_t s = 0; s < report.dark_frames.size(); ++s) {
+    if (const CountSummary found = summarize_counts(report.dark_frames[s]); found.affected > 0)
+      text += fmt::format("dark      {}: {}\n", report.system.sensors.at(s).name, found.describe("window", "frame"));
   }
   return text;
 }
@@ -128,7 +143,7 @@ std::string to_table(const Report& report) {
   text += rank_rows(report) + path_rows("source", report.sources) + path_rows("sink", report.sinks);
   text += fmt::format("frames    {} total: {} sent, {} held{}, {} dropped{}; {} late\n", frames.total(), frames.sent(),
                       frames.held(), reasons(frames, false), frames.dropped(), reasons(frames, true), frames.late);
-  text += residual_row(measured.residuals);
+  text += residual_row(measured.residuals) + saturated_and_dark_rows(report);
   for (const std::string& line : report.interventions) text += fmt::format("safety    {}\n", line);
   if (report.recording) text += recording_row(*report.recording);
   if (report.strehl) text += strehl_rows(*report.strehl);

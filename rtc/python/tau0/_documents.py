@@ -46,6 +46,21 @@ class Event(Alarm):
     kind: str
 
 
+class SensorStatus(TypedDict):
+    name: str
+    ever_dark: int
+    most_dark: list[list[int]]
+
+
+class MirrorStatus(TypedDict):
+    name: str
+    range: list[float]
+    saturated: int
+    saturated_mask: str
+    ever_saturated: int
+    most_saturated: list[list[int]]
+
+
 class Status(Receipt):
     """The loop at one moment."""
 
@@ -57,6 +72,10 @@ class Status(Receipt):
     frames: Counts
     latency_us: Latency
     residual: float | None
+    age_s: float | None
+    dark_windows: int | None
+    sensors: list[SensorStatus]
+    mirrors: list[MirrorStatus]
     parameters: dict[str, Any]
     recording: Progress | None
     max_body_bytes: int

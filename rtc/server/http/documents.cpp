@@ -2,9 +2,11 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "rtc/formats/report/count_summary.hpp"
 #include "rtc/model/keys.hpp"
 #include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/upload.hpp"
+#include "rtc/server/supervisor/guard_counts.hpp"
 
 namespace tau0::control {
 namespace {
@@ -59,11 +61,45 @@ Json receipt(const LoopState& state) {
           {"loop", name_of(set.mode)}, {"reason", state.mode_reason}, {"disturbance", disturbance}};
 }
 
-std::optional<std::uint32_t> newest_frame(const Telemetry& telemetry) {
+/// Nothing if the telemetry no longer has one with such an outcome.
+std::optional<EntryHead> newest_entry(const Telemetry& telemetry, bool (*is_wanted)(Outcome)) {
   std::array<std::byte, sizeof(EntryHead)> bytes{};
-  if (!telemetry.entries().read(telemetry.entries().end() - 1, bytes)) return std::nullopt;
-  const EntryHead head = Telemetry::head_of(bytes);
-  return head.frame + head.count - 1;
+  for (std::uint64_t end = telemetry.entries().end(); end > 0 && telemetry.entries().read(end - 1, bytes); --end) {
+    if (const EntryHead head = Telemetry::head_of(bytes); is_wanted(head.outcome)) return head;
+  }
+  return std::nullopt;
+}
+
+Json highest_of(const CountSummary& summary) {
+  Json list = Json::array();
+  for (const auto& [index, count] : summary.highest) list.push_back({index, count});
+  return list;
+}
+
+Json sensor_status(const System& system, const Guard& guard, std::size_t sensor) {
+  const CountSummary dark = summarize_counts(dark_frames_of(system, guard, sensor));
+  return {{"name", system.sensors[sensor].name}, {"ever_dark", dark.affected}, {"most_dark", highest_of(dark)}};
+}
+
+Json mirror_status(const System& system, const Parameters& set, const Guard& guard, std::size_t mirror) {
+  const std::size_t first = system.first_actuator(mirror);
+  const std::size_t count = system.mirrors[mirror].actuators;
+  std::vector<unsigned> mask((count + 7) / 8);
+  std::size_t saturated = 0;
+  for (std::size_t a = 0; a < count; ++a) {
+    if (!guard.saturation().is_saturated(first + a)) continue;
+    mask[a / 8] |= 0x80U >> (a % 8);
+    ++saturated;
+  }
+  std::vector<float> range = set.law(mirror).range;
+  if (range.empty()) range = {-set.limit[first], set.limit[first]};
+  const CountSummary ever = summarize_counts(saturated_commands_of(system, guard, mirror));
+  return {{"name", system.mirrors[mirror].name},
+          {"range", list_of(std::array{std::ranges::min(range), std::ranges::max(range)})},
+          {"saturated", saturated},
+          {"saturated_mask", fmt::format("{:02x}", fmt::join(mask, ""))},
+          {"ever_saturated", ever.affected},
+          {"most_saturated", highest_of(ever)}};
 }
 
 Json describe(const Sensor& sensor, std::size_t first_slope) {
@@ -109,15 +145,26 @@ std::string status_document(const Service& service) {
   json["label"] = service.config.label;
   json["engine"] = service.engine.name;
   json["ended"] = service.has_ended.load();
-  json["frame"] = or_null(newest_frame(service.telemetry));
+  const auto newest = newest_entry(service.telemetry, [](Outcome) { return true; });
+  json["frame"] = newest ? Json(newest->frame + newest->count - 1) : Json();
   json["frames"] = {{"total", sent + held + dropped}, {"sent", sent}, {"held", held}, {"dropped", dropped}};
   json["latency_us"] = {{"first_pixel", latest(static_cast<double>(live.from_first_pixel_ns) / 1000)},
                         {"last_pixel", latest(static_cast<double>(live.from_last_pixel_ns) / 1000)}};
   json["residual"] = latest(live.residual);
-  json["parameters"] = numbers_of(service.config.system, *state.parameters);
+  const auto last_sent = newest_entry(service.telemetry, [](Outcome outcome) { return outcome == Outcome::sent; });
+  json["age_s"] = last_sent ? Json(static_cast<double>(now_ns() - last_sent->sent_ns) / ns_per_s) : Json();
+  const auto last_measured = newest_entry(
+      service.telemetry, [](Outcome outcome) { return outcome == Outcome::sent || outcome == Outcome::held_dark; });
+  json["dark_windows"] = last_measured ? Json(last_measured->dark_windows) : Json();
+  const System& system = service.config.system;
+  const Guard& guard = service.supervisor.guard();
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) json["sensors"].push_back(sensor_status(system, guard, s));
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m)
+    json["mirrors"].push_back(mirror_status(system, *state.parameters, guard, m));
+  json["parameters"] = numbers_of(system, *state.parameters);
   json["recording"] =
       service.recording.empty() ? Json() : Json{{"folder", service.recording}, {"rows", service.recorded_rows()}};
-  json["max_body_bytes"] = most_body_bytes(service.config.system);
+  json["max_body_bytes"] = most_body_bytes(system);
   json["alarms"] = json["events"] = Json::array();
   for (const auto& [name, event] : alarms)
     json["alarms"].push_back({{"utc", utc_text(event.utc_ns)}, {"text", event.text}});

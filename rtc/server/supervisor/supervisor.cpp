@@ -1,5 +1,6 @@
 #include "rtc/server/supervisor/supervisor.hpp"
 
+#include "rtc/server/supervisor/guard_counts.hpp"
 #include "rtc/server/supervisor/host.hpp"
 
 namespace tau0 {
@@ -183,9 +184,11 @@ Report Supervisor::report() {
   for (std::size_t s = 0; s < transports_.sources.size(); ++s) {
     result.sources.push_back(describe_source(*transports_.sources[s], config_.sources[s], config_.system.sensors[s]));
     result.sources.back().silences = wiring_.silences().of(s);
+    result.dark_frames.push_back(dark_frames_of(config_.system, guard_, s));
   }
   for (std::size_t m = 0; m < transports_.sinks.size(); ++m) {
     result.sinks.push_back({config_.sinks[m].address, transports_.sinks[m]->path(), transports_.sinks[m]->counters()});
+    result.saturated_commands.push_back(saturated_commands_of(config_.system, guard_, m));
   }
   result.is_lock_step = config_.is_lock_step;
   return result;

@@ -35,7 +35,7 @@ export const palettes = {
   signed: palette("#9bd3f0", "#3577b0", "#1b2029", "#b0622f", "#f3c98b"),
 };
 
-/** In no palette: for what is saturated or not finite. */
+/** In no palette: for what is saturated, dark or not finite. */
 export const markColour = packed(channels(theme("mark")));
 
 /** Returns the function from a value to its colour. */

@@ -10,7 +10,8 @@ const leastArrowPitchPx = 13;
 const hasTwoAxes = (sensor) => ["shack-hartmann", "pyramid"].includes(sensor.type);
 const peakOf = (values) => values.reduce((peak, value) => Math.max(peak, Math.abs(value)), 0);
 const rmsOf = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0) / values.length);
-const signedScale = (top) => ({ colours: palettes.signed, low: -top, high: top });
+const signedScale = (top, middle = 0) => ({ colours: palettes.signed, low: middle - top, high: middle + top });
+const isMarkedDark = (slope) => Object.is(slope, -0);
 
 /** Keeps the brightest pixel of each block, or a bad one, so that neither vanishes from a small map. */
 function shrink(pixels, fullWidth, block) {
@@ -53,11 +54,12 @@ function drawImage(panel, sensor, pixels, frame) {
 }
 
 /** Where subapertures are too close for an arrow each, an arrow is the mean of a block of them. */
-function drawArrows({ context, zoom, left, top }, layout, slopes, longest) {
+function drawArrows({ context, zoom, left, top }, layout, slopes, longest, isDark) {
   const count = layout.x.length;
   const pitch = layout.size * Math.ceil(leastArrowPitchPx * devicePixelRatio / (zoom * layout.size));
   const blocks = new Map();
   for (let index = 0; index < count; ++index) {
+    if (isDark(index)) continue;
     const key = Math.floor(layout.y[index] / pitch) * layout.width + Math.floor(layout.x[index] / pitch);
     if (!blocks.has(key)) blocks.set(key, { x: 0, y: 0, dx: 0, dy: 0, count: 0 });
     const block = blocks.get(key);
@@ -91,22 +93,25 @@ function drawSlopes(panel, { sensor, layout, autoScale }, entry, component) {
   const top = autoScale.fit(peakOf(values));
   const scale = hasArrows ? { colours: palettes.size, low: 0, high: top } : signedScale(top);
   const colourOf = colouring(scale);
-  const place = panel.paintCells(layout, (index) => colourOf(values[index]));
-  if (hasArrows) drawArrows(place, layout, slopes, top);
+  const isDark = (index) => sensor.type === "shack-hartmann" && isMarkedDark(slopes[index]);
+  const place = panel.paintCells(layout, (index) => (isDark(index) ? markColour : colourOf(values[index])));
+  if (hasArrows) drawArrows(place, layout, slopes, top, isDark);
   const facts = [`${whole(sensor.slopes)} slopes`, `rms ${figure(rmsOf(slopes))}`, `frame ${entry.frame}`];
-  if (entry.darkWindows > 0) facts.push(`${whole(entry.darkWindows)} dark in the system`);
-  panel.describe(scale, slopeUnit(sensor), facts);
+  const dark = layout.x.filter((_, index) => isDark(index)).length;
+  panel.describe(scale, slopeUnit(sensor), facts, dark > 0 && `${whole(dark)} dark`);
 }
 
-function drawShape(panel, { mirror, layout, autoScale }, entry, limit) {
+/** The marks come from the status, since a command alone does not show which steps and coupled limits it reached. */
+function drawShape(panel, { mirror, layout, autoScale }, entry, { range: [low, high], saturated, saturated_mask: mask }) {
   const command = entry.command.subarray(mirror.first_actuator, mirror.first_actuator + mirror.actuators);
-  const isAtLimit = (value) => Math.abs(value) >= limit * (1 - 1e-5); // The status has six digits of it.
-  const scale = signedScale(Math.min(limit, autoScale.fit(peakOf(command))));
+  const isSaturated = (actuator) => (parseInt(mask[actuator >> 2], 16) & (8 >> (actuator & 3))) !== 0;
+  const middle = (low + high) / 2;
+  const scale = signedScale(Math.min(high - middle, autoScale.fit(peakOf(command.map((at) => at - middle)))), middle);
   const colourOf = colouring(scale);
-  panel.paintCells(layout, (actuator) => (isAtLimit(command[actuator]) ? markColour : colourOf(command[actuator])));
-  const saturated = command.filter(isAtLimit).length;
-  const facts = [`${whole(mirror.actuators)} actuators`, `rms ${figure(rmsOf(command))}`, `limit ±${brief(limit)}`];
-  panel.describe(scale, "command units", facts, saturated > 0 && `${whole(saturated)} at the limit`);
+  panel.paintCells(layout, (actuator) => (isSaturated(actuator) ? markColour : colourOf(command[actuator])));
+  const bounds = middle === 0 ? `limit ±${brief(high)}` : `range ${brief(low)} to ${brief(high)}`;
+  const facts = [`${whole(mirror.actuators)} actuators`, `rms ${figure(rmsOf(command))}`, bounds];
+  panel.describe(scale, "command units", facts, saturated > 0 && `${whole(saturated)} saturated`);
 }
 
 /** Keeps the choice if the new run has a device of that name. */
@@ -150,9 +155,10 @@ export class Maps {
     this.#slopes.update(waiting, entry, [sensor, component], (panel) =>
       drawSlopes(panel, this.#sensors[sensorIndex], entry, component));
 
-    const limit = status.parameters[`mirrors[${mirrorIndex}].limit`];
+    const state = status.mirrors[mirrorIndex];
+    const inputs = [mirrorIndex, ...state.range, state.saturated_mask];
     const parked = "The supervisor has the mirror. This was the engine's last command.";
-    this.#shape.update(waiting || (status.loop === "parked" ? parked : ""), entry, [mirrorIndex, limit], (panel) =>
-      drawShape(panel, this.#mirrors[mirrorIndex], entry, limit));
+    this.#shape.update(waiting || (status.loop === "parked" ? parked : ""), entry, inputs, (panel) =>
+      drawShape(panel, this.#mirrors[mirrorIndex], entry, state));
   }
 }

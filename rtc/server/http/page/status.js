@@ -32,6 +32,7 @@ export class StatusView {
 
   show(status) {
     document.body.dataset.loop = status.loop;
+    document.body.classList.toggle("alarmed", status.alarms.length > 0);
     const { recording, frames, parameters } = status;
     const texts = {
       loop: status.loop,
@@ -41,6 +42,7 @@ export class StatusView {
       sent: whole(frames.sent),
       held: whole(frames.held),
       dropped: whole(frames.dropped),
+      age: status.age_s === null ? (frames.sent > 0 ? "long ago" : "–") : `${status.age_s.toFixed(1)} s ago`,
       recording: recording ? `${whole(recording.rows)} rows in ${recording.folder}` : "off",
       "gain-now": Number(parameters["controller.gain"].toPrecision(6)),
       "leak-now": Number(parameters["controller.leak"].toPrecision(6)),

@@ -22,7 +22,6 @@ function readEntry(view, at, system, hasArrays) {
     latencyUs: Number(long(40) - long(system.budget.from === "last_pixel" ? 32 : 24)) / 1e3,
     frame: view.getUint32(at + 48, true),
     count: view.getUint32(at + 52, true),
-    darkWindows: view.getUint32(at + 56, true),
     residual: view.getFloat32(at + 64, true),
     outcome: outcome === 0 ? "sent" : outcome < firstDroppedOutcome ? "held" : "dropped",
     isRefused: (view.getUint8(at + 75) & refusedFlag) !== 0,
