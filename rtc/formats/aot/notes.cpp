@@ -18,6 +18,9 @@ void note_frames(const Scan& scan, Notes& notes) {
   add(scan.dropped, "dropped frames, which are left out");
   add(scan.lost_rows, "rows that the recording lacks");
   add(scan.saturated, "commands that were cut to a limit or a greatest step");
+  add(scan.gain_cut, "commands whose gain a guard had lowered, which the time filter lacks");
+  add(scan.walking, "commands of a walk to another shape, in limited steps");
+  add(scan.with_dark_windows, "frames with dark subapertures, whose measurements are 0");
   add(scan.refused, "commands that a sink refused");
   if (scan.has_frame_reset)
     notes.emplace_back("the frame numbers wrap or restart, so match frames by their timestamps");
@@ -47,12 +50,33 @@ void note_parameters(const Scan& scan, ParameterHistory& history, Notes& notes) 
     notes.push_back(fmt::format("parameter sets that the recording lacks, which are null or NaN: {}", lost));
 }
 
+void note_inactive_actuators(const System& system, const Scan& scan, ParameterHistory& history, Notes& notes) {
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    bool has_any = false;
+    for (const char* stem : {"DISABLED", "SLAVED"}) {
+      const std::string column = fmt::format("{}_{}", stem, m);
+      for (std::size_t epoch = 0; epoch < scan.epochs.size() && !has_any; ++epoch) {
+        has_any = !history.name(column, epoch).empty() &&
+                  std::ranges::max(history.array(column, epoch, system.mirrors[m].actuators)) > 0;
+      }
+    }
+    if (!has_any) continue;
+    notes.push_back(
+        fmt::format("mirror {}: it had disabled or slaved actuators, which do not follow the control matrix",
+                    escaped(system.mirrors[m].name)));
+  }
+}
+
 /// AOT has no place for these, so at least their changing is told.
 void note_unexported_changes(const System& system, ParameterHistory& history, Notes& notes) {
   std::vector<std::string> columns{"LIMIT", "MAX_STEP"};
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     columns.insert(columns.end(), {fmt::format("THRESHOLD_{}", s), fmt::format("MIN_FLUX_{}", s),
                                    fmt::format("SPOT_{}", s), fmt::format("BRIGHTEST_{}", s)});
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    for (const char* stem : {"RANGE", "MAX_DIFFERENCE", "MAX_STROKE", "DISABLED", "SLAVED"})
+      columns.push_back(fmt::format("{}_{}", stem, m));
+  }
   std::erase_if(columns, [&](const std::string& column) { return !history.has_changed(column); });
   if (!columns.empty())
     notes.push_back(fmt::format("these changed, and only the recording has them: {}", fmt::join(columns, ", ")));
@@ -77,6 +101,7 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
     if (mirror.offloaded_mirror)
       notes.push_back(fmt::format("mirror {}: it took an offload, which only the recording has", escaped(mirror.name)));
   }
+  note_inactive_actuators(system, scan, history, notes);
   note_frames(scan, notes);
   if (!contents.changing.empty())
     notes.push_back(

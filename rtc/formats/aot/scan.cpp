@@ -51,6 +51,9 @@ void count_frame(const RecordedFrame& row, Scan& scan) {
   auto& least = scan.epochs.back().least_closed_frames;
   least = std::min(least.value_or(UINT32_MAX), head.closed_frames);
   if (head.saturated > 0) ++scan.saturated;
+  if (head.mode == LoopMode::closed && head.guard().gain_share() < 1) ++scan.gain_cut;
+  if (head.guard().has(GuardAction::walks)) ++scan.walking;
+  if (head.dark_windows > 0) ++scan.with_dark_windows;
   if ((head.flags & EntryHead::has_failed) != 0) ++scan.refused;
 }
 

@@ -38,6 +38,9 @@ struct Scan {
   std::uint64_t dropped = 0;
   std::uint64_t lost_rows = 0;
   std::uint64_t saturated = 0;
+  std::uint64_t gain_cut = 0;
+  std::uint64_t walking = 0;
+  std::uint64_t with_dark_windows = 0;
   std::uint64_t refused = 0;     ///< Commands that a sink did not take.
   bool has_frame_reset = false;  ///< The frame numbers wrap or restart.
 };

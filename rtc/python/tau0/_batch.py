@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ._documents import System
 from ._errors import FormatError, require_format
 from ._frames import Frames
+from ._guards import GUARD_BITS, dark_slopes
 
 HEAD = struct.Struct("<4sI3Q4IQ")
 ENTRY = np.dtype(
@@ -77,6 +78,7 @@ def read_frames(batch: bytearray, head: Head, system: System, missed: int) -> Fr
 
     entries: NDArray[np.void] = np.ndarray(head.entries, ENTRY, batch, HEAD.size, (head.entry_bytes,))
     sensor = entries["sensor"].astype(np.int64)
+    slopes = floats(0, system["slopes"])
     return Frames(
         **{name: entries[name].astype(np.int64) for name in WHOLE_FIELDS},
         missed=np.where(np.arange(head.entries) == 0, missed, 0),
@@ -86,7 +88,9 @@ def read_frames(batch: bytearray, head: Head, system: System, missed: int) -> Fr
         sensor=np.where(sensor == NO_SENSOR, -1, sensor),
         late=entries["flags"] & LATE != 0,
         send_failed=entries["flags"] & SEND_FAILED != 0,
-        slopes=floats(0, system["slopes"]),
+        guard=(entries["flags"] & GUARD_BITS).astype(np.int64),
+        slopes=slopes,
         command=floats(padded(4 * system["slopes"]), system["actuators"]),
+        dark=dark_slopes(slopes, system["sensors"]),
         pixels=read_pictures(batch, head, system),
     )

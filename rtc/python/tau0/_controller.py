@@ -55,6 +55,7 @@ class Controller:
         """Change all these keys between two frames, or none of them.
 
         A value is a number, a bool, None, an array, or the path of a FITS, .npy or text file on this machine.
+        A `range` is `(low, high)`. `disabled` and `slaved` take actuators' numbers, or a mask of bool or float.
         A gain above 2 needs `force`.
         """
         form = Form(with_own_conventions(settings))
@@ -80,7 +81,7 @@ class Controller:
 
     # Not `open` and `close`: whoever meant to close a connection would set the mirrors in motion.
     def open_loop(self) -> Receipt:
-        """Zero the state. The mirrors go to their base, within `max_step`."""
+        """Zero the state. The mirrors walk to their base."""
         return cast(Receipt, self._link.change("/v1/open"))
 
     def close_loop(self) -> Receipt:

@@ -7,7 +7,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -71,6 +71,17 @@ def file_content(key: str, name: str) -> Content:
     return Content(b"", shown, size, lambda: file_pieces(key, path, size))
 
 
+def is_list(key: str, array: NDArray[Any]) -> bool:
+    """Whether it is a range's two ends or the numbers of actuators, and not a value for each actuator."""
+    if key.endswith(".range"):
+        return array.shape == (2,)
+    if not key.endswith((".disabled", ".slaved")) or array.ndim != 1:
+        return False
+    if array.dtype.kind in "iu" and len(np.unique(array)) < len(array):
+        raise InputError(f"{key}: the list has an actuator twice", "if it is a mask, give it as bool")
+    return array.dtype.kind in "iu" or len(array) == 0
+
+
 def content_of(key: str, value: Value) -> Content:
     if value is None:
         return Content(b"null")
@@ -79,7 +90,8 @@ def content_of(key: str, value: Value) -> Content:
     if np.ma.is_masked(value):
         raise InputError(f"{key}: the array has masked values", "fill them first")
     try:
-        array = np.asarray(value)
+        is_pair = key.endswith(".range") and isinstance(value, list | tuple) and len(value) == 2
+        array = np.asarray(np.broadcast_arrays(*cast(Any, value)) if is_pair else value)
     except ValueError as error:
         raise InputError(f"{key}: {error}") from None
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
@@ -87,7 +99,9 @@ def content_of(key: str, value: Value) -> Content:
             f"{key}: found {type(value).__name__} of {array.dtype}, but needs real numbers of up to 64 bits, "
             "a path or None"
         )
-    return array_content(array) if array.ndim > 0 else Content(json.dumps(array.item()).encode())
+    if array.ndim == 0 or is_list(key, array):
+        return Content(json.dumps(array.tolist(), separators=(",", ":")).encode())
+    return array_content(array)
 
 
 class Form:

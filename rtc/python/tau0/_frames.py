@@ -7,6 +7,8 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _guards
+
 FRAME_NUMBERS = 1 << 32
 
 
@@ -32,13 +34,27 @@ class Frame:
     sensor: int
     late: bool
     send_failed: bool
+    guard: int
     slopes: NDArray[np.float32] = dataclasses.field(repr=False)
     command: NDArray[np.float32] = dataclasses.field(repr=False)
+    dark: NDArray[np.bool_] = dataclasses.field(repr=False)
     pixels: tuple[NDArray[Any], ...] | None = dataclasses.field(repr=False)
 
     @property
     def sent(self) -> bool:
         return self.outcome == "sent"
+
+    @property
+    def gain_share(self) -> float:
+        return float(_guards.gain_share(self.guard))
+
+    @property
+    def walking(self) -> bool:
+        return bool(_guards.is_walking(self.guard))
+
+    @property
+    def muted(self) -> bool:
+        return bool(_guards.is_muted(self.guard))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -66,14 +82,31 @@ class Frames:
     sensor: NDArray[np.int64]
     late: NDArray[np.bool_]
     send_failed: NDArray[np.bool_]
+    guard: NDArray[np.int64]
     slopes: NDArray[np.float32]
     command: NDArray[np.float32]
+    dark: NDArray[np.bool_]
     pixels: NDArray[np.object_]
 
     @property
     def sent(self) -> NDArray[np.bool_]:
         """Which entries had a command sent. The others have zero slopes, so leave them out of a mean."""
         return np.asarray(self.outcome == "sent")
+
+    @property
+    def gain_share(self) -> NDArray[np.float64]:
+        """What the guards left of the gain, from 0 to 1. The ramp after closing comes on top."""
+        return np.asarray(_guards.gain_share(self.guard))
+
+    @property
+    def walking(self) -> NDArray[np.bool_]:
+        """Whether no actuator could move by more than its walk's step."""
+        return np.asarray(_guards.is_walking(self.guard))
+
+    @property
+    def muted(self) -> NDArray[np.bool_]:
+        """Whether a guard kept the disturbance from playing."""
+        return np.asarray(_guards.is_muted(self.guard))
 
     @property
     def has_pixels(self) -> NDArray[np.bool_]:

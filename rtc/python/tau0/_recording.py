@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _guards
 from ._changes import Change, load_array
 from ._errors import FormatError, InputError, require_format
-from ._table import Table
+from ._table import Column, DerivedColumn, Table
 
 DESCRIPTION = "recording.json"
 
@@ -50,6 +52,36 @@ def segments(folder: Path, stem: str) -> list[Path]:
     return [path for path in sorted(folder.glob(f"{stem}-{'[0-9]' * 6}.fits")) if path.stat().st_size > 0]
 
 
+class FrameTable(Table):
+    """The frames, with the columns that live `Frames` decode too."""
+
+    def __init__(self, paths: Sequence[Path], description: Mapping[str, Any]) -> None:
+        super().__init__(paths)
+        self._description = description
+        self._derived: dict[str, Callable[[NDArray[np.intp]], Any]] = {
+            "guard": self._guard,
+            "gain_share": lambda rows: _guards.gain_share(self._guard(rows)),
+            "walking": lambda rows: _guards.is_walking(self._guard(rows)),
+            "muted": lambda rows: _guards.is_muted(self._guard(rows)),
+            "dark": self._dark,
+        }
+
+    def __contains__(self, name: str) -> bool:
+        return super().__contains__(name) or (bool(self.names) and name.lower() in self._derived)
+
+    def __getitem__(self, name: str) -> Column:
+        if isinstance(name, str) and name in self and name.lower() not in self.names:
+            return DerivedColumn(name.lower(), self._segments, self._derived[name.lower()])
+        return super().__getitem__(name)
+
+    def _guard(self, rows: NDArray[np.intp]) -> Any:
+        return self["guard"][rows] if "guard" in self.names else np.zeros(len(rows), np.int64)
+
+    def _dark(self, rows: NDArray[np.intp]) -> Any:
+        dark = _guards.dark_slopes(self["slopes"][rows], self._description["sensors"], "guard" in self.names)
+        return dark & ((self["outcome"][rows] == "sent") & (self["dark_windows"][rows] > 0))[:, np.newaxis]
+
+
 class Recording:
     """What the folder holds at this moment. Open it again to see what a running controller has added since.
 
@@ -67,7 +99,8 @@ class Recording:
         """What it lacks, such as `{"rows": 666}`; empty if no loss was counted."""
         if lost:
             warnings.warn(f"{self.folder} is not whole: it has lost {lost}", stacklevel=2)
-        self.frames = Table(segments(self.folder, "frames"))  # First, so that each of its rows finds its pixels.
+        # First, so that each of its rows finds its pixels.
+        self.frames: Table = FrameTable(segments(self.folder, "frames"), self.description)
         self.pixels = Table(segments(self.folder, "pixels"))
         self.events = Table([self.folder / "events.fits"])
         self.takeovers = Table([self.folder / "takeovers.fits"])

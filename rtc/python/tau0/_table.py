@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -138,6 +138,21 @@ class Column:
             own = rows[places] - self._starts[number]
             stored = segment.stored(self._name, int(own[0]), int(own[-1]) + 1)
             values[places] = segment.decoded(self._name, stored[axes][own - own[0]])
+        return values
+
+
+class DerivedColumn(Column):
+    """One that no file has: `compute` makes its values for some rows."""
+
+    def __init__(self, name: str, segments: Sequence[Segment], compute: Callable[[NDArray[np.intp]], Any]) -> None:
+        super().__init__(name, segments, compute(np.empty(0, np.intp)))
+        self._compute = compute
+
+    def _read(self, rows: NDArray[np.intp], axes: tuple[Any, ...]) -> NDArray[Any]:
+        values = np.empty((len(rows), *self._empty[axes].shape[1:]), self.dtype)
+        step = max(1, ITERATION_BYTES // (8 * int(np.prod(self.shape[1:]))))
+        for start in range(0, len(rows), step):
+            values[start : start + step] = self._compute(rows[start : start + step])[axes]
         return values
 
 

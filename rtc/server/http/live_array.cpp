@@ -19,11 +19,19 @@ std::string npy_header(const Shape& shape) {
   return std::string("\x93NUMPY\1\0", 8) + static_cast<char>(text.size()) + '\0' + text;
 }
 
+/// No request can set a mirror's neighbours, but a calibration needs them to keep within `max_difference`.
+LiveKey readable_key(const std::string& text, const System& system) {
+  for (const LiveKey& key : stored_keys(system)) {
+    if (key.row->name == "neighbours" && key.text() == text) return key;
+  }
+  return parse_live_key(text, system);
+}
+
 }  // namespace
 
 void serve_array(const Service& service, const std::string& key_text, httplib::Response& response) {
   const System& system = service.config.system;
-  const LiveKey key = parse_live_key(key_text, system);
+  const LiveKey key = readable_key(key_text, system);
   if (key.row->storage == Storage::none || key.row->is_number())
     throw InputError(key.text() + " is not an array", "the status has its value");
   const std::shared_ptr<const Parameters> set = service.supervisor.parameter_server().loop_state().parameters;

@@ -16,13 +16,14 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::size_t most_settings = 512;
 constexpr std::size_t most_value_bytes = 256;
+constexpr std::size_t most_list_bytes = std::size_t{128} << 10;  // For the numbers of 16,000 actuators.
 // The parser's time grows with the square of a list's objects.
 constexpr std::size_t most_values = 16 * most_settings;
 constexpr int deepest = 3;
 
 /// It will be shown in messages and stored in the journal.
-std::string printable(std::string text) {
-  text.resize(std::min(text.size(), most_value_bytes));
+std::string printable(std::string text, std::size_t most_bytes = most_value_bytes) {
+  text.resize(std::min(text.size(), most_bytes));
   std::ranges::replace_if(
       text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
   return text;
@@ -99,9 +100,10 @@ void Upload::append(std::string_view bytes) {
   if (settings_.empty()) return;
   Setting& setting = settings_.back();
   if (setting.upload.empty()) {
-    if (setting.text.size() + bytes.size() > most_value_bytes)
+    const std::size_t most_bytes = takes_list(setting.key) ? most_list_bytes : most_value_bytes;
+    if (setting.text.size() + bytes.size() > most_bytes)
       throw InputError(setting.key + ": this is too long for a value", "an array needs a file name in its part");
-    setting.text += printable(std::string(bytes));
+    setting.text += printable(std::string(bytes), most_bytes);
     return;
   }
   while (!bytes.empty()) {

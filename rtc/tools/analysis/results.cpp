@@ -27,6 +27,11 @@ void report_frames(const FrameCounts& counts, Results& results) {
     results.add_limit(
         fmt::format("{} frames in short gaps were filled in with the frame before", count_text(counts.bridged)));
   }
+  if (percent(counts.gain_cut) >= 1) {
+    results.add_limit(fmt::format(
+        "a guard had lowered the gain in {:.0f}% of the frames, so the optical gain and the rejection are too low",
+        percent(counts.gain_cut)));
+  }
   if (percent(counts.saturated) >= 1) {
     results.add_limit(fmt::format("a mirror was saturated in {:.0f}% of the frames, so the loop was not linear there",
                                   percent(counts.saturated)));

@@ -12,6 +12,12 @@ namespace {
 constexpr std::size_t longest_bridge = 2;
 constexpr std::size_t least_run_to_bridge = 20;
 constexpr double saturated_share = 0.02;
+/// With less of its gain, the loop is not the one that the parameters describe; and the camera may be frozen.
+constexpr float least_gain_share = 0.5F;
+
+float gain_share_of(const EntryHead& head) {
+  return head.mode == LoopMode::closed ? head.guard().gain_share() : 1;
+}
 
 std::unique_ptr<TelemetrySource> open_source(const TelemetryOptions& options) {
   if (options.folder.has_value() == options.at.has_value()) {
@@ -57,7 +63,7 @@ bool TelemetryReader::fetch() {
                           first_non_finite(entry->command) == entry->command.size();
     if (!is_known) past_commands_.clear();
     if (past_commands_.size() < depth_) good_run_ = 0;
-    if (is_sent && parameters_ && past_commands_.size() >= depth_ &&
+    if (is_sent && gain_share_of(head) >= least_gain_share && parameters_ && past_commands_.size() >= depth_ &&
         first_non_finite(entry->slopes) == entry->slopes.size()) {
       waiting_ = entry;
       return true;
@@ -87,6 +93,7 @@ void TelemetryReader::append(const SourceEntry& entry, bool is_bridge) {
         last_applied_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->offset[a];
     }
     if (entry.head.saturated > saturated_share * static_cast<double>(entry.command.size())) ++block_.saturated_frames;
+    if (gain_share_of(entry.head) < 1) ++counts_.gain_cut;
   }
   slopes_.insert(slopes_.end(), last_slopes_.begin(), last_slopes_.end());
   applied_commands_.insert(applied_commands_.end(), last_applied_.begin(), last_applied_.end());

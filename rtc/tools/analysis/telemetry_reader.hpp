@@ -31,9 +31,11 @@ struct Block {
 /// Of the frames read so far.
 struct FrameCounts {
   std::uint64_t total = 0;
-  std::uint64_t used = 0;  ///< Those in blocks. The next three are among them.
+  std::uint64_t used = 0;  ///< Those in blocks. The next four are among them.
   std::uint64_t closed = 0;
   std::uint64_t saturated = 0;
+  std::uint64_t gain_cut =
+      0;                      ///< A guard had taken some of the gain away. If it took over half, the frame is not used.
   std::uint64_t bridged = 0;  ///< A gap of one or two frames in a good run is filled with the frame before it.
   std::uint64_t gaps = 0;     ///< That were not bridged.
   std::uint64_t versions = 0;
