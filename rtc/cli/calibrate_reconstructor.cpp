@@ -19,8 +19,7 @@ int make_reconstructor(const ReconstructorOptions& options) {
 }
 
 int make_modes(const ModesOptions& options) {
-  const auto [actuators, modes, kept] = write_kl_modes_file(options);
-  for (const std::string& line : kept) print("kept " + line + "\n");
+  const auto [actuators, modes] = write_kl_modes_file(options);
   print(fmt::format("wrote {}: {} actuators × {} Karhunen-Loève modes\n", options.out, actuators, modes));
   return done;
 }

@@ -7,7 +7,7 @@ import numpy as np
 from astropy.io import fits
 from harness import PROGRAM
 
-EARLIER = b"an earlier reconstructor"
+EARLIER = b'an earlier reconstructor, with TAU0FMT or "slaved": in it'
 
 
 class Inverter:

@@ -37,3 +37,31 @@ def test_a_calibration_saves_the_live_values_that_it_was_made_with(lab, centroid
     assert "disturbance" not in saved
     np.save(lab.folder / "frames.npy", np.zeros((1, sensor["height"], sensor["width"]), np.uint16))
     lab.bench.tau0("process", "out/config.json", "frames.npy", "--out", "processed", cwd=lab.folder)
+
+
+@pytest.mark.parametrize(
+    ("configured", "live", "saved"),
+    [
+        ({"limit": 4}, {"range": (-2, 4)}, {"range": "range-0.fits"}),
+        ({"range": [-2, 4]}, {"limit": 4}, {"limit": 4}),
+        ({"range": [-2, 4]}, {"range": (-1, np.linspace(2, 3, 49))}, {"range": "range-0.fits"}),
+        ({"range": [-2, 4], "disabled": [1]}, {"disabled": None}, {"range": [-2, 4], "disabled": None}),
+        ({"limit": 4}, {"disabled": [3, 17], "slaved": [0]}, {"limit": 4, "disabled": [3, 17], "slaved": [0]}),
+    ],
+)
+def test_live_limits_go_into_a_configuration_that_loads(lab, configured, live, saved):
+    lab.build(["slopes"])
+    np.save(lab.folder / "grid.npy", np.ones((7, 7)))
+    mirror = lab.bench.config["mirrors"][0]
+    del mirror["limit"]
+    mirror |= {"grid": "grid.npy", **configured}
+    lab.start()
+    lab.loop.set({f"mirrors[0].{key}": value for key, value in live.items()})
+    lab.calibrate_all()
+
+    mirror = lab.json("out/config.json")["mirrors"][0]
+    assert {key: mirror[key] for key in ("limit", "range", "disabled", "slaved") if key in mirror} == saved
+    if saved.get("range") == "range-0.fits":
+        assert np.array_equal(lab.array("out/range-0.fits"), lab.loop.get("mirrors[0].range"))
+    np.save(lab.folder / "frames.npy", np.zeros((1, 72), np.float32))
+    lab.bench.tau0("process", "out/config.json", "frames.npy", "--out", "processed", cwd=lab.folder)

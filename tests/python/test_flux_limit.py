@@ -91,12 +91,25 @@ def test_a_new_dark_replaces_the_limit_of_the_last(lab):
     assert limit_of(lab) == pytest.approx(10 * first, rel=0.3)
 
 
-@pytest.mark.parametrize("given", [0.5, 120])
-def test_the_users_limit_stays(lab, given):
+def test_a_limit_that_noise_passes_is_raised(lab):
+    start_in_the_dark(lab, min_flux=0.5)
+    assert "(it was 0.5)" in lab.calibrate("dark", "--apply", "--threshold-sigmas", 3)
+    assert lit_share(lab, 0) == 0
+
+
+def test_a_limit_goes_with_the_threshold_that_it_was_measured_for(lab):
+    start_in_the_dark(lab)
+    lab.calibrate("dark", "--apply")
+    first = limit_of(lab)
+    assert "warning" not in lab.calibrate("dark", "--apply", "--threshold-sigmas", 3)
+    assert limit_of(lab) < first / 4
+
+
+@pytest.mark.parametrize("given", [500, 500.001])
+def test_a_limit_far_above_the_noise_stays_with_a_warning(lab, given):
     start_in_the_dark(lab, min_flux=given)
     for output in (lab.calibrate("dark", "--apply", "--threshold-sigmas", 3), lab.calibrate_all()):
-        assert f"{KEY} stays {given}" in output
-        assert ("warning: noise counts as light" in output) == (given < 1)
+        assert f"warning: {KEY} stays {given}, though" in output
     assert lab.json("out/config.json")["sensors"][0]["min_flux"] == limit_of(lab) == given
 
 

@@ -199,10 +199,11 @@ def test_all_sets_nothing_if_the_mirror_moves_before_the_check(lab):
 def refused(lab, step, *arguments, status=1):
     """The step fails, and leaves the earlier file and the controller as they were."""
     earlier = lab.folder / "earlier.fits"
-    earlier.write_text("earlier")
+    text = 'earlier, with TAU0FMT or "delay_error_frames": in it'
+    earlier.write_text(text)
     files, parameters = set(os.listdir(lab.folder)), lab.loop.status()["parameters"]
     output = lab.calibrate(step, "--out", earlier, *arguments, status=status)
-    assert earlier.read_text() == "earlier"
+    assert earlier.read_text() == text
     assert set(os.listdir(lab.folder)) == files
     assert lab.loop.status()["parameters"] == parameters
     assert lab.loop.status()["disturbance"] is None or lab.is_at_rest()

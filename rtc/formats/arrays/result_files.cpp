@@ -47,17 +47,31 @@ std::filesystem::path make_earlier_folder(const std::filesystem::path& parent, s
 
 }  // namespace
 
+void refuse_foreign(const std::filesystem::path& file, const FileKind& kind,
+                    std::span<const std::filesystem::path> inputs) {
+  refuse_to_replace(file, inputs);
+  if (has_content(file) && !has_signature(file, kind.signature)) {
+    throw InputError(fmt::format("{} exists already, and is not {}", file.string(), kind.description),
+                     "pick another name, or remove that file");
+  }
+}
+
 ResultFiles::ResultFiles(std::filesystem::path folder, std::vector<std::string> names, Paths inputs)
     : folder_(std::move(folder)), names_(std::move(names)) {
   for (const std::string& name : names_) refuse_to_replace(folder_ / name, inputs);
 }
 
 ResultFiles::ResultFiles(const std::filesystem::path& file, const FileKind& kind, Paths inputs)
-    : ResultFiles(file.parent_path(), std::vector{file.filename().string()}, inputs) {
-  if (has_content(file) && !has_signature(file, kind.signature)) {
-    throw InputError(fmt::format("{} exists already, and is not {}", file.string(), kind.description),
-                     "pick another name, or remove that file");
-  }
+    : folder_(file.parent_path()), names_{file.filename().string()} {
+  refuse_foreign(file, kind, inputs);
+}
+
+void ResultFiles::add_leftover(const std::string& name, Paths inputs) {
+  const auto is_it = [&](const std::filesystem::path& input) {
+    std::error_code ignored;
+    return equivalent(folder_ / name, input, ignored);
+  };
+  if (std::ranges::count(names_, name) == 0 && std::ranges::none_of(inputs, is_it)) names_.push_back(name);
 }
 
 std::string ResultFiles::keep_earlier() {

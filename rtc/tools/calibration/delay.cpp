@@ -136,8 +136,8 @@ Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<
   const std::string& name = loop.system().mirrors[mirror].name;
   const Patterns patterns = Patterns::zonal(loop.system(), loop.stroke(), mirror, Method::hadamard);
   // A step that took several commands would add to the delay.
-  const double ceiling = std::min({amplitude.value_or(patterns.safe_amplitude()), patterns.most_amplitude(),
-                                   0.499 * loop.stroke().max_step[loop.system().first_actuator(mirror)]});
+  const double ceiling =
+      std::min({amplitude.value_or(patterns.safe_amplitude()), patterns.most_amplitude(), 0.499 * patterns.max_step()});
   double size = amplitude ? ceiling : ceiling / 64;
   std::size_t hold = first_hold;
   std::size_t wanted = steps_per_sequence / 2;
@@ -162,8 +162,8 @@ Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<
       wanted = 3 * steps_per_sequence;
     } else {
       throw Error(fmt::format("mirror \"{}\" does not move: steps of ±{:.3g} do not show in the slopes", name, size),
-                  "check its power, its sink, and that it is in the sensor's beam. If limit or max_step allows too "
-                  "little to be seen, raise it");
+                  "check its power, its sink, and that it is in the sensor's beam. If its limits allow too "
+                  "little to be seen, raise them");
     }
   }
 }

@@ -12,18 +12,14 @@ namespace tau0::calibration {
 namespace {
 
 constexpr double mean_margin = 1.6;  // For a bias that drifts.
+/// Two darks give limits within this factor of each other, so a higher one was chosen, or is for another flat or gain.
+constexpr double chosen_margin = 2;
 
-// A controller keeps no note of who set a value. So a measured limit has three digits and then 001, which tells it
-// from the user's in any controller or configuration that it is carried to.
-std::string as_measured(double limit) {
+/// Rounded up to three digits.
+std::string limit_text(double limit) {
   if (limit <= 0) return "0";
   const double unit = std::pow(10, std::floor(std::log10(limit)) - 2);
-  std::string text = fmt::format("{:.2e}", std::ceil(limit / unit) * unit);
-  return fmt::format("{:g}", std::stod(text.insert(text.find('e'), "001")));
-}
-
-bool is_measured(double limit) {
-  return fmt::format("{:.5e}", limit).substr(4, 3) == "001";
+  return fmt::format("{:g}", std::ceil(limit / unit) * unit);
 }
 
 /// For each frame of the dark, the flux of each window.
@@ -113,27 +109,28 @@ double FluxMeter::flux_of(std::vector<double> window) const {
   return std::accumulate(window.begin(), window.end(), -floor * static_cast<double>(window.size()));
 }
 
-std::optional<Setting> choose_flux_limit(const RemoteLoop& loop, const Dark& dark, double threshold) {
-  const FluxMeter meter(loop, dark.sensor, threshold);
+std::optional<Setting> choose_flux_limit(const RemoteLoop& loop, const Dark& dark, double threshold,
+                                         double former_threshold) {
   // One limit serves all windows, and that of a hot pixel's window would shut out a faint star.
   const bool has_windows = !is_normalised(loop.system().sensors[dark.sensor].type);
-  const auto fluxes = fluxes_of_noise(meter, dark, has_windows);
-  const Setting wanted{sensor_key(dark.sensor, "min_flux"),
-                       as_measured(limit_above(fluxes, dark.noise * meter.largest_weight()))};
+  const auto limit_for = [&](double level) {
+    const FluxMeter meter(loop, dark.sensor, level);
+    return limit_above(fluxes_of_noise(meter, dark, has_windows), dark.noise * meter.largest_weight());
+  };
+  const double needed = limit_for(threshold);
+  const Setting wanted{sensor_key(dark.sensor, "min_flux"), limit_text(needed)};
   const double given = loop.number(wanted.key).value_or(0);
-  if (given == 0 || is_measured(given)) {
-    loop.listener().result(
-        "", fmt::format("with a threshold of {:g}, noise stays below {}={}", threshold, wanted.key, wanted.text));
-    return wanted;
+  if (given > chosen_margin * needed && given > chosen_margin * limit_for(former_threshold)) {
+    loop.listener().warn(
+        fmt::format("{0} stays {1:g}, though {2} is enough for this dark's noise. A star that is fainter counts as "
+                    "dark; if that is not "
+                    "meant, set {0}={2}",
+                    wanted.key, given, wanted.text));
+    return std::nullopt;
   }
-  loop.listener().result("",
-                         fmt::format("{} stays {:g}; the dark's noise would set {}", wanted.key, given, wanted.text));
-  const auto lit = std::ranges::count_if(fluxes, [&](const auto& frame) { return std::ranges::max(frame) > given; });
-  if (lit > 1) {
-    loop.listener().warn(fmt::format("noise counts as light in {} of {} dark frames, since {} is {:g}; set it to {}",
-                                     lit, fluxes.size(), wanted.key, given, wanted.text));
-  }
-  return std::nullopt;
+  loop.listener().result("", fmt::format("with a threshold of {:g}, noise stays below {}={}{}", threshold, wanted.key,
+                                         wanted.text, given == 0 ? "" : fmt::format(" (it was {:g})", given)));
+  return wanted;
 }
 
 }  // namespace tau0::calibration

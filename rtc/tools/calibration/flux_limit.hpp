@@ -26,7 +26,9 @@ class FluxMeter {
   std::size_t brightest_ = 0;  ///< 0 if all pixels count.
 };
 
-/// The `min_flux` for this dark and threshold; nothing if the user has given one, which stays. Reports either.
-std::optional<Setting> choose_flux_limit(const RemoteLoop& loop, const Dark& dark, double threshold);
+/// The `min_flux` for this dark and threshold. Nothing if the one in force is far above what noise needs, with this
+/// threshold and with the former one: that stays. Reports either.
+std::optional<Setting> choose_flux_limit(const RemoteLoop& loop, const Dark& dark, double threshold,
+                                         double former_threshold);
 
 }  // namespace tau0::calibration

@@ -157,7 +157,7 @@ class FullCalibration {
         provisional_.set_number(key, threshold);
         loop_.listener().result("", fmt::format("{}={}", key, threshold));
       }
-      if (const auto limit = choose_flux_limit(loop_, dark, loop_.number(key).value_or(0)))
+      if (const auto limit = choose_flux_limit(loop_, dark, loop_.number(key).value_or(0), given))
         provisional_.set_number(limit->key, limit->text);
     }
   }
@@ -176,7 +176,7 @@ class FullCalibration {
     if (is_stop_requested()) throw Error("interrupted");
     loop_.set(settings_);
     provisional_.keep();
-    folder_.commit(loop_.listener());
+    folder_.commit(&config_);
     loop_.listener().result("wrote", (std::filesystem::path(options_.out) / "config.json").string() +
                                          " and its arrays, which the controller has too");
   }

@@ -171,7 +171,21 @@ algebra::Dense load_modes(const std::string& file, std::size_t actuators) {
   return modes;
 }
 
+/// They count as dead, though nothing may be wrong with them.
+void warn_of_unmoved(const RemoteLoop& loop) {
+  const Stroke& stroke = loop.stroke();
+  for (const bool is_active : {false, true}) {
+    std::vector<std::size_t> unmoved = indices_below(stroke.base.size());
+    std::erase_if(unmoved, [&](std::size_t a) { return stroke.headroom[a] > 0 || stroke.is_active[a] != is_active; });
+    if (unmoved.empty()) continue;
+    loop.listener().warn(fmt::format(
+        "these actuators {}, so they were not measured: {}. Calibrate again once that changes",
+        is_active ? "have their offset at a limit" : "are disabled or slaved", reconstruction::describe_list(unmoved)));
+  }
+}
+
 void report_interaction(const RemoteLoop& loop, const MeasuredInteraction& measured) {
+  warn_of_unmoved(loop);
   for (const MirrorRun& run : measured.runs) {
     loop.listener().result("interaction",
                            fmt::format("{}: {} shapes at ±{:.3g}, {} frame{} of each sign; errors of {:.2g}%",

@@ -45,12 +45,24 @@ Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t
   std::vector<std::size_t> columns(system.mirrors[mirror].actuators);
   std::iota(columns.begin(), columns.end(), system.first_actuator(mirror));
   Patterns patterns(std::move(columns), method);
-  for (const std::size_t actuator : patterns.columns_) patterns.headroom_.push_back(stroke.headroom[actuator]);
-  patterns.most_amplitude_ = lower_quantile(patterns.headroom_, 0.5);
-  patterns.safe_amplitude_ =
-      std::min(safe_share * patterns.most_amplitude_, most_steps * stroke.max_step[patterns.columns_[0]]);
+  std::vector<float> of_active;
+  for (const std::size_t actuator : patterns.columns_) {
+    patterns.headroom_.push_back(stroke.headroom[actuator]);
+    if (stroke.is_active[actuator]) of_active.push_back(stroke.headroom[actuator]);
+    if (stroke.headroom[actuator] > 0)
+      patterns.max_step_ = std::min<double>(patterns.max_step_, stroke.max_step[actuator]);
+  }
+  const std::string& name = system.mirrors[mirror].name;
+  if (of_active.empty())
+    throw Error(fmt::format("mirror \"{}\" cannot move: all of its actuators are disabled or slaved", name));
+  patterns.most_amplitude_ = lower_quantile(of_active, 0.5);
+  patterns.safe_amplitude_ = std::min(safe_share * patterns.most_amplitude_, most_steps * patterns.max_step_);
   if (patterns.most_amplitude_ > 0) return patterns;
-  throw Error(fmt::format("mirror \"{}\" cannot move: its offset is at the limit", system.mirrors[mirror].name));
+  throw Error(
+      fmt::format("mirror \"{}\" cannot move both ways: its offset is at an end of its range, or at another limit",
+                  name),
+      fmt::format("set {} to a flat with room on either side, such as the middle of the range",
+                  mirror_key(mirror, "offset")));
 }
 
 Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
@@ -76,7 +88,7 @@ Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std:
   for (float& scale : patterns.scales_) scale /= peak;
   patterns.most_amplitude_ = patterns.safe_amplitude_ = INFINITY;
   for (std::size_t a = 0; a < actuators; ++a) {
-    if (reach[a] == 0) continue;
+    if (reach[a] == 0 || !stroke.is_active[a]) continue;  // A closed loop will not move it by the mode either.
     if (stroke.headroom[a] == 0)
       throw InputError(fmt::format("the modes move actuator {}, whose offset is at the limit", a),
                        "zero it in the modes");
@@ -85,6 +97,8 @@ Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std:
     patterns.safe_amplitude_ = std::min(
         {patterns.safe_amplitude_, safe_share * patterns.most_amplitude_, most_steps * leverage * stroke.max_step[a]});
   }
+  if (std::isinf(patterns.most_amplitude_))
+    throw InputError("the modes move only actuators that are disabled or slaved");
   return patterns;
 }
 

@@ -2,6 +2,8 @@
 // A few columns are blanks that move nothing: what comes out for them is the error of the others.
 #pragma once
 
+#include <cmath>
+
 #include "rtc/base/algebra/dense.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
@@ -26,13 +28,15 @@ class Patterns {
   [[nodiscard]] std::size_t count() const noexcept { return count_; }
   /// Those of the interaction matrix, without the blanks.
   [[nodiscard]] const std::vector<std::size_t>& columns() const noexcept { return columns_; }
-  /// The largest amplitude that the limit allows.
+  /// The largest amplitude that the limits allow.
   [[nodiscard]] double most_amplitude() const noexcept { return most_amplitude_; }
   [[nodiscard]] std::optional<double> within_limit(std::optional<double> amplitude) const {
     return amplitude ? std::optional(std::min(*amplitude, most_amplitude_)) : std::nullopt;
   }
   /// The largest amplitude that is tried without --amplitude.
   [[nodiscard]] double safe_amplitude() const noexcept { return safe_amplitude_; }
+  /// Zonal: the most that all the actuators which move can do so in one command.
+  [[nodiscard]] double max_step() const noexcept { return max_step_; }
 
   /// Sets the actuators that the patterns move, and leaves the others.
   void fill(std::size_t index, double amplitude, std::span<float> shape) const;
@@ -50,6 +54,7 @@ class Patterns {
   std::size_t count_;
   double most_amplitude_ = 0;
   double safe_amplitude_ = 0;
+  double max_step_ = INFINITY;
   std::vector<float> headroom_;  ///< Zonal: of each column's actuator.
   std::vector<float> scales_;    ///< Modal: each column's weight at an amplitude of 1.
   std::vector<float> shapes_;    ///< Modal: a row for each shape, at an amplitude of 1.

@@ -28,7 +28,7 @@ float leading_sign(std::size_t index) {
   return random_sign(0, index);
 }
 
-/// Appends the poke's rows, with extra ones for the frames that `max_step` delays the mirrors by.
+/// Appends the poke's rows, with extra ones for the frames that a limited step delays the mirrors by.
 void append_rows(const PokeSequencer::Job& job, const Stroke& stroke, PushPull& poke, std::vector<float>& rows) {
   std::vector<float> shape(stroke.base.size());
   job.source(poke.index, shape);
@@ -39,6 +39,7 @@ void append_rows(const PokeSequencer::Job& job, const Stroke& stroke, PushPull& 
   }
   poke.first_row = rows.size() / shape.size();
   poke.hold = static_cast<std::size_t>(std::ceil(steps)) - 1 + job.timing.settled - job.timing.first_seen + job.frames;
+  if (stroke.has_slaves) poke.hold += 2;  // One command for them to follow, and one that shows that they have.
   for (const float sign : {leading_sign(poke.index), -leading_sign(poke.index)}) {
     for (std::size_t row = 0; row < poke.hold; ++row) {
       for (const float value : shape) rows.push_back(sign * value);
@@ -53,7 +54,7 @@ std::vector<float> settled_mean(const SequenceRecord& record, const PokeSequence
   std::size_t count = 0;
   std::size_t steady = 0;
   for (std::size_t row = first_row; row < first_row + hold; ++row) {
-    steady = record.is_commanded[row] ? steady + 1 : 0;
+    steady = record.has_arrived[row] ? steady + 1 : 0;
     const std::vector<float>& slopes = record.slopes[row + job.timing.first_seen];
     if (steady <= job.timing.settled - job.timing.first_seen || slopes.empty()) continue;
     sum.resize(slopes.size());
@@ -145,6 +146,8 @@ void PokeSequencer::follow(std::span<const float> rows, std::uint32_t first, Seq
   std::int64_t reached = INT32_MIN;
   bool has_restarted = false;
   bool is_refused = false;
+  bool is_still = false;
+  std::vector<float> last_command;
   while (reached < length && !has_restarted) {
     loop_.read_frames([&](const LoopFrame& frame) {
       const std::int64_t row = frames_between(first, frame.head.frame);
@@ -152,11 +155,16 @@ void PokeSequencer::follow(std::span<const float> rows, std::uint32_t first, Seq
       if (has_restarted) return;
       reached = row + frame.head.count;
       const bool is_sent = losses_.count_frame(frame);
-      if (frame.head.outcome == Outcome::sent) is_refused = !is_sent;
+      if (frame.head.outcome == Outcome::sent) {
+        is_refused = !is_sent;
+        is_still = std::ranges::equal(frame.command, last_command);
+        last_command.assign(frame.command.begin(), frame.command.end());
+      }
       for (std::int64_t at = std::max<std::int64_t>(row, 0); at < std::min(reached, length); ++at) {
         const auto index = static_cast<std::size_t>(at);
         const auto rest = rows.subspan(std::min(rows.size(), index * stroke.base.size()));
         record.is_commanded[index] = !is_refused && stroke.has_shape(frame.command, rest);
+        record.has_arrived[index] = record.is_commanded[index] && (is_still || !stroke.has_slaves);
         if (is_sent) record.slopes[index].assign(frame.slopes.begin(), frame.slopes.end());
       }
     });
@@ -174,7 +182,8 @@ SequenceRecord PokeSequencer::play(std::span<const float> rows, std::size_t tail
                                  system.max_disturbance_rows),
                      "start it with a larger disturbance.max_rows");
   }
-  SequenceRecord record{std::vector<std::vector<float>>(count + tail), std::vector<bool>(count + tail)};
+  SequenceRecord record{std::vector<std::vector<float>>(count + tail), std::vector<bool>(count + tail),
+                        std::vector<bool>(count + tail)};
   try {
     follow(rows, start(rows), record, report);
   } catch (...) {

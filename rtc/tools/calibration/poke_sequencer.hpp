@@ -20,6 +20,7 @@ struct StepTiming {
 struct SequenceRecord {
   std::vector<std::vector<float>> slopes;  ///< Empty for a frame that was lost.
   std::vector<bool> is_commanded;          ///< The last command that had left after this frame was its row.
+  std::vector<bool> has_arrived;           ///< Likewise, and slaved actuators had followed it.
 };
 
 class PokeSequencer {

@@ -20,6 +20,11 @@ constexpr double camera_timeout_s = 10;
 constexpr double simulator_timeout_s = 120;
 constexpr std::int64_t rate_span_ns = 200 * ns_per_ms;
 constexpr double granted_pixel_bytes_per_s = 250e6;  // See docs/control.md.
+constexpr std::size_t frames_after_walk = 8;         // For the loop's delay, which is not known yet.
+
+bool is_walking(const EntryHead& head) {
+  return head.outcome == Outcome::sent && head.guard().has(GuardAction::walks);
+}
 
 template <class Enum>
 Enum named(std::span<const std::string_view> names, const json& name) {
@@ -64,14 +69,6 @@ std::string mirror_key(std::size_t mirror, const std::string& name) {
   return entry_key(Owner::mirror, mirror, name);
 }
 
-bool Stroke::has_shape(std::span<const float> command, std::span<const float> shape) const noexcept {
-  for (std::size_t a = 0; a < base.size(); ++a) {
-    const float wanted = shape.empty() ? 0 : shape[a];
-    if (std::abs(command[a] - base[a] - wanted) > 1e-6F * (std::abs(base[a]) + std::abs(wanted))) return false;
-  }
-  return true;
-}
-
 RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
     : client_(connection.at, connection.token_file),
       connection_(connection),
@@ -81,17 +78,36 @@ RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
   if (status.at("loop") != "open") refuse_mode(status.at("loop").get<std::string>());
   refuse_disturbance(status);
   read_parameters();
-  for (std::size_t m = 0; m < system().mirrors.size(); ++m) {
-    const std::vector<float> offset = array(mirror_key(m, "offset"));
-    const std::vector<float> user_offset = array(mirror_key(m, "user_offset"));
-    const double limit = numbers_.at(mirror_key(m, "limit")) * (1 - 1e-5);  // The status has six digits of it.
-    for (std::size_t a = 0; a < offset.size(); ++a) {
-      const float base = stroke_.base.emplace_back(offset[a] + user_offset[a]);
-      stroke_.headroom.push_back(static_cast<float>(std::max(0.0, limit - std::abs(base))));
-      stroke_.max_step.push_back(static_cast<float>(number(mirror_key(m, "max_step")).value_or(INFINITY)));
-    }
-  }
+  stroke_ = Stroke(system(), read_limits());
   catch_stop_signals();
+}
+
+Parameters RemoteLoop::read_limits() const {
+  Parameters set;
+  set.safety.walk_share = number("safety.walk_share").value_or(1);
+  for (std::size_t m = 0; m < system().mirrors.size(); ++m) {
+    const auto own = [&](const char* name) { return number(mirror_key(m, name)).value_or(0); };
+    std::ranges::copy(array(mirror_key(m, "offset")), std::back_inserter(set.offset));
+    std::ranges::copy(array(mirror_key(m, "user_offset")), std::back_inserter(set.user_offset));
+    set.limit.resize(set.offset.size(), static_cast<float>(own("limit")));
+    set.max_step.resize(set.offset.size(), static_cast<float>(own("max_step")));
+    MirrorLaw& law = set.laws.emplace_back();
+    law.max_difference = own("max_difference");
+    law.max_stroke = own("max_stroke");
+    law.range = optional_array(mirror_key(m, "range"));
+    law.disabled = optional_array(mirror_key(m, "disabled"));
+    law.slaved = optional_array(mirror_key(m, "slaved"));
+    law.neighbours = optional_array(mirror_key(m, "neighbours"));
+  }
+  return set;
+}
+
+std::vector<float> RemoteLoop::optional_array(const std::string& key) const {
+  try {
+    return array(key);
+  } catch (const InputError&) {
+    return {};
+  }
 }
 
 RemoteSystem describe_remote(const control::Client& client) {
@@ -176,7 +192,15 @@ control::BatchReader RemoteLoop::fetch(const std::string& query) {
 
 std::uint32_t RemoteLoop::catch_up() {
   const control::BatchReader batch = fetch("last=1&arrays=0");
-  const EntryHead newest = batch.entry(batch.head().entries - 1);
+  EntryHead newest = batch.entry(batch.head().entries - 1);
+  // In lock-step, the newest frame may be from before the loop was opened.
+  const bool is_moving = newest.mode != LoopMode::open || is_walking(newest);
+  for (std::size_t at_rest = 0; is_moving && at_rest < frames_after_walk;) {
+    read_frames([&](const LoopFrame& frame) {
+      newest = frame.head;
+      at_rest = is_walking(newest) ? 0 : at_rest + 1;
+    });
+  }
   return newest.frame + newest.count - 1;
 }
 

@@ -13,6 +13,7 @@
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/control/batch.hpp"
 #include "rtc/formats/control/client.hpp"
+#include "rtc/tools/calibration/stroke.hpp"
 
 namespace tau0::calibration {
 
@@ -33,16 +34,6 @@ struct LoopFrame {
   std::span<const float> slopes;
   std::span<const float> command;
   std::uint64_t missed = 0;  ///< Entries before this one that the telemetry lost before they were read.
-};
-
-/// The open loop's command, and the stroke that a calibration may use around it. Each has a value for every actuator.
-struct Stroke {
-  std::vector<float> base;
-  std::vector<float> headroom;  ///< To the nearer limit.
-  std::vector<float> max_step;  ///< Infinite if there is none.
-
-  /// Whether a command is the base plus this shape; an empty one is flat.
-  [[nodiscard]] bool has_shape(std::span<const float> command, std::span<const float> shape) const noexcept;
 };
 
 /// What stays fixed while a controller runs.
@@ -82,6 +73,8 @@ class RemoteLoop {
   /// A parameter in force, by its key in the status; nothing if it is null or absent.
   [[nodiscard]] std::optional<double> number(const std::string& key) const;
   [[nodiscard]] std::vector<float> array(const std::string& key) const { return remote_array(client_, key); }
+  /// Empty if the controller has none.
+  [[nodiscard]] std::vector<float> optional_array(const std::string& key) const;
 
   [[nodiscard]] bool is_pseudo_open() const { return number("controller.pseudo_open_loop.delay_frames").has_value(); }
 
@@ -90,7 +83,7 @@ class RemoteLoop {
   /// Returns the first frame of the new version.
   std::uint32_t set(std::span<const Setting> settings);
 
-  /// Skips all frames so far, and returns the number of the newest.
+  /// Skips all frames so far, and those of a walk that is under way. Returns the number of the newest.
   std::uint32_t catch_up();
   /// Visits the next frames, at least one. Those that the telemetry has lost meanwhile are left out.
   void read_frames(const FrameVisitor& visit);
@@ -99,6 +92,7 @@ class RemoteLoop {
 
  private:
   void read_parameters();
+  [[nodiscard]] Parameters read_limits() const;
   [[nodiscard]] control::BatchReader fetch(const std::string& query);
   void visit_entries(const control::BatchReader& batch, const FrameVisitor& visit);
   void follow_rate(const EntryHead& head);

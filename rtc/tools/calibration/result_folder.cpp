@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/ranges.hpp"
-#include "rtc/formats/arrays/earlier_results.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/config/json_node.hpp"
 #include "rtc/model/keys.hpp"
 
@@ -45,13 +45,24 @@ std::optional<std::string> changed_number(const RemoteLoop& loop, const Config& 
   return key.row->type == ValueType::flag ? fmt::format("{}", *live != 0) : fmt::format("{}", *live);
 }
 
-/// Empty if the controller has none.
-std::vector<float> live_array(const RemoteLoop& loop, const LiveKey& key) {
-  try {
-    return loop.array(key.text());
-  } catch (const InputError&) {
-    if (key.row->may_be_empty || key.row->is_required) return {};
-    throw;
+/// In JSON, if the key's type is written as a list.
+std::optional<std::string> as_list(const KeyRow& row, std::span<const float> values) {
+  if (row.type == ValueType::coefficients) return fmt::format("[{}]", fmt::join(values, ","));
+  if (row.type != ValueType::actuator_mask) return std::nullopt;
+  std::vector<std::size_t> marked = indices_below(values.size());
+  std::erase_if(marked, [&](std::size_t a) { return values[a] == 0; });
+  return fmt::format("[{}]", fmt::join(marked, ","));
+}
+
+/// A mirror has a `limit` or a `range`, but the status shows a limit for either.
+void choose_limit_or_range(const RemoteLoop& loop, const Config& config, std::map<std::string, std::string>& changes) {
+  for (std::size_t m = 0; m < config.system.mirrors.size(); ++m) {
+    const std::string limit = mirror_key(m, "limit");
+    if (!loop.optional_array(mirror_key(m, "range")).empty()) {
+      changes[limit] = "";
+    } else if (!config.parameters.law(m).range.empty()) {
+      changes[limit] = fmt::format("{}", loop.number(limit).value_or(0));
+    }
   }
 }
 
@@ -109,6 +120,7 @@ ResultFolder::~ResultFolder() {
 void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config,
                               std::map<std::string, std::string>& changes) const {
   const System& system = config.system;
+  choose_limit_or_range(loop, config, changes);
   for (const LiveKey& key : live_keys(system)) {
     const KeyRow& row = *key.row;
     const std::string name = key.text();
@@ -119,12 +131,12 @@ void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config,
       if (const auto value = changed_number(loop, config, key)) changes[name] = *value;
       continue;
     }
-    const std::vector<float> live = live_array(loop, key);
+    const std::vector<float> live = row.may_be_empty || row.is_required ? loop.optional_array(name) : loop.array(name);
     if (std::ranges::equal(live, key.values(system, config.parameters))) continue;
     if (live.empty()) {
       if (row.is_nullable) changes[name] = "null";
-    } else if (row.type == ValueType::coefficients) {
-      changes[name] = fmt::format("[{}]", fmt::join(live, ","));
+    } else if (const auto list = as_list(row, live)) {
+      changes[name] = *list;
     } else {
       write_fits(pending(file_for_key(system, key)), key.shape(system, live.size()), name, live);
       changes[name] = OrderedJson(file_for_key(system, key)).dump();
@@ -152,12 +164,18 @@ void ResultFolder::refuse_to_replace(std::span<const fs::path> inputs) const {
     tau0::refuse_to_replace(folder_ / entry.path().filename(), inputs);
 }
 
-void ResultFolder::commit(ProgressListener& listener) const {
-  const std::vector<fs::path> files{fs::directory_iterator(aside_), fs::directory_iterator()};
-  const auto outputs = mapped(files, [&](const fs::path& file) { return folder_ / file.filename(); });
-  const std::vector<std::string> kept = keep_earlier_results(outputs);
-  for (std::size_t i = 0; i < files.size(); ++i) rename(files[i], outputs[i]);
-  for (const std::string& line : kept) listener.result("kept", line);
+void ResultFolder::commit(const Config* config) const {
+  std::vector<std::string> names;
+  for (const auto& entry : fs::directory_iterator(aside_)) names.push_back(entry.path().filename());
+  std::ranges::sort(names);
+  ResultFiles files(folder_, names);
+  if (std::error_code ignored; config != nullptr && exists(folder_ / "calibration.json", ignored)) {
+    for (const LiveKey& key : live_keys(config->system))
+      files.add_leftover(file_for_key(config->system, key), config->inputs);
+  }
+  files.replace([&] {
+    for (const std::string& name : names) rename(aside_ / name, folder_ / name);
+  });
 }
 
 fs::path file_for_sensor(const fs::path& file, const System& system, std::size_t sensor) {

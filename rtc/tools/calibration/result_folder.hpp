@@ -47,8 +47,9 @@ class ResultFolder {
   void derive_config(const std::filesystem::path& config, const std::map<std::string, std::string>& changes) const;
   /// Throws InputError if a file would replace one of these.
   void refuse_to_replace(std::span<const std::filesystem::path> inputs) const;
-  /// The files that it replaces are kept, and the listener is told where.
-  void commit(ProgressListener& listener) const;
+  /// The files that it replaces are kept. With the configuration of a whole calibration, so are the arrays that only an
+  /// earlier one has.
+  void commit(const Config* config = nullptr) const;
 
  private:
   std::filesystem::path folder_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/config/json_node.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
@@ -11,10 +12,13 @@
 namespace tau0::calibration {
 namespace {
 
+constexpr FileKind measurement_kind{"a measurement of tau0 calibrate", R"("delay_error_frames":)"};
+
 /// What a step writes and sets. The files appear last, when nothing else can fail.
 class StepOutput {
  public:
-  StepOutput(const StepOptions& options, bool is_array) : options_(options) {
+  StepOutput(const StepOptions& options, bool is_array)
+      : options_(options), kind_(is_array ? array_kind : measurement_kind) {
     if (!options.out) {
       if (is_array && !options.applies)
         throw InputError("the result would go nowhere", "give --out FILE, --apply, or both");
@@ -28,7 +32,7 @@ class StepOutput {
       if (name) inputs.emplace_back(split_extension(*name).first);
     }
     with_context("--out", [&] {
-      refuse_to_replace(path_, inputs);
+      refuse_foreign(path_, kind_, inputs);
       folder_.emplace(path_.has_parent_path() ? path_.parent_path() : ".");
     });
   }
@@ -46,13 +50,13 @@ class StepOutput {
   }
 
   void commit(RemoteLoop& loop, std::span<const Setting> settings) {
-    if (folder_) folder_->refuse_to_replace({});
+    for (const std::string& name : written_) with_context("--out", [&] { refuse_foreign(name, kind_); });
     if (options_.applies) {
       loop.set(settings);
       for (const Setting& setting : settings)
         loop.listener().result("set", setting.upload.empty() ? setting.key + "=" + setting.text : setting.key);
     }
-    if (folder_) folder_->commit(loop.listener());
+    if (folder_) folder_->commit();
     for (const std::string& name : written_) loop.listener().result("wrote", name);
   }
 
@@ -63,6 +67,7 @@ class StepOutput {
   }
 
   const StepOptions& options_;
+  FileKind kind_;
   std::filesystem::path path_;
   std::optional<ResultFolder> folder_;
   std::vector<std::string> written_;
@@ -123,10 +128,11 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
     output.add_array(loop.system(), dark.sensor, dark.shape, "dark", dark.image);
     settings.push_back(loop.upload(sensor_key(dark.sensor, "dark"), dark.shape, dark.image));
     const std::string key = sensor_key(dark.sensor, "threshold");
-    double threshold = loop.number(key).value_or(0);
+    const double former = loop.number(key).value_or(0);
+    double threshold = former;
     if (options.threshold_sigmas)
       threshold = std::stod(settings.emplace_back(Setting{key, dark.threshold(*options.threshold_sigmas)}).text);
-    if (const auto limit = choose_flux_limit(loop, dark, threshold)) settings.push_back(*limit);
+    if (const auto limit = choose_flux_limit(loop, dark, threshold, former)) settings.push_back(*limit);
   }
   output.commit(loop, settings);
 }

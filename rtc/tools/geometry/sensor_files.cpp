@@ -4,8 +4,8 @@
 
 #include <list>
 
-#include "rtc/formats/arrays/earlier_results.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/tools/geometry/overlay.hpp"
 #include "rtc/tools/geometry/pupils.hpp"
 #include "rtc/tools/geometry/shack_hartmann.hpp"
@@ -173,26 +173,32 @@ void explain_failure(const Exposure& exposure, SensorType sought) {
                        (exposure.dark ? "" : "; if there is light, subtract a --dark"));
 }
 
-void save(SensorFiles& files, const Exposure& exposure, const std::filesystem::path& folder) {
-  std::list<FitsWriter> writers;
-  std::vector outputs{folder / "sensor.json", folder / "overlay.png"};
-  for (const auto& output : outputs) refuse_to_replace(output, exposure.inputs);
-  prepare_folder(folder);
-  for (const auto& [file, content, image] : files.arrays) {
+void save(const SensorFiles& files, const Exposure& exposure, const std::filesystem::path& folder) {
+  std::vector<std::string> names{"sensor.json", "overlay.png"};
+  std::vector<const Array*> arrays;
+  for (const Array& array : files.arrays) {
     // A dark that is already in its place stays as it is.
-    std::error_code ignored;
-    if (file == "dark.fits" && exposure.is_dark_one_frame && equivalent(folder / file, exposure.inputs.back(), ignored))
+    if (std::error_code ignored; array.file == "dark.fits" && exposure.is_dark_one_frame &&
+                                 equivalent(folder / array.file, exposure.inputs.back(), ignored))
       continue;
-    refuse_to_replace(outputs.emplace_back(folder / file), exposure.inputs);
-    const Shape shape{static_cast<std::size_t>(image.height), static_cast<std::size_t>(image.width)};
-    writers.emplace_back(folder / file, shape, content).append(image.values);
+    names.push_back(array.file);
+    arrays.push_back(&array);
+  }
+  ResultFiles result(folder, names, exposure.inputs);
+  for (const char* name : {"corners.fits", "spots.fits"}) result.add_leftover(name, exposure.inputs);
+  prepare_folder(folder);
+  std::list<FitsWriter> writers;
+  for (const Array* array : arrays) {
+    const Shape shape{static_cast<std::size_t>(array->image.height), static_cast<std::size_t>(array->image.width)};
+    writers.emplace_back(folder / array->file, shape, array->content).append(array->image.values);
   }
   PendingFile entry(folder / "sensor.json");
   write_text(entry.path(), fmt::format("{{\n{}\n}}\n", fmt::join(files.keys, ",\n")));
-  for (const std::string& line : keep_earlier_results(outputs)) files.summary.text += "kept " + line + "\n";
-  files.overlay.write(folder / "overlay.png");
-  for (FitsWriter& writer : writers) writer.commit();
-  entry.commit();
+  result.replace([&] {
+    files.overlay.write(folder / "overlay.png");
+    for (FitsWriter& writer : writers) writer.commit();
+    entry.commit();
+  });
 }
 
 }  // namespace

@@ -3,15 +3,18 @@
 #include <fmt/core.h>
 
 #include <csignal>
+#include <map>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
-#include "rtc/formats/arrays/earlier_results.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/config/config.hpp"
 
 namespace tau0::reconstruction {
 namespace {
+
+constexpr FileKind side_kind{"the figures of a reconstructor", R"("slaved":)"};
 
 /// What the files beside the matrix say of the system.
 struct SystemFiles {
@@ -19,7 +22,7 @@ struct SystemFiles {
   std::optional<Optics> optics;
   std::vector<ActuatorPosition> positions;
   std::vector<std::filesystem::path> inputs;
-  std::vector<std::filesystem::path> outputs;
+  std::map<std::filesystem::path, std::vector<std::string>> outputs;  ///< The names in each folder.
 
   explicit SystemFiles(const MirrorDescription& description) : positions(read_actuator_positions(description.grids)) {
     for (const std::string& grid : description.grids) note_input(grid);
@@ -43,17 +46,23 @@ struct SystemFiles {
   }
 
   /// It then counts as an input, so that no two outputs are one file.
-  void prepare_output(const std::filesystem::path& path) {
+  void prepare_output(const std::filesystem::path& path, const FileKind& kind = array_kind) {
     // A limit on the size of files is then an error like a full disk, and leaves nothing behind.
     static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
     if (!path.has_filename() || path.extension() == ".npy")
       throw InputError(fmt::format("\"{}\" is no name for a FITS file", path.string()), "end it in .fits");
-    refuse_to_replace(path, inputs);
+    refuse_foreign(path, kind, inputs);
     prepare_folder(absolute(path).parent_path());
     if (std::ranges::count(inputs, weakly_canonical(absolute(path))) > 0)
       throw InputError(path.string() + " is named twice", "give each output a name of its own");
     inputs.push_back(weakly_canonical(absolute(path)));
-    outputs.push_back(path);
+    outputs[path.lexically_normal().parent_path()].push_back(path.filename());
+  }
+
+  void replace_outputs(std::function<void()> write) const {
+    for (const auto& output : outputs)
+      write = [&output, inner = std::move(write)] { ResultFiles(output.first, output.second).replace(inner); };
+    write();
   }
 };
 
@@ -126,8 +135,9 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
                                    options.measured_on, options.gains, options.slope_mask, options.profile})
     known.note_input(name);
   if (options.profile && known.optics) adopt_profile(*options.profile, *known.optics);
-  for (const OptionalName& name : {OptionalName(options.out), OptionalName(side_file(options.out)), options.saved_modes,
-                                   options.saved_interaction}) {
+  known.prepare_output(options.out);
+  known.prepare_output(side_file(options.out), side_kind);
+  for (const OptionalName& name : {options.saved_modes, options.saved_interaction}) {
     if (name) known.prepare_output(*name);
   }
   Settings settings = read_settings(options, known);
@@ -141,13 +151,14 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     wanted.metadata = settings.metadata;
     return tomography(interaction.view(), *known.system, *known.optics, wanted);
   });
-  for (const std::string& line : keep_earlier_results(known.outputs)) result.notes.push_back("kept " + line);
-  if (options.saved_modes) write_modes(*options.saved_modes, result.basis);
-  if (options.saved_interaction) {
-    write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
-               "interaction matrix, slopes x actuators", interaction.values);
-  }
-  write(options.out, result);
+  known.replace_outputs([&] {
+    write(options.out, result);
+    if (options.saved_modes) write_modes(*options.saved_modes, result.basis);
+    if (options.saved_interaction) {
+      write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
+                 "interaction matrix, slopes x actuators", interaction.values);
+    }
+  });
   result.warnings.insert(result.warnings.begin(), interaction.warnings.begin(), interaction.warnings.end());
   return result;
 }
@@ -161,8 +172,8 @@ WrittenModes write_kl_modes_file(const ModesOptions& options) {
   require_memory(3 * sizeof(double) * count * count, fmt::format("a basis of {} actuators", count), "check the grids");
   algebra::Dense modes = karhunen_loeve(known.positions);
   keep_first(modes, options.keep);
-  WrittenModes written{modes.columns, modes.rows, keep_earlier_results(known.outputs)};
-  write_modes(options.out, std::move(modes));
+  const WrittenModes written{modes.columns, modes.rows};
+  known.replace_outputs([&] { write_modes(options.out, std::move(modes)); });
   return written;
 }
 

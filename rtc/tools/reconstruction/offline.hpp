@@ -51,7 +51,6 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options);
 struct WrittenModes {
   std::size_t actuators = 0;
   std::size_t modes = 0;
-  std::vector<std::string> kept;  ///< Where an earlier file is now.
 };
 WrittenModes write_kl_modes_file(const ModesOptions& options);
 
