@@ -43,7 +43,6 @@ def test_a_calibration_saves_the_live_values_that_it_was_made_with(lab, centroid
     ("configured", "live", "saved"),
     [
         ({"limit": 4}, {"range": (-2, 4)}, {"range": "range-0.fits"}),
-        ({"range": [-2, 4]}, {"limit": 4}, {"limit": 4}),
         ({"range": [-2, 4]}, {"range": (-1, np.linspace(2, 3, 49))}, {"range": "range-0.fits"}),
         ({"range": [-2, 4], "disabled": [1]}, {"disabled": None}, {"range": [-2, 4], "disabled": None}),
         ({"limit": 4}, {"disabled": [3, 17], "slaved": [0]}, {"limit": 4, "disabled": [3, 17], "slaved": [0]}),

@@ -50,6 +50,9 @@ def test_a_recording_has_what_was_streamed(recorded):
         "disturbance.sequence",
         "controller.pseudo_open_loop.interaction",
         "controller.pseudo_open_loop.delay_frames",
+        "mirrors[0].range",
+        "mirrors[0].disabled",
+        "mirrors[0].slaved",
     }
     assert any("controller.gain=0.3" in text for text in recording.events["text"])
     assert_array_equal(recording.takeovers["command"][-1], 0)
