@@ -17,6 +17,12 @@ class ShmSink final : public Sink {
     mailbox_.header().signature = mailbox_signature;
     segment_.open();
   }
+  ShmSink(const std::string& name, const Mirror& mirror, FileDescriptor file)
+      : segment_(name, std::move(file), Mailbox::bytes_for(mirror.actuators)),
+        mailbox_(segment_.body(), mirror.actuators),
+        serial_(HostMemory::load_acquire(mailbox_.header().published)) {}
+
+  [[nodiscard]] int descriptor() const noexcept { return segment_.descriptor(); }
 
   bool send(std::uint32_t frame, std::span<const float> command) noexcept override {
     post(mailbox_, ++serial_, frame, command);
@@ -69,6 +75,15 @@ class ShmMirror final : public MirrorLink {
 
 std::unique_ptr<Sink> make_sink(const std::string& name, const Mirror& mirror) {
   return std::make_unique<ShmSink>(name, mirror);
+}
+
+int descriptor_of(const Sink& sink) noexcept {
+  const auto* own = dynamic_cast<const ShmSink*>(&sink);
+  return own != nullptr ? own->descriptor() : -1;
+}
+
+std::unique_ptr<Sink> adopt_sink(const std::string& name, const Mirror& mirror, FileDescriptor file) {
+  return std::make_unique<ShmSink>(name, mirror, std::move(file));
 }
 
 std::unique_ptr<MirrorLink> make_mirror(const std::string& name, const Mirror& mirror) {

@@ -97,6 +97,9 @@ OwnedSegment::OwnedSegment(const std::string& name, const StreamShape& shape, st
   header.shape = shape;
 }
 
+OwnedSegment::OwnedSegment(const std::string& name, FileDescriptor file, std::size_t body_bytes)
+    : path_(path_of(name)), file_(std::move(file)), pages_(file_.get(), header_bytes + body_bytes) {}
+
 OwnedSegment::~OwnedSegment() {
   if (has_name()) shm_unlink(path_.c_str());  // Else the name may be another controller's by now.
 }

@@ -16,12 +16,15 @@ class OwnedSegment {
  public:
   /// Throws InputError if the name is bad, another controller has it, or there is no room.
   OwnedSegment(const std::string& name, const StreamShape& shape, std::size_t body_bytes);
+  /// Goes on with another's segment, from a copy of its descriptor. That shares its lock.
+  OwnedSegment(const std::string& name, FileDescriptor file, std::size_t body_bytes);
   OwnedSegment(const OwnedSegment&) = delete;
   OwnedSegment& operator=(const OwnedSegment&) = delete;
   ~OwnedSegment();
 
   /// Page-aligned, and zero at first.
   [[nodiscard]] std::byte* body() const noexcept;
+  [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
   /// Lets others attach.
   void open() noexcept;
   /// For `Transport::alarm`: empty unless the name has been removed. Linux cannot give a removed file its name back.

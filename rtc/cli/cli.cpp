@@ -4,6 +4,8 @@
 
 #include "rtc/cli/commands.hpp"
 #include "rtc/server/controller/this_rank.hpp"
+#include "rtc/server/controller/transports.hpp"
+#include "rtc/server/guardian/parking.hpp"
 
 namespace tau0::cli {
 namespace {
@@ -25,6 +27,8 @@ int report_error(const std::string& message, const std::string& hint, ExitStatus
 
 int perform(int argc, char** argv) {
   try {
+    if (argc > 0 && std::string_view(argv[0]) == guardian::process_name)
+      return guardian::park_after_controller(guardian::Orders::from_arguments({argv, argv + argc}), open_sink);
     return Arguments::perform(argc, argv, declare_commands);
   } catch (const cluster::RootEnded&) {
     return done;

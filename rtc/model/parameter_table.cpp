@@ -265,6 +265,8 @@ void add_supervision(TableBuilder& table) {
   table.fixed(Key::whole("safety.silence_us", {0, longest_timeout_us},
                          "A camera's silence after which the supervisor takes the mirrors to their safe shapes.")
                   .by_default("2 s, and no less than frame_timeout_us"));
+  table.fixed(
+      Key::flag("safety.guardian", "A process of its own parks the mirrors if the controller dies.").by_default(1));
   table.fixed(Key::number("safety.max_skew", Range::from(0),
                           "A frame is held if one camera starts it this much later than another.")
                   .in("frame periods")

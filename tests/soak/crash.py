@@ -43,7 +43,8 @@ def kill_and_restart(bench: Bench, transport: str, engine: str) -> str:
         first.popen.wait()
         killed = time.monotonic()
         most_sent += int((killed - asked) * bench.config["rate_hz"]) + 10  # And those that were on their way.
-        require(all(path.exists() for path in segments), "kill -9 left no shared memory, so this proves nothing")
+        # The guardian removes the mirror's, but not the camera's.
+        require(all(path.exists() for path in segments[:1]), "kill -9 left no shared memory, so this proves nothing")
         second = start(bench, arguments)
     restart_s = time.monotonic() - killed
 

@@ -52,6 +52,7 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   root.read("safety.silence_us", config.silence_timeout);
   if (config.is_lock_step) config.silence_timeout = {};
   config.parks_open_loop = root.find_path("safety.silence_us").has_value();
+  root.read("safety.guardian", config.has_guardian);
   // The supervisor can take the mirrors over only between two frames.
   if (config.silence_timeout.count() > 0) system.frame_timeout = std::min(system.frame_timeout, config.silence_timeout);
 

@@ -29,6 +29,7 @@ struct Config {
   std::chrono::microseconds silence_timeout{0};  ///< After this the supervisor takes over; 0 for never.
   bool parks_open_loop = true;                   ///< If not, only where a mirror has a safe shape.
   bool is_lock_step = false;  ///< The frames are the only clock, so a pause between them is no fault.
+  bool has_guardian = true;
   TelemetryPlan telemetry;
   double readout_us = 0;         ///< For the simulator.
   std::string interaction_file;  ///< For the simulator; may be empty.

@@ -23,6 +23,11 @@ namespace {
 constexpr std::int64_t longest_noise_floor_ns = ns_per_s;
 constexpr std::size_t live_disturbance_bytes = std::size_t{64} << 20;
 
+template <class T>
+T* pointer_to(std::optional<T>& value) noexcept {
+  return value ? &*value : nullptr;
+}
+
 const char* recording_option(const LoopOptions& options) {
   return options.record ? "--record" : "--dump";
 }
@@ -66,6 +71,7 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
     multiply_out(config_.parameters);
   }
   if (options_.out) with_context("--out", [&] { claim_out(); });
+  config_.parameters.resumption = guardian::find_resumption(config_, sink_identities(config_));
   placed_.engine->stage(config_.parameters);
 }
 
@@ -172,13 +178,14 @@ Report Controller::run(const ControllerHooks& hooks) {
     timings.emplace(std::filesystem::path(*options_.out) / timings_name, options_.kept_timings, journal);
   const Transports transports = open_own_transports();
   if (!placement().is_dedicated()) tell("warning: no core is left for the rest of the machine, so latency will suffer");
-  Supervisor supervisor(
-      config_, engine, transports, placement(),
-      {journal, telemetry ? &*telemetry : nullptr, recorder ? &*recorder : nullptr, timings ? &*timings : nullptr});
+  guardian::Guardian guardian(config_, sink_identities(config_), pointers_to(transports.sinks), journal,
+                              pointer_to(recorder));
+  Supervisor supervisor(config_, engine, transports, placement(),
+                        {journal, pointer_to(telemetry), &guardian, pointer_to(timings), &guardian});
   config_.parameters = {.mode = config_.parameters.mode};  // The parameter server has its own copy.
   if (recorder) with_context(recording_option(options_), [&] { recorder->open(); });
   supervisor.start(options_.frames.value_or(UINT64_MAX));
-  if (results_) start_results(timings ? &*timings : nullptr, journal);
+  if (results_) start_results(pointer_to(timings), journal);
 
   std::unique_ptr<control::Service> service;
   std::optional<control::Server::Serving> serving;
@@ -196,11 +203,13 @@ Report Controller::run(const ControllerHooks& hooks) {
   const auto tick = [&](const LiveStatus& live) {
     if (is_stop_requested() || (cluster_ != nullptr && cluster_->is_stop_wanted())) return false;
     if (hooks.check_health) hooks.check_health();
+    guardian.check();
     log_thread.show_status(status_text(supervisor.parameter_server().loop_state().parameters->mode, live));
     return true;
   };
   const auto pass_on = [&](const std::string& line) { log_thread.tell(line); };
   Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
+  guardian.finish();
   if (recorder) {
     recorder->finish();
     report.recording = report_of(*recorder, *recording_folder);

@@ -1,6 +1,8 @@
 #include "rtc/server/controller/transports.hpp"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <xxhash.h>
 
 #include "drivers/datagram/socket.hpp"
 #include "drivers/doorbell/doorbell.hpp"
@@ -33,6 +35,45 @@ std::string gige_interface(At at) {
   return route ? route->local.interface() : "";
 }
 
+using guardian::SinkIdentity;
+
+std::string hashed(std::string_view kind, const std::string& text) {
+  return fmt::format("{}-{:016x}", kind, XXH3_64bits(text.data(), text.size()));
+}
+
+/// Containers may share /dev/shm and not their network. A namespace's cookie, unlike its inode, is never used again.
+std::uint64_t network_namespace() {
+  std::uint64_t cookie = 0;
+  socklen_t size = sizeof cookie;
+  const FileDescriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (getsockopt(probe.get(), SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size) == 0) return cookie;
+  struct stat status {};
+  stat("/proc/self/ns/net", &status);
+  return status.st_ino;
+}
+
+SinkIdentity shm_identity(At at) {
+  // A name that is no good is refused when its sink is opened, and until then must lead nowhere else.
+  std::string name = shm_name(at).substr(0, 201);
+  std::erase(name, '/');
+  return {name, at.address};
+}
+
+SinkIdentity ip_identity(At at) {
+  const std::string scheme = at.address.substr(0, at.address.find(':'));
+  const std::string address = scheme + "://" + net::Address(at.address).numeric();
+  return {hashed(scheme,
+                 fmt::format("{} {} {} {}", address, at.udp.topic.value_or(0), at.udp.interface, network_namespace())),
+          address};
+}
+
+SinkIdentity doorbell_identity(At at) {
+  std::error_code ignored;
+  const std::filesystem::path window = at.address.substr(std::string_view("doorbell://").size());
+  const std::filesystem::path path = weakly_canonical(absolute(window, ignored), ignored);
+  return {hashed("doorbell", fmt::format("{}+{}", path.string(), at.doorbell.offset)), at.address};
+}
+
 /// What the sources of one loop have in common.
 struct SourceContext {
   double rate_hz;
@@ -40,8 +81,8 @@ struct SourceContext {
   std::shared_ptr<gige::CameraGroup> gige_cameras;
 };
 
-/// A kind of transport. It has `interface`, `source` and `camera` if it carries frames, and `sink` and `mirror` if it
-/// carries commands.
+/// A kind of transport. It has `interface`, `source` and `camera` if it carries frames, and `sink`, `mirror` and
+/// `identity` if it carries commands.
 struct Driver {
   std::string_view form;
   std::string (*place)(At);      ///< The same for all spellings of an address.
@@ -50,6 +91,7 @@ struct Driver {
   std::unique_ptr<CameraLink> (*camera)(At, const Sensor&, double rate_hz, std::size_t payload_bytes);
   std::unique_ptr<Sink> (*sink)(At, const Mirror&, GpuAccess*);
   std::unique_ptr<MirrorLink> (*mirror)(At, const Mirror&);
+  SinkIdentity (*identity)(At);
 };
 
 constexpr std::array drivers{
@@ -58,13 +100,14 @@ constexpr std::array drivers{
         [](At at, const Sensor& sensor, const SourceContext&) { return shm::make_source(shm_name(at), sensor); },
         [](At at, const Sensor& sensor, double hz, std::size_t) { return shm::make_camera(shm_name(at), sensor, hz); },
         [](At at, const Mirror& mirror, GpuAccess*) { return shm::make_sink(shm_name(at), mirror); },
-        [](At at, const Mirror& mirror) { return shm::make_mirror(shm_name(at), mirror); }},
+        [](At at, const Mirror& mirror) { return shm::make_mirror(shm_name(at), mirror); }, shm_identity},
     Driver{"udp://HOST:PORT", ip_place, ip_interface,
            [](At at, const Sensor& sensor, const SourceContext& loop) {
              return udp::make_source(at, sensor, loop.rate_hz);
            },
            [](At at, const Sensor& sensor, double, std::size_t bytes) { return udp::make_camera(at, sensor, bytes); },
-           [](At at, const Mirror& mirror, GpuAccess*) { return udp::make_sink(at, mirror); }, udp::make_mirror},
+           [](At at, const Mirror& mirror, GpuAccess*) { return udp::make_sink(at, mirror); }, udp::make_mirror,
+           ip_identity},
     Driver{"gige://HOST", [](At at) { return "udp:" + net::Address(at.address, gige::control_port).numeric(); },
            gige_interface,
            [](At at, const Sensor& sensor, const SourceContext& loop) {
@@ -75,11 +118,13 @@ constexpr std::array drivers{
         "rdma://HOST:PORT", ip_place, ip_interface,
         [](At at, const Sensor& sensor, const SourceContext& loop) { return rdma::make_source(at, sensor, loop.gpu); },
         [](At at, const Sensor& sensor, double hz, std::size_t) { return rdma::make_camera(at, sensor, hz); },
-        [](At at, const Mirror& mirror, GpuAccess*) { return rdma::make_sink(at, mirror); }, rdma::make_mirror},
+        [](At at, const Mirror& mirror, GpuAccess*) { return rdma::make_sink(at, mirror); }, rdma::make_mirror,
+        ip_identity},
     Driver{.form = "doorbell://PATH",
            .place = [](At at) { return fmt::format("{}+{}", at.address, at.doorbell.offset); },
            .sink = doorbell::make_sink,
-           .mirror = doorbell::make_card},
+           .mirror = doorbell::make_card,
+           .identity = doorbell_identity},
 };
 
 enum class Carries { frames, commands };
@@ -128,6 +173,10 @@ std::vector<std::string> network_interfaces(const Config& config, const std::vec
   return names;
 }
 
+std::vector<SinkIdentity> sink_identities(const Config& config) {
+  return mapped(config.sinks, [](At sink) { return call_driver(Carries::commands, &Driver::identity, sink); });
+}
+
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors) {
   const SourceContext context{
@@ -142,6 +191,10 @@ std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* g
   return mapped(indices_below(config.sinks.size()), [&](std::size_t m) {
     return call_driver(Carries::commands, &Driver::sink, config.sinks[m], config.system.mirrors[m], gpu);
   });
+}
+
+std::unique_ptr<Sink> open_sink(At endpoint, const Mirror& mirror) {
+  return find_driver(Carries::commands, endpoint).sink(endpoint, mirror, nullptr);
 }
 
 Transports open_transports(const Config& config, GpuAccess* gpu) {

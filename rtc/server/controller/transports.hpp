@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "rtc/server/guardian/guardian.hpp"
 #include "rtc/server/supervisor/supervisor.hpp"
 
 namespace tau0 {
@@ -12,11 +13,15 @@ namespace tau0 {
 void check_addresses(const Config& config);
 /// The network interfaces that the sources listen on: of these sensors, or of all.
 std::vector<std::string> network_interfaces(const Config& config, const std::vector<std::size_t>& sensors = {});
+/// For each mirror.
+std::vector<guardian::SinkIdentity> sink_identities(const Config& config);
 
 /// Of these sensors, or of all. `gpu` is the engine's, if it has one.
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors = {});
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu);
+/// Without a GPU.
+std::unique_ptr<Sink> open_sink(const Endpoint& endpoint, const Mirror& mirror);
 Transports open_transports(const Config& config, GpuAccess* gpu = nullptr);
 
 // The devices' ends of the same transports, for the simulator.
