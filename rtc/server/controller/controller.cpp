@@ -209,7 +209,7 @@ Report Controller::run(const ControllerHooks& hooks) {
   };
   const auto pass_on = [&](const std::string& line) { log_thread.tell(line); };
   Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
-  guardian.finish();
+  if (!supervisor.is_engine_abandoned()) guardian.finish();  // Else it may hang in a sink, with a command half sent.
   if (recorder) {
     recorder->finish();
     report.recording = report_of(*recorder, *recording_folder);
