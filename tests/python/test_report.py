@@ -50,6 +50,9 @@ class TimedDevices:
     def close(self):
         self._socket.close()
 
+    def answered_number(self):
+        return HEAD.unpack_from(self._socket.recv(2048))[5]
+
     def frame(self, between_packets=lambda: None, before_answer=lambda: None):
         marks = []
         for index, action in enumerate((between_packets, before_answer)):
@@ -59,7 +62,7 @@ class TimedDevices:
             marks += [before, time.monotonic_ns()]
             action()
         marks.append(time.monotonic_ns())
-        assert HEAD.unpack_from(self._socket.recv(2048))[5] == self.number
+        assert self.answered_number() == self.number
         self.trips[self.number] = (*marks, time.monotonic_ns())
         self.number += 1
 
@@ -228,6 +231,7 @@ def test_timings_are_bounded_and_outlast_a_kill(bench, devices):
     eventually(lambda: partial.read_bytes()[24:32] == struct.pack("<Q", 12))
     controller.popen.kill()
     controller.ends_with(-signal.SIGKILL)
+    assert devices.answered_number() == 1013  # The guardian repeats the last command.
     assert [row["frame"] for row in rows_of(bench)] == ["1007", "1008", "1009", "1010", "1011"]
 
     controller = start(bench, "--frames=3")
