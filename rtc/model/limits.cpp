@@ -5,6 +5,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "rtc/model/walk.hpp"
+
 namespace tau0 {
 
 ActuatorLimits::ActuatorLimits(const System& system, const Parameters& parameters) {
@@ -67,7 +69,7 @@ std::vector<float> shape_at_start(const System& system, const Parameters& parame
   std::vector<float> shape = parameters.offset;
   for (std::size_t m = 0; m < parameters.safety.shapes.size(); ++m)
     std::ranges::copy(parameters.safety.shapes[m], &shape[system.first_actuator(m)]);
-  return shape;
+  return with_masks(system, parameters, std::move(shape));
 }
 
 std::vector<float> parked_shape(const System& system, const Parameters& parameters, std::span<const float> command) {

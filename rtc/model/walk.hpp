@@ -24,4 +24,8 @@ struct WalkPlan {
 std::vector<float> step_to(const System& system, const Parameters& parameters, std::vector<float> command,
                            std::span<const float> goal);
 
+/// The shape with its disabled and slaved actuators in their places, unless a coupled limit
+/// forbids those.
+std::vector<float> with_masks(const System& system, const Parameters& parameters, std::vector<float> shape);
+
 }  // namespace tau0

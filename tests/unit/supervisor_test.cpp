@@ -287,6 +287,27 @@ TEST_CASE("a disturbance that has played is dropped, so that a camera's restart 
   CHECK(eventually([&] { return !loop.parameter_server().loop_state().parameters->disturbance.sequence; }));
 }
 
+TEST_CASE("a disabled actuator is parked at its offset, and not at the safe shape") {
+  Loop loop;
+  loop.config.parameters.offset = {-0.25F};
+  loop.start(false);
+  loop.drive_to_limit();
+  loop.parameter_server().set(std::vector<Setting>{{"mirrors[0].disabled", "[0]"}});
+  loop.end();
+  CHECK(loop.mirror->last() == -0.25F);
+}
+
+TEST_CASE("a limit cannot take the place of a range, which it could widen") {
+  Loop loop;
+  loop.start(false);
+  loop.parameter_server().set(std::vector<Setting>{{"mirrors[0].range", "[-0.5,0.125]"}});
+  check_mentions(input_error_of([&] {
+                   loop.parameter_server().set(std::vector<Setting>{{"mirrors[0].limit", "0.5"}});
+                 }),
+                 {"has a range"});
+  loop.end();
+}
+
 TEST_CASE("it walks at the frame limit too") {
   on_both_engines([](Loop& loop, bool is_on_gpu) {
     loop.start(is_on_gpu, 3);

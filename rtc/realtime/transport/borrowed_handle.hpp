@@ -13,11 +13,14 @@ class BorrowedHandle {
  public:
   void lend(T& object) noexcept { object_ = &object; }
 
-  /// Returns once the borrower can no longer be using it.
-  void recall() noexcept {
+  /// Returns once the borrower can no longer be using it; or false, if it still is after two seconds.
+  [[nodiscard]] bool recall(const Clock& clock) noexcept {
     object_ = nullptr;
     const std::uint64_t use_count = uses_;
-    while (use_count % 2 == 1 && uses_ == use_count) nap_ns(10 * ns_per_us);
+    for (WakingTime waited(clock); use_count % 2 == 1 && uses_ == use_count; nap_ns(10 * ns_per_us)) {
+      if (waited.add_ns() > 2 * ns_per_s) return false;
+    }
+    return true;
   }
 
   /// Real-time: calls `action` with the object. False if none is lent.

@@ -160,7 +160,7 @@ void Wiring::wait_for_delivery() const noexcept {
 
 std::vector<float> Wiring::take_over() {
   wait_for_delivery();
-  sink_access_.recall();
+  if (!sink_access_.recall(clock_)) return {};
   supervisor_frame_ = newest_frame().value_or(UINT32_MAX);
   // If the thread that delivers has stalled, the kernel has gone on ringing for its own sinks.
   CommandRingHeader& words = commands_.header();

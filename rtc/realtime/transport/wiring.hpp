@@ -81,7 +81,8 @@ class Wiring {
   // For the supervisor, once the engine is parked, stopped or given up for dead.
   /// Waits until what the engine has finished has been sent and observed; or two seconds, in case it never is.
   void wait_for_delivery() const noexcept;
-  /// Takes the sinks from the real-time thread, and returns what the mirrors have: nothing before the first command.
+  /// Takes the sinks from the real-time thread, and returns what the mirrors have: nothing before the first command,
+  /// or if that thread hangs in a sink.
   std::vector<float> take_over();
   /// Returns what the mirrors have now: a sink that refuses its part keeps the one before.
   std::vector<float> send_for_supervisor(std::span<const float> command);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rtc/model/walk.hpp"
 #include "rtc/server/supervisor/fault_alarms.hpp"
 
 namespace tau0 {
@@ -24,18 +25,7 @@ std::vector<float> base_of(const System& system, const Parameters& parameters) {
   const ActuatorLimits limits(system, parameters);
   std::vector<float> base(limits.low.size());
   for (std::size_t a = 0; a < base.size(); ++a) base[a] = std::clamp(parameters.base(a), limits.low[a], limits.high[a]);
-  return base;
-}
-
-/// The command that follows this one on the way to the goal; the same if it is there.
-std::vector<float> step_to(const System& system, const Parameters& parameters, std::vector<float> command,
-                           std::span<const float> goal) {
-  const ActuatorLimits limits(system, parameters);
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m)
-    step_toward(system.part_of(m, std::span(command)), system.part_of(m, goal),
-                system.part_of(m, std::span(limits.walk_step)));
-  for (std::size_t a = 0; a < command.size(); ++a) command[a] = std::clamp(command[a], limits.low[a], limits.high[a]);
-  return command;
+  return with_masks(system, parameters, std::move(base));
 }
 
 }  // namespace

@@ -57,12 +57,7 @@ std::optional<std::string> as_list(const KeyRow& row, std::span<const float> val
 /// A mirror has a `limit` or a `range`, but the status shows a limit for either.
 void choose_limit_or_range(const RemoteLoop& loop, const Config& config, std::map<std::string, std::string>& changes) {
   for (std::size_t m = 0; m < config.system.mirrors.size(); ++m) {
-    const std::string limit = mirror_key(m, "limit");
-    if (!loop.optional_array(mirror_key(m, "range")).empty()) {
-      changes[limit] = "";
-    } else if (!config.parameters.law(m).range.empty()) {
-      changes[limit] = fmt::format("{}", loop.number(limit).value_or(0));
-    }
+    if (!loop.optional_array(mirror_key(m, "range")).empty()) changes[mirror_key(m, "limit")] = "";
   }
 }
 
