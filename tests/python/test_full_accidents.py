@@ -1,0 +1,187 @@
+"""Accidents on the simulated optics of bench-sh, and the faults from the field in ../shared."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tau0
+from accidents import ROUNDING, WALK_STEP, largest_step
+from astropy.io import fits
+from frames import shared_file
+from optical_bench import OpticalBench
+from ports import reserve_port
+
+pytestmark = pytest.mark.optics
+TUTORIAL = (Path(__file__).resolve().parents[2] / "docs" / "tutorial.md").read_text()
+SETUPS = pytest.mark.parametrize("setup", ["no-keys", "tutorial"])
+
+
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    """Return the configuration that the tutorial's calibration leaves, with its arrays' paths in full."""
+    with OpticalBench(tmp_path_factory.mktemp("calibrated")) as bench:
+        written = re.search(r"<<END\n(.*?)^END", TUTORIAL, re.DOTALL | re.MULTILINE)[1]
+        sensor, sink = bench.config["sensors"][0], bench.config["mirrors"][0]["sink"]
+        del sensor["min_flux"]
+        bench.config = json.loads(written.replace("$1", json.dumps(sensor)))
+        bench.config["mirrors"][0]["sink"] = sink
+        bench.run()
+        bench.sim()
+        out = bench.folder / "out"
+        switches = ["--light-off", f"echo off > {bench.light}", "--lamp-on", f"echo lamp > {bench.light}"]
+        bench.tau0(
+            "calibrate", "all", bench.path, "--at", bench.address, "--out", out, "--threshold-sigmas", 3, *switches
+        )
+    return re.sub(r'"([\w./-]+\.fits)"', rf'"{out}/\1"', (out / "config.json").read_text())
+
+
+def telescope(folder, calibrated, setup):
+    bench = OpticalBench(folder)
+    own, bench.config = bench.config, json.loads(calibrated)
+    sensor, mirror = bench.config["sensors"][0], bench.config["mirrors"][0]
+    sensor["source"], mirror["sink"] = own["sensors"][0]["source"], own["mirrors"][0]["sink"]
+    bench.config["telemetry"] = own["telemetry"]
+    if setup == "no-keys":
+        for entry, key in (
+            (bench.config, "safety"),
+            (sensor, "min_flux"),
+            (mirror, "max_step"),
+            (mirror, "safe_shape"),
+        ):
+            entry.pop(key, None)
+    return bench
+
+
+def observe(bench, count, lights=(), settle_frames=100):
+    """Return the telemetry and the status. The switch is a new pipe for each light, so that each lasts one frame."""
+    bench.run("--closed")
+    if lights:
+        os.mkfifo(bench.light)
+    simulator = bench.sim("--frames", count, "--settle-frames", settle_frames, "--out", bench.folder / "star")
+    for left, light in zip(reversed(range(len(lights))), lights, strict=True):
+        with bench.light.open("w") as switch:
+            bench.light.unlink()
+            if left:
+                os.mkfifo(bench.light)
+            switch.write(light)
+    simulator.ends_with(0)
+    rtc = tau0.connect(bench.address)
+    return rtc.take(count, first_frame=0), rtc.status()
+
+
+def strehl(bench):
+    return json.loads((bench.folder / "star" / "strehl.json").read_text())["closed"]
+
+
+def phase_variance(bench, commands):
+    """Over the pupil, at the science wavelength, of the mirror's shape for each command."""
+    mirror = bench.optics["mirrors"][0]
+    grid = fits.getdata(bench.folder / mirror["grid"])
+    places = (np.argwhere(grid > 0) - (np.array(grid.shape) - 1) / 2) @ [1, 1j]
+    points = (np.argwhere(np.ones((48, 48))) / 47 - 0.5) @ [1, 1j] * bench.optics["telescope"]["diameter_m"]
+    points = points[np.abs(points) <= bench.optics["telescope"]["diameter_m"] / 2] / mirror["pitch_m"]
+    paths = commands @ mirror["coupling"] ** (np.abs(places[:, None] - points) ** 2) * mirror["unit_m"]
+    return (2e9 * np.pi * paths / bench.optics["science"]["wavelength_nm"]).var(axis=1)
+
+
+@SETUPS
+def test_a_star_that_is_lost_for_50_frames_costs_no_more_than_100(tmp_path, calibrated, setup):
+    with telescope(tmp_path / "clear", calibrated, setup) as clear:
+        steady, _ = observe(clear, 700, settle_frames=300)
+    with telescope(tmp_path / "cloud", calibrated, setup) as cloud:
+        frames, status = observe(cloud, 700, ["sky"] * 200 + ["off"] * 50 + ["sky"], settle_frames=50)
+    gap = np.flatnonzero(~frames.sent)
+    assert len(gap) == 50
+    assert (status["loop"], status["alarms"]) == ("closed", [])
+    # The gap counts as wholly lost. After it, Maréchal's formula weighs what the mirror lacks of its undisturbed shape.
+    lacking = (frames.command - steady.command)[gap[-1] + 1 :]
+    cost = 50 + cloud.optics["mirrors"][0]["delay_frames"] + np.sum(1 - np.exp(-phase_variance(cloud, lacking)))
+    print(f"{cost:.1f} frames; then a Strehl ratio of {strehl(cloud):.3f}, against {strehl(clear):.3f}")
+    assert cost <= 100
+    assert strehl(cloud) > 0.98 * strehl(clear) > 0.7
+
+
+@SETUPS
+@pytest.mark.parametrize("cause", ["sign", "gain", "rotation", "shift"])
+def test_a_runaway_opens_the_loop_within_300_frames(tmp_path, calibrated, setup, cause):
+    with telescope(tmp_path, calibrated, setup) as bench:
+        entry, keys = {
+            "sign": (bench.config["reconstructor"], {"negate": True}),
+            "gain": (bench.config["controller"], {"gain": 1.1}),
+            "rotation": (bench.optics["mirrors"][0], {"rotation_deg": 8}),
+            "shift": (bench.optics["mirrors"][0], {"shift_m": [0.35, 0]}),
+        }[cause]
+        entry |= keys
+        frames, status = observe(bench, 330)
+    print(f"opened at frame {np.count_nonzero(frames.mode == 'closed')}: {status['reason']}")
+    assert frames.mode[300] == "open"
+    assert "check the matrix's sign, the gain and the registration" in str(status["alarms"])
+    assert not frames.command[-1].any()
+
+
+@SETUPS
+@pytest.mark.parametrize(("r0_m", "photons"), [(0.06, 2000), (0.15, 100)], ids=["bad-seeing", "faint-star"])
+def test_a_hard_night_trips_nothing(tmp_path, calibrated, setup, r0_m, photons):
+    with telescope(tmp_path, calibrated, setup) as bench:
+        bench.optics["atmosphere"]["r0_m"], bench.optics["sensors"][0]["photons"] = r0_m, photons
+        frames, status = observe(bench, 1000)
+    print(f"{frames.saturated.mean():.1f} actuators were saturated; a Strehl ratio of {strehl(bench):.3f}")
+    assert (status["loop"], status["alarms"]) == ("closed", [])
+    assert frames.sent.all()
+    assert photons < 2000 or frames.saturated.mean() > 5
+
+
+@pytest.fixture(scope="module")
+def faults(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faults")
+    subprocess.run([sys.executable, shared_file("faults/make"), folder], check=True)
+    return folder
+
+
+def play(bench, case, **sensor):
+    """Return the commands from the last good frame on, and the status after the last frame."""
+    shutil.copytree(case, bench.folder, dirs_exist_ok=True)
+    bench.config = json.loads(bench.path.read_text())
+    bench.config["sensors"][0] |= {"source": f"udp://127.0.0.1:{reserve_port()}"} | sensor
+    bench.config["mirrors"][0]["sink"] = f"udp://127.0.0.1:{reserve_port()}"
+    controller = bench.run("--closed", "--record", bench.folder / "night")
+    bench.sim("--replay", bench.folder / "frames.fits", "--out", bench.folder / "played").ends_with(0)
+    status = bench.ctl("status")
+    bench.ctl("stop")
+    controller.ends_with(0)
+    frames = tau0.Recording(bench.folder / "night").frames
+    commands, is_good = np.asarray(frames["command"]), np.asarray(frames["frame"]) < 100
+    assert status["frames"]["total"] == 500
+    assert set(np.asarray(frames["outcome"])[is_good]) - {"skipped"} == {"sent"}
+    assert 0 < np.abs(commands[is_good]).max() < 0.5
+    return commands[is_good.sum() - 1 :], status
+
+
+@pytest.mark.cases
+@pytest.mark.parametrize("sensor", [{}, {"min_flux": 200}], ids=["no-min_flux", "min_flux"])
+def test_the_mirror_rests_when_the_shutter_closes(bench, faults, sensor):
+    commands, status = play(bench, faults / "shutter-closes", **sensor)
+    assert "light is gone" in str(status["alarms"])
+    assert np.all(np.diff(np.abs(commands), axis=0) <= 0)
+    assert largest_step(commands) <= WALK_STEP + ROUNDING
+
+
+@pytest.mark.cases
+def test_lost_spots_do_not_drive_the_mirror(bench, faults):
+    commands, status = play(bench, faults / "lost-spots")
+    assert "dark" in str(status["alarms"])
+    assert np.abs(commands).max() < 0.5
+
+
+@pytest.mark.cases
+def test_a_frozen_camera_is_noticed_before_the_limit(bench, faults):
+    commands, status = play(bench, faults / "frozen-camera")
+    assert "frozen" in str(status["alarms"])
+    assert np.abs(commands).max() < 1
+    assert not commands[-1].any()
