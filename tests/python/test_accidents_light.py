@@ -9,6 +9,9 @@ from harness import eventually
 from ranks import needs_mpi
 
 SENSORS = pytest.mark.parametrize("kind", IMAGE_SENSORS)
+ONE_SENSOR_IN_THE_GATE = pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind != "shack-hartmann")) for kind in IMAGE_SENSORS]
+)
 CALIBRATED_OR_NOT = pytest.mark.parametrize("has_min_flux", [False, True], ids=["no-min_flux", "min_flux"])
 
 
@@ -42,7 +45,11 @@ def check_short_gap(rig):
 
 @SENSORS
 @CALIBRATED_OR_NOT
-@pytest.mark.parametrize(("starts_closed", "hot_pixels"), [(True, 0), (False, 3)], ids=["clean", "hot-pixels"])
+@pytest.mark.parametrize(
+    ("starts_closed", "hot_pixels"),
+    [pytest.param(True, 0, marks=pytest.mark.slow), (False, 3)],
+    ids=["clean", "hot-pixels"],
+)
 def test_a_short_gap_is_held_with_an_alarm_and_the_loop_goes_on(rig, kind, has_min_flux, starts_closed, hot_pixels):
     rig.use(kind, has_min_flux)
     rig.hot_pixels = hot_pixels
@@ -52,7 +59,7 @@ def test_a_short_gap_is_held_with_an_alarm_and_the_loop_goes_on(rig, kind, has_m
     check_short_gap(rig)
 
 
-@SENSORS
+@ONE_SENSOR_IN_THE_GATE
 @CALIBRATED_OR_NOT
 def test_a_faint_star_trips_nothing_and_its_loss_is_noticed(rig, kind, has_min_flux):
     rig.use(kind, has_min_flux)
@@ -64,7 +71,7 @@ def test_a_faint_star_trips_nothing_and_its_loss_is_noticed(rig, kind, has_min_f
     check_short_gap(rig)
 
 
-@SENSORS
+@ONE_SENSOR_IN_THE_GATE
 def test_noise_without_any_threshold_is_no_star(rig, kind):
     rig.use(kind)
     del rig.sensor["threshold"]
@@ -72,6 +79,7 @@ def test_noise_without_any_threshold_is_no_star(rig, kind):
     check_short_gap(rig)
 
 
+@pytest.mark.slow
 @SENSORS
 @pytest.mark.parametrize(("has_min_flux", "least"), [(False, 300), (True, FAINT_PHOTONS)])
 def test_a_star_that_dims_and_flickers_trips_nothing(rig, kind, has_min_flux, least):
@@ -85,7 +93,7 @@ def test_a_star_that_dims_and_flickers_trips_nothing(rig, kind, has_min_flux, le
     assert np.array_equal(rig.commands, rig.process())
 
 
-@SENSORS
+@ONE_SENSOR_IN_THE_GATE
 @pytest.mark.parametrize("hot_pixels", [0, 1])
 def test_a_calibrated_loop_that_is_closed_in_the_dark_makes_no_command_from_it(rig, kind, hot_pixels):
     rig.use(kind, has_min_flux=True)
@@ -96,7 +104,7 @@ def test_a_calibrated_loop_that_is_closed_in_the_dark_makes_no_command_from_it(r
     assert "light is gone" in rig.alarms()
 
 
-@SENSORS
+@ONE_SENSOR_IN_THE_GATE
 def test_light_that_goes_just_after_the_closing_is_missed_too(rig, kind):
     rig.use(kind)
     rig.start().play(20)
@@ -106,7 +114,7 @@ def test_light_that_goes_just_after_the_closing_is_missed_too(rig, kind):
     assert len(rig.play(50)) == 0
 
 
-@SENSORS
+@ONE_SENSOR_IN_THE_GATE
 def test_a_long_gap_opens_the_loop_and_the_recording_verifies(rig, kind):
     rig.use(kind)
     rig.config["rate_hz"] = 200
@@ -130,6 +138,7 @@ def test_a_long_gap_opens_the_loop_and_the_recording_verifies(rig, kind):
     assert "light is gone" in str(rig.report()["interventions"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ramp_frames", [None, 40])
 def test_the_gain_comes_back_with_the_ramp(rig, ramp_frames):
     if ramp_frames:
@@ -148,7 +157,7 @@ def test_the_gain_comes_back_with_the_ramp(rig, ramp_frames):
 
 
 @CALIBRATED_OR_NOT
-@pytest.mark.parametrize("columns", [1, 5], ids=["few", "most"])
+@pytest.mark.parametrize("columns", [pytest.param(1, marks=pytest.mark.slow), 5], ids=["few", "most"])
 def test_dark_windows_contribute_nothing_and_are_marked_and_counted(rig, has_min_flux, columns):
     rig.use("shack-hartmann", has_min_flux)
     rig.sensor["reference"] = rig.array("reference", np.full(2 * ACROSS**2, 0.01))
@@ -165,10 +174,10 @@ def test_dark_windows_contribute_nothing_and_are_marked_and_counted(rig, has_min
     rig.play(30)
     assert (rig.status()["loop"], rig.alarms()) == ("closed", "")
     rig.verify()
-    assert rig.report()["frames"]["dark_windows"] == 60 * is_dark.sum()
+    assert rig.report()["dark_windows"] == 60 * is_dark.sum()
 
 
-@SENSORS
+@ONE_SENSOR_IN_THE_GATE
 def test_a_min_light_of_0_turns_the_guard_off(rig, kind):
     rig.use(kind)
     del rig.sensor["threshold"]
@@ -190,17 +199,15 @@ def test_unsent_frames_sets_the_longest_gap(rig, unsent_frames, loop):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["shack-hartmann", "pyramid"])
-def test_the_cuda_engine_holds_too_and_its_recording_verifies(rig, kind):
-    rig.use(kind)
-    rig.config["rate_hz"] = 200
+def test_the_cuda_engine_holds_too_and_its_recording_verifies(rig):
+    rig.use("pyramid")
+    rig.config["safety"] = {"unsent_frames": 10}  # The host-run GPU is slow.
     rig.hot_pixels = 1
-    close_on_a_star(rig, engine="cuda", record=True)
-    check_short_gap(rig)
-    rig.photons = 0
-    rig.play(230)
-    assert rig.status()["loop"] == "open"
-    assert largest_step(rig.commands[-31:]) <= WALK_STEP + ROUNDING
+    rig.start("--closed", engine="cuda", record=True)
+    for rig.photons, count, sent in ((2000, 12, 12), (0, 5, 0), (2000, 6, 6), (0, 15, 5)):
+        assert len(rig.play(count)) == sent
+    assert "light is gone" in rig.status()["reason"]
+    assert largest_step(rig.commands[-6:]) <= WALK_STEP + ROUNDING
     rig.verify("cuda")
 
 

@@ -5,9 +5,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 import tau0
-from accidents import ACTUATORS, IMAGE_SENSORS, MATRIX, ROUNDING, WALK_STEP, Rig, interaction, largest_step
+from accidents import ACTUATORS, MATRIX, ROUNDING, WALK_STEP, Rig, interaction, largest_step
 
-SENSORS = pytest.mark.parametrize("kind", [*IMAGE_SENSORS, "slopes"])
+SENSORS = pytest.mark.parametrize(
+    "kind",
+    ["shack-hartmann", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("pyramid", "pixels", "slopes"))],
+)
 FLAT = np.linspace(-0.2, 0.2, ACTUATORS, dtype="f4")
 
 
@@ -95,9 +98,9 @@ def spoil(rig, cause):
         rig.interaction = interaction(**{"rotation": {"degrees": 25}, "shift": {"shift": 1.0}}[cause])
 
 
-@pytest.mark.parametrize("kind", ["shack-hartmann", "pyramid"])
+@pytest.mark.parametrize("kind", [pytest.param("shack-hartmann", marks=pytest.mark.slow), "pyramid"])
 @pytest.mark.parametrize("cause", ["sign", "gain", "rotation", "shift"])
-@pytest.mark.parametrize("max_step", [None, 0.1])
+@pytest.mark.parametrize("max_step", [None, pytest.param(0.1, marks=pytest.mark.slow)])
 def test_a_runaway_opens_the_loop_within_300_frames(rig, kind, cause, max_step):
     rig.use(kind)
     rig.mirror["max_step"] = max_step
@@ -110,6 +113,7 @@ def test_a_runaway_opens_the_loop_within_300_frames(rig, kind, cause, max_step):
     assert not rig.play(21)[-1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"reconstructor.matrix": -MATRIX}, {"controller.gain": 1.2}], ids=["sign", "gain"])
 def test_a_slip_on_a_running_loop_opens_it_and_the_recording_verifies(rig, change):
     rig.start("--closed", record=True).play(100)
@@ -124,7 +128,7 @@ def test_a_slip_on_a_running_loop_opens_it_and_the_recording_verifies(rig, chang
     assert len(tau0.Recording(rig.recording).faults) == len(rig.report()["interventions"]) == 1
 
 
-@pytest.mark.parametrize("kind", ["shack-hartmann", "pyramid"])
+@pytest.mark.parametrize("kind", [pytest.param("shack-hartmann", marks=pytest.mark.slow), "pyramid"])
 @pytest.mark.parametrize("calm_frames", [0, 100], ids=["from-the-start", "worsening"])
 def test_a_loop_that_clips_in_bad_seeing_stays_closed(rig, kind, calm_frames):
     rig.use(kind)
@@ -138,6 +142,7 @@ def test_a_loop_that_clips_in_bad_seeing_stays_closed(rig, kind, calm_frames):
     assert np.array_equal(rig.commands, rig.process())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["runaway_frames", "saturated_frames"])
 def test_either_guard_opens_a_wrong_sign_without_the_other(rig, key):
     rig.config["safety"] = {key: 0}
@@ -147,6 +152,7 @@ def test_either_guard_opens_a_wrong_sign_without_the_other(rig, key):
     assert ("ran away" in rig.alarms()) == (key == "saturated_frames")
 
 
+@pytest.mark.slow
 def test_with_both_keys_0_a_runaway_goes_on(rig):
     rig.config["safety"] = {"runaway_frames": 0, "saturated_frames": 0}
     spoil(rig, "sign")
@@ -269,7 +275,9 @@ def test_an_open_loop_that_has_arrived_takes_a_poke_at_once(rig):
     assert np.array_equal(rig.play(1)[0], FLAT + np.float32(0.5))
 
 
-@pytest.mark.parametrize("played_frames", [150, 250], ids=["interrupted", "ended"])
+@pytest.mark.parametrize(
+    "played_frames", [150, pytest.param(250, marks=pytest.mark.slow)], ids=["interrupted", "ended"]
+)
 def test_a_disturbance_never_plays_again_after_a_restart(rig, played_frames):
     rig.number = 300
     rig.start().play(10)

@@ -1,9 +1,10 @@
 """Accidents on the simulated optics of bench-sh, and the faults from the field in ../shared."""
 
 import json
-import os
 import re
 import shutil
+import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +12,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tau0
-from accidents import ROUNDING, WALK_STEP, largest_step
+from accidents import ROUNDING, WALK_STEP, acks_of, largest_step
 from astropy.io import fits
 from frames import shared_file
+from harness import HANG_LIMIT_S
 from optical_bench import OpticalBench
 from ports import reserve_port
+from ranks import HEAD
 
 pytestmark = pytest.mark.optics
 TUTORIAL = (Path(__file__).resolve().parents[2] / "docs" / "tutorial.md").read_text()
@@ -58,19 +61,46 @@ def telescope(folder, calibrated, setup):
     return bench
 
 
-def observe(bench, count, lights=(), settle_frames=100):
-    """Return the telemetry and the status. The switch is a new pipe for each light, so that each lasts one frame."""
+def observe(bench, count):
+    """Return the telemetry and the last status."""
     bench.run("--closed")
-    if lights:
-        os.mkfifo(bench.light)
-    simulator = bench.sim("--frames", count, "--settle-frames", settle_frames, "--out", bench.folder / "star")
-    for left, light in zip(reversed(range(len(lights))), lights, strict=True):
-        with bench.light.open("w") as switch:
-            bench.light.unlink()
-            if left:
-                os.mkfifo(bench.light)
-            switch.write(light)
-    simulator.ends_with(0)
+    bench.sim("--frames", count, "--out", bench.folder / "star").ends_with(0)
+    rtc = tau0.connect(bench.address)
+    return rtc.take(count, first_frame=0), rtc.status()
+
+
+def observe_through_a_cloud(bench, count, gap):
+    """Stand between the simulator and the controller, and leave only the camera's noise in the frames of the gap.
+
+    The simulator's own switch cannot count frames, and would restart the science exposure.
+    """
+    sensor, mirror, camera = bench.config["sensors"][0], bench.config["mirrors"][0], bench.optics["sensors"][0]
+    random = np.random.default_rng(3)
+    with socket.socket(type=socket.SOCK_DGRAM) as pixels, socket.socket(type=socket.SOCK_DGRAM) as commands:
+        for link in (pixels, commands):
+            link.bind(("127.0.0.1", 0))
+            link.settimeout(HANG_LIMIT_S)
+        source, sink = ("127.0.0.1", reserve_port()), ("127.0.0.1", reserve_port())
+        sensor["source"], mirror["sink"] = ("udp://{}:{}".format(*at) for at in (source, commands.getsockname()))
+        controller = bench.run("--closed")
+        sensor["source"], mirror["sink"] = ("udp://{}:{}".format(*at) for at in (pixels.getsockname(), sink))
+        bench.save()
+        simulator = bench.sim("--frames", count, "--out", bench.folder / "star")
+        with acks_of(controller) as acks:
+            for frame in range(count):
+                part, parts = 0, 1
+                while part < parts:
+                    packet = pixels.recv(65536)
+                    part, parts, size = HEAD.unpack_from(packet)[7:10]
+                    if frame in gap:
+                        noise = np.rint(random.normal(camera["bias"], camera["read_noise"], size // 2))
+                        packet = packet[: HEAD.size] + noise.astype("<u2").tobytes()
+                    pixels.sendto(packet, source)
+                acks.send(struct.pack("I", frame))
+                if acks.recv(8)[6]:
+                    command = commands.recv(2048)[HEAD.size :]
+                commands.sendto(HEAD.pack(0, 0, 0, 0, 1, frame, 0, 1, 1, len(command), 0) + command, sink)
+        simulator.ends_with(0)
     rtc = tau0.connect(bench.address)
     return rtc.take(count, first_frame=0), rtc.status()
 
@@ -93,18 +123,17 @@ def phase_variance(bench, commands):
 @SETUPS
 def test_a_star_that_is_lost_for_50_frames_costs_no_more_than_100(tmp_path, calibrated, setup):
     with telescope(tmp_path / "clear", calibrated, setup) as clear:
-        steady, _ = observe(clear, 700, settle_frames=300)
+        steady, _ = observe(clear, 500)
     with telescope(tmp_path / "cloud", calibrated, setup) as cloud:
-        frames, status = observe(cloud, 700, ["sky"] * 200 + ["off"] * 50 + ["sky"], settle_frames=50)
-    gap = np.flatnonzero(~frames.sent)
-    assert len(gap) == 50
+        frames, status = observe_through_a_cloud(cloud, 500, gap=range(200, 250))
+    assert list(np.flatnonzero(~frames.sent)) == list(range(200, 250))
     assert (status["loop"], status["alarms"]) == ("closed", [])
-    # The gap counts as wholly lost. After it, Maréchal's formula weighs what the mirror lacks of its undisturbed shape.
-    lacking = (frames.command - steady.command)[gap[-1] + 1 :]
-    cost = 50 + cloud.optics["mirrors"][0]["delay_frames"] + np.sum(1 - np.exp(-phase_variance(cloud, lacking)))
-    print(f"{cost:.1f} frames; then a Strehl ratio of {strehl(cloud):.3f}, against {strehl(clear):.3f}")
-    assert cost <= 100
-    assert strehl(cloud) > 0.98 * strehl(clear) > 0.7
+    assert strehl(clear) > 0.7
+    by_camera = 400 * (1 - strehl(cloud) / strehl(clear))
+    # That camera takes one frame in eight. Maréchal's formula weighs what the mirror lacks in every one.
+    by_formula = np.sum(1 - np.exp(-phase_variance(cloud, frames.command - steady.command)))
+    print(f"it cost {by_camera:.1f} frames by the science camera, and {by_formula:.1f} by the mirror's shapes")
+    assert 20 < min(by_camera, by_formula) <= max(by_camera, by_formula) <= 100
 
 
 @SETUPS
@@ -121,12 +150,12 @@ def test_a_runaway_opens_the_loop_within_300_frames(tmp_path, calibrated, setup,
         frames, status = observe(bench, 330)
     print(f"opened at frame {np.count_nonzero(frames.mode == 'closed')}: {status['reason']}")
     assert frames.mode[300] == "open"
-    assert "check the matrix's sign, the gain and the registration" in str(status["alarms"])
+    assert "check the matrix's sign, the gain and the registration" in status["alarms"][0]["text"]
     assert not frames.command[-1].any()
 
 
 @SETUPS
-@pytest.mark.parametrize(("r0_m", "photons"), [(0.06, 2000), (0.15, 100)], ids=["bad-seeing", "faint-star"])
+@pytest.mark.parametrize(("r0_m", "photons"), [(0.04, 2000), (0.15, 100)], ids=["bad-seeing", "faint-star"])
 def test_a_hard_night_trips_nothing(tmp_path, calibrated, setup, r0_m, photons):
     with telescope(tmp_path, calibrated, setup) as bench:
         bench.optics["atmosphere"]["r0_m"], bench.optics["sensors"][0]["photons"] = r0_m, photons

@@ -11,7 +11,9 @@ from ports import reserve_port
 LOWS = np.linspace(-0.5, -0.1, ACTUATORS, dtype="f4")
 HIGHS = np.linspace(0.15, 0.6, ACTUATORS, dtype="f4")
 IDLE = [3, 17, 34]
-HOW = pytest.mark.parametrize("is_live", [False, True], ids=["configured", "live"])
+HOW = pytest.mark.parametrize(
+    "is_live", [pytest.param(False, marks=pytest.mark.slow), True], ids=["configured", "live"]
+)
 
 
 @pytest.fixture
@@ -125,6 +127,7 @@ def test_a_limit_that_is_far_off_changes_no_bit(rig, keys):
     assert np.array_equal(rig.play(100), rig.process())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"range": [-0.2, 0.3]}, {"max_difference": 0.15}, {"max_stroke": 6}], ids=str)
 def test_no_limit_winds_the_integrator_up(rig, keys):
     rig.wind, rig.seeing = 0, 0.05
@@ -177,6 +180,7 @@ def test_a_slaved_actuator_follows_its_neighbours(rig, is_live):
     rig.verify()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["disabled", "slaved"])
 def test_piston_removal_and_offloads_leave_idle_actuators_alone(rig, key):
     rig.wind = 0
