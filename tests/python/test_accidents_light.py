@@ -105,11 +105,11 @@ def test_a_calibrated_loop_that_is_closed_in_the_dark_makes_no_command_from_it(r
 
 
 @ONE_SENSOR_IN_THE_GATE
-def test_light_that_goes_just_after_the_closing_is_missed_too(rig, kind):
+def test_light_that_goes_once_it_has_been_measured_is_missed(rig, kind):
     rig.use(kind)
     rig.start().play(20)
     rig.rtc.close_loop()
-    rig.play(3)
+    rig.play(8)
     rig.photons = 0
     assert len(rig.play(50)) == 0
 

@@ -31,23 +31,28 @@ struct SkewLimit {
     return max_skew_ns > 0 && late_ns - early_ns > max_skew_ns;
   }
 
-  /// Whether frames this far apart come at the configured rate, and so not from a script or a sender that catches up.
-  [[nodiscard]] constexpr bool is_paced(std::int64_t interval_ns) const noexcept {
-    return interval_ns > period_ns - period_ns / 4 && interval_ns < period_ns + period_ns / 4;
+  /// Whether the skew exceeds the limit's share of this interval, since a trigger may be slower than the rate.
+  [[nodiscard]] constexpr bool is_exceeded_within(std::int64_t skew_ns, std::int64_t interval_ns) const noexcept {
+    return static_cast<float>(skew_ns) * static_cast<float>(period_ns) >
+           static_cast<float>(max_skew_ns) * static_cast<float>(interval_ns);
+  }
+
+  /// Whether frames this far apart come from a camera, and not from a slow script or a sender that catches up.
+  [[nodiscard]] constexpr bool is_paced(std::int64_t interval_ns, std::int64_t skew_ns) const noexcept {
+    if (interval_ns < period_ns + period_ns / 4) return interval_ns > period_ns - period_ns / 4;
+    return interval_ns / 4 < period_ns && is_exceeded_within(skew_ns, interval_ns);
   }
 
   /// For a frame whose skew `is_exceeded`: whether the late sensor's is of a later exposure than the early one's.
   [[nodiscard]] constexpr bool shows_lag(const FrameStarts& early, const FrameStarts& late,
                                          std::int64_t late_end_ns) const noexcept {
-    if (early.next_ns > early.own_ns && early.next_ns < late_end_ns) {
-      // It came along with the early sensor's next frame. The limit is scaled, as a trigger may be slower than the
-      // rate.
-      const auto skew = static_cast<float>(late.own_ns - early.own_ns);
-      const auto interval = static_cast<float>(early.next_ns - early.own_ns);
-      if (skew * static_cast<float>(period_ns) > static_cast<float>(max_skew_ns) * interval) return true;
-    }
+    const std::int64_t skew_ns = late.own_ns - early.own_ns;
+    // It came along with the early sensor's next frame.
+    if (early.next_ns > early.own_ns && early.next_ns < late_end_ns &&
+        is_exceeded_within(skew_ns, early.next_ns - early.own_ns))
+      return true;
     // A short frame may be over just before that one begins. Then the lag shows in that it is steady.
-    return late.previous_ns != 0 && is_paced(late.own_ns - late.previous_ns) &&
+    return late.previous_ns != 0 && is_paced(late.own_ns - late.previous_ns, skew_ns) &&
            (early.previous_ns == 0 || is_exceeded(early.previous_ns, late.previous_ns));
   }
 };

@@ -89,7 +89,7 @@ Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& deliver
     commands_.store(commands_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
   check_faults(record, delivery, frozen);
-  word_.action.bits = static_cast<std::uint8_t>(std::ceil(gain_cut_ * GuardAction::full_cut) * GuardAction::cut_unit);
+  word_.action.bits = static_cast<std::uint8_t>(std::floor(gain_cut_ * GuardAction::full_cut) * GuardAction::cut_unit);
   HostMemory::store_release(words_.guard, word_.pack());
   return {saturated, std::exchange(needs_watchdog_, false)};
 }
@@ -200,9 +200,16 @@ void Guard::check_faults(const FrameRecord& record, const Delivery& delivery,
 
   unsent_run_ = is_closed_ && (!is_sent || frozen || is_refused) ? unsent_run_ + record.count : 0;
   if (!is_lasting(unsent_run_, settings_->safety.unsent_frames)) return;
-  const Fault kind = frozen ? Fault::frozen : Fault::refused;
-  trip({Trip::Kind::unsent, record.frame + record.count - 1, unsent_run_, is_sent ? kind : Fault::held, verdict.outcome,
-        is_sent ? std::size_t{fault(kind).culprit} : verdict.sensor});
+  // The run's last frame may be a dropped one, which says nothing of the cause.
+  Fault kind = Fault::held;
+  if (frozen || (!is_sent && fault(Fault::frozen).stands)) {
+    kind = Fault::frozen;
+  } else if (is_sent || fault(Fault::refused).stands) {
+    kind = Fault::refused;
+  }
+  const StandingFault cause = fault(kind);
+  trip({Trip::Kind::unsent, record.frame + record.count - 1, unsent_run_, kind,
+        cause.stands ? cause.outcome : verdict.outcome, cause.stands ? std::size_t{cause.culprit} : verdict.sensor});
 }
 
 void Guard::track(Fault kind, bool is_found, const FrameRecord& record, std::size_t culprit,
@@ -254,7 +261,7 @@ std::string Guard::describe(const Trip& cause) const {
                                              mirror.name, span, cause.saturated, mirror.actuators);
   const char* cure = "check the matrix's sign, the gain and the registration";
   if (cause.kind == Trip::Kind::saturated) return fmt::format("{}; {}", saturation, cure);
-  return fmt::format("the loop ran away: the residual grew to {:.2g} times the open loop's, and {}; {}", cause.measure,
+  return fmt::format("the loop ran away: the residual is {:.2g} times the open loop's, and {}; {}", cause.measure,
                      saturation, cure);
 }
 

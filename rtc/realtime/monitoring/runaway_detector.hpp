@@ -1,5 +1,5 @@
 // Tells a loop that runs away from one that clips in bad seeing: both saturate, but only the first leaves more than the
-// open loop did. Real-time.
+// open loop did, or saturates much of a mirror for long. Real-time.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,8 @@ class RunawayDetector {
     share_ += (saturated_share - share_) * smoothing;
     // A loop that was closed on a lamp, or in better seeing, has more to leave.
     if (saturated_share == 0) baseline_ += std::max(power_ - baseline_, 0.0) / baseline_rise_frames;
-    const bool is_running_away = (share_ > 0.05 && growth() > 1.5) || (share_ > 0.2 && growth() > 1);
+    const bool is_running_away =
+        (share_ > 0.05 && growth() > 1.5) || (share_ > 0.2 && growth() > 1) || share_ > 1.0 / 3;
     return score_ = is_running_away ? score_ + 1 : score_ - std::min(score_, 1U);
   }
 

@@ -255,6 +255,7 @@ int run_controller(const RunOptions& options) {
   cluster::Ranks* ranks = join_ranks("run");
   Config config = load_shared_config(options.config, ranks);
   config.parameters.mode = options.closed ? LoopMode::closed : LoopMode::open;
+  set_light_limits(config.system, {}, config.parameters);
   const MatrixStorage storage = options.loop.needs_telemetry() ? MatrixStorage::in_memory : MatrixStorage::in_file;
   const auto load = [&](const Config& loaded, const Columns& columns) { return load_matrix(loaded, storage, columns); };
   if (is_member(ranks)) return serve_cameras(*ranks, std::move(config), options.loop.engine, load);

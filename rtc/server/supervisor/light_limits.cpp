@@ -13,6 +13,8 @@ constexpr double least_lit_share = 0.25;
 /// So many of a sensor's brightest subapertures may be hot pixels, if it has many.
 constexpr std::size_t hot_pixels = 3;
 constexpr double many_subapertures = 32;
+/// Of a normalised sensor: fewer cannot make up its least light, however bright.
+constexpr float least_lit_subapertures = 8;
 
 double total_of(std::span<const double> values) {
   return std::accumulate(values.begin(), values.end(), 0.0);
@@ -78,22 +80,28 @@ void limit_windows(const SensorLight& light, double share, SensorCalibration& ca
   // Of a faint star's windows, chance decides how many are lit.
   const double chance = 6 * std::sqrt(std::max((lit + dim) * (1 - (lit + dim) / static_cast<double>(count)), 0.0));
   const double least = std::min(least_lit_share * lit + std::min(dim, lit / 2), lit + dim - chance);
-  calibration.least_light = static_cast<float>(std::max(least, 0.0));
+  calibration.least_light = std::max(static_cast<float>(least), calibration.least_light);
+}
+
+void discount_hot_pixels(const Sensor& sensor, SensorCalibration& calibration) {
+  const auto count = static_cast<double>(sensor.subapertures.size());
+  if (count < many_subapertures) return;
+  calibration.least_light = hot_pixels;
+  if (!is_normalised(sensor.type)) return;
+  calibration.least_light = static_cast<float>(std::min<double>(calibration.min_flux * count, FLT_MAX));
+  calibration.light_cap = calibration.least_light / least_lit_subapertures;
 }
 
 void limit_flux(const Sensor& sensor, std::vector<double> means, double share, SensorCalibration& calibration) {
-  const auto count = static_cast<double>(means.size());
   means = without_hot_pixels(std::move(means));
   const double total = total_of(means);
-  const double least = calibration.min_flux > 0 ? calibration.min_flux * count : share * total;
-  if (calibration.min_flux == 0) calibration.least_light = static_cast<float>(std::min<double>(least, FLT_MAX));
+  calibration.least_light = static_cast<float>(std::min<double>(share * total, FLT_MAX));
   // Light that lies in a few pixels cannot be told from hot ones.
   if (total * total <= many_subapertures * std::inner_product(means.begin(), means.end(), means.begin(), 0.0)) return;
-  double cap = least / 8;
+  calibration.light_cap = calibration.least_light / least_lit_subapertures;
   // Closing the loop gathers an image's light in fewer pixels, but not a pyramid's.
-  if (sensor.type == SensorType::pyramid) cap = std::min(cap, 4 * std::max(means.back(), least / count));
-  calibration.least_light = static_cast<float>(std::min<double>(least, FLT_MAX));
-  calibration.light_cap = static_cast<float>(std::min<double>(cap, FLT_MAX));
+  if (sensor.type == SensorType::pyramid)
+    calibration.light_cap = static_cast<float>(std::min<double>(calibration.light_cap, 4 * means.back()));
 }
 
 }  // namespace
@@ -105,7 +113,9 @@ void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& se
     calibration.floors.clear();
     calibration.least_light = SensorScalars{}.least_light;
     calibration.light_cap = SensorScalars{}.light_cap;
-    if (fluxes.empty() || set.safety.min_light == 0 || !has_pixels(sensor.type)) continue;
+    if (set.safety.min_light == 0 || !has_pixels(sensor.type)) continue;
+    if (calibration.min_flux > 0) discount_hot_pixels(sensor, calibration);
+    if (fluxes.empty() || (calibration.min_flux > 0 && is_normalised(sensor.type))) continue;
     const SensorLight light(system, s, fluxes);
     is_normalised(sensor.type) ? limit_flux(sensor, light.means, set.safety.min_light, calibration)
                                : limit_windows(light, set.safety.min_light, calibration);

@@ -11,7 +11,7 @@ namespace tau0 {
 /// Of some frames: each subaperture's, in the place of its first slope.
 using Fluxes = std::vector<std::vector<float>>;
 
-/// Without any fluxes, it takes the limits out of the set.
+/// Without any fluxes, the set gets only what follows from `min_flux`: that a few hot pixels are no star.
 void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& set);
 
 /// Whether this is no light to close on: some sensor has less than that share of what it had before. If the operator
