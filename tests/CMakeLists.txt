@@ -154,3 +154,4 @@ if(NOT TAU0_SANITIZE)
 endif()
 
 add_subdirectory(fuzz)
+add_subdirectory(soak)
