@@ -338,6 +338,34 @@ TEST_CASE("a short run that is repeated after a silence is a restart") {
   CHECK(loop.frames({0, 1, 2, 3}).run().ends_with("3:sent 0:absent 1:absent 2:sent 3:sent"));
 }
 
+TEST_CASE("frames that one source gives late are not counted again after a restart") {
+  const System system = make_system({slopes_sensor(2)}, {1});
+  std::array cameras{LocalSource(system.sensors[0], 1000), LocalSource(system.sensors[0], 1000)};
+  std::array<SensorTrack<HostMemory>, 2> tracks{{{{cameras[0].ring()}}, {{cameras[1].ring()}}}};
+  FrameSequencer<HostMemory> sequencer(tracks, ns_per_s);
+  const auto send = [&](std::size_t camera, std::uint32_t first, std::uint32_t end) {
+    for (FrameWriter& writer = cameras.at(camera).writer(); first < end; ++first) {
+      if (writer.begin(first, 1)) writer.publish(8, 1);
+    }
+  };
+  std::uint32_t total = 0;
+  const auto step = [&] {
+    const std::uint32_t count = sequencer.next(1).count;
+    if (count > 0) sequencer.finish(count);
+    total += count;
+    return count > 0;
+  };
+  for (const std::size_t camera : {0U, 1U}) send(camera, 0, 1);
+  step();
+  for (const std::size_t camera : {1U, 0U}) {
+    send(camera, 1, 101);
+    step();
+  }
+  for (const std::size_t camera : {0U, 1U}) send(camera, 5'000'000, 5'000'003);
+  while (step()) continue;
+  CHECK(total == 104);
+}
+
 TEST_CASE("when one camera restarts and the other falls silent, frames are still counted") {
   Scripted loop(2);
   loop.frames({100}).then([&] { loop.reconnect(0); }).then([&] { loop.time_ns += 2 * timeout_ns; });

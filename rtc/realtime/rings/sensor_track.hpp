@@ -2,6 +2,7 @@
 // camera's minus its `frame_offset`.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "rtc/realtime/rings/frame_ring.hpp"
@@ -42,9 +43,10 @@ struct SensorTrack {
     head = newest.number - port.frame_offset;
     head_count = newest.rows;
     if (newest.epoch == epoch) {
-      // Frames that came after the loop had given them up are no backlog.
-      if (in_step && frames_between(frame, head) < 0)
-        accounted += static_cast<std::uint32_t>(static_cast<std::int16_t>(newest.rows - accounted));
+      // Frames that came after the loop had given them up are no backlog, so that is at most the numbers still due.
+      const std::int32_t due = std::max(frames_between(frame, head) + 1, 0);
+      const std::int32_t excess = static_cast<std::int16_t>(newest.rows - accounted) - due;
+      if (in_step && (due == 0 || excess > 0)) accounted += static_cast<std::uint32_t>(excess);
       return;
     }
     const std::uint64_t origin = Memory::load_acquire(port.ring.header().origin);
