@@ -145,7 +145,9 @@ std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const fl
         saturation_.count(settings_->levels, m, command, is_first ? command : last_command_);
     const double share = static_cast<double>(saturated) / system_.mirrors[m].actuators;
     total += saturated;
-    if (share > worst_share) std::tie(worst_share, worst.culprit, worst.saturated) = std::tuple(share, m, saturated);
+    // One axis of a tip-tilt mirror clips far more easily than half of a DM.
+    if (const double weighed = saturated / (system_.mirrors[m].actuators + 2.0); weighed > worst_share)
+      std::tie(worst_share, worst.culprit, worst.saturated) = std::tuple(weighed, m, saturated);
     saturated_runs_[m] = is_closed_ && share > safety.saturated_share ? saturated_runs_[m] + 1 : 0;
     if (is_lasting(saturated_runs_[m], safety.saturated_frames))
       trip({Trip::Kind::saturated, record.frame, saturated_runs_[m], {}, {}, m, saturated});

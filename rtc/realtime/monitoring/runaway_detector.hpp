@@ -19,8 +19,7 @@ class RunawayDetector {
     share_ += (saturated_share - share_) * smoothing;
     // A loop that was closed on a lamp, or in better seeing, has more to leave.
     if (saturated_share == 0) baseline_ += std::max(power_ - baseline_, 0.0) / baseline_rise_frames;
-    const bool is_running_away =
-        (share_ > 0.05 && growth() > 1.5) || (share_ > 0.2 && growth() > 1) || share_ > 1.0 / 3;
+    const bool is_running_away = (share_ > 0.1 && growth() > 1.5) || (share_ > 0.2 && growth() > 1) || share_ > 1.0 / 3;
     return score_ = is_running_away ? score_ + 1 : score_ - std::min(score_, 1U);
   }
 
