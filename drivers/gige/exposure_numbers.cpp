@@ -78,7 +78,7 @@ std::int64_t ExposureNumbers::lag_of_last_frame(const Camera& camera, std::int64
   if (periods * static_cast<double>(limit_.period_ns) <= static_cast<double>(limit_.max_skew_ns)) return 0;
   const std::optional<Phase> at_end = phase_of_others(camera, camera.end_ns);
   const bool was_overtaken = at_end && frames_between(last.exposure, at_end->exposure) > 0;
-  return was_overtaken || limit_.is_paced(next_start_ns - last.time_ns) ? std::llround(periods) : 0;
+  return was_overtaken || limit_.is_paced(next_start_ns - last.time_ns, 0) ? std::llround(periods) : 0;
 }
 
 // A camera that misses a trigger does not count it. It is always the one behind that is moved, since a frame ring

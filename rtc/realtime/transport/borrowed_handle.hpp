@@ -23,6 +23,11 @@ class BorrowedHandle {
     return true;
   }
 
+  /// For a borrower whose action cannot block: returns once it can no longer be using it.
+  void recall() noexcept {
+    while (!recall(Clock::system())) continue;
+  }
+
   /// Real-time: calls `action` with the object. False if none is lent.
   template <class Action>
   bool use(Action action) noexcept {
