@@ -46,7 +46,8 @@ struct MirrorLimits {
       wanted = std::clamp(wanted, std::min(last[a], middle - half), std::max(last[a], middle + half));
     }
     if (law.max_stroke > 0) {
-      const double room = std::max(law.max_stroke * (1 - stroke_margin) - stroke, 0.0) / static_cast<double>(last.size());
+      const double room =
+          std::max(law.max_stroke * (1 - stroke_margin) - stroke, 0.0) / static_cast<double>(last.size());
       wanted = std::copysign(std::min(std::abs(wanted), std::abs(last[a]) + room), wanted);
     }
     return std::clamp(wanted, low, high);

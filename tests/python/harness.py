@@ -91,7 +91,7 @@ class Bench:
         self.path = self.folder / "config.json"
         self._tag = "test-" + uuid.uuid4().hex[:12]
         self.config = json.loads(self.path.read_text().replace(f"shm://{preset}", f"shm://{self._tag}"))
-        del self.config["safety"]["silence_us"], self.config["safety"]["unsent_frames"]
+        self.config["safety"] |= {"silence_us": 0, "unsent_frames": 0, "max_skew": 0}
         self.config["frame_timeout_us"] = 60_000_000
 
     def __enter__(self):

@@ -169,7 +169,7 @@ def test_dark_windows_contribute_nothing_and_are_marked_and_counted(rig, has_min
     is_marked = (frames.slopes == 0) & np.signbit(frames.slopes)
     assert np.all(is_marked == np.tile(is_dark.ravel(), 2))
     assert np.all(frames.dark_windows == is_dark.sum())
-    assert ("windows are dark" in rig.alarms()) == (columns == 5)
+    assert ("most windows of sensor" in rig.alarms()) == (columns == 5)
     rig.photons = 2000
     rig.play(30)
     assert (rig.status()["loop"], rig.alarms()) == ("closed", "")

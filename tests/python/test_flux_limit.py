@@ -136,8 +136,9 @@ def test_the_limit_covers_the_long_tail_of_an_emccd(lab):
     def spurious_charge(*shape):
         return random.exponential(40, shape) * (random.random(shape) < 0.005)
 
-    optics.before_frame = lambda: setattr(camera, "dark", plain + spurious_charge(*plain.shape))
-    lab.calibrate("dark", "--apply")
+    charges = spurious_charge(100, *plain.shape)  # So the dark has the same ones whenever it begins.
+    optics.before_frame = lambda: setattr(camera, "dark", plain + charges[optics.number % 100])
+    lab.calibrate("dark", "--apply", "--frames", 100, "--pixels-every", 1)
     optics.close()
     camera.dark = plain
     assert lit_share(lab, 0, 2000, noise=lambda *a: spurious_charge(*a) + random.normal(0, READ_NOISE, a)) < 2e-4

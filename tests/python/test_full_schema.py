@@ -74,7 +74,7 @@ FULL = {
     ],
     "safety": {"ramp_frames": 1, "saturated_share": 0.5, "saturated_frames": 1, "unsent_frames": 1, "silence_us": 1}
     | {"runaway_frames": 1, "frozen_frames": 1, "min_light": 0.1, "walk_share": 0.1, "max_skew": 1, "guardian": True},
-    "disturbance": {"sequence": "frame.npy", "first_frame": 1, "repeat": 1, "max_rows": 9},
+    "disturbance": {"sequence": "rows.npy", "first_frame": 1, "repeat": 1, "max_rows": 9},
     "telemetry": {"seconds": 1, "max_mb": 1, "pixels_every": 1},
     "budget": {"latency_us": 1, "jitter_us": 1, "percentile": 99, "from": "last_pixel"},
     "simulator": {"readout_us": 1, "interaction": "interaction.npy"},
@@ -118,7 +118,7 @@ def changed(path, value):
 def complaint(tmp_path_factory):
     """What the parser has against a configuration, if anything. It opens no source and no sink."""
     folder = tmp_path_factory.mktemp("schema")
-    for name, shape in {"frame": (8, 8), "eight": 8, "square": (2, 2), "spot": (4, 4)}.items():
+    for name, shape in {"frame": (8, 8), "eight": 8, "rows": (8, 12), "square": (2, 2), "spot": (4, 4)}.items():
         np.save(folder / name, np.ones(shape))
 
     def ask(config):

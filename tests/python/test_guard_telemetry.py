@@ -91,9 +91,9 @@ def test_frames_have_the_dark_windows_and_what_the_guards_did(run):
     bench, _, _, frames, _ = run
     assert not frames.slopes.any()
     assert np.argwhere(frames.dark).tolist() == [[0, 5], [0, 17], [1, 5], [1, 6], [1, 17], [1, 18]]
-    assert_array_equal(frames.gain_share[:5], [1, 1, 1, 1, 5 / 7])
+    assert_array_equal(frames.gain_share[:5], [1, 1, 1, 1, 6 / 7])  # A quarter less, in whole sevenths.
     assert frames.walking.tolist() == [False] * 6 + [True]
-    assert (frames[4].gain_share, frames[6].walking, frames[6].muted, frames[0].dark.sum()) == (5 / 7, True, False, 2)
+    assert (frames[4].gain_share, frames[6].walking, frames[6].muted, frames[0].dark.sum()) == (6 / 7, True, False, 2)
     recorded = tau0.Recording(bench.folder / "night").frames
     for name in ("dark", "gain_share", "walking", "muted", "guard"):
         assert name in recorded

@@ -252,7 +252,7 @@ def test_a_recording_opens_and_replays_after_kill_9(bench):
 
 def test_the_seconds_before_a_fault_are_dumped_and_replay(bench):
     bench.config["telemetry"] = {"seconds": 0.03}
-    bench.config["safety"] |= {"unsent_frames": 3, "saturated_frames": 0}
+    bench.config["safety"] |= {"unsent_frames": 3, "saturated_frames": 0, "runaway_frames": 0, "frozen_frames": 0}
     frames = write_frames(bench, 2, dark_ones=[1])
     folder = bench.folder / "faults"
     with Camera(bench) as camera:

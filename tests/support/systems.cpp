@@ -77,6 +77,7 @@ Sensor random_sensor(Random& random, SensorType type, PixelType pixel_type) {
 
 System make_system(std::vector<Sensor> sensors, const std::vector<std::uint32_t>& actuators, Precision precision) {
   System system{.sensors = std::move(sensors), .precision = precision, .frame_timeout = std::chrono::hours(1)};
+  system.max_skew = 0;  // When a test writes its frames must not matter.
   for (std::size_t s = 0; s < system.sensors.size(); ++s) system.sensors[s].name = "wfs" + std::to_string(s);
   for (const std::uint32_t count : actuators)
     system.mirrors.push_back({"dm" + std::to_string(system.mirrors.size()), count});

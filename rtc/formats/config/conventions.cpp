@@ -56,6 +56,7 @@ std::optional<CellMap> read_mirror_grid(const JsonNode& mirror, std::size_t actu
   const auto node = mirror.find("grid");
   if (!node) return std::nullopt;
   CellMap grid = read_cell_map(*node);
+  if (const Shape stored = node->array()->shape(); stored.size() == 2) grid.shape = stored;  // It may be one row.
   if (grid.shape.size() != 2)
     node->fail(fmt::format("{} is {}, but needs two axes, y × x", grid.name, describe(grid.shape)));
   if (grid.cells.size() != actuators) {

@@ -141,8 +141,8 @@ std::optional<std::string> Watchdog::lasting_silence() {
 }
 
 bool Watchdog::is_opening_stalled() {
-  const bool is_opening =
-      !walk_ && guard_.is_walking() && parameter_server_.loop_state().parameters->mode == LoopMode::open;
+  const bool is_opening = silence_limit_ns(config_) > 0 && !walk_ && guard_.is_walking() &&
+                          parameter_server_.loop_state().parameters->mode == LoopMode::open;
   return commands_.lasted_ns(is_opening ? guard_.commands() + 1 : 0, time_.add_ns()) >=
          at_least_ten_periods(config_, stalled_opening_ns);
 }
