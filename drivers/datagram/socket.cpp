@@ -161,7 +161,8 @@ bool may_have_listener(const Address& address) {
 bool is_closed_here(const sockaddr& address) noexcept {
   const FileDescriptor probe(socket(address.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   // With net.ipv4.ip_nonlocal_bind, another machine's address can be bound too, but not connected from.
-  return bind(probe.get(), &address, size_of(address)) == 0 && connect(probe.get(), &address, size_of(address)) == 0;
+  const int fd = probe.get();
+  return fd >= 0 && bind(fd, &address, size_of(address)) == 0 && connect(fd, &address, size_of(address)) == 0;
 }
 
 std::string reserve_loopback_address() {

@@ -63,7 +63,7 @@ def test_measurements_keep_earlier_ones(lab):
     lab.calibrate_all()
     first = contents(lab.folder / "out")
     assert "range-0.fits" in first
-    lab.loop.set({"mirrors[0].range": None, "mirrors[0].limit": 4})
+    lab.loop.set({"mirrors[0].range": (-4, 4)})
     assert "is kept in out/earlier-0001: " in lab.calibrate_all()
     assert contents(lab.folder / "out/earlier-0001") == first
     second = (lab.folder / "out/reference.fits").read_bytes()

@@ -66,7 +66,7 @@ FULL = {
         {"name": "dm", "actuators": 4, "grid": "square.npy", "limit": 1, "offset": 0, "user_offset": 0}
         | {"max_step": 0.1, "safe_shape": 0, "sink": "udp://127.0.0.1:5001", "topic": 1, "interface": "lo"}
         | {"numerator": 1, "denominator": [1, -0.5], "remove_piston": True}
-        | {"max_difference": 1, "max_stroke": 3, "disabled": [0], "slaved": [1], "keep_shape": False},
+        | {"max_difference": 0, "max_stroke": 3, "disabled": [0], "slaved": None, "keep_shape": False},
         {"name": "tt", "actuators": 4, "limit": 1, "offload": {"from": "dm", "matrix": "spot.npy", "gain": 0.1}}
         | {"sink": "doorbell://window"}
         | {"doorbell": {"offset": "0x40", "value": "count", "buffer": "b", "buffer_offset": 64, "rung_by": "cpu"}},

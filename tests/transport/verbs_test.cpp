@@ -197,7 +197,7 @@ TEST_CASE("a mirror that is absent, has left or is lost is an alarm, and gets no
     }));
     // In this state it acknowledges nothing, like a machine that has lost its power.
     faulty.listener.writer().use([](rdma::Connection& connection) {
-      ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR};
+      ibv_qp_attr attributes{.qp_state = IBV_QPS_ERR, .path_mtu = IBV_MTU_1024};
       ibv_modify_qp(connection.id()->qp, &attributes, IBV_QP_STATE);
     });
     REQUIRE(eventually([&] {

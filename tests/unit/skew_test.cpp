@@ -88,6 +88,18 @@ class SkewedCameras {
   std::string log_;
 };
 
+/// Of 20 exposures, whose numbers are lower by `offset` in one camera.
+std::string log_of_three(std::size_t lagging, std::uint32_t offset, std::int64_t lead_us, std::int64_t readout_us) {
+  SkewedCameras cameras(3);
+  for (std::uint32_t exposure = 0; exposure < 20; ++exposure) {
+    for (std::size_t s = 0; s < 3; ++s) {
+      cameras.send(s, exposure - (s == lagging ? offset : 0), exposure * 1000L - (s == lagging ? lead_us : 0),
+                   readout_us);
+    }
+  }
+  return cameras.run();
+}
+
 TEST_SUITE_BEGIN("skew");
 
 TEST_CASE("cameras that count differently never give a command, and the one with the lower numbers is named") {
@@ -95,15 +107,9 @@ TEST_CASE("cameras that count differently never give a command, and the one with
     for (const std::int64_t lead_us : {-200, -5, 0, 5, 200}) {
       for (const std::int64_t readout_us : {1, 900}) {
         for (const std::size_t lagging : {0U, 2U}) {
-          SkewedCameras cameras(3);
-          for (std::uint32_t exposure = 0; exposure < 20; ++exposure) {
-            for (std::size_t s = 0; s < 3; ++s) {
-              cameras.send(s, exposure - (s == lagging ? offset : 0), exposure * 1000L - (s == lagging ? lead_us : 0),
-                           readout_us);
-            }
-          }
           INFO(offset, " ", lead_us, " ", readout_us);
-          CHECK(cameras.run() == std::string(20 - offset, lagging == 0 ? '0' : '2'));
+          CHECK(log_of_three(lagging, offset, lead_us, readout_us) ==
+                std::string(20 - offset, lagging == 0 ? '0' : '2'));
         }
       }
     }

@@ -22,7 +22,7 @@ constexpr std::int64_t ready_timeout_ns = 30 * ns_per_s;
 /// Without a launcher's variables, by which it would pass for a rank.
 std::vector<char*> own_environment() {
   std::vector<char*> variables;
-  for (char** variable = environ; *variable != nullptr; ++variable) {
+  for (char* const* variable = environ; *variable != nullptr; ++variable) {
     const std::string_view text = *variable;
     if (!text.starts_with("OMPI_") && !text.starts_with("PMI")) variables.push_back(*variable);
   }
@@ -99,7 +99,7 @@ bool Process::has_died() const noexcept {
   return has_spoken(0);
 }
 
-void Process::dismiss() noexcept {
+void Process::dismiss() const noexcept {
   if (!has_died()) kill(id_, SIGKILL);
   while (waitpid(id_, nullptr, 0) < 0 && errno == EINTR) continue;
 }

@@ -14,7 +14,7 @@ class Process {
 
   [[nodiscard]] bool has_died() const noexcept;
   /// Kills it. Without this, it parks the mirrors once the controller has ended.
-  void dismiss() noexcept;
+  void dismiss() const noexcept;
 
  private:
   [[nodiscard]] bool has_spoken(int timeout_ms) const noexcept;

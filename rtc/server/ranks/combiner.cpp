@@ -106,27 +106,31 @@ bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
     const bool is_overdue = matcher_.has_waited_enough(pending_since_ns_, now_ns) ||
                             (must_stop && now_ns - pending_since_ns_ > 200 * ns_per_ms);
     if (std::ranges::any_of(setup_.queues, lacks_slopes) && !is_overdue) return false;
-    const std::span<float> slopes = wiring_.commands().slopes(publisher_.entry());
-    const std::span<float> fluxes = wiring_.commands().fluxes(publisher_.entry());
-    std::size_t last = 0;
-    for (std::size_t rank = 0; rank < terms_.size(); ++rank) {
-      const ResultSlots& slots = setup_.queues[rank][0];
-      const Columns& columns = setup_.shares[rank].slopes;
-      const float* own = slots.slopes_slot->is_busy() ? nullptr : slots.slopes_slot->as<float>();
-      for (std::size_t i = 0; i < columns.size(); ++i) {
-        slopes[columns[i]] = own != nullptr ? own[i] : 0;
-        fluxes[columns[i]] = own != nullptr ? own[columns.size() + i] : 0;
-      }
-      RankTally& tally = setup_.tallies[rank];
-      if (own == nullptr) ++tally.slopes_lost;
-      tally.compute.add(slots.result().ready_ns - slots.result().record.last_pixel_ns);
-      tally.exchange.add(slots.arrived_ns - slots.result().ready_ns);
-      if (slots.arrived_ns > setup_.queues[last][0].arrived_ns) last = rank;
-    }
-    ++setup_.tallies[last].last;
+    gather_slopes();
   }
   finish_frame();
   return true;
+}
+
+void Combiner::gather_slopes() noexcept {
+  const std::span<float> slopes = wiring_.commands().slopes(publisher_.entry());
+  const std::span<float> fluxes = wiring_.commands().fluxes(publisher_.entry());
+  std::size_t last = 0;
+  for (std::size_t rank = 0; rank < terms_.size(); ++rank) {
+    const ResultSlots& slots = setup_.queues[rank][0];
+    const Columns& columns = setup_.shares[rank].slopes;
+    const float* own = slots.slopes_slot->is_busy() ? nullptr : slots.slopes_slot->as<float>();
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      slopes[columns[i]] = own != nullptr ? own[i] : 0;
+      fluxes[columns[i]] = own != nullptr ? own[columns.size() + i] : 0;
+    }
+    RankTally& tally = setup_.tallies[rank];
+    if (own == nullptr) ++tally.slopes_lost;
+    tally.compute.add(slots.result().ready_ns - slots.result().record.last_pixel_ns);
+    tally.exchange.add(slots.arrived_ns - slots.result().ready_ns);
+    if (slots.arrived_ns > setup_.queues[last][0].arrived_ns) last = rank;
+  }
+  ++setup_.tallies[last].last;
 }
 
 void Combiner::finish_frame() noexcept {

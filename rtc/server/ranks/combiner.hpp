@@ -42,6 +42,7 @@ class Combiner {
   Verdict verdict_on(const Match& match, const FrameParameters& frame, std::int64_t now_ns) noexcept;
   Verdict control(const Match& match, const FrameParameters& frame) noexcept;
   bool write_slopes(std::int64_t now_ns, bool must_stop) noexcept;
+  void gather_slopes() noexcept;
   void finish_frame() noexcept;
 
   Wiring& wiring_;

@@ -85,7 +85,7 @@ bool is_bound_by_default(std::span<const std::string> own, std::span<const std::
 void undo_default_binding() {
   std::vector<std::string> own;
   std::vector<std::string> parents;
-  for (char** variable = environ; *variable != nullptr; ++variable) own.emplace_back(*variable);
+  for (char* const* variable = environ; *variable != nullptr; ++variable) own.emplace_back(*variable);
   for (const char* file : {"/cmdline", "/environ"}) append_words("/proc/" + std::to_string(getppid()) + file, parents);
   cpu_set_t cpus;
   if (is_bound_by_default(own, parents) && sched_getaffinity(getppid(), sizeof cpus, &cpus) == 0)

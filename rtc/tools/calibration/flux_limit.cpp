@@ -118,7 +118,7 @@ std::optional<Setting> choose_flux_limit(const RemoteLoop& loop, const Dark& dar
     return limit_above(fluxes_of_noise(meter, dark, has_windows), dark.noise * meter.largest_weight());
   };
   const double needed = limit_for(threshold);
-  const Setting wanted{sensor_key(dark.sensor, "min_flux"), limit_text(needed)};
+  Setting wanted{sensor_key(dark.sensor, "min_flux"), limit_text(needed)};
   const double given = loop.number(wanted.key).value_or(0);
   if (given > chosen_margin * needed && given > chosen_margin * limit_for(former_threshold)) {
     loop.listener().warn(

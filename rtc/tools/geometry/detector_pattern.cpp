@@ -52,12 +52,13 @@ std::array<int, 2> imaging_columns(const Image& image, float noise, float least_
   return {count_from(0, 1), image.width - count_from(image.width - 1, -1)};
 }
 
-/// Levels the columns outside `inner`. The rows outside `rows` are overscan too, and their corners may have any level.
-void level_columns(Image& image, std::array<int, 2> inner, std::array<int, 2> rows) {
+/// Levels the columns outside `inner`. The rows outside `across` are overscan too, and their corners may have any
+/// level.
+void level_columns(Image& image, std::array<int, 2> inner, std::array<int, 2> across) {
   for (int x = 0; x < image.width; ++x) {
     if (x >= inner[0] && x < inner[1]) continue;
-    const float wanted = floor_of_column(image, std::clamp(x, inner[0], inner[1] - 1), rows[0], rows[1]);
-    for (const auto& [first, end] : {std::array{0, rows[0]}, rows, std::array{rows[1], image.height}}) {
+    const float wanted = floor_of_column(image, std::clamp(x, inner[0], inner[1] - 1), across[0], across[1]);
+    for (const auto& [first, end] : {std::array{0, across[0]}, across, std::array{across[1], image.height}}) {
       const float excess = floor_of_column(image, x, first, end) - wanted;
       for (int y = first; y < end; ++y) image.at(x, y) -= excess;
     }
