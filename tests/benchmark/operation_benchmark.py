@@ -1,6 +1,6 @@
 """What operating a loop costs it, at vlt-sh size and with real processes. docs/performance.md has the method.
 
-Usage: scripts/operation-benchmark [ROUNDS]
+Usage: scripts/benchmark operation [ROUNDS]
 """
 
 import json

@@ -232,8 +232,9 @@ def test_a_rank_that_loses_its_light_holds_the_loop(rig, dark_rank):
     rig.add_second_camera()
     rig.config["rate_hz"] = 200
     rig.sensor["rank"], rig.config["sensors"][1]["rank"] = dark_rank, 1 - dark_rank
-    rig.start("--closed", ranks=2).play(40)
-    eventually(lambda: len(rig.play(1)) and rig.status()["version"] > 1)  # The light has been measured.
+    rig.start(ranks=2).play(20)
+    rig.rtc.close_loop()
+    assert len(rig.play(40)) == 40
     rig.photons = 0
     assert len(rig.play(50)) == 0
     eventually(lambda: "light is gone" in rig.alarms())

@@ -113,6 +113,14 @@ def test_a_runaway_opens_the_loop_within_300_frames(rig, kind, cause, max_step):
     assert not rig.play(21)[-1].any()
 
 
+def test_an_oscillation_that_saturates_little_opens_the_loop(rig):
+    rig.use("pyramid")
+    rig.config["controller"]["gain"] = 1.02
+    rig.start("--closed").play(300)
+    assert "the loop ran away" in rig.status()["reason"]
+    assert np.mean(np.abs(rig.commands[70:120]) == 1) < 0.1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("change", [{"reconstructor.matrix": -MATRIX}, {"controller.gain": 1.2}], ids=["sign", "gain"])
 def test_a_slip_on_a_running_loop_opens_it_and_the_recording_verifies(rig, change):

@@ -130,6 +130,7 @@ class TriggeredPair {
  public:
   TriggeredPair() {
     config_.system.rate_hz = 20;
+    config_.system.max_skew = System{}.max_skew;
     config_.system.sensors[1].frame_offset = 2;  // As if from an earlier start.
     config_.parameters = random_parameters(config_.system, random_);
     config_.parameters.sensors[1] = config_.parameters.sensors[0];

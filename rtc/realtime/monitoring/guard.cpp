@@ -13,6 +13,8 @@ constexpr std::uint32_t default_recovery_frames = 14;
 constexpr double cut_per_frame = 0.25;
 /// Of an actuator's range. Even a camera without noise sees that.
 constexpr float visible_share = 0.02F;
+/// Likewise. Turbulence does not change by so much in a frame.
+constexpr float swing_share = 0.1F;
 constexpr std::uint32_t lasting_frames = 10;
 /// So that a fault that flickers is one alarm.
 constexpr std::uint32_t clearing_frames = 20;
@@ -45,6 +47,7 @@ void Guard::adopt(const Parameters& parameters) {
   for (std::size_t a = 0; a < limits.low.size(); ++a) {
     const double range = double{limits.high[a]} - limits.low[a];
     settings.visible_steps.push_back(static_cast<float>(visible_share * range));
+    settings.swing_steps.push_back(static_cast<float>(swing_share * range));
     settings.longest_walk =
         std::max(settings.longest_walk, static_cast<std::uint64_t>(range / limits.walk_step[a]) + 2);
   }
@@ -89,7 +92,8 @@ Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& deliver
     commands_.store(commands_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
   check_faults(record, delivery, frozen);
-  word_.action.bits = static_cast<std::uint8_t>(std::floor(gain_cut_ * GuardAction::full_cut) * GuardAction::cut_unit);
+  const double cut_steps = std::floor(gain_cut_ * GuardAction::full_cut + 1e-6);
+  word_.action.bits = static_cast<std::uint8_t>(cut_steps * GuardAction::cut_unit);
   HostMemory::store_release(words_.guard, word_.pack());
   return {saturated, std::exchange(needs_watchdog_, false)};
 }
@@ -138,22 +142,28 @@ std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const fl
   const bool is_first = has_no_last_.load(std::memory_order_relaxed) && has_no_last_.exchange(false);
   saturation_.next_command();
   Trip worst{.kind = Trip::Kind::runaway, .frame = record.frame};
+  const std::span<const float> last = is_first ? command : last_command_;
   double worst_share = 0;
+  double swinging_share = 0;
   std::uint32_t total = 0;
   for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-    const std::uint32_t saturated =
-        saturation_.count(settings_->levels, m, command, is_first ? command : last_command_);
+    const std::uint32_t saturated = saturation_.count(settings_->levels, m, command, last);
     const double share = static_cast<double>(saturated) / system_.mirrors[m].actuators;
     total += saturated;
     // One axis of a tip-tilt mirror clips far more easily than half of a DM.
-    if (const double weighed = saturated / (system_.mirrors[m].actuators + 2.0); weighed > worst_share)
-      std::tie(worst_share, worst.culprit, worst.saturated) = std::tuple(weighed, m, saturated);
+    const double size = system_.mirrors[m].actuators + 2.0;
+    if (saturated / size > worst_share)
+      std::tie(worst_share, worst.culprit, worst.saturated) = std::tuple(saturated / size, m, saturated);
+    const auto own = [&](std::span<const float> all) {
+      return all.subspan(system_.first_actuator(m), system_.mirrors[m].actuators);
+    };
+    swinging_share = std::max(swinging_share, count_moved(own(last), own(command), own(settings_->swing_steps)) / size);
     saturated_runs_[m] = is_closed_ && share > safety.saturated_share ? saturated_runs_[m] + 1 : 0;
     if (is_lasting(saturated_runs_[m], safety.saturated_frames))
       trip({Trip::Kind::saturated, record.frame, saturated_runs_[m], {}, {}, m, saturated});
   }
   if (!is_closed_) return total;
-  worst.frames = runaway_.observe(residual, worst_share);
+  worst.frames = runaway_.observe(residual, worst_share, swinging_share);
   worst.measure = runaway_.growth();
   if (is_lasting(worst.frames, safety.runaway_frames) && worst.saturated > 0) trip(worst);
   return total;
@@ -197,7 +207,7 @@ void Guard::check_faults(const FrameRecord& record, const Delivery& delivery,
   } else if (is_dark || is_refused || delivery.is_catching_up) {
     gain_cut_ = std::min(gain_cut_ + cut_per_frame, 1.0);
   } else if (is_sent) {
-    gain_cut_ = std::max(gain_cut_ - 1.0 / settings_->recovery_frames - 1e-12, 0.0);
+    gain_cut_ = std::max(gain_cut_ - 1.0 / settings_->recovery_frames, 0.0);
   }
 
   unsent_run_ = is_closed_ && (!is_sent || frozen || is_refused) ? unsent_run_ + record.count : 0;

@@ -82,6 +82,7 @@ class Guard {
     std::uint64_t longest_walk = 0;
     SaturationLevels levels;
     std::vector<float> visible_steps;
+    std::vector<float> swing_steps;
   };
   struct Trip {
     enum class Kind : std::uint8_t { unsent, saturated, runaway, stall } kind{};

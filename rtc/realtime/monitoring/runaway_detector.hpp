@@ -1,5 +1,5 @@
 // Tells a loop that runs away from one that clips in bad seeing: both saturate, but only the first leaves more than the
-// open loop did, or saturates much of a mirror for long. Real-time.
+// open loop did, or saturates much of a mirror for long. One that oscillates may saturate little. Real-time.
 #pragma once
 
 #include <algorithm>
@@ -10,16 +10,18 @@ namespace tau0 {
 
 class RunawayDetector {
  public:
-  /// For each command of a closed loop, with the slopes' rms and the largest share of a mirror that is saturated.
-  /// Returns how many commands have looked like a runaway, less those since that have not.
-  std::uint32_t observe(double residual, double saturated_share) noexcept {
+  /// For each command of a closed loop, with the slopes' rms, and the largest shares of a mirror that are saturated
+  /// and that swing. Returns how many commands have looked like a runaway, less those since that have not.
+  std::uint32_t observe(double residual, double saturated_share, double swinging_share) noexcept {
     const double power = residual * residual;
     if (frames_ < baseline_frames) power_ = baseline_ += (power - baseline_) / ++frames_;
     power_ += (power - power_) * smoothing;
     share_ += (saturated_share - share_) * smoothing;
+    swinging_ += (swinging_share - swinging_) * smoothing;
     // A loop that was closed on a lamp, or in better seeing, has more to leave.
     if (saturated_share == 0) baseline_ += std::max(power_ - baseline_, 0.0) / baseline_rise_frames;
-    const bool is_running_away = (share_ > 0.1 && growth() > 1.5) || (share_ > 0.2 && growth() > 1) || share_ > 1.0 / 3;
+    const bool is_running_away =
+        ((share_ > 0.1 || swinging_ > 1.0 / 3) && growth() > 1.5) || (share_ > 0.2 && growth() > 1) || share_ > 1.0 / 3;
     return score_ = is_running_away ? score_ + 1 : score_ - std::min(score_, 1U);
   }
 
@@ -36,6 +38,7 @@ class RunawayDetector {
   double baseline_ = 0;
   double power_ = 0;
   double share_ = 0;
+  double swinging_ = 0;
   std::uint32_t score_ = 0;
 };
 
