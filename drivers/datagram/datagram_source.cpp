@@ -153,9 +153,9 @@ void DatagramSource::check_for_unreported_overflow() noexcept {
   const bool is_last_check = overflow_checks_ + 1 == overflow_check_delays_ns.size();
   if (is_last_check || !assembler_.is_whole()) {
     // The silence may be this thread's own pause. The drops follow the current frame only if the socket is empty after.
-    const std::uint32_t drops = overflow_.among(socket_drops());
-    if (!assembler_.knows_of(drops) && wait_for_input(socket_.get(), 0)) return;
-    assembler_.note_overflow(drops, is_last_check, clock_.now_ns());
+    const std::uint32_t drops = socket_drops();
+    if (wait_for_input(socket_.get(), 0)) return;
+    assembler_.note_overflow(overflow_.among(drops), is_last_check, clock_.now_ns());
     lay_out_batch();
   }
   ++overflow_checks_;

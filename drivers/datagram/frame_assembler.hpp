@@ -53,7 +53,6 @@ class FrameAssembler {
   /// Overflow is told with the next packet, but a camera that has ended, or waits for its command, sends none. This
   /// blames the controller for the current frame, and with `whole_frames_too` for those behind it.
   void note_overflow(std::uint32_t drops, bool whole_frames_too, std::int64_t now_ns) noexcept;
-  [[nodiscard]] bool knows_of(std::uint32_t drops) const noexcept { return drops == drops_; }
 
   [[nodiscard]] const FrameWriter& writer() const noexcept { return writer_; }
   [[nodiscard]] std::size_t whole_bytes() const noexcept { return reassembler_.whole_bytes(); }

@@ -11,7 +11,8 @@ class OverflowCount {
   /// Make it before the socket is bound.
   explicit OverflowCount(bool is_ipv4) noexcept : is_ipv4_(is_ipv4), at_start_(read_errors()) {}
 
-  /// How many of the socket's drops so far were overflow. One that may be either counts as overflow.
+  /// How many of the socket's drops so far were overflow. One that may be either counts as overflow. Ask in the order
+  /// of arrival, since an earlier count gets the latest answer.
   std::uint32_t among(std::uint32_t drops) noexcept {
     if (static_cast<std::int32_t>(drops - drops_) > 0) update(drops);
     return overflow_;

@@ -34,7 +34,7 @@ def configure(bench, sensors, slopes, mirrors):
     bench.config |= {
         "reconstructor": {"matrix": stored(bench, "matrix", matrix)},
         "controller": {"gain": 0.25, "leak": 0.125},
-        "safety": {},
+        "safety": {"max_skew": 0},
         "simulator": {},
     }
 

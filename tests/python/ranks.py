@@ -94,6 +94,7 @@ class System:
             "reconstructor": {"matrix": "matrix.npy"},
             "controller": {"gain": 0.4, "leak": 0.02},
             "mirrors": [{"name": "dm", "actuators": ACTUATORS, "limit": 100}],
+            "safety": {"max_skew": 0},  # These cameras are one script, which a loaded machine delays between them.
         }
 
     def slopes(self, frame):

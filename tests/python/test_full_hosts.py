@@ -4,6 +4,7 @@ The second has a name of its own too, and a clock that is a day ahead where the 
 """
 
 import os
+import select
 import signal
 import subprocess
 import threading
@@ -147,8 +148,10 @@ def test_a_killed_rank_ends_the_run_with_the_mirror_safe(bench, far_host, device
     os.kill(ranks[1], signal.SIGKILL)
     eventually(lambda: is_gone(ranks[1]))
     with sending_frames(devices, range(4)):
-        np.testing.assert_array_equal(devices.receive()[1], np.full(ACTUATORS, 0.25))
         eventually(lambda: is_gone(ranks[0]))
+    while select.select([devices.socket], [], [], 0)[0]:  # The loop may have opened first.
+        shape = devices.receive()[1]
+    np.testing.assert_array_equal(shape, np.full(ACTUATORS, 0.25))
     assert "error: rank 1 on far does not answer" in launcher.wait_for("error:")
     report = devices.report()
     assert report["frames"]["sent"] == 5

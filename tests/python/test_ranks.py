@@ -42,7 +42,7 @@ def test_an_uneven_split_with_every_law_and_bad_frames_gives_the_commands_of_one
     np.save(bench.folder / "offload.npy", np.random.default_rng(1).uniform(-0.2, 0.2, (2, 19)))
     bench.config["reconstructor"]["transpose"] = True
     bench.config["controller"]["pseudo_open_loop"] = {"interaction": "interaction.npy", "delay_frames": 1.5}
-    bench.config["safety"] = {"ramp_frames": 3}
+    bench.config["safety"]["ramp_frames"] = 3
     bench.config["mirrors"] = [
         {"name": "dm", "actuators": 19, "limit": 0.8, "max_step": 0.3, "remove_piston": True},
         {"name": "tt", "actuators": 2, "limit": 9, "offload": {"from": "dm", "matrix": "offload.npy", "gain": 0.1}},

@@ -53,8 +53,11 @@ class Mirror:
         move = shape - self.shape
         step = float(np.abs(move).max())
         require(step <= self.max_step, f"the command of frame {frame} moves by {step}, past max_step")
-        to_safety = (self.safe_shape - self.shape).clip(-self.max_step, self.max_step)
-        self._deliver(Command(frame, values, bool(step > 0 and np.abs(move - to_safety).max() <= ROUNDING)))
+        # The supervisor parks the mirror, or takes it to the open loop's shape, along a straight line.
+        gaps = [goal - self.shape for goal in (self.safe_shape, 0)]
+        walks = [gap / max(np.abs(gap).max() / self.max_step, 1) for gap in gaps]
+        is_walk = step > 0 and any(np.abs(move - walk).max() <= ROUNDING for walk in walks)
+        self._deliver(Command(frame, values, is_walk))
         self.shape = shape
         self.commands += 1
         self.at_limit += peak == limit
