@@ -1,11 +1,15 @@
 """A frozen camera, a loop that runs away, held frames and the mirror's walks, each beside its near miss."""
 
+import os
+import signal
 from contextlib import closing
 
 import numpy as np
 import pytest
 import tau0
 from accidents import ACTUATORS, MATRIX, ROUNDING, WALK_STEP, Rig, interaction, largest_step
+from harness import eventually
+from ranks import needs_mpi, processes_of
 
 SENSORS = pytest.mark.parametrize(
     "kind",
@@ -273,6 +277,21 @@ def test_a_walk_share_of_1_opens_at_once(rig):
     bend(rig)
     rig.rtc.open_loop()
     assert np.array_equal(rig.play(1)[0], FLAT)
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    "blow",
+    [pytest.param(signal.SIGKILL, marks=pytest.mark.slow), pytest.param(signal.SIGSTOP, marks=pytest.mark.real_time)],
+    ids=["killed", "hung"],
+)
+def test_the_mirror_parks_when_the_first_rank_is_lost(rig, blow):
+    rig.add_second_camera()
+    rig.start("--closed", ranks=2).play(40)
+    assert np.abs(rig.shape).max() > WALK_STEP
+    os.kill(processes_of(rig.controller)[0], blow)
+    eventually(lambda: len(rig.receive(0.1)) and not rig.shape.any())
+    assert largest_step(rig.commands[39:]) <= WALK_STEP + ROUNDING
 
 
 def test_an_open_loop_that_has_arrived_takes_a_poke_at_once(rig):
