@@ -366,6 +366,19 @@ TEST_CASE("frames that one source gives late are not counted again after a resta
   CHECK(total == 104);
 }
 
+TEST_CASE("frames that only one camera sent are counted though both then restart, a moment apart") {
+  Scripted loop(2);
+  const auto restart = [&](std::size_t sensor) {
+    return [&loop, sensor] {
+      loop.reconnect(sensor);
+      loop.send(sensor, 7);
+    };
+  };
+  loop.frames({100}).then([&] { loop.send(0, 101); }).then([&] { loop.send(0, 102); }).then(restart(0));
+  for (std::uint32_t polls = 0; polls < HostProcessor::polls_per_check; ++polls) loop.then([] {});
+  CHECK(loop.then(restart(1)).frames({8}).run().starts_with("100:sent 101:missing 102:skipped! 7:"));
+}
+
 TEST_CASE("when one camera restarts and the other falls silent, frames are still counted") {
   Scripted loop(2);
   loop.frames({100}).then([&] { loop.reconnect(0); }).then([&] { loop.time_ns += 2 * timeout_ns; });

@@ -1,6 +1,7 @@
 // Whether the frame sequencer tells equal numbers of different exposures from healthy frames, with scripted arrivals.
 #include <algorithm>
 #include <deque>
+#include <functional>
 
 #include "rtc/realtime/loop/frame_sequencer.hpp"
 #include "rtc/realtime/transport/local_source.hpp"
@@ -49,6 +50,9 @@ class SkewedCameras {
     return log_;
   }
 
+  FrameWriter& writer(std::size_t sensor) { return sources_[sensor].writer(); }
+
+  std::function<void()> poll = [] {};
   std::size_t reads_for_times = 0;
 
  private:
@@ -71,7 +75,7 @@ class SkewedCameras {
     if (!is_lost) {
       FrameRecord record;
       CountedMemory::reads() = 0;
-      sequencer.read_times(record);
+      sequencer.read_times(record, poll);
       reads_for_times = std::max(reads_for_times, CountedMemory::reads());
       const Verdict verdict = sequencer.check_lap();
       CHECK((verdict.outcome == Outcome::sent || (verdict.outcome == Outcome::held_missing && !verdict.late)));
@@ -114,6 +118,14 @@ TEST_CASE("cameras that count differently never give a command, and the one with
       }
     }
   }
+}
+
+TEST_CASE("a frame that has arrived, but that its source has yet to take, shows the lag too") {
+  SkewedCameras cameras;
+  cameras.send(0, 5, 0);
+  cameras.send(1, 5, 1003);
+  cameras.poll = [&] { REQUIRE(cameras.writer(0).begin(6, ns_per_s + ns_per_ms)); };
+  CHECK(cameras.run() == "1");
 }
 
 TEST_CASE("so too with a trigger that is slower than the rate") {

@@ -132,7 +132,7 @@ class FrameLoop {
   }
 
   TAU0_DEVICE bool verify(FrameRecord& record, bool whole) noexcept {
-    if (whole) sequencer_.read_times(record);
+    if (whole) sequencer_.read_times(record, [this] { processor_.poll(); });
     record.verdict = sequencer_.check_lap();
     return record.verdict.outcome == Outcome::sent;
   }

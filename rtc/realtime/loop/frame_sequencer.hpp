@@ -54,13 +54,15 @@ class FrameSequencer {
   TAU0_DEVICE void finish(std::uint32_t count) noexcept {
     frame_ += count;
     lagging_ = no_sensor;
+    owed_ -= std::min(owed_, count);
     bool led = false;
     for (const Track& track : tracks_) led = led || track.in_step;
     for (Track& track : tracks_) {
       if (track.rows != Track::no_frame) ++track.accounted;
       track.rows = Track::no_frame;
-      if (led && !track.in_step)
-        drop_out_of_step(track);  // Its frames were counted, as held, under the others' numbers.
+      if (!led || track.in_step) continue;
+      note_owed(track);
+      drop_out_of_step(track);  // Its frames are counted, as held, under the others' numbers.
     }
   }
 
@@ -99,7 +101,9 @@ class FrameSequencer {
   }
 
   /// Reads the arrival times of a whole frame, once. They are good only if `check_lap` passes afterwards.
-  TAU0_DEVICE void read_times(FrameRecord& record) noexcept {
+  /// `poll` lets the sources run.
+  template <class Poll>
+  TAU0_DEVICE void read_times(FrameRecord& record, const Poll& poll) noexcept {
     record.first_pixel_ns = INT64_MAX;
     record.last_pixel_ns = INT64_MIN;
     std::int64_t latest_start_ns = INT64_MIN;
@@ -120,8 +124,9 @@ class FrameSequencer {
     }
     if (tracks_.size() < 2) return;
     // Frames that start together cost no further read of a ring.
-    const bool lags = earliest != latest && skew_limit().is_exceeded(record.first_pixel_ns, latest_start_ns) &&
-                      shows_lag(tracks_[earliest], tracks_[latest]);
+    const bool is_skewed = earliest != latest && skew_limit().is_exceeded(record.first_pixel_ns, latest_start_ns);
+    if (is_skewed) poll();  // The early sensor's next frame may have come since its source last ran.
+    const bool lags = is_skewed && shows_lag(tracks_[earliest], tracks_[latest]);
     const std::uint8_t behind = lags || are_all_stamped ? no_sensor : two_frames_behind();
     lagging_ = lag_filter_.update(lags ? latest : behind);
   }
@@ -222,12 +227,14 @@ class FrameSequencer {
     for (const Track& track : tracks_) {
       if (track.in_step) return 0;
     }
-    std::int32_t owed = 0;
-    for (Track& track : tracks_) {
-      if (track.was_in_step) owed = std::max(owed, frames_between(track.accounted, track.at_restart));
-      track.was_in_step = false;
-    }
-    return static_cast<std::uint32_t>(owed);
+    for (Track& track : tracks_) note_owed(track);
+    return owed_;
+  }
+
+  TAU0_DEVICE void note_owed(Track& track) noexcept {
+    const std::int32_t owed = track.was_in_step ? frames_between(track.accounted, track.at_restart) : 0;
+    owed_ = std::max(owed_, static_cast<std::uint32_t>(std::max(owed, 0)));
+    track.was_in_step = false;
   }
 
   /// Takes up the numbers of a sensor that has started or restarted, unless those in step are still sending.
@@ -243,6 +250,7 @@ class FrameSequencer {
       if (track.in_step) drop_out_of_step(track);
     }
     frame_ = leader->resume;
+    owed_ = 0;
     bring_in_step(*leader);
     survey();
     return lead_ >= 0;
@@ -297,6 +305,7 @@ class FrameSequencer {
   std::int64_t timeout_ns_;
   std::uint32_t frame_ = 0;
   std::int32_t lead_ = -1;  ///< How far the newest frame begun lies ahead of `frame_`; -1 if none is due.
+  std::uint32_t owed_ = 0;  ///< How many numbers from `frame_` on a sensor had sent before it restarted.
   std::int64_t started_ns_ = 0;
   LagFilter lag_filter_;
   std::uint8_t lagging_ = no_sensor;  ///< The sensor whose frame in hand is of a later exposure than another's.

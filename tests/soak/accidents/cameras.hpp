@@ -89,7 +89,7 @@ class Cameras {
     transmit(socket_, std::span(queue_).first(first_packets));
     log_.back().has_late_start = has_slipped() && Clock::now() - begun > period;
     if (first_packets < queue_.size()) transmit(socket_, std::span(queue_).subspan(first_packets));
-    log_.back().was_interrupted = Clock::now() - begun > period;
+    log_.back().was_interrupted = Clock::now() - begun > period * 3 / 4;  // The default max_skew.
     if (trouble_ == Trouble::second_sender) {
       for (Packet& packet : queue_) {
         packet.header.frame = htonl(ntohl(packet.header.frame) + static_cast<std::uint32_t>(pick_ % 4));
