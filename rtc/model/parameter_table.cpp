@@ -570,7 +570,8 @@ std::vector<KeyRow> build_table() {
   add_mirror_commands(table);
   add_mirror_law(table);
   add_mirror_sink(table);
-  std::ranges::stable_partition(table.rows, std::not_fn(&Key::is_internal));
+  // Not the one of std::ranges, which the fuzzers' Clang 14 cannot compile.
+  std::stable_partition(table.rows.begin(), table.rows.end(), std::not_fn(&Key::is_internal));
   return std::move(table.rows);
 }
 
