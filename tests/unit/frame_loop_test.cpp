@@ -379,6 +379,24 @@ TEST_CASE("frames that only one camera sent are counted though both then restart
   CHECK(loop.then(restart(1)).frames({8}).run().starts_with("100:sent 101:missing 102:skipped! 7:"));
 }
 
+TEST_CASE("restarts a moment apart count no frame that neither camera sent") {
+  for (const std::uint32_t unseen : {1U, 20U}) {
+    Scripted loop(2);
+    loop.frames({100}).then([&] {
+      loop.send_all(101, unseen);
+      loop.reconnect(0);
+      loop.send(0, 7);
+    });
+    loop.then([&] {
+      loop.reconnect(1);
+      loop.send(1, 7);
+    });
+    const std::string log = loop.frames({8}).run();
+    CHECK_MESSAGE(log.find(fmt::format("{}:", 101 + unseen)) == std::string::npos, log);
+    CHECK_MESSAGE(log.ends_with("8:sent"), log);
+  }
+}
+
 TEST_CASE("when one camera restarts and the other falls silent, frames are still counted") {
   Scripted loop(2);
   loop.frames({100}).then([&] { loop.reconnect(0); }).then([&] { loop.time_ns += 2 * timeout_ns; });

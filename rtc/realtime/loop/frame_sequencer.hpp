@@ -54,16 +54,17 @@ class FrameSequencer {
   TAU0_DEVICE void finish(std::uint32_t count) noexcept {
     frame_ += count;
     lagging_ = no_sensor;
-    owed_ -= std::min(owed_, count);
     bool led = false;
     for (const Track& track : tracks_) led = led || track.in_step;
     for (Track& track : tracks_) {
+      if (led && !track.in_step) {
+        note_owed(track);
+        drop_out_of_step(track);  // Its frames are counted, as held, under the others' numbers.
+      }
       if (track.rows != Track::no_frame) ++track.accounted;
       track.rows = Track::no_frame;
-      if (!led || track.in_step) continue;
-      note_owed(track);
-      drop_out_of_step(track);  // Its frames are counted, as held, under the others' numbers.
     }
+    owed_ -= std::min(owed_, count);
   }
 
   /// Whether this many rows of a sensor's frame have arrived.
