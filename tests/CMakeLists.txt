@@ -8,6 +8,9 @@ function(tau0_test_program name)
   add_executable(${name} ${program_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE ${program_USES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  if(name MATCHES "_tests$" AND NOT TAU0_SANITIZE)
+    target_compile_options(${name} PRIVATE -O1)  # Compiling the cases takes longer than running them.
+  endif()
 endfunction()
 
 include(parts.cmake)

@@ -58,6 +58,7 @@ def test_all_leaves_a_limit_in_force_and_in_its_configuration(lab, kind, faint):
         assert limit_of(lab) > 1.5 * mean_of_noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "keys", "faint"),
     [

@@ -81,6 +81,7 @@ def test_overscan_makes_no_spots_and_hides_none(bench, sides, count, level):
     assert found.sensor["dark"] == pytest.approx(200, abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pyramid", "pixels"])
 @pytest.mark.parametrize(("sides", "count", "level"), OVERSCANS)
 def test_overscan_changes_no_pupil(bench, kind, sides, count, level):

@@ -236,6 +236,7 @@ TEST_CASE("refusals that last open the loop") {
 
 TEST_CASE("opening walks the mirror to its base even if no frames come, and the loop is open afterwards") {
   on_both_engines([](Loop& loop, bool is_on_gpu) {
+    loop.config.silence_timeout = std::chrono::hours(1);
     loop.start(is_on_gpu);
     loop.drive_to_limit();
     loop.parameter_server().set_mode(LoopMode::open);
