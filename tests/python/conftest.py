@@ -1,6 +1,7 @@
 """The fixtures of the Python tests, their division between the gate and scripts/qualify, and the note of a skip."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from calibrating import Lab
@@ -9,6 +10,14 @@ from harness import Bench
 PART_LINES = (Path(__file__).parents[1] / "qualify-parts").read_text().splitlines()
 PARTS = dict(line.split(maxsplit=1) for line in PART_LINES if not line.startswith("#"))
 MARKS = {part.replace("-", "_"): part for part in PARTS}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    """No test reads or fills the user's cache of matrices."""
+    with TemporaryDirectory(prefix="tau0-cache-") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", folder)
+        yield
 
 
 @pytest.fixture

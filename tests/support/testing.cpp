@@ -6,6 +6,7 @@
 
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/output.hpp"
 
 namespace tau0::testing {
 namespace {
@@ -63,6 +64,9 @@ void check_mentions(const std::string& text, std::initializer_list<std::string> 
 
 int main(int argc, char** argv) {
   tau0::testing::arguments.assign(argv, argv + argc);
+  // No test reads or fills the user's cache of matrices.
+  const tau0::TemporaryFolder cache;
+  setenv("XDG_CACHE_HOME", cache.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is no other thread yet.
   const int status = doctest::Context(argc, argv).run();
   return status == 0 && tau0::testing::has_skipped ? tau0::testing::skipped_status : status;
 }
