@@ -100,4 +100,11 @@ std::span<const std::byte> FrameSynthesizer::synthesize(std::span<const float> s
   return pixels_;
 }
 
+void FrameSynthesizer::renew_first_subaperture(std::span<const float> slopes, std::vector<std::byte>& frame) {
+  noise_at_ = random_() % noise_period;
+  pixels_.swap(frame);
+  with_pixel_type(sensor_.pixel_type, [&]<class Pixel>(Pixel) { synthesize_subaperture<Pixel>(0, slopes); });
+  pixels_.swap(frame);
+}
+
 }  // namespace tau0::sim

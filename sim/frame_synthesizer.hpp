@@ -18,6 +18,8 @@ class FrameSynthesizer {
 
   /// Valid until the next call.
   std::span<const std::byte> synthesize(std::span<const float> slopes, const PollHook& poll);
+  /// Gives a copy of such a frame new read noise there.
+  void renew_first_subaperture(std::span<const float> slopes, std::vector<std::byte>& frame);
 
  private:
   template <class Pixel>

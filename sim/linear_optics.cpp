@@ -54,7 +54,6 @@ LinearOptics::LinearOptics(const System& system, std::span<const float> interact
 
 std::span<const float> LinearOptics::slopes(std::uint64_t frame, std::span<const float> command, const PollHook& poll) {
   shape_.assign(command.begin(), command.end());
-  std::fill(slopes_.begin(), slopes_.end(), 0.0F);
   std::size_t entry = 0;
   for (std::size_t i = 0; i < row_ends_.size(); ++i) {
     float sum = 0;

@@ -13,7 +13,7 @@ namespace tau0::sim {
 
 class LinearOptics {
  public:
-  /// `interaction` is slopes × actuators, or empty if the mirrors have no effect.
+  /// `interaction` is slopes × actuators.
   LinearOptics(const System& system, std::span<const float> interaction);
 
   /// Valid until the next call. `poll` may change `command`, but not this result.

@@ -36,10 +36,51 @@ class SyntheticScene final : public Scene {
   Exposure exposure_;
 };
 
-class StoredScene final : public Scene {
+/// Two frames in turn, for a system too large to be synthesized in real time. Their slopes are small, white and
+/// opposite, so that a real reconstructor drives no mirror to its limits, whichever frames a slow controller skips.
+class RepeatingScene final : public Scene {
  public:
-  StoredScene(std::string description, bool ends) : description_(std::move(description)), ends_(ends) {}
+  explicit RepeatingScene(const Config& config) : exposure_(config.system.sensors.size()) {
+    std::minstd_rand random;
+    for (std::size_t s = 0; s < exposure_.size(); ++s) {
+      const Sensor& sensor = config.system.sensors[s];
+      std::normal_distribution<float> residual(0, sensor.type == SensorType::shack_hartmann ? 0.03F : 0.005F);
+      std::vector<float> slopes(sensor.slope_count());
+      for (float& slope : slopes) slope = residual(random);
+      FrameSynthesizer& synthesizer = synthesizers_.emplace_back(sensor, config.parameters.sensors[s]);
+      for (auto& frames : frames_) {
+        const std::span<const std::byte> pixels = synthesizer.synthesize(slopes, [] {});
+        frames.push_back({slopes, {pixels.begin(), pixels.end()}});
+        for (float& slope : slopes) slope = -slope;
+      }
+    }
+  }
 
+  const Exposure& expose(std::uint64_t number, std::span<const float> /*command*/, const PollHook& /*poll*/) override {
+    for (std::size_t s = 0; s < exposure_.size(); ++s) {
+      Frame& frame = frames_.at(number % frames_.size())[s];
+      // Else a controller that takes every second frame finds its camera frozen.
+      synthesizers_[s].renew_first_subaperture(frame.slopes, frame.pixels);
+      exposure_[s] = frame.pixels;
+    }
+    return exposure_;
+  }
+  [[nodiscard]] bool are_frames_lasting() const override { return true; }
+  [[nodiscard]] std::string description() const override { return "synthetic frames that ignore the mirrors"; }
+
+ private:
+  struct Frame {
+    std::vector<float> slopes;
+    std::vector<std::byte> pixels;
+  };
+
+  std::vector<FrameSynthesizer> synthesizers_;
+  std::array<std::vector<Frame>, 2> frames_;  ///< By turn and sensor.
+  Exposure exposure_;
+};
+
+class ReplayedScene final : public Scene {
+ public:
   void add(const Exposure& exposure) {
     Exposure& stored = exposures_.emplace_back();
     for (const auto& frame : exposure) stored.emplace_back(frames_.emplace_back(frame.begin(), frame.end()));
@@ -49,12 +90,12 @@ class StoredScene final : public Scene {
     return exposures_[frame % exposures_.size()];
   }
   [[nodiscard]] bool are_frames_lasting() const override { return true; }
-  [[nodiscard]] std::string description() const override { return description_; }
-  [[nodiscard]] std::uint64_t natural_length() const override { return ends_ ? exposures_.size() : UINT64_MAX; }
+  [[nodiscard]] std::string description() const override {
+    return fmt::format("{} replayed frame{}", exposures_.size(), exposures_.size() == 1 ? "" : "s");
+  }
+  [[nodiscard]] std::uint64_t natural_length() const override { return exposures_.size(); }
 
  private:
-  std::string description_;
-  bool ends_;
   std::vector<std::vector<std::byte>> frames_;
   std::vector<Exposure> exposures_;
 };
@@ -62,13 +103,8 @@ class StoredScene final : public Scene {
 }  // namespace
 
 std::unique_ptr<Scene> make_synthetic_scene(const Config& config) {
-  if (!config.interaction_file.empty()) return std::make_unique<SyntheticScene>(config, load_interaction(config));
-  constexpr std::uint64_t stored_frames = 4;
-  constexpr std::uint64_t frames_apart = 100;
-  SyntheticScene synthetic(config, {});
-  auto scene = std::make_unique<StoredScene>("synthetic frames that ignore the mirrors", false);
-  for (std::uint64_t i = 0; i < stored_frames; ++i) scene->add(synthetic.expose(i * frames_apart, {}, [] {}));
-  return scene;
+  if (config.interaction_file.empty()) return std::make_unique<RepeatingScene>(config);
+  return std::make_unique<SyntheticScene>(config, load_interaction(config));
 }
 
 std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vector<std::string>& files) {
@@ -78,7 +114,7 @@ std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vect
   for (const Sensor& sensor : config.system.sensors) bytes += static_cast<double>(count * sensor.frame_bytes());
   require_memory(bytes, "replaying " + files[0], "replay fewer frames");
 
-  auto scene = std::make_unique<StoredScene>(fmt::format("{} replayed frame{}", count, count == 1 ? "" : "s"), true);
+  auto scene = std::make_unique<ReplayedScene>();
   Exposure exposure(sources.size());
   for (std::size_t frame = 0; frame < count; ++frame) {
     for (std::size_t s = 0; s < sources.size(); ++s) exposure[s] = sources[s].read(frame);

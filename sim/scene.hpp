@@ -29,7 +29,7 @@ class Scene {
 
 // The configuration must outlive the scene.
 
-/// With an interaction matrix, the frames answer the mirrors. Without, a few are synthesized once and go round.
+/// With an interaction matrix, the frames answer the mirrors. Without, two are synthesized once and take turns.
 std::unique_ptr<Scene> make_synthetic_scene(const Config& config);
 /// A file for each sensor, held in memory so that the disk cannot disturb the pace.
 std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vector<std::string>& files);
