@@ -1,6 +1,6 @@
 tau0_module(capture_layers capture_layers.cpp)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/capture_layers.cpp$")
-tau0_module(sim ${sources} USES tau0_algebra tau0_capture_layers tau0_config tau0_gige_wire tau0_udp PkgConfig::pcap)
+tau0_module(sim ${sources} USES tau0_capture_layers tau0_config tau0_gige_wire tau0_udp PkgConfig::pcap)
 file(GLOB sources CONFIGURE_DEPENDS optics/*.cpp)
 tau0_module(optics ${sources} USES tau0_algebra tau0_config PkgConfig::kissfft)

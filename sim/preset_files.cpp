@@ -72,8 +72,8 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   "safety": {{"ramp_frames": 20, "saturated_share": 0.2, "saturated_frames": 100, "unsent_frames": {:g}{}
 }}
 )",
-                     preset.name, preset.has_optics ? "" : " (random matrix, timing only)", preset.rate_hz,
-                     fmt::join(sensors, ",\n"), options.has_optics ? "null" : fmt::format("\"{}\"", preset_matrix_name),
+                     preset.name, preset.remark(), preset.rate_hz, fmt::join(sensors, ",\n"),
+                     options.has_optics ? "null" : fmt::format("\"{}\"", preset_matrix_name),
                      name_of(options.precision), fmt::join(mirrors, ",\n"), preset.rate_hz,
                      options.has_optics ? "},\n  \"lock_step\": true" : timing_text(preset));
 }

@@ -50,7 +50,7 @@ void require_optics(const Preset& preset) {
   for (const Preset& other : presets()) {
     if (other.has_optics) names.push_back(other.name);
   }
-  throw InputError(fmt::format("--optics: {} is for timing only, and has no optics", preset.name),
+  throw InputError(fmt::format("--optics: {} is too large for the simulated optics", preset.name),
                    fmt::format("the presets with optics are {}", fmt::join(names, ", ")));
 }
 

@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <random>
 
 #include "rtc/base/error.hpp"
-#include "sim/least_squares.hpp"
 
 namespace tau0::sim {
 namespace {
@@ -16,7 +14,6 @@ namespace {
 constexpr double stroke_pixels = 10;   // A unit of command is this slope over one pitch.
 constexpr double stroke_signal = 2.5;  // Likewise, for a pyramid.
 constexpr double reach_pitches = 2.6;
-constexpr double damping = 1e-3;
 
 /// A cell of a square grid, placed from the grid's centre in pitches.
 struct Cell {
@@ -54,17 +51,19 @@ std::vector<Cell> valid_cells(const Preset& preset) {
 /// At the subapertures' corners (Fried's geometry).
 std::vector<Cell> actuator_cells(const Preset& preset) {
   std::vector<Cell> cells = cells_from_centre(preset.pitches + 1);
+  std::erase_if(cells, [&](const Cell& cell) { return cell.squared_radius() < std::pow(preset.hole_pitches, 2); });
   cells.resize(preset.actuators[0]);
   return in_row_order(cells);
 }
 
-/// One mirror's effect on one sensor, whose x slopes begin at `block`.
-void fill_interaction(const Preset& preset, const Star& star, const Conjugation& mirror, float* block) {
+/// One mirror's effect on one sensor, whose slopes are these rows.
+void fill_interaction(const Preset& preset, const Star& star, std::size_t mirror_index,
+                      std::span<std::vector<SparseEntry>> rows) {
+  const Conjugation mirror = conjugation_of(preset, mirror_index);
   const std::vector<Cell> windows = valid_cells(preset);
   const std::vector<Cell> actuators = actuator_cells(preset);
   const double cell_m = preset_diameter_m / preset.cells;
   const double stroke = preset.type == SensorType::pyramid ? stroke_signal : stroke_pixels;
-  const std::size_t columns = preset.actuator_count();
   for (std::size_t w = 0; w < windows.size(); ++w) {
     const Xy at_m = star.crossing({windows[w].x * cell_m, windows[w].y * cell_m}, mirror.altitude_m);
     for (std::size_t a = 0; a < actuators.size(); ++a) {
@@ -72,8 +71,9 @@ void fill_interaction(const Preset& preset, const Star& star, const Conjugation&
       if (offset.squared_radius() > reach_pitches * reach_pitches) continue;
       // The gradient of a Gaussian influence function, at the subaperture's centre.
       const double radial = stroke * 2 * std::log(preset_coupling) * std::pow(preset_coupling, offset.squared_radius());
-      block[w * columns + a] = static_cast<float>(radial * offset.x);
-      block[(windows.size() + w) * columns + a] = static_cast<float>(radial * offset.y);
+      const auto column = static_cast<std::uint32_t>(mirror_index * actuators.size() + a);
+      rows[w].push_back({column, static_cast<float>(radial * offset.x)});
+      rows[windows.size() + w].push_back({column, static_cast<float>(radial * offset.y)});
     }
   }
 }
@@ -86,14 +86,15 @@ std::size_t Preset::actuator_count() const {
 
 const std::vector<Preset>& presets() {
   using enum SensorType;
+  using enum PresetMatrix;
   static const std::vector<Preset> all{
-      {"bench-sh", shack_hartmann, 1, 128, 16, 208, {241}, 1000, 500, true, 16},
-      {"bench-pyramid", pyramid, 1, 80, 32, 812, {241}, 1000, 500, true, 16},
-      {"bench-mcao", shack_hartmann, 4, 128, 16, 208, {241, 241}, 1000, 500, true, 16},
-      {"vlt-sh", shack_hartmann, 1, 240, 40, 1240, {1377}, 1000, 500, true, 40, 0.14},
-      {"elt-scao-sh", shack_hartmann, 1, 800, 80, 4616, {5318}, 1000, 256, false},
-      {"elt-scao-pyramid", pyramid, 1, 240, 100, 7200, {5318}, 1000, 500, false},
-      {"elt-mcao", shack_hartmann, 6, 1600, 80, 4616, {5318, 5341, 5341}, 500, 1024, false},
+      {"bench-sh", shack_hartmann, 1, 128, 16, 208, {241}, 1000, 500, damped, 16, true},
+      {"bench-pyramid", pyramid, 1, 80, 32, 812, {241}, 1000, 500, damped, 16, true},
+      {"bench-mcao", shack_hartmann, 4, 128, 16, 208, {241, 241}, 1000, 500, damped, 16, true},
+      {"vlt-sh", shack_hartmann, 1, 240, 40, 1240, {1377}, 1000, 500, regularised, 40, true, 0.14},
+      {"elt-scao-sh", shack_hartmann, 1, 800, 80, 4616, {5318}, 1000, 256, regularised, 80, false, 0.28, 9},
+      {"elt-scao-pyramid", pyramid, 1, 240, 100, 7200, {5318}, 1000, 500, regularised, 80, false, 0.28, 9},
+      {"elt-mcao", shack_hartmann, 6, 1600, 80, 4616, {5318, 5341, 5341}, 500, 1024, random},
   };
   return all;
 }
@@ -131,31 +132,36 @@ std::vector<float> actuator_mask(const Preset& preset) {
   return mask;
 }
 
-std::vector<float> interaction_matrix(const Preset& preset) {
-  std::vector<float> matrix(preset.slope_count() * preset.actuator_count());
+SparseMatrix sparse_interaction(const Preset& preset) {
+  SparseMatrix matrix(preset.slope_count());
+  const std::size_t slopes = matrix.size() / preset.sensors;
   for (std::size_t s = 0; s < preset.sensors; ++s) {
-    for (std::size_t m = 0; m < preset.actuators.size(); ++m) {
-      fill_interaction(preset, {guide_star_arcsec(preset, s)}, conjugation_of(preset, m),
-                       &matrix[s * matrix.size() / preset.sensors + m * preset.actuators[0]]);
-    }
+    for (std::size_t m = 0; m < preset.actuators.size(); ++m)
+      fill_interaction(preset, {guide_star_arcsec(preset, s)}, m, std::span(matrix).subspan(s * slopes, slopes));
   }
   return matrix;
 }
 
-void for_each_matrix_row(const Preset& preset, const std::function<void(std::span<const float>)>& take) {
-  const std::size_t slopes = preset.slope_count();
-  if (preset.has_optics) {
-    const std::vector<float> matrix = damped_inverse(interaction_matrix(preset), preset.actuator_count(), damping);
-    for (std::size_t first = 0; first < matrix.size(); first += slopes) take(std::span(matrix).subspan(first, slopes));
-    return;
+std::vector<float> interaction_matrix(const Preset& preset) {
+  const SparseMatrix sparse = sparse_interaction(preset);
+  const std::size_t actuators = preset.actuator_count();
+  std::vector<float> matrix(sparse.size() * actuators);
+  for (std::size_t i = 0; i < sparse.size(); ++i) {
+    for (const SparseEntry& entry : sparse[i]) matrix[i * actuators + entry.column] = entry.value;
   }
-  // Each row is a stretch of one long random sequence. It is small enough that an open-ended loop stays within limits.
-  std::mt19937 random(preset.subapertures);
-  const float bound = 0.01F / std::sqrt(static_cast<float>(slopes));
-  std::uniform_real_distribution<float> entry(-bound, bound);
-  std::vector<float> sequence(slopes + preset.actuator_count());
-  for (float& value : sequence) value = entry(random);
-  for (std::size_t a = 0; a < preset.actuator_count(); ++a) take(std::span(sequence).subspan(a, slopes));
+  return matrix;
+}
+
+SparseMatrix mirror_laplacian(const Preset& preset) {
+  const std::vector<Cell> cells = actuator_cells(preset);
+  SparseMatrix matrix(cells.size());
+  for (std::uint32_t a = 0; a < cells.size(); ++a) {
+    for (std::uint32_t b = 0; b < cells.size(); ++b) {
+      if (std::abs(cells[a].x - cells[b].x) + std::abs(cells[a].y - cells[b].y) == 1) matrix[a].push_back({b, -1});
+    }
+    matrix[a].push_back({a, static_cast<float>(matrix[a].size())});
+  }
+  return matrix;
 }
 
 }  // namespace tau0::sim

@@ -2,17 +2,22 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "rtc/formats/config/optics.hpp"
+#include "sim/least_squares.hpp"
 
 namespace tau0::sim {
 
 constexpr double preset_diameter_m = 8;
 constexpr double preset_coupling = 0.3;  ///< An actuator's effect at its neighbour.
+
+enum class PresetMatrix {
+  damped,       ///< Least squares, with a penalty on the commands' size.
+  regularised,  ///< Least squares without piston, with a prior for Kolmogorov turbulence. For one mirror.
+  random,       ///< Only the timing means anything.
+};
 
 struct Preset {
   std::string name;
@@ -24,12 +29,18 @@ struct Preset {
   std::vector<std::uint32_t> actuators;
   double rate_hz;
   double readout_us;
-  bool has_optics;            ///< If not, the matrix is random and only the timing means anything.
+  PresetMatrix matrix;
   std::uint32_t pitches = 0;  ///< Of the first mirror, across the pupil.
+  bool has_optics = false;    ///< Whether the simulator can follow its mirrors, and it has an optics file.
   double obstruction = 0;
+  double hole_pitches = 0;  ///< The radius within which the mirror has no actuators.
 
   [[nodiscard]] std::size_t slope_count() const { return std::size_t{2} * sensors * subapertures; }
   [[nodiscard]] std::size_t actuator_count() const;
+  /// What follows its name in a label.
+  [[nodiscard]] const char* remark() const {
+    return matrix == PresetMatrix::random ? " (random matrix, timing only)" : "";
+  }
 };
 
 const std::vector<Preset>& presets();
@@ -38,7 +49,7 @@ const Preset& find_preset(const std::string& name);
 
 /// cells × cells, 1 where valid: a disc, less the central obstruction that leaves the preset's count.
 std::vector<float> valid_mask(const Preset& preset);
-// The next four are only for a preset with optics.
+// The rest is not for a preset with a random matrix.
 
 struct Conjugation {
   double altitude_m;
@@ -49,9 +60,10 @@ Xy guide_star_arcsec(const Preset& preset, std::size_t sensor);
 /// pitches + 1 across, 1 at each actuator. All mirrors have the same.
 std::vector<float> actuator_mask(const Preset& preset);
 /// Slopes × actuators, in pixels for a unit of command.
+SparseMatrix sparse_interaction(const Preset& preset);
+/// The same, with its zeros.
 std::vector<float> interaction_matrix(const Preset& preset);
-
-/// A row at a time, because the largest is 3.5 GB.
-void for_each_matrix_row(const Preset& preset, const std::function<void(std::span<const float>)>& take);
+/// For each actuator of the first mirror: its differences from its neighbours on the grid, summed.
+SparseMatrix mirror_laplacian(const Preset& preset);
 
 }  // namespace tau0::sim

@@ -6,6 +6,7 @@
 #include "kernels/reference/reference_model.hpp"
 #include "rtc/base/clock.hpp"
 #include "sim/preset_files.hpp"
+#include "sim/preset_matrix.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/scratch.hpp"
@@ -18,6 +19,14 @@ namespace {
 Config preset_config(const Scratch& scratch, const sim::Preset& preset) {
   sim::write_preset(preset, {sim::device_names(preset)}, scratch / "");
   return load_config(scratch / "config.json", Role::simulator);
+}
+
+void close_loop(Config& config, const sim::Preset& preset) {
+  auto matrix = std::make_shared<Matrix>(preset.actuator_count(), preset.slope_count());
+  auto next = matrix->stored().begin();
+  sim::for_each_matrix_row(preset, [&](std::span<const float> row) { next = std::copy(row.begin(), row.end(), next); });
+  config.parameters.matrix = matrix;
+  config.parameters.mode = LoopMode::closed;
 }
 
 double rms(std::span<const double> values) {
@@ -46,7 +55,7 @@ TEST_CASE("the presets have their published sizes") {
     CHECK(config.readout_us == row.readout_us);
     CHECK(config.budget.latency_us == 1e6 / row.rate_hz);
     CHECK(config.budget.jitter_us == 1e5 / row.rate_hz);
-    CHECK((config.label.find("timing only") != std::string::npos) == config.label.starts_with("elt"));
+    CHECK((config.label.find("timing only") != std::string::npos) == config.label.starts_with("elt-mcao"));
   }
 }
 
@@ -55,12 +64,7 @@ TEST_CASE("the loop closes on the linear model, with two frames of delay") {
     const Scratch scratch;
     const sim::Preset& preset = sim::find_preset(name);
     Config config = preset_config(scratch, preset);
-    auto matrix = std::make_shared<Matrix>(preset.actuator_count(), preset.slope_count());
-    auto next = matrix->stored().begin();
-    sim::for_each_matrix_row(preset,
-                             [&](std::span<const float> row) { next = std::copy(row.begin(), row.end(), next); });
-    config.parameters.matrix = matrix;
-    config.parameters.mode = LoopMode::closed;
+    close_loop(config, preset);
     ReferenceModel model(config.system);
     model.adopt(config.parameters);
 
@@ -77,6 +81,26 @@ TEST_CASE("the loop closes on the linear model, with two frames of delay") {
     CHECK(residuals.front() > 0.3);
     CHECK(residuals.back() < residuals.front() / 10);
   }
+}
+
+TEST_CASE("frames that ignore the mirrors neither repeat nor reach a limit, even if every second is skipped") {
+  const Scratch scratch;
+  const sim::Preset& preset = sim::find_preset("bench-sh");
+  Config config = preset_config(scratch, preset);
+  close_loop(config, preset);
+  config.interaction_file.clear();
+  ReferenceModel model(config.system);
+  model.adopt(config.parameters);
+  const auto scene = sim::make_synthetic_scene(config);
+  std::vector<double> before;
+  for (std::uint64_t frame = 0; frame < 800; frame += 2) {
+    model.measure(0, scene->expose(frame, {}, [] {})[0].data());
+    REQUIRE(model.control().outcome == Outcome::sent);
+    REQUIRE_FALSE(std::ranges::equal(model.slopes(), before));
+    before.assign(model.slopes().begin(), model.slopes().end());
+  }
+  CHECK(rms(model.command()) > 0.005);
+  CHECK(std::ranges::all_of(model.command(), [](double value) { return std::abs(value) < 0.9; }));
 }
 
 TEST_CASE("a synthetic frame gives back the slopes that it was made from") {

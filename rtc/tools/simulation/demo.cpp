@@ -16,6 +16,7 @@
 #include "rtc/tools/simulation/simulation.hpp"
 #include "sim/optics/science_files.hpp"
 #include "sim/preset_files.hpp"
+#include "sim/preset_matrix.hpp"
 #include "sim/preset_optics.hpp"
 
 namespace tau0::simulation {

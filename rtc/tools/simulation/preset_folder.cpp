@@ -8,6 +8,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "sim/preset_files.hpp"
+#include "sim/preset_matrix.hpp"
 #include "sim/preset_optics.hpp"
 
 namespace tau0::simulation {
@@ -60,7 +61,7 @@ int write_preset_folder(const InitOptions& options) {
   catch_stop_signals();
   if (options.has_optics) return write_optical_bench(preset, settings, folder);
   FitsWriter matrix(folder / sim::preset_matrix_name, {preset.actuator_count(), preset.slope_count()},
-                    preset.has_optics ? "reconstructor, actuators x slopes" : "random matrix, timing only");
+                    std::string("reconstructor, actuators x slopes") + preset.remark());
   sim::for_each_matrix_row(preset, [&](std::span<const float> row) {
     if (is_stop_requested()) throw Error("interrupted; nothing was written");
     matrix.append(row);
@@ -70,7 +71,7 @@ int write_preset_folder(const InitOptions& options) {
 
   print(fmt::format(
       "wrote {0} and its arrays{1}\nto try it, run these side by side:\n  tau0 run {0} --closed\n  tau0 sim {0}\n",
-      (folder / sim::preset_config_name).string(), preset.has_optics ? "" : " (random matrix, timing only)"));
+      (folder / sim::preset_config_name).string(), preset.remark()));
   return done;
 }
 
