@@ -35,12 +35,35 @@ TEST_CASE("a row for each precision and thread count, with its baselines and its
                  row["threads"].dump());
     for (const char* key : {"frame_us", "tail_us", "sgemv_us", "read_us", "error"}) CHECK(row[key] > 0);
     CHECK(row["error"] < (row["precision"] == "f32" ? 1e-5 : 1e-3));
+    CHECK(row["matrix"] == "physical");
     CHECK(row["frame"]["samples"] == 120);
     CHECK(row["frame"]["p99"] <= row["frame"]["max"]);
     CHECK(row["frame"]["p99.9"].is_null());
     CHECK(row["frame_to_sgemv"]["q1"] <= row["frame_to_sgemv"]["q3"]);
   }
   CHECK(kinds.size() == 2 * std::min(2U, Placement().core_count()));
+}
+
+TEST_CASE("a configuration is timed with its own matrix, a file's or a random one, and the results say which") {
+  const Scratch scratch;
+  const std::string config = init_bench(scratch, fresh_addresses("shm"));
+  const auto bench = [&](const std::string& matrix) {
+    std::vector<std::string> arguments{"bench",      config,       "--engine=cpu", "--threads=1",
+                                       "--rounds=1", "--frames=8", "--json",       scratch / "rows.json"};
+    if (!matrix.empty()) arguments.push_back("--matrix=" + matrix);
+    return arguments;
+  };
+  // Its commands are far beyond the configuration's limits, where f16 would show no error.
+  const std::string large = scratch.write_array("large.npy", {241, 416}, {1001.3, -2002.7, 3003.1});
+  for (const std::string& matrix : {std::string(), std::string("random"), large}) {
+    const std::string name = matrix.empty() ? "matrix.fits" : matrix;
+    check_mentions(Tau0(bench(matrix)).ends_with(0), {"matrix: " + name});
+    const auto f16 = nlohmann::json::parse(read_text(scratch / "rows.json")).at(1);
+    CHECK(f16["matrix"] == name);
+    CHECK(f16["error"] > 1e-5);
+  }
+  check_mentions(Tau0(bench(scratch.write_array("small.npy", {3, 4}, {1}))).ends_with(2), {"--matrix", "241 × 416"});
+  check_mentions(Tau0(bench(scratch.write_array("zero.npy", {241, 416}, {0}))).ends_with(2), {"command of zero"});
 }
 
 TEST_CASE("a benchmark that is killed leaves its results so far") {
@@ -113,6 +136,8 @@ TEST_CASE("ratios are of each round's own figures") {
 TEST_CASE("bad arguments are refused before anything is timed") {
   const Scratch scratch;
   check_mentions(Tau0({"bench", "bench-sh", "vlt"}).ends_with(2), {"no preset \"vlt\""});
+  check_mentions(Tau0({"bench", "bench-sh", scratch / "none.json"}).ends_with(2), {"none.json"});
+  check_mentions(Tau0({"bench", "--matrix=r.npy"}).ends_with(2), {"--matrix", "one system"});
   check_mentions(Tau0({"bench", "--json", scratch / ""}).ends_with(2), {"--json", "folder"});
   check_mentions(Tau0({"bench", "--engine=cpu", "--cuda-mode=graph"}).ends_with(2), {"--cuda-mode", "--engine cuda"});
 }

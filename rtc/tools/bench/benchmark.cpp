@@ -7,7 +7,6 @@
 #include "kernels/cpu/cpu_engine.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
-#include "rtc/base/memory_check.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
@@ -15,8 +14,9 @@
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/supervisor/host.hpp"
 #include "rtc/tools/bench/rank_benchmark.hpp"
+#include "rtc/tools/bench/systems.hpp"
 #include "rtc/tools/bench/trial.hpp"
-#include "sim/preset_files.hpp"
+#include "sim/presets.hpp"
 
 namespace tau0::bench {
 namespace {
@@ -26,14 +26,6 @@ constexpr std::size_t least_loaded_bytes = std::size_t{10} << 20;
 // How much of the matrix goes by in a block.
 constexpr std::size_t cpu_block_bytes = 2'000'000'000;
 constexpr std::size_t gpu_block_bytes = 200'000'000'000;
-
-Config config_of(const sim::Preset& preset) {
-  const TemporaryFolder folder;
-  sim::write_preset(preset, {sim::device_names(preset)}, folder.path());
-  Config config = load_config(folder.path() / sim::preset_config_name, Role::simulator);
-  config.path = preset.name;
-  return config;
-}
 
 std::vector<Precision> precisions_of(const BenchOptions& options) {
   std::vector<Precision> precisions;
@@ -47,15 +39,6 @@ std::vector<Precision> precisions_of(const BenchOptions& options) {
 /// The file is written anew each time, so that a run that is cut short leaves what it had.
 void save_rows(const std::vector<Row>& rows, const BenchOptions& options) {
   if (options.json) write_text(*options.json, to_json(rows, describe_host({}).processor));
-}
-
-Workload make_workload(const sim::Preset& preset) {
-  // The matrix, its packings in both precisions, and the frames and rings.
-  const double entries = static_cast<double>(preset.actuator_count()) * static_cast<double>(preset.slope_count());
-  require_memory(10 * entries + 120.0 * preset.sensors * preset.detector * preset.detector, preset.name,
-                 "name the other presets");
-  Config config = config_of(preset);
-  return {preset.name, std::move(config.system), std::move(config.parameters)};
 }
 
 class LocalBenchmark {
@@ -103,6 +86,7 @@ class LocalBenchmark {
   static void add(std::vector<Candidate>& candidates, const Workload& workload, const std::shared_ptr<Engine>& engine,
                   Row row, const Route& route = {}) {
     row.preset = workload.name;
+    row.matrix = workload.matrix_name;
     row.engine = engine->info();
     row.matrix_bytes = workload.matrix_bytes(row.precision);
     candidates.push_back({row, engine, std::make_unique<Feeder>(workload, *engine, route)});
@@ -181,29 +165,31 @@ class LocalBenchmark {
   std::vector<Row> rows_;
 };
 
-std::vector<Row> measure_in_one_process(const std::vector<sim::Preset>& presets, const BenchOptions& options) {
+std::vector<Row> measure_in_one_process(const std::vector<std::string>& names, const BenchOptions& options) {
   LocalBenchmark bench(options);
   catch_stop_signals();
-  for (const sim::Preset& preset : presets) {
+  for (const std::string& name : names) {
     try {
-      bench.measure(make_workload(preset));
+      bench.measure(make_workload(name, options.matrix));
     } catch (const InputError& error) {
       if (!options.presets.empty()) throw;
-      tell(fmt::format("skipped {}: {}", preset.name, error.what()));
+      tell(fmt::format("skipped {}: {}", name, error.what()));
     }
   }
   return bench.rows();
 }
 
-std::vector<Row> measure_on_ranks(cluster::Ranks& ranks, const std::vector<sim::Preset>& presets,
+std::vector<Row> measure_on_ranks(cluster::Ranks& ranks, const std::vector<std::string>& names,
                                   const BenchOptions& options) {
   if (options.has_pseudo_open_loop) throw InputError("--pseudo-open-loop is for a benchmark without mpirun");
   std::vector<Row> rows;
-  for (const sim::Preset& preset : presets) {
-    if (options.presets.empty() && preset.sensors < ranks.size() && &preset != &presets.back()) continue;
-    Config config = config_of(preset);
+  for (const std::string& name : names) {
+    if (names_config(name)) throw InputError(name + ": a configuration is for a benchmark without mpirun");
+    if (options.presets.empty() && sim::find_preset(name).sensors < ranks.size() && name != names.back()) continue;
+    Config config = config_of(name);
     cluster::share_out(config, ranks.size());  // To refuse it at once.
-    const std::optional<Workload> workload = ranks.is_root() ? std::optional(make_workload(preset)) : std::nullopt;
+    const std::optional<Workload> workload =
+        ranks.is_root() ? std::optional(make_workload(name, options.matrix)) : std::nullopt;
     config.system.frame_timeout = std::chrono::hours(1);
     for (const Precision precision : precisions_of(options)) {
       config.system.precision = precision;
@@ -220,8 +206,7 @@ std::vector<Row> measure_on_ranks(cluster::Ranks& ranks, const std::vector<sim::
 
 int run_benchmark(const BenchOptions& options) {
   cluster::Ranks* ranks = join_ranks("bench");
-  std::vector<sim::Preset> presets = options.presets.empty() ? sim::presets() : std::vector<sim::Preset>();
-  for (const std::string& name : options.presets) presets.push_back(sim::find_preset(name));
+  const std::vector<std::string> names = checked_names(options.presets, options.matrix);
   std::optional<ResultFiles> file;
   if (options.json && !is_member(ranks)) {
     with_context("--json", [&] {
@@ -233,7 +218,7 @@ int run_benchmark(const BenchOptions& options) {
   }
   std::vector<Row> rows;
   const auto measure_all = [&] {
-    rows = ranks != nullptr ? measure_on_ranks(*ranks, presets, options) : measure_in_one_process(presets, options);
+    rows = ranks != nullptr ? measure_on_ranks(*ranks, names, options) : measure_in_one_process(names, options);
   };
   file ? file->replace(measure_all) : measure_all();
   if (!std::ranges::all_of(rows, &Row::is_right))

@@ -1,4 +1,4 @@
-// Times each engine on the presets, beside BLAS and the limit of the memory.
+// Times each engine on presets or configurations, beside BLAS and the limit of the memory.
 #pragma once
 
 #include "rtc/server/controller/engines.hpp"
@@ -6,8 +6,9 @@
 namespace tau0::bench {
 
 struct BenchOptions {
-  std::vector<std::string> presets;
-  std::string precision;  ///< Empty for both.
+  std::vector<std::string> presets;  ///< Or configuration files.
+  std::string matrix;                ///< A file, "random", or empty for each system's own.
+  std::string precision;             ///< Empty for both.
   std::optional<std::size_t> rounds;
   std::optional<std::uint64_t> frames;
   std::optional<std::string> json;

@@ -129,6 +129,7 @@ Row run_root(cluster::Ranks& ranks, RankResources& resources, const System& syst
   }
   ranks.broadcast(cluster::Message());
   return {.preset = workload.name,
+          .matrix = workload.matrix_name,
           .engine = together->info(),
           .precision = system.precision,
           .threads = static_cast<unsigned>(resources.placement().engine_cpus().size()),

@@ -42,8 +42,8 @@ Json or_null(const std::string& text) {
 std::string to_table(std::span<const Row> rows) {
   const Row& first = rows.front();
   std::string text = fmt::format(
-      "{} on {} ({}), {} rounds; {}\n{:<10}{:>8}{:>8}{:>8}{:>8}   ÷ sgemv (quartiles)\n", first.preset,
-      first.engine.name, first.engine.detail, first.rounds,
+      "{}, matrix: {}, on {} ({}), {} rounds; {}\n{:<10}{:>8}{:>8}{:>8}{:>8}   ÷ sgemv (quartiles)\n", first.preset,
+      first.matrix, first.engine.name, first.engine.detail, first.rounds,
       first.blas.empty() ? "no BLAS is installed" : fmt::format("sgemv {} µs ({})", figure(first.sgemv_us), first.blas),
       "  µs", "p50", "p99", "p99.9", "max");
   for (const Row& row : rows) {
@@ -72,8 +72,8 @@ std::string to_ranks_table(const Row& row) {
     return fmt::format("  {:<9}{:>11.1f} µs   {:<12}{:>11.1f} µs   ratio {:.2f} ({:.2f} to {:.2f})\n", title, ours_us,
                        other, other_us, ratio.median, ratio.lower_quartile, ratio.upper_quartile);
   };
-  return fmt::format("{}, {}, {} ({}); error {:.1e}{}\n", row.preset, name_of(row.precision), row.engine.name,
-                     row.engine.detail, row.error, row.is_right() ? "" : " WRONG") +
+  return fmt::format("{}, matrix: {}, {}, {} ({}); error {:.1e}{}\n", row.preset, row.matrix, name_of(row.precision),
+                     row.engine.name, row.engine.detail, row.error, row.is_right() ? "" : " WRONG") +
          line("frame", row.frame.p50, "one process", row.one_process_us, row.frame_to_one_process) +
          line("exchange", row.exchange_us, "MPI_Reduce", row.reduce_us, row.exchange_to_reduce);
 }
@@ -83,6 +83,7 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
   for (const Row& row : rows) {
     list.push_back({{"format", 1},
                     {"preset", row.preset},
+                    {"matrix", row.matrix},
                     {"engine", row.engine.name},
                     {"precision", name_of(row.precision)},
                     {"threads", row.threads},

@@ -18,6 +18,7 @@ struct Loading {
 /// One configuration.
 struct Row {
   std::string preset;
+  std::string matrix;
   EngineInfo engine;
   Precision precision{};
   unsigned threads = 1;

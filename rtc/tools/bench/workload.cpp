@@ -5,11 +5,12 @@
 #include <random>
 
 #include "kernels/reference/reference_model.hpp"
+#include "rtc/base/error.hpp"
+#include "rtc/model/keys.hpp"
 
 namespace tau0::bench {
 namespace {
 
-/// Small enough that no command reaches a limit of 1, where an error would hide.
 std::shared_ptr<const Matrix> random_matrix(const System& system, std::mt19937_64& random) {
   auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
   const float step = 0.1F / std::sqrt(static_cast<float>(system.slope_count())) / 0x1p31F;
@@ -35,17 +36,19 @@ std::vector<std::byte> random_frame(const Sensor& sensor, std::mt19937_64& rando
 
 }  // namespace
 
-Workload::Workload(std::string label, System geometry, Parameters calibration)
-    : name(std::move(label)), system(std::move(geometry)), parameters(std::move(calibration)) {
+Workload::Workload(std::string label, System geometry, Parameters calibration, std::string matrix_label)
+    : name(std::move(label)), matrix_name(std::move(matrix_label)), system(std::move(geometry)) {
   std::mt19937_64 random(1);
   system.frame_timeout = std::chrono::hours(1);
-  parameters.matrix = random_matrix(system, random);
-  // So that a command depends on its own frame alone. The engines do the same work whatever these are.
-  parameters.leak = 1;
-  parameters.ramp_frames = 0;
-  parameters.max_step.clear();
-  parameters.pseudo_open_loop = {};
   system.allows_polc = false;
+  for (Sensor& sensor : system.sensors) sensor.frame_offset = 0;
+  for (Mirror& mirror : system.mirrors) mirror = {mirror.name, mirror.actuators};
+  parameters = default_parameters(system);
+  parameters.sensors = std::move(calibration.sensors);
+  parameters.matrix = calibration.matrix ? std::move(calibration.matrix) : random_matrix(system, random);
+  parameters.gain = 0.4;
+  parameters.leak = 1;
+  parameters.limit.assign(system.actuator_count(), 1e30F);
   parameters.mode = LoopMode::closed;
   ReferenceModel model(system);
   model.adopt(parameters);
@@ -55,6 +58,10 @@ Workload::Workload(std::string label, System geometry, Parameters calibration)
     }
     model.control();
     commands.at(slot).assign(model.command().begin(), model.command().end());
+    if (std::ranges::all_of(commands.at(slot), [](double value) { return value == 0; })) {
+      throw InputError(name + ": random pixels of up to 4095 counts give a command of zero, which checks nothing",
+                       "the matrix is zero, or the dark, the threshold or min_flux is too high for such frames");
+    }
   }
 }
 

@@ -1,5 +1,5 @@
-// What a benchmark runs: a system with a random matrix, a ring's worth of random frames, and the reference engine's
-// command for each.
+// What a benchmark runs: a system with its matrix, a ring's worth of random frames, and the reference engine's command
+// for each.
 #pragma once
 
 #include <vector>
@@ -9,9 +9,13 @@
 
 namespace tau0::bench {
 
+constexpr const char* random_matrix_name = "random";
+
 struct Workload {
-  /// The leak becomes 1, which costs the same and makes each command depend on its own frame alone.
-  Workload(std::string label, System geometry, Parameters calibration);
+  /// Of the parameters it keeps the sensors' calibration and the matrix; without a matrix it makes a random one. The
+  /// law becomes an integrator with a leak of 1 and limits out of reach. That costs the same as any integrator, each
+  /// command depends on its own frame alone, and no error hides at a limit. Throws InputError if the commands are zero.
+  Workload(std::string label, System geometry, Parameters calibration, std::string matrix_label = random_matrix_name);
 
   [[nodiscard]] std::size_t matrix_bytes(Precision precision) const {
     return system.actuator_count() * system.slope_count() * size_of(precision);
@@ -24,6 +28,7 @@ struct Workload {
   [[nodiscard]] Parameters pseudo_open() const;
 
   std::string name;
+  std::string matrix_name;
   System system;
   Parameters parameters;
   std::array<std::vector<std::vector<std::byte>>, frame_slots> frames;  ///< By slot and sensor.
