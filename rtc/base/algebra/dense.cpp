@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
+#include <optional>
 
 #include "rtc/base/algebra/open_blas.hpp"
 #include "rtc/base/error.hpp"
@@ -28,11 +30,19 @@ using Syevr = void(Text, Text, Text, Integer, double*, Integer, Real, Real, Inte
                    std::size_t);
 using Posv = void(Text, Integer, Integer, double*, Integer, double*, Integer, int*, std::size_t);
 
+std::optional<OpenBlas>& loaded_library() {
+  // Not unloaded at the exit, since its threads may outlive `main`.
+  static auto* const blas = new std::optional<OpenBlas>;  // NOLINT(cppcoreguidelines-owning-memory)
+  return *blas;
+}
+
 const OpenBlas& library() {
-  // Never unloaded, since its threads may outlive `main`.
-  static const OpenBlas blas(OpenBlas::candidates().back(), RTLD_NODELETE);
-  if (!blas) throw Error("this needs OpenBLAS, which is not installed", "apt-get install libopenblas0");
-  return blas;
+  static std::mutex loading;
+  const std::scoped_lock lock(loading);
+  std::optional<OpenBlas>& blas = loaded_library();
+  if (!blas) blas.emplace(OpenBlas::candidates().back());
+  if (!*blas) throw Error("this needs OpenBLAS, which is not installed", "apt-get install libopenblas0");
+  return *blas;
 }
 
 int threads_for(double multiplications) {
@@ -103,6 +113,10 @@ void syrk(std::span<T> sum, View<T> rows, T weight) {
 
 std::string load_library() {
   return library().name();
+}
+
+void unload_library() {
+  loaded_library().reset();
 }
 
 void add_product(Dense& sum, View<double> left, View<double> right, double weight) {

@@ -35,6 +35,10 @@ struct Dense {
     rows = count;
     values.resize(rows * columns);
   }
+  void append_rows(const Dense& more) {
+    rows += more.rows;
+    values.insert(values.end(), more.values.begin(), more.values.end());
+  }
 };
 
 /// A row-major matrix or its transpose, without a copy.
@@ -64,6 +68,8 @@ inline View<double> transposed(const Dense& matrix) {
 
 /// Loads the library now, before other threads start, and gives its release and kernel. Throws Error without it.
 std::string load_library();
+/// For a benchmark, which loads it with each of its kernels in turn. The next call loads it again.
+void unload_library();
 
 /// sum += weight·left·right.
 void add_product(Dense& sum, View<double> left, View<double> right, double weight = 1);
