@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "rtc/base/wide_vectors.hpp"
+#include "rtc/model/packed/piston.hpp"
 #include "rtc/model/packed/precision.hpp"
 
 namespace tau0 {
@@ -77,40 +78,6 @@ TAU0_WIDE_VECTORS void add_products(F16 /*format*/, const F16::Entry* entries, s
   add_products_of<F16>(entries, reference, sums);
 }
 
-/// Takes each column's mean over a mirror out of that mirror's rows. So no frame needs a sum across its actuators.
-class PistonRemover {
- public:
-  PistonRemover(const BandPlan& plan, const Matrix& matrix) : slopes_(matrix.slopes()) {
-    std::vector<float> room(slopes_);
-    for (const MirrorLayout& mirror : plan.mirrors) {
-      if (!mirror.removes_piston) continue;
-      std::vector<double>& means = pistons_.emplace_back(mirror, std::vector<double>(slopes_)).second;
-      for (std::uint32_t a = mirror.first; a < mirror.end; ++a)
-        std::ranges::transform(means, matrix.rows(a, room), means.begin(), std::plus());
-      for (double& mean : means) mean /= mirror.end - mirror.first;
-    }
-  }
-
-  /// The rows may lie in `room` already.
-  [[nodiscard]] std::span<const float> apply(std::uint32_t first, std::span<const float> rows,
-                                             std::span<float> room) const {
-    if (pistons_.empty()) return rows;
-    if (rows.data() != room.data()) std::ranges::copy(rows, room.begin());
-    const auto end = static_cast<std::uint32_t>(first + rows.size() / slopes_);
-    for (const auto& [mirror, means] : pistons_) {
-      for (std::uint32_t a = std::max(first, mirror.first); a < std::min(end, mirror.end); ++a) {
-        float* row = &room[(a - first) * slopes_];
-        for (std::size_t i = 0; i < slopes_; ++i) row[i] = static_cast<float>(row[i] - means[i]);
-      }
-    }
-    return room;
-  }
-
- private:
-  std::size_t slopes_;
-  std::vector<std::pair<MirrorLayout, std::vector<double>>> pistons_;
-};
-
 template <class Format>
 class PanelPacker {
  public:
@@ -128,7 +95,7 @@ class PanelPacker {
 
   void pack(std::uint32_t first, const PanelStore& store) {
     const std::span room(room_.as<float>(), std::min(panel_rows, plan_.actuators - first) * matrix_.slopes());
-    rows_ = pistons_.apply(first, matrix_.rows(first, room), room);
+    rows_ = pistons_.rows(first, room);
     PerRow<double> bias{};
     for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
       float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_actuators + first];
