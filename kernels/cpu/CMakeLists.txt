@@ -1,4 +1,5 @@
-tau0_module(cpu cpu_processor.cpp cpu_engine.cpp law.cpp routines.cpp routines_portable.cpp USES tau0_realtime)
+tau0_module(cpu cpu_processor.cpp cpu_engine.cpp law.cpp routines.cpp routines_portable.cpp strip_bank.cpp
+            USES tau0_realtime tau0_compression)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tau0_cpu PRIVATE routines_avx2.cpp routines_avx512.cpp)
   set_source_files_properties(routines_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/cpu/cpu_processor.hpp"
+#include "rtc/model/compression/compress.hpp"
 
 namespace tau0 {
 namespace {
@@ -21,11 +22,26 @@ class CpuEngine final : public Engine {
             routines_.name};
   }
 
+  [[nodiscard]] std::shared_ptr<const CompressedMatrix> compressed() const override {
+    return matrices_.at(matrix_bank()).compressed();
+  }
+
  private:
+  /// A matrix is packed again for a new reference or interaction matrix, but is compressed only once.
+  [[nodiscard]] std::shared_ptr<const CompressedMatrix> form_of(const Parameters& parameters) const {
+    if (system().precision != Precision::compressed) return nullptr;
+    if (parameters.compressed) return parameters.compressed;
+    for (const cpu::MatrixBank& bank : matrices_) {
+      if (bank.holds(parameters.matrix)) return bank.compressed();
+    }
+    return std::make_shared<const CompressedMatrix>(compress(system(), *parameters.matrix));
+  }
+
   void fill_matrix(std::uint32_t bank, const Parameters& parameters) override {
     cpu::MatrixBank& matrix = matrices_.at(bank);
-    const bool is_new = matrix.constants().bias.empty();
-    matrix.fill(tables_.plan(), system().precision, parameters, static_cast<unsigned>(threads_.size()));
+    const bool is_new = matrix.constants().bias.empty() || matrix.compressed();  // Whose size changes.
+    matrix.fill(tables_.plan(), system().precision, form_of(parameters), parameters,
+                static_cast<unsigned>(threads_.size()));
     if (is_new) bind_memory(matrix);
     tables_.fill_product(bank, parameters);
   }
@@ -44,8 +60,8 @@ class CpuEngine final : public Engine {
     bind_memory_ = plan.bind_memory;
     for (const cpu::MatrixBank& bank : matrices_) bind_memory(bank);
     const auto count = static_cast<unsigned>(threads_.size());
-    cpu::CpuProcessor& processor = processor_.emplace(
-        wiring, cpu::CpuProcessor::Setup{tables_, matrices_, routines_, system().precision, count, plan.dedicated});
+    cpu::CpuProcessor& processor =
+        processor_.emplace(wiring, cpu::CpuProcessor::Setup{tables_, matrices_, routines_, count, plan.dedicated});
     for (unsigned worker = 1; worker < count; ++worker) {
       threads_[worker] = RealTimeThread(plan, worker, [&processor, worker] { processor.serve(worker); });
     }

@@ -17,21 +17,23 @@ constexpr std::uint32_t least_shared_subapertures = 48;  // Fewer take less time
 bool is_zen5_or_later() noexcept {
   std::array<unsigned, 4> registers{};
   auto& [signature, b, c, d] = registers;
+  __builtin_cpu_init();
   return __builtin_cpu_is("amd") && __get_cpuid(1, &signature, &b, &c, &d) != 0 &&
          (signature >> 8 & 0xfU) + (signature >> 20 & 0xffU) >= 0x1a;
 }
+
+const bool has_useful_non_temporal_hint = is_zen5_or_later();  // Once, since a hypervisor is slow to answer.
 #endif
 
 /// A matrix far larger than the cache would sweep all else out of it in each frame. Read with a non-temporal hint, it
 /// leaves the calibration and the last bands' tiles there. Only from Zen 5 on: on Zen 3 that hint costs a tenth of the
 /// bandwidth, and on Intel's cores it bypasses the hardware prefetcher.
-std::uint32_t non_temporal_columns(const BandPlan& plan, const CpuProcessor::Setup& setup) noexcept {
+std::uint32_t non_temporal_columns(const BandPlan& plan, unsigned threads, Precision entries) noexcept {
   constexpr std::size_t least_share_bytes = std::size_t{24} << 20;
   constexpr std::size_t kept_bytes = std::size_t{4} << 20;
-  const std::size_t column_bytes =
-      divide_up<std::size_t>(plan.padded_actuators, setup.threads) * size_of(setup.precision);
+  const std::size_t column_bytes = divide_up<std::size_t>(plan.padded_actuators, threads) * size_of(entries);
 #if defined(__x86_64__)
-  if (is_zen5_or_later() && column_bytes * plan.padded_columns > least_share_bytes) {
+  if (has_useful_non_temporal_hint && column_bytes * plan.padded_columns > least_share_bytes) {
     return plan.padded_columns - static_cast<std::uint32_t>(kept_bytes / column_bytes);
   }
 #endif
@@ -59,8 +61,7 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
                  .columns = columns_.as<float>(),
                  .fluxes = fluxes_.as<float>(),
                  .weights = weights_.as<float>(),
-                 .layout = plan_.tables},
-      non_temporal_columns_(non_temporal_columns(plan_, setup)) {
+                 .layout = plan_.tables} {
   const std::uint32_t panels = plan_.padded_actuators / panel_rows;
   for (unsigned w = 0; w < setup.threads; ++w) {
     workers_[w].actuators = {part_begin(panels, w, setup.threads) * panel_rows,
@@ -79,9 +80,14 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   worker.prefetcher.clear();
   if (index == plan_.bands.size()) return;
   const Band& band = plan_.bands[index];
-  worker.prefetcher.add(matrix_->tile(band, w));
+  const StripBank* strips = matrix_->strips();
+  worker.prefetcher.add(strips != nullptr ? strips->tile(index, w) : matrix_->tile(band, w));
   if (index + 1 < plan_.bands.size()) return;
 
+  if (strips != nullptr) {
+    worker.prefetcher.add(strips->sums(band.sensor));
+    worker.prefetcher.add(strips->places().first(worker.actuators.end).subspan(worker.actuators.first));
+  }
   prefetch_law(worker, band.sensor);
   const SensorLayout& sensor = plan_.sensors[band.sensor];
   const std::size_t pixel = plan_.subaperture_pixel[band.first_subaperture];
@@ -120,7 +126,10 @@ void CpuProcessor::clear() noexcept {
   std::fill(sensor_weights_.begin(), sensor_weights_.end(), WeightSums{});
   pool_.run([&](unsigned w) {
     const ActuatorRange own = workers_[w].actuators;
-    for (std::size_t s = 0; s < terms_.size(); ++s) std::fill(sums(s) + own.first, sums(s) + own.end, 0.0F);
+    for (std::size_t s = 0; s < terms_.size(); ++s) {
+      std::fill(sums(s) + own.first, sums(s) + own.end, 0.0F);
+      if (matrix_->strips() != nullptr && s % pool_.size() == w) std::ranges::fill(matrix_->strips()->sums(s), 0.0F);
+    }
     prefetch_band(w, 0);
   });
 }
@@ -128,6 +137,7 @@ void CpuProcessor::clear() noexcept {
 void CpuProcessor::adopt(std::uint32_t bank, const LoopParameters& parameters) noexcept {
   const bool is_first = matrix_ == nullptr;
   matrix_ = &setup_.matrices[parameters.matrix_bank];
+  non_temporal_columns_ = non_temporal_columns(plan_, pool_.size(), matrix_->entries());
   law_.adopt(bank, parameters);
   // A dry run, so that the first frame does not pay for cold caches and address translations.
   if (is_first) multiply(0, static_cast<std::uint32_t>(plan_.bands.size()));
@@ -154,22 +164,47 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
   }
 }
 
+void CpuProcessor::multiply_dense(unsigned w, std::span<const Band> bands) const noexcept {
+  const ActuatorRange own = workers_[w].actuators;
+  for (const Band& band : bands) {
+    setup_.routines.multiply({.panels = matrix_->tile(band, w).data(),
+                              .panel_count = (own.end - own.first) / panel_rows,
+                              .columns = band.columns,
+                              .slopes = workspace_.columns + band.first_column,
+                              .sums = sums(band.sensor) + own.first,
+                              .precision = matrix_->entries(),
+                              .is_non_temporal = band.first_column < non_temporal_columns_});
+  }
+}
+
+// A band at a time, so that the order of the sums does not depend on how many bands have come together.
+void CpuProcessor::multiply_low_rank(const StripBank& strips, std::uint32_t first, std::uint32_t end) noexcept {
+  for (std::uint32_t band = first; band < end; ++band) {
+    for (const Pass pass : {Pass::from_slopes, Pass::from_coefficients})
+      pool_.run([&](unsigned w) { setup_.routines.multiply_strips(strips.work(band, pass, w, workspace_.columns)); });
+  }
+}
+
+void CpuProcessor::restore_order(const StripBank& strips, ActuatorRange own) const noexcept {
+  const std::uint32_t* places = strips.places().data();
+  for (std::size_t s = 0; s < terms_.size(); ++s) {
+    const float* from = strips.sums(s).data();
+    float* __restrict to = sums(s);
+    for (std::size_t a = own.first, end = std::min(own.end, plan_.actuators); a < end; ++a) to[a] = from[places[a]];
+  }
+}
+
 void CpuProcessor::multiply(std::uint32_t first, std::uint32_t end) noexcept {
   // A frame's last multiply goes straight on to the control law, which saves a hand-off. That writes only a free entry
   // and the spare state, so it does no harm if the frame is given up.
   const bool is_last = end == plan_.bands.size();
   if (is_last) weigh_sensors();
+  const StripBank* strips = matrix_->strips();
+  if (strips != nullptr) multiply_low_rank(*strips, first, end);
   pool_.run([&](unsigned w) {
     Worker& worker = workers_[w];
-    for (const Band& band : std::span(plan_.bands).subspan(first, end - first)) {
-      setup_.routines.multiply({.panels = matrix_->tile(band, w).data(),
-                                .panel_count = (worker.actuators.end - worker.actuators.first) / panel_rows,
-                                .columns = band.columns,
-                                .slopes = workspace_.columns + band.first_column,
-                                .sums = sums(band.sensor) + worker.actuators.first,
-                                .precision = setup_.precision,
-                                .is_non_temporal = band.first_column < non_temporal_columns_});
-    }
+    if (strips == nullptr) multiply_dense(w, std::span(plan_.bands).subspan(first, end - first));
+    if (strips != nullptr && is_last) restore_order(*strips, worker.actuators);
     if (is_last && verdict_.outcome == Outcome::sent)
       worker.is_finite = law_.propose(terms_, frame_, next_command().data(), worker.actuators);
     prefetch_band(w, end);

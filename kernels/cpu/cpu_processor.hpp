@@ -19,7 +19,6 @@ class CpuProcessor : public HostProcessor {
     const TableBanks& tables;
     const std::array<MatrixBank, 2>& matrices;
     const Routines& routines;
-    Precision precision;
     unsigned threads;
     bool dedicated;
   };
@@ -53,6 +52,9 @@ class CpuProcessor : public HostProcessor {
   void idle(Worker& worker) const noexcept;
   void prefetch_band(unsigned w, std::size_t index) noexcept;
   void prefetch_law(Worker& worker, std::uint32_t sensor) const noexcept;
+  void multiply_dense(unsigned w, std::span<const Band> bands) const noexcept;
+  void multiply_low_rank(const StripBank& strips, std::uint32_t first, std::uint32_t end) noexcept;
+  void restore_order(const StripBank& strips, ActuatorRange own) const noexcept;
   void weigh_sensors() noexcept;
   void clear() noexcept;
   [[nodiscard]] float* sums(std::size_t sensor) const noexcept {
@@ -72,7 +74,7 @@ class CpuProcessor : public HostProcessor {
   std::vector<SensorTerm> terms_;
   Verdict verdict_;  ///< On the sensors, once the last band has been measured.
   Workspace workspace_;
-  std::uint32_t non_temporal_columns_;  ///< The bands that start among these are not to be kept in the cache.
+  std::uint32_t non_temporal_columns_ = 0;  ///< The bands that start among these are not to be kept in the cache.
   const MatrixBank* matrix_ = nullptr;
   FrameParameters frame_;
 };

@@ -1,7 +1,8 @@
 // A matrix, packed for the CPU engine. Each thread's actuators have memory of their own, which can lie on its NUMA
-// node. In it is a tile for each band, and each tile is a run of panels.
+// node. In it is a tile for each band, and each tile is a run of panels; or of strips, if the matrix is low-rank.
 #pragma once
 
+#include "kernels/cpu/strip_bank.hpp"
 #include "rtc/base/pages.hpp"
 #include "rtc/model/packed/packing.hpp"
 
@@ -14,46 +15,72 @@ constexpr std::uint32_t part_begin(std::uint32_t count, unsigned worker, unsigne
 
 class MatrixBank {
  public:
-  /// Its memory is taken once, and then reused: giving pages back would interrupt the loop's cores.
-  void fill(const BandPlan& plan, Precision precision, const Parameters& parameters, unsigned workers) {
-    column_bytes_ = std::size_t{panel_rows} * size_of(precision);
-    const std::uint32_t panels = plan.padded_actuators / panel_rows;
-    for (auto w = static_cast<unsigned>(parts_.size()); w < workers; ++w) {
-      const std::uint32_t first = part_begin(panels, w, workers);
-      const std::uint32_t count = part_begin(panels, w + 1, workers) - first;
-      parts_.push_back({first, count, Pages(column_bytes_ * plan.padded_columns * count)});
-    }
-    unsigned worker = 0;
-    const auto place = [&](std::uint32_t first_actuator, const Band& band) {
-      const std::uint32_t panel = first_actuator / panel_rows;
-      while (panel >= parts_[worker].first_panel + parts_[worker].panels) ++worker;
-      return &tile(band, worker)[column_bytes_ * band.columns * (panel - parts_[worker].first_panel)];
-    };
-    constants_ = pack_matrix(plan, precision, parameters, {place});
+  /// Its memory is reused where it fits: giving pages back would interrupt the loop's cores. A `compressed` form, if
+  /// there is one, goes before the precision.
+  void fill(const BandPlan& plan, Precision precision, std::shared_ptr<const CompressedMatrix> compressed,
+            const Parameters& parameters, unsigned workers) {
+    source_.reset();
+    compressed_ = std::move(compressed);
+    is_low_rank_ = compressed_ && !compressed_->is_dense();
+    entries_ = compressed_ ? compressed_->entries : precision;
+    constants_ =
+        is_low_rank_ ? strips_.fill(plan, *compressed_, parameters, workers) : fill_panels(plan, parameters, workers);
+    source_ = parameters.matrix;
   }
 
   [[nodiscard]] const MatrixConstants& constants() const noexcept { return constants_; }
-  /// A worker's panels of a band.
+  [[nodiscard]] Precision entries() const noexcept { return entries_; }
+  [[nodiscard]] const std::shared_ptr<const CompressedMatrix>& compressed() const noexcept { return compressed_; }
+  [[nodiscard]] bool holds(const std::shared_ptr<const Matrix>& matrix) const { return source_.lock() == matrix; }
+  /// Null if the matrix is dense.
+  [[nodiscard]] const StripBank* strips() const noexcept { return is_low_rank_ ? &strips_ : nullptr; }
+  /// A worker's panels of a band, if the matrix is dense.
   [[nodiscard]] std::span<std::byte> tile(const Band& band, unsigned worker) const noexcept {
     const Part& part = parts_[worker];
-    return part.memory.bytes().subspan(column_bytes_ * band.first_column * part.panels,
-                                       column_bytes_ * band.columns * part.panels);
+    return part.memory.bytes().subspan(column_bytes() * band.first_column * part.panels,
+                                       column_bytes() * band.columns * part.panels);
   }
   /// All that is a worker's; nothing in an empty bank.
   [[nodiscard]] std::span<std::byte> memory_of(unsigned worker) const noexcept {
+    if (is_low_rank_) return strips_.memory_of(worker);
     return worker >= parts_.size() ? std::span<std::byte>() : parts_[worker].memory.bytes();
   }
 
  private:
   struct Part {
-    std::uint32_t first_panel;
-    std::uint32_t panels;
+    std::uint32_t first_panel = 0;
+    std::uint32_t panels = 0;
     Pages memory;
   };
 
-  std::size_t column_bytes_ = 0;
+  [[nodiscard]] std::size_t column_bytes() const noexcept { return std::size_t{panel_rows} * size_of(entries_); }
+
+  MatrixConstants fill_panels(const BandPlan& plan, const Parameters& parameters, unsigned workers) {
+    const std::uint32_t panels = plan.padded_actuators / panel_rows;
+    parts_.resize(workers);
+    for (unsigned w = 0; w < workers; ++w) {
+      Part& part = parts_[w];
+      part.first_panel = part_begin(panels, w, workers);
+      part.panels = part_begin(panels, w + 1, workers) - part.first_panel;
+      const std::size_t bytes = column_bytes() * plan.padded_columns * part.panels;
+      if (part.memory.bytes().size() < bytes) part.memory = Pages(bytes);
+    }
+    unsigned worker = 0;
+    const auto place = [&](std::uint32_t first_actuator, const Band& band) {
+      const std::uint32_t panel = first_actuator / panel_rows;
+      while (panel >= parts_[worker].first_panel + parts_[worker].panels) ++worker;
+      return &tile(band, worker)[column_bytes() * band.columns * (panel - parts_[worker].first_panel)];
+    };
+    return pack_matrix(plan, entries_, parameters, {place});
+  }
+
+  std::weak_ptr<const Matrix> source_;
+  std::shared_ptr<const CompressedMatrix> compressed_;
+  bool is_low_rank_ = false;
+  Precision entries_{};
   MatrixConstants constants_;
   std::vector<Part> parts_;
+  StripBank strips_;
 };
 
 }  // namespace tau0::cpu

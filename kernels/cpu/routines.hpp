@@ -21,6 +21,28 @@ struct TileWork {
   bool is_non_temporal;  ///< It would not stay in the cache, so it is not to push out what would.
 };
 
+constexpr std::uint32_t most_strip_panels = 4;
+
+/// Some rows of a compressed matrix or of its factors. Behind this come the index of each column's input, and then the
+/// entries, a column at a time.
+struct Strip {
+  std::uint32_t bytes;       ///< To the next strip.
+  std::uint32_t head_bytes;  ///< To the entries.
+  std::uint32_t columns;
+  std::uint32_t output;  ///< The index of the first.
+  float scale;           ///< What turns the entries back into true ones.
+  std::uint8_t panels;
+  bool adds;  ///< To the outputs; or it replaces them.
+};
+
+struct StripWork {
+  const std::byte* begin;
+  const std::byte* end;
+  const float* inputs;
+  float* outputs;
+  Precision entries;
+};
+
 /// The control law for the actuators from `first` to `end`, both multiples of `panel_rows`.
 struct ControlWork {
   LawWork law;
@@ -38,6 +60,7 @@ struct Routines {
   /// `count` is a multiple of `band_alignment`.
   WeightSums (*sum)(const float* weights, std::uint32_t count, float cap) noexcept;
   void (*multiply)(const TileWork& work) noexcept;
+  void (*multiply_strips)(const StripWork& work) noexcept;
   /// False if a result was not finite.
   bool (*control)(const ControlWork& work) noexcept;
   /// `count` is a multiple of `panel_rows`.

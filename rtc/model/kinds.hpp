@@ -24,7 +24,8 @@ constexpr std::uint32_t max_held_window = 32;
 enum class SensorType : std::uint8_t { shack_hartmann, pyramid, pixels, slopes };
 enum class Centroider : std::uint8_t { centre_of_gravity, weighted, brightest, correlation };
 enum class PixelType : std::uint8_t { u8, u16, i16, f32 };
-enum class Precision : std::uint8_t { f32, f16 };
+/// A `compressed` matrix has entries of one of the other two.
+enum class Precision : std::uint8_t { f32, f16, compressed };
 enum class LoopMode : std::uint8_t {
   open,         ///< The state is zero and the mirrors get their base.
   closed,       ///< The control law runs.
@@ -36,7 +37,7 @@ enum class LoopMode : std::uint8_t {
 constexpr std::array<std::string_view, 4> sensor_type_names{"shack-hartmann", "pyramid", "pixels", "slopes"};
 constexpr std::array<std::string_view, 4> centroider_names{"centre-of-gravity", "weighted", "brightest", "correlation"};
 constexpr std::array<std::string_view, 4> pixel_type_names{"u8", "u16", "i16", "f32"};
-constexpr std::array<std::string_view, 2> precision_names{"f32", "f16"};
+constexpr std::array<std::string_view, 3> precision_names{"f32", "f16", "compressed"};
 constexpr std::array<std::string_view, 5> loop_mode_names{"open", "closed", "hold", "parked", "reconstruct"};
 
 inline std::string_view name_of(LoopMode mode) {
@@ -74,6 +75,7 @@ constexpr std::uint32_t size_of(PixelType type) noexcept {
 constexpr std::uint32_t size_of(Precision precision) noexcept {
   switch (precision) {
     case Precision::f16: return 2;
+    case Precision::compressed:  // At the most.
     case Precision::f32: break;
   }
   return 4;

@@ -203,8 +203,13 @@ void add_reconstructor(TableBuilder& table) {
                  .required()
                  .own_reader(),
              Storage::matrix, matrix_axes);
-  table.fixed(choice_key("reconstructor.precision", precision_names, System{}.precision,
-                         "Of the stored matrix. f16 halves the bytes that each MVM reads; sums are always f32."));
+  table.fixed(
+      choice_key("reconstructor.precision", precision_names, System{}.precision,
+                 "Of the stored matrix. f16 halves the bytes that each MVM reads, and compressed takes as few as "
+                 "the tolerance allows; sums are always f32."));
+  table.fixed(Key::number("reconstructor.tolerance", {0, 1, true, true},
+                          "The relative error of R·s that a compressed matrix may have.")
+                  .by_default(System{}.tolerance));
   for (const Key& key :
        {Key::flag("reconstructor.transpose", "The stored matrix is slopes × actuators."),
         Key::flag("reconstructor.negate", "The stored matrix has the opposite sign."),

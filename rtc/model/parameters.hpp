@@ -61,6 +61,8 @@ class Matrix {
   RowReader reader_;
 };
 
+struct CompressedMatrix;
+
 struct SensorCalibration : SensorScalars {
   std::vector<float> dark;       ///< One for each pixel.
   std::vector<float> flat;       ///< One for each pixel.
@@ -136,6 +138,8 @@ struct Resumption {
 struct Parameters : LoopScalars {
   std::vector<SensorCalibration> sensors;
   std::shared_ptr<const Matrix> matrix;
+  /// Only in a replay: the form that the matrix had. Otherwise an engine compresses it.
+  std::shared_ptr<const CompressedMatrix> compressed;
   std::vector<float> limit;   ///< One for each actuator.
   std::vector<float> offset;  ///< One for each actuator.
   LoopMode mode = LoopMode::open;

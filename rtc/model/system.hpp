@@ -56,6 +56,7 @@ struct System {
   std::vector<Sensor> sensors;
   std::vector<Mirror> mirrors;
   Precision precision = Precision::f32;
+  double tolerance = 1e-3;  ///< Of a compressed matrix: the relative error of R·s.
   double rate_hz = 1000;
   std::chrono::microseconds frame_timeout{100'000};
   double max_skew = 0.75;  ///< In periods, between the starts of the sensors' frames of one number; 0 for any.

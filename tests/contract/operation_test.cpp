@@ -16,7 +16,7 @@ struct UnitLoop {
     system.max_disturbance_rows = 4;
     auto matrix = std::make_shared<Matrix>(1, 1);
     matrix->stored()[0] = 1;
-    parameters = {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, {8}, {0}, LoopMode::open};
+    parameters = {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, nullptr, {8}, {0}, LoopMode::open};
     rig = make_rig(system, parameters);
     rig->start();
   }

@@ -107,7 +107,8 @@ TEST_CASE("a saturated mirror stays at its limit and does not wind up") {
   const System system = make_system({slopes_sensor(1)}, {1});
   auto matrix = std::make_shared<Matrix>(1, 1);
   matrix->stored()[0] = 1;
-  const auto rig = make_rig(system, {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, {1}, {0.5F}, LoopMode::closed});
+  const auto rig =
+      make_rig(system, {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, nullptr, {1}, {0.5F}, LoopMode::closed});
   rig->start();
   Frames frames{Frame(4)};
   const auto command_for = [&](float slope) {

@@ -77,6 +77,10 @@ Config mixed_config(Random& random, Precision precision) {
     config.system.mirrors[1].offloaded_mirror = 0;
   }
   config.parameters = random_parameters(config.system, random);
+  const auto given = config.parameters.matrix;
+  if (precision == Precision::compressed)  // To rank 1.
+    rescale_matrix(config.parameters,
+                   [&](auto a, auto i) { return given->at(a, 0) * given->at(0, i) / given->at(a, i); });
   if (has_history) make_pseudo_open(config.parameters, random, 2);
   for (int pair = 0; pair < 3; ++pair) {
     const std::string port = net::reserve_loopback_address();
@@ -150,6 +154,7 @@ auto cpu_engine(unsigned threads) {
 TEST_CASE("no real-time thread allocates") {
   CHECK(calls_in_a_run(cpu_engine(1), 1, Precision::f32) == 0);
   CHECK(calls_in_a_run(cpu_engine(3), 3, Precision::f16) == 0);
+  CHECK(calls_in_a_run(cpu_engine(2), 2, Precision::compressed) == 0);
   const auto cuda_engine = [](const System& system) {
     return make_cuda_engine(system, open_host_gpu({}), std::chrono::hours(1));
   };

@@ -58,7 +58,7 @@ FULL = {
         | {"name": "g", "type": "shack-hartmann", "window": 4, "corners": "square.npy"}
         | {"centroider": "brightest", "brightest": 4},
     ],
-    "reconstructor": {"matrix": "matrix.npy", "precision": "f32", "valid_slopes": None}
+    "reconstructor": {"matrix": "matrix.npy", "precision": "compressed", "tolerance": 1e-3, "valid_slopes": None}
     | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False},
     "controller": {"gain": 0.4, "leak": 0.01, "numerator": [1], "denominator": [1, -1]}
     | {"pseudo_open_loop": {"interaction": None, "delay_frames": 2}},

@@ -94,7 +94,8 @@ void Rig::check(const Result& result, const Frames& frames) {
   if (system.precision == Precision::f32) {
     CHECK(worst_error(result.command, model_->command()) <= 1e-4);
   } else {
-    CHECK(norm_error(result.command, model_->command()) <= 1e-3);
+    CHECK(norm_error(result.command, model_->command()) <=
+          (system.precision == Precision::f16 ? 1e-3 : system.tolerance));
   }
   if (parameters_.mode == LoopMode::reconstruct) return;
   const auto is_within = [](float command, float limit) { return std::abs(command) <= limit; };

@@ -67,7 +67,8 @@ struct Loop {
     config.conventions = Conventions::plain(config.system);
     auto matrix = std::make_shared<Matrix>(1, 1);
     matrix->stored()[0] = 1;
-    config.parameters = {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, {limit}, {0}, LoopMode::closed, {0}, {step}};
+    config.parameters = {{.gain = 1}, {{{}, {0}, {1}, {0}}}, matrix, nullptr, {limit},
+                         {0},         LoopMode::closed,      {0},    {step}};
     config.parameters.safety.shapes = {{safe_shape}};
   }
   Loop(const Loop&) = delete;

@@ -92,6 +92,8 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
   if (!description.fault.empty()) notes.push_back("the frames lead up to a fault: " + escaped(description.fault));
   if (system.sensors.size() > 1) notes.emplace_back("the loops of a mirror share its commands, to which all add");
   if (system.precision == Precision::f16) notes.emplace_back("the engine used the control matrix rounded to f16");
+  if (system.precision == Precision::compressed)
+    notes.push_back(fmt::format("the engine used the control matrix compressed to within {:g}", system.tolerance));
   for (std::size_t s = 0; s < geometries.size(); ++s) {
     for (const std::string& note : geometries[s].notes)
       notes.push_back(fmt::format("sensor {}: {}", escaped(system.sensors[s].name), note));

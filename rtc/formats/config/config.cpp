@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <set>
 
 #include "rtc/base/error.hpp"
@@ -9,6 +10,7 @@
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/geometry.hpp"
 #include "rtc/formats/config/readers.hpp"
+#include "rtc/model/packed/band_plan.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0 {
@@ -36,6 +38,19 @@ std::vector<unsigned> read_ranks(const std::vector<JsonNode>& sensors) {
     ranks.push_back(node.at("rank").as<unsigned>());
   }
   return ranks;
+}
+
+/// Sums in f32 lose digits as the root of their terms, which are a band's slopes at the most.
+void read_tolerance(const JsonNode& root, System& system) {
+  const std::optional<JsonNode> node = root.find_path("reconstructor.tolerance");
+  if (!node) return;
+  system.tolerance = node->number();
+  const double terms = std::min<double>(static_cast<double>(system.slope_count()), BandPolicy().max_columns);
+  const double least = system.precision == Precision::f16 ? 5e-4 : std::ceil(0.3 * std::sqrt(terms)) * 1e-7;
+  if (system.tolerance >= least) return;
+  node->fail(fmt::format("found {:g}, which cannot be met: rounding to {} alone may give {:g}", system.tolerance,
+                         system.precision == Precision::f16 ? "f16" : "f32", least),
+             system.precision == Precision::f16 ? R"(use "precision": "compressed")" : "1e-3 suits most loops");
 }
 
 /// The keys that stay fixed, and belong to no sensor or mirror.
@@ -120,6 +135,7 @@ Config load_config(const std::filesystem::path& path, Role role) {
   require_unique_names(sensors);
   require_unique_names(mirrors);
   read_law_structure(root, system);
+  read_tolerance(root, system);
 
   check_memory(config, role);
   config.parameters = default_parameters(system);

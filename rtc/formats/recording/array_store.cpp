@@ -7,6 +7,7 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/recording/description.hpp"
+#include "rtc/model/compressed_matrix.hpp"
 
 namespace tau0::recording {
 
@@ -43,6 +44,15 @@ std::string ArrayStore::keep(const std::shared_ptr<const Matrix>& matrix) {
   });
   matrix_ = {matrix, name};
   return name;
+}
+
+std::string ArrayStore::keep(const std::shared_ptr<const CompressedMatrix>& matrix) {
+  if (!matrix) return {};
+  Recent& recent = shared_["compressed"];
+  if (recent.array.lock() == matrix) return recent.name;
+  const std::vector<float> array = matrix->to_array();
+  recent = {matrix, keep("compressed", {array.size()}, array)};
+  return recent.name;
 }
 
 std::string ArrayStore::keep_shared(const std::string& kind, const Shape& shape, const SharedArray& array) {

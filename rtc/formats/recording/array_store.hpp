@@ -21,6 +21,7 @@ class ArrayStore {
   // These return the file's name within the recording, or "" for no values. They throw Error.
   std::string keep(const std::string& kind, const Shape& shape, std::span<const float> values);
   std::string keep(const std::shared_ptr<const Matrix>& matrix);
+  std::string keep(const std::shared_ptr<const CompressedMatrix>& matrix);
   std::string keep_shared(const std::string& kind, const Shape& shape, const SharedArray& array);
 
  private:

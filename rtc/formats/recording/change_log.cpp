@@ -6,6 +6,7 @@
 #include "rtc/formats/arrays/input_file.hpp"
 #include "rtc/formats/config/matrix.hpp"
 #include "rtc/formats/recording/description.hpp"
+#include "rtc/model/compressed_matrix.hpp"
 #include "rtc/model/keys.hpp"
 
 namespace tau0::recording {
@@ -75,7 +76,7 @@ std::vector<Column> change_columns(const System& system) {
     const Column number{column_of(key), key.row->type == ValueType::number ? 'D' : 'K'};
     columns.push_back(key.row->storage == Storage::scalar ? number : array_column(number.name));
   }
-  for (const char* name : {"RESUMED_COMMAND", "PRODUCT"}) columns.push_back(array_column(name));
+  for (const char* name : {"RESUMED_COMMAND", "PRODUCT", "COMPRESSED"}) columns.push_back(array_column(name));
   return columns;
 }
 
@@ -104,6 +105,7 @@ ChangeRow make_row(const System& system, const Change& change, ArrayStore& store
   const std::size_t actuators = system.actuator_count();
   put_name(set.resumption ? store.keep("command", {actuators}, set.resumption->command) : "");
   put_name(store.keep_shared("product", {actuators, actuators}, set.pseudo_open_loop.product));
+  put_name(store.keep(change.compressed));
   return result;
 }
 
@@ -149,6 +151,21 @@ std::size_t ChangeReader::max_disturbance_rows() {
   return most;
 }
 
+// The compressed form is stored too, because another release or another BLAS would not give the same bits.
+void ChangeReader::read_matrices(std::size_t index, Parameters& set) {
+  const std::string name = table_.text("MATRIX", index);
+  const std::string form = table_.has("COMPRESSED") ? table_.text("COMPRESSED", index) : "";
+  if (!matrix_.second || name + form != matrix_.first) {
+    const auto read_form = [&, array = form.empty() ? std::vector<float>() : read_array("COMPRESSED", index)] {
+      return std::make_shared<const CompressedMatrix>(CompressedMatrix::from_array(array, system_));
+    };
+    compressed_ = form.empty() ? nullptr : with_context(form, read_form);
+    matrix_ = {name + form, read_matrix("MATRIX", open_stored(folder_, name), system_, false, MatrixStorage::in_file)};
+  }
+  set.matrix = matrix_.second;
+  set.compressed = compressed_;
+}
+
 void ChangeReader::read_key(const LiveKey& key, std::size_t index, Parameters& set) {
   const KeyRow& row = *key.row;
   const std::string column = column_of(key);
@@ -166,11 +183,7 @@ void ChangeReader::read_key(const LiveKey& key, std::size_t index, Parameters& s
         row.values.write(set, key.entry) = std::move(values);
       break;
     case Storage::shared_array: row.shared.write(set, key.entry) = read_shared(column, index); break;
-    case Storage::matrix:
-      if (const std::string name = table_.text(column, index); !matrix_.second || name != matrix_.first)
-        matrix_ = {name, read_matrix(column, open_stored(folder_, name), system_, false, MatrixStorage::in_file)};
-      set.matrix = matrix_.second;
-      break;
+    case Storage::matrix: return read_matrices(index, set);
     case Storage::none: break;
   }
 }

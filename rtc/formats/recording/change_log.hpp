@@ -40,6 +40,7 @@ class ChangeReader {
  private:
   Parameters read_parameters(std::size_t index);
   void read_key(const LiveKey& key, std::size_t index, Parameters& set);
+  void read_matrices(std::size_t index, Parameters& set);
   /// Empty if the cell is. `validate` checks its size.
   std::vector<float> read_array(const std::string& column, std::size_t index);
   SharedArray read_shared(const std::string& column, std::size_t index);
@@ -48,6 +49,7 @@ class ChangeReader {
   const System& system_;
   FitsTable table_;
   std::pair<std::string, std::shared_ptr<const Matrix>> matrix_;
+  std::shared_ptr<const CompressedMatrix> compressed_;                 ///< Of that matrix.
   std::map<std::string, std::pair<std::string, SharedArray>> shared_;  ///< By column: the last name and its array.
 };
 

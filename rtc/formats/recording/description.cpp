@@ -112,6 +112,7 @@ void write_description(const std::filesystem::path& folder, const Description& d
             {"rate_hz", system.rate_hz},
             {"precision", name_of(system.precision)},
             {"pixels_every", description.pixels_every}};
+  if (system.precision == Precision::compressed) json["tolerance"] = system.tolerance;
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     json["sensors"].push_back(describe(system.sensors[s], geometry.at(s)));
   for (const Mirror& mirror : system.mirrors) {
@@ -138,6 +139,7 @@ Description read_description(const std::filesystem::path& folder) {
   System& system = description.system;
   system.rate_hz = root.at("rate_hz").number_within(0.001, 1e7);
   system.precision = root.at("precision").choice<Precision>(precision_names);
+  if (system.precision == Precision::compressed) system.tolerance = root.at("tolerance").positive();
   for (const JsonNode& node : root.at("sensors").items(1, max_sensors)) system.sensors.push_back(read_sensor(node));
   const std::vector<JsonNode> mirrors = root.at("mirrors").items(1, max_mirrors);
   for (const JsonNode& node : mirrors) {

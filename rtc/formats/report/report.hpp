@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rtc/model/budget.hpp"
+#include "rtc/model/compressed_matrix.hpp"
 #include "rtc/realtime/loop/engine.hpp"
 #include "rtc/realtime/monitoring/tally.hpp"
 #include "rtc/realtime/monitoring/worst_frames.hpp"
@@ -105,7 +106,8 @@ struct Report {
   System system;
   Budget budget;
   EngineInfo engine;
-  LoopMode mode = LoopMode::open;  ///< At the end.
+  std::shared_ptr<const CompressedMatrix> compressed;  ///< At the end; null unless the engine compressed it.
+  LoopMode mode = LoopMode::open;                      ///< At the end.
   Measurements measured;
   std::vector<SourceReport> sources;  ///< One for each sensor.
   std::vector<SinkReport> sinks;

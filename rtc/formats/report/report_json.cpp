@@ -235,6 +235,8 @@ std::string to_json(const Report& report) {
     }
     json["readout_us"] = nullptr;
   }
+  if (const auto& matrix = report.compressed)
+    json["compression"] = {{"form", matrix->form()}, {"bytes", matrix->bytes(report.system)}, {"error", matrix->error}};
   if (!report.ranks.empty()) json["ranks"] = ranks(report);
   if (report.recording) json["recording"] = recording_facts(*report.recording);
   if (report.strehl) json["strehl"] = strehl_figures(*report.strehl);

@@ -140,6 +140,7 @@ std::string to_table(const Report& report) {
                                  report.label.empty() ? "" : ": ", system.slope_count(), system.actuator_count(),
                                  name_of(system.precision), system.rate_hz, name_of(report.mode));
   text += fmt::format("engine    {} ({})\n", report.engine.name, report.engine.detail);
+  if (report.compressed) text += fmt::format("matrix    {}\n", report.compressed->summary(system));
   text += rank_rows(report) + path_rows("source", report.sources) + path_rows("sink", report.sinks);
   text += fmt::format("frames    {} total: {} sent, {} held{}, {} dropped{}; {} late\n", frames.total(), frames.sent(),
                       frames.held(), reasons(frames, false), frames.dropped(), reasons(frames, true), frames.late);

@@ -12,6 +12,7 @@ namespace tau0 {
 template <class Action>
 TAU0_DEVICE void with_precision(Precision precision, Action action) {
   switch (precision) {
+    case Precision::compressed:  // Never given: such a matrix names the format of its entries.
     case Precision::f32: return action(F32{});
     case Precision::f16: return action(F16{});
   }

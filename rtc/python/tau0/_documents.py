@@ -61,6 +61,14 @@ class MirrorStatus(TypedDict):
     most_saturated: list[list[int]]
 
 
+class Compression(TypedDict):
+    """The form that a compressed matrix has, and the relative error of its product."""
+
+    form: str
+    bytes: int
+    error: float
+
+
 class Status(Receipt):
     """The loop at one moment."""
 
@@ -77,6 +85,7 @@ class Status(Receipt):
     sensors: list[SensorStatus]
     mirrors: list[MirrorStatus]
     parameters: dict[str, Any]
+    compression: Compression | None
     recording: Progress | None
     max_body_bytes: int
     alarms: list[Alarm]

@@ -65,6 +65,8 @@ class Engine {
   void halt() noexcept;
 
   [[nodiscard]] virtual EngineInfo info() const = 0;
+  /// The form of the last set's matrix; null unless this engine has compressed it.
+  [[nodiscard]] virtual std::shared_ptr<const CompressedMatrix> compressed() const { return nullptr; }
   /// Why it has stopped running, if it knows that before `stop`.
   [[nodiscard]] virtual std::string cause_of_failure() { return {}; }
   /// For the transports; null if the engine is not on a GPU.

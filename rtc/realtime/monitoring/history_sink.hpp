@@ -17,6 +17,7 @@ struct Change {
   std::int64_t utc_ns = 0;
   std::string reason;
   std::shared_ptr<const Parameters> parameters;
+  std::shared_ptr<const CompressedMatrix> compressed;  ///< As the engine gives it.
 };
 
 /// Any thread but a real-time one may call these. None but `wait_for_room` waits for a disk.

@@ -17,14 +17,19 @@ const cpu::Routines* routines_named(const std::string& name) {
 
 }  // namespace
 
-std::unique_ptr<gpu::Runtime> choose_gpu(const EngineOptions& options, std::optional<InputError>* obstacle) {
+std::unique_ptr<gpu::Runtime> choose_gpu(const EngineOptions& options, Precision precision,
+                                         std::optional<InputError>* obstacle) {
+  const auto open = [&] {
+    if (precision != Precision::compressed) return open_gpu();
+    throw InputError("the CUDA engine has no compressed matrices yet", R"(use --engine cpu, or "precision": "f16")");
+  };
   if (options.engine == "cpu" && !options.cuda_mode.empty())
     throw InputError("--cuda-mode is for --engine cuda, but the engine is cpu");
   if (options.engine == "cpu") return nullptr;
-  if (options.engine == "cuda") return with_context("--engine cuda", open_gpu);
-  if (!options.cuda_mode.empty()) return with_context("--cuda-mode", open_gpu);
+  if (options.engine == "cuda") return with_context("--engine cuda", open);
+  if (!options.cuda_mode.empty()) return with_context("--cuda-mode", open);
   try {
-    auto gpu = open_gpu();
+    auto gpu = open();
     tell("engine: auto chose cuda, on " + gpu->device().name);
     return gpu;
   } catch (const InputError& error) {
@@ -55,7 +60,7 @@ std::unique_ptr<Placement> place_engine(const System& system, const EngineOption
 
 PlacedEngine make_engine(const System& system, const EngineOptions& options, Neighbours neighbours,
                          const CoreReservation& reserve) {
-  std::unique_ptr<gpu::Runtime> gpu = choose_gpu(options);
+  std::unique_ptr<gpu::Runtime> gpu = choose_gpu(options, system.precision);
   auto placement = place_engine(system, options, gpu.get(), std::move(neighbours), reserve);
   const auto cpu_threads = static_cast<unsigned>(placement->engine_cpus().size());
   placement->prefer_engine_memory();

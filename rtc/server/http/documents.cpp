@@ -162,6 +162,10 @@ std::string status_document(const Service& service) {
   for (std::size_t m = 0; m < system.mirrors.size(); ++m)
     json["mirrors"].push_back(mirror_status(system, *state.parameters, guard, m));
   json["parameters"] = numbers_of(system, *state.parameters);
+  const CompressedMatrix* matrix = state.compressed.get();
+  json["compression"] =
+      matrix == nullptr ? Json()
+                        : Json{{"form", matrix->form()}, {"bytes", matrix->bytes(system)}, {"error", matrix->error}};
   json["recording"] =
       service.recording.empty() ? Json() : Json{{"folder", service.recording}, {"rows", service.recorded_rows()}};
   json["max_body_bytes"] = most_body_bytes(system);

@@ -34,7 +34,11 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, Wiring& w
       guard_(guard),
       journal_(journal),
       history_sink_(history_sink),
-      state_{std::make_shared<const Parameters>(config.parameters), engine.version(), {}, "it started so"} {
+      state_{std::make_shared<const Parameters>(config.parameters),
+             engine.version(),
+             {},
+             "it started so",
+             engine.compressed()} {
   if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
   const std::optional<Resumption>& resumption = config.parameters.resumption;
   const std::vector<float> shape = resumption ? resumption->command : shape_at_start(config.system, config.parameters);
@@ -42,7 +46,8 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, Wiring& w
   guard_.note_shape(shape);
   wiring_.assume(shape, resumption.has_value());
   if (resumption) guard_.begin_walk(state_.version);
-  if (history_sink_ != nullptr) history_sink_->note_change({state_.version, {}, utc_ns(), "start", state_.parameters});
+  if (history_sink_ != nullptr)
+    history_sink_->note_change({state_.version, {}, utc_ns(), "start", state_.parameters, state_.compressed});
   state_.parameters = without_resumption(state_.parameters);
 }
 
@@ -215,9 +220,14 @@ bool ParameterServer::stage(const Parameters& next, bool is_amendment) {
 bool ParameterServer::commit(Parameters next, const std::string& reason) {
   if (!stage(next, false)) return false;
   const std::uint64_t version = loop_state().version + 1;
-  const Change change{version, engine_.first_frame(), utc_ns(), reason,
-                      std::make_shared<const Parameters>(std::move(next))};
-  LoopState now{without_resumption(change.parameters), version, change.first_frame, loop_state().mode_reason};
+  const Change change{version,
+                      engine_.first_frame(),
+                      utc_ns(),
+                      reason,
+                      std::make_shared<const Parameters>(std::move(next)),
+                      engine_.compressed()};
+  LoopState now{without_resumption(change.parameters), version, change.first_frame, loop_state().mode_reason,
+                change.compressed};
   const bool is_new_mode = change.parameters->mode != loop_state().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
   adopt_limits(*change.parameters);

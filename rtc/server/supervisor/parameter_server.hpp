@@ -25,7 +25,8 @@ struct LoopState {
   std::shared_ptr<const Parameters> parameters;
   std::uint64_t version = 0;
   std::optional<std::uint32_t> first_frame;
-  std::string mode_reason;  ///< Why the loop is open, closed, held or parked.
+  std::string mode_reason;                             ///< Why the loop is open, closed, held or parked.
+  std::shared_ptr<const CompressedMatrix> compressed;  ///< As the engine gives it.
 };
 
 class ParameterServer {

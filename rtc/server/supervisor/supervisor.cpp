@@ -173,6 +173,7 @@ Report Supervisor::report() {
                 .system = config_.system,
                 .budget = config_.budget,
                 .engine = engine_.info(),
+                .compressed = parameter_server_.loop_state().compressed,
                 .mode = parameter_server_.loop_state().parameters->mode,
                 .measured = tally_.result(),
                 .host = host_,

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "kernels/cuda/device_model.hpp"
+#include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/algebra/open_blas.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/tools/bench/parallel_read.hpp"
@@ -26,6 +27,7 @@ class CpuBaselines final : public Baselines {
         slopes_(round_up<std::size_t>(workload.system.slope_count(), panel_rows) * frame_slots * sizeof(float)),
         product_(workload.system.actuator_count() * sizeof(float)) {
     std::ranges::copy(random_vector(slopes_.bytes().size() / sizeof(float)), slopes_.as<float>());
+    algebra::unload_library();
     std::string best;
     double best_us = HUGE_VAL;
     // Twice over, so that a noisy moment cannot rule a kernel out.
@@ -59,8 +61,8 @@ class CpuBaselines final : public Baselines {
     return time_us;
   }
 
-  double read_us(Precision precision, std::size_t calls) override {
-    const auto bytes = std::as_bytes(workload_.parameters.matrix->stored()).first(workload_.matrix_bytes(precision));
+  double read_us(std::size_t size, std::size_t calls) override {
+    const auto bytes = std::as_bytes(workload_.parameters.matrix->stored()).first(size);
     std::vector<std::span<const std::byte>> shares(placement_.engine_cpus().size());
     const std::size_t share = bytes.size() / shares.size() / cache_line_bytes * cache_line_bytes;
     for (std::size_t i = 0; i < shares.size(); ++i) shares[i] = bytes.subspan(i * share, share);
@@ -84,7 +86,9 @@ class CpuBaselines final : public Baselines {
 class GpuBaselines final : public Baselines {
  public:
   GpuBaselines(const Workload& workload, std::unique_ptr<gpu::Runtime> runtime)
-      : runtime_(std::move(runtime)), queue_(runtime_->make_queue(true)) {
+      : runtime_(std::move(runtime)),
+        queue_(runtime_->make_queue(true)),
+        whole_bytes_(workload.matrix_bytes(Precision::f32)) {
     const Matrix& matrix = *workload.parameters.matrix;
     const auto columns = static_cast<std::uint32_t>(round_up<std::size_t>(matrix.slopes(), band_alignment));
     std::byte* entries = runtime_->allocate(matrix.actuators() * columns * sizeof(float));
@@ -106,9 +110,9 @@ class GpuBaselines final : public Baselines {
                     time(calls, [&] { queue_->multiply_by_blas(arguments_, true); }));
   }
 
-  double read_us(Precision precision, std::size_t calls) override {
+  double read_us(std::size_t size, std::size_t calls) override {
     gpu::StepArguments arguments = arguments_;
-    arguments.row_chunks = arguments.row_chunks * size_of(precision) / sizeof(float);
+    arguments.row_chunks = static_cast<std::uint32_t>(arguments.row_chunks * size / whole_bytes_);
     return time(calls, [&] { queue_->run(arguments); });
   }
 
@@ -128,6 +132,7 @@ class GpuBaselines final : public Baselines {
 
   std::unique_ptr<gpu::Runtime> runtime_;
   std::unique_ptr<gpu::Queue> queue_;
+  std::size_t whole_bytes_;
   gpu::StepArguments arguments_;
 };
 

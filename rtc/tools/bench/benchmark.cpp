@@ -10,6 +10,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
+#include "rtc/model/compressed_matrix.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/ranks/share.hpp"
 #include "rtc/server/supervisor/host.hpp"
@@ -27,13 +28,11 @@ constexpr std::size_t least_loaded_bytes = std::size_t{10} << 20;
 constexpr std::size_t cpu_block_bytes = 2'000'000'000;
 constexpr std::size_t gpu_block_bytes = 200'000'000'000;
 
-std::vector<Precision> precisions_of(const BenchOptions& options) {
-  std::vector<Precision> precisions;
-  for (std::size_t p = 0; p < precision_names.size(); ++p) {
-    if (options.precision.empty() || options.precision == precision_names.at(p))
-      precisions.push_back(static_cast<Precision>(p));
-  }
-  return precisions;
+/// Compressing is left out where it would only repeat the row of f16, unless it is asked for.
+std::vector<Precision> precisions_of(const BenchOptions& options, bool may_compress = false) {
+  if (!options.precision.empty()) return {kind_named<Precision>(precision_names, options.precision)};
+  if (may_compress) return {Precision::f32, Precision::f16, Precision::compressed};
+  return {Precision::f32, Precision::f16};
 }
 
 /// The file is written anew each time, so that a run that is cut short leaves what it had.
@@ -44,7 +43,8 @@ void save_rows(const std::vector<Row>& rows, const BenchOptions& options) {
 class LocalBenchmark {
  public:
   explicit LocalBenchmark(const BenchOptions& options) : options_(options) {
-    if (const auto gpu = choose_gpu(options.engine)) gpu_address_ = gpu->device().pci_address;
+    if (const auto gpu = choose_gpu(options.engine, precisions_of(options).front()))
+      gpu_address_ = gpu->device().pci_address;
     placement_.emplace(Neighbours{gpu_address_.value_or("")});
   }
 
@@ -88,7 +88,10 @@ class LocalBenchmark {
     row.preset = workload.name;
     row.matrix = workload.matrix_name;
     row.engine = engine->info();
-    row.matrix_bytes = workload.matrix_bytes(row.precision);
+    const auto compressed = engine->compressed();
+    row.matrix_bytes = compressed ? compressed->bytes(workload.system) : workload.matrix_bytes(row.precision);
+    if (compressed) row.form = compressed->form();
+    row.tolerance = workload.system.tolerance;
     candidates.push_back({row, engine, std::make_unique<Feeder>(workload, *engine, route)});
   }
 
@@ -107,9 +110,12 @@ class LocalBenchmark {
     const Trial trial = plan(workload, threads, cpu_block_bytes, 2000);
     const std::size_t bytes = workload.matrix_bytes(Precision::f32);
     std::vector<Candidate> candidates;
-    for (const Precision precision : precisions_of(options_)) {
+    const bool may_compress = workload.system.precision == Precision::compressed ||
+                              (workload.matrix_name != random_matrix_name && bytes > least_loaded_bytes);
+    for (const Precision precision : precisions_of(options_, may_compress)) {
       Row row{.precision = precision, .threads = threads};
-      if (threads == 1 && bytes > least_loaded_bytes && bytes < large_matrix_bytes)
+      if (threads == 1 && precision != Precision::compressed && bytes > least_loaded_bytes &&
+          bytes < large_matrix_bytes)
         row.loading = time_loading(workload, precision, std::min<std::size_t>(trial.rounds, 7));
       System system = workload.system;
       system.precision = precision;

@@ -48,6 +48,8 @@ std::string to_table(std::span<const Row> rows) {
       "  µs", "p50", "p99", "p99.9", "max");
   for (const Row& row : rows) {
     text += fmt::format("  {}", name_of(row.precision));
+    if (!row.form.empty())
+      text += fmt::format(" to {} MB, {}", figure(static_cast<double>(row.matrix_bytes) / 1e6), row.form);
     if (row.mode == "persistent") {
       text += fmt::format(", persistent, ring: {}, doorbell: {}", row.ring, row.doorbell);
     } else if (!row.mode.empty()) {
@@ -86,6 +88,7 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
                     {"matrix", row.matrix},
                     {"engine", row.engine.name},
                     {"precision", name_of(row.precision)},
+                    {"form", or_null(row.form)},
                     {"threads", row.threads},
                     {"law", row.is_pseudo_open ? "pseudo-open-loop" : "integrator"},
                     {"mode", or_null(row.mode)},

@@ -23,6 +23,9 @@ struct Row {
   Precision precision{};
   unsigned threads = 1;
   bool is_pseudo_open = false;
+  // Only for a compressed matrix.
+  std::string form;
+  double tolerance = System{}.tolerance;
   // Only for the CUDA engine.
   std::string mode;
   std::string ring;
@@ -51,7 +54,9 @@ struct Row {
   Ratio exchange_to_reduce;
 
   /// Whether every command was as near to the reference's as its precision should be.
-  [[nodiscard]] bool is_right() const noexcept { return error <= (precision == Precision::f32 ? 1e-4 : 1e-3); }
+  [[nodiscard]] bool is_right() const noexcept {
+    return error <= (precision == Precision::compressed ? tolerance : precision == Precision::f32 ? 1e-4 : 1e-3);
+  }
 };
 
 /// For rows that have the same preset, engine and baselines.

@@ -53,7 +53,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
       trial.between_blocks();
       frames[e].add(candidates[e].feeder->run({trial.calls}, trial.threads));
       std::vector<double>& reads = read_us.at(static_cast<std::size_t>(candidates[e].row.precision));
-      if (reads.size() == round) reads.push_back(baselines.read_us(candidates[e].row.precision, trial.calls));
+      if (reads.size() == round) reads.push_back(baselines.read_us(candidates[e].row.matrix_bytes, trial.calls));
     }
     for (std::size_t e = 0; e < candidates.size(); ++e) {
       trial.between_blocks();

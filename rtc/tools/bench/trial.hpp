@@ -17,7 +17,7 @@ class Baselines {
   [[nodiscard]] virtual std::string blas() const = 0;
   /// NaN without a BLAS. Its threads are asleep again when this returns.
   virtual double sgemv_us(std::size_t calls) = 0;
-  virtual double read_us(Precision precision, std::size_t calls) = 0;
+  virtual double read_us(std::size_t bytes, std::size_t calls) = 0;
 };
 
 // What they are given must outlive them.

@@ -158,6 +158,7 @@ void cure_slow_read(Finding& finding, const Facts& facts, const Requirements& ne
     finding.cures.push_back(
         fmt::format(R"("precision": "f16" halves the matrix{})", share > 2 ? ", which alone may not be enough" : ""));
   }
+  if (!facts.gpu) finding.cures.emplace_back(R"("precision": "compressed" shrinks a smooth matrix many times over)");
   if (const std::size_t most = facts.layout.cores.size() - 1; !facts.gpu && facts.engine_cpus.size() < most)
     finding.cures.push_back(fmt::format("try more cores, up to --threads {}", most));
   finding.cures.push_back(fmt::format("use {} whose memory gives {:.0f} GB/s",
@@ -166,6 +167,10 @@ void cure_slow_read(Finding& finding, const Facts& facts, const Requirements& ne
 }
 
 Finding check_matrix(const Facts& facts, const Requirements& needs) {
+  if (needs.precision == Precision::compressed) {
+    return {"bandwidth", Status::unknown, "what each frame reads depends on how well the matrix compresses",
+            "tau0 bench CONFIG --precision compressed measures it"};
+  }
   Finding finding{
       "bandwidth", Status::ok,
       fmt::format("each frame reads {} of matrix, which in {} takes {:.1f} GB/s", bytes_text(needs.read_bytes),
