@@ -31,11 +31,13 @@ struct Avx2 {
   static Floats load_pixels(const float* from) noexcept { return _mm256_loadu_ps(from); }
   static Floats load_halves(const std::uint16_t* from) noexcept { return _mm256_cvtph_ps(load_16_bytes(from)); }
 
-  /// Lane i of the result is the sum of vector i's lanes.
-  static Floats sum_each(const Floats* v) noexcept {
-    const Floats low = _mm256_hadd_ps(_mm256_hadd_ps(v[0], v[1]), _mm256_hadd_ps(v[2], v[3]));
-    const Floats high = _mm256_hadd_ps(_mm256_hadd_ps(v[4], v[5]), _mm256_hadd_ps(v[6], v[7]));
-    return _mm256_blend_ps(low, high, 0xf0) + _mm256_permute2f128_ps(low, high, 0x21);
+  template <std::size_t Sources>
+  static Floats evens(Floats a, Floats b) noexcept {
+    return Sources == lanes ? _mm256_insertf128_ps(a, _mm256_castps256_ps128(b), 1) : _mm256_shuffle_ps(a, b, 0x88);
+  }
+  template <std::size_t Sources>
+  static Floats odds(Floats a, Floats b) noexcept {
+    return Sources == lanes ? _mm256_permute2f128_ps(a, b, 0x31) : _mm256_shuffle_ps(a, b, 0xdd);
   }
 
   static __m128i load_16_bytes(const void* from) noexcept {

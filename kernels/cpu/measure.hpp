@@ -45,8 +45,7 @@ template <class Isa, class Wide, class Kind>
 template <class Isa, class Wide>
 void measure_windows(CentreOfGravity /*centroider*/, const BandWork& work, std::uint32_t first,
                      std::uint32_t end) noexcept {
-  with_pixel_type(work.sensor->pixel_type,
-                  [&]<class Pixel>(Pixel) { WindowMeasurer<Isa, Wide, Pixel>(work).run(first, end); });
+  WindowMeasurer<Isa, Wide>(work).run(first, end);
 }
 
 template <class Isa, class Wide>

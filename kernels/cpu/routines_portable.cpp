@@ -30,10 +30,13 @@ struct Portable {
     return reinterpret_cast<Floats>((bits & 0x7fffU) << 13 | (bits & 0x8000U) << 16) * 0x1p112F;
   }
 
-  /// Lane i of the result is the sum of vector i's lanes.
-  static Floats sum_each(const Floats* v) noexcept {
-    const auto lane = [v](int i) { return Floats{v[0][i], v[1][i], v[2][i], v[3][i]}; };
-    return (lane(0) + lane(1)) + (lane(2) + lane(3));
+  template <std::size_t Sources>
+  static Floats evens(Floats a, Floats b) noexcept {
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6);
+  }
+  template <std::size_t Sources>
+  static Floats odds(Floats a, Floats b) noexcept {
+    return __builtin_shufflevector(a, b, 1, 3, 5, 7);
   }
 };
 

@@ -1,53 +1,38 @@
-// The centre of gravity (CoG) of Shack-Hartmann windows, summed while they are calibrated. Real-time.
+// The centre of gravity (CoG) of Shack-Hartmann windows. Real-time.
 //
-// Each column of a window is summed first, and then the columns. Where windows
-// lie side by side, the columns of a whole run are summed at once: that wastes no lane, and reads the rows in long
-// strides. The order of each sum is the same either way.
+// Windows that lie side by side make a strip, whose columns are summed at once, so that no lane is wasted. Then each
+// window's columns are summed. The order of every sum follows from the window's size alone, and recordings rely on it.
 //
-// Vectors end at the right edge of what they cover, so that the lanes to spare read pixels that came earlier, and never
-// ones that the camera is still writing.
+// A strip is padded to whole vectors with pixels of its own rows, or with ones that came earlier: never with ones that
+// the camera is still writing.
 #pragma once
 
-#include "kernels/cpu/simd.hpp"
+#include "kernels/cpu/column_sums.hpp"
 #include "rtc/realtime/stages/measure.hpp"
 
 namespace tau0::cpu {
 
-template <class Isa, class Wide, class Pixel>
+template <class Isa, class Wide>
 class WindowMeasurer {
  public:
-  explicit WindowMeasurer(const BandWork& work) noexcept
-      : work_(work),
-        side_(work.sensor->window),
-        width_(work.sensor->width),
-        centre_(static_cast<float>(side_ - 1) / 2) {}
+  explicit WindowMeasurer(const BandWork& work) noexcept : work_(work), side_(work.sensor->window) {}
 
-  void run(std::uint32_t first, std::uint32_t end) noexcept {
-    std::uint32_t run_end = first;
-    for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
-      const std::uint32_t count = end - subaperture < lanes ? end - subaperture : lanes;
-      Floats fluxes[lanes];   // NOLINT(*-c-arrays): std::array drops a vector type's attributes.
-      Floats along_x[lanes];  // NOLINT(*-c-arrays)
-      Floats along_y[lanes];  // NOLINT(*-c-arrays)
-      for (std::uint32_t lane = 0; lane < lanes; ++lane) {
-        if (lane < count && subaperture + lane == run_end) run_end = sum_run(run_end, end);
-        const Moments moments = lane < count ? moments_of(work_.subaperture_pixel[subaperture + lane]) : Moments{};
-        fluxes[lane] = moments.flux;
-        along_x[lane] = moments.x;
-        along_y[lane] = moments.y;
-      }
-      CentroidSlopes<V>(work_, subaperture)
-          .store(Centroid<V>::of_moments(V::sum_each(fluxes), V::sum_each(along_x), V::sum_each(along_y)), count);
-    }
+  [[gnu::flatten]] void run(std::uint32_t first, std::uint32_t end) noexcept {
+    if (side_ <= lanes) return measure_strips<1>(first, end);
+    if (side_ <= 2 * lanes) return measure_strips<2>(first, end);
+    if (side_ <= largest_side) return measure_strips<0>(first, end);
+    for (; first < end; ++first) measure_large(first);
   }
 
  private:
   using V = Simd<Isa>;
   using Floats = typename V::Floats;
-  static constexpr std::uint32_t lanes = V::lanes;
-  static constexpr std::ptrdiff_t longest_run = 1024;  // Pixels.
-  static constexpr std::ptrdiff_t lead_pixels = 48;    // The rows are more streams than a processor follows by itself.
-  static constexpr std::ptrdiff_t room = longest_run + 2 * Wide::lanes;
+  static constexpr std::ptrdiff_t lanes = V::lanes;
+  static constexpr std::ptrdiff_t wide = Wide::lanes;
+  static constexpr std::ptrdiff_t room = held_columns;
+  static constexpr std::ptrdiff_t largest_side = room / 2 - 2 * wide;  // With its padding, it fits half the room.
+  static constexpr std::ptrdiff_t widest_gap = 2 * wide;  // Fewer columns take less time than starting a strip.
+  static constexpr std::uint32_t most_windows = 128;
 
   struct Moments {
     Floats flux{};
@@ -55,84 +40,113 @@ class WindowMeasurer {
     Floats y{};
   };
 
-  /// The flux and the moment in y of a vector of columns, which start at this pixel.
-  template <class Set>
-  void sum_columns(std::ptrdiff_t pixel, typename Set::Floats& flux, typename Set::Floats& moment) const noexcept {
-    const Calibration<Simd<Set>, Pixel> calibration(work_);
-    auto y = Set::splat(-centre_);
-    flux = moment = typename Set::Floats{};
-    for (std::ptrdiff_t row = 0; row < side_; ++row, y += 1.0F, pixel += width_) {
-      __builtin_prefetch(calibration.raw + pixel + lead_pixels);
-      __builtin_prefetch(calibration.dark + pixel + lead_pixels);
-      __builtin_prefetch(calibration.flat + pixel + lead_pixels);
-      const auto p = calibration.at(pixel);
-      flux += p;
-      moment = Set::fma(p, y, moment);
+  static constexpr std::ptrdiff_t least(std::ptrdiff_t a, std::ptrdiff_t b) noexcept { return a < b ? a : b; }
+  static constexpr std::ptrdiff_t whole_vectors(std::ptrdiff_t columns) noexcept {
+    return (columns + wide - 1) & -wide;
+  }
+
+  /// For windows that are so many `Vectors` wide, or any number if that is 0.
+  template <std::ptrdiff_t Vectors>
+  void measure_strips(std::uint32_t first, std::uint32_t end) noexcept {
+    const BandWork work = work_;  // Copies, so that the compiler need not read them again after each store.
+    const std::ptrdiff_t side = side_;
+    const auto moments = [&](std::size_t window) {
+      return moments_of<Vectors>(side, [&](std::ptrdiff_t inset) { return ends_[window] - inset; });
+    };
+    for (std::uint32_t count = 0; first < end; first += count) {
+      count = sum_strips(work.subaperture_pixel + first, end - first < most_windows ? end - first : most_windows);
+      for (std::uint32_t i = 0; i < count; i += V::lanes) store(work, first + i, count - i, sum_each(moments, i));
     }
   }
 
-  /// Sums the columns of the run that starts with this subaperture, unless that stands alone. Returns the run's end.
-  std::uint32_t sum_run(std::uint32_t subaperture, std::uint32_t end) noexcept {
-    const std::ptrdiff_t left = work_.subaperture_pixel[subaperture];
-    std::ptrdiff_t right = left + side_;
-    std::uint32_t next = subaperture + 1;
-    const std::ptrdiff_t row_end = (left / width_ + 1) * width_;
-    for (std::ptrdiff_t corner = 0; next < end; ++next, right = corner + side_) {
-      corner = work_.subaperture_pixel[next];
-      if (corner >= row_end || corner > right + lanes || corner + side_ > left + longest_run) break;
+  /// A window that the room cannot hold is cut into strips, from its right edge on.
+  void measure_large(std::uint32_t subaperture) noexcept {
+    const std::ptrdiff_t right = work_.subaperture_pixel[subaperture] + side_;
+    const Moments moments = moments_of<0>(side_, [&](std::ptrdiff_t inset) {
+      if (inset % room == 0) sum_strip(right - inset, least(whole_vectors(side_ - inset), room), room);
+      return room - inset % room;
+    });
+    store(work_, subaperture, 1, sum_each([&](std::size_t /*window*/) { return moments; }, 0));
+  }
+
+  /// Sums the columns of as many of these windows as there is room for, and returns their number.
+  [[gnu::noinline]] std::uint32_t sum_strips(const std::uint32_t* corners, std::uint32_t count) noexcept {
+    const std::uint32_t width = work_.sensor->width;
+    const std::ptrdiff_t side = side_;
+    std::uint32_t next = 0;
+    for (std::ptrdiff_t used = wide; next < count && used <= room / 2;) {
+      const std::ptrdiff_t left = corners[next];
+      const std::ptrdiff_t row_end = std::ptrdiff_t{corners[next] / width + 1} * width;
+      const std::ptrdiff_t last_corner = least(left + room - used - 2 * wide, row_end) - side;
+      std::uint32_t last = next;
+      const auto extend_by = [&](std::uint32_t more) {
+        while (last + more < count && corners[last + more] <= last_corner &&
+               corners[last + more] - corners[last] <= more * side + widest_gap) {
+          last += more;
+        }
+      };
+      extend_by(4);
+      extend_by(1);
+      // The vectors of a long strip are worth aligning.
+      const std::ptrdiff_t right = last == next ? left + side : least(whole_vectors(corners[last] + side), row_end);
+      const std::ptrdiff_t columns = whole_vectors(right - left);
+      used += columns;
+      sum_strip(right, columns, used);
+      for (; next <= last; ++next) ends_[next] = static_cast<std::uint32_t>(corners[next] + side - right + used);
     }
-    is_in_run_ = next > subaperture + 1;
-    if (!is_in_run_) return next;
-    origin_ = right - room;
-    std::ptrdiff_t pixel = right - divide_up<std::ptrdiff_t>(right - left, Wide::lanes) * Wide::lanes;
-    Simd<Wide>::store(fluxes_ + (pixel - origin_) - Wide::lanes, typename Wide::Floats{});
-    Simd<Wide>::store(moments_ + (pixel - origin_) - Wide::lanes, typename Wide::Floats{});
-    for (; pixel < right; pixel += Wide::lanes) {
-      typename Wide::Floats flux;
-      typename Wide::Floats moment;
-      sum_columns<Wide>(pixel, flux, moment);
-      Simd<Wide>::store(fluxes_ + (pixel - origin_), flux);
-      Simd<Wide>::store(moments_ + (pixel - origin_), moment);
-    }
+    for (std::uint32_t spare = 0; spare < V::lanes; ++spare) ends_[next + spare] = ends_[0];
     return next;
   }
 
-  /// A window's sums, still spread over the lanes.
-  [[nodiscard]] Moments moments_of(std::ptrdiff_t corner) const noexcept {
-    return is_in_run_ ? moments_by<true>(corner) : moments_by<false>(corner);
+  /// The columns that end before the pixel `right` get the places that end before `end`.
+  void sum_strip(std::ptrdiff_t right, std::ptrdiff_t columns, std::ptrdiff_t end) noexcept {
+    sum_columns<Wide>(work_, right - columns, columns, sums_ + (end - columns));
   }
 
-  /// A loop for each case: in one, the other's pointers would take the registers.
-  template <bool IsInRun>
-  [[nodiscard]] Moments moments_by(std::ptrdiff_t corner) const noexcept {
-    Moments moments;
-    for (std::ptrdiff_t left = side_ - lanes; left + lanes > 0; left -= lanes) {
-      Floats flux;
-      Floats moment_y;
-      if constexpr (IsInRun) {
-        flux = V::load(fluxes_ + (corner + left - origin_));
-        moment_y = V::load(moments_ + (corner + left - origin_));
-      } else {
-        sum_columns<Isa>(corner + left, flux, moment_y);
-      }
-      const Floats x = V::lane_numbers() + static_cast<float>(left);
-      flux = V::keep(x >= 0.0F, flux);
-      moments.flux += flux;
-      moments.x = V::fma(flux, x - centre_, moments.x);
-      moments.y += V::keep(x >= 0.0F, moment_y);
+  /// A window's sums, still spread over the lanes. `end_of(inset)` gives the place behind its columns' sums, less that
+  /// many at its right edge.
+  template <std::ptrdiff_t Vectors, class EndOf>
+  [[nodiscard]] Moments moments_of(std::ptrdiff_t side, EndOf end_of) const noexcept {
+    const std::ptrdiff_t last_inset = Vectors > 0 ? (Vectors - 1) * lanes : (side - 1) & -lanes;
+    Floats x = V::lane_numbers() + static_cast<float>(side + 1 - 2 * lanes) / 2;
+    Moments sums;
+    const auto add = [&](std::ptrdiff_t inset, typename V::Ints is_inside) {
+      const std::ptrdiff_t place = end_of(inset) - lanes;
+      const Floats flux = V::keep(is_inside, V::load(sums_ + place));
+      sums = {Vectors > 0 && inset == 0 ? flux : sums.flux + flux, V::fma(flux, x, sums.x),
+              sums.y + V::keep(is_inside, V::load(sums_ + room + place))};
+    };
+    for (std::ptrdiff_t inset = 0; inset < last_inset; inset += lanes, x -= float{lanes})
+      add(inset, ~typename V::Ints{});
+    add(last_inset, V::lane_numbers() >= static_cast<float>(last_inset + lanes - side));
+    return sums;
+  }
+
+  /// Lane i of the result is the sum of the lanes of `moments(first + i)`, added in pairs.
+  template <std::size_t Windows = V::lanes, class MomentsOf>
+  static Moments sum_each(MomentsOf moments, std::size_t first) noexcept {
+    if constexpr (Windows == 1) {
+      return moments(first);
+    } else {
+      const Moments a = sum_each<Windows / 2>(moments, first);
+      const Moments b = sum_each<Windows / 2>(moments, first + Windows / 2);
+      const auto add = [](Floats p, Floats q) {
+        return V::template evens<Windows>(p, q) + V::template odds<Windows>(p, q);
+      };
+      return {add(a.flux, b.flux), add(a.x, b.x), add(a.y, b.y)};
     }
-    return moments;
   }
 
-  // The run's columns; the last is that of the run's right edge.
-  alignas(cache_line_bytes) float fluxes_[room];   // NOLINT(*-c-arrays): see simd.hpp on inline functions.
-  alignas(cache_line_bytes) float moments_[room];  // NOLINT(*-c-arrays)
-  const BandWork work_;  // A copy, so that the compiler need not read it again after each store.
+  static void store(const BandWork& work, std::uint32_t first, std::uint32_t count, const Moments& sums) noexcept {
+    CentroidSlopes<V>(work, first).store(Centroid<V>::of_moments(sums.flux, sums.x, sums.y), count);
+  }
+
+  // The sums of the columns in hand, and for each window the place behind its last. The first vector stays free, for
+  // the lanes that reach past the first window's left edge.
+  alignas(cache_line_bytes) float sums_[2 * room];  // NOLINT(*-c-arrays): see simd.hpp on inline functions.
+  std::uint32_t ends_[most_windows + lanes];        // NOLINT(*-c-arrays)
+  const BandWork& work_;
   const std::ptrdiff_t side_;
-  const std::ptrdiff_t width_;
-  std::ptrdiff_t origin_ = 0;  ///< The pixel of the columns' first.
-  const float centre_;
-  bool is_in_run_ = false;
 };
 
 }  // namespace tau0::cpu

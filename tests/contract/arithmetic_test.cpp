@@ -80,13 +80,37 @@ TEST_CASE("a frame large enough for a GPU to fetch, whose rows are no multiple o
   run_random_frames(make_system({grid_sensor(7, 37, 2, PixelType::f32)}, {9}), random, 3);
 }
 
-TEST_CASE("a row of windows longer than one run, with gaps and overlaps") {
+TEST_CASE("a row of windows longer than one strip, with gaps and overlaps") {
   if (!has_engine()) return;
   Random random(7);
   Sensor sensor{.width = 2500, .height = 6, .window = 5};
   for (std::int32_t x = 0; x < 2495; x += x % 97 == 0 ? 40 : x % 7 + 3)
     sensor.subapertures.push_back({x, x > 2300 ? 1 : 0});
   run_random_frames(make_system({sensor}, {3}), random, 1);
+}
+
+TEST_CASE("windows of whole vectors and of a column more") {
+  if (!has_engine()) return;
+  Random random(8);
+  for (const std::uint32_t side : {4U, 8U, 9U, 16U, 17U}) {
+    CAPTURE(side);
+    run_random_frames(make_system({grid_sensor(3, side, 1)}, {3}), random, 1);
+  }
+}
+
+TEST_CASE("a window too wide for one strip, lit in two corners") {
+  if (!has_engine()) return;
+  constexpr std::size_t side = 1003;
+  const System system = make_system({grid_sensor(1, side)}, {1});
+  Random random(9);
+  Parameters parameters = random_parameters(system, random);
+  parameters.sensors = {{{}, std::vector(side * side, 0.0F), std::vector(side * side, 1.0F), {0, 0}}};
+  const auto rig = make_rig(system, parameters);
+  rig->start();
+  Frames frames{Frame(system.sensors[0].frame_bytes())};
+  set_pixel(system.sensors[0], frames[0], side - 1, 1);
+  set_pixel(system.sensors[0], frames[0], side * (side - 1), 3);
+  CHECK(rig->step(frames).slopes == std::vector{-250.5F, 250.5F});
 }
 
 TEST_CASE("f16 keeps each row's accuracy, whatever the unit of the row or of the sensor") {
