@@ -32,15 +32,18 @@ class BufferedWindows {
   [[nodiscard]] Floats spot(std::size_t pixel) const noexcept { return V::load(spots_ + pixel * band_alignment); }
 
   /// Values from 0 up sort as their bits do, so it is found bit by bit.
-  [[nodiscard]] Floats brightest_after(std::uint32_t brighter) const noexcept {
-    const std::uint32_t pixels = area();
+  [[nodiscard]] Floats brightest_after(std::uint32_t brighter) noexcept {
+    const std::size_t pixels = area();
+    for (std::size_t i = pixels; i % chains != 0; ++i) pixels_[i] = Floats{};
     Ints found{};
     for (std::int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
       const Ints below = (found | bit) - 1;
-      Ints count{};
-#pragma GCC unroll 4  // So short a loop would lose a third of its speed if it straddled a cache line.
-      for (std::uint32_t i = 0; i < pixels; ++i) count -= reinterpret_cast<Ints>(pixels_[i]) > below;
-      found |= (count > static_cast<std::int32_t>(brighter)) & bit;
+      Ints counts[chains]{};  // NOLINT(*-c-arrays)
+      for (std::size_t i = 0; i < pixels; i += chains) {
+        for (std::size_t k = 0; k < chains; ++k) counts[k] -= reinterpret_cast<Ints>(pixels_[i + k]) > below;
+      }
+      for (std::size_t k = 1; k < chains; ++k) counts[0] += counts[k];
+      found |= (counts[0] > static_cast<std::int32_t>(brighter)) & bit;
     }
     return reinterpret_cast<Floats>(found);
   }
@@ -73,10 +76,11 @@ class BufferedWindows {
     const std::uint32_t most = work_.sensor->max_shift;
     const std::uint32_t across = 2 * most + 3;
     Centroid<V> best{flux_};
-    for (std::uint32_t i = 0; i < across * across; ++i) {
-      overlaps_[i] = overlap((i % across + side_ - most - 1) % side_, (i / across + side_ - most - 1) % side_);
-      best.flux = V::taint(best.flux, overlaps_[i]);
+    for (std::uint32_t y = 0; y < across; y += chains) {
+      for (std::uint32_t x = 0; x < across; ++x)
+        overlap((x + side_ - most - 1) % side_, y + side_ - most - 1, overlaps_ + (y * across + x), across);
     }
+    for (std::uint32_t i = 0; i < across * across; ++i) best.flux = V::taint(best.flux, overlaps_[i]);
     Floats peak{};
     for (std::uint32_t rank = 0; rank < Shift::count(most); ++rank) {
       const Shift shift = Shift::ranked(rank, most);
@@ -94,45 +98,54 @@ class BufferedWindows {
   using Ints = typename V::Ints;
   static constexpr std::uint32_t lanes = V::lanes;
   static constexpr std::uint32_t most_pixels = max_held_window * max_held_window;
+  static constexpr std::uint32_t chains = 4;  // Sums that go on at once, since each step of one waits for its last.
+  static_assert(most_pixels % chains == 0);
 
-  [[nodiscard]] std::uint32_t area() const noexcept {
-    return side_ * side_;
-  }
+  [[nodiscard]] std::uint32_t area() const noexcept { return side_ * side_; }
 
-  /// As in windows.hpp, a vector ends at the right edge of what it covers. A band is padded to whole vectors.
+  /// A vector ends at the right edge of what it covers, so that it reads no pixel that the camera is still writing. A
+  /// band is padded to whole vectors.
   template <class Pixel>
-  void fill(std::uint32_t subaperture) noexcept {
+  [[gnu::flatten, gnu::noinline]] void fill(std::uint32_t subaperture) noexcept {
     const Calibration<V, Pixel> calibration(work_);
+    const std::uint32_t* corners = work_.subaperture_pixel + subaperture;
     const std::ptrdiff_t side = side_;
-    for (std::uint32_t lane = 0; lane < lanes; ++lane) {
-      for (std::ptrdiff_t y = 0; y < side; ++y) {
-        for (std::ptrdiff_t left = side - lanes; left + lanes > 0; left -= lanes) {
-          const Floats run =
-              calibration.at(work_.subaperture_pixel[subaperture + lane] + y * work_.sensor->width + left);
-          for (std::ptrdiff_t i = left < 0 ? -left : 0; i < lanes; ++i) pixels_[y * side + left + i][lane] = run[i];
+    const std::ptrdiff_t width = work_.sensor->width;
+    for (std::ptrdiff_t y = 0; y < side; ++y) {
+      for (std::ptrdiff_t left = side - lanes; left + lanes > 0; left -= lanes) {
+        Floats block[lanes];  // NOLINT(*-c-arrays)
+        for (std::uint32_t lane = 0; lane < lanes; ++lane)
+          block[lane] = calibration.at(corners[lane] + y * width + left);
+        V::transpose(block);
+        for (std::ptrdiff_t i = 0; i < lanes; ++i) {
+          if (left + i >= 0) pixels_[y * side + left + i] = block[i];
         }
       }
     }
   }
 
-  /// With the template moved right and down by less than the window's side.
-  [[nodiscard]] Floats overlap(std::uint32_t right, std::uint32_t down) const noexcept {
-    Floats sum{};
+  /// With the template moved `right` by less than the window's side, and by each of `chains` shifts from `down` on.
+  void overlap(std::size_t right, std::uint32_t down, Floats* to, std::size_t stride) const noexcept {
+    const std::size_t side = side_;
+    Floats sums[chains]{};       // NOLINT(*-c-arrays)
+    const Floats* rows[chains];  // NOLINT(*-c-arrays)
+    for (std::uint32_t k = 0; k < chains; ++k) rows[k] = pixels_ + (down + k) % side_ * side;
     const float* weight = spots_;
-    for (std::uint32_t y = 0; y < side_; ++y) {
-      const Floats* row = pixels_ + std::size_t{y + down < side_ ? y + down : y + down - side_} * side_;
-      Floats row_sum{};
-      for (std::size_t x = right; x < side_; ++x, weight += band_alignment)
-        row_sum = V::fma(row[x], V::load(weight), row_sum);
-      for (std::size_t x = 0; x < right; ++x, weight += band_alignment)
-        row_sum = V::fma(row[x], V::load(weight), row_sum);
-      sum += row_sum;
+    for (std::size_t y = 0; y < side; ++y) {
+      Floats row_sums[chains]{};  // NOLINT(*-c-arrays)
+      for (std::size_t i = 0, x = right; i < side; ++i, x = x + 1 == side ? 0 : x + 1, weight += band_alignment) {
+        for (std::size_t k = 0; k < chains; ++k) row_sums[k] = V::fma(rows[k][x], V::load(weight), row_sums[k]);
+      }
+      for (std::size_t k = 0; k < chains; ++k) {
+        sums[k] += row_sums[k];
+        rows[k] = rows[k] + side == pixels_ + side * side ? pixels_ : rows[k] + side;
+      }
     }
-    return sum;
+    for (std::size_t k = 0; k < chains; ++k) to[k * stride] = sums[k];
   }
 
   Floats pixels_[most_pixels];  // NOLINT(*-c-arrays): std::array drops a vector type's attributes.
-  Floats overlaps_[(max_held_window + 1) * (max_held_window + 1)];  // NOLINT(*-c-arrays)
+  Floats overlaps_[(max_held_window + chains) * (max_held_window + 1)];  // NOLINT(*-c-arrays)
   Floats flux_{};
   const BandWork work_;
   const std::uint32_t side_;
