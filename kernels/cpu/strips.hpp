@@ -12,7 +12,7 @@ namespace tau0::cpu {
 template <class Isa, class Format, std::uint32_t Panels>
 void multiply_strip(const Strip& strip, const typename Format::Entry* entries, const StripWork& work) noexcept {
   using V = Simd<Isa>;
-  constexpr std::size_t lead_bytes = 2048;  // The strips are one stream, which alone would not keep the memory busy.
+  constexpr std::size_t lead_bytes = 4096;  // The strips are one stream, which alone would not keep the memory busy.
   constexpr std::size_t parts = Panels * panel_rows / V::lanes;
   constexpr std::size_t chains = most_strip_panels / Panels;  // So that in a low strip no sum waits for the one before.
   const auto* inputs = reinterpret_cast<const std::uint32_t*>(&strip + 1);
