@@ -28,6 +28,7 @@ void multiply_panels(const TileWork& work, std::size_t first, std::size_t spacin
   const auto* entries = reinterpret_cast<const typename Format::Entry*>(work.panels) + first * panel_entries;
 
   typename V::Floats products[Streams * parts]{};  // NOLINT(*-c-arrays): std::array drops a vector type's attributes.
+#pragma GCC unroll 2
   for (std::uint32_t column = 0; column < work.columns; ++column, entries += panel_rows) {
     const auto slope = V::splat(work.slopes[column]);
 #pragma GCC unroll 16
@@ -54,7 +55,8 @@ void multiply_from(const TileWork& work, std::size_t first) noexcept {
 }
 
 template <class Isa>
-void multiply(const TileWork& work) noexcept {
+[[gnu::flatten]] void multiply(const TileWork& given) noexcept {
+  const TileWork work = given;  // A copy, so that the compiler need not read it again after each store.
   with_precision(work.precision, [&]<class Format>(Format) {
     if (work.is_non_temporal) return multiply_from<Isa, Format, true, Isa::streams>(work, 0);
     multiply_from<Isa, Format, false, Isa::streams>(work, 0);
