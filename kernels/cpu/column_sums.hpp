@@ -1,4 +1,4 @@
-// Calibrates a strip of pixels as tall as a Shack-Hartmann window, and sums each of its columns. Real-time.
+// Calibrates the pixels of a run of Shack-Hartmann windows, and sums each of its columns. Real-time.
 //
 // Two rows at a time are added to the sums, which stay in the nearest cache. So the frame and its tables are read
 // nearly in the order of their addresses: all rows at once would be more streams than a processor prefetches.
@@ -91,7 +91,7 @@ class ColumnSummer {
   const float* const end_;
 };
 
-/// The strip starts at this pixel, and its `columns` are whole vectors.
+/// The run starts at this pixel, and its `columns` are whole vectors.
 template <class Isa>
 [[gnu::flatten, gnu::noinline]] void sum_columns(const BandWork& work, std::ptrdiff_t pixel, std::ptrdiff_t columns,
                                                  float* sums) noexcept {  // NOLINT(*-non-const-parameter)

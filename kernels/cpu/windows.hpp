@@ -1,9 +1,9 @@
 // The centre of gravity (CoG) of Shack-Hartmann windows. Real-time.
 //
-// Windows that lie side by side make a strip, whose columns are summed at once, so that no lane is wasted. Then each
+// Windows that lie side by side make a run, whose columns are summed at once, so that no lane is wasted. Then each
 // window's columns are summed. The order of every sum follows from the window's size alone, and recordings rely on it.
 //
-// A strip is padded to whole vectors with pixels of its own rows, or with ones that came earlier: never with ones that
+// A run is padded to whole vectors with pixels of its own rows, or with ones that came earlier: never with ones that
 // the camera is still writing.
 #pragma once
 
@@ -18,9 +18,9 @@ class WindowMeasurer {
   explicit WindowMeasurer(const BandWork& work) noexcept : work_(work), side_(work.sensor->window) {}
 
   [[gnu::flatten]] void run(std::uint32_t first, std::uint32_t end) noexcept {
-    if (side_ <= lanes) return measure_strips<1>(first, end);
-    if (side_ <= 2 * lanes) return measure_strips<2>(first, end);
-    if (side_ <= largest_side) return measure_strips<0>(first, end);
+    if (side_ <= lanes) return measure_runs<1>(first, end);
+    if (side_ <= 2 * lanes) return measure_runs<2>(first, end);
+    if (side_ <= largest_side) return measure_runs<0>(first, end);
     for (; first < end; ++first) measure_large(first);
   }
 
@@ -31,7 +31,7 @@ class WindowMeasurer {
   static constexpr std::ptrdiff_t wide = Wide::lanes;
   static constexpr std::ptrdiff_t room = held_columns;
   static constexpr std::ptrdiff_t largest_side = room / 2 - 2 * wide;  // With its padding, it fits half the room.
-  static constexpr std::ptrdiff_t widest_gap = 2 * wide;  // Fewer columns take less time than starting a strip.
+  static constexpr std::ptrdiff_t widest_gap = 2 * wide;  // Fewer columns take less time than starting a run.
   static constexpr std::uint32_t most_windows = 128;
 
   struct Moments {
@@ -47,30 +47,30 @@ class WindowMeasurer {
 
   /// For windows that are so many `Vectors` wide, or any number if that is 0.
   template <std::ptrdiff_t Vectors>
-  void measure_strips(std::uint32_t first, std::uint32_t end) noexcept {
+  void measure_runs(std::uint32_t first, std::uint32_t end) noexcept {
     const BandWork work = work_;  // Copies, so that the compiler need not read them again after each store.
     const std::ptrdiff_t side = side_;
     const auto moments = [&](std::size_t window) {
       return moments_of<Vectors>(side, [&](std::ptrdiff_t inset) { return ends_[window] - inset; });
     };
     for (std::uint32_t count = 0; first < end; first += count) {
-      count = sum_strips(work.subaperture_pixel + first, end - first < most_windows ? end - first : most_windows);
+      count = sum_runs(work.subaperture_pixel + first, end - first < most_windows ? end - first : most_windows);
       for (std::uint32_t i = 0; i < count; i += V::lanes) store(work, first + i, count - i, sum_each(moments, i));
     }
   }
 
-  /// A window that the room cannot hold is cut into strips, from its right edge on.
+  /// A window that the room cannot hold is cut into runs, from its right edge on.
   void measure_large(std::uint32_t subaperture) noexcept {
     const std::ptrdiff_t right = work_.subaperture_pixel[subaperture] + side_;
     const Moments moments = moments_of<0>(side_, [&](std::ptrdiff_t inset) {
-      if (inset % room == 0) sum_strip(right - inset, least(whole_vectors(side_ - inset), room), room);
+      if (inset % room == 0) sum_run(right - inset, least(whole_vectors(side_ - inset), room), room);
       return room - inset % room;
     });
     store(work_, subaperture, 1, sum_each([&](std::size_t /*window*/) { return moments; }, 0));
   }
 
   /// Sums the columns of as many of these windows as there is room for, and returns their number.
-  [[gnu::noinline]] std::uint32_t sum_strips(const std::uint32_t* corners, std::uint32_t count) noexcept {
+  [[gnu::noinline]] std::uint32_t sum_runs(const std::uint32_t* corners, std::uint32_t count) noexcept {
     const std::uint32_t width = work_.sensor->width;
     const std::ptrdiff_t side = side_;
     std::uint32_t next = 0;
@@ -87,11 +87,11 @@ class WindowMeasurer {
       };
       extend_by(4);
       extend_by(1);
-      // The vectors of a long strip are worth aligning.
+      // The vectors of a long run are worth aligning.
       const std::ptrdiff_t right = last == next ? left + side : least(whole_vectors(corners[last] + side), row_end);
       const std::ptrdiff_t columns = whole_vectors(right - left);
       used += columns;
-      sum_strip(right, columns, used);
+      sum_run(right, columns, used);
       for (; next <= last; ++next) ends_[next] = static_cast<std::uint32_t>(corners[next] + side - right + used);
     }
     for (std::uint32_t spare = 0; spare < V::lanes; ++spare) ends_[next + spare] = ends_[0];
@@ -99,7 +99,7 @@ class WindowMeasurer {
   }
 
   /// The columns that end before the pixel `right` get the places that end before `end`.
-  void sum_strip(std::ptrdiff_t right, std::ptrdiff_t columns, std::ptrdiff_t end) noexcept {
+  void sum_run(std::ptrdiff_t right, std::ptrdiff_t columns, std::ptrdiff_t end) noexcept {
     sum_columns<Wide>(work_, right - columns, columns, sums_ + (end - columns));
   }
 

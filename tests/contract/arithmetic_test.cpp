@@ -80,7 +80,7 @@ TEST_CASE("a frame large enough for a GPU to fetch, whose rows are no multiple o
   run_random_frames(make_system({grid_sensor(7, 37, 2, PixelType::f32)}, {9}), random, 3);
 }
 
-TEST_CASE("a row of windows longer than one strip, with gaps and overlaps") {
+TEST_CASE("a row of windows longer than one run, with gaps and overlaps") {
   if (!has_engine()) return;
   Random random(7);
   Sensor sensor{.width = 2500, .height = 6, .window = 5};
@@ -98,7 +98,7 @@ TEST_CASE("windows of whole vectors and of a column more") {
   }
 }
 
-TEST_CASE("a window too wide for one strip, lit in two corners") {
+TEST_CASE("a window too wide for one run, lit in two corners") {
   if (!has_engine()) return;
   constexpr std::size_t side = 1003;
   const System system = make_system({grid_sensor(1, side)}, {1});
