@@ -69,6 +69,8 @@ std::string describe_range(const Key& key) {
   const std::string noun = key.type == ValueType::number ? "a number" : "a whole number";
   std::string least = plain_number(range.least);
   if (range.least == range.most) return least;
+  if (range.excludes_least && range.excludes_most)
+    return noun + " above " + least + " and below " + plain_number(range.most);
   if (range.excludes_most)
     return "a share from " + least + " to below " + plain_number(range.most) + ", such as 0.1 for 10%";
   if (range.most < Range{}.most) return noun + " from " + least + " to " + plain_number(range.most);

@@ -272,6 +272,10 @@ void add_supervision(TableBuilder& table) {
                   .by_default("2 s, and no less than frame_timeout_us"));
   table.fixed(
       Key::flag("safety.guardian", "A process of its own parks the mirrors if the controller dies.").by_default(1));
+  table.fixed(Key::number("safety.least_leak", Range::share(),
+                          "A loop that has integrated with less leak for 1 ÷ this many frames gets this leak, so that "
+                          "the matrix's error cannot add up in modes that it does not control.")
+                  .by_default("the tolerance of a compressed matrix, 0.0005 with f16, and 0 with f32"));
   table.fixed(Key::number("safety.max_skew", Range::from(0),
                           "A frame is held if one camera starts it this much later than another.")
                   .in("frame periods")

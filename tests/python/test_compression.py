@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tau0
 from astropy.io import fits
+from harness import eventually
 from ranks import launch, mpirun, needs_mpi
 
 SIDE = 27  # Subapertures across: just enough for the cache to keep the matrix.
@@ -185,3 +186,18 @@ def test_each_rank_compresses_its_share_at_the_start_and_in_a_live_swap(bench):
     assert worst_error(-frames.command, reconstructor(0.02), frames.slopes) <= 1e-3
     loop.stop()
     assert controller.ends_with(0).count("matrix: low-rank f16") == 4
+
+
+@pytest.mark.parametrize(
+    ("precision", "least"), [("compressed", 0.01), pytest.param("f16", 5e-4, marks=pytest.mark.slow), ("f32", 0)]
+)
+def test_a_loop_without_leak_gets_the_least_that_its_matrix_needs(bench, precision, least):
+    bench.config["reconstructor"] |= {"precision": precision, "tolerance": 0.01}
+    bench.config["controller"]["leak"] = 0
+    controller = bench.run("--closed")
+    bench.sim("--lock-step")
+    assert bench.wait_for_frames(1 / (least or 0.01))["loop"] == "closed"
+    status = eventually(lambda: (now := bench.ctl("status"))["parameters"]["controller.leak"] == least and now)
+    if least:
+        assert status["first_frame"] >= 1 / least
+        controller.wait_for("controller.leak was raised from 0 to")

@@ -73,7 +73,8 @@ FULL = {
         {"name": "one-sided", "actuators": 4, "range": [0, 1]},
     ],
     "safety": {"ramp_frames": 1, "saturated_share": 0.5, "saturated_frames": 1, "unsent_frames": 1, "silence_us": 1}
-    | {"runaway_frames": 1, "frozen_frames": 1, "min_light": 0.1, "walk_share": 0.1, "max_skew": 1, "guardian": True},
+    | {"runaway_frames": 1, "frozen_frames": 1, "min_light": 0.1, "walk_share": 0.1, "max_skew": 1, "guardian": True}
+    | {"least_leak": 0},
     "disturbance": {"sequence": "rows.npy", "first_frame": 1, "repeat": 1, "max_rows": 9},
     "telemetry": {"seconds": 1, "max_mb": 1, "pixels_every": 1},
     "budget": {"latency_us": 1, "jitter_us": 1, "percentile": 99, "from": "last_pixel"},

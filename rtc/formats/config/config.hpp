@@ -30,6 +30,7 @@ struct Config {
   bool parks_open_loop = true;                   ///< If not, only where a mirror has a safe shape.
   bool is_lock_step = false;  ///< The frames are the only clock, so a pause between them is no fault.
   bool has_guardian = true;
+  double least_leak = 0;  ///< That a lasting integrator needs for its matrix's error.
   TelemetryPlan telemetry;
   double readout_us = 0;         ///< For the simulator.
   std::string interaction_file;  ///< For the simulator; may be empty.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 namespace tau0 {
@@ -22,6 +23,16 @@ std::shared_ptr<const Parameters> without_resumption(std::shared_ptr<const Param
   auto lasting = std::make_shared<Parameters>(*parameters);
   lasting->resumption.reset();
   return lasting;
+}
+
+/// Whether some mirror would keep an error for longer than with that leak. Pseudo open-loop control forgets by itself.
+bool leaks_less(const System& system, const Parameters& parameters, double leak) {
+  if (parameters.leak >= leak || parameters.pseudo_open_loop.product) return false;
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const std::vector<float>& denominator = parameters.law(m).denominator;
+    if (std::abs(std::reduce(denominator.begin(), denominator.end(), 0.0)) < leak) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -319,6 +330,28 @@ void ParameterServer::follow_light() {
   if (!stage(*next, true)) return;
   const std::scoped_lock state_lock(state_mutex_);
   state_.parameters = std::move(next);
+}
+
+// The error of a rounded or compressed matrix reaches modes that the matrix itself leaves alone, so nothing takes it
+// out again. Some of them even grow.
+void ParameterServer::bound_drift() {
+  const auto is_due = [&] {
+    const std::shared_ptr<const Parameters> standing = loop_state().parameters;
+    const std::uint64_t commands = guard_.commands();
+    const bool has_state = standing->mode == LoopMode::closed || standing->mode == LoopMode::hold;
+    if (!has_state || !leaks_less(config_.system, *standing, config_.least_leak)) commands_without_drift_ = commands;
+    return standing->mode == LoopMode::closed &&
+           static_cast<double>(commands - commands_without_drift_) * config_.least_leak >= 1;
+  };
+  if (!is_due()) return;
+  const std::scoped_lock lock(engine_mutex_);
+  if (is_retired_ || is_engine_stuck_ || !is_due()) return;
+  Parameters next = *loop_state().parameters;
+  const std::string text = fmt::format(
+      "controller.leak was raised from {:g} to {:g}, or the error of the {} matrix would add up (safety.least_leak)",
+      next.leak, config_.least_leak, name_of(config_.system.precision));
+  next.leak = config_.least_leak;
+  if (commit(std::move(next), text)) journal_.write(EventKind::alarm, text);
 }
 
 void ParameterServer::retire() {

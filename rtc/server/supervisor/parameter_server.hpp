@@ -55,6 +55,8 @@ class ParameterServer {
   /// Sets the light limits once a closed loop has had its first frames, and takes them out once an open one has frames.
   /// Opening itself does not, since that would wait for every rank.
   void follow_light();
+  /// Gives the least leak to a loop that has integrated without it for as many frames as it would remember with it.
+  void bound_drift();
 
   /// False once the engine has ended, or is stuck.
   [[nodiscard]] bool is_engine_running();
@@ -98,6 +100,7 @@ class ParameterServer {
   bool is_judging_light_ = false;
   std::atomic<bool> expects_other_light_{false};  ///< An operator has opened the loop since.
   std::uint64_t commands_at_opening_ = 0;
+  std::uint64_t commands_without_drift_ = 0;  ///< When the loop was last open, or had leak enough.
   bool is_retired_ = false;
   std::atomic<bool> is_engine_stuck_{false};
 };
