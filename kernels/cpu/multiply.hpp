@@ -11,10 +11,13 @@
 
 namespace tau0::cpu {
 
+/// With prefetches far ahead, fewer streams get more of the memory's bandwidth.
+constexpr std::uint32_t non_temporal_streams = 2;
+
 /// Asks for a line well ahead, as one that is not worth keeping in the outer caches.
 template <class Isa>
 void prefetch_non_temporal(const void* near) noexcept {
-  constexpr std::size_t lead_bytes = 1024;
+  constexpr std::size_t lead_bytes = 8192;
   __builtin_prefetch(static_cast<const std::byte*>(near) + lead_bytes, 0, 0);
 }
 
@@ -58,7 +61,7 @@ template <class Isa>
 [[gnu::flatten]] void multiply(const TileWork& given) noexcept {
   const TileWork work = given;  // A copy, so that the compiler need not read it again after each store.
   with_precision(work.precision, [&]<class Format>(Format) {
-    if (work.is_non_temporal) return multiply_from<Isa, Format, true, Isa::streams>(work, 0);
+    if (work.is_non_temporal) return multiply_from<Isa, Format, true, non_temporal_streams>(work, 0);
     multiply_from<Isa, Format, false, Isa::streams>(work, 0);
   });
 }
@@ -80,17 +83,23 @@ float dot(const float* row, const float* vector, std::size_t count) noexcept {
   return V::sum_lanes(sums[0]);
 }
 
-template <class Isa>
-void read(const std::byte* from, std::size_t bytes, bool non_temporal) noexcept {
+template <class Isa, bool NonTemporal, std::uint32_t Streams>
+void read_streams(const std::byte* from, std::size_t bytes) noexcept {
   using Ints = typename Isa::Ints;
-  const std::size_t length = bytes / Isa::streams / sizeof(Ints) * sizeof(Ints);
+  const std::size_t length = bytes / Streams / sizeof(Ints) * sizeof(Ints);
   for (std::size_t at = 0; at < length; at += sizeof(Ints)) {
 #pragma GCC unroll 16
-    for (std::size_t stream = 0; stream < Isa::streams; ++stream) {
-      if (non_temporal && at % cache_line_bytes == 0) prefetch_non_temporal<Isa>(from + stream * length + at);
+    for (std::size_t stream = 0; stream < Streams; ++stream) {
+      if (NonTemporal && at % cache_line_bytes == 0) prefetch_non_temporal<Isa>(from + stream * length + at);
       [[maybe_unused]] const Ints unused = *reinterpret_cast<const volatile Ints*>(from + stream * length + at);
     }
   }
+}
+
+template <class Isa>
+void read(const std::byte* from, std::size_t bytes, bool non_temporal) noexcept {
+  if (non_temporal) return read_streams<Isa, true, non_temporal_streams>(from, bytes);
+  read_streams<Isa, false, Isa::streams>(from, bytes);
 }
 
 }  // namespace tau0::cpu
