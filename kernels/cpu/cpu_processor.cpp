@@ -196,16 +196,17 @@ void CpuProcessor::restore_order(const StripBank& strips, ActuatorRange own) con
 
 void CpuProcessor::multiply(std::uint32_t first, std::uint32_t end) noexcept {
   // A frame's last multiply goes straight on to the control law, which saves a hand-off. That writes only a free entry
-  // and the spare state, so it does no harm if the frame is given up.
-  const bool is_last = end == plan_.bands.size();
-  if (is_last) weigh_sensors();
+  // and the spare state, so it does no harm if the frame is given up. So the law also runs one band early, for nothing:
+  // that halves its time in the tail, which no prefetch does.
+  const bool runs_law = end + 1 >= plan_.bands.size();
+  if (runs_law) weigh_sensors();
   const StripBank* strips = matrix_->strips();
   if (strips != nullptr) multiply_low_rank(*strips, first, end);
   pool_.run([&](unsigned w) {
     Worker& worker = workers_[w];
     if (strips == nullptr) multiply_dense(w, std::span(plan_.bands).subspan(first, end - first));
-    if (strips != nullptr && is_last) restore_order(*strips, worker.actuators);
-    if (is_last && verdict_.outcome == Outcome::sent)
+    if (strips != nullptr && runs_law) restore_order(*strips, worker.actuators);
+    if (runs_law && verdict_.outcome == Outcome::sent)
       worker.is_finite = law_.propose(terms_, frame_, next_command().data(), worker.actuators);
     prefetch_band(w, end);
   });

@@ -28,7 +28,7 @@ class Prefetcher {
     if (count_ == 0) return;
     const std::span<const std::byte> range = ranges_[next_];
     for (const std::size_t end = std::min(done_ + step_bytes, range.size()); done_ < end; done_ += cache_line_bytes) {
-      __builtin_prefetch(&range[done_], 0, 2);
+      __builtin_prefetch(&range[done_]);  // Even a line that is to stay in the second cache gains from this hint.
     }
     if (done_ < range.size()) return;
     done_ = 0;
