@@ -28,6 +28,7 @@ class ShmSink final : public Sink {
     post(mailbox_, ++serial_, frame, command);
     return true;
   }
+  void prefetch() noexcept override { prefetch_slot(mailbox_, serial_ + 1); }
 
   std::string alarm() override { return segment_.alarm(); }
 

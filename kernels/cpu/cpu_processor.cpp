@@ -210,6 +210,7 @@ void CpuProcessor::multiply(std::uint32_t first, std::uint32_t end) noexcept {
       worker.is_finite = law_.propose(terms_, frame_, next_command().data(), worker.actuators);
     prefetch_band(w, end);
   });
+  if (end + 1 == plan_.bands.size()) prefetch_sinks();
 }
 
 void CpuProcessor::weigh_sensors() noexcept {

@@ -33,6 +33,7 @@ class HostProcessor {
 
  protected:
   [[nodiscard]] const CommandRing& commands() const noexcept { return wiring_.commands(); }
+  void prefetch_sinks() noexcept { wiring_.prefetch_sinks(); }
   /// Where the frame in hand will put its command.
   [[nodiscard]] std::span<float> next_command() const noexcept {
     return commands().command(Memory::load_acquire(commands().header().doorbell));

@@ -16,6 +16,15 @@ void post(const Mailbox& mailbox, std::uint64_t serial, std::uint32_t frame, std
   HostMemory::store_release(mailbox.header().published, serial);
 }
 
+#if defined(__x86_64__)
+[[gnu::target("prfchw")]]
+#endif
+void prefetch_slot(const Mailbox& mailbox, std::uint64_t serial) noexcept {
+  __builtin_prefetch(&mailbox.slot(serial), 1);
+  const std::span<const std::byte> values = std::as_bytes(mailbox.values(serial));
+  for (std::size_t at = 0; at < values.size(); at += cache_line_bytes) __builtin_prefetch(&values[at], 1);
+}
+
 MailboxReader::MailboxReader(const Mailbox& mailbox)
     : mailbox_(mailbox), copy_(mailbox.actuators()), taken_(HostMemory::load_acquire(mailbox.header().published)) {}
 

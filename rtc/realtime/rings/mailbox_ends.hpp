@@ -11,6 +11,9 @@ namespace tau0 {
 /// Real-time. Serials count from 1.
 void post(const Mailbox& mailbox, std::uint64_t serial, std::uint32_t frame, std::span<const float> command) noexcept;
 
+/// Takes that command's slot into this core's cache, away from the readers of its last one. Real-time.
+void prefetch_slot(const Mailbox& mailbox, std::uint64_t serial) noexcept;
+
 class MailboxReader {
  public:
   /// It starts after the commands that are there already.

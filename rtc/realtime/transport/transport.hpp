@@ -79,6 +79,8 @@ class Sink : public Transport {
  public:
   /// Real-time: never waits. False if the command could not be handed over.
   virtual bool send(std::uint32_t frame, std::span<const float> command) noexcept = 0;
+  /// Real-time: a command is about to come, so this may fetch the memory that it will write.
+  virtual void prefetch() noexcept {}
   /// If the GPU kernel is to post the commands and ring for them itself: where, by the kernel's addresses.
   [[nodiscard]] virtual std::optional<Bell> kernel_bell() const { return std::nullopt; }
   /// Real-time, after the kernel has rung: false if its writes do not arrive.

@@ -57,6 +57,12 @@ void Wiring::poll() noexcept {
   if (longest_gap_ns_ > least_idle_gap_ns) observer_.observe_idle_gap(std::exchange(longest_gap_ns_, 0));
 }
 
+void Wiring::prefetch_sinks() noexcept {
+  static_cast<void>(sink_access_.use([&](LastCommand& /*last*/) {
+    for (const MirrorOutput& output : outputs_) output.sink->prefetch();
+  }));
+}
+
 FrameRecord Wiring::with_all_arrivals(FrameRecord record) noexcept {
   for (std::size_t s = 0; s < sources_.size(); ++s) {
     if (ports_[s].is_stamped) continue;

@@ -69,8 +69,9 @@ class Wiring {
   /// For one thread at a time: the steps by which a mirror catches up with the commands that it has refused.
   void set_catch_up_steps(std::vector<float> steps) { catch_up_steps_.publish(std::move(steps)); }
 
-  // Real-time, and both from the same thread.
+  // Real-time, and all from the same thread.
   void poll() noexcept;
+  void prefetch_sinks() noexcept;
   void deliver() noexcept;
 
   /// For any thread: the last frame number that has ended.
