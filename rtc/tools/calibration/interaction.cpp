@@ -5,6 +5,7 @@
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/base/statistics.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
@@ -100,15 +101,15 @@ class MirrorInteraction {
     for (std::size_t member = 0; member < columns.size(); ++member)
       signals[member] = dot(row(member), row(member)) - noise;
     const double typical = lower_quantile(signals, 0.75);
-    const double least = std::max(noise * std::max(1.0, 8 / std::sqrt(static_cast<double>(result.slopes))),
-                                  faint_share * faint_share * typical);
+    const double faint = faint_share * faint_share * typical;
+    const double least = noise * std::max(1.0, 8 / std::sqrt(static_cast<double>(result.slopes)));
     run_.error_share = typical > 0 ? std::sqrt(noise / typical) : INFINITY;
     check_signal(typical > least);
 
     std::vector<double> weights;
     for (std::size_t member = 0; member < columns.size(); ++member) {
       const double weight = patterns_.weight(member, run_.amplitude);
-      if (weight == 0 || signals[member] <= least) continue;
+      if (weight == 0 || signals[member] <= faint || (signals[member] <= least && !has_peak(member))) continue;
       std::erase(result.dead, columns[member]);
       weights.push_back(weight);
       for (std::size_t s = 0; s < result.slopes; ++s)
@@ -135,6 +136,15 @@ class MirrorInteraction {
   [[nodiscard]] std::span<float> row(std::size_t index) {
     const std::size_t slopes = rows_.size() / run_.shapes;
     return std::span(rows_).subspan(index * slopes, slopes);
+  }
+
+  /// An actuator at the pupil's edge may move a few slopes clearly, and yet have less power than the noise of all.
+  [[nodiscard]] bool has_peak(std::size_t member) {
+    constexpr float least_medians = 15;  // Ten standard deviations.
+    const auto size = [](float value) { return std::abs(value); };
+    const auto slope = static_cast<std::size_t>(std::ranges::max_element(row(member), {}, size) - row(member).begin());
+    const auto sizes = mapped(indices_below(run_.shapes), [&](std::size_t index) { return size(row(index)[slope]); });
+    return sizes[member] > least_medians * median(sizes);
   }
 
   void check_signal(bool stands_out) const {

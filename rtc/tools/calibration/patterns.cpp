@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <bit>
 #include <cmath>
 
 #include "rtc/tools/calibration/poke_sequencer.hpp"
@@ -11,32 +10,32 @@ namespace tau0::calibration {
 namespace {
 
 constexpr std::size_t push_pull_blanks = 4;
+constexpr std::size_t least_hadamard_blanks = 2;
 constexpr double safe_share = 0.5;      // Of the headroom.
 constexpr double most_steps = 2;        // Of max_step, since each costs frames.
 constexpr double useless_share = 0.05;  // An actuator that can move less of the amplitude is left alone.
 
-/// Multiplies by Sylvester's Hadamard matrix, which is its own inverse but for a factor.
-void transform_rows(std::span<float> rows, std::size_t count) {
-  const std::size_t length = rows.size() / count;
-  for (std::size_t half = length; half < rows.size(); half *= 2) {
-    for (std::size_t block = 0; block < rows.size(); block += 2 * half) {
-      for (std::size_t at = block; at < block + half; ++at) {
-        const float other = rows[at + half];
-        rows[at + half] = rows[at] - other;
-        rows[at] += other;
-      }
-    }
-  }
+/// Paley's is for a matrix that can be denoised, and is large enough to compress. Where the error stays, Sylvester's
+/// gives a slightly better Strehl ratio.
+HadamardKind zonal_kind(const System& system, std::size_t mirror) {
+  constexpr std::size_t least_actuators = 400;
+  const auto is_local = [](SensorType type) {
+    return type == SensorType::shack_hartmann || type == SensorType::slopes;
+  };
+  const bool is_large = system.mirrors[mirror].actuators >= least_actuators;
+  return is_large && std::ranges::all_of(system.sensors, is_local, &Sensor::type) ? HadamardKind::paley
+                                                                                  : HadamardKind::sylvester;
 }
 
 }  // namespace
 
-Patterns::Patterns(std::vector<std::size_t> columns, Method method)
+Patterns::Patterns(std::vector<std::size_t> columns, Method method, HadamardKind kind)
     : columns_(std::move(columns)),
       method_(method),
-      count_(method == Method::hadamard ? std::bit_ceil(columns_.size() + 2) : columns_.size() + push_pull_blanks) {}
+      hadamard_(kind, columns_.size() + least_hadamard_blanks),
+      count_(method == Method::hadamard ? hadamard_.order() : columns_.size() + push_pull_blanks) {}
 
-// Sylvester's own rows are stripes and checks, and the first is piston. With these signs all are alike to a sensor.
+// One of the Hadamard matrix's own rows is piston. With these signs all are alike to a sensor.
 float Patterns::member_sign(std::size_t member) const noexcept {
   return method_ == Method::hadamard ? random_sign(1, columns_[member]) : 1;
 }
@@ -44,7 +43,7 @@ float Patterns::member_sign(std::size_t member) const noexcept {
 Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t mirror, Method method) {
   std::vector<std::size_t> columns(system.mirrors[mirror].actuators);
   std::iota(columns.begin(), columns.end(), system.first_actuator(mirror));
-  Patterns patterns(std::move(columns), method);
+  Patterns patterns(std::move(columns), method, zonal_kind(system, mirror));
   std::vector<float> of_active;
   for (const std::size_t actuator : patterns.columns_) {
     patterns.headroom_.push_back(stroke.headroom[actuator]);
@@ -67,7 +66,7 @@ Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t
 
 Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
                          Method method) {
-  Patterns patterns(std::move(columns), method);
+  Patterns patterns(std::move(columns), method, HadamardKind::sylvester);
   const std::size_t actuators = stroke.headroom.size();
   std::vector<float>& shapes = patterns.shapes_;
   shapes.resize(patterns.count_ * actuators);
@@ -78,7 +77,7 @@ Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std:
     for (std::size_t a = 0; a < actuators; ++a)
       shapes[member * actuators + a] = patterns.member_sign(member) * static_cast<float>(scale * mode[a]);
   }
-  if (method == Method::hadamard) transform_rows(shapes, patterns.count_);
+  if (method == Method::hadamard) patterns.hadamard_.multiply_transposed(shapes);  // Sylvester's is symmetric.
 
   std::vector<float> reach(actuators);
   for (std::size_t at = 0; at < shapes.size(); ++at)
@@ -115,14 +114,14 @@ void Patterns::fill(std::size_t index, double amplitude, std::span<float> shape)
   }
   for (std::size_t member = 0; member < columns_.size(); ++member) {
     float share = member == index ? 1 : 0;
-    if (method_ == Method::hadamard) share = std::popcount(member & index) % 2 == 0 ? 1 : -1;
+    if (method_ == Method::hadamard) share = hadamard_.at(index, member);
     shape[columns_[member]] = share * member_sign(member) * static_cast<float>(weight(member, amplitude));
   }
 }
 
 void Patterns::decode(std::span<float> rows) const {
   if (method_ != Method::hadamard) return;
-  transform_rows(rows, count_);
+  hadamard_.multiply_transposed(rows);
   const std::size_t length = rows.size() / count_;
   for (std::size_t member = 0; member < count_; ++member) {
     const float factor = (member < columns_.size() ? member_sign(member) : 1) / static_cast<float>(count_);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rtc/base/algebra/dense.hpp"
+#include "rtc/tools/calibration/hadamard.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::calibration {
@@ -46,11 +47,12 @@ class Patterns {
   [[nodiscard]] double weight(std::size_t member, double amplitude) const;
 
  private:
-  Patterns(std::vector<std::size_t> columns, Method method);
+  Patterns(std::vector<std::size_t> columns, Method method, HadamardKind kind);
   [[nodiscard]] float member_sign(std::size_t member) const noexcept;
 
   std::vector<std::size_t> columns_;
   Method method_;
+  HadamardMatrix hadamard_;
   std::size_t count_;
   double most_amplitude_ = 0;
   double safe_amplitude_ = 0;
