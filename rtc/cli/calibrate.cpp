@@ -203,6 +203,7 @@ void add_full_inversion_arguments(Arguments command, FullOptions& options) {
   command.number<double>("--slave", settings.slaved_below, 0.001, 1, "a share from 0.001 to 1",
                          "Slave actuators that are seen less than this");
   command.file("--grid", options.grids, "A mirror's mask or index map; once for each").one_at_a_time();
+  command.flag("--no-denoise", settings.skips_denoising, "Keep the noise far from each actuator's influence");
 }
 
 void declare_all(Arguments& calibrate) {

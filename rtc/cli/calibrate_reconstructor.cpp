@@ -47,6 +47,8 @@ void add_modal_arguments(Arguments command, ReconstructorOptions& options) {
   command.number<double>("--slave", settings.slaved_below, 0.001, 1, "a share from 0.001 to 1, such as 0.6",
                          "Actuators seen less than this share of the median follow their neighbours");
   command.file("--save-modes", options.saved_modes, "Write the basis that was used");
+  command.flag("--no-denoise", settings.skips_denoising, "Keep the noise far from each actuator's influence");
+  command.file("--save-denoised", options.saved_denoised, "Write the matrix that was inverted");
 }
 
 void add_convention_arguments(Arguments command, ReconstructorOptions& options) {

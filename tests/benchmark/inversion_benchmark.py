@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from astropy.io import fits
 
 SLOPES, ACTUATORS = 9232, 5318
 
@@ -41,7 +42,7 @@ def write_matrix(path, slopes, actuators):
 def bare_svd(path, clock):
     """Return the seconds of the call alone, the singular values, and the library's name."""
     library = ctypes.CDLL("libopenblas.so.0")
-    matrix = np.asfortranarray(np.load(path))
+    matrix = np.asfortranarray(fits.getdata(path, memmap=False), np.float32)
     rows, columns = matrix.shape
     values, left, right = (np.empty(size, np.float32) for size in (columns, rows * columns, columns * columns))
     whole_work, status = np.empty(8 * columns, np.int32), np.zeros(1, np.int32)
@@ -87,14 +88,16 @@ def main():
     slopes, actuators = 2 * round(SLOPES / 2 * options.scale), round(ACTUATORS * options.scale)
 
     with tempfile.TemporaryDirectory() as folder:
-        matrix, out = f"{folder}/interaction.npy", f"{folder}/matrix.fits"
+        matrix, out, denoised = (f"{folder}/{name}" for name in ("interaction.npy", "matrix.fits", "denoised.fits"))
         apart(write_matrix, matrix, slopes, actuators)
-        command = [options.program, "calibrate", "reconstructor", matrix, "--out", out]
+        command = [options.program, "calibrate", "reconstructor", matrix, "--out", out, "--save-denoised", denoised]
         start = time.perf_counter()
         _, status, usage = os.wait4(os.posix_spawn(options.program, command, os.environ), 0)
         ours_s = usage.ru_utime + usage.ru_stime if options.cpu_time else time.perf_counter() - start
         assert status == 0
-        bare_s, values, library = apart(bare_svd, matrix, time.process_time if options.cpu_time else time.perf_counter)
+        bare_s, values, library = apart(
+            bare_svd, denoised, time.process_time if options.cpu_time else time.perf_counter
+        )
         report = json.loads(Path(out + ".json").read_text())
     np.testing.assert_allclose(report["singular_values"], values, atol=1e-4 * values[0])
 

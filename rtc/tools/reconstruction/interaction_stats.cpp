@@ -40,7 +40,6 @@ std::vector<double> column_powers(const Interaction& interaction, std::vector<st
 std::optional<double> background_of(const Interaction& interaction, std::span<const std::size_t> slopes,
                                     std::span<const std::size_t> columns) {
   constexpr std::size_t most_samples = 200'000;
-  constexpr double normal_quartile = 0.6745;
   if (slopes.size() < least_slopes_to_judge) return std::nullopt;
   const std::size_t entries = slopes.size() * columns.size();
   std::size_t step = 1 + entries / most_samples;

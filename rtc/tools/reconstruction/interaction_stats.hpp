@@ -7,6 +7,9 @@
 
 namespace tau0::reconstruction {
 
+/// The median size of a standard normal value.
+constexpr double normal_quartile = 0.6745;
+
 /// What the caller knows of the matrix. Lists count from 0.
 struct InteractionMetadata {
   std::optional<double> noise;  ///< The rms error of an entry. Without it, it is estimated where it can be.

@@ -11,6 +11,7 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/denoising.hpp"
 #include "rtc/tools/reconstruction/structure.hpp"
 
 namespace tau0::reconstruction {
@@ -190,9 +191,11 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
                        .slopes = interaction.slopes};
   check_settings(interaction, settings, result.actuators);
   const double squares = settings.basis == Basis::none && settings.slaved_below == 0 ? 2 : 7;
+  const double copies = settings.skips_denoising || is_measured ? 1 : 2;
   const auto order = static_cast<double>(std::max(result.actuators, interaction.actuators));
-  require_memory(order * (squares * order * sizeof(double) + static_cast<double>(result.slopes * sizeof(float))),
-                 "inverting the interaction matrix", "use a machine with more");
+  require_memory(
+      order * (squares * order * sizeof(double) + copies * static_cast<double>(result.slopes * sizeof(float))),
+      "inverting the interaction matrix", "use a machine with more");
 
   InteractionMetadata metadata = settings.metadata;
   if (is_measured) metadata.unused_actuators.clear();
@@ -204,14 +207,19 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
         "check the mirror, and measure it again with a larger amplitude or more frames; if the matrix is meant to be "
         "random, say --noise 0");
   }
+  if (!settings.skips_denoising) result.denoised = denoise(interaction, stats, metadata.noise);
+  if (!settings.skips_denoising && !result.denoised && stats.noise > 0)
+    result.notes.emplace_back("not denoised: too little of the matrix is noise alone");
+  Interaction inverted = interaction;
+  if (result.denoised) inverted.values = result.denoised->values;
   const Unknowns unknowns =
       is_measured ? measured_unknowns(stats, settings, result) : zonal_unknowns(stats, settings, result);
   if (is_measured) stats.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);
-  algebra::Eigensystem system = decompose(interaction, stats, unknowns);
+  algebra::Eigensystem system = decompose(inverted, stats, unknowns);
   result.singular_values = system.values;
   truncate(result, stats, settings);
   const Dense inverse = inverse_gram(std::move(system.vectors), unknowns, settings, result);
-  fill_matrix(result, inverse, interaction, stats, unknowns.driven);
+  fill_matrix(result, inverse, inverted, stats, unknowns.driven);
 
   if (settings.basis == Basis::none) return result;
   result.method += fmt::format(" on {} {}modes", unknowns.commands.rows,

@@ -21,6 +21,7 @@ enum class Basis {
 /// With none of it set, modes are dropped that are weaker than `default_condition` allows, or than the noise.
 struct Settings {
   InteractionMetadata metadata;
+  bool skips_denoising = false;
   std::optional<std::size_t> keep;  ///< So many singular modes, or the first so many of the basis.
   std::optional<double> condition;
   std::optional<double> tikhonov;  ///< The damping, as a share of the largest singular value.

@@ -137,7 +137,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   if (options.profile && known.optics) adopt_profile(*options.profile, *known.optics);
   known.prepare_output(options.out);
   known.prepare_output(side_file(options.out), side_kind);
-  for (const OptionalName& name : {options.saved_modes, options.saved_interaction}) {
+  for (const OptionalName& name : {options.saved_modes, options.saved_interaction, options.saved_denoised}) {
     if (name) known.prepare_output(*name);
   }
   Settings settings = read_settings(options, known);
@@ -157,6 +157,11 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     if (options.saved_interaction) {
       write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
                  "interaction matrix, slopes x actuators", interaction.values);
+    }
+    if (options.saved_denoised) {
+      write_fits(*options.saved_denoised, {interaction.slopes, interaction.columns},
+                 "denoised interaction matrix, slopes x actuators",
+                 result.denoised ? result.denoised->values : interaction.values);
     }
   });
   result.warnings.insert(result.warnings.begin(), interaction.warnings.begin(), interaction.warnings.end());

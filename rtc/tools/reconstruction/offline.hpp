@@ -38,6 +38,7 @@ struct ReconstructorOptions {
   OptionalName ignored;
   OptionalName saved_modes;
   OptionalName saved_interaction;
+  OptionalName saved_denoised;
   OptionalName profile;
 
   [[nodiscard]] bool is_tomography() const {

@@ -20,6 +20,23 @@ std::string describe_spectrum(std::span<const double> values, std::size_t kept) 
   return text;
 }
 
+std::string describe_denoising(const Denoised& denoised) {
+  std::string text =
+      fmt::format("denoised: removed {:.3g} rms from the {:.1f}% of the entries that are far from their actuator\n",
+                  denoised.rms, 100 * denoised.share);
+  if (denoised.patterns + denoised.whole_actuators.size() + denoised.whole_slopes.size() == 0) return text;
+  return text + fmt::format("kept whole: actuators {}, slopes {}, shared patterns {}\n",
+                            denoised.whole_actuators.size(), denoised.whole_slopes.size(), denoised.patterns);
+}
+
+std::string denoising_json(const std::optional<Denoised>& denoised) {
+  if (!denoised) return "null";
+  return fmt::format(R"({{"share": {:.4f}, "rms": {:.7g}, "noise_floor": {:.7g}, "patterns": {}, )"
+                     R"("whole_actuators": [{}], "whole_slopes": [{}]}})",
+                     denoised->share, denoised->rms, denoised->noise_floor, denoised->patterns,
+                     fmt::join(denoised->whole_actuators, ", "), fmt::join(denoised->whole_slopes, ", "));
+}
+
 }  // namespace
 
 std::string describe_list(std::span<const std::size_t> rising) {
@@ -39,6 +56,7 @@ std::string summary(const Reconstructor& reconstructor) {
   if (reconstructor.kept > 0) text += describe_spectrum(reconstructor.singular_values, reconstructor.kept);
   for (const std::string& note : reconstructor.notes) text += note + "\n";
   if (reconstructor.noise > 0) text += fmt::format("noise of an entry: {:.3g}\n", reconstructor.noise);
+  if (reconstructor.denoised) text += describe_denoising(*reconstructor.denoised);
   const auto list = [&](const char* kind, const std::vector<std::size_t>& actuators) {
     if (actuators.empty()) return;
     text += fmt::format("{} {} actuator{}, counting from 0: {}\n", actuators.size(), kind,
@@ -58,13 +76,14 @@ void write(const std::filesystem::path& path, const Reconstructor& reconstructor
   FitsWriter matrix(path, {reconstructor.actuators, reconstructor.slopes}, "reconstructor, actuators x slopes");
   matrix.append(reconstructor.matrix);
   PendingFile side(side_file(path));
-  write_text(side.path(),
-             fmt::format("{{\n  \"format\": 1,\n  \"method\": \"{}\",\n  \"actuators\": {},\n  \"slopes\": {},\n"
-                         "  \"kept\": {},\n  \"noise\": {:.7g},\n  \"dead\": [{}],\n  \"slaved\": [{}],\n"
-                         "  \"singular_values\": [{:.7g}]\n}}\n",
-                         reconstructor.method, reconstructor.actuators, reconstructor.slopes, reconstructor.kept,
-                         reconstructor.noise, fmt::join(reconstructor.dead, ", "),
-                         fmt::join(reconstructor.slaved, ", "), fmt::join(reconstructor.singular_values, ", ")));
+  write_text(
+      side.path(),
+      fmt::format("{{\n  \"format\": 1,\n  \"method\": \"{}\",\n  \"actuators\": {},\n  \"slopes\": {},\n"
+                  "  \"kept\": {},\n  \"noise\": {:.7g},\n  \"dead\": [{}],\n  \"slaved\": [{}],\n"
+                  "  \"denoised\": {},\n  \"singular_values\": [{:.7g}]\n}}\n",
+                  reconstructor.method, reconstructor.actuators, reconstructor.slopes, reconstructor.kept,
+                  reconstructor.noise, fmt::join(reconstructor.dead, ", "), fmt::join(reconstructor.slaved, ", "),
+                  denoising_json(reconstructor.denoised), fmt::join(reconstructor.singular_values, ", ")));
   matrix.commit();
   side.commit();
 }

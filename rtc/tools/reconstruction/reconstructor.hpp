@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "rtc/base/algebra/dense.hpp"
 
@@ -16,6 +17,17 @@ struct Interaction {
   [[nodiscard]] float at(std::size_t slope, std::size_t actuator) const { return values[slope * actuators + actuator]; }
 };
 
+/// An interaction matrix without the noise far from each actuator's influence.
+struct Denoised {
+  std::vector<float> values;
+  double share = 0;          ///< Of the entries in use, which lost their noise.
+  double rms = 0;            ///< Of what they lost.
+  std::size_t patterns = 0;  ///< Matrices of rank 1 that stay in those entries.
+  std::vector<std::size_t> whole_actuators;
+  std::vector<std::size_t> whole_slopes;
+  double noise_floor = 0;  ///< The largest singular value of the noise that is left.
+};
+
 struct Reconstructor {
   std::size_t actuators = 0;
   std::size_t slopes = 0;
@@ -26,8 +38,9 @@ struct Reconstructor {
   double noise = 0;                     ///< Of an entry of the interaction matrix, given or estimated; 0 if unknown.
   std::vector<std::size_t> dead;        ///< Actuators, whose rows are zero.
   std::vector<std::size_t> slaved;
-  algebra::Dense basis;            ///< The modes, a row each, if there were any.
-  std::vector<std::string> notes;  ///< Lines for the summary.
+  std::optional<Denoised> denoised;  ///< What was inverted, if not the matrix as it was given.
+  algebra::Dense basis;              ///< The modes, a row each, if there were any.
+  std::vector<std::string> notes;    ///< Lines for the summary.
   std::vector<std::string> warnings;
 };
 

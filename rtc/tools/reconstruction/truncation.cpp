@@ -63,10 +63,11 @@ std::size_t chosen_count(std::span<const double> values, std::size_t wanted) {
 void truncate(Reconstructor& result, const InteractionStats& stats, const Settings& settings) {
   const std::span<const double> values = result.singular_values;
   if (!(values[0] > 0)) throw InputError("the sensor sees none of these modes", "check the modes and the matrix");
-  result.noise = bounded_noise(values, stats, settings);
+  result.noise = result.denoised ? stats.noise : bounded_noise(values, stats, settings);
   // The largest singular value that noise alone would have.
-  const std::size_t above_noise =
-      count_above(values, result.noise * (std::sqrt(stats.slopes.size()) + std::sqrt(values.size())));
+  double noise_floor = result.noise * (std::sqrt(stats.slopes.size()) + std::sqrt(values.size()));
+  if (result.denoised) noise_floor = std::min(noise_floor, result.denoised->noise_floor);
+  const std::size_t above_noise = count_above(values, noise_floor);
 
   const bool is_counted = settings.keep && settings.basis == Basis::none;
   const bool is_chosen = is_counted || settings.condition || settings.tikhonov;
