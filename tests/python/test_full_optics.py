@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from astropy.io import fits
-from harness import Process
+from harness import Bench, Process
 from observing import analyze, limits
 from optical_bench import OpticalBench, growth, rejection_db
 from ranks import mpirun, needs_mpi
@@ -27,15 +27,19 @@ def demo(folder, preset, frames, *more, **options):
     return report["strehl"]
 
 
-@pytest.fixture(scope="module")
-def calibrated(tmp_path_factory):
-    """Return the folder of a calibration of bench-sh."""
-    with OpticalBench(tmp_path_factory.mktemp("calibrated")) as bench:
+def calibrate(folder, preset, *more):
+    """Return the folder of its results."""
+    with OpticalBench(folder, preset) as bench:
         bench.run()
         bench.sim()
         switches = ["--light-off", f"echo off > {bench.light}", "--lamp-on", f"echo lamp > {bench.light}"]
-        bench.tau0("calibrate", "all", bench.path, "--at", bench.address, "--out", bench.folder / "out", *switches)
-    return bench.folder / "out"
+        bench.tau0("calibrate", "all", bench.path, "--at", bench.address, "--out", folder / "out", *switches, *more)
+    return folder / "out"
+
+
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    return calibrate(tmp_path_factory.mktemp("calibrated"), "bench-sh")
 
 
 @pytest.fixture
@@ -68,6 +72,13 @@ def test_bench_sh_goes_unstable_at_the_gain_that_its_delay_sets(single, delay, s
     assert growth(single, unstable) > 1.25
 
 
+@pytest.mark.parametrize("more", [(), ("--no-denoise",)])
+def test_denoising_can_be_turned_off_and_never_changes_the_stored_measurement(tmp_path, more):
+    results = calibrate(tmp_path, "bench-sh", "--method", "push-pull", *more)
+    assert (json.loads((results / "matrix.fits.json").read_text())["denoised"] is None) == bool(more)
+    assert (fits.getdata(results / "interaction.fits") != 0).mean() > 0.99
+
+
 def test_the_pyramid_closes(tmp_path):
     assert demo(tmp_path, "bench-pyramid", 600)["closed"] > 0.7
 
@@ -98,3 +109,39 @@ def test_two_mirrors_beat_one_off_the_axis(tmp_path, single, wide):
     for two, one in zip(wide["map"], narrow["map"], strict=True):
         if np.hypot(*two["direction_arcsec"]) >= 15:
             assert two["closed"] > 2 * one["closed"]
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Return the folder of a calibration of vlt-sh, with the preset's model matrix in it too."""
+    results = calibrate(tmp_path_factory.mktemp("large"), "vlt-sh")
+    with Bench(tmp_path_factory.mktemp("model"), "vlt-sh") as linear:
+        model = fits.getdata(linear.folder / linear.config["reconstructor"]["matrix"], memmap=False)
+    # The model has other units. Most modes are to have a gain of 1.
+    np.save(results / "model.npy", model / np.median(np.diag(model @ fits.getdata(results / "interaction.fits"))))
+    return results
+
+
+def test_a_sensors_nonlinear_error_passes_for_noise_and_hides_no_weak_actuator(large):
+    report = json.loads((large / "matrix.fits.json").read_text())
+    assert report["dead"] == [688]  # The middle of the central obstruction.
+    assert report["denoised"]["share"] > 0.94
+
+
+@pytest.mark.parametrize(("matrix", "most_bytes"), [("model.npy", 2e6), ("matrix.fits", 5.5e6)])
+def test_compression_costs_no_strehl(tmp_path, large, matrix, most_bytes):
+    def close_loop(**keys):
+        with OpticalBench(tmp_path / keys["precision"], "vlt-sh") as bench:
+            bench.config["sensors"][0] |= {name: str(large / f"{name}.fits") for name in ("dark", "reference")}
+            bench.config["reconstructor"] = {"matrix": str(large / matrix), **keys}
+            bench.run("--closed")
+            bench.sim("--frames", 400, "--out", bench.folder).ends_with(0)
+            return json.loads((bench.folder / "strehl.json").read_text())["closed"], bench.ctl("status")
+
+    dense, _ = close_loop(precision="f32")
+    compressed, status = close_loop(precision="compressed", tolerance=1e-3)
+    print(f"Strehl ratio {dense:.5f} in f32, and {compressed:.5f} with {status['compression']}")
+    assert status["compression"]["form"].startswith("low-rank")
+    assert status["compression"]["bytes"] < most_bytes  # Of 13.7 MB in f32.
+    assert dense > 0.9
+    assert dense - compressed < 0.002
