@@ -74,12 +74,14 @@ std::string CompressedMatrix::summary(const System& system) const {
                      CompressedMatrix().bytes(system), error);
 }
 
-std::vector<double> CompressedMatrix::times(std::span<const double> slopes, std::size_t vectors) const {
+std::vector<double> CompressedMatrix::times(std::span<const double> slopes, std::size_t vectors, std::size_t first,
+                                            std::size_t end) const {
   std::vector<double> columns(slopes.size());
   for (std::size_t c = 0; c < slope_of_column.size(); ++c)
     std::copy_n(&slopes[slope_of_column[c] * vectors], vectors, &columns[c * vectors]);
   std::vector<double> product(actuator_of_row.size() * vectors);
   for (const MatrixBlock& block : blocks) {
+    if (const std::size_t slope = slope_of_column[block.columns.first]; slope < first || slope >= end) continue;
     const double* inputs = &columns[block.columns.first * vectors];
     std::vector<double> coefficients(block.rank * vectors);
     for (std::size_t k = 0; k < block.rank; ++k) {

@@ -12,6 +12,9 @@
 
 namespace tau0 {
 
+/// The most that rounding to f16 changes an entry, as a share of it.
+constexpr double half_precision_bound = 5e-4;
+
 /// To the digits of f32 or f16, but not to its range: an engine scales what it packs.
 constexpr float rounded(double value, Precision entries) noexcept {
   const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
@@ -57,8 +60,9 @@ struct CompressedMatrix {
   [[nodiscard]] std::string summary(const System& system) const;
 
   /// Slopes × `vectors` gives actuators × `vectors`, both in the user's order. Not by BLAS, so that it
-  /// replays exactly.
-  [[nodiscard]] std::vector<double> times(std::span<const double> slopes, std::size_t vectors) const;
+  /// replays exactly. Only the sensors with the slopes from `first` to `end` count.
+  [[nodiscard]] std::vector<double> times(std::span<const double> slopes, std::size_t vectors, std::size_t first = 0,
+                                          std::size_t end = SIZE_MAX) const;
 
   /// As one array, for a recording or the cache. docs/recording.md gives its layout.
   [[nodiscard]] std::vector<float> to_array() const;

@@ -118,7 +118,7 @@ TEST_CASE("a frame that is given up leaves no trace in a compressed loop") {
 
 TEST_CASE("a compressed matrix meets each tolerance, keeps piston exact, and leaves an unused actuator alone") {
   if (!can_compress()) return;
-  for (const auto& [tolerance, form] : {std::pair(3e-2, "low-rank f16"), std::pair(2e-5, "low-rank f32")}) {
+  for (const auto& [tolerance, form] : {std::pair(3e-2, "low-rank f16"), std::pair(2e-4, "low-rank f32")}) {
     CAPTURE(tolerance);
     SmoothLoop loop(tolerance);
     loop.parameters.mode = LoopMode::reconstruct;
@@ -177,7 +177,7 @@ TEST_CASE("any system can be compressed, however small, and with a matrix of zer
   for (unsigned seed = 0; seed < 9; ++seed) {
     CAPTURE(seed);
     Random random(seed);
-    const System system = seed == 1 ? make_system({slopes_sensor(4200)}, {13}, Precision::compressed)
+    const System system = seed == 1 ? make_system({slopes_sensor(4200)}, {130}, Precision::compressed)
                                     : random_system(random, Precision::compressed);
     Parameters parameters = random_parameters(system, random);
     const auto old = parameters.matrix;

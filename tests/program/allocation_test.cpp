@@ -69,7 +69,7 @@ Config mixed_config(Random& random, Precision precision) {
   config.system =
       make_system({grid_sensor(4, 6, 0, PixelType::f32), random_sensor(random, SensorType::pyramid, PixelType::u16),
                    random_sensor(random, SensorType::pixels, PixelType::u8), slopes_sensor(9)},
-                  {30, 2}, precision);
+                  {precision == Precision::compressed ? 300U : 30U, 2}, precision);
   const bool has_history = precision == Precision::f16;  // So that each engine runs both kinds of law.
   if (has_history) {
     config.system.sensors[0].centroider = Centroider::brightest;

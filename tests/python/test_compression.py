@@ -101,13 +101,19 @@ def test_the_order_of_slopes_and_actuators_does_not_matter_and_the_next_start_is
     assert 1e-3 < worst_error(found, matrix, slopes[:, columns]) <= 0.02
 
 
-def test_a_matrix_that_amplifies_noise_meets_the_tolerance_on_turbulence_too(bench):
+def test_a_matrix_that_amplifies_noise_meets_the_tolerance_on_turbulence_too_in_any_unit(bench):
     waffle = (-1.0) ** np.indices((SIDE + 1, SIDE + 1)).sum(axis=0).ravel()
     ripple = np.outer(*[np.hanning(SIDE) * (-1.0) ** np.arange(SIDE)] * 2).ravel()
-    matrix = (reconstructor() + np.outer(waffle, np.r_[ripple, -ripple])).astype("f4")
+    matrix = 1e-6 * (reconstructor() + np.outer(waffle, np.r_[ripple, -ripple])).astype("f4")
     slopes = white_and_turbulent_slopes()
-    configure(bench, matrix, tolerance=0.01)
-    assert worst_error(process(bench, slopes)[0], matrix, slopes) <= 0.01
+    configure(bench, np.vstack([matrix, np.kron(np.eye(2), np.ones(SIDE**2))]), tolerance=0.01)
+    bench.config["mirrors"] = [{"name": f"m{count}", "actuators": count, "limit": 1e9} for count in (ACTUATORS, 2)]
+    assert worst_error(process(bench, slopes)[0][:, :ACTUATORS], matrix, slopes) <= 0.01
+
+
+def test_a_few_actuators_stay_dense_since_their_factors_would_be_mostly_padding(bench):
+    configure(bench, reconstructor()[:32])
+    assert summary(process(bench, white_and_turbulent_slopes(1))[1])[0] == "dense f16"
 
 
 @pytest.mark.parametrize(("tolerance", "precision"), [(1e-3, "f16"), (1e-4, "f32")])
@@ -189,15 +195,23 @@ def test_each_rank_compresses_its_share_at_the_start_and_in_a_live_swap(bench):
 
 
 @pytest.mark.parametrize(
-    ("precision", "least"), [("compressed", 0.01), pytest.param("f16", 5e-4, marks=pytest.mark.slow), ("f32", 0)]
+    ("precision", "denominator", "least"),
+    [
+        ("compressed", [1, -1], 0.02),
+        ("compressed", [1, -2.95438711, 2.92484324, -0.970299], 0),  # A notch, which more leak would make unstable.
+        pytest.param("f16", [1, -1], 5e-4, marks=pytest.mark.slow),
+        ("f32", [1, -1], 0),
+    ],
 )
-def test_a_loop_without_leak_gets_the_least_that_its_matrix_needs(bench, precision, least):
-    bench.config["reconstructor"] |= {"precision": precision, "tolerance": 0.01}
-    bench.config["controller"]["leak"] = 0
+def test_an_integrator_without_leak_gets_the_least_that_its_matrix_needs(bench, precision, denominator, least):
+    configure(bench, reconstructor(), precision=precision, tolerance=0.02)
+    bench.config["controller"] = {"gain": 1e-6, "denominator": denominator}
     controller = bench.run("--closed")
     bench.sim("--lock-step")
-    assert bench.wait_for_frames(1 / (least or 0.01))["loop"] == "closed"
-    status = eventually(lambda: (now := bench.ctl("status"))["parameters"]["controller.leak"] == least and now)
+    loop = tau0.connect(bench.address)
+    eventually(lambda: loop.status()["frames"]["sent"] > 1 / (least or 0.005))
+    assert loop.status()["loop"] == "closed"
+    status = eventually(lambda: (now := loop.status())["parameters"]["controller.leak"] == least and now)
     if least:
         assert status["first_frame"] >= 1 / least
         controller.wait_for("controller.leak was raised from 0 to")

@@ -128,7 +128,7 @@ def test_a_sensors_nonlinear_error_passes_for_noise_and_hides_no_weak_actuator(l
     assert report["denoised"]["share"] > 0.94
 
 
-@pytest.mark.parametrize(("matrix", "most_bytes"), [("model.npy", 2e6), ("matrix.fits", 5.5e6)])
+@pytest.mark.parametrize(("matrix", "most_bytes"), [("model.npy", 2e6), ("matrix.fits", 3e6)])
 def test_compression_costs_no_strehl(tmp_path, large, matrix, most_bytes):
     def close_loop(**keys):
         with OpticalBench(tmp_path / keys["precision"], "vlt-sh") as bench:

@@ -10,6 +10,7 @@
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/geometry.hpp"
 #include "rtc/formats/config/readers.hpp"
+#include "rtc/model/compressed_matrix.hpp"
 #include "rtc/model/packed/band_plan.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
@@ -20,7 +21,6 @@ namespace {
 constexpr std::chrono::seconds lock_step_frame_timeout{10};
 constexpr std::chrono::microseconds default_silence_timeout{2'000'000};
 constexpr double least_default_unsent_frames = 200;
-constexpr double half_precision_error = 5e-4;  // The most for one entry.
 
 void require_unique_names(const std::vector<JsonNode>& nodes) {
   std::set<std::string> names;
@@ -48,7 +48,7 @@ void read_tolerance(const JsonNode& root, System& system) {
   system.tolerance = node->number();
   const double terms = std::min<double>(static_cast<double>(system.slope_count()), BandPolicy().max_columns);
   const double least =
-      system.precision == Precision::f16 ? half_precision_error : std::ceil(0.3 * std::sqrt(terms)) * 1e-7;
+      system.precision == Precision::f16 ? half_precision_bound : std::ceil(0.3 * std::sqrt(terms)) * 1e-7;
   if (system.tolerance >= least) return;
   node->fail(fmt::format("found {:g}, which cannot be met: rounding to {} alone may give {:g}", system.tolerance,
                          system.precision == Precision::f16 ? "f16" : "f32", least),
@@ -139,7 +139,7 @@ Config load_config(const std::filesystem::path& path, Role role) {
   read_law_structure(root, system);
   read_tolerance(root, system);
   if (system.precision != Precision::f32)
-    config.least_leak = system.precision == Precision::f16 ? half_precision_error : system.tolerance;
+    config.least_leak = system.precision == Precision::f16 ? half_precision_bound : system.tolerance;
   root.read("safety.least_leak", config.least_leak);
 
   check_memory(config, role);

@@ -20,15 +20,14 @@ using namespace compression;
 // Shares of the tolerance.
 constexpr double accepted_share = 0.7;  // A run has more frames than there are test slopes, and some will be worse.
 constexpr double first_share = 0.5;     // For the Frobenius norm, which stands for a mean over white slopes.
-constexpr double rounding_share = 0.4;  // Factors in f16 round twice, and must leave room for the truncation.
 
-constexpr int most_attempts = 3;
+constexpr int most_attempts = 2;          // In each precision.
 constexpr double worthwhile_share = 0.8;  // Of the dense bytes. Blocks take a little longer for each byte.
 constexpr std::size_t least_cached_entries = 1'000'000;
 
 /// The form depends on all of this. The name changes with the method, so that a better one is not hidden by the cache.
 CacheKey cache_key(const System& system, const Matrix& matrix) {
-  CacheKey key("compressed-1");
+  CacheKey key("compressed-3");
   const auto add = [&](const auto& values) { key.add(std::as_bytes(std::span(values))); };
   add(std::array{system.tolerance});
   for (const Mirror& mirror : system.mirrors) add(std::array{mirror.actuators, mirror.removes_piston ? 1U : 0U});
@@ -73,17 +72,19 @@ CompressedMatrix choose_form(const System& system, const Matrix& matrix) {
   const double rounding = tests.half_precision_error();
   CompressedMatrix dense = dense_form(rounding, system.tolerance);
   const auto most_bytes = static_cast<std::size_t>(worthwhile_share * static_cast<double>(dense.bytes(system)));
-  const Precision entries = rounding <= rounding_share * system.tolerance ? Precision::f16 : Precision::f32;
   tell_progress(0);
 
   const Partitioner partitioner(system, matrix);
-  double truncation = first_share * system.tolerance;
-  for (int attempt = 0; attempt < most_attempts; ++attempt) {
-    CompressedMatrix blocks = partitioner.partition(truncation, entries, most_bytes, tell_progress);
-    if (blocks.is_dense()) break;
-    blocks.error = tests.error_of(blocks);
-    if (blocks.error <= accepted_share * system.tolerance) return blocks;
-    truncation *= first_share * system.tolerance / blocks.error;
+  for (const Precision entries : {Precision::f16, Precision::f32}) {
+    if (entries == Precision::f16 && rounding > accepted_share * system.tolerance) continue;
+    double truncation = first_share * system.tolerance;
+    for (int attempt = 0; attempt < most_attempts; ++attempt) {
+      CompressedMatrix blocks = partitioner.partition(truncation, entries, most_bytes, tell_progress);
+      if (blocks.is_dense()) return dense;
+      blocks.error = tests.error_of(blocks);
+      if (blocks.error <= accepted_share * system.tolerance) return blocks;
+      truncation *= first_share * system.tolerance / blocks.error;
+    }
   }
   return dense;
 }

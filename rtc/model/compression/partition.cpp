@@ -149,12 +149,14 @@ CompressedMatrix Partitioner::partition(double error, Precision entries, std::si
                                         const std::function<void(double)>& progress) const {
   const BlockMaker maker{matrix_, order_, entries};
   std::vector<Blocks> parts;  // By group and then mirror.
+  // An engine pads the factors, and the corrections of piston come on top. With few actuators that outweighs any gain.
+  const std::size_t overhead = (40 * matrix_.slopes() + matrix_.actuators() * groups_.size()) * size_of(entries);
   std::size_t bytes = 0;
   for (const auto& [sensor, columns] : groups_) {
     for (std::size_t m = 0; m < mirrors_.size(); ++m) {
       const double allowed = error * error * mean_squares_[m * system_.sensors.size() + sensor];
       bytes += entries_of(parts.emplace_back(maker.cut(mirrors_[m], columns, allowed))) * size_of(entries);
-      if (bytes > most_bytes) return {};
+      if (bytes + overhead > most_bytes) return {};
     }
     progress(columns.places.end() / static_cast<double>(matrix_.slopes()));
   }

@@ -10,7 +10,7 @@ namespace {
 using algebra::Dense;
 
 constexpr std::size_t white_vectors = 16;
-constexpr std::size_t turbulent_vectors = 48;
+constexpr std::size_t vector_count = 64;  // The rest are turbulent.
 constexpr int waves_in_a_screen = 64;
 
 /// Adds the gradient of a plane wave of a Kolmogorov screen, between the size of the pupil and that of a subaperture.
@@ -33,13 +33,15 @@ void add_wave(const Sensor& sensor, std::mt19937& random, std::span<double> slop
   }
 }
 
+/// All sensors see the same turbulence, so that it cancels where a tomographic matrix takes their differences.
 Dense make_slopes(const System& system) {
   std::mt19937 random(1);
-  Dense vectors(white_vectors + turbulent_vectors, system.slope_count());
+  Dense vectors(vector_count, system.slope_count());
   for (double& slope : std::span(vectors.values).first(white_vectors * vectors.columns))
     slope = std::normal_distribution<double>()(random);
-  for (std::size_t v = white_vectors; v < vectors.rows; ++v) {
-    for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    random.seed(2);
+    for (std::size_t v = white_vectors; v < vectors.rows; ++v) {
       const std::span<double> slopes = vectors.row(v).subspan(system.first_slope(s), system.sensors[s].slope_count());
       for (int wave = 0; wave < waves_in_a_screen; ++wave) add_wave(system.sensors[s], random, slopes);
     }
@@ -47,40 +49,77 @@ Dense make_slopes(const System& system) {
   return algebra::transpose(vectors);
 }
 
-Dense multiply(const Matrix& matrix, Precision entries, const Dense& slopes) {
-  constexpr std::size_t rows_at_once = 32;  // So few that BLAS starts no thread.
-  Dense products(0, slopes.columns);
-  for (std::size_t first = 0; first < matrix.actuators(); first += rows_at_once) {
-    Dense rows(std::min(rows_at_once, matrix.actuators() - first), matrix.slopes());
-    for (std::size_t r = 0; r < rows.rows; ++r) {
-      for (std::size_t c = 0; c < rows.columns; ++c) rows(r, c) = rounded(matrix.at(first + r, c), entries);
-    }
-    products.append_rows(algebra::product(rows, slopes));
+/// Both are actuators × vectors. A few actuators' product is often near zero by chance, so theirs counts as no less
+/// than its mean.
+double worst_error(std::span<const double> found, std::span<const double> exact) {
+  constexpr std::size_t few_actuators = 32;
+  std::array<double, vector_count> errors{};
+  std::array<double, vector_count> norms{};
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    errors.at(i % vector_count) += std::pow(found[i] - exact[i], 2);
+    norms.at(i % vector_count) += std::pow(exact[i], 2);
   }
-  return products;
+  double worst = 0;
+  for (std::size_t v = 0; v < vector_count; ++v) {
+    const auto kind =
+        v < white_vectors ? std::span(norms).first(white_vectors) : std::span(norms).subspan(white_vectors);
+    const double mean = std::reduce(kind.begin(), kind.end()) / static_cast<double>(kind.size());
+    const double norm = std::max(norms.at(v), exact.size() <= few_actuators * vector_count ? mean : 0);
+    if (errors.at(v) != 0) worst = std::isfinite(errors.at(v)) ? std::max(worst, errors.at(v) / norm) : HUGE_VAL;
+  }
+  return std::sqrt(worst);
+}
+
+std::vector<double> sum_of(const std::vector<std::vector<double>>& parts) {
+  std::vector<double> sum(parts[0].size());
+  for (const std::vector<double>& part : parts) std::ranges::transform(sum, part, sum.begin(), std::plus());
+  return sum;
 }
 
 }  // namespace
 
 TestSlopes::TestSlopes(const System& system, const Matrix& matrix)
-    : slopes_(make_slopes(system)),
-      products_(multiply(matrix, Precision::f32, slopes_)),
-      half_precision_error_(error_of(multiply(matrix, Precision::f16, slopes_).values)) {}
+    : system_(system),
+      slopes_(make_slopes(system)),
+      exact_(multiply(matrix, Precision::f32)),
+      half_precision_error_(error_of(multiply(matrix, Precision::f16))) {}
 
-double TestSlopes::error_of(const CompressedMatrix& compressed) const {
-  return error_of(compressed.times(slopes_.values, slopes_.columns));
+TestSlopes::Products TestSlopes::multiply(const Matrix& matrix, Precision entries) const {
+  constexpr std::size_t rows_at_once = 32;  // So few that BLAS starts no thread.
+  Products products;
+  for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
+    const std::size_t first_slope = system_.first_slope(s);
+    const std::size_t count = system_.sensors[s].slope_count();
+    const auto slopes = std::span(slopes_.values).subspan(first_slope * vector_count, count * vector_count);
+    Dense product(0, vector_count);
+    for (std::size_t first = 0; first < matrix.actuators(); first += rows_at_once) {
+      Dense rows(std::min(rows_at_once, matrix.actuators() - first), count);
+      for (std::size_t r = 0; r < rows.rows; ++r) {
+        for (std::size_t c = 0; c < count; ++c) rows(r, c) = rounded(matrix.at(first + r, first_slope + c), entries);
+      }
+      product.append_rows(algebra::product(rows, {slopes, vector_count}));
+    }
+    products.push_back(std::move(product.values));
+  }
+  return products;
 }
 
-double TestSlopes::error_of(std::span<const double> products) const {
-  double worst = 0;
-  for (std::size_t v = 0; v < products_.columns; ++v) {
-    double error = 0;
-    double norm = 0;
-    for (std::size_t i = v; i < products.size(); i += products_.columns) {
-      error += std::pow(products[i] - products_.values[i], 2);
-      norm += std::pow(products_.values[i], 2);
-    }
-    if (error != 0) worst = std::isfinite(error) ? std::max(worst, std::sqrt(error / norm)) : HUGE_VAL;
+double TestSlopes::error_of(const CompressedMatrix& compressed) const {
+  Products products;
+  for (std::size_t s = 0; s < system_.sensors.size(); ++s)
+    products.push_back(
+        compressed.times(slopes_.values, vector_count, system_.first_slope(s), system_.first_slope(s + 1)));
+  return error_of(products);
+}
+
+double TestSlopes::error_of(const Products& products) const {
+  double worst = worst_error(sum_of(products), sum_of(exact_));
+  for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
+    const auto part = [&](std::span<const double> all) {
+      return all.subspan(system_.first_actuator(m) * vector_count, system_.mirrors[m].actuators * vector_count);
+    };
+    for (std::size_t s = 0; s < products.size(); ++s)
+      worst = std::max(worst, worst_error(part(products[s]), part(exact_[s])));
   }
   return worst;
 }

@@ -9,8 +9,11 @@ namespace tau0::compression {
 
 /// An error is the largest ‖R̃·s − R·s‖ / ‖R·s‖ of any test vector s. Neither kind would do alone: a matrix that
 /// amplifies noise flatters the error on white slopes, and one with strong low orders that on turbulent ones.
+///
+/// It is taken for the whole matrix, and for its part between each mirror and each sensor, whose units may differ.
 class TestSlopes {
  public:
+  /// The system must outlast this.
   TestSlopes(const System& system, const Matrix& matrix);
 
   /// Of the dense matrix in f16.
@@ -18,10 +21,15 @@ class TestSlopes {
   [[nodiscard]] double error_of(const CompressedMatrix& compressed) const;
 
  private:
-  [[nodiscard]] double error_of(std::span<const double> products) const;
+  /// For each sensor: actuators × vectors.
+  using Products = std::vector<std::vector<double>>;
 
-  algebra::Dense slopes_;    ///< A column for each vector.
-  algebra::Dense products_;  ///< Likewise.
+  [[nodiscard]] Products multiply(const Matrix& matrix, Precision entries) const;
+  [[nodiscard]] double error_of(const Products& products) const;
+
+  const System& system_;
+  algebra::Dense slopes_;  ///< A column for each vector.
+  Products exact_;
   double half_precision_error_;
 };
 

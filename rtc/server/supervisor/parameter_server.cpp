@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <numeric>
 #include <tuple>
+
+#include "rtc/model/compressed_matrix.hpp"
 
 namespace tau0 {
 namespace {
@@ -25,14 +26,13 @@ std::shared_ptr<const Parameters> without_resumption(std::shared_ptr<const Param
   return lasting;
 }
 
-/// Whether some mirror would keep an error for longer than with that leak. Pseudo open-loop control forgets by itself.
-bool leaks_less(const System& system, const Parameters& parameters, double leak) {
-  if (parameters.leak >= leak || parameters.pseudo_open_loop.product) return false;
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const std::vector<float>& denominator = parameters.law(m).denominator;
-    if (std::abs(std::reduce(denominator.begin(), denominator.end(), 0.0)) < leak) return true;
-  }
-  return false;
+/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself. Any other filter than
+/// an integrator has its own leak, and another would move its poles. A dense form has only its rounding.
+double needed_leak(const Config& config, const LoopState& state) {
+  const auto integrates = [](const MirrorLaw& law) { return law.denominator == MirrorLaw().denominator; };
+  if (state.parameters->pseudo_open_loop.product || !std::ranges::all_of(state.parameters->laws, integrates)) return 0;
+  if (!state.compressed || !state.compressed->is_dense()) return config.least_leak;
+  return state.compressed->entries == Precision::f16 ? std::min(config.least_leak, half_precision_bound) : 0;
 }
 
 }  // namespace
@@ -335,13 +335,15 @@ void ParameterServer::follow_light() {
 // The error of a rounded or compressed matrix reaches modes that the matrix itself leaves alone, so nothing takes it
 // out again. Some of them even grow.
 void ParameterServer::bound_drift() {
+  double leak = 0;
   const auto is_due = [&] {
-    const std::shared_ptr<const Parameters> standing = loop_state().parameters;
+    const LoopState now = loop_state();
+    const LoopMode mode = now.parameters->mode;
     const std::uint64_t commands = guard_.commands();
-    const bool has_state = standing->mode == LoopMode::closed || standing->mode == LoopMode::hold;
-    if (!has_state || !leaks_less(config_.system, *standing, config_.least_leak)) commands_without_drift_ = commands;
-    return standing->mode == LoopMode::closed &&
-           static_cast<double>(commands - commands_without_drift_) * config_.least_leak >= 1;
+    leak = needed_leak(config_, now);
+    if ((mode != LoopMode::closed && mode != LoopMode::hold) || now.parameters->leak >= leak)
+      commands_without_drift_ = commands;
+    return mode == LoopMode::closed && static_cast<double>(commands - commands_without_drift_) * leak >= 1;
   };
   if (!is_due()) return;
   const std::scoped_lock lock(engine_mutex_);
@@ -349,8 +351,8 @@ void ParameterServer::bound_drift() {
   Parameters next = *loop_state().parameters;
   const std::string text = fmt::format(
       "controller.leak was raised from {:g} to {:g}, or the error of the {} matrix would add up (safety.least_leak)",
-      next.leak, config_.least_leak, name_of(config_.system.precision));
-  next.leak = config_.least_leak;
+      next.leak, leak, name_of(config_.system.precision));
+  next.leak = leak;
   if (commit(std::move(next), text)) journal_.write(EventKind::alarm, text);
 }
 
