@@ -116,6 +116,6 @@ def record_a_minute(bench):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, Bench(scratch, "vlt-sh") as made:
-        for kind in ("f16", "f32"):
+        for kind in ("compressed", "f16", "f32"):
             compare(made, kind, int(sys.argv[1]) if len(sys.argv) > 1 else 15)
         record_a_minute(made)
