@@ -215,3 +215,24 @@ def test_an_integrator_without_leak_gets_the_least_that_its_matrix_needs(bench, 
     if least:
         assert status["first_frame"] >= 1 / least
         controller.wait_for("controller.leak was raised from 0 to")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kept_share", "most"), [(1, 0.003), (0.5, 0.03)])
+def test_no_unseen_mode_drifts_in_100000_frames(bench, kept_share, most):
+    """The engine's own matrix, with the least leak, on a static aberration. No sensor sees waffle or piston."""
+    leak = 0.003
+    modes = np.linalg.svd(reconstructor(), full_matrices=False)[0][:, : int(kept_share * ACTUATORS)]
+    matrix = (modes @ modes.T @ reconstructor()).astype("f4")
+    configure(bench, matrix, tolerance=leak)
+    stored, output = process(bench, np.eye(SLOPES, dtype="f4"))
+    assert summary(output)[0] == "low-rank f16"
+    aberration = white_and_turbulent_slopes(1).sum(axis=0)
+
+    def last_command(used):
+        step = np.eye(ACTUATORS + 1)
+        step[:-1] -= np.c_[leak * np.eye(ACTUATORS) + 0.4 * used @ interaction(), 0.4 * used @ aberration]
+        return np.linalg.matrix_power(step, 100_000)[:-1, -1]
+
+    exact = last_command(matrix.astype(float))
+    assert np.linalg.norm(last_command(stored.T) - exact) < most * np.linalg.norm(exact)
