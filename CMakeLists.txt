@@ -75,6 +75,10 @@ foreach(module ${modules})
   add_subdirectory(${module})
 endforeach()
 tau0_check_layers(${modules})
+# These only make text or set things up, and compile in half the time so.
+foreach(target cli controller doctor report tables)
+  target_compile_options(tau0_${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 if(TAU0_TESTS)
   enable_testing()

@@ -35,10 +35,8 @@ void append_strip(const Draft& draft, std::vector<std::byte>& stream) {
   using Entry = typename Format::Entry;
   float largest = 0;
   for (const float entry : draft.entries) largest = std::max(largest, std::abs(entry));
-  int exponent = 0;
-  if constexpr (Format::is_scaled) {
-    if (largest > 0) exponent = std::max(std::ilogb(largest) - Format::largest_exponent, -126);
-  }
+  const int exponent =
+      Format::is_scaled && largest > 0 ? std::max(std::ilogb(largest) - F16::largest_exponent, -126) : 0;
   const auto inputs = std::as_bytes(std::span(draft.inputs));
   const std::size_t head_bytes = round_up(sizeof(Strip) + inputs.size(), panel_rows * sizeof(Entry));
   const Strip strip{.bytes = static_cast<std::uint32_t>(head_bytes + draft.entries.size() * sizeof(Entry)),

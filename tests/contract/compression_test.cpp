@@ -50,9 +50,8 @@ struct SmoothLoop {
           };
           const std::size_t cell = cells[a % cells.size()];
           const std::array d{offset(cell, i), offset(cell / across, i / side)};
-          const double field = a < cells.size() ? d.at(axis) / (d[0] * d[0] + d[1] * d[1] + 0.3)
-                               : axis == a % 2  ? 1
-                                                : 0;
+          const double tilt = axis == a % 2 ? 1 : 0;
+          const double field = a < cells.size() ? d.at(axis) / (d[0] * d[0] + d[1] * d[1] + 0.3) : tilt;
           *entry = a == dead_actuator ? 0 : static_cast<float>(field / 50);
         }
       }

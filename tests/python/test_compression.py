@@ -175,6 +175,7 @@ def test_live_swaps_are_reported_and_replay_bit_for_bit(bench):
     assert "matrix:" not in output  # Nothing was compressed anew.
 
 
+@pytest.mark.slow
 @needs_mpi
 def test_each_rank_compresses_its_share_at_the_start_and_in_a_live_swap(bench):
     slopes = white_and_turbulent_slopes(4)

@@ -60,7 +60,7 @@ struct Camera final : Source {
 };
 
 /// One slope, one actuator, and a gain of 1. Change the configuration, and then start.
-struct Loop {
+struct Loop {  // NOLINT(clang-analyzer-optin.performance.Padding): its members are in the order of their lives.
   Loop() {
     config.system = make_system({slopes_sensor(1)}, {1});
     config.sources = config.sinks = {{.address = fresh_address("shm")}};  // It only names the acknowledgements.

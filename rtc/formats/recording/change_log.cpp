@@ -156,7 +156,8 @@ void ChangeReader::read_matrices(std::size_t index, Parameters& set) {
   const std::string name = table_.text("MATRIX", index);
   const std::string form = table_.has("COMPRESSED") ? table_.text("COMPRESSED", index) : "";
   if (!matrix_.second || name + form != matrix_.first) {
-    const auto read_form = [&, array = form.empty() ? std::vector<float>() : read_array("COMPRESSED", index)] {
+    const std::vector<float> array = form.empty() ? std::vector<float>() : read_array("COMPRESSED", index);
+    const auto read_form = [&] {
       return std::make_shared<const CompressedMatrix>(CompressedMatrix::from_array(array, system_));
     };
     compressed_ = form.empty() ? nullptr : with_context(form, read_form);

@@ -122,9 +122,10 @@ Cluster bisect(std::span<std::uint32_t> order, Interval places, std::span<const 
   const Direction axis = longest_axis(members, positions);
   std::ranges::stable_sort(members, {}, [&](std::uint32_t member) { return along(axis, positions[member]); });
   const std::uint32_t half = divide_up(places.count, leaves.unit) / 2 * leaves.unit;
-  return {places,
-          {bisect(order, {places.first, half}, positions, leaves),
-           bisect(order, {places.first + half, places.count - half}, positions, leaves)}};
+  Cluster cluster{places};
+  for (const Interval part : {Interval{places.first, half}, Interval{places.first + half, places.count - half}})
+    cluster.halves.push_back(bisect(order, part, positions, leaves));
+  return cluster;
 }
 
 }  // namespace tau0::compression

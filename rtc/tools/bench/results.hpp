@@ -55,7 +55,8 @@ struct Row {
 
   /// Whether every command was as near to the reference's as its precision should be.
   [[nodiscard]] bool is_right() const noexcept {
-    return error <= (precision == Precision::compressed ? tolerance : precision == Precision::f32 ? 1e-4 : 1e-3);
+    if (precision == Precision::compressed) return error <= tolerance;
+    return error <= (precision == Precision::f32 ? 1e-4 : 1e-3);
   }
 };
 
