@@ -101,7 +101,7 @@ class Optics:
         self.cameras = [Camera(kind, f"wfs{index}", bench.folder) for index, kind in enumerate(kinds)]
         self.commands = [deque([np.zeros(response.shape[1])] * 40, 40) for response in self.responses]
         self.largest_command = 0
-        self._random = np.random.default_rng(1)
+        self.random = np.random.default_rng(1)
         self._sender = _socket()
         self._mirrors = [_socket() for _ in self.responses]
         self._addresses = [("127.0.0.1", reserve_port()) for _ in self.cameras]
@@ -148,9 +148,9 @@ class Optics:
 
     def _frame(self, camera, slopes):
         if camera.kind == "slopes":
-            return (camera.gain * slopes + self._random.normal(0, self.slope_noise, slopes.size)).astype("<f4")
+            return (camera.gain * slopes + self.random.normal(0, self.slope_noise, slopes.size)).astype("<f4")
         light = camera.light(slopes) * (0 if self.switch.read_text() == "off" else self.peak)
-        noise = self._random.normal(0, 1, light.shape) * np.sqrt(light + READ_NOISE**2)
+        noise = self.random.normal(0, 1, light.shape) * np.sqrt(light + READ_NOISE**2)
         return np.clip(np.round(camera.dark + light + noise), 0, self.full_scale).astype("<u2")
 
     def _command(self, mirror):
@@ -172,12 +172,12 @@ class Optics:
                 continue
             self.before_frame()
             self.number = self._sent = (self.number + 1) % 2**32
-            is_lost = self._random.random() < self.lost_frames
+            is_lost = self.random.random() < self.lost_frames
             slopes = self.wavefront_slopes()
             for camera, address in zip(self.cameras, [] if is_lost else self._addresses, strict=False):
                 data = self._frame(camera, slopes).tobytes()
                 self._sender.sendto(HEAD.pack(0, 0, 0, 0, 1, self._sent, 0, 1, 1, len(data), 0) + data, address)
             for mirror, past in zip(self._mirrors, self.commands, strict=True):
                 command = None if is_lost else self._command(mirror)
-                past.append(past[-1] if command is None or self._random.random() < self.lost_commands else command)
+                past.append(past[-1] if command is None or self.random.random() < self.lost_commands else command)
                 self.largest_command = max(self.largest_command, np.abs(past[-1]).max())

@@ -72,8 +72,11 @@ def test_all_leaves_a_limit_in_force_and_in_its_configuration(lab, kind, faint):
     ],
 )
 def test_the_limit_suits_the_threshold_the_flat_and_the_centroider(lab, kind, keys, faint):
-    start_in_the_dark(lab, kind, **keys)
-    lab.calibrate("dark", "--apply")
+    optics = start_in_the_dark(lab, kind, **keys)
+    # So the dark has the same frames whenever it begins.
+    optics.before_frame = lambda: setattr(optics, "random", np.random.default_rng(optics.number % 100))
+    lab.wait_for_frames(2)
+    lab.calibrate("dark", "--apply", "--frames", 100, "--pixels-every", 1)
     assert lit_share(lab, 0) == 0
     assert lit_share(lab, faint) > 0.99
 
