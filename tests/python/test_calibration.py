@@ -1,6 +1,7 @@
 """tau0 calibrate through a running controller: a small case of each path. test_full_calibration.py has the rest."""
 
 import os
+import re
 import signal
 
 import numpy as np
@@ -53,6 +54,23 @@ def test_single_steps_on_modes(lab):
     assert error_of(lab.array("modal.fits"), optics.interaction() @ modes) < 0.03
     assert error_of(lab.loop.get("reconstructor.matrix") @ optics.interaction() @ modes, modes) < 0.05
     assert np.abs(lab.loop.get("sensors[0].reference") - optics.aberration).max() < 0.01
+
+
+@pytest.mark.parametrize(("amplitude", "options"), [("0.0312", ()), ("0.125", ()), ("2", ("--amplitude", 2))])
+def test_one_weak_response_is_not_taken_for_the_end_of_the_linear_range(lab, amplitude, options):
+    optics = lab.build(["slopes"])
+    lab.start()
+    process = lab.spawn("interaction", "--out", "imat.fits", *options)
+
+    def weaken_one_probe():
+        _, found, later = process.output().partition(f"trying {amplitude}\n")
+        optics.cameras[0].gain = 0.7 if found and not later else 1
+
+    optics.before_frame = weaken_one_probe
+    output = process.ends_with(0)
+    assert float(re.search(r"shapes at ±([\d.]+)", output)[1]) >= 0.5
+    assert "warning" not in output
+    assert f"trying {amplitude} again" in output
 
 
 def test_an_interrupted_calibration_leaves_nothing_behind(lab):

@@ -32,8 +32,8 @@ ProbeResult measure_response(PokeSequencer& sequencer, const Patterns& patterns,
   return probe;
 }
 
-/// By how much the worst sensor's response at the larger amplitude surely falls short of proportion. Noise alone
-/// gives 0.
+/// By how much the worst sensor's response at the larger amplitude falls short of proportion, less what noise usually
+/// explains.
 double shortfall_of(const System& system, const ProbeResult& smaller, const ProbeResult& larger) {
   double worst = 0;
   for (std::size_t s = 0; s < smaller.sensors.size(); ++s) {
@@ -51,14 +51,23 @@ double shortfall_of(const System& system, const ProbeResult& smaller, const Prob
 ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
                             const StepTiming& timing, double start, std::optional<double> given) {
   const System& system = sequencer.loop().system();
-  const auto measure = [&](double amplitude) {
-    sequencer.loop().listener().progress(fmt::format("amplitude for {}: trying {:.3g}", name, amplitude), 0, 0);
+  const auto measure = [&](double amplitude, std::string_view remark = "") {
+    sequencer.loop().listener().progress(fmt::format("amplitude for {}: trying {:.3g}{}", name, amplitude, remark), 0,
+                                         0);
     return measure_response(sequencer, patterns, timing, amplitude);
+  };
+  // A faint response now and then falls short by chance, which would end the search far below the right amplitude. So
+  // a shortfall counts only as far as fresh measurements repeat it.
+  const auto repeated_shortfall = [&](const ProbeResult& smaller, const ProbeResult& larger) {
+    const double seen = shortfall_of(system, smaller, larger);
+    if (seen <= most_shortfall) return seen;
+    const ProbeResult smaller_again = measure(smaller.amplitude, " again");
+    return std::min(seen, shortfall_of(system, smaller_again, measure(larger.amplitude, " again")));
   };
   ProbeResult chosen = measure(given.value_or(std::min(start, patterns.safe_amplitude())));
   ProbeResult half = measure(chosen.amplitude / 2);
   if (given) {
-    if (const double shortfall = shortfall_of(system, half, chosen); shortfall > 2 * most_shortfall) {
+    if (const double shortfall = repeated_shortfall(half, chosen); shortfall > 2 * most_shortfall) {
       sequencer.loop().listener().warn(
           fmt::format("an amplitude of {:g} is beyond the linear range for {}: the response is {:.0f}% short of twice "
                       "that at half of it",
@@ -67,7 +76,7 @@ ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, 
     return chosen;
   }
   int halvings = 0;
-  for (; shortfall_of(system, half, chosen) > most_shortfall; ++halvings) {
+  for (; repeated_shortfall(half, chosen) > most_shortfall; ++halvings) {
     if (halvings == most_halvings) {
       throw Error(fmt::format("the slopes do not follow {} in proportion at any amplitude", name),
                   "check that the sensor is near its working point, or give --amplitude");
@@ -81,7 +90,7 @@ ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, 
   while (halvings == 0 && chosen.amplitude < patterns.safe_amplitude() &&
          std::ranges::any_of(chosen.sensors, wants_more)) {
     const ProbeResult twice = measure(std::min(2 * chosen.amplitude, patterns.safe_amplitude()));
-    if (shortfall_of(system, chosen, twice) > most_shortfall) break;
+    if (repeated_shortfall(chosen, twice) > most_shortfall) break;
     chosen = twice;
   }
   return chosen;
