@@ -218,6 +218,25 @@ def test_an_integrator_without_leak_gets_the_least_that_its_matrix_needs(bench, 
         controller.wait_for("controller.leak was raised from 0 to")
 
 
+def test_a_raised_leak_outlasts_a_slow_swap_and_gives_way_to_a_filter(bench):
+    configure(bench, reconstructor(), tolerance=0.02)
+    bench.config["controller"] = {"gain": 1e-6, "leak": 0.001}
+    controller = bench.run("--closed")
+    loop = tau0.connect(bench.address)
+    np.save(bench.folder / "new.npy", reconstructor(0.03))
+    swap = bench.spawn("ctl", "--at", bench.address, "set", f"reconstructor.matrix={bench.folder / 'new.npy'}")
+    bench.sim("--lock-step")
+    controller.wait_for("controller.leak was raised from 0.001 to 0.02")
+    swap.ends_with(0)
+    assert loop.status()["parameters"]["controller.leak"] == 0.02
+    assert controller.output().count("alarm: controller.leak was raised") == 1
+
+    loop.set({"mirrors[0].denominator": [1, -0.99]})
+    status = loop.status()
+    assert status["parameters"]["controller.leak"] == 0.001
+    assert any("controller.leak=0.001" in event["text"] for event in status["events"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("kept_share", "most"), [(1, 0.003), (0.5, 0.03)])
 def test_no_unseen_mode_drifts_in_100000_frames(bench, kept_share, most):

@@ -104,7 +104,7 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   if (root.find("reconstructor") || !parameters.pseudo_open_loop.product) multiply_out(parameters);
   const bool has_new_sequence = sequence && uploads.contains("disturbance.sequence");
   return {std::move(parameters), fmt::format("{}", fmt::join(words, " ")), has_new_sequence,
-          uploads.contains("disturbance.first_frame")};
+          uploads.contains("disturbance.first_frame"), uploads.contains("controller.leak")};
 }
 
 }  // namespace tau0

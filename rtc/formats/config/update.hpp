@@ -29,6 +29,7 @@ struct Update {
   std::string summary;  ///< "controller.gain=0.3 reconstructor.matrix=new.fits".
   bool has_new_sequence = false;
   bool has_first_frame = false;  ///< Of the disturbance.
+  bool has_leak = false;
 };
 
 /// Throws InputError, naming the key, unless all of them are good.

@@ -26,11 +26,16 @@ std::shared_ptr<const Parameters> without_resumption(std::shared_ptr<const Param
   return lasting;
 }
 
-/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself. Any other filter than
-/// an integrator has its own leak, and another would move its poles. A dense form has only its rounding.
-double needed_leak(const Config& config, const LoopState& state) {
+/// Any other filter than an integrator has its own leak, and another would move its poles.
+bool is_safe_to_leak(const Parameters& parameters) {
   const auto integrates = [](const MirrorLaw& law) { return law.denominator == MirrorLaw().denominator; };
-  if (state.parameters->pseudo_open_loop.product || !std::ranges::all_of(state.parameters->laws, integrates)) return 0;
+  return std::ranges::all_of(parameters.laws, integrates);
+}
+
+/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself. A dense form has only
+/// its rounding.
+double needed_leak(const Config& config, const LoopState& state) {
+  if (state.parameters->pseudo_open_loop.product || !is_safe_to_leak(*state.parameters)) return 0;
   if (!state.compressed || !state.compressed->is_dense()) return config.least_leak;
   return state.compressed->entries == Precision::f16 ? std::min(config.least_leak, half_precision_bound) : 0;
 }
@@ -105,10 +110,15 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
 
   const std::scoped_lock lock(engine_mutex_);
   require_running();
-  // The watchdog may have opened the loop meanwhile, or dropped the disturbance.
+  // The watchdog may have opened the loop meanwhile, dropped the disturbance, or raised the leak.
   const std::shared_ptr<const Parameters> standing = loop_state().parameters;
   update.parameters.mode = standing->mode;
   if (!standing->disturbance.sequence && !update.has_new_sequence) update.parameters.disturbance = {};
+  const bool keeps_raised_leak = !update.has_leak && is_safe_to_leak(update.parameters);
+  if (operators_leak_ && !update.has_leak) {
+    update.parameters.leak = keeps_raised_leak ? standing->leak : *operators_leak_;
+    if (!keeps_raised_leak) update.summary += fmt::format(" controller.leak={:g}", *operators_leak_);
+  }
   check_limits(update.parameters);
   schedule_disturbance(update);
   if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
@@ -119,6 +129,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
     commit(*standing, "that was taken back, since the command had outgrown its limits");
     throw;
   }
+  if (!keeps_raised_leak) operators_leak_.reset();
   LoopState now = loop_state();
   const Disturbance& disturbance = now.parameters->disturbance;
   if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
@@ -352,6 +363,7 @@ void ParameterServer::bound_drift() {
   const std::string text = fmt::format(
       "controller.leak was raised from {:g} to {:g}, or the error of the {} matrix would add up (safety.least_leak)",
       next.leak, leak, name_of(config_.system.precision));
+  operators_leak_ = operators_leak_.value_or(next.leak);
   next.leak = leak;
   if (commit(std::move(next), text)) journal_.write(EventKind::alarm, text);
 }

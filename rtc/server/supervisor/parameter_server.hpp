@@ -101,6 +101,7 @@ class ParameterServer {
   std::atomic<bool> expects_other_light_{false};  ///< An operator has opened the loop since.
   std::uint64_t commands_at_opening_ = 0;
   std::uint64_t commands_without_drift_ = 0;  ///< When the loop was last open, or had leak enough.
+  std::optional<double> operators_leak_;      ///< While the one that `bound_drift` gave is in force.
   bool is_retired_ = false;
   std::atomic<bool> is_engine_stuck_{false};
 };
