@@ -78,6 +78,14 @@ def test_modes_come_out_of_the_noise_but_piston_and_waffle_do_not(invert):
     assert tilt @ invert(measured, "--no-denoise") @ ZONAL @ tilt / (tilt @ tilt) < 0.5
 
 
+def test_a_small_mirrors_greater_noise_is_not_taken_for_modes(invert):
+    truth = np.hstack([ZONAL, 0.03 * TILTS])
+    measured = truth + np.hstack([noise(SLOPES, ACTUATORS), 4 * noise(SLOPES, 2)])
+    gains = np.sort(np.linalg.eigvals(invert(measured) @ truth).real)
+    assert invert.report["denoised"]["share"] > 0.5
+    assert gains[-invert.report["kept"] :].min() > 0.5
+
+
 def test_it_can_be_turned_off(invert):
     measured = ZONAL + noise(*ZONAL.shape)
     assert_close(invert(measured, "--no-denoise", "--condition", 1e4), np.linalg.pinv(measured))
@@ -133,6 +141,7 @@ def test_a_modal_matrix_stays(invert):
     modes = np.linalg.qr(noise(ACTUATORS, 100))[0]
     measured = (ZONAL @ modes + noise(SLOPES, 100)).astype(np.float32)
     assert np.array_equal(denoised(invert, measured, "--measured-on", modes, "--noise", NOISE), measured)
+    assert "denoised" not in invert.said
     assert np.array_equal(denoised(invert, measured), measured)
 
 

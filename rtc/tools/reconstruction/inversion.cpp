@@ -208,8 +208,8 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
         "random, say --noise 0");
   }
   if (!settings.skips_denoising) result.denoised = denoise(interaction, stats, metadata.noise);
-  if (!settings.skips_denoising && !result.denoised && stats.noise > 0)
-    result.notes.emplace_back("not denoised: too little of the matrix is noise alone");
+  if (!settings.skips_denoising && !is_measured && !result.denoised && stats.noise > 0)
+    result.notes.emplace_back("not denoised: too little of the matrix can be told to be noise alone");
   Interaction inverted = interaction;
   if (result.denoised) inverted.values = result.denoised->values;
   const Unknowns unknowns =

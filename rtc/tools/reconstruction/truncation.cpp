@@ -21,6 +21,12 @@ double bounded_noise(std::span<const double> values, const InteractionStats& sta
   return settings.metadata.noise || gap < 1 ? stats.noise : std::min(stats.noise, values.back() / gap);
 }
 
+/// A small mirror's columns may be noisier than the rest. Their noise cannot be told from their signal, so they stay
+/// whole or become patterns, and only a stated noise bounds it.
+bool knows_remaining_noise(const Denoised& denoised, const Settings& settings) {
+  return settings.metadata.noise || (denoised.whole_actuators.empty() && denoised.patterns == 0);
+}
+
 /// Refuses or warns if the default truncation leaves few modes.
 void check_remainder(Reconstructor& result, const InteractionStats& stats, bool is_noise_the_limit) {
   const std::size_t possible = result.singular_values.size();
@@ -66,7 +72,8 @@ void truncate(Reconstructor& result, const InteractionStats& stats, const Settin
   result.noise = result.denoised ? stats.noise : bounded_noise(values, stats, settings);
   // The largest singular value that noise alone would have.
   double noise_floor = result.noise * (std::sqrt(stats.slopes.size()) + std::sqrt(values.size()));
-  if (result.denoised) noise_floor = std::min(noise_floor, result.denoised->noise_floor);
+  if (result.denoised && knows_remaining_noise(*result.denoised, settings))
+    noise_floor = std::min(noise_floor, result.denoised->noise_floor);
   const std::size_t above_noise = count_above(values, noise_floor);
 
   const bool is_counted = settings.keep && settings.basis == Basis::none;
