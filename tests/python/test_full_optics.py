@@ -27,9 +27,11 @@ def demo(folder, preset, frames, *more, **options):
     return report["strehl"]
 
 
-def calibrate(folder, preset, *more):
+def calibrate(folder, preset, *more, sensor=None, mirror=None):
     """Return the folder of its results."""
     with OpticalBench(folder, preset) as bench:
+        bench.optics["sensors"][0] |= sensor or {}
+        bench.optics["mirrors"][0] |= mirror or {}
         bench.run()
         bench.sim()
         switches = ["--light-off", f"echo off > {bench.light}", "--lamp-on", f"echo lamp > {bench.light}"]
@@ -77,6 +79,12 @@ def test_denoising_can_be_turned_off_and_never_changes_the_stored_measurement(tm
     results = calibrate(tmp_path, "bench-sh", "--method", "push-pull", *more)
     assert (json.loads((results / "matrix.fits.json").read_text())["denoised"] is None) == bool(more)
     assert (fits.getdata(results / "interaction.fits") != 0).mean() > 0.99
+
+
+def test_a_sensors_nonlinear_error_hides_no_dead_actuator(tmp_path):
+    dead = list(range(10, 235, 13))
+    results = calibrate(tmp_path, "bench-sh", sensor={"lamp_photons": 4000}, mirror={"dead": dead})
+    assert json.loads((results / "calibration.json").read_text())["dead"] == dead
 
 
 def test_the_pyramid_closes(tmp_path):

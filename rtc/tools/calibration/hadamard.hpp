@@ -18,6 +18,9 @@ class HadamardMatrix {
  public:
   HadamardMatrix(HadamardKind kind, std::size_t least_order);
 
+  [[nodiscard]] HadamardKind kind() const noexcept {
+    return signs_.empty() ? HadamardKind::sylvester : HadamardKind::paley;
+  }
   [[nodiscard]] std::size_t order() const noexcept { return order_; }
   [[nodiscard]] float at(std::size_t row, std::size_t column) const noexcept;
   /// Replaces `order()` rows of any length with the transposed matrix times them.

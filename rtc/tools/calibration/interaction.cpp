@@ -17,6 +17,9 @@ constexpr double wanted_error_share = 0.04;
 constexpr double warned_error_share = 0.25;
 constexpr double most_chosen_frames = 64;
 constexpr double faint_share = 0.01;  // Of a typical response: below it an actuator is dead, however low the noise.
+// Where errors gather, a dead actuator's column has up to about three times the blanks' power.
+constexpr double gathered_excess = 4;
+constexpr double most_gathered_share = 0.04;  // Of a typical response, since the amplitude keeps the error that low.
 constexpr std::size_t many_actuators = 16;
 
 /// The modes that move this mirror more than any other, relative to each mirror's limit.
@@ -101,7 +104,8 @@ class MirrorInteraction {
     for (std::size_t member = 0; member < columns.size(); ++member)
       signals[member] = dot(row(member), row(member)) - noise;
     const double typical = lower_quantile(signals, 0.75);
-    const double faint = faint_share * faint_share * typical;
+    const double gathered = std::min(gathered_excess * noise, most_gathered_share * most_gathered_share * typical);
+    const double faint = std::max(faint_share * faint_share * typical, patterns_.gathers_errors() ? gathered : 0);
     const double least = noise * std::max(1.0, 8 / std::sqrt(static_cast<double>(result.slopes)));
     run_.error_share = typical > 0 ? std::sqrt(noise / typical) : INFINITY;
     check_signal(typical > least);
@@ -140,6 +144,7 @@ class MirrorInteraction {
 
   /// An actuator at the pupil's edge may move a few slopes clearly, and yet have less power than the noise of all.
   [[nodiscard]] bool has_peak(std::size_t member) {
+    if (patterns_.gathers_errors()) return false;
     constexpr float least_medians = 15;  // Ten standard deviations.
     const auto size = [](float value) { return std::abs(value); };
     const auto slope = static_cast<std::size_t>(std::ranges::max_element(row(member), {}, size) - row(member).begin());

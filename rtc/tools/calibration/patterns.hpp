@@ -27,6 +27,10 @@ class Patterns {
 
   [[nodiscard]] Method method() const noexcept { return method_; }
   [[nodiscard]] std::size_t count() const noexcept { return count_; }
+  /// Whether a sensor's non-linear error gathers in a few entries, of which the blanks get less than their share.
+  [[nodiscard]] bool gathers_errors() const noexcept {
+    return method_ == Method::hadamard && hadamard_.kind() == HadamardKind::sylvester;
+  }
   /// Those of the interaction matrix, without the blanks.
   [[nodiscard]] const std::vector<std::size_t>& columns() const noexcept { return columns_; }
   /// The largest amplitude that the limits allow.
