@@ -1,6 +1,7 @@
 """Runs the tau0 program as a user would. It waits for events, and never for a time."""
 
 import atexit
+import contextlib
 import functools
 import json
 import os
@@ -87,6 +88,7 @@ class Bench:
         self.folder = Path(folder)
         self.address = None
         self._processes = []
+        self._mirror_states = []
         shutil.copytree(_preset_files(preset), self.folder, dirs_exist_ok=True)
         self.path = self.folder / "config.json"
         self._tag = "test-" + uuid.uuid4().hex[:12]
@@ -104,8 +106,8 @@ class Bench:
             for process in self._processes:
                 process.close()
         finally:
-            for left in Path("/dev/shm").glob(f"tau0.{self._tag}*"):
-                left.unlink()
+            for left in (*Path("/dev/shm").glob(f"tau0.{self._tag}*"), *self._mirror_states):
+                left.unlink(missing_ok=True)
 
     def spawn(self, *arguments, **options):
         self._processes.append(Process(*arguments, **options))
@@ -125,6 +127,10 @@ class Bench:
         arguments = ("run", self.save(), "--engine", engine, "--control", "127.0.0.1:0", *arguments)
         controller = self.spawn(*arguments, program=program, **options)
         self.address = re.search(r"control at http://(\S+)/", controller.wait_for("ready"))[1]
+        # If one stayed, a later test whose sink got the same port would start from this test's last command.
+        with contextlib.suppress(OSError):  # It may have ended already.
+            maps = Path(f"/proc/{controller.popen.pid}/maps").read_text()
+            self._mirror_states += map(Path, re.findall(r"/dev/shm/tau0\.\S+@\d+", maps))
         return controller
 
     def sim(self, *arguments):

@@ -18,6 +18,7 @@ class OpticalBench(Bench):
         self.folder = Path(folder)
         self.address = None
         self._processes = []
+        self._mirror_states = []
         self.tau0("init", preset, self.folder, "--optics")
         self.path = self.folder / "config.json"
         self.light = self.folder / "light"
