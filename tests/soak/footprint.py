@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from audit import require
 
-LEAST_SAMPLES = 4
+LEAST_SAMPLES = 8  # The allocator may grow in each of the first few rounds.
 MOST_SPANS = 8
 
 
