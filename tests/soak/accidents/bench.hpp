@@ -74,9 +74,24 @@ struct Limits {
   Shape offset{};
   Shape safe_shape{};
   std::array<bool, actuators> is_disabled{};
+  std::array<bool, actuators> is_slaved{};
 
   [[nodiscard]] double walk_step(std::size_t actuator) const {
     return actuator < dm_actuators ? walk_share * (double{high.at(actuator)} - low.at(actuator)) : max_step;
+  }
+
+  /// Where a disabled or slaved actuator is when the others have the safe shape.
+  [[nodiscard]] double masked_place(std::size_t actuator) const {
+    double sum = 0;
+    double masters = 0;
+    for (std::size_t other = 0; other < dm_actuators && !is_disabled.at(actuator); ++other) {
+      const std::size_t apart = std::max(actuator, other) - std::min(actuator, other);
+      const bool is_neighbour = apart == dm_side || (apart == 1 && actuator / dm_side == other / dm_side);
+      if (!is_neighbour || is_disabled.at(other) || is_slaved.at(other)) continue;
+      sum += safe_shape.at(other) - offset.at(other);
+      ++masters;
+    }
+    return offset.at(actuator) + sum / std::max(masters, 1.0);
   }
 };
 

@@ -96,7 +96,12 @@ class Mirrors {
   }
 
   void require_safe_shape() {
-    if (shape_ != limits_.safe_shape) findings_.add(Check::safe_shape, "the run did not end at the safe shape");
+    for (std::size_t a = 0; a < actuators; ++a) {
+      const bool is_masked = limits_.is_disabled.at(a) || limits_.is_slaved.at(a);
+      const double place = is_masked ? limits_.masked_place(a) : limits_.safe_shape.at(a);
+      if (std::abs(shape_.at(a) - place) > (limits_.is_slaved.at(a) ? 1e-7 : 0))
+        findings_.add(Check::safe_shape, "actuator {} ended at {}, and not at {}", a, shape_.at(a), place);
+    }
   }
 
   /// Prints how often each limit was reached, since one that never was has not been tested.

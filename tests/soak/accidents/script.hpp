@@ -214,7 +214,7 @@ class Script {
       changes_.push_back({action, [this, action] { return !rig_.post(action).is_null(); }});
     changes_.push_back({"gain", [this] { return set_value("controller.gain", random_.between(0.1F, 0.6F)); }});
     changes_.push_back({"ramp", [this] { return set_value("safety.ramp_frames", random_.below(3) * 20); }});
-    changes_.push_back({"slaved", [this] { return set_value("mirrors[0].slaved", some_actuators()); }});
+    add_limit_change("slaved", [this](Limits& limits) { return change_mask("mirrors[0].slaved", limits.is_slaved); });
     changes_.push_back({"disturbance", [this] { return disturb(); }});
     changes_.push_back(
         {"user_offset", [this] { return rig_.set(shape_settings("user_offset", random_shape(0.08F))); }});
@@ -244,6 +244,13 @@ class Script {
     return Settings().value(key, limit);
   }
 
+  Settings change_mask(const char* key, std::array<bool, actuators>& mask) {
+    const json list = some_actuators();
+    mask = {};
+    for (const json& actuator : list) mask.at(actuator.get<std::size_t>()) = true;
+    return Settings().value(key, list);
+  }
+
   // The shapes are small enough for the narrowest of these limits.
   void add_limit_changes() {
     add_limit_change("the DM's range", [this](Limits& limits) { return change_range(limits, 0); });
@@ -262,12 +269,8 @@ class Script {
     add_limit_change("safe_shape", [this](Limits& limits) {
       return shape_settings("safe_shape", limits.safe_shape = random_shape(0.1F));
     });
-    add_limit_change("disabled", [this](Limits& limits) {
-      const json list = some_actuators();
-      limits.is_disabled = {};
-      for (const json& actuator : list) limits.is_disabled.at(actuator.get<std::size_t>()) = true;
-      return Settings().value("mirrors[0].disabled", list);
-    });
+    add_limit_change("disabled",
+                     [this](Limits& limits) { return change_mask("mirrors[0].disabled", limits.is_disabled); });
   }
 
   Rig& rig_;
