@@ -20,7 +20,7 @@ list(FILTER host_gpu_sources EXCLUDE REGEX "/main\\.cpp$")
 tau0_module(host_gpu ${host_gpu_sources} USES tau0_realtime)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-tau0_module(testing ${support_sources} USES tau0_datagram tau0_arrays tau0_reference doctest::doctest)
+tau0_module(testing ${support_sources} USES tau0_datagram tau0_arrays tau0_derived tau0_reference doctest::doctest)
 set_source_files_properties(support/testing.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It implements doctest.
 target_compile_definitions(tau0_testing PRIVATE TAU0_HAS_ARAVIS=$<BOOL:${aravis_FOUND}> TAU0_HAS_VERBS=$<BOOL:${verbs_FOUND}>)
 

@@ -12,7 +12,11 @@ namespace {
 class CpuEngine final : public Engine {
  public:
   CpuEngine(const System& geometry, unsigned threads, const cpu::Routines& routines)
-      : Engine(geometry), tables_(geometry), routines_(routines), threads_(threads) {}
+      : Engine(geometry),
+        tables_(geometry, threads),
+        folds_(tables_, routines, geometry),
+        routines_(routines),
+        threads_(threads) {}
   ~CpuEngine() override { halt(); }
 
   [[nodiscard]] EngineInfo info() const override {
@@ -34,7 +38,7 @@ class CpuEngine final : public Engine {
     for (const cpu::MatrixBank& bank : matrices_) {
       if (bank.holds(parameters.matrix)) return bank.compressed();
     }
-    return std::make_shared<const CompressedMatrix>(compress(system(), *parameters.matrix));
+    return std::make_shared<const CompressedMatrix>(compress(system().as_zonal(), *parameters.matrix));
   }
 
   void fill_matrix(std::uint32_t bank, const Parameters& parameters) override {
@@ -43,11 +47,17 @@ class CpuEngine final : public Engine {
     matrix.fill(tables_.plan(), system().precision, form_of(parameters), parameters,
                 static_cast<unsigned>(threads_.size()));
     if (is_new) bind_memory(matrix);
-    tables_.fill_product(bank, parameters);
+    tables_.fill_matrices(bank, system(), parameters);
+    folds_.take_matrix(bank, *parameters.matrix);
+  }
+
+  void prepare_extra(std::uint32_t matrix, const Parameters& parameters) override {
+    folds_.provide(matrix, system(), parameters);
   }
 
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {
     tables_.fill_tables(bank, system(), parameters, matrices_.at(matrix).constants());
+    folds_.use(bank, folds_.provide(matrix, system(), parameters));
   }
 
   void bind_memory(const cpu::MatrixBank& bank) const {
@@ -60,8 +70,8 @@ class CpuEngine final : public Engine {
     bind_memory_ = plan.bind_memory;
     for (const cpu::MatrixBank& bank : matrices_) bind_memory(bank);
     const auto count = static_cast<unsigned>(threads_.size());
-    cpu::CpuProcessor& processor =
-        processor_.emplace(wiring, cpu::CpuProcessor::Setup{tables_, matrices_, routines_, count, plan.dedicated});
+    cpu::CpuProcessor& processor = processor_.emplace(
+        wiring, cpu::CpuProcessor::Setup{tables_, matrices_, folds_, routines_, count, plan.dedicated});
     for (unsigned worker = 1; worker < count; ++worker) {
       threads_[worker] = RealTimeThread(plan, worker, [&processor, worker] { processor.serve(worker); });
     }
@@ -77,6 +87,7 @@ class CpuEngine final : public Engine {
 
   std::optional<cpu::CpuProcessor> processor_;
   cpu::TableBanks tables_;
+  cpu::FoldBanks folds_;
   const cpu::Routines& routines_;
   std::array<cpu::MatrixBank, 2> matrices_;
   decltype(ThreadPlan::bind_memory) bind_memory_;

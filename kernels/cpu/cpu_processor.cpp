@@ -31,7 +31,7 @@ const bool has_useful_non_temporal_hint = is_zen5_or_later();  // Once, since a 
 std::uint32_t non_temporal_columns(const BandPlan& plan, unsigned threads, Precision entries) noexcept {
   constexpr std::size_t least_share_bytes = std::size_t{24} << 20;
   constexpr std::size_t kept_bytes = std::size_t{4} << 20;
-  const std::size_t column_bytes = divide_up<std::size_t>(plan.padded_actuators, threads) * size_of(entries);
+  const std::size_t column_bytes = divide_up<std::size_t>(plan.padded_outputs, threads) * size_of(entries);
 #if defined(__x86_64__)
   if (has_useful_non_temporal_hint && column_bytes * plan.padded_columns > least_share_bytes) {
     return plan.padded_columns - static_cast<std::uint32_t>(kept_bytes / column_bytes);
@@ -52,7 +52,7 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
       columns_(plan_.padded_columns * sizeof(float)),
       fluxes_(plan_.padded_columns * sizeof(float)),
       weights_(plan_.subaperture_pixel.size() * sizeof(float)),
-      sums_(plan_.sensors.size() * plan_.padded_actuators * sizeof(float)),
+      sums_(plan_.sensors.size() * plan_.padded_outputs * sizeof(float)),
       sensor_weights_(plan_.sensors.size()),
       terms_(plan_.sensors.size()),
       workspace_{.sensors = plan_.sensors,
@@ -62,11 +62,16 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
                  .fluxes = fluxes_.as<float>(),
                  .weights = weights_.as<float>(),
                  .layout = plan_.tables} {
-  const std::uint32_t panels = plan_.padded_actuators / panel_rows;
-  for (unsigned w = 0; w < setup.threads; ++w) {
-    workers_[w].actuators = {part_begin(panels, w, setup.threads) * panel_rows,
-                             part_begin(panels, w + 1, setup.threads) * panel_rows};
+  for (unsigned w = 0; w < setup.threads; ++w)
+    workers_[w].outputs = PanelRange::part_of(plan_.outputs, w, setup.threads);
+  if (law_.modes() == nullptr) return;
+  for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
+    if (is_normalised(plan_.sensors[s].type)) normalised_.push_back(s);
   }
+  coefficients_ = Pages((normalised_.size() + 1) * plan_.outputs * sizeof(float));
+  projections_ = Pages((normalised_.size() + 2) * plan_.actuator_law().padded_outputs * sizeof(float));
+  for (std::size_t row = 0; row < normalised_.size() + 2; ++row)
+    projected_terms_.push_back(law_.term_of(projection(row)));
 }
 
 void CpuProcessor::idle(Worker& worker) const noexcept {
@@ -81,43 +86,51 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   if (index == plan_.bands.size()) return;
   const Band& band = plan_.bands[index];
   const StripBank* strips = matrix_->strips();
-  worker.prefetcher.add(strips != nullptr ? strips->tile(index, w) : matrix_->tile(band, w));
+  const LawState* modes = law_.modes();
+  const bool is_folded = index >= first_folded();
+  const bool needs_matrix = !is_folded || filters_modes_in_tail();
+  if (is_folded) worker.prefetcher.add(fold_->tile(w, band.first_column - setup_.folds.first_column(), band.columns));
+  if (needs_matrix) worker.prefetcher.add(strips != nullptr ? strips->tile(index, w) : matrix_->tile(band, w));
   if (index + 1 < plan_.bands.size()) return;
 
-  if (strips != nullptr) {
+  if (strips != nullptr && needs_matrix) {
     worker.prefetcher.add(strips->sums(band.sensor));
-    worker.prefetcher.add(strips->places().first(worker.actuators.end).subspan(worker.actuators.first));
+    worker.prefetcher.add(strips->places().first(worker.outputs.end).subspan(worker.outputs.first));
   }
-  prefetch_law(worker, band.sensor);
+  const std::array own_term{SensorTerm{sums(band.sensor), tables() + plan_.sensors[band.sensor].row_scale}};
+  const PanelRange actuators = law_.actuators().part(w);
+  worker.prefetcher.add(std::span(next_command().data() + actuators.first, actuators.end - actuators.first));
+  prefetch_law(w, law_.actuators(),
+               modes != nullptr ? std::span<const SensorTerm>(projected_terms_).first(1) : own_term);
+  if (modes != nullptr && filters_modes_in_tail()) prefetch_law(w, *modes, own_term);
   const SensorLayout& sensor = plan_.sensors[band.sensor];
   const std::size_t pixel = plan_.subaperture_pixel[band.first_subaperture];
   const std::size_t pixels = std::size_t{band.rows} * sensor.width - pixel;
   for (const std::size_t table : {sensor.dark, sensor.flat})
-    worker.prefetcher.add(std::span(law_.tables() + table + pixel, pixels));
-  const float* floors = law_.tables() + plan_.tables.floor;
+    worker.prefetcher.add(std::span(tables() + table + pixel, pixels));
+  const float* floors = tables() + plan_.tables.floor;
   for (const float* row : {floors, static_cast<const float*>(workspace_.fluxes)})
     worker.prefetcher.add(std::span(row + band.first_column, band.subapertures));
   if (uses_spot(sensor.centroider)) {
     worker.prefetcher.add(
-        std::span(law_.tables() + band.spots, spot_at(round_up(band.subapertures, band_alignment), sensor.window)));
+        std::span(tables() + band.spots, spot_at(round_up(band.subapertures, band_alignment), sensor.window)));
   }
 }
 
-void CpuProcessor::prefetch_law(Worker& worker, std::uint32_t sensor) const noexcept {
-  const auto add = [&](std::initializer_list<const float*> arrays) {
-    for (const float* array : arrays)
-      worker.prefetcher.add(std::span(array + worker.actuators.first, array + worker.actuators.end));
+void CpuProcessor::prefetch_law(unsigned w, const LawState& state, std::span<const SensorTerm> terms) noexcept {
+  const auto add = [&, own = state.part(w)](std::initializer_list<const float*> arrays) {
+    for (const float* array : arrays) workers_[w].prefetcher.add(std::span(array + own.first, array + own.end));
   };
-  const LawWork law = law_.work(frame_);
+  const LawWork law = state.work(frame_);
   const TableLayout& at = law.layout;
-  add({sums(sensor), law.tables + at.bias, law.tables + at.base, law.lows(), law.highs(), law.steps(),
-       law.tables + plan_.sensors[sensor].row_scale, next_command().data(), law.state, law.state + at.stride,
-       law.next_state, law.next_state + at.stride});
-  if (law.header.filter == FilterKind::iir) {
-    add({law.tables + at.direct, law.row(HistoryRow::polc_term), law.row(HistoryRow::past_terms),
+  add({terms[0].sums, terms[0].row_scale, law.tables + at.bias, law.tables + at.base, law.lows(), law.highs(),
+       law.steps(), law.state, law.state + at.stride, law.next_state, law.next_state + at.stride});
+  if (law.header.filter == FilterKind::iir)
+    add({law.tables + at.gain, law.tables + at.direct, law.row(HistoryRow::polc_term),
          law.row(HistoryRow::newest_input)});
-  }
-  if (frame_.disturbance != nullptr) add({frame_.disturbance});
+  if (law.header.filter != FilterKind::integrator) add({law.row(HistoryRow::past_terms)});
+  if (law.header.is_modal) add({law.row(HistoryRow::correction), law.row(HistoryRow::cut)});
+  if (frame_.disturbance != nullptr && &state == &law_.actuators()) add({frame_.disturbance});
 }
 
 // Done between frames, so that a frame's first band finds all ready.
@@ -125,11 +138,14 @@ void CpuProcessor::clear() noexcept {
   frame_ = {};
   std::fill(sensor_weights_.begin(), sensor_weights_.end(), WeightSums{});
   pool_.run([&](unsigned w) {
-    const ActuatorRange own = workers_[w].actuators;
+    const PanelRange own = workers_[w].outputs;
     for (std::size_t s = 0; s < terms_.size(); ++s) {
       std::fill(sums(s) + own.first, sums(s) + own.end, 0.0F);
       if (matrix_->strips() != nullptr && s % pool_.size() == w) std::ranges::fill(matrix_->strips()->sums(s), 0.0F);
     }
+    const PanelRange actuators = law_.actuators().part(w);
+    for (std::size_t row = 0; row < projected_terms_.size(); ++row)
+      std::fill(projection(row) + actuators.first, projection(row) + actuators.end, 0.0F);
     prefetch_band(w, 0);
   });
 }
@@ -138,9 +154,10 @@ void CpuProcessor::adopt(std::uint32_t bank, const LoopParameters& parameters) n
   const bool is_first = matrix_ == nullptr;
   matrix_ = &setup_.matrices[parameters.matrix_bank];
   non_temporal_columns_ = non_temporal_columns(plan_, pool_.size(), matrix_->entries());
+  fold_ = &setup_.folds.rows(bank);
   law_.adopt(bank, parameters);
   // A dry run, so that the first frame does not pay for cold caches and address translations.
-  if (is_first) multiply(0, static_cast<std::uint32_t>(plan_.bands.size()));
+  if (is_first) multiply(0, band_count());
   clear();
 }
 
@@ -151,7 +168,7 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
   const auto measure_part = [&](unsigned w) {
     for (const Band& band : bands) {
       const std::uint32_t groups = divide_up(band.subapertures, band_alignment);
-      setup_.routines.measure(workspace_.band_work(band, pixels(band.sensor, frame), law_.tables()),
+      setup_.routines.measure(workspace_.band_work(band, pixels(band.sensor, frame), tables()),
                               part_begin(groups, w, workers) * band_alignment,
                               std::min(part_begin(groups, w + 1, workers) * band_alignment, band.subapertures));
     }
@@ -160,12 +177,12 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
   for (const Band& band : bands) {
     sensor_weights_[band.sensor].add(setup_.routines.sum(workspace_.weights + band.first_subaperture,
                                                          round_up(band.subapertures, band_alignment),
-                                                         workspace_.light_cap(band, law_.tables())));
+                                                         workspace_.light_cap(band, tables())));
   }
 }
 
 void CpuProcessor::multiply_dense(unsigned w, std::span<const Band> bands) const noexcept {
-  const ActuatorRange own = workers_[w].actuators;
+  const PanelRange own = workers_[w].outputs;
   for (const Band& band : bands) {
     setup_.routines.multiply({.panels = matrix_->tile(band, w).data(),
                               .panel_count = (own.end - own.first) / panel_rows,
@@ -185,16 +202,28 @@ void CpuProcessor::multiply_low_rank(const StripBank& strips, std::uint32_t firs
   }
 }
 
-void CpuProcessor::restore_order(const StripBank& strips, ActuatorRange own) const noexcept {
+void CpuProcessor::restore_order(const StripBank& strips, PanelRange own) const noexcept {
   const std::uint32_t* places = strips.places().data();
   for (std::size_t s = 0; s < terms_.size(); ++s) {
     const float* from = strips.sums(s).data();
     float* __restrict to = sums(s);
-    for (std::size_t a = own.first, end = std::min(own.end, plan_.actuators); a < end; ++a) to[a] = from[places[a]];
+    for (std::size_t a = own.first, end = std::min(own.end, plan_.outputs); a < end; ++a) to[a] = from[places[a]];
   }
 }
 
+void CpuProcessor::reconstruct(std::uint32_t first, std::uint32_t end) noexcept {
+  if (first >= end) return;
+  if (const StripBank* strips = matrix_->strips()) return multiply_low_rank(*strips, first, end);
+  pool_.run([&](unsigned w) { multiply_dense(w, std::span(plan_.bands).subspan(first, end - first)); });
+}
+
 void CpuProcessor::multiply(std::uint32_t first, std::uint32_t end) noexcept {
+  const LawState* modes = law_.modes();
+  modes != nullptr ? multiply_modal(*modes, first, end) : multiply_zonal(first, end);
+  if (end + 1 == plan_.bands.size()) prefetch_sinks();
+}
+
+void CpuProcessor::multiply_zonal(std::uint32_t first, std::uint32_t end) noexcept {
   // A frame's last multiply goes straight on to the control law, which saves a hand-off. That writes only a free entry
   // and the spare state, so it does no harm if the frame is given up. So the law also runs one band early, for nothing:
   // that halves its time in the tail, which no prefetch does.
@@ -205,39 +234,37 @@ void CpuProcessor::multiply(std::uint32_t first, std::uint32_t end) noexcept {
   pool_.run([&](unsigned w) {
     Worker& worker = workers_[w];
     if (strips == nullptr) multiply_dense(w, std::span(plan_.bands).subspan(first, end - first));
-    if (strips != nullptr && runs_law) restore_order(*strips, worker.actuators);
+    if (strips != nullptr && runs_law) restore_order(*strips, worker.outputs);
     if (runs_law && verdict_.outcome == Outcome::sent)
-      worker.is_finite = law_.propose(terms_, frame_, next_command().data(), worker.actuators);
+      worker.is_finite = law_.actuators().propose(terms_, frame_, next_command().data(), w);
     prefetch_band(w, end);
   });
-  if (end + 1 == plan_.bands.size()) prefetch_sinks();
 }
 
 void CpuProcessor::weigh_sensors() noexcept {
-  const float* tables = law_.tables();
-  verdict_ = check_sensors(plan_.sensors, sensor_weights_.data(), tables);
+  verdict_ = check_sensors(plan_.sensors, sensor_weights_.data(), tables());
   for (std::size_t s = 0; s < terms_.size(); ++s) {
     const SensorLayout& sensor = plan_.sensors[s];
-    terms_[s] = {sums(s), tables + sensor.row_scale, flux_factor(sensor, sensor_weights_[s].plain, tables)};
+    terms_[s] = {sums(s), tables() + sensor.row_scale, flux_factor(sensor, sensor_weights_[s].plain, tables())};
   }
 }
 
 Verdict CpuProcessor::control(std::uint64_t /*entry*/) noexcept {
   if (verdict_.outcome != Outcome::sent) return verdict_;
   if (!std::ranges::all_of(workers_, &Worker::is_finite)) return {Outcome::held_non_finite};
-  law_.commit();
+  law_.actuators().commit();
   return verdict_;
 }
 
 void CpuProcessor::write_slopes(std::uint64_t entry) noexcept {
-  export_slopes(workspace_, law_.tables(), sensor_weights_.data(), commands().slopes(entry).data(), 0, 1);
+  export_slopes(workspace_, tables(), sensor_weights_.data(), commands().slopes(entry).data(), 0, 1);
+  if (law_.modes() != nullptr) finish_modes(entry);
   clear();
 }
 
 void CpuProcessor::update_history(HistoryUpdate update) noexcept {
   for (std::uint32_t phase = 0; phase < phases_of(update); ++phase)
-    pool_.run(
-        [&](unsigned w) { law_.update_history(static_cast<HistoryPhase>(phase), update, workers_[w].actuators); });
+    pool_.run([&](unsigned w) { law_.update_history(static_cast<HistoryPhase>(phase), update, w); });
 }
 
 }  // namespace tau0::cpu

@@ -1,10 +1,11 @@
-// The CPU engine's frame processor. The threads share out each band's subapertures, and each owns a run of actuators
+// The CPU engine's frame processor. The threads share out each band's subapertures, and each owns a run of the outputs
 // for good, so that its part of the matrix stays in its own cache. Real-time, but for the constructor.
 #pragma once
 
 #include <array>
 #include <vector>
 
+#include "kernels/cpu/fold_banks.hpp"
 #include "kernels/cpu/law.hpp"
 #include "kernels/cpu/matrix_bank.hpp"
 #include "kernels/cpu/prefetcher.hpp"
@@ -18,6 +19,7 @@ class CpuProcessor : public HostProcessor {
   struct Setup {
     const TableBanks& tables;
     const std::array<MatrixBank, 2>& matrices;
+    const FoldBanks& folds;
     const Routines& routines;
     unsigned threads;
     bool dedicated;
@@ -44,22 +46,39 @@ class CpuProcessor : public HostProcessor {
  private:
   /// What belongs to one thread.
   struct alignas(cache_line_bytes) Worker {
-    ActuatorRange actuators;
+    PanelRange outputs;
     bool is_finite = true;
+    bool are_modes_finite = true;
     Prefetcher prefetcher;
   };
 
   void idle(Worker& worker) const noexcept;
   void prefetch_band(unsigned w, std::size_t index) noexcept;
-  void prefetch_law(Worker& worker, std::uint32_t sensor) const noexcept;
+  void prefetch_law(unsigned w, const LawState& state, std::span<const SensorTerm> terms) noexcept;
+  /// Adds these bands' share of R·s.
+  void reconstruct(std::uint32_t first, std::uint32_t end) noexcept;
+  void multiply_zonal(std::uint32_t first, std::uint32_t end) noexcept;
   void multiply_dense(unsigned w, std::span<const Band> bands) const noexcept;
   void multiply_low_rank(const StripBank& strips, std::uint32_t first, std::uint32_t end) noexcept;
-  void restore_order(const StripBank& strips, ActuatorRange own) const noexcept;
+  void restore_order(const StripBank& strips, PanelRange own) const noexcept;
   void weigh_sensors() noexcept;
   void clear() noexcept;
   [[nodiscard]] float* sums(std::size_t sensor) const noexcept {
-    return sums_.as<float>() + sensor * plan_.padded_actuators;
+    return sums_.as<float>() + sensor * plan_.padded_outputs;
   }
+
+  [[nodiscard]] const float* tables() const noexcept { return law_.actuators().tables(); }
+  [[nodiscard]] std::uint32_t band_count() const noexcept { return static_cast<std::uint32_t>(plan_.bands.size()); }
+
+  // These are in modal_frame.cpp.
+  [[nodiscard]] std::uint32_t first_folded() const noexcept;
+  [[nodiscard]] bool filters_modes_in_tail() const noexcept;
+  [[nodiscard]] float* projection(std::size_t row) const noexcept;
+  void multiply_modal(const LawState& modes, std::uint32_t first, std::uint32_t end) noexcept;
+  void filter_modes() noexcept;
+  void project_early(const LawState& modes) noexcept;
+  void add_folded(const Band& band, float gain, unsigned worker) const noexcept;
+  void finish_modes(std::uint64_t entry) noexcept;
 
   WorkerPool pool_;
   Setup setup_;
@@ -77,6 +96,12 @@ class CpuProcessor : public HostProcessor {
   std::uint32_t non_temporal_columns_ = 0;  ///< The bands that start among these are not to be kept in the cache.
   const MatrixBank* matrix_ = nullptr;
   FrameParameters frame_;
+  // For modal control.
+  const RowBank* fold_ = nullptr;
+  std::vector<std::uint32_t> normalised_;  ///< The sensors that are.
+  Pages coefficients_;  ///< What is projected early: all that is known, and each of those sensors' part.
+  Pages projections_;   ///< Of each of those, and last what the tail projects.
+  std::vector<SensorTerm> projected_terms_;
 };
 
 }  // namespace tau0::cpu

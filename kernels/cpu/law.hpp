@@ -1,70 +1,70 @@
-// The control law on the CPU, with its state and history: for the CPU engine, and for the ranks' combiner, whose R·s
-// comes in parts from elsewhere. Real-time, but for the constructors and what fills a bank.
+// The control law on the CPU: for the CPU engine, and for the ranks' combiner, whose R·s comes in parts from elsewhere.
+// With modes, R·s goes through the modes' own filter and limits, and B·m through the actuators'. Real-time, but for the
+// constructor.
 #pragma once
 
-#include <array>
+#include <optional>
 
-#include "kernels/cpu/routines.hpp"
-#include "rtc/model/packed/tables.hpp"
+#include "kernels/cpu/law_state.hpp"
 
 namespace tau0::cpu {
 
-/// Two banks each of the tables and of the product for pseudo open-loop control. A bank's memory is taken when it is
-/// first filled, and then reused: giving pages back would interrupt the loop's cores.
-class TableBanks {
- public:
-  explicit TableBanks(const System& system) : plan_(system, {}) {}
-
-  void fill_product(std::uint32_t bank, const Parameters& parameters);
-  void fill_tables(std::uint32_t bank, const System& system, const Parameters& parameters,
-                   const MatrixConstants& constants);
-
-  [[nodiscard]] const BandPlan& plan() const noexcept { return plan_; }
-  [[nodiscard]] const float* product(std::uint32_t bank) const noexcept { return products_[bank].as<float>(); }
-  [[nodiscard]] const float* tables(std::uint32_t bank) const noexcept { return tables_[bank].as<float>(); }
-
- private:
-  BandPlan plan_;
-  std::array<Pages, 2> products_;
-  std::array<Pages, 2> tables_;
-};
-
-/// Whole panels of actuators.
-struct ActuatorRange {
-  std::uint32_t first = 0;
-  std::uint32_t end = 0;
-};
-
-/// The methods that take a range may run on several threads at once.
+/// The methods that take a worker may run on all of them at once.
 class Law {
  public:
   Law(const TableBanks& banks, const Routines& routines);
 
   void adopt(std::uint32_t bank, const LoopParameters& parameters) noexcept;
-  /// Writes the command, and the spare state. False if a result was not finite.
-  bool propose(std::span<const SensorTerm> terms, const FrameParameters& frame, float* command,
-               ActuatorRange range) const noexcept;
-  /// The command is sent, so the proposed state is the law's.
-  void commit() noexcept { std::swap(states_[0], states_[1]); }
-  void update_history(HistoryPhase phase, HistoryUpdate update, ActuatorRange range) const noexcept;
-  /// All phases, on this thread.
+  void update_history(HistoryPhase phase, HistoryUpdate update, unsigned worker) const noexcept;
+
+  [[nodiscard]] LawState& actuators() noexcept { return actuators_; }
+  [[nodiscard]] const LawState& actuators() const noexcept { return actuators_; }
+  /// Null in zonal control.
+  [[nodiscard]] const LawState* modes() const noexcept { return modes_ ? &*modes_ : nullptr; }
+  [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
+
+  // The steps of a modal frame. All workers must have finished one before any starts the next.
+  /// Proposes the modes' next state. False if a result was not finite.
+  bool filter_modes(std::span<const SensorTerm> terms, const FrameParameters& frame, unsigned worker) const noexcept;
+  /// Sets a worker's part of `sums`, which has a value for each padded actuator, to B·coefficients.
+  void project(std::span<const float> coefficients, float* sums, unsigned worker) const noexcept;
+  /// Adds that of some modes only.
+  void add_projection(std::span<const float> coefficients, std::size_t first_mode, float* sums,
+                      unsigned worker) const noexcept {
+    routines_.add_rows(matrices_->basis.work(worker, coefficients, sums, first_mode));
+  }
+  /// Once the command has left.
+  void commit_modes() noexcept {
+    if (modes_) modes_->commit();
+  }
+  /// What the actuators' limits have cut from the command is taken out of the modes, so that none winds up.
+  void feed_back(unsigned worker) const noexcept;
+  /// As the command ring has them.
+  void export_coefficients(std::span<float> to) const noexcept;
+
+  // For a law with one worker.
+  /// All steps up to the command, which is written. False if a result was not finite.
+  bool propose(std::span<const SensorTerm> terms, const FrameParameters& frame, float* command) const noexcept;
   void update_history(HistoryUpdate update) const noexcept;
 
-  [[nodiscard]] ActuatorRange all_actuators() const noexcept { return {0, banks_.plan().padded_actuators}; }
-  /// Null until a set is adopted.
-  [[nodiscard]] const float* tables() const noexcept { return tables_; }
-  [[nodiscard]] LawWork work(const FrameParameters& frame) const noexcept {
-    return workspace_.law_work(tables_, frame, states_[0].as<float>(), states_[1].as<float>());
+  /// What makes the actuators' law take these sums as they are.
+  [[nodiscard]] SensorTerm term_of(const float* sums, float factor = 1) const noexcept {
+    return {sums, ones_.data(), factor};
   }
 
  private:
+  void add_to_modes(const LawState& modes, std::span<const float> shape, unsigned worker) const noexcept {
+    routines_.add_rows(matrices_->inverse.work(worker, shape, modes.state().data()));
+  }
+
   const TableBanks& banks_;
   const Routines& routines_;
-  std::array<Pages, 2> states_;  ///< The state and the last command, and those that the frame in hand proposes.
-  Pages history_;
-  Workspace workspace_;
-  const float* product_ = nullptr;
-  const float* tables_ = nullptr;
+  LawState actuators_;
+  std::optional<LawState> modes_;
+  std::vector<float> ones_;
+  Pages projected_;
+  const LawMatrices* matrices_ = nullptr;
+  bool is_closed_ = false;
 };
 
 }  // namespace tau0::cpu

@@ -2,16 +2,12 @@
 // node. In it is a tile for each band, and each tile is a run of panels; or of strips, if the matrix is low-rank.
 #pragma once
 
+#include "kernels/cpu/row_bank.hpp"
 #include "kernels/cpu/strip_bank.hpp"
 #include "rtc/base/pages.hpp"
 #include "rtc/model/packed/packing.hpp"
 
 namespace tau0::cpu {
-
-/// Where a worker's part of `count` things begins.
-constexpr std::uint32_t part_begin(std::uint32_t count, unsigned worker, unsigned workers) noexcept {
-  return static_cast<std::uint32_t>(std::uint64_t{count} * worker / workers);
-}
 
 class MatrixBank {
  public:
@@ -56,7 +52,7 @@ class MatrixBank {
   [[nodiscard]] std::size_t column_bytes() const noexcept { return std::size_t{panel_rows} * size_of(entries_); }
 
   MatrixConstants fill_panels(const BandPlan& plan, const Parameters& parameters, unsigned workers) {
-    const std::uint32_t panels = plan.padded_actuators / panel_rows;
+    const std::uint32_t panels = plan.padded_outputs / panel_rows;
     parts_.resize(workers);
     for (unsigned w = 0; w < workers; ++w) {
       Part& part = parts_[w];

@@ -39,7 +39,7 @@ class Prefetcher {
   static constexpr std::size_t most_bytes = std::size_t{2} << 20;
   static constexpr std::size_t step_bytes = 4096;  // The last band may come only 50 polls after the one before.
 
-  std::array<std::span<const std::byte>, 28> ranges_;
+  std::array<std::span<const std::byte>, 44> ranges_;
   std::size_t count_ = 0;
   std::size_t next_ = 0;
   std::size_t done_ = 0;  ///< Bytes of that one.

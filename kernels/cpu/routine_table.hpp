@@ -4,6 +4,7 @@
 #include "kernels/cpu/control.hpp"
 #include "kernels/cpu/measure.hpp"
 #include "kernels/cpu/multiply.hpp"
+#include "kernels/cpu/rows.hpp"
 #include "kernels/cpu/strips.hpp"
 
 namespace tau0::cpu {
@@ -11,8 +12,8 @@ namespace tau0::cpu {
 /// `Isa` is for what goes subaperture by subaperture, and `Wide` for all that lies in long runs.
 template <class Isa, class Wide = Isa>
 constexpr Routines routine_table(const char* name) noexcept {
-  return {name,          measure<Isa, Wide>, sum<Isa>,  multiply<Wide>, multiply_strips<Wide>,
-          control<Wide>, dot<Wide>,          read<Wide>};
+  return {name,           measure<Isa, Wide>, sum<Isa>,      multiply<Wide>, multiply_strips<Wide>,
+          add_rows<Wide>, fold_rows<Wide>,    control<Wide>, dot<Wide>,      read<Wide>};
 }
 
 }  // namespace tau0::cpu

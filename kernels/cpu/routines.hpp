@@ -53,6 +53,29 @@ struct ControlWork {
   std::uint32_t end;
 };
 
+/// sums += factor·Σ factors[i]·scales[i]·row i. A row whose factor is zero is not read.
+struct RowsWork {
+  const std::byte* rows;
+  std::uint32_t count;
+  std::uint32_t width;  ///< A multiple of `panel_rows`.
+  Precision entries;
+  const float* scales;
+  const float* factors;
+  float factor;
+  float* sums;
+};
+
+constexpr std::size_t strip_vectors = 3;
+
+/// For each column, a row of `rows.sums` becomes Σ column[i]·factors[i]·scales[i]·row i.
+struct FoldWork {
+  RowsWork rows;
+  const float*
+      columns;  ///< In groups of `band_alignment`: in each, all their first values, then their second, and so on.
+  std::uint32_t column_count;
+  float* strip;  ///< Room for `strip_vectors` panels of each row.
+};
+
 struct Routines {
   const char* name;
   /// Measures a band's subapertures from `first`, a multiple of `band_alignment`, to `end`.
@@ -61,6 +84,8 @@ struct Routines {
   WeightSums (*sum)(const float* weights, std::uint32_t count, float cap) noexcept;
   void (*multiply)(const TileWork& work) noexcept;
   void (*multiply_strips)(const StripWork& work) noexcept;
+  void (*add_rows)(const RowsWork& work) noexcept;
+  void (*fold_rows)(const FoldWork& work) noexcept;
   /// False if a result was not finite.
   bool (*control)(const ControlWork& work) noexcept;
   /// `count` is a multiple of `panel_rows`.

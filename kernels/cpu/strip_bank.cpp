@@ -75,7 +75,7 @@ class BandDrafter {
     for (const std::uint32_t slope : matrix.slope_of_column) input_of_column_.push_back(plan.column_of_slope[slope]);
     sums_per_sensor = empty_.back().output + empty_.back().height();
     first_coefficient_ = outputs = sums_per_sensor * static_cast<std::uint32_t>(plan.sensors.size());
-    place_of_actuator.resize(plan.padded_actuators);
+    place_of_actuator.resize(plan.padded_outputs);
     std::size_t row = 0;
     for (const Draft& strip : empty_) {
       for (std::uint32_t i = 0; i < strip.rows; ++i)
@@ -148,10 +148,10 @@ MatrixConstants constants_of(const BandPlan& plan, const CompressedMatrix& matri
   std::vector<double> references(matrix.slope_of_column.size());
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     if (is_normalised(plan.sensors[s].type))
-      std::ranges::copy(parameters.sensors[s].reference, &references[plan.sensors[s].first_slope]);
+      std::ranges::copy(parameters.sensors[s].moved_reference(), &references[plan.sensors[s].first_slope]);
   }
-  MatrixConstants constants{std::vector<float>(plan.padded_actuators),
-                            std::vector<float>(plan.sensors.size() * plan.padded_actuators, 1)};
+  MatrixConstants constants{std::vector<float>(plan.padded_outputs),
+                            std::vector<float>(plan.sensors.size() * plan.padded_outputs, 1)};
   std::ranges::transform(matrix.times(references, 1), constants.bias.begin(),
                          [](double value) { return static_cast<float>(value); });
   return constants;

@@ -49,9 +49,10 @@ class CudaEngine final : public Engine {
                   .matrices = model_.matrices,
                   .products = model_.products,
                   .states = model_.states,
+                  .modal = model_.modal,
                   .precision = geometry.precision,
-                  .actuators = model_.plan.actuators,
-                  .rows_per_block = divide_up(model_.plan.actuators, device.blocks - 1),
+                  .outputs = model_.plan.outputs,
+                  .rows_per_block = divide_up(model_.plan.outputs, device.blocks - 1),
                   .row_chunks = model_.row_chunks,
                   .heartbeat_timeout_ns = heartbeat_timeout.count()};
     arguments_.shared = lay_out_shared_memory(model_.plan, arguments_.rows_per_block, device);

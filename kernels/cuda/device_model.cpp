@@ -1,6 +1,7 @@
 #include "kernels/cuda/device_model.hpp"
 
 #include "rtc/base/error.hpp"
+#include "rtc/model/output_laws.hpp"
 #include "rtc/model/packed/packing.hpp"
 #include "rtc/model/packed/precision.hpp"
 
@@ -36,13 +37,25 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
   const auto floats = [&](std::size_t count) {
     return reinterpret_cast<float*>(runtime.allocate(count * sizeof(float)));
   };
+  const LawPlan& actuators = plan.actuator_law();
+  const std::size_t stride = actuators.tables.stride;
+  if (plan.projected) {
+    modal = {.modes = plan.outputs,
+             .actuators = actuators.outputs,
+             .workspace = {.layout = actuators.tables,
+                           .mirrors = {copy_to(runtime, actuators.mirrors), actuators.mirrors.size()},
+                           .history = zeros_on<float>(runtime, offset_of(HistoryRow::count, actuators.tables))}};
+  }
   for (std::size_t b = 0; b < 2; ++b) {
-    tables.at(b) = floats(plan.tables.size);
-    matrices.at(b) = reinterpret_cast<Chunk*>(runtime.allocate(sizeof(Chunk) * row_chunks * plan.padded_actuators));
+    tables.at(b) = floats(plan.table_size);
+    matrices.at(b) = reinterpret_cast<Chunk*>(runtime.allocate(sizeof(Chunk) * row_chunks * plan.padded_outputs));
     states.at(b) = zeros_on<float>(runtime, 2 * plan.tables.stride);
-    if (system.allows_polc) products.at(b) = floats(std::size_t{plan.padded_actuators} * plan.padded_actuators);
-    if (system.max_disturbance_rows > 0)
-      disturbances_.at(b) = floats(system.max_disturbance_rows * plan.padded_actuators);
+    if (system.allows_polc) products.at(b) = floats(plan.padded_outputs * stride);
+    if (system.max_disturbance_rows > 0) disturbances_.at(b) = floats(system.max_disturbance_rows * stride);
+    if (!plan.projected) continue;
+    modal.states.at(b) = zeros_on<float>(runtime, 2 * stride);
+    modal.bases.at(b) = floats(plan.padded_outputs * stride);
+    modal.inverses.at(b) = floats(plan.padded_outputs * stride);
   }
 }
 
@@ -51,20 +64,33 @@ void DeviceModel::upload(const void* device, std::span<const std::byte> bytes) {
   runtime_.upload(static_cast<std::byte*>(const_cast<void*>(device)), bytes);
 }
 
-void DeviceModel::fill_product(std::uint32_t bank, std::span<const float> product) {
-  if (products.at(bank) == nullptr) {
-    throw InputError("controller.pseudo_open_loop: the GPU has no room for it, since the loop started without it",
-                     R"(start with "pseudo_open_loop": {"interaction": null})");
-  }
-  std::vector<float> rows(std::size_t{panel_rows} * plan.padded_actuators);
-  for (std::size_t first = 0; first < plan.actuators; first += panel_rows) {
-    pack_product(plan, product, first, rows);
-    upload(products.at(bank) + first * plan.padded_actuators, std::as_bytes(std::span(rows)));
+void DeviceModel::upload_rows(const float* device, std::span<const float> rows, std::size_t width) {
+  const auto stride = round_up<std::size_t>(width, panel_rows);
+  std::vector<float> panel(panel_rows * stride);
+  for (std::size_t first = 0; first * width < rows.size(); first += panel_rows) {
+    pad_rows(rows.subspan(first * width), width, panel);
+    upload(device + first * stride, std::as_bytes(std::span(panel)));
   }
 }
 
+void DeviceModel::fill_basis(std::uint32_t bank, const ModalControl& parameters) {
+  const std::vector<float> shapes = mode_shapes(system_, *parameters.basis);
+  std::vector<float> basis(shapes.size());
+  for (std::size_t i = 0; i < shapes.size(); ++i)
+    basis[i % modal.actuators * modal.modes + i / modal.actuators] = shapes[i];
+  upload_rows(modal.bases.at(bank), basis, modal.modes);
+  upload_rows(modal.inverses.at(bank), *parameters.inverse, modal.actuators);
+}
+
 void DeviceModel::fill_matrix(std::uint32_t bank, const Parameters& parameters) {
-  if (const auto& product = parameters.pseudo_open_loop.product) fill_product(bank, *product);
+  if (const auto& product = parameters.pseudo_open_loop.product) {
+    if (products.at(bank) == nullptr) {
+      throw InputError("controller.pseudo_open_loop: the GPU has no room for it, since the loop started without it",
+                       R"(start with "pseudo_open_loop": {"interaction": null})");
+    }
+    upload_rows(products.at(bank), *product, system_.actuator_count());
+  }
+  if (plan.projected) fill_basis(bank, parameters.modal);
   const std::size_t columns = plan.padded_columns;
   const std::size_t row_bytes = sizeof(Chunk) * row_chunks;
   const Pages panel(panel_rows * row_bytes);
@@ -72,16 +98,16 @@ void DeviceModel::fill_matrix(std::uint32_t bank, const Parameters& parameters) 
   const auto place = [&](std::uint32_t /*first*/, const Band& band) {
     return &panel.bytes()[std::size_t{band.first_column} * panel_rows * size_of(precision)];
   };
-  const auto upload_rows = [&](std::uint32_t first) {
+  const auto upload_panel = [&](std::uint32_t first) {
     with_precision(precision,
                    [&]<class Format>(Format) { transpose_panel<typename Format::Entry>(panel, rows, columns); });
     upload(matrices.at(bank) + std::size_t{first} * row_chunks, rows.bytes());
   };
-  constants_.at(bank) = pack_matrix(plan, precision, parameters, {place, upload_rows});
+  constants_.at(bank) = pack_matrix(plan, precision, parameters, {place, upload_panel});
 }
 
 void DeviceModel::fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) {
-  std::vector<float> values(plan.tables.size);
+  std::vector<float> values(plan.table_size);
   pack_tables(system_, plan, parameters, constants_.at(matrix_bank), values);
   upload(tables.at(bank), std::as_bytes(std::span(values)));
 }

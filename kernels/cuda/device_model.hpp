@@ -41,10 +41,12 @@ class DeviceModel {
   std::array<const Chunk*, 2> matrices{};
   std::array<const float*, 2> products{};
   std::array<float*, 2> states{};
+  ModalArguments modal;
 
  private:
   void upload(const void* device, std::span<const std::byte> bytes);
-  void fill_product(std::uint32_t bank, std::span<const float> product);
+  void upload_rows(const float* device, std::span<const float> rows, std::size_t width);
+  void fill_basis(std::uint32_t bank, const ModalControl& parameters);
 
   Runtime& runtime_;
   const System system_;

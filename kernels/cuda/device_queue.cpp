@@ -42,11 +42,11 @@ class CuBlas {
     constexpr int transposed = 1;
     const float one = 1;
     const float zero = 0;
-    const auto rows = static_cast<int>(in.actuators);
+    const auto rows = static_cast<int>(in.outputs);
     const auto columns = static_cast<int>(in.band.columns);
     const float* matrix = reinterpret_cast<const float*>(in.bank.matrix) + in.band.first_column;
     const float* slopes = in.workspace.columns + in.band.first_column;
-    float* sums = in.sums + std::size_t{in.band.sensor} * in.actuators;
+    float* sums = in.sums + std::size_t{in.band.sensor} * in.outputs;
     return (as_if_transposed ? sgemv_(handle_, plain, rows, columns, &one, matrix, rows, slopes, 1, &zero, sums, 1)
                              : sgemv_(handle_, transposed, columns, rows, &one, matrix,
                                       static_cast<int>(4 * in.row_chunks), slopes, 1, &zero, sums, 1)) == 0;

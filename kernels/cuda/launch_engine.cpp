@@ -25,10 +25,10 @@ class Pipeline {
   Pipeline(gpu::Runtime& runtime, const System& system)
       : model(runtime, system, whole_frames),
         runtime_(runtime),
-        slopes_at_(command_at + model.plan.actuators * sizeof(float)),
-        downloaded_(slopes_at_ + 2 * system.slope_count() * sizeof(float)),
+        slopes_at_(command_at + system.actuator_count() * sizeof(float)),
+        downloaded_(slopes_at_ + 2 * (system.slope_count() + system.modes) * sizeof(float)),
         results_(gpu::zeros_on<std::byte>(runtime, downloaded_.bytes().size())),
-        zeros_(gpu::zeros_on<std::byte>(runtime, model.plan.actuators * sizeof(float))) {
+        zeros_(gpu::zeros_on<std::byte>(runtime, system.actuator_count() * sizeof(float))) {
     for (const Sensor& sensor : system.sensors)
       pixels_.push_back(gpu::zeros_on<std::byte>(runtime, sensor.frame_bytes()));
     arguments_ = {.precision = model.precision,
@@ -36,11 +36,13 @@ class Pipeline {
                   .bands = model.bands,
                   .pixels = gpu::copy_to(runtime, pixels_),
                   .row_chunks = model.row_chunks,
-                  .actuators = model.plan.actuators,
-                  .sums = gpu::zeros_on<float>(runtime, system.sensors.size() * model.plan.actuators),
+                  .outputs = model.plan.outputs,
+                  .sums = gpu::zeros_on<float>(runtime, system.sensors.size() * model.plan.outputs),
                   .verdict = reinterpret_cast<Verdict*>(results_),
                   .command = reinterpret_cast<float*>(results_ + command_at),
-                  .slopes = reinterpret_cast<float*>(results_ + slopes_at_)};
+                  .slopes = reinterpret_cast<float*>(results_ + slopes_at_),
+                  .modal = model.modal,
+                  .coefficients = reinterpret_cast<float*>(results_ + slopes_at_) + 2 * system.slope_count()};
     renew_queue();
   }
 
@@ -67,8 +69,7 @@ class Pipeline {
   }
 
   void enqueue_steps(std::uint32_t bank, std::uint32_t state) noexcept {
-    arguments_.state = model.states[state];
-    arguments_.next_state = model.states[state ^ 1U];
+    use_state(state);
     queue->run(with(gpu::Step::measure, bank));
     for (const Band& band : model.plan.bands) {
       arguments_.band = band;
@@ -76,25 +77,30 @@ class Pipeline {
                 : queue->run(with(gpu::Step::multiply, bank));
     }
     queue->run(with(gpu::Step::control, bank));
+    if (model.modal.modes > 0) queue->run(with(gpu::Step::project, bank));
     queue->copy(downloaded_.bytes().data(), results_, slopes_at_);
   }
 
-  void enqueue_slopes(std::uint32_t bank) noexcept {
+  void enqueue_slopes(std::uint32_t bank, std::uint32_t state) noexcept {
+    use_state(state);
     queue->run(with(gpu::Step::write_slopes, bank));
     queue->copy(&downloaded_.bytes()[slopes_at_], results_ + slopes_at_, downloaded_.bytes().size() - slopes_at_);
   }
 
   void enqueue_adoption(std::uint32_t tables, const LoopParameters& loop_parameters, std::uint32_t state) noexcept {
-    const TableLayout& at = model.plan.tables;
-    auto* memory = reinterpret_cast<std::byte*>(model.states[state]);
-    const auto* resumed = reinterpret_cast<const std::byte*>(model.tables[tables] + at.resumed);
-    if (loop_parameters.resumes) queue->copy(memory, resumed, 2 * at.stride * sizeof(float));
-    if (loop_parameters.clears_state()) queue->copy(memory, zeros_, model.plan.actuators * sizeof(float));
+    const auto adopt = [&](const LawPlan& plan, float* values) {
+      auto* memory = reinterpret_cast<std::byte*>(values);
+      const auto* resumed = reinterpret_cast<const std::byte*>(model.tables[tables] + plan.tables.resumed);
+      if (loop_parameters.resumes) queue->copy(memory, resumed, 2 * plan.tables.stride * sizeof(float));
+      if (loop_parameters.clears_state()) queue->copy(memory, zeros_, plan.outputs * sizeof(float));
+    };
+    adopt(model.plan, model.states[state]);
+    if (const auto& projected = model.plan.projected) adopt(*projected, model.modal.states[state]);
     arguments_.product = loop_parameters.is_pseudo_open ? model.products[loop_parameters.matrix_bank] : nullptr;
   }
 
   void enqueue_history_update(HistoryUpdate update, std::uint32_t bank, std::uint32_t state) noexcept {
-    arguments_.state = model.states[state];
+    use_state(state);
     arguments_.history_update = update;
     for (std::uint32_t phase = 0; phase < phases_of(update); ++phase) {
       arguments_.phase = static_cast<HistoryPhase>(phase);
@@ -111,8 +117,9 @@ class Pipeline {
   void copy_command(std::span<float> to) const noexcept {
     std::memcpy(to.data(), &downloaded_.bytes()[command_at], to.size_bytes());
   }
-  void copy_slopes(std::span<float> to) const noexcept {
-    std::memcpy(to.data(), &downloaded_.bytes()[slopes_at_], to.size_bytes());
+  /// With the fluxes and the modal coefficients.
+  void copy_slopes(float* to) const noexcept {
+    std::memcpy(to, &downloaded_.bytes()[slopes_at_], downloaded_.bytes().size() - slopes_at_);
   }
 
   gpu::DeviceModel model;
@@ -121,9 +128,16 @@ class Pipeline {
  private:
   static constexpr std::size_t command_at = cache_line_bytes;
 
+  void use_state(std::uint32_t state) noexcept {
+    arguments_.state = model.states[state];
+    arguments_.next_state = model.states[state ^ 1U];
+    arguments_.state_index = state;
+  }
+
   const gpu::StepArguments& with(gpu::Step step, std::uint32_t bank) noexcept {
     arguments_.step = step;
     arguments_.bank = {model.tables[bank % 2], model.matrices[bank / 2]};
+    arguments_.matrix_bank = bank / 2;
     return arguments_;
   }
 
@@ -185,9 +199,9 @@ class LaunchProcessor : public HostProcessor {
   }
 
   void write_slopes(std::uint64_t entry) noexcept {
-    pipeline_.enqueue_slopes(bank_);
+    pipeline_.enqueue_slopes(bank_, state_);
     failure = pipeline_.queue->finish();
-    pipeline_.copy_slopes(commands().slopes_and_fluxes(entry));
+    pipeline_.copy_slopes(commands().slopes(entry).data());
   }
   static void abandon() noexcept {}
   void update_history(HistoryUpdate update) noexcept {

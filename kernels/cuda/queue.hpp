@@ -13,7 +13,8 @@ enum class Step : std::uint8_t {
   measure,         ///< The slopes of all `bands`.
   multiply,        ///< One `band`'s sums.
   control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.
-  write_slopes,    ///< The slopes, as the user knows them, and the fluxes.
+  project,         ///< With modes, `control` gives only their next state, and this the rest.
+  write_slopes,    ///< The slopes, as the user knows them, the fluxes, and the modal coefficients.
   update_history,  ///< One `phase` of the filter's history.
   read,            ///< Nothing but the matrix's bytes: the limit of any multiply.
 };
@@ -30,15 +31,19 @@ struct StepArguments {
   const std::byte* const* pixels = nullptr;  ///< Of each sensor.
   DeviceBank bank;
   std::size_t row_chunks = 0;
-  std::uint32_t actuators = 0;
-  float* sums = nullptr;  ///< Sensors × actuators.
+  std::uint32_t outputs = 0;
+  float* sums = nullptr;  ///< Sensors × outputs.
   const FrameParameters* frame_parameters = nullptr;
-  const float* state = nullptr;
+  float* state = nullptr;
   float* next_state = nullptr;
   Verdict* verdict = nullptr;
   float* command = nullptr;
   float* slopes = nullptr;
   const float* product = nullptr;
+  ModalArguments modal;
+  std::uint32_t matrix_bank = 0;
+  std::uint32_t state_index = 0;
+  float* coefficients = nullptr;
   HistoryPhase phase{};
   HistoryUpdate history_update{};
 };

@@ -54,6 +54,11 @@ class Measurement {
     return centre_of_gravity(window, sensor_.window);
   }
 
+  [[nodiscard]] double reference(std::size_t slope) const {
+    const std::vector<float>& moves = calibration_.ncpa_slopes;
+    return double{calibration_.reference[slope]} + (moves.empty() ? 0 : moves[slope]);
+  }
+
   bool shack_hartmann() {
     const std::size_t count = sensor_.subapertures.size();
     const auto n = static_cast<std::int32_t>(sensor_.window);
@@ -67,8 +72,8 @@ class Measurement {
       is_flux_finite_ = is_flux_finite_ && fits_f32(found.flux);
       fluxes_[i] = found.flux;
       const bool lit = is_lit(found.flux) && (calibration_.floors.empty() || found.flux > calibration_.floors[i]);
-      slopes_[i] = lit ? found.x - calibration_.reference[i] : -0.0;
-      slopes_[count + i] = lit ? found.y - calibration_.reference[count + i] : -0.0;
+      slopes_[i] = lit ? found.x - reference(i) : -0.0;
+      slopes_[count + i] = lit ? found.y - reference(count + i) : -0.0;
       dark_windows_ += lit ? 0 : 1;
     }
     return dark_windows_ < count;
@@ -97,15 +102,14 @@ class Measurement {
   }
 
   void upstream() {
-    for (std::size_t i = 0; i < slopes_.size(); ++i) slopes_[i] = frame_.raw(i) - calibration_.reference[i];
+    for (std::size_t i = 0; i < slopes_.size(); ++i) slopes_[i] = frame_.raw(i) - reference(i);
   }
 
   bool normalise(double flux) {
     is_flux_finite_ = fits_f32(flux);
     const double mean = flux / static_cast<double>(sensor_.subapertures.size());
     const bool lit = is_lit(mean);
-    for (std::size_t i = 0; i < slopes_.size(); ++i)
-      slopes_[i] = lit ? slopes_[i] / mean - calibration_.reference[i] : 0;
+    for (std::size_t i = 0; i < slopes_.size(); ++i) slopes_[i] = lit ? slopes_[i] / mean - reference(i) : 0;
     return lit;
   }
 

@@ -7,7 +7,7 @@ namespace tau0::reference {
 void add_offloads(const System& system, const Parameters& parameters, const Values& last_state, Values& state) {
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     const std::optional<std::size_t> relieved = system.mirrors[m].offloaded_mirror;
-    if (!relieved) continue;
+    if (!relieved || !parameters.law(m).is_closed) continue;
     const MirrorLaw& law = parameters.law(m);
     auto entry = law.offload.begin();
     for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
@@ -45,6 +45,7 @@ void remove_past_piston(const System& system, const Parameters& parameters, cons
 Values base_at(const Parameters& parameters, std::uint32_t frame, bool has_disturbance) {
   Values base(parameters.offset.begin(), parameters.offset.end());
   for (std::size_t a = 0; a < parameters.user_offset.size(); ++a) base[a] += parameters.user_offset[a];
+  for (std::size_t a = 0; a < parameters.added_offset.size(); ++a) base[a] += parameters.added_offset[a];
   if (const auto& sequence = parameters.disturbance.sequence; sequence && has_disturbance) {
     const std::size_t rows = sequence->size() / base.size();
     const std::uint32_t played = frame - parameters.disturbance.first_frame;

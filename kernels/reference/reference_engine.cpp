@@ -34,6 +34,8 @@ class ReferenceProcessor : public HostProcessor {
   void write_slopes(std::uint64_t entry) noexcept {
     narrow(model_.slopes(), commands().slopes(entry));
     narrow(model_.fluxes(), commands().fluxes(entry));
+    narrow(model_.modal_residual(), commands().coefficients(entry));
+    narrow(model_.modal_command(), commands().coefficients(entry).last(model_.modal_command().size()));
   }
   static void abandon() noexcept {}
   static void update_history(HistoryUpdate /*how*/) noexcept {}

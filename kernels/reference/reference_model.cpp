@@ -7,7 +7,16 @@
 
 namespace tau0 {
 
+using reference::History;
 using reference::Values;
+
+namespace {
+
+bool are_finite(const Values& values) noexcept {
+  return std::ranges::all_of(values, reference::fits_f32);
+}
+
+}  // namespace
 
 ReferenceModel::ReferenceModel(const System& system)
     : system_(system),
@@ -15,29 +24,29 @@ ReferenceModel::ReferenceModel(const System& system)
       slopes_(system.slope_count()),
       fluxes_(system.slope_count()),
       command_(system.actuator_count()),
-      history_{std::vector(history_depth, command_), std::vector(history_depth, command_)} {}
+      residual_(system.modes),
+      history_(History::settled(command_)),
+      modes_(History::settled(residual_)) {}
 
 void ReferenceModel::adopt(const Parameters& parameters) noexcept {
   if (parameters_ == nullptr) std::ranges::copy(shape_at_start(system_, parameters), command_.begin());
   parameters_ = &parameters;
-  const Values zeros(command_.size());
-  const auto settle = [&](const Values& state) {
-    history_ = {std::vector(history_depth, state), std::vector(history_depth, zeros)};
-  };
-  if (!std::exchange(had_history_, has_history(system_, parameters))) settle(history_.states[0]);
+  bool lacks_modes = std::exchange(basis_, parameters.modal.basis) != parameters.modal.basis;
+  if (!std::exchange(had_history_, has_history(system_, parameters))) history_ = History::settled(history_.states[0]);
   if (parameters.mode != LoopMode::closed) closed_frames_ = 0;
   if (const auto& resumption = parameters.resumption) {
     std::ranges::copy(resumption->command, command_.begin());
-    if (!resumption->keeps_corrections) settle(zeros);
-    Values state = zeros;
-    for (std::size_t k = 0; k < history_depth; ++k) {
-      if (k * state.size() < resumption->state.size())
-        std::copy_n(&resumption->state[k * state.size()], state.size(), state.begin());
-      history_.states[k] = state;
-    }
+    history_.resume(resumption->state, resumption->keeps_corrections);
+    modes_.resume(resumption->modes, resumption->keeps_corrections);
+    lacks_modes = system_.modes > 0 && resumption->modes.empty();
     closed_frames_ = resumption->closed_frames;
   }
-  if (parameters.mode == LoopMode::open || parameters.mode == LoopMode::parked) settle(zeros);
+  const bool is_cleared = parameters.mode == LoopMode::open || parameters.mode == LoopMode::parked;
+  if (!is_cleared && !lacks_modes) return;
+  history_ = History::settled(is_cleared ? Values(command_.size()) : history_.states[0]);
+  Values modes(system_.modes);
+  reference::add_modes_of(parameters, history_.states[0], modes);
+  modes_ = History::settled(modes);
 }
 
 void ReferenceModel::measure(std::size_t sensor, const std::byte* pixels) noexcept {
@@ -50,7 +59,7 @@ void ReferenceModel::measure(std::size_t sensor, const std::byte* pixels) noexce
 
 bool ReferenceModel::move_to(Values state, const Values& base, GuardAction guard) noexcept {
   std::ranges::transform(state, base, state.begin(), std::plus());
-  if (!std::ranges::all_of(state, reference::fits_f32)) return false;
+  if (!are_finite(state)) return false;
   command_ = reference::limit(system_, *parameters_, std::move(state), command_, guard.has(GuardAction::walks));
   return true;
 }
@@ -62,28 +71,41 @@ Verdict ReferenceModel::control(std::uint32_t frame, GuardAction guard) noexcept
   const Verdict verdict = reference::check_sensors(sensor_verdicts_, set.mode);
   if (verdict.outcome != Outcome::sent) return verdict;
   const Values base = reference::base_at(set, frame, !guard.has(GuardAction::mutes));
+  if (system_.modes > 0) residual_ = reference::reconstruct_modes(set, slopes_);
   if (set.mode == LoopMode::open || set.mode == LoopMode::hold)
     return move_to(history_.states[0], base, guard) ? verdict : not_finite;
 
-  Values input = reference::reconstruct(system_, set, slopes_, history_);
-  if (!std::ranges::all_of(input, reference::fits_f32)) return not_finite;
+  Values input = system_.modes > 0 ? Values(base.size()) : reference::reconstruct(system_, set, slopes_, history_);
+  if (!are_finite(input) || !are_finite(residual_)) return not_finite;
   if (set.mode == LoopMode::reconstruct) {
     history_.states[0] = command_ = input;
     return verdict;
   }
-  for (double& value : input) value *= reference::feedback_gain(set, closed_frames_) * guard.gain_share();
-  Values state = reference::filter(system_, set, input, history_);
-  reference::add_offloads(system_, set, history_.states[0], state);
-  reference::remove_past_piston(system_, set, input, state);
-  if (!move_to(state, base, guard)) return not_finite;
+  return close_loop(std::move(input), base, guard) ? verdict : not_finite;
+}
 
+bool ReferenceModel::close_loop(Values input, const Values& base, GuardAction guard) noexcept {
+  const Parameters& set = *parameters_;
+  const double gain = reference::feedback_gain(set, closed_frames_) * guard.gain_share();
+  for (double& value : input) value *= gain;
+  Values wanted = reference::filter(system_, set, input, history_);
+  reference::add_offloads(system_, set, history_.states[0], wanted);
+  reference::remove_past_piston(system_, set, input, wanted);
+  reference::ModalStep step;
+  if (system_.modes > 0) {
+    step = reference::filter_modes(system_, set, residual_, gain, modes_, history_);
+    std::ranges::transform(wanted, reference::project_modes(system_, set, step.state), wanted.begin(), std::plus());
+  }
+  if (!are_finite(step.wanted) || !move_to(wanted, base, guard)) return false;
+
+  Values state(wanted.size());
   std::ranges::transform(command_, base, state.begin(), std::minus());
-  history_.states.insert(history_.states.begin(), std::move(state));
-  history_.inputs.insert(history_.inputs.begin(), std::move(input));
-  history_.states.pop_back();
-  history_.inputs.pop_back();
+  std::ranges::transform(state, wanted, wanted.begin(), std::minus());
+  reference::add_modes_of(set, wanted, step.state);
+  history_.advance(std::move(state), std::move(input));
+  modes_.advance(std::move(step.state), std::move(step.input));
   ++closed_frames_;
-  return verdict;
+  return true;
 }
 
 }  // namespace tau0

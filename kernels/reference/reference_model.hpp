@@ -21,10 +21,14 @@ class ReferenceModel {
   /// As the command ring has them.
   [[nodiscard]] std::span<const double> fluxes() const noexcept { return fluxes_; }
   [[nodiscard]] std::span<const double> command() const noexcept { return command_; }
+  [[nodiscard]] std::span<const double> modal_residual() const noexcept { return residual_; }
+  [[nodiscard]] std::span<const double> modal_command() const noexcept { return modes_.states[0]; }
 
  private:
   /// Sets the command, within the limits. False, and no change, if it is not finite.
   bool move_to(reference::Values state, const reference::Values& base, GuardAction guard) noexcept;
+  /// The rest of a closed loop's frame, likewise. `input` is the actuators' correction.
+  bool close_loop(reference::Values input, const reference::Values& base, GuardAction guard) noexcept;
 
   const System& system_;
   const Parameters* parameters_ = nullptr;
@@ -32,7 +36,10 @@ class ReferenceModel {
   reference::Values slopes_;
   reference::Values fluxes_;
   reference::Values command_;
+  reference::Values residual_;
   reference::History history_;
+  reference::History modes_;
+  SharedArray basis_;
   bool had_history_ = false;
   std::uint64_t closed_frames_ = 0;
 };

@@ -16,6 +16,27 @@ using Values = std::vector<double>;
 struct History {
   std::vector<Values> states;
   std::vector<Values> inputs;
+
+  /// As if the state had always been this, with no input.
+  static History settled(const Values& state) {
+    return {std::vector(history_depth, state), std::vector(history_depth, Values(state.size()))};
+  }
+  /// As a `Resumption` has the states.
+  void resume(std::span<const float> newest_first, bool keeps_inputs) {
+    Values state(states[0].size());
+    if (!keeps_inputs) *this = settled(state);
+    for (std::size_t k = 0; k < history_depth; ++k) {
+      if (k * state.size() < newest_first.size())
+        std::copy_n(&newest_first[k * state.size()], state.size(), state.begin());
+      states[k] = state;
+    }
+  }
+  void advance(Values state, Values input) {
+    states.insert(states.begin(), std::move(state));
+    inputs.insert(inputs.begin(), std::move(input));
+    states.pop_back();
+    inputs.pop_back();
+  }
 };
 
 /// Commands are f32, so what f32 cannot hold counts as not finite here too.
@@ -45,12 +66,30 @@ Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, cons
 /// Whether a frame is usable, from what `measure` said of each sensor.
 Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept;
 
+/// What the coming frame sees of the mirrors, by the interaction matrix of pseudo open-loop control.
+Values slopes_of_mirrors(const System& system, const Parameters& parameters, const History& history);
 /// Reconstruct: R·s, or what pseudo open-loop control has in its place.
 Values reconstruct(const System& system, const Parameters& parameters, const Values& slopes, const History& history);
 
 /// Filter: what turns R·s into the filter's input, after so many commands of the closed loop.
 double feedback_gain(const Parameters& parameters, std::uint64_t closed_frames) noexcept;
-Values filter(const System& system, const Parameters& parameters, const Values& input, const History& history);
+/// The output of one actuator or mode. `retention` is 1 − its own leak.
+double filter_one(const Parameters& parameters, const MirrorLaw& law, bool is_closed, double retention,
+                  const Values& input, const History& history, std::size_t index);
+/// Multiplies the input by each mirror's gain. Behind modes, only a mirror that takes an offload has an output.
+Values filter(const System& system, const Parameters& parameters, Values& input, const History& history);
+
+/// The modes' filter: what went in, what came out, and that within their limits.
+struct ModalStep {
+  Values input;
+  Values wanted;
+  Values state;
+};
+Values reconstruct_modes(const Parameters& parameters, const Values& slopes);
+ModalStep filter_modes(const System& system, const Parameters& parameters, const Values& residual, double gain,
+                       const History& modes, const History& actuators);
+Values project_modes(const System& system, const Parameters& parameters, const Values& coefficients);
+void add_modes_of(const Parameters& parameters, const Values& shape, Values& coefficients);
 
 /// Project: offloads and piston act on the filter's output, and the base is then added.
 void add_offloads(const System& system, const Parameters& parameters, const Values& last_state, Values& state);

@@ -60,7 +60,7 @@ class ArrayReader {
 }  // namespace
 
 std::size_t CompressedMatrix::bytes(const System& system) const noexcept {
-  std::size_t count = is_dense() ? system.actuator_count() * system.slope_count() : 0;
+  std::size_t count = is_dense() ? system.output_count() * system.slope_count() : 0;
   for (const MatrixBlock& block : blocks) count += block.entries();
   return count * size_of(entries);
 }
@@ -118,13 +118,13 @@ CompressedMatrix CompressedMatrix::from_array(std::span<const float> array, cons
   ArrayReader::require(head[0] == array_version && (head[1] == 16 || head[1] == 32));
   CompressedMatrix matrix{head[1] == 16 ? Precision::f16 : Precision::f32, head[2]};
   if (reader.is_done()) return matrix;
-  matrix.actuator_of_row = reader.order(system.actuator_count());
+  matrix.actuator_of_row = reader.order(system.output_count());
   matrix.slope_of_column = reader.order(system.slope_count());
   std::vector<std::size_t> sensor_of_slope;
   for (std::size_t s = 0; s < system.sensors.size(); ++s) sensor_of_slope.resize(system.first_slope(s + 1), s);
   do {
     MatrixBlock& block = matrix.blocks.emplace_back();
-    block.rows = reader.interval(system.actuator_count());
+    block.rows = reader.interval(system.output_count());
     block.columns = reader.interval(system.slope_count());
     block.rank = reader.whole(block.columns.count);
     block.left = reader.values(block.rows.count * block.width());

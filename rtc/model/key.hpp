@@ -40,11 +40,12 @@ enum class ValueType : std::uint8_t {
   register_number,  ///< A whole number, the same as text in hexadecimal, or one of `names`.
   array,            ///< The name of a file.
   array_or_number,  ///< Likewise, or one number for all of its values.
+  per_mode,         ///< Likewise, or a list. The range is that of each value.
   coefficients,     ///< A filter's: a list, one number, or the name of a file.
   range,            ///< [low, high], each an array or a number; or the name of a file with both rows.
   actuator_mask,    ///< A list of actuator numbers, or the name of a file with a mask.
   object,           ///< The keys whose names go on from this one's.
-  entries,          ///< The list of the sensors, or of the mirrors.
+  entries,          ///< The list of the sensors, the mirrors, the blocks or the offsets.
 };
 
 /// How many numbers a key takes. A pair is [x, y].
@@ -79,6 +80,8 @@ struct Key {
   bool is_nullable = false;
   bool has_own_reader = false;  ///< What it may be depends on other keys, so the table alone cannot read it.
   bool is_internal = false;     ///< No user sets or sees it, but it is checked and sent to the ranks like a live key.
+  bool is_derived = false;      ///< An internal one that follows from other keys. It is recorded, and can be read.
+  bool needs_modes = false;
 
   // Where it applies; by default, everywhere.
   bool (*sensor_types)(SensorType) = nullptr;
@@ -120,6 +123,8 @@ struct Key {
   [[nodiscard]] constexpr Key by_default(Text words) const { return with(&Key::default_text, words); }
   [[nodiscard]] constexpr Key own_reader() const { return with(&Key::has_own_reader, true); }
   [[nodiscard]] constexpr Key internal() const { return with(&Key::is_internal, true); }
+  [[nodiscard]] constexpr Key derived() const { return internal().or_null().with(&Key::is_derived, true); }
+  [[nodiscard]] constexpr Key for_modes() const { return with(&Key::needs_modes, true); }
   [[nodiscard]] constexpr Key for_types(bool (*test)(SensorType)) const { return with(&Key::sensor_types, test); }
   [[nodiscard]] constexpr Key for_centroiders(bool (*test)(Centroider)) const {
     return for_types(is_type<SensorType::shack_hartmann>).with(&Key::centroiders, test);

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 
 namespace tau0 {
 namespace {
@@ -19,10 +20,9 @@ std::string plain_number(double value) {
 template <class Test>
 std::vector<LiveKey> keys_where(const System& system, Test test) {
   std::vector<LiveKey> keys;
-  for (const auto& [owner, entries] : {std::pair{Owner::system, std::size_t{1}},
-                                       {Owner::sensor, system.sensors.size()},
-                                       {Owner::mirror, system.mirrors.size()}}) {
-    for (std::size_t entry = 0; entry < entries; ++entry) {
+  for (std::size_t list = 0; list < owner_lists.size(); ++list) {
+    const auto owner = static_cast<Owner>(list);
+    for (std::size_t entry = 0, entries = entry_names(system, owner).size(); entry < entries; ++entry) {
       for (const KeyRow& row : all_rows()) {
         if (const LiveKey key{&row, entry}; row.owner == owner && row.is_live && test(key)) keys.push_back(key);
       }
@@ -32,6 +32,18 @@ std::vector<LiveKey> keys_where(const System& system, Test test) {
 }
 
 }  // namespace
+
+std::vector<std::string_view> entry_names(const System& system, Owner owner) {
+  const auto name = [](const auto& entry) { return std::string_view(entry.name); };
+  switch (owner) {
+    case Owner::system: break;
+    case Owner::sensor: return mapped(system.sensors, name);
+    case Owner::mirror: return mapped(system.mirrors, name);
+    case Owner::block: return mapped(system.blocks, name);
+    case Owner::offset: return mapped(system.offsets, name);
+  }
+  return {""};
+}
 
 const KeyRow* KeyRow::alternative() const {
   const auto siblings = keys_in(owner, parent());
@@ -66,7 +78,8 @@ Owner owner_of_entries(const Key& list) {
 
 std::string describe_range(const Key& key) {
   const Range& range = key.range;
-  const std::string noun = key.type == ValueType::number ? "a number" : "a whole number";
+  const std::string noun =
+      key.type == ValueType::number || key.type == ValueType::per_mode ? "a number" : "a whole number";
   std::string least = plain_number(range.least);
   if (range.least == range.most) return least;
   if (range.excludes_least && range.excludes_most)
@@ -87,12 +100,15 @@ std::string entry_key(Owner owner, std::size_t entry, std::string_view name) {
 bool LiveKey::applies(const System& system) const {
   if (row->owner == Owner::sensor)
     return row->applies_to(system.sensors[entry].type) && row->applies_to(system.sensors[entry].centroider);
-  return row->owner == Owner::system || row->parent() != "offload" || system.mirrors[entry].offloaded_mirror;
+  return row->owner != Owner::mirror || row->parent() != "offload" || system.mirrors[entry].offloaded_mirror;
 }
 
 std::optional<double> LiveKey::number(const System& system, const Parameters& set) const {
   if (!row->enabler.empty() && sibling(row->enabler).stored(set).empty()) return std::nullopt;
-  if (row->storage == Storage::scalar) return row->get(set, entry);
+  if (row->storage == Storage::scalar) {
+    const double value = row->get(set, entry);
+    return row->is_nullable && value == row->default_number ? std::nullopt : std::optional(value);
+  }
   const std::span<const float> own = values(system, set);
   return own.empty() || own[0] == 0 ? std::nullopt : std::optional<double>(own[0]);
 }
@@ -138,6 +154,8 @@ Parameters default_parameters(const System& system) {
   set.sensors.resize(system.sensors.size());
   set.laws.resize(system.mirrors.size());
   set.safety.shapes.resize(system.mirrors.size());
+  set.modal.blocks.resize(system.blocks.size());
+  set.offsets.resize(system.offsets.size());
   for (const LiveKey& key : stored_keys(system)) {
     const KeyRow& row = *key.row;
     if (row.storage == Storage::actuator_array || (row.storage == Storage::array && row.default_number))

@@ -11,9 +11,11 @@
 
 namespace tau0 {
 
-enum class Owner : std::uint8_t { system, sensor, mirror };
+enum class Owner : std::uint8_t { system, sensor, mirror, block, offset };
 /// The keys under which a configuration lists them.
-constexpr std::array<std::string_view, 3> owner_lists{"", "sensors", "mirrors"};
+constexpr std::array<std::string_view, 5> owner_lists{"", "sensors", "mirrors", "blocks", "offsets"};
+/// Of the sensors, the mirrors and so on. The system is one entry, without a name.
+std::vector<std::string_view> entry_names(const System& system, Owner owner);
 
 /// How a parameter set holds a key's value.
 enum class Storage : std::uint8_t {
@@ -25,7 +27,7 @@ enum class Storage : std::uint8_t {
   matrix,
 };
 
-/// A member of a parameter set, or of its sensor or mirror with this index.
+/// A member of a parameter set, or of its sensor, mirror, block or offset with this index.
 template <class Value>
 struct SetMember {
   std::function<const Value&(const Parameters&, std::size_t)> read;
@@ -85,7 +87,7 @@ std::string describe_range(const Key& key);
 /// "sensors[1].dark".
 std::string entry_key(Owner owner, std::size_t entry, std::string_view name);
 
-/// A live key of the system, or of one of its sensors or mirrors.
+/// A live key of the system, or of one of its entries.
 struct LiveKey {
   const KeyRow* row = nullptr;
   std::size_t entry = 0;

@@ -13,6 +13,9 @@ namespace tau0 {
 
 constexpr std::uint32_t max_sensors = 32;
 constexpr std::uint32_t max_mirrors = 32;
+// With those, a recording's changes stay within the 999 columns of a FITS table.
+constexpr std::uint32_t max_blocks = 32;
+constexpr std::uint32_t max_offsets = 32;
 constexpr std::uint32_t neighbour_sides = 4;  ///< Of an actuator on a grid.
 constexpr int max_frame_side = 65535;
 constexpr int max_frame_pixels = 1 << 26;

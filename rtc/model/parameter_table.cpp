@@ -50,7 +50,22 @@ Axes offload_axes(const System& system, std::size_t mirror, std::size_t /*size*/
   return {own.actuators, own.offloaded_mirror ? system.mirrors.at(*own.offloaded_mirror).actuators : 0};
 }
 Axes matrix_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
-  return {system.actuator_count(), system.slope_count()};
+  return {system.output_count(), system.slope_count()};
+}
+Axes mode_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
+  return {system.modes};
+}
+Axes basis_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
+  return {system.actuator_count(), system.modes};
+}
+Axes inverse_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
+  return {system.modes, system.actuator_count()};
+}
+Axes command_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
+  return {system.actuator_count()};
+}
+Axes channel_axes(const System& system, std::size_t channel, std::size_t size) {
+  return actuator_axes(system, system.offsets[channel].mirror, size);
 }
 Axes interaction_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
   return {system.slope_count(), system.actuator_count()};
@@ -97,6 +112,13 @@ auto in_law(Value Base::*member) {
   };
 }
 
+template <class Value>
+auto in_block(Value BlockScalars::*member) {
+  return [member](auto& set, std::size_t block) -> auto& {
+    return set.modal.blocks.at(block).*member;
+  };
+}
+
 template <class Enum>
 Key choice_key(Text name, Key::Names names, Enum standard, Text meaning) {
   return Key::choice(name, names, meaning).by_default(static_cast<int>(standard));
@@ -130,6 +152,7 @@ class TableBuilder {
     Parameters standard;
     standard.sensors.resize(1);
     standard.laws.resize(1);
+    standard.modal.blocks.resize(1);
     using Value = std::remove_reference_t<decltype(find(standard, 0))>;
     KeyRow& row = live(key.by_default(find(standard, 0)), Storage::scalar);
     row.get = find;
@@ -153,8 +176,10 @@ class TableBuilder {
   }
 
   template <class Find>
-  void shared(Find find, AxesRule axes, const Key& key) {
-    live(key, Storage::shared_array, axes).shared = {find, find};
+  KeyRow& shared(Find find, AxesRule axes, const Key& key) {
+    KeyRow& row = live(key, Storage::shared_array, axes);
+    row.shared = {find, find};
+    return row;
   }
 
   /// The header's rows of this owner.
@@ -164,6 +189,8 @@ class TableBuilder {
         if (owner == Owner::system) scalar(in_set(member), key);
       } else if constexpr (std::is_same_v<Scalars, SensorScalars>) {
         if (owner == Owner::sensor) scalar(in_sensor(member), key);
+      } else if constexpr (std::is_same_v<Scalars, BlockScalars>) {
+        if (owner == Owner::block) scalar(in_block(member), key);
       } else if (owner == Owner::mirror) {
         scalar(in_law(member), key);
       }
@@ -188,6 +215,9 @@ void add_top_level(TableBuilder& table) {
   table.fixed(Key::object("controller", "The control law. By default, a leaky integrator.").required());
   table.fixed(Key{"mirrors", ValueType::entries, "The mirrors, in the order of the matrix's rows.", {1, max_mirrors}}
                   .required());
+  table.fixed(Key{"blocks", ValueType::entries, "Named runs of modes, which must not overlap.", {0, max_blocks}});
+  table.fixed(Key{
+      "offsets", ValueType::entries, "Offset channels: named shapes that are added to a mirror's.", {0, max_offsets}});
   table.fixed(Key::object("safety", "The gain ramp and the guards. A count or a time of 0 turns one off."));
   table.fixed(Key::object("disturbance", "A sequence that is added to the commands, in open or closed loop."));
   table.fixed(Key::object("telemetry", "The ring buffer that clients and the recorder read."));
@@ -196,13 +226,23 @@ void add_top_level(TableBuilder& table) {
 }
 
 void add_reconstructor(TableBuilder& table) {
-  table.live(Key::array("reconstructor.matrix", "actuators × slopes",
+  table.live(Key::array("reconstructor.matrix", "actuators × slopes, or with modes of modes × slopes",
                         "The control matrix, signed like the interaction matrix's pseudo-inverse. With null, the "
                         "system is yet to be calibrated, and its loop cannot close.")
                  .or_null()
                  .required()
                  .own_reader(),
              Storage::matrix, matrix_axes);
+  table
+      .shared(in_set(&Parameters::modal, &ModalControl::basis), basis_axes,
+              Key::array("reconstructor.modes", "actuators × modes",
+                         "The modal basis: each mode's command, for a coefficient of 1. The number of modes stays as "
+                         "the loop started.")
+                  .own_reader()
+                  .for_modes())
+      .may_be_empty = true;
+  table.shared(in_set(&Parameters::modal, &ModalControl::inverse), inverse_axes,
+               Key::array("reconstructor.modes_inverse", {}, {}).derived());
   table.fixed(
       choice_key("reconstructor.precision", precision_names, System{}.precision,
                  "Of the stored matrix. f16 halves the bytes that each MVM reads, and compressed takes as few as "
@@ -239,6 +279,47 @@ void add_controller(TableBuilder& table) {
                Key::number("controller.pseudo_open_loop.delay_frames", {1, history_depth},
                            "The loop delay, from a command to the slopes that show it. It need not be whole.")
                    .null_without("interaction"));
+}
+
+void add_modal_arrays(TableBuilder& table) {
+  const auto add = [&](std::vector<float> ModalControl::*member, Text name, Range range, Text meaning) -> KeyRow& {
+    KeyRow& row = table.array(in_set(&Parameters::modal, member), mode_axes,
+                              Key{name, ValueType::per_mode, meaning, range}.own_reader().for_modes());
+    row.may_be_empty = true;
+    return row;
+  };
+  add(&ModalControl::gain, "controller.modal_gain", Range::from(0), "Multiplies the loop gain.").default_number = 1;
+  add(&ModalControl::leak, "controller.modal_leak", {0, 1}, "A leak on top of the loop's.").default_number = 0;
+  add(&ModalControl::limit, "controller.modal_limit", Range::from(0),
+      "A coefficient stays within ± this. In a file, infinity is no limit.")
+      .is_nullable = true;
+  add(&ModalControl::optical_gain, "controller.optical_gain", {1.0 / 64, 16},
+      "The sensors' sensitivity, relative to that of the calibration. R·s is divided by it.")
+      .default_number = 1;
+  add(&ModalControl::ncpa, "controller.ncpa", {},
+      "The shape that cancels the non-common-path aberrations (NCPA). It is added to the base, and the reference "
+      "slopes move to match.")
+      .default_number = 0;
+  table.array(in_set(&Parameters::added_offset), command_axes, Key::array("added_offset", {}, {}).derived());
+}
+
+void add_block(TableBuilder& table) {
+  table.fixed(Key::text("name", "The block's name, which no other block has.").required());
+  table.fixed(Key::whole("first", Range::count(), "Its first mode, from 0.").by_default("the end of the block before"));
+  table.fixed(Key::whole("count", {1, INT32_MAX}, "How many modes it has.").by_default("all that follow"));
+  table.live_scalars();
+}
+
+void add_offset_channel(TableBuilder& table) {
+  table.fixed(Key::text("name", "The channel's name, which no other channel has.").required());
+  table.fixed(Key::text("mirror", "The name of its mirror.").by_default("the only one"));
+  table.array(
+      [](auto& set, std::size_t channel) -> auto& { return set.offsets.at(channel); }, channel_axes,
+      Key::array("shape", "its mirror's actuators", "Added to the mirror's base, which stays within the limit.")
+          .or_number()
+          .by_default(0)
+          .own_reader()
+          .recorded_as("OFFSET_SHAPE"));
 }
 
 void add_supervision(TableBuilder& table) {
@@ -449,6 +530,7 @@ void add_sensor_calibration(TableBuilder& table) {
       .may_be_empty = true;
   table.array(in_sensor(&SensorCalibration::floors), subaperture_axes,
               Key::array("floors", {}, {}).or_null().internal());
+  table.array(in_sensor(&SensorCalibration::ncpa_slopes), slope_axes, Key::array("ncpa_slopes", {}, {}).derived());
   table.live(Key::number("spot_fwhm", {0.5, 1000}, "The FWHM of a centred Gaussian spot.")
                  .in("pixels")
                  .for_centroiders(uses_spot)
@@ -514,7 +596,7 @@ void add_mirror_commands(TableBuilder& table) {
                   .or_null()
                   .own_reader());
   table.array(in_law(&MirrorLaw::neighbours), actuator_rows<neighbour_sides>,
-              Key::array("neighbours", {}, {}).or_null().internal());
+              Key::array("neighbours", {}, {}).derived());
 }
 
 void add_mirror_law(TableBuilder& table) {
@@ -568,6 +650,7 @@ std::vector<KeyRow> build_table() {
   add_top_level(table);
   table.live_scalars();
   add_controller(table);
+  add_modal_arrays(table);
   add_reconstructor(table);
   add_supervision(table);
   add_reporting(table);
@@ -579,6 +662,10 @@ std::vector<KeyRow> build_table() {
   add_mirror_commands(table);
   add_mirror_law(table);
   add_mirror_sink(table);
+  table.owner = Owner::block;
+  add_block(table);
+  table.owner = Owner::offset;
+  add_offset_channel(table);
   // Not the one of std::ranges, which the fuzzers' Clang 14 cannot compile.
   std::stable_partition(table.rows.begin(), table.rows.end(), std::not_fn(&Key::is_internal));
   return std::move(table.rows);

@@ -1,6 +1,6 @@
-// The live scalars of a loop, a sensor and a mirror, each with its row of the parameter table. A new one is a member
-// and a row here, and its use in a stage and in the reference engine: the engines get these structs whole, and all
-// else is derived from the row. parameter_table.cpp has the other keys, and keys.hpp gives access to all of them.
+// The live scalars of a loop, a sensor, a mirror and a block, each with its row of the parameter table. A new one is a
+// member and a row here, and its use in a stage and in the reference engine: the engines get these structs whole, and
+// all else is derived from the row. parameter_table.cpp has the other keys, and keys.hpp gives access to all of them.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@ struct LoopScalars {
   double gain = 0;
   double leak = 0;
   std::uint32_t ramp_frames = 0;
+  double open_leak = 0.05;
 };
 
 /// All that measuring slopes needs belongs here, since a rank gets no other scalars.
@@ -30,6 +31,15 @@ struct MirrorScalars {
   double offload_gain = 0;
   double max_difference = 0;
   double max_stroke = 0;
+  double gain = 1;
+  bool is_closed = true;
+};
+
+struct BlockScalars {
+  double gain = 1;
+  double leak = 0;
+  double limit = FLT_MAX;
+  bool is_closed = true;
 };
 
 /// The rows of those members. A member's initial value is its key's default.
@@ -38,6 +48,9 @@ void for_each_live_scalar(Add add) {
   add(&LoopScalars::gain, Key::number("controller.gain", Range::from(0), "The loop gain.").required());
   add(&LoopScalars::leak,
       Key::number("controller.leak", {0, 1}, "The share of the integrator's state that is forgotten in each frame."));
+  add(&LoopScalars::open_leak,
+      Key::number("controller.open_leak", {0.0001, 1},
+                  "The least leak of a block or a mirror that is open while the loop is closed, so that it fades."));
   add(&LoopScalars::ramp_frames,
       Key::whole("safety.ramp_frames", Range::count(), "The commands over which the gain rises when the loop closes."));
 
@@ -58,6 +71,11 @@ void for_each_live_scalar(Add add) {
   add(&SensorScalars::least_light, Key::number("least_light", Range::from(0), {}).internal());
   add(&SensorScalars::light_cap, Key::number("light_cap", Range::from(0), {}).internal());
 
+  add(&MirrorScalars::gain, Key::number("gain", Range::from(0), "Multiplies the loop gain, for this mirror alone.")
+                                .recorded_as("MIRROR_GAIN"));
+  add(&MirrorScalars::is_closed,
+      Key::flag("closed", "With false, this mirror fades to its base while the others go on.")
+          .recorded_as("MIRROR_CLOSED"));
   add(&MirrorScalars::max_difference,
       Key::number("max_difference", Range::from(0),
                   "The most that two neighbours on the grid may differ by; 0 for no limit."));
@@ -66,6 +84,18 @@ void for_each_live_scalar(Add add) {
   add(&MirrorScalars::offload_gain, Key::number("offload.gain", {0, 1}, "The share that is handed over in each frame.")
                                         .required()
                                         .recorded_as("OFFLOAD_GAIN"));
+
+  add(&BlockScalars::gain,
+      Key::number("gain", Range::from(0), "Multiplies the gains of its modes.").recorded_as("BLOCK_GAIN"));
+  add(&BlockScalars::leak,
+      Key::number("leak", {0, 1}, "A leak of its modes, on top of their others.").recorded_as("BLOCK_LEAK"));
+  add(&BlockScalars::limit,
+      Key::number("limit", Range::from(0), "Each of its coefficients stays within ±limit, as well as within its own.")
+          .or_null()
+          .by_default("no limit")
+          .recorded_as("BLOCK_LIMIT"));
+  add(&BlockScalars::is_closed,
+      Key::flag("closed", "With false, its modes fade to zero while the others go on.").recorded_as("BLOCK_CLOSED"));
 }
 
 }  // namespace tau0

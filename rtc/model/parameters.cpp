@@ -9,6 +9,7 @@
 #include "rtc/base/wide_vectors.hpp"
 #include "rtc/model/keys.hpp"
 #include "rtc/model/limits.hpp"
+#include "rtc/model/output_laws.hpp"
 
 namespace tau0 {
 namespace {
@@ -32,10 +33,10 @@ void validate_key(const System& system, const Parameters& parameters, const Live
   switch (key.row->storage) {
     case Storage::scalar: return key.check_number(key.row->get(parameters, key.entry));
     case Storage::matrix:
-      return require(parameters.matrix && key.shape(system, 0) ==
-                                              KeyRow::Axes{parameters.matrix->actuators(), parameters.matrix->slopes()},
-                     "the matrix must be " + std::to_string(system.actuator_count()) + " × " +
-                         std::to_string(system.slope_count()));
+      return require(
+          parameters.matrix &&
+              key.shape(system, 0) == KeyRow::Axes{parameters.matrix->outputs(), parameters.matrix->slopes()},
+          "the matrix must be " + std::to_string(system.output_count()) + " × " + std::to_string(system.slope_count()));
     case Storage::none: return;
     case Storage::array:
     case Storage::actuator_array:
@@ -46,6 +47,8 @@ void validate_key(const System& system, const Parameters& parameters, const Live
   // A shared array is too large to be looked through for each set.
   (key.row->storage == Storage::shared_array ? require_size : require_array)(
       values, key.stored_size(system, values.size()), key.text());
+  if (key.row->type != ValueType::per_mode) return;
+  for (const float value : values) key.check_number(value);
 }
 
 void validate_centroider(const Sensor& sensor, const SensorCalibration& calibration) {
@@ -94,6 +97,8 @@ void validate_mirrors(const System& system, const Parameters& parameters) {
     require_array(resumption->command, actuators, "the command to resume from");
     const std::size_t states = std::min<std::size_t>(resumption->state.size() / actuators, history_depth);
     require_array(resumption->state, states * actuators, "the state to resume from");
+    const std::size_t modes = std::min<std::size_t>(resumption->modes.size() / system.output_count(), history_depth);
+    require_array(resumption->modes, modes * system.modes, "the modes to resume from");
   }
 }
 
@@ -101,8 +106,8 @@ void validate_laws(const System& system, const Parameters& parameters) {
   for (const MirrorLaw& law : parameters.laws) require(law.denominator[0] == 1, "each denominator must start with 1");
   const PseudoOpenLoop& polc = parameters.pseudo_open_loop;
   require(!polc.interaction || polc.product, "the interaction matrix has not been multiplied out");
-  require(!polc.product || polc.product->size() == system.actuator_count() * system.actuator_count(),
-          "pseudo open-loop control needs a product of actuators × actuators");
+  require(!polc.product || polc.product->size() == system.output_count() * system.actuator_count(),
+          "pseudo open-loop control needs a product of outputs × actuators");
 }
 
 void validate_disturbance(const System& system, const Disturbance& disturbance) {
@@ -115,18 +120,23 @@ void validate_disturbance(const System& system, const Disturbance& disturbance) 
 
 }  // namespace
 
-std::span<const float> Matrix::rows(std::size_t first_actuator, std::span<float> room) const {
+std::span<const float> Matrix::rows(std::size_t first_output, std::span<float> room) const {
   if (reader_) {
-    reader_(first_actuator, room);
+    reader_(first_output, room);
   } else if (slope_stride_ == 1) {
-    return stored().subspan(first_actuator * slopes_, room.size());
+    return stored().subspan(first_output * slopes_, room.size());
   } else {
     for (std::size_t i = 0; i < slopes_; ++i) {
-      for (std::size_t row = 0; row < room.size() / slopes_; ++row)
-        room[row * slopes_ + i] = at(first_actuator + row, i);
+      for (std::size_t row = 0; row < room.size() / slopes_; ++row) room[row * slopes_ + i] = at(first_output + row, i);
     }
   }
   return room;
+}
+
+std::vector<float> SensorCalibration::moved_reference() const {
+  std::vector<float> moved = reference;
+  for (std::size_t i = 0; i < ncpa_slopes.size(); ++i) moved[i] += ncpa_slopes[i];
+  return moved;
 }
 
 TAU0_WIDE_VECTORS std::size_t first_non_finite(std::span<const float> values) noexcept {
@@ -150,12 +160,17 @@ void validate(const System& system, const Parameters& parameters) {
     require(parameters.sensors.size() == system.sensors.size(), "each sensor needs one calibration");
     require(fits_mirrors(parameters.laws), "each mirror needs one law");
     require(fits_mirrors(parameters.safety.shapes), "each mirror needs a safe shape, or an empty one");
+    require(parameters.modal.blocks.size() == system.blocks.size(), "each block needs its settings");
+    require(parameters.offsets.size() == system.offsets.size(), "each offset channel needs a shape");
     for (const LiveKey& key : stored_keys(system)) validate_key(system, parameters, key);
     // What depends on more than one key.
     for (std::size_t s = 0; s < system.sensors.size(); ++s)
       validate_centroider(system.sensors[s], parameters.sensors[s]);
     validate_mirrors(system, parameters);
     validate_laws(system, parameters);
+    require(system.modes == 0 || (parameters.modal.basis && parameters.modal.inverse),
+            "modal control needs a basis and its inverse");
+    check_shared_modes(system, parameters);
     validate_disturbance(system, parameters.disturbance);
   });
 }
@@ -166,9 +181,10 @@ void validate_values(const Matrix& matrix) {
 
 bool has_history(const System& system, const Parameters& parameters) noexcept {
   const auto is_plain = [](const Mirror& mirror) { return !mirror.removes_piston && !mirror.offloaded_mirror; };
+  const auto is_standard = [](const MirrorLaw& law) { return law.is_integrator() && law.gain == 1 && law.is_closed; };
   return parameters.mode != LoopMode::reconstruct &&
-         (parameters.pseudo_open_loop.product || !std::ranges::all_of(system.mirrors, is_plain) ||
-          !std::ranges::all_of(parameters.laws, &MirrorLaw::is_integrator));
+         (system.modes > 0 || parameters.pseudo_open_loop.product || !std::ranges::all_of(system.mirrors, is_plain) ||
+          !std::ranges::all_of(parameters.laws, is_standard));
 }
 
 }  // namespace tau0

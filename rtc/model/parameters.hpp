@@ -18,32 +18,28 @@ namespace tau0 {
 /// A large array, which parameter sets share until it changes.
 using SharedArray = std::shared_ptr<const std::vector<float>>;
 
-/// A reconstructor of actuators × slopes. It keeps the order of its file, because a transposed copy would take as
-/// much memory again. Or it stays in its file, and is read as it is packed: then only `rows` may be used.
+/// A reconstructor of outputs (actuators or modes) × slopes. It keeps the order of its file, because a transposed copy
+/// would take as much memory again. Or it stays in its file, and is read as it is packed: then only `rows` may be used.
 class Matrix {
  public:
-  Matrix(std::size_t actuators, std::size_t slopes, bool stored_transposed = false)
-      : actuators_(actuators),
+  Matrix(std::size_t outputs, std::size_t slopes, bool stored_transposed = false)
+      : outputs_(outputs),
         slopes_(slopes),
-        actuator_stride_(stored_transposed ? 1 : slopes),
-        slope_stride_(stored_transposed ? actuators : 1),
-        pages_(actuators * slopes * sizeof(float)) {}
-  /// It fills whole rows, from this actuator's on, with finite values; or it throws InputError.
-  using RowReader = std::function<void(std::size_t first_actuator, std::span<float> rows)>;
-  Matrix(std::size_t actuators, std::size_t slopes, RowReader reader)
-      : actuators_(actuators),
-        slopes_(slopes),
-        actuator_stride_(slopes),
-        slope_stride_(1),
-        reader_(std::move(reader)) {}
+        output_stride_(stored_transposed ? 1 : slopes),
+        slope_stride_(stored_transposed ? outputs : 1),
+        pages_(outputs * slopes * sizeof(float)) {}
+  /// It fills whole rows, from this output's on, with finite values; or it throws InputError.
+  using RowReader = std::function<void(std::size_t first_output, std::span<float> rows)>;
+  Matrix(std::size_t outputs, std::size_t slopes, RowReader reader)
+      : outputs_(outputs), slopes_(slopes), output_stride_(slopes), slope_stride_(1), reader_(std::move(reader)) {}
 
   /// Consecutive rows. They are copied into `room`, which has just their size, unless they are stored so already.
-  [[nodiscard]] std::span<const float> rows(std::size_t first_actuator, std::span<float> room) const;
+  [[nodiscard]] std::span<const float> rows(std::size_t first_output, std::span<float> room) const;
 
-  [[nodiscard]] std::size_t actuators() const noexcept { return actuators_; }
+  [[nodiscard]] std::size_t outputs() const noexcept { return outputs_; }
   [[nodiscard]] std::size_t slopes() const noexcept { return slopes_; }
-  [[nodiscard]] float at(std::size_t actuator, std::size_t slope) const noexcept {
-    return pages_.as<float>()[actuator * actuator_stride_ + slope * slope_stride_];
+  [[nodiscard]] float at(std::size_t output, std::size_t slope) const noexcept {
+    return pages_.as<float>()[output * output_stride_ + slope * slope_stride_];
   }
   [[nodiscard]] std::span<float> stored() noexcept {
     return {pages_.as<float>(), pages_.bytes().size() / sizeof(float)};
@@ -53,9 +49,9 @@ class Matrix {
   }
 
  private:
-  std::size_t actuators_;
+  std::size_t outputs_;
   std::size_t slopes_;
-  std::size_t actuator_stride_;
+  std::size_t output_stride_;
   std::size_t slope_stride_;
   Pages pages_;
   RowReader reader_;
@@ -68,8 +64,13 @@ struct SensorCalibration : SensorScalars {
   std::vector<float> flat;       ///< One for each pixel.
   std::vector<float> reference;  ///< One for each slope.
   std::vector<float> spot;       ///< Weights or a template: one for all subapertures, or one for each.
+  /// Derived, or empty: what the non-common-path aberrations (NCPA) add to the reference.
+  std::vector<float> ncpa_slopes;
   /// The supervisor's, for each window or for none: it is dark at or below this flux, as it is at `min_flux`.
   std::vector<float> floors;
+
+  /// What is subtracted from the slopes.
+  [[nodiscard]] std::vector<float> moved_reference() const;
 };
 
 /// What a mirror's control law has beside the gain and the leak.
@@ -103,6 +104,18 @@ struct PseudoOpenLoop {
   double delay_frames = 2;
 };
 
+/// Modal control. Each vector has a value for every mode or block, or is empty for the defaults.
+struct ModalControl {
+  SharedArray basis;    ///< Actuators × modes.
+  SharedArray inverse;  ///< Derived: its pseudo-inverse, modes × actuators, without the pistons that mirrors remove.
+  std::vector<float> gain;
+  std::vector<float> leak;
+  std::vector<float> limit;
+  std::vector<float> optical_gain;
+  std::vector<float> ncpa;
+  std::vector<BlockScalars> blocks;
+};
+
 /// A command channel that plays a row for each frame number.
 struct Disturbance {
   SharedArray sequence;  ///< Rows × actuators; null for none.
@@ -133,6 +146,8 @@ struct Resumption {
   std::vector<float> state;
   std::uint32_t closed_frames = 0;
   bool keeps_corrections = false;  ///< A filter's past inputs stay as they are, and do not become zeros.
+  /// The modes' states, like `state`. Without any, they are those of the actuators' newest.
+  std::vector<float> modes;
 };
 
 struct Parameters : LoopScalars {
@@ -150,6 +165,9 @@ struct Parameters : LoopScalars {
   std::optional<Resumption> resumption;
   std::vector<MirrorLaw> laws;  ///< For each mirror, or for none.
   PseudoOpenLoop pseudo_open_loop;
+  ModalControl modal;
+  std::vector<std::vector<float>> offsets;  ///< The shape of each offset channel.
+  std::vector<float> added_offset;          ///< Derived, or empty: the sum of those and of the NCPA's shape.
 
   [[nodiscard]] const MirrorLaw& law(std::size_t mirror) const {
     static const MirrorLaw standard;
@@ -158,7 +176,8 @@ struct Parameters : LoopScalars {
 
   /// Without the disturbance.
   [[nodiscard]] float base(std::size_t actuator) const noexcept {
-    return user_offset.empty() ? offset[actuator] : offset[actuator] + user_offset[actuator];
+    const float own = user_offset.empty() ? offset[actuator] : offset[actuator] + user_offset[actuator];
+    return added_offset.empty() ? own : own + added_offset[actuator];
   }
 };
 

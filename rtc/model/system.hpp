@@ -52,6 +52,19 @@ struct Mirror {
   bool keeps_shape = false;                     ///< The supervisor does not park it.
 };
 
+/// A run of modes that an operator closes, opens and tunes together.
+struct ModeBlock {
+  std::string name;
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+};
+
+/// One of the shapes that are summed into a mirror's base.
+struct OffsetChannel {
+  std::string name;
+  std::size_t mirror = 0;
+};
+
 struct System {
   std::vector<Sensor> sensors;
   std::vector<Mirror> mirrors;
@@ -62,7 +75,21 @@ struct System {
   double max_skew = 0.75;  ///< In periods, between the starts of the sensors' frames of one number; 0 for any.
   std::size_t max_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
   bool allows_polc = false;              ///< Whether POLC may be turned on; likewise.
+  std::uint32_t modes = 0;               ///< 0 for zonal control, where the matrix gives actuators.
+  std::vector<ModeBlock> blocks;
+  std::vector<OffsetChannel> offsets;
 
+  /// The matrix's rows, which the filter works on: the modes, or else the actuators.
+  [[nodiscard]] std::size_t output_count() const noexcept { return modes > 0 ? modes : actuator_count(); }
+  /// For what knows only the matrix: a zonal system whose actuators are this one's outputs.
+  [[nodiscard]] System as_zonal() const {
+    System zonal = *this;
+    if (modes > 0) zonal.mirrors = {{"modes", modes}};
+    zonal.modes = 0;
+    zonal.blocks.clear();
+    zonal.offsets.clear();
+    return zonal;
+  }
   [[nodiscard]] std::size_t slope_count() const noexcept { return first_slope(sensors.size()); }
   /// Where a sensor's part of the slope vector begins.
   [[nodiscard]] std::size_t first_slope(std::size_t sensor) const noexcept {

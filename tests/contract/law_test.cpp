@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "rtc/base/error.hpp"
-#include "rtc/model/packed/product.hpp"
+#include "rtc/model/derived/derive.hpp"
 #include "tests/contract/diagonal_loop.hpp"
 
 namespace tau0::testing {
@@ -38,7 +38,7 @@ TEST_CASE("a pseudo open loop with the right delay does not ring, at a gain that
   loop.parameters.gain = 1;
   loop.parameters.pseudo_open_loop = {.interaction = std::make_shared<const std::vector<float>>(1, 1),
                                       .delay_frames = 3};
-  multiply_out(loop.parameters);
+  derive_arrays(loop.system, loop.parameters);
   loop.start();
   std::vector<float> mirror(3);
   for (std::size_t frame = 0; frame < 8; ++frame) {

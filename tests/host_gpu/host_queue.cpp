@@ -32,13 +32,13 @@ class HostQueue final : public gpu::Queue {
     if (!has_blas_ || arguments.precision != Precision::f32) std::abort();
     work_.emplace_back([in = arguments, as_if_transposed] {
       const float* matrix = reinterpret_cast<const float*>(in.bank.matrix) + in.band.first_column;
-      for (std::size_t a = 0; a < in.actuators; ++a) {
+      for (std::size_t a = 0; a < in.outputs; ++a) {
         float sum = 0;
         for (std::size_t c = 0; c < in.band.columns; ++c) {
-          sum += matrix[as_if_transposed ? c * in.actuators + a : a * 4 * in.row_chunks + c] *
+          sum += matrix[as_if_transposed ? c * in.outputs + a : a * 4 * in.row_chunks + c] *
                  in.workspace.columns[in.band.first_column + c];
         }
-        in.sums[std::size_t{in.band.sensor} * in.actuators + a] = sum;
+        in.sums[std::size_t{in.band.sensor} * in.outputs + a] = sum;
       }
     });
   }

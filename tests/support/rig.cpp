@@ -15,11 +15,15 @@ std::string Result::outcome() const {
 void Recorder::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
                        std::span<const float> command) noexcept {
   const std::size_t index = count_.load(std::memory_order_relaxed);
+  const std::span<const float> coefficients = delivery.coefficients;
+  const auto middle = coefficients.begin() + std::ssize(coefficients) / 2;
   results_.at(index) = {record,
                         delivery,
                         {slopes.begin(), slopes.end()},
                         {command.begin(), command.end()},
-                        {delivery.fluxes.begin(), delivery.fluxes.end()}};
+                        {delivery.fluxes.begin(), delivery.fluxes.end()},
+                        {coefficients.begin(), middle},
+                        {middle, coefficients.end()}};
   const bool was_blocked = is_blocked;  // A test that sets it on seeing this record means the next one.
   count_.store(index + 1, std::memory_order_release);
   while (was_blocked && is_blocked) nap_ns(ns_per_ms);
@@ -91,11 +95,17 @@ void Rig::check(const Result& result, const Frames& frames) {
     if (has_pixels(system.sensors[s].type))
       CHECK(norm_error(own(std::span(result.fluxes)), own(model_->fluxes())) <= 1e-4);
   }
-  if (system.precision == Precision::f32) {
-    CHECK(worst_error(result.command, model_->command()) <= 1e-4);
-  } else {
-    CHECK(norm_error(result.command, model_->command()) <=
-          (system.precision == Precision::f16 ? 1e-3 : system.tolerance));
+  const auto check_values = [&](std::span<const float> values, std::span<const double> wanted) {
+    if (system.precision == Precision::f32) {
+      CHECK(worst_error(values, wanted) <= 1e-4);
+    } else {
+      CHECK(norm_error(values, wanted) <= (system.precision == Precision::f16 ? 1e-3 : system.tolerance));
+    }
+  };
+  check_values(result.command, model_->command());
+  if (system.modes > 0) {
+    check_values(result.modal_residual, model_->modal_residual());
+    check_values(result.modal_command, model_->modal_command());
   }
   if (parameters_.mode == LoopMode::reconstruct) return;
   const auto is_within = [](float command, float limit) { return std::abs(command) <= limit; };

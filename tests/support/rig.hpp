@@ -19,6 +19,8 @@ struct Result {
   std::vector<float> slopes;
   std::vector<float> command;
   std::vector<float> fluxes;
+  std::vector<float> modal_residual;
+  std::vector<float> modal_command;
 
   [[nodiscard]] std::string outcome() const;
 };

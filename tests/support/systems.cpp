@@ -4,7 +4,8 @@
 #include <cstring>
 #include <string>
 
-#include "rtc/model/packed/product.hpp"
+#include "rtc/model/derived/derive.hpp"
+#include "rtc/model/derived/product.hpp"
 
 namespace tau0::testing {
 namespace {
@@ -123,21 +124,40 @@ Parameters random_parameters(const System& system, Random& random) {
     parameters.laws.push_back({.offload = scatter(random, mirror.actuators * relieved, -0.2F, 0.2F)});
     parameters.laws.back().offload_gain = 0.1;
   }
-  auto matrix = std::make_shared<Matrix>(actuators, slopes, pick(random, 0, 1) == 1);
+  auto matrix = std::make_shared<Matrix>(system.output_count(), slopes, pick(random, 0, 1) == 1);
   const float bound = 2 / std::sqrt(static_cast<float>(slopes));
-  const std::vector<float> entries = scatter(random, actuators * slopes, -bound, bound);
+  const std::vector<float> entries = scatter(random, system.output_count() * slopes, -bound, bound);
   std::copy(entries.begin(), entries.end(), matrix->stored().begin());
   parameters.matrix = matrix;
+  parameters.modal.blocks.resize(system.blocks.size());
+  if (system.modes > 0) set_random_basis(system, parameters, random);
   return parameters;
 }
 
+void set_random_basis(const System& system, Parameters& parameters, Random& random) {
+  const float bound = 1.5F / std::sqrt(static_cast<float>(system.modes));
+  std::vector<float> basis = scatter(random, system.actuator_count() * system.modes, -bound, bound);
+  std::vector<std::size_t> driven;
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    if (!system.mirrors[m].offloaded_mirror) driven.push_back(m);
+  }
+  for (std::size_t i = 0; i < basis.size(); ++i) {
+    const std::size_t mirror = driven[i % system.modes % driven.size()];
+    const std::size_t a = i / system.modes;
+    if (a < system.first_actuator(mirror) || a >= system.first_actuator(mirror + 1)) basis[i] = 0;
+  }
+  parameters.modal.basis = std::make_shared<const std::vector<float>>(std::move(basis));
+  parameters.modal.inverse = nullptr;
+  derive_arrays(system, parameters);
+}
+
 void make_pseudo_open(Parameters& parameters, Random& random, double delay_frames) {
-  const std::size_t actuators = parameters.matrix->actuators();
+  const std::size_t actuators = parameters.limit.size();
   const float bound = 1 / std::sqrt(static_cast<float>(actuators));
   parameters.pseudo_open_loop = {.interaction = std::make_shared<const std::vector<float>>(
                                      scatter(random, parameters.matrix->slopes() * actuators, -bound, bound)),
                                  .delay_frames = delay_frames};
-  multiply_out(parameters);
+  parameters.pseudo_open_loop.product = multiply_out(*parameters.matrix, *parameters.pseudo_open_loop.interaction);
 }
 
 void set_pixel(const Sensor& sensor, Frame& frame, std::size_t index, float value) {

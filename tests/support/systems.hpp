@@ -30,14 +30,16 @@ System random_system(Random& random, Precision precision);
 
 /// Loop closed; the limits are wide enough that few actuators reach them.
 Parameters random_parameters(const System& system, Random& random);
+/// The mirrors that take no offload have the modes in turn.
+void set_random_basis(const System& system, Parameters& parameters, Random& random);
 /// With a random interaction matrix.
 void make_pseudo_open(Parameters& parameters, Random& random, double delay_frames);
 /// A copy of the matrix with each entry multiplied by `factor(actuator, slope)`.
 template <class Factor>
 void rescale_matrix(Parameters& parameters, Factor factor) {
   const Matrix& old = *parameters.matrix;
-  auto matrix = std::make_shared<Matrix>(old.actuators(), old.slopes());
-  for (std::size_t a = 0; a < old.actuators(); ++a) {
+  auto matrix = std::make_shared<Matrix>(old.outputs(), old.slopes());
+  for (std::size_t a = 0; a < old.outputs(); ++a) {
     for (std::size_t i = 0; i < old.slopes(); ++i) matrix->stored()[a * old.slopes() + i] = old.at(a, i) * factor(a, i);
   }
   parameters.matrix = matrix;

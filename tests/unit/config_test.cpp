@@ -51,7 +51,7 @@ class Sample {
     const auto matrix = load_matrix(load());
     std::vector<float> values;
     std::vector<float> room(matrix->slopes());
-    for (std::size_t a = 0; a < matrix->actuators(); ++a)
+    for (std::size_t a = 0; a < matrix->outputs(); ++a)
       std::ranges::copy(matrix->rows(a, room), std::back_inserter(values));
     return values;
   }

@@ -69,12 +69,12 @@ TEST_CASE("the stages find each owner's scalars whole, and the filter that the m
   parameters.sensors[1].min_flux = 9;
   parameters.laws.resize(2);
   parameters.laws[1].offload_gain = 0.25;
-  const Pages memory(plan.tables.size * sizeof(float));
+  const Pages memory(plan.table_size * sizeof(float));
   const float* tables = memory.as<float>();
   const auto header_in = [&](LoopMode mode) {
     parameters.mode = mode;
-    const MatrixConstants constants{{}, std::vector<float>(plan.sensors.size() * plan.padded_actuators)};
-    pack_tables(system, plan, parameters, constants, {memory.as<float>(), plan.tables.size});
+    const MatrixConstants constants{{}, std::vector<float>(plan.sensors.size() * plan.padded_outputs)};
+    pack_tables(system, plan, parameters, constants, {memory.as<float>(), plan.table_size});
     return struct_at<TableHeader>(tables);
   };
 

@@ -14,19 +14,35 @@ struct ActuatorCommand {
   bool is_finite;
 };
 
-/// For actuator `a`, whose sum for sensor s is at `sums[s * stride]`.
-TAU0_DEVICE ActuatorCommand control_actuator(const LawWork& law, std::span<const SensorLayout> sensors,
-                                             const WeightSums* weights, const float* sums, std::size_t stride,
-                                             std::uint32_t a) noexcept {
-  const float correction = reconstruct<ScalarLanes>(law, a, sensors.size(), [&](std::size_t s) {
-    return SensorTerm{sums + s * stride, law.tables + sensors[s].row_scale + a,
-                      flux_factor(sensors[s], weights[s].plain, law.tables)};
-  });
+TAU0_DEVICE ActuatorCommand control_output(const LawWork& law, std::uint32_t a, float correction) noexcept {
   float command = 0;
   float fault = 0;
   with_filter<ScalarLanes>(
       law, [&](const auto& filter) { command = apply_control_law<ScalarLanes>(law, filter, a, correction, fault); });
   return {command, fault == 0};
+}
+
+/// For the matrix's output `a`, whose sum for sensor s is at `sums[s * stride]`.
+TAU0_DEVICE ActuatorCommand control_output(const LawWork& law, std::span<const SensorLayout> sensors,
+                                           const WeightSums* weights, const float* sums, std::size_t stride,
+                                           std::uint32_t a) noexcept {
+  return control_output(law, a, reconstruct<ScalarLanes>(law, a, sensors.size(), [&](std::size_t s) {
+                          return SensorTerm{sums + s * stride, law.tables + sensors[s].row_scale + a,
+                                            flux_factor(sensors[s], weights[s].plain, law.tables)};
+                        }));
+}
+
+/// For a whole block: what a new set does to the state from `first` to `end`.
+template <class Gpu>
+TAU0_DEVICE void adopt_state(const LoopParameters& parameters, const float* tables, const TableLayout& at, float* state,
+                             std::uint32_t first, std::uint32_t end) noexcept {
+  for (std::uint32_t a = first + Gpu::thread_index(); a < end; a += Gpu::thread_count()) {
+    if (parameters.resumes) {
+      state[a] = tables[at.resumed + a];
+      state[at.stride + a] = tables[at.resumed + at.stride + a];
+    }
+    if (parameters.clears_state()) state[a] = 0;
+  }
 }
 
 /// For `update_filter_history`: a block's threads, which sum in warps.

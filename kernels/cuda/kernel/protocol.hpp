@@ -1,8 +1,8 @@
 // What the host gives the persistent kernel, and how the kernel's blocks talk to each other. Real-time.
 //
 // Block 0 is the dispatcher: one of its threads runs the FrameLoop, and it alone polls across PCIe or takes a decision.
-// Every other block is a worker that owns a run of actuators. The dispatcher submits one request at a time. Each worker
-// acknowledges it by one increment of a counter, and the next request is submitted only when all have.
+// Every other block is a worker that owns a run of the matrix's outputs. The dispatcher submits one request at a time.
+// Each worker acknowledges it by one increment of a counter, and the next request is submitted only when all have.
 #pragma once
 
 #include <array>
@@ -35,7 +35,8 @@ enum class Task : std::uint8_t {
   reset,           ///< Forget the frame in hand.
   fetch,           ///< Copy these bands' pixels from host memory, and acknowledge.
   bands,           ///< Measure these bands, acknowledge, wait for all, and multiply.
-  control,         ///< Run the control law, write the command, acknowledge.
+  control,         ///< Run the control law, write the command, acknowledge. With modes it comes twice: `first_band` is
+                   ///< 0 for their filter, and 1 for the actuators.
   write_slopes,    ///< Write the slopes, acknowledge, and get ready for the next frame.
   update_history,  ///< Do a phase of the filter's history, and acknowledge. `first_band` has the HistoryPhase, and
                    ///< `end_band` the HistoryUpdate.
@@ -113,6 +114,16 @@ struct alignas(16) BlockHeader {
   std::array<WeightSums, max_sensors> weights;
 };
 
+/// The actuators of a modal loop, whose other arguments are those of its modes. A zonal loop has no `modes`.
+struct ModalArguments {
+  std::uint32_t modes = 0;
+  std::uint32_t actuators = 0;
+  Workspace workspace;
+  std::array<float*, 2> states{};
+  std::array<const float*, 2> bases{};     ///< For each matrix bank: a padded row for each actuator.
+  std::array<const float*, 2> inverses{};  ///< Likewise, for each mode.
+};
+
 struct KernelArguments {
   LoopSettings loop;
   Workspace workspace;
@@ -124,8 +135,9 @@ struct KernelArguments {
   std::array<const Chunk*, 2> matrices{};
   std::array<const float*, 2> products{};
   std::array<float*, 2> states{};  ///< Each with the last command behind it.
+  ModalArguments modal;
   Precision precision{};
-  std::uint32_t actuators = 0;
+  std::uint32_t outputs = 0;
   std::uint32_t rows_per_block = 0;
   std::uint32_t row_chunks = 0;
   std::int64_t heartbeat_timeout_ns = 0;

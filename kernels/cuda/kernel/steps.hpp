@@ -2,8 +2,8 @@
 // Real-time.
 #pragma once
 
-#include "kernels/cuda/kernel/control.hpp"
 #include "kernels/cuda/kernel/measure.hpp"
+#include "kernels/cuda/kernel/modes.hpp"
 #include "kernels/cuda/queue.hpp"
 
 namespace tau0::gpu {
@@ -18,8 +18,8 @@ class Steps : Arithmetic<Gpu> {
       case Step::measure: return measure();
       case Step::multiply: return with_precision(in_.precision, [this](auto format) { this->multiply(format); });
       case Step::control: return control();
-      case Step::write_slopes:
-        return export_slopes(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
+      case Step::project: return project();
+      case Step::write_slopes: return write_slopes();
       case Step::update_history: return update_history();
       case Step::read: return read();
     }
@@ -43,14 +43,14 @@ class Steps : Arithmetic<Gpu> {
   template <class Format>
   TAU0_DEVICE void multiply(Format format) const noexcept {
     const auto* slopes = reinterpret_cast<const Chunk*>(in_.workspace.columns + in_.band.first_column);
-    for (std::uint32_t row = thread() / warp_size; row < in_.actuators; row += threads() / warp_size) {
+    for (std::uint32_t row = thread() / warp_size; row < in_.outputs; row += threads() / warp_size) {
       const Chunk* entries =
           in_.bank.matrix + row * in_.row_chunks + Base::to_chunks(in_.precision, in_.band.first_column);
       float sum = 0;
       Base::stream(entries, Base::lane(), Base::to_chunks(in_.precision, in_.band.columns), warp_size,
                    [&](Chunk chunk, std::uint32_t c) { sum = Base::add_chunk(format, chunk, slopes, c, sum); });
       sum = Gpu::warp_sum(std::array{sum})[0];
-      if (Base::lane() == 0) in_.sums[in_.band.sensor * in_.actuators + row] = sum;
+      if (Base::lane() == 0) in_.sums[in_.band.sensor * in_.outputs + row] = sum;
     }
   }
 
@@ -66,27 +66,48 @@ class Steps : Arithmetic<Gpu> {
   }
 
   TAU0_DEVICE void control() const noexcept {
-    if (Gpu::block_index() * Gpu::thread_count() >= in_.actuators) return;
-    const LawWork law = in_.workspace.law_work(in_.bank.tables, *in_.frame_parameters, in_.state, in_.next_state);
+    if (Gpu::block_index() * Gpu::thread_count() >= in_.outputs) return;
+    LawWork law = in_.workspace.law_work(in_.bank.tables, *in_.frame_parameters, in_.state, in_.next_state);
+    if (is_modal()) law.frame = law.frame.for_modes();
     const WeightSums* weights = weigh();
     if (thread() == 0) *in_.verdict = check_sensors(in_.workspace.sensors, weights, in_.bank.tables);
-    for (std::uint32_t a = thread(); a < in_.actuators; a += threads()) {
-      const auto command = control_actuator(law, in_.workspace.sensors, weights, in_.sums + a, in_.actuators, a);
-      in_.command[a] = command.is_finite ? command.value : NAN;
+    for (std::uint32_t a = thread(); a < in_.outputs; a += threads()) {
+      const auto command = control_output(law, in_.workspace.sensors, weights, in_.sums + a, in_.outputs, a);
+      if (!is_modal()) in_.command[a] = command.is_finite ? command.value : NAN;
+      if (is_modal() && !command.is_finite) in_.next_state[a] = NAN;  // It reaches the command through the projection.
     }
   }
 
+  [[nodiscard]] TAU0_DEVICE bool is_modal() const noexcept { return in_.modal.modes > 0; }
+  [[nodiscard]] TAU0_DEVICE ModalStages<Gpu> modal_stages() const noexcept {
+    return {in_.modal, in_.workspace, in_.bank.tables, in_.matrix_bank, Gpu::block_index(), Gpu::block_count()};
+  }
+
+  TAU0_DEVICE void project() const noexcept {
+    modal_stages().control(
+        *in_.frame_parameters, in_.next_state, in_.state_index,
+        [&](std::uint32_t a, ActuatorCommand command) { in_.command[a] = command.is_finite ? command.value : NAN; });
+  }
+
+  TAU0_DEVICE void write_slopes() const noexcept {
+    export_slopes(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
+    if (is_modal()) modal_stages().finish(in_.state, in_.coefficients);
+  }
+
   TAU0_DEVICE void update_history() const noexcept {
-    const std::uint32_t rows = divide_up(in_.actuators, Gpu::block_count());
-    update_filter_history(BlockThreads<Gpu>{}, {in_.workspace, in_.bank.tables, in_.product, in_.state}, in_.phase,
-                          in_.history_update, Gpu::block_index() * rows, (Gpu::block_index() + 1) * rows);
+    if (is_modal())
+      return modal_stages().update_history(in_.phase, in_.history_update, in_.product, in_.state_index, in_.state);
+    const std::uint32_t rows = divide_up(in_.outputs, Gpu::block_count());
+    update_filter_history(BlockThreads<Gpu>{},
+                          {in_.workspace, in_.bank.tables, in_.product, in_.state, in_.workspace.delayed_state()},
+                          in_.phase, in_.history_update, Gpu::block_index() * rows, (Gpu::block_index() + 1) * rows);
   }
 
   TAU0_DEVICE void read() const noexcept {
     std::uint32_t bits = 0;
-    Base::stream(in_.bank.matrix, std::size_t{thread()}, in_.actuators * in_.row_chunks, std::size_t{threads()},
+    Base::stream(in_.bank.matrix, std::size_t{thread()}, in_.outputs * in_.row_chunks, std::size_t{threads()},
                  [&](Chunk chunk, std::size_t /*index*/) { bits |= chunk.a | chunk.b | chunk.c | chunk.d; });
-    if (thread() < in_.actuators) in_.sums[thread()] = Gpu::as_float(bits);
+    if (thread() < in_.outputs) in_.sums[thread()] = Gpu::as_float(bits);
   }
 
   const StepArguments& in_;

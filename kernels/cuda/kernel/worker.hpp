@@ -1,8 +1,8 @@
 // A worker block of the persistent kernel: all its threads carry out the dispatcher's requests, in step. Real-time.
 #pragma once
 
-#include "kernels/cuda/kernel/control.hpp"
 #include "kernels/cuda/kernel/measure.hpp"
+#include "kernels/cuda/kernel/modes.hpp"
 #include "kernels/cuda/kernel/multiply.hpp"
 
 namespace tau0::gpu {
@@ -12,8 +12,8 @@ class Worker {
  public:
   TAU0_DEVICE explicit Worker(const KernelArguments& arguments) noexcept
       : arguments_(arguments),
-        first_row_(std::min(index() * arguments.rows_per_block, arguments.actuators)),
-        rows_(std::min(arguments.rows_per_block, arguments.actuators - first_row_)),
+        first_row_(std::min(index() * arguments.rows_per_block, arguments.outputs)),
+        rows_(std::min(arguments.rows_per_block, arguments.outputs - first_row_)),
         tiles_(arguments, first_row_, rows_) {}
 
   TAU0_DEVICE void run() noexcept {
@@ -24,7 +24,7 @@ class Worker {
         case Task::reset: reset(); break;
         case Task::fetch: fetch(request); break;
         case Task::bands: work_on_bands(request); break;
-        case Task::control: control(request); break;
+        case Task::control: request.first_band == 0 ? control(request) : project(request); break;
         case Task::write_slopes: write_slopes(request); break;
         case Task::update_history: update_history(request); break;
         case Task::stop: return tiles_.discard();
@@ -42,6 +42,16 @@ class Worker {
   }
   [[nodiscard]] TAU0_DEVICE std::span<const SensorLayout> sensors() const noexcept {
     return arguments_.workspace.sensors;
+  }
+
+  [[nodiscard]] TAU0_DEVICE bool is_modal() const noexcept { return arguments_.modal.modes > 0; }
+  [[nodiscard]] TAU0_DEVICE ModalStages<Gpu> modal_stages(const Request& request) const noexcept {
+    return {arguments_.modal,
+            arguments_.workspace,
+            arguments_.tables[request.bank],
+            matrix_ == arguments_.matrices[0] ? 0U : 1U,
+            index(),
+            workers()};
   }
 
   TAU0_DEVICE Request next_request() noexcept {
@@ -88,16 +98,9 @@ class Worker {
     const LoopParameters& loop_parameters = arguments_.control_block->loop_parameters;
     matrix_ = arguments_.matrices[loop_parameters.matrix_bank];
     product_ = loop_parameters.is_pseudo_open ? arguments_.products[loop_parameters.matrix_bank] : nullptr;
-    const TableLayout& at = arguments_.workspace.layout;
-    const float* resumed = arguments_.tables[request.bank] + at.resumed;
-    float* state = arguments_.states[request.state];
-    for (std::uint32_t a = first_row_ + Gpu::thread_index(); a < first_row_ + rows_; a += Gpu::thread_count()) {
-      if (loop_parameters.resumes) {
-        state[a] = resumed[a];
-        state[at.stride + a] = resumed[at.stride + a];
-      }
-      if (loop_parameters.clears_state()) state[a] = 0;
-    }
+    adopt_state<Gpu>(loop_parameters, arguments_.tables[request.bank], arguments_.workspace.layout,
+                     arguments_.states[request.state], first_row_, first_row_ + rows_);
+    if (is_modal()) modal_stages(request).adopt(loop_parameters, request.state);
     reset();
   }
 
@@ -156,48 +159,67 @@ class Worker {
 
   TAU0_DEVICE void control(const Request& request) const noexcept {
     // Made first, so that the wait for its scalars overlaps the check of the sensors.
-    const LawWork law =
+    LawWork law =
         arguments_.workspace.law_work(arguments_.tables[request.bank], arguments_.control_block->frame_parameters,
                                       arguments_.states[request.state], arguments_.states[request.state ^ 1U]);
+    if (is_modal()) law.frame = law.frame.for_modes();
     const Verdict verdict = check_sensors(sensors(), header().weights.data(), law.tables);
     if (index() == 0 && is_first_thread()) arguments_.control_block->verdict = verdict;
     if (verdict.outcome == Outcome::sent) {
       for (std::uint32_t row = Gpu::thread_index(); row < rows_; row += Gpu::thread_count()) {
-        if (!control_row(request, law, row)) Gpu::store_relaxed(arguments_.control_block->faulty_step, step_);
+        const std::uint32_t a = first_row_ + row;
+        const ActuatorCommand command =
+            control_output(law, sensors(), header().weights.data(), sums(0) + row, arguments_.rows_per_block, a);
+        if (!command.is_finite) Gpu::store_relaxed(arguments_.control_block->faulty_step, step_);
+        if (!is_modal()) write_command(request, a, command.value);
       }
     }
+    is_modal() ? acknowledge<Scope::device>() : acknowledge<Scope::system>();
+  }
+
+  TAU0_DEVICE void project(const Request& request) const noexcept {
+    modal_stages(request).control(arguments_.control_block->frame_parameters, arguments_.states[request.state ^ 1U],
+                                  request.state, [&](std::uint32_t a, ActuatorCommand command) {
+                                    if (!command.is_finite)
+                                      Gpu::store_relaxed(arguments_.control_block->faulty_step, step_);
+                                    write_command(request, a, command.value);
+                                  });
     acknowledge<Scope::system>();
   }
 
-  /// False if the result is not finite.
-  [[nodiscard]] TAU0_DEVICE bool control_row(const Request& request, const LawWork& law,
-                                             std::uint32_t row) const noexcept {
-    const std::uint32_t a = first_row_ + row;
-    const auto [command, is_finite] =
-        control_actuator(law, sensors(), header().weights.data(), sums(0) + row, arguments_.rows_per_block, a);
+  TAU0_DEVICE void write_command(const Request& request, std::uint32_t a, float command) const noexcept {
     arguments_.loop.commands.command(request.slot)[a] = command;
     for (const Bell& bell : arguments_.bells) {
       // Below the mirror's first actuator, the difference wraps round to a large number.
       const std::uint32_t own = a - bell.first_actuator;
       if (own < bell.mailbox.actuators()) bell.mailbox.values(request.mailbox_slot)[own] = command;
     }
-    return is_finite;
   }
 
   TAU0_DEVICE void write_slopes(const Request& request) noexcept {
     export_slopes(arguments_.workspace, arguments_.tables[request.bank], header().weights.data(),
                   arguments_.loop.commands.slopes(request.slot).data(),
                   index() * Gpu::thread_count() + Gpu::thread_index(), workers() * Gpu::thread_count());
+    if (is_modal()) {
+      modal_stages(request).finish(arguments_.states[request.state],
+                                   arguments_.loop.commands.coefficients(request.slot).data());
+    }
     acknowledge<Scope::system>();
     prepare_next_frame();
   }
 
   TAU0_DEVICE void update_history(const Request& request) const noexcept {
-    update_filter_history(
-        BlockThreads<Gpu>{},
-        {arguments_.workspace, arguments_.tables[request.bank], product_, arguments_.states[request.state]},
-        static_cast<HistoryPhase>(request.first_band), static_cast<HistoryUpdate>(request.end_band), first_row_,
-        first_row_ + rows_);
+    const auto phase = static_cast<HistoryPhase>(request.first_band);
+    const auto update = static_cast<HistoryUpdate>(request.end_band);
+    const Workspace& workspace = arguments_.workspace;
+    float* state = arguments_.states[request.state];
+    if (is_modal()) {
+      modal_stages(request).update_history(phase, update, product_, request.state, state);
+    } else {
+      update_filter_history(BlockThreads<Gpu>{},
+                            {workspace, arguments_.tables[request.bank], product_, state, workspace.delayed_state()},
+                            phase, update, first_row_, first_row_ + rows_);
+    }
     acknowledge<Scope::device>();
   }
 

@@ -101,9 +101,11 @@ void check_memory(const Config& config, Role role) {
     // The dark and the flat, as read and as packed; and a ring.
     bytes += static_cast<double>(4 * sizeof(float) * sensor.pixel_count() + FrameRing::bytes_for(sensor.frame_bytes()));
   }
-  if (role == Role::controller) bytes += actuators * slopes * size_of(system.precision);
+  const auto outputs = static_cast<double>(system.output_count());
+  if (role == Role::controller) bytes += outputs * slopes * size_of(system.precision);
+  bytes += 4 * sizeof(float) * actuators * system.modes;  // The basis and its inverse, as read and as packed.
   // The interaction matrix, and the product as made and as packed.
-  if (system.allows_polc) bytes += sizeof(float) * actuators * (slopes + 2 * actuators);
+  if (system.allows_polc) bytes += sizeof(float) * actuators * (slopes + 2 * outputs);
   require_memory(bytes,
                  fmt::format("{}: reconstructor.matrix: a system of {} actuators × {} slopes", config.path.string(),
                              system.actuator_count(), system.slope_count()),
@@ -137,17 +139,23 @@ Config load_config(const std::filesystem::path& path, Role role) {
   require_unique_names(sensors);
   require_unique_names(mirrors);
   read_law_structure(root, system);
+  read_offset_channels(root, system);
+  for (const char* list : {"blocks", "offsets"}) {
+    if (const auto entries = root.find(list)) require_unique_names(entries->items());
+  }
   read_tolerance(root, system);
   if (system.precision != Precision::f32)
     config.least_leak = system.precision == Precision::f16 ? half_precision_bound : system.tolerance;
   root.read("safety.least_leak", config.least_leak);
 
+  check_memory(config, role);  // Before the conventions list the actuators, and again with the modes.
+  config.conventions = Conventions::read(root, system);
+  read_modal_structure(root, config.conventions.actuators, system);
   check_memory(config, role);
   config.parameters = default_parameters(system);
   Safety& safety = config.parameters.safety;
   safety.unsent_frames = static_cast<std::uint32_t>(std::max(system.rate_hz, least_default_unsent_frames));
   if (root.find_path("safety.saturated_frames")) safety.saturated_share = 0;  // Then any actuator counts.
-  config.conventions = Conventions::read(root, system);
   read_live_values(root, system, config.conventions, config.parameters);
   if (const auto& sequence = config.parameters.disturbance.sequence)
     system.max_disturbance_rows = std::max(system.max_disturbance_rows, sequence->size() / system.actuator_count());
@@ -159,7 +167,7 @@ std::shared_ptr<const Matrix> load_matrix(const Config& config, MatrixStorage st
   if (config.lacks_matrix) {
     if (config.parameters.mode == LoopMode::closed)
       throw InputError(where + ": found null, but a closed loop needs a matrix", "tau0 calibrate all measures one");
-    return std::make_shared<Matrix>(config.system.actuator_count(),
+    return std::make_shared<Matrix>(config.system.output_count(),
                                     columns.empty() ? config.system.slope_count() : columns.size());
   }
   const std::shared_ptr<ArrayFile> file =

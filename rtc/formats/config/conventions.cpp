@@ -186,7 +186,8 @@ Conventions Conventions::overridden(const JsonNode& root) const {
   if (const auto node = root.find("reconstructor")) {
     ConventionReader keys(*node, "");
     if (MatrixConvention own = keys.matrix(); keys.found()) result.matrix = std::move(own);
-    if (!node->find("matrix")) keys.found()->fail("it applies to a reconstructor.matrix that is set with it");
+    if (keys.found() && !node->find("matrix"))
+      keys.found()->fail("it applies to a reconstructor.matrix that is set with it");
   }
   const auto sensors = root.at("sensors").items();
   for (std::size_t s = 0; s < sensors.size(); ++s) {

@@ -114,6 +114,7 @@ void check_value(const JsonNode& node, const Key& key) {
       break;
     case ValueType::array: static_cast<void>(node.array_name()); break;
     case ValueType::array_or_number:
+    case ValueType::per_mode:
     case ValueType::coefficients:
     case ValueType::range:
     case ValueType::actuator_mask:

@@ -1,4 +1,4 @@
-// Reads a mirror's IIR filter, piston removal and offload, and whether the loop has POLC.
+// Reads a mirror's IIR filter, piston removal, offload and offset channels, and whether the loop has POLC.
 #include <fmt/core.h>
 
 #include <cmath>
@@ -48,8 +48,7 @@ void read_filter(const JsonNode& node, MirrorLaw& law) {
 }
 
 std::size_t read_offloaded(const JsonNode& node, const System& system, std::size_t own) {
-  const auto names = mapped(system.mirrors, [](const Mirror& mirror) { return std::string_view(mirror.name); });
-  const auto offloaded = node.choice<std::size_t>(names);
+  const auto offloaded = node.choice<std::size_t>(entry_names(system, Owner::mirror));
   if (offloaded == own) node.expected("the name of another mirror");
   return offloaded;
 }
@@ -70,6 +69,15 @@ void read_law_structure(const JsonNode& root, System& system) {
     std::optional<std::size_t> next = mirror.offloaded_mirror;
     while (next && *next != m) next = system.mirrors[*next].offloaded_mirror;
     if (next) offload->at("from").fail("the offloads go round in a circle, so these mirrors would drive each other");
+  }
+}
+
+void read_offset_channels(const JsonNode& root, System& system) {
+  const auto list = root.find("offsets");
+  for (const JsonNode& node : list ? list->items() : std::vector<JsonNode>()) {
+    const auto mirror = system.mirrors.size() > 1 ? node.at("mirror") : node.find("mirror");
+    system.offsets.push_back(
+        {node.at("name").text(), mirror ? mirror->choice<std::size_t>(entry_names(system, Owner::mirror)) : 0});
   }
 }
 

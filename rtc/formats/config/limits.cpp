@@ -67,18 +67,20 @@ class LimitCheck {
         count_(system.mirrors[mirror].actuators),
         limit_(set.limit[first_]) {}
 
-  void apply(std::span<float> safe_shape) const {
-    fit({"offset"}, "offset", std::span(set_.offset).subspan(first_, count_));
+  void apply(std::span<float> safe_shape, const std::optional<JsonNode>& added_offset) const {
+    fit(node_.find("offset"), "offset", std::span(set_.offset).subspan(first_, count_));
     std::vector<float> base(count_);
     for (std::size_t a = 0; a < count_; ++a) base[a] = set_.base(first_ + a);
-    fit({"user_offset", "offset"}, "offset + user_offset", base);
+    const Keys own_keys{"user_offset", "offset"};
+    const char* what = set_.added_offset.empty() ? "offset + user_offset" : "the sum of all offsets";
+    fit(has_any(own_keys) ? first_of(own_keys) : added_offset, what, base, true);
     if (const float step = set_.max_step[first_]; step != 0 && step < 0.998 * least_step_share * limit_) {
       first_of({"max_step", "limit", "range"})
           .fail(
               fmt::format("max_step is {:g}, but needs to be at least a millionth of the limit of {:g}", step, limit_),
               "f32 cannot take smaller steps");
     }
-    fit({"safe_shape"}, "safe_shape", safe_shape);
+    fit(node_.find("safe_shape"), "safe_shape", safe_shape);
     for (const char* key : {"max_difference", "slaved"}) {
       const bool is_used =
           key == std::string_view("slaved") ? std::ranges::count(law_.slaved, 1.0F) > 0 : law_.max_difference > 0;
@@ -98,31 +100,33 @@ class LimitCheck {
     return std::ranges::any_of(keys, [&](const char* name) { return node_.find(name).has_value(); });
   }
 
-  /// A shape is blamed on the first of its keys that the document has, or else on the limit.
-  void fit(Keys keys, const std::string& what, std::span<float> values) const {
+  /// A shape is blamed on its key, if the document has that, or else on the limit.
+  void fit(const std::optional<JsonNode>& key, const std::string& what, std::span<float> values,
+           bool is_sum = false) const {
     for (std::size_t a = 0; a < values.size(); ++a) {
       const float low = law_.range.empty() ? -limit_ : law_.range[a];
       const float high = law_.range.empty() ? limit_ : law_.range[count_ + a];
       // One step of f32 beyond, so that a value which is written like the limit passes.
       if (values[a] < std::nextafter(low, -INFINITY) || values[a] > std::nextafter(high, INFINITY))
-        refuse(keys, what, fmt::format("{} for actuator {}", values[a], a), a);
+        refuse(key, what, fmt::format("{} for actuator {}", values[a], a), a, is_sum);
       values[a] = std::clamp(values[a], low, high);
     }
     if (const auto excess = values.empty() ? std::nullopt : coupled_excess(law_, values))
-      (has_any(keys) ? first_of(keys) : node_).fail(fmt::format("in {}, {}", what, *excess));
+      key.value_or(node_).fail(fmt::format("in {}, {}", what, *excess));
   }
 
-  [[noreturn]] void refuse(Keys keys, const std::string& what, const std::string& value, std::size_t a) const {
+  [[noreturn]] void refuse(const std::optional<JsonNode>& key, const std::string& what, const std::string& value,
+                           std::size_t a, bool is_sum) const {
     const std::string range =
         law_.range.empty() ? "" : fmt::format("{:g} to {:g}", law_.range[a], law_.range[count_ + a]);
-    if (!has_any(keys)) {
+    if (!key) {
       first_of({"limit", "range"})
           .fail(
               fmt::format("found {}, but {} is {}", range.empty() ? fmt::format("{:g}", limit_) : range, what, value));
     }
-    const JsonNode node = first_of(keys);
+    const JsonNode& node = *key;
     const std::string found = node.is_text() ? node.text() + " has" : "found";
-    node.fail(fmt::format("{} {}, but needs to stay within the {}", keys.size() > 1 ? what + " comes to" : found, value,
+    node.fail(fmt::format("{} {}, but needs to stay within the {}", is_sum ? what + " comes to" : found, value,
                           range.empty() ? fmt::format("limit of ±{:g}", limit_) : "range of " + range));
   }
 
@@ -137,7 +141,7 @@ class LimitCheck {
 }  // namespace
 
 void read_limits(const JsonNode& node, const System& system, std::size_t mirror, const ActuatorAxes& axes,
-                 Parameters& set) {
+                 const std::optional<JsonNode>& added_offset, Parameters& set) {
   MirrorLaw& law = set.laws.at(mirror);
   law.neighbours = axes.neighbours();
   if (const auto limit = node.find("limit"); limit && !law.range.empty())
@@ -154,7 +158,7 @@ void read_limits(const JsonNode& node, const System& system, std::size_t mirror,
   std::vector<float>& safe_shape = set.safety.shapes.at(mirror);
   if (const auto shape = node.find("safe_shape"))
     safe_shape = shape->is_null() ? std::vector<float>() : read_mirror_shape(*shape, axes);
-  LimitCheck(node, system, mirror, set).apply(safe_shape);
+  LimitCheck(node, system, mirror, set).apply(safe_shape, added_offset);
 }
 
 }  // namespace tau0

@@ -6,6 +6,8 @@
 
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/readers.hpp"
+#include "rtc/model/derived/derive.hpp"
+#include "rtc/model/output_laws.hpp"
 
 namespace tau0 {
 namespace {
@@ -31,6 +33,7 @@ void read_by_row(const JsonNode& node, const LiveKey& key, const System& system,
   };
   switch (row.storage) {
     case Storage::scalar:
+      if (node.is_null()) return row.set(set, key.entry, row.default_number.value_or(0));
       row.set(set, key.entry, row.type == ValueType::flag ? static_cast<double>(node.flag()) : node.number());
       break;
     case Storage::array: row.values.write(set, key.entry) = array(); break;
@@ -62,6 +65,31 @@ void read_sequence(const JsonNode& root, const ActuatorAxes& axes, Disturbance& 
         repeat->whole(1, INT32_MAX / static_cast<std::int64_t>(disturbance.sequence->size() / axes.count())));
 }
 
+/// Returns the keys that move each mirror's base, if the document has any.
+std::vector<std::optional<JsonNode>> read_added_offsets(const JsonNode& root, const System& system,
+                                                        const ActuatorAxes& axes, Parameters& set) {
+  std::optional<JsonNode> modal = root.find_path("controller.ncpa");
+  if (!modal && has_ncpa(set)) modal = root.find_path("reconstructor.modes");
+  std::vector<std::optional<JsonNode>> causes(system.mirrors.size(), modal);
+  for (std::size_t c = 0; c < system.offsets.size(); ++c) {
+    const auto shape = root.at("offsets").items().at(c).find("shape");
+    if (!shape) continue;
+    set.offsets.at(c) = read_mirror_shape(*shape, axes.of_mirror(system.offsets[c].mirror));
+    causes[system.offsets[c].mirror] = shape;
+  }
+  set.added_offset = sum_offsets(system, set);
+  return causes;
+}
+
+void clear_derived(const JsonNode& root, Parameters& set) {
+  const auto has = [&](const char* key) { return root.find_path(key).has_value(); };
+  const bool has_matrices = has("reconstructor.matrix") || has("controller.pseudo_open_loop.interaction");
+  if (has_matrices) set.pseudo_open_loop.product = nullptr;
+  if (!has_matrices && !has("reconstructor.modes") && !has("controller.ncpa") && !has("controller.optical_gain"))
+    return;
+  for (SensorCalibration& sensor : set.sensors) sensor.ncpa_slopes.clear();
+}
+
 }  // namespace
 
 void read_live_values(const JsonNode& root, const System& system, const Conventions& conventions, Parameters& set) {
@@ -69,13 +97,23 @@ void read_live_values(const JsonNode& root, const System& system, const Conventi
   read_sequence(root, conventions.actuators, set.disturbance);
   for (const LiveKey& key : live_keys(system)) {
     const std::optional<JsonNode> node = find_live_key(root, key);
-    if (!node || key.row->has_own_reader) continue;
+    if (!node) continue;
+    if (key.row->needs_modes && system.modes == 0) {
+      node->fail("it is for modal control, but this loop is zonal",
+                 "start it from a configuration with reconstructor.modes, as tau0 calibrate writes with --basis");
+    }
+    if (key.row->type == ValueType::per_mode)
+      key.row->values.write(set, 0) = read_per_mode(*node, *key.row, system.modes);
+    if (key.row->has_own_reader) continue;
     if (!key.row->needed.empty() && key.sibling(key.row->needed).stored(set).empty())
       node->fail(fmt::format("there is no {} that it could apply to", key.sibling(key.row->needed).text()));
     check_value(*node, *key.row);
     read_by_row(*node, key, system, conventions.actuators, set);
   }
-  if (root.find_path("controller.pseudo_open_loop.interaction")) set.pseudo_open_loop.product = nullptr;
+  if (const auto basis = root.find_path("reconstructor.modes"))
+    read_basis(*basis, system, conventions.actuators, set.modal);
+  clear_derived(root, set);
+  const auto added_offsets = read_added_offsets(root, system, conventions.actuators, set);
 
   const auto sensors = root.at("sensors").items();
   for (std::size_t s = 0; s < sensors.size(); ++s) {
@@ -85,8 +123,9 @@ void read_live_values(const JsonNode& root, const System& system, const Conventi
   }
   const auto mirrors = root.at("mirrors").items();
   for (std::size_t m = 0; m < mirrors.size(); ++m)
-    read_limits(mirrors[m], system, m, conventions.actuators.of_mirror(m), set);
+    read_limits(mirrors[m], system, m, conventions.actuators.of_mirror(m), added_offsets[m], set);
   read_filters(root, set.laws);
+  check_shared_modes(system, set);
 }
 
 }  // namespace tau0

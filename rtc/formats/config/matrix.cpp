@@ -49,8 +49,10 @@ class StoredMatrix {
                   std::ranges::is_sorted(positions_);
       return;
     }
-    const WantedShape plain{{axes.count(), system.slope_count()}, "actuators × slopes"};
-    const WantedShape turned{{system.slope_count(), axes.count()}, R"(slopes × actuators, since "transpose" is set)"};
+    const char* outputs = system.modes > 0 ? "the modes of reconstructor.modes" : "actuators";
+    const WantedShape plain{{axes.count(), system.slope_count()}, fmt::format("{} × slopes", outputs)};
+    const WantedShape turned{{system.slope_count(), axes.count()},
+                             fmt::format(R"(slopes × {}, since "transpose" is set)", outputs)};
     refuse_shape(*file_, is_transposed_ ? turned : plain, hint(system, convention.slopes, axes));
   }
 
@@ -108,6 +110,8 @@ class StoredMatrix {
     for (const Split& split : splits_of(file_->shape(), is_transposed_)) {
       const bool fits_actuators = axes.order_in(split.actuators).has_value();
       const bool fits_slopes = size_of(split.slopes) == stored_slopes;
+      if (system.modes > 0 && !fits_actuators && fits_slopes)
+        return "the matrix needs a row for each column of the basis; a zonal matrix goes without reconstructor.modes";
       const std::string for_actuators = fits_actuators ? "" : axes.hint_for(split.actuators);
       const std::string for_slopes = fits_slopes ? "" : slope_hint_for(split.slopes, system.slope_count(), slopes, "");
       if (split.actuators.empty() || (!fits_actuators && for_actuators.empty()) || (!fits_slopes && for_slopes.empty()))
@@ -133,27 +137,27 @@ std::shared_ptr<const Matrix> read_matrix(const std::string& where, const std::s
                                           const System& system, const Conventions& conventions, MatrixStorage storage,
                                           const Columns& columns) {
   return with_context(where, [&]() -> std::shared_ptr<const Matrix> {
-    const std::size_t actuators = system.actuator_count();
+    const std::size_t outputs = system.output_count();
     const std::size_t slopes = columns.empty() ? system.slope_count() : columns.size();
     const bool is_transposed = conventions.matrix.is_transposed;
-    StoredMatrix stored(file, system, conventions.matrix, conventions.actuators);
+    StoredMatrix stored(file, system, conventions.matrix,
+                        system.modes > 0 ? Conventions::plain(system.as_zonal()).actuators : conventions.actuators);
     if (!columns.empty()) stored.narrow_to(columns);
     if (storage == MatrixStorage::in_file && !is_transposed && !file->is_column_major()) {
       stored.check_spare_lines();
-      return std::make_shared<Matrix>(actuators, slopes,
-                                      Matrix::RowReader([=](std::size_t first, std::span<float> rows) {
+      return std::make_shared<Matrix>(outputs, slopes, Matrix::RowReader([=](std::size_t first, std::span<float> rows) {
                                         with_context(where, [&] { stored.read(first, rows); });
                                       }));
     }
     // A column-major file that is read in parts is held in double precision meanwhile.
     const std::size_t reordered = file->is_column_major() && !stored.is_plain() ? size_of(file->shape()) : 0;
-    require_memory(static_cast<double>(actuators * slopes * (sizeof(float) + size_of(system.precision)) +
+    require_memory(static_cast<double>(outputs * slopes * (sizeof(float) + size_of(system.precision)) +
                                        reordered * sizeof(double)),
                    "holding " + file->name() + " beside its packed copy",
                    storage == MatrixStorage::in_file ? "store it as actuators × slopes, in row-major order"
                                                      : "without --control, --record and --dump it is held once");
     stored.check_spare_lines();
-    auto matrix = std::make_shared<Matrix>(actuators, slopes, is_transposed);
+    auto matrix = std::make_shared<Matrix>(outputs, slopes, is_transposed);
     stored.read(0, matrix->stored());
     return matrix;
   });

@@ -33,13 +33,23 @@ void read_law_structure(const JsonNode& root, System& system);
 /// Only the keys that the document has. There is a law for each mirror.
 void read_filters(const JsonNode& root, std::span<MirrorLaw> laws);
 
+// Modal control.
+/// The number of modes, and the blocks.
+void read_modal_structure(const JsonNode& root, const ActuatorAxes& axes, System& system);
+void read_basis(const JsonNode& node, const System& system, const ActuatorAxes& axes, ModalControl& modal);
+std::vector<float> read_per_mode(const JsonNode& node, const Key& key, std::size_t modes);
+
+/// The system has its mirrors.
+void read_offset_channels(const JsonNode& root, System& system);
+
 /// Reads the keys of a mirror that the table alone cannot, once the others are read, and checks its shapes.
+/// `added_offset` is a key elsewhere in the document that moves its base.
 void read_limits(const JsonNode& node, const System& system, std::size_t mirror, const ActuatorAxes& axes,
-                 Parameters& set);
+                 const std::optional<JsonNode>& added_offset, Parameters& set);
 
 /// Reads the keys of a configuration, or of a change, that can be set while the loop runs; all but the matrix.
-/// A key that the document lacks keeps its value. `sensors` and `mirrors` have an entry for each. A new interaction
-/// matrix leaves the POLC product null: see `multiply_out`.
+/// A key that the document lacks keeps its value. `sensors` and `mirrors` have an entry for each. It clears the
+/// derived arrays that the document outdates: see `derive_arrays`.
 void read_live_values(const JsonNode& root, const System& system, const Conventions& conventions, Parameters& set);
 
 }  // namespace tau0

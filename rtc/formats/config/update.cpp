@@ -7,12 +7,25 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/config/readers.hpp"
-#include "rtc/model/packed/product.hpp"
+#include "rtc/model/derived/derive.hpp"
 
 namespace tau0 {
 namespace {
 
 using nlohmann::json;
+
+/// For a key that is good but for the name of its entry.
+void refuse_unknown_entry(const std::string& text, const System& system) {
+  for (const KeyRow& row : parameter_table()) {
+    const std::string_view list = row.list();
+    if (list.empty() || !row.is_live || !text.starts_with(list) || !text.ends_with(fmt::format(".{}", row.name)))
+      continue;
+    if (row.owner != Owner::block && row.owner != Owner::offset) continue;
+    const auto names = entry_names(system, row.owner);
+    throw InputError(fmt::format("{:.200}: there is no such entry in \"{}\"", text, list),
+                     names.empty() ? "the configuration has none" : fmt::format("it has {}", fmt::join(names, ", ")));
+  }
+}
 
 [[noreturn]] void refuse_key(const std::string& text, const std::vector<LiveKey>& keys) {
   std::vector<std::string> texts;
@@ -39,8 +52,8 @@ json value_of(const Setting& setting) {
 
 bool takes_list(std::string_view key) {
   return std::ranges::any_of(parameter_table(), [&](const KeyRow& row) {
-    const bool is_list =
-        row.type == ValueType::coefficients || row.type == ValueType::range || row.type == ValueType::actuator_mask;
+    const bool is_list = row.type == ValueType::coefficients || row.type == ValueType::per_mode ||
+                         row.type == ValueType::range || row.type == ValueType::actuator_mask;
     return is_list && key.ends_with(fmt::format(".{}", row.leaf()));
   });
 }
@@ -55,9 +68,10 @@ LiveKey parse_live_key(const std::string& text, const System& system) {
     if (key.row->owner == Owner::system ? text == key.row->name : is_spelt(key, std::to_string(key.entry))) return key;
   }
   for (const LiveKey& key : keys) {
-    if (key.row->owner == Owner::sensor && is_spelt(key, system.sensors[key.entry].name)) return key;
-    if (key.row->owner == Owner::mirror && is_spelt(key, system.mirrors[key.entry].name)) return key;
+    if (key.row->owner != Owner::system && is_spelt(key, std::string(entry_names(system, key.row->owner)[key.entry])))
+      return key;
   }
+  refuse_unknown_entry(text, system);
   refuse_key(text, keys);
 }
 
@@ -71,8 +85,9 @@ std::string json_pointer_to(std::string key) {
 Update apply_settings(const Config& config, Parameters parameters, std::span<const Setting> settings) {
   const System& system = config.system;
   if (settings.empty()) throw InputError("there is nothing to set");
-  json document{{"sensors", json(system.sensors.size(), json::object())},
-                {"mirrors", json(system.mirrors.size(), json::object())}};
+  json document;
+  for (std::size_t list = 1; list < owner_lists.size(); ++list)
+    document[owner_lists[list]] = json(entry_names(system, static_cast<Owner>(list)).size(), json::object());
   std::map<std::string, std::filesystem::path> uploads;
   std::vector<std::string> words;
   for (const Setting& setting : settings) {
@@ -97,11 +112,9 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
                                  sequence->size() / system.actuator_count(), system.max_disturbance_rows),
                      "use disturbance.repeat, or start it with a larger disturbance.max_rows");
   }
-  if (const auto reconstructor = root.find("reconstructor")) {
-    const JsonNode matrix = reconstructor->at("matrix");
-    parameters.matrix = read_matrix(matrix.where(), matrix.array(), system, conventions, MatrixStorage::in_memory);
-  }
-  if (root.find("reconstructor") || !parameters.pseudo_open_loop.product) multiply_out(parameters);
+  if (const auto matrix = root.find_path("reconstructor.matrix"))
+    parameters.matrix = read_matrix(matrix->where(), matrix->array(), system, conventions, MatrixStorage::in_memory);
+  derive_arrays(system, parameters);
   const bool has_new_sequence = sequence && uploads.contains("disturbance.sequence");
   return {std::move(parameters), fmt::format("{}", fmt::join(words, " ")), has_new_sequence,
           uploads.contains("disturbance.first_frame"), uploads.contains("controller.leak")};

@@ -38,8 +38,10 @@ class BatchReader {
   explicit BatchReader(std::string bytes);
 
   [[nodiscard]] const BatchHead& head() const noexcept { return head_; }
-  /// Returns the head of an entry, and fills as much of its arrays as is asked for: all of both, or nothing.
-  [[nodiscard]] EntryHead entry(std::size_t index, std::span<float> slopes = {}, std::span<float> command = {}) const;
+  /// Returns the head of an entry, and fills as much of its arrays as is asked for: each one whole, up to some.
+  /// The coefficients are each mode's residual, and then each one's command.
+  [[nodiscard]] EntryHead entry(std::size_t index, std::span<float> slopes = {}, std::span<float> command = {},
+                                std::span<float> coefficients = {}) const;
   /// Each sensor's raw pixels, in one of the frames that came with them.
   [[nodiscard]] std::vector<std::span<const std::byte>> picture(std::size_t index, const System& system) const;
 

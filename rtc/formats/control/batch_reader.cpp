@@ -26,11 +26,12 @@ BatchReader::BatchReader(std::string bytes) : bytes_(std::move(bytes)) {
     throw Error("the controller's telemetry came cut short");
 }
 
-EntryHead BatchReader::entry(std::size_t index, std::span<float> slopes, std::span<float> command) const {
+EntryHead BatchReader::entry(std::size_t index, std::span<float> slopes, std::span<float> command,
+                             std::span<float> coefficients) const {
   auto rest = std::as_bytes(std::span(bytes_)).subspan(sizeof head_ + index * head_.entry_bytes, head_.entry_bytes);
   EntryHead entry;
   std::memcpy(&entry, take_padded(rest, sizeof entry).data(), sizeof entry);
-  for (const std::span<float> values : {slopes, command})
+  for (const std::span<float> values : {slopes, command, coefficients})
     std::ranges::copy(take_padded(rest, values.size_bytes()), std::as_writable_bytes(values).begin());
   return entry;
 }

@@ -36,9 +36,9 @@ std::string ArrayStore::keep(const std::shared_ptr<const Matrix>& matrix) {
   if (matrix_.array.lock() == matrix) return matrix_.name;
   constexpr std::size_t part_rows = 16;
   std::vector<float> room(part_rows * matrix->slopes());
-  std::string name = keep_parts("matrix", {matrix->actuators(), matrix->slopes()}, [&](const Take& take) {
-    for (std::size_t first = 0; first < matrix->actuators(); first += part_rows) {
-      const std::size_t rows = std::min(part_rows, matrix->actuators() - first);
+  std::string name = keep_parts("matrix", {matrix->outputs(), matrix->slopes()}, [&](const Take& take) {
+    for (std::size_t first = 0; first < matrix->outputs(); first += part_rows) {
+      const std::size_t rows = std::min(part_rows, matrix->outputs() - first);
       take(matrix->rows(first, std::span(room).first(rows * matrix->slopes())));
     }
   });

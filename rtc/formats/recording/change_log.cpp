@@ -39,7 +39,7 @@ constexpr std::array<std::string_view, 20> oldest_columns{"GAIN",
 /// Not the light limits, which can change within a version. A replay takes what they did from the frames.
 std::vector<LiveKey> recorded_keys(const System& system) {
   std::vector<LiveKey> keys = stored_keys(system);
-  std::erase_if(keys, [](const LiveKey& key) { return key.row->is_internal && key.row->owner == Owner::sensor; });
+  std::erase_if(keys, [](const LiveKey& key) { return key.row->is_internal && !key.row->is_derived; });
   return keys;
 }
 
@@ -104,7 +104,7 @@ ChangeRow make_row(const System& system, const Change& change, ArrayStore& store
   }
   const std::size_t actuators = system.actuator_count();
   put_name(set.resumption ? store.keep("command", {actuators}, set.resumption->command) : "");
-  put_name(store.keep_shared("product", {actuators, actuators}, set.pseudo_open_loop.product));
+  put_name(store.keep_shared("product", {system.output_count(), actuators}, set.pseudo_open_loop.product));
   put_name(store.keep(change.compressed));
   return result;
 }

@@ -82,6 +82,17 @@ Sensor read_sensor(const JsonNode& node) {
   return sensor;
 }
 
+void read_modal_description(const JsonNode& root, System& system) {
+  if (!root.find("modes")) return;
+  system.modes = count_at(root, "modes", 0, static_cast<std::int64_t>(system.actuator_count()));
+  for (const JsonNode& node : root.at("blocks").items(0, max_blocks)) {
+    const std::uint32_t first = count_at(node, "first", 0, std::int64_t{system.modes} - 1);
+    system.blocks.push_back({node.at("name").text(), first, count_at(node, "count", 1, system.modes - first)});
+  }
+  for (const JsonNode& node : root.at("offsets").items(0, max_offsets))
+    system.offsets.push_back({node.at("name").text(), count_at(node, "mirror", 0, std::ssize(system.mirrors) - 1)});
+}
+
 }  // namespace
 
 std::string segment_name(const std::string& stem, std::size_t number) {
@@ -121,6 +132,11 @@ void write_description(const std::filesystem::path& folder, const Description& d
                                {"remove_piston", mirror.removes_piston},
                                {"offload_from", mirror.offloaded_mirror ? Json(*mirror.offloaded_mirror) : Json()}});
   }
+  json["modes"] = system.modes;
+  json["blocks"] = json["offsets"] = Json::array();
+  for (const auto& [name, first, count] : system.blocks)
+    json["blocks"].push_back({{"name", name}, {"first", first}, {"count", count}});
+  for (const auto& [name, mirror] : system.offsets) json["offsets"].push_back({{"name", name}, {"mirror", mirror}});
   write_text(folder / description_name, json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
@@ -148,6 +164,7 @@ Description read_description(const std::filesystem::path& folder) {
     if (const auto from = node.find("offload_from"); from && !from->is_null())
       system.mirrors.back().offloaded_mirror = count_at(node, "offload_from", 0, std::ssize(mirrors) - 1);
   }
+  read_modal_description(root, system);
   return description;
 }
 

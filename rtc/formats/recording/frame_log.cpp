@@ -12,25 +12,28 @@ constexpr std::size_t batch_bytes = std::size_t{256} << 10;  // Small, so that i
 constexpr std::size_t outcome_width = 12;
 
 std::vector<Column> frame_columns(const System& system) {
-  return {{"SERIAL", 'K', {1}, "counts the rows; a gap is a loss"},
-          {"FRAME"},
-          {"COUNT", 'K', {1}, "above 1 for a run of dropped frames"},
-          {"VERSION", 'K', {1}, "of the parameters"},
-          {"UTC_NS"},
-          {"FIRST_PIXEL_NS", 'K', {1}, "monotonic clock; 0 unless sent"},
-          {"LAST_PIXEL_NS"},
-          {"SENT_NS"},
-          {"CLOSED_FRAMES"},
-          {"DARK_WINDOWS"},
-          {"SATURATED"},
-          {"SENSOR", 'K', {1}, "the one at fault, or -1"},
-          {"LATE"},
-          {"SEND_FAILED"},
-          {"GUARD", 'K', {1}, "what the guards did, as bits"},
-          {"OUTCOME", 'A', {outcome_width}},
-          {"MODE", 'A', {mode_width}},
-          {"SLOPES", 'E', {system.slope_count()}},
-          {"COMMAND", 'E', {system.actuator_count()}}};
+  std::vector<Column> columns{{"SERIAL", 'K', {1}, "counts the rows; a gap is a loss"},
+                              {"FRAME"},
+                              {"COUNT", 'K', {1}, "above 1 for a run of dropped frames"},
+                              {"VERSION", 'K', {1}, "of the parameters"},
+                              {"UTC_NS"},
+                              {"FIRST_PIXEL_NS", 'K', {1}, "monotonic clock; 0 unless sent"},
+                              {"LAST_PIXEL_NS"},
+                              {"SENT_NS"},
+                              {"CLOSED_FRAMES"},
+                              {"DARK_WINDOWS"},
+                              {"SATURATED"},
+                              {"SENSOR", 'K', {1}, "the one at fault, or -1"},
+                              {"LATE"},
+                              {"SEND_FAILED"},
+                              {"GUARD", 'K', {1}, "what the guards did, as bits"},
+                              {"OUTCOME", 'A', {outcome_width}},
+                              {"MODE", 'A', {mode_width}},
+                              {"SLOPES", 'E', {system.slope_count()}},
+                              {"COMMAND", 'E', {system.actuator_count()}}};
+  if (system.modes > 0)
+    columns.insert(columns.end(), {{"MODAL_RESIDUAL", 'E', {system.modes}}, {"MODAL_COMMAND", 'E', {system.modes}}});
+  return columns;
 }
 
 std::vector<Column> pixel_columns(const System& system) {
@@ -113,6 +116,7 @@ void FrameLog::take_entry() {
   row.put(name_of(head.mode), mode_width);
   row.put_values('E', telemetry_.slopes_of(entry_));
   row.put_values('E', telemetry_.command_of(entry_));
+  if (system_.modes > 0) row.put_values('E', telemetry_.coefficients_of(entry_));
 }
 
 void FrameLog::take_picture(const EntryHead& head) {

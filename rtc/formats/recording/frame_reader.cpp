@@ -33,6 +33,7 @@ FrameReader::FrameReader(const std::filesystem::path& folder, const System& syst
   if (parts == Parts::heads) return;
   frame_.slopes.resize(system.slope_count());
   frame_.command.resize(system.actuator_count());
+  frame_.modal_residual = frame_.modal_command = std::vector<float>(system.modes);
 }
 
 void FrameReader::read_head(FitsTable& table, std::size_t row) {
@@ -78,8 +79,13 @@ const RecordedFrame* FrameReader::next() {
   if (table == nullptr) return nullptr;
   read_head(*table, frames_.row);
   if (parts_ != Parts::heads) {
-    table->read("SLOPES", frames_.row, 'E', std::as_writable_bytes(std::span(frame_.slopes)));
-    table->read("COMMAND", frames_.row, 'E', std::as_writable_bytes(std::span(frame_.command)));
+    const auto read = [&](const char* column, std::span<float> values) {
+      if (!values.empty()) table->read(column, frames_.row, 'E', std::as_writable_bytes(values));
+    };
+    read("SLOPES", frame_.slopes);
+    read("COMMAND", frame_.command);
+    read("MODAL_RESIDUAL", frame_.modal_residual);
+    read("MODAL_COMMAND", frame_.modal_command);
   }
   ++frames_.row;
   read_pixels();

@@ -13,6 +13,8 @@ struct RecordedFrame {
   EntryHead head;  ///< Without the residual and the picture's number.
   std::vector<float> slopes;
   std::vector<float> command;
+  std::vector<float> modal_residual;
+  std::vector<float> modal_command;
   std::vector<std::vector<std::byte>> pixels;  ///< For each sensor; valid if `has_pixels`, and all parts are read.
   bool has_pixels = false;
   bool are_pixels_intact = false;  ///< They match their checksum.

@@ -35,7 +35,7 @@ std::size_t added_bytes(const System& system, const Parameters& set, const Param
     const std::span<const float> array = key.stored(set);
     if (before == nullptr || array.data() != key.stored(*before).data()) values += array.size();
   }
-  if (before == nullptr || set.matrix != before->matrix) values += system.actuator_count() * system.slope_count();
+  if (before == nullptr || set.matrix != before->matrix) values += system.output_count() * system.slope_count();
   const SharedArray& product = set.pseudo_open_loop.product;
   if (product && (before == nullptr || product != before->pseudo_open_loop.product)) values += product->size();
   return overhead_bytes + values * sizeof(float);

@@ -31,6 +31,11 @@ std::string compare(const RecordedFrame& frame, const LockStep::Result& result) 
   } else if (frame.head.outcome == Outcome::sent) {
     text = first_difference("the command of actuator", frame.command, result.command);
     if (text.empty()) text = first_difference("slope", frame.slopes, result.slopes);
+    const std::span coefficients(result.coefficients);
+    if (text.empty()) text = first_difference("the residual of mode", frame.modal_residual, coefficients);
+    if (text.empty())
+      text =
+          first_difference("the command of mode", frame.modal_command, coefficients.last(frame.modal_command.size()));
   }
   if (frame.are_pixels_intact) return text;
   return bad_checksum + (text.empty() ? "" : ", and " + text);
@@ -52,7 +57,7 @@ class ReplayState {
   explicit ReplayState(const System& system) : system_(system) {}
 
   void forget() {
-    command_ = states_ = {};
+    command_ = states_ = modes_ = {};
     known_corrections_ = 0;
     are_corrections_zero_ = false;
   }
@@ -60,20 +65,26 @@ class ReplayState {
   void start(const Parameters& set) {
     command_ = shape_at_start(system_, set);
     states_.assign(command_.size(), 0);
+    modes_.assign(system_.modes, 0);
     fill_history();
   }
 
   /// For a set that was taken up.
-  void follow(const Parameters& set) {
+  void follow(const Parameters& set, bool has_new_basis) {
     if (set.resumption) command_ = set.resumption->command;
     const bool is_cleared = set.mode == LoopMode::open || set.mode == LoopMode::parked;
     if (is_cleared) states_.assign(system_.actuator_count(), 0);
-    if (is_cleared || !has_history(system_, set)) fill_history();
+    if (is_cleared) modes_.assign(system_.modes, 0);
+    if (has_new_basis && !is_cleared) modes_.clear();
+    if (is_cleared || has_new_basis || !has_history(system_, set)) fill_history();
   }
 
   /// For a frame that was sent.
   void follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
     command_ = frame.command;
+    // Where the engine has projected the actuators' state, it has made that the modes' whole history.
+    if (modes_.empty() && !states_.empty() && set.mode != LoopMode::closed)
+      repeat(modes_ = frame.modal_command, system_.modes);
     if (set.mode == LoopMode::hold) return;
     std::vector<float> state(command_.size());
     const float* disturbance = frame.head.guard().has(GuardAction::mutes)
@@ -81,8 +92,8 @@ class ReplayState {
                                    : disturbance_at(set.disturbance, frame.head.frame, state.size());
     for (std::size_t a = 0; set.mode == LoopMode::closed && a < state.size(); ++a)
       state[a] = command_[a] - (disturbance == nullptr ? set.base(a) : set.base(a) + disturbance[a]);
-    states_.insert(states_.begin(), state.begin(), state.end());
-    states_.resize(std::min(states_.size(), history_depth * state.size()));
+    push(states_, state);
+    push(modes_, frame.modal_command);
     if (set.mode != LoopMode::closed || !has_history(system_, set)) return fill_history();
     known_corrections_ = was_replayed ? known_corrections_ + 1 : 0;
     are_corrections_zero_ = false;
@@ -103,26 +114,36 @@ class ReplayState {
   }
 
   [[nodiscard]] Resumption at(const EntryHead& head) const {
-    return {command_, states_, head.closed_frames, !are_corrections_zero_};
+    return {command_, states_, head.closed_frames, !are_corrections_zero_, modes_};
   }
 
  private:
+  static void push(std::vector<float>& states, std::span<const float> newest) {
+    states.insert(states.begin(), newest.begin(), newest.end());
+    states.resize(std::min(states.size(), history_depth * newest.size()));
+  }
+  static void repeat(std::vector<float>& states, std::size_t size) {
+    if (!states.empty()) states.resize(history_depth * size);
+    for (std::size_t i = size; i < states.size(); ++i) states[i] = states[i - size];
+  }
+
   /// As if the state had always been the newest, with no correction.
   void fill_history() {
-    const std::size_t actuators = system_.actuator_count();
-    if (!states_.empty()) states_.resize(history_depth * actuators);
-    for (std::size_t i = actuators; i < states_.size(); ++i) states_[i] = states_[i - actuators];
+    repeat(states_, system_.actuator_count());
+    repeat(modes_, system_.modes);
     known_corrections_ = history_depth;
     are_corrections_zero_ = true;
   }
 
   [[nodiscard]] bool knows_states(std::size_t count) const noexcept {
-    return !command_.empty() && states_.size() >= count * command_.size();
+    return !command_.empty() && states_.size() >= count * command_.size() &&
+           (modes_.empty() || modes_.size() >= count * system_.modes);
   }
 
   const System& system_;
   std::vector<float> command_;  ///< Empty if it is not known.
   std::vector<float> states_;   ///< Those that are known, the newest first.
+  std::vector<float> modes_;    ///< Likewise. With none, an engine projects the newest of those.
   std::size_t known_corrections_ = 0;
   bool are_corrections_zero_ = false;
 };
@@ -162,11 +183,13 @@ class Verifier {
   void advance_to(const EntryHead& head, bool is_start) {
     for (; next_change_ < changes_.count() && changes_.version(next_change_) <= head.version; ++next_change_) {
       const std::uint64_t before = change_.version;
+      const SharedArray basis = change_.parameters ? change_.parameters->modal.basis : nullptr;
       change_ = changes_.read(next_change_);
       if (change_.version != before + 1) state_.forget();
       if (is_start && change_.version == 1) state_.start(*change_.parameters);
       // After a gap, the set may have been taken up long ago.
-      if (is_start || next_serial_ == head.serial) state_.follow(*change_.parameters);
+      if (is_start || next_serial_ == head.serial)
+        state_.follow(*change_.parameters, basis && basis != change_.parameters->modal.basis);
       is_engine_current_ = false;
     }
   }

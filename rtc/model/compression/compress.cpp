@@ -37,8 +37,8 @@ CacheKey cache_key(const System& system, const Matrix& matrix) {
     add(group.slopes);
   }
   std::vector<float> room(panel_rows * matrix.slopes());
-  for (std::size_t first = 0; first < matrix.actuators(); first += panel_rows) {
-    const std::size_t rows = std::min<std::size_t>(panel_rows, matrix.actuators() - first);
+  for (std::size_t first = 0; first < matrix.outputs(); first += panel_rows) {
+    const std::size_t rows = std::min<std::size_t>(panel_rows, matrix.outputs() - first);
     add(matrix.rows(first, std::span(room).first(rows * matrix.slopes())));
   }
   return key;
@@ -47,9 +47,9 @@ CacheKey cache_key(const System& system, const Matrix& matrix) {
 /// Nothing if the matrix will do as it is.
 std::optional<Matrix> in_memory_without_piston(const System& system, const Matrix& matrix) {
   if (!matrix.stored().empty() && std::ranges::none_of(system.mirrors, &Mirror::removes_piston)) return std::nullopt;
-  require_memory(static_cast<double>(matrix.actuators() * matrix.slopes() * sizeof(float)), "compressing the matrix",
+  require_memory(static_cast<double>(matrix.outputs() * matrix.slopes() * sizeof(float)), "compressing the matrix",
                  R"("precision": "f16" needs half as much)");
-  Matrix copy(matrix.actuators(), matrix.slopes());
+  Matrix copy(matrix.outputs(), matrix.slopes());
   PistonRemover(BandPlan(system, {}), matrix).rows(0, copy.stored());
   return copy;
 }
@@ -95,7 +95,7 @@ CompressedMatrix compress(const System& system, const Matrix& matrix) {
   static std::mutex one_at_a_time;  // For the algebra.
   const std::scoped_lock lock(one_at_a_time);
   algebra::load_library();  // Even for a cached result, so that it is not loaded beside a running loop.
-  const bool is_large = matrix.actuators() * matrix.slopes() >= least_cached_entries;
+  const bool is_large = matrix.outputs() * matrix.slopes() >= least_cached_entries;
   const std::optional<CacheKey> key = is_large ? std::optional(cache_key(system, matrix)) : std::nullopt;
   if (const auto bytes = key ? read_cached(*key) : std::nullopt) {
     const std::span array(reinterpret_cast<const float*>(bytes->data()), bytes->size() / sizeof(float));

@@ -29,7 +29,7 @@ void keep_if_strong(Couplings& kept, Coupling offered) {
 
 /// A weight is an entry's share of its actuator's response to that sensor, so units do not count.
 std::vector<std::vector<Coupling>> coupling_graph(const System& system, const Matrix& matrix) {
-  const auto actuators = static_cast<std::uint32_t>(matrix.actuators());
+  const auto actuators = static_cast<std::uint32_t>(matrix.outputs());
   std::vector<Couplings> strongest(actuators + matrix.slopes());
   std::vector<float> room(matrix.slopes());
   for (std::uint32_t a = 0; a < actuators; ++a) {
@@ -111,7 +111,7 @@ Positions find_positions(const System& system, const Matrix& matrix) {
   // The steps that it takes to diffuse across a mirror grow with its area.
   const std::uint32_t steps = std::ranges::max(system.mirrors, {}, &Mirror::actuators).actuators / 10;
   for (std::uint32_t step = 0; step <= steps; ++step) diffuse(graph, positions);
-  const auto first_slope = positions.begin() + static_cast<std::ptrdiff_t>(matrix.actuators());
+  const auto first_slope = positions.begin() + static_cast<std::ptrdiff_t>(matrix.outputs());
   return {{positions.begin(), first_slope}, {first_slope, positions.end()}};
 }
 

@@ -150,7 +150,7 @@ CompressedMatrix Partitioner::partition(double error, Precision entries, std::si
   const BlockMaker maker{matrix_, order_, entries};
   std::vector<Blocks> parts;  // By group and then mirror.
   // An engine pads the factors, and the corrections of piston come on top. With few actuators that outweighs any gain.
-  const std::size_t overhead = (40 * matrix_.slopes() + matrix_.actuators() * groups_.size()) * size_of(entries);
+  const std::size_t overhead = (40 * matrix_.slopes() + matrix_.outputs() * groups_.size()) * size_of(entries);
   std::size_t bytes = 0;
   for (const auto& [sensor, columns] : groups_) {
     for (std::size_t m = 0; m < mirrors_.size(); ++m) {

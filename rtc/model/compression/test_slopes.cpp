@@ -92,8 +92,8 @@ TestSlopes::Products TestSlopes::multiply(const Matrix& matrix, Precision entrie
     const std::size_t count = system_.sensors[s].slope_count();
     const auto slopes = std::span(slopes_.values).subspan(first_slope * vector_count, count * vector_count);
     Dense product(0, vector_count);
-    for (std::size_t first = 0; first < matrix.actuators(); first += rows_at_once) {
-      Dense rows(std::min(rows_at_once, matrix.actuators() - first), count);
+    for (std::size_t first = 0; first < matrix.outputs(); first += rows_at_once) {
+      Dense rows(std::min(rows_at_once, matrix.outputs() - first), count);
       for (std::size_t r = 0; r < rows.rows; ++r) {
         for (std::size_t c = 0; c < count; ++c) rows(r, c) = rounded(matrix.at(first + r, first_slope + c), entries);
       }

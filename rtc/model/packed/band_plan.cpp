@@ -103,58 +103,67 @@ void place(const Sensor& sensor, const Cut& cut, BandPlan& plan) {
   plan.bands.push_back(band);
 }
 
-void lay_out_tables(const System& system, BandPlan& plan) {
+/// Hands out the tables' room, in whole cache lines.
+struct TableRoom {
   std::size_t size = 0;
-  const auto take = [&](std::size_t count) {
-    return std::exchange(size, size + round_up<std::size_t>(count, panel_rows));
-  };
-  const auto take_bytes = [&](std::size_t bytes) { return take(divide_up(bytes, sizeof(float))); };
-  take_bytes(sizeof(TableHeader));
-  plan.tables.delay = take(history_depth);
-  plan.tables.reference = take(plan.padded_columns + band_alignment);
-  plan.tables.bias = take(plan.actuators);
-  plan.tables.base = take(plan.actuators);
-  plan.tables.floor = take(plan.padded_columns + band_alignment);
+
+  std::size_t take(std::size_t count) { return std::exchange(size, size + round_up<std::size_t>(count, panel_rows)); }
+  std::size_t take_bytes(std::size_t bytes) { return take(divide_up(bytes, sizeof(float))); }
+};
+
+/// `filters` is the number of the system's real mirrors.
+LawPlan lay_out_law(std::span<const Mirror> mirrors, std::size_t filters, TableRoom& room) {
+  LawPlan plan;
+  for (const Mirror& mirror : mirrors) plan.outputs += mirror.actuators;
+  plan.padded_outputs = round_up(plan.outputs, panel_rows);
   TableLayout& at = plan.tables;
-  for (std::size_t* row : {&at.low, &at.high, &at.step, &at.walk_step, &at.offset, &at.is_active, &at.is_slaved})
-    *row = take(plan.actuators);
-  plan.tables.neighbours = take(std::size_t{neighbour_sides} * plan.padded_actuators);
-  plan.tables.direct = take(plan.actuators);
-  plan.tables.stride = plan.padded_actuators;
-  plan.tables.resumed = take((2 + history_depth) * plan.tables.stride);
-  for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
-    SensorLayout& layout = plan.sensors[s];
-    layout.scalars = take_bytes(sizeof(SensorScalars));
-    layout.dark = take(system.sensors[s].pixel_count());
-    layout.flat = take(system.sensors[s].pixel_count());
-    layout.row_scale = take(plan.actuators);
-  }
-  for (Band& band : plan.bands) {
-    const Sensor& sensor = system.sensors[band.sensor];
-    if (uses_spot(sensor.centroider))
-      band.spots = take(round_up(band.subapertures, band_alignment) * sensor.window_pixels());
-  }
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const Mirror& mirror = system.mirrors[m];
-    const auto first = static_cast<std::uint32_t>(system.first_actuator(m));
+  at.stride = plan.padded_outputs;
+  at.header = room.take_bytes(sizeof(TableHeader));
+  at.delay = room.take(history_depth);
+  for (std::size_t* row : {&at.bias, &at.base, &at.low, &at.high, &at.step, &at.walk_step, &at.offset, &at.is_active,
+                           &at.is_slaved, &at.gain, &at.retention, &at.optical_gain, &at.filter, &at.direct})
+    *row = room.take(at.stride);
+  at.neighbours = room.take(neighbour_sides * at.stride);
+  at.filters = room.take((filters + 2) * 2 * history_depth);  // And one for open outputs, and one of zeros.
+  at.resumed = room.take((2 + history_depth) * at.stride);
+  std::uint32_t first = 0;
+  for (const Mirror& mirror : mirrors) {
     plan.mirrors.push_back({.first = first,
                             .end = first + mirror.actuators,
                             .removes_piston = mirror.removes_piston,
                             .takes_offload = mirror.offloaded_mirror.has_value(),
-                            .scalars = take_bytes(sizeof(MirrorScalars)),
-                            .coupled_limits = take_bytes(sizeof(CoupledLimits)),
-                            .filter = take(std::size_t{2} * history_depth),
-                            .offload = take(mirror.offloaded_mirror ? mirror.actuators * plan.tables.stride : 0)});
+                            .scalars = room.take_bytes(sizeof(MirrorScalars)),
+                            .coupled_limits = room.take_bytes(sizeof(CoupledLimits)),
+                            .offload = room.take(mirror.offloaded_mirror ? mirror.actuators * at.stride : 0)});
+    first += mirror.actuators;
   }
-  plan.tables.size = size;
+  return plan;
+}
+
+void lay_out_tables(const System& system, BandPlan& plan) {
+  TableRoom room;
+  static_cast<LawPlan&>(plan) = lay_out_law(system.as_zonal().mirrors, system.mirrors.size(), room);
+  if (system.modes > 0) plan.projected = lay_out_law(system.mirrors, system.mirrors.size(), room);
+  plan.tables.reference = room.take(plan.padded_columns + band_alignment);
+  plan.tables.floor = room.take(plan.padded_columns + band_alignment);
+  for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
+    SensorLayout& layout = plan.sensors[s];
+    layout.scalars = room.take_bytes(sizeof(SensorScalars));
+    layout.dark = room.take(system.sensors[s].pixel_count());
+    layout.flat = room.take(system.sensors[s].pixel_count());
+    layout.row_scale = room.take(plan.outputs);
+  }
+  for (Band& band : plan.bands) {
+    const Sensor& sensor = system.sensors[band.sensor];
+    if (uses_spot(sensor.centroider))
+      band.spots = room.take(round_up(band.subapertures, band_alignment) * sensor.window_pixels());
+  }
+  plan.table_size = room.size;
 }
 
 }  // namespace
 
-BandPlan::BandPlan(const System& system, const BandPolicy& policy)
-    : column_of_slope(system.slope_count()),
-      actuators(static_cast<std::uint32_t>(system.actuator_count())),
-      padded_actuators(round_up(actuators, panel_rows)) {
+BandPlan::BandPlan(const System& system, const BandPolicy& policy) : column_of_slope(system.slope_count()) {
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     sensors.push_back(layout_of(system.sensors[s], static_cast<std::uint32_t>(system.first_slope(s))));
   for (const Cut& cut : cut_system(system, policy)) place(system.sensors[cut.sensor], cut, *this);

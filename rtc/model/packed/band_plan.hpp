@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "rtc/model/packed/layout.hpp"
@@ -19,18 +20,27 @@ struct BandPolicy {
   std::uint32_t max_columns = 4096;
 };
 
-struct BandPlan {
+/// What one row of filter, project and limit stages works on.
+struct LawPlan {
+  std::vector<MirrorLayout> mirrors;
+  std::uint32_t outputs = 0;
+  std::uint32_t padded_outputs = 0;
+  TableLayout tables;
+};
+
+/// Its own law is that of the matrix's outputs.
+struct BandPlan : LawPlan {
   BandPlan(const System& system, const BandPolicy& policy);
 
+  [[nodiscard]] const LawPlan& actuator_law() const noexcept { return projected ? *projected : *this; }
+
   std::vector<SensorLayout> sensors;
-  std::vector<MirrorLayout> mirrors;
   std::vector<Band> bands;                       ///< In order of arrival, if all cameras read out together.
   std::vector<std::uint32_t> subaperture_pixel;  ///< Each subaperture's first pixel, rising within a band; padded.
   std::vector<std::uint32_t> column_of_slope;    ///< From the user's slope order.
   std::uint32_t padded_columns = 0;
-  std::uint32_t actuators = 0;
-  std::uint32_t padded_actuators = 0;
-  TableLayout tables;
+  std::optional<LawPlan> projected;  ///< That of the actuators, if the outputs are modes.
+  std::size_t table_size = 0;
 };
 
 }  // namespace tau0

@@ -59,7 +59,6 @@ struct MirrorLayout {
   // Offsets into the tables.
   std::size_t scalars = 0;  ///< Its MirrorScalars.
   std::size_t coupled_limits = 0;
-  std::size_t filter = 0;   ///< What each past state is multiplied by, and then each past input.
   std::size_t offload = 0;  ///< A row for each of its actuators, over all mirrors' padded ones; times the gain.
 };
 
@@ -75,18 +74,22 @@ enum class FilterKind : std::uint8_t {
   frozen,      ///< The loop is open or on hold: the slopes do not count, and the state stays.
   integrator,  ///< A leaky integrator, whose state is all that it remembers.
   iir,         ///< Any law with history: a higher order, pseudo open-loop control (POLC), offloads or piston removal.
+  projected,   ///< For the actuators of a modal loop, whose modes have the filter.
 };
 
-/// What the tables begin with.
 struct TableHeader {
   LoopScalars scalars;
   FilterKind filter{};
   LoopMode mode{};
   bool has_bounds = false;
+  bool is_modal = false;
+  bool has_limits = false;  ///< Of the modes: whether any has one.
 };
 
-/// "The tables" are one array of floats with a whole parameter set but its matrix. These are offsets into it.
+/// "The tables" are one array of floats with a whole parameter set but its matrix. These are offsets into it. A modal
+/// loop has two such layouts in one array: that of its modes, which count as one mirror, and that of its actuators.
 struct TableLayout {
+  std::size_t header = 0;
   std::size_t delay = 0;      ///< For each past state, its share in the one that a frame sees.
   std::size_t reference = 0;  ///< Per column.
   std::size_t bias = 0;       ///< Per actuator: R·reference over the normalised sensors.
@@ -101,9 +104,14 @@ struct TableLayout {
   std::size_t is_active = 0;
   std::size_t is_slaved = 0;
   std::size_t neighbours = 0;  ///< A row for each side.
-  std::size_t direct = 0;      ///< Per actuator: the first coefficient of its numerator.
-  std::size_t resumed = 0;     ///< A state and a last command to start from, and behind them the past states.
-  std::size_t size = 0;
+  // Per actuator: its OutputLaw.
+  std::size_t gain = 0;
+  std::size_t retention = 0;
+  std::size_t optical_gain = 0;
+  std::size_t filter = 0;   ///< Its place among the `filters`.
+  std::size_t filters = 0;  ///< Each has what the past states are multiplied by, and then the past inputs.
+  std::size_t direct = 0;   ///< Per actuator: the first coefficient of its numerator.
+  std::size_t resumed = 0;  ///< A state and a last command to start from, and behind them the past states.
   /// From one row of actuators to the next: from a state to its last command, and within a filter's history.
   std::size_t stride = 0;
 };

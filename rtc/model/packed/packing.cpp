@@ -94,11 +94,11 @@ class PanelPacker {
   }
 
   void pack(std::uint32_t first, const PanelStore& store) {
-    const std::span room(room_.as<float>(), std::min(panel_rows, plan_.actuators - first) * matrix_.slopes());
+    const std::span room(room_.as<float>(), std::min(panel_rows, plan_.outputs - first) * matrix_.slopes());
     rows_ = pistons_.rows(first, room);
     PerRow<double> bias{};
     for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
-      float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_actuators + first];
+      float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_outputs + first];
       for (std::size_t row = 0; row < panel_rows; ++row) {
         const int exponent = scale_exponent(plan_.sensors[s], row);
         scales[row] = std::ldexp(1.0F, exponent);
@@ -181,18 +181,19 @@ class PanelPacker {
 
 }  // namespace
 
-void pack_product(const BandPlan& plan, std::span<const float> product, std::size_t first, std::span<float> rows) {
-  for (std::size_t row = 0; row < rows.size() / plan.padded_actuators && first + row < plan.actuators; ++row)
-    std::copy_n(&product[(first + row) * plan.actuators], plan.actuators, &rows[row * plan.padded_actuators]);
+void pad_rows(std::span<const float> rows, std::size_t width, std::span<float> padded) {
+  const auto stride = round_up<std::size_t>(width, panel_rows);
+  for (std::size_t row = 0; row < std::min(rows.size() / width, padded.size() / stride); ++row)
+    std::copy_n(&rows[row * width], width, &padded[row * stride]);
 }
 
 MatrixConstants pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
                             const PanelStore& store) {
-  MatrixConstants constants{std::vector<float>(plan.padded_actuators),
-                            std::vector<float>(plan.sensors.size() * plan.padded_actuators)};
+  MatrixConstants constants{std::vector<float>(plan.padded_outputs),
+                            std::vector<float>(plan.sensors.size() * plan.padded_outputs)};
   with_precision(precision, [&]<class Format>(Format) {
     PanelPacker<Format> packer(plan, parameters, constants);
-    for (std::uint32_t first = 0; first < plan.actuators; first += panel_rows) packer.pack(first, store);
+    for (std::uint32_t first = 0; first < plan.outputs; first += panel_rows) packer.pack(first, store);
   });
   return constants;
 }

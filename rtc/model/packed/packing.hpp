@@ -19,8 +19,7 @@ struct PanelStore {
 MatrixConstants pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
                             const PanelStore& store);
 
-/// Some rows of the product for pseudo open-loop control, from this actuator's on. Each is padded, and the padding is
-/// left alone.
-void pack_product(const BandPlan& plan, std::span<const float> product, std::size_t first, std::span<float> rows);
+/// Fills as many padded rows as there are of both. The padding is left alone.
+void pad_rows(std::span<const float> rows, std::size_t width, std::span<float> padded);
 
 }  // namespace tau0

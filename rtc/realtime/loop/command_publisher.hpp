@@ -34,6 +34,7 @@ class CommandPublisher {
     parameters_ = words().loop_parameters[bank_of(staged)];
     if (!parameters_.resumes && is_closed()) parameters_.closed_frames = before.closed_frames;
     law.adopt(bank_of(staged), parameters_);
+    if (parameters_.projects_state) law.update_history(HistoryUpdate::project);
     if (parameters_.has_history) law.update_history(parameters_.first_update(before.has_history));
     if (parameters_.has_bounds) law.update_history(HistoryUpdate::bounds);
     is_muted_ = is_muted_ && parameters_.disturbance.values == before.disturbance.values &&

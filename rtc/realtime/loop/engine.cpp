@@ -16,14 +16,15 @@ constexpr std::int64_t start_timeout_ns = 30 * ns_per_s;
 std::uint32_t Engine::provide_matrix(const Parameters& parameters) {
   std::vector<float> references;
   for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
-    const std::vector<float>& own = parameters.sensors[s].reference;
-    if (is_normalised(system_.sensors[s].type)) references.insert(references.end(), own.begin(), own.end());
+    if (is_normalised(system_.sensors[s].type))
+      std::ranges::copy(parameters.sensors[s].moved_reference(), std::back_inserter(references));
   }
   const auto& product = parameters.pseudo_open_loop.product;
   const std::uint32_t spare = used_matrix_ ^ 1U;
   for (const std::uint32_t bank : {used_matrix_, spare}) {
     const PackedMatrix& packed = matrices_.at(bank);
-    if (packed.source.lock() == parameters.matrix && packed.product == product && packed.references == references)
+    if (packed.source.lock() == parameters.matrix && packed.product == product &&
+        packed.basis == parameters.modal.basis && packed.references == references)
       return bank;
   }
   validate_values(*parameters.matrix);
@@ -31,7 +32,7 @@ std::uint32_t Engine::provide_matrix(const Parameters& parameters) {
     throw InputError("parameters refused: the matrix times the interaction matrix must be finite");
   matrices_.at(spare) = {};
   fill_matrix(spare, parameters);
-  matrices_.at(spare) = {parameters.matrix, product, std::move(references)};
+  matrices_.at(spare) = {parameters.matrix, product, parameters.modal.basis, std::move(references)};
   return spare;
 }
 
@@ -56,9 +57,9 @@ std::uint32_t Engine::provide_disturbance(const Disturbance& disturbance) {
 
 void Engine::prepare(const Parameters& parameters) {
   validate(system_, parameters);
-  provide_matrix(parameters);
+  const std::uint32_t matrix = provide_matrix(parameters);
   provide_disturbance(parameters.disturbance);
-  prepare_extra(parameters);
+  prepare_extra(matrix, parameters);
 }
 
 std::uint64_t Engine::stage(const Parameters& parameters, std::int64_t timeout_ns) {
@@ -83,6 +84,8 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled, bool is
   const std::uint32_t matrix = provide_matrix(parameters);
   const std::uint32_t sequence_bank = provide_disturbance(parameters.disturbance);
   fill_tables(bank_of(version_ + 1), matrix, parameters);
+  const bool lacks_modes = parameters.resumption ? parameters.resumption->modes.empty()
+                                                 : parameters.modal.basis != matrices_.at(used_matrix_).basis;
   // Only if they change, since `prepare` may be reading them.
   if (matrix != used_matrix_) used_matrix_ = matrix;
   if (sequence_bank != used_disturbance_) used_disturbance_ = sequence_bank;
@@ -90,6 +93,7 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled, bool is
   loop_parameters_ = {.mode = parameters.mode,
                       .resumes = parameters.resumption.has_value(),
                       .keeps_corrections = parameters.resumption && parameters.resumption->keeps_corrections,
+                      .projects_state = system_.modes > 0 && lacks_modes,
                       .has_history = has_history(system_, parameters),
                       .has_bounds = has_bounds(parameters),
                       .is_pseudo_open = parameters.pseudo_open_loop.product != nullptr,

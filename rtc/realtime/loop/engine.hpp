@@ -82,7 +82,7 @@ class Engine {
   virtual void fill_matrix(std::uint32_t bank, const Parameters& parameters) = 0;
   virtual void fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) = 0;
   /// What else `prepare` has to do.
-  virtual void prepare_extra(const Parameters& /*parameters*/) {}
+  virtual void prepare_extra(std::uint32_t /*matrix_bank*/, const Parameters& /*parameters*/) {}
   /// Returns the loop's address for the rows, which by default are read where they are.
   virtual const float* fill_disturbance(std::uint32_t /*bank*/, std::span<const float> rows) { return rows.data(); }
   /// The engine adds its own bands to the settings.
@@ -98,6 +98,7 @@ class Engine {
   struct PackedMatrix {
     std::weak_ptr<const Matrix> source;
     SharedArray product;
+    SharedArray basis;
     std::vector<float> references;  ///< Of the normalised sensors, which are packed with it.
   };
   struct PackedDisturbance {

@@ -7,7 +7,12 @@
 namespace tau0 {
 
 LockStep::LockStep(const System& system, Engine& engine, std::vector<float> command)
-    : system_(system), engine_(engine), latest_{{}, std::vector<float>(system.slope_count()), std::move(command)} {
+    : system_(system),
+      engine_(engine),
+      latest_{{},
+              std::vector<float>(system.slope_count()),
+              std::move(command),
+              std::vector<float>(std::size_t{2} * system.modes)} {
   std::vector<Source*> pointers;
   pointers.reserve(system.sensors.size());
   for (const Sensor& sensor : system.sensors)
@@ -22,13 +27,14 @@ LockStep::~LockStep() {
   engine_.halt();
 }
 
-void LockStep::observe(const FrameRecord& record, const Delivery& /*delivery*/, std::span<const float> slopes,
+void LockStep::observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
                        std::span<const float> command) noexcept {
   latest_.verdict = record.verdict;
   const auto rest =
       std::ranges::transform(slopes, latest_.slopes.begin(), [](float slope) { return slope + 0.0F; }).out;
   std::fill(rest, latest_.slopes.end(), 0.0F);
   std::ranges::copy(command, latest_.command.begin());
+  std::ranges::copy(delivery.coefficients, latest_.coefficients.begin());
   count_.fetch_add(1, std::memory_order_release);
 }
 

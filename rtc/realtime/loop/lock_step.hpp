@@ -20,6 +20,7 @@ class LockStep final : private FrameObserver {
     Verdict verdict;
     std::vector<float> slopes;
     std::vector<float> command;
+    std::vector<float> coefficients;  ///< As the command ring has them; of the last frame that was sent.
   };
 
   /// The engine has a set staged; it and the system must outlive this. `command` stands until one is sent.

@@ -14,6 +14,8 @@ struct FrameParameters {
   float gain_share = 1;
   GuardAction guard;
   const float* disturbance = nullptr;  ///< For each actuator, in the engine's memory; or null.
+
+  [[nodiscard]] constexpr FrameParameters for_modes() const noexcept { return {gain_share, guard, nullptr}; }
 };
 
 /// A disturbance as an engine holds it.
@@ -39,12 +41,14 @@ enum class HistoryUpdate : std::uint8_t {
   resume,         ///< The states are the set's, with no input.
   resume_states,  ///< Likewise, but the inputs are kept.
   bounds,         ///< None of that: only the bounds of the coming command are found.
+  project,        ///< Nor that: the modes' state becomes that of the actuators' state.
 };
 
 struct LoopParameters {
   LoopMode mode = LoopMode::open;
   bool resumes = false;  ///< The state, the last command and `closed_frames` are the set's, and not those so far.
   bool keeps_corrections = false;
+  bool projects_state = false;  ///< The basis is new, or the set resumes without the modes' states.
   bool has_history = false;
   bool has_bounds = false;
   bool is_pseudo_open = false;
@@ -69,7 +73,7 @@ struct LoopParameters {
 
   /// On adopting this set. The plain integrator leaves no history.
   [[nodiscard]] constexpr HistoryUpdate first_update(bool had_history) const noexcept {
-    if (clears_state()) return HistoryUpdate::settle;
+    if (clears_state() || projects_state) return HistoryUpdate::settle;
     if (resumes) return keeps_corrections && had_history ? HistoryUpdate::resume_states : HistoryUpdate::resume;
     return had_history ? HistoryUpdate::keep : HistoryUpdate::settle;
   }

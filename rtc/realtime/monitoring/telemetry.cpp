@@ -23,7 +23,7 @@ constexpr std::size_t padded(std::size_t bytes) noexcept {
 
 std::size_t entry_bytes_for(const System& system) {
   return sizeof(EntryHead) + padded(system.slope_count() * sizeof(float)) +
-         padded(system.actuator_count() * sizeof(float));
+         padded(system.actuator_count() * sizeof(float)) + 2 * sizeof(float) * system.modes;
 }
 
 /// Half as many again as the plan's seconds have, so that a dump of those gets away before the writer comes round.
@@ -54,6 +54,7 @@ Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint3
     : entries_(entry_bytes_for(system), capacity_for(plan, system.rate_hz, entry_bytes_for(system), 16)),
       no_slopes_(system.slope_count()),
       last_command_(system.actuator_count()),
+      last_coefficients_(std::size_t{2} * system.modes),
       picture_bytes_(sizeof(PictureHead)),
       rate_hz_(system.rate_hz) {
   for (const Sensor& sensor : system.sensors) picture_bytes_ += padded(frame_bytes_.emplace_back(sensor.frame_bytes()));
@@ -148,6 +149,9 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
     head.last_pixel_ns = record.last_pixel_ns;
     head.sent_ns = delivery.handed_over_ns;
     std::ranges::copy(command, last_command_.begin());
+    std::ranges::copy(delivery.coefficients, last_coefficients_.begin());
+  } else {
+    std::fill_n(last_coefficients_.begin(), last_coefficients_.size() / 2, 0.0F);
   }
   if (record.verdict.late) head.flags |= EntryHead::is_late;
   if (delivery.failed || delivery.is_catching_up) head.flags |= EntryHead::has_failed;
@@ -159,6 +163,7 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
   entries_.put(std::as_bytes(std::span(&head, 1)));
   entries_.put(std::as_bytes(slopes.empty() ? no_slopes_ : slopes));
   entries_.put(std::as_bytes(std::span(last_command_)));
+  if (!last_coefficients_.empty()) entries_.put(std::as_bytes(std::span(last_coefficients_)));
   entries_.publish();
 }
 

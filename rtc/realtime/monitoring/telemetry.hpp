@@ -15,7 +15,8 @@
 
 namespace tau0 {
 
-/// The start of an entry; the slopes and the command follow. It goes over the wire as it is: see docs/control.md.
+/// The start of an entry; the slopes, the command and the modal coefficients follow. It goes over the wire as it is:
+/// see docs/control.md.
 struct EntryHead {
   static constexpr std::uint8_t is_late = 1;
   static constexpr std::uint8_t has_failed = 2;
@@ -92,6 +93,10 @@ class Telemetry {
   [[nodiscard]] static EntryHead head_of(std::span<const std::byte> entry) noexcept;
   [[nodiscard]] std::span<const std::byte> slopes_of(std::span<const std::byte> entry) const noexcept;
   [[nodiscard]] std::span<const std::byte> command_of(std::span<const std::byte> entry) const noexcept;
+  /// Each mode's residual, and then each one's command.
+  [[nodiscard]] std::span<const std::byte> coefficients_of(std::span<const std::byte> entry) const noexcept {
+    return entry.last(last_coefficients_.size() * sizeof(float));
+  }
   [[nodiscard]] std::span<const std::byte> pixels_of(std::span<const std::byte> picture,
                                                      std::size_t sensor) const noexcept;
 
@@ -108,6 +113,7 @@ class Telemetry {
   std::optional<OverwritingRing> pictures_;
   std::vector<float> no_slopes_;
   std::vector<float> last_command_;
+  std::vector<float> last_coefficients_;
   std::vector<std::size_t> frame_bytes_;
   std::size_t picture_bytes_;
   double rate_hz_;

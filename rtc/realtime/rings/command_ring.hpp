@@ -58,15 +58,18 @@ struct CommandRingHeader {
   alignas(cache_line_bytes) std::array<FrameRecord, command_slots> records;
 };
 
-/// A view of a ring: its header, then each entry's command, and its slopes with their fluxes, both padded to whole
-/// cache lines. A spare line lies before each command, so that it can be sent under a heading without a copy.
+/// A view of a ring: its header, then each entry's command, and its slopes with their fluxes and the modal
+/// coefficients, both padded to whole cache lines. A spare line lies before each command, so that it can be sent under
+/// a heading without a copy.
 class CommandRing {
  public:
   constexpr CommandRing() = default;
-  constexpr CommandRing(std::byte* memory, std::size_t actuators, std::size_t slopes) noexcept
-      : memory_(memory), actuators_(actuators), slopes_(slopes) {}
+  constexpr CommandRing(std::byte* memory, std::size_t actuators, std::size_t slopes, std::size_t modes = 0) noexcept
+      : memory_(memory), actuators_(actuators), slopes_(slopes), modes_(modes) {}
 
-  [[nodiscard]] constexpr CommandRing at(std::byte* memory) const noexcept { return {memory, actuators_, slopes_}; }
+  [[nodiscard]] constexpr CommandRing at(std::byte* memory) const noexcept {
+    return {memory, actuators_, slopes_, modes_};
+  }
   [[nodiscard]] constexpr std::size_t bytes() const noexcept { return offset(command_slots); }
   [[nodiscard]] constexpr std::span<std::byte> memory() const noexcept { return {memory_, bytes()}; }
 
@@ -90,18 +93,23 @@ class CommandRing {
   [[nodiscard]] TAU0_DEVICE std::span<float> slopes_and_fluxes(std::uint64_t entry) const noexcept {
     return {slopes(entry).data(), 2 * slopes_};
   }
+  /// Each mode's residual, R·s, and then each one's command.
+  [[nodiscard]] TAU0_DEVICE std::span<float> coefficients(std::uint64_t entry) const noexcept {
+    return {slopes(entry).data() + 2 * slopes_, 2 * modes_};
+  }
 
  private:
   static constexpr std::size_t padded(std::size_t floats) noexcept {
     return round_up(floats * sizeof(float), cache_line_bytes);
   }
   [[nodiscard]] constexpr std::size_t offset(std::size_t slot) const noexcept {
-    return sizeof(CommandRingHeader) + slot * (cache_line_bytes + padded(actuators_) + padded(2 * slopes_));
+    return sizeof(CommandRingHeader) + slot * (cache_line_bytes + padded(actuators_) + padded(2 * (slopes_ + modes_)));
   }
 
   std::byte* memory_ = nullptr;
   std::size_t actuators_ = 0;
   std::size_t slopes_ = 0;
+  std::size_t modes_ = 0;
 };
 
 }  // namespace tau0

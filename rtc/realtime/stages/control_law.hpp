@@ -25,6 +25,10 @@ TAU0_DEVICE typename L::Floats apply_control_law(const LawWork& work, const Filt
   const auto next_state = Filter::is_frozen ? state : projection.to_state(command);
   L::store(work.next_state + a, next_state);
   L::store(work.next_state + work.layout.stride + a, command);
+  if (work.header.is_modal) {
+    L::store(work.row(HistoryRow::correction) + a, correction);
+    L::store(work.row(HistoryRow::cut) + a, command - wanted);
+  }
   fault = L::taint(L::taint(fault, wanted), next_state);
   return command;
 }

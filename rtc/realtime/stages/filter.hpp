@@ -7,6 +7,7 @@
 #include "rtc/realtime/stages/filters/frozen.hpp"
 #include "rtc/realtime/stages/filters/iir.hpp"
 #include "rtc/realtime/stages/filters/integrator.hpp"
+#include "rtc/realtime/stages/filters/projected.hpp"
 
 namespace tau0 {
 
@@ -17,6 +18,7 @@ TAU0_DEVICE void with_filter(const LawWork& work, Action action) {
     case FilterKind::frozen: return action(FrozenFilter<L>{});
     case FilterKind::integrator: return action(Integrator<L>(work));
     case FilterKind::iir: return action(IirFilter<L>(work));
+    case FilterKind::projected: return action(ProjectedModes<L>{work});
   }
 }
 

@@ -14,7 +14,7 @@ namespace tau0 {
 /// All threads must have finished a phase before any starts the next.
 enum class HistoryPhase : std::uint8_t { shift, multiply, remove_piston };
 constexpr std::uint32_t phases_of(HistoryUpdate update) noexcept {
-  return update == HistoryUpdate::bounds ? 1 : 3;
+  return update == HistoryUpdate::bounds || update == HistoryUpdate::project ? 1 : 3;
 }
 
 /// One phase, for the actuators from `first` to `end`. The `Threads` that share them provide:
@@ -36,7 +36,7 @@ TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork
     switch (phase) {
       case HistoryPhase::shift:
         for (std::uint32_t a = from + threads.index(); a < to; a += threads.count()) {
-          sum_past_terms(work, mirror, a, update);
+          sum_past_terms(work, a, update);
           if (work.product != nullptr) delay_state(work, mirror, a);
         }
         break;

@@ -52,6 +52,9 @@ enum class HistoryRow : std::uint32_t {  // NOLINT(*-enum-initial-value,cert-int
   raw_past_terms,
   low,  ///< The bounds of the coming command.
   high,
+  correction,  ///< Only in a modal loop: what the frame in hand gave the filter, and what the limits added to its
+               ///< output.
+  cut,
   count,
 };
 
@@ -115,9 +118,13 @@ struct Workspace {
     return struct_at<SensorScalars>(tables, sensors[band.sensor].scalars).light_cap;
   }
 
+  [[nodiscard]] constexpr std::span<const float> delayed_state() const noexcept {
+    return {history + offset_of(HistoryRow::delayed_state, layout), layout.stride};
+  }
+
   [[nodiscard]] TAU0_DEVICE LawWork law_work(const float* tables, const FrameParameters& frame, const float* state,
                                              float* next_state) const noexcept {
-    return {struct_at<TableHeader>(tables), frame, layout, tables, history, state, next_state};
+    return {struct_at<TableHeader>(tables, layout.header), frame, layout, tables, history, state, next_state};
   }
 };
 
@@ -127,6 +134,7 @@ struct HistoryWork {
   const float* tables;
   const float* product;  ///< The matrix times the interaction matrix, in padded rows. Null without POLC.
   const float* state;
+  std::span<const float> seen;  ///< What that multiplies: the actuators' delayed state. Empty behind the modes.
 
   [[nodiscard]] constexpr std::size_t stride() const noexcept { return workspace.layout.stride; }
   [[nodiscard]] constexpr float* row(HistoryRow which) const noexcept {

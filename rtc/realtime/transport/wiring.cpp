@@ -16,7 +16,7 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
       sources_(std::move(sources)),
       silences_(system.rate_hz, clock),
       observer_(observer),
-      commands_(nullptr, system.actuator_count(), system.slope_count()),
+      commands_(nullptr, system.actuator_count(), system.slope_count(), system.modes),
       memory_(commands_.bytes()),
       last_command_{std::vector<float>(system.actuator_count())},
       catch_up_command_(system.actuator_count()) {
@@ -136,6 +136,7 @@ void Wiring::deliver() noexcept {
     newest_frame_.store(std::uint32_t{record.frame + record.count - 1}, std::memory_order_relaxed);
     if (record.verdict.outcome == Outcome::sent) {
       delivery.fluxes = commands_.fluxes(observed_);
+      delivery.coefficients = commands_.coefficients(observed_);
       observer_.observe(with_all_arrivals(record), delivery, commands_.slopes(observed_), commands_.command(observed_));
     } else {
       observer_.observe(record, delivery, {}, {});

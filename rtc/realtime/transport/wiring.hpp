@@ -28,8 +28,9 @@ struct Delivery {
   std::int64_t longest_gap_ns = 0;  ///< Between two polls of the sources, since the observer last heard of one.
   std::int64_t idle_until_ns = 0;   ///< The last poll that found nothing new since the record before.
   std::optional<std::uint8_t> refusing_mirror;
-  bool is_catching_up = false;    ///< After a refusal, some mirror got only a step toward the command.
-  std::span<const float> fluxes;  ///< Of a frame that was sent, as the command ring has them.
+  bool is_catching_up = false;          ///< After a refusal, some mirror got only a step toward the command.
+  std::span<const float> fluxes;        ///< Of a frame that was sent, as the command ring has them.
+  std::span<const float> coefficients;  ///< Likewise.
 };
 
 class FrameObserver {

@@ -11,7 +11,7 @@
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/recording/recorder.hpp"
 #include "rtc/formats/report/report_page.hpp"
-#include "rtc/model/packed/product.hpp"
+#include "rtc/model/derived/derive.hpp"
 #include "rtc/server/controller/log_thread.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/controller/transports.hpp"
@@ -68,7 +68,7 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
   } else {
     placed_ = make_engine(system, options_.engine, {.network_interfaces = network_interfaces(config_)});
     config_.parameters.matrix = load(config_, {});
-    multiply_out(config_.parameters);
+    derive_arrays(system, config_.parameters);
   }
   if (options_.out) with_context("--out", [&] { claim_out(); });
   config_.parameters.resumption = guardian::find_resumption(config_, sink_identities(config_));

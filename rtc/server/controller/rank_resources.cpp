@@ -5,9 +5,10 @@
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/input_file.hpp"
-#include "rtc/model/packed/product.hpp"
+#include "rtc/model/derived/derive.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/server/ranks/resource_assignment.hpp"
 #include "rtc/server/supervisor/host.hpp"
@@ -93,19 +94,26 @@ void RankResources::stage(Parameters own) {
 void RankResources::load(Config& config, const MatrixLoader& loader, bool needs_whole) {
   Parameters& whole = config.parameters;
   Parameters own = share().parameters_of(whole, nullptr);
+  const bool moves_references = has_ncpa(whole);
   if (!ranks_.is_root()) {
     whole = {.mode = whole.mode};
-  } else if (needs_whole || whole.pseudo_open_loop.interaction) {
+  } else if (needs_whole || moves_references || whole.pseudo_open_loop.interaction) {
     whole.matrix = loader(config, {});
     own.matrix = share().view_of(whole.matrix);
   } else {
     const auto refuse = [](std::size_t, std::span<float>) { throw Error("the matrix is with the ranks"); };
-    whole.matrix = std::make_shared<Matrix>(config.system.actuator_count(), config.system.slope_count(),
-                                            Matrix::RowReader(refuse));
+    whole.matrix =
+        std::make_shared<Matrix>(config.system.output_count(), config.system.slope_count(), Matrix::RowReader(refuse));
   }
   if (!own.matrix) own.matrix = loader(config, share().slopes);
+  if (ranks_.is_root()) derive_arrays(config.system, whole);
+  if (moves_references) {
+    auto message =
+        cluster::Message::of(cluster::MessageType::set_up, mapped(whole.sensors, &SensorCalibration::ncpa_slopes));
+    const auto slopes = ranks_.broadcast(std::move(message)).take<std::vector<std::vector<float>>>();
+    for (std::size_t s = 0; s < own.sensors.size(); ++s) own.sensors[s].ncpa_slopes = slopes.at(share().sensors[s]);
+  }
   stage(std::move(own));
-  multiply_out(whole);
 }
 
 std::unique_ptr<cluster::ClusterEngine> RankResources::make_root_engine(const System& whole) {

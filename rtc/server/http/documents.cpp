@@ -206,6 +206,11 @@ std::string system_document(const Service& service) {
                                {"first_actuator", system.first_actuator(m)},
                                {"actuators", system.mirrors[m].actuators}});
   }
+  json["modes"] = system.modes;
+  json["blocks"] = json["offsets"] = Json::array();
+  for (const auto& [name, first, count] : system.blocks)
+    json["blocks"].push_back({{"name", name}, {"first", first}, {"count", count}});
+  for (const auto& [name, mirror] : system.offsets) json["offsets"].push_back({{"name", name}, {"mirror", mirror}});
   return text_of(json);
 }
 

@@ -19,10 +19,10 @@ std::string npy_header(const Shape& shape) {
   return std::string("\x93NUMPY\1\0", 8) + static_cast<char>(text.size()) + '\0' + text;
 }
 
-/// No request can set a mirror's neighbours, but a calibration needs them to keep within `max_difference`.
+/// No request can set a derived array, but tools need them.
 LiveKey readable_key(const std::string& text, const System& system) {
   for (const LiveKey& key : stored_keys(system)) {
-    if (key.row->name == "neighbours" && key.text() == text) return key;
+    if (key.row->is_derived && key.text() == text) return key;
   }
   return parse_live_key(text, system);
 }

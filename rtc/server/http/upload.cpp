@@ -31,7 +31,7 @@ std::string printable(std::string text, std::size_t most_bytes = most_value_byte
 
 // NOLINTNEXTLINE(misc-no-recursion): the parser has refused what is deeper than a configuration.
 void flatten(const Json& value, const std::string& key, std::vector<Setting>& settings) {
-  const bool is_list = value.is_array() && (key == "sensors" || key == "mirrors");
+  const bool is_list = value.is_array() && !key.empty() && std::ranges::count(owner_lists, key) > 0;
   if (value.is_array() && !is_list && !takes_list(key)) {
     throw InputError(printable(key) + ": found a list, but an array must be uploaded as a file",
                      "send it as FITS, .npy or text in a multipart form, as tau0 ctl set does");

@@ -39,14 +39,18 @@ ClusterEngine::ClusterEngine(Ranks& ranks, const System& whole, std::vector<Shar
       shares_(std::move(shares)),
       own_(std::move(own)),
       world_(ranks.open_channel()),
-      tables_(System{.mirrors = whole.mirrors}),
+      tables_(System{.mirrors = whole.mirrors,
+                     .precision = whole.precision,
+                     .tolerance = whole.tolerance,
+                     .modes = whole.modes},
+              1),
       coordinator_(world_, whole),
       tallies_(shares_.size()),
       loop_(ranks, world_, shares_[0].system, *own_),
       own_matrix_(std::move(own_matrix)),
       rank_states_(shares_.size()) {
   for (unsigned rank = 0; rank < shares_.size(); ++rank)
-    queues_.emplace_back(world_, rank, whole.actuator_count(), shares_[rank].slopes.size());
+    queues_.emplace_back(world_, rank, whole.output_count(), shares_[rank].slopes.size());
   ranks.release_world();
 }
 
@@ -96,7 +100,7 @@ void ClusterEngine::await_answer(unsigned rank) {
     throw InputError(ranks_.name_of(rank) + ": " + refusal);
 }
 
-void ClusterEngine::prepare_extra(const Parameters& parameters) {
+void ClusterEngine::prepare_extra(std::uint32_t /*matrix_bank*/, const Parameters& parameters) {
   const std::uint64_t digest = digest_of_calibrations(parameters);
   if (!staged_.matches(parameters, digest)) distribute(parameters, digest);
 }

@@ -43,10 +43,10 @@ class ClusterEngine final : public Engine {
   };
 
   void fill_matrix(std::uint32_t bank, const Parameters& parameters) override {
-    tables_.fill_product(bank, parameters);
+    tables_.fill_matrices(bank, system(), parameters);
   }
   void fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) override;
-  void prepare_extra(const Parameters& parameters) override;
+  void prepare_extra(std::uint32_t matrix_bank, const Parameters& parameters) override;
   void launch(Wiring& wiring, const ThreadPlan& threads, const LoopSettings& settings) override;
   void join() override;
   bool has_failed() override;

@@ -8,8 +8,7 @@ Combiner::Combiner(Wiring& wiring, const LoopSettings& settings, const Setup& se
       matcher_(setup.queues, settings.frame_timeout_ns, {wiring.ports()[0].period_ns, wiring.ports()[0].max_skew_ns}),
       law_(setup.tables, *cpu::supported_routines().front()),
       publisher_(wiring.commands()),
-      ones_(setup.tables.plan().padded_actuators, 1),
-      terms_(setup.queues.size(), {nullptr, ones_.data(), 1}),
+      terms_(setup.queues.size(), law_.term_of(nullptr)),
       frames_left_(settings.frame_limit) {}
 
 void Combiner::step(std::int64_t now_ns, bool is_quiet) noexcept {
@@ -93,9 +92,10 @@ Verdict Combiner::control(const Match& match, const FrameParameters& frame) noex
   }
   verdict.sensor = no_sensor;
   for (std::size_t rank = 0; rank < terms_.size(); ++rank) terms_[rank].sums = setup_.queues[rank][0].part();
-  if (!law_.propose(terms_, frame, wiring_.commands().command(publisher_.entry()).data(), law_.all_actuators()))
+  if (!law_.propose(terms_, frame, wiring_.commands().command(publisher_.entry()).data()))
     return {Outcome::held_non_finite};
-  law_.commit();
+  law_.actuators().commit();
+  law_.commit_modes();
   return verdict;
 }
 
@@ -107,6 +107,8 @@ bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
                             (must_stop && now_ns - pending_since_ns_ > 200 * ns_per_ms);
     if (std::ranges::any_of(setup_.queues, lacks_slopes) && !is_overdue) return false;
     gather_slopes();
+    law_.feed_back(0);
+    law_.export_coefficients(wiring_.commands().coefficients(publisher_.entry()));
   }
   finish_frame();
   return true;

@@ -50,7 +50,6 @@ class Combiner {
   Matcher matcher_;
   cpu::Law law_;
   CommandPublisher<HostMemory> publisher_;
-  std::vector<float> ones_;
   std::vector<SensorTerm> terms_;  ///< A rank's part is scaled already.
   std::uint64_t frames_left_;
   std::atomic<bool> is_open_{false};

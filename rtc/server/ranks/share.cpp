@@ -37,7 +37,7 @@ std::vector<unsigned> ranks_of_sensors(const Config& config, unsigned ranks) {
 }  // namespace
 
 std::vector<Share> share_out(const Config& config, unsigned ranks) {
-  System common = config.system;
+  System common = config.system.as_zonal();
   common.sensors.clear();
   common.max_disturbance_rows = 0;
   common.allows_polc = false;
@@ -55,7 +55,7 @@ std::vector<Share> share_out(const Config& config, unsigned ranks) {
 
 std::shared_ptr<const Matrix> Share::view_of(const std::shared_ptr<const Matrix>& whole) const {
   return std::make_shared<Matrix>(
-      whole->actuators(), slopes.size(),
+      whole->outputs(), slopes.size(),
       Matrix::RowReader([whole, columns = slopes](std::size_t first, std::span<float> rows) {
         std::vector<float> room(whole->slopes());
         for (std::size_t done = 0; done < rows.size(); done += columns.size()) {
@@ -66,8 +66,11 @@ std::shared_ptr<const Matrix> Share::view_of(const std::shared_ptr<const Matrix>
 }
 
 Parameters Share::parameters_of(const Parameters& whole, std::shared_ptr<const Matrix> matrix) const {
-  Parameters own{
-      .matrix = std::move(matrix), .limit = whole.limit, .offset = whole.offset, .mode = LoopMode::reconstruct};
+  const std::size_t outputs = system.output_count();  // They have no limit and no base, but must be valid.
+  Parameters own{.matrix = std::move(matrix),
+                 .limit = std::vector(outputs, 1.0F),
+                 .offset = std::vector(outputs, 0.0F),
+                 .mode = LoopMode::reconstruct};
   for (const std::size_t sensor : sensors) own.sensors.push_back(whole.sensors.at(sensor));
   return own;
 }

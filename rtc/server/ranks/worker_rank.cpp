@@ -119,8 +119,8 @@ void send_parameters(Ranks& ranks, unsigned rank, const Share& share, const Para
   if (!has_matrix) return;
   const std::shared_ptr<const Matrix> matrix = share.view_of(whole.matrix);
   const std::size_t at_once = divide_up(floats_per_message, matrix->slopes());
-  for (std::size_t row = 0; row < matrix->actuators(); row += at_once) {
-    std::vector<float> rows(std::min(at_once, matrix->actuators() - row) * matrix->slopes());
+  for (std::size_t row = 0; row < matrix->outputs(); row += at_once) {
+    std::vector<float> rows(std::min(at_once, matrix->outputs() - row) * matrix->slopes());
     static_cast<void>(matrix->rows(row, rows));
     ranks.send(rank, Message::of(MessageType::rows, rows));
   }

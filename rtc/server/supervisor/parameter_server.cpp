@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "rtc/model/compressed_matrix.hpp"
+#include "rtc/model/output_laws.hpp"
 
 namespace tau0 {
 namespace {
@@ -32,9 +33,19 @@ bool is_safe_to_leak(const Parameters& parameters) {
   return std::ranges::all_of(parameters.laws, integrates);
 }
 
-/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself. A dense form has only
-/// its rounding.
+void check_gain(const System& system, const Parameters& before, const Parameters& next) {
+  const double gain = highest_gain(system, next);
+  if (gain <= highest_stable_gain || gain <= highest_gain(system, before)) return;
+  throw InputError(fmt::format("controller.gain{}: found {:g}, but no integrator is stable above {:g}",
+                               gain == next.gain ? "" : " times the gains of a mirror, a block and a mode", gain,
+                               highest_stable_gain),
+                   "if it is meant, as it may be with another filter, add --force");
+}
+
+/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself, and a modal state
+/// has no part that the matrix leaves alone. A dense form has only its rounding.
 double needed_leak(const Config& config, const LoopState& state) {
+  if (config.system.modes > 0) return 0;
   if (state.parameters->pseudo_open_loop.product || !is_safe_to_leak(*state.parameters)) return 0;
   if (!state.compressed || !state.compressed->is_dense()) return config.least_leak;
   return state.compressed->entries == Precision::f16 ? std::min(config.least_leak, half_precision_bound) : 0;
@@ -95,12 +106,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = apply_settings(config_, *before.parameters, settings);
-  if (const double gain = update.parameters.gain;
-      gain > std::max(highest_stable_gain, before.parameters->gain) && !is_forced) {
-    throw InputError(
-        fmt::format("controller.gain: found {:g}, but no integrator is stable above {:g}", gain, highest_stable_gain),
-        "if it is meant, as it may be with another filter, add --force");
-  }
+  if (!is_forced) check_gain(config_.system, *before.parameters, update.parameters);
   {
     const std::scoped_lock lock(engine_mutex_);
     require_running();

@@ -94,7 +94,7 @@ void find_delays(const TelemetryOptions& options, Loop& loop) {
 }  // namespace
 
 algebra::Dense to_dense(const Matrix& matrix) {
-  algebra::Dense rows(matrix.actuators(), matrix.slopes());
+  algebra::Dense rows(matrix.outputs(), matrix.slopes());
   std::vector<float> buffer(matrix.slopes());
   for (std::size_t a = 0; a < rows.rows; ++a) std::ranges::copy(matrix.rows(a, buffer), rows.row(a).begin());
   return rows;

@@ -52,7 +52,7 @@ class CpuBaselines final : public Baselines {
       return median_us(calls, [&](std::size_t call) {
         blas_->multiply(matrix.stored(), by_columns,
                         {slopes_.as<float>() + call % frame_slots * stride, matrix.slopes()},
-                        {product_.as<float>(), matrix.actuators()});
+                        {product_.as<float>(), matrix.outputs()});
       });
     };
     const double time_us = std::min(time(false), time(true));
@@ -91,15 +91,15 @@ class GpuBaselines final : public Baselines {
         whole_bytes_(workload.matrix_bytes(Precision::f32)) {
     const Matrix& matrix = *workload.parameters.matrix;
     const auto columns = static_cast<std::uint32_t>(round_up<std::size_t>(matrix.slopes(), band_alignment));
-    std::byte* entries = runtime_->allocate(matrix.actuators() * columns * sizeof(float));
+    std::byte* entries = runtime_->allocate(matrix.outputs() * columns * sizeof(float));
     runtime_->upload(entries, std::as_bytes(matrix.stored()));
     arguments_ = {.step = gpu::Step::read,
                   .workspace = {.columns = gpu::copy_to(*runtime_, random_vector(columns))},
                   .band = {.columns = columns},
                   .bank = {.matrix = reinterpret_cast<const gpu::Chunk*>(entries)},
                   .row_chunks = columns / 4,
-                  .actuators = static_cast<std::uint32_t>(matrix.actuators()),
-                  .sums = gpu::zeros_on<float>(*runtime_, matrix.actuators())};
+                  .outputs = static_cast<std::uint32_t>(matrix.outputs()),
+                  .sums = gpu::zeros_on<float>(*runtime_, matrix.outputs())};
   }
 
   [[nodiscard]] std::string blas() const override { return queue_->blas(); }

@@ -18,9 +18,9 @@ Loading time_loading(const Workload& workload, Precision precision, std::size_t 
   config.system.precision = precision;
   const std::filesystem::path file = folder.path() / config.matrix_file;
   const Matrix& matrix = *workload.parameters.matrix;
-  FitsWriter writer(file, {matrix.actuators(), matrix.slopes()}, "matrix");
+  FitsWriter writer(file, {matrix.outputs(), matrix.slopes()}, "matrix");
   std::vector<float> row(matrix.slopes());
-  for (std::size_t a = 0; a < matrix.actuators(); ++a) writer.append(matrix.rows(a, row));
+  for (std::size_t a = 0; a < matrix.outputs(); ++a) writer.append(matrix.rows(a, row));
   writer.commit();
 
   std::vector<double> read_us;

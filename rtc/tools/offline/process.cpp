@@ -9,8 +9,8 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
+#include "rtc/model/derived/derive.hpp"
 #include "rtc/model/limits.hpp"
-#include "rtc/model/packed/product.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
 #include "rtc/server/controller/rank_resources.hpp"
 #include "rtc/server/controller/this_rank.hpp"
@@ -63,7 +63,7 @@ void require_same_count(cluster::Ranks& ranks, std::size_t count) {
 std::unique_ptr<Engine> make_whole_engine(Config& config, const EngineOptions& options) {
   auto engine = make_engine(config.system, options).engine;
   config.parameters.matrix = load_matrix(config);
-  multiply_out(config.parameters);
+  derive_arrays(config.system, config.parameters);
   return engine;
 }
 

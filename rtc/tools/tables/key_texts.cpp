@@ -39,6 +39,7 @@ std::string sentences_of(const Key& key) {
     text += fmt::format(" For {}.", fmt::join(names_where(sensor_type_names, key.sensor_types), ", "));
   }
   if (!key.transport.empty()) text += fmt::format(" For {}.", key.transport);
+  if (key.type == ValueType::per_mode) text += " It needs reconstructor.modes.";
   if (!key.replaced.empty()) text += fmt::format(" In place of {}.", key.replaced);
   return text;
 }
@@ -67,6 +68,8 @@ std::string value_in_words(const Key& key) {
       return describe_range(key) + (key.alignment > 1 ? fmt::format(", a multiple of {}", key.alignment) : "");
     case ValueType::array: return array;
     case ValueType::array_or_number: return array + ", or one number";
+    case ValueType::per_mode:
+      return fmt::format("an array or a list of modes, or one value for all; each {}", describe_range(key));
     case ValueType::coefficients:
       return fmt::format("a list or an array of {} to {} numbers", key.range.least, key.range.most);
     case ValueType::range: return "[low, high], each a number or an array of actuators; or an array of 2 × actuators";
@@ -191,6 +194,12 @@ Json value_schema(const KeyRow& row) {
       text.update(with_types(number_schema(row), {"integer", "string"}));
       text["pattern"] = "^(0[xX][0-9a-fA-F]+" + (row.names.empty() ? "" : "|" + any_case(row.names)) + ")$";
       break;
+    case ValueType::per_mode: {
+      const Json one = number_schema(Key::number(row.name, row.range, {}));
+      text.update(one);
+      text["items"] = one;
+      return with_types(text, {"array", "number", "string"});
+    }
     case ValueType::coefficients:
       text.update(with_types(list_schema({{"type", "number"}}, row.range.least, row.range.most),
                              {"array", "number", "string"}));
@@ -285,6 +294,7 @@ std::string live_keys_json() {
              {"is_number", row.is_number()},
              {"default", default_of(row)}};
     if (row.storage == Storage::actuator_array) key["per_actuator"] = true;
+    if (row.type == ValueType::per_mode) key["per_mode"] = true;
     if (row.type == ValueType::coefficients) key["integrator"] = row.values.read({}, 0);
     if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
     if (row.sensor_types != nullptr) key["only"]["type"] = names_where(sensor_type_names, row.sensor_types);
@@ -295,7 +305,7 @@ std::string live_keys_json() {
 }
 
 std::string with_key_tables(std::string page) {
-  for (const Owner owner : {Owner::system, Owner::sensor, Owner::mirror}) fill_table(page, owner, "");
+  for (std::size_t owner = 0; owner < owner_lists.size(); ++owner) fill_table(page, static_cast<Owner>(owner), "");
   for (const KeyRow& row : parameter_table()) {
     if (row.type == ValueType::object) fill_table(page, row.owner, row.name);
   }

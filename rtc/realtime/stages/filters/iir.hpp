@@ -14,10 +14,12 @@ class IirFilter {
   using Floats = typename L::Floats;
   static constexpr bool is_frozen = false;
 
-  TAU0_DEVICE explicit IirFilter(const LawWork& work) noexcept : gain_(feedback_gain<L>(work)), work_(work) {}
+  TAU0_DEVICE explicit IirFilter(const LawWork& work) noexcept
+      : gain_(L::splat(loop_gain(work.header, work.frame))), work_(work) {}
 
   [[nodiscard]] TAU0_DEVICE Floats apply(std::size_t a, Floats correction, Floats /*state*/) const noexcept {
-    const Floats input = gain_ * (correction + L::load(work_.row(HistoryRow::polc_term) + a));
+    const Floats input = gain_ * L::load(work_.tables + work_.layout.gain + a) *
+                         (correction + L::load(work_.row(HistoryRow::polc_term) + a));
     const Floats output =
         L::fma(L::load(work_.tables + work_.layout.direct + a), input, L::load(work_.row(HistoryRow::past_terms) + a));
     L::store(work_.row(HistoryRow::newest_input) + a, input);
@@ -30,9 +32,12 @@ class IirFilter {
 };
 
 /// Between frames: brings one actuator's past states and inputs up to date, and sums their terms.
-TAU0_DEVICE void sum_past_terms(const HistoryWork& work, const MirrorLayout& mirror, std::uint32_t a,
-                                HistoryUpdate update) noexcept {
-  const float* resumed = work.tables + work.workspace.layout.resumed + 2 * work.stride();
+TAU0_DEVICE void sum_past_terms(const HistoryWork& work, std::uint32_t a, HistoryUpdate update) noexcept {
+  const TableLayout& at = work.workspace.layout;
+  const float* resumed = work.tables + at.resumed + 2 * work.stride();
+  const float* filter =
+      work.tables + at.filters + static_cast<std::size_t>(work.tables[at.filter + a]) * 2 * history_depth;
+  const float retention = work.tables[at.retention + a];
   float newer_state = work.state[a];
   float newer_input = work.row(HistoryRow::newest_input)[a];
   float sum = 0;
@@ -46,7 +51,7 @@ TAU0_DEVICE void sum_past_terms(const HistoryWork& work, const MirrorLayout& mir
       state = update == HistoryUpdate::settle ? newer_state : resumed[k * work.stride() + a];
       if (update != HistoryUpdate::resume_states) input = 0;
     }
-    sum += work.tables[mirror.filter + k] * state + work.tables[mirror.filter + history_depth + k] * input;
+    sum += filter[k] * retention * state + filter[history_depth + k] * input;
   }
   work.row(HistoryRow::raw_past_terms)[a] = sum;
 }

@@ -6,9 +6,8 @@
 namespace tau0 {
 
 /// What turns R·s into any filter's input: minus the gain, as far as it has been ramped up.
-template <Lanes L>
-TAU0_DEVICE typename L::Floats feedback_gain(const LawWork& work) noexcept {
-  return L::splat(-static_cast<float>(work.header.scalars.gain) * work.frame.gain_share);
+constexpr float loop_gain(const TableHeader& header, const FrameParameters& frame) noexcept {
+  return -static_cast<float>(header.scalars.gain) * frame.gain_share;
 }
 
 template <Lanes L>
@@ -18,7 +17,8 @@ class Integrator {
   static constexpr bool is_frozen = false;
 
   TAU0_DEVICE explicit Integrator(const LawWork& work) noexcept
-      : gain_(feedback_gain<L>(work)), pole_(L::splat(static_cast<float>(1 - work.header.scalars.leak))) {}
+      : gain_(L::splat(loop_gain(work.header, work.frame))),
+        pole_(L::splat(static_cast<float>(1 - work.header.scalars.leak))) {}
 
   [[nodiscard]] TAU0_DEVICE Floats apply(std::size_t /*a*/, Floats correction, Floats state) const noexcept {
     return L::fma(gain_, correction, pole_ * state);

@@ -20,9 +20,10 @@ template <class Threads>
 TAU0_DEVICE void find_polc_term(const Threads& threads, const HistoryWork& work, const MirrorLayout& mirror,
                                 std::uint32_t a) noexcept {
   float term = 0;
-  if (!mirror.takes_offload && work.product != nullptr) {
+  if (!mirror.takes_offload && work.product != nullptr && !work.seen.empty()) {
     term = work.row(HistoryRow::states)[a] -
-           threads.dot(work.product + a * work.stride(), work.row(HistoryRow::delayed_state), work.stride());
+           threads.dot(work.product + a * work.seen.size(), work.seen.data(), work.seen.size());
+    term *= work.tables[work.workspace.layout.optical_gain + a];  // The filter's gain divides by it, for R·s.
   }
   if (threads.is_first_of_group()) work.row(HistoryRow::raw_polc_term)[a] = term;
 }

@@ -6,7 +6,7 @@
 
 namespace tau0 {
 
-/// Works out the set's product, if it has an interaction matrix. For whoever changes that, or the matrix.
-void multiply_out(Parameters& parameters);
+/// Outputs × actuators.
+SharedArray multiply_out(const Matrix& matrix, std::span<const float> interaction);
 
 }  // namespace tau0

@@ -1,4 +1,4 @@
-#include "rtc/model/packed/product.hpp"
+#include "rtc/model/derived/product.hpp"
 
 #include "rtc/base/wide_vectors.hpp"
 
@@ -39,19 +39,16 @@ TAU0_WIDE_VECTORS void add_product(std::span<const float> left, std::span<const 
 
 }  // namespace
 
-void multiply_out(Parameters& parameters) {
-  PseudoOpenLoop& polc = parameters.pseudo_open_loop;
-  if (!polc.interaction) return;
-  const Matrix& matrix = *parameters.matrix;
-  const std::size_t actuators = matrix.actuators();
-  std::vector<float> product(actuators * actuators);
+SharedArray multiply_out(const Matrix& matrix, std::span<const float> interaction) {
+  const std::size_t actuators = interaction.size() / matrix.slopes();
+  std::vector<float> product(matrix.outputs() * actuators);
   std::vector<float> room(product_rows * matrix.slopes());
-  for (std::size_t first = 0; first < actuators; first += product_rows) {
-    const std::size_t rows = std::min(product_rows, actuators - first);
-    add_product(matrix.rows(first, std::span(room).first(rows * matrix.slopes())), *polc.interaction, actuators,
+  for (std::size_t first = 0; first < matrix.outputs(); first += product_rows) {
+    const std::size_t rows = std::min(product_rows, matrix.outputs() - first);
+    add_product(matrix.rows(first, std::span(room).first(rows * matrix.slopes())), interaction, actuators,
                 &product[first * actuators]);
   }
-  polc.product = std::make_shared<const std::vector<float>>(std::move(product));
+  return std::make_shared<const std::vector<float>>(std::move(product));
 }
 
 }  // namespace tau0

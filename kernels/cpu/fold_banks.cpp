@@ -1,0 +1,74 @@
+#include "kernels/cpu/fold_banks.hpp"
+
+#include "rtc/base/ranges.hpp"
+#include "rtc/model/output_laws.hpp"
+
+namespace tau0::cpu {
+namespace {
+
+/// Of the slopes. The modes must be projected while these are read out, which asks for many; but each change of a
+/// modal gain multiplies them out again. Across a round pupil they take a sixth of the readout.
+constexpr double folded_share = 0.11;
+
+/// Only bands that come later than the one before them are worth it, and the last is whatever its size.
+std::uint32_t first_folded_band(const BandPlan& plan) {
+  const auto bands = static_cast<std::uint32_t>(plan.bands.size());
+  const Band& last = plan.bands.back();
+  if (!plan.projected || bands == 1 || !has_pixels(plan.sensors[last.sensor].type)) return bands;
+  std::uint32_t first = bands - 1;
+  while (first > 1 && plan.padded_columns - plan.bands[first - 1].first_column <= folded_share * plan.padded_columns)
+    --first;
+  return first;
+}
+
+}  // namespace
+
+FoldBanks::FoldBanks(const TableBanks& tables, const Routines& routines, const System& system)
+    : tables_(tables),
+      routines_(routines),
+      first_band_(first_folded_band(tables.plan())),
+      first_column_(first_band_ < tables.plan().bands.size() ? tables.plan().bands[first_band_].first_column
+                                                             : tables.plan().padded_columns),
+      strip_(system.modes * strip_vectors * panel_rows * sizeof(float)) {}
+
+void FoldBanks::take_matrix(std::uint32_t matrix_bank, const Matrix& matrix) {
+  const BandPlan& plan = tables_.plan();
+  if (first_column_ == plan.padded_columns) return;
+  auto& [serial, values] = columns_.at(matrix_bank);
+  serial = ++serial_;
+  values.resize(std::size_t{plan.padded_columns - first_column_} * plan.outputs);
+  std::vector<float> room(matrix.slopes());
+  for (std::size_t k = 0; k < plan.outputs; ++k) {
+    const std::span<const float> row = matrix.rows(k, room);
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (plan.column_of_slope[i] < first_column_) continue;
+      const std::size_t c = plan.column_of_slope[i] - first_column_;
+      values[(c - c % band_alignment) * plan.outputs + k * band_alignment + c % band_alignment] = row[i];
+    }
+  }
+}
+
+std::uint32_t FoldBanks::provide(std::uint32_t matrix_bank, const System& system, const Parameters& parameters) {
+  const std::uint32_t count = tables_.plan().padded_columns - first_column_;
+  if (count == 0) return used_;
+  const LastColumns& columns = columns_.at(matrix_bank);
+  std::vector<float> gains = mapped(output_laws(system, parameters), [&](const OutputLaw& law) {
+    return law.input_gain() * parameters.law(law.mirror.value_or(0)).numerator[0];
+  });
+  const std::uint32_t spare = used_ ^ 1U;
+  for (const std::uint32_t bank : {used_, spare}) {
+    if (folds_.at(bank).serial == columns.serial && folds_.at(bank).gains == gains) return bank;
+  }
+  Fold& fold = folds_.at(spare);
+  fold.rows.allocate(count, system.actuator_count(), Precision::f32, tables_.workers());
+  for (unsigned w = 0; w < tables_.workers(); ++w) {
+    RowsWork rows = tables_.matrices(matrix_bank).basis.work(w, gains, strip_.as<float>());
+    rows.sums = reinterpret_cast<float*>(fold.rows.memory_of(w).data());
+    routines_.fold_rows({rows, columns.values.data(), count, strip_.as<float>()});
+  }
+  fold.serial = columns.serial;
+  fold.gains = std::move(gains);
+  return spare;
+}
+
+}  // namespace tau0::cpu

@@ -1,0 +1,98 @@
+// A matrix for `add_rows`. Each thread has its own run of every row, in memory of its own.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cpu/routines.hpp"
+#include "rtc/base/pages.hpp"
+#include "rtc/model/packed/precision.hpp"
+
+namespace tau0::cpu {
+
+/// Where a worker's part of `count` things begins.
+constexpr std::uint32_t part_begin(std::uint32_t count, unsigned worker, unsigned workers) noexcept {
+  return static_cast<std::uint32_t>(std::uint64_t{count} * worker / workers);
+}
+
+/// Whole panels of actuators or of modes.
+struct PanelRange {
+  std::uint32_t first = 0;
+  std::uint32_t end = 0;
+
+  static constexpr PanelRange part_of(std::size_t count, unsigned worker, unsigned workers) noexcept {
+    const std::uint32_t panels = divide_up(static_cast<std::uint32_t>(count), panel_rows);
+    return {part_begin(panels, worker, workers) * panel_rows, part_begin(panels, worker + 1, workers) * panel_rows};
+  }
+};
+
+class RowBank {
+ public:
+  /// Only once: giving pages back would interrupt the loop's cores.
+  void allocate(std::size_t rows, std::size_t width, Precision entries, unsigned workers) {
+    if (!parts_.empty()) return;
+    entries_ = entries;
+    width_ = width;
+    scales_.assign(rows, 1);
+    for (unsigned w = 0; w < workers; ++w) {
+      const PanelRange own = PanelRange::part_of(width, w, workers);
+      parts_.push_back({own, Pages(rows * (own.end - own.first) * size_of(entries))});
+    }
+  }
+
+  void fill_row(std::size_t row, std::span<const float> values) {
+    with_precision(entries_, [&]<class Format>(Format) {
+      int exponent = 0;
+      if constexpr (Format::is_scaled) {
+        const auto [least, most] = std::ranges::minmax(values);
+        if (const float largest = std::max(-least, most); largest > 0)
+          exponent = std::max(std::ilogb(largest) - Format::largest_exponent, -126);
+      }
+      scales_[row] = std::ldexp(1.0F, exponent);
+      const float factor = std::ldexp(1.0F, -exponent);
+      for (const auto& [own, memory] : parts_) {
+        auto* entry = memory.template as<typename Format::Entry>() + row * (own.end - own.first);
+        for (std::size_t i = own.first; i < std::min<std::size_t>(own.end, width_); ++i)
+          *entry++ = Format::encode(values[i] * factor);
+      }
+    });
+  }
+
+  // The rest is real-time.
+
+  /// A worker's part of `count` rows.
+  [[nodiscard]] std::span<std::byte> tile(unsigned worker, std::size_t first, std::size_t count) const noexcept {
+    const auto& [own, memory] = parts_[worker];
+    const std::size_t row_bytes = std::size_t{own.end - own.first} * size_of(entries_);
+    return memory.bytes().subspan(first * row_bytes, count * row_bytes);
+  }
+  /// For the rows from `first` on, one for each factor. `sums` has all workers' parts.
+  [[nodiscard]] RowsWork work(unsigned worker, std::span<const float> factors, float* sums, std::size_t first = 0,
+                              float factor = 1) const noexcept {
+    const PanelRange own = parts_[worker].own;
+    return {.rows = tile(worker, first, 0).data(),
+            .count = static_cast<std::uint32_t>(factors.size()),
+            .width = own.end - own.first,
+            .entries = entries_,
+            .scales = &scales_[first],
+            .factors = factors.data(),
+            .factor = factor,
+            .sums = sums + own.first};
+  }
+  /// All that is a worker's; nothing in an empty bank.
+  [[nodiscard]] std::span<std::byte> memory_of(unsigned worker) const noexcept {
+    return parts_.empty() ? std::span<std::byte>() : tile(worker, 0, scales_.size());
+  }
+
+ private:
+  struct Part {
+    PanelRange own;
+    Pages memory;
+  };
+
+  Precision entries_{};
+  std::size_t width_ = 0;
+  std::vector<float> scales_;  ///< What turns each row's entries back into true ones.
+  std::vector<Part> parts_;
+};
+
+}  // namespace tau0::cpu

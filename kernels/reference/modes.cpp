@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "kernels/reference/stages.hpp"
+
+namespace tau0::reference {
+namespace {
+
+std::size_t mirror_of_mode(const System& system, const Parameters& parameters, std::size_t mode) {
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
+      if ((*parameters.modal.basis)[a * system.modes + mode] != 0) return m;
+    }
+  }
+  return 0;
+}
+
+BlockScalars block_of_mode(const System& system, const Parameters& parameters, std::size_t mode) {
+  for (std::size_t b = 0; b < system.blocks.size(); ++b) {
+    const ModeBlock& block = system.blocks[b];
+    if (mode >= block.first && mode < block.first + block.count) return parameters.modal.blocks[b];
+  }
+  return {};
+}
+
+double value_or(const std::vector<float>& values, std::size_t mode, double standard) {
+  return values.empty() ? standard : values[mode];
+}
+
+}  // namespace
+
+Values reconstruct_modes(const Parameters& parameters, const Values& slopes) {
+  Values result(parameters.matrix->outputs());
+  for (std::size_t k = 0; k < result.size(); ++k) {
+    for (std::size_t i = 0; i < slopes.size(); ++i) result[k] += parameters.matrix->at(k, i) * slopes[i];
+  }
+  return result;
+}
+
+ModalStep filter_modes(const System& system, const Parameters& parameters, const Values& residual, double gain,
+                       const History& modes, const History& actuators) {
+  const ModalControl& modal = parameters.modal;
+  const bool is_pseudo_open = parameters.pseudo_open_loop.product != nullptr;
+  const Values seen =
+      is_pseudo_open ? reconstruct_modes(parameters, slopes_of_mirrors(system, parameters, actuators)) : Values();
+  ModalStep step;
+  for (std::size_t k = 0; k < system.modes; ++k) {
+    const MirrorLaw& law = parameters.law(mirror_of_mode(system, parameters, k));
+    const BlockScalars block = block_of_mode(system, parameters, k);
+    const bool is_closed = law.is_closed && block.is_closed;
+    double error = residual[k] / value_or(modal.optical_gain, k, 1);
+    if (is_pseudo_open) error += modes.states[0][k] - seen[k];
+    step.input.push_back(is_closed ? gain * law.gain * block.gain * value_or(modal.gain, k, 1) * error : 0);
+    const double retention = (1 - block.leak) * (1 - value_or(modal.leak, k, 0));
+    step.wanted.push_back(filter_one(parameters, law, is_closed, retention, step.input, modes, k));
+    const double limit = std::min(block.limit, value_or(modal.limit, k, FLT_MAX));
+    step.state.push_back(std::clamp(step.wanted[k], -limit, limit));
+  }
+  return step;
+}
+
+Values project_modes(const System& system, const Parameters& parameters, const Values& coefficients) {
+  Values shape(system.actuator_count());
+  for (std::size_t a = 0; a < shape.size(); ++a) {
+    for (std::size_t k = 0; k < system.modes; ++k)
+      shape[a] += (*parameters.modal.basis)[a * system.modes + k] * coefficients[k];
+  }
+  remove_piston(system, shape);
+  return shape;
+}
+
+void add_modes_of(const Parameters& parameters, const Values& shape, Values& coefficients) {
+  for (std::size_t k = 0; k < coefficients.size(); ++k) {
+    for (std::size_t a = 0; a < shape.size(); ++a)
+      coefficients[k] += (*parameters.modal.inverse)[k * shape.size() + a] * shape[a];
+  }
+}
+
+}  // namespace tau0::reference

@@ -1,0 +1,115 @@
+// Reads the keys of modal control: the basis, the blocks, and the arrays with a value for each mode.
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
+#include "rtc/formats/config/arrays.hpp"
+#include "rtc/formats/config/readers.hpp"
+
+namespace tau0 {
+namespace {
+
+/// A basis as it is stored: the actuators' axes, and then the modes' unless there is only one.
+struct StoredBasis {
+  StoredOrder actuators;
+  std::size_t modes = 0;
+};
+
+StoredBasis layout_of_basis(const JsonNode& node, const ArrayFile& file, const ActuatorAxes& axes) {
+  const Shape shape = squeezed(file.shape());
+  if (auto order = axes.order_in(shape)) return {std::move(*order), 1};
+  const Shape leading(shape.begin(), shape.end() - (shape.empty() ? 0 : 1));
+  auto order = axes.order_in(leading);
+  const bool is_turned = !shape.empty() && axes.order_in(Shape(shape.begin() + 1, shape.end())).has_value();
+  if (order && shape.back() <= axes.count()) return {std::move(*order), shape.back()};
+  node.fail(fmt::format("{} is {}, but needs {} rows, one for each actuator, and no more modes than that as columns",
+                        file.name(), describe(file.shape()), axes.count()),
+            is_turned ? "it looks transposed" : axes.hint_for(leading));
+}
+
+void read_blocks(const JsonNode& list, System& system) {
+  std::uint32_t next = 0;
+  for (const JsonNode& node : list.items()) {
+    if (system.modes == 0) list.fail("blocks are runs of modes, but there is no reconstructor.modes");
+    ModeBlock block{node.at("name").text(), next};
+    node.read("first", block.first);
+    block.count = std::max(system.modes, block.first + 1) - block.first;
+    node.read("count", block.count);
+    next = block.first + block.count;
+    if (next > system.modes) {
+      node.fail(fmt::format("it has modes {} to {}, but reconstructor.modes has only 0 to {}", block.first, next - 1,
+                            system.modes - 1),
+                R"(a block has "count" modes from "first" on, and without a count all that follow)");
+    }
+    for (const ModeBlock& other : system.blocks) {
+      if (const std::uint32_t shared = std::max(block.first, other.first);
+          shared < std::min(next, other.first + other.count))
+        node.fail(fmt::format("mode {} is in the block \"{}\" too", shared, other.name), "blocks must not overlap");
+    }
+    system.blocks.push_back(std::move(block));
+  }
+}
+
+std::vector<float> read_mode_file(const JsonNode& node, const Key& key, std::size_t modes) {
+  const auto file = open_array(node, {{modes}, "one for each mode"});
+  if (!key.is_nullable) return read_finite(node, *file);
+  std::vector<float> values(modes);
+  with_context(node.where(), [&] { file->read(0, std::span(values)); });
+  std::ranges::replace(values, INFINITY, FLT_MAX);
+  return values;
+}
+
+}  // namespace
+
+void read_modal_structure(const JsonNode& root, const ActuatorAxes& axes, System& system) {
+  if (const auto node = root.find_path("reconstructor.modes"))
+    system.modes = static_cast<std::uint32_t>(layout_of_basis(*node, *node->array(), axes).modes);
+  if (const auto blocks = root.find("blocks")) read_blocks(*blocks, system);
+}
+
+void read_basis(const JsonNode& node, const System& system, const ActuatorAxes& axes, ModalControl& modal) {
+  const auto file = node.array();
+  const auto [order, modes] = layout_of_basis(node, *file, axes);
+  if (modes != system.modes) {
+    node.fail(fmt::format("{} has {} modes, but the loop and its matrix have {}", file->name(), modes, system.modes),
+              "another number of modes needs a restart; to use fewer, open their block");
+  }
+  std::vector<float> basis;
+  with_context(node.where(), [&] {
+    require_memory(4.0 * sizeof(float) * static_cast<double>(size_of(file->shape())), file->name(), "use fewer modes");
+    std::vector<float> stored(size_of(file->shape()));
+    read_finite(*file, stored);
+    for (const std::size_t cell : order) {
+      const std::span<float> row = std::span(stored).subspan(cell * modes, modes);
+      basis.insert(basis.end(), row.begin(), row.end());
+      std::ranges::fill(row, 0.0F);
+    }
+    require_zero_off_grid(*file, stored, {}, 0);
+  });
+  // The same one again is no change, as in a recording, which names an array by its values.
+  if (modal.basis && *modal.basis == basis) return;
+  modal.basis = std::make_shared<const std::vector<float>>(std::move(basis));
+  modal.inverse = nullptr;
+}
+
+std::vector<float> read_per_mode(const JsonNode& node, const Key& key, std::size_t modes) {
+  if (key.is_nullable && node.is_null()) return {};
+  std::vector<float> values;
+  if (node.is_number() || node.is_null()) {
+    values.assign(modes, static_cast<float>(node.number()));
+  } else if (node.is_text()) {
+    values = read_mode_file(node, key, modes);
+  } else {
+    values = mapped(node.items(modes, modes), [](const JsonNode& item) { return static_cast<float>(item.number()); });
+  }
+  for (std::size_t k = 0; k < modes; ++k) {
+    if (key.range.contains(values[k])) continue;
+    if (node.is_number()) node.expected(describe_range(key));
+    node.fail(fmt::format("found {:g} for mode {}, but needs {}", values[k], k, describe_range(key)));
+  }
+  return values;
+}
+
+}  // namespace tau0
