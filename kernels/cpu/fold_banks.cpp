@@ -10,14 +10,14 @@ namespace {
 /// modal gain multiplies them out again. Across a round pupil they take a sixth of the readout.
 constexpr double folded_share = 0.11;
 
-/// Only bands that come later than the one before them are worth it, and the last is whatever its size.
+/// The last rows of a camera are folded whatever their share, since they make the tail.
 std::uint32_t first_folded_band(const BandPlan& plan) {
-  const auto bands = static_cast<std::uint32_t>(plan.bands.size());
-  const Band& last = plan.bands.back();
-  if (!plan.projected || bands == 1 || !has_pixels(plan.sensors[last.sensor].type)) return bands;
-  std::uint32_t first = bands - 1;
-  while (first > 1 && plan.padded_columns - plan.bands[first - 1].first_column <= folded_share * plan.padded_columns)
-    --first;
+  auto first = static_cast<std::uint32_t>(plan.bands.size());
+  const auto is_folded = [&](const Band& band) {
+    return plan.padded_columns - band.first_column <= folded_share * plan.padded_columns ||
+           (&band == &plan.bands.back() && has_pixels(plan.sensors[band.sensor].type));
+  };
+  while (plan.projected && first > 1 && is_folded(plan.bands[first - 1])) --first;
   return first;
 }
 

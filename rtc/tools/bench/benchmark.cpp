@@ -24,6 +24,7 @@ namespace {
 
 constexpr std::size_t large_matrix_bytes = std::size_t{1} << 30;
 constexpr std::size_t least_loaded_bytes = std::size_t{10} << 20;
+constexpr int timed_gain_changes = 8;
 // How much of the matrix goes by in a block.
 constexpr std::size_t cpu_block_bytes = 2'000'000'000;
 constexpr std::size_t gpu_block_bytes = 200'000'000'000;
@@ -49,6 +50,8 @@ class LocalBenchmark {
   }
 
   void measure(const Workload& workload) {
+    modal_.reset();
+    if (options_.modes) modal_ = workload.with_modes(*options_.modes);
     if (options_.engine.engine != "cuda") {
       for (const unsigned threads : thread_counts(workload)) on_cpu(workload, threads);
     }
@@ -88,6 +91,7 @@ class LocalBenchmark {
     row.preset = workload.name;
     row.matrix = workload.matrix_name;
     row.engine = engine->info();
+    row.modes = workload.system.modes;
     const auto compressed = engine->compressed();
     row.matrix_bytes = compressed ? compressed->bytes(workload.system) : workload.matrix_bytes(row.precision);
     if (compressed) row.form = compressed->form();
@@ -106,6 +110,33 @@ class LocalBenchmark {
     candidates.back().integrator = integrator;
   }
 
+  /// Likewise with modal control, if that is asked for: without modal limits, and with some that are out of reach.
+  void add_modal(std::vector<Candidate>& candidates, std::size_t integrator,
+                 const std::function<std::shared_ptr<Engine>(const System&)>& make_engine) const {
+    for (const bool has_limits : {false, true}) {
+      if (!modal_) return;
+      Row row = candidates[integrator].row;
+      row.has_modal_limits = has_limits;
+      row.loading = {};
+      row.form.clear();
+      System system = modal_->system;
+      system.precision = row.precision;
+      const std::shared_ptr<Engine> engine = make_engine(system);
+      Parameters set = modal_->parameters;
+      if (has_limits) set.modal.limit.assign(system.modes, 1e30F);
+      std::vector<double> times_us;
+      for (int change = has_limits ? 0 : timed_gain_changes; change >= 0; --change) {  // Down to the workload's own.
+        set.modal.gain.assign(system.modes, static_cast<float>(1 + change));
+        const std::int64_t start_ns = now_ns();
+        engine->stage(set);
+        times_us.push_back(us_since(start_ns));
+      }
+      if (!has_limits) row.gain_change_us = median_of(times_us);
+      add(candidates, *modal_, engine, row);
+      candidates.back().integrator = integrator;
+    }
+  }
+
   void on_cpu(const Workload& workload, unsigned threads) {
     const Trial trial = plan(workload, threads, cpu_block_bytes, 2000);
     const std::size_t bytes = workload.matrix_bytes(Precision::f32);
@@ -121,9 +152,11 @@ class LocalBenchmark {
       system.precision = precision;
       const std::shared_ptr<Engine> engine = make_cpu_engine(system, threads);
       engine->stage(workload.parameters);
+      const std::size_t integrator = candidates.size();
       add(candidates, workload, engine, row);
       if (options_.has_pseudo_open_loop)
-        add_pseudo_open(candidates, workload, make_cpu_engine(system, threads), candidates.size() - 1);
+        add_pseudo_open(candidates, workload, make_cpu_engine(system, threads), integrator);
+      add_modal(candidates, integrator, [&](const System& modal) { return make_cpu_engine(modal, threads); });
     }
     keep(run_trial(trial, candidates, *make_cpu_baselines(workload, *placement_, trial.calls)));
   }
@@ -150,6 +183,8 @@ class LocalBenchmark {
                .doorbell = route.does_kernel_ring ? "kernel" : "cpu"},
               route);
         }
+        add_modal(candidates, integrator,
+                  [&](const System& modal) { return make_gpu_engine(modal, open_gpu(), mode); });
         if (!options_.has_pseudo_open_loop) continue;
         System with_polc = system;
         with_polc.allows_polc = true;
@@ -168,6 +203,7 @@ class LocalBenchmark {
   const BenchOptions& options_;
   std::optional<std::string> gpu_address_;
   std::optional<Placement> placement_;
+  std::optional<Workload> modal_;
   std::vector<Row> rows_;
 };
 
@@ -188,6 +224,7 @@ std::vector<Row> measure_in_one_process(const std::vector<std::string>& names, c
 std::vector<Row> measure_on_ranks(cluster::Ranks& ranks, const std::vector<std::string>& names,
                                   const BenchOptions& options) {
   if (options.has_pseudo_open_loop) throw InputError("--pseudo-open-loop is for a benchmark without mpirun");
+  if (options.modes) throw InputError("--modes is for a benchmark without mpirun");
   std::vector<Row> rows;
   for (const std::string& name : names) {
     if (names_config(name)) throw InputError(name + ": a configuration is for a benchmark without mpirun");

@@ -7,6 +7,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/model/packed/band_plan.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
+#include "rtc/tools/bench/timing.hpp"
 
 namespace tau0::bench {
 namespace {
@@ -103,6 +104,7 @@ class Feeder::Session final : public Sink, public FrameObserver {
         total_(schedule.frames + divide_up<std::size_t>(schedule.frames, 4)),
         card_(round_up(cache_line_bytes + Mailbox::bytes_for(actuators()), small_page_bytes)) {
     times_us_.reserve(total_);
+    afters_us_.reserve(total_);
     if (!feeder.route_.does_kernel_ring) return;
     std::byte* mapped = feeder.route_.gpu->map_window(card_.bytes());
     bell_ = {.mailbox = Mailbox(mapped + cache_line_bytes, actuators()),
@@ -131,12 +133,15 @@ class Feeder::Session final : public Sink, public FrameObserver {
         answered_ns_ != 0 ? std::min(answered_ns_, delivery.handed_over_ns) : delivery.handed_over_ns;
     times_us_.push_back(static_cast<double>(end_ns - due_ns_) / ns_per_us);
     answered_ns_ = 0;
+    ended_ns_ = end_ns;
+    const std::int64_t checking_ns = now_ns();
     if (bell_) command = Mailbox(&card_.bytes()[cache_line_bytes], actuators()).values(times_us_.size());
     const bool is_sent = record.verdict.outcome == Outcome::sent;
     feeder_.error_ = std::max(
         feeder_.error_,
         is_sent ? feeder_.workload_.error_of(feeder_.copies_ ? copied_frame(record.frame) : record.frame, command)
                 : HUGE_VAL);
+    ended_ns_ += now_ns() - checking_ns;
     if (times_us_.size() == total_) is_over_.release();
   }
 
@@ -146,6 +151,7 @@ class Feeder::Session final : public Sink, public FrameObserver {
     feeder_.engine_.stop();
     if (failure_ != nullptr) throw Error(std::string("a copy to the GPU failed: ").append(failure_));
     if (times_us_.size() < total_) throw Error("the engine ended before its last frame");
+    feeder_.after_us_ = median_of(afters_us_);
     return {times_us_.end() - static_cast<std::ptrdiff_t>(schedule_.frames), times_us_.end()};
   }
 
@@ -153,6 +159,7 @@ class Feeder::Session final : public Sink, public FrameObserver {
   [[nodiscard]] std::size_t actuators() const noexcept { return feeder_.workload_.system.actuator_count(); }
 
   void begin() noexcept {
+    if (begun_ > 0) afters_us_.push_back(us_since(ended_ns_));
     for (const auto& camera : feeder_.cameras_) camera->begin(static_cast<std::uint32_t>(begun_));
     ++begun_;
     is_reading_out_ = true;
@@ -191,6 +198,8 @@ class Feeder::Session final : public Sink, public FrameObserver {
   Pages card_;  ///< A register, and then a mailbox.
   std::optional<Bell> bell_;
   std::vector<double> times_us_;
+  std::vector<double> afters_us_;
+  std::int64_t ended_ns_ = 0;
   std::size_t begun_ = 0;
   bool is_reading_out_ = false;
   std::int64_t due_ns_ = 0;
@@ -219,7 +228,8 @@ std::vector<double> Feeder::run(const Schedule& schedule, const ThreadPlan& thre
     sources.push_back(camera.get());
   }
   const System one_mirror{.sensors = workload_.system.sensors,
-                          .mirrors = {{"all", static_cast<std::uint32_t>(workload_.system.actuator_count())}}};
+                          .mirrors = {{"all", static_cast<std::uint32_t>(workload_.system.actuator_count())}},
+                          .modes = workload_.system.modes};
   Wiring wiring(one_mirror, sources, {&session}, session);
   engine_.start(wiring, threads);
   return session.wait();

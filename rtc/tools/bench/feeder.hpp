@@ -32,6 +32,8 @@ class Feeder {
   std::vector<double> run(const Schedule& schedule, const ThreadPlan& threads);
   /// The worst of all commands so far, against the reference's.
   [[nodiscard]] double error() const noexcept { return error_; }
+  /// In the last run: the median time from a command until the sources were polled for the next frame.
+  [[nodiscard]] double after_us() const noexcept { return after_us_; }
 
  private:
   class Camera;
@@ -43,6 +45,7 @@ class Feeder {
   std::unique_ptr<gpu::Queue> copies_;
   std::vector<std::unique_ptr<Camera>> cameras_;
   double error_ = 0;
+  double after_us_ = 0;
 };
 
 }  // namespace tau0::bench

@@ -56,12 +56,19 @@ std::string to_table(std::span<const Row> rows) {
       text += row.engine.detail.substr(row.engine.detail.rfind(','));
     }
     if (row.is_pseudo_open) text += ", pseudo open loop";
+    if (row.modes > 0) text += fmt::format(", {} modes{}", row.modes, row.has_modal_limits ? " with limits" : "");
     text += fmt::format(": error {:.1e}{}; a plain read takes {} µs", row.error, row.is_right() ? "" : ", WRONG",
                         figure(row.read_us));
     if (!std::isnan(row.loading.read_us)) text += fmt::format("; loading ÷ file read {}", text_of(row.loading.to_read));
-    if (row.is_pseudo_open) text += fmt::format("; tail ÷ the integrator's {}", text_of(row.tail_to_integrator));
+    if (!std::isnan(row.tail_to_integrator.median)) {
+      text += fmt::format("; frame ÷ the integrator's {}; tail ÷ the integrator's {}", text_of(row.frame_to_integrator),
+                          text_of(row.tail_to_integrator));
+    }
+    if (!std::isnan(row.gain_change_us))
+      text += fmt::format("; new gains take {} ms", figure(row.gain_change_us / 1000));
     text += "\n";
-    text += line_of("frame", row.frame, row.frame_to_sgemv, fmt::format("÷ read {}", text_of(row.frame_to_read)));
+    text += line_of("frame", row.frame, row.frame_to_sgemv,
+                    fmt::format("÷ read {}; then busy for {} µs", text_of(row.frame_to_read), figure(row.after_us)));
     text += line_of("tail", row.tail, row.tail_to_sgemv,
                     std::isnan(row.readout_us) ? "at no readout that was tried"
                                                : fmt::format("from a readout of {} µs", figure(row.readout_us)));
@@ -91,6 +98,8 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
                     {"form", or_null(row.form)},
                     {"threads", row.threads},
                     {"law", row.is_pseudo_open ? "pseudo-open-loop" : "integrator"},
+                    {"modes", row.modes},
+                    {"modal_limits", row.has_modal_limits},
                     {"mode", or_null(row.mode)},
                     {"ring", or_null(row.ring)},
                     {"doorbell", or_null(row.doorbell)},
@@ -105,6 +114,9 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
                     {"frame_to_sgemv", json_of(row.frame_to_sgemv)},
                     {"frame_to_read", json_of(row.frame_to_read)},
                     {"tail_to_sgemv", json_of(row.tail_to_sgemv)},
+                    {"after_us", row.after_us},
+                    {"gain_change_us", row.gain_change_us},
+                    {"frame_to_integrator", json_of(row.frame_to_integrator)},
                     {"tail_to_integrator", json_of(row.tail_to_integrator)},
                     {"file_read_us", row.loading.read_us},
                     {"loading_to_file_read", json_of(row.loading.to_read)},

@@ -23,6 +23,8 @@ struct Row {
   Precision precision{};
   unsigned threads = 1;
   bool is_pseudo_open = false;
+  std::uint32_t modes = 0;
+  bool has_modal_limits = false;
   // Only for a compressed matrix.
   std::string form;
   double tolerance = System{}.tolerance;
@@ -34,12 +36,16 @@ struct Row {
   Spread frame;
   Spread tail;
   double readout_us = NAN;
+  double after_us = NAN;  ///< From a command until the engine is ready for the next frame.
   double sgemv_us = NAN;
   double read_us = NAN;
   Ratio frame_to_sgemv;
   Ratio frame_to_read;
   Ratio tail_to_sgemv;
-  Ratio tail_to_integrator;  ///< Only for a pseudo open loop.
+  // Only for another law that is timed beside the zonal integrator.
+  Ratio frame_to_integrator;
+  Ratio tail_to_integrator;
+  double gain_change_us = NAN;  ///< To stage a set in which all modal gains are new.
   double error = NAN;
   std::size_t matrix_bytes = 0;
   std::size_t rounds = 0;

@@ -26,6 +26,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
   std::array<std::vector<double>, precision_names.size()> read_us;
   std::vector<Samples> frames(candidates.size());
   std::vector<Samples> tails(candidates.size());
+  std::vector<std::vector<double>> afters(candidates.size());
   const auto rows_so_far = [&] {
     std::vector<Row> rows;
     for (std::size_t e = 0; e < candidates.size(); ++e) {
@@ -38,8 +39,11 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
       row.frame_to_sgemv = Ratio::of(frames[e].rounds, sgemv_us);
       row.frame_to_read = Ratio::of(frames[e].rounds, reads);
       row.tail_to_sgemv = Ratio::of(tails[e].rounds, sgemv_us);
-      if (row.is_pseudo_open)
-        row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(candidates[e].integrator).rounds);
+      if (const auto integrator = candidates[e].integrator) {
+        row.frame_to_integrator = Ratio::of(frames[e].rounds, frames.at(*integrator).rounds);
+        row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(*integrator).rounds);
+      }
+      row.after_us = median_of(afters[e]);
       row.error = candidates[e].feeder->error();
       row.rounds = sgemv_us.size();
       row.blas = baselines.blas();
@@ -52,6 +56,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
     for (std::size_t e = 0; e < candidates.size(); ++e) {
       trial.between_blocks();
       frames[e].add(candidates[e].feeder->run({trial.calls}, trial.threads));
+      afters[e].push_back(candidates[e].feeder->after_us());
       std::vector<double>& reads = read_us.at(static_cast<std::size_t>(candidates[e].row.precision));
       if (reads.size() == round) reads.push_back(baselines.read_us(candidates[e].row.matrix_bytes, trial.calls));
     }

@@ -6,20 +6,26 @@
 
 #include "kernels/reference/reference_model.hpp"
 #include "rtc/base/error.hpp"
+#include "rtc/base/memory_check.hpp"
+#include "rtc/model/derived/derive.hpp"
 #include "rtc/model/keys.hpp"
 
 namespace tau0::bench {
 namespace {
 
-std::shared_ptr<const Matrix> random_matrix(const System& system, std::mt19937_64& random) {
-  auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
-  const float step = 0.1F / std::sqrt(static_cast<float>(system.slope_count())) / 0x1p31F;
-  // A linear congruential sequence, since the largest has 886 million entries.
+/// A linear congruential sequence, since the largest matrix has 886 million entries.
+void fill_randomly(std::span<float> entries, std::size_t columns, std::mt19937_64& random) {
+  const float step = 0.1F / std::sqrt(static_cast<float>(columns)) / 0x1p31F;
   std::uint64_t state = random();
-  for (float& entry : matrix->stored()) {
+  for (float& entry : entries) {
     state = state * 6364136223846793005U + 1442695040888963407U;
     entry = step * static_cast<float>(static_cast<std::int32_t>(state >> 32));
   }
+}
+
+std::shared_ptr<const Matrix> random_matrix(const System& system, std::mt19937_64& random) {
+  auto matrix = std::make_shared<Matrix>(system.output_count(), system.slope_count());
+  fill_randomly(matrix->stored(), system.slope_count(), random);
   return matrix;
 }
 
@@ -43,13 +49,17 @@ Workload::Workload(std::string label, System geometry, Parameters calibration, s
   system.allows_polc = false;
   for (Sensor& sensor : system.sensors) sensor.frame_offset = 0;
   for (Mirror& mirror : system.mirrors) mirror = {mirror.name, mirror.actuators};
+  system.blocks.clear();
+  system.offsets.clear();
   parameters = default_parameters(system);
+  parameters.modal.basis = std::move(calibration.modal.basis);
   parameters.sensors = std::move(calibration.sensors);
   parameters.matrix = calibration.matrix ? std::move(calibration.matrix) : random_matrix(system, random);
   parameters.gain = 0.4;
   parameters.leak = 1;
   parameters.limit.assign(system.actuator_count(), 1e30F);
   parameters.mode = LoopMode::closed;
+  derive_arrays(system, parameters);
   ReferenceModel model(system);
   model.adopt(parameters);
   for (std::size_t slot = 0; slot < frame_slots; ++slot) {
@@ -65,12 +75,29 @@ Workload::Workload(std::string label, System geometry, Parameters calibration, s
   }
 }
 
-Parameters Workload::pseudo_open() const {
+Workload Workload::with_modes(std::uint32_t count) const {
   const std::size_t actuators = system.actuator_count();
+  if (system.modes > 0) throw InputError("--modes: " + name + " is modal already", "leave the option out");
+  if (count > actuators) throw InputError("--modes: " + name + " has only " + std::to_string(actuators) + " actuators");
+  require_memory(count * static_cast<double>(16 * system.slope_count() + 48 * actuators), "--modes", "use fewer");
+  std::mt19937_64 random(2);
+  std::vector<float> basis(actuators * count);
+  fill_randomly(basis, count, random);
+  System modal = system;
+  modal.modes = count;
+  return {name,
+          modal,
+          {.sensors = parameters.sensors,
+           .modal = {.basis = std::make_shared<const std::vector<float>>(std::move(basis))}}};
+}
+
+Parameters Workload::pseudo_open() const {
+  const std::size_t actuators = system.modes > 0 ? 0 : system.actuator_count();
   std::vector<float> identity(actuators * actuators);
   for (std::size_t a = 0; a < actuators; ++a) identity[a * actuators + a] = 1;
   Parameters set = parameters;
-  set.pseudo_open_loop = {.product = std::make_shared<const std::vector<float>>(std::move(identity)),
+  set.pseudo_open_loop = {.product = system.modes > 0 ? parameters.modal.inverse
+                                                      : std::make_shared<const std::vector<float>>(std::move(identity)),
                           .delay_frames = 1};
   return set;
 }

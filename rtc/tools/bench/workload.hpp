@@ -12,20 +12,24 @@ namespace tau0::bench {
 constexpr const char* random_matrix_name = "random";
 
 struct Workload {
-  /// Of the parameters it keeps the sensors' calibration and the matrix; without a matrix it makes a random one. The
-  /// law becomes an integrator with a leak of 1 and limits out of reach. That costs the same as any integrator, each
-  /// command depends on its own frame alone, and no error hides at a limit. Throws InputError if the commands are zero.
+  /// Of the parameters it keeps the sensors' calibration, the matrix and the basis; without a matrix it makes a random
+  /// one. The law becomes an integrator with a leak of 1 and limits out of reach. That costs the same as any
+  /// integrator, each command depends on its own frame alone, and no error hides at a limit. Throws InputError if the
+  /// commands are zero.
   Workload(std::string label, System geometry, Parameters calibration, std::string matrix_label = random_matrix_name);
 
   [[nodiscard]] std::size_t matrix_bytes(Precision precision) const {
-    return system.actuator_count() * system.slope_count() * size_of(precision);
+    return system.output_count() * system.slope_count() * size_of(precision);
   }
   /// ‖command − expected‖ / ‖expected‖; infinite if a value is not finite. Real-time.
   [[nodiscard]] double error_of(std::uint32_t frame, std::span<const float> command) const noexcept;
 
-  /// The parameters with pseudo open-loop control (POLC). With the identity as R·D and a delay of one frame, its terms
-  /// cost their full time but come to zero, so the commands stay the same.
+  /// The parameters with pseudo open-loop control (POLC). With the inverse of the basis, or the identity, as R·D and a
+  /// delay of one frame, its terms cost their full time but come to zero, so the commands stay the same.
   [[nodiscard]] Parameters pseudo_open() const;
+  /// The same system under modal control, with a random basis and matrix. Throws InputError if it has too few
+  /// actuators.
+  [[nodiscard]] Workload with_modes(std::uint32_t count) const;
 
   std::string name;
   std::string matrix_name;

@@ -54,12 +54,14 @@ Requirements requirements_of(const Config& config) {
       std::ranges::any_of(config.sinks, [](const Endpoint& sink) { return scheme_of(sink.address) == Scheme::shm; });
   const auto actuators = static_cast<double>(system.actuator_count());
   const auto slopes = static_cast<double>(system.slope_count());
-  const double plain_matrix = actuators * slopes * sizeof(float);
-  const double product = system.allows_polc ? actuators * actuators * sizeof(float) : 0;
-  needs.matrix_bytes = actuators * slopes * size_of(system.precision);
+  const auto outputs = static_cast<double>(system.output_count());
+  const double plain_matrix = outputs * slopes * sizeof(float);
+  const double basis = actuators * system.modes;
+  const double product = system.allows_polc ? outputs * actuators * sizeof(float) : 0;
+  needs.matrix_bytes = (outputs * slopes + basis) * size_of(system.precision);
   needs.read_bytes = needs.matrix_bytes + (config.parameters.pseudo_open_loop.interaction ? product : 0);
 
-  double tables = 128 * (actuators + slopes);
+  double tables = 128 * (actuators + slopes) + 3 * sizeof(float) * basis;  // It as read, and its inverse twice.
   double rings = 0;
   double pixel_bytes = 0;
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
@@ -67,14 +69,14 @@ Requirements requirements_of(const Config& config) {
     pixel_bytes += needs.cameras.back().frame_bytes;
     tables += 4.0 * sizeof(float) * static_cast<double>(system.sensors[s].pixel_count());  // Dark and flat, twice.
   }
-  const double interaction = system.allows_polc ? plain_matrix : 0;
+  const double interaction = system.allows_polc ? actuators * slopes * sizeof(float) : 0;
   const double least = program_bytes + tables + rings + needs.matrix_bytes + interaction + 2 * product;
   // Only a matrix that is stored by actuators can be packed straight from its file.
   needs.host_bytes = least + (config.conventions.matrix.is_transposed || config.lacks_matrix ? plain_matrix : 0);
   const auto kept = [&](double bytes_a_frame) {
     return std::min(config.telemetry.max_mb * 1e6, 1.5 * config.telemetry.seconds * system.rate_hz * bytes_a_frame);
   };
-  const double telemetry = kept(sizeof(float) * (actuators + slopes)) + kept(pixel_bytes / 4);
+  const double telemetry = kept(sizeof(float) * (actuators + slopes + 2 * system.modes)) + kept(pixel_bytes / 4);
   // The old matrix, the new one and its upload, and a second bank.
   needs.swap_bytes = least + 3 * plain_matrix + needs.matrix_bytes + 2 * product + telemetry;
   needs.gpu_bytes = 2 * (needs.matrix_bytes + product) + tables + rings;
