@@ -85,6 +85,7 @@ RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
 Parameters RemoteLoop::read_limits() const {
   Parameters set;
   set.safety.walk_share = number("safety.walk_share").value_or(1);
+  set.added_offset = optional_array("added_offset");
   for (std::size_t m = 0; m < system().mirrors.size(); ++m) {
     const auto own = [&](const char* name) { return number(mirror_key(m, name)).value_or(0); };
     std::ranges::copy(array(mirror_key(m, "offset")), std::back_inserter(set.offset));
@@ -120,6 +121,11 @@ RemoteSystem describe_remote(const control::Client& client) {
   for (const json& sensor : description.at("sensors")) remote.system.sensors.push_back(sensor_from(sensor));
   for (const json& mirror : description.at("mirrors"))
     remote.system.mirrors.push_back({mirror.at("name"), mirror.at("actuators")});
+  remote.system.modes = description.value("modes", 0U);
+  for (const json& block : description.value("blocks", json::array()))
+    remote.system.blocks.push_back({block.at("name"), block.at("first"), block.at("count")});
+  for (const json& channel : description.value("offsets", json::array()))
+    remote.system.offsets.push_back({channel.at("name"), channel.at("mirror")});
   return remote;
 }
 
