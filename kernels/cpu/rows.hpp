@@ -7,6 +7,16 @@
 
 namespace tau0::cpu {
 
+/// Whether a panel's worth of values are all +0.
+template <class Isa>
+bool is_clear(const float* values) noexcept {
+  std::uint64_t words[panel_rows / 2];  // NOLINT(*-c-arrays)
+  std::memcpy(words, values, sizeof words);
+  std::uint64_t bits = 0;
+  for (const std::uint64_t word : words) bits |= word;
+  return bits == 0;
+}
+
 /// Real-time.
 template <class Isa, class Format>
 void add_rows_of(const RowsWork& work) noexcept {
@@ -18,21 +28,18 @@ void add_rows_of(const RowsWork& work) noexcept {
     typename V::Floats factors[together]{};  // NOLINT(*-c-arrays): std::array drops a vector type's attributes.
     std::size_t found = 0;
     for (; row < work.count && found < together; ++row) {
+      while (row % panel_rows == 0 && row + panel_rows < work.count && is_clear<Isa>(work.factors + row))
+        row += panel_rows;
       if (work.factors[row] == 0) continue;
       rows[found] = reinterpret_cast<const Entry*>(work.rows) + std::size_t{row} * work.width;
       factors[found++] = V::splat(work.factors[row] * (work.scales[row] * work.factor));
     }
     if (found == 0) return;
     for (; found < together; ++found) rows[found] = rows[0];
-    // A row is too short for the hardware to learn of it in time.
-    const std::size_t lead = work.count - row >= together && work.factors[row] != 0 ? together * work.width : 0;
     for (std::size_t i = 0; i < work.width; i += V::lanes) {
       auto sum = V::load(work.sums + i);
 #pragma GCC unroll 8
-      for (std::size_t k = 0; k < together; ++k) {
-        __builtin_prefetch(rows[k] + lead + i);
-        sum = V::fma(V::load_entries(Format{}, rows[k] + i), factors[k], sum);
-      }
+      for (std::size_t k = 0; k < together; ++k) sum = V::fma(V::load_entries(Format{}, rows[k] + i), factors[k], sum);
       V::store(work.sums + i, sum);
     }
   }
