@@ -96,6 +96,25 @@ class SmallObservation(ScienceObservation):
         return tau0.connect(self.address), ["--at", self.address, *self.model, "--frames", 2000]
 
 
+class ModalObservation(SmallObservation):
+    """The small bench in 36 Karhunen-Loève modes of its actuators, in three blocks."""
+
+    def __init__(self, folder, calibration):
+        super().__init__(folder, calibration)
+        y, x = np.nonzero(np.load(self.folder / "grid.npy"))
+        structure, flat = np.hypot(1.001 * (x - x[:, None]), y - y[:, None]) ** (5 / 3), np.eye(45) - 1 / 45
+        self.basis = np.linalg.eigh(flat @ structure @ flat)[1][:, :36] * np.linspace(1, 2, 36)
+        self.matrix = np.linalg.pinv(fits.getdata(self.interaction) @ self.basis)
+        np.save(self.folder / "basis.npy", self.basis)
+        np.save(self.folder / "modal-matrix.npy", self.matrix)
+        self.config["reconstructor"] = {"matrix": "modal-matrix.npy", "modes": "basis.npy"}
+        self.config["blocks"] = [{"name": "tilt", "count": 2}, {"name": "low", "count": 24}, {"name": "high"}]
+
+    @property
+    def model(self):
+        return ["--optics", self.folder / "optics.json"]
+
+
 def apply_with_wrong_delay(observation, out):
     """Apply gains for a far shorter delay than the loop has, check that all is put back, and return the reason."""
     observation.optics["mirrors"][0]["delay_frames"] = 4

@@ -36,7 +36,7 @@ std::vector<Topic> topics_for(const Loop& loop, const std::filesystem::path& out
   if (loop.system.sensors.size() > 1) add("turbulence profile", {"profile"}, make_profile_estimator);
   add("spectra, vibrations or Strehl ratio",
       {"vibrations", "other_peaks", "optical_gain", "noise_rms", "residual_rms", "bandwidth_hz", "strehl", "image",
-       "rejection", "modes"},
+       "rejection", "modes", "blocks"},
       [&](const Loop& same) { return make_modal_estimator(same, out); });
   return topics;
 }

@@ -79,9 +79,9 @@ CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool
     const double mixed = std::abs(response->mixed);
     const double correlation = mixed / std::sqrt(response->measured_near * response->modelled);
     // A reconstructor's inverse lacks the modes that were dropped, so the model is fitted to it and not the reverse.
-    const double gain = loop.is_interaction_measured ? mixed / response->modelled : response->measured / mixed;
+    const double gain = loop.is_interaction_zonal ? mixed / response->modelled : response->measured / mixed;
     const bool is_likely = gain > (is_plain ? 0.7 : 0.1) && gain < (is_plain ? 1.15 : 2);
-    if (is_likely && (correlation >= least_model_correlation || !loop.is_interaction_measured))
+    if (is_likely && (correlation >= least_model_correlation || !loop.is_interaction_zonal))
       return {{gain, gain_error_share * gain}, ""};
     warning =
         fmt::format("the {} is {:.2f} times the optics' model, with a correlation of {:.2f}",

@@ -5,6 +5,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/control/batch.hpp"
+#include "rtc/model/keys.hpp"
 #include "rtc/tools/analysis/telemetry_source.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
@@ -20,14 +21,17 @@ class LiveSource final : public TelemetrySource {
       : client_(std::move(client)),
         remote_(calibration::describe_remote(client_)),
         slopes_(remote_.system.slope_count()),
-        command_(remote_.system.actuator_count()) {
+        command_(remote_.system.actuator_count()),
+        coefficients_(std::size_t{2} * remote_.system.modes) {
     if (takes_history) next_serial_ = 0;
     read_parameters();
     first_version_ = version_;
   }
 
   [[nodiscard]] const System& system() const override { return remote_.system; }
-  std::shared_ptr<const Parameters> main_parameters() override { return parameters_; }
+  std::shared_ptr<const Parameters> main_parameters(std::optional<std::uint32_t> /*first_frame*/) override {
+    return parameters_;
+  }
 
   std::shared_ptr<const Parameters> parameters(std::uint64_t version) override {
     // A frame can show a version a moment before the status does.
@@ -43,9 +47,9 @@ class LiveSource final : public TelemetrySource {
     // The controller still holds frames from before its last change, but not their parameters.
     do {
       if (position_ == batch_.head().entries && !fetch()) return std::nullopt;
-      head = batch_.entry(position_++, slopes_, command_);
+      head = batch_.entry(position_++, slopes_, command_, coefficients_);
     } while (head.version < first_version_);
-    return SourceEntry{head, slopes_, command_};
+    return SourceEntry{head, slopes_, command_, std::span(coefficients_).last(remote_.system.modes)};
   }
 
  private:
@@ -71,6 +75,35 @@ class LiveSource final : public TelemetrySource {
     return values;
   }
 
+  /// Empty if it is not set.
+  [[nodiscard]] std::vector<float> optional_array(const std::string& key, std::size_t size) const {
+    try {
+      return array(key, size);
+    } catch (const InputError&) {
+      return {};
+    }
+  }
+
+  [[nodiscard]] SharedArray shared_array(const std::string& key, std::size_t size) const {
+    return std::make_shared<const std::vector<float>>(array(key, size));
+  }
+
+  [[nodiscard]] ModalControl modal_control(const nlohmann::json& numbers) const {
+    const std::size_t modes = remote_.system.modes;
+    ModalControl modal{.basis = shared_array("reconstructor.modes", command_.size() * modes),
+                       .inverse = shared_array("reconstructor.modes_inverse", command_.size() * modes),
+                       .gain = optional_array("controller.modal_gain", modes),
+                       .leak = optional_array("controller.modal_leak", modes),
+                       .limit = optional_array("controller.modal_limit", modes),
+                       .optical_gain = optional_array("controller.optical_gain", modes)};
+    for (std::size_t b = 0; b < remote_.system.blocks.size(); ++b) {
+      const auto own = [&](const char* name) { return numbers.at(entry_key(Owner::block, b, name)); };
+      modal.blocks.push_back(
+          {own("gain"), own("leak"), own("limit").is_null() ? FLT_MAX : own("limit").get<double>(), own("closed")});
+    }
+    return modal;
+  }
+
   [[nodiscard]] Parameters parameters_in(const nlohmann::json& status) const {
     const System& system = remote_.system;
     const nlohmann::json& numbers = status.at("parameters");
@@ -78,17 +111,22 @@ class LiveSource final : public TelemetrySource {
     Parameters set{.mode = static_cast<LoopMode>(mode - loop_mode_names.begin())};
     set.gain = numbers.at("controller.gain");
     set.leak = numbers.at("controller.leak");
-    const std::size_t entries = command_.size() * slopes_.size();
-    auto matrix = std::make_shared<Matrix>(command_.size(), slopes_.size());
-    std::ranges::copy(array("reconstructor.matrix", entries), matrix->stored().begin());
+    set.open_leak = numbers.value("controller.open_leak", set.open_leak);
+    auto matrix = std::make_shared<Matrix>(system.output_count(), slopes_.size());
+    std::ranges::copy(array("reconstructor.matrix", matrix->stored().size()), matrix->stored().begin());
     set.matrix = std::move(matrix);
     if (const auto& delay = numbers.at("controller.pseudo_open_loop.delay_frames"); !delay.is_null()) {
-      set.pseudo_open_loop = {.interaction = std::make_shared<const std::vector<float>>(
-                                  array("controller.pseudo_open_loop.interaction", entries)),
-                              .delay_frames = delay};
+      set.pseudo_open_loop = {
+          .interaction = shared_array("controller.pseudo_open_loop.interaction", command_.size() * slopes_.size()),
+          .delay_frames = delay};
     }
-    for (std::size_t s = 0; s < system.sensors.size(); ++s)
-      set.sensors.emplace_back().reference = array(sensor_key(s, "reference"), system.sensors[s].slope_count());
+    if (system.modes > 0) set.modal = modal_control(numbers);
+    set.added_offset = optional_array("added_offset", command_.size());
+    for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+      SensorCalibration& sensor = set.sensors.emplace_back();
+      sensor.reference = array(sensor_key(s, "reference"), system.sensors[s].slope_count());
+      sensor.ncpa_slopes = optional_array(sensor_key(s, "ncpa_slopes"), sensor.reference.size());
+    }
     for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
       const std::size_t actuators = system.mirrors[m].actuators;
       std::ranges::copy(array(mirror_key(m, "offset"), actuators), std::back_inserter(set.offset));
@@ -96,6 +134,8 @@ class LiveSource final : public TelemetrySource {
       MirrorLaw& law = set.laws.emplace_back();
       numbers.at(mirror_key(m, "numerator")).get_to(law.numerator);
       numbers.at(mirror_key(m, "denominator")).get_to(law.denominator);
+      law.gain = numbers.value(mirror_key(m, "gain"), law.gain);
+      law.is_closed = numbers.value(mirror_key(m, "closed"), law.is_closed);
     }
     return set;
   }
@@ -116,6 +156,7 @@ class LiveSource final : public TelemetrySource {
   calibration::RemoteSystem remote_;
   std::vector<float> slopes_;
   std::vector<float> command_;
+  std::vector<float> coefficients_;
   std::uint64_t version_ = 0;
   std::uint64_t first_version_ = 0;
   std::shared_ptr<const Parameters> parameters_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/tools/analysis/telemetry_source.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
@@ -33,16 +34,32 @@ std::optional<Optics> optics_of(const TelemetryOptions& options, const System& s
   return optics;
 }
 
-std::vector<float> read_measured(const std::string& name, const System& system) {
+/// From slopes × modes to slopes × actuators.
+std::vector<float> for_actuators(std::span<const float> modal, const Loop& loop) {
+  std::vector<float> zonal(loop.system.slope_count() * loop.system.actuator_count());
+  algebra::add_product(zonal, {modal, loop.system.modes},
+                       {*loop.parameters->modal.inverse, loop.system.actuator_count()});
+  return zonal;
+}
+
+/// That of a modal loop may have been measured in its modes.
+void read_measured(const std::string& name, Loop& loop) {
+  const System& system = loop.system;
   reconstruction::ExpectedShape expected{system.actuator_count(),
                                          fmt::format("the loop has {} actuators", system.actuator_count())};
   for (const Sensor& sensor : system.sensors) expected.sensors.push_back(sensor.slope_count());
+  if (system.modes > 0) {
+    expected.source += fmt::format(" and {} modes", system.modes);
+    if (ArrayFile::open(name)->shape() == Shape{system.slope_count(), system.modes}) expected.columns = system.modes;
+  }
+  loop.is_interaction_zonal = expected.columns == system.actuator_count();
   std::vector<float> values = reconstruction::read_interaction(name, {}, expected).values;
-  if (values.size() != system.slope_count() * system.actuator_count() || first_non_finite(values) < values.size()) {
+  const std::size_t columns = loop.is_interaction_zonal ? system.actuator_count() : system.modes;
+  if (values.size() != system.slope_count() * columns || first_non_finite(values) < values.size()) {
     throw InputError(fmt::format("{} needs to be {} × {} (slopes × actuators), and finite", name, system.slope_count(),
                                  system.actuator_count()));
   }
-  return values;
+  loop.interaction = loop.is_interaction_zonal ? std::move(values) : for_actuators(values, loop);
 }
 
 /// Rᵀ·(R·Rᵀ)⁺, or nothing for a matrix of zeros.
@@ -66,15 +83,33 @@ void find_interaction(const TelemetryOptions& options, Loop& loop) {
   const auto file = given_or_kept(options.interaction, options, kept_interaction_name);
   loop.is_interaction_measured = file || in_use;
   if (file) {
-    loop.interaction = read_measured(*file, loop.system);
+    read_measured(*file, loop);
   } else if (in_use) {
     loop.interaction = *in_use;
+    loop.is_interaction_zonal = true;
   } else {
     loop.interaction = pseudo_inverse(*loop.parameters->matrix);
+    if (loop.system.modes > 0 && !loop.interaction.empty()) loop.interaction = for_actuators(loop.interaction, loop);
     if (loop.parameters->mode != LoopMode::closed) return;
     loop.assumptions.emplace_back(
-        "the interaction matrix is taken to be the reconstructor's inverse, which is wrong if that has modal gains or "
-        "damping: give --interaction FILE");
+        loop.system.modes > 0
+            ? "the matrix is taken to measure each mode in full; if it is regularised, give --interaction FILE"
+            : "the interaction matrix is taken to be the reconstructor's inverse, which is wrong if that has modal "
+              "gains or damping: give --interaction FILE");
+  }
+}
+
+/// Such as one that only takes an offload.
+void note_mirrors_without_modes(Loop& loop) {
+  const System& system = loop.system;
+  for (std::size_t m = 0; system.modes > 0 && !loop.is_interaction_zonal && m < system.mirrors.size(); ++m) {
+    const auto rows =
+        std::span(*loop.parameters->modal.basis)
+            .subspan(system.first_actuator(m) * system.modes, std::size_t{system.mirrors[m].actuators} * system.modes);
+    if (std::ranges::any_of(rows, [](float value) { return value != 0; })) continue;
+    loop.assumptions.push_back(fmt::format(
+        R"(no mode moves the mirror "{}", so what it does counts as turbulence: give --interaction FILE, of slopes × actuators)",
+        system.mirrors[m].name));
   }
 }
 
@@ -104,9 +139,10 @@ Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source) {
   Loop loop;
   loop.source = options.folder.value_or(options.at.value_or(""));
   loop.system = source.system();
-  loop.parameters = source.main_parameters();
+  loop.parameters = source.main_parameters(options.first_frame);
   loop.optics = optics_of(options, loop.system);
   find_interaction(options, loop);
+  note_mirrors_without_modes(loop);
   find_delays(options, loop);
   loop.clipped_share = source.clipped_share(options.first_frame);
   return loop;

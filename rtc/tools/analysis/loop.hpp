@@ -31,11 +31,12 @@ struct Loop {
   std::string source;  ///< The folder or the address.
   System system;
   /// Those of the first closed loop, or else the last. Its matrix may be read through `rows` only. A running controller
-  /// gives just the matrix, gain, leak, mode, filters, POLC, offsets and references.
+  /// gives just the mode, the control law with its modal keys and blocks, the base and the references.
   std::shared_ptr<const Parameters> parameters;
   /// Slopes × actuators. Empty if there is none, and then no command may move.
   std::vector<float> interaction;
   bool is_interaction_measured = false;  ///< Else it is the pseudo-inverse of the reconstructor.
+  bool is_interaction_zonal = false;     ///< Else it has only the part of each actuator that the controlled modes span.
   std::vector<double> delay_frames;      ///< For each mirror: from a frame until the WFS sees its command.
   /// Without an optics file it has no mirrors. Its atmosphere and vibrations must not be used: they are being
   /// estimated.

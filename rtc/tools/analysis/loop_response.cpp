@@ -34,6 +34,18 @@ Number value_at(const Polynomial& polynomial, Number inverse_z) {
   return sum;
 }
 
+Polynomial delayed_numerator(const Dynamics& dynamics) {
+  const double whole = std::floor(dynamics.delay_frames);
+  Polynomial delay(static_cast<std::size_t>(whole));
+  delay.insert(delay.end(), {1 + whole - dynamics.delay_frames, dynamics.delay_frames - whole});
+  return times(dynamics.filter.numerator, delay);
+}
+
+std::complex<double> response_at(const Polynomial& numerator, const Polynomial& denominator, double cycles) {
+  const auto inverse_z = std::polar(1.0, -full_turn * cycles);
+  return value_at(numerator, inverse_z) / value_at(denominator, inverse_z);
+}
+
 }  // namespace
 
 Filter Filter::of(const MirrorLaw& law, double leak) {
@@ -69,11 +81,12 @@ double Filter::leak() const {
   return 0;
 }
 
-LoopResponse::LoopResponse(Filter filter, double delay_frames) : denominator_(std::move(filter.denominator)) {
-  const double whole = std::floor(delay_frames);
-  Polynomial delay(static_cast<std::size_t>(whole));
-  delay.insert(delay.end(), {1 + whole - delay_frames, delay_frames - whole});
-  delayed_ = times(filter.numerator, delay);
+std::complex<double> Dynamics::open_loop(double cycles) const {
+  return response_at(delayed_numerator(*this), filter.denominator, cycles);
+}
+
+LoopResponse::LoopResponse(const Dynamics& dynamics)
+    : delayed_(delayed_numerator(dynamics)), denominator_(dynamics.filter.denominator) {
   for (std::size_t i = 0; i < response_points; ++i) {
     const auto inverse_z = std::polar(1.0, -full_turn * (static_cast<double>(i) + 0.5) / (2 * response_points));
     const std::complex<double> above = value_at(delayed_, inverse_z);
@@ -110,13 +123,8 @@ double LoopResponse::injection(double gain, std::span<const double> channels) co
   return sum;
 }
 
-std::complex<double> LoopResponse::open_loop(double cycles) const {
-  const auto inverse_z = std::polar(1.0, -full_turn * cycles);
-  return value_at(delayed_, inverse_z) / value_at(denominator_, inverse_z);
-}
-
 double LoopResponse::rejection(double gain, double cycles) const {
-  return 1 / std::norm(1.0 + gain * open_loop(cycles));
+  return 1 / std::norm(1.0 + gain * response_at(delayed_, denominator_, cycles));
 }
 
 // Each term of the denominator is rounded, and the loop's poles filter that round-off noise.

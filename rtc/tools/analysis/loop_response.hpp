@@ -37,10 +37,19 @@ struct Filter {
   bool operator==(const Filter&) const = default;
 };
 
+/// What a mode's loop has beside its gain.
+struct Dynamics {
+  Filter filter;
+  double delay_frames = 0;  ///< A fraction mixes the two nearest frames.
+
+  /// The open-loop response for a gain of 1, at a frequency in cycles per frame.
+  [[nodiscard]] std::complex<double> open_loop(double cycles) const;
+  bool operator==(const Dynamics&) const = default;
+};
+
 class LoopResponse {
  public:
-  /// A fraction of the delay mixes the two nearest frames.
-  LoopResponse(Filter filter, double delay_frames);
+  explicit LoopResponse(const Dynamics& dynamics);
 
   /// Fills in the rejection, which is the share of a disturbance's power that remains, for evenly spaced channels from
   /// 0 to Nyquist. Returns the modulus margin: the least distance of the open-loop response from −1, or 0 if unstable.
@@ -48,8 +57,7 @@ class LoopResponse {
   /// For WFS errors with this power in those channels: the variance that the loop puts on the DM, less that which it
   /// leaves in the slopes.
   [[nodiscard]] double injection(double gain, std::span<const double> channels) const;
-  /// At one frequency, in cycles per frame: the open-loop response for a gain of 1, and the rejection.
-  [[nodiscard]] std::complex<double> open_loop(double cycles) const;
+  /// At one frequency, in cycles per frame.
   [[nodiscard]] double rejection(double gain, double cycles) const;
   /// Whether an engine's rounding to f32 stays far below the command.
   [[nodiscard]] bool is_well_conditioned() const;

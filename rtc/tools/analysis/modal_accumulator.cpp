@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rtc/base/memory_check.hpp"
+#include "rtc/model/output_laws.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
 
 namespace tau0::analysis {
@@ -16,6 +17,12 @@ constexpr std::size_t least_transforms(std::size_t points) {
   return points > 256 ? 12 : 6;
 }
 
+algebra::Dense basis_of(const Loop& loop) {
+  algebra::Dense basis(loop.system.modes, loop.system.actuator_count());
+  std::ranges::copy(mode_shapes(loop.system, *loop.parameters->modal.basis), basis.values.begin());
+  return basis;
+}
+
 Modes modes_of(const Loop& loop) {
   if (loop.interaction.empty())
     throw InputError("the loop has no modes: its matrix is zero", "calibrate it first, with tau0 calibrate all");
@@ -25,8 +32,10 @@ Modes modes_of(const Loop& loop) {
                  "");
   algebra::Dense interaction(loop.system.slope_count(), loop.system.actuator_count());
   std::ranges::copy(loop.interaction, interaction.values.begin());
-  Modes modes = find_modes(matrix_in_force(loop.system, *loop.parameters), interaction,
-                           loop.has_mirror_model() ? &*loop.optics : nullptr);
+  const Optics* optics = loop.has_mirror_model() ? &*loop.optics : nullptr;
+  Modes modes = loop.system.modes > 0
+                    ? modes_of_basis(basis_of(loop), to_dense(*loop.parameters->matrix), interaction, optics)
+                    : find_modes(matrix_in_force(loop.system, *loop.parameters), interaction, optics);
   // Several sensors also differ by anisoplanatism, and a pyramid's errors follow the residual.
   if (loop.system.sensors.size() > 1 || loop.system.sensors[0].type != SensorType::shack_hartmann)
     modes.null_space = {};
@@ -55,6 +64,11 @@ std::vector<double> excess_over_noise(const Spectra& null_space) {
 double ResidualMeter::add(std::span<const float> modes) noexcept {
   double square = 0;
   for (const double value : modes) square += value * value;
+  add_square(square);
+  return square;
+}
+
+void ResidualMeter::add_square(double square) noexcept {
   run_ += square / run_frames;
   if (++frames_ % run_frames == 0) {
     ++runs_;
@@ -62,7 +76,6 @@ double ResidualMeter::add(std::span<const float> modes) noexcept {
     squares_ += run_ * run_;
     worst_ = std::max(worst_, std::exchange(run_, 0));
   }
-  return square;
 }
 
 Estimate ResidualMeter::variance() const noexcept {
@@ -101,6 +114,7 @@ void ModalAccumulator::start() {
   for (std::size_t points = finest_points; points >= coarsest_points; points /= 2)
     sums_.banks.emplace_back(2 * modes_.count() + modes_.null_space.rows, points, loop_.system.rate_hz);
   sums_.squares.resize(modes_.count());
+  sums_.command_squares.resize(loop_.system.modes);
   sums_.sample = algebra::Dense(0, modes_.count());
 }
 
@@ -127,11 +141,44 @@ void ModalAccumulator::add(const Block& block) {
   projector_.project(block.open_slopes, open_loop_);
   projector_.project(block.slopes, residual_);
   null_space_projector_.project(block.open_slopes, null_space_);
+  correct_optical_gains(*block.parameters);
+  add_commands(block, first);
   const auto row = [&](std::span<const float> rows, std::size_t frame) {
     return rows.subspan(frame * (rows.size() / block.frames), rows.size() / block.frames);
   };
   for (std::size_t frame = first; frame < block.frames; ++frame)
     add_frame(row(open_loop_, frame), row(residual_, frame), row(null_space_, frame));
+}
+
+// Only the residual passes through the sensor. The rest of the open loop is the mirrors' part.
+void ModalAccumulator::correct_optical_gains(const Parameters& parameters) {
+  const std::vector<double> gains = optical_gains(parameters, modes_.count());
+  for (std::size_t at = 0; at < residual_.size(); ++at) {
+    const auto corrected = static_cast<float>(residual_[at] / gains[at % gains.size()]);
+    open_loop_[at] += corrected - std::exchange(residual_[at], corrected);
+  }
+}
+
+void ModalAccumulator::add_commands(const Block& block, std::size_t first_frame) {
+  const std::size_t count = loop_.system.modes;
+  const std::vector<OutputLaw> laws = output_laws(loop_.system, *block.parameters);
+  for (std::size_t frame = first_frame; frame < block.frames; ++frame) {
+    bool is_limited = false;
+    for (std::size_t mode = 0; mode < count; ++mode) {
+      const double command = block.modal_commands[frame * count + mode];
+      sums_.command_squares[mode] += std::pow(command * modes_.per_coefficient[mode], 2);
+      is_limited = is_limited || (laws[mode].gain > 0 && std::abs(command) >= 0.9999 * laws[mode].limit);
+    }
+    if (is_limited) ++sums_.limited_frames;
+  }
+}
+
+std::vector<double> ModalAccumulator::commanded_variances() const {
+  return mapped(sums_.command_squares, [&](double sum) { return sum / static_cast<double>(sums_.frames); });
+}
+
+double ModalAccumulator::limited_share() const noexcept {
+  return static_cast<double>(sums_.limited_frames) / static_cast<double>(sums_.frames);
 }
 
 void ModalAccumulator::add_frame(std::span<const float> open_loop, std::span<const float> residual,

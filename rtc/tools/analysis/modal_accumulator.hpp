@@ -15,6 +15,8 @@ class ResidualMeter {
 
   /// Takes a frame's modal coefficients. Returns their sum of squares.
   double add(std::span<const float> modes) noexcept;
+  /// Takes that sum.
+  void add_square(double square) noexcept;
   [[nodiscard]] std::size_t runs() const noexcept { return runs_; }
   /// It needs two runs.
   [[nodiscard]] Estimate variance() const noexcept;
@@ -47,7 +49,7 @@ struct ModalSpectra {
   Spectra residual;
   std::vector<double> noise;  ///< Each mode's variance from WFS noise.
   Estimate total_noise;
-  double optical_gain = 1;  ///< That the spectra are corrected for.
+  double optical_gain = 1;  ///< That the spectra are corrected for, on top of each mode's `optical_gains`.
 
   /// In each channel: the WFS's slow errors, such as aliasing, over the whole variance of its white noise. Each mode
   /// has them in proportion to its noise. Zeros if they are not known.
@@ -70,9 +72,13 @@ class ModalAccumulator {
 
   [[nodiscard]] const Modes& modes() const noexcept { return modes_; }
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
-  /// Whether all frames that count had the gain, the filters and the matrix of the loop's parameters.
+  /// Whether all frames that count had the control law of the loop's parameters.
   [[nodiscard]] bool has_one_law() const noexcept { return has_one_law_; }
   [[nodiscard]] const ResidualMeter& residual() const noexcept { return sums_.meter; }
+  /// Of a modal loop: the mean square of each mode's command, in the modes' unit.
+  [[nodiscard]] std::vector<double> commanded_variances() const;
+  /// The share of the frames in which some mode's command was at its limit.
+  [[nodiscard]] double limited_share() const noexcept;
   /// At the finest resolution that the frames allow. Throws InputError if that is coarser than asked.
   [[nodiscard]] ModalSpectra spectra(std::size_t least_points = coarsest_points) const;
   /// Frames × modes, spread over the run. Each mode is scaled to the whole run's mean square in the wavefront.
@@ -83,6 +89,8 @@ class ModalAccumulator {
     std::vector<FilterBank> banks;  ///< The finest first. Once one has enough frames, the coarser ones are dropped.
     ResidualMeter meter;
     std::vector<double> squares;
+    std::vector<double> command_squares;
+    std::size_t limited_frames = 0;
     algebra::Dense sample;
     std::size_t sample_every = 1;
     std::size_t frames = 0;
@@ -92,6 +100,8 @@ class ModalAccumulator {
 
   void start();
   void interrupt() noexcept;
+  void correct_optical_gains(const Parameters& parameters);
+  void add_commands(const Block& block, std::size_t first_frame);
   void add_frame(std::span<const float> open_loop, std::span<const float> residual, std::span<const float> null_space);
 
   const Loop& loop_;

@@ -4,8 +4,10 @@
 
 #include <numeric>
 
+#include "rtc/base/statistics.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/report/markup.hpp"
+#include "rtc/model/output_laws.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/model_check.hpp"
 #include "rtc/tools/analysis/plots.hpp"
@@ -15,6 +17,7 @@ namespace tau0::analysis {
 namespace {
 
 constexpr std::size_t most_lines_shown = 5;
+constexpr double most_overlap = 0.1;
 constexpr double high_order_model_error = 0.1;  // Of the high-order variance: a DM is no ideal spatial filter.
 
 /// A threshold that raises a centroid's gain also makes it follow the spot's peak, and less the mean gradient. That
@@ -64,7 +67,7 @@ std::string report_lines(const ModalSpectra& spectra, const Modes& modes, const 
                                     fmt::join(shown_hz, ", ")));
 }
 
-/// Nothing unless one filter and one delay describe all the frames.
+/// Nothing unless one law describes all the frames.
 std::optional<ModalLaw> steady_law(const Loop& loop, const ModalAccumulator& accumulator) {
   try {
     return accumulator.has_one_law() ? std::optional(modal_law_of(loop, accumulator.modes())) : std::nullopt;
@@ -73,19 +76,30 @@ std::optional<ModalLaw> steady_law(const Loop& loop, const ModalAccumulator& acc
   }
 }
 
-void correct_optical_gain(ModalSpectra& spectra, ModalLaw& law, Results& results) {
+/// Each mode's, with the factor that the spectra are corrected for.
+std::vector<double> whole_optical_gains(const Loop& loop, const ModalSpectra& spectra) {
+  std::vector<double> gains = optical_gains(*loop.parameters, spectra.noise.size());
+  algebra::scale(gains, spectra.optical_gain);
+  return gains;
+}
+
+void correct_optical_gain(const Loop& loop, ModalSpectra& spectra, ModalLaw& law, Results& results) {
   const ModelCheck check = check_model(spectra, law);
   if (check.warning) results.add_limit(*check.warning);
-  if (check.optical_gain)
-    results.add_estimate("optical_gain", "optical gain", *check.optical_gain, "of the interaction matrix's");
+  if (const auto found = check.optical_gain) {
+    const double allowed = median(whole_optical_gains(loop, spectra));
+    results.add_estimate("optical_gain", "optical gain", {allowed * found->value, allowed * found->error},
+                         "of the interaction matrix's");
+  }
   apply_optical_gain(spectra, law, check.significant_gain());
 }
 
 /// The residual PSDs that the law predicts from the open-loop ones.
 Spectra expected_residual(const ModalLaw& law, Spectra spectra) {
-  const LoopResponse response(law.filter, law.delay_frames);
+  LoopResponse response(law.dynamics.front());
   std::vector<double> left(spectra.channels());
   for (std::size_t mode = 0; mode < law.gains.size(); ++mode) {
+    if (mode > 0 && law.dynamics[mode] != law.dynamics[mode - 1]) response = LoopResponse(law.dynamics[mode]);
     static_cast<void>(response.reject(law.gains[mode], left));
     std::ranges::transform(spectra.power.row(mode), left, spectra.power.row(mode).begin(), std::multiplies{});
   }
@@ -111,25 +125,69 @@ std::string report_rejection(const ModalSpectra& spectra, const std::optional<Mo
   return draw_rejection(measured, expected);
 }
 
-std::string report_modes(const ModalSpectra& spectra, const Modes& modes, Results& results) {
-  const auto total_rms = [](std::span<const double> power) {
-    return rounded(std::sqrt(std::reduce(power.begin(), power.end())));
-  };
-  std::vector<double> open_loop;
-  std::vector<double> residual;
-  for (std::size_t mode = 0; mode < modes.count(); ++mode) {
-    open_loop.push_back(total_rms(spectra.open_loop.power.row(mode)));
-    residual.push_back(total_rms(spectra.residual.power.row(mode)));
+ModeVariances variances_of(const ModalSpectra& spectra, const ModalAccumulator& accumulator) {
+  const auto total = [](std::span<const double> power) { return std::reduce(power.begin(), power.end()); };
+  ModeVariances variances{.noise = spectra.noise, .commanded = accumulator.commanded_variances()};
+  for (std::size_t mode = 0; mode < spectra.noise.size(); ++mode) {
+    variances.open_loop.push_back(total(spectra.open_loop.power.row(mode)));
+    variances.residual.push_back(total(spectra.residual.power.row(mode)));
   }
-  const std::vector<double> noise = mapped(spectra.noise, [](double variance) { return rounded(std::sqrt(variance)); });
-  results.set("modes", {{"count", modes.count()},
-                        {"unit", modes.is_in_nm ? "nm" : "command"},
-                        {"channel_hz", rounded(spectra.open_loop.channel_hz)},
-                        {"transforms", spectra.open_loop.count},
-                        {"open_loop_rms", open_loop},
-                        {"residual_rms", residual},
-                        {"noise_rms", noise}});
-  return draw_modes(open_loop, residual, noise, unit_of(modes));
+  return variances;
+}
+
+void report_modes(const Loop& loop, const ModalSpectra& spectra, const ModeVariances& variances, const Modes& modes,
+                  Results& results) {
+  const auto rms = [](const std::vector<double>& values) {
+    return mapped(values, [](double variance) { return rounded(std::sqrt(variance)); });
+  };
+  Json json{{"count", modes.count()},
+            {"unit", modes.is_in_nm ? "nm" : "command"},
+            {"channel_hz", rounded(spectra.open_loop.channel_hz)},
+            {"transforms", spectra.open_loop.count},
+            {"open_loop_rms", rms(variances.open_loop)},
+            {"residual_rms", rms(variances.residual)},
+            {"noise_rms", rms(variances.noise)}};
+  if (loop.system.modes > 0) {
+    json["commanded_rms"] = rms(variances.commanded);
+    json["per_coefficient"] = mapped(modes.per_coefficient, rounded);
+    json["optical_gain"] = mapped(whole_optical_gains(loop, spectra), rounded);
+  }
+  results.set("modes", std::move(json));
+  if (modes.overlap > most_overlap)
+    results.add_limit("the loop's modes are far from orthogonal, so an rms over several of them is only a rough one");
+}
+
+std::string report_blocks(const Loop& loop, const ModeVariances& variances, const std::string& unit, Results& results) {
+  const std::vector<OutputLaw> laws = output_laws(loop.system, *loop.parameters);
+  Json list = Json::array();
+  std::vector<html::Row> rows;
+  for (const ModeBlock& block : loop.system.blocks) {
+    const auto rms = [&](std::span<const double> all) {
+      const auto own = all.subspan(block.first, block.count);
+      return rounded(std::sqrt(std::reduce(own.begin(), own.end())));
+    };
+    const bool is_closed = loop.parameters->mode == LoopMode::closed &&
+                           std::ranges::any_of(std::span(laws).subspan(block.first, block.count),
+                                               [](const OutputLaw& law) { return law.mirror.has_value(); });
+    Json& entry = list.emplace_back(
+        Json{{"name", block.name}, {"first", block.first}, {"count", block.count}, {"closed", is_closed}});
+    html::Row& row = rows.emplace_back(html::Row{html::escaped(block.name),
+                                                 fmt::format("{} to {}", block.first, block.first + block.count - 1),
+                                                 is_closed ? "closed" : "open"});
+    for (const auto& [key, values] : {std::pair{"open_loop_rms", &variances.open_loop},
+                                      {"residual_rms", &variances.residual},
+                                      {"noise_rms", &variances.noise},
+                                      {"commanded_rms", &variances.commanded}}) {
+      entry[key] = rms(*values);
+      row.push_back(fmt::format("{:.4g}", rms(*values)));
+    }
+    results.add_line("block " + block.name,
+                     fmt::format("{}: residual {} and command {} {} rms", row[2], row[4], row[6], unit));
+  }
+  if (rows.empty()) return "";
+  results.set("blocks", std::move(list));
+  return html::table("numbers",
+                     {"block", "modes", "loop", "open loop, " + unit + " rms", "residual", "noise", "commanded"}, rows);
 }
 
 void write_spectra(const std::filesystem::path& path, const ModalSpectra& spectra) {
@@ -164,7 +222,7 @@ void report_strehl(const Loop& loop, const ModalAccumulator& accumulator, const 
   const Optics& optics = optics_for_image(loop);
   const auto r0_m = results.estimate("r0_m");
   if (!r0_m) throw InputError("the fitting error needs r0, which was not found");
-  const double more_aliasing = aliasing_per_gain * std::max(spectra.optical_gain - 1, 0.0);
+  const double more_aliasing = aliasing_per_gain * std::max(median(whole_optical_gains(loop, spectra)) - 1, 0.0);
   const Psf psf =
       long_exposure(accumulator.sample(spectra), accumulator.modes().shapes,
                     {r0_m->value, subaperture_m(loop.system.sensors[0], optics.telescope), 1 + more_aliasing}, optics);
@@ -205,9 +263,10 @@ class ModalEstimator final : public Estimator {
     const Modes& modes = accumulator_.modes();
     ModalSpectra spectra = accumulator_.spectra();
     std::optional<ModalLaw> law = accumulator_.is_closed() ? steady_law(loop_, accumulator_) : std::nullopt;
-    if (law) correct_optical_gain(spectra, *law, results);
+    if (law) correct_optical_gain(loop_, spectra, *law, results);
     const auto is_shack_hartmann = [](const Sensor& sensor) { return sensor.type == SensorType::shack_hartmann; };
-    if (!std::ranges::all_of(loop_.system.sensors, is_shack_hartmann) && !results.estimate("optical_gain")) {
+    if (!std::ranges::all_of(loop_.system.sensors, is_shack_hartmann) && !results.estimate("optical_gain") &&
+        median(whole_optical_gains(loop_, spectra)) == 1) {
       results.add_limit(
           "the sensor's optical gain is not known, and a pyramid's falls on the sky: the residual, the noise and "
           "fast vibrations may be up to twice what is stated");
@@ -220,7 +279,12 @@ class ModalEstimator final : public Estimator {
 
     std::string figures = draw_spectra(spectra, modes, modes.count(), peaks.vibrations);
     if (modes.count() > 2) figures += draw_spectra(spectra, modes, 2, peaks.vibrations);
-    figures += report_modes(spectra, modes, results);
+    const ModeVariances variances = variances_of(spectra, accumulator_);
+    report_modes(loop_, spectra, variances, modes, results);
+    figures += draw_modes(variances, unit_of(modes));
+    if (const double share = accumulator_.limited_share(); share >= 0.01)
+      results.add_limit(fmt::format(
+          "a mode was at its limit in {:.0f}% of the frames, so the loop was not linear there", 100 * share));
     if (accumulator_.is_closed()) {
       figures += report_rejection(spectra, law, results);
       if (!accumulator_.has_one_law())
@@ -228,7 +292,8 @@ class ModalEstimator final : public Estimator {
     } else {
       results.add_limit("no rejection: the loop was never closed");
     }
-    results.add_html("Spectra of the modes", figure_row(figures) + table);
+    results.add_html("Spectra of the modes",
+                     figure_row(figures) + report_blocks(loop_, variances, unit_of(modes), results) + table);
     write_spectra(out_ / "spectra.fits", spectra);
     reconstruction::write_transposed(out_ / "modes.fits", modes.shapes, "modes: actuators x modes");
     results.attempt("Strehl ratio", [&] { report_strehl(loop_, accumulator_, spectra, out_ / "psf.fits", results); });

@@ -2,11 +2,59 @@
 
 #include <fmt/core.h>
 
-namespace tau0::analysis {
+#include "rtc/base/ranges.hpp"
+#include "rtc/base/statistics.hpp"
+#include "rtc/model/output_laws.hpp"
 
-bool is_zero_row(const Matrix& matrix, std::size_t actuator) {
+namespace tau0::analysis {
+namespace {
+
+/// For each mode, the mirrors that it moves.
+std::vector<std::vector<std::size_t>> mirrors_of_modes(const Loop& loop, const Modes& modes) {
+  const System& system = loop.system;
+  std::vector<std::vector<std::size_t>> mirrors(modes.count());
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    bool is_driven = false;
+    for (std::size_t a = system.first_actuator(m); system.modes == 0 && a < system.first_actuator(m + 1); ++a)
+      is_driven = is_driven || !is_zero_row(*loop.parameters->matrix, a);
+    for (std::size_t mode = 0; mode < modes.count(); ++mode) {
+      const auto shape = system.part_of(m, modes.shapes.row(mode));
+      if (is_driven || (system.modes > 0 && algebra::dot(shape, shape) > 0)) mirrors[mode].push_back(m);
+    }
+  }
+  return mirrors;
+}
+
+void require_alike(const Loop& loop, std::size_t one, std::size_t other) {
+  const auto require = [&](bool is_alike, const char* what, const char* hint) {
+    if (is_alike) return;
+    throw InputError(fmt::format(R"(the mirrors "{}" and "{}" differ in their {}, but share the modes)",
+                                 loop.system.mirrors[one].name, loop.system.mirrors[other].name, what),
+                     hint);
+  };
+  const MirrorLaw& first = loop.parameters->law(one);
+  const MirrorLaw& second = loop.parameters->law(other);
+  require(first.is_closed == second.is_closed, "being closed", "close both");
+  require(first.gain == second.gain, "gains", "give both the same gain");
+  require(Filter::of(first, 0) == Filter::of(second, 0), "filters", "give both the same filter");
+  require(loop.delay_frames[one] == loop.delay_frames[other], "delays", "give the longer one with --delay");
+}
+
+}  // namespace
+
+bool is_zero_row(const Matrix& matrix, std::size_t row) {
   std::vector<float> buffer(matrix.slopes());
-  return std::ranges::all_of(matrix.rows(actuator, buffer), [](float value) { return value == 0; });
+  return std::ranges::all_of(matrix.rows(row, buffer), [](float value) { return value == 0; });
+}
+
+double ModalLaw::delay_frames() const {
+  return median(mapped(dynamics, [](const Dynamics& own) { return own.delay_frames; }));
+}
+
+std::vector<double> optical_gains(const Parameters& parameters, std::size_t modes) {
+  std::vector<double> gains(parameters.modal.optical_gain.begin(), parameters.modal.optical_gain.end());
+  gains.resize(modes, 1);
+  return gains;
 }
 
 ModalLaw modal_law_of(const Loop& loop, const Modes& modes) {
@@ -17,24 +65,23 @@ ModalLaw modal_law_of(const Loop& loop, const Modes& modes) {
         "modal gains are for a least-squares matrix; for tomography, give tau0 calibrate reconstructor the "
         "night's profile and photons");
   }
+  const std::vector<OutputLaw> outputs = output_laws(loop.system, parameters);
+  const std::vector<double> sensitivities = optical_gains(parameters, modes.count());
   ModalLaw law;
-  for (std::size_t m = 0; m < loop.system.mirrors.size(); ++m) {
-    std::size_t actuator = loop.system.first_actuator(m);
-    const std::size_t last = loop.system.first_actuator(m + 1);
-    while (actuator < last && is_zero_row(*parameters.matrix, actuator)) ++actuator;
-    if (actuator == last) continue;  // The matrix does not drive this mirror.
-    const Filter filter = Filter::of(parameters.law(m), parameters.leak);
-    if (!law.mirrors.empty() && (filter != law.filter || loop.delay_frames[m] != law.delay_frames)) {
-      throw InputError(fmt::format(R"(the mirrors "{}" and "{}" differ in their {}, but share the modes)",
-                                   loop.system.mirrors[law.mirrors[0]].name, loop.system.mirrors[m].name,
-                                   filter != law.filter ? "filters" : "delays"),
-                       filter != law.filter ? "give both the same filter" : "give the longer one with --delay");
+  for (const std::vector<std::size_t>& mirrors : mirrors_of_modes(loop, modes)) {
+    const std::size_t mode = law.gains.size();
+    const std::size_t first = mirrors.empty() ? 0 : mirrors.front();
+    for (const std::size_t mirror : mirrors) {
+      require_alike(loop, first, mirror);
+      if (std::ranges::count(law.mirrors, mirror) == 0) law.mirrors.push_back(mirror);
     }
-    law.filter = filter;
-    law.delay_frames = loop.delay_frames[m];
-    law.mirrors.push_back(m);
+    const OutputLaw& own = outputs[loop.system.modes > 0 ? mode : loop.system.first_actuator(first)];
+    const double leak = 1 - own.retention + own.retention * parameters.leak;
+    law.dynamics.push_back(Dynamics{own.mirror ? Filter::of(parameters.law(first), leak) : Filter::integrator(leak),
+                                    loop.delay_frames[first]});
+    law.gains.push_back(modes.relative_gains[mode] * parameters.gain * own.gain * sensitivities[mode] /
+                        own.optical_gain);
   }
-  for (const double share : modes.relative_gains) law.gains.push_back(share * parameters.gain);
   return law;
 }
 
@@ -60,9 +107,15 @@ bool has_same_law(const System& system, const Parameters& one, const Parameters&
     if (one.law(m).numerator != other.law(m).numerator || one.law(m).denominator != other.law(m).denominator)
       return false;
   }
+  const SharedArray& basis = one.modal.basis;
+  if (basis != other.modal.basis && *basis != *other.modal.basis) return false;
+  const auto is_same = [](const OutputLaw& left, const OutputLaw& right) {
+    return left.gain == right.gain && left.retention == right.retention && left.mirror == right.mirror;
+  };
+  if (!std::ranges::equal(output_laws(system, one), output_laws(system, other), is_same)) return false;
   std::vector<float> buffer(system.slope_count());
   std::vector<float> other_buffer(buffer.size());
-  for (std::size_t a = 0; one.matrix != other.matrix && a < system.actuator_count(); ++a) {
+  for (std::size_t a = 0; one.matrix != other.matrix && a < system.output_count(); ++a) {
     if (!std::ranges::equal(one.matrix->rows(a, buffer), other.matrix->rows(a, other_buffer))) return false;
   }
   return true;

@@ -1,4 +1,4 @@
-// A controller's parameters as a modal control law: one filter, one delay, and a gain for each mode.
+// A controller's parameters as a control law for each mode: a filter, a delay and a gain.
 #pragma once
 
 #include "rtc/tools/analysis/loop_response.hpp"
@@ -8,21 +8,30 @@
 namespace tau0::analysis {
 
 struct ModalLaw {
-  Filter filter;
-  double delay_frames = 0;
+  std::vector<Dynamics> dynamics;  ///< In a zonal loop they are all the same.
+  /// The loop gains, at the sensors' `optical_gains`. An open mode's is 0.
   std::vector<double> gains;
   std::vector<std::size_t> mirrors;  ///< Those that the matrix drives.
+
+  /// The median of the modes'.
+  [[nodiscard]] double delay_frames() const;
 };
 
-/// Throws InputError for POLC, or unless those mirrors have the same filter and delay.
+/// Throws InputError for POLC, or if mirrors that share a mode differ in their law or their delay. In a zonal loop they
+/// share all modes.
 ModalLaw modal_law_of(const Loop& loop, const Modes& modes);
 
-/// As the engine applies it, without the piston of a mirror that has it removed.
+/// The sensors' sensitivity to each of so many modes, relative to the interaction matrix's, while these parameters are
+/// in force. The residuals are divided by it, frame by frame. It is `controller.optical_gain`, or else 1.
+std::vector<double> optical_gains(const Parameters& parameters, std::size_t modes);
+
+/// Of a zonal loop: as the engine applies it, without the piston of a mirror that has it removed.
 algebra::Dense matrix_in_force(const System& system, const Parameters& parameters);
 
-/// Whether the gain, the leak, the filters, the matrix and the use of POLC are the same.
+/// Whether the gains, the leaks, the filters, the matrix, the basis and the use of POLC are the same. The optical gains
+/// may differ: they keep the loop gains as they are.
 bool has_same_law(const System& system, const Parameters& one, const Parameters& other);
 
-bool is_zero_row(const Matrix& matrix, std::size_t actuator);
+bool is_zero_row(const Matrix& matrix, std::size_t row);
 
 }  // namespace tau0::analysis

@@ -15,40 +15,61 @@ double centre_of_band(std::size_t band) {
   return (static_cast<double>(band) + 0.5) / (2 * floor_bands);
 }
 
-/// In each band: the median mode's open-loop power over its noise floor.
+/// The modes whose noise the loop shapes.
+std::vector<std::size_t> closed_modes(const ModalSpectra& spectra, const ModalLaw& law) {
+  std::vector<std::size_t> modes;
+  for (std::size_t mode = 0; mode < law.gains.size(); ++mode) {
+    if (law.gains[mode] > 0 && spectra.noise[mode] > 0) modes.push_back(mode);
+  }
+  return modes;
+}
+
+/// In each band: the median closed mode's open-loop power over its noise floor.
 class FloorLevels {
  public:
-  FloorLevels(const ModalSpectra& spectra, const ModalLaw& law) : law_(law), measured_(law.gains.size(), floor_bands) {
-    const LoopResponse assumed(law.filter, law.delay_frames);
+  /// As they would be if the pseudo open loop had used this delay for the median mode.
+  FloorLevels(const ModalSpectra& spectra, const ModalLaw& law, double delay_frames) {
     const std::size_t width = (spectra.open_loop.channels() - 1) / floor_bands;
-    for (std::size_t mode = 0; mode < measured_.rows; ++mode) {
+    const double change = delay_frames - law.delay_frames();
+    for (const std::size_t mode : closed_modes(spectra, law)) {
+      const Dynamics& assumed = law.dynamics[mode];
+      const Dynamics tried{assumed.filter, std::max(assumed.delay_frames + change, 1.0)};
       for (std::size_t band = 0; band < floor_bands; ++band) {
         const auto power = spectra.open_loop.power.row(mode).subspan(band * width + 1, width - 1);
         const double mean = std::reduce(power.begin(), power.end()) / static_cast<double>(power.size());
         const double floor = spectra.noise[mode] / static_cast<double>(width * floor_bands);
-        measured_(mode, band) = mean / floor * assumed.rejection(law.gains[mode], centre_of_band(band));
+        const double cycles = centre_of_band(band);
+        bands_.at(band).push_back({mean / floor / std::norm(1.0 + law.gains[mode] * assumed.open_loop(cycles)),
+                                   law.gains[mode] * tried.open_loop(cycles)});
       }
     }
   }
 
-  /// As they would be if the pseudo open loop had used this delay and this optical gain.
-  [[nodiscard]] Levels with(double delay_frames, double optical_gain = 1) const {
-    const LoopResponse tried(law_.filter, delay_frames);
+  /// And if it had used this optical gain.
+  [[nodiscard]] Levels with(double optical_gain = 1) const {
     Levels levels{};
-    std::vector<double> ratios(measured_.rows);
     for (std::size_t band = 0; band < floor_bands; ++band) {
-      const std::complex<double> open_loop = tried.open_loop(centre_of_band(band));
-      for (std::size_t mode = 0; mode < ratios.size(); ++mode)
-        ratios[mode] = measured_(mode, band) * std::norm(1.0 + optical_gain * law_.gains[mode] * open_loop);
-      levels.at(band) = median(ratios);
+      levels.at(band) = median(mapped(bands_.at(band), [&](const Level& own) {
+        return own.residual * std::norm(1.0 + optical_gain * own.open_loop);
+      }));
     }
     return levels;
   }
 
  private:
-  const ModalLaw& law_;
-  algebra::Dense measured_;
+  struct Level {
+    double residual;
+    std::complex<double> open_loop;
+  };
+
+  std::array<std::vector<Level>, floor_bands> bands_;
 };
+
+/// The statistical error of a band's level; infinite if no mode is closed.
+double scatter_of_levels(const ModalSpectra& spectra, const ModalLaw& law) {
+  const auto modes = static_cast<double>(closed_modes(spectra, law).size());
+  return noise_uncertainty(spectra.open_loop) * std::sqrt(0.8 * floor_bands / modes);
+}
 
 /// The relative rms by which the levels miss a flat floor plus the turbulence's steep tail. That tail is capped, so
 /// that it cannot hide the dip of a higher gain.
@@ -76,13 +97,13 @@ double misfit_of_floor(const Levels& levels) {
 }
 
 /// `scatter` is the statistical error of a band's level.
-std::optional<Estimate> find_optical_gain(const FloorLevels& levels, double delay_frames, double scatter) {
+std::optional<Estimate> find_optical_gain(const FloorLevels& levels, double scatter) {
   constexpr double step = 0.01;
   constexpr double floor_error = 0.02;
   std::vector<double> misfits;
   const auto gain_at = [](std::ptrdiff_t steps) { return 0.3 + step * static_cast<double>(steps); };
   while (gain_at(std::ssize(misfits)) < 2.5)
-    misfits.push_back(misfit_of_floor(levels.with(delay_frames, gain_at(std::ssize(misfits)))));
+    misfits.push_back(misfit_of_floor(levels.with(gain_at(std::ssize(misfits)))));
   const auto best = std::ranges::min_element(misfits);
   if (!(*best < 0.01 + 1.5 * scatter)) return std::nullopt;
   // Within one standard deviation, the sum of squares grows by less than one band's.
@@ -102,12 +123,12 @@ double unevenness(const Levels& levels) {
   return std::sqrt(sum / static_cast<double>(upper.size()));
 }
 
-std::optional<std::string> find_warning(const FloorLevels& floor, const ModalLaw& law, double scatter, double rate_hz) {
-  const Levels levels = floor.with(law.delay_frames);
-  double best_delay = law.delay_frames;
+std::optional<std::string> find_warning(const ModalSpectra& spectra, const ModalLaw& law, double scatter) {
+  const Levels levels = FloorLevels(spectra, law, law.delay_frames()).with();
+  double best_delay = law.delay_frames();
   double least = unevenness(levels);
   for (int quarters = 4; quarters <= 4 * static_cast<int>(history_depth); ++quarters) {
-    const double tried = unevenness(floor.with(quarters / 4.0));
+    const double tried = unevenness(FloorLevels(spectra, law, quarters / 4.0).with());
     if (tried >= least) continue;
     least = tried;
     best_delay = quarters / 4.0;
@@ -116,7 +137,7 @@ std::optional<std::string> find_warning(const FloorLevels& floor, const ModalLaw
     return fmt::format(
         "the delay is probably wrong, unless the sensor's gain is: the noise floor would be flat with about {:g} "
         "frames, and is not with {:g}; tau0 calibrate delay measures it",
-        best_delay, law.delay_frames);
+        best_delay, law.delay_frames());
   }
 
   // The turbulence can only add to the noise.
@@ -125,7 +146,8 @@ std::optional<std::string> find_warning(const FloorLevels& floor, const ModalLaw
   return fmt::format(
       "the delay or the interaction matrix is probably wrong: with the commands taken out, the spectra lie {:.0f}% "
       "below their own noise floor near {:.0f} Hz",
-      100 * (1 - *lowest), centre_of_band(static_cast<std::size_t>(lowest - levels.begin())) * rate_hz);
+      100 * (1 - *lowest),
+      centre_of_band(static_cast<std::size_t>(lowest - levels.begin())) * spectra.open_loop.rate_hz());
 }
 
 }  // namespace
@@ -135,24 +157,30 @@ double ModelCheck::significant_gain() const noexcept {
 }
 
 ModelCheck check_model(const ModalSpectra& spectra, const ModalLaw& law) {
-  if (!(std::ranges::min(spectra.noise) > 0)) return {};
-  const FloorLevels levels(spectra, law);
-  const double scatter =
-      noise_uncertainty(spectra.open_loop) * std::sqrt(0.8 * floor_bands / static_cast<double>(law.gains.size()));
-  ModelCheck check{find_optical_gain(levels, law.delay_frames, scatter)};
-  if (!check.optical_gain) check.warning = find_warning(levels, law, scatter, spectra.open_loop.rate_hz());
+  const double scatter = scatter_of_levels(spectra, law);
+  if (!std::isfinite(scatter)) return {};
+  ModelCheck check{find_optical_gain(FloorLevels(spectra, law, law.delay_frames()), scatter)};
+  if (!check.optical_gain) check.warning = find_warning(spectra, law, scatter);
   return check;
+}
+
+std::vector<double> fitting_delays(const ModalSpectra& spectra, const ModalLaw& law) {
+  const double scatter = scatter_of_levels(spectra, law);
+  std::vector<double> delays;
+  for (int quarters = 4; std::isfinite(scatter) && quarters <= 4 * static_cast<int>(history_depth); ++quarters) {
+    if (find_optical_gain(FloorLevels(spectra, law, quarters / 4.0), scatter)) delays.push_back(quarters / 4.0);
+  }
+  return delays;
 }
 
 void apply_optical_gain(ModalSpectra& spectra, ModalLaw& law, double gain) {
   if (gain == 1) return;
-  const LoopResponse response(law.filter, law.delay_frames);
   Spectra& open_loop = spectra.open_loop;
   for (std::size_t channel = 0; channel < open_loop.channels(); ++channel) {
     // Not at 0 itself, where an integrator has no value.
     const double cycles = std::max(static_cast<double>(channel), 0.25) * open_loop.channel_hz / open_loop.rate_hz();
-    const std::complex<double> loop = response.open_loop(cycles);
     for (std::size_t mode = 0; mode < law.gains.size(); ++mode) {
+      const std::complex<double> loop = law.dynamics[mode].open_loop(cycles);
       open_loop.power(mode, channel) *=
           std::norm(1 / gain + law.gains[mode] * loop) / std::norm(1.0 + law.gains[mode] * loop);
       spectra.residual.power(mode, channel) /= gain * gain;

@@ -8,7 +8,7 @@ namespace tau0::analysis {
 
 /// Both may be empty: a bright star in a fast wind shows no noise floor.
 struct ModelCheck {
-  /// Relative to the interaction matrix's. A threshold cuts off a faint spot's wings, which raises it.
+  /// A factor on all modes' `optical_gains`. A threshold cuts off a faint spot's wings, which raises it.
   std::optional<Estimate> optical_gain;
   std::optional<std::string> warning;
 
@@ -17,6 +17,9 @@ struct ModelCheck {
 };
 
 ModelCheck check_model(const ModalSpectra& spectra, const ModalLaw& law);
+
+/// The delays, in rising quarters of a frame, with which some optical gain makes the noise floor flat.
+std::vector<double> fitting_delays(const ModalSpectra& spectra, const ModalLaw& law);
 
 /// Corrects the spectra and the law's gains for this optical gain.
 void apply_optical_gain(ModalSpectra& spectra, ModalLaw& law, double gain);

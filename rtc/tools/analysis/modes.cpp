@@ -135,7 +135,7 @@ void check_agreement(const Dense& coupling) {
   double all = 0;
   std::size_t reversed = 0;
   for (std::size_t mode = 0; mode < coupling.rows; ++mode) {
-    if (coupling(mode, mode) <= 0) ++reversed;
+    if (coupling(mode, mode) < -least_share * least_share) ++reversed;
     own += coupling(mode, mode) * coupling(mode, mode);
     for (std::size_t other = 0; other < coupling.rows; ++other) all += coupling(mode, other) * coupling(other, mode);
   }
@@ -183,6 +183,36 @@ Modes find_modes(const Dense& matrix, const Dense& interaction, const Optics* op
   modes.null_space = null_space_rows(modes, interaction);
   for (std::size_t mode = 0; mode < modes.count(); ++mode)
     modes.relative_gains.push_back(std::max(coupling(mode, mode), 0.0));
+  return modes;
+}
+
+Modes modes_of_basis(Dense basis, Dense matrix, const Dense& interaction, const Optics* optics) {
+  Dense products =
+      product_f32(optics != nullptr ? product_f32(basis, pupil_metric(*optics)) : basis, transposed(basis));
+  if (optics == nullptr) algebra::scale(products.values, 1 / static_cast<double>(basis.columns));
+  Modes modes{.shapes = std::move(basis), .is_in_nm = optics != nullptr};
+  const auto count = static_cast<double>(modes.count());
+  for (std::size_t mode = 0; mode < modes.count(); ++mode) {
+    const double size = products(mode, mode) > 0 ? std::sqrt(products(mode, mode)) : 1;
+    modes.per_coefficient.push_back(size);
+    algebra::scale(modes.shapes.row(mode), 1 / size);
+    algebra::scale(matrix.row(mode), size);
+    for (std::size_t other = 0; other < mode; ++other)
+      modes.overlap += 2 * std::pow(products(mode, other) / (size * modes.per_coefficient[other]), 2) / count;
+  }
+  const Dense coupling = product_f32(product_f32(matrix, interaction), transposed(modes.shapes));
+  check_agreement(coupling);
+  // The matrix may leave some of the modes out, so the inverse is regularised.
+  Dense squares = gram(coupling);
+  for (std::size_t mode = 0; mode < modes.count(); ++mode) {
+    squares(mode, mode) += least_share * least_share;
+    modes.relative_gains.push_back(coupling(mode, mode) > least_share ? coupling(mode, mode) : 0);
+  }
+  Dense solved = coupling;
+  if (!algebra::divide_by_positive(solved, std::move(squares)))
+    throw InputError("the matrix does not undo the interaction matrix", interaction_hint);
+  modes.reconstructor = product_f32(transposed(solved), matrix);
+  modes.null_space = null_space_rows(modes, interaction);
   return modes;
 }
 

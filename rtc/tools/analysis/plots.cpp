@@ -113,16 +113,18 @@ std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::s
   return draw_logarithmic(chart);
 }
 
-std::string draw_modes(std::span<const double> open_loop, std::span<const double> residual,
-                       std::span<const double> noise, const std::string& unit) {
+std::string draw_modes(const ModeVariances& variances, const std::string& unit) {
   html::Chart chart{.title = fmt::format("Each mode: {} open loop {} residual {} noise", html::swatch(0),
                                          html::swatch(1), html::swatch(2)),
                     .x = html::Axis{"mode's number + 1", true},
                     .y = html::Axis{"rms, " + unit, true}};
-  for (const auto values : {open_loop, residual, noise}) {
+  if (!variances.commanded.empty()) chart.title += fmt::format(" {} commanded", html::swatch(3));
+  for (const auto* series : {&variances.open_loop, &variances.residual, &variances.noise, &variances.commanded}) {
+    const std::vector<double>& values = *series;
+    if (values.empty()) continue;
     html::Trace& trace = chart.traces.emplace_back(html::Trace{html::Trace::Kind::line, chart.traces.size()});
     for (std::size_t mode = 0; mode < values.size(); ++mode) {
-      if (values[mode] > 0) trace.points.emplace_back(mode + 1, values[mode]);
+      if (values[mode] > 0) trace.points.emplace_back(mode + 1, std::sqrt(values[mode]));
     }
   }
   return draw_logarithmic(chart);

@@ -25,9 +25,15 @@ std::string diverging_colour(double value);
 /// Of the first `count` modes together.
 std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::size_t count,
                          std::span<const SpectralLine> lines);
-/// Each has a value for every mode.
-std::string draw_modes(std::span<const double> open_loop, std::span<const double> residual,
-                       std::span<const double> noise, const std::string& unit);
+/// Each has a value for every mode, but a zonal loop has no commanded ones.
+struct ModeVariances {
+  std::vector<double> open_loop;
+  std::vector<double> residual;
+  std::vector<double> noise;
+  std::vector<double> commanded;
+};
+
+std::string draw_modes(const ModeVariances& variances, const std::string& unit);
 std::string draw_rejection(const Rejection& measured, const std::optional<Rejection>& expected);
 /// The image, and its mean profile.
 std::string draw_psf(const Psf& psf, double pixel_arcsec);

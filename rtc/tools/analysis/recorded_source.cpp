@@ -43,9 +43,15 @@ class RecordedSource final : public TelemetrySource {
 
   [[nodiscard]] const System& system() const override { return system_; }
 
-  std::shared_ptr<const Parameters> main_parameters() override {
+  std::shared_ptr<const Parameters> main_parameters(std::optional<std::uint32_t> first_frame) override {
     FitsTable table(folder_ / recording::changes_name);
     std::size_t index = 0;
+    for (std::size_t next = 1; first_frame && next < changes_.count(); ++next) {
+      const std::int64_t begins = table.whole("FIRST_FRAME", next);
+      if (begins < 0) continue;
+      if (frames_between(static_cast<std::uint32_t>(begins), *first_frame) < 0) break;
+      index = next;
+    }
     while (index + 1 < changes_.count() && table.text("MODE", index) != name_of(LoopMode::closed)) ++index;
     return changes_.read(index).parameters;
   }
@@ -72,7 +78,7 @@ class RecordedSource final : public TelemetrySource {
   std::optional<SourceEntry> next() override {
     const recording::RecordedFrame* frame = frames_.next();
     if (frame == nullptr) return std::nullopt;
-    return SourceEntry{frame->head, frame->slopes, frame->command};
+    return SourceEntry{frame->head, frame->slopes, frame->command, frame->modal_command};
   }
 
  private:

@@ -90,13 +90,14 @@ void TelemetryReader::append(const SourceEntry& entry, bool is_bridge) {
       const std::vector<float>& newer = past_commands_[static_cast<std::size_t>(delay) - 1];
       const std::vector<float>& older = past_commands_[static_cast<std::size_t>(std::ceil(delay)) - 1];
       for (std::size_t a = loop_.system.first_actuator(m), end = loop_.system.first_actuator(m + 1); a < end; ++a)
-        last_applied_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->offset[a];
+        last_applied_[a] = newer[a] + older_share * (older[a] - newer[a]) - loop_.parameters->base(a);
     }
     if (entry.head.saturated > saturated_share * static_cast<double>(entry.command.size())) ++block_.saturated_frames;
     if (gain_share_of(entry.head) < 1) ++counts_.gain_cut;
   }
   slopes_.insert(slopes_.end(), last_slopes_.begin(), last_slopes_.end());
   applied_commands_.insert(applied_commands_.end(), last_applied_.begin(), last_applied_.end());
+  modal_commands_.insert(modal_commands_.end(), entry.modal_command.begin(), entry.modal_command.end());
   ++block_.frames;
 }
 
@@ -129,8 +130,8 @@ void TelemetryReader::compute_pseudo_open_loop() {
   const std::size_t count = loop_.system.slope_count();
   for (std::size_t s = 0; s < loop_.system.sensors.size(); ++s) {
     const std::size_t first = loop_.system.first_slope(s);
-    const std::vector<float>& now = block_.parameters->sensors[s].reference;
-    const std::vector<float>& main = loop_.parameters->sensors[s].reference;
+    const std::vector<float> now = block_.parameters->sensors[s].moved_reference();
+    const std::vector<float> main = loop_.parameters->sensors[s].moved_reference();
     for (std::size_t frame = 0; now != main && frame < block_.frames; ++frame) {
       for (std::size_t i = 0; i < std::min(now.size(), main.size()); ++i)
         open_slopes_[frame * count + first + i] += now[i] - main[i];
@@ -150,7 +151,7 @@ void TelemetryReader::compute_pseudo_open_loop() {
 
 const Block* TelemetryReader::next() {
   block_.frames = 0;
-  for (std::vector<float>* rows : {&slopes_, &applied_commands_}) rows->clear();
+  for (std::vector<float>* rows : {&slopes_, &applied_commands_, &modal_commands_}) rows->clear();
   while (block_.frames < Block::most_frames && (waiting_ || fetch())) {
     if (!take(*waiting_)) break;
     waiting_.reset();
@@ -162,6 +163,7 @@ const Block* TelemetryReader::next() {
   if (block_.parameters->mode == LoopMode::closed) counts_.closed += block_.frames;
   block_.slopes = slopes_;
   block_.open_slopes = open_slopes_;
+  block_.modal_commands = modal_commands_;
   return &block_;
 }
 

@@ -24,8 +24,9 @@ struct Block {
   std::shared_ptr<const Parameters> parameters;  ///< With the loop's mode.
   std::size_t saturated_frames = 0;              ///< In which over 2% of the actuators were at a limit.
   std::span<const float> slopes;
-  /// What the sensors would have measured with the mirrors at their offsets and the references of `Loop::parameters`.
+  /// What the sensors would have measured with the mirrors' base and the references of `Loop::parameters`.
   std::span<const float> open_slopes;
+  std::span<const float> modal_commands;  ///< A modal loop's coefficients, in the unit of its basis.
 };
 
 /// Of the frames read so far.
@@ -75,7 +76,7 @@ class TelemetryReader {
   std::vector<float> last_slopes_, last_applied_;
   std::size_t good_run_ = 0;  ///< Frames since the last gap, bridged or not.
   std::size_t missing_ = 0;   ///< Frames since the last one that was used.
-  std::vector<float> slopes_, applied_commands_, open_slopes_;
+  std::vector<float> slopes_, applied_commands_, open_slopes_, modal_commands_;
 };
 
 }  // namespace tau0::analysis

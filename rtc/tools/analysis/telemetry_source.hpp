@@ -15,6 +15,7 @@ struct SourceEntry {
   EntryHead head;
   std::span<const float> slopes;
   std::span<const float> command;
+  std::span<const float> modal_command;  ///< Empty in a zonal loop.
 };
 
 class TelemetrySource {
@@ -22,8 +23,8 @@ class TelemetrySource {
   virtual ~TelemetrySource() = default;
 
   [[nodiscard]] virtual const System& system() const = 0;
-  /// Those of the first closed loop, or else the last.
-  virtual std::shared_ptr<const Parameters> main_parameters() = 0;
+  /// Those of the first closed loop from this frame on, or else the last.
+  virtual std::shared_ptr<const Parameters> main_parameters(std::optional<std::uint32_t> first_frame) = 0;
   /// Null if they can no longer be had.
   virtual std::shared_ptr<const Parameters> parameters(std::uint64_t version) = 0;
   /// The share of some sensor's subapertures that have a saturated pixel; 0 if that is not known.

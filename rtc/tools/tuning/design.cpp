@@ -87,7 +87,7 @@ double Designer::reject(const LoopResponse& response, double gain, std::span<dou
 // Gain steps × the columns of `power_`. The steps end before the first that lacks the margin, so that a fall in optical
 // gain, or a gain ramp, stays within it too.
 algebra::Dense Designer::rejections(const Filter& filter) const {
-  const LoopResponse response(filter, limits_.delay_frames);
+  const LoopResponse response({filter, limits_.delay_frames});
   algebra::Dense left(gain_steps, power_.columns);
   std::size_t steps = 0;
   while (steps < gain_steps && reject(response, gain_at(steps), left.row(steps)) >= limits_.margin) ++steps;
@@ -145,7 +145,7 @@ Design Designer::with_best_shape(const Filter& plain, std::vector<Notch> notches
     Filter filter = plain;
     for (const Notch& notch : notches) filter = filter.with(notch);
     filter = filter.rounded();
-    if (!LoopResponse(filter, limits_.delay_frames).is_well_conditioned()) continue;
+    if (!LoopResponse({filter, limits_.delay_frames}).is_well_conditioned()) continue;
     Design design = with_best_gains(std::move(filter), notches);
     if (!(design.variance < best.variance)) continue;
     const auto& past = limits_.filter_with_history;
@@ -176,12 +176,12 @@ bool Designer::has_new_notch(const Design& design, const SpectralLine& line) con
 }
 
 double Designer::rejection_db(const Design& design, const SpectralLine& line) const {
-  const LoopResponse response(design.filter, limits_.delay_frames);
+  const LoopResponse response({design.filter, limits_.delay_frames});
   return 10 * std::log10(response.rejection(design.gains[line.stream], line.frequency_hz.value / rate_hz_));
 }
 
 Design Designer::assess(const Filter& filter, std::vector<double> gains) const {
-  const LoopResponse response(filter, limits_.delay_frames);
+  const LoopResponse response({filter, limits_.delay_frames});
   Design design{.filter = filter, .gains = std::move(gains), .margin = HUGE_VAL};
   std::vector<double> left(power_.columns);
   for (std::size_t mode = 0; mode < design.gains.size(); ++mode) {
@@ -239,7 +239,7 @@ Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes,
     }
   }
   parameters.matrix = std::move(matrix);
-  if (design.filter == law.filter) return parameters;
+  if (design.filter == law.dynamics.front().filter) return parameters;
 
   parameters.laws.resize(system.mirrors.size());
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {

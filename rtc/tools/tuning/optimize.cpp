@@ -41,10 +41,11 @@ class Optimizer {
         law_(modal_law_of(loop_, accumulator_.modes())),
         spectra_(measure(input)),
         designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations,
-                  {law_.delay_frames, options.margin, is_near_limits(input.counts()) ? 0 : options.notches,
-                   has_history(loop_.system, *loop_.parameters) ? std::optional(law_.filter) : std::nullopt}),
-        in_force_(designer_.assess(law_.filter, law_.gains)),
-        proposal_(designer_.propose(law_.filter)),
+                  {law_.delay_frames(), options.margin, is_near_limits(input.counts()) ? 0 : options.notches,
+                   has_history(loop_.system, *loop_.parameters) ? std::optional(law_.dynamics.front().filter)
+                                                                : std::nullopt}),
+        in_force_(designer_.assess(law_.dynamics.front().filter, law_.gains)),
+        proposal_(designer_.propose(law_.dynamics.front().filter)),
         tuned_(with_design(loop_, accumulator_.modes(), law_, proposal_.best, spectra_.optical_gain)),
         limits_(loop_.assumptions) {
     const analysis::FrameCounts& counts = input.counts();
@@ -61,7 +62,7 @@ class Optimizer {
       limits_.emplace_back("the control law changed; the one in force is taken to be the first");
     } else if (!accumulator_.is_closed()) {
       limits_.emplace_back("the loop was open, so the sensor may have been beyond its linear range, and the delay of " +
-                           fmt::format("{:g} frames could not be checked", law_.delay_frames));
+                           fmt::format("{:g} frames could not be checked", law_.delay_frames()));
     } else if (check_.warning) {
       limits_.push_back(*check_.warning);
     }
@@ -92,7 +93,7 @@ class Optimizer {
     };
     std::string text =
         table_line("modes", fmt::format("{}, in channels of {:.2g} Hz, with a delay of {:g} frames", best.gains.size(),
-                                        spectra_.open_loop.channel_hz, law_.delay_frames));
+                                        spectra_.open_loop.channel_hz, law_.delay_frames()));
     if (spectra_.optical_gain != 1)
       text += table_line("sensor",
                          fmt::format("it has {:.2f} times the interaction matrix's gain, which those below include",
@@ -139,7 +140,7 @@ class Optimizer {
     Json json{{"format", optimize_format},
               {"source", loop_.source},
               {"unit", accumulator_.modes().is_in_nm ? "nm" : "command"},
-              {"delay_frames", law_.delay_frames},
+              {"delay_frames", law_.delay_frames()},
               {"optical_gain", rounded(spectra_.optical_gain)},
               {"limits", limits_},
               {"worthwhile", is_worthwhile()},
@@ -167,6 +168,7 @@ class Optimizer {
  private:
   /// Reads the input. It sets `check_`, and scales the gains of `law_`.
   analysis::ModalSpectra measure(analysis::TelemetryReader& input) {
+    if (loop_.system.modes > 0) throw InputError("a modal loop cannot be tuned yet");
     while (const analysis::Block* block = input.next()) accumulator_.add(*block);
     const analysis::FrameCounts& counts = input.counts();
     if (static_cast<double>(counts.saturated) > most_saturated_share * static_cast<double>(counts.used)) {

@@ -97,7 +97,7 @@ TrialResult run_trial(const control::Client& client, const analysis::Loop& loop,
   const auto newest = source->next();
   if (!newest) return {TrialResult::Kind::overruled, "the run has ended, or a signal has come"};
   static_cast<void>(source->parameters(newest->head.version));
-  const auto present = source->main_parameters();
+  const auto present = source->main_parameters({});
   if (!has_same_law(loop.system, *present, *loop.parameters))
     return {TrialResult::Kind::overruled, "somebody else changed the control law"};
   if (present->mode != LoopMode::closed) return {TrialResult::Kind::overruled, "the loop is no longer closed"};
@@ -113,8 +113,9 @@ TrialResult run_trial(const control::Client& client, const analysis::Loop& loop,
   if (trial_result.reason.empty()) return trial_result;
 
   try {
-    const bool is_ours = nlohmann::json::parse(client.status()).at("version") <= trial_result.version ||
-                         has_same_law(loop.system, *analysis::open_controller(client, false)->main_parameters(), tuned);
+    const bool is_ours =
+        nlohmann::json::parse(client.status()).at("version") <= trial_result.version ||
+        has_same_law(loop.system, *analysis::open_controller(client, false)->main_parameters({}), tuned);
     trial_result.kind = is_ours ? TrialResult::Kind::reverted : TrialResult::Kind::overruled;
     if (is_ours) static_cast<void>(client.set(back, true));
   } catch (const Error& error) {
