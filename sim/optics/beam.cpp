@@ -25,14 +25,14 @@ Stencil stencil_at(double place) {
           {-t * rest * rest / 2, 1 + t * t * (3 * t - 5) / 2, 1 + rest * rest * (3 * rest - 5) / 2, -t * t * rest / 2}};
 }
 
-TAU0_WIDE_VECTORS void add_interpolated(const Patch& patch, std::span<const Stencil> across,
+TAU0_WIDE_VECTORS void add_interpolated(const Patch& patch, float strength, std::span<const Stencil> across,
                                         std::span<const Stencil> down, std::span<float> row, float* path_nm) {
   const std::size_t side = patch.side;
   for (const Stencil& y : down) {
     const float* from = &patch.path_nm[static_cast<std::size_t>(y.first - patch.top) * side];
     const auto [w0, w1, w2, w3] = y.weights;
     for (std::size_t i = 0; i < side; ++i)
-      row[i] = w0 * from[i] + w1 * from[side + i] + w2 * from[2 * side + i] + w3 * from[3 * side + i];
+      row[i] = strength * (w0 * from[i] + w1 * from[side + i] + w2 * from[2 * side + i] + w3 * from[3 * side + i]);
     for (const Stencil& x : across) {
       const float* at = &row[static_cast<std::size_t>(x.first - patch.left)];
       *path_nm++ += (x.weights[0] * at[0] + x.weights[1] * at[1]) + (x.weights[2] * at[2] + x.weights[3] * at[3]);
@@ -44,6 +44,14 @@ Xy turned(Xy point, double degrees) {
   const double cosine = std::cos(degrees * radians_per_degree);
   const double sine = std::sin(degrees * radians_per_degree);
   return {point.x * cosine - point.y * sine, point.x * sine + point.y * cosine};
+}
+
+double r0_at(const AtmosphereOptics& atmosphere, double time_s) {
+  const std::vector<SeeingChange>& changes = atmosphere.changes;
+  const auto next = std::ranges::upper_bound(changes, time_s, {}, &SeeingChange::time_s);
+  const SeeingChange last = next == changes.begin() ? SeeingChange{0, atmosphere.r0_m} : *(next - 1);
+  if (next == changes.end()) return last.r0_m;
+  return std::lerp(last.r0_m, next->r0_m, (time_s - last.time_s) / (next->time_s - last.time_s));
 }
 
 bool is_dead(const MirrorOptics& mirror, std::size_t actuator) {
@@ -118,7 +126,9 @@ void Beam::add_layer(std::size_t layer, double time_s, std::span<float> path_nm)
                          static_cast<std::size_t>(needed + slack_samples + 1));
   }
   scratch_.resize(patch.side);
-  add_interpolated(patch, across, down, scratch_, path_nm.data());
+  const auto strength =
+      static_cast<float>(std::pow(optics_.atmosphere.r0_m / r0_at(optics_.atmosphere, time_s), 5.0 / 6));
+  add_interpolated(patch, strength, across, down, scratch_, path_nm.data());
 }
 
 void Beam::add_turbulence(double time_s, std::span<float> path_nm) {

@@ -64,6 +64,8 @@ OpticalScene::OpticalScene(const Config& config, const Optics& optics, SceneSett
   for (std::size_t s = 0; s < channels_.size(); ++s)
     beams_.emplace_back(optics, screens_, optics.sensors[s].star, channels_[s].wfs->pupil());
   if (!settings_.settle_frames) return;
+  ncpa_nm_.resize(camera_->pupil().amplitude().size());
+  camera_->pupil().add_zernikes(optics.science.ncpa_nm, ncpa_nm_);
   const std::vector<Xy>& directions = optics.science.directions_arcsec;
   for (const Xy& direction : directions) beams_.emplace_back(optics, screens_, Star{direction}, camera_->pupil());
   const auto nearest = std::ranges::min_element(directions, {}, [](Xy at) { return std::hypot(at.x, at.y); });
@@ -161,7 +163,7 @@ void OpticalScene::expose_science_camera(double time_s) {
   if (nth % science_block_frames != pick) return;
   for (std::size_t d = 0; d < science_.corrected.size(); ++d) {
     Beam& beam = beams_[channels_.size() + d];
-    path_nm_.assign(camera_->pupil().amplitude().size(), 0);
+    path_nm_ = ncpa_nm_;
     beam.add_turbulence(time_s, path_nm_);
     if (d == science_.central) camera_->expose(path_nm_, science_.uncorrected);
     beam.add_mirrors(shape_, path_nm_);

@@ -65,6 +65,7 @@ class OpticalScene final : public Scene {
   CounterRng rng_;
   std::vector<Channel> channels_;
   std::optional<ScienceCamera> camera_;
+  std::vector<float> ncpa_nm_;  ///< The path that only the science camera sees.
   std::vector<Screen> screens_;
   std::vector<Beam> beams_;  ///< The sensors', and then the science camera's.
 

@@ -19,10 +19,13 @@ class Pupil {
   [[nodiscard]] std::span<const float> amplitude() const noexcept { return amplitude_; }
 
   void add_tilt(Xy radians, std::span<float> path_nm) const;
+  /// The rms over the whole disc of each Zernike polynomial, in Noll's order from tip.
+  void add_zernikes(std::span<const double> rms_nm, std::span<float> path_nm) const;
   /// Of the plane that fits best.
   [[nodiscard]] Xy tilt_of(std::span<const float> path_nm) const;
 
  private:
+  double radius_m_;
   std::vector<double> positions_m_;
   std::vector<float> amplitude_;
 };

@@ -134,6 +134,18 @@ TEST_CASE("a layer is frozen, and moves with its wind") {
   }
 }
 
+TEST_CASE("the turbulence follows the changes of r0, and keeps the last") {
+  const Optics steady = bare_sky(25, {{0, 1, 10, 0}});
+  Optics changing = steady;
+  changing.atmosphere.changes = {{1, 0.15}, {3, 0.05}, {4, 0.3}};
+  const sim::Pupil pupil(steady.telescope, 8);
+  const auto screens = sim::make_screens(steady.atmosphere, 1, 1);
+  sim::Beam one(steady, screens, {}, pupil);
+  sim::Beam other(changing, screens, {}, pupil);
+  for (const auto& [time_s, r0_m] : std::vector<SeeingChange>{{0, 0.15}, {0.5, 0.15}, {2, 0.1}, {3, 0.05}, {9, 0.3}})
+    check_near(sky_path(other, 8, time_s)[20] / sky_path(one, 8, time_s)[20], std::pow(0.15 / r0_m, 5.0 / 6), 1e-4);
+}
+
 TEST_CASE("a laser star misses what its cone leaves out, and a star off the axis what lies between") {
   constexpr std::size_t side = 8;
   constexpr int samples = 300;
@@ -296,6 +308,40 @@ TEST_CASE("the Strehl ratio is 1 for a perfect star, and Airy's pattern for a ti
   check_near(seen.corrected[0].strehl(), std::pow(2 * std::cyl_bessel_j(1, x) / x, 2), 1e-3);
 }
 
+TEST_CASE("an NCPA is Noll's polynomials, which lower the Strehl ratio and which no sensor sees") {
+  const sim::Pupil pupil({.diameter_m = 2}, 10);
+  const double x = pupil.positions_m()[7];
+  const double y = pupil.positions_m()[3];
+  const double square = x * x + y * y;
+  const std::vector<double> noll{2 * x,
+                                 2 * y,
+                                 std::sqrt(3) * (2 * square - 1),
+                                 std::sqrt(6) * 2 * x * y,
+                                 std::sqrt(6) * (x * x - y * y),
+                                 std::sqrt(8) * (3 * square - 2) * y,
+                                 std::sqrt(8) * (3 * square - 2) * x,
+                                 std::sqrt(8) * (3 * x * x - y * y) * y,
+                                 std::sqrt(8) * (x * x - 3 * y * y) * x,
+                                 std::sqrt(5) * (6 * square * square - 6 * square + 1)};
+  std::vector<double> rms_nm;
+  for (const double expected : noll) {
+    std::vector<float> path_nm(100);
+    rms_nm.push_back(1);
+    pupil.add_zernikes(rms_nm, path_nm);
+    rms_nm.back() = 0;
+    check_near(path_nm[37], expected, 1e-5);
+  }
+
+  StillBench bench("bench-sh");
+  bench.start(sim::Light::sky, 0);
+  const std::span<const float> first = bench.next();
+  const std::vector<float> without(first.begin(), first.end());
+  bench.optics.science.ncpa_nm = {0, 0, 60, 0, 0, -80};
+  bench.start(sim::Light::sky, 0);
+  CHECK(std::ranges::equal(bench.next(), without));
+  check_near(bench.scene->science().corrected[0].strehl(), std::exp(-std::pow(sim::full_turn * 100 / 1650, 2)), 3e-3);
+}
+
 TEST_CASE("a wrong optics file is refused by its key") {
   StillBench bench("bench-mcao");
   const std::string text = read_text(bench.scratch / "optics.json");
@@ -308,6 +354,9 @@ TEST_CASE("a wrong optics file is refused by its key") {
   };
   check_mentions(error_for(R"("format": 1)", R"("format": 2)"), {"wrong.json: format", "no other format"});
   check_mentions(error_for("r0_m", "r0"), {"atmosphere.r0: unknown key", "r0_m"});
+  check_mentions(
+      error_for(R"("layers")", R"("changes": [{"time_s": 2, "r0_m": 1}, {"time_s": 1, "r0_m": 1}], "layers")"),
+      {"atmosphere.changes[1].time_s", "after 2 s"});
   check_mentions(error_for("0.15", "0"), {"atmosphere.r0_m: found 0"});
   check_mentions(error_for(R"("bias")", R"("altitude_m": 90, "bias")"), {"sensors[0].altitude_m", "9000 m", "metres"});
   check_mentions(error_for(R"("bias")", R"("modulation": 3, "bias")"), {"sensors[0].modulation", "shack-hartmann"});

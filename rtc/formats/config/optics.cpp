@@ -13,6 +13,8 @@ namespace {
 constexpr int optics_format = 1;
 constexpr std::size_t max_layers = 64;
 constexpr std::size_t max_vibrations = 64;
+constexpr std::size_t max_seeing_changes = 10'000;
+constexpr std::size_t max_zernikes = 230;  // Up to the radial order 20.
 constexpr std::size_t max_directions = 441;
 constexpr std::size_t max_grid_side = 1024;
 constexpr double highest_m = 50'000;
@@ -44,9 +46,27 @@ TelescopeOptics read_telescope(const JsonNode& node) {
   return telescope;
 }
 
+double read_r0_m(const JsonNode& node) {
+  return node.at("r0_m").number_within(1e-4, 1e6);
+}
+
+std::vector<SeeingChange> read_seeing_changes(const JsonNode& node) {
+  std::vector<SeeingChange> changes;
+  for (const JsonNode& entry : node.items(0, max_seeing_changes)) {
+    entry.allow_keys({"time_s", "r0_m"});
+    const JsonNode time = entry.at("time_s");
+    const double before_s = changes.empty() ? 0 : changes.back().time_s;
+    if (time.number() <= before_s)
+      time.expected(fmt::format("a time after {:g} s", before_s), "the changes go in order; atmosphere.r0_m is at 0 s");
+    changes.push_back({time.number(), read_r0_m(entry)});
+  }
+  return changes;
+}
+
 AtmosphereOptics read_atmosphere(const JsonNode& node) {
-  node.allow_keys({"r0_m", "outer_scale_m", "layers"});
-  AtmosphereOptics atmosphere{.r0_m = node.at("r0_m").number_within(1e-4, 1e6)};
+  node.allow_keys({"r0_m", "outer_scale_m", "layers", "changes"});
+  AtmosphereOptics atmosphere{.r0_m = read_r0_m(node)};
+  if (const auto changes = node.find("changes")) atmosphere.changes = read_seeing_changes(*changes);
   read_within(node, "outer_scale_m", 0.001, 10'000, atmosphere.outer_scale_m);
   double sum = 0;
   for (const JsonNode& entry : node.at("layers").items(1, max_layers)) {
@@ -153,7 +173,7 @@ MirrorOptics read_mirror_optics(const JsonNode& node, const Mirror& mirror, doub
 }
 
 ScienceOptics read_science(const JsonNode& node) {
-  node.allow_keys({"wavelength_nm", "directions_arcsec"});
+  node.allow_keys({"wavelength_nm", "directions_arcsec", "ncpa_nm"});
   ScienceOptics science;
   read_within(node, "wavelength_nm", 200, 30'000, science.wavelength_nm);
   if (const auto directions = node.find("directions_arcsec")) {
@@ -161,6 +181,9 @@ ScienceOptics read_science(const JsonNode& node) {
     for (const JsonNode& direction : directions->items(1, max_directions))
       science.directions_arcsec.push_back(read_xy(direction, widest_arcsec));
   }
+  const auto ncpa = node.find("ncpa_nm");
+  for (const JsonNode& rms : ncpa ? ncpa->items(0, max_zernikes) : std::vector<JsonNode>{})
+    science.ncpa_nm.push_back(rms.number_within(-1e5, 1e5));
   return science;
 }
 

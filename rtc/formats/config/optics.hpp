@@ -41,10 +41,17 @@ struct TurbulentLayer {
   double wind_deg = 0;  ///< Where it blows to, from x towards y.
 };
 
+struct SeeingChange {
+  double time_s = 0;  ///< From the simulator's first frame.
+  double r0_m = 0;
+};
+
 struct AtmosphereOptics {
   double r0_m = 0;  ///< At 500 nm.
   double outer_scale_m = 25;
   std::vector<TurbulentLayer> layers;
+  /// Only the simulator knows of them. r0 runs straight from `r0_m` at time 0 through each, and stays at the last.
+  std::vector<SeeingChange> changes;
 };
 
 /// A WFS's guide star, or a science direction.
@@ -105,6 +112,8 @@ struct MirrorOptics {
 struct ScienceOptics {
   double wavelength_nm = 1650;
   std::vector<Xy> directions_arcsec{Xy{}};
+  /// The NCPA, which only the simulator knows of: the rms of each Zernike polynomial, in Noll's order from tip.
+  std::vector<double> ncpa_nm;
 };
 
 struct Optics {
