@@ -2,6 +2,11 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+
+#include "rtc/base/statistics.hpp"
 #include "rtc/formats/report/count_summary.hpp"
 #include "rtc/model/keys.hpp"
 #include "rtc/server/http/handlers.hpp"
@@ -47,6 +52,39 @@ Json numbers_of(const System& system, const Parameters& set) {
     json[key.text()] = value ? number_json(row, *value) : Json();
   }
   return json;
+}
+
+/// Of an array with a value for each mode. No limit, which is the largest f32 or an empty array, is null.
+Json spread_of(std::span<const float> values) {
+  const auto shown = [](float value) { return value < FLT_MAX ? list_of(std::array{value})[0] : Json(); };
+  const std::vector<float> all = values.empty() ? std::vector{FLT_MAX} : std::vector(values.begin(), values.end());
+  return {
+      {"least", shown(std::ranges::min(all))}, {"median", shown(median(all))}, {"most", shown(std::ranges::max(all))}};
+}
+
+Json per_mode_status(const System& system, const Parameters& set) {
+  Json json = Json::object();
+  for (const KeyRow& row : parameter_table()) {
+    if (row.type == ValueType::per_mode && system.modes > 0)
+      json[std::string(row.name)] = spread_of(row.values.read(set, 0));
+  }
+  return json;
+}
+
+Json describe(const ModeBlock& block) {
+  return {{"name", block.name}, {"first", block.first}, {"count", block.count}};
+}
+
+Json block_status(const ModeBlock& block, std::span<const float> gains) {
+  static constexpr std::array<float, 1> standard{1};
+  Json json = describe(block);
+  json["modal_gain"] = spread_of(gains.empty() ? standard : gains.subspan(block.first, block.count));
+  return json;
+}
+
+Json offset_status(const std::string& name, std::span<const float> shape) {
+  const double squares = std::inner_product(shape.begin(), shape.end(), shape.begin(), 0.0);
+  return {{"name", name}, {"rms", shape.empty() ? 0 : std::sqrt(squares / static_cast<double>(shape.size()))}};
 }
 
 Json receipt(const LoopState& state) {
@@ -161,7 +199,13 @@ std::string status_document(const Service& service) {
   for (std::size_t s = 0; s < system.sensors.size(); ++s) json["sensors"].push_back(sensor_status(system, guard, s));
   for (std::size_t m = 0; m < system.mirrors.size(); ++m)
     json["mirrors"].push_back(mirror_status(system, *state.parameters, guard, m));
+  for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();
+  for (const ModeBlock& block : system.blocks)
+    json["blocks"].push_back(block_status(block, state.parameters->modal.gain));
+  for (std::size_t c = 0; c < system.offsets.size(); ++c)
+    json["offsets"].push_back(offset_status(system.offsets[c].name, state.parameters->offsets.at(c)));
   json["parameters"] = numbers_of(system, *state.parameters);
+  json["per_mode"] = per_mode_status(system, *state.parameters);
   const CompressedMatrix* matrix = state.compressed.get();
   json["compression"] =
       matrix == nullptr ? Json()
@@ -207,9 +251,8 @@ std::string system_document(const Service& service) {
                                {"actuators", system.mirrors[m].actuators}});
   }
   json["modes"] = system.modes;
-  json["blocks"] = json["offsets"] = Json::array();
-  for (const auto& [name, first, count] : system.blocks)
-    json["blocks"].push_back({{"name", name}, {"first", first}, {"count", count}});
+  for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();
+  for (const ModeBlock& block : system.blocks) json["blocks"].push_back(describe(block));
   for (const auto& [name, mirror] : system.offsets) json["offsets"].push_back({{"name", name}, {"mirror", mirror}});
   return text_of(json);
 }

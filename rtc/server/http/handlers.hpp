@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "rtc/server/http/connection.hpp"
 #include "rtc/server/http/server.hpp"
@@ -36,6 +37,7 @@ struct BatchQuery {
   std::uint64_t last = 0;             ///< Without `from`: start so many entries back.
   std::uint64_t max_entries = UINT64_MAX;
   bool wants_arrays = true;
+  std::vector<std::uint32_t> modes;  ///< If there are any, their coefficients take the place of all arrays.
   std::uint32_t pixels_every = 0;
   std::int64_t wait_ns = ns_per_s;
 };

@@ -75,7 +75,19 @@ std::uint64_t whole_number(const std::string& name, const std::string& text, std
       fmt::format("{}: found \"{:.40}\", but needs a whole number from {} to {}", name, text, least, most));
 }
 
-BatchQuery read_batch_query(const Request& request) {
+std::vector<std::uint32_t> read_modes(const std::string& list, const System& system) {
+  if (system.modes == 0) throw InputError("modes: this loop is zonal, so its telemetry has none");
+  std::vector<std::uint32_t> modes;
+  for (std::size_t start = 0; start <= list.size();) {
+    const std::size_t end = std::min(list.find(',', start), list.size());
+    modes.push_back(
+        static_cast<std::uint32_t>(whole_number("modes", list.substr(start, end - start), 0, system.modes - 1)));
+    start = end + 1;
+  }
+  return modes;
+}
+
+BatchQuery read_batch_query(const Request& request, const System& system) {
   BatchQuery query;
   for (const auto& parameter : request.params) {
     const std::string& name = parameter.first;
@@ -90,13 +102,15 @@ BatchQuery read_batch_query(const Request& request) {
       query.max_entries = number(1, INT64_MAX);
     } else if (name == "arrays") {
       query.wants_arrays = number(0, 1) == 1;
+    } else if (name == "modes") {
+      query.modes = read_modes(parameter.second, system);
     } else if (name == "pixels") {
       query.pixels_every = static_cast<std::uint32_t>(number(0, INT32_MAX));
     } else if (name == "wait_ms") {
       query.wait_ns = static_cast<std::int64_t>(number(0, 10'000)) * ns_per_ms;
     } else {
       throw InputError(fmt::format("{:.40}: unknown parameter", name),
-                       "there are from, last, max, arrays, pixels and wait_ms");
+                       "there are from, last, max, arrays, modes, pixels and wait_ms");
     }
   }
   return query;
@@ -165,7 +179,7 @@ void add_get_routes(httplib::Server& server, Service& service, const std::shared
       [&service](const Request&, Response& response) { response.set_content(system_document(service), json_type); });
   get("/v1/telemetry", [&service, load](const Request& request, Response& response) {
     count_among(load->readers, most_readers, "reads of telemetry or arrays");
-    response.body = make_batch(service, read_batch_query(request), load->unsent_batch_bytes);
+    response.body = make_batch(service, read_batch_query(request, service.config.system), load->unsent_batch_bytes);
     service.last_read_ns = now_ns();
     response.set_header("Content-Type", binary_type);
   });

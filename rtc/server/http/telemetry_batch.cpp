@@ -58,6 +58,36 @@ std::span<std::byte> extend(std::string& text, std::size_t bytes) {
   return std::as_writable_bytes(std::span(text)).last(bytes);
 }
 
+/// Copies the part of each entry that a query asks for.
+class EntryCopier {
+ public:
+  EntryCopier(const Telemetry& telemetry, const BatchQuery& query)
+      : telemetry_(telemetry), query_(query), whole_(query.modes.empty() ? 0 : telemetry.entries().entry_bytes()) {}
+
+  [[nodiscard]] std::size_t bytes() const noexcept {
+    if (query_.modes.empty() && query_.wants_arrays) return telemetry_.entries().entry_bytes();
+    return sizeof(EntryHead) + 2 * sizeof(float) * query_.modes.size();
+  }
+
+  /// False if the entry has been overwritten.
+  bool copy(std::uint64_t serial, std::span<std::byte> to) {
+    if (query_.modes.empty()) return telemetry_.entries().read(serial, to);
+    if (!telemetry_.entries().read(serial, whole_)) return false;
+    auto next = std::copy_n(whole_.begin(), sizeof(EntryHead), to.begin());
+    const std::span<const std::byte> both = telemetry_.coefficients_of(whole_);
+    for (const auto half : {both.first(both.size() / 2), both.last(both.size() / 2)}) {
+      for (const std::uint32_t mode : query_.modes)
+        next = std::ranges::copy(half.subspan(mode * sizeof(float), sizeof(float)), next).out;
+    }
+    return true;
+  }
+
+ private:
+  const Telemetry& telemetry_;
+  const BatchQuery& query_;
+  std::vector<std::byte> whole_;
+};
+
 }  // namespace
 
 std::string make_batch(const Service& service, const BatchQuery& query, Usage& unsent_bytes) {
@@ -75,11 +105,11 @@ std::string make_batch(const Service& service, const BatchQuery& query, Usage& u
 
   const bool has_ended = service.has_ended;
   const std::uint64_t end = entries.end();
-  BatchHead head{
-      .run = service.run,
-      .next = first,
-      .entry_bytes = static_cast<std::uint32_t>(query.wants_arrays ? entries.entry_bytes() : sizeof(EntryHead)),
-      .picture_bytes = telemetry.picture_bytes()};
+  EntryCopier copier(telemetry, query);
+  BatchHead head{.run = service.run,
+                 .next = first,
+                 .entry_bytes = static_cast<std::uint32_t>(copier.bytes()),
+                 .picture_bytes = telemetry.picture_bytes()};
   const std::uint64_t count = std::min(end - first, query.max_entries);
   const std::size_t batch_bytes =
       hold_batch_bytes(unsent_bytes, count, head.entry_bytes + (query.pixels_every > 0 ? head.picture_bytes : 0));
@@ -88,7 +118,7 @@ std::string make_batch(const Service& service, const BatchQuery& query, Usage& u
   std::string pictures;
   while (head.next < end && head.entries < query.max_entries && batch.size() + pictures.size() < batch_bytes) {
     const std::span<std::byte> entry = extend(batch, head.entry_bytes);
-    if (!entries.read(head.next, entry)) {
+    if (!copier.copy(head.next, entry)) {
       batch.resize(batch.size() - head.entry_bytes);
       if (head.entries > 0) break;  // So that a batch has no gap within it.
       head.next = std::max(telemetry.first_kept(head.next), head.next + 1);

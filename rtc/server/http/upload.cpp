@@ -17,8 +17,9 @@ using Json = nlohmann::ordered_json;
 constexpr std::size_t most_settings = 512;
 constexpr std::size_t most_value_bytes = 256;
 constexpr std::size_t most_list_bytes = std::size_t{128} << 10;  // For the numbers of 16,000 actuators.
-// The parser's time grows with the square of a list's objects.
-constexpr std::size_t most_values = 16 * most_settings;
+// The parser's time grows with a list's objects times its values.
+constexpr std::size_t most_objects = 2 * most_settings;
+constexpr std::size_t most_values = std::size_t{64} << 10;  // For all five arrays of 13,000 modes.
 constexpr int deepest = 3;
 
 /// It will be shown in messages and stored in the journal.
@@ -60,9 +61,11 @@ Upload Upload::from_json(const std::string& text) {
   std::vector<std::set<std::string>> keys;
   std::string key;
   std::size_t values = 0;
+  std::size_t objects = 0;
   const auto follow = [&](int depth, Json::parse_event_t event, Json& parsed) {
     if (depth > deepest + 1) throw InputError(key + ": the JSON is nested more deeply than any key");
-    if (event != Json::parse_event_t::key && ++values > most_values)
+    if (event == Json::parse_event_t::object_start) ++objects;
+    if (event != Json::parse_event_t::key && (++values > most_values || objects > most_objects))
       throw InputError(key + ": there are more values than can be set", "an array must be uploaded as a file");
     if (event == Json::parse_event_t::object_start) keys.emplace_back();
     if (event == Json::parse_event_t::object_end) keys.pop_back();
@@ -102,7 +105,9 @@ void Upload::append(std::string_view bytes) {
   if (setting.upload.empty()) {
     const std::size_t most_bytes = takes_list(setting.key) ? most_list_bytes : most_value_bytes;
     if (setting.text.size() + bytes.size() > most_bytes)
-      throw InputError(setting.key + ": this is too long for a value", "an array needs a file name in its part");
+      throw InputError(
+          fmt::format("{}: this is too long for a value, which may have {} bytes", setting.key, most_bytes),
+          "an array needs a file name in its part");
     setting.text += printable(std::string(bytes), most_bytes);
     return;
   }
