@@ -69,16 +69,19 @@ def read_pictures(batch: bytearray, head: Head, system: System) -> NDArray[np.ob
 
 
 def read_frames(batch: bytearray, head: Head, system: System, missed: int) -> Frames:
-    """The entries, of which there must be some. Their slopes, commands and pixels are views of the batch."""
+    """The entries, of which there must be some. Their arrays and pixels are views of the batch."""
 
     def floats(at: int, count: int) -> NDArray[np.float32]:
-        if head.entry_bytes == ENTRY.itemsize:
+        if head.entry_bytes == ENTRY.itemsize or count == 0:
             return np.empty((head.entries, 0), np.float32)
         return np.ndarray((head.entries, count), "<f4", batch, HEAD.size + ENTRY.itemsize + at, (head.entry_bytes, 4))
 
     entries: NDArray[np.void] = np.ndarray(head.entries, ENTRY, batch, HEAD.size, (head.entry_bytes,))
     sensor = entries["sensor"].astype(np.int64)
     slopes = floats(0, system["slopes"])
+    modes = system.get("modes", 0)  # Release 0.1.0 has no such key.
+    command_at = padded(4 * system["slopes"])
+    modes_at = command_at + padded(4 * system["actuators"])
     return Frames(
         **{name: entries[name].astype(np.int64) for name in WHOLE_FIELDS},
         missed=np.where(np.arange(head.entries) == 0, missed, 0),
@@ -90,7 +93,9 @@ def read_frames(batch: bytearray, head: Head, system: System, missed: int) -> Fr
         send_failed=entries["flags"] & SEND_FAILED != 0,
         guard=(entries["flags"] & GUARD_BITS).astype(np.int64),
         slopes=slopes,
-        command=floats(padded(4 * system["slopes"]), system["actuators"]),
+        command=floats(command_at, system["actuators"]),
         dark=dark_slopes(slopes, system["sensors"]),
         pixels=read_pictures(batch, head, system),
+        modal_residual=floats(modes_at, modes),
+        modal_command=floats(modes_at + 4 * modes, modes),
     )

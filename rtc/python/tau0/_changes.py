@@ -19,6 +19,13 @@ def live_keys() -> list[dict[str, Any]]:
     return list(json.loads(resources.files("tau0").joinpath("_live_keys.json").read_bytes()))
 
 
+def number_of(key: Mapping[str, Any], stored: Any) -> Any:
+    """As the status has it. A recording has a flag as 0 or 1, and the largest f32 for no limit."""
+    if isinstance(key["default"], bool):
+        return bool(stored)
+    return None if key["default"] is None and stored == float(np.finfo(np.float32).max) else stored
+
+
 def load_array(folder: Path, name: str) -> NDArray[np.float32]:
     """Mapped and read-only, in the file's byte order."""
     from astropy.io import fits  # Here, since it is slow to import and only recordings need it.
@@ -63,7 +70,7 @@ class Change(Mapping[str, Any]):
             values = self._array(column)
             return list(key["integrator"]) if values is None else [float(value) for value in values]
         if not isinstance(self._row.get(column), str):  # A number; or the recording is older than the key.
-            return self._row.get(column, key["default"])
+            return number_of(key, self._row.get(column, key["default"]))
         values = self._array(column)
         if values is None or "per_actuator" not in key:
             return values
@@ -88,10 +95,12 @@ class Change(Mapping[str, Any]):
 
     @cached_property
     def _keys(self) -> dict[str, tuple[Mapping[str, Any], int]]:
-        """Each key that this system has, with its row of the parameter table and its sensor or mirror."""
+        """Each key that this system has, with its row of the parameter table and the index of its entry in a list."""
         keys: dict[str, tuple[Mapping[str, Any], int]] = {}
         for key in live_keys():
-            entries: list[Mapping[str, Any]] = self._description[key["list"]] if key["list"] else [{}]
+            if ("per_mode" in key or key["name"] == "reconstructor.modes") and not self._description.get("modes"):
+                continue
+            entries: list[Mapping[str, Any]] = self._description.get(key["list"], []) if key["list"] else [{}]
             for index, entry in enumerate(entries):
                 lacks_offload = key["name"].startswith("offload.") and entry.get("offload_from") is None
                 if not lacks_offload and all(entry.get(name) in kinds for name, kinds in key.get("only", {}).items()):

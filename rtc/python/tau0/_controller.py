@@ -2,14 +2,14 @@
 
 import io
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import cast
 from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._documents import Receipt, Status, System
+from ._documents import Receipt, Status, System, index_of, modes_of
 from ._errors import FormatError, InputError
 from ._form import Form, Value
 from ._frames import Frames
@@ -56,7 +56,7 @@ class Controller:
 
         A value is a number, a bool, None, an array, or the path of a FITS, .npy or text file on this machine.
         A `range` is `(low, high)`. `disabled` and `slaved` take actuators' numbers, or a mask of bool or float.
-        A gain above 2 needs `force`.
+        A key with a value for each mode also takes one number for all. A gain above 2 needs `force`.
         """
         form = Form(with_own_conventions(settings))
         # A controller that refuses a body does not read it, and its reason could be lost with the connection.
@@ -92,6 +92,30 @@ class Controller:
         """Freeze the state. The other command channels still act."""
         return cast(Receipt, self._link.change("/v1/hold"))
 
+    def close_blocks(self, *names: str) -> Receipt:
+        """Close these blocks of modes together. If the whole loop is open, they wait for `close_loop`."""
+        return self._set_closed("block", names, True)
+
+    def open_blocks(self, *names: str) -> Receipt:
+        """Let these blocks fade to zero, while the other modes go on."""
+        return self._set_closed("block", names, False)
+
+    def close_mirrors(self, *names: str) -> Receipt:
+        """Close these mirrors together. If the whole loop is open, they wait for `close_loop`."""
+        return self._set_closed("mirror", names, True)
+
+    def open_mirrors(self, *names: str) -> Receipt:
+        """Let these mirrors fade to their base, while the others go on."""
+        return self._set_closed("mirror", names, False)
+
+    def _set_closed(self, kind: str, names: Sequence[str], is_closed: bool) -> Receipt:
+        system = self.system()
+        return self.set({f"{kind}s[{index_of(system, kind, name)}].closed": is_closed for name in names})
+
+    def modes_of(self, block: str) -> slice:
+        """A block's part of any array that has a value for each mode."""
+        return modes_of(self.system(), block)
+
     def stop(self) -> Status:
         """End the run, and return once the mirrors are safe and the recording is closed."""
         return cast(Status, self._link.change("/v1/stop", is_long=True))
@@ -106,8 +130,8 @@ class Controller:
     ) -> Stream:
         """Follow the telemetry from now on, or from `first_frame`, which may have passed or be yet to come.
 
-        With `pixels_every`, each whole frame whose number is a multiple of it has its pixels. Without `arrays`, slopes
-        and commands are empty. If no frame comes for `timeout_s`, reading raises StateError.
+        With `pixels_every`, each whole frame whose number is a multiple of it has its pixels. Without `arrays`, slopes,
+        commands and modes are empty. If no frame comes for `timeout_s`, reading raises StateError.
         """
         return Stream(self._link, first_frame, pixels_every, arrays, timeout_s)
 

@@ -1,6 +1,9 @@
 """The types of the controller's answers, which are plain dictionaries. docs/control.md explains the keys."""
 
+from collections.abc import Mapping
 from typing import Any, TypedDict
+
+from ._errors import InputError
 
 
 class Disturbance(TypedDict):
@@ -61,6 +64,29 @@ class MirrorStatus(TypedDict):
     most_saturated: list[list[int]]
 
 
+class Spread(TypedDict):
+    """Of an array with a value for each mode. None is no limit."""
+
+    least: float | None
+    median: float | None
+    most: float | None
+
+
+class Block(TypedDict):
+    name: str
+    first: int
+    count: int
+
+
+class BlockStatus(Block):
+    modal_gain: Spread
+
+
+class OffsetStatus(TypedDict):
+    name: str
+    rms: float
+
+
 class Compression(TypedDict):
     """The form that a compressed matrix has, and the relative error of its product."""
 
@@ -84,7 +110,10 @@ class Status(Receipt):
     dark_windows: int | None
     sensors: list[SensorStatus]
     mirrors: list[MirrorStatus]
+    blocks: list[BlockStatus]
+    offsets: list[OffsetStatus]
     parameters: dict[str, Any]
+    per_mode: dict[str, Spread]
     compression: Compression | None
     recording: Progress | None
     max_body_bytes: int
@@ -111,6 +140,11 @@ class Mirror(TypedDict):
     actuators: int
 
 
+class Offset(TypedDict):
+    name: str
+    mirror: int
+
+
 class System(TypedDict):
     """What stays fixed during a run."""
 
@@ -128,3 +162,20 @@ class System(TypedDict):
     budget: dict[str, Any]
     sensors: list[Sensor]
     mirrors: list[Mirror]
+    modes: int
+    blocks: list[Block]
+    offsets: list[Offset]
+
+
+def index_of(system: Mapping[str, Any], kind: str, name: str) -> int:
+    """Of the "block" or the "mirror" with this name, in a `System` or a recording's description."""
+    names: list[str] = [entry["name"] for entry in system.get(kind + "s", [])]
+    if name not in names:
+        raise InputError(f"there is no {kind} {name!r}", f"the configuration has {', '.join(names) or 'none'}")
+    return names.index(name)
+
+
+def modes_of(system: Mapping[str, Any], name: str) -> slice:
+    index = index_of(system, "block", name)
+    block = system["blocks"][index]
+    return slice(block["first"], block["first"] + block["count"])

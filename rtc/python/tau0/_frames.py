@@ -39,6 +39,8 @@ class Frame:
     command: NDArray[np.float32] = dataclasses.field(repr=False)
     dark: NDArray[np.bool_] = dataclasses.field(repr=False)
     pixels: tuple[NDArray[Any], ...] | None = dataclasses.field(repr=False)
+    modal_residual: NDArray[np.float32] = dataclasses.field(repr=False)
+    modal_command: NDArray[np.float32] = dataclasses.field(repr=False)
 
     @property
     def sent(self) -> bool:
@@ -87,6 +89,8 @@ class Frames:
     command: NDArray[np.float32]
     dark: NDArray[np.bool_]
     pixels: NDArray[np.object_]
+    modal_residual: NDArray[np.float32]
+    modal_command: NDArray[np.float32]
 
     @property
     def sent(self) -> NDArray[np.bool_]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from . import _guards
 from ._changes import Change, load_array
+from ._documents import modes_of
 from ._errors import FormatError, InputError, require_format
 from ._table import Column, DerivedColumn, Table
 
@@ -122,6 +123,10 @@ class Recording:
     def faults(self) -> list["Recording"]:
         """The dumps that are finished, in order. Each has its reason in `description["fault"]`."""
         return [Recording(folder) for folder in self._faults]
+
+    def modes_of(self, block: str) -> slice:
+        """A block's part of any array that has a value for each mode."""
+        return modes_of(self.description, block)
 
     def sites(self, sensor: int = 0) -> NDArray[np.int64]:
         """Each window's first pixel, or each valid pixel, as `[x, y]` in slope order."""

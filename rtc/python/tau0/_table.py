@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from ._errors import FormatError, require_format
 
 ITERATION_BYTES = 4 << 20
-VECTORS = ("slopes", "command")  # They keep their axis even if it has one value.
+VECTORS = ("slopes", "command", "modal_residual", "modal_command")  # They keep their axis even if it has one value.
 UNSIGNED_ZERO = 32768
 
 
