@@ -12,7 +12,7 @@
 namespace tau0::cli {
 namespace {
 
-std::map<const CLI::Option*, std::vector<std::string>> suggestions;
+std::map<const CLI::Option*, std::function<std::vector<std::string>(const Argument::GivenValues&)>> suggestions;
 
 struct ChosenCommand {
   const CLI::App* command;
@@ -82,13 +82,17 @@ class Completion {
   void pass(const std::string& word) {
     const auto command = std::ranges::find(commands_, word, &CLI::App::get_name);
     if (awaiting_value_ != nullptr) {
+      given_[awaiting_value_->get_name()] = word;
       awaiting_value_ = nullptr;
     } else if (word.starts_with('-')) {
+      if (const std::size_t equals = word.find('='); equals != std::string::npos)
+        given_[word.substr(0, equals)] = word.substr(equals + 1);
       if (const CLI::Option* option = find(word); option != nullptr && option->get_expected_min() > 0)
         awaiting_value_ = option;
     } else if (command != commands_.end()) {
       enter(**command);
     } else if (!positionals_.empty() && positionals_.front()->get_expected_max() == 1) {
+      given_[positionals_.front()->get_name()] = word;
       positionals_.erase(positionals_.begin());
     }
   }
@@ -98,14 +102,14 @@ class Completion {
     return found == options_.end() ? nullptr : *found;
   }
 
-  static std::string of_value(const CLI::Option& option, const std::string& begun) {
+  [[nodiscard]] std::string of_value(const CLI::Option& option, const std::string& begun) const {
     const std::string type = option.get_type_name();
     std::vector<std::string> names;
     if (const std::size_t brace = type.find('{'); brace != std::string::npos) {  // As in "TEXT:{cpu,cuda}".
       std::istringstream choices(type.substr(brace + 1, type.rfind('}') - brace - 1));
       for (std::string choice; std::getline(choices, choice, ',');) names.push_back(choice);
     } else if (suggestions.contains(&option) && begun.find('=') == std::string::npos) {
-      names = suggestions.at(&option);
+      names = suggestions.at(&option)(given_);
     } else if (type == "DIR" || option.get_name().starts_with("dir")) {
       return "folders\n";
     } else if (type == "FILE" || type == "TEXT") {
@@ -126,6 +130,7 @@ class Completion {
   std::vector<const CLI::Option*> options_;
   std::vector<const CLI::Option*> positionals_;  ///< Those that are yet to be given.
   const CLI::Option* awaiting_value_ = nullptr;
+  Argument::GivenValues given_;
 };
 
 }  // namespace
@@ -161,6 +166,10 @@ Argument& Argument::one_at_a_time() {
 }
 
 Argument& Argument::suggests(std::vector<std::string> words) {
+  return suggests_from([words = std::move(words)](const GivenValues&) { return words; });
+}
+
+Argument& Argument::suggests_from(std::function<std::vector<std::string>(const GivenValues&)> words) {
   suggestions[option_] = std::move(words);
   return *this;
 }

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,6 +34,9 @@ class Argument {
   Argument& one_at_a_time();
   /// What a shell completes its value to, where `one_of` would be too strict.
   Argument& suggests(std::vector<std::string> words);
+  /// Likewise, from the values that come before it on the line, by their arguments' names.
+  using GivenValues = std::map<std::string, std::string>;
+  Argument& suggests_from(std::function<std::vector<std::string>(const GivenValues&)> words);
 
  private:
   CLI::Option* option_;
