@@ -1,4 +1,5 @@
 // tau0 ctl: watches and changes a running controller.
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/ranges.hpp"
@@ -17,7 +18,7 @@ struct CtlOptions {
   std::string at{control::default_address};
   std::optional<std::string> token_file;
   std::string action;
-  std::vector<std::string> settings;
+  std::vector<std::string> words;  ///< Settings, or names.
   bool is_json = false;
   bool is_forced = false;
 };
@@ -45,6 +46,116 @@ Setting parse_setting(const std::string& word) {
     throw InputError(
         fmt::format("{}: found \"{}\", which is not a number, true, false or null, nor a file", key, value));
   return {key, std::filesystem::path(path).filename().string() + value.substr(path.size()), path};
+}
+
+/// A block or a mirror, which can be closed and opened by itself.
+struct LoopPart {
+  std::string name;
+  std::string full_name;  ///< "blocks.low", for a name that a block and a mirror share.
+  std::string key;        ///< "blocks[1]."
+  bool is_block = false;
+};
+
+std::vector<LoopPart> parts_in(const Json& status) {
+  std::vector<LoopPart> parts;
+  for (const Owner owner : {Owner::block, Owner::mirror}) {
+    const std::string list(owner_lists.at(static_cast<std::size_t>(owner)));
+    const Json entries = status.value(list, Json::array());
+    for (std::size_t index = 0; index < entries.size(); ++index) {
+      const std::string name = entries[index].at("name");
+      parts.push_back({name, fmt::format("{}.{}", list, name), entry_key(owner, index, ""), owner == Owner::block});
+    }
+  }
+  return parts;
+}
+
+/// The shortest that tells it from the others.
+std::string unique_name(const LoopPart& part, const std::vector<LoopPart>& parts) {
+  return std::ranges::count(parts, part.name, &LoopPart::name) > 1 ? part.full_name : part.name;
+}
+
+std::vector<std::string> unique_names(const std::vector<LoopPart>& parts) {
+  return mapped(parts, [&](const LoopPart& part) { return unique_name(part, parts); });
+}
+
+std::vector<Setting> settings_to(const std::string& action, const std::vector<std::string>& names,
+                                 const std::vector<LoopPart>& parts) {
+  std::vector<Setting> settings;
+  for (const std::string& name : names) {
+    if (std::ranges::count(parts, name, &LoopPart::name) > 1) {
+      throw InputError(fmt::format("{}: \"{}\" is both a block and a mirror, so nothing was changed", action, name),
+                       fmt::format("write blocks.{0} or mirrors.{0}", name));
+    }
+    auto part = std::ranges::find(parts, name, &LoopPart::name);
+    if (part == parts.end()) part = std::ranges::find(parts, name, &LoopPart::full_name);
+    if (part == parts.end()) {
+      throw InputError(fmt::format("{}: there is no block or mirror \"{}\", so nothing was changed", action, name),
+                       fmt::format("this loop has {}", fmt::join(unique_names(parts), ", ")));
+    }
+    const std::string key = part->key + "closed";
+    if (std::ranges::count(settings, key, &Setting::key) == 0)
+      settings.push_back({key, action == "close" ? "true" : "false"});
+  }
+  return settings;
+}
+
+/// A name never closes the whole loop: that would also close the modes outside it, or undo what a guard has done.
+std::string closed_and_open_lines(const Json& status) {
+  const std::vector<LoopPart> parts = parts_in(status);
+  std::vector<std::string> closed;
+  std::vector<std::string> open;
+  for (const LoopPart& part : parts)
+    (status.at("parameters").value(part.key + "closed", true) ? closed : open).push_back(unique_name(part, parts));
+  const std::string loop = status.at("loop");
+  const bool acts = loop == "closed";
+  std::string lines;
+  if (!closed.empty()) lines += fmt::format("{:12}{}\n", acts ? "closed" : "will close", fmt::join(closed, ", "));
+  if (!open.empty()) lines += fmt::format("{:12}{}\n", acts ? "open" : "stays open", fmt::join(open, ", "));
+  if (!acts)
+    lines += fmt::format("the whole loop is {}, so this takes effect with \"tau0 ctl close\" without a name\n",
+                         loop == "hold" ? "held" : loop);
+  return lines;
+}
+
+std::string limit_text(const Json& value) {
+  return value.is_null() ? "none" : fmt::format("{:.3g}", value.get<double>());
+}
+
+std::string spread_text(const Json& spread) {
+  if (spread.at("least") == spread.at("most")) return limit_text(spread.at("most"));
+  return fmt::format("{} to {}, median {}", limit_text(spread.at("least")), limit_text(spread.at("most")),
+                     limit_text(spread.at("median")));
+}
+
+/// The modes' arrays, the blocks, the mirrors that are open or have a gain, and the offset channels.
+std::string modal_lines(const Json& json) {
+  std::string lines;
+  const Json per_mode = json.value("per_mode", Json::object());
+  for (const auto& item : per_mode.items()) lines += fmt::format("  {}: {}\n", item.key(), spread_text(item.value()));
+  const Json& parameters = json.at("parameters");
+  const std::vector<LoopPart> parts = parts_in(json);
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const LoopPart& part = parts[index];
+    const bool is_closed = parameters.value(part.key + "closed", true);
+    const double gain = parameters.value(part.key + "gain", 1.0);
+    const char* closed = json.at("loop") == "closed" ? "closed" : "closes with the loop";
+    const std::string state = fmt::format("{}: {}, gain {:g}", part.name, is_closed ? closed : "open", gain);
+    if (part.is_block) {
+      const Json& block = json.at("blocks").at(index);
+      const std::size_t first = block.at("first");
+      lines +=
+          fmt::format("block       {}, leak {:g}, limit {}; modes {} to {}, with modal gains of {}\n", state,
+                      parameters.at(part.key + "leak").get<double>(), limit_text(parameters.at(part.key + "limit")),
+                      first, first + block.at("count").get<std::size_t>() - 1, spread_text(block.at("modal_gain")));
+    } else if (!is_closed || gain != 1) {
+      lines += fmt::format("mirror      {}\n", state);
+    }
+  }
+  for (const Json& offset : json.value("offsets", Json::array())) {
+    lines += fmt::format("offset      {}: {:.3g} rms\n", offset.at("name").get<std::string>(),
+                         offset.at("rms").get<double>());
+  }
+  return lines;
 }
 
 std::string version_text(const Json& json) {
@@ -90,8 +201,10 @@ std::string status_text(const Json& json) {
   const Json& frames = json.at("frames");
   std::string lines =
       fmt::format("loop        {}: {}\nparameters  {}\n", text("loop"), text("reason"), version_text(json));
-  for (const auto& item : json.at("parameters").items())
-    lines += fmt::format("  {}={}\n", item.key(), item.value().dump());
+  for (const auto& item : json.at("parameters").items()) {
+    if (!item.key().starts_with("blocks[")) lines += fmt::format("  {}={}\n", item.key(), item.value().dump());
+  }
+  lines += modal_lines(json);
   if (const Json& played = json.at("disturbance"); !played.is_null()) {
     lines += fmt::format("disturbance {} rows × {} from frame {}\n", played.at("rows").dump(),
                          played.at("repeat").dump(), played.at("first_frame").dump());
@@ -116,14 +229,17 @@ std::string status_text(const Json& json) {
 
 int control_loop(const CtlOptions& options) {
   const std::string& action = options.action;
-  if (action == "set" && options.settings.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
-  if (action != "set" && !options.settings.empty())
-    throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action, options.settings[0]));
+  const bool has_names = (action == "close" || action == "open") && !options.words.empty();
+  if (action == "set" && options.words.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
+  if (action != "set" && !has_names && !options.words.empty())
+    throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action, options.words[0]));
   if (action != "set" && options.is_forced) throw InputError("--force is for set, and not for " + action);
-  const std::vector<Setting> settings = mapped(options.settings, parse_setting);
+  std::vector<Setting> settings;
+  if (action == "set") settings = mapped(options.words, parse_setting);
   const control::Client client(options.at, options.token_file);
+  if (has_names) settings = settings_to(action, options.words, parts_in(Json::parse(client.status())));
 
-  const auto change = [&] { return action == "set" ? client.set(settings, options.is_forced) : client.order(action); };
+  const auto change = [&] { return settings.empty() ? client.order(action) : client.set(settings, options.is_forced); };
   const Json json = Json::parse(action == "status" ? client.status() : change());
   if (options.is_json) {
     print(json.dump(2) + "\n");
@@ -132,8 +248,24 @@ int control_loop(const CtlOptions& options) {
   } else {
     print(action == "stop" ? "stopped\n"
                            : fmt::format("{}, loop {}\n", version_text(json), json.at("loop").get<std::string>()));
+    if (has_names) print(closed_and_open_lines(Json::parse(client.status())));
   }
   return done;
+}
+
+std::vector<std::string> ctl_suggestions(const Argument::GivenValues& given) {
+  const auto value = [&](const char* name) {
+    return given.contains(name) ? std::optional(given.at(name)) : std::nullopt;
+  };
+  const std::optional<std::string> action = value("action");
+  if (action == "set") return mapped(live_key_names(), [](const std::string& key) { return key + "="; });
+  if (action != "close" && action != "open") return {};
+  try {
+    const control::Client client(value("--at").value_or(CtlOptions{}.at), value("--token-file"));
+    return unique_names(parts_in(Json::parse(client.status())));
+  } catch (const Error&) {
+    return {};  // Only the controller knows the names.
+  }
 }
 
 }  // namespace
@@ -145,12 +277,11 @@ void declare_ctl(Arguments& program) {
         command.text("action", options.action, "What to do")
             .required()
             .one_of({"status", "open", "close", "hold", "stop", "set"});
-        std::vector<std::string> keys = live_key_names();
-        for (std::string& key : keys) key += "=";
         command
-            .text("settings", options.settings,
-                  "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits")
-            .suggests(keys);
+            .text("settings", options.words,
+                  "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits. "
+                  "For close and open: the names of blocks or mirrors, in place of the whole loop")
+            .suggests_from(ctl_suggestions);
         command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
         add_token(command, options.token_file);
         command.flag("--force", options.is_forced, "For set: accept a gain above 2");
