@@ -123,7 +123,7 @@ def test_an_odd_number_of_slopes_is_no_shack_hartmann(bench):
         (lambda folder: os.truncate(folder / "pixels-000000.fits", 8640), "truncated"),
         (lambda folder: assign(folder, "pixels-000000", "PIXELS_0", 5, 7), "checksum"),
         (lambda folder: assign(folder, "frames-000000", "SERIAL", 5, 0), "SERIAL 0"),
-        (lambda folder: assign(folder, "changes", "LEAK", 0, 2), "a leak from 0 to 1"),
+        (lambda folder: assign(folder, "changes", "LEAK", 0, 2), "LEAK: controller.leak must be a number from 0 to 1"),
     ],
 )
 def test_damage_is_named(bench, small, damage, cause):

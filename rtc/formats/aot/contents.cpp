@@ -30,13 +30,6 @@ std::string pixel_unit(const Sensor& sensor) {
   return sensor.pixel_type == PixelType::f32 ? "" : "adu";
 }
 
-/// Empty, which is null, if it was both.
-std::string status_of(const std::vector<Epoch>& epochs) {
-  const auto closed = std::ranges::count(epochs, LoopMode::closed, &Epoch::mode);
-  if (closed == 0) return "Open";
-  return closed == std::ssize(epochs) ? "Closed" : "";
-}
-
 class ContentsBuilder {
  public:
   ContentsBuilder(const System& system, const std::vector<SensorGeometry>& geometries, const Scan& scan,
@@ -48,6 +41,7 @@ class ContentsBuilder {
     add_row("AOT_TELESCOPES", {{"UID", telescope}, {"TYPE", "Main Telescope"}, {"SEGMENT_TYPE", "Monolithic"}});
     for (std::size_t s = 0; s < system_.sensors.size(); ++s) add_sensor(s);
     if (contents_.streams.has_pixels) add_time_axis(contents_.streams.pictures, scan_.pictures);
+    if (system_.modes > 0) add_modes();
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m) add_mirror(m, common_to_loops(m));
     return std::move(contents_);
   }
@@ -85,16 +79,23 @@ class ContentsBuilder {
     return add_image(image);
   }
 
-  std::string add_array(Image image, const std::string& column) {
-    const std::size_t size = size_of(image.shape);
+  /// The sum of the columns' arrays, from this value on. `size` is that of a whole one, if the image has only a part.
+  std::string add_array(Image image, const std::vector<std::string>& columns, std::size_t first = 0,
+                        std::size_t size = 0) {
+    const std::size_t count = size_of(image.shape);
     const auto read = [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
-      sink(history.array(column, epoch, size));
+      const std::vector<float> all = history.sum(columns, epoch, std::max(size, count));
+      sink(std::span(all).subspan(first, count));
     };
-    return add_parameter(std::move(image), name_in(column), read);
+    return add_parameter(std::move(image), names_in(columns), read);
   }
 
-  [[nodiscard]] EpochKey name_in(const std::string& column) const {
-    return [column, &history = history_](std::size_t epoch) { return history.name(column, epoch); };
+  [[nodiscard]] EpochKey names_in(const std::vector<std::string>& columns) const {
+    return [columns, &history = history_](std::size_t epoch) {
+      std::string names;
+      for (const std::string& column : columns) names += history.name(column, epoch);
+      return names;
+    };
   }
 
   void add_times_of_changes(const std::string& uid, const std::vector<std::size_t>& changes) {
@@ -124,8 +125,8 @@ class ContentsBuilder {
     const std::string dark = numbered("DARK", s);
     const std::string flat = numbered("FLAT", s);
     Row row{{"UID", escaped(sensor.name)}, {"FRAME_RATE", system_.rate_hz}};
-    row["DARK"] = add_array({dark, frame, "subtracted from the raw pixels", pixel_unit(sensor)}, dark);
-    row["FLAT_FIELD"] = add_array({flat, frame, "multiplies the pixels, after the dark"}, flat);
+    row["DARK"] = add_array({dark, frame, "subtracted from the raw pixels", pixel_unit(sensor)}, {dark});
+    row["FLAT_FIELD"] = add_array({flat, frame, "multiplies the pixels, after the dark"}, {flat});
     if (scan_.pictures > 0) {
       pixels = numbered("PIXELS", s);
       contents_.streams.has_pixels = true;
@@ -166,7 +167,7 @@ class ContentsBuilder {
                                      contents_.streams.frames.uid});
     row["REF_MEASUREMENTS"] = add_array(
         {reference, {geometry.dimensions, geometry.subapertures}, "already subtracted from the measurements", unit},
-        reference);
+        {reference, numbered("NCPA_SLOPES", s)});
     row["SUBAPERTURE_MASK"] = add_mask(s);
     row["DETECTOR_UID"] = add_detector(s);
     add_row("AOT_WAVEFRONT_SENSORS", row);
@@ -183,45 +184,98 @@ class ContentsBuilder {
     return add_parameter(std::move(image), key, [=](std::size_t epoch, const ValueSink& sink) { sink(values(epoch)); });
   }
 
-  /// The mirrors that have the plain integrator share its images.
-  Row common_to_loops(std::size_t m) {
-    const std::size_t own_order = history_.filter_order(m);
-    if (own_order == 0 && integrator_loop_) return *integrator_loop_;
-    const std::size_t order = std::max<std::size_t>(own_order, 1);
-    const auto named = [&](const char* stem) { return own_order == 0 ? stem : numbered(stem, m); };
-    Row row{{"TYPE", "Control Loop"},
-            {"TIME_UID", row_reference(contents_.streams.frames.uid)},
-            {"STATUS", status_of(scan_.epochs)},
-            {"FRAMERATE", system_.rate_hz}};
+  /// Empty, which is null, if it was both.
+  std::string status_of(std::size_t m) {
+    std::size_t closed = 0;
+    for (std::size_t epoch = 0; epoch < scan_.epochs.size(); ++epoch) {
+      const bool is_left_open = history_.is_known(epoch) && !history_.control_law(epoch).law(m).is_closed;
+      if (scan_.epochs[epoch].mode == LoopMode::closed && !is_left_open) ++closed;
+    }
+    if (closed == 0) return "Open";
+    return closed == scan_.epochs.size() ? "Closed" : "";
+  }
+
+  /// `suffix` ends the images' names.
+  Row add_filter(const std::string& suffix, std::size_t m, std::size_t order) {
+    const std::size_t rows = std::max<std::size_t>(system_.modes, 1);
+    Row row;
     row["TIME_FILTER_NUM"] =
-        add_filter_part({named("TIME_FILTER_NUM"), {1, order}, "in rising powers of z; the feedback is negative"}, m,
-                        order, &Filter::numerator);
-    row["TIME_FILTER_DEN"] = add_filter_part({named("TIME_FILTER_DEN"), {1, order + 1}, "in rising powers of z"}, m,
-                                             order, &Filter::denominator);
-    if (own_order == 0) integrator_loop_ = row;
+        add_filter_part({"TIME_FILTER_NUM" + suffix, {rows, order}, "in rising powers of z; the feedback is negative"},
+                        m, order, &Filter::numerator);
+    row["TIME_FILTER_DEN"] = add_filter_part({"TIME_FILTER_DEN" + suffix, {rows, order + 1}, "in rising powers of z"},
+                                             m, order, &Filter::denominator);
     return row;
   }
 
-  std::string add_offset(std::size_t m) {
-    const std::size_t actuators = system_.mirrors[m].actuators;
-    return add_parameter(
-        {numbered("REF_COMMANDS", m), {actuators}, "offset + user_offset, in the unit of the commands"},
-        [&history = history_](auto epoch) {
-          return history.name("OFFSET", epoch) + history.name("USER_OFFSET", epoch);
-        },
-        [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
-          const std::vector<float> all = history.offset(epoch, system.actuator_count());
-          sink(std::span(all).subspan(system.first_actuator(m), actuators));
+  /// The mirrors that have the plain integrator share its images, and all mirrors share those of the modes.
+  Row common_to_loops(std::size_t m) {
+    const std::size_t order = system_.modes > 0 ? 0 : history_.filter_order(m);
+    if (order == 0 && shared_filter_.empty()) shared_filter_ = add_filter("", m, 1);
+    Row row = order == 0 ? shared_filter_ : add_filter(numbered("", m), m, order);
+    row.insert({{"TYPE", "Control Loop"},
+                {"TIME_UID", row_reference(contents_.streams.frames.uid)},
+                {"STATUS", status_of(m)},
+                {"FRAMERATE", system_.rate_hz}});
+    return row;
+  }
+
+  /// What the loops of all mirrors share.
+  void add_modes() {
+    const std::size_t modes = system_.modes;
+    std::size_t order = 1;
+    for (std::size_t m = 0; m < system_.mirrors.size(); ++m) order = std::max(order, history_.filter_order(m));
+    shared_filter_ = add_filter("", 0, order);
+    modal_commands_ = add_image({contents_.streams.modal_commands,
+                                 {scan_.frames, modes},
+                                 "as commanded, without the NCPA; NaN for a held frame",
+                                 "",
+                                 contents_.streams.frames.uid});
+    for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
+      measurements_to_modes_.push_back(
+          add_parameter({numbered("MEASUREMENTS_TO_MODES", s),
+                         {modes, geometries_[s].dimensions, geometries_[s].subapertures},
+                         "R: the input of the time filters is -R * measurements"},
+                        names_in({"MATRIX"}), [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+                          history.read_matrix(epoch, 0, modes, s, sink);
+                        }));
+    }
+  }
+
+  /// The modal fields that a mirror's loops share.
+  Row add_modes_of(std::size_t m) {
+    const std::size_t modes = system_.modes;
+    const std::size_t first = system_.first_actuator(m);
+    const std::size_t count = system_.mirrors[m].actuators;
+    const std::size_t all = system_.actuator_count();
+    Row row{{"MODAL_COEFFICIENTS", modal_commands_}};
+    row["MODES_TO_COMMANDS"] =
+        add_parameter({numbered("MODES_TO_COMMANDS", m), {count, modes}, "B, less any piston that is removed"},
+                      names_in({"MODES"}), [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+                        sink(history.projection(epoch).subspan(first * modes, count * modes));
+                      });
+    row["COMMANDS_TO_MODES"] = add_parameter(
+        {numbered("COMMANDS_TO_MODES", m), {modes, count}, "this mirror's columns of the pseudo-inverse of B"},
+        names_in({"MODES_INVERSE"}), [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+          const std::vector<float> inverse = history.array("MODES_INVERSE", epoch, modes * all);
+          for (std::size_t k = 0; k < modes; ++k) sink(std::span(inverse).subspan(k * all + first, count));
         });
+    row["RESIDUAL_COMMANDS"] =
+        add_image({contents_.streams.residual_commands.emplace_back(numbered("RESIDUAL_COMMANDS", m)),
+                   {scan_.frames, count},
+                   "B * the modal residual; NaN for a held frame",
+                   "",
+                   contents_.streams.frames.uid});
+    return row;
   }
 
   std::string add_matrix(std::size_t s, std::size_t m) {
     return add_parameter({fmt::format("CONTROL_MATRIX_{}_{}", s, m),
                           {system_.mirrors[m].actuators, geometries_[s].dimensions, geometries_[s].subapertures},
-                          "R: the input of the time filter is -R * measurements"},
-                         name_in("MATRIX"),
-                         [=, &history = history_, &system = system_](std::size_t epoch, const ValueSink& sink) {
-                           history.read_matrix(epoch, system, m, s, sink);
+                          system_.modes > 0 ? "B * R, without the modes' gains"
+                                            : "R: the input of the time filter is -R * measurements"},
+                         names_in({"MATRIX", "MODES"}),
+                         [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+                           history.read_control_matrix(epoch, m, s, sink);
                          });
   }
 
@@ -239,14 +293,19 @@ class ContentsBuilder {
                                   "as sent, in an unknown unit; NaN for a held frame",
                                   "",
                                   contents_.streams.frames.uid});
-    loop["REF_COMMANDS"] = add_offset(m);
+    loop["REF_COMMANDS"] = add_array(
+        {numbered("REF_COMMANDS", m), {mirror.actuators}, "the sum of all offsets, in the unit of the commands"},
+        {"OFFSET", "USER_OFFSET", "ADDED_OFFSET"}, system_.first_actuator(m), system_.actuator_count());
+    Row control = system_.modes > 0 ? add_modes_of(m) : Row();
     for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
       const std::string sensor = escaped(system_.sensors[s].name);
       loop["UID"] = fmt::format("{} -> {}", sensor, uid);
       add_row("AOT_LOOPS", loop);
-      add_row(
-          "AOT_LOOPS_CONTROL",
-          {{"UID", loop["UID"]}, {"INPUT_SENSOR_UID", row_reference(sensor)}, {"CONTROL_MATRIX", add_matrix(s, m)}});
+      control["UID"] = loop["UID"];
+      control["INPUT_SENSOR_UID"] = row_reference(sensor);
+      control["CONTROL_MATRIX"] = add_matrix(s, m);
+      if (system_.modes > 0) control["MEASUREMENTS_TO_MODES"] = measurements_to_modes_[s];
+      add_row("AOT_LOOPS_CONTROL", control);
     }
   }
 
@@ -255,7 +314,9 @@ class ContentsBuilder {
   const Scan& scan_;
   ParameterHistory& history_;
   Contents contents_;
-  std::optional<Row> integrator_loop_;
+  Row shared_filter_;
+  std::string modal_commands_;
+  std::vector<std::string> measurements_to_modes_;  ///< For each sensor.
 };
 
 }  // namespace

@@ -41,6 +41,9 @@ struct Streams {
   std::vector<std::string> pixels;        ///< For each sensor; empty for one without.
   std::vector<std::string> commands;      ///< For each mirror.
   bool has_pixels = false;                ///< For any sensor.
+  // Only for a modal loop.
+  std::string modal_commands = "MODAL_COEFFICIENTS";
+  std::vector<std::string> residual_commands;  ///< For each mirror.
 };
 
 struct Contents {

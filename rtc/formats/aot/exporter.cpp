@@ -7,6 +7,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/aot/contents.hpp"
+#include "rtc/formats/aot/modal_streams.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
@@ -89,7 +90,8 @@ void append_vectors(AotFile& file, const Streams& streams, const System& system,
 
 /// A recording may still be growing, so this takes just as much as the scan has seen.
 void append_frames(AotFile& file, const Streams& streams, const fs::path& folder, const System& system,
-                   const Scan& scan) {
+                   const Scan& scan, ParameterHistory& history) {
+  ModalStreams modal(file, streams, system, scan, history);
   FrameReader reader(folder, system, streams.has_pixels ? FrameReader::Parts::all : FrameReader::Parts::vectors);
   std::size_t frames = scan.frames;
   std::size_t pictures = streams.has_pixels ? scan.pictures : 0;
@@ -99,6 +101,7 @@ void append_frames(AotFile& file, const Streams& streams, const fs::path& folder
     if (frame == nullptr) break;
     if (row < scan.skipped_rows || is_dropped(frame->head.outcome)) continue;
     append_vectors(file, streams, system, *frame);
+    modal.append(*frame);
     --frames;
     if (!frame->has_pixels || pictures == 0) continue;
     if (!frame->are_pixels_intact) {
@@ -113,6 +116,7 @@ void append_frames(AotFile& file, const Streams& streams, const fs::path& folder
     }
     --pictures;
   }
+  modal.flush();
   if (frames + pictures > 0) throw InputError(folder.string() + " lost frames while it was being read");
 }
 
@@ -128,7 +132,7 @@ ExportResult write_export(const ExportRequest& request) {
   with_context("--aot", [&] { check_output(request.output, request.folder); });
   const std::vector<SensorGeometry> geometries = sensor_geometries(system, request.sensor_types);
   ExportResult result{scan_recording(request.folder, system, request.range)};
-  ParameterHistory history(request.folder, result.scan.epochs);
+  ParameterHistory history(request.folder, system, result.scan.epochs);
   Contents contents = contents_of(system, geometries, result.scan, history);
   result.notes = notes_on(description, geometries, result.scan, history, contents);
   const std::string mode = request.ao_mode.empty() ? guess_ao_mode(system) : request.ao_mode;
@@ -143,7 +147,7 @@ ExportResult write_export(const ExportRequest& request) {
   }
   for (const Image& image : contents.images) file.add(image);
   for (const auto& write : contents.writers) write(file);
-  append_frames(file, contents.streams, request.folder, system, result.scan);
+  append_frames(file, contents.streams, request.folder, system, result.scan, history);
   file.commit();
   return result;
 }

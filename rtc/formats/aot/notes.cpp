@@ -2,8 +2,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cfloat>
 
 #include "rtc/formats/aot/contents.hpp"
+#include "rtc/model/output_laws.hpp"
 
 namespace tau0::aot {
 namespace {
@@ -67,9 +69,29 @@ void note_inactive_actuators(const System& system, const Scan& scan, ParameterHi
   }
 }
 
+void note_modes(const System& system, const Scan& scan, ParameterHistory& history, Notes& notes) {
+  if (system.modes == 0) return;
+  notes.emplace_back("the modal coefficients are the commanded ones, and each mode has its own time filter");
+  for (const ModeBlock& block : system.blocks)
+    notes.push_back(
+        fmt::format("block {}: modes {} to {}", escaped(block.name), block.first, block.first + block.count - 1));
+  bool has_limit = false;
+  bool has_optical_gain = false;
+  for (std::size_t epoch = 0; epoch < scan.epochs.size(); ++epoch) {
+    if (!history.is_known(epoch)) continue;
+    for (const OutputLaw& law : output_laws(system, history.control_law(epoch))) {
+      has_limit = has_limit || law.limit < FLT_MAX;
+      has_optical_gain = has_optical_gain || law.optical_gain != 1;
+    }
+  }
+  if (has_limit) notes.emplace_back("some modes had a limit, which their time filters lack");
+  if (has_optical_gain) notes.emplace_back("each time filter's numerator is divided by its mode's optical gain");
+}
+
 /// AOT has no place for these, so at least their changing is told.
 void note_unexported_changes(const System& system, ParameterHistory& history, Notes& notes) {
-  std::vector<std::string> columns{"LIMIT", "MAX_STEP"};
+  std::vector<std::string> columns{"LIMIT", "MAX_STEP", "MODAL_LIMIT"};
+  for (std::size_t b = 0; b < system.blocks.size(); ++b) columns.push_back(fmt::format("BLOCK_LIMIT_{}", b));
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     columns.insert(columns.end(), {fmt::format("THRESHOLD_{}", s), fmt::format("MIN_FLUX_{}", s),
                                    fmt::format("SPOT_{}", s), fmt::format("BRIGHTEST_{}", s)});
@@ -104,6 +126,7 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
       notes.push_back(fmt::format("mirror {}: it took an offload, which only the recording has", escaped(mirror.name)));
   }
   note_inactive_actuators(system, scan, history, notes);
+  note_modes(system, scan, history, notes);
   note_frames(scan, notes);
   if (!contents.changing.empty())
     notes.push_back(

@@ -37,8 +37,7 @@ const RecordedFrame* skip_to_range(FrameReader& reader, const std::string& folde
 void count_frame(const RecordedFrame& row, Scan& scan) {
   const EntryHead& head = row.head;
   const FrameTime time{head.frame, head.utc_ns};
-  // Nothing is computed for a parked frame, so its set says nothing about the data.
-  if (scan.epochs.empty() || (head.version != scan.epochs.back().version && head.mode != LoopMode::parked))
+  if (scan.epochs.empty() || scan.epochs.back().ends_before(head))
     scan.epochs.push_back({time, head.version, head.mode});
   if (scan.frames > 0 && head.frame <= scan.last.frame) scan.has_frame_reset = true;
   scan.last = time;

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "rtc/model/system.hpp"
+#include "rtc/realtime/monitoring/telemetry.hpp"
 
 namespace tau0::aot {
 
@@ -26,6 +27,11 @@ struct Epoch {
   std::uint64_t version = 0;
   LoopMode mode = LoopMode::open;
   std::optional<std::uint32_t> least_closed_frames;  ///< Of its sent frames; nothing if it has none.
+
+  /// Nothing is computed for a parked frame, so its set says nothing about the data.
+  [[nodiscard]] bool ends_before(const EntryHead& next) const noexcept {
+    return next.version != version && next.mode != LoopMode::parked;
+  }
 };
 
 struct Scan {
