@@ -117,8 +117,8 @@ int calibrate_all(const FullOptions& options) {
       ask_user(request);
     };
   }
-  run_full_calibration(options, light, display);
-  print("the loop is safe to close\n");
+  const bool is_live = run_full_calibration(options, light, display);
+  print(fmt::format("{}the loop is safe to close\n", is_live ? "" : "after that restart, "));
   return done;
 }
 
@@ -193,12 +193,16 @@ void add_full_inversion_arguments(Arguments command, FullOptions& options) {
   reconstruction::Settings& settings = options.inversion;
   command.file("--optics", options.optics,
                "With mirrors at several altitudes, do tomography; else take the grids from it");
-  command.number<std::size_t>("--keep", settings.keep, 1, 1'000'000, "So many modes");
+  command.text("--basis", options.basis, "Measure in these modes, and write a modal configuration with blocks")
+      .shown_as("kl|zernike|FILE")
+      .suggests({"kl", "zernike"});
+  command.number<std::size_t>("--keep", settings.keep, 1, 1'000'000,
+                              "So many modes (default: all that the sensors see)");
   command.number<double>("--condition", settings.condition, 1, reconstruction::most_condition, "a number from 1 to 1e5",
                          "The ratio of the strongest mode to the weakest");
   command.number<double>("--tikhonov", settings.tikhonov, 1 / reconstruction::most_condition, 1,
                          "a number from 1e-5 to 1", "The damping, as a share of the largest singular value");
-  command.flag("--kl", options.is_karhunen_loeve, "Karhunen-Loève modes; needs --grid or --optics");
+  command.flag("--kl", options.is_karhunen_loeve, "A zonal matrix on Karhunen-Loève modes; needs --grid or --optics");
   command.file("--gains", options.gains, "A gain for each mode");
   command.number<double>("--slave", settings.slaved_below, 0.001, 1, "a share from 0.001 to 1",
                          "Slave actuators that are seen less than this");

@@ -15,20 +15,23 @@ int make_reconstructor(const ReconstructorOptions& options) {
   for (const std::string& warning : result.warnings) tell("warning: " + warning);
   print(fmt::format("wrote {0} and {1}{2}\n", options.out, reconstruction::side_file(options.out).string(),
                     options.is_tomography() ? "; the matrix needs controller.pseudo_open_loop" : ""));
+  if (options.basis) print(fmt::format("wrote {}, for reconstructor.modes\n", options.modes_file().value_or("")));
+  if (options.saved_config) print(fmt::format("wrote {}, for tau0 run\n", *options.saved_config));
   return done;
 }
 
 int make_modes(const ModesOptions& options) {
-  const auto [actuators, modes] = write_kl_modes_file(options);
-  print(fmt::format("wrote {}: {} actuators × {} Karhunen-Loève modes\n", options.out, actuators, modes));
+  print(fmt::format("wrote {}: {}\n", options.out, write_modes_file(options)));
   return done;
 }
 
-void add_mirrors(Arguments& command, MirrorDescription& mirrors, const std::string& optics_help) {
+/// Returns --config.
+Argument add_mirrors(Arguments& command, MirrorDescription& mirrors, const std::string& optics_help) {
   command.file("--grid", mirrors.grids, "A mask or index map of a mirror's actuators; once for each mirror")
       .one_at_a_time();
   const Argument config = command.file("--config", mirrors.config, "The system's configuration");
   command.file("--optics", mirrors.optics, optics_help).needs(config);
+  return config;
 }
 
 void add_modal_arguments(Arguments command, ReconstructorOptions& options) {
@@ -71,8 +74,16 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
       [](Arguments& command, ReconstructorOptions& options) {
         command.text("imat", options.interaction, "The interaction matrix, slopes × actuators").required();
         command.file("--out", options.out, "The FITS file to write, actuators × slopes").required();
-        add_mirrors(command, options.mirrors,
-                    "Do tomography for these optics; with --kl or --slave, only take its grids");
+        const Argument config =
+            add_mirrors(command, options.mirrors,
+                        "Do tomography for these optics; with --basis, --kl or --slave, only take its grids");
+        const Argument basis =
+            command.text("--basis", options.basis, "Write modes × slopes, and the modes, for a modal loop")
+                .shown_as("kl|zernike|FILE")
+                .suggests({"kl", "zernike"});
+        command.file("--save-config", options.saved_config, "Write --config again, as a modal loop with blocks")
+            .needs(config)
+            .needs(basis);
         command.file("--slope-mask", options.slope_mask, "Give zero columns to the slopes where this is 0");
         command.text("--ignore", options.ignored, "Give zero rows to these actuators, as in 3,7-9").shown_as("LIST");
         command.number<double>("--noise", options.settings.metadata.noise, 0, 1e30, "a number of at least 0",
@@ -91,12 +102,15 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
 }
 
 void declare_calibrate_modes(Arguments& calibrate) {
-  calibrate.command(
-      "modes", "Write the mirrors' Karhunen-Loève modes", make_modes, [](Arguments& command, ModesOptions& options) {
-        command.file("--out", options.out, "The FITS file to write, actuators × modes").required();
-        add_mirrors(command, options.mirrors, "Take the mirrors' grids from these optics");
-        command.number<std::size_t>("--keep", options.keep, 1, 1'000'000, "Only the first N (default: all but piston)");
-      });
+  calibrate.command("modes", "Write the mirrors' Karhunen-Loève or Zernike modes", make_modes,
+                    [](Arguments& command, ModesOptions& options) {
+                      command.file("--out", options.out, "The FITS file to write, actuators × modes").required();
+                      add_mirrors(command, options.mirrors, "Take the mirrors' grids from these optics");
+                      command.text("--basis", options.basis, "The basis of a modal loop, as calibrate all makes it")
+                          .one_of({reconstruction::basis_names.begin(), reconstruction::basis_names.end()});
+                      command.number<std::size_t>("--keep", options.keep, 1, 1'000'000,
+                                                  "Only the first N (default: all but piston)");
+                    });
 }
 
 }  // namespace tau0::cli

@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "rtc/model/output_laws.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"
 
@@ -234,11 +235,17 @@ std::optional<Error> unsafe_gain_error(const RemoteLoop& loop, std::span<const D
                                        const CheckResult& check) {
   const double gain = loop.number("controller.gain").value_or(0);
   const double delay = std::ranges::max(delays, {}, &Delay::frames).frames;
-  const double critical = critical_gain(delay) / check.size;
+  Parameters set = loop.modal_parameters();
+  set.gain = 1;
+  const double factor = highest_gain(loop.system(), set);
+  const double critical = critical_gain(delay) / (check.size * factor);
   if (gain < gain_margin * critical || loop.is_pseudo_open()) return std::nullopt;
   return Error(
-      fmt::format("{}controller.gain is {:g}, but with {:.2f} frames of delay an integrator goes unstable at {:.2f}",
-                  not_safe, gain, delay, critical),
+      fmt::format("{}controller.gain is {:g}, but with {:.2f} frames of delay an integrator goes unstable at {:.2f}{}",
+                  not_safe, gain, delay, critical,
+                  factor == 1
+                      ? ""
+                      : fmt::format(", since a mirror's, a block's or a mode's gain multiplies it by {:.3g}", factor)),
       fmt::format("before closing the loop: tau0 ctl set controller.gain={:.2g}", 0.4 * critical));
 }
 

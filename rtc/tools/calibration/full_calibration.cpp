@@ -36,11 +36,23 @@ void require_same_system(const Config& config, const System& running) {
   const auto same_mirror = [](const Mirror& a, const Mirror& b) {
     return a.name == b.name && a.actuators == b.actuators;
   };
-  const bool has_sensors = std::ranges::equal(config.system.sensors, running.sensors, same_sensor);
-  if (has_sensors && std::ranges::equal(config.system.mirrors, running.mirrors, same_mirror)) return;
-  throw InputError(fmt::format("{} has other {} than the running controller", config.path.string(),
-                               has_sensors ? "mirrors" : "sensors"),
-                   "give the configuration that it was started with, or start it with this one");
+  const auto same_block = [](const ModeBlock& a, const ModeBlock& b) {
+    return a.name == b.name && a.first == b.first && a.count == b.count;
+  };
+  const auto same_channel = [](const OffsetChannel& a, const OffsetChannel& b) {
+    return a.name == b.name && a.mirror == b.mirror;
+  };
+  const auto require = [&](bool is_same, const char* what) {
+    if (is_same) return;
+    throw InputError(fmt::format("{} has other {} than the running controller", config.path.string(), what),
+                     "give the configuration that it was started with, or start it with this one");
+  };
+  const System& system = config.system;
+  require(std::ranges::equal(system.sensors, running.sensors, same_sensor), "sensors");
+  require(std::ranges::equal(system.mirrors, running.mirrors, same_mirror), "mirrors");
+  require(system.modes == running.modes, "modes");
+  require(std::ranges::equal(system.blocks, running.blocks, same_block), "blocks");
+  require(std::ranges::equal(system.offsets, running.offsets, same_channel), "offset channels");
 }
 
 bool has_several_altitudes(const Optics& optics) {
@@ -56,6 +68,15 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     throw InputError("--grid and --optics both describe the mirrors", "give one of them");
   if (options.is_karhunen_loeve && options.pokes.modes)
     throw InputError("--kl and --modes each give a basis", "pick one");
+  const bool is_modal = options.basis || config.system.modes > 0;
+  if (is_modal) {
+    refuse_zonal_options(
+        settings, options.is_karhunen_loeve || options.pokes.modes, options.gains.has_value(),
+        options.basis ? "--basis asks for a modal one" : config.path.string() + " has reconstructor.modes");
+    if (settings.keep && !options.basis)
+      throw InputError("--keep chooses among the modes of --basis",
+                       "give that too; without it, the loop keeps its modes");
+  }
   settings.positions = reconstruction::read_actuator_positions(options.grids);
   if (options.gains) settings.gains = reconstruction::read_gains(*options.gains);
   if (options.is_karhunen_loeve) settings.basis = reconstruction::Basis::karhunen_loeve;
@@ -64,14 +85,19 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     const Optics optics = load_optics(*options.optics, config.system);
     config.inputs.insert(config.inputs.end(), optics.inputs.begin(), optics.inputs.end());
     settings.positions = reconstruction::actuator_positions(optics);
-    const bool is_least_squares = needs_positions || options.pokes.modes || options.gains || settings.keep ||
-                                  settings.condition || settings.tikhonov;
+    const bool is_least_squares = is_modal || needs_positions || options.pokes.modes || options.gains ||
+                                  settings.keep || settings.condition || settings.tikhonov;
     if (!is_least_squares && has_several_altitudes(optics)) plan.tomography = optics;
   }
   if (needs_positions && settings.positions.size() != config.system.actuator_count()) {
     throw InputError(fmt::format("--kl and --slave need the places of all {} actuators, but have {}",
                                  config.system.actuator_count(), settings.positions.size()),
                      "give --grid for each mirror, or --optics");
+  }
+  if (options.basis) {
+    settings.control_basis.emplace(*options.basis, settings.keep, &config, settings.positions);
+    if (settings.control_basis->kind() == reconstruction::BasisKind::given)
+      config.inputs.emplace_back(split_extension(*options.basis).first);
   }
   for (const auto& name : {options.pokes.modes, options.gains}) {
     if (name) config.inputs.emplace_back(split_extension(*name).first);
@@ -90,7 +116,9 @@ class FullCalibration {
     require_same_system(config, loop_.system());
   }
 
-  void run(const InversionPlan& inversion, const LightSwitch& light) {
+  bool run(InversionPlan inversion, const LightSwitch& light) {
+    if (config_.system.modes > 0 && !options_.basis)
+      inversion.settings.control_basis.emplace(config_.system, loop_.array("reconstructor.modes"));
     const InteractionPlan plan(options_.pokes, config_.system);
     const bool is_polc = inversion.tomography || loop_.is_pseudo_open();
     if (is_polc && !plan.modes.empty()) throw InputError("pseudo open-loop control needs a zonal matrix, not --modes");
@@ -105,12 +133,14 @@ class FullCalibration {
     } else if (has_darks) {
       light.ask_user("switch the calibration source on");
     }
+    std::optional<WithoutNcpa> flat(loop_);
     if (!options_.keeps_reference) take_references();
     PokeSequencer sequencer(loop_);
     const std::vector<Delay> delays = measure_delays(sequencer, {});
-    const MeasuredInteraction measured = measure_interaction(sequencer, delays, plan);
+    MeasuredInteraction measured = measure_interaction(sequencer, delays, plan);
     loop_.listener().progress("inverting", 0, 0);
-    const auto [reconstructor, check] = solve_and_check(sequencer, delays, plan, measured, inversion);
+    auto [reconstructor, check] = solve_and_check(sequencer, delays, plan, measured, inversion);
+    flat.reset();
 
     write_fits(folder_.pending("interaction.fits"), measured.shape(), measured.content(), measured.values);
     write_text(folder_.pending("calibration.json"), results_json(delays, &measured, check));
@@ -123,10 +153,14 @@ class FullCalibration {
       const Setting& delay = settings_.emplace_back(delay_setting(config_.system, delays));
       changes_[delay.key] = delay.text;
     }
-    commit();
+    if (reconstructor.modes > 0) use_basis(reconstructor);
+    const bool is_live = reconstructor.modes == config_.system.modes;
+    commit(is_live);
+    if (!is_live) report_restart(reconstructor.modes);
     // The measurements are sound and stay, but a script must not go on to close the loop.
     if (const auto error = unsafe_gain_error(loop_, delays, check))
       throw Error(error->what(), error->hint() + ", and put that in config.json; the calibration itself is sound");
+    return is_live;
   }
 
  private:
@@ -134,6 +168,26 @@ class FullCalibration {
   void use_file(const std::string& key, const std::string& file) {
     settings_.push_back({key, file, folder_.pending(file)});
     changes_[key] = fmt::format("\"{}\"", file);
+  }
+
+  void use_basis(reconstruction::Reconstructor& result) {
+    reconstruction::write_transposed(folder_.pending(modes_file), result.basis, result.basis_content);
+    use_file("reconstructor.modes", modes_file);
+    if (!result.blocks.empty()) changes_["blocks"] = reconstruction::blocks_json(result.blocks);
+    result.warnings.clear();
+    for (const auto& [key, values] : carry_to_basis(config_.system, loop_.modal_parameters(), result)) {
+      if (values.empty()) {
+        const std::optional<double> standard = key.row->default_number;
+        settings_.push_back({key.text(), standard ? fmt::format("{}", *standard) : "null"});
+        changes_[key.text()] = "";
+      } else {
+        write_fits(folder_.pending(file_for_key(config_.system, key)), {values.size()}, key.text(), values);
+        use_file(key.text(), file_for_key(config_.system, key));
+      }
+    }
+    for (const std::string& warning : result.warnings) loop_.listener().warn(warning);
+    if (!result.blocks.empty() && !config_.system.blocks.empty())
+      loop_.listener().warn("the blocks are made anew for this number of modes, and lose their settings");
   }
 
   void store(std::size_t sensor, const std::string& name, const Shape& shape, std::span<const float> values) {
@@ -169,16 +223,32 @@ class FullCalibration {
     }
   }
 
-  void commit() {
+  void report_restart(std::size_t modes) {
+    ProgressListener& listener = loop_.listener();
+    const std::string has = config_.system.modes == 0 ? "is zonal" : fmt::format("has {}", config_.system.modes);
+    listener.result("restart", fmt::format("the result has {} modes and the controller {}, so it stays as it was. "
+                                           "To use the result:",
+                                           modes, has));
+    const std::string& at = options_.connection.at;
+    listener.result("", "tau0 ctl stop" + (at == control::default_address ? "" : " --at " + at));
+    listener.result("", fmt::format("tau0 run {} --control {}", written_config(), at));
+  }
+
+  [[nodiscard]] std::string written_config() const { return std::filesystem::path(options_.out) / "config.json"; }
+
+  void commit(bool is_live) {
     folder_.carry_over(loop_, config_, changes_);
+    if (!is_live) std::erase_if(changes_, [](const auto& change) { return change.first.starts_with("blocks["); });
     folder_.derive_config(config_.path, changes_);
     with_context("--out", [&] { folder_.refuse_to_replace(config_.inputs); });
     if (is_stop_requested()) throw Error("interrupted");
-    loop_.set(settings_);
-    provisional_.keep();
+    if (is_live) {
+      loop_.set(settings_);
+      provisional_.keep();
+    }
     folder_.commit(&config_);
-    loop_.listener().result("wrote", (std::filesystem::path(options_.out) / "config.json").string() +
-                                         " and its arrays, which the controller has too");
+    loop_.listener().result("wrote",
+                            written_config() + " and its arrays" + (is_live ? ", which the controller has too" : ""));
   }
 
   const FullOptions& options_;
@@ -187,19 +257,21 @@ class FullCalibration {
   RemoteLoop loop_;
   ResultFolder folder_{options_.out};
   ProvisionalSettings provisional_{loop_};
-  std::vector<Setting> settings_;               ///< For the controller, once all has passed.
-  std::map<std::string, std::string> changes_;  ///< For the configuration.
+  std::vector<Setting> settings_;  ///< For the controller, once all has passed.
+  ConfigChanges changes_;          ///< For the configuration.
 };
 
 }  // namespace
 
-void run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener) {
+bool run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener) {
   Config config = load_config(options.config, Role::simulator);
   require_light_switch(options, config.system, light);
-  const InversionPlan inversion = read_inversion_plan(options, config);
+  InversionPlan inversion = read_inversion_plan(options, config);
   for (const char* name : {"config.json", "matrix.fits", "interaction.fits"})
     with_context("--out", [&] { refuse_to_replace(std::filesystem::path(options.out) / name, config.inputs); });
-  FullCalibration(options, config, listener).run(inversion, light);
+  if (options.basis || config.system.modes > 0)
+    with_context("--out", [&] { refuse_to_replace(std::filesystem::path(options.out) / modes_file, config.inputs); });
+  return FullCalibration(options, config, listener).run(std::move(inversion), light);
 }
 
 }  // namespace tau0::calibration

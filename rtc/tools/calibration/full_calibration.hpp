@@ -19,6 +19,7 @@ struct FullOptions {
   std::optional<double> threshold_sigmas;
   PokeOptions pokes;
   reconstruction::Settings inversion;
+  std::optional<std::string> basis;  ///< Of a modal loop. Without it, the loop stays zonal or keeps its modes.
   bool is_karhunen_loeve = false;
   std::optional<std::string> gains;
   std::vector<std::string> grids;
@@ -32,6 +33,7 @@ struct LightSwitch {
 };
 
 /// Throws Error unless the loop is safe to close. If only the gain in force is too high, the results stay.
-void run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener);
+/// Returns whether the controller has them: it cannot take another number of modes while it runs.
+bool run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener);
 
 }  // namespace tau0::calibration

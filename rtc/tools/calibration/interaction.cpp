@@ -30,7 +30,8 @@ std::vector<std::size_t> modes_of(const RemoteLoop& loop, const algebra::Dense& 
     std::vector<double> shares(system.mirrors.size());
     for (std::size_t m = 0; m < shares.size(); ++m) {
       for (const double value : modes.row(mode).subspan(system.first_actuator(m), system.mirrors[m].actuators))
-        shares[m] = std::max(shares[m], std::abs(value) / loop.number(mirror_key(m, "limit")).value_or(1));
+        shares[m] = std::max(shares[m], std::abs(value));
+      shares[m] /= loop.number(mirror_key(m, "limit")).value_or(1);
     }
     if (shares[mirror] > 0 && std::ranges::max_element(shares) == shares.begin() + static_cast<std::ptrdiff_t>(mirror))
       own.push_back(mode);
@@ -116,6 +117,7 @@ class MirrorInteraction {
       if (weight == 0 || signals[member] <= faint || (signals[member] <= least && !has_peak(member))) continue;
       std::erase(result.dead, columns[member]);
       weights.push_back(weight);
+      result.errors[columns[member]] = std::sqrt(noise) / weight;
       for (std::size_t s = 0; s < result.slopes; ++s)
         result.values[s * result.columns + columns[member]] = static_cast<float>(row(member)[s] / weight);
     }
@@ -199,14 +201,16 @@ void warn_of_unmoved(const RemoteLoop& loop) {
   }
 }
 
-void report_interaction(const RemoteLoop& loop, const MeasuredInteraction& measured) {
+/// A second measurement, in modes, leaves the unseen ones to the inversion to report.
+void report_interaction(const RemoteLoop& loop, const MeasuredInteraction& measured, bool is_second) {
   warn_of_unmoved(loop);
   for (const MirrorRun& run : measured.runs) {
-    loop.listener().result("interaction",
+    loop.listener().result(is_second ? "modes" : "interaction",
                            fmt::format("{}: {} shapes at ±{:.3g}, {} frame{} of each sign; errors of {:.2g}%",
                                        loop.system().mirrors[run.mirror].name, run.shapes, run.amplitude, run.frames,
                                        run.frames == 1 ? "" : "s", 100 * run.error_share));
   }
+  if (is_second) return;
   const std::size_t dead = measured.dead.size();
   const std::string kind =
       fmt::format("{}{}", measured.is_modal ? "unseen mode" : "dead actuator", dead == 1 ? "" : "s");
@@ -232,16 +236,18 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
   require_memory(3.0 * sizeof(float) * static_cast<double>(result.slopes * result.columns), "the interaction matrix",
                  "calibrate from another machine, with --at");
   result.values.resize(result.slopes * result.columns);
+  result.errors.resize(result.columns);
   result.dead = indices_below(result.columns);
 
   std::vector<bool> sees(system.sensors.size());
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     std::vector<std::size_t> modes = modes_of(loop, plan.modes, m);
     if (is_modal && modes.empty()) continue;
-    MirrorInteraction part(sequencer, m,
-                           is_modal ? Patterns::modal(loop.stroke(), plan.modes, std::move(modes), plan.method)
-                                    : Patterns::zonal(system, loop.stroke(), m, plan.method),
-                           is_modal ? slowest_timing(delays) : delays[m].timing);
+    MirrorInteraction part(
+        sequencer, m,
+        is_modal ? Patterns::modal(loop.stroke(), plan.modes, plan.responses, std::move(modes), plan.method)
+                 : Patterns::zonal(system, loop.stroke(), m, plan.method),
+        is_modal ? slowest_timing(delays) : delays[m].timing);
     part.plan(plan, delays[m].amplitude);
     part.measure();
     part.store(result);
@@ -254,7 +260,7 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
                 "check that it has light, that the light passes the mirrors, and that its camera sends fresh frames");
   }
   require_light(sequencer.loop());
-  report_interaction(loop, result);
+  report_interaction(loop, result, !plan.responses.empty());
   return result;
 }
 

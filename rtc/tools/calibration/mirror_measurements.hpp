@@ -56,7 +56,8 @@ struct InteractionPlan {
 
   const PokeOptions& options;
   Method method;
-  algebra::Dense modes;  ///< A row each, over all mirrors' actuators; none for a zonal matrix.
+  algebra::Dense modes;           ///< A row each, over all mirrors' actuators; none for a zonal matrix.
+  std::vector<double> responses;  ///< The expected length of each mode's slopes, if that is known.
 };
 
 /// The measurement of a mirror's actuators, or of the modes that move it most.
@@ -77,6 +78,7 @@ struct MeasuredInteraction {
   std::vector<float> values;      ///< Slopes × columns. A dead column is zero.
   std::vector<std::size_t> dead;  ///< Columns whose response does not stand out of the noise.
   std::vector<MirrorRun> runs;
+  std::vector<double> errors;  ///< The length of each column's error.
 
   [[nodiscard]] Shape shape() const { return {slopes, columns}; }
   /// For a file's header.

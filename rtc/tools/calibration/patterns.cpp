@@ -64,15 +64,16 @@ Patterns Patterns::zonal(const System& system, const Stroke& stroke, std::size_t
                   mirror_key(mirror, "offset")));
 }
 
-Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
-                         Method method) {
+Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std::span<const double> responses,
+                         std::vector<std::size_t> columns, Method method) {
   Patterns patterns(std::move(columns), method, HadamardKind::sylvester);
   const std::size_t actuators = stroke.headroom.size();
   std::vector<float>& shapes = patterns.shapes_;
   shapes.resize(patterns.count_ * actuators);
   for (std::size_t member = 0; member < patterns.columns_.size(); ++member) {
     const auto mode = modes.row(patterns.columns_[member]);
-    const double scale = 1 / std::sqrt(algebra::dot(mode, mode));
+    const double scale =
+        1 / (responses.empty() ? std::sqrt(algebra::dot(mode, mode)) : responses[patterns.columns_[member]]);
     patterns.scales_.push_back(static_cast<float>(scale));
     for (std::size_t a = 0; a < actuators; ++a)
       shapes[member * actuators + a] = patterns.member_sign(member) * static_cast<float>(scale * mode[a]);

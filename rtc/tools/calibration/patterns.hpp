@@ -21,9 +21,10 @@ class Patterns {
  public:
   /// An actuator with less headroom than the amplitude moves as far as it can.
   static Patterns zonal(const System& system, const Stroke& stroke, std::size_t mirror, Method method);
-  /// For these rows of `modes`. Throws InputError if they move an actuator that has no headroom.
-  static Patterns modal(const Stroke& stroke, const algebra::Dense& modes, std::vector<std::size_t> columns,
-                        Method method);
+  /// For these rows of `modes`. Throws InputError if they move an actuator that has no headroom. Each mode is
+  /// played in inverse proportion to its entry in `responses`, or without those to its length.
+  static Patterns modal(const Stroke& stroke, const algebra::Dense& modes, std::span<const double> responses,
+                        std::vector<std::size_t> columns, Method method);
 
   [[nodiscard]] Method method() const noexcept { return method_; }
   [[nodiscard]] std::size_t count() const noexcept { return count_; }

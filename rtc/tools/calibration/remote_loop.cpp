@@ -21,6 +21,7 @@ constexpr double simulator_timeout_s = 120;
 constexpr std::int64_t rate_span_ns = 200 * ns_per_ms;
 constexpr double granted_pixel_bytes_per_s = 250e6;  // See docs/control.md.
 constexpr std::size_t frames_after_walk = 8;         // For the loop's delay, which is not known yet.
+constexpr std::size_t most_frames_to_rest = 2000;
 
 bool is_walking(const EntryHead& head) {
   return head.outcome == Outcome::sent && head.guard().has(GuardAction::walks);
@@ -103,6 +104,16 @@ Parameters RemoteLoop::read_limits() const {
   return set;
 }
 
+Parameters RemoteLoop::modal_parameters() const {
+  Parameters set = default_parameters(system());
+  for (const LiveKey& key : live_keys(system())) {
+    if (key.row->type == ValueType::per_mode) key.row->values.write(set, 0) = optional_array(key.text());
+    if (key.row->leaf() == "gain") key.row->set(set, key.entry, number(key.text()).value_or(1));
+  }
+  if (system().modes > 0) set.modal.basis = std::make_shared<const std::vector<float>>(array("reconstructor.modes"));
+  return set;
+}
+
 std::vector<float> RemoteLoop::optional_array(const std::string& key) const {
   try {
     return array(key);
@@ -178,6 +189,21 @@ std::uint32_t RemoteLoop::set(std::span<const Setting> settings) {
   const json receipt = json::parse(client_.set(declared, true));
   if (!settings.front().key.starts_with("disturbance.")) read_parameters();
   return receipt.at("first_frame").is_null() ? 0 : receipt.at("first_frame").get<std::uint32_t>();
+}
+
+void RemoteLoop::move_base(const Setting& setting) {
+  set(std::array{setting});
+  stroke_ = Stroke(system(), read_limits());
+  catch_up();
+  FrameLosses losses;
+  for (std::size_t frames = 0, at_rest = 0; at_rest < frames_after_walk;) {
+    if (frames > most_frames_to_rest)
+      losses.give_up(system(), "the mirrors do not come to rest: something else moves them");
+    read_frames([&](const LoopFrame& frame) {
+      ++frames;
+      if (losses.count_frame(frame)) at_rest = stroke_.has_shape(frame.command, {}) ? at_rest + 1 : 0;
+    });
+  }
 }
 
 control::BatchReader RemoteLoop::fetch(const std::string& query) {

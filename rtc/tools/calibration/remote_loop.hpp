@@ -78,10 +78,16 @@ class RemoteLoop {
 
   [[nodiscard]] bool is_pseudo_open() const { return number("controller.pseudo_open_loop.delay_frames").has_value(); }
 
+  /// The basis and the arrays of a modal loop, and all mirrors' and blocks' gains, as if none were open.
+  [[nodiscard]] Parameters modal_parameters() const;
+
   /// A setting for `set`. Its temporary file lasts until the next upload for the same key.
   [[nodiscard]] Setting upload(const std::string& key, const Shape& shape, std::span<const float> values) const;
   /// Returns the first frame of the new version.
   std::uint32_t set(std::span<const Setting> settings);
+
+  /// For a setting that changes the mirrors' base. Returns once they rest there, and the sensors have seen that.
+  void move_base(const Setting& setting);
 
   /// Skips all frames so far, and those of a walk that is under way. Returns the number of the newest.
   std::uint32_t catch_up();

@@ -1,39 +1,16 @@
 #include "rtc/tools/calibration/result_folder.hpp"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
-#include "rtc/formats/config/json_node.hpp"
 #include "rtc/model/keys.hpp"
 
 namespace tau0::calibration {
 namespace {
 
 namespace fs = std::filesystem;
-using OrderedJson = nlohmann::ordered_json;
-
-void move_paths(OrderedJson& config, const fs::path& from, const fs::path& to) {
-  const OrderedJson leaves = config.flatten();
-  for (const auto& leaf : leaves.items()) {
-    if (!leaf.value().is_string() || leaf.key().ends_with("/name") || leaf.key() == "/label") continue;
-    const auto& text = leaf.value().get_ref<const std::string&>();
-    const std::string file = split_extension(text).first;
-    if (std::error_code ignored; fs::path(file).is_absolute() || !is_regular_file(from / file, ignored)) continue;
-    config[OrderedJson::json_pointer(leaf.key())] =
-        relative(absolute(from / file), absolute(to)).string() + text.substr(file.size());
-  }
-}
-
-/// A new value takes the place of its alternative. A new array is in tau0's own order and sign, whatever was declared
-/// for the one that it replaces.
-void drop_companions(OrderedJson& object, const std::string& leaf) {
-  for (const KeyRow& row : parameter_table()) {
-    if (row.described == leaf || row.replaced == leaf) object.erase(std::string(row.leaf()));
-  }
-}
 
 /// In JSON; nothing if it is as configured.
 std::optional<std::string> changed_number(const RemoteLoop& loop, const Config& config, const LiveKey& key) {
@@ -55,18 +32,10 @@ std::optional<std::string> as_list(const KeyRow& row, std::span<const float> val
 }
 
 /// A mirror has a `limit` or a `range`, but the status shows a limit for either.
-void choose_limit_or_range(const RemoteLoop& loop, const Config& config, std::map<std::string, std::string>& changes) {
+void choose_limit_or_range(const RemoteLoop& loop, const Config& config, ConfigChanges& changes) {
   for (std::size_t m = 0; m < config.system.mirrors.size(); ++m) {
     if (!loop.optional_array(mirror_key(m, "range")).empty()) changes[mirror_key(m, "limit")] = "";
   }
-}
-
-std::string file_for_key(const System& system, const LiveKey& key) {
-  std::string stem(key.row->name);
-  std::ranges::replace_if(
-      stem, [](char letter) { return letter == '_' || letter == '.'; }, '-');
-  if (key.row->owner == Owner::mirror) stem += fmt::format("-{}", key.entry);
-  return key.row->owner == Owner::sensor ? file_for_sensor(stem + ".fits", system, key.entry).string() : stem + ".fits";
 }
 
 }  // namespace
@@ -76,21 +45,33 @@ ProvisionalSettings::~ProvisionalSettings() {
   try {
     loop_.set(undoing_);
   } catch (const std::exception& error) {
-    loop_.listener().warn(fmt::format(
-        "the controller's former darks, thresholds and flux limits could not be put back: {}", error.what()));
+    loop_.listener().warn(fmt::format("the controller's former {} could not be put back: {}",
+                                      fmt::join(mapped(undoing_, &Setting::key), ", "), error.what()));
   }
 }
 
-void ProvisionalSettings::set_array(const std::string& key, const Shape& shape, std::span<const float> values) {
+void ProvisionalSettings::save_array(const std::string& key, const Shape& shape) {
   const fs::path former = former_.path() / (key + ".fits");
   write_fits(former, shape, "from before the calibration", loop_.array(key));
   undoing_.push_back({key, "former.fits", former});
+}
+
+void ProvisionalSettings::set_array(const std::string& key, const Shape& shape, std::span<const float> values) {
+  save_array(key, shape);
   loop_.set(std::array{loop_.upload(key, shape, values)});
 }
 
 void ProvisionalSettings::set_number(const std::string& key, const std::string& value) {
   undoing_.push_back({key, fmt::format("{}", loop_.number(key).value_or(0))});
   loop_.set(std::array{Setting{key, value}});
+}
+
+WithoutNcpa::WithoutNcpa(RemoteLoop& loop) : settings_(loop) {
+  const std::string key = "controller.ncpa";
+  if (std::ranges::all_of(loop.optional_array(key), [](float value) { return value == 0; })) return;
+  loop.listener().result("ncpa", key + " is off during the measurement");
+  settings_.save_array(key, {loop.system().modes});
+  loop.move_base({key, "0"});
 }
 
 ResultFolder::ResultFolder(fs::path folder)
@@ -112,8 +93,7 @@ ResultFolder::~ResultFolder() {
   if (is_new_) remove(folder_, ignored);  // Only if it is empty.
 }
 
-void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config,
-                              std::map<std::string, std::string>& changes) const {
+void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config, ConfigChanges& changes) const {
   const System& system = config.system;
   choose_limit_or_range(loop, config, changes);
   for (const LiveKey& key : live_keys(system)) {
@@ -134,24 +114,13 @@ void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config,
       changes[name] = *list;
     } else {
       write_fits(pending(file_for_key(system, key)), key.shape(system, live.size()), name, live);
-      changes[name] = OrderedJson(file_for_key(system, key)).dump();
+      changes[name] = fmt::format("\"{}\"", file_for_key(system, key));
     }
   }
 }
 
-void ResultFolder::derive_config(const fs::path& config, const std::map<std::string, std::string>& changes) const {
-  OrderedJson json = OrderedJson::parse(read_json_text(config), nullptr, true, true);
-  move_paths(json, config.parent_path(), folder_);
-  for (const auto& [key, value] : changes) {
-    const OrderedJson::json_pointer pointer(json_pointer_to(key));
-    if (!value.empty()) {
-      json[pointer] = OrderedJson::parse(value);
-      drop_companions(json[pointer.parent_pointer()], pointer.back());
-    } else if (json.contains(pointer)) {
-      json[pointer.parent_pointer()].erase(pointer.back());
-    }
-  }
-  write_text(pending("config.json"), json.dump(2) + "\n");
+void ResultFolder::derive_config(const fs::path& config, const ConfigChanges& changes) const {
+  write_text(pending("config.json"), reconstruction::derived_config(config, folder_, changes));
 }
 
 void ResultFolder::refuse_to_replace(std::span<const fs::path> inputs) const {
@@ -167,10 +136,20 @@ void ResultFolder::commit(const Config* config) const {
   if (std::error_code ignored; config != nullptr && exists(folder_ / "calibration.json", ignored)) {
     for (const LiveKey& key : live_keys(config->system))
       files.add_leftover(file_for_key(config->system, key), config->inputs);
+    files.add_leftover(modes_file, config->inputs);
   }
   files.replace([&] {
     for (const std::string& name : names) rename(aside_ / name, folder_ / name);
   });
+}
+
+std::string file_for_key(const System& system, const LiveKey& key) {
+  std::string stem(key.row->name);
+  std::ranges::replace_if(
+      stem, [](char letter) { return letter == '_' || letter == '.'; }, '-');
+  if (key.row->owner == Owner::mirror) stem += fmt::format("-{}", key.entry);
+  if (key.row->owner == Owner::offset) stem = fmt::format("offset-channel-{}", key.entry);
+  return key.row->owner == Owner::sensor ? file_for_sensor(stem + ".fits", system, key.entry).string() : stem + ".fits";
 }
 
 fs::path file_for_sensor(const fs::path& file, const System& system, std::size_t sensor) {

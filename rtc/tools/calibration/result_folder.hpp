@@ -2,13 +2,17 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
 #include "rtc/tools/calibration/remote_loop.hpp"
+#include "rtc/tools/reconstruction/derived_config.hpp"
 
 namespace tau0::calibration {
+
+using reconstruction::ConfigChanges;
+
+constexpr const char* modes_file = "modes.fits";
 
 /// Changes to a controller that are taken back unless they are kept.
 class ProvisionalSettings {
@@ -20,12 +24,24 @@ class ProvisionalSettings {
 
   void set_array(const std::string& key, const Shape& shape, std::span<const float> values);
   void set_number(const std::string& key, const std::string& value);
+  /// Only notes the value to go back to.
+  void save_array(const std::string& key, const Shape& shape);
   void keep() noexcept { undoing_.clear(); }
 
  private:
   RemoteLoop& loop_;
   std::vector<Setting> undoing_;
   TemporaryFolder former_;
+};
+
+/// Takes a modal loop's NCPA off the mirrors and the reference slopes while it lives. The controller adds them to what
+/// a calibration finds, so that must be found without them.
+class WithoutNcpa {
+ public:
+  explicit WithoutNcpa(RemoteLoop& loop);
+
+ private:
+  ProvisionalSettings settings_;
 };
 
 /// Files are written aside, and take the place of earlier ones only on `commit`.
@@ -41,10 +57,9 @@ class ResultFolder {
   [[nodiscard]] std::filesystem::path pending(const std::string& name) const;
   /// Adds to the changes each live key that the controller has otherwise than the configuration, since the results
   /// were measured with it. That leaves out the matrix, which a calibration replaces, and the disturbance.
-  void carry_over(const RemoteLoop& loop, const Config& config, std::map<std::string, std::string>& changes) const;
-  /// Writes config.json: this configuration, with its paths made to hold from here, and these values in JSON under
-  /// keys such as "sensors[0].dark". An empty value removes its key.
-  void derive_config(const std::filesystem::path& config, const std::map<std::string, std::string>& changes) const;
+  void carry_over(const RemoteLoop& loop, const Config& config, ConfigChanges& changes) const;
+  /// Writes config.json: this configuration with these changes.
+  void derive_config(const std::filesystem::path& config, const ConfigChanges& changes) const;
   /// Throws InputError if a file would replace one of these.
   void refuse_to_replace(std::span<const std::filesystem::path> inputs) const;
   /// The files that it replaces are kept. With the configuration of a whole calibration, so are the arrays that only an
@@ -57,6 +72,8 @@ class ResultFolder {
   bool is_new_ = false;
 };
 
+/// The name in the folder of a live key's array.
+std::string file_for_key(const System& system, const LiveKey& key);
 /// With several sensors, "dark.fits" becomes "dark-NAME.fits".
 std::filesystem::path file_for_sensor(const std::filesystem::path& file, const System& system, std::size_t sensor);
 

@@ -5,6 +5,8 @@
 #include <sstream>
 
 #include "rtc/base/ranges.hpp"
+#include "rtc/tools/calibration/modal_measurement.hpp"
+#include "rtc/tools/reconstruction/modal_inversion.hpp"
 #include "rtc/tools/reconstruction/tomography.hpp"
 
 namespace tau0::calibration {
@@ -89,18 +91,25 @@ std::vector<double> check_amplitudes(PokeSequencer& sequencer, std::span<const D
 }  // namespace
 
 Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays, const InteractionPlan& plan,
-                         const MeasuredInteraction& measured, const InversionPlan& inversion) {
-  Solution solution{solve(sequencer.loop().system(), measured, plan.modes, inversion)};
-  report_reconstructor(sequencer.loop().listener(), solution.reconstructor);
+                         MeasuredInteraction& measured, const InversionPlan& inversion) {
+  const System& system = sequencer.loop().system();
+  const bool is_modal = inversion.settings.control_basis.has_value();
+  Solution solution{is_modal ? measure_and_invert_modes(sequencer, delays, plan, inversion.settings, measured)
+                             : solve(system, measured, plan.modes, inversion)};
+  reconstruction::Reconstructor& result = solution.reconstructor;
+  if (result.modes == system.modes) result.blocks.clear();  // The loop keeps its own.
+  report_reconstructor(sequencer.loop().listener(), result);
+  const std::vector<float> projected =
+      is_modal ? reconstruction::zonal_matrix(result.basis, result.matrix) : std::vector<float>();
   solution.check =
-      check_reconstructor(sequencer, solution.reconstructor.matrix, delays,
+      check_reconstructor(sequencer, is_modal ? projected : result.matrix, delays,
                           check_amplitudes(sequencer, delays, plan, measured), inversion.tomography.has_value());
   return solution;
 }
 
 std::vector<Setting> matrix_settings(const RemoteLoop& loop, std::span<const float> matrix) {
   const System& system = loop.system();
-  return {loop.upload("reconstructor.matrix", {system.actuator_count(), system.slope_count()}, matrix),
+  return {loop.upload("reconstructor.matrix", {system.output_count(), system.slope_count()}, matrix),
           {"reconstructor.transpose", "false"}};
 }
 

@@ -20,10 +20,11 @@ struct Solution {
 };
 
 /// Inverts the matrix, checks the result on the mirrors, and reports both. Throws Error unless it is sound.
+/// For a modal loop it first measures the modes, and improves `measured` with them.
 Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays, const InteractionPlan& plan,
-                         const MeasuredInteraction& measured, const InversionPlan& inversion);
+                         MeasuredInteraction& measured, const InversionPlan& inversion);
 
-/// `matrix` is actuators × slopes in tau0's conventions, whatever the configuration declares.
+/// `matrix` is actuators, or modes, × slopes in tau0's conventions, whatever the configuration declares.
 std::vector<Setting> matrix_settings(const RemoteLoop& loop, std::span<const float> matrix);
 /// For pseudo open-loop control (POLC), which has one delay: the mean over the actuators.
 Setting delay_setting(const System& system, std::span<const Delay> delays);

@@ -6,8 +6,10 @@
 #include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/config/json_node.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
+#include "rtc/tools/calibration/modal_measurement.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
 #include "rtc/tools/calibration/solution.hpp"
+#include "rtc/tools/reconstruction/modal_inversion.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -92,7 +94,7 @@ std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& op
   const System& system = loop.system();
   const std::shared_ptr<ArrayFile> file = with_context("--matrix", [&] { return ArrayFile::open(*options.matrix); });
   const auto matrix = read_matrix("--matrix", file, system, options.is_transposed, MatrixStorage::in_memory);
-  std::vector<float> buffer(system.actuator_count() * system.slope_count());
+  std::vector<float> buffer(system.output_count() * system.slope_count());
   const std::span<const float> rows = matrix->rows(0, buffer);
   return {rows.begin(), rows.end()};
 }
@@ -140,9 +142,10 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
 void run_reference_step(const StepOptions& options, ProgressListener& listener) {
   StepOutput output(options, true);
   RemoteLoop loop(options.connection, listener);
+  const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options, false);
+  const WithoutNcpa flat(loop);
   std::vector<Setting> settings;
-  for (const auto& [sensor, slopes] :
-       measure_references(loop, chosen_sensors(loop.system(), options, false), options.frames)) {
+  for (const auto& [sensor, slopes] : measure_references(loop, sensors, options.frames)) {
     output.add_array(loop.system(), sensor, {slopes.size()}, "reference slopes", slopes);
     settings.push_back(loop.upload(sensor_key(sensor, "reference"), {slopes.size()}, slopes));
   }
@@ -167,16 +170,25 @@ void run_interaction_step(const StepOptions& options, ProgressListener& listener
   const bool is_for_polc = options.applies && loop.is_pseudo_open();
   if (is_for_polc && options.pokes.modes)
     throw InputError("--apply: pseudo open-loop control needs a zonal matrix, not --modes");
+  InversionPlan inversion;
+  if (options.applies && !is_for_polc && loop.system().modes > 0) {
+    if (options.pokes.modes)
+      throw InputError("--apply: a modal controller needs a matrix for its own modes",
+                       "leave --modes out to measure those");
+    inversion.settings.control_basis = basis_in_force(loop);
+  }
+  const WithoutNcpa flat(loop);
   PokeSequencer sequencer(loop);
   const std::vector<Delay> delays = measure_delays(sequencer, {});
-  const MeasuredInteraction measured = measure_interaction(sequencer, delays, plan);
-  output.add_array(measured.shape(), measured.content(), measured.values);
+  MeasuredInteraction measured = measure_interaction(sequencer, delays, plan);
   std::vector<Setting> settings;
   if (is_for_polc) {
     settings.push_back(loop.upload(polc_interaction_key, measured.shape(), measured.values));
   } else if (options.applies) {
-    settings = matrix_settings(loop, solve_and_check(sequencer, delays, plan, measured, {}).reconstructor.matrix);
+    settings =
+        matrix_settings(loop, solve_and_check(sequencer, delays, plan, measured, inversion).reconstructor.matrix);
   }
+  output.add_array(measured.shape(), measured.content(), measured.values);
   output.commit(loop, settings);
 }
 
@@ -187,10 +199,15 @@ void run_check_step(const StepOptions& options, ProgressListener& listener) {
   if (std::ranges::all_of(matrix, [](float value) { return value == 0; }))
     throw Error(options.matrix ? *options.matrix + " is all zeros" : "the controller has no matrix to check",
                 "run tau0 calibrate all");
+  const bool is_modal = loop.system().modes > 0;
+  const std::vector<float> projected =
+      is_modal ? reconstruction::zonal_matrix(basis_in_force(loop).modes({}), matrix) : std::vector<float>();
+  const WithoutNcpa flat(loop);
   PokeSequencer sequencer(loop);
   const std::vector<Delay> delays = measure_delays(sequencer, {});
-  const CheckResult check = check_reconstructor(
-      sequencer, matrix, delays, probe_mirrors(sequencer, delays, options.pokes.amplitude), loop.is_pseudo_open());
+  const CheckResult check =
+      check_reconstructor(sequencer, is_modal ? projected : matrix, delays,
+                          probe_mirrors(sequencer, delays, options.pokes.amplitude), loop.is_pseudo_open());
   if (const auto error = unsafe_gain_error(loop, delays, check)) throw Error(*error);
   output.add_text(results_json(delays, nullptr, check));
   output.commit(loop, options.applies ? matrix_settings(loop, matrix) : std::vector<Setting>());

@@ -136,9 +136,13 @@ algebra::Dense read_modes(const std::string& name) {
   return modes;
 }
 
-void write_transposed(const std::filesystem::path& path, const algebra::Dense& rows, const std::string& content) {
+std::vector<float> as_columns(const algebra::Dense& rows) {
   const std::vector<double> values = transpose(rows).values;
-  write_fits(path, {rows.columns, rows.rows}, content, std::vector<float>(values.begin(), values.end()));
+  return {values.begin(), values.end()};
+}
+
+void write_transposed(const std::filesystem::path& path, const algebra::Dense& rows, const std::string& content) {
+  write_fits(path, {rows.columns, rows.rows}, content, as_columns(rows));
 }
 
 void write_modes(const std::filesystem::path& path, algebra::Dense modes) {

@@ -42,6 +42,8 @@ algebra::Dense read_modes(const std::string& name);
 void write_modes(const std::filesystem::path& path, algebra::Dense modes);
 /// Likewise, as they are. `content` describes them in the header.
 void write_transposed(const std::filesystem::path& path, const algebra::Dense& rows, const std::string& content);
+/// The values that it writes.
+std::vector<float> as_columns(const algebra::Dense& rows);
 
 std::vector<double> read_gains(const std::string& name);
 

@@ -12,6 +12,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/reconstruction/denoising.hpp"
+#include "rtc/tools/reconstruction/modal_inversion.hpp"
 #include "rtc/tools/reconstruction/structure.hpp"
 
 namespace tau0::reconstruction {
@@ -152,12 +153,47 @@ void fill_matrix(Reconstructor& result, const Dense& inverse, const Interaction&
       }
     }
   }
-  if (largest < 1e-30 || largest > 1e30) {
-    throw InputError(
-        fmt::format("the reconstructor's largest entry would be {:.2g}, too {} for the controller's f32 sums", largest,
-                    largest > 1 ? "huge" : "small"),
-        "check the units of the interaction matrix");
+  require_f32_range(largest);
+}
+
+/// The modes' slopes, from a zonal matrix or from one that was measured on them.
+ModalResponse modal_response(const Interaction& interaction, const InteractionStats& stats, const Settings& settings,
+                             double noise) {
+  const ControlBasis& basis = *settings.control_basis;
+  const std::vector<std::size_t>& ignored = settings.metadata.unused_actuators;
+  ModalResponse response{basis.modes(all_but(interaction.actuators, stats.live, "actuator"))};
+  for (std::size_t k = 0; k < response.modes.rows; ++k) {
+    for (const std::size_t a : ignored) response.modes(k, a) = 0;
   }
+  Dense columns = settings.basis == Basis::measured ? algebra::identity(interaction.actuators)
+                                                    : basis.as_applied(response.modes, {});
+  columns.resize_rows(response.modes.rows);
+  columns = select_columns(columns, stats.live);
+  response.slopes = Dense(columns.rows, interaction.slopes);
+  for (std::size_t first = 0; first < stats.slopes.size(); first += block_slopes) {
+    const Dense block = product(columns, transposed(live_block(interaction, stats, first, block_slopes)));
+    for (std::size_t k = 0; k < block.rows; ++k) {
+      for (std::size_t i = 0; i < block.columns; ++i) response.slopes(k, stats.slopes[first + i]) = block(k, i);
+    }
+  }
+  for (std::size_t k = 0; k < columns.rows; ++k)
+    response.errors.push_back(noise * std::sqrt(stats.slopes.size()) * length_of(columns.row(k)));
+  return response;
+}
+
+void invert_for_modal_loop(const Interaction& interaction, const InteractionStats& stats, const Settings& settings,
+                           Reconstructor& result) {
+  if (const std::size_t count = settings.control_basis->system().actuator_count(); count != result.actuators)
+    throw InputError(
+        fmt::format("the interaction matrix has {} actuators, but the basis has {}", result.actuators, count));
+  static_cast<void>(all_but(result.actuators, settings.metadata.unused_actuators, "actuator"));
+  require_memory(4.0 * sizeof(double) * static_cast<double>(result.actuators * result.slopes),
+                 "inverting the interaction matrix", "use a machine with more");
+  result.noise = stats.noise;
+  if (settings.basis != Basis::measured) result.dead = stats.dead;
+  const double noise = stats.noise * std::sqrt(result.denoised ? 1 - result.denoised->share : 1);
+  invert_modes(*settings.control_basis, modal_response(interaction, stats, settings, noise),
+               settings.condition.value_or(default_condition), result);
 }
 
 void check_settings(const Interaction& interaction, const Settings& settings, std::size_t actuators) {
@@ -184,6 +220,16 @@ void check_settings(const Interaction& interaction, const Settings& settings, st
 }
 
 }  // namespace
+
+void refuse_zonal_options(const Settings& settings, bool has_other_basis, bool has_gains, const std::string& cause) {
+  const auto refuse = [&](const char* option, const char* cure) {
+    throw InputError(fmt::format("{} is for the matrix of a zonal loop, but {}", option, cause), cure);
+  };
+  if (has_other_basis) refuse("--kl or --modes", "--basis alone chooses the modes of a modal loop");
+  if (has_gains) refuse("--gains", "set controller.modal_gain instead");
+  if (settings.tikhonov) refuse("--tikhonov", "give the weak modes a low controller.modal_gain instead");
+  if (settings.slaved_below > 0) refuse("--slave", R"(list those actuators under the mirror's "slaved" instead)");
+}
 
 Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   const bool is_measured = settings.basis == Basis::measured;
@@ -212,6 +258,10 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
     result.notes.emplace_back("not denoised: too little of the matrix can be told to be noise alone");
   Interaction inverted = interaction;
   if (result.denoised) inverted.values = result.denoised->values;
+  if (settings.control_basis) {
+    invert_for_modal_loop(inverted, stats, settings, result);
+    return result;
+  }
   const Unknowns unknowns =
       is_measured ? measured_unknowns(stats, settings, result) : zonal_unknowns(stats, settings, result);
   if (is_measured) stats.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);

@@ -2,7 +2,7 @@
 // modal.
 #pragma once
 
-#include "rtc/tools/reconstruction/basis.hpp"
+#include "rtc/tools/reconstruction/control_basis.hpp"
 #include "rtc/tools/reconstruction/interaction_stats.hpp"
 
 namespace tau0::reconstruction {
@@ -30,7 +30,11 @@ struct Settings {
   std::vector<double> gains;  ///< For each mode of the basis, or else for each singular mode. Empty for 1.
   std::vector<ActuatorPosition> positions;  ///< Of each actuator.
   double slaved_below = 0;  ///< An actuator whose response is below this share of its mirror's median is slaved.
+  std::optional<ControlBasis> control_basis;  ///< Asks for the matrix of a modal loop.
 };
+
+/// Throws InputError for an option that a modal loop has no use for. `cause` says why the loop is modal.
+void refuse_zonal_options(const Settings& settings, bool has_other_basis, bool has_gains, const std::string& cause);
 
 /// Throws InputError, with the cause, for a matrix that would give no sound reconstructor.
 Reconstructor invert(const Interaction& interaction, const Settings& settings = {});

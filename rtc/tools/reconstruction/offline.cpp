@@ -6,19 +6,19 @@
 #include <map>
 
 #include "rtc/base/error.hpp"
-#include "rtc/base/memory_check.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
-#include "rtc/formats/config/config.hpp"
+#include "rtc/tools/reconstruction/derived_config.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
 constexpr FileKind side_kind{"the figures of a reconstructor", R"("slaved":)"};
+constexpr FileKind config_kind{"a configuration", R"("format":)"};
 
 /// What the files beside the matrix say of the system.
 struct SystemFiles {
-  std::optional<System> system;
+  std::optional<Config> config;
   std::optional<Optics> optics;
   std::vector<ActuatorPosition> positions;
   std::vector<std::filesystem::path> inputs;
@@ -27,18 +27,23 @@ struct SystemFiles {
   explicit SystemFiles(const MirrorDescription& description) : positions(read_actuator_positions(description.grids)) {
     for (const std::string& grid : description.grids) note_input(grid);
     if (!description.config) return;
-    Config config = load_config(*description.config, Role::simulator);
-    system = std::move(config.system);
+    config = load_config(*description.config, Role::simulator);
     // Its matrix is no protected input: the user may want to replace just that.
-    const std::filesystem::path matrix = config.path.parent_path() / split_extension(config.matrix_file).first;
-    for (const std::filesystem::path& input : config.inputs) {
+    const std::filesystem::path matrix = config->path.parent_path() / split_extension(config->matrix_file).first;
+    for (const std::filesystem::path& input : config->inputs) {
       if (std::error_code ignored; !equivalent(input, matrix, ignored)) inputs.push_back(input);
     }
     if (!description.optics) return;
     if (!positions.empty()) throw InputError("--grid and --optics both describe the mirrors", "give one of them");
-    optics = load_optics(*description.optics, *system);
+    optics = load_optics(*description.optics, config->system);
     positions = actuator_positions(*optics);
     inputs.insert(inputs.end(), optics->inputs.begin(), optics->inputs.end());
+  }
+
+  [[nodiscard]] ControlBasis control_basis(const std::string& name, std::optional<std::size_t> keep) {
+    ControlBasis basis(name, keep, config ? &*config : nullptr, positions);
+    if (basis.kind() == BasisKind::given) note_input(name);
+    return basis;
   }
 
   void note_input(const OptionalName& name) {
@@ -69,6 +74,13 @@ struct SystemFiles {
 void check_combination(const ReconstructorOptions& options) {
   const Settings& settings = options.settings;
   const bool has_file = options.modes || options.measured_on;
+  if (options.basis) {
+    refuse_zonal_options(settings, options.is_karhunen_loeve || options.modes, options.gains.has_value(),
+                         "--basis asks for a modal one");
+    if (options.measured_on && options.measured_on != options.basis)
+      throw InputError("a matrix that was measured on modes serves only those",
+                       "give --basis the file of --measured-on");
+  }
   if ((options.is_karhunen_loeve && has_file) || (options.modes && options.measured_on))
     throw InputError("--kl, --modes and --measured-on each give a basis", "pick one");
   if (options.modes && options.modes->find_first_not_of("0123456789") == std::string::npos)
@@ -76,7 +88,7 @@ void check_combination(const ReconstructorOptions& options) {
                      "--keep takes a number of modes");
   if (options.conventions.is_interleaved && options.conventions.is_side_by_side)
     throw InputError("--interleaved and --side-by-side each say where x and y are", "pick one");
-  if (options.saved_modes && !options.is_karhunen_loeve && !has_file)
+  if (options.saved_modes && !options.basis && !options.is_karhunen_loeve && !has_file)
     throw InputError("--save-modes needs a basis", "add --kl");
   if (options.is_tomography() &&
       (has_file || options.gains || settings.keep || settings.condition || settings.tikhonov)) {
@@ -89,21 +101,26 @@ void check_combination(const ReconstructorOptions& options) {
                      "give --optics without --kl or --slave");
 }
 
-Settings read_settings(const ReconstructorOptions& options, const SystemFiles& known) {
+Settings read_settings(const ReconstructorOptions& options, SystemFiles& known) {
   Settings settings = options.settings;
   settings.positions = known.positions;
   if (options.is_karhunen_loeve) settings.basis = Basis::karhunen_loeve;
   if (const OptionalName& name = options.modes ? options.modes : options.measured_on) {
     settings.basis = options.modes ? Basis::given : Basis::measured;
     settings.modes = read_modes(*name);
-    if (known.system && settings.modes.columns != known.system->actuator_count()) {
+    if (known.config && settings.modes.columns != known.config->system.actuator_count()) {
       throw InputError(fmt::format("{} has {} actuators, but {} has {}", *name, settings.modes.columns,
-                                   *options.mirrors.config, known.system->actuator_count()));
+                                   known.config->path.string(), known.config->system.actuator_count()));
     }
   }
   if (options.gains) settings.gains = read_gains(*options.gains);
   if (options.ignored) {
     settings.metadata.unused_actuators = with_context("--ignore", [&] { return parse_list(*options.ignored); });
+  }
+  if (options.basis) {
+    settings.control_basis = known.control_basis(*options.basis, settings.keep);
+    if (known.config && settings.control_basis->kind() != BasisKind::given)
+      std::ranges::copy(inactive_actuators(*known.config), std::back_inserter(settings.metadata.unused_actuators));
   }
   return settings;
 }
@@ -116,9 +133,9 @@ ExpectedShape expected_shape(const ReconstructorOptions& options, const SystemFi
     expected.source = fmt::format("{} {} {}", source, count, what);
   };
   if (!known.positions.empty()) expect(known.positions.size(), "the grids have", "actuators");
-  if (known.system) {
-    for (const Sensor& sensor : known.system->sensors) expected.sensors.push_back(sensor.slope_count());
-    expect(known.system->actuator_count(), *options.mirrors.config + " has", "actuators");
+  if (known.config) {
+    for (const Sensor& sensor : known.config->system.sensors) expected.sensors.push_back(sensor.slope_count());
+    expect(known.config->system.actuator_count(), known.config->path.string() + " has", "actuators");
   }
   if (options.actuators) expect(*options.actuators, "--actuators says", "actuators");
   if (options.modes) expect(modes.columns, *options.modes + " has", "actuators (a modal matrix takes --measured-on)");
@@ -126,7 +143,47 @@ ExpectedShape expected_shape(const ReconstructorOptions& options, const SystemFi
   return expected;
 }
 
+/// "matrix.fits" gives "matrix-modes.fits".
+std::string beside(const std::filesystem::path& out, std::string_view name) {
+  return out.parent_path() / fmt::format("{}-{}.fits", out.stem().string(), name);
+}
+
+/// Returns the function that writes the configuration, and the arrays that its new basis changes.
+std::function<void()> prepare_config(const ReconstructorOptions& options, const Config& config, SystemFiles& known,
+                                     Reconstructor& result) {
+  const std::filesystem::path path = options.saved_config.value_or("");
+  const std::filesystem::path folder = absolute(path).parent_path();
+  ConfigChanges changes{{"reconstructor.transpose", ""}};
+  const auto use_file = [&](const std::string& key, const std::filesystem::path& file) {
+    changes[key] = fmt::format("{:?}", relative(absolute(file), folder).string());
+  };
+  use_file("reconstructor.matrix", options.out);
+  use_file("reconstructor.modes", options.modes_file().value_or(""));
+  if (result.modes == config.system.modes) {
+    result.blocks.clear();
+  } else {
+    changes["blocks"] = blocks_json(result.blocks);
+  }
+  std::map<std::string, std::vector<float>> arrays;
+  for (auto& [key, values] : carry_to_basis(config.system, config.parameters, result)) {
+    changes[key.text()] = "";
+    if (values.empty()) continue;
+    const std::string file = beside(options.out, key.row->leaf());
+    known.prepare_output(file);
+    use_file(key.text(), file);
+    arrays[file] = std::move(values);
+  }
+  return [path, arrays, text = derived_config(config.path, folder, changes)] {
+    for (const auto& [file, values] : arrays) write_fits(file, {values.size()}, "a value for each mode", values);
+    write_text(path, text);
+  };
+}
+
 }  // namespace
+
+OptionalName ReconstructorOptions::modes_file() const {
+  return basis && !saved_modes ? beside(out, "modes") : saved_modes;
+}
 
 Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   check_combination(options);
@@ -135,12 +192,13 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
                                    options.measured_on, options.gains, options.slope_mask, options.profile})
     known.note_input(name);
   if (options.profile && known.optics) adopt_profile(*options.profile, *known.optics);
+  Settings settings = read_settings(options, known);
   known.prepare_output(options.out);
   known.prepare_output(side_file(options.out), side_kind);
-  for (const OptionalName& name : {options.saved_modes, options.saved_interaction, options.saved_denoised}) {
+  for (const OptionalName& name : {options.modes_file(), options.saved_interaction, options.saved_denoised}) {
     if (name) known.prepare_output(*name);
   }
-  Settings settings = read_settings(options, known);
+  if (options.saved_config) known.prepare_output(*options.saved_config, config_kind);
   const auto interaction =
       read_interaction(options.interaction, options.conventions, expected_shape(options, known, settings.modes));
   if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
@@ -149,11 +207,15 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     if (!options.is_tomography()) return invert(interaction.view(), settings);
     TomographySettings wanted = options.tomography;
     wanted.metadata = settings.metadata;
-    return tomography(interaction.view(), *known.system, *known.optics, wanted);
+    return tomography(interaction.view(), known.config->system, *known.optics, wanted);
   });
+  std::function<void()> write_config = [] {};
+  if (options.saved_config && known.config) write_config = prepare_config(options, *known.config, known, result);
   known.replace_outputs([&] {
     write(options.out, result);
-    if (options.saved_modes) write_modes(*options.saved_modes, result.basis);
+    if (const OptionalName file = options.modes_file())
+      options.basis ? write_transposed(*file, result.basis, result.basis_content) : write_modes(*file, result.basis);
+    write_config();
     if (options.saved_interaction) {
       write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
                  "interaction matrix, slopes x actuators", interaction.values);
@@ -168,16 +230,19 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   return result;
 }
 
-WrittenModes write_kl_modes_file(const ModesOptions& options) {
+std::string write_modes_file(const ModesOptions& options) {
   SystemFiles known(options.mirrors);
-  if (known.positions.empty())
-    throw InputError("the modes need to know where the actuators are", "give --grid for each mirror, or --optics");
+  const ControlBasis basis = known.control_basis(options.basis.value_or("kl"), options.keep);
   known.prepare_output(options.out);
-  const auto count = static_cast<double>(known.positions.size());
-  require_memory(3 * sizeof(double) * count * count, fmt::format("a basis of {} actuators", count), "check the grids");
+  if (options.basis || known.positions.empty()) {
+    const algebra::Dense modes =
+        basis.modes(known.config ? inactive_actuators(*known.config) : std::vector<std::size_t>());
+    known.replace_outputs([&] { write_transposed(options.out, modes, basis.content()); });
+    return fmt::format("{} actuators × {}", modes.columns, basis.describe(modes.rows));
+  }
   algebra::Dense modes = karhunen_loeve(known.positions);
   keep_first(modes, options.keep);
-  const WrittenModes written{modes.columns, modes.rows};
+  std::string written = fmt::format("{} actuators × {} Karhunen-Loève modes", modes.columns, modes.rows);
   known.replace_outputs([&] { write_modes(options.out, std::move(modes)); });
   return written;
 }

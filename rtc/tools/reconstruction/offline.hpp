@@ -18,6 +18,7 @@ struct MirrorDescription {
 
 struct ModesOptions {
   MirrorDescription mirrors;
+  OptionalName basis;
   std::optional<std::size_t> keep;
   std::string out;
 };
@@ -31,6 +32,7 @@ struct ReconstructorOptions {
   TomographySettings tomography;
   std::optional<std::size_t> actuators;
   bool is_karhunen_loeve = false;
+  OptionalName basis;
   OptionalName modes;
   OptionalName measured_on;
   OptionalName gains;
@@ -39,20 +41,20 @@ struct ReconstructorOptions {
   OptionalName saved_modes;
   OptionalName saved_interaction;
   OptionalName saved_denoised;
+  OptionalName saved_config;
   OptionalName profile;
 
   [[nodiscard]] bool is_tomography() const {
-    return mirrors.optics && !is_karhunen_loeve && settings.slaved_below == 0;
+    return mirrors.optics && !basis && !is_karhunen_loeve && settings.slaved_below == 0;
   }
+  /// With `basis`, the modes are always written.
+  [[nodiscard]] OptionalName modes_file() const;
 };
 
 /// Returns what it wrote, with the warnings about the interaction matrix too.
 Reconstructor write_reconstructor_files(const ReconstructorOptions& options);
 
-struct WrittenModes {
-  std::size_t actuators = 0;
-  std::size_t modes = 0;
-};
-WrittenModes write_kl_modes_file(const ModesOptions& options);
+/// Returns what the file holds, in words.
+std::string write_modes_file(const ModesOptions& options);
 
 }  // namespace tau0::reconstruction

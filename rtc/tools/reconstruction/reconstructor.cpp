@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 
 namespace tau0::reconstruction {
@@ -39,6 +40,15 @@ std::string denoising_json(const std::optional<Denoised>& denoised) {
 
 }  // namespace
 
+void require_f32_range(double largest) {
+  if (largest < 1e-30 || largest > 1e30) {
+    throw InputError(
+        fmt::format("the reconstructor's largest entry would be {:.2g}, too {} for the controller's f32 sums", largest,
+                    largest > 1 ? "huge" : "small"),
+        "check the units of the interaction matrix");
+  }
+}
+
 std::string describe_list(std::span<const std::size_t> rising) {
   std::string text;
   for (std::size_t first = 0, end = 0; first < rising.size(); first = end) {
@@ -51,10 +61,15 @@ std::string describe_list(std::span<const std::size_t> rising) {
 }
 
 std::string summary(const Reconstructor& reconstructor) {
-  std::string text = fmt::format("{} actuators × {} slopes, by {}\n", reconstructor.actuators, reconstructor.slopes,
-                                 reconstructor.method);
-  if (reconstructor.kept > 0) text += describe_spectrum(reconstructor.singular_values, reconstructor.kept);
+  const bool is_modal = reconstructor.modes > 0;
+  std::string text = fmt::format("{} {} × {} slopes, by {}\n", reconstructor.matrix.size() / reconstructor.slopes,
+                                 is_modal ? "modes" : "actuators", reconstructor.slopes, reconstructor.method);
+  if (reconstructor.kept > 0 && !is_modal) text += describe_spectrum(reconstructor.singular_values, reconstructor.kept);
   for (const std::string& note : reconstructor.notes) text += note + "\n";
+  for (const auto& [name, first, count] : reconstructor.blocks) {
+    text += fmt::format("{}{} {} to {}{}", first == 0 ? "blocks: " : "", name, first, first + count - 1,
+                        first + count == reconstructor.modes ? "\n" : ", ");
+  }
   if (reconstructor.noise > 0) text += fmt::format("noise of an entry: {:.3g}\n", reconstructor.noise);
   if (reconstructor.denoised) text += describe_denoising(*reconstructor.denoised);
   const auto list = [&](const char* kind, const std::vector<std::size_t>& actuators) {
@@ -73,15 +88,20 @@ std::filesystem::path side_file(const std::filesystem::path& path) {
 
 void write(const std::filesystem::path& path, const Reconstructor& reconstructor) {
   // The large file is whole before either appears.
-  FitsWriter matrix(path, {reconstructor.actuators, reconstructor.slopes}, "reconstructor, actuators x slopes");
+  const bool is_modal = reconstructor.modes > 0;
+  FitsWriter matrix(path, {reconstructor.matrix.size() / reconstructor.slopes, reconstructor.slopes},
+                    is_modal ? "reconstructor, modes x slopes" : "reconstructor, actuators x slopes");
+  const std::string modal_keys = is_modal ? fmt::format("  \"modes\": {},\n  \"unseen\": [{}],\n", reconstructor.modes,
+                                                        fmt::join(reconstructor.unseen, ", "))
+                                          : "";
   matrix.append(reconstructor.matrix);
   PendingFile side(side_file(path));
   write_text(
       side.path(),
-      fmt::format("{{\n  \"format\": 1,\n  \"method\": \"{}\",\n  \"actuators\": {},\n  \"slopes\": {},\n"
+      fmt::format("{{\n  \"format\": 1,\n  \"method\": \"{}\",\n  \"actuators\": {},\n  \"slopes\": {},\n{}"
                   "  \"kept\": {},\n  \"noise\": {:.7g},\n  \"dead\": [{}],\n  \"slaved\": [{}],\n"
                   "  \"denoised\": {},\n  \"singular_values\": [{:.7g}]\n}}\n",
-                  reconstructor.method, reconstructor.actuators, reconstructor.slopes, reconstructor.kept,
+                  reconstructor.method, reconstructor.actuators, reconstructor.slopes, modal_keys, reconstructor.kept,
                   reconstructor.noise, fmt::join(reconstructor.dead, ", "), fmt::join(reconstructor.slaved, ", "),
                   denoising_json(reconstructor.denoised), fmt::join(reconstructor.singular_values, ", ")));
   matrix.commit();

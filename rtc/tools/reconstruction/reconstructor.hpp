@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "rtc/base/algebra/dense.hpp"
+#include "rtc/model/system.hpp"
 
 namespace tau0::reconstruction {
 
@@ -31,7 +32,7 @@ struct Denoised {
 struct Reconstructor {
   std::size_t actuators = 0;
   std::size_t slopes = 0;
-  std::vector<float> matrix;  ///< Actuators × slopes, signed like the pseudo-inverse.
+  std::vector<float> matrix;  ///< Actuators (or `modes`) × slopes, signed like the pseudo-inverse.
   std::string method;
   std::vector<double> singular_values;  ///< All, the largest first. Tomography has none.
   std::size_t kept = 0;                 ///< How many of them the matrix uses.
@@ -42,7 +43,15 @@ struct Reconstructor {
   algebra::Dense basis;              ///< The modes, a row each, if there were any.
   std::vector<std::string> notes;    ///< Lines for the summary.
   std::vector<std::string> warnings;
+  // For a modal loop, whose matrix has a row for each mode of `basis`.
+  std::size_t modes = 0;
+  std::vector<std::size_t> unseen;  ///< Modes, whose rows are zero.
+  std::vector<ModeBlock> blocks;
+  std::string basis_content;  ///< For its file's header.
 };
+
+/// Throws InputError unless a matrix with this largest entry suits the controller's sums.
+void require_f32_range(double largest);
 
 /// A few lines for the terminal, without the warnings.
 std::string summary(const Reconstructor& reconstructor);
