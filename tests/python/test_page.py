@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import re
 import signal
 import threading
 import urllib.parse
@@ -12,6 +13,7 @@ import pytest
 from astropy.io import fits
 from browser import CHROMIUM, Browser, Tab
 from harness import eventually
+from small_modal import configure_modal, play_slopes
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
@@ -274,6 +276,106 @@ def test_one_wild_frame_shows_as_a_peak_and_a_held_one_as_a_mark(tab, bench):
     top = picture(tab, "#residual")[:12, 60:].astype(int)  # The axis ends at the peak.
     assert ((top >> 16 & 255) - (top & 255) > 30).any(), "nothing blue reaches the top"
     tab.wait_for("#slopes-panel .caption", "rms 0.500")  # Not the held frame's zeros.
+
+
+def peak_and_rms(tab, chosen):
+    pattern = re.escape(chosen) + r" · residual: peak at (\S+) Hz, (\S+) rms"
+    return tuple(map(float, eventually(lambda: re.match(pattern, tab.text("#spectrum-caption"))).groups()))
+
+
+def test_the_spectrum_has_a_known_sine_and_the_bars_known_heights(tab, bench):
+    made = configure_modal(bench)
+    bench.config["blocks"][2]["closed"] = False
+    seconds = np.arange(600) / 100
+    seen = np.tile([1, 0.1, 0, 0, 0, 0.01, 0.01, 0.01], (600, 1))
+    seen[:, 2], seen[:, 4] = 0.5 * np.sin(2 * np.pi * 12.5 * seconds), 3 + 0.2 * np.sin(2 * np.pi * 31.25 * seconds)
+    watch(bench, tab, "--closed")
+    tab.wait_for("#spectrum-panel", "Waiting for 32 frames")
+    tab.evaluate(HIDE)  # Until all frames are there, so that each spectrum is of the same ones.
+    play_slopes(bench, seen @ made.interaction.T, "--lock-step").ends_with(0)
+    tab.evaluate("delete document.hidden")
+
+    tab.choose("#spectrum-of", 1)
+    assert peak_and_rms(tab, "mean of modes 2–4") == pytest.approx((12.5, np.sqrt((0.5**2 + 0.2**2) / 2 / 3)), rel=0.01)
+    tab.choose("#spectrum-of", 3)
+    tab.type("#spectrum-mode", "4")
+    tab.press_enter()
+    assert peak_and_rms(tab, "mode 4") == pytest.approx((31.25, 0.2 / np.sqrt(2)), rel=0.01)
+    shown = picture(tab, "#spectrum").astype(int)
+    rows, columns = np.nonzero((shown >> 8 & 255) - (shown & 255) > 40)  # Only the residual's line has so little red.
+    place = (columns[rows.argmin()] - 56) / (shown.shape[1] - 62)
+    assert 100 / 256 * 128**place == pytest.approx(31.25, rel=0.03)
+    assert all(query["modes"] in ("0,1", "2,3,4", "0", "4") for query in queries(tab) if "modes" in query)
+
+    def heights(canvas):
+        """In the middle of each mode's bar."""
+        shown = picture(tab, canvas)[:-25]
+        columns = (56 + (np.arange(8) + 0.5) / 8 * (shown.shape[1] - 62)).astype(int)
+        return ((shown[:, columns] >> 8 & 255) > 100).sum(axis=0)
+
+    tab.wait_for("#bars-unit", "over 1 sampled")
+    bars = heights("#residual-bars")
+    assert bars[0] - bars[1] == pytest.approx(bars[1] - bars[5], abs=2)  # A decade each.
+    assert bars[0] - bars[1] > 15
+    assert (heights("#command-bars") > 0)[[0, 1, 4, 5, 6, 7]].tolist() == [True] * 3 + [False] * 3
+    tab.click("#residual-bars")  # Its middle, with the axis at its left.
+    tab.wait_for("#spectrum-caption", "mode 3 ")
+
+
+def test_a_spectrum_leaves_out_what_has_a_gap(tab, bench):
+    watch(bench, tab)
+    lengths = tab.evaluate("""import("./periodogram.js").then(({ unbrokenRuns }) => {
+      const outcome = (row) => ([50, 180].includes(row) ? "held" : "sent");
+      const entries = Array.from({ length: 200 }, (_, row) =>
+        ({ frame: (2 ** 32 - 9 + row + (row >= 100 ? 5 : 0)) >>> 0, outcome: outcome(row) }));
+      return unbrokenRuns(entries).map((run) => run.length);
+    })""")
+    assert lengths == [50, 49, 80]
+
+
+def test_blocks_and_mirrors_have_their_controls(tab, bench):
+    configure_modal(bench)
+    bench.config["blocks"][1]["name"] = MARKUP
+    watch(bench, tab)
+    low, mirror = '[data-key="blocks[1]"]', '[data-key="mirrors[0]"]'
+    tab.wait_for(low, f"{MARKUP}modes 2–4")
+    assert tab.text(f"{low} .state") == "will close"
+    assert tab.evaluate("document.querySelectorAll('img, #parts b, #modal b').length") == 0
+    tab.click(f"{low} .open")
+    tab.wait_for(f"{low} .state", "open")
+    tab.click("#close")
+    tab.wait_for("#loop", "closed")
+    tab.click(f"{mirror} .open")
+    tab.wait_for(f"{mirror} .state", "open")
+    assert tab.text(f"{low} .state") == "open"
+    tab.click(f"{low} .close")
+    tab.wait_for(f"{low} .state", "closed")
+
+    def enter(key, text):
+        tab.type(f'[data-key="{key}"] input', text)
+        tab.press_enter()
+
+    numbers = {"blocks[1].gain": 0.5, "blocks[1].leak": 0.25, "blocks[1].limit": 3, "mirrors[0].gain": 0.75}
+    for key, value in numbers.items():
+        enter(key, str(value))
+        tab.wait_for(f'[data-key="{key}"] .now', str(value))
+    numbers |= {"blocks[1].closed": True, "mirrors[0].closed": False, "blocks[0].gain": 1}
+    assert numbers.items() <= bench.ctl("status")["parameters"].items()
+    enter("blocks[1].limit", "-1")
+    tab.wait_for("#answer", f'limit of block "{MARKUP}" to -1 was refused: blocks[1].limit')
+    enter("blocks[1].limit", "none")
+    tab.wait_for('[data-key="blocks[1].limit"] .now', "none")
+    tab.resize(360, 700)
+    eventually(lambda: picture(tab, "#spectrum").shape[1] < 360)
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_zonal_loop_has_its_mirror_and_no_modes(tab, bench):
+    watch(bench, tab)
+    tab.click("#parts .open")
+    tab.wait_for("#parts .state", "open")
+    assert bench.ctl("status")["parameters"]["mirrors[0].closed"] is False
+    assert tab.text("#modal") == ""
 
 
 def test_the_assumed_layout_is_that_of_the_presets(tab, bench):

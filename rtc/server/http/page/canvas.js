@@ -38,6 +38,10 @@ export const palettes = {
 /** In no palette: for what is saturated, dark or not finite. */
 export const markColour = packed(channels(theme("mark")));
 
+const blockColours = ["#6db3d9", "#d9a36d", "#7cc4b4", "#c992c0", "#bfc46e", "#8f9de6"];
+
+export const blockColour = (index) => blockColours[index % blockColours.length];
+
 /** Returns the function from a value to its colour. */
 export function colouring({ colours, low, high }) {
   const gain = high > low ? 255 / (high - low) : 0;

@@ -5,7 +5,7 @@ import { Refusal, post } from "./client.js";
 import { byId, setText } from "./text.js";
 
 const decimal = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
-const forms = byId("controls").querySelectorAll("form");
+const panel = byId("loop-panel");
 
 function answer(text, isBad = false) {
   setText(byId("answer"), text);
@@ -31,10 +31,11 @@ async function send(action, path, settings) {
 async function submit(form) {
   const field = form.querySelector("input");
   const typed = field.value;
-  const value = Number(typed);
-  if (!decimal.test(typed.trim()) || !Number.isFinite(value)) {
-    answer(`The ${field.id} needs a number such as 0.25, but is "${typed}"`, true);
-  } else if (await send(`The ${field.id} of ${value}`, "parameters", { [form.dataset.key]: value })) {
+  const { key, name, none } = form.dataset;
+  const value = typed.trim() === none ? null : Number(typed);
+  if (value !== null && !(decimal.test(typed.trim()) && Number.isFinite(value))) {
+    answer(`The ${name} needs a number such as 0.25${none ? `, or "${none}"` : ""}, but is "${typed}"`, true);
+  } else if (await send(`Setting the ${name} to ${value ?? none}`, "parameters", { [key]: value })) {
     if (field.value === typed) form.reset();
   }
 }
@@ -44,19 +45,23 @@ export function connectControls(onDone) {
   for (const button of byId("modes").children) {
     button.addEventListener("click", () => send(button.textContent, button.id).then(onDone));
   }
-  for (const form of forms) {
-    form.addEventListener("submit", (event) => {
-      event.preventDefault();
-      submit(form).then(onDone);
-    });
-    form.addEventListener("keydown", (event) => {
-      if (event.key === "Escape") form.reset();
-    });
-  }
+  // Each run has its own rows, so these listen further up.
+  byId("parts").addEventListener("click", ({ target }) => {
+    if (!target.matches("button")) return;
+    const key = `${target.closest(".part").dataset.key}.closed`;
+    send(target.ariaLabel, "parameters", { [key]: target.matches(".close") }).then(onDone);
+  });
+  panel.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit(event.target).then(onDone);
+  });
+  panel.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") event.target.form?.reset();
+  });
 }
 
 /** What was meant for one run must not reach the next. */
 export function resetControls() {
-  for (const form of forms) form.reset();
+  for (const form of panel.querySelectorAll("form")) form.reset();
   answer("");
 }

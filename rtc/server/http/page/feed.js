@@ -6,6 +6,7 @@ import { pictureBytes, readBatch } from "./telemetry.js";
 
 const pauseMs = 80; // Short enough to hear of the end: a controller that has ended answers for 150 ms more.
 const arraysEveryMs = 200;
+const recentCount = 25;
 const pixelRetryMs = 10_000;
 const mostPicturesPerSecond = 4;
 const mostPictureBytesPerSecond = 4e6;
@@ -16,6 +17,8 @@ export class Feed {
   /** The newest that has come of each, or null. */
   entry = null;
   picture = null;
+  /** The last few that `entry` has been. */
+  recentEntries = [];
   /** Why the controller gives no pixels, if it does not. */
   pixelRefusal = "";
   wantsPixels = false;
@@ -39,9 +42,18 @@ export class Feed {
     this.#isStopped = true;
   }
 
+  get isFollowing() {
+    return !this.#isStopped && !this.hasEnded;
+  }
+
+  /** The serial of the first entry that has not come, or null. */
+  get next() {
+    return this.#next;
+  }
+
   /** Calls `onBatch` after each batch, until the run ends or `stop` is called. */
   async follow(onBatch) {
-    while (!this.#isStopped && !this.hasEnded) {
+    while (this.isFollowing) {
       try {
         const count = await this.#readHeads();
         if (!this.hasEnded) await this.#readArrays();
@@ -93,7 +105,10 @@ export class Feed {
     if (!this.#needsArrays() || performance.now() < this.#arraysDueMs) return;
     const serial = this.#newestSent;
     const [entry] = (await this.#read({ from: serial, max: 1, wait_ms: 0 })).entries;
-    if (entry?.outcome === "sent") this.entry = entry;
+    if (entry?.outcome === "sent") {
+      this.entry = entry;
+      this.recentEntries = [...this.recentEntries, entry].slice(-recentCount);
+    }
     this.#arraysSerial = serial;
     this.#arraysDueMs = performance.now() + arraysEveryMs;
   }

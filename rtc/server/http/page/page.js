@@ -4,6 +4,7 @@ import { Refusal, NoAnswer, getDocument, hasToken, setToken, takeTokenFromAddres
 import { connectControls, resetControls } from "./controls.js";
 import { Feed, sleep } from "./feed.js";
 import { Maps } from "./maps.js";
+import { ModeView } from "./modes.js";
 import { drawPlots } from "./plots.js";
 import { StatusView } from "./status.js";
 import { byId, setText } from "./text.js";
@@ -26,7 +27,7 @@ function showLink(link, trouble = "") {
   setText(byId("link"), link);
   setText(byId("trouble"), trouble);
   byId("trouble").hidden = isLive();
-  byId("controls").disabled = !isLive();
+  byId("controls").disabled = byId("parts").disabled = !isLive();
   byId("token-form").hidden = link !== "locked";
   if (link === "locked" && !wasLocked) byId("token").focus();
   const state = !isLive() ? link : run.status.alarms.length > 0 ? `ALARM · ${run.status.loop}` : run.status.loop;
@@ -54,6 +55,7 @@ function requestDrawing() {
     isDrawingDue = false;
     if (isLive()) run.plotEndMs = run.feed.history.nowMs(); // Else the last seconds would scroll away.
     run.maps.draw(run.feed, run.status);
+    run.modes?.draw();
     drawPlots(run.system, run.feed.history, run.plotEndMs);
   }), drawEveryMs);
 }
@@ -62,6 +64,8 @@ function begin(system) {
   run?.feed.stop();
   const feed = new Feed(system);
   run = { system, feed, maps: new Maps(system), view: new StatusView(system), plotEndMs: null, hasEnded: false };
+  run.modes = system.modes > 0 ? new ModeView(system, feed, requestDrawing) : null;
+  byId("modal").hidden = !run.modes;
   feed.wantsPixels = byId("wants-pixels").checked = true;
   resetControls();
   byId("loop-panel").hidden = document.querySelector("main").hidden = false;

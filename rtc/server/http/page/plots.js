@@ -4,7 +4,7 @@ import { prepare, roundUp, theme } from "./canvas.js";
 import { History, Statistics } from "./history.js";
 import { brief, byId, figure, setText, slopeUnit, whole } from "./text.js";
 
-const margin = { left: 56, right: 6, top: 7, bottom: 25 };
+export const margin = { left: 56, right: 6, top: 7, bottom: 25 };
 const marks = { unseen: "quiet", held: "held", dropped: "bad", refused: "mark" }; // A bin's counts, and their colours.
 
 // An axis has its `ticks`, and gives the `share` of the plot's height at which a value lies.
@@ -29,7 +29,7 @@ function logarithmicAxis(least, most) {
 }
 
 /** One drawing of a plot, in CSS pixels. */
-class Plot {
+export class Plot {
   constructor(canvas, axis, endMs) {
     this.context = prepare(canvas);
     this.context.scale(devicePixelRatio, devicePixelRatio);

@@ -1,5 +1,6 @@
 // Shows the status document: the loop's state, the counts, the alarms and the events.
 
+import { makeParts, showParts } from "./parts.js";
 import { brief, byId, make, setText, whole } from "./text.js";
 
 const shownLists = new Map();
@@ -24,10 +25,12 @@ export class StatusView {
 
   constructor(system) {
     this.#windowMs = Math.max(2000, 4000 / system.rate_hz);
-    const sizes = `${whole(system.slopes)} slopes → ${whole(system.actuators)} actuators`;
+    const modes = system.modes > 0 ? `${whole(system.modes)} modes → ` : "";
+    const sizes = `${whole(system.slopes)} slopes → ${modes}${whole(system.actuators)} actuators`;
     setText(byId("label"), system.label);
     setText(byId("summary"), `${sizes} · ${brief(system.rate_hz)} Hz · ${system.engine}, ${system.precision}`);
     byId("summary").title = system.engine_detail;
+    makeParts(system);
   }
 
   show(status) {
@@ -48,6 +51,7 @@ export class StatusView {
       "leak-now": Number(parameters["controller.leak"].toPrecision(6)),
     };
     for (const [id, text] of Object.entries(texts)) setText(byId(id), text);
+    showParts(status);
     this.#showTrends(frames);
     showList("alarms", status.alarms);
     showList("events", status.events.toReversed());

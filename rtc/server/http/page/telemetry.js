@@ -12,7 +12,11 @@ const frameBytes = (sensor) => padded(sensor.width * sensor.height * pixelArrays
 
 export const pictureBytes = (system) => system.sensors.reduce((sum, sensor) => sum + frameBytes(sensor), 0);
 
-function readEntry(view, at, system, hasArrays) {
+export const entryBytes = (system) =>
+  entryHeadBytes + padded(4 * system.slopes) + padded(4 * system.actuators) + 8 * system.modes;
+
+/** `lengths` has the name and the length of each array that follows the head. */
+function readEntry(view, at, system, lengths) {
   const long = (offset) => view.getBigInt64(at + offset, true);
   const outcome = view.getUint8(at + 72);
   const entry = {
@@ -26,9 +30,10 @@ function readEntry(view, at, system, hasArrays) {
     outcome: outcome === 0 ? "sent" : outcome < firstDroppedOutcome ? "held" : "dropped",
     isRefused: (view.getUint8(at + 75) & refusedFlag) !== 0,
   };
-  if (hasArrays) {
-    entry.slopes = new Float32Array(view.buffer, at + entryHeadBytes, system.slopes);
-    entry.command = new Float32Array(view.buffer, at + entryHeadBytes + padded(4 * system.slopes), system.actuators);
+  let next = at + entryHeadBytes;
+  for (const [name, length] of lengths) {
+    entry[name] = new Float32Array(view.buffer, next, length);
+    next += name === "modalResidual" ? 4 * length : padded(4 * length);
   }
   return entry;
 }
@@ -43,18 +48,25 @@ function readPicture(view, at, system) {
   return picture;
 }
 
-/** Has the newest picture alone. Null if the batch is of another run, whose sizes may not be this system's. */
-export function readBatch(bytes, system) {
+/**
+ * Has the newest picture alone. Null if the batch is of another run, whose sizes may not be this system's.
+ * `chosenModes` is how many the query has named, if any.
+ */
+export function readBatch(bytes, system, chosenModes = 0) {
   const view = new DataView(bytes);
   if (String(view.getBigUint64(8, true)) !== system.run) return null;
-  const [entries, entryBytes, pictures, ended] = [32, 36, 40, 44].map((at) => view.getUint32(at, true));
-  const lastPictureAt = batchHeadBytes + entries * entryBytes + (pictures - 1) * Number(view.getBigUint64(48, true));
+  const [entries, bytesEach, pictures, ended] = [32, 36, 40, 44].map((at) => view.getUint32(at, true));
+  const lastPictureAt = batchHeadBytes + entries * bytesEach + (pictures - 1) * Number(view.getBigUint64(48, true));
+  const modes = chosenModes || system.modes;
+  const zonal = chosenModes > 0 ? {} : { slopes: system.slopes, command: system.actuators };
+  const arrays = bytesEach > entryHeadBytes ? { ...zonal, modalResidual: modes, modalCommand: modes } : {};
+  const lengths = Object.entries(arrays);
   return {
     next: Number(view.getBigUint64(16, true)),
     missed: Number(view.getBigUint64(24, true)),
     hasEnded: ended === 1,
     entries: Array.from({ length: entries }, (_, index) =>
-      readEntry(view, batchHeadBytes + index * entryBytes, system, entryBytes > entryHeadBytes)),
+      readEntry(view, batchHeadBytes + index * bytesEach, system, lengths)),
     picture: pictures > 0 ? readPicture(view, lastPictureAt, system) : null,
   };
 }

@@ -27,6 +27,8 @@ export function figure(value) {
 /** As `figure`, without the zeros that end a round number. */
 export const brief = (value) => figure(value).replace(/(\.\d*?)0+(e|$)/, "$1$2").replace(/\.(e|$)/, "$1");
 
+export const modeRange = ({ first, count }) => (count > 1 ? `modes ${first}–${first + count - 1}` : `mode ${first}`);
+
 const slopeUnits = { "shack-hartmann": "px", pyramid: "× mean flux", pixels: "× mean flux", slopes: "(own units)" };
 
 export const slopeUnit = (sensor) => slopeUnits[sensor.type] ?? "";
