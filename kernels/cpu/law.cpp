@@ -1,5 +1,7 @@
 #include "kernels/cpu/law.hpp"
 
+#include "rtc/realtime/stages/feedback.hpp"
+
 namespace tau0::cpu {
 
 Law::Law(const TableBanks& banks, const Routines& routines)
@@ -21,11 +23,7 @@ void Law::adopt(std::uint32_t bank, const LoopParameters& parameters) noexcept {
 
 void Law::update_history(HistoryPhase phase, HistoryUpdate update, unsigned worker) const noexcept {
   if (!modes_) return actuators_.update_history(phase, update, &actuators_, worker);
-  if (update == HistoryUpdate::project) {
-    const PanelRange own = modes_->part(worker);
-    std::fill(modes_->state().data() + own.first, modes_->state().data() + own.end, 0.0F);
-    return add_to_modes(*modes_, actuators_.state(), worker);
-  }
+  if (update == HistoryUpdate::project) return invert(actuators_.state(), modes_->state().data(), worker);
   actuators_.update_history(phase, update, nullptr, worker);
   if (update != HistoryUpdate::bounds) modes_->update_history(phase, update, &actuators_, worker);
 }
@@ -46,8 +44,19 @@ void Law::project(std::span<const float> coefficients, float* sums, unsigned wor
   add_projection(coefficients, 0, sums, worker);
 }
 
+void Law::invert(std::span<const float> shape, float* coefficients, unsigned worker) const noexcept {
+  const RowsWork work = matrices_->inverse.work(worker, shape, coefficients);
+  std::fill_n(work.sums, work.width, 0.0F);
+  routines_.add_rows(work);
+}
+
 void Law::feed_back(unsigned worker) const noexcept {
-  if (modes_ && is_closed_) add_to_modes(*modes_, actuators_.row(HistoryRow::cut), worker);
+  if (!modes_ || !is_closed_) return;
+  float* state = modes_->state().data();
+  float* cut = modes_->proposed().data();  // It is spare until the next frame.
+  invert(actuators_.row(HistoryRow::cut), cut, worker);
+  for (std::size_t k = modes_->part(worker).first, end = modes_->part(worker).end; k < end; ++k)
+    state[k] = fed_back(modes_->tables(), banks_.plan().tables, k, state[k], cut[k]);
 }
 
 void Law::export_coefficients(std::span<float> to) const noexcept {

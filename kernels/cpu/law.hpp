@@ -53,9 +53,8 @@ class Law {
   }
 
  private:
-  void add_to_modes(const LawState& modes, std::span<const float> shape, unsigned worker) const noexcept {
-    routines_.add_rows(matrices_->inverse.work(worker, shape, modes.state().data()));
-  }
+  /// Sets a worker's part of the coefficients to B⁺·shape.
+  void invert(std::span<const float> shape, float* coefficients, unsigned worker) const noexcept;
 
   const TableBanks& banks_;
   const Routines& routines_;

@@ -49,11 +49,14 @@ ModalStep filter_modes(const System& system, const Parameters& parameters, const
     const bool is_closed = law.is_closed && block.is_closed;
     double error = residual[k] / value_or(modal.optical_gain, k, 1);
     if (is_pseudo_open) error += modes.states[0][k] - seen[k];
-    step.input.push_back(is_closed ? gain * law.gain * block.gain * value_or(modal.gain, k, 1) * error : 0);
+    const double own_gain = is_closed ? law.gain * block.gain * value_or(modal.gain, k, 1) : 0;
+    step.input.push_back(gain * own_gain * error);
     const double retention = (1 - block.leak) * (1 - value_or(modal.leak, k, 0));
     step.wanted.push_back(filter_one(parameters, law, is_closed, retention, step.input, modes, k));
     const double limit = std::min(block.limit, value_or(modal.limit, k, FLT_MAX));
     step.state.push_back(std::clamp(step.wanted[k], -limit, limit));
+    step.lowest.push_back(own_gain == 0 ? step.state[k] : -limit);
+    step.highest.push_back(own_gain == 0 ? step.state[k] : limit);
   }
   return step;
 }

@@ -102,6 +102,8 @@ bool ReferenceModel::close_loop(Values input, const Values& base, GuardAction gu
   std::ranges::transform(command_, base, state.begin(), std::minus());
   std::ranges::transform(state, wanted, wanted.begin(), std::minus());
   reference::add_modes_of(set, wanted, step.state);
+  for (std::size_t k = 0; k < system_.modes; ++k)
+    step.state[k] = std::clamp(step.state[k], step.lowest[k], step.highest[k]);
   history_.advance(std::move(state), std::move(input));
   modes_.advance(std::move(step.state), std::move(step.input));
   ++closed_frames_;

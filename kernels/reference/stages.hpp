@@ -79,11 +79,14 @@ double filter_one(const Parameters& parameters, const MirrorLaw& law, bool is_cl
 /// Multiplies the input by each mirror's gain. Behind modes, only a mirror that takes an offload has an output.
 Values filter(const System& system, const Parameters& parameters, Values& input, const History& history);
 
-/// The modes' filter: what went in, what came out, and that within their limits.
+/// The modes' filter: what went in, what came out, and that within their limits; and how far the
+/// feedback of the actuators' limits may take each mode.
 struct ModalStep {
   Values input;
   Values wanted;
   Values state;
+  Values lowest;
+  Values highest;
 };
 Values reconstruct_modes(const Parameters& parameters, const Values& slopes);
 ModalStep filter_modes(const System& system, const Parameters& parameters, const Values& residual, double gain,

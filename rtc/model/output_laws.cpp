@@ -1,6 +1,7 @@
 #include "rtc/model/output_laws.hpp"
 
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <string>
 
@@ -118,6 +119,9 @@ std::vector<float> mode_shapes(const System& system, std::span<const float> basi
       const std::span<float> own = system.part_of(m, std::span(shapes).subspan(k * actuators, actuators));
       const double piston = std::accumulate(own.begin(), own.end(), 0.0) / static_cast<double>(own.size());
       for (float& value : own) value = static_cast<float>(value - piston);
+      // What rounding leaves of a piston mode would have a huge inverse.
+      if (std::ranges::all_of(own, [&](float value) { return std::abs(value) < 1e-5 * std::abs(piston); }))
+        std::ranges::fill(own, 0.0F);
     }
   }
   return shapes;

@@ -70,6 +70,27 @@ TEST_CASE("no mode winds up behind an actuator's limit") {
   CHECK(is_near(loop.step({0.5F, 0.5F}).command, {0.5, 0}));
 }
 
+TEST_CASE("an actuator's limit moves no mode that is open, and none beyond its own limit") {
+  if (!has_engine()) return;
+  for (const bool is_open : {true, false}) {
+    TwoModes loop;
+    loop.parameters.limit = {1, 100};
+    loop.parameters.modal.blocks[1] = {.limit = is_open ? 100 : 0.25, .is_closed = !is_open};
+    loop.start();
+    CHECK(is_near(loop.step({-6, 0}).modal_command, {2, is_open ? 0 : -0.25}));
+  }
+}
+
+TEST_CASE("a piston mode on a mirror that removes piston takes no feedback") {
+  if (!has_engine()) return;
+  TwoModes loop;
+  loop.system.mirrors[0].removes_piston = true;
+  loop.parameters.limit = {1, 100};
+  loop.use_basis({1, 1, std::nextafter(1.0F, 2.0F), -1});
+  loop.start();
+  CHECK(is_near(loop.step({0, -6}).modal_command, {0, 2}));
+}
+
 TEST_CASE("a new basis takes over the mirror's shape") {
   if (!has_engine()) return;
   TwoModes loop;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/kernel/control.hpp"
+#include "rtc/realtime/stages/feedback.hpp"
 
 namespace tau0::gpu {
 
@@ -81,12 +82,12 @@ class ModalStages {
     return std::min(count, (block_ + 1) * divide_up(count, blocks_));
   }
 
-  TAU0_DEVICE void invert(const float* shape, float* state, bool adds) const noexcept {
+  TAU0_DEVICE void invert(const float* shape, float* state, bool is_cut) const noexcept {
     const std::size_t stride = projection_.workspace.layout.stride;
     for (std::uint32_t k = first_of(projection_.modes) + Threads::group(); k < end_of(projection_.modes);
          k += Threads::groups()) {
       const float sum = Threads::dot(projection_.inverses[matrix_bank_] + k * stride, shape, stride);
-      if (Threads::is_first_of_group()) state[k] = adds ? state[k] + sum : sum;
+      if (Threads::is_first_of_group()) state[k] = is_cut ? fed_back(tables_, modes_.layout, k, state[k], sum) : sum;
     }
   }
 

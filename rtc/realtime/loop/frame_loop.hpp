@@ -29,9 +29,9 @@ struct LoopSettings {
 ///   start_control(entry)          `control` comes next unless the lap check fails, so it may be begun
 ///   control(entry)                filter, project and limit, into the ring; keeps the new state only if it says `sent`
 ///   ring_doorbells()              tell the devices that the engine serves itself of the command that was just kept
-///   write_slopes(entry)           end a frame that was sent: its slopes and modal coefficients go into the command
-///   ring abandon()                     end any other frame update_history(update)        between frames, all of the
-///   control law that does not need the coming frame
+///   write_slopes(entry)           end a frame that was sent: its slopes and coefficients go into the command ring
+///   abandon()                     end any other frame
+///   update_history(update)        between frames, all of the control law that does not need the coming frame
 template <class FrameProcessor>
 class FrameLoop {
  public:
