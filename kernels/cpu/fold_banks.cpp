@@ -18,6 +18,9 @@ std::uint32_t first_folded_band(const BandPlan& plan) {
            (&band == &plan.bands.back() && has_pixels(plan.sensors[band.sensor].type));
   };
   while (plan.projected && first > 1 && is_folded(plan.bands[first - 1])) --first;
+  // A compressed matrix takes all bands that arrive together as one.
+  const auto arrival = [&](std::uint32_t band) { return std::pair(plan.bands[band].sensor, plan.bands[band].rows); };
+  while (first < plan.bands.size() && arrival(first) == arrival(first - 1)) ++first;
   return first;
 }
 

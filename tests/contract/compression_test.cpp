@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "kernels/cpu/cpu_engine.hpp"
-#include "kernels/cpu/routines.hpp"
+#include "kernels/cpu/fold_banks.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/model/compressed_matrix.hpp"
 #include "tests/contract/engine_under_test.hpp"
@@ -99,6 +99,30 @@ TEST_CASE(
     CHECK(loop.form() == (is_smooth ? "low-rank f16" : "dense f16"));
     loop.step();
   }
+}
+
+TEST_CASE("a modal loop may have a compressed matrix, whose groups of bands the fold does not part") {
+  if (!can_compress()) return;
+  SmoothLoop loop;
+  loop.system.modes = static_cast<std::uint32_t>(loop.system.actuator_count());
+  loop.system.mirrors[0].actuators *= 2;
+  loop.system.sensors[2] = grid_sensor(12, 2);
+  const std::shared_ptr<const Matrix> matrix = loop.parameters.matrix;
+  loop.parameters = random_parameters(loop.system, loop.random);
+  loop.parameters.matrix = matrix;
+  loop.parameters.limit.assign(loop.system.actuator_count(), 100);
+  loop.start();
+  CHECK(loop.form().starts_with("low-rank"));
+  for (const float limit : {FLT_MAX, 2.0F}) {
+    loop.parameters.modal.limit.assign(loop.system.modes, limit);
+    loop.rig->stage(loop.parameters);
+    for (int frame = 0; frame < 3; ++frame) loop.step();
+  }
+
+  System upstream = make_system({slopes_sensor(40'960)}, {2});
+  upstream.modes = 2;
+  const cpu::TableBanks tables(upstream, 1);
+  CHECK(cpu::FoldBanks(tables, cpu::portable_routines, upstream).first_band() == tables.plan().bands.size());
 }
 
 TEST_CASE("a frame that is given up leaves no trace in a compressed loop") {
