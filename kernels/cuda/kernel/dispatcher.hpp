@@ -85,25 +85,23 @@ class Dispatcher {
 
   /// The last lap check takes three round trips over PCIe for each sensor, and the control law need not wait for them:
   /// it writes only a free entry, the spare state and a mailbox slot that is marked as empty.
-  TAU0_DEVICE void start_control(std::uint64_t entry, std::uint32_t phase = 0) noexcept {
-    submit({.task = Task::control,
-            .first_band = phase,
-            .slot = static_cast<std::uint32_t>(entry),
-            .mailbox_slot = static_cast<std::uint32_t>(serial_ + 1)});
+  TAU0_DEVICE void start_control(std::uint64_t entry) noexcept {
+    Request request{.task = Task::control,
+                    .slot = static_cast<std::uint32_t>(entry),
+                    .mailbox_slot = static_cast<std::uint32_t>(serial_ + 1)};
+    submit(request);
+    if (arguments_.modal.modes == 0) return;
+    await_acks();
+    request.first_band = 1;
+    submit(request);
   }
 
   TAU0_DEVICE Verdict control(std::uint64_t entry) noexcept {
     if (!is_pending_) start_control(entry);
     await_acks();
     const Verdict verdict = arguments_.control_block->verdict;
-    if (is_faulty()) return {Outcome::held_non_finite};
-    if (verdict.outcome != Outcome::sent) return verdict;
-    if (arguments_.modal.modes > 0) {
-      start_control(entry, 1);
-      await_acks();
-      if (is_faulty()) return {Outcome::held_non_finite};
-    }
-    state_ ^= 1U;
+    if (Gpu::load_relaxed(arguments_.control_block->faulty_step) == step_) return {Outcome::held_non_finite};
+    if (verdict.outcome == Outcome::sent) state_ ^= 1U;
     return verdict;
   }
 
@@ -137,10 +135,6 @@ class Dispatcher {
   }
 
  private:
-  [[nodiscard]] TAU0_DEVICE bool is_faulty() const noexcept {
-    return Gpu::load_relaxed(arguments_.control_block->faulty_step) == step_;
-  }
-
   /// The supervisor's commands have used up serials too. The release that acknowledges the new set keeps this mark
   /// before any write of the workers.
   TAU0_DEVICE void skip_supervisor_commands() noexcept {

@@ -68,8 +68,8 @@ class Steps : Arithmetic<Gpu> {
   TAU0_DEVICE void control() const noexcept {
     if (Gpu::block_index() * Gpu::thread_count() >= in_.outputs) return;
     LawWork law = in_.workspace.law_work(in_.bank.tables, *in_.frame_parameters, in_.state, in_.next_state);
-    if (is_modal()) law.frame = law.frame.for_modes();
     const WeightSums* weights = weigh();
+    if (is_modal()) law.frame = law.frame.for_modes();
     if (thread() == 0) *in_.verdict = check_sensors(in_.workspace.sensors, weights, in_.bank.tables);
     for (std::uint32_t a = thread(); a < in_.outputs; a += threads()) {
       const auto command = control_output(law, in_.workspace.sensors, weights, in_.sums + a, in_.outputs, a);
@@ -84,6 +84,8 @@ class Steps : Arithmetic<Gpu> {
   }
 
   TAU0_DEVICE void project() const noexcept {
+    // The frame's parameters are in host memory, so a block without actuators must not read them.
+    if (Gpu::block_index() * divide_up(in_.modal.actuators, Gpu::block_count()) >= in_.modal.actuators) return;
     modal_stages().control(
         *in_.frame_parameters, in_.next_state, in_.state_index,
         [&](std::uint32_t a, ActuatorCommand command) { in_.command[a] = command.is_finite ? command.value : NAN; });

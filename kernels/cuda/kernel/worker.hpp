@@ -162,15 +162,16 @@ class Worker {
     LawWork law =
         arguments_.workspace.law_work(arguments_.tables[request.bank], arguments_.control_block->frame_parameters,
                                       arguments_.states[request.state], arguments_.states[request.state ^ 1U]);
-    if (is_modal()) law.frame = law.frame.for_modes();
     const Verdict verdict = check_sensors(sensors(), header().weights.data(), law.tables);
     if (index() == 0 && is_first_thread()) arguments_.control_block->verdict = verdict;
     if (verdict.outcome == Outcome::sent) {
+      if (is_modal()) law.frame = law.frame.for_modes();
       for (std::uint32_t row = Gpu::thread_index(); row < rows_; row += Gpu::thread_count()) {
         const std::uint32_t a = first_row_ + row;
         const ActuatorCommand command =
             control_output(law, sensors(), header().weights.data(), sums(0) + row, arguments_.rows_per_block, a);
-        if (!command.is_finite) Gpu::store_relaxed(arguments_.control_block->faulty_step, step_);
+        // The dispatcher looks for a fault only after the last phase.
+        if (!command.is_finite) Gpu::store_relaxed(arguments_.control_block->faulty_step, step_ + (is_modal() ? 1 : 0));
         if (!is_modal()) write_command(request, a, command.value);
       }
     }
@@ -178,6 +179,7 @@ class Worker {
   }
 
   TAU0_DEVICE void project(const Request& request) const noexcept {
+    if (arguments_.control_block->verdict.outcome != Outcome::sent) return acknowledge<Scope::device>();
     modal_stages(request).control(arguments_.control_block->frame_parameters, arguments_.states[request.state ^ 1U],
                                   request.state, [&](std::uint32_t a, ActuatorCommand command) {
                                     if (!command.is_finite)
