@@ -82,9 +82,7 @@ class ReplayState {
   /// For a frame that was sent.
   void follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
     command_ = frame.command;
-    // Where the engine has projected the actuators' state, it has made that the modes' whole history.
-    if (modes_.empty() && !states_.empty() && set.mode != LoopMode::closed)
-      repeat(modes_ = frame.modal_command, system_.modes);
+    if (awaits_projection() && set.mode != LoopMode::closed) take_projection(frame.modal_command);
     if (set.mode == LoopMode::hold) return;
     std::vector<float> state(command_.size());
     const float* disturbance = frame.head.guard().has(GuardAction::mutes)
@@ -97,6 +95,15 @@ class ReplayState {
     if (set.mode != LoopMode::closed || !has_history(system_, set)) return fill_history();
     known_corrections_ = was_replayed ? known_corrections_ + 1 : 0;
     are_corrections_zero_ = false;
+  }
+
+  /// After a new basis: the modes are those of the actuators' state, which only an engine can tell to the bit.
+  [[nodiscard]] bool awaits_projection() const noexcept {
+    return system_.modes > 0 && modes_.empty() && knows_states(1);
+  }
+  void take_projection(std::span<const float> coefficients) {
+    modes_.assign(coefficients.begin(), coefficients.end());
+    repeat(modes_, system_.modes);
   }
 
   /// Whether a replay would give the next frame's filter its right input.
@@ -205,6 +212,7 @@ class Verifier {
       return state_.forget();
     }
     const Parameters& set = *change_.parameters;
+    if (frame.has_pixels && is_sent && state_.awaits_projection()) project(frame);
     const bool is_known = state_.is_known(set);
     const bool is_replayed = frame.has_pixels && (is_known || (is_sent && state_.knows_correction(set)));
     if (is_replayed && is_known) {
@@ -227,12 +235,20 @@ class Verifier {
                       frame.has_pixels ? "the state before it is not known" : "its pixels were not recorded");
   }
 
+  /// A frame on hold shows the modes' state, and changes nothing.
+  void project(const RecordedFrame& frame) {
+    is_engine_current_ = false;
+    state_.take_projection(std::span(replay(frame, LoopMode::hold).coefficients).last(system_.modes));
+    is_engine_current_ = false;
+  }
+
   /// The engine numbers its frames itself, so a disturbance is moved to match.
-  const LockStep::Result& replay(const RecordedFrame& frame) {
+  const LockStep::Result& replay(const RecordedFrame& frame, std::optional<LoopMode> mode = {}) {
     const std::uint32_t shift = frame.head.frame - (loop_ ? loop_->next_number() : 0);
     const bool has_same_floors = take_floors(frame);
     if (!is_engine_current_ || !has_same_floors || (shift != shift_ && change_.parameters->disturbance.sequence)) {
       Parameters set = *change_.parameters;
+      set.mode = mode.value_or(set.mode);
       set.disturbance.first_frame -= shift;
       for (std::size_t s = 0; s < floors_.size(); ++s) set.sensors[s].floors = floors_[s];
       set.resumption = state_.at(frame.head);
