@@ -116,7 +116,7 @@ def record_against_numpy(loop, engine):
             wanted = base + basis @ m
             command = np.clip(wanted, command - step, command + step)
             limited, cuts = limited + (m != free).sum(), cuts + (command != wanted).sum()
-            m += np.linalg.pinv(basis) @ (command - wanted)
+            m = np.clip(m + (gain != 0) * (np.linalg.pinv(basis) @ (command - wanted)), -limit, limit)
             worst = max(worst, np.abs(found - command).max() / np.abs(command - base).max())
     assert min(limited, cuts) > 20
     loop.client.set({"reconstructor.modes": loop.basis[:, ::-1], "reconstructor.matrix": loop.matrix[::-1]})
@@ -138,7 +138,7 @@ def test_the_law_is_that_of_numpy_through_live_changes_and_replays_bit_for_bit(l
     assert "33 commands confirmed" in loop.bench.tau0("replay", folder, "--verify", **program)
 
 
-def test_a_replay_picks_the_modes_up_in_mid_run(loop):
+def test_a_replay_picks_the_modes_up_in_mid_run_and_after_a_new_basis(loop):
     loop.bench.config["controller"] |= {"denominator": [1, -0.7, -0.2]}
     loop.bench.config["controller"]["pseudo_open_loop"] = {"interaction": "interaction.npy", "delay_frames": 2.5}
     loop.bench.config["reconstructor"]["precision"] = "compressed"
@@ -146,7 +146,9 @@ def test_a_replay_picks_the_modes_up_in_mid_run(loop):
     loop.bench.config["controller"]["ncpa"] = 0.1
     folder = loop.bench.folder / "night"
     loop.start("--record", folder, "--record-pixels", 2)
-    for _ in range(20):
+    for frame in range(20):
+        if frame == 10:
+            loop.client.set({"reconstructor.modes": loop.basis[:, ::-1], "reconstructor.matrix": loop.matrix[::-1]})
         loop.random_step()
     loop.stop()
     assert "10 commands confirmed" in loop.bench.tau0("replay", folder, "--verify", "--partial")
@@ -213,6 +215,7 @@ def test_a_bad_change_names_its_cause_and_the_loop_goes_on(loop):
         ({"controller.modal_leak": 1.5}, "from 0 to 1"),
         ({"controller.modal_limit": -np.arange(MODES)}, "found -1 for mode 1"),
         ({"controller.optical_gain": 0}, "controller.optical_gain: found 0"),
+        ({"controller.optical_gain": 0.02}, "a mode's gain comes to 25"),
         ({"controller.ncpa": 100}, "controller.ncpa: the sum of all offsets"),
         ({"blocks.high.limit": -1}, "limit: found -1"),
         ({"blocks.hihg.gain": 1}, "it has tip-tilt, high"),

@@ -49,7 +49,9 @@ std::unique_ptr<Placement> place_engine(const System& system, const EngineOption
   if (gpu != nullptr) neighbours.gpu_pci_address = gpu->device().pci_address;
   auto placement = std::make_unique<Placement>(neighbours);
 
-  const std::size_t matrix_bytes = system.actuator_count() * system.slope_count() * size_of(system.precision);
+  const std::size_t matrix_bytes =
+      (system.output_count() * system.slope_count() + system.actuator_count() * system.modes) *
+      size_of(system.precision);
   const unsigned cpu_threads = options.threads > 0 ? options.threads : placement->default_threads(matrix_bytes);
   if (gpu != nullptr && options.threads > 1)
     tell("note: --threads is for the CPU engine; the CUDA engine has one host thread");

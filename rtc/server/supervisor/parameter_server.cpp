@@ -5,6 +5,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/model/compressed_matrix.hpp"
 #include "rtc/model/output_laws.hpp"
 
@@ -13,6 +14,7 @@ namespace {
 
 constexpr double disturbance_lead_s = 0.1;
 constexpr double highest_stable_gain = 2;
+constexpr double highest_compensated_gain = 10;  // A gain of 0.5 on a sensor that has lost 95% of its sensitivity.
 constexpr const char* narrowing_hint = "open the loop first, or narrow the limit in steps";
 
 [[noreturn]] void refuse_as_ended() {
@@ -42,10 +44,23 @@ void check_gain(const System& system, const Parameters& before, const Parameters
                    "if it is meant, as it may be with another filter, add --force");
 }
 
-/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself, and a modal state
-/// has no part that the matrix leaves alone. A dense form has only its rounding.
+void check_optical_gains(const System& system, const Parameters& before, const Parameters& next) {
+  const auto highest = [&](const Parameters& set) {
+    return set.gain * std::ranges::max(mapped(output_laws(system, set), &OutputLaw::input_gain));
+  };
+  if (const double gain = highest(next); gain > highest_compensated_gain && gain > highest(before)) {
+    throw InputError(
+        fmt::format("controller.optical_gain: divided by it, a mode's gain comes to {:g}, which is above {:g}", gain,
+                    highest_compensated_gain),
+        "if the sensors really see so little of that mode, add --force");
+  }
+}
+
+/// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself. A dense form has only
+/// its rounding.
 double needed_leak(const Config& config, const LoopState& state) {
-  if (config.system.modes > 0) return 0;
+  const std::vector<float>& modal_leaks = state.parameters->modal.leak;
+  if (!modal_leaks.empty() && std::ranges::min(modal_leaks) >= config.least_leak) return 0;
   if (state.parameters->pseudo_open_loop.product || !is_safe_to_leak(*state.parameters)) return 0;
   if (!state.compressed || !state.compressed->is_dense()) return config.least_leak;
   return state.compressed->entries == Precision::f16 ? std::min(config.least_leak, half_precision_bound) : 0;
@@ -106,7 +121,10 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = apply_settings(config_, *before.parameters, settings);
-  if (!is_forced) check_gain(config_.system, *before.parameters, update.parameters);
+  if (!is_forced) {
+    check_gain(config_.system, *before.parameters, update.parameters);
+    check_optical_gains(config_.system, *before.parameters, update.parameters);
+  }
   {
     const std::scoped_lock lock(engine_mutex_);
     require_running();
