@@ -59,14 +59,18 @@ FULL = {
         | {"centroider": "brightest", "brightest": 4},
     ],
     "reconstructor": {"matrix": "matrix.npy", "precision": "compressed", "tolerance": 1e-3, "valid_slopes": None}
-    | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False},
+    | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False, "modes": "basis.npy"},
     "controller": {"gain": 0.4, "leak": 0.01, "numerator": [1], "denominator": [1, -1]}
-    | {"pseudo_open_loop": {"interaction": None, "delay_frames": 2}},
+    | {"pseudo_open_loop": {"interaction": None, "delay_frames": 2}}
+    | {"open_leak": 0.1, "modal_gain": [1, 0.5], "modal_leak": 0, "modal_limit": None, "optical_gain": 1, "ncpa": 0},
+    "blocks": [{"name": "tilt", "first": 0, "count": 1, "gain": 1, "leak": 0, "limit": 1, "closed": True}],
+    "offsets": [{"name": "probe", "mirror": "dm", "shape": 0}],
     "mirrors": [
         {"name": "dm", "actuators": 4, "grid": "square.npy", "limit": 1, "offset": 0, "user_offset": 0}
         | {"max_step": 0.1, "safe_shape": 0, "sink": "udp://127.0.0.1:5001", "topic": 1, "interface": "lo"}
         | {"numerator": 1, "denominator": [1, -0.5], "remove_piston": True}
-        | {"max_difference": 0, "max_stroke": 3, "disabled": [0], "slaved": None, "keep_shape": False},
+        | {"max_difference": 0, "max_stroke": 3, "disabled": [0], "slaved": None, "keep_shape": False}
+        | {"gain": 1, "closed": True},
         {"name": "tt", "actuators": 4, "limit": 1, "offload": {"from": "dm", "matrix": "spot.npy", "gain": 0.1}}
         | {"sink": "doorbell://window"}
         | {"doorbell": {"offset": "0x40", "value": "count", "buffer": "b", "buffer_offset": 64, "rung_by": "cpu"}},
@@ -121,6 +125,7 @@ def complaint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("schema")
     for name, shape in {"frame": (8, 8), "eight": 8, "rows": (8, 12), "square": (2, 2), "spot": (4, 4)}.items():
         np.save(folder / name, np.ones(shape))
+    np.save(folder / "basis", np.eye(12, 2))
 
     def ask(config):
         (folder / "config.json").write_text(json.dumps(config))

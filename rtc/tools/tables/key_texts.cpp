@@ -275,7 +275,18 @@ std::string config_schema() {
        "One loop of the tau0 adaptive-optics controller. An array is named by the path of its file, relative to this "
        "one."}};
   schema.update(object_schema(Owner::system, ""));
-  // The two rules that no single row can state.
+  // The rules that no single row can state.
+  Json modal;
+  modal["if"]["anyOf"].push_back(requiring("blocks"));
+  modal["if"]["anyOf"][0]["properties"]["blocks"]["minItems"] = 1;
+  for (const KeyRow* row : keys_in(Owner::system, "controller")) {
+    if (row->needs_modes) modal["if"]["anyOf"].push_back({{"properties", {{"controller", requiring(row->leaf())}}}});
+  }
+  modal["then"]["properties"]["reconstructor"] = requiring("modes");
+  Json channels;
+  channels["if"]["properties"]["mirrors"]["minItems"] = 2;
+  channels["then"]["properties"]["offsets"]["items"] = requiring("mirror");
+  schema["allOf"] = {modal, channels};
   Json& sensors = schema["properties"]["sensors"];
   sensors["if"]["contains"] = requiring("rank");
   sensors["then"]["items"] = requiring("rank");
