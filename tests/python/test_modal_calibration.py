@@ -73,9 +73,10 @@ def test_a_zonal_controller_gives_a_modal_configuration_and_stays_as_it_was(lab)
 def test_a_modal_controller_keeps_its_modes_and_settings_and_holds_its_ncpa(lab):
     optics, modes, flat = start_modal(lab)
     gains = np.linspace(1, 0.5, 12, dtype=np.float32)
-    live = {"controller.modal_gain": gains, "controller.optical_gain": 0.5, "controller.modal_limit": 3}
+    live = {"controller.modal_gain": gains, "controller.optical_gain": 0.25, "controller.modal_limit": 3}
     lab.loop.set(live | {"blocks.rest.gain": 0.75, "blocks.first.limit": 2})
-    assert lab.calibrate_all().endswith("which the controller has too\nthe loop is safe to close\n")
+    output = lab.calibrate_all()
+    assert "which the controller has too\nwarning: controller.optical_gain is for a star" in output
 
     saved = lab.json("out/config.json")
     assert saved["blocks"] == [{"name": "first", "count": 2, "limit": 2}, {"name": "rest", "gain": 0.75}]
@@ -145,3 +146,27 @@ def test_pseudo_open_loop_control_gets_a_zonal_interaction_matrix(lab):
     polc = lab.json("out/config.json")["controller"]["pseudo_open_loop"]
     assert error_of(lab.array("out/" + polc["interaction"]), optics.interaction()) < 0.08
     loads(lab)
+
+
+@pytest.mark.slow
+def test_a_pyramid_with_a_tip_tilt_stage_stays_linear_in_every_mode(lab):
+    optics = lab.build(["pyramid"], [grid_response(), 0.2 * tilt_response()])
+    np.save(lab.folder / "grid.npy", np.ones((7, 7)))
+    lab.bench.config["mirrors"][0] |= {"grid": "grid.npy", "disabled": [24]}
+    lab.start()
+    lab.calibrate_all("--basis", "kl", "--keep", 30)
+    modes = lab.array("out/modes.fits")
+    assert np.array_equal(modes[:, :2], np.eye(51)[:, -2:])
+    assert not modes[24].any()
+    assert np.abs(lab.array("out/matrix.fits") @ optics.interaction() @ modes - np.eye(30)).diagonal().max() < 0.08
+
+
+@pytest.mark.slow
+def test_modes_of_any_scale_are_all_kept_in_a_zonal_matrix(lab):
+    optics = build(lab)
+    lab.bench.tau0("calibrate", "modes", "--grid", "grid.npy", "--keep", 20, "--out", "kl.fits", cwd=lab.folder)
+    modes = lab.array("kl.fits")
+    np.save(lab.folder / "scaled.npy", modes * np.logspace(-4, 1, 20))
+    lab.start()
+    assert "20 of 20 kept" in lab.calibrate_all("--modes", "scaled.npy")
+    assert error_of(lab.array("out/matrix.fits") @ optics.interaction() @ modes, modes) < 0.05

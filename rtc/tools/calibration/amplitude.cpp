@@ -10,8 +10,7 @@ namespace tau0::calibration {
 namespace {
 
 constexpr std::size_t probed_shapes = 6;
-constexpr double most_shortfall = 0.04;  // Of the growth from half the amplitude.
-constexpr double ample_snr = 1e4;        // Times the noise.
+constexpr double ample_snr = 1e4;  // Times the noise.
 constexpr int most_halvings = 30;
 
 ProbeResult measure_response(PokeSequencer& sequencer, const Patterns& patterns, const StepTiming& timing,
@@ -49,7 +48,8 @@ double shortfall_of(const System& system, const ProbeResult& smaller, const Prob
 }  // namespace
 
 ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
-                            const StepTiming& timing, double start, std::optional<double> given) {
+                            const StepTiming& timing, double start, std::optional<double> given,
+                            double most_shortfall) {
   const System& system = sequencer.loop().system();
   const auto measure = [&](double amplitude, std::string_view remark = "") {
     sequencer.loop().listener().progress(fmt::format("amplitude for {}: trying {:.3g}{}", name, amplitude, remark), 0,
@@ -67,7 +67,7 @@ ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, 
   ProbeResult chosen = measure(given.value_or(std::min(start, patterns.safe_amplitude())));
   ProbeResult half = measure(chosen.amplitude / 2);
   if (given) {
-    if (const double shortfall = repeated_shortfall(half, chosen); shortfall > 2 * most_shortfall) {
+    if (const double shortfall = repeated_shortfall(half, chosen); shortfall > 2 * usual_shortfall) {
       sequencer.loop().listener().warn(
           fmt::format("an amplitude of {:g} is beyond the linear range for {}: the response is {:.0f}% short of twice "
                       "that at half of it",

@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/reconstruction/reconstructor.hpp"
@@ -239,7 +240,16 @@ std::optional<Error> unsafe_gain_error(const RemoteLoop& loop, std::span<const D
   set.gain = 1;
   const double factor = highest_gain(loop.system(), set);
   const double critical = critical_gain(delay) / (check.size * factor);
-  if (gain < gain_margin * critical || loop.is_pseudo_open()) return std::nullopt;
+  if (loop.is_pseudo_open()) return std::nullopt;
+  if (gain < gain_margin * critical) {
+    const double on_this_source = std::ranges::max(mapped(output_laws(loop.system(), set), &OutputLaw::input_gain));
+    if (gain * on_this_source >= gain_margin * critical * factor) {
+      loop.listener().warn(
+          "controller.optical_gain is for a star, and raises the gain too far for the calibration source: set it to 1 "
+          "before closing the loop on that");
+    }
+    return std::nullopt;
+  }
   return Error(
       fmt::format("{}controller.gain is {:g}, but with {:.2f} frames of delay an integrator goes unstable at {:.2f}{}",
                   not_safe, gain, delay, critical,

@@ -15,6 +15,8 @@ namespace {
 
 constexpr double wanted_error_share = 0.04;
 constexpr double warned_error_share = 0.25;
+// A saturated response counts as optical gain there, and scales the reference slopes of the NCPA.
+constexpr double modal_loop_shortfall = 0.015;
 constexpr double most_chosen_frames = 64;
 constexpr double faint_share = 0.01;  // Of a typical response: below it an actuator is dead, however low the noise.
 // Where errors gather, a dead actuator's column has up to about three times the blanks' power.
@@ -67,7 +69,8 @@ class MirrorInteraction {
       run_.amplitude = given.value_or(std::min(leverage * probe.amplitude, patterns_.safe_amplitude()));
       column_signal = probe.all.signal / members * std::pow(run_.amplitude / probe.amplitude, 2);
     } else {
-      probe = probe_amplitude(sequencer_, patterns_, name_, timing_, start, given);
+      probe = probe_amplitude(sequencer_, patterns_, name_, timing_, start, given,
+                              plan.responses.empty() ? usual_shortfall : modal_loop_shortfall);
       run_.amplitude = probe.amplitude;
       column_signal =
           probe.all.signal * (plan.method == Method::hadamard ? static_cast<double>(run_.shapes) / members : 1);

@@ -39,9 +39,13 @@ struct ProbeResult {
   std::vector<Powers> sensors;
 };
 
+/// How far the growth of the slopes from half the amplitude may fall short of proportion.
+constexpr double usual_shortfall = 0.04;
+
 /// With `given` it only measures, and warns if that is beyond the linear range.
 ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
-                            const StepTiming& timing, double start, std::optional<double> given);
+                            const StepTiming& timing, double start, std::optional<double> given,
+                            double most_shortfall = usual_shortfall);
 
 struct PokeOptions {
   std::string method{method_names[0]};

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <sstream>
 
 #include "rtc/base/ranges.hpp"
@@ -65,6 +66,10 @@ reconstruction::Reconstructor solve(const System& system, const MeasuredInteract
     if (!modes.empty()) {
       settings.basis = reconstruction::Basis::measured;
       settings.modes = modes;
+      // Likewise that of the shortest mode, since an error grows with its mode's scale.
+      const double least =
+          std::ranges::min(measured.errors, {}, [](double error) { return error > 0 ? error : HUGE_VAL; });
+      settings.metadata.noise = least / std::sqrt(measured.slopes);
     }
     if (modes.empty() && system.mirrors.size() > 1) return invert_balanced(system, measured, settings);
     return invert(view, settings);
