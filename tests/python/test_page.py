@@ -160,9 +160,11 @@ def test_an_alarm_stands_until_it_is_cleared_and_names_stay_text(tab, bench):
     bench.config["label"] = bench.config["sensors"][0]["name"] = bench.config["mirrors"][0]["name"] = MARKUP
     bench.config["mirrors"][0]["limit"] = 1e-4
     bench.config["safety"]["saturated_frames"] = 5
-    watch(bench, tab, "--closed")
+    watch(bench, tab)
     assert tab.text("#alarms") == ""
     bench.sim()
+    bench.wait_for_frames(1)
+    bench.ctl("close")
     tab.wait_for("#alarms", f'the loop was opened: mirror "{MARKUP}" was saturated')
     assert tab.text("#loop") == "open"
     assert tab.evaluate("document.title").startswith("ALARM")
