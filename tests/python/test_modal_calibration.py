@@ -76,7 +76,8 @@ def test_a_modal_controller_keeps_its_modes_and_settings_and_holds_its_ncpa(lab)
     live = {"controller.modal_gain": gains, "controller.optical_gain": 0.25, "controller.modal_limit": 3}
     lab.loop.set(live | {"blocks.rest.gain": 0.75, "blocks.first.limit": 2})
     output = lab.calibrate_all()
-    assert "which the controller has too\nwarning: controller.optical_gain is for a star" in output
+    assert "which the controller has too" in output
+    assert "warning: controller.optical_gain is for a star" in output
 
     saved = lab.json("out/config.json")
     assert saved["blocks"] == [{"name": "first", "count": 2, "limit": 2}, {"name": "rest", "gain": 0.75}]

@@ -60,6 +60,15 @@ bool has_several_altitudes(const Optics& optics) {
       optics.mirrors, [&](const MirrorOptics& mirror) { return mirror.altitude_m != optics.mirrors[0].altitude_m; });
 }
 
+void check_modal_options(const FullOptions& options, const Config& config) {
+  refuse_zonal_options(
+      options.inversion, options.is_karhunen_loeve || options.pokes.modes, options.gains.has_value(),
+      options.basis ? "--basis asks for a modal one" : config.path.string() + " has reconstructor.modes");
+  if (options.inversion.keep && !options.basis)
+    throw InputError("--keep chooses among the modes of --basis",
+                     "give that too; without it, the loop keeps its modes");
+}
+
 /// Reads all that the inversion needs, so that a bad file is found before anything is measured.
 InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
   InversionPlan plan{.settings = options.inversion};
@@ -69,14 +78,7 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
   if (options.is_karhunen_loeve && options.pokes.modes)
     throw InputError("--kl and --modes each give a basis", "pick one");
   const bool is_modal = options.basis || config.system.modes > 0;
-  if (is_modal) {
-    refuse_zonal_options(
-        settings, options.is_karhunen_loeve || options.pokes.modes, options.gains.has_value(),
-        options.basis ? "--basis asks for a modal one" : config.path.string() + " has reconstructor.modes");
-    if (settings.keep && !options.basis)
-      throw InputError("--keep chooses among the modes of --basis",
-                       "give that too; without it, the loop keeps its modes");
-  }
+  if (is_modal) check_modal_options(options, config);
   settings.positions = reconstruction::read_actuator_positions(options.grids);
   if (options.gains) settings.gains = reconstruction::read_gains(*options.gains);
   if (options.is_karhunen_loeve) settings.basis = reconstruction::Basis::karhunen_loeve;
