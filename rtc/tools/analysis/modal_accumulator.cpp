@@ -118,6 +118,11 @@ void ModalAccumulator::start() {
   sums_.sample = algebra::Dense(0, modes_.count());
 }
 
+void ModalAccumulator::use_orthogonal(std::span<const std::size_t> chosen) {
+  orthogonalise(modes_, chosen);
+  projector_ = ModalProjector(modes_.reconstructor);
+}
+
 void ModalAccumulator::interrupt() noexcept {
   for (FilterBank& bank : sums_.banks) bank.interrupt();
   sums_.run = 0;

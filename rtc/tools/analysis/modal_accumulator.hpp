@@ -68,6 +68,8 @@ class ModalAccumulator {
   /// The loop must outlive this. Throws InputError if it has no modes.
   explicit ModalAccumulator(const Loop& loop);
 
+  /// Before the first block: measures these modes of a modal loop as `orthogonalise` says.
+  void use_orthogonal(std::span<const std::size_t> chosen);
   void add(const Block& block);
 
   [[nodiscard]] const Modes& modes() const noexcept { return modes_; }

@@ -213,7 +213,26 @@ Modes modes_of_basis(Dense basis, Dense matrix, const Dense& interaction, const 
     throw InputError("the matrix does not undo the interaction matrix", interaction_hint);
   modes.reconstructor = product_f32(transposed(solved), matrix);
   modes.null_space = null_space_rows(modes, interaction);
+  modes.products = optics != nullptr ? std::move(products) : gram(product_f32(interaction, transposed(modes.shapes)));
   return modes;
+}
+
+void orthogonalise(Modes& modes, std::span<const std::size_t> chosen) {
+  Dense correlations = algebra::identity(chosen.size());
+  Dense rows(chosen.size(), modes.reconstructor.columns);
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    std::ranges::copy(modes.reconstructor.row(chosen[i]), rows.row(i).begin());
+    for (std::size_t j = 0; j < i; ++j) {
+      const double squares = modes.products(chosen[i], chosen[i]) * modes.products(chosen[j], chosen[j]);
+      if (squares > 0) correlations(i, j) = modes.products(chosen[i], chosen[j]) / std::sqrt(squares);
+    }
+  }
+  auto [values, vectors] = algebra::eigensystem(std::move(correlations));
+  for (std::size_t i = 0; i < chosen.size(); ++i)
+    algebra::scale(vectors.row(i), std::pow(std::max(values[i], 0.0), 0.25));
+  rows = product_f32(gram(vectors), rows);
+  for (std::size_t i = 0; i < chosen.size(); ++i)
+    std::ranges::copy(rows.row(i), modes.reconstructor.row(chosen[i]).begin());
 }
 
 Dense with_relative_gains(Dense matrix, const Modes& modes, std::span<const double> relative_gains) {

@@ -25,6 +25,8 @@ struct Modes {
   /// Of a modal loop: what a coefficient of 1 in its basis is in these modes.
   std::vector<double> per_coefficient;
   double overlap = 0;  ///< The mean over the modes of their squared correlations with all others.
+  /// Of a modal loop, modes × modes: their scalar products over the pupil, or without optics those of their slopes.
+  algebra::Dense products;
   bool is_in_nm = false;
 
   [[nodiscard]] std::size_t count() const noexcept { return shapes.rows; }
@@ -37,6 +39,11 @@ Modes find_modes(const algebra::Dense& matrix, const algebra::Dense& interaction
 /// Those of a modal loop: its basis is modes × actuators, and its matrix modes × slopes. It throws likewise.
 Modes modes_of_basis(algebra::Dense basis, algebra::Dense matrix, const algebra::Dense& interaction,
                      const Optics* optics);
+
+/// Makes the reconstructor give, for the chosen modes of a modal loop, the coefficients of the nearest orthogonal modes
+/// (Löwdin's). Their squares add up to the wavefront's variance. Those of modes that overlap do not: their errors
+/// cancel.
+void orthogonalise(Modes& modes, std::span<const std::size_t> chosen);
 
 /// The matrix with other modal gains. Its action outside the modes stays as it is.
 algebra::Dense with_relative_gains(algebra::Dense matrix, const Modes& modes, std::span<const double> relative_gains);
