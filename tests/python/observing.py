@@ -9,14 +9,14 @@ from harness import Process, eventually
 from optical_bench import OpticalBench
 
 
-def calibrate(folder, preset="bench-sh", change=lambda bench: None):
+def calibrate(folder, preset="bench-sh", change=lambda bench: None, options=()):
     """Return the folder of a calibration."""
     with OpticalBench(folder, preset) as bench:
         change(bench)
         bench.run()
         bench.sim()
         switches = ["--light-off", f"echo off > {bench.light}", "--lamp-on", f"echo lamp > {bench.light}"]
-        optics = ["--optics", bench.folder / "optics.json"]
+        optics = ["--optics", bench.folder / "optics.json", *options]
         bench.tau0(
             "calibrate", "all", bench.path, "--at", bench.address, "--out", bench.folder / "out", *optics, *switches
         )

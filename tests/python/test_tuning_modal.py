@@ -1,12 +1,14 @@
 """tau0 analyze and tau0 optimize on a modal loop, whose operator has changed blocks, leaks and offsets."""
 
+import shlex
+
 import numpy as np
 import pytest
 import tau0
 from astropy.io import fits
 from harness import eventually
 from observing import Observation, analyze, limits
-from tuning import LINE_HZ, RATE_HZ, ModalObservation, SmallObservation, calibrate_small
+from tuning import LINE_HZ, RATE_HZ, ModalObservation, SmallObservation, calibrate_small, optimize
 
 FRAMES = 2200
 MODAL_GAIN = np.linspace(1, 0.6, 36)
@@ -91,6 +93,31 @@ def test_an_interaction_matrix_in_actuators_or_in_modes_changes_nothing(tmp_path
         found = analyze(tmp_path, observed.recording, *observed.model, "--interaction", name)
         np.testing.assert_allclose(found["modes"]["open_loop_rms"], without["modes"]["open_loop_rms"], rtol=0.01)
         assert found["r0_m"]["value"] == pytest.approx(without["r0_m"]["value"], rel=0.03)
+
+
+def test_a_proposal_has_only_the_modal_gains_of_the_closed_blocks(tmp_path, observed, calibration):
+    proposal = optimize(tmp_path / "out", observed.recording, *observed.model)
+    assert proposal["settings"] == [f"controller.modal_gain={tmp_path / 'out' / 'tuned-gains.fits'}"]
+    assert "there is no new notch, since some modes are not tuned" in limits(proposal)
+    assert proposal["proposed"]["residual_rms"] <= proposal["single"]["residual_rms"]
+    # The first block's gain of 0.5 is in neither: it acts on top, and so the block may be turned up again.
+    gains = fits.getdata(tmp_path / "out" / "tuned-gains.fits")
+    np.testing.assert_allclose(0.4 * MODAL_GAIN[:26], proposal["in_force"]["gains"][:26], rtol=1e-3)
+    np.testing.assert_allclose(0.4 * gains[:26], proposal["proposed"]["gains"][:26], rtol=1e-3)
+    np.testing.assert_array_equal(gains[26:], np.float32(MODAL_GAIN[26:]))
+    z = np.exp(-1j * np.linspace(1e-3, np.pi, 2000))
+    retention = 0.99 * np.repeat([1, 0.97], [2, 24])
+    assert np.abs(1 + 0.4 * gains[:26, None] * z**2 / (1 - retention[:, None] * z)).min() > 0.49
+
+    with ModalObservation(tmp_path / "live", calibration) as observation:
+        observation.run()
+        before = observation.ctl("status")["parameters"]
+        output = observation.tau0("optimize", observed.recording, *observed.model, "--out", tmp_path / "again")
+        observation.ctl(*shlex.split(output.splitlines()[-1])[2:])
+        np.testing.assert_array_equal(tau0.connect(observation.address).get("controller.modal_gain"), gains)
+        assert observation.ctl("status")["parameters"] == before
+        observation.ctl("set", *(f"blocks.{name}.closed=false" for name in ("tilt", "low", "high")))
+        assert "there is nothing to tune" in optimize(tmp_path, "--at", observation.address, status=2)
 
 
 def test_a_new_ncpa_is_no_turbulence_and_a_new_optical_gain_no_new_law(tmp_path, calibration):

@@ -97,16 +97,15 @@ class SmallObservation(ScienceObservation):
 
 
 class ModalObservation(SmallObservation):
-    """The small bench in 36 Karhunen-Loève modes of its actuators, in three blocks."""
+    """The small bench with 36 Karhunen-Loève modes of its actuators, of unequal sizes, in three blocks."""
 
     def __init__(self, folder, calibration):
         super().__init__(folder, calibration)
         y, x = np.nonzero(np.load(self.folder / "grid.npy"))
         structure, flat = np.hypot(1.001 * (x - x[:, None]), y - y[:, None]) ** (5 / 3), np.eye(45) - 1 / 45
         self.basis = np.linalg.eigh(flat @ structure @ flat)[1][:, :36] * np.linspace(1, 2, 36)
-        self.matrix = np.linalg.pinv(fits.getdata(self.interaction) @ self.basis)
         np.save(self.folder / "basis.npy", self.basis)
-        np.save(self.folder / "modal-matrix.npy", self.matrix)
+        np.save(self.folder / "modal-matrix.npy", np.linalg.pinv(fits.getdata(self.interaction) @ self.basis))
         self.config["reconstructor"] = {"matrix": "modal-matrix.npy", "modes": "basis.npy"}
         self.config["blocks"] = [{"name": "tilt", "count": 2}, {"name": "low", "count": 24}, {"name": "high"}]
 

@@ -32,6 +32,10 @@ double best_single_gain(const algebra::Dense& variances) {
   return gain_at(best_step(sums));
 }
 
+LoopResponse response_with(const Dynamics& in_force, const std::optional<Filter>& filter) {
+  return LoopResponse({filter.value_or(in_force.filter), in_force.delay_frames});
+}
+
 std::vector<Notch> notch_shapes(double cycles, double delay_frames) {
   constexpr double lead_step = std::numbers::pi / 8;
   std::vector<Notch> shapes;
@@ -49,28 +53,38 @@ std::vector<Notch> notch_shapes(double cycles, double delay_frames) {
 }  // namespace
 
 Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> aliasing,
-                   std::vector<SpectralLine> vibrations, DesignLimits limits)
-    : limits_(std::move(limits)),
+                   std::vector<SpectralLine> vibrations, TunableLaw law, DesignLimits limits)
+    : law_(std::move(law)),
+      limits_(limits),
       rate_hz_(open_loop.rate_hz()),
       independent_count_(open_loop.independent_count()),
       aliasing_(std::move(aliasing)),
       vibrations_(std::move(vibrations)) {
   vibrations_.resize(std::min(vibrations_.size(), most_vibrations));
-  power_ = algebra::Dense(open_loop.power.rows, open_loop.channels() + vibrations_.size() + 1);
-  for (std::size_t mode = 0; mode < power_.rows; ++mode) {
-    noise_ += power_.row(mode).back() = noise_variance(open_loop, mode);
-    std::ranges::copy(open_loop.power.row(mode), power_.row(mode).begin());
-    for (std::size_t column = open_loop.channels(); const SpectralLine& line : vibrations_) {
-      const auto channels = power_.row(mode).subspan(line.channel - 1, 3);
-      const double all = channels[0] + channels[1] + channels[2];
-      const double excess = std::min(excess_of(open_loop, mode, line), all);
-      if (excess > 0) std::ranges::fill(channels, (all - excess) / 3);
-      power_(mode, column++) = excess;
-    }
+  for (std::size_t mode = 0; mode < law_.trims.size(); ++mode) {
+    if (law_.trims[mode] > 0) add_mode(open_loop, mode);
   }
 }
 
-// Fills in the rejection for each column of `power_`, and returns the margin.
+void Designer::add_mode(const analysis::Spectra& open_loop, std::size_t mode) {
+  const auto found = std::ranges::find(groups_, law_.dynamics[mode], &Group::dynamics);
+  Group& group = found != groups_.end() ? *found : groups_.emplace_back(Group{.dynamics = law_.dynamics[mode]});
+  group.modes.push_back(mode);
+  group.power.columns = open_loop.channels() + vibrations_.size() + 1;
+  group.power.resize_rows(group.modes.size());
+  const std::span<double> power = group.power.row(group.modes.size() - 1);
+  noise_ += power.back() = noise_variance(open_loop, mode);
+  std::ranges::copy(open_loop.power.row(mode), power.begin());
+  for (std::size_t column = open_loop.channels(); const SpectralLine& line : vibrations_) {
+    const auto channels = power.subspan(line.channel - 1, 3);
+    const double all = channels[0] + channels[1] + channels[2];
+    const double excess = std::min(excess_of(open_loop, mode, line), all);
+    if (excess > 0) std::ranges::fill(channels, (all - excess) / 3);
+    power[column++] = excess;
+  }
+}
+
+// Fills in the rejection for each column of a group's power, and returns the margin.
 double Designer::reject(const LoopResponse& response, double gain, std::span<double> left) const {
   const std::size_t channels = aliasing_.size();
   for (std::size_t column = channels; const SpectralLine& line : vibrations_) {
@@ -84,51 +98,70 @@ double Designer::reject(const LoopResponse& response, double gain, std::span<dou
   return response.reject(gain, left.first(channels));
 }
 
-// Gain steps × the columns of `power_`. The steps end before the first that lacks the margin, so that a fall in optical
-// gain, or a gain ramp, stays within it too.
-algebra::Dense Designer::rejections(const Filter& filter) const {
-  const LoopResponse response({filter, limits_.delay_frames});
-  algebra::Dense left(gain_steps, power_.columns);
+// Gain steps × the columns of its power. The steps end before the first that lacks the margin, so that a fall in
+// optical gain, or a gain ramp, stays within it too.
+algebra::Dense Designer::rejections(const Group& group, const std::optional<Filter>& filter) const {
+  const LoopResponse response = response_with(group.dynamics, filter);
+  algebra::Dense left(gain_steps, group.power.columns);
   std::size_t steps = 0;
   while (steps < gain_steps && reject(response, gain_at(steps), left.row(steps)) >= limits_.margin) ++steps;
   left.resize_rows(steps);
   return left;
 }
 
-// Modes × those steps.
-algebra::Dense Designer::variances(const Filter& filter) const {
-  const algebra::Dense left = rejections(filter);
-  return left.rows == 0 ? algebra::Dense() : algebra::product(power_, algebra::transposed(left));
+// Modes × all gain steps: infinite where a step lacks the margin, and 0 for a mode that is not tuned.
+algebra::Dense Designer::variances(const std::optional<Filter>& filter) const {
+  algebra::Dense table(law_.trims.size(), gain_steps);
+  for (const Group& group : groups_) {
+    const algebra::Dense left = rejections(group, filter);
+    const algebra::Dense own =
+        left.empty() ? algebra::Dense() : algebra::product(group.power, algebra::transposed(left));
+    for (std::size_t row = 0; const std::size_t mode : group.modes) {
+      const double trim_steps = std::log(law_.recovery * std::max(law_.trims[mode], 1.0)) / std::log(gain_step);
+      for (std::size_t step = 0; step < gain_steps; ++step)
+        table(mode, step) =
+            static_cast<double>(step + 1) + trim_steps <= static_cast<double>(left.rows) ? own(row, step) : HUGE_VAL;
+      ++row;
+    }
+  }
+  return table;
+}
+
+std::size_t Designer::common_step(const algebra::Dense& variances, std::size_t mode) const {
+  std::vector<std::size_t> steps;
+  for (std::size_t near = mode - std::min(mode, neighbours); near <= mode + neighbours && near < variances.rows;
+       ++near) {
+    if (law_.trims[near] > 0) steps.push_back(best_step(variances.row(near)));
+  }
+  return median(std::move(steps));
 }
 
 // A few seconds of telemetry leave a sampling error in each mode's best gain, which later turbulence does not share. So
 // a mode takes the median of its neighbours' gains, unless its own does significantly better.
-std::vector<double> Designer::smoothed_gains(const Filter& filter) const {
-  const algebra::Dense left = rejections(filter);
+std::vector<double> Designer::smoothed_gains(const std::optional<Filter>& filter) const {
   const algebra::Dense table = variances(filter);
-  std::vector<std::size_t> steps(table.rows);
-  for (std::size_t mode = 0; mode < table.rows; ++mode) steps[mode] = best_step(table.row(mode));
   std::vector<double> gains(table.rows);
-  for (std::size_t mode = 0; mode < table.rows; ++mode) {
-    const auto near = std::span(steps)
-                          .first(std::min(mode + neighbours + 1, steps.size()))
-                          .subspan(mode - std::min(mode, neighbours));
-    const auto common = median<std::size_t>({near.begin(), near.end()});
-    const auto by_step = table.row(mode);
-    const std::size_t own = steps[mode];
-    double squares = 0;
-    for (std::size_t channel = 0; channel < aliasing_.size(); ++channel)
-      squares += std::pow(power_(mode, channel) * (left(common, channel) - left(own, channel)), 2);
-    const bool is_clear = by_step[common] - by_step[own] > clear_lead * std::sqrt(squares / independent_count_);
-    gains[mode] = gain_at(is_clear ? own : common);
+  for (const Group& group : groups_) {
+    const algebra::Dense left = rejections(group, filter);
+    for (std::size_t row = 0; const std::size_t mode : group.modes) {
+      const auto by_step = table.row(mode);
+      const std::size_t own = best_step(by_step);
+      std::size_t common = common_step(table, mode);
+      while (common > own && !std::isfinite(by_step[common])) --common;
+      double squares = 0;
+      for (std::size_t channel = 0; channel < aliasing_.size(); ++channel)
+        squares += std::pow(group.power(row, channel) * (left(common, channel) - left(own, channel)), 2);
+      const bool is_clear = by_step[common] - by_step[own] > clear_lead * std::sqrt(squares / independent_count_);
+      gains[mode] = gain_at(is_clear ? own : common);
+      ++row;
+    }
   }
   return gains;
 }
 
-Design Designer::with_best_gains(Filter filter, std::vector<Notch> notches) const {
+Design Designer::with_best_gains(std::optional<Filter> filter, std::vector<Notch> notches) const {
   const algebra::Dense table = variances(filter);
   Design design{std::move(filter), std::move(notches)};
-  design.variance = table.empty() ? HUGE_VAL : 0;
   for (std::size_t mode = 0; mode < table.rows; ++mode) {
     const std::size_t step = best_step(table.row(mode));
     design.gains.push_back(gain_at(step));
@@ -140,17 +173,17 @@ Design Designer::with_best_gains(Filter filter, std::vector<Notch> notches) cons
 // Tries all shapes for one of the notches, each with its own best gains.
 Design Designer::with_best_shape(const Filter& plain, std::vector<Notch> notches, std::size_t which) const {
   Design best{.notches = notches, .variance = HUGE_VAL};
-  for (const Notch& shape : notch_shapes(notches[which].cycles, limits_.delay_frames)) {
+  const auto& [in_force, delay_frames] = groups_.front().dynamics;
+  for (const Notch& shape : notch_shapes(notches[which].cycles, delay_frames)) {
     notches[which] = shape;
     Filter filter = plain;
     for (const Notch& notch : notches) filter = filter.with(notch);
     filter = filter.rounded();
-    if (!LoopResponse({filter, limits_.delay_frames}).is_well_conditioned()) continue;
-    Design design = with_best_gains(std::move(filter), notches);
+    if (!LoopResponse({filter, delay_frames}).is_well_conditioned()) continue;
+    Design design = with_best_gains(filter, notches);
     if (!(design.variance < best.variance)) continue;
-    const auto& past = limits_.filter_with_history;
-    if (!past || switching_transient(*past, design.filter, std::ranges::max(design.gains), limits_.delay_frames) <
-                     most_transient)
+    if (!limits_.has_history ||
+        switching_transient(in_force, filter, std::ranges::max(design.gains), delay_frames) < most_transient)
       best = std::move(design);
   }
   return best;
@@ -176,80 +209,70 @@ bool Designer::has_new_notch(const Design& design, const SpectralLine& line) con
 }
 
 double Designer::rejection_db(const Design& design, const SpectralLine& line) const {
-  const LoopResponse response({design.filter, limits_.delay_frames});
+  const LoopResponse response = response_with(law_.dynamics[line.stream], design.filter);
   return 10 * std::log10(response.rejection(design.gains[line.stream], line.frequency_hz.value / rate_hz_));
 }
 
-Design Designer::assess(const Filter& filter, std::vector<double> gains) const {
-  const LoopResponse response({filter, limits_.delay_frames});
+Design Designer::assess(const std::optional<Filter>& filter, std::vector<double> gains) const {
   Design design{.filter = filter, .gains = std::move(gains), .margin = HUGE_VAL};
-  std::vector<double> left(power_.columns);
-  for (std::size_t mode = 0; mode < design.gains.size(); ++mode) {
-    const double margin = reject(response, design.gains[mode], left);
-    design.margin = std::min(design.margin, design.gains[mode] == 0 ? 1 : margin);
-    design.variance += algebra::dot(left, power_.row(mode));
-    design.measured -= left.back() * power_.row(mode).back();
+  for (const Group& group : groups_) {
+    const LoopResponse response = response_with(group.dynamics, filter);
+    std::vector<double> left(group.power.columns);
+    for (std::size_t row = 0; const std::size_t mode : group.modes) {
+      const double margin = reject(response, design.gains[mode], left);
+      design.margin = std::min(design.margin, design.gains[mode] == 0 ? 1 : margin);
+      design.variance += algebra::dot(left, group.power.row(row));
+      design.measured -= left.back() * group.power.row(row++).back();
+    }
   }
   if (design.margin == 0) design.variance = HUGE_VAL;
   design.measured += design.variance;
   return design;
 }
 
-Proposal Designer::propose(const Filter& in_force) const {
-  const Filter integrator = Filter::integrator(in_force.leak()).rounded();
-  Design fresh = with_best_gains(integrator);
+Design Designer::assess_in_force() const {
+  std::vector<double> gains(law_.gains.size());
+  std::ranges::transform(law_.gains, law_.trims, gains.begin(),
+                         [](double gain, double trim) { return trim > 0 ? gain / trim : 0; });
+  return assess({}, std::move(gains));
+}
+
+double Designer::expected_ratio(const Design& design) const {
+  std::vector<double> gains(law_.gains.size());
+  std::ranges::transform(design.gains, law_.trims, gains.begin(), std::multiplies());
+  return assess(design.filter, std::move(gains)).measured / assess({}, law_.gains).measured;
+}
+
+Design Designer::with_best_notches() const {
+  const Filter integrator = Filter::integrator(groups_.front().dynamics.filter.leak()).rounded();
+  Design design = with_best_gains(integrator);
   for (const SpectralLine& line : vibrations_) {
-    if (fresh.notches.size() == limits_.notches) break;
-    Design notched = with_notch(integrator, fresh.notches, line);
-    if (is_clearly_better(notched, fresh)) fresh = std::move(notched);
+    if (design.notches.size() == limits_.notches) break;
+    Design notched = with_notch(integrator, design.notches, line);
+    if (is_clearly_better(notched, design)) design = std::move(notched);
   }
-  Design best = with_best_gains(in_force);
-  const Filter plain = std::isfinite(best.variance) ? in_force : fresh.filter;
-  if (limits_.notches > 0 && is_clearly_better(fresh, best)) best = std::move(fresh);
+  return design;
+}
+
+Proposal Designer::propose() const {
+  Design best = with_best_gains({});
+  const bool suits_a_gain = std::isfinite(best.variance);
+  if (limits_.notches > 0) {
+    if (Design fresh = with_best_notches(); is_clearly_better(fresh, best)) best = std::move(fresh);
+  }
   if (!std::isfinite(best.variance)) {
     throw InputError(
         fmt::format("not even a gain of {} has a margin of {}, with this filter and a delay of {:g} frames", least_gain,
-                    limits_.margin, limits_.delay_frames),
-        "lower --margin, or check the delay and the mirrors' filters");
+                    limits_.margin, law_.delay_frames()),
+        "lower --margin, or check the delay, the mirrors' filters, and the gains of the mirrors and the blocks");
   }
   Design smoothed = assess(best.filter, smoothed_gains(best.filter));
   smoothed.notches = std::move(best.notches);
-  Design single = assess(plain, std::vector<double>(power_.rows, best_single_gain(variances(plain))));
+  const std::optional<Filter> plain = suits_a_gain ? std::nullopt : best.filter;
+  const double gain = best_single_gain(variances(plain));
+  Design single = assess(plain, mapped(law_.trims, [&](double trim) { return trim > 0 ? gain : 0; }));
+  if (single.variance < smoothed.variance) smoothed = single;
   return {std::move(smoothed), std::move(single)};
-}
-
-Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::ModalLaw& law,
-                       const Design& design, double optical_gain) {
-  const System& system = loop.system;
-  Parameters parameters = *loop.parameters;
-  parameters.gain = analysis::rounded(std::ranges::max(design.gains) / optical_gain);
-  std::vector<double> relative_gains = design.gains;
-  for (double& share : relative_gains) share /= parameters.gain * optical_gain;
-  auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
-  std::ranges::transform(
-      with_relative_gains(analysis::matrix_in_force(system, parameters), modes, relative_gains).values,
-      matrix->stored().begin(), [](double value) { return static_cast<float>(value); });
-  // Rounding would leave a trace in the rows of a dead actuator, or of a mirror that only takes an offload.
-  const std::size_t slopes = system.slope_count();
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    for (std::size_t a = system.first_actuator(m); a < system.first_actuator(m + 1); ++a) {
-      const bool has_piston = system.mirrors[m].removes_piston && std::ranges::count(law.mirrors, m) > 0;
-      if (analysis::is_zero_row(*parameters.matrix, a) && !has_piston)
-        std::ranges::fill(matrix->stored().subspan(a * slopes, slopes), 0);
-    }
-  }
-  parameters.matrix = std::move(matrix);
-  if (design.filter == law.dynamics.front().filter) return parameters;
-
-  parameters.laws.resize(system.mirrors.size());
-  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    const Filter filter =
-        std::ranges::count(law.mirrors, m) > 0 ? design.filter : Filter::of(parameters.laws[m], parameters.leak);
-    parameters.laws[m].numerator = {filter.numerator.begin(), filter.numerator.end()};
-    parameters.laws[m].denominator = {filter.denominator.begin(), filter.denominator.end()};
-  }
-  parameters.leak = 0;
-  return parameters;
 }
 
 }  // namespace tau0::tuning

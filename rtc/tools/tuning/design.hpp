@@ -13,6 +13,7 @@
 
 namespace tau0::tuning {
 
+using analysis::Dynamics;
 using analysis::Filter;
 using analysis::LoopResponse;
 using analysis::Notch;
@@ -21,39 +22,56 @@ using analysis::SpectralLine;
 /// An engine's filter has room for a third, but would then magnify a small transient until the DM saturates.
 constexpr std::size_t most_notches = 2;
 
+/// The law in force, and how much of each mode's gain is the operator's.
+struct TunableLaw : analysis::ModalLaw {
+  /// The product of the operator's factors, such as a block's gain; 0 for a mode that is not tuned. A design is for
+  /// trims of 1, and they then act on top of it. So a mode that was turned down stays below its best gain by that
+  /// factor, and reaches it when it is turned up again. A trim above 1 counts against the margin.
+  std::vector<double> trims;
+  /// A sensor that has lost gain may win it back. So the margin must hold for gains that are higher by this factor.
+  double recovery = 1;
+};
+
 struct DesignLimits {
-  double delay_frames = 2;
-  double margin = 0.5;  ///< The least modulus margin, at the chosen gain and at every lower one.
-  std::size_t notches = most_notches;
-  std::optional<Filter> filter_with_history;  ///< The filter in force, if the engine keeps its history.
+  double margin = 0.5;                 ///< The least modulus margin, at the chosen gain and at every lower one.
+  std::size_t notches = most_notches;  ///< 0 unless all modes are tuned, and have the same dynamics.
+  bool has_history = false;            ///< The engine hands the history of the filter in force to the next.
 };
 
 struct Design {
-  Filter filter;
-  std::vector<Notch> notches;  ///< Those that are new.
-  std::vector<double> gains;
-  double variance = 0;  ///< Expected in the wavefront, plus the white noise; infinite if a mode is unstable.
-  double measured = 0;  ///< Likewise in the slopes. Only `assess` gives this and the margin.
-  double margin = 0;    ///< The least of any mode.
+  std::optional<Filter> filter;  ///< For all modes, in place of those in force.
+  std::vector<Notch> notches;    ///< Those that are new.
+  std::vector<double> gains;     ///< Without the trims. 0 for a mode that is not tuned.
+  double variance = 0;           ///< Expected in the wavefront, plus the white noise; infinite if a mode is unstable.
+  double measured = 0;           ///< Likewise in the slopes. Only `assess` gives this and the margin.
+  double margin = 0;             ///< The least of any mode.
 };
 
 struct Proposal {
-  Design best;
-  Design single;  ///< The filter in force, with the one gain that serves all modes best.
+  Design best;    ///< Never worse than the next.
+  Design single;  ///< The filters in force, with the one gain that serves all modes best.
 };
 
 class Designer {
  public:
   /// `aliasing` is as in `ModalSpectra`.
   Designer(const analysis::Spectra& open_loop, std::vector<double> aliasing, std::vector<SpectralLine> vibrations,
-           DesignLimits limits);
+           TunableLaw law, DesignLimits limits);
 
   [[nodiscard]] const std::vector<SpectralLine>& vibrations() const noexcept { return vibrations_; }
-  /// The variance and the margin of a filter with these gains.
-  [[nodiscard]] Design assess(const Filter& filter, std::vector<double> gains) const;
-  /// The filter in force stays, unless an integrator with its leak, with or without notches, does clearly better.
+  /// The variance of the tuned modes, and their margin, with these gains.
+  [[nodiscard]] Design assess(const std::optional<Filter>& filter, std::vector<double> gains) const;
+  /// Likewise, of the law in force without its trims.
+  [[nodiscard]] Design assess_in_force() const;
+  /// The measured variance with a design over that of the law in force, both with the trims.
+  [[nodiscard]] double expected_ratio(const Design& design) const;
+  /// The filters in force stay, unless an integrator with their leak, with or without notches, does clearly better.
   /// Throws InputError if no gain has the margin.
-  [[nodiscard]] Proposal propose(const Filter& in_force) const;
+  [[nodiscard]] Proposal propose() const;
+  /// That of the first mode that is tuned.
+  [[nodiscard]] Filter first_filter(const Design& design) const {
+    return design.filter.value_or(groups_.front().dynamics.filter);
+  }
   [[nodiscard]] bool is_clearly_better(const Design& design, const Design& than) const;
 
   [[nodiscard]] bool has_new_notch(const Design& design, const SpectralLine& line) const;
@@ -61,28 +79,34 @@ class Designer {
   [[nodiscard]] double rejection_db(const Design& design, const SpectralLine& line) const;
 
  private:
+  /// The tuned modes that have the same dynamics.
+  struct Group {
+    Dynamics dynamics;
+    std::vector<std::size_t> modes;
+    /// Those × columns: the channels without the vibrations; then the vibrations, whose frequencies are known far more
+    /// closely than to a channel; and last the noise.
+    algebra::Dense power;
+  };
+
+  void add_mode(const analysis::Spectra& open_loop, std::size_t mode);
   [[nodiscard]] double reject(const LoopResponse& response, double gain, std::span<double> left) const;
-  [[nodiscard]] algebra::Dense rejections(const Filter& filter) const;
-  [[nodiscard]] algebra::Dense variances(const Filter& filter) const;
-  [[nodiscard]] std::vector<double> smoothed_gains(const Filter& filter) const;
-  [[nodiscard]] Design with_best_gains(Filter filter, std::vector<Notch> notches = {}) const;
+  [[nodiscard]] algebra::Dense rejections(const Group& group, const std::optional<Filter>& filter) const;
+  [[nodiscard]] algebra::Dense variances(const std::optional<Filter>& filter) const;
+  [[nodiscard]] std::size_t common_step(const algebra::Dense& variances, std::size_t mode) const;
+  [[nodiscard]] std::vector<double> smoothed_gains(const std::optional<Filter>& filter) const;
+  [[nodiscard]] Design with_best_gains(std::optional<Filter> filter, std::vector<Notch> notches = {}) const;
+  [[nodiscard]] Design with_best_notches() const;
   [[nodiscard]] Design with_best_shape(const Filter& plain, std::vector<Notch> notches, std::size_t which) const;
   [[nodiscard]] Design with_notch(const Filter& plain, std::vector<Notch> notches, const SpectralLine& line) const;
 
+  TunableLaw law_;
   DesignLimits limits_;
   double rate_hz_;
   double independent_count_;
   std::vector<double> aliasing_;
   std::vector<SpectralLine> vibrations_;
-  /// Modes × columns: the channels without the vibrations; then the vibrations, whose frequencies are known far more
-  /// closely than to a channel; and last the noise.
-  algebra::Dense power_;
+  std::vector<Group> groups_;
   double noise_ = 0;
 };
-
-/// The loop's parameters with this design. The controller's gain becomes the highest mode's, and the matrix has the
-/// others' shares of that. A new filter holds the leak, which the controller would apply to a notch's poles too.
-Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes, const analysis::ModalLaw& law,
-                       const Design& design, double optical_gain);
 
 }  // namespace tau0::tuning

@@ -9,6 +9,7 @@
 #include "rtc/tools/analysis/model_check.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/tuning/trial.hpp"
+#include "rtc/tools/tuning/tuned_parameters.hpp"
 
 namespace tau0::tuning {
 namespace {
@@ -20,43 +21,62 @@ constexpr int optimize_format = 1;
 constexpr std::size_t least_design_points = 256;
 constexpr double most_saturated_share = 0.5;
 constexpr std::uint64_t live_tuning_frames = 6000;
-constexpr int most_failed_trials = 3;  // In a row.
-
-/// A notch's filter magnifies what a limit cuts off a command.
-bool is_near_limits(const analysis::FrameCounts& counts) {
-  return 100 * counts.saturated >= counts.used;
-}
+constexpr const char* delay_hint = "give --delay FRAMES, from tau0 calibrate delay; or --optics FILE";
+constexpr int most_failed_trials = 3;       // In a row.
+constexpr double widest_delay_range = 0.5;  // In frames.
 
 std::string table_line(const std::string& label, const std::string& text) {
   return fmt::format("{:<12} {}\n", label, text);
 }
 
+/// It also prepares the accumulator, so that each tuned mode's spectrum is what that mode adds to the wavefront's.
+TunableLaw prepare_modes(const analysis::Loop& loop, analysis::ModalAccumulator& accumulator, double full_gain) {
+  TunableLaw law{modal_law_of(loop, accumulator.modes())};
+  law.trims = trims_of(loop, law, full_gain);
+  std::vector<std::size_t> tuned;
+  for (std::size_t mode = 0; mode < loop.system.modes; ++mode) {
+    if (law.trims[mode] > 0) tuned.push_back(mode);
+  }
+  if (!tuned.empty()) accumulator.use_orthogonal(tuned);
+  return law;
+}
+
 /// One round: from telemetry to a proposal, its trial, its summary and its files.
 class Optimizer {
  public:
-  /// Reads the input, which must outlive this, to its end. Throws InputError if it supports no proposal.
-  Optimizer(analysis::TelemetryReader& input, const DesignLimits& options)
+  /// Reads the input, which must outlive this, to its end. Throws InputError if it supports no proposal. For
+  /// `full_gain`, see `trims_of`.
+  Optimizer(analysis::TelemetryReader& input, const OptimizeOptions& options, double full_gain)
       : loop_(input.loop()),
         accumulator_(loop_),
-        law_(modal_law_of(loop_, accumulator_.modes())),
-        spectra_(measure(input)),
-        designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations,
-                  {law_.delay_frames(), options.margin, is_near_limits(input.counts()) ? 0 : options.notches,
-                   has_history(loop_.system, *loop_.parameters) ? std::optional(law_.dynamics.front().filter)
-                                                                : std::nullopt}),
-        in_force_(designer_.assess(law_.dynamics.front().filter, law_.gains)),
-        proposal_(designer_.propose(law_.dynamics.front().filter)),
+        law_(prepare_modes(loop_, accumulator_, full_gain)),
+        baseline_(loop_, accumulator_.modes(), law_.trims),
+        spectra_(measure(input, options.applies)),
+        saturation_(saturation_in(input.counts())),
+        notch_obstacle_(obstacle_to_notches(loop_, law_)),
+        designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations, law_,
+                  {options.tuning.margin, saturation_.empty() && notch_obstacle_.empty() ? options.tuning.notches : 0,
+                   has_history(loop_.system, *loop_.parameters)}),
+        in_force_(designer_.assess_in_force()),
+        proposal_(designer_.propose()),
         tuned_(with_design(loop_, accumulator_.modes(), law_, proposal_.best, spectra_.optical_gain)),
         limits_(loop_.assumptions) {
     const analysis::FrameCounts& counts = input.counts();
     if (counts.gaps + counts.bridged > 0)
       limits_.push_back(
           fmt::format("the telemetry has {} gaps, and {} frames were filled in", counts.gaps, counts.bridged));
-    if (is_near_limits(counts)) {
+    if (!saturation_.empty()) {
+      limits_.push_back(saturation_ +
+                        ": the residuals above leave that out, and there is no new notch, which would make it worse");
+    } else if (!notch_obstacle_.empty() && options.tuning.notches > 0 && !designer_.vibrations().empty()) {
+      limits_.push_back("there is no new notch, since " + notch_obstacle_);
+    }
+    const auto trimmed = std::ranges::count_if(law_.trims, [](double trim) { return trim != 0 && trim != 1; });
+    if (trimmed > 0) {
       limits_.push_back(fmt::format(
-          "a mirror was saturated in {}% of the frames: the residuals above leave that out, and there is no "
-          "new notch, which would make it worse",
-          100 * counts.saturated / counts.used));
+          "{} modes were turned up or down, by a block, a mirror or the loop gain: that stays, on top of the gains "
+          "above, and the residuals above leave it out",
+          trimmed));
     }
     if (!accumulator_.has_one_law()) {
       limits_.emplace_back("the control law changed; the one in force is taken to be the first");
@@ -80,13 +100,18 @@ class Optimizer {
       throw InputError("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
     if (!accumulator_.has_one_law())
       return trial_result_.emplace(TrialResult{TrialResult::Kind::overruled, "somebody else changed the control law"});
-    return trial_result_.emplace(run_trial(client, loop_, accumulator_, tuned_));
+    return trial_result_.emplace(
+        run_trial(client, loop_, baseline_, tuned_, std::max(designer_.expected_ratio(proposal_.best), 1.0)));
   }
 
   [[nodiscard]] std::string summary() const {
     const Design& best = proposal_.best;
     const auto describe = [&](const Design& design) {
-      const auto [lowest, highest] = std::ranges::minmax(design.gains);
+      std::vector<double> tuned;
+      for (std::size_t mode = 0; mode < design.gains.size(); ++mode) {
+        if (law_.trims[mode] > 0) tuned.push_back(design.gains[mode]);
+      }
+      const auto [lowest, highest] = std::ranges::minmax(tuned);
       const std::string gains = highest < 1.05 * lowest ? fmt::format("gain {:.2g}", (lowest + highest) / 2)
                                                         : fmt::format("gains {:.2g} to {:.2g}", lowest, highest);
       return fmt::format("{}, margin {:.2f}: {}", gains, design.margin, rms_text(design.variance));
@@ -94,9 +119,13 @@ class Optimizer {
     std::string text =
         table_line("modes", fmt::format("{}, in channels of {:.2g} Hz, with a delay of {:g} frames", best.gains.size(),
                                         spectra_.open_loop.channel_hz, law_.delay_frames()));
+    if (const auto left_out = std::ranges::count(law_.trims, 0.0); left_out > 0)
+      text += table_line(
+          "not tuned",
+          fmt::format("{} of them, which are open or have a gain of 0; the residuals leave them out", left_out));
     if (spectra_.optical_gain != 1)
       text += table_line("sensor",
-                         fmt::format("it has {:.2f} times the interaction matrix's gain, which those below include",
+                         fmt::format("it has {:.2f} times the gain that the loop allows for, which those below include",
                                      spectra_.optical_gain));
     text += table_line("in force", describe(in_force_)) + table_line("single gain", describe(proposal_.single)) +
             table_line("proposed", describe(best));
@@ -116,25 +145,27 @@ class Optimizer {
     if (trial_result_->kind == TrialResult::Kind::reverted) return table_line("went back", trial_result_->reason);
     if (trial_result_->kind == TrialResult::Kind::overruled) return table_line("gave way", trial_result_->reason);
     const auto text = [&](const analysis::Estimate& measured) {
-      return rms_text(measured.value / std::pow(spectra_.optical_gain, 2));
+      const double variance = measured.value / std::pow(spectra_.optical_gain, 2);
+      return true_rms(variance) > 0 ? rms_text(variance) : "less than the round's noise";
     };
-    return table_line("applied", fmt::format("version {}: the measured residual went from {} to {}",
-                                             trial_result_->version, text(accumulator_.residual().variance()),
-                                             text(trial_result_->variance.value_or(analysis::Estimate{}))));
+    return table_line(
+        "applied", fmt::format("version {}: {}the measured residual went from {} to {}", trial_result_->version,
+                               trial_result_->reason.empty() ? "" : "the seeing has changed; in the new seeing, ",
+                               text(trial_result_->before), text(trial_result_->after.value_or(analysis::Estimate{}))));
   }
 
   /// Writes optimize.json and the arrays, and returns the words that `tau0 ctl set` needs to apply them.
   [[nodiscard]] std::vector<std::string> write(const std::filesystem::path& folder) const {
     std::vector<std::string> words;
-    for (const Setting& setting : settings_of(loop_.system, tuned_, folder / "tuned-matrix.fits"))
+    for (const Setting& setting : settings_of(loop_.system, *loop_.parameters, tuned_, folder))
       words.push_back(setting.key + "=" + (setting.upload.empty() ? setting.text : setting.upload.string()));
     reconstruction::write_transposed(folder / "tuned-modes.fits", accumulator_.modes().shapes,
                                      "modes: actuators x modes");
     const auto json_of = [&](const Design& design) {
       return Json{{"residual_rms", rounded(true_rms(design.variance))},
                   {"margin", rounded(design.margin)},
-                  {"numerator", design.filter.numerator},
-                  {"denominator", design.filter.denominator},
+                  {"numerator", designer_.first_filter(design).numerator},
+                  {"denominator", designer_.first_filter(design).denominator},
                   {"gains", mapped(design.gains, rounded)}};
     };
     Json json{{"format", optimize_format},
@@ -158,18 +189,20 @@ class Optimizer {
       json["trial"] = {{"outcome", outcomes.at(static_cast<std::size_t>(trial_result_->kind))},
                        {"reason", trial_result_->reason},
                        {"version", trial_result_->version},
-                       {"before_rms", measured(accumulator_.residual().variance())},
-                       {"after_rms", trial_result_->variance ? measured(*trial_result_->variance) : Json()}};
+                       {"before_rms", measured(trial_result_->before)},
+                       {"after_rms", trial_result_->after ? measured(*trial_result_->after) : Json()}};
     }
     write_text(folder / "optimize.json", json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
     return words;
   }
 
  private:
-  /// Reads the input. It sets `check_`, and scales the gains of `law_`.
-  analysis::ModalSpectra measure(analysis::TelemetryReader& input) {
-    if (loop_.system.modes > 0) throw InputError("a modal loop cannot be tuned yet");
-    while (const analysis::Block* block = input.next()) accumulator_.add(*block);
+  /// Reads the input. It sets `check_`, and corrects `law_` for the optical gain.
+  analysis::ModalSpectra measure(analysis::TelemetryReader& input, bool is_for_trial) {
+    while (const analysis::Block* block = input.next()) {
+      accumulator_.add(*block);
+      if (is_for_trial) baseline_.add(*block);
+    }
     const analysis::FrameCounts& counts = input.counts();
     if (static_cast<double>(counts.saturated) > most_saturated_share * static_cast<double>(counts.used)) {
       throw InputError(fmt::format("a mirror was saturated in {} of {} frames, so the loop was not linear, and its "
@@ -179,9 +212,25 @@ class Optimizer {
     }
     analysis::ModalSpectra spectra = accumulator_.spectra(least_design_points);
     if (accumulator_.is_closed() && accumulator_.has_one_law()) check_ = check_model(spectra, law_);
-    // A sensor that has lost gain may win it back, so the margin does not count on that.
-    apply_optical_gain(spectra, law_, std::max(check_.significant_gain(), 1.0));
+    // A zonal loop's gains end up in its matrix, which outlasts the star: it gets no more for a sensor that has lost
+    // gain.
+    const double optical_gain =
+        loop_.system.modes > 0 ? check_.significant_gain() : std::max(check_.significant_gain(), 1.0);
+    apply_optical_gain(spectra, law_, optical_gain);
+    law_.recovery = std::max(1 / optical_gain, 1.0);
+    for (std::size_t mode = 0; mode < law_.trims.size(); ++mode) {
+      if (law_.trims[mode] == 0) std::ranges::fill(spectra.open_loop.power.row(mode), 0);
+    }
+    spectra.find_noise();
     return spectra;
+  }
+
+  /// Nothing if it was rare. A notch's filter magnifies what a limit cuts off a command.
+  [[nodiscard]] std::string saturation_in(const analysis::FrameCounts& counts) const {
+    if (100 * counts.saturated >= counts.used)
+      return fmt::format("a mirror was saturated in {}% of the frames", 100 * counts.saturated / counts.used);
+    const double percent = 100 * accumulator_.limited_share();
+    return percent < 1 ? "" : fmt::format("a mode was at its limit in {:.0f}% of the frames", percent);
   }
 
   /// Of a measured residual's variance: the rms without the sensor's noise.
@@ -206,9 +255,12 @@ class Optimizer {
 
   const analysis::Loop& loop_;
   analysis::ModalAccumulator accumulator_;
-  analysis::ModalLaw law_;
+  TunableLaw law_;
+  Baseline baseline_;
   analysis::ModelCheck check_;
   analysis::ModalSpectra spectra_;
+  std::string saturation_;
+  std::string notch_obstacle_;
   Designer designer_;
   Design in_force_;
   Proposal proposal_;
@@ -233,7 +285,8 @@ class ProposalFolder {
     if (!options_.out) return;
     with_context("--out", [&] {
       prepare_folder(*options_.out);
-      if (!files_) files_ = ResultFiles(*options_.out, {"optimize.json", "tuned-matrix.fits", "tuned-modes.fits"});
+      if (!files_)
+        files_ = ResultFiles(*options_.out, {"optimize.json", tuned_matrix_name, tuned_gains_name, "tuned-modes.fits"});
     });
   }
 
@@ -252,7 +305,7 @@ class ProposalFolder {
 void propose_tuning(const OptimizeOptions& options, ProposalFolder& folder) {
   analysis::TelemetryReader input(options.input);
   folder.prepare();
-  const Optimizer optimizer(input, options.tuning);
+  const Optimizer optimizer(input, options, input.loop().parameters->gain);
   print(optimizer.summary());
   const std::vector<std::string> words = folder.write(optimizer);
   if (!optimizer.is_worthwhile()) {
@@ -267,33 +320,67 @@ void propose_tuning(const OptimizeOptions& options, ProposalFolder& folder) {
   }
 }
 
-// A margin is only as good as the delay and the loop's gain that it was worked out for.
-void require_measured_model(const OptimizeOptions& options, const analysis::Loop& loop) {
-  if (!loop.is_interaction_measured) {
+/// From a closed modal loop's next frames. Throws InputError unless they leave little doubt.
+double measure_delay(const analysis::TelemetryOptions& options) {
+  analysis::TelemetryReader input(options);
+  analysis::ModalAccumulator accumulator(input.loop());
+  const analysis::ModalLaw law = modal_law_of(input.loop(), accumulator.modes());
+  while (const analysis::Block* block = input.next()) accumulator.add(*block);
+  if (is_stop_requested()) throw Error("interrupted");
+  const std::vector<double> delays = accumulator.is_closed() && accumulator.has_one_law()
+                                         ? fitting_delays(accumulator.spectra(least_design_points), law)
+                                         : std::vector<double>();
+  if (delays.empty() || delays.back() - delays.front() > widest_delay_range) {
     throw InputError(
-        "--apply needs the interaction matrix, since the reconstructor alone does not tell each mode's gain",
-        "give --interaction FILE, from tau0 calibrate");
+        "--apply needs the loop's delay, and this telemetry does not show it: that takes a steady law, and a star so "
+        "faint that noise fills the upper frequencies",
+        delay_hint);
   }
-  if (!options.input.delay_frames && !loop.has_mirror_model())
-    throw InputError("--apply needs the loop's delay",
-                     "give --delay FRAMES, from tau0 calibrate delay; or --optics FILE");
+  const double delay = delays.back();  // The longest leaves the most margin.
+  print(table_line("delay", fmt::format("{:g} frames, from the way in which the loop shapes the noise", delay)));
+  return delay;
 }
 
-/// Nothing if there was no trial.
-std::optional<TrialResult::Kind> tune_once(const OptimizeOptions& options, const control::Client& client,
-                                           ProposalFolder& folder) {
-  analysis::TelemetryReader input(options.input);
-  require_measured_model(options, input.loop());
-  folder.prepare();
-  Optimizer optimizer(input, options.tuning);
-  if (is_stop_requested()) throw Error("interrupted");
-  print(optimizer.summary());
-  std::optional<TrialResult::Kind> kind;
-  if (optimizer.is_worthwhile()) kind = optimizer.apply(client).kind;
-  folder.write(optimizer);
-  print(kind ? optimizer.outcome() : "unchanged    the proposal does no better than the law in force\n");
-  return kind;
-}
+/// What stays from one round of --apply to the next.
+class Tuner {
+ public:
+  /// A margin is only as good as the delay and the loop's gain that it was worked out for. So this throws InputError
+  /// unless both are known.
+  Tuner(OptimizeOptions options, const control::Client& client, ProposalFolder& folder)
+      : options_(std::move(options)), client_(client), folder_(folder) {
+    const analysis::Loop loop = analysis::TelemetryReader(options_.input).loop();
+    full_gain_ = loop.parameters->gain;
+    if (!loop.is_interaction_measured && loop.system.modes == 0) {
+      throw InputError(
+          "--apply needs the interaction matrix, since the reconstructor alone does not tell each mode's gain",
+          "give --interaction FILE, from tau0 calibrate");
+    }
+    const bool knows_delay = options_.input.delay_frames || loop.has_mirror_model();
+    if (!knows_delay && loop.system.modes == 0) throw InputError("--apply needs the loop's delay", delay_hint);
+    folder_.prepare();
+    if (!knows_delay) options_.input.delay_frames = measure_delay(options_.input);
+  }
+
+  /// Nothing if there was no trial.
+  [[nodiscard]] std::optional<TrialResult> tune_once() const {
+    analysis::TelemetryReader input(options_.input);
+    Optimizer optimizer(input, options_, full_gain_);
+    if (is_stop_requested()) throw Error("interrupted");
+    print(optimizer.summary());
+    std::optional<TrialResult> trial;
+    if (optimizer.is_worthwhile()) trial = optimizer.apply(client_);
+    folder_.write(optimizer);
+    print(trial ? optimizer.outcome() : "unchanged    the proposal does no better than the law in force\n");
+    return trial;
+  }
+
+ private:
+  OptimizeOptions options_;
+  const control::Client& client_;
+  ProposalFolder& folder_;
+  /// If the operator later turns the loop gain down, the modal gains must not make up for that.
+  double full_gain_ = 0;
+};
 
 /// Returns false once the run has ended, or a signal asks for a stop.
 bool wait_until_closed(const control::Client& client) {
@@ -306,12 +393,13 @@ bool wait_until_closed(const control::Client& client) {
   return false;
 }
 
-void tune_continuously(const OptimizeOptions& options, const control::Client& client, ProposalFolder& folder) {
+void tune_continuously(const Tuner& tuner, const control::Client& client) {
   int failed_trials = 0;
   for (bool is_first = true; is_first || wait_until_closed(client); is_first = false) {
     try {
-      const auto kind = tune_once(options, client, folder);
-      failed_trials = kind == TrialResult::Kind::reverted ? failed_trials + 1 : 0;
+      const std::optional<TrialResult> trial = tuner.tune_once();
+      if (!trial || trial->kind == TrialResult::Kind::kept) failed_trials = 0;
+      if (trial && trial->is_worse) ++failed_trials;
     } catch (const InputError& error) {
       // The first round shows whether the arguments are good. Later ones may meet clouds.
       if (is_stop_requested()) break;
@@ -346,9 +434,9 @@ bool optimize(OptimizeOptions options) {
   const control::Client client(*options.input.at, options.input.token_file);
   if (nlohmann::json::parse(client.status()).at("loop") != "closed")
     throw Error("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
-  if (!options.is_continuous)
-    return tune_once(options, client, folder).value_or(TrialResult::Kind::kept) == TrialResult::Kind::kept;
-  tune_continuously(options, client, folder);
+  const Tuner tuner(options, client, folder);
+  if (!options.is_continuous) return tuner.tune_once().value_or(TrialResult{}).kind == TrialResult::Kind::kept;
+  tune_continuously(tuner, client);
   return true;
 }
 
