@@ -284,6 +284,7 @@ void declare_calibrate(Arguments& program) {
   declare_calibrate_reconstructor(calibrate);
   declare_calibrate_modes(calibrate);
   declare_check(calibrate);
+  declare_calibrate_optical_gain(calibrate);
 }
 
 }  // namespace tau0::cli

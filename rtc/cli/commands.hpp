@@ -27,6 +27,7 @@ void declare_report(Arguments& program);
 void declare_calibrate(Arguments& program);
 void declare_calibrate_geometry(Arguments& calibrate);
 void declare_calibrate_modes(Arguments& calibrate);
+void declare_calibrate_optical_gain(Arguments& calibrate);
 void declare_calibrate_reconstructor(Arguments& calibrate);
 
 std::vector<std::string> preset_names();

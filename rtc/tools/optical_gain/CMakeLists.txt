@@ -1,0 +1,1 @@
+tau0_module(optical_gain USES tau0_analysis)
