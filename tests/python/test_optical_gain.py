@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-import tau0
 from astropy.io import fits
 from harness import eventually
 from tuning import ModalObservation, SmallObservation, calibrate_small
@@ -41,7 +40,7 @@ def test_it_finds_the_gains_and_an_unknown_delay_and_changes_nothing(bench):
     rtc, _ = bench.start()
     output = bench.tau0(*command(bench, "--out", bench.folder / "gains.fits"))
     check_gains(fits.getdata(bench.folder / "gains.fits"), SHARES)
-    assert float(re.search(r"the delay is (\S+) frames", output)[1]) == pytest.approx(3, abs=0.2)
+    assert float(re.search(r"the delay is (\S+) to", output)[1]) == pytest.approx(3, abs=0.2)
     assert (rtc.get("controller.optical_gain") == 1).all()
     assert rtc.status()["loop"] == "closed"
 
@@ -51,7 +50,7 @@ def test_compensated_gains_stay_stable_if_the_sensor_wins_back_all_its_gain(benc
     rtc, _ = bench.start()
     output = bench.tau0(*command(bench, "--apply", "--frames", 512, "--amplitude", 0.005))
     assert "lowered in" in output
-    assert float(re.search(r"the delay is (\S+) frames", output)[1]) == pytest.approx(2, abs=0.2)
+    assert float(re.search(r"the delay is (\S+) to", output)[1]) == pytest.approx(2, abs=0.2)
     optical, modal = rtc.get("controller.optical_gain"), rtc.get("controller.modal_gain")
     check_gains(optical, SHARES)
     # With two frames of delay, the loop is stable up to a gain of 1.

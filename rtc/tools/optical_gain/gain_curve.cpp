@@ -6,7 +6,8 @@
 
 #include "rtc/base/algebra/dense.hpp"
 #include "rtc/base/ranges.hpp"
-#include "rtc/tools/analysis/loop_response.hpp"
+#include "rtc/base/statistics.hpp"
+#include "rtc/tools/analysis/modal_law.hpp"
 
 namespace tau0::optical_gain {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 constexpr double most_error = 0.2;
 constexpr double most_phase_miss = 1;  // In radians.
 constexpr double mode_scatter = 0.04;  // Of a mode's gain about the curve.
-constexpr double curve_step = 0.12;    // What its logarithm changes by, from one dithered mode to the next.
+constexpr double curve_step = 0.08;    // What its logarithm changes by, from one dithered mode to the next.
 constexpr int most_delay_frames = 10;  // A longer one would be a whole cycle of the dithers.
 
 double weight_of(const Response& response) {
@@ -38,6 +39,21 @@ double fit_delay(std::span<const Response> responses) {
     best = hundredths / 100.0;
   }
   return best;
+}
+
+/// A pyramid's residual mixes the modes, so a part of the loop's answer to a dither comes back through all the others.
+/// That advances the phases. The part grows with the gain that is lost: in simulations it is up to 0.4 of that.
+double longest_delay(std::vector<Response> responses, const System& system) {
+  const double gain = median(mapped(responses, [](const Response& own) { return std::abs(own.ratio); }));
+  const double returned = analysis::has_varying_gain(system) ? 0.5 * std::max(1 - gain, 0.0) : 0;
+  for (Response& response : responses) response.ratio /= 1.0 + returned * response.answer;
+  const double common = fit_delay(responses);
+  double longest = common;
+  for (const Response& response : responses) {  // Some modes may be a slower mirror's.
+    const double lag = -std::arg(without_delay(response, common)) - 3 * response.error;
+    longest = std::max(longest, common + lag / (2 * std::numbers::pi * response.cycles));
+  }
+  return longest;
 }
 
 /// The likeliest gains of all dithered modes, if their logarithm is a random walk. One that was not seen follows its
@@ -76,7 +92,7 @@ ModeGain interpolated(std::span<const ModeGain> knots, std::size_t mode) {
 
 }  // namespace
 
-GainCurve fit_gain_curve(std::span<const Response> responses, std::size_t modes) {
+GainCurve fit_gain_curve(std::span<const Response> responses, const System& system) {
   std::vector<Response> seen(responses.begin(), responses.end());
   std::erase_if(seen,
                 [](const Response& own) { return !(own.error < most_error && std::isfinite(std::abs(own.ratio))); });
@@ -85,14 +101,14 @@ GainCurve fit_gain_curve(std::span<const Response> responses, std::size_t modes)
                                    responses.size()),
                        "check that the mirror moves and that the sensor has light; or raise --frames or --amplitude");
   }
-  GainCurve curve;
-  curve.longest_delay_frames = curve.delay_frames = fit_delay(seen);
+  GainCurve curve{.delay_frames = fit_delay(seen)};
+  curve.longest_delay_frames = std::max(curve.delay_frames, longest_delay(seen, system));
+  // A fraction of a frame raises the gains, so it counts only if the delay cannot be whole.
+  const double whole = std::ceil(curve.delay_frames);
+  const double counted = whole <= curve.longest_delay_frames ? whole : curve.delay_frames;
   for (const Response& response : seen) {
-    const std::complex<double> gain = without_delay(response, curve.delay_frames);
-    const double lag = (-std::arg(gain) - 3 * response.error) / (2 * std::numbers::pi * response.cycles);
-    curve.longest_delay_frames = std::max(curve.longest_delay_frames, curve.delay_frames + lag);
-    if (std::abs(std::arg(gain)) < most_phase_miss)
-      curve.measured.push_back({response.mode, std::abs(gain), response.error});
+    if (std::abs(std::arg(without_delay(response, curve.delay_frames))) < most_phase_miss)
+      curve.measured.push_back({response.mode, std::abs(without_delay(response, counted)), response.error});
   }
   if (2 * curve.measured.size() < responses.size()) {
     throw DitherUnseen(
@@ -100,7 +116,7 @@ GainCurve fit_gain_curve(std::span<const Response> responses, std::size_t modes)
         "check the matrix and the delay, with tau0 calibrate check and tau0 calibrate delay");
   }
   const std::vector<ModeGain> knots = smoothed(responses, curve.measured);
-  curve.all = mapped(indices_below(modes), [&](std::size_t mode) { return interpolated(knots, mode); });
+  curve.all = mapped(indices_below(system.modes), [&](std::size_t mode) { return interpolated(knots, mode); });
   return curve;
 }
 

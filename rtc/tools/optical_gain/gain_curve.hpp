@@ -14,7 +14,7 @@ struct ModeGain {
 
 struct GainCurve {
   double delay_frames = 0;
-  double longest_delay_frames = 0;  ///< Longer if some mode shows that beyond doubt, as a slower mirror's would.
+  double longest_delay_frames = 0;  ///< That the phases allow, in any mode.
   std::vector<ModeGain> measured;   ///< Of the modes whose dither was seen.
   std::vector<ModeGain> all;        ///< Smoothed and interpolated.
 };
@@ -26,6 +26,6 @@ class DitherUnseen : public Error {
 };
 
 /// Throws DitherUnseen unless half of the responses stand out of the noise, with one delay.
-GainCurve fit_gain_curve(std::span<const Response> responses, std::size_t modes);
+GainCurve fit_gain_curve(std::span<const Response> responses, const System& system);
 
 }  // namespace tau0::optical_gain

@@ -81,6 +81,7 @@ LockIn::LockIn(const System& system, const Parameters& parameters) {
     probe.expected_gain = laws[mode].optical_gain == 1 ? first_expected_gain : laws[mode].optical_gain;
     probe.residual = signal_of(parameters.matrix->rows(mode, room));
     probe.command = signal_of(std::span(*parameters.modal.inverse).subspan(mode * actuators, actuators));
+    probe.answer = signal_of(std::vector<float>{1});
   }
 }
 
@@ -97,6 +98,7 @@ void LockIn::add(const analysis::SourceEntry& entry) {
   for (Probe& probe : probes_) {
     probe.residual.add(entry.slopes, phasors);
     probe.command.add(entry.command, phasors);
+    probe.answer.add(entry.modal_command.subspan(probe.mode, 1), phasors);
     probe.squares += probe.residual.last * probe.residual.last;
   }
 }
@@ -122,7 +124,9 @@ std::vector<Response> LockIn::responses(std::span<const Dither> dithers) const {
   std::vector<Response> found;
   for (const Probe& probe : probes_) {
     const std::size_t line = dithers[found.size()].line;
-    found.push_back({probe.mode, cycles_of(line), probe.residual.lines[line] / probe.command.lines[line],
+    const std::complex<double> command = probe.command.lines[line];
+    const std::complex<double> answer = probe.answer.lines[line];
+    found.push_back({probe.mode, cycles_of(line), probe.residual.lines[line] / command, answer / (command - answer),
                      std::sqrt(probe.noise_power(unused) / 2 / probe.power(line))});
   }
   return found;

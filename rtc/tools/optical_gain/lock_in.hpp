@@ -26,7 +26,8 @@ struct Response {
   std::size_t mode = 0;
   double cycles = 0;  ///< Per frame.
   std::complex<double> ratio;
-  double error = 0;  ///< Relative, and so also of the phase in radians. Not finite without any signal.
+  std::complex<double> answer;  ///< Of the loop, over the dither.
+  double error = 0;             ///< Relative, and so also of the phase in radians. Not finite without any signal.
 };
 
 /// The scale along the modes on which the dithered ones are evenly spaced. It is finest at the low orders.
@@ -64,6 +65,7 @@ class LockIn {
     double expected_gain = 1;
     Signal residual;
     Signal command;
+    Signal answer;       ///< The loop's own part of the command.
     double squares = 0;  ///< Of the residual.
 
     /// As white noise would give it, whatever the line.

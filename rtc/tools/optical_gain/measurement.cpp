@@ -126,7 +126,7 @@ std::optional<Measurement> measure(const control::Client& client, const DitherOp
   if (*after->modal.basis != *before->modal.basis ||
       !std::ranges::equal(after->matrix->stored(), before->matrix->stored()))
     throw DitherUnseen("somebody changed the basis or the matrix in the middle of the measurement");
-  return Measurement{system, *after, fit_gain_curve(lock_in.responses(dithers), system.modes)};
+  return Measurement{system, *after, fit_gain_curve(lock_in.responses(dithers), system)};
 }
 
 }  // namespace tau0::optical_gain

@@ -36,8 +36,9 @@ double change_of(const Measurement& found) {
 
 void print_round(const GainCurve& curve) {
   const std::vector<float> gains = values_of(curve);
-  print(fmt::format("optical gain  {:.2f} in the median mode, from {:.2f} to {:.2f}; the delay is {:.2f} frames\n",
-                    median(gains), std::ranges::min(gains), std::ranges::max(gains), curve.delay_frames));
+  print(fmt::format(
+      "optical gain  {:.2f} in the median mode, from {:.2f} to {:.2f}; the delay is {:.2f} to {:.2f} frames\n",
+      median(gains), std::ranges::min(gains), std::ranges::max(gains), curve.delay_frames, curve.longest_delay_frames));
 }
 
 void print_modes(const GainCurve& curve) {
