@@ -30,11 +30,11 @@ std::vector<Topic> topics_for(const Loop& loop, const std::filesystem::path& out
       topic.refusal = refusal_of(subject, error);
     }
   };
-  add("r0 or sensor gains", {"r0_m", "seeing_arcsec", "outer_scale_m", "centroid_gain", "pairs", "sensors"},
-      make_slope_estimator);
+  add(has_shack_hartmann(loop) ? "r0 or sensor gains" : "outer scale or sensor gains",
+      {"r0_m", "seeing_arcsec", "outer_scale_m", "centroid_gain", "pairs", "sensors"}, make_slope_estimator);
   add("wind", {"wind_speed_m_s", "wind_direction_deg", "coherence_time_ms", "winds"}, make_wind_estimator);
   if (loop.system.sensors.size() > 1) add("turbulence profile", {"profile"}, make_profile_estimator);
-  add("spectra, vibrations or Strehl ratio",
+  add(has_shack_hartmann(loop) ? "spectra, vibrations or Strehl ratio" : "r0, spectra or vibrations",
       {"vibrations", "other_peaks", "optical_gain", "noise_rms", "residual_rms", "bandwidth_hz", "strehl", "image",
        "rejection", "modes", "blocks"},
       [&](const Loop& same) { return make_modal_estimator(same, out); });

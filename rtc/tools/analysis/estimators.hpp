@@ -24,9 +24,13 @@ std::unique_ptr<Estimator> make_slope_estimator(const Loop& loop);
 std::unique_ptr<Estimator> make_wind_estimator(const Loop& loop);
 /// The Cn² profile, from several sensors.
 std::unique_ptr<Estimator> make_profile_estimator(const Loop& loop);
-/// The modes' PSDs, vibrations, noise, rejection and the Strehl ratio. It writes spectra.fits, modes.fits and psf.fits
-/// into `out`.
+/// The modes' PSDs, vibrations, noise, rejection and the Strehl ratio, and r0 if there is no Shack-Hartmann WFS. It
+/// writes spectra.fits, modes.fits and psf.fits into `out`.
 std::unique_ptr<Estimator> make_modal_estimator(const Loop& loop, const std::filesystem::path& out);
+
+bool has_shack_hartmann(const Loop& loop);
+/// Throws InputError unless they have mirrors, all in the pupil, and one sensor on a natural star.
+const Optics& optics_on_one_star(const Loop& loop);
 
 struct SubapertureGains {
   std::vector<Estimate> gains;      ///< Those of the good subapertures have a mean of 1.
@@ -54,6 +58,11 @@ struct CalibratedSensor {
 /// Throws InputError, which says why, unless enough turbulence has passed the sensor for its statistics to mean
 /// anything.
 void require_turbulence(const SensorCovariance& sensor);
+
+constexpr double most_r0_error = 0.25;  ///< Relative. With more, no r0 is stated.
+
+/// Adds r0, with this relative error, and the seeing.
+void add_seeing(double r0_m, double share, Results& results);
 
 /// Adds r0, the outer scale and the seeing. The sensors have one geometry. Throws InputError if their slopes give no
 /// r0.

@@ -113,7 +113,7 @@ void ModalAccumulator::start() {
   sums_ = {};
   for (std::size_t points = finest_points; points >= coarsest_points; points /= 2)
     sums_.banks.emplace_back(2 * modes_.count() + modes_.null_space.rows, points, loop_.system.rate_hz);
-  sums_.squares.resize(modes_.count());
+  sums_.squares = sums_.open_sums = sums_.open_squares = std::vector<double>(modes_.count());
   sums_.command_squares.resize(loop_.system.modes);
   sums_.sample = algebra::Dense(0, modes_.count());
 }
@@ -198,7 +198,11 @@ void ModalAccumulator::add_frame(std::span<const float> open_loop, std::span<con
   }
   sums_.longest_run = std::max(sums_.longest_run, ++sums_.run);
   sums_.meter.add(residual);
-  for (std::size_t mode = 0; mode < residual.size(); ++mode) sums_.squares[mode] += std::pow(residual[mode], 2);
+  for (std::size_t mode = 0; mode < residual.size(); ++mode) {
+    sums_.squares[mode] += std::pow(residual[mode], 2);
+    sums_.open_sums[mode] += open_loop[mode];
+    sums_.open_squares[mode] += std::pow(open_loop[mode], 2);
+  }
 
   // A full sample keeps every other frame, and goes on at half the rate.
   algebra::Dense& sample = sums_.sample;
@@ -232,6 +236,11 @@ ModalSpectra ModalAccumulator::spectra(std::size_t least_points) const {
   if (total == 0)
     throw InputError("the slopes show nothing of any mode: they are all zero", "check that there is light");
   result.find_noise();
+  const auto frames = static_cast<double>(sums_.frames);
+  for (std::size_t mode = 0; mode < modes_.count(); ++mode) {
+    const double mean = result.means.emplace_back(sums_.open_sums[mode] / frames);
+    result.variances.push_back(sums_.open_squares[mode] / frames - mean * mean);
+  }
   result.aliasing = excess_over_noise(both.part(2 * modes_.count(), modes_.null_space.rows));
   return result;
 }

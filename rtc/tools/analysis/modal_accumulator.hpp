@@ -49,6 +49,8 @@ struct ModalSpectra {
   Spectra residual;
   std::vector<double> noise;  ///< Each mode's variance from WFS noise.
   Estimate total_noise;
+  /// Of each mode's open loop. They have all frames alike, where the spectra leave out much of the first and the last.
+  std::vector<double> means, variances;
   double optical_gain = 1;  ///< That the spectra are corrected for, on top of each mode's `optical_gains`.
 
   /// In each channel: the WFS's slow errors, such as aliasing, over the whole variance of its white noise. Each mode
@@ -91,6 +93,7 @@ class ModalAccumulator {
     std::vector<FilterBank> banks;  ///< The finest first. Once one has enough frames, the coarser ones are dropped.
     ResidualMeter meter;
     std::vector<double> squares;
+    std::vector<double> open_sums, open_squares;
     std::vector<double> command_squares;
     std::size_t limited_frames = 0;
     algebra::Dense sample;

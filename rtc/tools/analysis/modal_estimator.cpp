@@ -9,6 +9,7 @@
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
+#include "rtc/tools/analysis/modal_seeing.hpp"
 #include "rtc/tools/analysis/model_check.hpp"
 #include "rtc/tools/analysis/plots.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
@@ -92,6 +93,24 @@ void correct_optical_gain(const Loop& loop, ModalSpectra& spectra, ModalLaw& law
                          "of the interaction matrix's");
   }
   apply_optical_gain(spectra, law, check.significant_gain());
+}
+
+/// Says what the spectra are corrected for, if the noise floor has not shown it. False if a gain is needed and missing.
+bool report_gain_in_use(const Loop& loop, const ModalSpectra& spectra, Results& results) {
+  constexpr double stale_share = 0.1;
+  if (results.estimate("optical_gain")) return true;
+  const std::vector<double> gains = whole_optical_gains(loop, spectra);
+  if (std::ranges::any_of(gains, [](double gain) { return gain != 1; })) {
+    results.add_estimate("optical_gain", "optical gain", {median(gains), stale_share * median(gains)},
+                         "as controller.optical_gain has it");
+    return true;
+  }
+  if (!has_varying_gain(loop.system)) return true;
+  results.add_limit(
+      "the sensor's optical gain is not known, and a pyramid's falls to a half or less on the sky: the residual, the "
+      "noise and fast vibrations are too small by that factor. Only a faint star's noise shows it; in a modal loop, "
+      "tau0 calibrate optical-gain --apply measures it");
+  return false;
 }
 
 /// The residual PSDs that the law predicts from the open-loop ones.
@@ -203,23 +222,11 @@ double subaperture_m(const Sensor& sensor, const TelescopeOptics& telescope) {
   return telescope.diameter_m * std::sqrt(share / static_cast<double>(sensor.subapertures.size()));
 }
 
-const Optics& optics_for_image(const Loop& loop) {
-  if (!loop.has_mirror_model())
-    throw InputError("the telescope's and the mirrors' dimensions are missing", "give --optics FILE");
-  const Optics& optics = *loop.optics;
-  if (loop.system.sensors[0].type != SensorType::shack_hartmann)
-    throw InputError("it needs a Shack-Hartmann sensor: another's gain on the sky and its aliasing are not known");
-  const bool is_high =
-      std::ranges::any_of(optics.mirrors, [](const MirrorOptics& mirror) { return mirror.altitude_m != 0; });
-  if (optics.sensors.size() > 1 || optics.sensors[0].star.altitude_m || !optics.sensors[0].sees_tilt || is_high)
-    throw InputError("it is worked out only for one sensor on a natural star, and mirrors in the pupil");
-  return optics;
-}
-
 /// It needs r0 among the results, and writes the PSF to `path`. Throws InputError if the telemetry cannot give one.
 void report_strehl(const Loop& loop, const ModalAccumulator& accumulator, const ModalSpectra& spectra,
                    const std::filesystem::path& path, Results& results) {
-  const Optics& optics = optics_for_image(loop);
+  const Optics& optics = optics_on_one_star(loop);
+  if (!has_shack_hartmann(loop)) throw InputError("it needs a Shack-Hartmann sensor: another's aliasing is not known");
   const auto r0_m = results.estimate("r0_m");
   if (!r0_m) throw InputError("the fitting error needs r0, which was not found");
   const double more_aliasing = aliasing_per_gain * std::max(median(whole_optical_gains(loop, spectra)) - 1, 0.0);
@@ -264,12 +271,13 @@ class ModalEstimator final : public Estimator {
     ModalSpectra spectra = accumulator_.spectra();
     std::optional<ModalLaw> law = accumulator_.is_closed() ? steady_law(loop_, accumulator_) : std::nullopt;
     if (law) correct_optical_gain(loop_, spectra, *law, results);
-    const auto is_shack_hartmann = [](const Sensor& sensor) { return sensor.type == SensorType::shack_hartmann; };
-    if (!std::ranges::all_of(loop_.system.sensors, is_shack_hartmann) && !results.estimate("optical_gain") &&
-        median(whole_optical_gains(loop_, spectra)) == 1) {
-      results.add_limit(
-          "the sensor's optical gain is not known, and a pyramid's falls on the sky: the residual, the noise and "
-          "fast vibrations may be up to twice what is stated");
+    const bool knows_gain = report_gain_in_use(loop_, spectra, results);
+    if (!has_shack_hartmann(loop_)) {
+      results.attempt("r0", [&] {
+        if (!accumulator_.is_closed()) throw InputError("the sensor saturates in open loop", "close the loop");
+        if (!knows_gain && !law) throw InputError("it needs the optical gains, or else one control law throughout");
+        report_modal_seeing(loop_, accumulator_, spectra, knows_gain ? nullptr : &*law, results);
+      });
     }
     const Peaks peaks = find_peaks(spectra.open_loop);
     const std::string table = report_lines(spectra, modes, peaks, results);
@@ -306,6 +314,21 @@ class ModalEstimator final : public Estimator {
 };
 
 }  // namespace
+
+bool has_shack_hartmann(const Loop& loop) {
+  return std::ranges::count(loop.system.sensors, SensorType::shack_hartmann, &Sensor::type) > 0;
+}
+
+const Optics& optics_on_one_star(const Loop& loop) {
+  if (!loop.has_mirror_model())
+    throw InputError("the telescope's and the mirrors' dimensions are missing", "give --optics FILE");
+  const Optics& optics = *loop.optics;
+  const bool is_high =
+      std::ranges::any_of(optics.mirrors, [](const MirrorOptics& mirror) { return mirror.altitude_m != 0; });
+  if (optics.sensors.size() > 1 || optics.sensors[0].star.altitude_m || !optics.sensors[0].sees_tilt || is_high)
+    throw InputError("it is worked out only for one sensor on a natural star, and mirrors in the pupil");
+  return optics;
+}
 
 std::unique_ptr<Estimator> make_modal_estimator(const Loop& loop, const std::filesystem::path& out) {
   return std::make_unique<ModalEstimator>(loop, out);

@@ -51,6 +51,10 @@ double ModalLaw::delay_frames() const {
   return median(mapped(dynamics, [](const Dynamics& own) { return own.delay_frames; }));
 }
 
+bool has_varying_gain(const System& system) {
+  return std::ranges::any_of(system.sensors, [](const Sensor& own) { return own.type != SensorType::shack_hartmann; });
+}
+
 std::vector<double> optical_gains(const Parameters& parameters, std::size_t modes) {
   std::vector<double> gains(parameters.modal.optical_gain.begin(), parameters.modal.optical_gain.end());
   gains.resize(modes, 1);
@@ -67,7 +71,7 @@ ModalLaw modal_law_of(const Loop& loop, const Modes& modes) {
   }
   const std::vector<OutputLaw> outputs = output_laws(loop.system, parameters);
   const std::vector<double> sensitivities = optical_gains(parameters, modes.count());
-  ModalLaw law;
+  ModalLaw law{.is_gain_in_doubt = has_varying_gain(loop.system)};
   for (const std::vector<std::size_t>& mirrors : mirrors_of_modes(loop, modes)) {
     const std::size_t mode = law.gains.size();
     const std::size_t first = mirrors.empty() ? 0 : mirrors.front();

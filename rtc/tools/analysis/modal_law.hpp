@@ -12,6 +12,7 @@ struct ModalLaw {
   /// The loop gains, at the sensors' `optical_gains`. An open mode's is 0.
   std::vector<double> gains;
   std::vector<std::size_t> mirrors;  ///< Those that the matrix drives.
+  bool is_gain_in_doubt = false;     ///< See `has_varying_gain`.
 
   /// The median of the modes'.
   [[nodiscard]] double delay_frames() const;
@@ -20,6 +21,9 @@ struct ModalLaw {
 /// Throws InputError for POLC, or if mirrors that share a mode differ in their law or their delay. In a zonal loop they
 /// share all modes.
 ModalLaw modal_law_of(const Loop& loop, const Modes& modes);
+
+/// Whether a sensor's gain may follow the residual, as a pyramid's does.
+bool has_varying_gain(const System& system);
 
 /// The sensors' sensitivity to each of so many modes, relative to the interaction matrix's, while these parameters are
 /// in force. The residuals are divided by it, frame by frame. It is `controller.optical_gain`, or else 1.

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <cfloat>
+
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
 
@@ -123,12 +125,23 @@ double unevenness(const Levels& levels) {
   return std::sqrt(sum / static_cast<double>(upper.size()));
 }
 
+/// With this delay, and with the optical gain that makes them flattest if that is in doubt.
+Levels flattest_levels(const ModalSpectra& spectra, const ModalLaw& law, double delay_frames) {
+  const FloorLevels floor(spectra, law, delay_frames);
+  Levels best = floor.with();
+  for (int twentieths = 2; law.is_gain_in_doubt && twentieths <= 50; ++twentieths) {
+    const Levels tried = floor.with(twentieths / 20.0);
+    if (unevenness(tried) < unevenness(best)) best = tried;
+  }
+  return best;
+}
+
 std::optional<std::string> find_warning(const ModalSpectra& spectra, const ModalLaw& law, double scatter) {
-  const Levels levels = FloorLevels(spectra, law, law.delay_frames()).with();
+  const Levels levels = flattest_levels(spectra, law, law.delay_frames());
   double best_delay = law.delay_frames();
   double least = unevenness(levels);
   for (int quarters = 4; quarters <= 4 * static_cast<int>(history_depth); ++quarters) {
-    const double tried = unevenness(FloorLevels(spectra, law, quarters / 4.0).with());
+    const double tried = unevenness(flattest_levels(spectra, law, quarters / 4.0));
     if (tried >= least) continue;
     least = tried;
     best_delay = quarters / 4.0;
@@ -161,6 +174,10 @@ ModelCheck check_model(const ModalSpectra& spectra, const ModalLaw& law) {
   if (!std::isfinite(scatter)) return {};
   ModelCheck check{find_optical_gain(FloorLevels(spectra, law, law.delay_frames()), scatter)};
   if (!check.optical_gain) check.warning = find_warning(spectra, law, scatter);
+  // What a pyramid's non-linearity adds to the noise is not quite white.
+  constexpr double coloured_share = 0.12;
+  if (check.optical_gain && law.is_gain_in_doubt)
+    check.optical_gain->error = std::hypot(check.optical_gain->error, coloured_share * check.optical_gain->value);
   return check;
 }
 
@@ -176,6 +193,10 @@ std::vector<double> fitting_delays(const ModalSpectra& spectra, const ModalLaw& 
 void apply_optical_gain(ModalSpectra& spectra, ModalLaw& law, double gain) {
   if (gain == 1) return;
   Spectra& open_loop = spectra.open_loop;
+  const auto total = [&](std::size_t mode) {
+    return std::reduce(open_loop.power.row(mode).begin(), open_loop.power.row(mode).end(), DBL_MIN);
+  };
+  const std::vector<double> before = mapped(indices_below(spectra.variances.size()), total);
   for (std::size_t channel = 0; channel < open_loop.channels(); ++channel) {
     // Not at 0 itself, where an integrator has no value.
     const double cycles = std::max(static_cast<double>(channel), 0.25) * open_loop.channel_hz / open_loop.rate_hz();
@@ -186,6 +207,7 @@ void apply_optical_gain(ModalSpectra& spectra, ModalLaw& law, double gain) {
       spectra.residual.power(mode, channel) /= gain * gain;
     }
   }
+  for (std::size_t mode = 0; mode < before.size(); ++mode) spectra.variances[mode] *= total(mode) / before[mode];
   spectra.optical_gain = gain;
   spectra.find_noise();
   algebra::scale(law.gains, gain);

@@ -19,7 +19,6 @@ constexpr double least_signal = 0.05;      // The turbulence's variance between 
 constexpr double least_fast_share = 0.25;  // Of that variance: what changes within a segment.
 constexpr double most_clipped_share = 0.2;
 constexpr double most_misfit = 0.15;
-constexpr double most_r0_error = 0.25;
 constexpr double r0_model_error = 0.015;
 constexpr double first_r0_error = 0.04;  // What the jackknife misses after a second.
 // Of its logarithm: always, and after a second. The segments share their large eddies, so the jackknife misses it.
@@ -310,6 +309,12 @@ void require_turbulence(const SensorCovariance& sensor) {
     throw InputError("the run is too short for so slow a wind: the turbulence has hardly changed", "take a longer one");
 }
 
+void add_seeing(double r0_m, double share, Results& results) {
+  const double seeing_arcsec = 0.976 * r0_wavelength_m / r0_m / radians_per_arcsec;
+  results.add_estimate("r0_m", "r0 at 500 nm", {r0_m, share * r0_m}, "m");
+  results.add_estimate("seeing_arcsec", "seeing at 500 nm", {seeing_arcsec, share * seeing_arcsec}, "arcsec");
+}
+
 void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, Results& results) {
   const SensorCovariance& first = *sensors[0].covariance;
   require_turbulence(first);
@@ -346,9 +351,7 @@ void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, 
     throw InputError("the turbulence changes too much within the run",
                      "choose a steady part with --first-frame and --frames");
   }
-  const double seeing_arcsec = 0.976 * r0_wavelength_m / best.r0_m / radians_per_arcsec;
-  results.add_estimate("r0_m", "r0 at 500 nm", {best.r0_m, share * best.r0_m}, "m");
-  results.add_estimate("seeing_arcsec", "seeing at 500 nm", {seeing_arcsec, share * seeing_arcsec}, "arcsec");
+  add_seeing(best.r0_m, share, results);
   report_outer_scale(first.lenslets(), seconds, fits, results);
   results.set("centroid_gain", json_of(scales[0].gain));
   if (!scales[0].limit.empty()) results.add_limit(scales[0].limit);
