@@ -62,7 +62,7 @@ class Compensation {
     next.modal.gain = wanted_modal_;
     next.modal.optical_gain = values_of(found.curve);
     given_modal_ = stable_modal_gains(found.system, next, found.curve, ceiling_);
-    set(next.modal.optical_gain, given_modal_ != in_force ? given_modal_ : std::vector<float>{});
+    set(next.modal.optical_gain, given_modal_ != in_force ? given_modal_ : std::vector<float>{}, false);
     std::vector<float> shares;
     for (std::size_t mode = 0; mode < in_force.size(); ++mode) {
       if (given_modal_[mode] < wanted_modal_[mode]) shares.push_back(given_modal_[mode] / wanted_modal_[mode]);
@@ -78,7 +78,7 @@ class Compensation {
     try {
       const bool is_lowered =
           given_modal_ != wanted_modal_ && calibration::remote_array(client_, "controller.modal_gain") == given_modal_;
-      set(earlier_optical_, is_lowered ? wanted_modal_ : std::vector<float>{});
+      set(earlier_optical_, is_lowered ? wanted_modal_ : std::vector<float>{}, true);
       tell("the earlier gains are back in force");
     } catch (const Error& error) {
       tell(std::string("warning: the earlier gains could not be put back: ") + error.what());
@@ -87,7 +87,7 @@ class Compensation {
 
  private:
   /// Without modal gains, those stay as they are.
-  void set(std::span<const float> optical, std::span<const float> modal) const {
+  void set(std::span<const float> optical, std::span<const float> modal, bool is_forced) const {
     const TemporaryFolder folder;
     std::vector<Setting> settings;
     for (const auto& [key, values] :
@@ -97,8 +97,7 @@ class Compensation {
       write_fits(folder.path() / name, {values.size()}, key, values);
       settings.push_back(Setting{key, name, folder.path() / name});
     }
-    // Forced, since no gain is above what the controller has had.
-    static_cast<void>(client_.set(settings, true));
+    static_cast<void>(client_.set(settings, is_forced));
   }
 
   const control::Client& client_;
