@@ -76,9 +76,9 @@ class PyramidObservation(Observation):
         return output
 
     def compensate(self):
-        self.calibrate_gains("--apply", "--frames", 1024)
+        self.calibrate_gains("--apply", "--frames", 2048)
 
-    def strehl(self, frames=800):
+    def strehl(self, frames=1500):
         controller = self.run("--closed")
         self.sim("--frames", frames, "--out", self.folder / "science").ends_with(0)
         controller.popen.terminate()

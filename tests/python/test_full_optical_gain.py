@@ -66,6 +66,8 @@ def test_a_faint_star_shows_the_gain_of_a_zonal_loop(tmp_path, calibration):
         bench.config["sensors"][0] |= {"threshold": 0, "min_flux": 0.5}
         bench.optics["sensors"][0] |= {"photons": 5, "read_noise": 0.2}
         found = observe(bench)["optical_gain"]
+        wrong = analyze(tmp_path / "wrong", bench.recording, "--optics", tmp_path / "optics.json", "--delay", 3)
+        assert "the delay is probably wrong" in limits(wrong)
         commands = np.array(tau0.Recording(bench.recording).frames["command"][:700])
         poked = np.median(bench.poked_gains(commands, range(5, 200, 15), size=10))
     print("poked", poked)
@@ -80,14 +82,15 @@ def test_an_ncpa_of_100_nm_is_corrected(tmp_path, calibration):
 
         x, y, paths = pupil(bench)
         square = x * x + y * y
-        bench.optics["science"]["ncpa_nm"] = [0, 0, 60, 50, 0, 0, -50, 0, 0, 37.4]
-        aberration = 60 * 3**0.5 * (2 * square - 1) + 50 * 6**0.5 * 2 * x * y - 50 * 8**0.5 * (3 * square - 2) * x
-        aberration += 37.4 * 5**0.5 * (6 * square**2 - 6 * square + 1)
+        bench.optics["science"]["ncpa_nm"] = [0, 0, 70, 60, 0, 0, -38.7]
+        aberration = 70 * 3**0.5 * (2 * square - 1) + 60 * 6**0.5 * 2 * x * y - 38.7 * 8**0.5 * (3 * square - 2) * x
         uncorrected = bench.strehl()
 
         ncpa = np.linalg.lstsq((paths - paths.mean(axis=0)) @ bench.basis, -aberration)[0].tolist()
+        compensated = bench.config["controller"]
         bench.config["controller"] = plain | {"ncpa": ncpa}
         uncompensated = bench.strehl()
+        bench.config["controller"] = compensated | {"ncpa": ncpa}
         bench.compensate()
         corrected = bench.strehl()
     print(f"{without=} {uncorrected=} {uncompensated=} {corrected=}")

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t least_fitted_modes = 12;
 constexpr std::size_t most_fitted_modes = 100;
 constexpr std::size_t last_fitted_mode = 600;
-constexpr double most_fitted_overlap = 0.25;
+constexpr std::size_t points_per_part = 256;
 constexpr double most_steady_share = 0.3;  // The square of a mode's mean, over its variance.
 constexpr double most_mode_scatter = 0.7;
 constexpr double assumed_outer_scale_m = 25;
@@ -44,29 +44,42 @@ std::vector<std::size_t> fitted_modes(const Loop& loop, const Modes& modes) {
   return mapped(indices_below(count), [&](std::size_t i) { return closed[first + i * (end - first) / count]; });
 }
 
+/// Fitted modes × points: what takes a wavefront to their coefficients. The shapes would not do for that, since the
+/// least overlap with a low order lets in much of its far greater variance.
+algebra::Dense fitting_weights(const Modes& modes, std::span<const std::size_t> fitted, std::span<const Xy> points_m,
+                               const Optics& optics) {
+  algebra::Dense shapes = modes.shapes;
+  shapes.resize_rows(std::min(shapes.rows, 3 * fitted.back() / 2));
+  algebra::Dense paths(0, shapes.rows);
+  for (std::size_t first = 0; first < points_m.size(); first += points_per_part) {
+    const InfluenceFunctions own =
+        influence_functions(points_m.subspan(first, std::min(points_per_part, points_m.size() - first)), optics);
+    paths.append_rows(product(own.nm, transposed(select_columns(shapes, own.actuators))));
+  }
+  const auto count = static_cast<double>(paths.rows);
+  for (std::size_t mode = 0; mode < paths.columns; ++mode) {
+    double piston = 0;
+    for (std::size_t point = 0; point < paths.rows; ++point) piston += paths(point, mode) / count;
+    for (std::size_t point = 0; point < paths.rows; ++point) paths(point, mode) -= piston;
+  }
+  algebra::Dense squares = gram(paths);
+  for (std::size_t mode = 0; mode < squares.rows; ++mode) squares(mode, mode) += 1e-6 * count;
+  if (!algebra::divide_by_positive(paths, std::move(squares))) throw InputError("the modes cannot be told apart");
+  return transpose(select_columns(paths, fitted));
+}
+
 /// Of those modes, in nm², for an r0 of 1 m.
 std::vector<double> turbulent_variances(const Modes& modes, std::span<const std::size_t> fitted, const Optics& optics) {
-  constexpr std::size_t points_at_once = 256;
-  const auto across = std::clamp(3.5 * std::sqrt(static_cast<double>(fitted.back())), 40.0, 96.0);
+  const auto across = std::max(48.0, 4 * std::sqrt(static_cast<double>(fitted.back())));
   const std::vector<Xy> points_m =
       reconstruction::PupilSamples(optics.telescope, static_cast<std::size_t>(across)).points_m;
-  const auto count = static_cast<double>(points_m.size());
-  const algebra::Dense shapes = select_columns(transpose(modes.shapes), fitted);
-  const InfluenceFunctions paths = influence_functions(points_m, optics);
-  algebra::Dense weights = product(select_columns(transpose(shapes), paths.actuators), transposed(paths.nm));
-  for (std::size_t mode = 0; mode < weights.rows; ++mode) {
-    const std::span<double> own = weights.row(mode);
-    const double piston = std::reduce(own.begin(), own.end()) / count;
-    for (double& value : own) value -= piston;
-    algebra::scale(own, 1 / algebra::dot(own, own));
-  }
-
+  const algebra::Dense weights = fitting_weights(modes, fitted, points_m, optics);
   constexpr std::size_t steps = 2000;
   const reconstruction::VonKarman model(assumed_outer_scale_m, 1, 1e9 * r0_wavelength_m,
                                         steps / optics.telescope.diameter_m, steps + 2);
   std::vector<double> variances(fitted.size());
-  for (std::size_t first = 0; first < points_m.size(); first += points_at_once) {
-    algebra::Dense structure(std::min(points_at_once, points_m.size() - first), points_m.size());
+  for (std::size_t first = 0; first < points_m.size(); first += points_per_part) {
+    algebra::Dense structure(std::min(points_per_part, points_m.size() - first), points_m.size());
     for (std::size_t i = 0; i < structure.rows; ++i) {
       for (std::size_t j = 0; j < structure.columns; ++j)
         structure(i, j) = model.structure(points_m[first + i].x - points_m[j].x, points_m[first + i].y - points_m[j].y);
@@ -117,7 +130,6 @@ void report_modal_seeing(const Loop& loop, const ModalAccumulator& accumulator, 
                          const ModalLaw* unknown_gain_law, Results& results) {
   const Optics& optics = optics_on_one_star(loop);
   const Modes& modes = accumulator.modes();
-  if (modes.overlap > most_fitted_overlap) throw InputError("the loop's modes are too far from orthogonal");
   const std::vector<std::size_t> fitted = fitted_modes(loop, modes);
   require_turbulent_modes(spectra, fitted);
   const std::vector<double> model = turbulent_variances(modes, fitted, optics);

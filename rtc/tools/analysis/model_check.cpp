@@ -147,6 +147,13 @@ std::optional<std::string> find_warning(const ModalSpectra& spectra, const Modal
     best_delay = quarters / 4.0;
   }
   if (unevenness(levels) > 0.04 + 2 * scatter && least < 0.5 * unevenness(levels)) {
+    // With the gain free as well, the flattest floor does not tell the right delay.
+    if (law.is_gain_in_doubt) {
+      return fmt::format(
+          "the delay is probably wrong: with {:g} frames, no optical gain makes the noise floor flat; tau0 calibrate "
+          "delay measures it",
+          law.delay_frames());
+    }
     return fmt::format(
         "the delay is probably wrong, unless the sensor's gain is: the noise floor would be flat with about {:g} "
         "frames, and is not with {:g}; tau0 calibrate delay measures it",
