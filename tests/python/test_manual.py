@@ -55,7 +55,7 @@ def unknown_words(arguments):
     """The commands, actions and options among these arguments that the program's help does not list."""
     command = []
     while listing := help_of(*command).partition("Subcommands:")[2]:
-        if arguments[len(command)] not in re.findall(r"^  (\w+)", listing, re.MULTILINE):
+        if arguments[len(command)] not in re.findall(r"^  (\w[\w-]*)", listing, re.MULTILINE):
             return [arguments[len(command)]]
         command.append(arguments[len(command)])
     text = help_of(*command)
