@@ -273,10 +273,11 @@ class ModalEstimator final : public Estimator {
     if (law) correct_optical_gain(loop_, spectra, *law, results);
     const bool knows_gain = report_gain_in_use(loop_, spectra, results);
     if (!has_shack_hartmann(loop_)) {
+      const ModalLaw* unknown_gain_law = !knows_gain && law ? &*law : nullptr;
       results.attempt("r0", [&] {
         if (!accumulator_.is_closed()) throw InputError("the sensor saturates in open loop", "close the loop");
         if (!knows_gain && !law) throw InputError("it needs the optical gains, or else one control law throughout");
-        report_modal_seeing(loop_, accumulator_, spectra, knows_gain ? nullptr : &*law, results);
+        report_modal_seeing(loop_, accumulator_, spectra, unknown_gain_law, results);
       });
     }
     const Peaks peaks = find_peaks(spectra.open_loop);

@@ -113,9 +113,9 @@ std::optional<Measurement> run_round(const control::Client& client, const Option
   if (!found) return found;
   print_round(found->curve);
   if (options.out) {
-    with_context("--out", [&] {
-      write_fits(*options.out, {found->curve.all.size()}, "optical gain of each mode", values_of(found->curve));
-    });
+    const std::string& path = *options.out;
+    const std::vector<float> gains = values_of(found->curve);
+    with_context("--out", [&] { write_fits(path, {gains.size()}, "optical gain of each mode", gains); });
   }
   if (options.applies) compensation.apply(*found);
   return found;
