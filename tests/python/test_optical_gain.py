@@ -19,7 +19,8 @@ def calibration(tmp_path_factory):
 @pytest.fixture
 def bench(tmp_path, calibration):
     with ModalObservation(tmp_path, calibration) as observation:
-        np.save(tmp_path / "modal-matrix.npy", SHARES[:, None] * observation.matrix)
+        path = tmp_path / "modal-matrix.npy"
+        np.save(path, SHARES[:, None] * np.load(path))
         observation.light.write_text("lamp")
         yield observation
 
@@ -106,7 +107,7 @@ def test_it_follows_a_gain_that_rises_and_gives_the_modal_gains_back(bench):
     rtc, _ = bench.start()
     process = bench.spawn(*command(bench, "--apply", "--continuous"))
     process.wait_for("lowered in")
-    rtc.set({"reconstructor.matrix": bench.matrix})
+    rtc.set({"reconstructor.matrix": rtc.get("reconstructor.matrix") / SHARES[:, None]})
     eventually(lambda: rtc.get("controller.optical_gain").min() > 0.85)
     process.popen.terminate()
     process.ends_with(0)
