@@ -25,7 +25,8 @@ class Law {
 
   // The steps of a modal frame. All workers must have finished one before any starts the next.
   /// Proposes the modes' next state. False if a result was not finite.
-  bool filter_modes(std::span<const SensorTerm> terms, const FrameParameters& frame, unsigned worker) const noexcept;
+  [[nodiscard]] bool filter_modes(std::span<const SensorTerm> terms, const FrameParameters& frame,
+                                  unsigned worker) const noexcept;
   /// Sets a worker's part of `sums`, which has a value for each padded actuator, to B·coefficients.
   void project(std::span<const float> coefficients, float* sums, unsigned worker) const noexcept;
   /// Adds that of some modes only.

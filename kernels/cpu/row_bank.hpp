@@ -1,6 +1,7 @@
 // A matrix for `add_rows`. Each thread has its own run of every row, in memory of its own.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/cpu/routines.hpp"
@@ -41,12 +42,8 @@ class RowBank {
 
   void fill_row(std::size_t row, std::span<const float> values) {
     with_precision(entries_, [&]<class Format>(Format) {
-      int exponent = 0;
-      if constexpr (Format::is_scaled) {
-        const auto [least, most] = std::ranges::minmax(values);
-        if (const float largest = std::max(-least, most); largest > 0)
-          exponent = std::max(std::ilogb(largest) - Format::largest_exponent, -126);
-      }
+      const auto [least, most] = std::ranges::minmax(values);
+      const int exponent = scale_exponent<Format>(std::max(-least, most));
       scales_[row] = std::ldexp(1.0F, exponent);
       const float factor = std::ldexp(1.0F, -exponent);
       for (const auto& [own, memory] : parts_) {

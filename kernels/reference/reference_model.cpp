@@ -81,10 +81,10 @@ Verdict ReferenceModel::control(std::uint32_t frame, GuardAction guard) noexcept
     history_.states[0] = command_ = input;
     return verdict;
   }
-  return close_loop(std::move(input), base, guard) ? verdict : not_finite;
+  return close_loop(input, base, guard) ? verdict : not_finite;
 }
 
-bool ReferenceModel::close_loop(Values input, const Values& base, GuardAction guard) noexcept {
+bool ReferenceModel::close_loop(Values& input, const Values& base, GuardAction guard) noexcept {
   const Parameters& set = *parameters_;
   const double gain = reference::feedback_gain(set, closed_frames_) * guard.gain_share();
   for (double& value : input) value *= gain;

@@ -28,7 +28,7 @@ class ReferenceModel {
   /// Sets the command, within the limits. False, and no change, if it is not finite.
   bool move_to(reference::Values state, const reference::Values& base, GuardAction guard) noexcept;
   /// The rest of a closed loop's frame, likewise. `input` is the actuators' correction.
-  bool close_loop(reference::Values input, const reference::Values& base, GuardAction guard) noexcept;
+  bool close_loop(reference::Values& input, const reference::Values& base, GuardAction guard) noexcept;
 
   const System& system_;
   const Parameters* parameters_ = nullptr;

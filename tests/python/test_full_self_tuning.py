@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tau0
 from harness import eventually
-from observing import Observation, calibrate
+from observing import Observation, analyze, calibrate
 from tuning import (
     LINE_HZ,
     RATE_HZ,
@@ -33,6 +33,18 @@ def observation(tmp_path, small_calibration):
     with ModalObservation(tmp_path, small_calibration) as observation:
         observation.shake()
         yield observation
+
+
+def test_an_analysis_gives_the_same_totals_for_modes_that_overlap(tmp_path, small_calibration):
+    totals = []
+    for mixing in (np.eye(36), np.eye(36) + 0.7 * np.eye(36, k=1)):
+        with ModalObservation(tmp_path / str(len(totals)), small_calibration) as observation:
+            np.save(observation.folder / "basis.npy", observation.basis @ mixing)
+            matrix = observation.folder / "modal-matrix.npy"
+            np.save(matrix, np.linalg.solve(mixing, np.load(matrix)))
+            found = analyze(observation.folder / "out", *observation.observe(2200))
+        totals.append([found[key]["value"] for key in ("noise_rms", "residual_rms")])
+    np.testing.assert_allclose(*totals, rtol=0.03)
 
 
 def rounds_of(tuner):

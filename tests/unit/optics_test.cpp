@@ -315,7 +315,7 @@ TEST_CASE("an NCPA is Noll's polynomials, which lower the Strehl ratio and which
   const double square = x * x + y * y;
   const std::vector<double> noll{2 * x,
                                  2 * y,
-                                 std::sqrt(3) * (2 * square - 1),
+                                 std::numbers::sqrt3 * (2 * square - 1),
                                  std::sqrt(6) * 2 * x * y,
                                  std::sqrt(6) * (x * x - y * y),
                                  std::sqrt(8) * (3 * square - 2) * y,

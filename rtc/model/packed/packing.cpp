@@ -100,7 +100,7 @@ class PanelPacker {
     for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
       float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_outputs + first];
       for (std::size_t row = 0; row < panel_rows; ++row) {
-        const int exponent = scale_exponent(plan_.sensors[s], row);
+        const int exponent = exponent_of(plan_.sensors[s], row);
         scales[row] = std::ldexp(1.0F, exponent);
         factors_[row] = std::ldexp(1.0F, -exponent);
       }
@@ -119,13 +119,10 @@ class PanelPacker {
   static constexpr std::size_t lead_bytes = 2048;
 
   /// Each sensor has its own scale, since their slopes may come in very different units.
-  [[nodiscard]] int scale_exponent(const SensorLayout& sensor, std::size_t row) const noexcept {
-    if constexpr (Format::is_scaled) {
-      const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
-      const float largest = start < rows_.size() ? largest_of(rows_.subspan(start, sensor.slopes)) : 0;
-      if (largest > 0) return std::max(std::ilogb(largest) - Format::largest_exponent, -126);
-    }
-    return 0;
+  [[nodiscard]] int exponent_of(const SensorLayout& sensor, std::size_t row) const noexcept {
+    const std::size_t start = row * matrix_.slopes() + sensor.first_slope;
+    if (!Format::is_scaled || start >= rows_.size()) return 0;
+    return scale_exponent<Format>(largest_of(rows_.subspan(start, sensor.slopes)));
   }
 
   void pack_band(const Band& band, std::byte* place, PerRow<double>& sums) {

@@ -2,11 +2,23 @@
 // one does not compile until all of them handle it.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "rtc/model/kinds.hpp"
 #include "rtc/model/packed/precisions/f16.hpp"
 #include "rtc/model/packed/precisions/f32.hpp"
 
 namespace tau0 {
+
+/// The power of two by which a row is divided as it is packed, if this is its largest magnitude.
+template <class Format>
+int scale_exponent(float largest) noexcept {
+  if constexpr (Format::is_scaled) {
+    if (largest > 0) return std::max(std::ilogb(largest) - Format::largest_exponent, -126);
+  }
+  return 0;
+}
 
 /// Calls `action` with the format of that precision.
 template <class Action>

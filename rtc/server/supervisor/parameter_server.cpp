@@ -5,16 +5,13 @@
 #include <cmath>
 #include <tuple>
 
-#include "rtc/base/ranges.hpp"
 #include "rtc/model/compressed_matrix.hpp"
-#include "rtc/model/output_laws.hpp"
+#include "rtc/server/supervisor/gain_check.hpp"
 
 namespace tau0 {
 namespace {
 
 constexpr double disturbance_lead_s = 0.1;
-constexpr double highest_stable_gain = 2;
-constexpr double highest_compensated_gain = 10;  // A gain of 0.5 on a sensor that has lost 95% of its sensitivity.
 constexpr const char* narrowing_hint = "open the loop first, or narrow the limit in steps";
 
 [[noreturn]] void refuse_as_ended() {
@@ -33,27 +30,6 @@ std::shared_ptr<const Parameters> without_resumption(std::shared_ptr<const Param
 bool is_safe_to_leak(const Parameters& parameters) {
   const auto integrates = [](const MirrorLaw& law) { return law.denominator == MirrorLaw().denominator; };
   return std::ranges::all_of(parameters.laws, integrates);
-}
-
-void check_gain(const System& system, const Parameters& before, const Parameters& next) {
-  const double gain = highest_gain(system, next);
-  if (gain <= highest_stable_gain || gain <= highest_gain(system, before)) return;
-  throw InputError(fmt::format("controller.gain{}: found {:g}, but no integrator is stable above {:g}",
-                               gain == next.gain ? "" : " times the gains of a mirror, a block and a mode", gain,
-                               highest_stable_gain),
-                   "if it is meant, as it may be with another filter, add --force");
-}
-
-void check_optical_gains(const System& system, const Parameters& before, const Parameters& next) {
-  const auto highest = [&](const Parameters& set) {
-    return set.gain * std::ranges::max(mapped(output_laws(system, set), &OutputLaw::input_gain));
-  };
-  if (const double gain = highest(next); gain > highest_compensated_gain && gain > highest(before)) {
-    throw InputError(
-        fmt::format("controller.optical_gain: divided by it, a mode's gain comes to {:g}, which is above {:g}", gain,
-                    highest_compensated_gain),
-        "if the sensors really see so little of that mode, add --force");
-  }
 }
 
 /// 0 where no leak is needed, or none is safe to add. Pseudo open-loop control forgets by itself. A dense form has only
@@ -121,10 +97,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = apply_settings(config_, *before.parameters, settings);
-  if (!is_forced) {
-    check_gain(config_.system, *before.parameters, update.parameters);
-    check_optical_gains(config_.system, *before.parameters, update.parameters);
-  }
+  if (!is_forced) check_gains(config_.system, *before.parameters, update.parameters);
   {
     const std::scoped_lock lock(engine_mutex_);
     require_running();

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/report/markup.hpp"
@@ -173,7 +174,11 @@ void report_modes(const Loop& loop, const ModalSpectra& spectra, const ModeVaria
   }
   results.set("modes", std::move(json));
   if (modes.overlap > most_overlap)
-    results.add_limit("the loop's modes are far from orthogonal, so an rms over several of them is only a rough one");
+    results.add_limit(
+        modes.is_in_nm
+            ? "the loop's modes overlap in the pupil, so a block's or a vibration's rms is that of the coefficients, "
+              "and not the wavefront's"
+            : "the loop's modes are far from orthogonal, so an rms over several of them is only a rough one");
 }
 
 std::string report_blocks(const Loop& loop, const ModeVariances& variances, const std::string& unit, Results& results) {
@@ -262,9 +267,16 @@ void report_strehl(const Loop& loop, const ModalAccumulator& accumulator, const 
 
 class ModalEstimator final : public Estimator {
  public:
-  ModalEstimator(const Loop& loop, std::filesystem::path out) : loop_(loop), out_(std::move(out)), accumulator_(loop) {}
+  ModalEstimator(const Loop& loop, std::filesystem::path out) : loop_(loop), out_(std::move(out)), accumulator_(loop) {
+    const Modes& modes = accumulator_.modes();
+    if (modes.is_in_nm && modes.overlap > most_overlap)
+      orthogonal_.emplace(loop).use_orthogonal(indices_below(modes.count()));
+  }
 
-  void add(const Block& block) override { accumulator_.add(block); }
+  void add(const Block& block) override {
+    accumulator_.add(block);
+    if (orthogonal_) orthogonal_->add(block);
+  }
 
   void report(Results& results) override {
     const Modes& modes = accumulator_.modes();
@@ -282,9 +294,7 @@ class ModalEstimator final : public Estimator {
     }
     const Peaks peaks = find_peaks(spectra.open_loop);
     const std::string table = report_lines(spectra, modes, peaks, results);
-    results.add_estimate("noise_rms", "sensor noise, rms", rms_of(spectra.total_noise), unit_of(modes));
-    results.add_estimate("residual_rms", "residual of the modes",
-                         rms_of(spectra.wavefront_variance(accumulator_.residual().variance())), unit_of(modes));
+    report_totals(spectra, results);
 
     std::string figures = draw_spectra(spectra, modes, modes.count(), peaks.vibrations);
     if (modes.count() > 2) figures += draw_spectra(spectra, modes, 2, peaks.vibrations);
@@ -309,9 +319,22 @@ class ModalEstimator final : public Estimator {
   }
 
  private:
+  void report_totals(const ModalSpectra& own, Results& results) const {
+    const ModalAccumulator& summed = orthogonal_ ? *orthogonal_ : accumulator_;
+    ModalSpectra spectra = orthogonal_ ? summed.spectra() : own;
+    if (auto law = orthogonal_ ? steady_law(loop_, summed) : std::nullopt)
+      apply_optical_gain(spectra, *law, own.optical_gain);
+    const std::string unit = unit_of(summed.modes());
+    results.add_estimate("noise_rms", "sensor noise, rms", rms_of(spectra.total_noise), unit);
+    results.add_estimate("residual_rms", "residual of the modes",
+                         rms_of(spectra.wavefront_variance(summed.residual().variance())), unit);
+  }
+
   const Loop& loop_;
   std::filesystem::path out_;
   ModalAccumulator accumulator_;
+  std::optional<ModalAccumulator>
+      orthogonal_;  ///< If the loop's own modes overlap, so that their variances do not add up.
 };
 
 }  // namespace

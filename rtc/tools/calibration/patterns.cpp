@@ -81,8 +81,9 @@ Patterns Patterns::modal(const Stroke& stroke, const algebra::Dense& modes, std:
   if (method == Method::hadamard) patterns.hadamard_.multiply_transposed(shapes);  // Sylvester's is symmetric.
 
   std::vector<float> reach(actuators);
-  for (std::size_t at = 0; at < shapes.size(); ++at)
-    reach[at % actuators] = std::max(reach[at % actuators], std::abs(shapes[at]));
+  for (std::size_t first = 0; first < shapes.size(); first += actuators) {
+    for (std::size_t a = 0; a < actuators; ++a) reach[a] = std::max(reach[a], std::abs(shapes[first + a]));
+  }
   const float peak = std::ranges::max(reach);
   for (float& value : shapes) value /= peak;
   for (float& scale : patterns.scales_) scale /= peak;

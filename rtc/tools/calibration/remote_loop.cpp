@@ -48,19 +48,23 @@ Sensor sensor_from(const json& entry) {
   return sensor;
 }
 
-void refuse_disturbance(const json& status) {
-  const json& playing = status.at("disturbance");
-  if (playing.is_null()) return;
-  if (!status.at("frame").is_null()) {
-    const std::int32_t played = frames_between(playing.at("first_frame"), status.at("frame"));
-    if (played + std::int64_t{1} >= playing.at("rows").get<std::int64_t>() * playing.at("repeat").get<std::int64_t>())
-      return;
-  }
+}  // namespace
+
+std::optional<std::uint32_t> disturbance_start(const control::Client& client) {
+  const json status = json::parse(client.status());
+  const json& set = status.at("disturbance");
+  if (set.is_null()) return std::nullopt;
+  const std::uint32_t first = set.at("first_frame");
+  const std::int64_t played = status.at("frame").is_null() ? -1 : frames_between(first, status.at("frame"));
+  if (played + 1 >= set.at("rows").get<std::int64_t>() * set.at("repeat").get<std::int64_t>()) return std::nullopt;
+  return first;
+}
+
+void refuse_disturbance(const control::Client& client) {
+  if (!disturbance_start(client)) return;
   throw Error("a disturbance is playing on the mirrors, or is about to",
               "wait for its end, or end it with tau0 ctl set disturbance.sequence=null");
 }
-
-}  // namespace
 
 std::string sensor_key(std::size_t sensor, const std::string& name) {
   return entry_key(Owner::sensor, sensor, name);
@@ -77,7 +81,7 @@ RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
       remote_(describe_remote(client_)) {
   const json status = json::parse(client_.status());
   if (status.at("loop") != "open") refuse_mode(status.at("loop").get<std::string>());
-  refuse_disturbance(status);
+  refuse_disturbance(client_);
   read_parameters();
   stroke_ = Stroke(system(), read_limits());
   catch_stop_signals();

@@ -46,6 +46,10 @@ struct RemoteSystem {
 RemoteSystem describe_remote(const control::Client& client);
 /// An array in force, by its key.
 std::vector<float> remote_array(const control::Client& client, const std::string& key);
+/// The first frame of the disturbance that is playing or is about to, if there is one.
+std::optional<std::uint32_t> disturbance_start(const control::Client& client);
+/// Throws Error if there is.
+void refuse_disturbance(const control::Client& client);
 
 struct Connection {
   std::string at = control::default_address;

@@ -8,6 +8,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::optical_gain {
 namespace {
@@ -34,25 +35,11 @@ void require_measurable(const System& system, const Parameters& parameters) {
   require_closed(parameters.mode);
 }
 
-/// The first frame of the disturbance that is playing or is about to, if there is one.
-std::optional<std::uint32_t> disturbance_start(const control::Client& client) {
-  const json status = json::parse(client.status());
-  const json& set = status.at("disturbance");
-  if (set.is_null()) return std::nullopt;
-  const std::uint32_t first = set.at("first_frame");
-  const std::int64_t played = status.at("frame").is_null() ? 0 : frames_between(first, status.at("frame"));
-  if (played + 1 >= set.at("rows").get<std::int64_t>() * set.at("repeat").get<std::int64_t>()) return std::nullopt;
-  return first;
-}
-
 /// A disturbance sequence that plays for no longer than this lives.
 class PlayingDither {
  public:
   PlayingDither(const control::Client& client, std::span<const float> rows, std::size_t periods) : client_(client) {
-    if (disturbance_start(client)) {
-      throw Error("a disturbance is playing on the mirrors, or is about to",
-                  "wait for its end, or end it with tau0 ctl set disturbance.sequence=null");
-    }
+    calibration::refuse_disturbance(client);
     const TemporaryFolder folder;
     const std::filesystem::path path = folder.path() / "dither.fits";
     write_fits(path, {period_frames, rows.size() / period_frames}, "dither: frames x actuators", rows);
@@ -65,7 +52,7 @@ class PlayingDither {
 
   ~PlayingDither() {
     try {
-      if (disturbance_start(client_) == first_frame_)
+      if (calibration::disturbance_start(client_) == first_frame_)
         static_cast<void>(client_.set(std::array{Setting{"disturbance.sequence", "null"}}));
     } catch (const std::exception& error) {
       tell(std::string("warning: the dither could not be taken away, and runs out by itself: ") + error.what());

@@ -245,13 +245,13 @@ double Designer::expected_ratio(const Design& design) const {
 
 Design Designer::with_best_notches() const {
   const Filter integrator = Filter::integrator(groups_.front().dynamics.filter.leak()).rounded();
-  Design design = with_best_gains(integrator);
+  Design best = with_best_gains(integrator);
   for (const SpectralLine& line : vibrations_) {
-    if (design.notches.size() == limits_.notches) break;
-    Design notched = with_notch(integrator, design.notches, line);
-    if (is_clearly_better(notched, design)) design = std::move(notched);
+    if (best.notches.size() == limits_.notches) break;
+    Design notched = with_notch(integrator, best.notches, line);
+    if (is_clearly_better(notched, best)) best = std::move(notched);
   }
-  return design;
+  return best;
 }
 
 Proposal Designer::propose() const {
