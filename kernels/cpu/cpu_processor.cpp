@@ -91,6 +91,8 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   const bool needs_matrix = !is_folded || filters_modes_in_tail();
   if (is_folded) worker.prefetcher.add(fold_->tile(w, band.first_column - setup_.folds.first_column(), band.columns));
   if (needs_matrix) worker.prefetcher.add(strips != nullptr ? strips->tile(index, w) : matrix_->tile(band, w));
+  // The early projection has only the folded bands' readout, which is too short for a basis that has left the cache.
+  if (index > 0 && !is_folded && first_folded() < band_count()) worker.prefetcher.keep_warm(law_.basis_of(w));
   if (index + 1 < plan_.bands.size()) return;
 
   if (strips != nullptr && needs_matrix) {

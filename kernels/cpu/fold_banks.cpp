@@ -7,7 +7,7 @@ namespace tau0::cpu {
 namespace {
 
 /// Of the slopes. The modes must be projected while these are read out, which asks for many; but each change of a
-/// modal gain multiplies them out again. Across a round pupil they take a sixth of the readout.
+/// modal gain multiplies them out again. Across a round pupil they take an eighth of the readout.
 constexpr double folded_share = 0.11;
 
 /// The last rows of a camera are folded whatever their share, since they make the tail.

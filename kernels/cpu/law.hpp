@@ -23,6 +23,10 @@ class Law {
   [[nodiscard]] const LawState* modes() const noexcept { return modes_ ? &*modes_ : nullptr; }
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
 
+  [[nodiscard]] std::span<const std::byte> basis_of(unsigned worker) const noexcept {
+    return matrices_->basis.memory_of(worker);
+  }
+
   // The steps of a modal frame. All workers must have finished one before any starts the next.
   /// Proposes the modes' next state. False if a result was not finite.
   [[nodiscard]] bool filter_modes(std::span<const SensorTerm> terms, const FrameParameters& frame,

@@ -20,6 +20,7 @@ def change_times_ms(bench, precision, changes):
     np.save(bench.folder / "basis.npy", random.normal(0, 0.03, (ACTUATORS, MODES)).astype("f4"))
     np.save(bench.folder / "modal.npy", random.normal(0, 0.001, (MODES, SLOPES)).astype("f4"))
     bench.config["reconstructor"] = {"matrix": "modal.npy", "modes": "basis.npy", "precision": precision}
+    bench.config["controller"]["leak"] = 0.1  # The frames ignore the mirror.
     bench.run("--closed")
     bench.sim()
     bench.wait_for_frames(500)
@@ -29,7 +30,7 @@ def change_times_ms(bench, precision, changes):
         start = time.perf_counter()
         loop.set({"controller.modal_gain": gains})
         times.append(1000 * (time.perf_counter() - start))
-    assert loop.status()["loop"] == "closed"
+    assert loop.status()["loop"] == "closed", loop.status()["reason"]
     return times
 
 
