@@ -63,7 +63,7 @@ std::uint32_t FoldBanks::provide(std::uint32_t matrix_bank, const System& system
     if (folds_.at(bank).serial == columns.serial && folds_.at(bank).gains == gains) return bank;
   }
   Fold& fold = folds_.at(spare);
-  fold.rows.allocate(count, system.actuator_count(), Precision::f32, tables_.workers());
+  fold.rows.allocate(count, system.actuator_count(), false, tables_.workers());
   for (unsigned w = 0; w < tables_.workers(); ++w) {
     RowsWork rows = tables_.matrices(matrix_bank).basis.work(w, gains, strip_.as<float>());
     rows.sums = reinterpret_cast<float*>(fold.rows.memory_of(w).data());

@@ -58,7 +58,7 @@ struct RowsWork {
   const std::byte* rows;
   std::uint32_t count;
   std::uint32_t width;  ///< A multiple of `panel_rows`.
-  Precision entries;
+  bool is_rounded;      ///< The entries are i16, and else f32.
   const float* scales;
   const float* factors;
   float factor;

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "kernels/cpu/routines.hpp"
 #include "rtc/base/pages.hpp"
-#include "rtc/model/packed/precision.hpp"
 
 namespace tau0::cpu {
 
@@ -28,30 +28,36 @@ struct PanelRange {
 
 class RowBank {
  public:
-  /// Only once: giving pages back would interrupt the loop's cores.
-  void allocate(std::size_t rows, std::size_t width, Precision entries, unsigned workers) {
-    if (!parts_.empty()) return;
-    entries_ = entries;
-    width_ = width;
+  /// What a step of i16 is worth in a row that is rounded.
+  static float scale_of(std::span<const float> row) noexcept {
+    const auto [least, most] = std::ranges::minmax(row);
+    return std::max(std::max(-least, most) / INT16_MAX, FLT_MIN);
+  }
+
+  /// The sizes stay the same. Memory is reused, since giving pages back would interrupt the loop's cores.
+  void allocate(std::size_t rows, std::size_t width, bool is_rounded, unsigned workers) {
+    if (!parts_.empty() && is_rounded == is_rounded_) return;
+    is_rounded_ = is_rounded;
     scales_.assign(rows, 1);
+    parts_.clear();
     for (unsigned w = 0; w < workers; ++w) {
       const PanelRange own = PanelRange::part_of(width, w, workers);
-      parts_.push_back({own, Pages(rows * (own.end - own.first) * size_of(entries))});
+      parts_.push_back({own, Pages(rows * (own.end - own.first) * entry_bytes())});
     }
   }
 
   void fill_row(std::size_t row, std::span<const float> values) {
-    with_precision(entries_, [&]<class Format>(Format) {
-      const auto [least, most] = std::ranges::minmax(values);
-      const int exponent = scale_exponent<Format>(std::max(-least, most));
-      scales_[row] = std::ldexp(1.0F, exponent);
-      const float factor = std::ldexp(1.0F, -exponent);
-      for (const auto& [own, memory] : parts_) {
-        auto* entry = memory.template as<typename Format::Entry>() + row * (own.end - own.first);
-        for (std::size_t i = own.first; i < std::min<std::size_t>(own.end, width_); ++i)
-          *entry++ = Format::encode(values[i] * factor);
+    const float scale = scales_[row] = is_rounded_ ? scale_of(values) : 1;
+    for (const auto& [own, memory] : parts_) {
+      const std::size_t start = row * (own.end - own.first);
+      for (std::size_t i = own.first; i < std::min<std::size_t>(own.end, values.size()); ++i) {
+        if (is_rounded_) {
+          memory.as<std::int16_t>()[start + i - own.first] = static_cast<std::int16_t>(std::lround(values[i] / scale));
+        } else {
+          memory.as<float>()[start + i - own.first] = values[i];
+        }
       }
-    });
+    }
   }
 
   // The rest is real-time.
@@ -59,7 +65,7 @@ class RowBank {
   /// A worker's part of `count` rows.
   [[nodiscard]] std::span<std::byte> tile(unsigned worker, std::size_t first, std::size_t count) const noexcept {
     const auto& [own, memory] = parts_[worker];
-    const std::size_t row_bytes = std::size_t{own.end - own.first} * size_of(entries_);
+    const std::size_t row_bytes = std::size_t{own.end - own.first} * entry_bytes();
     return memory.bytes().subspan(first * row_bytes, count * row_bytes);
   }
   /// For the rows from `first` on, one for each factor. `sums` has all workers' parts.
@@ -69,7 +75,7 @@ class RowBank {
     return {.rows = tile(worker, first, 0).data(),
             .count = static_cast<std::uint32_t>(factors.size()),
             .width = own.end - own.first,
-            .entries = entries_,
+            .is_rounded = is_rounded_,
             .scales = &scales_[first],
             .factors = factors.data(),
             .factor = factor,
@@ -86,8 +92,9 @@ class RowBank {
     Pages memory;
   };
 
-  Precision entries_{};
-  std::size_t width_ = 0;
+  [[nodiscard]] std::size_t entry_bytes() const noexcept { return is_rounded_ ? sizeof(std::int16_t) : sizeof(float); }
+
+  bool is_rounded_ = false;
   std::vector<float> scales_;  ///< What turns each row's entries back into true ones.
   std::vector<Part> parts_;
 };

@@ -18,10 +18,9 @@ bool is_clear(const float* values) noexcept {
 }
 
 /// Real-time.
-template <class Isa, class Format>
+template <class Isa, class Entry>
 void add_rows_of(const RowsWork& work) noexcept {
   using V = Simd<Isa>;
-  using Entry = typename Format::Entry;
   constexpr std::size_t together = 8;
   for (std::uint32_t row = 0; row < work.count;) {
     const Entry* rows[together];             // NOLINT(*-c-arrays)
@@ -39,7 +38,7 @@ void add_rows_of(const RowsWork& work) noexcept {
     for (std::size_t i = 0; i < work.width; i += V::lanes) {
       auto sum = V::load(work.sums + i);
 #pragma GCC unroll 8
-      for (std::size_t k = 0; k < together; ++k) sum = V::fma(V::load_entries(Format{}, rows[k] + i), factors[k], sum);
+      for (std::size_t k = 0; k < together; ++k) sum = V::fma(V::load_pixels(rows[k] + i), factors[k], sum);
       V::store(work.sums + i, sum);
     }
   }
@@ -48,7 +47,7 @@ void add_rows_of(const RowsWork& work) noexcept {
 template <class Isa>
 [[gnu::flatten]] void add_rows(const RowsWork& given) noexcept {
   const RowsWork work = given;  // A copy, so that the compiler need not read it again after each store.
-  with_precision(work.entries, [&]<class Format>(Format) { add_rows_of<Isa, Format>(work); });
+  work.is_rounded ? add_rows_of<Isa, std::int16_t>(work) : add_rows_of<Isa, float>(work);
 }
 
 /// One strip of the rows, times `Columns` of the columns, with all sums in registers.
@@ -81,15 +80,16 @@ template <class Isa>
   for (std::size_t first = 0; first < rows.width; first += strip_vectors * V::lanes) {
     const std::size_t left = (rows.width - first) / V::lanes;
     const std::size_t vectors = left < strip_vectors ? left : strip_vectors;
-    with_precision(rows.entries, [&]<class Format>(Format) {
-      for (std::size_t row = 0; row < rows.count; ++row) {
-        const auto* from = reinterpret_cast<const typename Format::Entry*>(rows.rows) + row * rows.width + first;
+    const auto fill_strip = [&](const auto* from) {
+      for (std::size_t row = 0; row < rows.count; ++row, from += rows.width) {
         for (std::size_t v = 0; v < vectors; ++v) {
           V::store(work.strip + (row * strip_vectors + v) * V::lanes,
-                   V::load_entries(Format{}, from + v * V::lanes) * (rows.factors[row] * rows.scales[row]));
+                   V::load_pixels(from + first + v * V::lanes) * (rows.factors[row] * rows.scales[row]));
         }
       }
-    });
+    };
+    rows.is_rounded ? fill_strip(reinterpret_cast<const std::int16_t*>(rows.rows))
+                    : fill_strip(reinterpret_cast<const float*>(rows.rows));
     for (std::size_t c = 0; c < work.column_count; c += columns_at_once) {
       const float* columns = work.columns + (c - c % band_alignment) * rows.count + c % band_alignment;
       fold_strip<Isa, columns_at_once>(work, columns, rows.sums + c * rows.width + first, vectors);

@@ -22,7 +22,8 @@ def change_times_ms(bench, precision, changes):
     bench.config["reconstructor"] = {"matrix": "modal.npy", "modes": "basis.npy", "precision": precision}
     bench.config["controller"]["leak"] = 0.1  # The frames ignore the mirror.
     bench.run("--closed")
-    bench.sim()
+    # A camera needs no core. With only two, the simulator would take half of the one that prepares the change.
+    bench.spawn("sim", bench.path, wrapper=("chrt", "--idle", 0))
     bench.wait_for_frames(500)
     loop, times = tau0.connect(bench.address), []
     for gains in random.uniform(0.5, 1, (changes, MODES)):

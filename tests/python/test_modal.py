@@ -138,6 +138,22 @@ def test_the_law_is_that_of_numpy_through_live_changes_and_replays_bit_for_bit(l
     assert "33 commands confirmed" in loop.bench.tau0("replay", folder, "--verify", **program)
 
 
+@pytest.mark.slow
+def test_a_basis_that_is_large_enough_to_be_rounded_keeps_the_law(loop):
+    actuators, modes, random = 1377, 400, loop.random
+    basis, matrix = random.normal(0, 0.03, (actuators, modes)), random.normal(0, 0.1, (modes, SLOPES))
+    slopes = random.normal(size=(8, SLOPES)).astype("f4")
+    for name, values in {"basis": basis, "matrix": matrix, "slopes": slopes}.items():
+        np.save(loop.bench.folder / f"{name}.npy", values)
+    loop.take_slopes()
+    loop.bench.config["mirrors"][0]["actuators"] = actuators
+    loop.bench.tau0("process", loop.bench.save(), loop.bench.folder / "slopes.npy", "--out", loop.bench.folder / "out")
+    m = np.zeros(modes)
+    for row, found in zip(slopes, fits.getdata(loop.bench.folder / "out/commands.fits"), strict=True):
+        m = 0.99 * m - 0.5 * matrix @ row
+        assert np.abs(found - 0.25 - basis @ m).max() < 1e-4 * np.abs(basis @ m).max()
+
+
 def test_a_replay_picks_the_modes_up_in_mid_run_and_after_a_new_basis(loop):
     loop.bench.config["controller"] |= {"denominator": [1, -0.7, -0.2]}
     loop.bench.config["controller"]["pseudo_open_loop"] = {"interaction": "interaction.npy", "delay_frames": 2.5}
