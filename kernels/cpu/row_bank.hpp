@@ -34,9 +34,9 @@ class RowBank {
     return std::max(std::max(-least, most) / INT16_MAX, FLT_MIN);
   }
 
-  /// The sizes stay the same. Memory is reused, since giving pages back would interrupt the loop's cores.
+  /// The sizes stay the same. Memory is reused unless the entries change: giving it back interrupts the loop's cores.
   void allocate(std::size_t rows, std::size_t width, bool is_rounded, unsigned workers) {
-    if (!parts_.empty() && is_rounded == is_rounded_) return;
+    if (parts_.size() == workers && is_rounded == is_rounded_) return;
     is_rounded_ = is_rounded;
     scales_.assign(rows, 1);
     parts_.clear();
