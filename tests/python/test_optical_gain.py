@@ -46,6 +46,7 @@ def test_it_finds_the_gains_and_an_unknown_delay_and_changes_nothing(bench):
     assert rtc.status()["loop"] == "closed"
 
 
+@pytest.mark.slow
 def test_compensated_gains_stay_stable_if_the_sensor_wins_back_all_its_gain(bench):
     bench.config["blocks"][0]["closed"] = False
     rtc, _ = bench.start()
