@@ -1,10 +1,12 @@
-"""Operate a tau0 controller, follow its telemetry, and read its recordings. Only the names here are public."""
+"""Operate a tau0 controller, be its telescope, and read its telemetry and recordings. Only these names are public."""
 
 from ._changes import Change
 from ._controller import Controller, connect
 from ._documents import Receipt, Status, System
 from ._errors import AccessError, Error, FormatError, GapError, InputError, LinkError, RestartError, StateError
 from ._frames import Frame, Frames
+from ._launch import launch
+from ._lock_step import LockStep
 from ._recording import Recording
 from ._stream import Stream
 from ._table import Column, Table
@@ -21,6 +23,7 @@ __all__ = [
     "GapError",
     "InputError",
     "LinkError",
+    "LockStep",
     "Receipt",
     "Recording",
     "RestartError",
@@ -30,4 +33,5 @@ __all__ = [
     "System",
     "Table",
     "connect",
+    "launch",
 ]
