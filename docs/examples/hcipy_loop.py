@@ -1,17 +1,11 @@
-"""HCIPy plays the telescope, turbulence, sensor and mirror of bench-sh, and `tau0 run` closes the loop over UDP.
+"""HCIPy plays the telescope, turbulence, sensor and mirror of bench-sh, and `tau0 run` closes the loop in lock-step.
 
 python hcipy_loop.py build/tau0 FOLDER [--seed N] [--frames N] [--record]
 """
 
 import argparse
-import json
-import re
-import socket
-import struct
 import subprocess
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +26,6 @@ PHOTONS, LAMP_PHOTONS, READ_NOISE, BIAS = 2000, 40_000, 1, 100
 UNIT_M = 3e-6  # The optical path for a command of 1.
 POKE = 0.05
 PERIOD_S, DELAY_FRAMES, SETTLE_FRAMES = 1e-3, 2, 100
-
-HEADER = struct.Struct(">IHHHHIdHHHH")  # See docs/formats.md.
-PAYLOAD_BYTES = 8192
-PATIENCE_S = 120
 
 
 class Optics:
@@ -70,62 +60,13 @@ class Optics:
         return float(abs(np.exp(2j * np.pi * path_m[self._pupil > 0] / SCIENCE_M).mean()) ** 2)
 
 
-class Link:
-    """The camera's and the mirror's end of the network."""
-
-    def __init__(self, port: socket.socket) -> None:
-        self.frame = 0
-        self._port = port
-        port.bind(("127.0.0.1", 0))
-        port.settimeout(PATIENCE_S)
-        self.sink = port.getsockname()
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.source = probe.getsockname()
-
-    def exchange(self, electrons: Array) -> Array:
-        """Send a frame, and wait for its command. That wait is all there is to lock-step."""
-        data = np.rint(BIAS + electrons).astype("<u2").tobytes()
-        parts = [data[at : at + PAYLOAD_BYTES] for at in range(0, len(data), PAYLOAD_BYTES)]
-        for packet, part in enumerate(parts, 1):
-            head = HEADER.pack(0, 0, 0, 0, 1, self.frame, 0, packet, len(parts), len(part), 0)
-            self._port.sendto(head + part, self.source)
-        answer = self._port.recv(1 << 16)  # This mirror's command fits one packet.
-        *_, frame, _, _, packets, size, _ = HEADER.unpack_from(answer)
-        assert (frame, packets) == (self.frame, 1)
-        self.frame += 1
-        return np.frombuffer(answer, "<f4", size // 4, HEADER.size)
-
-
-@contextmanager
-def controller(program: Path, path: Path, link: Link, record: bool) -> Iterator[tau0.Controller]:
-    """Run the preset's configuration, which has the gain, the leak and `"lock_step": true`, on this link."""
-    config = json.loads(path.read_text())
-    config["sensors"][0] |= {"source": "udp://{}:{}".format(*link.source), "dark": BIAS, "threshold": 3 * READ_NOISE}
-    config["mirrors"][0]["sink"] = "udp://{}:{}".format(*link.sink)
-    path.write_text(json.dumps(config, indent=2))
-    command = [str(program), "run", str(path), "--engine", "cpu", "--control", "127.0.0.1:0", "--out", str(path.parent)]
-    if record:
-        command += ["--record", str(path.parent / "recording")]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert process.stdout is not None
-            ready = re.search(r"control at http://(\S+)/", process.stdout.readline())
-            if ready is None:
-                raise SystemExit("the controller did not start")
-            yield tau0.connect(ready[1])
-        finally:
-            process.terminate()
-            process.communicate()
-
-
-def calibrate(program: Path, folder: Path, rtc: tau0.Controller, link: Link, optics: Optics) -> None:
+def calibrate(program: Path, folder: Path, rtc: tau0.Controller, link: tau0.LockStep, optics: Optics) -> None:
     """Push and pull each actuator under a lamp, and invert the slopes that the controller measures."""
     pokes = POKE * np.eye(rtc.system()["actuators"])
     shapes = [0 * pokes[0], *pokes, *-pokes]
     for shape in shapes:
-        link.exchange(LAMP_PHOTONS * optics.spots(optics.mirror(shape)))
-    slopes = rtc.take(len(shapes), first_frame=0, timeout_s=PATIENCE_S).slopes
+        link.step(BIAS + LAMP_PHOTONS * optics.spots(optics.mirror(shape)))
+    slopes = rtc.take(len(shapes), first_frame=0).slopes
     pushed, pulled = np.split(slopes[1:], 2)
     interaction, matrix = folder / "interaction.npy", folder / "matrix.fits"
     np.save(interaction, (pushed - pulled).T / (2 * POKE))
@@ -133,17 +74,17 @@ def calibrate(program: Path, folder: Path, rtc: tau0.Controller, link: Link, opt
     rtc.set({"sensors[0].reference": slopes[0], "reconstructor.matrix": matrix})
 
 
-def observe(rtc: tau0.Controller, link: Link, optics: Optics, frames: int, seed: int) -> dict[str, float]:
+def observe(rtc: tau0.Controller, link: tau0.LockStep, optics: Optics, frames: int, seed: int) -> dict[str, float]:
     """Close the loop on the sky, and return the Strehl ratio without the mirror and with it."""
     random = np.random.default_rng([seed, 1])
-    commands = deque([np.zeros(rtc.system()["actuators"])] * DELAY_FRAMES)
+    commands = deque([link.command] * DELAY_FRAMES)
     ratios = []
     rtc.close_loop()
     for frame in range(SETTLE_FRAMES + frames):
         air = optics.air(frame * PERIOD_S)
         residual = air + optics.mirror(commands.popleft())
         photons = random.poisson(PHOTONS * optics.spots(residual))
-        commands.append(link.exchange(random.normal(photons, READ_NOISE)))
+        commands.append(link.step(BIAS + random.normal(photons, READ_NOISE)))
         ratios.append((optics.strehl(air), optics.strehl(residual)))
     return dict(zip(("open", "closed"), np.mean(ratios[SETTLE_FRAMES:], axis=0).tolist(), strict=True))
 
@@ -160,11 +101,11 @@ def main() -> None:
 
     subprocess.run([program, "init", "bench-sh", folder, "--optics"], check=True, stdout=subprocess.DEVNULL)
     optics = Optics(fits.getdata(folder / "actuators.fits"), options.seed)
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
-        link = Link(port)
-        with controller(program, folder / "config.json", link, options.record) as rtc:
-            calibrate(program, folder, rtc, link, optics)
-            strehl = observe(rtc, link, optics, options.frames, options.seed)
+    outputs = ["--out", folder, *(["--record", folder / "recording"] if options.record else [])]
+    with tau0.launch(folder / "config.json", "--engine", "cpu", *outputs, program=program) as (rtc, link):
+        rtc.set({"sensors[0].dark": BIAS, "sensors[0].threshold": 3 * READ_NOISE})
+        calibrate(program, folder, rtc, link, optics)
+        strehl = observe(rtc, link, optics, options.frames, options.seed)
     print(f"Strehl ratio at {SCIENCE_M * 1e6:g} µm: {strehl['open']:.3f} open, {strehl['closed']:.3f} closed")
 
 

@@ -1,4 +1,4 @@
-"""Optics that owe nothing to tau0's simulator: the HCIPy example, with the real controller over UDP."""
+"""Optics that owe nothing to tau0's simulator: the HCIPy example, with the real controller in lock-step."""
 
 import json
 import re
