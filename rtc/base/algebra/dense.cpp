@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "rtc/base/algebra/open_blas.hpp"
+#include "rtc/base/algebra/riccati.hpp"
 #include "rtc/base/error.hpp"
 
 namespace tau0::algebra {
@@ -29,6 +30,7 @@ using Syevr = void(Text, Text, Text, Integer, double*, Integer, Real, Real, Inte
                    double*, Integer, int*, double*, Integer, int*, Integer, int*, std::size_t, std::size_t,
                    std::size_t);
 using Posv = void(Text, Integer, Integer, double*, Integer, double*, Integer, int*, std::size_t);
+using Gesv = void(Integer, Integer, double*, Integer, int*, double*, Integer, int*);
 
 std::optional<OpenBlas>& loaded_library() {
   // Not unloaded at the exit, since its threads may outlive `main`.
@@ -221,6 +223,18 @@ bool divide_by_positive(Dense& rows, Dense symmetric) {
   int status = 0;
   routine<Posv>("dposv_", order, order, std::max(order, count))("U", &order, &count, symmetric.values.data(), &order,
                                                                 rows.values.data(), &order, &status, 1);
+  return status == 0;
+}
+
+bool divide(Dense& rows, Dense square) {
+  require_fit(square.rows == square.columns && rows.columns == square.rows, "division");
+  if (rows.empty()) return true;
+  const auto order = static_cast<int>(square.rows);
+  const auto count = static_cast<int>(rows.rows);
+  std::vector<int> pivots(square.rows);
+  int status = 0;
+  routine<Gesv>("dgesv_", order, order, std::max(order, count))(&order, &count, square.values.data(), &order,
+                                                                pivots.data(), rows.values.data(), &order, &status);
   return status == 0;
 }
 
