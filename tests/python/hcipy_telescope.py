@@ -66,7 +66,7 @@ def _interpolation(shift: float, size: int) -> Array:
     return matrix
 
 
-@functools.lru_cache(maxsize=2)
+@functools.lru_cache(maxsize=4)
 def turbulence(sky: Sky, frames: int) -> Array:
     """Frames x samples. HCIPy moves each layer by whole samples, as its own interpolation takes ten times as long."""
     size, step_m = LENSLETS * SAMPLES, PITCH_M / SAMPLES
@@ -90,6 +90,22 @@ def turbulence(sky: Sky, frames: int) -> Array:
 def _phasor(path_m: Array, wavelength_m: float) -> Array:
     phase = path_m * np.float32(2 * np.pi / wavelength_m)
     return np.cos(phase) + 1j * np.sin(phase)
+
+
+@functools.cache
+def _arrivals() -> Array:
+    return np.cumsum(np.random.default_rng(0).standard_exponential(1 << 22))
+
+
+def _count_photons(means: Array, random: np.random.Generator) -> Array:
+    """Poisson counts, from a stretch of one Poisson process.
+
+    Like means give like counts, so that two laws meet nearly the same noise and can be compared in a short run.
+    """
+    edges = np.cumsum(np.append(0, means))
+    start = random.uniform(0, _arrivals()[-1] / 2)
+    assert start + edges[-1] < _arrivals()[-1]
+    return np.diff(np.searchsorted(_arrivals(), start + edges)).reshape(means.shape)
 
 
 class Telescope:
@@ -134,7 +150,8 @@ class Telescope:
 
     def _frame(self, path_m: Array, random: np.random.Generator) -> Array:
         spots = self._spots(path_m)
-        electrons = random.poisson(self.photons * spots) + READ_NOISE * random.standard_normal(spots.shape, np.float32)
+        electrons = _count_photons(self.photons * spots, random)
+        electrons = electrons + READ_NOISE * random.standard_normal(spots.shape, np.float32)
         pixels = np.full((LENSLETS, LENSLETS, WINDOW**2), BIAS, "<u2")
         pixels[self.valid] = np.rint(BIAS + COUNTS_PER_ELECTRON * electrons)
         return pixels.reshape(LENSLETS, LENSLETS, WINDOW, WINDOW).swapaxes(1, 2).reshape(LENSLETS * WINDOW, -1)
