@@ -96,7 +96,7 @@ def test_an_interaction_matrix_in_actuators_or_in_modes_changes_nothing(tmp_path
 
 
 def test_a_proposal_has_only_the_modal_gains_of_the_closed_blocks(tmp_path, observed, calibration):
-    proposal = optimize(tmp_path / "out", observed.recording, *observed.model)
+    proposal = optimize(tmp_path / "out", observed.recording, *observed.model, "--margin", 0.5)
     assert proposal["settings"] == [f"controller.modal_gain={tmp_path / 'out' / 'tuned-gains.fits'}"]
     assert "there is no new notch, since some modes are not tuned" in limits(proposal)
     assert proposal["proposed"]["residual_rms"] <= proposal["single"]["residual_rms"]
@@ -112,7 +112,8 @@ def test_a_proposal_has_only_the_modal_gains_of_the_closed_blocks(tmp_path, obse
     with ModalObservation(tmp_path / "live", calibration) as observation:
         observation.run()
         before = observation.ctl("status")["parameters"]
-        output = observation.tau0("optimize", observed.recording, *observed.model, "--out", tmp_path / "again")
+        again = ["--margin", 0.5, "--out", tmp_path / "again"]
+        output = observation.tau0("optimize", observed.recording, *observed.model, *again)
         observation.ctl(*shlex.split(output.splitlines()[-1])[2:])
         np.testing.assert_array_equal(tau0.connect(observation.address).get("controller.modal_gain"), gains)
         assert observation.ctl("status")["parameters"] == before

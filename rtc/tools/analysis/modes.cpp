@@ -147,6 +147,27 @@ void check_agreement(const Dense& coupling) {
   }
 }
 
+/// An interaction matrix's noise couples the modes too, but leaves their gains alike.
+std::optional<double> mixed_gain_of(const Dense& coupling, std::span<const double> gains) {
+  constexpr double uneven_share = 0.6;
+  constexpr double least_mixing = 0.02;
+  const auto [lowest, highest] = std::ranges::minmax(gains);
+  double mixing = 0;
+  for (std::size_t mode = 0; mode < coupling.rows; ++mode) {
+    for (std::size_t other = 0; other < mode; ++other)
+      mixing += 2 * std::abs(coupling(mode, other) * coupling(other, mode));
+  }
+  if (lowest > uneven_share * highest || mixing < least_mixing * highest * highest) return std::nullopt;
+  // The power method. It is slow only among gains that are nearly the highest.
+  Dense shape(1, coupling.rows);
+  std::ranges::fill(shape.values, 1);
+  for (int step = 0; step < 200; ++step) {
+    algebra::scale(shape.values, 1 / std::sqrt(algebra::dot(shape.values, shape.values)));
+    shape = product(shape, coupling);
+  }
+  return std::sqrt(algebra::dot(shape.values, shape.values));
+}
+
 }  // namespace
 
 InfluenceFunctions influence_functions(std::span<const Xy> points_m, const Optics& optics) {
@@ -183,6 +204,7 @@ Modes find_modes(const Dense& matrix, const Dense& interaction, const Optics* op
   modes.null_space = null_space_rows(modes, interaction);
   for (std::size_t mode = 0; mode < modes.count(); ++mode)
     modes.relative_gains.push_back(std::max(coupling(mode, mode), 0.0));
+  modes.mixed_gain = mixed_gain_of(coupling, modes.relative_gains);
   return modes;
 }
 

@@ -4,6 +4,7 @@
 // matrix has the same modes as before.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,6 +23,9 @@ struct Modes {
   /// about all that a Shack-Hartmann WFS can see.
   algebra::Dense null_space;
   std::vector<double> relative_gains;  ///< Each mode's gain in the matrix, over the controller's gain.
+  /// Only for a zonal matrix whose gains belong to other shapes than these modes, as a regularised one's may: the
+  /// highest of those gains.
+  std::optional<double> mixed_gain;
   /// Of a modal loop: what a coefficient of 1 in its basis is in these modes.
   std::vector<double> per_coefficient;
   double overlap = 0;  ///< The mean over the modes of their squared correlations with all others.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 
 namespace tau0::tuning {
@@ -17,6 +18,8 @@ constexpr std::size_t most_vibrations = 8;
 constexpr double line_drift = 3e-4;    // In cycles per frame: how far a notch is to reach beyond its line.
 constexpr std::size_t neighbours = 8;  // On either side of a mode.
 constexpr double clear_lead = 1.5;     // In standard errors of the improvement, which are 3 of the gain itself.
+/// A mode's aliasing may be this many times its estimate, or as many times less. Low orders have less of it.
+constexpr double aliasing_doubt = 2.5;
 
 double gain_at(std::size_t step) {
   return least_gain * std::pow(gain_step, step);
@@ -26,10 +29,10 @@ std::size_t best_step(std::span<const double> variances) {
   return static_cast<std::size_t>(std::ranges::min_element(variances) - variances.begin());
 }
 
-double best_single_gain(const algebra::Dense& variances) {
-  std::vector<double> sums(variances.columns);
-  for (std::size_t at = 0; at < variances.values.size(); ++at) sums[at % sums.size()] += variances.values[at];
-  return gain_at(best_step(sums));
+double total_at(const algebra::Dense& variances, std::span<const std::size_t> steps) {
+  double total = 0;
+  for (std::size_t mode = 0; mode < steps.size(); ++mode) total += variances(mode, steps[mode]);
+  return total;
 }
 
 LoopResponse response_with(const Dynamics& in_force, const std::optional<Filter>& filter) {
@@ -60,6 +63,7 @@ Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> alias
       independent_count_(open_loop.independent_count()),
       aliasing_(std::move(aliasing)),
       vibrations_(std::move(vibrations)) {
+  law_.matrix_gains.resize(law_.trims.size(), 1);
   vibrations_.resize(std::min(vibrations_.size(), most_vibrations));
   for (std::size_t mode = 0; mode < law_.trims.size(); ++mode) {
     if (law_.trims[mode] > 0) add_mode(open_loop, mode);
@@ -136,11 +140,22 @@ std::size_t Designer::common_step(const algebra::Dense& variances, std::size_t m
   return median(std::move(steps));
 }
 
+Designer::Steps Designer::single_steps(const algebra::Dense& variances) const {
+  const Steps below = mapped(law_.matrix_gains, [](double gain) {
+    return static_cast<std::size_t>(std::lround(-std::log(std::clamp(gain, 1e-3, 1.0)) / std::log(gain_step)));
+  });
+  const auto steps_at = [&](std::size_t top) {
+    return mapped(below, [&](std::size_t own) { return top - std::min(top, own); });
+  };
+  return steps_at(best_step(
+      mapped(indices_below(gain_steps), [&](std::size_t top) { return total_at(variances, steps_at(top)); })));
+}
+
 // A few seconds of telemetry leave a sampling error in each mode's best gain, which later turbulence does not share. So
 // a mode takes the median of its neighbours' gains, unless its own does significantly better.
-std::vector<double> Designer::smoothed_gains(const std::optional<Filter>& filter) const {
+Designer::Steps Designer::smoothed_steps(const std::optional<Filter>& filter) const {
   const algebra::Dense table = variances(filter);
-  std::vector<double> gains(table.rows);
+  Steps steps(table.rows);
   for (const Group& group : groups_) {
     const algebra::Dense left = rejections(group, filter);
     for (std::size_t row = 0; const std::size_t mode : group.modes) {
@@ -152,22 +167,43 @@ std::vector<double> Designer::smoothed_gains(const std::optional<Filter>& filter
       for (std::size_t channel = 0; channel < aliasing_.size(); ++channel)
         squares += std::pow(group.power(row, channel) * (left(common, channel) - left(own, channel)), 2);
       const bool is_clear = by_step[common] - by_step[own] > clear_lead * std::sqrt(squares / independent_count_);
-      gains[mode] = gain_at(is_clear ? own : common);
+      steps[mode] = is_clear ? own : common;
       ++row;
     }
   }
-  return gains;
+  return steps;
+}
+
+// A mode leaves the single gain only as far as that pays with any aliasing that it may have. So an error in that
+// estimate cannot make the modal gains the worse of the two.
+Designer::Steps Designer::modal_steps(const std::optional<Filter>& filter) const {
+  Steps steps = single_steps(variances(filter));
+  if (law_.takes_one_gain) return steps;
+  const auto with_aliasing = [&](double factor) {
+    Designer other = *this;
+    algebra::scale(other.aliasing_, factor);
+    return other.smoothed_steps(filter);
+  };
+  const Steps with_most = with_aliasing(aliasing_doubt);
+  const Steps with_least = with_aliasing(1 / aliasing_doubt);
+  for (std::size_t mode = 0; mode < steps.size(); ++mode) {
+    const auto [low, high] = std::minmax(with_most[mode], with_least[mode]);
+    steps[mode] = std::clamp(steps[mode], low, high);
+  }
+  return steps;
+}
+
+Design Designer::assess_steps(const std::optional<Filter>& filter, const Steps& steps) const {
+  return assess(filter, mapped(indices_below(steps.size()),
+                               [&](std::size_t mode) { return law_.trims[mode] > 0 ? gain_at(steps[mode]) : 0; }));
 }
 
 Design Designer::with_best_gains(std::optional<Filter> filter, std::vector<Notch> notches) const {
   const algebra::Dense table = variances(filter);
-  Design design{std::move(filter), std::move(notches)};
-  for (std::size_t mode = 0; mode < table.rows; ++mode) {
-    const std::size_t step = best_step(table.row(mode));
-    design.gains.push_back(gain_at(step));
-    design.variance += table(mode, step);
-  }
-  return design;
+  const Steps steps = law_.takes_one_gain ? single_steps(table)
+                                          : mapped(indices_below(table.rows),
+                                                   [&](std::size_t mode) { return best_step(table.row(mode)); });
+  return {std::move(filter), std::move(notches), mapped(steps, gain_at), total_at(table, steps)};
 }
 
 // Tries all shapes for one of the notches, each with its own best gains.
@@ -243,18 +279,33 @@ double Designer::expected_ratio(const Design& design) const {
   return assess(design.filter, std::move(gains)).measured / assess({}, law_.gains).measured;
 }
 
+Filter Designer::integrator() const {
+  return Filter::integrator(groups_.front().dynamics.filter.leak()).rounded();
+}
+
 Design Designer::with_best_notches() const {
-  const Filter integrator = Filter::integrator(groups_.front().dynamics.filter.leak()).rounded();
-  Design best = with_best_gains(integrator);
+  Design best = with_best_gains(integrator());
   for (const SpectralLine& line : vibrations_) {
     if (best.notches.size() == limits_.notches) break;
-    Design notched = with_notch(integrator, best.notches, line);
+    Design notched = with_notch(integrator(), best.notches, line);
     if (is_clearly_better(notched, best)) best = std::move(notched);
   }
   return best;
 }
 
-Proposal Designer::propose() const {
+// `shape` has the filter and the notches of the best design, and `plain` is the filter of the single gain.
+Proposal Designer::proposal_with(const Design& shape, const std::optional<Filter>& plain) const {
+  const algebra::Dense table = variances(plain);
+  const Steps steps = single_steps(table);
+  Proposal proposal{assess_steps(shape.filter, modal_steps(shape.filter)), assess_steps(plain, steps)};
+  proposal.best.notches = shape.notches;
+  if (proposal.single.variance < proposal.best.variance) proposal.best = proposal.single;
+  const Steps higher = mapped(steps, [](std::size_t step) { return std::min(step + 1, gain_steps - 1); });
+  proposal.is_held_by_margin = !std::isfinite(total_at(table, higher));
+  return proposal;
+}
+
+Proposal Designer::propose_with_full_margin() const {
   Design best = with_best_gains({});
   const bool suits_a_gain = std::isfinite(best.variance);
   if (limits_.notches > 0) {
@@ -266,13 +317,30 @@ Proposal Designer::propose() const {
                     limits_.margin, law_.delay_frames()),
         "lower --margin, or check the delay, the mirrors' filters, and the gains of the mirrors and the blocks");
   }
-  Design smoothed = assess(best.filter, smoothed_gains(best.filter));
-  smoothed.notches = std::move(best.notches);
-  const std::optional<Filter> plain = suits_a_gain ? std::nullopt : best.filter;
-  const double gain = best_single_gain(variances(plain));
-  Design single = assess(plain, mapped(law_.trims, [&](double trim) { return trim > 0 ? gain : 0; }));
-  if (single.variance < smoothed.variance) smoothed = single;
-  return {std::move(smoothed), std::move(single)};
+  return proposal_with(best, suits_a_gain ? std::nullopt : best.filter);
+}
+
+// Nothing if another filter is in force, and must stay.
+std::optional<Proposal> Designer::propose_integrator(double margin) const {
+  const bool has_integrators = std::ranges::all_of(groups_, [](const Group& group) {
+    return group.dynamics.filter.numerator.size() == 1 && group.dynamics.filter.denominator.size() == 2;
+  });
+  if (!has_integrators && limits_.notches == 0) return std::nullopt;
+  const std::optional<Filter> filter = has_integrators ? std::nullopt : std::optional(integrator());
+  Designer bolder = *this;
+  const double in_force = assess({}, law_.gains).margin;
+  bolder.limits_.margin = has_integrators && in_force >= least_margin ? std::min(margin, in_force) : margin;
+  return bolder.proposal_with({.filter = filter}, filter);
+}
+
+// In a fast wind, the best integrator has less than the usual margin. A notch never gets less: its phase is far more
+// sensitive to an error in the delay.
+Proposal Designer::propose() const {
+  Proposal proposal = propose_with_full_margin();
+  const auto bold = limits_.integrator_margin ? propose_integrator(*limits_.integrator_margin) : std::nullopt;
+  if (!bold || !(bold->single.variance < proposal.single.variance)) return proposal;
+  return {bold->best.variance < proposal.best.variance ? bold->best : proposal.best, bold->single,
+          bold->is_held_by_margin};
 }
 
 }  // namespace tau0::tuning

@@ -30,12 +30,20 @@ struct TunableLaw : analysis::ModalLaw {
   std::vector<double> trims;
   /// A sensor that has lost gain may win it back. So the margin must hold for gains that are higher by this factor.
   double recovery = 1;
+  /// Each mode's gain in the loop's own matrix, over the highest. A single gain multiplies these. Empty means all 1.
+  std::vector<double> matrix_gains;
+  bool takes_one_gain = false;  ///< The modes cannot be given other gains than those, times a single one.
 };
 
+constexpr double usual_margin = 0.5;
+constexpr double least_margin = 0.1;
+
 struct DesignLimits {
-  double margin = 0.5;                 ///< The least modulus margin, at the chosen gain and at every lower one.
+  double margin = usual_margin;        ///< The least modulus margin, at the chosen gain and at every lower one.
   std::size_t notches = most_notches;  ///< 0 unless all modes are tuned, and have the same dynamics.
   bool has_history = false;            ///< The engine hands the history of the filter in force to the next.
+  /// If set, an integrator may have this margin, or that of the law in force, where the best one lacks `margin`.
+  std::optional<double> integrator_margin;
 };
 
 struct Design {
@@ -49,7 +57,8 @@ struct Design {
 
 struct Proposal {
   Design best;    ///< Never worse than the next.
-  Design single;  ///< The filters in force, with the one gain that serves all modes best.
+  Design single;  ///< The loop's own matrix, with the one gain that serves all modes best, and with no new notch.
+  bool is_held_by_margin = false;  ///< That gain is the highest that has the margin.
 };
 
 class Designer {
@@ -79,6 +88,8 @@ class Designer {
   [[nodiscard]] double rejection_db(const Design& design, const SpectralLine& line) const;
 
  private:
+  using Steps = std::vector<std::size_t>;  ///< For each mode, one of the gains that are tried.
+
   /// The tuned modes that have the same dynamics.
   struct Group {
     Dynamics dynamics;
@@ -93,8 +104,15 @@ class Designer {
   [[nodiscard]] algebra::Dense rejections(const Group& group, const std::optional<Filter>& filter) const;
   [[nodiscard]] algebra::Dense variances(const std::optional<Filter>& filter) const;
   [[nodiscard]] std::size_t common_step(const algebra::Dense& variances, std::size_t mode) const;
-  [[nodiscard]] std::vector<double> smoothed_gains(const std::optional<Filter>& filter) const;
+  [[nodiscard]] Steps single_steps(const algebra::Dense& variances) const;
+  [[nodiscard]] Steps smoothed_steps(const std::optional<Filter>& filter) const;
+  [[nodiscard]] Steps modal_steps(const std::optional<Filter>& filter) const;
+  [[nodiscard]] Design assess_steps(const std::optional<Filter>& filter, const Steps& steps) const;
+  [[nodiscard]] Proposal proposal_with(const Design& shape, const std::optional<Filter>& plain) const;
+  [[nodiscard]] Proposal propose_with_full_margin() const;
+  [[nodiscard]] std::optional<Proposal> propose_integrator(double margin) const;
   [[nodiscard]] Design with_best_gains(std::optional<Filter> filter, std::vector<Notch> notches = {}) const;
+  [[nodiscard]] Filter integrator() const;
   [[nodiscard]] Design with_best_notches() const;
   [[nodiscard]] Design with_best_shape(const Filter& plain, std::vector<Notch> notches, std::size_t which) const;
   [[nodiscard]] Design with_notch(const Filter& plain, std::vector<Notch> notches, const SpectralLine& line) const;

@@ -6,9 +6,14 @@
 
 namespace tau0::tuning {
 
+struct TuningOptions {
+  std::optional<double> margin;  ///< A hard bound. Without it, the best integrator may have less than the usual margin.
+  std::size_t notches = most_notches;
+};
+
 struct OptimizeOptions {
   analysis::TelemetryOptions input;
-  DesignLimits tuning;  ///< Its margin and notches. The rest comes from the loop.
+  TuningOptions tuning;
   std::optional<std::string> out;
   bool applies = false;
   bool is_continuous = false;

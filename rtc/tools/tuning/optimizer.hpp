@@ -18,6 +18,8 @@ using analysis::rounded;
 constexpr int optimize_format = 1;
 constexpr std::size_t least_design_points = 256;
 constexpr double most_saturated_share = 0.5;
+constexpr double integrator_margin = 0.25;
+constexpr double margin_for_assumed_delay = 0.35;  // That is 2 frames, and the loop is then stable with 3 as well.
 
 inline std::string table_line(const std::string& label, const std::string& text) {
   return fmt::format("{:<12} {}\n", label, text);
@@ -32,6 +34,10 @@ inline TunableLaw prepare_modes(const analysis::Loop& loop, analysis::ModalAccum
     if (law.trims[mode] > 0) tuned.push_back(mode);
   }
   if (!tuned.empty()) accumulator.use_orthogonal(tuned);
+  law.matrix_gains = accumulator.modes().relative_gains;
+  algebra::scale(law.matrix_gains,
+                 1 / std::ranges::max(tuned.empty() ? law.matrix_gains : picked(law.matrix_gains, tuned)));
+  law.takes_one_gain = accumulator.modes().mixed_gain.has_value();
   return law;
 }
 
@@ -48,8 +54,7 @@ class Optimizer {
         saturation_(saturation_in(input.counts())),
         notch_obstacle_(obstacle_to_notches(loop_, law_)),
         designer_(spectra_.open_loop, spectra_.aliasing, find_peaks(spectra_.open_loop).vibrations, law_,
-                  {options.tuning.margin, saturation_.empty() && notch_obstacle_.empty() ? options.tuning.notches : 0,
-                   has_history(loop_.system, *loop_.parameters)}),
+                  design_limits(options)),
         in_force_(designer_.assess_in_force()),
         proposal_(designer_.propose()),
         tuned_(with_design(loop_, accumulator_.modes(), law_, proposal_.best, spectra_.optical_gain)),
@@ -78,6 +83,16 @@ class Optimizer {
                            fmt::format("{:g} frames could not be checked", law_.delay_frames()));
     } else if (check_.warning) {
       limits_.push_back(*check_.warning);
+    }
+    if (law_.takes_one_gain) {
+      limits_.emplace_back(
+          "the matrix mixes the modes, as a regularised one does, and modal gains would undo that: it keeps its "
+          "shape, and gets one gain. For modal gains, start from a plain inverse of the interaction matrix");
+    }
+    if (proposal_.is_held_by_margin) {
+      limits_.emplace_back(
+          "the single gain is the highest that has the margin: a lower --margin may give a smaller residual, with "
+          "less room for an error in the delay or the sensor's gain");
     }
   }
 
@@ -210,12 +225,28 @@ class Optimizer {
     const double optical_gain =
         loop_.system.modes > 0 ? check_.significant_gain() : std::max(check_.significant_gain(), 1.0);
     apply_optical_gain(spectra, law_, optical_gain);
-    law_.recovery = std::max(1 / optical_gain, 1.0);
+    // The shape that a mixing matrix has the most gain for is none of the modes.
+    const analysis::Modes& modes = accumulator_.modes();
+    law_.recovery = std::max(1 / optical_gain, 1.0) *
+                    std::max(modes.mixed_gain.value_or(0) / std::ranges::max(modes.relative_gains), 1.0);
     for (std::size_t mode = 0; mode < law_.trims.size(); ++mode) {
       if (law_.trims[mode] == 0) std::ranges::fill(spectra.open_loop.power.row(mode), 0);
     }
     spectra.find_noise();
     return spectra;
+  }
+
+  [[nodiscard]] DesignLimits design_limits(const OptimizeOptions& options) const {
+    DesignLimits limits{options.tuning.margin.value_or(usual_margin),
+                        saturation_.empty() && notch_obstacle_.empty() ? options.tuning.notches : 0,
+                        has_history(loop_.system, *loop_.parameters)};
+    // A sensor whose lost gain is made up for may win it back, and an open loop shows no error of the model.
+    const bool is_compensated =
+        std::ranges::any_of(loop_.parameters->modal.optical_gain, [](float gain) { return gain < 1; });
+    if (options.tuning.margin || is_compensated || check_.warning || !accumulator_.is_closed()) return limits;
+    const bool knows_delay = options.input.delay_frames || loop_.has_mirror_model();
+    limits.integrator_margin = knows_delay ? integrator_margin : margin_for_assumed_delay;
+    return limits;
   }
 
   /// Nothing if it was rare. A notch's filter magnifies what a limit cuts off a command.

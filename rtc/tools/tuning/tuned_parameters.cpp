@@ -43,9 +43,14 @@ void set_matrix(const System& system, const analysis::Modes& modes, const Tunabl
   std::vector<double> relative_gains = design.gains;
   for (double& share : relative_gains) share /= parameters.gain * optical_gain;
   auto matrix = std::make_shared<Matrix>(system.actuator_count(), system.slope_count());
-  std::ranges::transform(
-      with_relative_gains(analysis::matrix_in_force(system, parameters), modes, relative_gains).values,
-      matrix->stored().begin(), [](double value) { return static_cast<float>(value); });
+  algebra::Dense tuned = analysis::matrix_in_force(system, parameters);
+  if (law.takes_one_gain) {
+    algebra::scale(tuned.values, std::ranges::max(relative_gains) / std::ranges::max(modes.relative_gains));
+  } else {
+    tuned = with_relative_gains(std::move(tuned), modes, relative_gains);
+  }
+  std::ranges::transform(tuned.values, matrix->stored().begin(),
+                         [](double value) { return static_cast<float>(value); });
   // Rounding would leave a trace in the rows of a dead actuator, or of a mirror that only takes an offload.
   const std::size_t slopes = system.slope_count();
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
