@@ -1,7 +1,7 @@
 add_library(tau0_c SHARED tau0.cpp)
 target_link_libraries(tau0_c PRIVATE tau0_shm)
 target_link_options(tau0_c PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(tau0_c PROPERTIES OUTPUT_NAME tau0 SOVERSION 0 PUBLIC_HEADER tau0.h)
+set_target_properties(tau0_c PROPERTIES OUTPUT_NAME tau0 SOVERSION 0 PUBLIC_HEADER "tau0.h;${PROJECT_SOURCE_DIR}/rtc/model/tau0_plugin.h")
 
 # The file finds its prefix from where it lies, so that `cmake --install --prefix` needs no new build.
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

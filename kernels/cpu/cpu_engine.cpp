@@ -16,7 +16,9 @@ class CpuEngine final : public Engine {
         tables_(geometry, threads),
         folds_(tables_, routines, geometry),
         routines_(routines),
-        threads_(threads) {}
+        threads_(threads) {
+    for (std::size_t p = 0; p < geometry.plugins.size(); ++p) plugins_.emplace_back(system(), tables_.plan(), p);
+  }
   ~CpuEngine() override { halt(); }
 
   [[nodiscard]] EngineInfo info() const override {
@@ -58,6 +60,7 @@ class CpuEngine final : public Engine {
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {
     tables_.fill_tables(bank, system(), parameters, matrices_.at(matrix).constants());
     folds_.use(bank, folds_.provide(matrix, system(), parameters));
+    for (cpu::PluginInstance& plugin : plugins_) plugin.fill(bank, parameters);
   }
 
   void bind_memory(const cpu::MatrixBank& bank) const {
@@ -71,7 +74,7 @@ class CpuEngine final : public Engine {
     for (const cpu::MatrixBank& bank : matrices_) bind_memory(bank);
     const auto count = static_cast<unsigned>(threads_.size());
     cpu::CpuProcessor& processor = processor_.emplace(
-        wiring, cpu::CpuProcessor::Setup{tables_, matrices_, folds_, routines_, count, plan.dedicated});
+        wiring, cpu::CpuProcessor::Setup{tables_, matrices_, folds_, routines_, plugins_, count, plan.dedicated});
     for (unsigned worker = 1; worker < count; ++worker) {
       threads_[worker] = RealTimeThread(plan, worker, [&processor, worker] { processor.serve(worker); });
     }
@@ -90,6 +93,7 @@ class CpuEngine final : public Engine {
   cpu::FoldBanks folds_;
   const cpu::Routines& routines_;
   std::array<cpu::MatrixBank, 2> matrices_;
+  std::deque<cpu::PluginInstance> plugins_;
   decltype(ThreadPlan::bind_memory) bind_memory_;
   std::vector<RealTimeThread> threads_;
 };

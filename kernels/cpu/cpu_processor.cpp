@@ -61,7 +61,12 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
                  .columns = columns_.as<float>(),
                  .fluxes = fluxes_.as<float>(),
                  .weights = weights_.as<float>(),
-                 .layout = plan_.tables} {
+                 .layout = plan_.tables},
+      measure_plugins_(plan_.sensors.size()) {
+  for (PluginInstance& plugin : setup.plugins) {
+    const std::optional<std::size_t> sensor = plugin.sensor();
+    (sensor ? measure_plugins_[*sensor] : filter_plugin_) = &plugin;
+  }
   for (unsigned w = 0; w < setup.threads; ++w)
     workers_[w].outputs = PanelRange::part_of(plan_.outputs, w, setup.threads);
   if (law_.modes() == nullptr) return;
@@ -127,17 +132,21 @@ void CpuProcessor::prefetch_law(unsigned w, const LawState& state, std::span<con
   const TableLayout& at = law.layout;
   add({terms[0].sums, terms[0].row_scale, law.tables + at.bias, law.tables + at.base, law.lows(), law.highs(),
        law.steps(), law.state, law.state + at.stride, law.next_state, law.next_state + at.stride});
-  if (law.header.filter == FilterKind::iir)
+  const bool is_blended = law.header.filter == FilterKind::blended;
+  if (is_blended) add({law.tables + at.is_replaced, law.tables + at.newest, law.row(HistoryRow::replacement)});
+  if (law.header.filter == FilterKind::iir || is_blended)
     add({law.tables + at.gain, law.tables + at.direct, law.row(HistoryRow::polc_term),
          law.row(HistoryRow::newest_input)});
   if (law.header.filter != FilterKind::integrator) add({law.row(HistoryRow::past_terms)});
-  if (law.header.is_modal) add({law.row(HistoryRow::correction), law.row(HistoryRow::cut)});
+  if (law.header.is_modal || is_blended) add({law.row(HistoryRow::correction)});
+  if (law.header.is_modal) add({law.row(HistoryRow::cut)});
   if (frame_.disturbance != nullptr && &state == &law_.actuators()) add({frame_.disturbance});
 }
 
 // Done between frames, so that a frame's first band finds all ready.
 void CpuProcessor::clear() noexcept {
   frame_ = {};
+  for (PluginInstance& plugin : setup_.plugins) plugin.end_frame();
   std::fill(sensor_weights_.begin(), sensor_weights_.end(), WeightSums{});
   pool_.run([&](unsigned w) {
     const PanelRange own = workers_[w].outputs;
@@ -158,20 +167,26 @@ void CpuProcessor::adopt(std::uint32_t bank, const LoopParameters& parameters) n
   non_temporal_columns_ = non_temporal_columns(plan_, pool_.size(), matrix_->entries());
   fold_ = &setup_.folds.rows(bank);
   law_.adopt(bank, parameters);
+  for (PluginInstance& plugin : setup_.plugins) plugin.adopt(bank);
   // A dry run, so that the first frame does not pay for cold caches and address translations.
   if (is_first) multiply(0, band_count());
   clear();
 }
 
 void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
+  frame_number_ = frame;
   const auto bands = std::span(plan_.bands).subspan(first, end - first);
   const bool is_shared = bands.size() > 1 || bands[0].subapertures >= least_shared_subapertures;
   const unsigned workers = is_shared ? pool_.size() : 1;
   const auto measure_part = [&](unsigned w) {
     for (const Band& band : bands) {
+      const BandWork work = workspace_.band_work(band, pixels(band.sensor, frame), tables());
+      if (PluginInstance* plugin = measure_plugins_[band.sensor]) {
+        if (w == 0) plugin->measure(frame, band, work);
+        continue;
+      }
       const std::uint32_t groups = divide_up(band.subapertures, band_alignment);
-      setup_.routines.measure(workspace_.band_work(band, pixels(band.sensor, frame), tables()),
-                              part_begin(groups, w, workers) * band_alignment,
+      setup_.routines.measure(work, part_begin(groups, w, workers) * band_alignment,
                               std::min(part_begin(groups, w + 1, workers) * band_alignment, band.subapertures));
     }
   };
@@ -248,10 +263,30 @@ void CpuProcessor::weigh_sensors() noexcept {
   for (std::size_t s = 0; s < terms_.size(); ++s) {
     const SensorLayout& sensor = plan_.sensors[s];
     terms_[s] = {sums(s), tables() + sensor.row_scale, flux_factor(sensor, sensor_weights_[s].plain, tables())};
+    if (measure_plugins_[s] != nullptr && measure_plugins_[s]->has_failed())
+      verdict_ = {Outcome::held_plugin, static_cast<std::uint8_t>(s)};
+  }
+}
+
+// Only here is a frame sure to be whole, and seen once.
+void CpuProcessor::filter_by_plugin() noexcept {
+  if (const std::span<float> slopes = filter_plugin_->slopes_and_fluxes(); !slopes.empty())
+    export_slopes(workspace_, tables(), sensor_weights_.data(), slopes.data(), 0, 1);
+  filter_plugin_->filter(frame_number_, law_.outputs().work(frame_));
+  if (filter_plugin_->has_failed()) {
+    verdict_ = {Outcome::held_plugin};
+  } else if (const LawState* modes = law_.modes()) {
+    filter_modes();
+    pool_.run([&](unsigned w) { propose_modal(*modes, w); });
+  } else {
+    pool_.run([&](unsigned w) {
+      workers_[w].is_finite = law_.actuators().propose(terms_, frame_, next_command().data(), w);
+    });
   }
 }
 
 Verdict CpuProcessor::control(std::uint64_t /*entry*/) noexcept {
+  if (verdict_.outcome == Outcome::sent && awaits_plugin()) filter_by_plugin();
   if (verdict_.outcome != Outcome::sent) return verdict_;
   if (!std::ranges::all_of(workers_, &Worker::is_finite)) return {Outcome::held_non_finite};
   law_.actuators().commit();
@@ -261,6 +296,8 @@ Verdict CpuProcessor::control(std::uint64_t /*entry*/) noexcept {
 void CpuProcessor::write_slopes(std::uint64_t entry) noexcept {
   export_slopes(workspace_, tables(), sensor_weights_.data(), commands().slopes(entry).data(), 0, 1);
   if (law_.modes() != nullptr) finish_modes(entry);
+  law_.export_residuals(commands().residuals(entry));
+  if (awaits_plugin()) filter_plugin_->advance(law_.outputs().state().data());
   clear();
 }
 

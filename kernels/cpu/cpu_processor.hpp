@@ -3,11 +3,13 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <vector>
 
 #include "kernels/cpu/fold_banks.hpp"
 #include "kernels/cpu/law.hpp"
 #include "kernels/cpu/matrix_bank.hpp"
+#include "kernels/cpu/plugin_instance.hpp"
 #include "kernels/cpu/prefetcher.hpp"
 #include "kernels/cpu/worker_pool.hpp"
 #include "rtc/realtime/loop/host_processor.hpp"
@@ -21,6 +23,7 @@ class CpuProcessor : public HostProcessor {
     const std::array<MatrixBank, 2>& matrices;
     const FoldBanks& folds;
     const Routines& routines;
+    std::deque<PluginInstance>& plugins;
     unsigned threads;
     bool dedicated;
   };
@@ -62,6 +65,9 @@ class CpuProcessor : public HostProcessor {
   void multiply_low_rank(const StripBank& strips, std::uint32_t first, std::uint32_t end) noexcept;
   void restore_order(const StripBank& strips, PanelRange own) const noexcept;
   void weigh_sensors() noexcept;
+  /// The law has then run once without it, which gave R·s.
+  [[nodiscard]] bool awaits_plugin() const noexcept { return filter_plugin_ != nullptr && law_.is_closed(); }
+  void filter_by_plugin() noexcept;
   void clear() noexcept;
   [[nodiscard]] float* sums(std::size_t sensor) const noexcept {
     return sums_.as<float>() + sensor * plan_.padded_outputs;
@@ -78,6 +84,7 @@ class CpuProcessor : public HostProcessor {
   void filter_modes() noexcept;
   void project_early(const LawState& modes) noexcept;
   void add_folded(const Band& band, float gain, unsigned worker) const noexcept;
+  void propose_modal(const LawState& modes, unsigned worker) noexcept;
   void finish_modes(std::uint64_t entry) noexcept;
 
   WorkerPool pool_;
@@ -96,6 +103,9 @@ class CpuProcessor : public HostProcessor {
   std::uint32_t non_temporal_columns_ = 0;  ///< The bands that start among these are not to be kept in the cache.
   const MatrixBank* matrix_ = nullptr;
   FrameParameters frame_;
+  std::uint32_t frame_number_ = 0;
+  std::vector<PluginInstance*> measure_plugins_;  ///< For each sensor; null for the built-in stage.
+  PluginInstance* filter_plugin_ = nullptr;
   // For modal control.
   const RowBank* fold_ = nullptr;
   std::vector<std::uint32_t> normalised_;  ///< The sensors that are.

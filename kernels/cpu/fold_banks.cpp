@@ -1,7 +1,6 @@
 #include "kernels/cpu/fold_banks.hpp"
 
-#include "rtc/base/ranges.hpp"
-#include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0::cpu {
 namespace {
@@ -11,13 +10,13 @@ namespace {
 constexpr double folded_share = 0.11;
 
 /// The last rows of a camera are folded whatever their share, since they make the tail.
-std::uint32_t first_folded_band(const BandPlan& plan) {
+std::uint32_t first_folded_band(const BandPlan& plan, bool is_linear) {
   auto first = static_cast<std::uint32_t>(plan.bands.size());
   const auto is_folded = [&](const Band& band) {
     return plan.padded_columns - band.first_column <= folded_share * plan.padded_columns ||
            (&band == &plan.bands.back() && has_pixels(plan.sensors[band.sensor].type));
   };
-  while (plan.projected && first > 1 && is_folded(plan.bands[first - 1])) --first;
+  while (plan.projected && is_linear && first > 1 && is_folded(plan.bands[first - 1])) --first;
   // A compressed matrix takes all bands that arrive together as one.
   const auto arrival = [&](std::uint32_t band) { return std::pair(plan.bands[band].sensor, plan.bands[band].rows); };
   while (first < plan.bands.size() && arrival(first) == arrival(first - 1)) ++first;
@@ -29,7 +28,7 @@ std::uint32_t first_folded_band(const BandPlan& plan) {
 FoldBanks::FoldBanks(const TableBanks& tables, const Routines& routines, const System& system)
     : tables_(tables),
       routines_(routines),
-      first_band_(first_folded_band(tables.plan())),
+      first_band_(first_folded_band(tables.plan(), !system.has_filter_plugin())),
       first_column_(first_band_ < tables.plan().bands.size() ? tables.plan().bands[first_band_].first_column
                                                              : tables.plan().padded_columns),
       strip_(system.modes * strip_vectors * panel_rows * sizeof(float)) {}
@@ -55,9 +54,7 @@ std::uint32_t FoldBanks::provide(std::uint32_t matrix_bank, const System& system
   const std::uint32_t count = tables_.plan().padded_columns - first_column_;
   if (count == 0) return used_;
   const LastColumns& columns = columns_.at(matrix_bank);
-  std::vector<float> gains = mapped(output_laws(system, parameters), [&](const OutputLaw& law) {
-    return law.input_gain() * parameters.law(law.mirror.value_or(0)).numerator[0];
-  });
+  std::vector<float> gains = newest_gains(system, parameters);
   const std::uint32_t spare = used_ ^ 1U;
   for (const std::uint32_t bank : {used_, spare}) {
     if (folds_.at(bank).serial == columns.serial && folds_.at(bank).gains == gains) return bank;

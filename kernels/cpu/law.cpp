@@ -16,9 +16,8 @@ Law::Law(const TableBanks& banks, const Routines& routines)
 void Law::adopt(std::uint32_t bank, const LoopParameters& parameters) noexcept {
   matrices_ = &banks_.matrices(parameters.matrix_bank);
   is_closed_ = parameters.mode == LoopMode::closed;
-  const float* product = parameters.is_pseudo_open ? matrices_->product.as<float>() : nullptr;
-  actuators_.adopt(banks_.tables(bank), product, parameters);
-  if (modes_) modes_->adopt(banks_.tables(bank), product, parameters);
+  actuators_.adopt(banks_.tables(bank), *matrices_, parameters);
+  if (modes_) modes_->adopt(banks_.tables(bank), *matrices_, parameters);
 }
 
 void Law::update_history(HistoryPhase phase, HistoryUpdate update, unsigned worker) const noexcept {

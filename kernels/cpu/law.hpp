@@ -21,6 +21,8 @@ class Law {
   [[nodiscard]] const LawState& actuators() const noexcept { return actuators_; }
   /// Null in zonal control.
   [[nodiscard]] const LawState* modes() const noexcept { return modes_ ? &*modes_ : nullptr; }
+  /// The one whose filter gets R·s.
+  [[nodiscard]] const LawState& outputs() const noexcept { return modes_ ? *modes_ : actuators_; }
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
 
   [[nodiscard]] std::span<const std::byte> basis_of(unsigned worker) const noexcept {
@@ -46,6 +48,9 @@ class Law {
   void feed_back(unsigned worker) const noexcept;
   /// As the command ring has them.
   void export_coefficients(std::span<float> to) const noexcept;
+  void export_residuals(std::span<float> to) const noexcept {
+    tau0::export_residuals(outputs().workspace(), outputs().tables(), to, 0, 1);
+  }
 
   // For a law with one worker.
   /// All steps up to the command, which is written. False if a result was not finite.

@@ -11,8 +11,7 @@ class LawState {
  public:
   LawState(const LawPlan& plan, const Routines& routines, unsigned workers);
 
-  /// `product` is null without pseudo open-loop control.
-  void adopt(const float* tables, const float* product, const LoopParameters& parameters) noexcept;
+  void adopt(const float* tables, const LawMatrices& matrices, const LoopParameters& parameters) noexcept;
   /// Writes the command, and the spare state. False if a result was not finite.
   bool propose(std::span<const SensorTerm> terms, const FrameParameters& frame, float* command,
                unsigned worker) const noexcept {
@@ -21,7 +20,7 @@ class LawState {
   }
   /// The command is sent, so the proposed state is the law's.
   void commit() noexcept { std::swap(states_[0], states_[1]); }
-  /// `seen` is the state of the actuators that POLC adds back; null if this one takes no slopes.
+  /// `seen` is the state of the actuators that POLC or the predictor adds back; null if this one takes no slopes.
   void update_history(HistoryPhase phase, HistoryUpdate update, const LawState* seen, unsigned worker) const noexcept;
 
   [[nodiscard]] PanelRange part(unsigned worker) const noexcept { return parts_[worker]; }
@@ -30,6 +29,7 @@ class LawState {
   [[nodiscard]] std::span<float> row(HistoryRow which) const noexcept {
     return {workspace_.history + offset_of(which, workspace_.layout), count_};
   }
+  [[nodiscard]] const Workspace& workspace() const noexcept { return workspace_; }
   /// Null until a set is adopted.
   [[nodiscard]] const float* tables() const noexcept { return tables_; }
   [[nodiscard]] LawWork work(const FrameParameters& frame) const noexcept {
@@ -44,6 +44,7 @@ class LawState {
   Pages history_;
   Workspace workspace_;
   const float* product_ = nullptr;
+  const float* predictor_ = nullptr;
   const float* tables_ = nullptr;
 };
 

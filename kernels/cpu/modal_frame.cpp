@@ -5,8 +5,10 @@
 
 namespace tau0::cpu {
 
+// The fold has the predictor's gains, which hold only once that has faded in.
 std::uint32_t CpuProcessor::first_folded() const noexcept {
-  return law_.is_closed() ? setup_.folds.first_band() : band_count();
+  const bool is_fading = struct_at<TableHeader>(tables(), plan_.tables.header).predicts && frame_.replaced_share < 1;
+  return law_.is_closed() && !is_fading ? setup_.folds.first_band() : band_count();
 }
 
 // Otherwise the command does not need them, and they are worked out after it has left.
@@ -34,12 +36,11 @@ void CpuProcessor::project_early(const LawState& modes) noexcept {
   const std::size_t count = plan_.outputs;
   auto* coefficients = coefficients_.as<float>();
   std::ranges::transform(modes.proposed(), modes.row(HistoryRow::cut), coefficients, std::minus());
-  const float* gains = tables() + plan_.tables.gain;
-  const float* direct = tables() + plan_.tables.direct;
+  const float* gains = tables() + plan_.tables.fold_gain;
   for (std::size_t n = 0; n < normalised_.size(); ++n) {
     const SensorTerm& term = terms_[normalised_[n]];
     for (std::size_t k = 0; k < count; ++k)
-      coefficients[(n + 1) * count + k] = term.sums[k] * term.row_scale[k] * (gains[k] * direct[k]);
+      coefficients[(n + 1) * count + k] = term.sums[k] * term.row_scale[k] * gains[k];
   }
   pool_.run([&](unsigned w) {
     constexpr std::size_t cached_modes = 32;  // So that the basis comes from afar only once.
@@ -76,18 +77,23 @@ void CpuProcessor::multiply_modal(const LawState& modes, std::uint32_t first, st
   const float gain = loop_gain(struct_at<TableHeader>(tables(), plan_.tables.header), frame_);
   for (std::size_t n = 0; n < normalised_.size(); ++n)
     projected_terms_[n + 1].flux_factor = is_folded ? gain * terms_[normalised_[n]].flux_factor : 0;
-  const auto terms = std::span(projected_terms_).first(projected_terms_.size() - (needs_modes ? 0 : 1));
   pool_.run([&](unsigned w) {
-    Worker& worker = workers_[w];
     for (std::uint32_t band = first; band < end; ++band) add_folded(plan_.bands[band], gain, w);
-    if (runs_law && needs_modes)
-      law_.project(is_folded ? modes.row(HistoryRow::cut) : modes.proposed(), projection(terms.size() - 1), w);
-    if (runs_law) {
-      worker.is_finite = law_.actuators().propose(terms, frame_, next_command().data(), w) &&
-                         (!needs_modes || worker.are_modes_finite);
-    }
+    if (runs_law && !awaits_plugin()) propose_modal(modes, w);
     prefetch_band(w, end);
   });
+}
+
+void CpuProcessor::propose_modal(const LawState& modes, unsigned worker) noexcept {
+  const bool needs_modes = filters_modes_in_tail();
+  const auto terms = std::span(projected_terms_).first(projected_terms_.size() - (needs_modes ? 0 : 1));
+  if (needs_modes) {
+    law_.project(first_folded() < band_count() ? modes.row(HistoryRow::cut) : modes.proposed(),
+                 projection(terms.size() - 1), worker);
+  }
+  Worker& own = workers_[worker];
+  own.is_finite =
+      law_.actuators().propose(terms, frame_, next_command().data(), worker) && (!needs_modes || own.are_modes_finite);
 }
 
 void CpuProcessor::finish_modes(std::uint64_t entry) noexcept {

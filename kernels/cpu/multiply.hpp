@@ -83,6 +83,21 @@ float dot(const float* row, const float* vector, std::size_t count) noexcept {
   return V::sum_lanes(sums[0]);
 }
 
+template <class Isa>
+float dot_picked(const float* weights, const float* rows, const float* picks, std::uint32_t count) noexcept {
+  using V = Simd<Isa>;
+  constexpr std::size_t parts = predictor_depth / V::lanes;
+  typename V::Floats sums[parts]{};  // NOLINT(*-c-arrays)
+  for (std::uint32_t j = 0; j < count; ++j, weights += predictor_depth) {
+    const float* row = rows + static_cast<std::ptrdiff_t>(picks[j]) * predictor_depth;
+#pragma GCC unroll 16
+    for (std::size_t part = 0; part < parts; ++part)
+      sums[part] = V::fma(V::load(weights + part * V::lanes), V::load(row + part * V::lanes), sums[part]);
+  }
+  for (std::size_t part = 1; part < parts; ++part) sums[0] += sums[part];
+  return V::sum_lanes(sums[0]);
+}
+
 template <class Isa, bool NonTemporal, std::uint32_t Streams>
 void read_streams(const std::byte* from, std::size_t bytes) noexcept {
   using Ints = typename Isa::Ints;

@@ -13,7 +13,8 @@ namespace tau0::cpu {
 template <class Isa, class Wide = Isa>
 constexpr Routines routine_table(const char* name) noexcept {
   return {name,           measure<Isa, Wide>, sum<Isa>,      multiply<Wide>, multiply_strips<Wide>,
-          add_rows<Wide>, fold_rows<Wide>,    control<Wide>, dot<Wide>,      read<Wide>};
+          add_rows<Wide>, fold_rows<Wide>,    control<Wide>, dot<Wide>,      dot_picked<Wide>,
+          read<Wide>};
 }
 
 }  // namespace tau0::cpu

@@ -90,6 +90,8 @@ struct Routines {
   bool (*control)(const ControlWork& work) noexcept;
   /// `count` is a multiple of `panel_rows`.
   float (*dot)(const float* row, const float* vector, std::size_t count) noexcept;
+  /// As `update_filter_history` needs it.
+  float (*dot_picked)(const float* weights, const float* rows, const float* picks, std::uint32_t count) noexcept;
   /// Reads so many bytes as a multiply would, and does nothing with them: the limit of its speed.
   void (*read)(const std::byte* from, std::size_t bytes, bool non_temporal) noexcept;
 };

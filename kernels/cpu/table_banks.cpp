@@ -3,12 +3,13 @@
 #include "rtc/model/compressed_matrix.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/model/packed/packing.hpp"
+#include "rtc/model/packed/predictor_bank.hpp"
 
 namespace tau0::cpu {
 namespace {
 
 std::span<float> floats_of(Pages& bank, std::size_t count) {
-  if (bank.bytes().empty()) bank = Pages(count * sizeof(float));
+  if (bank.bytes().size() < count * sizeof(float)) bank = Pages(count * sizeof(float));
   return {bank.as<float>(), count};
 }
 
@@ -44,6 +45,10 @@ void TableBanks::fill_matrices(std::uint32_t bank, const System& system, const P
   const std::size_t actuators = system.actuator_count();
   if (const auto& product = parameters.pseudo_open_loop.product)
     pad_rows(*product, actuators, floats_of(own.product, plan_.outputs * plan_.actuator_law().tables.stride));
+  if (const Predictor& predictor = parameters.predictor; predictor.weights) {
+    pack_predictor(system, plan_, predictor,
+                   floats_of(own.predictor, lay_out_predictor(plan_, size_of(system, predictor)).size));
+  }
   const ModalControl& modal = parameters.modal;
   if (system.modes == 0 || own.source.lock() == modal.basis) return;
   own.source.reset();

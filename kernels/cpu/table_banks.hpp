@@ -11,7 +11,8 @@
 namespace tau0::cpu {
 
 struct LawMatrices {
-  Pages product;                                   ///< For pseudo open-loop control.
+  Pages product;  ///< For pseudo open-loop control.
+  Pages predictor;
   RowBank basis;                                   ///< A row for each mode.
   RowBank inverse;                                 ///< A row for each actuator.
   std::weak_ptr<const std::vector<float>> source;  ///< Of those two.

@@ -48,6 +48,7 @@ class CudaEngine final : public Engine {
                   .tables = model_.tables,
                   .matrices = model_.matrices,
                   .products = model_.products,
+                  .predictors = model_.predictors,
                   .states = model_.states,
                   .modal = model_.modal,
                   .precision = geometry.precision,

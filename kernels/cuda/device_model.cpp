@@ -4,9 +4,13 @@
 #include "rtc/model/output_laws.hpp"
 #include "rtc/model/packed/packing.hpp"
 #include "rtc/model/packed/precision.hpp"
+#include "rtc/model/packed/predictor_bank.hpp"
 
 namespace tau0::gpu {
 namespace {
+
+/// Room for a predictor is kept unasked if both banks fit into this: up to about 7,000 actuators.
+constexpr std::size_t most_unasked_predictor_bytes = std::size_t{768} << 20;
 
 template <class Entry>
 void transpose_panel(const Pages& panel, const Pages& rows, std::size_t columns) {
@@ -31,7 +35,7 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
                 .weights = zeros_on<float>(runtime, plan.subaperture_pixel.size()),
                 .layout = plan.tables,
                 .mirrors = {copy_to(runtime, plan.mirrors), plan.mirrors.size()},
-                .history = zeros_on<float>(runtime, offset_of(HistoryRow::count, plan.tables))},
+                .history = zeros_on<float>(runtime, history_floats(plan.tables))},
       runtime_(runtime),
       system_(system) {
   const auto floats = [&](std::size_t count) {
@@ -44,9 +48,13 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
              .actuators = actuators.outputs,
              .workspace = {.layout = actuators.tables,
                            .mirrors = {copy_to(runtime, actuators.mirrors), actuators.mirrors.size()},
-                           .history = zeros_on<float>(runtime, offset_of(HistoryRow::count, actuators.tables))}};
+                           .history = zeros_on<float>(runtime, history_floats(actuators.tables))}};
   }
+  const std::size_t predictor_floats = lay_out_predictor(plan, {max_predictor_sources, max_predictor_states}).size;
+  const bool has_predictor_room =
+      system.allows_predictor || 2 * sizeof(float) * predictor_floats <= most_unasked_predictor_bytes;
   for (std::size_t b = 0; b < 2; ++b) {
+    if (has_predictor_room) predictors.at(b) = floats(predictor_floats);
     tables.at(b) = floats(plan.table_size);
     matrices.at(b) = reinterpret_cast<Chunk*>(runtime.allocate(sizeof(Chunk) * row_chunks * plan.padded_outputs));
     states.at(b) = zeros_on<float>(runtime, 2 * plan.tables.stride);
@@ -73,6 +81,16 @@ void DeviceModel::upload_rows(const float* device, std::span<const float> rows, 
   }
 }
 
+void DeviceModel::fill_predictor(std::uint32_t bank, const Predictor& predictor) {
+  if (predictors.at(bank) == nullptr) {
+    throw InputError("controller.predictor: the GPU has no room for it, since so large a loop started without it",
+                     R"(start with "predictor": {} under "controller")");
+  }
+  std::vector<float> block(lay_out_predictor(plan, size_of(system_, predictor)).size);
+  pack_predictor(system_, plan, predictor, block);
+  upload(predictors.at(bank), std::as_bytes(std::span(block)));
+}
+
 void DeviceModel::fill_basis(std::uint32_t bank, const ModalControl& parameters) {
   const std::vector<float> shapes = mode_shapes(system_, *parameters.basis);
   std::vector<float> basis(shapes.size());
@@ -90,6 +108,7 @@ void DeviceModel::fill_matrix(std::uint32_t bank, const Parameters& parameters) 
     }
     upload_rows(products.at(bank), *product, system_.actuator_count());
   }
+  if (parameters.predictor.weights) fill_predictor(bank, parameters.predictor);
   if (plan.projected) fill_basis(bank, parameters.modal);
   const std::size_t columns = plan.padded_columns;
   const std::size_t row_bytes = sizeof(Chunk) * row_chunks;

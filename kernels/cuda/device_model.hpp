@@ -40,12 +40,14 @@ class DeviceModel {
   std::array<const float*, 2> tables{};
   std::array<const Chunk*, 2> matrices{};
   std::array<const float*, 2> products{};
+  std::array<const float*, 2> predictors{};
   std::array<float*, 2> states{};
   ModalArguments modal;
 
  private:
   void upload(const void* device, std::span<const std::byte> bytes);
   void upload_rows(const float* device, std::span<const float> rows, std::size_t width);
+  void fill_predictor(std::uint32_t bank, const Predictor& predictor);
   void fill_basis(std::uint32_t bank, const ModalControl& parameters);
 
   Runtime& runtime_;

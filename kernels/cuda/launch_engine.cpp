@@ -26,7 +26,7 @@ class Pipeline {
       : model(runtime, system, whole_frames),
         runtime_(runtime),
         slopes_at_(command_at + system.actuator_count() * sizeof(float)),
-        downloaded_(slopes_at_ + 2 * (system.slope_count() + system.modes) * sizeof(float)),
+        downloaded_(slopes_at_ + 2 * (system.slope_count() + system.modes + system.output_count()) * sizeof(float)),
         results_(gpu::zeros_on<std::byte>(runtime, downloaded_.bytes().size())),
         zeros_(gpu::zeros_on<std::byte>(runtime, system.actuator_count() * sizeof(float))) {
     for (const Sensor& sensor : system.sensors)
@@ -97,6 +97,7 @@ class Pipeline {
     adopt(model.plan, model.states[state]);
     if (const auto& projected = model.plan.projected) adopt(*projected, model.modal.states[state]);
     arguments_.product = loop_parameters.is_pseudo_open ? model.products[loop_parameters.matrix_bank] : nullptr;
+    arguments_.predictor = loop_parameters.predicts ? model.predictors[loop_parameters.matrix_bank] : nullptr;
   }
 
   void enqueue_history_update(HistoryUpdate update, std::uint32_t bank, std::uint32_t state) noexcept {
@@ -117,7 +118,7 @@ class Pipeline {
   void copy_command(std::span<float> to) const noexcept {
     std::memcpy(to.data(), &downloaded_.bytes()[command_at], to.size_bytes());
   }
-  /// With the fluxes and the modal coefficients.
+  /// With the fluxes, the modal coefficients and the residuals.
   void copy_slopes(float* to) const noexcept {
     std::memcpy(to, &downloaded_.bytes()[slopes_at_], downloaded_.bytes().size() - slopes_at_);
   }

@@ -14,7 +14,7 @@ enum class Step : std::uint8_t {
   multiply,        ///< One `band`'s sums.
   control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.
   project,         ///< With modes, `control` gives only their next state, and this the rest.
-  write_slopes,    ///< The slopes, as the user knows them, the fluxes, and the modal coefficients.
+  write_slopes,    ///< The slopes, as the user knows them, the fluxes, the modal coefficients and the residuals.
   update_history,  ///< One `phase` of the filter's history.
   read,            ///< Nothing but the matrix's bytes: the limit of any multiply.
 };
@@ -40,10 +40,11 @@ struct StepArguments {
   float* command = nullptr;
   float* slopes = nullptr;
   const float* product = nullptr;
+  const float* predictor = nullptr;
   ModalArguments modal;
   std::uint32_t matrix_bank = 0;
   std::uint32_t state_index = 0;
-  float* coefficients = nullptr;
+  float* coefficients = nullptr;  ///< The residuals follow them.
   HistoryPhase phase{};
   HistoryUpdate history_update{};
 };

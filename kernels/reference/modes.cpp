@@ -37,12 +37,16 @@ Values reconstruct_modes(const Parameters& parameters, const Values& slopes) {
 }
 
 ModalStep filter_modes(const System& system, const Parameters& parameters, const Values& residual, double gain,
-                       const History& modes, const History& actuators) {
+                       const History& modes, const History& actuators, const std::function<void(Values&)>& blend) {
   const ModalControl& modal = parameters.modal;
-  const bool is_pseudo_open = parameters.pseudo_open_loop.product != nullptr;
+  const PseudoOpenLoop& polc = parameters.pseudo_open_loop;
+  const bool is_pseudo_open = polc.product != nullptr;
   const Values seen =
-      is_pseudo_open ? reconstruct_modes(parameters, slopes_of_mirrors(system, parameters, actuators)) : Values();
+      is_pseudo_open
+          ? reconstruct_modes(parameters, slopes_of_mirrors(system, *polc.interaction, polc.delay_frames, actuators))
+          : Values();
   ModalStep step;
+  Values gains;
   for (std::size_t k = 0; k < system.modes; ++k) {
     const MirrorLaw& law = parameters.law(mirror_of_mode(system, parameters, k));
     const BlockScalars block = block_of_mode(system, parameters, k);
@@ -53,10 +57,14 @@ ModalStep filter_modes(const System& system, const Parameters& parameters, const
     step.input.push_back(gain * own_gain * error);
     const double retention = (1 - block.leak) * (1 - value_or(modal.leak, k, 0));
     step.wanted.push_back(filter_one(parameters, law, is_closed, retention, step.input, modes, k));
-    const double limit = std::min(block.limit, value_or(modal.limit, k, FLT_MAX));
+    gains.push_back(own_gain);
+  }
+  blend(step.wanted);
+  for (std::size_t k = 0; k < system.modes; ++k) {
+    const double limit = std::min(block_of_mode(system, parameters, k).limit, value_or(modal.limit, k, FLT_MAX));
     step.state.push_back(std::clamp(step.wanted[k], -limit, limit));
-    step.lowest.push_back(own_gain == 0 ? step.state[k] : -limit);
-    step.highest.push_back(own_gain == 0 ? step.state[k] : limit);
+    step.lowest.push_back(gains[k] == 0 ? step.state[k] : -limit);
+    step.highest.push_back(gains[k] == 0 ? step.state[k] : limit);
   }
   return step;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "kernels/reference/reference_model.hpp"
+#include "rtc/base/error.hpp"
 #include "rtc/realtime/loop/host_processor.hpp"
 
 namespace tau0 {
@@ -36,8 +37,13 @@ class ReferenceProcessor : public HostProcessor {
     narrow(model_.fluxes(), commands().fluxes(entry));
     narrow(model_.modal_residual(), commands().coefficients(entry));
     narrow(model_.modal_command(), commands().coefficients(entry).last(model_.modal_command().size()));
+    narrow(model_.residual(), commands().residuals(entry));
+    narrow(model_.seen(), commands().residuals(entry).last(model_.seen().size()));
   }
-  static void abandon() noexcept {}
+  // The frame's record has just been published.
+  void abandon() noexcept {
+    model_.miss(commands().record(Memory::load_acquire(commands().header().doorbell) - 1).count);
+  }
   static void update_history(HistoryUpdate /*how*/) noexcept {}
 
  private:
@@ -54,6 +60,7 @@ class ReferenceProcessor : public HostProcessor {
 class ReferenceEngine final : public Engine {
  public:
   explicit ReferenceEngine(const System& geometry) : Engine(geometry) {
+    if (!geometry.plugins.empty()) throw InputError("the reference engine runs no plug-ins");
     for (std::uint32_t s = 0; s < geometry.sensors.size(); ++s) {
       bands_.push_back({.sensor = s, .rows = geometry.sensors[s].height});
     }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/model/limits.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0 {
 
@@ -34,12 +36,17 @@ void ReferenceModel::adopt(const Parameters& parameters) noexcept {
   bool lacks_modes = std::exchange(basis_, parameters.modal.basis) != parameters.modal.basis;
   if (!std::exchange(had_history_, has_history(system_, parameters))) history_ = History::settled(history_.states[0]);
   if (parameters.mode != LoopMode::closed) closed_frames_ = 0;
+  if (!continues_prediction(std::exchange(predictor_, parameters.predictor), parameters.predictor) ||
+      parameters.mode != LoopMode::closed)
+    predicted_frames_ = 0;
   if (const auto& resumption = parameters.resumption) {
     std::ranges::copy(resumption->command, command_.begin());
     history_.resume(resumption->state, resumption->keeps_corrections);
     modes_.resume(resumption->modes, resumption->keeps_corrections);
     lacks_modes = system_.modes > 0 && resumption->modes.empty();
     closed_frames_ = resumption->closed_frames;
+    predicted_frames_ = resumption->predicted_frames;
+    missed_frames_ = 0;
   }
   const bool is_cleared = parameters.mode == LoopMode::open || parameters.mode == LoopMode::parked;
   if (!is_cleared && !lacks_modes) return;
@@ -87,13 +94,28 @@ Verdict ReferenceModel::control(std::uint32_t frame, GuardAction guard) noexcept
 bool ReferenceModel::close_loop(Values& input, const Values& base, GuardAction guard) noexcept {
   const Parameters& set = *parameters_;
   const double gain = reference::feedback_gain(set, closed_frames_) * guard.gain_share();
+  if (system_.modes == 0) residual_ = input;
+  const bool has_all_gain = closed_frames_ + 1 >= set.ramp_frames && guard.gain_share() == 1;
+  if (missed_frames_ > 2) predicted_frames_ = 0;
+  Values signal;
+  if (predictor_.is_on()) {
+    seen_ = reference::seen_of_mirrors(system_, set, history_);
+    signal = reference::open_loop_signal(set, seen_, residual_);
+  }
+  const auto blend = [&](Values& state) {
+    if (!predictor_.is_on() || !has_all_gain) return;
+    const double share = std::clamp((static_cast<double>(predicted_frames_) - 16) / 32, 0.0, 1.0);
+    past_.blend(predictor_, signal, mapped(replaced_outputs(system_, set), [&](float is) { return is * share; }),
+                state);
+  };
   for (double& value : input) value *= gain;
   Values wanted = reference::filter(system_, set, input, history_);
   reference::add_offloads(system_, set, history_.states[0], wanted);
   reference::remove_past_piston(system_, set, input, wanted);
   reference::ModalStep step;
+  if (system_.modes == 0) blend(wanted);
   if (system_.modes > 0) {
-    step = reference::filter_modes(system_, set, residual_, gain, modes_, history_);
+    step = reference::filter_modes(system_, set, residual_, gain, modes_, history_, blend);
     std::ranges::transform(wanted, reference::project_modes(system_, set, step.state), wanted.begin(), std::plus());
   }
   if (!are_finite(step.wanted) || !move_to(wanted, base, guard)) return false;
@@ -106,6 +128,9 @@ bool ReferenceModel::close_loop(Values& input, const Values& base, GuardAction g
     step.state[k] = std::clamp(step.state[k], step.lowest[k], step.highest[k]);
   history_.advance(std::move(state), std::move(input));
   modes_.advance(std::move(step.state), std::move(step.input));
+  if (predictor_.is_on()) past_.advance(predictor_, signal, predicted_frames_ == 0);
+  predicted_frames_ = predictor_.is_on() && has_all_gain ? predicted_frames_ + 1 : 0;
+  missed_frames_ = 0;
   ++closed_frames_;
   return true;
 }

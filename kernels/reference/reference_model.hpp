@@ -17,11 +17,17 @@ class ReferenceModel {
   /// Runs the control law on what was measured. The state and the command change only if it says `sent`.
   Verdict control(std::uint32_t frame = 0, GuardAction guard = {}) noexcept;
 
+  /// So many frames gave no command.
+  void miss(std::uint32_t frames) noexcept { missed_frames_ += frames; }
+
   [[nodiscard]] std::span<const double> slopes() const noexcept { return slopes_; }
   /// As the command ring has them.
   [[nodiscard]] std::span<const double> fluxes() const noexcept { return fluxes_; }
   [[nodiscard]] std::span<const double> command() const noexcept { return command_; }
-  [[nodiscard]] std::span<const double> modal_residual() const noexcept { return residual_; }
+  /// R·s, in a modal or a closed loop.
+  [[nodiscard]] std::span<const double> residual() const noexcept { return residual_; }
+  [[nodiscard]] std::span<const double> seen() const noexcept { return seen_; }
+  [[nodiscard]] std::span<const double> modal_residual() const noexcept { return residual().first(system_.modes); }
   [[nodiscard]] std::span<const double> modal_command() const noexcept { return modes_.states[0]; }
 
  private:
@@ -39,6 +45,11 @@ class ReferenceModel {
   reference::Values residual_;
   reference::History history_;
   reference::History modes_;
+  reference::Values seen_;
+  reference::PredictorPast past_;
+  Predictor predictor_;
+  std::uint64_t predicted_frames_ = 0;
+  std::uint64_t missed_frames_ = 0;
   SharedArray basis_;
   bool had_history_ = false;
   std::uint64_t closed_frames_ = 0;

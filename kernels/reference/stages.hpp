@@ -66,8 +66,9 @@ Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, cons
 /// Whether a frame is usable, from what `measure` said of each sensor.
 Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept;
 
-/// What the coming frame sees of the mirrors, by the interaction matrix of pseudo open-loop control.
-Values slopes_of_mirrors(const System& system, const Parameters& parameters, const History& history);
+/// What the coming frame sees of the mirrors.
+Values slopes_of_mirrors(const System& system, std::span<const float> interaction, double delay_frames,
+                         const History& history);
 /// Reconstruct: R·s, or what pseudo open-loop control has in its place.
 Values reconstruct(const System& system, const Parameters& parameters, const Values& slopes, const History& history);
 
@@ -78,6 +79,17 @@ double filter_one(const Parameters& parameters, const MirrorLaw& law, bool is_cl
                   const Values& input, const History& history, std::size_t index);
 /// Multiplies the input by each mirror's gain. Behind modes, only a mirror that takes an offload has an output.
 Values filter(const System& system, const Parameters& parameters, Values& input, const History& history);
+
+/// The predictor: what the coming frame's R·s has of the mirrors, and the state that would have made R·s zero.
+Values seen_of_mirrors(const System& system, const Parameters& parameters, const History& history);
+Values open_loop_signal(const Parameters& parameters, Values seen, const Values& residual);
+struct PredictorPast {
+  std::vector<Values> signals;  ///< The outputs' and then the states', the newest first.
+
+  void advance(const Predictor& predictor, const Values& signal, bool is_start);
+  /// Moves each output of the filter toward its prediction, by its share.
+  void blend(const Predictor& predictor, const Values& signal, const Values& shares, Values& state) const;
+};
 
 /// The modes' filter: what went in, what came out, and that within their limits; and how far the
 /// feedback of the actuators' limits may take each mode.
@@ -90,7 +102,7 @@ struct ModalStep {
 };
 Values reconstruct_modes(const Parameters& parameters, const Values& slopes);
 ModalStep filter_modes(const System& system, const Parameters& parameters, const Values& residual, double gain,
-                       const History& modes, const History& actuators);
+                       const History& modes, const History& actuators, const std::function<void(Values&)>& blend);
 Values project_modes(const System& system, const Parameters& parameters, const Values& coefficients);
 void add_modes_of(const Parameters& parameters, const Values& shape, Values& coefficients);
 

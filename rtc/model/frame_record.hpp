@@ -19,13 +19,14 @@ enum class Outcome : std::uint8_t {
   dropped_absent,   ///< Nothing of it came.
   dropped_skipped,  ///< The engine was behind and took a newer one.
   dropped_lapped,   ///< The camera overwrote it before the engine had read it.
+  held_plugin,      ///< A plug-in failed, or missed its deadline.
 };
 
-constexpr std::array<std::string_view, 9> outcome_names{"sent",   "incomplete", "missing", "dark",  "non_finite",
-                                                        "parked", "absent",     "skipped", "lapped"};
+constexpr std::array<std::string_view, 10> outcome_names{"sent",   "incomplete", "missing", "dark",   "non_finite",
+                                                         "parked", "absent",     "skipped", "lapped", "plugin"};
 
 constexpr bool is_dropped(Outcome outcome) noexcept {
-  return outcome >= Outcome::dropped_absent;
+  return outcome >= Outcome::dropped_absent && outcome <= Outcome::dropped_lapped;
 }
 
 constexpr std::uint8_t no_sensor = UINT8_MAX;
@@ -64,6 +65,7 @@ struct FrameRecord {
   std::uint32_t closed_frames = 0;  ///< Commands sent since the loop was closed: this one's place on the ramp.
   LoopMode mode = LoopMode::open;
   GuardAction guard;
+  std::uint16_t predicted_frames = 0;  ///< As in `PredictorFade`; 0 without a predictor.
 
   /// nvcc makes an assignment of the whole a store for each byte, and they would cross PCIe before the doorbell.
   constexpr void copy_to(FrameRecord& other) const noexcept {
@@ -77,6 +79,7 @@ struct FrameRecord {
     other.first_pixel_ns = first_pixel_ns;
     other.last_pixel_ns = last_pixel_ns;
     other.closed_frames = closed_frames;
+    other.predicted_frames = predicted_frames;
     other.mode = mode;
     other.guard.bits = guard.bits;
   }

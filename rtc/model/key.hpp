@@ -45,7 +45,7 @@ enum class ValueType : std::uint8_t {
   range,            ///< [low, high], each an array or a number; or the name of a file with both rows.
   actuator_mask,    ///< A list of actuator numbers, or the name of a file with a mask.
   object,           ///< The keys whose names go on from this one's.
-  entries,          ///< The list of the sensors, the mirrors, the blocks or the offsets.
+  entries,          ///< The list of the sensors, the mirrors, the blocks, the offsets or the plug-ins.
 };
 
 /// How many numbers a key takes. A pair is [x, y].

@@ -26,6 +26,8 @@ std::vector<LiveKey> keys_where(const System& system, Test test) {
       for (const KeyRow& row : all_rows()) {
         if (const LiveKey key{&row, entry}; row.owner == owner && row.is_live && test(key)) keys.push_back(key);
       }
+      if (owner != Owner::plugin) continue;
+      for (const KeyRow& row : system.plugins[entry].keys->rows) keys.push_back({&row, entry});
     }
   }
   return keys;
@@ -41,6 +43,7 @@ std::vector<std::string_view> entry_names(const System& system, Owner owner) {
     case Owner::mirror: return mapped(system.mirrors, name);
     case Owner::block: return mapped(system.blocks, name);
     case Owner::offset: return mapped(system.offsets, name);
+    case Owner::plugin: return mapped(system.plugins, name);
   }
   return {""};
 }
@@ -156,6 +159,9 @@ Parameters default_parameters(const System& system) {
   set.safety.shapes.resize(system.mirrors.size());
   set.modal.blocks.resize(system.blocks.size());
   set.offsets.resize(system.offsets.size());
+  for (const Plugin& plugin : system.plugins)
+    set.plugins.push_back(
+        mapped(plugin.parameters, [](const PluginParameter& own) { return PluginValue{own.standard}; }));
   for (const LiveKey& key : stored_keys(system)) {
     const KeyRow& row = *key.row;
     if (row.storage == Storage::actuator_array || (row.storage == Storage::array && row.default_number))

@@ -11,9 +11,9 @@
 
 namespace tau0 {
 
-enum class Owner : std::uint8_t { system, sensor, mirror, block, offset };
+enum class Owner : std::uint8_t { system, sensor, mirror, block, offset, plugin };
 /// The keys under which a configuration lists them.
-constexpr std::array<std::string_view, 5> owner_lists{"", "sensors", "mirrors", "blocks", "offsets"};
+constexpr std::array<std::string_view, 6> owner_lists{"", "sensors", "mirrors", "blocks", "offsets", "plugins"};
 /// Of the sensors, the mirrors and so on. The system is one entry, without a name.
 std::vector<std::string_view> entry_names(const System& system, Owner owner);
 
@@ -27,7 +27,7 @@ enum class Storage : std::uint8_t {
   matrix,
 };
 
-/// A member of a parameter set, or of its sensor, mirror, block or offset with this index.
+/// A member of a parameter set, or of its sensor, mirror or other entry with this index.
 template <class Value>
 struct SetMember {
   std::function<const Value&(const Parameters&, std::size_t)> read;
@@ -49,7 +49,7 @@ struct KeyRow : Key {
   SetMember<SharedArray> shared;
   bool may_be_empty = false;
   /// The shape that the system needs. Where it allows several, the one that is nearest to so many values.
-  Axes (*axes)(const System&, std::size_t entry, std::size_t size) = nullptr;
+  std::function<Axes(const System&, std::size_t entry, std::size_t size)> axes;
 
   [[nodiscard]] std::string_view list() const { return owner_lists.at(static_cast<std::size_t>(owner)); }
   /// Whether a parameter set has one number for it.
@@ -60,6 +60,12 @@ struct KeyRow : Key {
   [[nodiscard]] const KeyRow* alternative() const;
   /// Its column in a recording, without the index of a sensor or mirror.
   [[nodiscard]] std::string column_stem() const;
+};
+
+/// The rows that a plug-in adds for itself.
+struct PluginKeys {
+  std::vector<std::string> texts;  ///< What they point to.
+  std::vector<KeyRow> rows;
 };
 
 std::span<const KeyRow> parameter_table();

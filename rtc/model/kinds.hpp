@@ -21,6 +21,10 @@ constexpr int max_frame_side = 65535;
 constexpr int max_frame_pixels = 1 << 26;
 /// How many past frames a control law keeps: the highest order of an IIR filter, and the longest POLC delay.
 constexpr std::uint32_t history_depth = 8;
+/// How many past frames a predictor weighs, from how many sources for each output, and its most states.
+constexpr std::uint32_t predictor_depth = 16;
+constexpr std::uint32_t max_predictor_sources = 320;
+constexpr std::uint32_t max_predictor_states = 128;
 /// The largest side of a subaperture for the centroiders that hold all of its pixels at once: all but the CoG.
 constexpr std::uint32_t max_held_window = 32;
 

@@ -1,6 +1,6 @@
 // The live scalars of a loop, a sensor, a mirror and a block, each with its row of the parameter table. A new one is a
 // member and a row here, and its use in a stage and in the reference engine: the engines get these structs whole, and
-// all else is derived from the row. parameter_table.cpp has the other keys, and keys.hpp gives access to all of them.
+// all else is derived from the row. The folder table/ has the other keys, and keys.hpp gives access to all of them.
 #pragma once
 
 #include <cstdint>

@@ -10,6 +10,7 @@
 #include "rtc/model/keys.hpp"
 #include "rtc/model/limits.hpp"
 #include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0 {
 namespace {
@@ -108,6 +109,13 @@ void validate_laws(const System& system, const Parameters& parameters) {
   require(!polc.interaction || polc.product, "the interaction matrix has not been multiplied out");
   require(!polc.product || polc.product->size() == system.output_count() * system.actuator_count(),
           "pseudo open-loop control needs a product of outputs × actuators");
+  check_replacement(system, parameters);
+  const Predictor& predictor = parameters.predictor;
+  require(!predictor.weights || (predictor.product && (predictor.start || !predictor.states)),
+          "the predictor's derived arrays are missing");
+  require(!predictor.weights || !predictor.states ||
+              predictor.start->size() == size_of(system, predictor).states * system.output_count(),
+          "the predictor's start does not fit its states");
 }
 
 void validate_disturbance(const System& system, const Disturbance& disturbance) {
@@ -162,6 +170,10 @@ void validate(const System& system, const Parameters& parameters) {
     require(fits_mirrors(parameters.safety.shapes), "each mirror needs a safe shape, or an empty one");
     require(parameters.modal.blocks.size() == system.blocks.size(), "each block needs its settings");
     require(parameters.offsets.size() == system.offsets.size(), "each offset channel needs a shape");
+    const auto has_values = [](const auto& values, const Plugin& plugin) {
+      return values.size() == plugin.parameters.size();
+    };
+    require(std::ranges::equal(parameters.plugins, system.plugins, has_values), "each plug-in needs its parameters");
     for (const LiveKey& key : stored_keys(system)) validate_key(system, parameters, key);
     // What depends on more than one key.
     for (std::size_t s = 0; s < system.sensors.size(); ++s)
@@ -183,8 +195,8 @@ bool has_history(const System& system, const Parameters& parameters) noexcept {
   const auto is_plain = [](const Mirror& mirror) { return !mirror.removes_piston && !mirror.offloaded_mirror; };
   const auto is_standard = [](const MirrorLaw& law) { return law.is_integrator() && law.gain == 1 && law.is_closed; };
   return parameters.mode != LoopMode::reconstruct &&
-         (system.modes > 0 || parameters.pseudo_open_loop.product || !std::ranges::all_of(system.mirrors, is_plain) ||
-          !std::ranges::all_of(parameters.laws, is_standard));
+         (system.modes > 0 || parameters.pseudo_open_loop.product || replaces_filter(system, parameters) ||
+          !std::ranges::all_of(system.mirrors, is_plain) || !std::ranges::all_of(parameters.laws, is_standard));
 }
 
 }  // namespace tau0

@@ -104,6 +104,32 @@ struct PseudoOpenLoop {
   double delay_frames = 2;
 };
 
+/// A linear predictor of the pseudo open-loop signal. Its sources are the outputs, and then its own states.
+struct Predictor {
+  SharedArray weights;      ///< Outputs × sources × `predictor_depth`. Without it, there is no predictor.
+  SharedArray sources;      ///< Outputs × sources.
+  SharedArray newest;       ///< For each output.
+  SharedArray states;       ///< States × (outputs + states), or null.
+  SharedArray start;        ///< Derived: states × outputs, which gives the states for a constant signal.
+  SharedArray interaction;  ///< Slopes × actuators. No fast engine reads it.
+  SharedArray product;      ///< Derived: the matrix times that, without the pistons that mirrors remove.
+  double delay_frames = 2;
+  bool is_enabled = true;
+
+  [[nodiscard]] bool is_on() const noexcept { return weights && is_enabled; }
+  /// Those that decide the commands.
+  static constexpr std::array<SharedArray Predictor::*, 6> packed_arrays() noexcept {
+    return {&Predictor::weights, &Predictor::sources, &Predictor::newest,
+            &Predictor::states,  &Predictor::start,   &Predictor::product};
+  }
+};
+
+/// Of a plug-in's parameter, which is one or the other.
+struct PluginValue {
+  double number = 0;
+  SharedArray array;
+};
+
 /// Modal control. Each vector has a value for every mode or block, or is empty for the defaults.
 struct ModalControl {
   SharedArray basis;    ///< Actuators × modes.
@@ -148,6 +174,7 @@ struct Resumption {
   bool keeps_corrections = false;  ///< A filter's past inputs stay as they are, and do not become zeros.
   /// The modes' states, like `state`. Without any, they are those of the actuators' newest.
   std::vector<float> modes;
+  std::uint32_t predicted_frames = 0;  ///< As in `PredictorFade`. The predictor's past stays as it is.
 };
 
 struct Parameters : LoopScalars {
@@ -168,6 +195,8 @@ struct Parameters : LoopScalars {
   ModalControl modal;
   std::vector<std::vector<float>> offsets;  ///< The shape of each offset channel.
   std::vector<float> added_offset;          ///< Derived, or empty: the sum of those and of the NCPA's shape.
+  Predictor predictor;
+  std::vector<std::vector<PluginValue>> plugins;  ///< For each plug-in, of each of its parameters.
 
   [[nodiscard]] const MirrorLaw& law(std::size_t mirror) const {
     static const MirrorLaw standard;

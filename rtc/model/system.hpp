@@ -1,6 +1,7 @@
 // The geometry of an adaptive-optics system: all that stays fixed for the life of a loop.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "rtc/model/kinds.hpp"
+#include "rtc/model/plugin.hpp"
 
 namespace tau0 {
 
@@ -75,9 +77,15 @@ struct System {
   double max_skew = 0.75;  ///< In periods, between the starts of the sensors' frames of one number; 0 for any.
   std::size_t max_disturbance_rows = 0;  ///< A GPU needs to know before its kernel starts.
   bool allows_polc = false;              ///< Whether POLC may be turned on; likewise.
+  bool allows_predictor = false;         ///< Likewise, in a very large system.
   std::uint32_t modes = 0;               ///< 0 for zonal control, where the matrix gives actuators.
   std::vector<ModeBlock> blocks;
   std::vector<OffsetChannel> offsets;
+  std::vector<Plugin> plugins;
+
+  [[nodiscard]] bool has_filter_plugin() const noexcept {
+    return std::ranges::any_of(plugins, [](const Plugin& plugin) { return !plugin.sensor; });
+  }
 
   /// The matrix's rows, which the filter works on: the modes, or else the actuators.
   [[nodiscard]] std::size_t output_count() const noexcept { return modes > 0 ? modes : actuator_count(); }
@@ -88,6 +96,7 @@ struct System {
     zonal.modes = 0;
     zonal.blocks.clear();
     zonal.offsets.clear();
+    zonal.plugins.clear();
     return zonal;
   }
   [[nodiscard]] std::size_t slope_count() const noexcept { return first_slope(sensors.size()); }

@@ -84,7 +84,7 @@ void Rig::check(const Result& result, const Frames& frames) {
   REQUIRE(result.outcome() == expected.outcome());
   CHECK(int{result.record.verdict.sensor} == int{expected.record.verdict.sensor});
   CHECK_FALSE(result.record.verdict.late);
-  if (result.outcome() != "sent") return;
+  if (result.outcome() != "sent") return model_->miss(result.record.count);
 
   CHECK(result.record.verdict.dark_windows == expected.record.verdict.dark_windows);
   CHECK(worst_error(result.slopes, model_->slopes()) <= 1e-4);

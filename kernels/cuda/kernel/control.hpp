@@ -3,9 +3,9 @@
 #pragma once
 
 #include "kernels/cuda/kernel/arithmetic.hpp"
-#include "kernels/cuda/kernel/scalar_lanes.hpp"
 #include "rtc/realtime/stages/control_law.hpp"
 #include "rtc/realtime/stages/measure.hpp"
+#include "rtc/realtime/stages/scalar_lanes.hpp"
 
 namespace tau0::gpu {
 
@@ -62,6 +62,18 @@ struct BlockThreads {
                  [&](Chunk chunk, std::uint32_t c) {
                    sum = Base::add_chunk(F32{}, chunk, reinterpret_cast<const Chunk*>(vector), c, sum);
                  });
+    return Gpu::warp_sum(std::array{sum})[0];
+  }
+
+  TAU0_DEVICE static float dot_picked(const float* weights, const float* rows, const float* picks,
+                                      std::uint32_t count) noexcept {
+    constexpr std::uint32_t row_chunks = predictor_depth / 4;
+    float sum = 0;
+    for (std::uint32_t c = Base::lane(); c < count * row_chunks; c += warp_size) {
+      const auto row = static_cast<std::uint32_t>(picks[c / row_chunks]);
+      sum = Base::add_chunk(F32{}, Gpu::load_chunk(reinterpret_cast<const Chunk*>(weights) + c),
+                            reinterpret_cast<const Chunk*>(rows), row * row_chunks + c % row_chunks, sum);
+    }
     return Gpu::warp_sum(std::array{sum})[0];
   }
 

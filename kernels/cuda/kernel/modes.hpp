@@ -61,15 +61,15 @@ class ModalStages {
   }
 
   /// Of the actuators, and then of the modes.
-  TAU0_DEVICE void update_history(HistoryPhase phase, HistoryUpdate update, const float* product, std::uint32_t state,
-                                  float* modal_state) const noexcept {
+  TAU0_DEVICE void update_history(HistoryPhase phase, HistoryUpdate update, const float* product,
+                                  const float* predictor, std::uint32_t state, float* modal_state) const noexcept {
     const Workspace& actuators = projection_.workspace;
     if (update == HistoryUpdate::project) return invert(projection_.states[state], modal_state, false);
-    update_filter_history(Threads{}, {actuators, tables_, product, projection_.states[state], {}}, phase, update,
-                          first_of(projection_.actuators), end_of(projection_.actuators));
+    update_filter_history(Threads{}, {actuators, tables_, product, projection_.states[state], {}, predictor}, phase,
+                          update, first_of(projection_.actuators), end_of(projection_.actuators));
     if (update == HistoryUpdate::bounds) return;
-    update_filter_history(Threads{}, {modes_, tables_, product, modal_state, actuators.delayed_state()}, phase, update,
-                          first_of(projection_.modes), end_of(projection_.modes));
+    update_filter_history(Threads{}, {modes_, tables_, product, modal_state, actuators.delayed_state(), predictor},
+                          phase, update, first_of(projection_.modes), end_of(projection_.modes));
   }
 
  private:

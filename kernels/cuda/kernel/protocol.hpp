@@ -134,6 +134,7 @@ struct KernelArguments {
   std::array<const float*, 2> tables{};
   std::array<const Chunk*, 2> matrices{};
   std::array<const float*, 2> products{};
+  std::array<const float*, 2> predictors{};
   std::array<float*, 2> states{};  ///< Each with the last command behind it.
   ModalArguments modal;
   Precision precision{};

@@ -93,16 +93,21 @@ class Steps : Arithmetic<Gpu> {
 
   TAU0_DEVICE void write_slopes() const noexcept {
     export_slopes(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
+    export_residuals(in_.workspace, in_.bank.tables,
+                     {in_.coefficients + std::size_t{2} * in_.modal.modes, std::size_t{2} * in_.outputs}, thread(),
+                     threads());
     if (is_modal()) modal_stages().finish(in_.state, in_.coefficients);
   }
 
   TAU0_DEVICE void update_history() const noexcept {
     if (is_modal())
-      return modal_stages().update_history(in_.phase, in_.history_update, in_.product, in_.state_index, in_.state);
+      return modal_stages().update_history(in_.phase, in_.history_update, in_.product, in_.predictor, in_.state_index,
+                                           in_.state);
     const std::uint32_t rows = divide_up(in_.outputs, Gpu::block_count());
-    update_filter_history(BlockThreads<Gpu>{},
-                          {in_.workspace, in_.bank.tables, in_.product, in_.state, in_.workspace.delayed_state()},
-                          in_.phase, in_.history_update, Gpu::block_index() * rows, (Gpu::block_index() + 1) * rows);
+    update_filter_history(
+        BlockThreads<Gpu>{},
+        {in_.workspace, in_.bank.tables, in_.product, in_.state, in_.workspace.delayed_state(), in_.predictor},
+        in_.phase, in_.history_update, Gpu::block_index() * rows, (Gpu::block_index() + 1) * rows);
   }
 
   TAU0_DEVICE void read() const noexcept {

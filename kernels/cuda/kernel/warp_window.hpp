@@ -3,8 +3,8 @@
 #pragma once
 
 #include "kernels/cuda/kernel/protocol.hpp"
-#include "kernels/cuda/kernel/scalar_lanes.hpp"
 #include "rtc/realtime/stages/measure.hpp"
+#include "rtc/realtime/stages/scalar_lanes.hpp"
 
 namespace tau0::gpu {
 

@@ -44,14 +44,12 @@ class Worker {
     return arguments_.workspace.sensors;
   }
 
+  [[nodiscard]] TAU0_DEVICE std::uint32_t matrix_bank() const noexcept {
+    return matrix_ == arguments_.matrices[0] ? 0U : 1U;
+  }
   [[nodiscard]] TAU0_DEVICE bool is_modal() const noexcept { return arguments_.modal.modes > 0; }
   [[nodiscard]] TAU0_DEVICE ModalStages<Gpu> modal_stages(const Request& request) const noexcept {
-    return {arguments_.modal,
-            arguments_.workspace,
-            arguments_.tables[request.bank],
-            matrix_ == arguments_.matrices[0] ? 0U : 1U,
-            index(),
-            workers()};
+    return {arguments_.modal, arguments_.workspace, arguments_.tables[request.bank], matrix_bank(), index(), workers()};
   }
 
   TAU0_DEVICE Request next_request() noexcept {
@@ -202,6 +200,9 @@ class Worker {
     export_slopes(arguments_.workspace, arguments_.tables[request.bank], header().weights.data(),
                   arguments_.loop.commands.slopes(request.slot).data(),
                   index() * Gpu::thread_count() + Gpu::thread_index(), workers() * Gpu::thread_count());
+    export_residuals(arguments_.workspace, arguments_.tables[request.bank],
+                     arguments_.loop.commands.residuals(request.slot),
+                     index() * Gpu::thread_count() + Gpu::thread_index(), workers() * Gpu::thread_count());
     if (is_modal()) {
       modal_stages(request).finish(arguments_.states[request.state],
                                    arguments_.loop.commands.coefficients(request.slot).data());
@@ -215,12 +216,16 @@ class Worker {
     const auto update = static_cast<HistoryUpdate>(request.end_band);
     const Workspace& workspace = arguments_.workspace;
     float* state = arguments_.states[request.state];
+    const float* predictor = struct_at<TableHeader>(arguments_.tables[request.bank], workspace.layout.header).predicts
+                                 ? arguments_.predictors[matrix_bank()]
+                                 : nullptr;
     if (is_modal()) {
-      modal_stages(request).update_history(phase, update, product_, request.state, state);
+      modal_stages(request).update_history(phase, update, product_, predictor, request.state, state);
     } else {
-      update_filter_history(BlockThreads<Gpu>{},
-                            {workspace, arguments_.tables[request.bank], product_, state, workspace.delayed_state()},
-                            phase, update, first_row_, first_row_ + rows_);
+      update_filter_history(
+          BlockThreads<Gpu>{},
+          {workspace, arguments_.tables[request.bank], product_, state, workspace.delayed_state(), predictor}, phase,
+          update, first_row_, first_row_ + rows_);
     }
     acknowledge<Scope::device>();
   }

@@ -140,7 +140,7 @@ Config load_config(const std::filesystem::path& path, Role role) {
   require_unique_names(mirrors);
   read_law_structure(root, system);
   read_offset_channels(root, system);
-  for (const char* list : {"blocks", "offsets"}) {
+  for (const char* list : {"blocks", "offsets", "plugins"}) {
     if (const auto entries = root.find(list)) require_unique_names(entries->items());
   }
   read_tolerance(root, system);
@@ -152,6 +152,8 @@ Config load_config(const std::filesystem::path& path, Role role) {
   config.conventions = Conventions::read(root, system);
   read_modal_structure(root, config.conventions.actuators, system);
   check_memory(config, role);
+  read_plugins(root, config.is_lock_step ? static_cast<double>(system.frame_timeout.count()) : 1e6 / system.rate_hz,
+               system);
   config.parameters = default_parameters(system);
   Safety& safety = config.parameters.safety;
   safety.unsent_frames = static_cast<std::uint32_t>(std::max(system.rate_hz, least_default_unsent_frames));

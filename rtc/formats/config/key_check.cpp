@@ -52,7 +52,7 @@ void check_object(const JsonNode& node, Owner owner, std::string_view object, co
     if (!value) continue;
     refuse_inapplicable(*value, *row, kind);
     check_value(*value, *row);
-    if (row->type == ValueType::object) check_object(*value, owner, row->name, kind);
+    if (row->type == ValueType::object && !row->has_own_reader) check_object(*value, owner, row->name, kind);
     if (row->type != ValueType::entries) continue;
     for (const JsonNode& entry : value->items())
       check_object(entry, owner_of_entries(*row), "", kind_of(entry, owner_of_entries(*row)));

@@ -57,6 +57,7 @@ std::size_t read_offloaded(const JsonNode& node, const System& system, std::size
 
 void read_law_structure(const JsonNode& root, System& system) {
   system.allows_polc = root.find_path("controller.pseudo_open_loop").has_value();
+  system.allows_predictor = root.find_path("controller.predictor").has_value();
   const auto mirrors = root.at("mirrors").items();
   for (std::size_t m = 0; m < mirrors.size(); ++m) {
     Mirror& mirror = system.mirrors[m];

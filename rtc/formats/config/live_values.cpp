@@ -8,6 +8,7 @@
 #include "rtc/formats/config/readers.hpp"
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0 {
 namespace {
@@ -110,8 +111,12 @@ void read_live_values(const JsonNode& root, const System& system, const Conventi
     check_value(*node, *key.row);
     read_by_row(*node, key, system, conventions.actuators, set);
   }
+  const SharedArray old_basis = set.modal.basis;
   if (const auto basis = root.find_path("reconstructor.modes"))
     read_basis(*basis, system, conventions.actuators, set.modal);
+  // It was learnt in the old modes.
+  if (old_basis && old_basis != set.modal.basis && !root.find_path("controller.predictor.weights")) set.predictor = {};
+  read_predictor(root, system, set.predictor);
   clear_derived(root, set);
   const auto added_offsets = read_added_offsets(root, system, conventions.actuators, set);
 
@@ -126,6 +131,7 @@ void read_live_values(const JsonNode& root, const System& system, const Conventi
     read_limits(mirrors[m], system, m, conventions.actuators.of_mirror(m), added_offsets[m], set);
   read_filters(root, set.laws);
   check_shared_modes(system, set);
+  check_replacement(system, set);
 }
 
 }  // namespace tau0

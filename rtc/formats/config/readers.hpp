@@ -39,6 +39,11 @@ void read_modal_structure(const JsonNode& root, const ActuatorAxes& axes, System
 void read_basis(const JsonNode& node, const System& system, const ActuatorAxes& axes, ModalControl& modal);
 std::vector<float> read_per_mode(const JsonNode& node, const Key& key, std::size_t modes);
 
+/// Only the keys that the document has, of those that the table alone cannot read. It clears what they outdate.
+void read_predictor(const JsonNode& root, const System& system, Predictor& predictor);
+/// The system has all else.
+void read_plugins(const JsonNode& root, double default_deadline_us, System& system);
+
 /// The system has its mirrors.
 void read_offset_channels(const JsonNode& root, System& system);
 

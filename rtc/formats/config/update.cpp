@@ -116,8 +116,12 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
     parameters.matrix = read_matrix(matrix->where(), matrix->array(), system, conventions, MatrixStorage::in_memory);
   derive_arrays(system, parameters);
   const bool has_new_sequence = sequence && uploads.contains("disturbance.sequence");
-  return {std::move(parameters), fmt::format("{}", fmt::join(words, " ")), has_new_sequence,
-          uploads.contains("disturbance.first_frame"), uploads.contains("controller.leak")};
+  return {std::move(parameters),
+          fmt::format("{}", fmt::join(words, " ")),
+          has_new_sequence,
+          uploads.contains("disturbance.first_frame"),
+          uploads.contains("controller.leak"),
+          root.find_path("controller.predictor").has_value()};
 }
 
 }  // namespace tau0

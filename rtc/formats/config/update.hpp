@@ -30,6 +30,7 @@ struct Update {
   bool has_new_sequence = false;
   bool has_first_frame = false;  ///< Of the disturbance.
   bool has_leak = false;
+  bool has_predictor = false;
 };
 
 /// Throws InputError, naming the key, unless all of them are good.

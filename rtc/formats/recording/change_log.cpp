@@ -13,6 +13,7 @@ namespace tau0::recording {
 namespace {
 
 constexpr std::size_t reason_width = 240;
+constexpr std::size_t longest_kind = 19;  // That leaves an array's name room for its hash.
 
 /// Every recording has these. One that lacks any other column is older than its key, and ran with the default.
 constexpr std::array<std::string_view, 20> oldest_columns{"GAIN",
@@ -56,7 +57,7 @@ Column array_column(std::string name) {
 std::string store_array(const System& system, const Parameters& set, const LiveKey& key, ArrayStore& store) {
   if (key.row->storage == Storage::matrix) return store.keep(set.matrix);
   if (key.row->type == ValueType::coefficients && set.law(key.entry).is_integrator()) return {};
-  const std::string kind = lower_case(key.row->column_stem());
+  const std::string kind = lower_case(key.row->column_stem()).substr(0, longest_kind);
   const std::span<const float> values = key.stored(set);
   const Shape shape = key.stored_shape(system, values.size());
   return key.row->storage == Storage::shared_array
@@ -135,9 +136,9 @@ SharedArray ChangeReader::read_shared(const std::string& column, std::size_t ind
   return array;
 }
 
-bool ChangeReader::has_pseudo_open_loop() {
-  for (std::size_t index = 0; index < count() && table_.has("PRODUCT"); ++index) {
-    if (!table_.text("PRODUCT", index).empty()) return true;
+bool ChangeReader::has_array(const std::string& column) {
+  for (std::size_t index = 0; index < count() && table_.has(column); ++index) {
+    if (!table_.text(column, index).empty()) return true;
   }
   return false;
 }

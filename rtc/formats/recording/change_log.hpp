@@ -35,7 +35,8 @@ class ChangeReader {
   /// Sets that follow each other share their large arrays, if they had the same.
   Change read(std::size_t index);
   std::size_t max_disturbance_rows();
-  bool has_pseudo_open_loop();
+  /// Whether any set names one in this column.
+  bool has_array(const std::string& column);
 
  private:
   Parameters read_parameters(std::size_t index);

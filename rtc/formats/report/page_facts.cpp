@@ -36,7 +36,7 @@ Column outcomes_of(const JsonNode& report) {
     const char* group = dropped ? "dropped" : "held";
     column.emplace_back(element("b", group), count(frames.at(group)));
     for (std::size_t i = 1; i < outcome_names.size(); ++i) {
-      if (is_dropped(static_cast<Outcome>(i)) != dropped) continue;
+      if (!report.at("reasons").at(group).find(outcome_names.at(i))) continue;
       column.emplace_back("&emsp;" + in_words(outcome_names.at(i)),
                           count(report.at("reasons").at(group).at(outcome_names.at(i))));
     }

@@ -32,6 +32,7 @@ Json latency(const Histogram& times, std::uint64_t infinite = 0) {
 Json reasons(const FrameCounts& frames) {
   Json counts = {{"held", Json::object()}, {"dropped", Json::object()}};
   for (std::size_t i = 1; i < outcome_names.size(); ++i) {
+    if (static_cast<Outcome>(i) == Outcome::held_plugin && frames.outcomes.at(i) == 0) continue;
     counts[is_dropped(static_cast<Outcome>(i)) ? "dropped" : "held"][std::string(outcome_names.at(i))] =
         frames.outcomes.at(i);
   }

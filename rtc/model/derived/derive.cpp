@@ -7,6 +7,7 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/model/derived/product.hpp"
 #include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0 {
 namespace {
@@ -80,6 +81,54 @@ void move_references(const System& system, Parameters& set) {
   }
 }
 
+/// A zonal loop's matrix loses its pistons as it is packed.
+SharedArray product_for_predictor(const System& system, const Parameters& set) {
+  std::vector<float> product = *multiply_out(*set.matrix, *set.predictor.interaction);
+  const std::size_t actuators = system.actuator_count();
+  for (std::size_t m = 0; system.modes == 0 && m < system.mirrors.size(); ++m) {
+    if (!system.mirrors[m].removes_piston) continue;
+    const std::size_t count = system.mirrors[m].actuators;
+    const auto rows = std::span(product).subspan(system.first_actuator(m) * actuators, count * actuators);
+    std::vector<double> means(actuators);
+    for (std::size_t i = 0; i < rows.size(); ++i) means[i % actuators] += rows[i] / static_cast<double>(count);
+    for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<float>(rows[i] - means[i % actuators]);
+  }
+  return std::make_shared<const std::vector<float>>(std::move(product));
+}
+
+/// (I − A)⁻¹·K, as the product of all I + A^(2^k). Those powers vanish only if the filter is stable. Not by BLAS, whose
+/// threads would spin on the loop's cores.
+SharedArray start_of_states(const System& system, const Predictor& predictor) {
+  constexpr int doublings = 24;
+  const std::size_t outputs = system.output_count();
+  const std::size_t count = size_of(system, predictor).states;
+  Dense sum = algebra::identity(count);
+  Dense power(count, count);
+  Dense gain(count, outputs);
+  for (std::size_t j = 0; j < count; ++j) {
+    const float* row = &(*predictor.states)[j * (outputs + count)];
+    std::copy_n(row, outputs, gain.row(j).begin());
+    std::copy_n(row + outputs, count, power.row(j).begin());
+  }
+  const auto plus_product = [](Dense result, const Dense& left, const Dense& right) {
+    for (std::size_t i = 0; i < left.values.size(); ++i) {
+      for (std::size_t c = 0; left.values[i] != 0 && c < right.columns; ++c)
+        result(i / left.columns, c) += left.values[i] * right(i % left.columns, c);
+    }
+    return result;
+  };
+  const auto is_gone = [](double value) { return std::abs(value) < 1e-30; };
+  for (int k = 0; !std::ranges::all_of(power.values, is_gone); ++k) {
+    if (k == doublings)
+      throw InputError(
+          "controller.predictor.states: it has a pole on or outside the unit circle, so it would not settle");
+    sum = plus_product(sum, power, sum);
+    power = plus_product({count, count}, power, power);
+  }
+  const Dense start = plus_product({count, outputs}, sum, gain);
+  return std::make_shared<const std::vector<float>>(start.values.begin(), start.values.end());
+}
+
 }  // namespace
 
 bool has_ncpa(const Parameters& set) noexcept {
@@ -89,6 +138,9 @@ bool has_ncpa(const Parameters& set) noexcept {
 void derive_arrays(const System& system, Parameters& set) {
   PseudoOpenLoop& polc = set.pseudo_open_loop;
   if (polc.interaction && !polc.product) polc.product = multiply_out(*set.matrix, *polc.interaction);
+  Predictor& predictor = set.predictor;
+  if (predictor.interaction && !predictor.product) predictor.product = product_for_predictor(system, set);
+  if (predictor.states && !predictor.start) predictor.start = start_of_states(system, predictor);
   if (set.modal.basis && !set.modal.inverse) set.modal.inverse = inverse_of(system, *set.modal.basis);
   if (has_ncpa(set) && set.sensors.front().ncpa_slopes.empty()) move_references(system, set);
 }

@@ -6,8 +6,8 @@
 
 namespace tau0 {
 
-/// Works out what the set needs and lacks: POLC's product, the inverse of the basis, and the NCPA's slopes. Whoever
-/// changes what one of them follows from clears it. The set has its matrix.
+/// Works out what the set needs and lacks: the products, the inverse of the basis, the predictor's start and the NCPA's
+/// slopes. Whoever changes what one of them follows from clears it. The set has its matrix.
 void derive_arrays(const System& system, Parameters& set);
 
 /// The set's `added_offset`, which is empty if nothing is added.

@@ -120,9 +120,11 @@ LawPlan lay_out_law(std::span<const Mirror> mirrors, std::size_t filters, TableR
   at.stride = plan.padded_outputs;
   at.header = room.take_bytes(sizeof(TableHeader));
   at.delay = room.take(history_depth);
-  for (std::size_t* row : {&at.bias, &at.base, &at.low, &at.high, &at.step, &at.walk_step, &at.offset, &at.is_active,
-                           &at.is_slaved, &at.gain, &at.retention, &at.optical_gain, &at.filter, &at.direct})
+  for (std::size_t* row :
+       {&at.bias, &at.base, &at.low, &at.high, &at.step, &at.walk_step, &at.offset, &at.is_active, &at.is_slaved,
+        &at.gain, &at.retention, &at.optical_gain, &at.filter, &at.direct, &at.is_replaced, &at.newest, &at.fold_gain})
     *row = room.take(at.stride);
+  at.predictor = room.take_bytes(sizeof(PredictorLayout));
   at.neighbours = room.take(neighbour_sides * at.stride);
   at.filters = room.take((filters + 2) * 2 * history_depth);  // And one for open outputs, and one of zeros.
   at.resumed = room.take((2 + history_depth) * at.stride);

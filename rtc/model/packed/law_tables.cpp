@@ -5,6 +5,7 @@
 
 #include "rtc/model/limits.hpp"
 #include "rtc/model/output_laws.hpp"
+#include "rtc/model/packed/predictor_bank.hpp"
 
 namespace tau0 {
 namespace {
@@ -19,6 +20,8 @@ TableHeader header_of(const System& system, const Parameters& parameters) noexce
     case LoopMode::parked: break;
     case LoopMode::closed:
       header.filter = has_history(system, parameters) ? FilterKind::iir : FilterKind::integrator;
+      if (replaces_filter(system, parameters)) header.filter = FilterKind::blended;
+      header.predicts = parameters.predictor.is_on();
       break;
     case LoopMode::reconstruct: return {{.gain = -1, .leak = 1}, FilterKind::integrator, parameters.mode};
   }
@@ -68,9 +71,10 @@ void pack_coupling(const TableLayout& at, const MirrorLayout& mirror, const Mirr
 
 void pack_filters(const System& system, const TableLayout& at, const Parameters& parameters,
                   std::span<const OutputLaw> outputs, std::span<float> tables) {
+  const double delay =
+      parameters.predictor.is_on() ? parameters.predictor.delay_frames : parameters.pseudo_open_loop.delay_frames;
   for (std::uint32_t k = 0; k < history_depth; ++k)
-    tables[at.delay + k] =
-        static_cast<float>(std::max(0.0, 1 - std::abs(parameters.pseudo_open_loop.delay_frames - (k + 1))));
+    tables[at.delay + k] = static_cast<float>(std::max(0.0, 1 - std::abs(delay - (k + 1))));
   const std::size_t of_open = system.mirrors.size();
   const MirrorLaw integrator;
   const auto law_of = [&](std::size_t f) -> const MirrorLaw& { return f == of_open ? integrator : parameters.law(f); };
@@ -135,7 +139,7 @@ void pack_modes(const System& system, const LawPlan& plan, const Parameters& par
 void pack_actuators(const System& system, const LawPlan& plan, const Parameters& parameters, std::span<float> tables) {
   const TableLayout& at = plan.tables;
   TableHeader header = header_of(system, parameters);
-  if (header.is_modal && header.filter == FilterKind::iir) header.filter = FilterKind::projected;
+  if (header.is_modal && parameters.mode == LoopMode::closed) header.filter = FilterKind::projected;
   pack_struct(header, tables[at.header]);
   pack_base_and_limits(system, plan, parameters, tables);
   pack_filters(system, at, parameters, output_laws(System{.mirrors = system.mirrors}, parameters), tables);
@@ -154,11 +158,26 @@ void pack_actuators(const System& system, const LawPlan& plan, const Parameters&
                   &tables[at.resumed]);
 }
 
+/// A plug-in's outputs get none of the integrator's gain, so with a part of the share they have its leak alone.
+void pack_replacement(const System& system, const BandPlan& plan, const Parameters& parameters,
+                      std::span<float> tables) {
+  const TableLayout& at = plan.tables;
+  const Predictor& predictor = parameters.predictor;
+  if (system.modes > 0) std::ranges::copy(newest_gains(system, parameters), &tables[at.fold_gain]);
+  std::ranges::copy(replaced_outputs(system, parameters), &tables[at.is_replaced]);
+  pack_struct(lay_out_predictor(plan, size_of(system, predictor)), tables[at.predictor]);
+  for (std::size_t i = 0; i < plan.outputs; ++i) {
+    tables[at.newest + i] = predictor.is_on() ? (*predictor.newest)[i] / tables[at.optical_gain + i] : 0;
+    if (!predictor.is_on() && tables[at.is_replaced + i] != 0) tables[at.gain + i] = 0;
+  }
+}
+
 }  // namespace
 
 void pack_laws(const System& system, const BandPlan& plan, const Parameters& parameters, std::span<float> tables) {
   pack_actuators(system, plan.actuator_law(), parameters, tables);
   if (plan.projected) pack_modes(system, plan, parameters, tables);
+  pack_replacement(system, plan, parameters, tables);
 }
 
 }  // namespace tau0

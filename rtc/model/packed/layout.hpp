@@ -75,6 +75,7 @@ enum class FilterKind : std::uint8_t {
   integrator,  ///< A leaky integrator, whose state is all that it remembers.
   iir,         ///< Any law with history: a higher order, pseudo open-loop control (POLC), offloads or piston removal.
   projected,   ///< For the actuators of a modal loop, whose modes have the filter.
+  blended,     ///< The predictor or a plug-in, beside the integrator.
 };
 
 struct TableHeader {
@@ -84,6 +85,18 @@ struct TableHeader {
   bool has_bounds = false;
   bool is_modal = false;
   bool has_limits = false;  ///< Of the modes: whether any has one.
+  bool predicts = false;    ///< In a closed loop.
+};
+
+/// Offsets into a predictor's block of floats, which starts with its product. All rows are padded.
+struct PredictorLayout {
+  std::uint32_t source_count = 0;
+  std::uint32_t state_count = 0;
+  std::size_t states = 0;  ///< In each row, the states' columns follow the padded outputs'.
+  std::size_t start = 0;
+  std::size_t weights = 0;
+  std::size_t sources = 0;  ///< Likewise numbered.
+  std::size_t size = 0;
 };
 
 /// "The tables" are one array of floats with a whole parameter set but its matrix. These are offsets into it. A modal
@@ -111,7 +124,11 @@ struct TableLayout {
   std::size_t filter = 0;   ///< Its place among the `filters`.
   std::size_t filters = 0;  ///< Each has what the past states are multiplied by, and then the past inputs.
   std::size_t direct = 0;   ///< Per actuator: the first coefficient of its numerator.
-  std::size_t resumed = 0;  ///< A state and a last command to start from, and behind them the past states.
+  std::size_t is_replaced = 0;
+  std::size_t newest = 0;     ///< Per actuator: what the predictor multiplies −R·s by.
+  std::size_t fold_gain = 0;  ///< Per actuator: see `newest_gains`.
+  std::size_t predictor = 0;  ///< Its PredictorLayout.
+  std::size_t resumed = 0;    ///< A state and a last command to start from, and behind them the past states.
   /// From one row of actuators to the next: from a state to its last command, and within a filter's history.
   std::size_t stride = 0;
 };

@@ -33,6 +33,7 @@ class CommandPublisher {
     const LoopParameters before = parameters_;
     parameters_ = words().loop_parameters[bank_of(staged)];
     if (!parameters_.resumes && is_closed()) parameters_.closed_frames = before.closed_frames;
+    if (!parameters_.resumes && parameters_.continues_prediction) parameters_.fade = before.fade;
     law.adopt(bank_of(staged), parameters_);
     if (parameters_.projects_state) law.update_history(HistoryUpdate::project);
     if (parameters_.has_history) law.update_history(parameters_.first_update(before.has_history));
@@ -54,6 +55,7 @@ class CommandPublisher {
     if (is_muted_) record.guard.bits |= GuardAction::mutes;
     record.version = version_ - parameters_.amendments;
     record.closed_frames = parameters_.closed_frames;
+    record.predicted_frames = static_cast<std::uint16_t>(parameters_.fade.frames);
     record.mode = parameters_.mode;
   }
 
@@ -66,12 +68,16 @@ class CommandPublisher {
 
   /// The ramp and the filter's history move on only with a command of the closed loop.
   template <class Law>
-  TAU0_DEVICE void advance(Law& law, Outcome outcome) noexcept {
-    if (outcome != Outcome::sent) return;
+  TAU0_DEVICE void advance(Law& law, const FrameRecord& record) noexcept {
+    PredictorFade& fade = parameters_.fade;
+    if (record.verdict.outcome != Outcome::sent) return fade.count_missed(record.count);
     if (parameters_.has_bounds) law.update_history(HistoryUpdate::bounds);
     if (!is_closed()) return;
+    const HistoryUpdate update = fade.frames == 0 ? HistoryUpdate::restart : HistoryUpdate::advance;
+    if (parameters_.predicts)
+      fade.count_command(LoopParameters::gain_share(parameters_.closed_frames, parameters_.ramp_frames, record.guard));
     if (parameters_.closed_frames < UINT32_MAX) ++parameters_.closed_frames;
-    if (parameters_.has_history) law.update_history(HistoryUpdate::advance);
+    if (parameters_.has_history) law.update_history(update);
   }
 
   TAU0_DEVICE void end() const noexcept { Memory::store_release(words().ended, 1); }

@@ -8,6 +8,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/host_memory.hpp"
 #include "rtc/model/limits.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0 {
 
@@ -20,19 +21,26 @@ std::uint32_t Engine::provide_matrix(const Parameters& parameters) {
       std::ranges::copy(parameters.sensors[s].moved_reference(), std::back_inserter(references));
   }
   const auto& product = parameters.pseudo_open_loop.product;
+  const Predictor& predictor = parameters.predictor;
   const std::uint32_t spare = used_matrix_ ^ 1U;
   for (const std::uint32_t bank : {used_matrix_, spare}) {
     const PackedMatrix& packed = matrices_.at(bank);
+    const auto is_same = [&](SharedArray Predictor::*array) { return packed.predictor.*array == predictor.*array; };
     if (packed.source.lock() == parameters.matrix && packed.product == product &&
-        packed.basis == parameters.modal.basis && packed.references == references)
+        std::ranges::all_of(Predictor::packed_arrays(), is_same) && packed.basis == parameters.modal.basis &&
+        packed.references == references)
       return bank;
   }
   validate_values(*parameters.matrix);
   if (product && first_non_finite(*product) < product->size())
     throw InputError("parameters refused: the matrix times the interaction matrix must be finite");
+  for (const auto member : Predictor::packed_arrays()) {
+    if (const SharedArray& array = predictor.*member; array && first_non_finite(*array) < array->size())
+      throw InputError("parameters refused: the predictor must be finite");
+  }
   matrices_.at(spare) = {};
   fill_matrix(spare, parameters);
-  matrices_.at(spare) = {parameters.matrix, product, parameters.modal.basis, std::move(references)};
+  matrices_.at(spare) = {parameters.matrix, product, parameters.modal.basis, predictor, std::move(references)};
   return spare;
 }
 
@@ -90,6 +98,7 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled, bool is
   if (matrix != used_matrix_) used_matrix_ = matrix;
   if (sequence_bank != used_disturbance_) used_disturbance_ = sequence_bank;
 
+  const bool predicts = parameters.mode == LoopMode::closed && parameters.predictor.is_on();
   loop_parameters_ = {.mode = parameters.mode,
                       .resumes = parameters.resumption.has_value(),
                       .keeps_corrections = parameters.resumption && parameters.resumption->keeps_corrections,
@@ -97,11 +106,15 @@ void Engine::fill_banks(const Parameters& parameters, bool is_scheduled, bool is
                       .has_history = has_history(system_, parameters),
                       .has_bounds = has_bounds(parameters),
                       .is_pseudo_open = parameters.pseudo_open_loop.product != nullptr,
+                      .predicts = predicts,
+                      .continues_prediction = predicts && continues_prediction(predictor_, parameters.predictor),
                       .is_scheduled = is_scheduled,
                       .amendments = loop_parameters_.amendments + (is_amendment ? 1 : 0),
                       .matrix_bank = matrix,
                       .ramp_frames = parameters.ramp_frames,
-                      .closed_frames = parameters.resumption ? parameters.resumption->closed_frames : 0};
+                      .closed_frames = parameters.resumption ? parameters.resumption->closed_frames : 0,
+                      .fade = {predicts && parameters.resumption ? parameters.resumption->predicted_frames : 0}};
+  predictor_ = parameters.predictor;
   if (const Disturbance& disturbance = parameters.disturbance; disturbance.sequence) {
     const auto actuators = static_cast<std::uint32_t>(system_.actuator_count());
     const auto rows = static_cast<std::uint32_t>(disturbance.sequence->size() / actuators);

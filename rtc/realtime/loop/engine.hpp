@@ -99,6 +99,7 @@ class Engine {
     std::weak_ptr<const Matrix> source;
     SharedArray product;
     SharedArray basis;
+    Predictor predictor;
     std::vector<float> references;  ///< Of the normalised sensors, which are packed with it.
   };
   struct PackedDisturbance {
@@ -116,6 +117,7 @@ class Engine {
   std::uint32_t used_matrix_ = 0;
   std::uint32_t used_disturbance_ = 0;
   LoopParameters loop_parameters_;
+  Predictor predictor_;  ///< The last set's.
   CommandRingHeader* words_ = nullptr;
   const Clock* clock_ = nullptr;  ///< The wiring's, while the loop runs.
   std::uint64_t version_ = 0;

@@ -145,7 +145,7 @@ class FrameLoop {
     is_sent ? processor_.write_slopes(publisher_.entry()) : processor_.abandon();
     publisher_.publish_slopes();
     processor_.deliver();
-    publisher_.advance(processor_, record.verdict.outcome);
+    publisher_.advance(processor_, record);
   }
 
   /// False while no frame may begin.

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "rtc/model/frame_record.hpp"
+#include "rtc/realtime/loop/predictor_fade.hpp"
 
 namespace tau0 {
 
@@ -14,8 +14,12 @@ struct FrameParameters {
   float gain_share = 1;
   GuardAction guard;
   const float* disturbance = nullptr;  ///< For each actuator, in the engine's memory; or null.
+  float replaced_share = 1;            ///< Of the predictor or a plug-in, in the outputs that it has.
+  std::uint32_t closed_frames = 0;
 
-  [[nodiscard]] constexpr FrameParameters for_modes() const noexcept { return {gain_share, guard, nullptr}; }
+  [[nodiscard]] constexpr FrameParameters for_modes() const noexcept {
+    return {gain_share, guard, nullptr, replaced_share, closed_frames};
+  }
 };
 
 /// A disturbance as an engine holds it.
@@ -36,6 +40,7 @@ struct DisturbanceSequence {
 /// What happens to a filter's past states and inputs before its terms for the coming frame are summed.
 enum class HistoryUpdate : std::uint8_t {
   advance,  ///< A command was sent, and all moves back by a frame.
+  restart,  ///< Likewise, and the predictor's past begins with that frame.
   keep,
   settle,         ///< As if the state had always been what it is, with no input.
   resume,         ///< The states are the set's, with no input.
@@ -43,6 +48,10 @@ enum class HistoryUpdate : std::uint8_t {
   bounds,         ///< None of that: only the bounds of the coming command are found.
   project,        ///< Nor that: the modes' state becomes that of the actuators' state.
 };
+
+constexpr bool has_new_frame(HistoryUpdate update) noexcept {
+  return update == HistoryUpdate::advance || update == HistoryUpdate::restart;
+}
 
 struct LoopParameters {
   LoopMode mode = LoopMode::open;
@@ -52,19 +61,26 @@ struct LoopParameters {
   bool has_history = false;
   bool has_bounds = false;
   bool is_pseudo_open = false;
+  bool predicts = false;  ///< In a closed loop.
+  bool continues_prediction = false;
   bool is_scheduled = false;     ///< Several loops adopt it at a frame that they agree on: see `ScheduledSwap`.
   std::uint32_t amendments = 0;  ///< Sets so far that kept the version of the one before.
   std::uint32_t matrix_bank = 0;
   std::uint32_t ramp_frames = 0;
   std::uint32_t closed_frames = 0;
+  PredictorFade fade;
   DisturbanceSequence disturbance;
+
+  /// What the ramp and the guards leave of the gain.
+  static constexpr float gain_share(std::uint32_t closed, std::uint32_t ramp, GuardAction guard) noexcept {
+    return (closed < ramp ? static_cast<float>(closed + 1) / static_cast<float>(ramp) : 1) * guard.gain_share();
+  }
 
   [[nodiscard]] constexpr FrameParameters for_frame(const FrameRecord& record) const noexcept {
     if (mode == LoopMode::reconstruct) return {};
-    const bool is_ramping = closed_frames < ramp_frames;
-    const float ramp = is_ramping ? static_cast<float>(closed_frames + 1) / static_cast<float>(ramp_frames) : 1;
-    return {ramp * record.guard.gain_share(), record.guard,
-            record.guard.has(GuardAction::mutes) ? nullptr : disturbance.row_at(record.frame)};
+    const float share = gain_share(closed_frames, ramp_frames, record.guard);
+    return {share, record.guard, record.guard.has(GuardAction::mutes) ? nullptr : disturbance.row_at(record.frame),
+            predicts ? fade.share(share) : share, closed_frames};
   }
 
   [[nodiscard]] constexpr bool clears_state() const noexcept {

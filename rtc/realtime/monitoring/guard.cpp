@@ -30,6 +30,7 @@ Guard::Guard(const System& system, CommandRingHeader& words, std::int64_t stall_
       words_(words),
       stall_ns_(stall_ns),
       saturation_(system),
+      predictor_(system),
       dark_counts_(system.slope_count()),
       fluxes_(system.slope_count(), light_frames),
       last_commands_(system.actuator_count(), 1),
@@ -42,7 +43,8 @@ Guard::Guard(const System& system, CommandRingHeader& words, std::int64_t stall_
 void Guard::adopt(const Parameters& parameters) {
   Settings settings{.safety = parameters.safety,
                     .recovery_frames = parameters.ramp_frames > 0 ? parameters.ramp_frames : default_recovery_frames,
-                    .levels = {system_, parameters}};
+                    .levels = {system_, parameters},
+                    .integrator = {system_, parameters}};
   const ActuatorLimits limits(system_, parameters);
   for (std::size_t a = 0; a < limits.low.size(); ++a) {
     const double range = double{limits.high[a]} - limits.low[a];
@@ -81,18 +83,22 @@ Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& deliver
   observe_gap(delivery.longest_gap_ns);
   std::uint32_t saturated = 0;
   std::optional<std::size_t> frozen;
+  bool restarts_predictor = false;
   if (!command.empty()) {
     count_dark_windows(record, slopes);
     measure_light(record, delivery.fluxes);
     saturated = check_command(record, command, residual);
     frozen = frozen_sensor(slopes, command);
+    restarts_predictor = check_predictor(record, delivery, command, residual);
     follow_walk(record, command);
     std::ranges::copy(command, last_command_.begin());
     last_commands_.add(command);
     commands_.store(commands_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
   }
   check_faults(record, delivery, frozen);
-  const double cut_steps = std::floor(gain_cut_ * GuardAction::full_cut + 1e-6);
+  // Any cut makes the predictor start anew.
+  const double least_cut = restarts_predictor || predictor_failure().finding != PredictorMonitor::Finding::none ? 1 : 0;
+  const double cut_steps = std::max(std::floor(gain_cut_ * GuardAction::full_cut + 1e-6), least_cut);
   word_.action.bits = static_cast<std::uint8_t>(cut_steps * GuardAction::cut_unit);
   HostMemory::store_release(words_.guard, word_.pack());
   return {saturated, std::exchange(needs_watchdog_, false)};
@@ -177,6 +183,17 @@ std::optional<std::size_t> Guard::frozen_sensor(std::span<const float> slopes,
     if (is_lasting(frames, settings_->safety.frozen_frames)) frozen = s;
   }
   return frozen;
+}
+
+bool Guard::check_predictor(const FrameRecord& record, const Delivery& delivery, std::span<const float> command,
+                            float residual) noexcept {
+  const auto finding =
+      predictor_.observe(settings_->integrator, record, delivery.residuals, residual, last_command_, command);
+  if (finding > PredictorMonitor::Finding::jump) {
+    predictor_failure_ = PredictorFailure{static_cast<std::uint32_t>(record.version), finding};
+    needs_watchdog_ = true;
+  }
+  return finding != PredictorMonitor::Finding::none;
 }
 
 // A loop that is closed again, or a disturbance, may keep the mirrors moving; so no walk is longer than their range.

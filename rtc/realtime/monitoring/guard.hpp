@@ -9,6 +9,7 @@
 #include <string>
 
 #include "rtc/realtime/monitoring/freeze_detector.hpp"
+#include "rtc/realtime/monitoring/predictor_monitor.hpp"
 #include "rtc/realtime/monitoring/runaway_detector.hpp"
 #include "rtc/realtime/rings/latest_value.hpp"
 #include "rtc/realtime/rings/vector_history.hpp"
@@ -25,6 +26,12 @@ struct alignas(8) StandingFault {
   bool stands = false;
   Outcome outcome{};
   std::uint16_t culprit = no_sensor;  ///< A sensor; for `refused`, a mirror.
+};
+
+/// Until the watchdog has dealt with it, the guard keeps the predictor from its outputs.
+struct alignas(8) PredictorFailure {
+  std::uint32_t version = 0;  ///< Its low bits.
+  PredictorMonitor::Finding finding{};
 };
 
 class Guard {
@@ -56,6 +63,8 @@ class Guard {
   // For any thread.
   /// Why the loop must open, if it must. That arms the guard again.
   std::optional<std::string> take_trip();
+  [[nodiscard]] PredictorFailure predictor_failure() const noexcept { return predictor_failure_; }
+  void clear_predictor_failure() noexcept { predictor_failure_ = PredictorFailure{}; }
   /// Whether the frame numbers have started anew since this was last asked.
   bool take_renumbering() noexcept { return is_renumbered_.exchange(false); }
   /// Whether the first frames of a closed loop have come since this was last asked.
@@ -83,6 +92,7 @@ class Guard {
     SaturationLevels levels;
     std::vector<float> visible_steps;
     std::vector<float> swing_steps;
+    PredictorMonitor::Integrator integrator;
   };
   struct Trip {
     enum class Kind : std::uint8_t { unsent, saturated, runaway, stall } kind{};
@@ -106,6 +116,9 @@ class Guard {
   void measure_light(const FrameRecord& record, std::span<const float> fluxes) noexcept;
   std::uint32_t check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept;
   std::optional<std::size_t> frozen_sensor(std::span<const float> slopes, std::span<const float> command) noexcept;
+  /// Whether the coming frame is to be the integrator's.
+  bool check_predictor(const FrameRecord& record, const Delivery& delivery, std::span<const float> command,
+                       float residual) noexcept;
   void follow_walk(const FrameRecord& record, std::span<const float> command) noexcept;
   void check_faults(const FrameRecord& record, const Delivery& delivery, std::optional<std::size_t> frozen) noexcept;
   /// It stands once it has been found `frames` times in a row.
@@ -120,6 +133,8 @@ class Guard {
   const Settings* settings_ = nullptr;
   SaturationMonitor saturation_;
   RunawayDetector runaway_;
+  PredictorMonitor predictor_;
+  std::atomic<PredictorFailure> predictor_failure_;
   std::vector<FreezeDetector> freezes_;
   std::array<FaultTrack, fault_kinds> faults_{};
   std::array<std::uint64_t, max_mirrors> saturated_runs_{};

@@ -58,9 +58,9 @@ struct CommandRingHeader {
   alignas(cache_line_bytes) std::array<FrameRecord, command_slots> records;
 };
 
-/// A view of a ring: its header, then each entry's command, and its slopes with their fluxes and the modal
-/// coefficients, both padded to whole cache lines. A spare line lies before each command, so that it can be sent under
-/// a heading without a copy.
+/// A view of a ring: its header, then each entry's command, and its slopes with their fluxes, the modal
+/// coefficients and the residuals, both padded to whole cache lines. A spare line lies before each command, so that it
+/// can be sent under a heading without a copy.
 class CommandRing {
  public:
   constexpr CommandRing() = default;
@@ -97,13 +97,19 @@ class CommandRing {
   [[nodiscard]] TAU0_DEVICE std::span<float> coefficients(std::uint64_t entry) const noexcept {
     return {slopes(entry).data() + 2 * slopes_, 2 * modes_};
   }
+  /// Only while a predictor runs: each output's R·s, and then what that has of the mirrors' states.
+  [[nodiscard]] TAU0_DEVICE std::span<float> residuals(std::uint64_t entry) const noexcept {
+    return {slopes(entry).data() + 2 * (slopes_ + modes_), 2 * outputs()};
+  }
 
  private:
+  [[nodiscard]] constexpr std::size_t outputs() const noexcept { return modes_ > 0 ? modes_ : actuators_; }
   static constexpr std::size_t padded(std::size_t floats) noexcept {
     return round_up(floats * sizeof(float), cache_line_bytes);
   }
   [[nodiscard]] constexpr std::size_t offset(std::size_t slot) const noexcept {
-    return sizeof(CommandRingHeader) + slot * (cache_line_bytes + padded(actuators_) + padded(2 * (slopes_ + modes_)));
+    return sizeof(CommandRingHeader) +
+           slot * (cache_line_bytes + padded(actuators_) + padded(2 * (slopes_ + modes_ + outputs())));
   }
 
   std::byte* memory_ = nullptr;

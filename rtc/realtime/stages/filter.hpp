@@ -4,6 +4,7 @@
 // actuators from `a` on. One that `is_frozen` keeps its state even where the limits cut the command.
 #pragma once
 
+#include "rtc/realtime/stages/filters/blended.hpp"
 #include "rtc/realtime/stages/filters/frozen.hpp"
 #include "rtc/realtime/stages/filters/iir.hpp"
 #include "rtc/realtime/stages/filters/integrator.hpp"
@@ -19,6 +20,7 @@ TAU0_DEVICE void with_filter(const LawWork& work, Action action) {
     case FilterKind::integrator: return action(Integrator<L>(work));
     case FilterKind::iir: return action(IirFilter<L>(work));
     case FilterKind::projected: return action(ProjectedModes<L>{work});
+    case FilterKind::blended: return action(BlendedFilter<L>(work));
   }
 }
 

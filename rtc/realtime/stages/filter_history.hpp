@@ -6,6 +6,7 @@
 
 #include "rtc/realtime/stages/bounds.hpp"
 #include "rtc/realtime/stages/filters/iir.hpp"
+#include "rtc/realtime/stages/filters/predictor.hpp"
 #include "rtc/realtime/stages/filters/pseudo_open_loop.hpp"
 #include "rtc/realtime/stages/project.hpp"
 
@@ -21,7 +22,8 @@ constexpr std::uint32_t phases_of(HistoryUpdate update) noexcept {
 ///   index(), count()      this one's place among all, for work that goes an actuator each
 ///   group(), groups()     likewise for groups that sum together; `is_first_of_group()` is true for one of each
 ///   dot(row, vector, n)   for a whole group; both are aligned, and n is a multiple of `panel_rows`
-///   sum(n, term)          for a whole group: of `term(i)` for each i below n
+///   dot_picked(weights, rows, picks, n)  likewise: n runs of `predictor_depth` weights, each times the row that it
+///   picks sum(n, term)          for a whole group: of `term(i)` for each i below n
 template <class Threads>
 TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork& work, HistoryPhase phase,
                                        HistoryUpdate update, std::uint32_t first, std::uint32_t end) noexcept {
@@ -37,7 +39,7 @@ TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork
       case HistoryPhase::shift:
         for (std::uint32_t a = from + threads.index(); a < to; a += threads.count()) {
           sum_past_terms(work, a, update);
-          if (work.product != nullptr) delay_state(work, mirror, a);
+          if (work.product != nullptr || work.predictor != nullptr) delay_state(work, mirror, a);
         }
         break;
       case HistoryPhase::multiply:
@@ -48,6 +50,14 @@ TAU0_DEVICE void update_filter_history(const Threads& threads, const HistoryWork
         break;
       case HistoryPhase::remove_piston: remove_pistons(threads, work, mirror, from, to); break;
     }
+  }
+  if (work.predictor == nullptr || work.seen.empty() || update == HistoryUpdate::bounds) return;
+  const PredictorHistory<Threads> predictor(threads, work, update);
+  end = std::min(end, work.workspace.mirrors.back().end);
+  switch (phase) {
+    case HistoryPhase::shift: return predictor.take_outputs(first, end);
+    case HistoryPhase::multiply: return predictor.multiply(first, end);
+    case HistoryPhase::remove_piston: return predictor.predict(first, end);
   }
 }
 

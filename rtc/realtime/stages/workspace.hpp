@@ -52,14 +52,19 @@ enum class HistoryRow : std::uint32_t {  // NOLINT(*-enum-initial-value,cert-int
   raw_past_terms,
   low,  ///< The bounds of the coming command.
   high,
-  correction,  ///< Only in a modal loop: what the frame in hand gave the filter, and what the limits added to its
-               ///< output.
-  cut,
-  count,
+  correction,   ///< In a modal or blended loop: what the frame in hand gave the filter.
+  cut,          ///< In a modal loop: what the limits added to its output.
+  seen,         ///< For the predictor: what the coming frame's R·s has of the mirrors' states.
+  replacement,  ///< What the predictor wants if that R·s is 0; or what a plug-in wants.
+  count,        ///< The predictor's signals and their pasts follow.
 };
 
 constexpr std::size_t offset_of(HistoryRow row, const TableLayout& layout) noexcept {
   return static_cast<std::size_t>(row) * layout.stride;
+}
+
+constexpr std::size_t history_floats(const TableLayout& layout) noexcept {
+  return offset_of(HistoryRow::count, layout) + (1 + predictor_depth) * (layout.stride + max_predictor_states);
 }
 
 /// The control law of one frame.
@@ -135,6 +140,7 @@ struct HistoryWork {
   const float* product;  ///< The matrix times the interaction matrix, in padded rows. Null without POLC.
   const float* state;
   std::span<const float> seen;  ///< What that multiplies: the actuators' delayed state. Empty behind the modes.
+  const float* predictor;       ///< Its block. Null unless it runs.
 
   [[nodiscard]] constexpr std::size_t stride() const noexcept { return workspace.layout.stride; }
   [[nodiscard]] constexpr float* row(HistoryRow which) const noexcept {

@@ -137,6 +137,7 @@ void Wiring::deliver() noexcept {
     if (record.verdict.outcome == Outcome::sent) {
       delivery.fluxes = commands_.fluxes(observed_);
       delivery.coefficients = commands_.coefficients(observed_);
+      delivery.residuals = commands_.residuals(observed_);
       observer_.observe(with_all_arrivals(record), delivery, commands_.slopes(observed_), commands_.command(observed_));
     } else {
       observer_.observe(record, delivery, {}, {});

@@ -31,6 +31,7 @@ struct Delivery {
   bool is_catching_up = false;          ///< After a refusal, some mirror got only a step toward the command.
   std::span<const float> fluxes;        ///< Of a frame that was sent, as the command ring has them.
   std::span<const float> coefficients;  ///< Likewise.
+  std::span<const float> residuals;     ///< Likewise.
 };
 
 class FrameObserver {

@@ -232,6 +232,7 @@ std::string system_document(const Service& service) {
             {"label", service.config.label},
             {"engine", service.engine.name},
             {"engine_detail", service.engine.detail},
+            {"engine_cpus", service.supervisor.engine_cpus()},
             {"rate_hz", system.rate_hz},
             {"lock_step", service.config.is_lock_step},
             {"precision", name_of(system.precision)},

@@ -52,7 +52,7 @@ std::size_t most_body_bytes(const System& system) {
   std::size_t values = 0;
   for (const LiveKey& key : live_keys(system)) {
     if (key.row->storage != Storage::none && !key.row->is_number())
-      values += size_of(key.shape(system, longest_sequence));
+      values += size_of(key.shape(system, key.row->parent() == "disturbance" ? longest_sequence : SIZE_MAX));
   }
   return values * sizeof(double) + 2 * most_json_bytes;
 }

@@ -109,6 +109,7 @@ bool Combiner::write_slopes(std::int64_t now_ns, bool must_stop) noexcept {
     gather_slopes();
     law_.feed_back(0);
     law_.export_coefficients(wiring_.commands().coefficients(publisher_.entry()));
+    law_.export_residuals(wiring_.commands().residuals(publisher_.entry()));
   }
   finish_frame();
   return true;
@@ -142,7 +143,7 @@ void Combiner::finish_frame() noexcept {
   matcher_.finish(record.count);
   frames_left_ -= record.count;
   setup_.coordinator.note_ended(record.count);
-  publisher_.advance(law_, record.verdict.outcome);
+  publisher_.advance(law_, record);
 }
 
 }  // namespace tau0::cluster

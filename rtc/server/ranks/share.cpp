@@ -37,10 +37,12 @@ std::vector<unsigned> ranks_of_sensors(const Config& config, unsigned ranks) {
 }  // namespace
 
 std::vector<Share> share_out(const Config& config, unsigned ranks) {
+  if (!config.system.plugins.empty())
+    throw InputError(config.path.string() + ": plugins: a plug-in runs in one process only", "start it without mpirun");
   System common = config.system.as_zonal();
   common.sensors.clear();
   common.max_disturbance_rows = 0;
-  common.allows_polc = false;
+  common.allows_polc = common.allows_predictor = false;
   for (Mirror& mirror : common.mirrors) mirror.offloaded_mirror.reset();
   const std::vector<unsigned> owners = ranks_of_sensors(config, ranks);
   std::vector<Share> shares(ranks, Share{.system = common});

@@ -17,6 +17,9 @@ std::string why_held(const System& system, const StandingFault& fault) {
     case Outcome::held_non_finite:
       return sensor.empty() ? "the control law's results are not finite. Check the matrix and the filter"
                             : sensor + " gives values that are not finite";
+    case Outcome::held_plugin:
+      return fmt::format("the plug-in {} fails, or takes longer than its deadline_us",
+                         sensor.empty() ? "in the filter's place" : "of " + sensor);
     default: break;
   }
   const char* cure =

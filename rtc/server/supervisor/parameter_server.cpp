@@ -42,6 +42,12 @@ double needed_leak(const Config& config, const LoopState& state) {
   return state.compressed->entries == Precision::f16 ? std::min(config.least_leak, half_precision_bound) : 0;
 }
 
+const char* cause_of(PredictorMonitor::Finding finding) {
+  if (finding == PredictorMonitor::Finding::worse) return "the integrator would do better";
+  if (finding == PredictorMonitor::Finding::grown) return "the residual has doubled";
+  return "its commands swing, as when the sensors do not see the mirrors as its interaction matrix says";
+}
+
 }  // namespace
 
 ParameterServer::ParameterServer(const Config& config, Engine& engine, Wiring& wiring, Guard& guard, Journal& journal,
@@ -127,6 +133,7 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
     throw;
   }
   if (!keeps_raised_leak) operators_leak_.reset();
+  if (update.has_predictor) journal_.clear("predictor");
   LoopState now = loop_state();
   const Disturbance& disturbance = now.parameters->disturbance;
   if ((update.has_new_sequence || update.has_first_frame) && now.first_frame &&
@@ -363,6 +370,26 @@ void ParameterServer::bound_drift() {
   operators_leak_ = operators_leak_.value_or(next.leak);
   next.leak = leak;
   if (commit(std::move(next), text)) journal_.write(EventKind::alarm, text);
+}
+
+// Not beside an operator's change, which may be packing gains of its own.
+void ParameterServer::fall_back() {
+  const PredictorFailure failure = guard_.predictor_failure();
+  if (failure.finding == PredictorMonitor::Finding::none) return;
+  const std::unique_lock updating(update_mutex_, std::try_to_lock);
+  if (!updating) return;
+  const std::scoped_lock lock(engine_mutex_);
+  const LoopState standing = loop_state();
+  // Another set may have brought a new predictor. If not, the guard finds it again.
+  if (!is_retired_ && !is_engine_stuck_ && failure.version == static_cast<std::uint32_t>(standing.version)) {
+    Parameters next = *standing.parameters;
+    next.predictor.is_enabled = false;
+    const std::string text =
+        fmt::format("the predictor was turned off, since {}. Learn another with tau0 optimize --predictor",
+                    cause_of(failure.finding));
+    if (commit(std::move(next), text)) journal_.raise("predictor", text);
+  }
+  guard_.clear_predictor_failure();
 }
 
 void ParameterServer::retire() {

@@ -57,6 +57,8 @@ class ParameterServer {
   void follow_light();
   /// Gives the least leak to a loop that has integrated without it for as many frames as it would remember with it.
   void bound_drift();
+  /// Turns off a predictor that the guard has found to fail.
+  void fall_back();
 
   /// False once the engine has ended, or is stuck.
   [[nodiscard]] bool is_engine_running();

@@ -55,6 +55,7 @@ class Supervisor final : private FrameObserver {
 
   // For any thread, once it has started.
   [[nodiscard]] ParameterServer& parameter_server() noexcept { return parameter_server_; }
+  [[nodiscard]] const std::vector<unsigned>& engine_cpus() const noexcept { return host_.engine_cpus; }
   [[nodiscard]] const LiveStatus& live() const noexcept { return tally_.live(); }
   [[nodiscard]] const Guard& guard() const noexcept { return guard_; }
   void request_stop() noexcept;

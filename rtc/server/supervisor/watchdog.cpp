@@ -77,6 +77,7 @@ bool Watchdog::check() {
     if (guard_.take_renumbering()) parameter_server_.drop_disturbance("the camera's frame numbers have started anew");
     parameter_server_.follow_light();
     parameter_server_.bound_drift();
+    parameter_server_.fall_back();
     parameter_server_.drop_played_disturbance();
     update_fault_alarms(config_.system, guard_, journal_);
     journal_.clear("watchdog");

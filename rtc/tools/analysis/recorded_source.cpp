@@ -38,7 +38,7 @@ class RecordedSource final : public TelemetrySource {
         changes_(folder, system_),
         frames_(folder, system_, recording::FrameReader::Parts::vectors) {
     if (changes_.count() == 0) throw InputError(folder.string() + " has no parameter set");
-    system_.allows_polc = changes_.has_pseudo_open_loop();
+    system_.allows_polc = changes_.has_array("PRODUCT");
   }
 
   [[nodiscard]] const System& system() const override { return system_; }

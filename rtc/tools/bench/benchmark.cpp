@@ -44,7 +44,7 @@ void save_rows(const std::vector<Row>& rows, const BenchOptions& options) {
 class LocalBenchmark {
  public:
   explicit LocalBenchmark(const BenchOptions& options) : options_(options) {
-    if (const auto gpu = choose_gpu(options.engine, precisions_of(options).front()))
+    if (const auto gpu = choose_gpu(options.engine, precisions_of(options).front(), false))
       gpu_address_ = gpu->device().pci_address;
     placement_.emplace(Neighbours{gpu_address_.value_or("")});
   }

@@ -210,7 +210,7 @@ Json value_schema(const KeyRow& row) {
     case ValueType::actuator_mask:
       text["items"] = {{"type", "integer"}, {"minimum", 0}};
       return with_types(text, {"array", "string"});
-    case ValueType::object: return object_schema(row.owner, row.name);
+    case ValueType::object: return row.has_own_reader ? Json{{"type", "object"}} : object_schema(row.owner, row.name);
     case ValueType::entries:
       return list_schema(object_schema(owner_of_entries(row), ""), row.range.least, row.range.most);
   }
@@ -318,7 +318,7 @@ std::string live_keys_json() {
 std::string with_key_tables(std::string page) {
   for (std::size_t owner = 0; owner < owner_lists.size(); ++owner) fill_table(page, static_cast<Owner>(owner), "");
   for (const KeyRow& row : parameter_table()) {
-    if (row.type == ValueType::object) fill_table(page, row.owner, row.name);
+    if (row.type == ValueType::object && !row.has_own_reader) fill_table(page, row.owner, row.name);
   }
   return page;
 }

@@ -44,7 +44,7 @@ TAU0_DEVICE void sum_past_terms(const HistoryWork& work, std::uint32_t a, Histor
   for (std::size_t k = 0; k < history_depth; ++k) {
     float& state = work.row(HistoryRow::states)[k * work.stride() + a];
     float& input = work.row(HistoryRow::inputs)[k * work.stride() + a];
-    if (update == HistoryUpdate::advance) {
+    if (has_new_frame(update)) {
       std::swap(state, newer_state);
       std::swap(input, newer_input);
     } else if (update != HistoryUpdate::keep) {

@@ -1,4 +1,4 @@
-// The `Lanes` of the GPU: each thread has one value. Real-time.
+// `Lanes` of one value, as each thread of the GPU has. Real-time.
 #pragma once
 
 #include <cmath>
@@ -6,7 +6,7 @@
 
 #include "rtc/base/device_code.hpp"
 
-namespace tau0::gpu {
+namespace tau0 {
 
 /// Pixels and tables change while the kernel runs, so they take plain loads, never the read-only path.
 struct ScalarLanes {
@@ -30,4 +30,4 @@ struct ScalarLanes {
   TAU0_DEVICE static float taint(float value, float suspect) noexcept { return value + poison(suspect); }
 };
 
-}  // namespace tau0::gpu
+}  // namespace tau0

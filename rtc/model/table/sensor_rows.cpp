@@ -1,0 +1,175 @@
+// The parameter table's rows for a sensor.
+#include "rtc/model/endpoint.hpp"
+#include "rtc/model/table/builder.hpp"
+
+namespace tau0::table {
+namespace {
+
+constexpr std::array<Text, 4> source_schemes{"shm://", "udp://", "gige://", "rdma://"};
+
+Axes frame_axes(const System& system, std::size_t sensor, std::size_t /*size*/) {
+  return {system.sensors[sensor].height, system.sensors[sensor].width};
+}
+Axes slope_axes(const System& system, std::size_t sensor, std::size_t /*size*/) {
+  return {system.sensors[sensor].slope_count()};
+}
+Axes spot_axes(const System& system, std::size_t sensor, std::size_t size) {
+  return system.sensors[sensor].spot_shape(size);
+}
+Axes subaperture_axes(const System& system, std::size_t sensor, std::size_t /*size*/) {
+  return {system.sensors[sensor].subapertures.size()};
+}
+
+void add_sensor_source(TableBuilder& table) {
+  table.fixed(Key::text("name", "The sensor's name, which no other sensor has.").required());
+  table.fixed(
+      Key::choice("type", sensor_type_names, "The kind of WFS. It decides which other keys there are.").required());
+  table.fixed(Key{"source",
+                  ValueType::address,
+                  "Where frames come from: shm://NAME, udp://HOST:PORT, gige://HOST or rdma://HOST:PORT. tau0 run and "
+                  "tau0 sim need it.",
+                  {},
+                  source_schemes});
+  table.fixed(
+      Key::whole("topic", {0, UINT32_MAX}, "The only topic to accept.").for_transport("udp://").by_default("any"));
+  table.fixed(Key::text("interface", "The network interface of a multicast group.")
+                  .for_transport("udp://")
+                  .by_default("that of the routing table"));
+  table.fixed(Key::text("sender", "The only host whose frames are taken. With \"any\", several may send at once.")
+                  .for_transport("udp://")
+                  .by_default("whoever sends first, until it falls silent"));
+  table.fixed(
+      choice_key("gpudirect", gpu_direct_names, GpuDirect::automatic,
+                 "With the CUDA engine: flush has a host thread publish each band, and off receives into host memory.")
+          .for_transport("rdma://"));
+  table.fixed(Key::whole("frame_offset", {INT32_MIN, UINT32_MAX},
+                         "Subtracted from the camera's frame numbers, to match them with the other sensors'.")
+                  .by_default(0));
+  table.fixed(Key::whole("rank", {0, max_sensors - 1},
+                         "Under mpirun, the rank that receives its frames. Give it for all sensors, or for none.")
+                  .by_default("dealt evenly"));
+
+  table.fixed(
+      Key::object("camera", "How a GigE Vision camera is set up.").for_types(has_pixels).for_transport("gige://"));
+  table.fixed(
+      Key::choice("camera.pixel_format", pixel_format_names, "Mono8 needs a pixel_type of u8, and the others u16.")
+          .by_default("Mono8 or Mono16"));
+  table.fixed(Key::whole("camera.origin", {0, UINT16_MAX}, "The frame's first pixel on the detector.")
+                  .as(Multiplicity::pair)
+                  .by_default("[0, 0]"));
+  table.fixed(
+      Key::number("camera.exposure_us", Range::positive(), "The exposure time.").by_default("the camera's own"));
+  table.fixed(Key::whole("camera.packet_bytes", {576, UINT16_MAX}, "The size of an IP packet, with its headers.")
+                  .by_default("the camera's own, up to the MTU"));
+  table.fixed(Key::text("camera.features", "Further GenICam features to set, as in \"BinningVertical=2 Gain=3\"."));
+  table.fixed(Key::text("camera.trigger", "The source that starts each frame, such as Line1. No rate is set then.")
+                  .by_default("none: the camera runs at rate_hz"));
+  table.fixed(Key::flag("camera.big_endian", "The camera sends the high byte of a pixel first, whatever it is told."));
+}
+
+void add_sensor_geometry(TableBuilder& table) {
+  constexpr auto is_shack_hartmann = is_type<SensorType::shack_hartmann>;
+  table.fixed(Key::whole("width", {1, max_frame_side}, "The frame's columns.").for_types(has_pixels).required());
+  table.fixed(Key::whole("height", {1, max_frame_side}, "The frame's rows. A frame may have 2²⁶ pixels.")
+                  .for_types(has_pixels)
+                  .required());
+  table.fixed(choice_key("pixel_type", pixel_type_names, Sensor{}.pixel_type,
+                         "The type of a raw pixel. Slopes are always f32."));
+  table.fixed(Key::whole("window", {1, max_frame_side}, "The side of a subaperture.")
+                  .in("pixels")
+                  .for_types(is_shack_hartmann)
+                  .required()
+                  .own_reader());
+  table.fixed(Key::object("grid", "Subapertures on a regular grid.").for_types(is_shack_hartmann).required());
+  table.fixed(Key::whole("grid.count", {1, max_frame_side}, "The subapertures across and down.")
+                  .as(Multiplicity::pair)
+                  .required()
+                  .own_reader());
+  table.fixed(Key::number("grid.origin", {}, "The first subaperture's first pixel.")
+                  .as(Multiplicity::pair)
+                  .by_default("[0, 0]"));
+  table.fixed(Key::number("grid.pitch", Range::positive(), "From one subaperture to the next. It need not be whole.")
+                  .in("pixels")
+                  .as(Multiplicity::one_or_pair)
+                  .by_default("the window"));
+  table.fixed(Key::array("grid.valid", "y × x", "A mask or index map of the valid subapertures.").by_default("all"));
+  table.fixed(Key::array("corners", "N × 2", "The x and y of each subaperture's first pixel, in slope order.")
+                  .for_types(is_shack_hartmann)
+                  .in_place_of("grid"));
+  table.fixed(
+      Key::whole("pupils", {-max_frame_side, max_frame_side},
+                 "The first pixel of the pupil images A (low y, low x), B (low y, high x), C (high y, low x) and D.")
+          .as(Multiplicity::four_pairs)
+          .for_types(is_type<SensorType::pyramid>)
+          .required());
+  table.fixed(
+      Key::array(
+          "valid", "y × x",
+          "A mask or index map of the valid pixels: of one pupil image of a pyramid, or else of the whole frame.")
+          .for_types(is_type<SensorType::pyramid, SensorType::pixels>)
+          .required());
+  table.fixed(Key::whole("count", {1, max_frame_pixels}, "How many f32 values a frame has.")
+                  .for_types(is_type<SensorType::slopes>)
+                  .required());
+  table.fixed(
+      choice_key("centroider", centroider_names, Sensor{}.centroider, "How a subaperture's slopes are measured.")
+          .for_types(is_shack_hartmann));
+  table.fixed(Key::whole("max_shift", {1, (max_held_window - 1) >> 1U},
+                         "The farthest shift that is tried; less than half the window.")
+                  .in("pixels")
+                  .for_centroiders(is_centroider<Centroider::correlation>)
+                  .by_default("a quarter of the window")
+                  .own_reader());
+}
+
+void add_sensor_calibration(TableBuilder& table) {
+  table.array(in_sensor(&SensorCalibration::dark), frame_axes,
+              Key::array("dark", "height × width", "The dark frame, which is subtracted from the raw pixels.")
+                  .or_number()
+                  .for_types(has_pixels)
+                  .by_default(0));
+  table.array(in_sensor(&SensorCalibration::flat), frame_axes,
+              Key::array("flat", "height × width", "The flat field, which multiplies the pixels after the dark.")
+                  .or_number()
+                  .for_types(has_pixels)
+                  .by_default(1));
+  table.live_scalars();
+  table
+      .array(in_sensor(&SensorCalibration::spot), spot_axes,
+             Key::array("spot", "window × window, or one such for each subaperture",
+                        "The weights, or the correlation's template.")
+                 .for_centroiders(uses_spot)
+                 .required()
+                 .own_reader())
+      .may_be_empty = true;
+  table.array(in_sensor(&SensorCalibration::floors), subaperture_axes,
+              Key::array("floors", {}, {}).or_null().internal());
+  table.array(in_sensor(&SensorCalibration::ncpa_slopes), slope_axes, Key::array("ncpa_slopes", {}, {}).derived());
+  table.live(Key::number("spot_fwhm", {0.5, 1000}, "The FWHM of a centred Gaussian spot.")
+                 .in("pixels")
+                 .for_centroiders(uses_spot)
+                 .in_place_of("spot"));
+  table.array(
+      in_sensor(&SensorCalibration::reference), slope_axes,
+      Key::array("reference", "this sensor's slopes",
+                 "The reference slopes, all x and then all y, which are subtracted. An array of 2 × N will do too.")
+          .by_default(0)
+          .own_reader());
+  for (const Key& key :
+       {Key::flag("reference_interleaved", "The stored reference has x and y slopes in turn."),
+        Key::flag("reference_side_by_side",
+                  "The stored reference is a map with x in its left half and y in its right."),
+        Key::array("reference_valid_slopes", {}, "A mask or index map that picks the stored reference's slopes.")
+            .or_null()})
+    table.live(key.describes("reference"));
+}
+
+}  // namespace
+
+void add_sensor_rows(TableBuilder& table) {
+  add_sensor_source(table);
+  add_sensor_geometry(table);
+  add_sensor_calibration(table);
+}
+
+}  // namespace tau0::table

@@ -1,0 +1,108 @@
+#include "rtc/realtime/monitoring/predictor_monitor.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
+#include "rtc/realtime/loop/predictor_fade.hpp"
+
+namespace tau0 {
+namespace {
+
+constexpr std::uint64_t compared_frames = 256;
+constexpr std::uint64_t usual_frames = 2048;  // Also the calm after which jumps are forgotten.
+constexpr double least_jump = 25;             // Over the usual square of a step.
+constexpr std::uint32_t most_jumps = 4;
+constexpr double most_growth = 4;  // Of the slopes' variance.
+/// More than the answer to a step lasts.
+constexpr std::uint32_t most_grown_frames = 2 * predictor_depth;
+
+}  // namespace
+
+PredictorMonitor::Integrator::Integrator(const System& system, const Parameters& parameters) {
+  if (!parameters.predictor.is_on()) return;
+  is_replaced = replaced_outputs(system, parameters);
+  for (const OutputLaw& law : output_laws(system, parameters)) {
+    gain.push_back(static_cast<float>(parameters.gain * law.gain));
+    retention.push_back(static_cast<float>((1 - parameters.leak) * law.retention));
+    inverse_optical_gain.push_back(static_cast<float>(1 / law.optical_gain));
+  }
+  delay_frames = static_cast<float>(parameters.predictor.delay_frames);
+  // Beyond what chance gives with so many outputs.
+  threshold = 0.2F / std::sqrt(std::max(std::reduce(is_replaced.begin(), is_replaced.end()), 1.0F));
+}
+
+float PredictorMonitor::step_integrator(const Integrator& integrator, std::span<const float> residuals) noexcept {
+  const std::size_t outputs = powers_.size();
+  const float older_share = integrator.delay_frames - std::floor(integrator.delay_frames);
+  const float* newer = state(static_cast<std::uint64_t>(integrator.delay_frames));
+  const float* older = state(static_cast<std::uint64_t>(std::ceil(integrator.delay_frames)));
+  const float* last = state(1);
+  float* next = state(0);
+  const float smoothing = 1 / static_cast<float>(std::min(frames_ + 1, compared_frames));
+  float difference = 0;
+  float sum = 0;
+  for (std::size_t a = 0; a < outputs; ++a) {
+    if (integrator.is_replaced[a] == 0) {  // So that it starts from the mirror once it is replaced.
+      next[a] = residuals[outputs + a];
+      continue;
+    }
+    const float real = residuals[a] * integrator.inverse_optical_gain[a];
+    const float own = real + (newer[a] + older_share * (older[a] - newer[a]) - residuals[outputs + a]);
+    next[a] = integrator.retention[a] * last[a] - integrator.gain[a] * own;
+    const float both = real * real + own * own;
+    powers_[a] += (both - powers_[a]) * smoothing;
+    if (!(powers_[a] > 0)) continue;
+    difference += (real * real - own * own) / powers_[a];
+    sum += both / powers_[a];
+  }
+  return sum > 0 && std::isfinite(sum) ? difference / sum : 0;
+}
+
+double PredictorMonitor::growth(double power, double& usual) const noexcept {
+  const double ratio = power > 0 ? power / usual : 0;
+  const double counted = frames_ > predictor_depth && usual > 0 ? std::min(power, 3 * usual) : power;
+  usual += (counted - usual) / static_cast<double>(std::min(frames_, usual_frames));
+  return ratio;
+}
+
+PredictorMonitor::Finding PredictorMonitor::observe(const Integrator& integrator, const FrameRecord& record,
+                                                    std::span<const float> residuals, double slope_rms,
+                                                    std::span<const float> last_command,
+                                                    std::span<const float> command) noexcept {
+  if (record.predicted_frames == 0 || integrator.gain.empty()) {
+    frames_ = 0;
+    return Finding::none;
+  }
+  if (frames_ == 0) {
+    for (std::uint64_t age = 0; age < history_depth; ++age)
+      std::ranges::copy(residuals.last(powers_.size()), state(age));
+    std::ranges::fill(powers_, 0.0F);
+    excess_ = 0;
+    grown_frames_ = 0;
+  }
+  const float excess = step_integrator(integrator, residuals);
+  if (++frames_ == usual_frames) jumps_ = 0;
+  const bool has_grown = growth(slope_rms * slope_rms, usual_power_) > most_growth;
+  bool has_jumped = false;
+  for (std::size_t m = 0; m < usual_steps_.size(); ++m) {
+    const std::span<const float> own = system_.part_of(m, command);
+    const float step =
+        std::transform_reduce(own.begin(), own.end(), system_.part_of(m, last_command).begin(), 0.0F, std::plus(),
+                              [](float now, float last) { return (now - last) * (now - last); });
+    has_jumped = growth(step, usual_steps_[m]) > least_jump || has_jumped;
+  }
+  if (frames_ <= predictor_depth) return Finding::none;
+  if (has_jumped) {
+    frames_ = 0;
+    jumps_ = (jumps_ + 1) % most_jumps;
+    return jumps_ == 0 ? Finding::swings : Finding::jump;
+  }
+  excess_ += (excess - excess_) / compared_frames;
+  grown_frames_ = has_grown ? grown_frames_ + 1 : grown_frames_ - std::min(grown_frames_, 1U);
+  if (grown_frames_ >= most_grown_frames) return Finding::grown;
+  return excess_ > integrator.threshold ? Finding::worse : Finding::none;
+}
+
+}  // namespace tau0
