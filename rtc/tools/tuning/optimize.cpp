@@ -7,21 +7,13 @@
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/tools/tuning/optimizer.hpp"
+#include "rtc/tools/tuning/proposals.hpp"
 
 namespace tau0::tuning {
 namespace {
 
 constexpr std::uint64_t live_tuning_frames = 6000;
-constexpr const char* delay_hint = "give --delay FRAMES, from tau0 calibrate delay; or --optics FILE";
-constexpr int most_failed_trials = 3;       // In a row.
 constexpr double widest_delay_range = 0.5;  // In frames.
-
-std::string shell_word(const std::string& word) {
-  if (word.find_first_of(" \t\n'\"\\$`&|;<>()[]{}*?!#~") == std::string::npos) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-  return quoted + "'";
-}
 
 /// The folder of --out, if there is one. The rounds of one command replace each other's files.
 class ProposalFolder {
@@ -33,7 +25,7 @@ class ProposalFolder {
     with_context("--out", [&] {
       prepare_folder(*options_.out);
       if (!files_)
-        files_ = ResultFiles(*options_.out, {"optimize.json", tuned_matrix_name, tuned_gains_name, "tuned-modes.fits"});
+        files_ = ResultFiles(*options_.out, {optimize_name, tuned_matrix_name, tuned_gains_name, "tuned-modes.fits"});
     });
   }
 
@@ -55,16 +47,8 @@ void propose_tuning(const OptimizeOptions& options, ProposalFolder& folder) {
   const Optimizer optimizer(input, options, input.loop().parameters->gain);
   print(optimizer.summary());
   const std::vector<std::string> words = folder.write(optimizer);
-  if (!optimizer.is_worthwhile()) {
-    print("the proposal does no better than the law in force\n");
-  } else if (options.out) {
-    std::string command =
-        options.input.at ? fmt::format("tau0 ctl --at {} set", shell_word(*options.input.at)) : "tau0 ctl set";
-    for (const std::string& word : words) command += fmt::format(" {}", shell_word(word));
-    print("nothing was changed; this applies the proposal, without a trial:\n  " + command + "\n");
-  } else {
-    print("nothing was changed: --out DIR writes the proposal, and --at with --apply tries it\n");
-  }
+  print(optimizer.is_worthwhile() ? how_to_apply(options.input.at, words)
+                                  : "the proposal does no better than the law in force\n");
 }
 
 /// From a closed modal loop's next frames. Throws InputError unless they leave little doubt.
@@ -129,41 +113,6 @@ class Tuner {
   double full_gain_ = 0;
 };
 
-/// Returns false once the run has ended, or a signal asks for a stop.
-bool wait_until_closed(const control::Client& client) {
-  for (bool has_printed = false; !is_stop_requested(); nap_ns(100 * ns_per_ms)) {
-    const auto status = nlohmann::json::parse(client.status());
-    if (status.at("ended") == true) return false;
-    if (status.at("loop") == "closed") return true;
-    if (!std::exchange(has_printed, true)) print("waiting      for the loop to close\n");
-  }
-  return false;
-}
-
-void tune_continuously(const Tuner& tuner, const control::Client& client) {
-  int failed_trials = 0;
-  for (bool is_first = true; is_first || wait_until_closed(client); is_first = false) {
-    try {
-      const std::optional<TrialResult> trial = tuner.tune_once();
-      if (!trial || trial->kind == TrialResult::Kind::kept) failed_trials = 0;
-      if (trial && trial->is_worse) ++failed_trials;
-    } catch (const InputError& error) {
-      // The first round shows whether the arguments are good. Later ones may meet clouds.
-      if (is_stop_requested()) break;
-      if (is_first) throw;
-      print(fmt::format("skipped      {}\n", error.what()));
-      nap_ns(ns_per_s / 2);
-    } catch (const Error& error) {
-      if (std::string_view(error.what()) != "interrupted") throw;
-    }
-    if (failed_trials == most_failed_trials) {
-      throw Error(fmt::format("{} proposals in a row failed their trial, so the loop is not as its model says",
-                              most_failed_trials),
-                  "measure the delay and the interaction matrix again, or raise --margin");
-    }
-  }
-}
-
 }  // namespace
 
 bool optimize(OptimizeOptions options) {
@@ -175,15 +124,15 @@ bool optimize(OptimizeOptions options) {
     return true;
   }
 
-  if (!options.input.at || options.input.folder)
-    throw InputError("--apply needs a running controller, and no recording", "give --at ADDRESS:PORT");
-  if (options.input.first_frame) throw InputError("--apply works on the frames to come, so it takes no --first-frame");
-  const control::Client client(*options.input.at, options.input.token_file);
-  if (nlohmann::json::parse(client.status()).at("loop") != "closed")
-    throw Error("the loop is not closed, so there is no residual to compare with", "tau0 ctl close");
+  const control::Client client = client_for_trials(options.input);
   const Tuner tuner(options, client, folder);
   if (!options.is_continuous) return tuner.tune_once().value_or(TrialResult{}).kind == TrialResult::Kind::kept;
-  tune_continuously(tuner, client);
+  int failed_trials = 0;
+  repeat_rounds(client, [&] {
+    const std::optional<TrialResult> trial = tuner.tune_once();
+    if (!trial || trial->kind == TrialResult::Kind::kept) failed_trials = 0;
+    return failed_trials += trial && trial->is_worse ? 1 : 0;
+  });
   return true;
 }
 
