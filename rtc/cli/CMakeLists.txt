@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 tau0_module(cli ${sources}
             USES tau0_analysis tau0_aot tau0_bench tau0_calibration tau0_controller tau0_doctor tau0_geometry
-            tau0_offline tau0_optical_gain tau0_reconstruction tau0_simulation tau0_tuning CLI11::CLI11)
+            tau0_offline tau0_optical_gain tau0_prediction tau0_reconstruction tau0_simulation tau0_tuning CLI11::CLI11)
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS TAU0_VERSION="${PROJECT_VERSION}")
 
 add_executable(tau0 main.cpp)

@@ -155,6 +155,11 @@ Argument& Argument::one_of(const std::vector<std::string>& choices) {
   return *this;
 }
 
+Argument& Argument::excludes(const Argument& other) {
+  option_->excludes(other.option_);
+  return *this;
+}
+
 Argument& Argument::needs(const Argument& other) {
   option_->needs(other.option_);
   return *this;

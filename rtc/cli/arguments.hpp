@@ -30,6 +30,7 @@ class Argument {
   Argument& shown_as(const std::string& name);
   Argument& one_of(const std::vector<std::string>& choices);
   Argument& needs(const Argument& other);
+  Argument& excludes(const Argument& other);
   /// For a list: a value each time that the option is given.
   Argument& one_at_a_time();
   /// What a shell completes its value to, where `one_of` would be too strict.

@@ -1,1 +1,1 @@
-tau0_module(prediction USES tau0_algebra PkgConfig::kissfft)
+tau0_module(prediction USES tau0_tuning PkgConfig::kissfft)

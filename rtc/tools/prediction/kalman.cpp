@@ -212,7 +212,11 @@ std::optional<KalmanFilter> design_kalman(std::span<const std::vector<double>> r
 
   const auto filter = error.limit_gain(model, 0.97 * most_kalman_gain, 1.2);  // The peak may lie between two bins.
   if (!filter) return std::nullopt;
-  return KalmanFilter{filter->transition(), filter->gain, filter->prediction, lines, spectrum->unit * std::sqrt(noise)};
+  std::vector<double> next(filter->gain.size());
+  for (std::size_t i = 0; i < next.size(); i += 2)
+    std::ranges::transform(next, filter->dynamics.row(i), next.begin(), std::plus());
+  return KalmanFilter{
+      filter->transition(), filter->gain, filter->prediction, lines, spectrum->unit * std::sqrt(noise), next};
 }
 
 }  // namespace tau0::prediction

@@ -25,6 +25,7 @@ struct KalmanFilter {
   std::vector<double> prediction;
   std::vector<VibrationLine> lines;  ///< Those that were worth their states, the strongest first.
   double noise_rms = 0;
+  std::vector<double> next;  ///< next·state[n] estimates y[n + 1].
 };
 
 /// The gain from y to the prediction stays below this at every frequency. An error in the sensor's gain feeds back

@@ -1,0 +1,317 @@
+#include "rtc/tools/prediction/learning.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
+#include "rtc/tools/prediction/integrator.hpp"
+
+namespace tau0::prediction {
+namespace {
+
+using algebra::Dense;
+
+constexpr std::size_t least_frames = 1500;
+constexpr std::size_t least_run_frames = 200;
+constexpr std::size_t most_runs = 48;  // Each one's edges cost time in every fit.
+constexpr std::size_t most_tested_frames = 4000;
+constexpr std::size_t settling_frames = 100;  // Of each tested run, which do not count.
+constexpr std::size_t most_kept_values = 60'000'000;
+constexpr double most_covariance_products = 7e11;
+constexpr std::size_t most_group_terms = 2600;
+constexpr std::size_t most_own_terms = 640;
+constexpr std::size_t sampled_outputs = 48;
+constexpr std::array sensor_gains{0.8, 1.2};
+
+/// The frames to fit, and those to test on.
+std::pair<Runs, Runs> split(Runs runs) {
+  std::vector<std::size_t> lengths = mapped(runs, &Series::frames);
+  std::ranges::sort(lengths, std::greater());
+  const std::size_t shortest = std::max(least_run_frames, lengths.size() > most_runs ? lengths[most_runs - 1] : 0);
+  std::erase_if(runs, [&](const Series& run) { return run.frames() < shortest; });
+  const std::size_t frames = frames_of(runs);
+  if (frames < least_frames) {
+    throw InputError(fmt::format("learning needs {} frames, in runs of {} without a gap, but there are {}",
+                                 least_frames, least_run_frames, frames),
+                     "record the closed loop for longer: 10,000 frames or more give the best predictor");
+  }
+  Runs tested;
+  for (std::size_t wanted = std::min(frames / 5, most_tested_frames); wanted >= least_run_frames;) {
+    Series& last = runs.back();
+    const std::size_t count = last.frames() < wanted + least_run_frames ? last.frames() : wanted;
+    tested.push_back(last.part(last.frames() - count, count));
+    last.values.resize(last.values.size() - count * last.width);
+    if (last.values.empty()) runs.pop_back();
+    wanted -= std::min(wanted, count);
+  }
+  return {std::move(runs), std::move(tested)};
+}
+
+/// Each mode's mean square, in residuals of frames × modes.
+std::vector<double> variances_of(std::span<const Dense> runs) {
+  std::vector<double> sums(runs.front().columns);
+  std::size_t frames = 0;
+  for (const Dense& run : runs) {
+    frames += run.rows - settling_frames;
+    for (std::size_t n = settling_frames; n < run.rows; ++n) {
+      for (std::size_t k = 0; k < sums.size(); ++k) sums[k] += run(n, k) * run(n, k);
+    }
+  }
+  algebra::scale(sums, 1 / static_cast<double>(frames));
+  return sums;
+}
+
+/// Runs laws on the frames that were kept out.
+class HeldOutTest {
+ public:
+  HeldOutTest(const LoopModel& model, const Runs& signals)
+      : model_(model),
+        coefficients_(mapped(signals, [&](const Series& run) { return run.times(model.signal_to_modes); })) {}
+
+  [[nodiscard]] std::vector<double> of_integrator(double gain) const {
+    return variances_of(
+        mapped(coefficients_, [&](const Dense& run) { return integrator_residual(model_, run, gain); }));
+  }
+
+  /// `runs` have the visible states too.
+  [[nodiscard]] std::vector<double> of_predictor(const LinearPredictor& predictor, const Runs& runs) const {
+    const auto whole = static_cast<std::size_t>(model_.delay_frames);
+    const double older_share = model_.delay_frames - static_cast<double>(whole);
+    std::vector<Dense> residuals = coefficients_;
+    for (std::size_t r = 0; r < runs.size(); ++r) {
+      const Dense states = predictor.run(runs[r]).times(model_.state_to_modes);
+      for (std::size_t i = settling_frames * states.columns; i < states.values.size(); ++i) {
+        const double newer = states.values[i - whole * states.columns];
+        residuals[r].values[i] -= newer + older_share * (states.values[i - (whole + 1) * states.columns] - newer);
+      }
+    }
+    return variances_of(residuals);
+  }
+
+ private:
+  const LoopModel& model_;
+  std::vector<Dense> coefficients_;
+};
+
+/// The gain in force, unless another is clearly better.
+double best_gain(const LoopModel& model, const HeldOutTest& test) {
+  const auto cost = [&](double gain) {
+    const Variance left = model.total(test.of_integrator(gain));
+    return model.is_in_nm ? left.in_modes : std::sqrt(left.in_modes * left.in_slopes);
+  };
+  const std::vector<double> gains = gains_to_try(model);
+  const std::vector<double> costs = mapped(gains, cost);
+  const auto best = std::ranges::min_element(costs);
+  const bool keeps_gain = !model.has_filter && model.gain > 0 && cost(model.gain) * (1 - least_gain) <= *best;
+  return keeps_gain ? model.gain : gains[static_cast<std::size_t>(best - costs.begin())];
+}
+
+/// Chooses a fit's size on some of the outputs, one of its three numbers at a time.
+class SizeSearch {
+ public:
+  SizeSearch(const NormalEquations& fitted, const NormalEquations& tested, const LowOrders& low_orders,
+             std::size_t outputs, std::size_t most_frames)
+      : fitted_(fitted),
+        tested_(tested),
+        low_orders_(low_orders),
+        outputs_(outputs),
+        most_frames_(most_frames),
+        ranks(fitted.rank_sources(low_orders.law(ranking_frames))) {
+    const std::size_t count = std::min(outputs, sampled_outputs);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto output = static_cast<std::uint32_t>((2 * i + 1) * outputs / (2 * count));
+      if (tested.change_squares(output) > 0) sample_.push_back(output);
+    }
+  }
+
+  FitSize best() {
+    const bool may_have_all = outputs_ + low_orders_.states().visible <= max_predictor_sources;
+    for (const std::size_t sources : {std::size_t{16}, std::size_t{48}, may_have_all ? outputs_ : 96}) {
+      descend({std::min(sources, outputs_), std::min<std::size_t>(4, most_frames_), 0.03});
+      if (sources >= outputs_) break;
+    }
+    return best_;
+  }
+
+ private:
+  void descend(FitSize size) {
+    double cost = cost_of(size);
+    const auto improves = [&](FitSize next) {
+      const std::size_t most_terms = next.sources == outputs_ ? most_group_terms : most_own_terms;
+      if (next.frames == size.frames && next.regularisation == size.regularisation) return false;
+      if (next.frames * next.sources > most_terms || !Range{1e-4, 1e3}.contains(next.regularisation)) return false;
+      const double next_cost = cost_of(next);
+      if (!(next_cost < cost)) return false;
+      cost = next_cost;
+      size = next;
+      return true;
+    };
+    const auto regularise = [&] {
+      while (improves({size.sources, size.frames, size.regularisation * 4})) continue;
+      while (improves({size.sources, size.frames, size.regularisation / 4})) continue;
+    };
+    regularise();
+    while (improves({size.sources, std::min(size.frames * 3 / 2, most_frames_), size.regularisation})) continue;
+    improves({size.sources, size.frames / 2, size.regularisation});
+    regularise();
+    if (best_.sources > 0 && !(cost < best_cost_)) return;
+    best_ = size;
+    best_cost_ = cost;
+  }
+
+  [[nodiscard]] double cost_of(const FitSize& size) const {
+    const LinearPredictor predictor = fitted_.fit(size, ranks, low_orders_.law(size.frames), sample_);
+    const std::vector<double> errors = tested_.errors_of(predictor, size.frames, sample_);
+    double cost = 0;
+    for (std::size_t i = 0; i < errors.size(); ++i) cost += errors[i] / tested_.change_squares(sample_[i]);
+    return cost;
+  }
+
+  const NormalEquations& fitted_;
+  const NormalEquations& tested_;
+  const LowOrders& low_orders_;
+  std::size_t outputs_;
+  std::size_t most_frames_;
+  std::vector<std::uint32_t> sample_;
+  FitSize best_;
+  double best_cost_ = 0;
+
+ public:
+  const std::vector<std::vector<std::uint32_t>> ranks;
+};
+
+class Learner {
+ public:
+  Learner(const LoopModel& model, Runs fitted, Runs tested, const LearningOptions& options)
+      : model_(model),
+        test_(model, tested),
+        design_{frames_of(fitted), frames_of(tested), best_gain(model, test_)},
+        integrator_(test_.of_integrator(design_.gain)),
+        low_orders_(model, fitted, design_.gain, options.lqg_orders),
+        fitted_(std::move(fitted)),
+        tested_(std::move(tested)) {
+    design_.proposed = design_.integrator = model.total(integrator_);
+    for (Runs* runs : {&fitted_, &tested_}) {
+      for (Series& run : *runs) run = low_orders_.states().with_states(run);
+    }
+    if (!low_orders_.orders().empty()) try_lqg();
+    if (options.fits_predictor) try_least_squares();
+    if (!design_.predictor) return;
+    design_.states = low_orders_.states();
+    design_.orders = low_orders_.orders();
+  }
+
+  Design take() { return std::move(design_); }
+
+ private:
+  [[nodiscard]] bool is_stable(const LinearPredictor& predictor) const {
+    return std::ranges::all_of(sensor_gains, [&](double gain) {
+      return predictor.is_stable(low_orders_.states(), model_.coupling, model_.delay_frames, gain);
+    });
+  }
+
+  /// Takes `proposed` if `tested` does best so far. A mode that the integrator does better on stays with it.
+  bool consider(const LinearPredictor& tested, LinearPredictor proposed) {
+    std::vector<double> variances = test_.of_predictor(tested, tested_);
+    for (std::size_t k = 0; model_.is_modal && k < variances.size(); ++k) {
+      if (variances[k] < (1 - least_gain) * integrator_[k] && model_.gains[k] > 0) continue;
+      variances[k] = integrator_[k];
+      proposed.leave_out(k);
+    }
+    const Variance left = model_.total(variances);
+    // A vibration of tip and tilt is all but lost in the slopes' noise.
+    const bool is_better =
+        left.in_modes < (1 - least_gain) * design_.proposed.in_modes && left.in_slopes < design_.integrator.in_slopes;
+    if (!is_better) return false;
+    design_.proposed = left;
+    design_.predictor = std::move(proposed);
+    return true;
+  }
+
+  void try_lqg() {
+    LinearPredictor law = low_orders_.law(predictor_depth);
+    for (std::size_t k = 0; model_.is_modal && k < model_.outputs(); ++k) {
+      if (std::ranges::count(low_orders_.orders(), k, &LowOrders::Order::number) == 0) law.leave_out(k);
+    }
+    if (is_stable(law)) consider(law, law);
+  }
+
+  void try_least_squares() {
+    const auto signals = static_cast<double>(fitted_.front().width);
+    const double ahead = std::ceil(model_.delay_frames) + 1;
+    const double lags = most_covariance_products /
+                        (signals * signals * static_cast<double>(design_.fitted_frames + design_.tested_frames));
+    const auto most_frames = static_cast<std::size_t>(std::clamp<double>(lags - ahead, 4, predictor_depth));
+    require_memory(sizeof(double) * signals * signals * (4 * (static_cast<double>(most_frames) + ahead) + 40),
+                   "learning a predictor", "use a modal loop with fewer modes, or --lqg alone");
+    NormalEquations equations(model_, std::exchange(fitted_, {}), most_frames);
+    const NormalEquations held_out(model_, tested_, most_frames);
+    SizeSearch search(equations, held_out, low_orders_, model_.outputs(), most_frames);
+    FitSize size = search.best();
+    std::vector<std::uint32_t> moving;
+    for (std::uint32_t a = 0; a < model_.outputs(); ++a) {
+      if (equations.change_squares(a) > 0) moving.push_back(a);
+    }
+    const auto fit = [&] { return equations.fit(size, search.ranks, low_orders_.law(size.frames), moving); };
+    LinearPredictor tested = fit();
+    for (; !is_stable(tested); tested = fit()) {
+      if ((size.regularisation *= 3) > 1e3) return;
+    }
+    equations.add(held_out);
+    LinearPredictor from_all = fit();
+    if (consider(tested, is_stable(from_all) ? std::move(from_all) : tested)) design_.size = size;
+  }
+
+  const LoopModel& model_;
+  HeldOutTest test_;
+  Design design_;
+  std::vector<double> integrator_;  ///< Each mode's variance.
+  LowOrders low_orders_;
+  Runs fitted_;
+  Runs tested_;
+};
+
+}  // namespace
+
+TrainingSet::TrainingSet(const LoopModel& model, std::size_t most_frames)
+    : model_(model),
+      residuals_{model.outputs()},
+      most_frames_(std::min(most_frames, std::max(most_kept_values / model.outputs(), 10 * least_frames))) {}
+
+void TrainingSet::clear() noexcept {
+  signals.clear();
+  residuals_.values.clear();
+}
+
+std::optional<Variance> TrainingSet::measured_variance(std::size_t frames) const {
+  frames = std::min(frames, residuals_.frames());
+  if (frames < least_run_frames) return std::nullopt;
+  return model_.total(
+      variances_of(std::array{residuals_.part(residuals_.frames() - frames, frames).times(model_.signal_to_modes)}));
+}
+
+void TrainingSet::add(const analysis::Block& block) {
+  const auto append = [](Series& series, const Series& more, std::size_t most_frames) {
+    series.values.insert(series.values.end(), more.values.begin(), more.values.end());
+    if (series.frames() > most_frames + most_frames / 8)
+      series = series.part(series.frames() - most_frames, most_frames);
+  };
+  const auto [signal, residual] = model_.signals_of(block);
+  if (!block.follows || signals.empty()) signals.push_back({signal.width});
+  append(signals.back(), signal, most_frames_);
+  while (frames_of(signals) - signals.front().frames() >= most_frames_) signals.erase(signals.begin());
+  const bool is_closed = block.parameters->mode == LoopMode::closed;
+  if (std::exchange(version_, block.version) != block.version || !is_closed) residuals_.values.clear();
+  if (is_closed) append(residuals_, residual, most_tested_frames);
+}
+
+Design learn(const LoopModel& model, TrainingSet training, const LearningOptions& options) {
+  auto [fitted, tested] = split(std::move(training.signals));
+  Design design = Learner(model, std::move(fitted), std::move(tested), options).take();
+  design.in_force = training.measured_variance(design.tested_frames);
+  return design;
+}
+
+}  // namespace tau0::prediction

@@ -1,0 +1,47 @@
+// A loop as a predictor sees it: the signal that the engine gives it, what it is to predict, and the modes in which a
+// law is judged.
+#pragma once
+
+#include "rtc/tools/analysis/telemetry_reader.hpp"
+#include "rtc/tools/prediction/series.hpp"
+
+namespace tau0::prediction {
+
+/// Of a residual, noise included. No weighting of the modes is right for every mirror, so a law must do better in both.
+struct Variance {
+  double in_modes = 0;  ///< In nm² with an optics file, and else in the mirrors' unit.
+  double in_slopes = 0;
+};
+
+struct LoopModel {
+  /// Throws InputError for a loop that can have no predictor.
+  explicit LoopModel(const analysis::Loop& loop);
+
+  [[nodiscard]] std::size_t outputs() const noexcept { return coupling.rows; }
+  /// A block's pseudo open-loop signal, and its residual R·s.
+  [[nodiscard]] std::pair<Series, Series> signals_of(const analysis::Block& block) const;
+  /// From each mode's mean square.
+  [[nodiscard]] Variance total(std::span<const double> variances) const noexcept;
+
+  double rate_hz;
+  double delay_frames;
+  bool is_modal;
+  bool is_in_nm = false;
+  Series matrix;            ///< Outputs × slopes, as the engine applies it.
+  algebra::Dense coupling;  ///< Outputs × outputs: the signal that a state causes.
+  /// Likewise: from a signal to the state at which an integrator would settle. A matrix with damped modes sees less of
+  /// them than there is.
+  algebra::Dense to_target;
+  algebra::Dense state_to_modes;   ///< Modes × outputs.
+  algebra::Dense signal_to_modes;  ///< Likewise.
+  algebra::Dense shapes;           ///< Likewise: each mode's state.
+  // For each mode. One with a gain of 0 does not count.
+  std::vector<double> gains;  ///< The integrator's, over controller.gain.
+  std::vector<double> retentions;
+  std::vector<double> slope_powers;  ///< What a coefficient of 1 gives in the slopes' mean square.
+  double gain = 0;                   ///< controller.gain.
+  double leak = 0;                   ///< controller.leak, for the integrator.
+  bool has_filter = false;           ///< An IIR filter is in force.
+};
+
+}  // namespace tau0::prediction

@@ -1,0 +1,146 @@
+#include "rtc/tools/prediction/low_orders.hpp"
+
+#include <cmath>
+
+#include "rtc/base/ranges.hpp"
+#include "rtc/tools/prediction/integrator.hpp"
+
+namespace tau0::prediction {
+namespace {
+
+using algebra::Dense;
+
+constexpr std::size_t most_lines = 4;
+/// Neighbours alone cannot tell what the whole pupil does, as when its piston is removed.
+constexpr std::size_t global_sources = 4;
+constexpr std::size_t sampled_frames = 4000;
+
+/// The newest frames, which do to find a few directions.
+Series sample_of(const Runs& runs) {
+  const Series& longest = *std::ranges::max_element(runs, {}, &Series::frames);
+  const std::size_t count = std::min(longest.frames(), sampled_frames);
+  return longest.part(longest.frames() - count, count);
+}
+
+/// The strongest first, as unit rows.
+Dense principal_components(Dense frames, std::size_t count) {
+  for (std::size_t k = 0; k < frames.columns; ++k) {
+    double mean = 0;
+    for (std::size_t n = 0; n < frames.rows; ++n) mean += frames(n, k) / static_cast<double>(frames.rows);
+    for (std::size_t n = 0; n < frames.rows; ++n) frames(n, k) -= mean;
+  }
+  Dense vectors = eigensystem(gram(frames)).vectors;
+  vectors.resize_rows(std::min(count, vectors.rows));
+  return vectors;
+}
+
+/// Their rows and shapes. A zonal loop's are what its integrator leaves most of, so they follow any vibration.
+std::pair<Dense, Dense> lowest_orders(const LoopModel& model, const Series& sample, double gain) {
+  const std::size_t modes = model.gains.size();
+  Dense from_modes = algebra::identity(modes);
+  from_modes.resize_rows(std::min(most_low_orders, modes));
+  Dense to_modes = from_modes;
+  if (!model.is_modal) {
+    // Without optics, the modes that the sensors hardly see are large in the mirrors' unit, and full of noise.
+    const auto weight = [&](std::size_t k) { return model.is_in_nm ? 1 : std::pow(model.slope_powers[k], 0.25); };
+    Dense left = integrator_residual(model, sample.times(model.signal_to_modes), gain);
+    for (std::size_t i = 0; i < left.values.size(); ++i) left.values[i] *= weight(i % modes);
+    from_modes = to_modes = principal_components(std::move(left), most_low_orders);
+    for (std::size_t i = 0; i < from_modes.values.size(); ++i) {
+      from_modes.values[i] *= weight(i % modes);
+      to_modes.values[i] /= weight(i % modes);
+    }
+  }
+  return {product(from_modes, model.signal_to_modes), product(to_modes, model.shapes)};
+}
+
+}  // namespace
+
+LowOrders::LowOrders(const LoopModel& model, const Runs& signals, double gain, std::optional<std::size_t> count)
+    : model_(model), gain_(gain) {
+  const Series sample = sample_of(signals);
+  const auto [rows, shapes] = lowest_orders(model, sample, gain);
+  const std::vector<Dense> coefficients =
+      mapped(signals, [&, &rows = rows](const Series& run) { return run.times(rows); });
+  for (std::size_t k = 0; k < std::min(count.value_or(rows.rows), rows.rows); ++k) {
+    if (model.is_modal && model.gains[k] == 0) continue;
+    const auto own = mapped(coefficients, [&](const Dense& run) { return select_columns(run, std::array{k}).values; });
+    std::optional<KalmanFilter> filter = design_kalman(own, model.rate_hz, model.delay_frames, most_lines);
+    if (!filter || (!count && filter->lines.empty())) continue;
+    orders_.push_back({k,
+                       {rows.row(k).begin(), rows.row(k).end()},
+                       {shapes.row(k).begin(), shapes.row(k).end()},
+                       std::move(*filter)});
+  }
+  const bool is_local = !model.is_modal && model.outputs() > max_predictor_sources / 2;
+  build_states(is_local ? principal_components(sample.dense(0, sample.frames()), global_sources)
+                        : Dense(0, model.outputs()));
+}
+
+std::vector<double> LowOrders::response(std::size_t output, std::size_t frames) const {
+  const std::size_t mode = model_.is_modal ? output : 0;
+  const double relative_gain = model_.is_modal ? model_.gains[mode] : std::ranges::max(model_.gains);
+  return integrator_response(gain_ * relative_gain, model_.retentions[mode], model_.delay_frames, frames);
+}
+
+// The newest frame has one weight for each output, so in a zonal loop a low order must share the integrator's.
+double LowOrders::newest_weight(const Order& order) const {
+  return model_.is_modal ? algebra::dot(order.filter.prediction, order.filter.gain) : response(0, predictor_depth)[0];
+}
+
+// The visible states are, for each order, its coefficient and what it wants next if the signal is then 0; and the
+// global sources. Each Kalman filter's own follow.
+void LowOrders::build_states(const Dense& global_rows) {
+  std::size_t count = states_.visible = 2 * orders_.size() + global_rows.rows;
+  for (const Order& order : orders_) count += order.filter.gain.size();
+  states_.gain = Dense(count, model_.outputs());
+  states_.transition = Dense(count, count);
+  std::ranges::copy(global_rows.values, states_.gain.row(2 * orders_.size()).data());
+  for (std::size_t k = 0, first = states_.visible; k < orders_.size(); ++k) {
+    const auto& [number, row, shape, filter] = orders_[k];
+    const std::size_t size = filter.gain.size();
+    std::ranges::copy(row, states_.gain.row(2 * k).begin());
+    // What the newest frame's weight lacks is given to the expectation of that frame.
+    const double lacking = algebra::dot(filter.prediction, filter.gain) - newest_weight(orders_[k]);
+    for (std::size_t i = 0; i < size; ++i) {
+      std::ranges::transform(row, states_.gain.row(first + i).begin(),
+                             [&](double value) { return filter.gain[i] * value; });
+      std::ranges::copy(filter.transition.row(i), &states_.transition(first + i, first));
+      double wanted = lacking * filter.next[i];
+      for (std::size_t j = 0; j < size; ++j) wanted += filter.prediction[j] * filter.transition(j, i);
+      for (std::size_t a = 0; a < row.size(); ++a) states_.gain(2 * k + 1, a) += wanted * filter.gain[i] * row[a];
+      for (std::size_t j = 0; j < size; ++j)
+        states_.transition(2 * k + 1, first + j) += wanted * filter.transition(i, j);
+    }
+    first += size;
+  }
+}
+
+LinearPredictor LowOrders::law(std::size_t frames) const {
+  const auto outputs = static_cast<std::uint32_t>(model_.outputs());
+  LinearPredictor law(outputs, 1 + states_.visible);
+  for (std::uint32_t a = 0; a < outputs; ++a) {
+    std::uint32_t* sources = &law.sources[a * law.source_count];
+    sources[0] = a;
+    std::iota(sources + 1, sources + law.source_count, outputs);
+    const std::vector<double> integrator = response(a, frames);
+    law.newest[a] = static_cast<float>(integrator[0]);
+    std::copy(integrator.begin() + 1, integrator.end(), law.weights_of(a).begin());
+    for (std::size_t k = 0; k < orders_.size(); ++k) {
+      const double share = orders_[k].shape[a];
+      if (share == 0) continue;
+      law.weights_of(a, 2 * k + 2)[0] = static_cast<float>(share);
+      if (model_.is_modal) {
+        law.newest[a] = static_cast<float>(newest_weight(orders_[k]) * share * orders_[k].row[a]);
+        std::ranges::fill(law.weights_of(a), 0.0F);
+        continue;
+      }
+      // The newest weight is that of the longest response.
+      for (std::size_t lag = 0; lag < frames; ++lag)
+        law.weights_of(a, 2 * k + 1)[lag] = static_cast<float>(-share * integrator[lag + 1]);
+    }
+  }
+  return law;
+}
+
+}  // namespace tau0::prediction

@@ -1,0 +1,42 @@
+// The predictor's states: linear-quadratic-Gaussian (LQG) control of the low orders, and the law that has nothing else
+// beside the integrator.
+#pragma once
+
+#include "rtc/tools/prediction/kalman.hpp"
+#include "rtc/tools/prediction/linear_predictor.hpp"
+#include "rtc/tools/prediction/loop_model.hpp"
+
+namespace tau0::prediction {
+
+constexpr std::size_t most_low_orders = 8;
+
+class LowOrders {
+ public:
+  /// With no `count`, those of the lowest orders that vibrate. `gain` is the integrator's.
+  LowOrders(const LoopModel& model, const Runs& signals, double gain, std::optional<std::size_t> count);
+
+  struct Order {
+    std::size_t number = 0;     ///< In a modal loop, the mode's.
+    std::vector<double> row;    ///< From the signal to its coefficient,
+    std::vector<double> shape;  ///< and from that to the state.
+    KalmanFilter filter;
+  };
+  [[nodiscard]] const std::vector<Order>& orders() const noexcept { return orders_; }
+  [[nodiscard]] const StateFilter& states() const noexcept { return states_; }
+  /// The Kalman filters on their orders, and on all else the integrator, cut off after so many frames. Each output's
+  /// sources are itself, and then the visible states that it needs.
+  [[nodiscard]] LinearPredictor law(std::size_t frames) const;
+
+ private:
+  /// The integrator's answer to one frame's signal, from that frame on.
+  [[nodiscard]] std::vector<double> response(std::size_t output, std::size_t frames) const;
+  [[nodiscard]] double newest_weight(const Order& order) const;
+  void build_states(const algebra::Dense& global_rows);
+
+  const LoopModel& model_;
+  double gain_;
+  std::vector<Order> orders_;
+  StateFilter states_;
+};
+
+}  // namespace tau0::prediction
