@@ -21,6 +21,7 @@ void declare_bench(Arguments& program) {
                                       "Timed frames in each turn (default: by the matrix)");
         command.flag("--pseudo-open-loop", options.has_pseudo_open_loop,
                      "Time that control law too, beside the integrator");
+        command.flag("--predictor", options.has_predictor, "Time a predictor too, beside the integrator");
         command.number<std::uint32_t>("--modes", options.modes, 1, 1'000'000,
                                       "Time modal control with so many modes too, beside zonal control");
         add_engine(command, options.engine);

@@ -66,6 +66,22 @@ TEST_CASE("a configuration is timed with its own matrix, a file's or a random on
   check_mentions(Tau0(bench(scratch.write_array("zero.npy", {241, 416}, {0}))).ends_with(2), {"command of zero"});
 }
 
+TEST_CASE("a predictor is timed beside the zonal and the modal integrator, and checked") {
+  const Scratch scratch;
+  Tau0({"bench", "bench-sh", "--engine=cpu", "--threads=1", "--precision=f32", "--rounds=1", "--frames=8",
+        "--predictor", "--modes=50", "--json", scratch / "rows.json"})
+      .ends_with(0);
+  std::set<int> modes;
+  for (const auto& row : nlohmann::json::parse(read_text(scratch / "rows.json"))) {
+    if (row["law"] != "predictor") continue;
+    modes.insert(row["modes"].get<int>());
+    CHECK((row["error"] > 0 && row["error"] < 1e-5));
+    CHECK(row["tail_to_integrator"]["median"] > 0);
+    CHECK(row["period"]["max"] > row["frame"]["max"]);
+  }
+  CHECK(modes == std::set{0, 50});
+}
+
 TEST_CASE("a benchmark that is killed leaves its results so far") {
   const Scratch scratch;
   Tau0 bench({"bench", "bench-sh", "--engine=cpu", "--threads=1", "--rounds=10000", "--frames=4", "--json",

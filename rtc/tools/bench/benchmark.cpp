@@ -41,6 +41,8 @@ void save_rows(const std::vector<Row>& rows, const BenchOptions& options) {
   if (options.json) write_text(*options.json, to_json(rows, describe_host({}).processor));
 }
 
+using EngineMaker = std::function<std::shared_ptr<Engine>(const System&)>;
+
 class LocalBenchmark {
  public:
   explicit LocalBenchmark(const BenchOptions& options) : options_(options) {
@@ -52,6 +54,11 @@ class LocalBenchmark {
   void measure(const Workload& workload) {
     modal_.reset();
     if (options_.modes) modal_ = workload.with_modes(*options_.modes);
+    variants_ = workload.with_each_plugin();
+    if (options_.engine.engine == "cuda" && !variants_.empty())
+      throw InputError(workload.name + ": plug-ins run in the CPU engine only", "use --engine cpu");
+    if (options_.has_predictor) variants_.push_back(workload.with_predictor());
+    if (options_.has_predictor && modal_) variants_.push_back(modal_->with_predictor());
     if (options_.engine.engine != "cuda") {
       for (const unsigned threads : thread_counts(workload)) on_cpu(workload, threads);
     }
@@ -110,9 +117,26 @@ class LocalBenchmark {
     candidates.back().integrator = integrator;
   }
 
+  /// Likewise with the predictor, and on the CPU with each plug-in.
+  void add_variants(std::vector<Candidate>& candidates, std::size_t integrator, const EngineMaker& make_engine) const {
+    for (const Workload& variant : variants_) {
+      Row row = candidates[integrator].row;
+      System system = variant.system;
+      if (system.modes != row.modes || !(system.plugins.empty() || row.mode.empty())) continue;
+      row.has_predictor = variant.parameters.predictor.is_on();
+      row.plugin = system.plugins.empty() ? "" : system.plugins.front().name;
+      row.loading = {};
+      row.gain_change_us = NAN;
+      system.precision = row.precision;
+      const std::shared_ptr<Engine> engine = make_engine(system);
+      engine->stage(variant.parameters);
+      add(candidates, variant, engine, row);
+      candidates.back().integrator = integrator;
+    }
+  }
+
   /// Likewise with modal control, if that is asked for: without modal limits, and with some that are out of reach.
-  void add_modal(std::vector<Candidate>& candidates, std::size_t integrator,
-                 const std::function<std::shared_ptr<Engine>(const System&)>& make_engine) const {
+  void add_modal(std::vector<Candidate>& candidates, std::size_t integrator, const EngineMaker& make_engine) const {
     for (const bool has_limits : {false, true}) {
       if (!modal_) return;
       Row row = candidates[integrator].row;
@@ -134,6 +158,7 @@ class LocalBenchmark {
       if (!has_limits) row.gain_change_us = median_of(times_us);
       add(candidates, *modal_, engine, row);
       candidates.back().integrator = integrator;
+      if (!has_limits) add_variants(candidates, candidates.size() - 1, make_engine);
     }
   }
 
@@ -156,7 +181,9 @@ class LocalBenchmark {
       add(candidates, workload, engine, row);
       if (options_.has_pseudo_open_loop)
         add_pseudo_open(candidates, workload, make_cpu_engine(system, threads), integrator);
-      add_modal(candidates, integrator, [&](const System& modal) { return make_cpu_engine(modal, threads); });
+      const auto make_engine = [&](const System& other) { return make_cpu_engine(other, threads); };
+      add_variants(candidates, integrator, make_engine);
+      add_modal(candidates, integrator, make_engine);
     }
     keep(run_trial(trial, candidates, *make_cpu_baselines(workload, *placement_, trial.calls)));
   }
@@ -183,8 +210,9 @@ class LocalBenchmark {
                .doorbell = route.does_kernel_ring ? "kernel" : "cpu"},
               route);
         }
-        add_modal(candidates, integrator,
-                  [&](const System& modal) { return make_gpu_engine(modal, open_gpu(), mode); });
+        const auto make_engine = [&](const System& other) { return make_gpu_engine(other, open_gpu(), mode); };
+        add_variants(candidates, integrator, make_engine);
+        add_modal(candidates, integrator, make_engine);
         if (!options_.has_pseudo_open_loop) continue;
         System with_polc = system;
         with_polc.allows_polc = true;
@@ -204,6 +232,7 @@ class LocalBenchmark {
   std::optional<std::string> gpu_address_;
   std::optional<Placement> placement_;
   std::optional<Workload> modal_;
+  std::vector<Workload> variants_;  ///< Of the workload or the modal one, with a plug-in or the predictor.
   std::vector<Row> rows_;
 };
 
@@ -224,6 +253,7 @@ std::vector<Row> measure_in_one_process(const std::vector<std::string>& names, c
 std::vector<Row> measure_on_ranks(cluster::Ranks& ranks, const std::vector<std::string>& names,
                                   const BenchOptions& options) {
   if (options.has_pseudo_open_loop) throw InputError("--pseudo-open-loop is for a benchmark without mpirun");
+  if (options.has_predictor) throw InputError("--predictor is for a benchmark without mpirun");
   if (options.modes) throw InputError("--modes is for a benchmark without mpirun");
   std::vector<Row> rows;
   for (const std::string& name : names) {

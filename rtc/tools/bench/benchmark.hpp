@@ -13,6 +13,7 @@ struct BenchOptions {
   std::optional<std::uint64_t> frames;
   std::optional<std::string> json;
   bool has_pseudo_open_loop = false;
+  bool has_predictor = false;
   std::optional<std::uint32_t> modes;
   EngineOptions engine;
 };

@@ -101,7 +101,8 @@ class Feeder::Session final : public Sink, public FrameObserver {
   Session(Feeder& feeder, const Schedule& schedule)
       : feeder_(feeder),
         schedule_(schedule),
-        total_(schedule.frames + divide_up<std::size_t>(schedule.frames, 4)),
+        total_(schedule.frames +
+               std::max<std::size_t>(divide_up<std::size_t>(schedule.frames, 4), feeder.workload_.settling_frames)),
         card_(round_up(cache_line_bytes + Mailbox::bytes_for(actuators()), small_page_bytes)) {
     times_us_.reserve(total_);
     afters_us_.reserve(total_);
@@ -151,8 +152,12 @@ class Feeder::Session final : public Sink, public FrameObserver {
     feeder_.engine_.stop();
     if (failure_ != nullptr) throw Error(std::string("a copy to the GPU failed: ").append(failure_));
     if (times_us_.size() < total_) throw Error("the engine ended before its last frame");
+    for (std::vector<double>* times : {&times_us_, &afters_us_})
+      times->erase(times->begin(), times->end() - static_cast<std::ptrdiff_t>(schedule_.frames));
     feeder_.after_us_ = median_of(afters_us_);
-    return {times_us_.end() - static_cast<std::ptrdiff_t>(schedule_.frames), times_us_.end()};
+    feeder_.periods_us_.clear();
+    std::ranges::transform(times_us_, afters_us_, std::back_inserter(feeder_.periods_us_), std::plus());
+    return times_us_;
   }
 
  private:

@@ -10,7 +10,7 @@ namespace tau0::bench {
 
 /// How a frame's rows are published. Each frame follows at once on the command of the one before.
 struct Schedule {
-  std::size_t frames = 0;       ///< That are timed. A quarter as many come first, to warm up.
+  std::size_t frames = 0;       ///< That are timed. A quarter as many come first, to warm up and settle.
   std::int64_t readout_ns = 0;  ///< From the first row to the last.
   bool is_paced = false;        ///< The rows between come evenly, and not at once with the first.
 };
@@ -34,6 +34,8 @@ class Feeder {
   [[nodiscard]] double error() const noexcept { return error_; }
   /// In the last run: the median time from a command until the sources were polled for the next frame.
   [[nodiscard]] double after_us() const noexcept { return after_us_; }
+  /// In the last run: each frame's time, and that after the command before it.
+  [[nodiscard]] const std::vector<double>& periods_us() const noexcept { return periods_us_; }
 
  private:
   class Camera;
@@ -46,6 +48,7 @@ class Feeder {
   std::vector<std::unique_ptr<Camera>> cameras_;
   double error_ = 0;
   double after_us_ = 0;
+  std::vector<double> periods_us_;
 };
 
 }  // namespace tau0::bench

@@ -37,6 +37,27 @@ Json or_null(const std::string& text) {
   return text.empty() ? Json() : Json(text);
 }
 
+const char* law_of(const Row& row) {
+  if (row.has_predictor) return "predictor";
+  return row.is_pseudo_open ? "pseudo-open-loop" : "integrator";
+}
+
+std::string title_of(const Row& row) {
+  std::string text(name_of(row.precision));
+  if (!row.form.empty())
+    text += fmt::format(" to {} MB, {}", figure(static_cast<double>(row.matrix_bytes) / 1e6), row.form);
+  if (row.mode == "persistent") {
+    text += fmt::format(", persistent, ring: {}, doorbell: {}", row.ring, row.doorbell);
+  } else if (!row.mode.empty()) {
+    text += row.engine.detail.substr(row.engine.detail.rfind(','));
+  }
+  if (row.is_pseudo_open) text += ", pseudo open loop";
+  if (row.modes > 0) text += fmt::format(", {} modes{}", row.modes, row.has_modal_limits ? " with limits" : "");
+  if (row.has_predictor) text += ", predictor";
+  if (!row.plugin.empty()) text += ", plug-in " + row.plugin;
+  return text;
+}
+
 }  // namespace
 
 std::string to_table(std::span<const Row> rows) {
@@ -47,22 +68,13 @@ std::string to_table(std::span<const Row> rows) {
       first.blas.empty() ? "no BLAS is installed" : fmt::format("sgemv {} µs ({})", figure(first.sgemv_us), first.blas),
       "  µs", "p50", "p99", "p99.9", "max");
   for (const Row& row : rows) {
-    text += fmt::format("  {}", name_of(row.precision));
-    if (!row.form.empty())
-      text += fmt::format(" to {} MB, {}", figure(static_cast<double>(row.matrix_bytes) / 1e6), row.form);
-    if (row.mode == "persistent") {
-      text += fmt::format(", persistent, ring: {}, doorbell: {}", row.ring, row.doorbell);
-    } else if (!row.mode.empty()) {
-      text += row.engine.detail.substr(row.engine.detail.rfind(','));
-    }
-    if (row.is_pseudo_open) text += ", pseudo open loop";
-    if (row.modes > 0) text += fmt::format(", {} modes{}", row.modes, row.has_modal_limits ? " with limits" : "");
-    text += fmt::format(": error {:.1e}{}; a plain read takes {} µs", row.error, row.is_right() ? "" : ", WRONG",
-                        figure(row.read_us));
+    text += fmt::format("  {}: {} {:.1e}{}; a plain read takes {} µs", title_of(row),
+                        row.plugin.empty() ? "error" : "differs from the built-in stage by", row.error,
+                        row.is_right() ? "" : ", WRONG", figure(row.read_us));
     if (!std::isnan(row.loading.read_us)) text += fmt::format("; loading ÷ file read {}", text_of(row.loading.to_read));
     if (!std::isnan(row.tail_to_integrator.median)) {
-      text += fmt::format("; frame ÷ the integrator's {}; tail ÷ the integrator's {}", text_of(row.frame_to_integrator),
-                          text_of(row.tail_to_integrator));
+      text += fmt::format("; frame ÷ the integrator's {}; tail ÷ the integrator's {}, or {:+.2f} µs",
+                          text_of(row.frame_to_integrator), text_of(row.tail_to_integrator), row.added_tail_us);
     }
     if (!std::isnan(row.gain_change_us))
       text += fmt::format("; new gains take {} ms", figure(row.gain_change_us / 1000));
@@ -72,6 +84,7 @@ std::string to_table(std::span<const Row> rows) {
     text += line_of("tail", row.tail, row.tail_to_sgemv,
                     std::isnan(row.readout_us) ? "at no readout that was tried"
                                                : fmt::format("from a readout of {} µs", figure(row.readout_us)));
+    text += line_of("period", row.period, {}, "the frame, and all work after its command");
   }
   return text;
 }
@@ -97,7 +110,8 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
                     {"precision", name_of(row.precision)},
                     {"form", or_null(row.form)},
                     {"threads", row.threads},
-                    {"law", row.is_pseudo_open ? "pseudo-open-loop" : "integrator"},
+                    {"law", law_of(row)},
+                    {"plugin", or_null(row.plugin)},
                     {"modes", row.modes},
                     {"modal_limits", row.has_modal_limits},
                     {"mode", or_null(row.mode)},
@@ -111,6 +125,7 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
                     {"readout_us", row.readout_us},
                     {"frame", json_of(row.frame)},
                     {"tail", json_of(row.tail)},
+                    {"period", json_of(row.period)},
                     {"frame_to_sgemv", json_of(row.frame_to_sgemv)},
                     {"frame_to_read", json_of(row.frame_to_read)},
                     {"tail_to_sgemv", json_of(row.tail_to_sgemv)},
@@ -118,6 +133,7 @@ std::string to_json(std::span<const Row> rows, const std::string& processor) {
                     {"gain_change_us", row.gain_change_us},
                     {"frame_to_integrator", json_of(row.frame_to_integrator)},
                     {"tail_to_integrator", json_of(row.tail_to_integrator)},
+                    {"added_tail_us", row.added_tail_us},
                     {"file_read_us", row.loading.read_us},
                     {"loading_to_file_read", json_of(row.loading.to_read)},
                     {"ranks", row.ranks},

@@ -23,6 +23,8 @@ struct Row {
   Precision precision{};
   unsigned threads = 1;
   bool is_pseudo_open = false;
+  bool has_predictor = false;
+  std::string plugin;
   std::uint32_t modes = 0;
   bool has_modal_limits = false;
   // Only for a compressed matrix.
@@ -35,6 +37,7 @@ struct Row {
 
   Spread frame;
   Spread tail;
+  Spread period;  ///< All the work for one frame: until its command, and after it.
   double readout_us = NAN;
   double after_us = NAN;  ///< From a command until the engine is ready for the next frame.
   double sgemv_us = NAN;
@@ -42,9 +45,10 @@ struct Row {
   Ratio frame_to_sgemv;
   Ratio frame_to_read;
   Ratio tail_to_sgemv;
-  // Only for another law that is timed beside the zonal integrator.
+  // Only for another law, or a plug-in, that is timed beside the integrator.
   Ratio frame_to_integrator;
   Ratio tail_to_integrator;
+  double added_tail_us = NAN;
   double gain_change_us = NAN;  ///< To stage a set in which all modal gains are new.
   double error = NAN;
   std::size_t matrix_bytes = 0;
@@ -60,7 +64,9 @@ struct Row {
   Ratio exchange_to_reduce;
 
   /// Whether every command was as near to the reference's as its precision should be.
+  /// A plug-in's may be any.
   [[nodiscard]] bool is_right() const noexcept {
+    if (!plugin.empty()) return std::isfinite(error);
     if (precision == Precision::compressed) return error <= tolerance;
     return error <= (precision == Precision::f32 ? 1e-4 : 1e-3);
   }

@@ -9,6 +9,11 @@ std::int64_t to_ns(double time_us) {
   return static_cast<std::int64_t>(time_us * ns_per_us);
 }
 
+double median_difference(std::vector<double> times, const std::vector<double>& others) {
+  std::ranges::transform(times, others, times.begin(), std::minus());
+  return median_of(times);
+}
+
 /// The shortest of some even readouts with which the tail is still within a quarter, and a microsecond, of its least.
 double readout_needed_us(const Trial& trial, Feeder& feeder, double frame_us, double tail_us) {
   constexpr std::array frames{0.0, 0.25, 0.5, 0.75, 1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 6.0};
@@ -26,6 +31,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
   std::array<std::vector<double>, precision_names.size()> read_us;
   std::vector<Samples> frames(candidates.size());
   std::vector<Samples> tails(candidates.size());
+  std::vector<Samples> periods(candidates.size());
   std::vector<std::vector<double>> afters(candidates.size());
   const auto rows_so_far = [&] {
     std::vector<Row> rows;
@@ -34,6 +40,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
       const std::vector<double>& reads = read_us.at(static_cast<std::size_t>(row.precision));
       row.frame = Spread::of(frames[e].all);
       row.tail = Spread::of(tails[e].all);
+      row.period = Spread::of(periods[e].all);
       row.sgemv_us = median_of(sgemv_us);
       row.read_us = median_of(reads);
       row.frame_to_sgemv = Ratio::of(frames[e].rounds, sgemv_us);
@@ -42,6 +49,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
       if (const auto integrator = candidates[e].integrator) {
         row.frame_to_integrator = Ratio::of(frames[e].rounds, frames.at(*integrator).rounds);
         row.tail_to_integrator = Ratio::of(tails[e].rounds, tails.at(*integrator).rounds);
+        row.added_tail_us = median_difference(tails[e].rounds, tails.at(*integrator).rounds);
       }
       row.after_us = median_of(afters[e]);
       row.error = candidates[e].feeder->error();
@@ -57,6 +65,7 @@ std::vector<Row> run_trial(const Trial& trial, std::vector<Candidate>& candidate
       trial.between_blocks();
       frames[e].add(candidates[e].feeder->run({trial.calls}, trial.threads));
       afters[e].push_back(candidates[e].feeder->after_us());
+      periods[e].add(candidates[e].feeder->periods_us());
       std::vector<double>& reads = read_us.at(static_cast<std::size_t>(candidates[e].row.precision));
       if (reads.size() == round) reads.push_back(baselines.read_us(candidates[e].row.matrix_bytes, trial.calls));
     }

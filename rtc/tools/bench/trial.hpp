@@ -30,7 +30,7 @@ struct Candidate {
   Row row;                         ///< With its settings filled in, and no results.
   std::shared_ptr<Engine> engine;  ///< Candidates that differ only in their route share one.
   std::unique_ptr<Feeder> feeder;
-  std::optional<std::size_t> integrator;  ///< For another law: the candidate that differs in nothing else.
+  std::optional<std::size_t> integrator;  ///< For another law or stage: the candidate that differs in nothing else.
 };
 
 struct Trial {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "kernels/reference/reference_model.hpp"
@@ -9,18 +10,31 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/model/keys.hpp"
+#include "rtc/realtime/loop/predictor_fade.hpp"
 
 namespace tau0::bench {
 namespace {
 
 /// A linear congruential sequence, since the largest matrix has 886 million entries.
-void fill_randomly(std::span<float> entries, std::size_t columns, std::mt19937_64& random) {
-  const float step = 0.1F / std::sqrt(static_cast<float>(columns)) / 0x1p31F;
+void fill_randomly(std::span<float> entries, std::size_t columns, std::mt19937_64& random, double scale = 1) {
+  const float step = static_cast<float>(0.1 * scale) / std::sqrt(static_cast<float>(columns)) / 0x1p31F;
   std::uint64_t state = random();
   for (float& entry : entries) {
     state = state * 6364136223846793005U + 1442695040888963407U;
     entry = step * static_cast<float>(static_cast<std::int32_t>(state >> 32));
   }
+}
+
+SharedArray random_array(std::size_t rows, std::size_t columns, std::mt19937_64& random, double scale = 1) {
+  std::vector<float> entries(rows * columns);
+  fill_randomly(entries, columns, random, scale);
+  return std::make_shared<const std::vector<float>>(std::move(entries));
+}
+
+/// What a matrix multiplies the RMS of a random vector by.
+double rms_gain(std::span<const float> entries, std::size_t rows) {
+  const auto add_square = [](double sum, double entry) { return sum + entry * entry; };
+  return std::sqrt(std::accumulate(entries.begin(), entries.end(), 0.0, add_square) / static_cast<double>(rows));
 }
 
 std::shared_ptr<const Matrix> random_matrix(const System& system, std::mt19937_64& random) {
@@ -43,10 +57,14 @@ std::vector<std::byte> random_frame(const Sensor& sensor, std::mt19937_64& rando
 }  // namespace
 
 Workload::Workload(std::string label, System geometry, Parameters calibration, std::string matrix_label)
-    : name(std::move(label)), matrix_name(std::move(matrix_label)), system(std::move(geometry)) {
+    : name(std::move(label)),
+      matrix_name(std::move(matrix_label)),
+      system(std::move(geometry)),
+      plugins_(std::exchange(system.plugins, {})),
+      plugin_values_(std::move(calibration.plugins)) {
   std::mt19937_64 random(1);
   system.frame_timeout = std::chrono::hours(1);
-  system.allows_polc = false;
+  system.allows_polc = system.allows_predictor = false;
   for (Sensor& sensor : system.sensors) sensor.frame_offset = 0;
   for (Mirror& mirror : system.mirrors) mirror = {mirror.name, mirror.actuators};
   system.blocks.clear();
@@ -59,13 +77,19 @@ Workload::Workload(std::string label, System geometry, Parameters calibration, s
   parameters.leak = 1;
   parameters.limit.assign(system.actuator_count(), 1e30F);
   parameters.mode = LoopMode::closed;
+  for (auto& slot : frames) {
+    for (const Sensor& sensor : system.sensors) slot.push_back(random_frame(sensor, random));
+  }
+  find_commands();
+}
+
+void Workload::find_commands() {
   derive_arrays(system, parameters);
   ReferenceModel model(system);
   model.adopt(parameters);
-  for (std::size_t slot = 0; slot < frame_slots; ++slot) {
-    for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-      model.measure(s, frames.at(slot).emplace_back(random_frame(system.sensors[s], random)).data());
-    }
+  for (std::size_t frame = 0; frame < settling_frames + frame_slots; ++frame) {
+    const std::size_t slot = frame % frame_slots;
+    for (std::size_t s = 0; s < system.sensors.size(); ++s) model.measure(s, frames.at(slot)[s].data());
     model.control();
     commands.at(slot).assign(model.command().begin(), model.command().end());
     if (std::ranges::all_of(commands.at(slot), [](double value) { return value == 0; })) {
@@ -81,14 +105,42 @@ Workload Workload::with_modes(std::uint32_t count) const {
   if (count > actuators) throw InputError("--modes: " + name + " has only " + std::to_string(actuators) + " actuators");
   require_memory(count * static_cast<double>(16 * system.slope_count() + 48 * actuators), "--modes", "use fewer");
   std::mt19937_64 random(2);
-  std::vector<float> basis(actuators * count);
-  fill_randomly(basis, count, random);
   System modal = system;
   modal.modes = count;
-  return {name,
-          modal,
-          {.sensors = parameters.sensors,
-           .modal = {.basis = std::make_shared<const std::vector<float>>(std::move(basis))}}};
+  return {name, modal, {.sensors = parameters.sensors, .modal = {.basis = random_array(actuators, count, random)}}};
+}
+
+Workload Workload::with_predictor() const {
+  constexpr std::size_t sources = 52;
+  constexpr std::size_t states = 32;
+  const std::size_t outputs = system.output_count();
+  const std::size_t actuators = system.actuator_count();
+  require_memory(static_cast<double>(actuators * (4 * system.slope_count() + 16 * outputs)), "--predictor",
+                 "name a smaller system");
+  std::mt19937_64 random(3);
+  std::vector<float> picks(outputs * sources);
+  for (float& pick : picks) pick = static_cast<float>(random() % (outputs + states));
+  const double gain = rms_gain(parameters.matrix->stored(), outputs) *
+                      (system.modes > 0 ? rms_gain(*parameters.modal.basis, actuators) : 1);
+  Workload predicted = *this;
+  predicted.system.allows_predictor = true;
+  predicted.parameters.predictor = {.weights = random_array(outputs, sources * predictor_depth, random),
+                                    .sources = std::make_shared<const std::vector<float>>(std::move(picks)),
+                                    .newest = std::make_shared<const std::vector<float>>(outputs, 0.5F),
+                                    .states = random_array(states, outputs + states, random, 4),
+                                    .interaction = random_array(system.slope_count(), actuators, random, 0.2 / gain)};
+  predicted.settling_frames = PredictorFade::all_frames + 2 * predictor_depth;
+  predicted.find_commands();
+  return predicted;
+}
+
+std::vector<Workload> Workload::with_each_plugin() const {
+  std::vector<Workload> all(plugins_.size(), *this);
+  for (std::size_t p = 0; p < all.size(); ++p) {
+    all[p].system.plugins.emplace_back(plugins_[p]).deadline_us = HUGE_VAL;
+    all[p].parameters.plugins = {plugin_values_.at(p)};
+  }
+  return all;
 }
 
 Parameters Workload::pseudo_open() const {
@@ -103,6 +155,7 @@ Parameters Workload::pseudo_open() const {
 }
 
 double Workload::error_of(std::uint32_t frame, std::span<const float> command) const noexcept {
+  if (frame < settling_frames) return 0;
   const std::vector<double>& expected = commands[frame % frame_slots];
   double error = 0;
   double norm = 0;
