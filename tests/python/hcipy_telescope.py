@@ -6,8 +6,6 @@ Paths are in metres and commands in micrometres. The same `Sky` gives the same t
 import contextlib
 import functools
 import json
-import socket
-import struct
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,9 +15,8 @@ from typing import Any
 import hcipy
 import numpy as np
 import tau0
-from harness import HANG_LIMIT_S, Bench
+from harness import Bench
 from numpy.typing import NDArray
-from ports import reserve_port
 
 Array = NDArray[Any]
 Law = Callable[[Array], Array]
@@ -209,6 +206,7 @@ class TelescopeBench(Bench):
         sensor = {
             "name": "wfs",
             "type": "shack-hartmann",
+            "source": self.config["sensors"][0]["source"],
             "width": LENSLETS * WINDOW,
             "height": LENSLETS * WINDOW,
             "window": WINDOW,
@@ -216,13 +214,19 @@ class TelescopeBench(Bench):
             "dark": BIAS,
             "threshold": COUNTS_PER_ELECTRON * THRESHOLD,
         }
+        mirror = {
+            "name": "dm",
+            "actuators": telescope.actuators,
+            "limit": 20,
+            "sink": self.config["mirrors"][0]["sink"],
+        }
         self.config["safety"]["ramp_frames"] = 0
         del self.config["simulator"]
         self.config |= {
             "rate_hz": RATE_HZ,
             "lock_step": True,
             "sensors": [sensor],
-            "mirrors": [{"name": "dm", "actuators": telescope.actuators, "limit": 20}],
+            "mirrors": [mirror],
             "reconstructor": {"matrix": "matrix.npy"},
             "controller": {"gain": gain, "leak": LEAK},
             "telemetry": {"seconds": 20},
@@ -244,25 +248,11 @@ class TelescopeBench(Bench):
     @contextlib.contextmanager
     def loop(self, *settings: str, record: bool = False) -> Iterator[Law]:
         """Run tau0, give it these words of `ctl set`, close its loop, and yield the `exchange`."""
-        header, source = struct.Struct(">IHHHHIdHHHH"), ("127.0.0.1", reserve_port())
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as port:
-            port.bind(("127.0.0.1", 0))
-            port.settimeout(HANG_LIMIT_S)
-            self.config["sensors"][0]["source"] = "udp://{}:{}".format(*source)
-            self.config["mirrors"][0]["sink"] = "udp://{}:{}".format(*port.getsockname())
-            controller = self.run(*(["--record", self.recording] if record else []))
-            if settings:
-                self.ctl("set", *settings)
-            tau0.connect(self.address).close_loop()
-            sent = 0
-
-            def exchange(pixels: Array) -> Array:
-                nonlocal sent
-                data = pixels.tobytes()
-                port.sendto(header.pack(0, 0, 0, 0, 1, sent, 0, 1, 1, len(data), 0) + data, source)
-                sent += 1
-                return np.frombuffer(port.recv(1 << 16), "<f4", self.config["mirrors"][0]["actuators"], header.size)
-
-            yield exchange
-            controller.popen.terminate()
-            controller.ends_with(0)
+        controller = self.run(*(["--record", self.recording] if record else []))
+        if settings:
+            self.ctl("set", *settings)
+        tau0.connect(self.address).close_loop()
+        with tau0.LockStep(self.path) as link:
+            yield link.step
+        controller.popen.terminate()
+        controller.ends_with(0)
