@@ -64,6 +64,7 @@ Designer::Designer(const analysis::Spectra& open_loop, std::vector<double> alias
       aliasing_(std::move(aliasing)),
       vibrations_(std::move(vibrations)) {
   law_.matrix_gains.resize(law_.trims.size(), 1);
+  law_.weights.resize(law_.trims.size(), 1);
   vibrations_.resize(std::min(vibrations_.size(), most_vibrations));
   for (std::size_t mode = 0; mode < law_.trims.size(); ++mode) {
     if (law_.trims[mode] > 0) add_mode(open_loop, mode);
@@ -147,8 +148,10 @@ Designer::Steps Designer::single_steps(const algebra::Dense& variances) const {
   const auto steps_at = [&](std::size_t top) {
     return mapped(below, [&](std::size_t own) { return top - std::min(top, own); });
   };
-  return steps_at(best_step(
-      mapped(indices_below(gain_steps), [&](std::size_t top) { return total_at(variances, steps_at(top)); })));
+  algebra::Dense weighted = variances;
+  for (std::size_t mode = 0; mode < weighted.rows; ++mode) algebra::scale(weighted.row(mode), law_.weights[mode]);
+  return steps_at(
+      best_step(mapped(indices_below(gain_steps), [&](std::size_t top) { return total_at(weighted, steps_at(top)); })));
 }
 
 // A few seconds of telemetry leave a sampling error in each mode's best gain, which later turbulence does not share. So

@@ -32,6 +32,7 @@ struct TunableLaw : analysis::ModalLaw {
   double recovery = 1;
   /// Each mode's gain in the loop's own matrix, over the highest. A single gain multiplies these. Empty means all 1.
   std::vector<double> matrix_gains;
+  std::vector<double> weights;  ///< Of the modes' variances, in the choice of that gain. Empty means all 1.
   bool takes_one_gain = false;  ///< The modes cannot be given other gains than those, times a single one.
 };
 

@@ -34,10 +34,14 @@ inline TunableLaw prepare_modes(const analysis::Loop& loop, analysis::ModalAccum
     if (law.trims[mode] > 0) tuned.push_back(mode);
   }
   if (!tuned.empty()) accumulator.use_orthogonal(tuned);
-  law.matrix_gains = accumulator.modes().relative_gains;
+  const analysis::Modes& modes = accumulator.modes();
+  law.matrix_gains = modes.relative_gains;
   algebra::scale(law.matrix_gains,
                  1 / std::ranges::max(tuned.empty() ? law.matrix_gains : picked(law.matrix_gains, tuned)));
-  law.takes_one_gain = accumulator.modes().mixed_gain.has_value();
+  law.takes_one_gain = modes.mixed_gain.has_value();
+  // Actuators that hardly reach the pupil have most of the commands' variance. The slopes' is nearer the wavefront's.
+  for (std::size_t mode = 0; loop.system.modes == 0 && !modes.is_in_nm && mode < modes.count(); ++mode)
+    law.weights.push_back(1 / algebra::dot(modes.reconstructor.row(mode), modes.reconstructor.row(mode)));
   return law;
 }
 
@@ -220,10 +224,7 @@ class Optimizer {
     }
     analysis::ModalSpectra spectra = accumulator_.spectra(least_design_points);
     if (accumulator_.is_closed() && accumulator_.has_one_law()) check_ = check_model(spectra, law_);
-    // A zonal loop's gains end up in its matrix, which outlasts the star: it gets no more for a sensor that has lost
-    // gain.
-    const double optical_gain =
-        loop_.system.modes > 0 ? check_.significant_gain() : std::max(check_.significant_gain(), 1.0);
+    const double optical_gain = check_.significant_gain();
     apply_optical_gain(spectra, law_, optical_gain);
     // The shape that a mixing matrix has the most gain for is none of the modes.
     const analysis::Modes& modes = accumulator_.modes();
