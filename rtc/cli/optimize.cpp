@@ -29,9 +29,10 @@ void declare_optimize(Arguments& program) {
         add_telemetry_input(command, options.input,
                             "The frames for a proposal (default: all of a recording, or 6000; 10000 for a predictor)");
         command.folder("--out", options.out, "The folder for optimize.json and the arrays that it names");
-        const Argument margin = command.number(
-            "--margin", options.tuning.margin, 0.1, 0.9,
-            "The least modulus margin: no frequency is amplified by more than its inverse (default: 0.5)");
+        const Argument margin =
+            command.number("--margin", options.tuning.margin, 0.1, 0.9,
+                           "The least modulus margin: no frequency is amplified by more than its inverse (default: "
+                           "0.5, or down to 0.25 if the best integrator has less)");
         const Argument notches =
             command.number<std::size_t>("--notches", options.tuning.notches, 0, tuning::most_notches,
                                         "The most notches; 0 leaves the filter as it is (default: 2)");
