@@ -58,6 +58,7 @@ def test_a_delay_that_the_telemetry_contradicts_gets_the_full_margin(tmp_path, r
     assert proposal["proposed"]["margin"] >= 0.5
 
 
+@pytest.mark.slow
 def test_a_regularised_matrix_keeps_its_shape(tmp_path, calibration):
     interaction = fits.getdata(calibration / "interaction.fits").astype(float)
     squares = interaction.T @ interaction

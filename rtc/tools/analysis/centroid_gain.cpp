@@ -71,7 +71,7 @@ std::optional<ResponseSums> compare_with_model(const Loop& loop, const Lenslets&
 
 CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
   const Sensor& sensor = loop.system.sensors[lenslets.sensor];
-  const bool is_plain = sensor.centroider == Centroider::centre_of_gravity;
+  const bool is_plain = loop.has_plain_centroids(lenslets.sensor);
   std::string warning = loop.interaction.empty()
                             ? "there is no interaction matrix"
                             : "there is no model of the mirrors to hold the interaction matrix against";
@@ -92,9 +92,10 @@ CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool
       throw InputError(warning, "check pixel_arcsec, the diameter and the mirror's unit_m");
   }
   if (!is_plain) {
-    throw InputError(
-        fmt::format("the {} centroider has a gain of its own, and {}", name_of(sensor.centroider), warning),
-        "give --optics FILE and --interaction FILE");
+    const bool is_plugin = sensor.centroider == Centroider::centre_of_gravity;
+    throw InputError(fmt::format("the {} centroider has a gain of its own, and {}",
+                                 is_plugin ? "plug-in's" : name_of(sensor.centroider), warning),
+                     "give --optics FILE and --interaction FILE");
   }
   return {usual_gain, fmt::format("the centroids' gain is taken to be {} ± {}, since {}", usual_gain.value,
                                   usual_gain.error, warning)};

@@ -104,6 +104,27 @@ class LiveSource final : public TelemetrySource {
     return modal;
   }
 
+  /// Without its interaction matrix, and what is derived.
+  [[nodiscard]] Predictor predictor(const nlohmann::json& numbers) const {
+    const nlohmann::json enabled = numbers.value("controller.predictor.enabled", nlohmann::json());
+    if (enabled.is_null()) return {};
+    // Another client may take the predictor away at any moment, and `read_parameters` then starts again.
+    const auto own = [&](const std::string& name) -> SharedArray {
+      try {
+        return std::make_shared<const std::vector<float>>(
+            calibration::remote_array(client_, "controller.predictor." + name));
+      } catch (const InputError&) {
+        return nullptr;
+      }
+    };
+    return {.weights = own("weights"),
+            .sources = own("sources"),
+            .newest = own("newest"),
+            .states = own("states"),
+            .delay_frames = numbers.at("controller.predictor.delay_frames"),
+            .is_enabled = enabled};
+  }
+
   [[nodiscard]] Parameters parameters_in(const nlohmann::json& status) const {
     const System& system = remote_.system;
     const nlohmann::json& numbers = status.at("parameters");
@@ -121,6 +142,7 @@ class LiveSource final : public TelemetrySource {
           .delay_frames = delay};
     }
     if (system.modes > 0) set.modal = modal_control(numbers);
+    set.predictor = predictor(numbers);
     set.added_offset = optional_array("added_offset", command_.size());
     for (std::size_t s = 0; s < system.sensors.size(); ++s) {
       SensorCalibration& sensor = set.sensors.emplace_back();

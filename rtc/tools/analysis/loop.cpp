@@ -115,18 +115,24 @@ void note_mirrors_without_modes(Loop& loop) {
 
 void find_delays(const TelemetryOptions& options, Loop& loop) {
   const PseudoOpenLoop& law = loop.parameters->pseudo_open_loop;
+  const Predictor& predictor = loop.parameters->predictor;
+  const double in_law = predictor.weights && !law.interaction ? predictor.delay_frames : law.delay_frames;
   for (std::size_t m = 0; m < loop.system.mirrors.size(); ++m) {
-    const double known =
-        loop.has_mirror_model() && !law.interaction ? loop.optics->mirrors[m].delay_frames : law.delay_frames;
+    const double known = loop.has_mirror_model() && !law.interaction ? loop.optics->mirrors[m].delay_frames : in_law;
     loop.delay_frames.push_back(options.delay_frames.value_or(known));
   }
   if (options.delay_frames || loop.has_mirror_model() || law.interaction || loop.parameters->mode != LoopMode::closed)
     return;
   loop.assumptions.push_back(fmt::format(
-      "the loop's delay is taken to be {:g} frames: give --delay FRAMES, from tau0 calibrate delay", law.delay_frames));
+      "the loop's delay is taken to be {:g} frames: give --delay FRAMES, from tau0 calibrate delay", in_law));
 }
 
 }  // namespace
+
+bool Loop::has_plain_centroids(std::size_t sensor) const noexcept {
+  return system.sensors[sensor].centroider == Centroider::centre_of_gravity &&
+         std::ranges::none_of(system.plugins, [&](const Plugin& plugin) { return plugin.sensor == sensor; });
+}
 
 algebra::Dense to_dense(const Matrix& matrix) {
   algebra::Dense rows(matrix.outputs(), matrix.slopes());

@@ -31,7 +31,7 @@ struct Loop {
   std::string source;  ///< The folder or the address.
   System system;
   /// Those of the first closed loop, or else the last. Its matrix may be read through `rows` only. A running controller
-  /// gives just the mode, the control law with its modal keys and blocks, the base and the references.
+  /// gives just the mode, the control law with its modal keys, blocks and predictor, the base and the references.
   std::shared_ptr<const Parameters> parameters;
   /// Slopes × actuators. Empty if there is none, and then no command may move.
   std::vector<float> interaction;
@@ -45,6 +45,8 @@ struct Loop {
   std::vector<std::string> assumptions;  ///< What was not given, and what is assumed for it.
 
   [[nodiscard]] bool has_mirror_model() const noexcept { return optics && !optics->mirrors.empty(); }
+  /// Whether this sensor's slopes are plain centres of gravity, and not another centroider's or a plug-in's.
+  [[nodiscard]] bool has_plain_centroids(std::size_t sensor) const noexcept;
 };
 
 /// What to say if `Loop::optics` is needed, but empty.

@@ -9,6 +9,7 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 #include "rtc/tools/analysis/modal_seeing.hpp"
 #include "rtc/tools/analysis/model_check.hpp"
@@ -94,6 +95,15 @@ void correct_optical_gain(const Loop& loop, ModalSpectra& spectra, ModalLaw& law
                          "of the interaction matrix's");
   }
   apply_optical_gain(spectra, law, check.significant_gain());
+}
+
+void note_replaced_filter(const Loop& loop, Results& results) {
+  if (!replaces_filter(loop.system, *loop.parameters)) return;
+  results.add_limit(fmt::format(
+      "{} has the integrator's place, so there is no expected rejection, and the noise floor checks neither the delay "
+      "nor the optical gain. The residual, the noise and the Strehl ratio are right only if the sensor has the gain "
+      "that the loop allows for",
+      loop.parameters->predictor.is_on() ? "a predictor" : "a plug-in"));
 }
 
 /// Says what the spectra are corrected for, if the noise floor has not shown it. False if a gain is needed and missing.
@@ -283,12 +293,14 @@ class ModalEstimator final : public Estimator {
     ModalSpectra spectra = accumulator_.spectra();
     std::optional<ModalLaw> law = accumulator_.is_closed() ? steady_law(loop_, accumulator_) : std::nullopt;
     if (law) correct_optical_gain(loop_, spectra, *law, results);
+    if (accumulator_.is_closed()) note_replaced_filter(loop_, results);
     const bool knows_gain = report_gain_in_use(loop_, spectra, results);
     if (!has_shack_hartmann(loop_)) {
       const ModalLaw* unknown_gain_law = !knows_gain && law ? &*law : nullptr;
       results.attempt("r0", [&] {
         if (!accumulator_.is_closed()) throw InputError("the sensor saturates in open loop", "close the loop");
-        if (!knows_gain && !law) throw InputError("it needs the optical gains, or else one control law throughout");
+        if (!knows_gain && !law)
+          throw InputError("it needs the optical gains, or else one integrator or IIR filter throughout");
         report_modal_seeing(loop_, accumulator_, spectra, unknown_gain_law, results);
       });
     }

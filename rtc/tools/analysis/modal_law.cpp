@@ -5,6 +5,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/model/output_laws.hpp"
+#include "rtc/model/predictor.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -61,8 +62,20 @@ std::vector<double> optical_gains(const Parameters& parameters, std::size_t mode
   return gains;
 }
 
+void require_own_filter(const System& system, const Parameters& parameters) {
+  if (system.has_filter_plugin()) {
+    throw InputError("a plug-in has the filter's place, so what a gain would do is not known",
+                     "run the loop without it, to tune the integrator");
+  }
+  if (!parameters.predictor.is_on()) return;
+  throw InputError("a predictor is on, and modal gains and notches are for an integrator",
+                   "give --predictor; or else tau0 ctl set controller.predictor.enabled=false, or take a recording's "
+                   "other frames with --first-frame and --frames");
+}
+
 ModalLaw modal_law_of(const Loop& loop, const Modes& modes) {
   const Parameters& parameters = *loop.parameters;
+  require_own_filter(loop.system, parameters);
   if (parameters.pseudo_open_loop.interaction) {
     throw InputError(
         "the loop is a pseudo open one, whose reconstructor already weighs the modes against the noise",
@@ -107,6 +120,8 @@ algebra::Dense matrix_in_force(const System& system, const Parameters& parameter
 bool has_same_law(const System& system, const Parameters& one, const Parameters& other) {
   if (one.gain != other.gain || one.leak != other.leak) return false;
   if ((one.pseudo_open_loop.interaction == nullptr) != (other.pseudo_open_loop.interaction == nullptr)) return false;
+  if ((one.predictor.is_on() || other.predictor.is_on()) && !continues_prediction(one.predictor, other.predictor))
+    return false;
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     if (one.law(m).numerator != other.law(m).numerator || one.law(m).denominator != other.law(m).denominator)
       return false;

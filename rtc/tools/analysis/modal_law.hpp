@@ -18,8 +18,11 @@ struct ModalLaw {
   [[nodiscard]] double delay_frames() const;
 };
 
-/// Throws InputError for POLC, or if mirrors that share a mode differ in their law or their delay. In a zonal loop they
-/// share all modes.
+/// Throws InputError if a predictor or a plug-in has the filter's place.
+void require_own_filter(const System& system, const Parameters& parameters);
+
+/// Throws as that does, for POLC, or if mirrors that share a mode differ in their law or their delay. In a zonal loop
+/// they share all modes.
 ModalLaw modal_law_of(const Loop& loop, const Modes& modes);
 
 /// Whether a sensor's gain may follow the residual, as a pyramid's does.
@@ -32,8 +35,8 @@ std::vector<double> optical_gains(const Parameters& parameters, std::size_t mode
 /// Of a zonal loop: as the engine applies it, without the piston of a mirror that has it removed.
 algebra::Dense matrix_in_force(const System& system, const Parameters& parameters);
 
-/// Whether the gains, the leaks, the filters, the matrix, the basis and the use of POLC are the same. The optical gains
-/// may differ: they keep the loop gains as they are.
+/// Whether the gains, the leaks, the filters, the matrix, the basis, the use of POLC and the predictor are the same.
+/// The optical gains may differ: they keep the loop gains as they are.
 bool has_same_law(const System& system, const Parameters& one, const Parameters& other);
 
 bool is_zero_row(const Matrix& matrix, std::size_t row);

@@ -207,7 +207,7 @@ double truncation_error(const Loop& loop, const SensorCovariance& sensor) {
 /// neighbours no longer share it. The strip narrows as the field of view widens, and the factor is from simulations.
 std::optional<double> expected_constant(const Loop& loop, const Lenslets& lenslets) {
   const Sensor& sensor = loop.system.sensors[lenslets.sensor];
-  if (!loop.optics || sensor.centroider != Centroider::centre_of_gravity) return std::nullopt;
+  if (!loop.optics || !loop.has_plain_centroids(lenslets.sensor)) return std::nullopt;
   const double spot_rad = loop.optics->sensors[lenslets.sensor].wavelength_nm * 1e-9 / lenslets.side_m;
   return 1.2 * std::pow(sensor.window * lenslets.pixel_rad / spot_rad, -5.0 / 3);
 }

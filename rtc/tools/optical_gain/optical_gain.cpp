@@ -63,6 +63,11 @@ class Compensation {
     next.modal.optical_gain = values_of(found.curve);
     given_modal_ = stable_modal_gains(found.system, next, found.curve, ceiling_);
     set(next.modal.optical_gain, given_modal_ != in_force ? given_modal_ : std::vector<float>{}, false);
+    if (next.predictor.is_on() && !std::exchange(has_warned_, true)) {
+      tell(
+          "warning: --ceiling keeps the integrator stable, and not the predictor. If the seeing improves much, the "
+          "controller may fall back to the integrator");
+    }
     std::vector<float> shares;
     for (std::size_t mode = 0; mode < in_force.size(); ++mode) {
       if (given_modal_[mode] < wanted_modal_[mode]) shares.push_back(given_modal_[mode] / wanted_modal_[mode]);
@@ -105,6 +110,7 @@ class Compensation {
   std::vector<float> earlier_optical_;
   std::vector<float> wanted_modal_;
   std::vector<float> given_modal_;
+  bool has_warned_ = false;
 };
 
 std::optional<Measurement> run_round(const control::Client& client, const Options& options,
@@ -148,6 +154,10 @@ void follow(const control::Client& client, const Options& options, Compensation&
 
 void calibrate(const Options& options) {
   const control::Client client(options.at, options.token_file);
+  if (options.applies && calibration::describe_remote(client).system.has_filter_plugin()) {
+    throw InputError("a plug-in has the filter's place, so it is not known which gains would keep the loop stable",
+                     "measure with --out FILE in place of --apply, and set controller.optical_gain yourself");
+  }
   Compensation compensation(client, options.ceiling);
   if (options.is_continuous) return follow(client, options, compensation);
   try {

@@ -80,6 +80,7 @@ class Tuner {
   Tuner(OptimizeOptions options, const control::Client& client, ProposalFolder& folder)
       : options_(std::move(options)), client_(client), folder_(folder) {
     const analysis::Loop loop = analysis::TelemetryReader(options_.input).loop();
+    analysis::require_own_filter(loop.system, *loop.parameters);
     full_gain_ = loop.parameters->gain;
     if (!loop.is_interaction_measured && loop.system.modes == 0) {
       throw InputError(
@@ -95,6 +96,9 @@ class Tuner {
   /// Nothing if there was no trial.
   [[nodiscard]] std::optional<TrialResult> tune_once() const {
     analysis::TelemetryReader input(options_.input);
+    if (input.loop().parameters->predictor.is_on())
+      throw Error("a predictor has been turned on, so the tuning of the integrator ends",
+                  "--predictor keeps that one tuned");
     Optimizer optimizer(input, options_, full_gain_);
     if (is_stop_requested()) throw Error("interrupted");
     print(optimizer.summary());

@@ -212,6 +212,7 @@ class Optimizer {
   /// Reads the input. It sets `check_`, and corrects `law_` for the optical gain.
   analysis::ModalSpectra measure(analysis::TelemetryReader& input, bool is_for_trial) {
     while (const analysis::Block* block = input.next()) {
+      analysis::require_own_filter(loop_.system, *block->parameters);
       accumulator_.add(*block);
       if (is_for_trial) baseline_.add(*block);
     }

@@ -151,6 +151,7 @@ std::vector<Setting> settings_of(const System& system, const Parameters& from, c
 }
 
 bool is_still_set(const System& system, const Parameters& from, const Parameters& to, const Parameters& now) {
+  if (now.predictor.is_on()) return false;  // It has come with a loop gain for the modal gains that it found.
   if (system.modes == 0) return analysis::has_same_law(system, now, to);
   return modal_gains(system, now) == modal_gains(system, to) &&
          (has_same_filters(system, from, to) || has_same_filters(system, now, to));

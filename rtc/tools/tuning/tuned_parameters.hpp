@@ -26,7 +26,7 @@ Parameters with_design(const analysis::Loop& loop, const analysis::Modes& modes,
 std::vector<Setting> settings_of(const System& system, const Parameters& from, const Parameters& to,
                                  const std::filesystem::path& folder);
 
-/// Whether all that those settings have set is still so `now`.
+/// Whether all that those settings have set is still so `now`, and no predictor has taken over.
 bool is_still_set(const System& system, const Parameters& from, const Parameters& to, const Parameters& now);
 
 constexpr const char* tuned_matrix_name = "tuned-matrix.fits";
