@@ -22,7 +22,9 @@ ENTRY = np.dtype(
 WHOLE_FIELDS = [name for name in ENTRY.names or () if ENTRY[name] in ("<i8", "<u4")]
 PICTURE_HEAD_BYTES = 16
 PIXEL_TYPES = {"u8": "u1", "u16": "<u2", "i16": "<i2", "f32": "<f4"}  # In the order of their codes.
-OUTCOMES = np.array(["sent", "incomplete", "missing", "dark", "non_finite", "parked", "absent", "skipped", "lapped"])
+OUTCOMES = np.array(
+    ["sent", "incomplete", "missing", "dark", "non_finite", "parked", "absent", "skipped", "lapped", "plugin"]
+)
 MODES = np.array(["open", "closed", "hold", "parked"])
 NO_SENSOR = 255
 LATE, SEND_FAILED = 1, 2

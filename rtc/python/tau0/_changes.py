@@ -105,4 +105,8 @@ class Change(Mapping[str, Any]):
                 lacks_offload = key["name"].startswith("offload.") and entry.get("offload_from") is None
                 if not lacks_offload and all(entry.get(name) in kinds for name, kinds in key.get("only", {}).items()):
                     keys[f"{key['list']}[{index}].{key['name']}" if key["list"] else key["name"]] = (key, index)
+        for index, plugin in enumerate(self._description.get("plugins", [])):
+            for parameter in plugin["parameters"]:
+                key = {"list": "plugins", "column": "plugin_" + parameter["name"], "default": parameter["default"]}
+                keys[f"plugins[{index}].parameters.{parameter['name']}"] = (key, index)
         return keys

@@ -153,6 +153,7 @@ class System(TypedDict):
     label: str
     engine: str
     engine_detail: str
+    engine_cpus: list[int]
     rate_hz: float
     lock_step: bool
     precision: str

@@ -71,11 +71,16 @@ def file_content(key: str, name: str) -> Content:
     return Content(b"", shown, size, lambda: file_pieces(key, path, size))
 
 
+def is_mirrors(key: str, *ends: str) -> bool:
+    """A plug-in's parameter may have any name."""
+    return key.startswith("mirrors") and key.endswith(ends)
+
+
 def is_list(key: str, array: NDArray[Any]) -> bool:
     """Whether it is a range's two ends or the numbers of actuators, and not a value for each actuator."""
-    if key.endswith(".range"):
+    if is_mirrors(key, ".range"):
         return array.shape == (2,)
-    if not key.endswith((".disabled", ".slaved")) or array.ndim != 1:
+    if not is_mirrors(key, ".disabled", ".slaved") or array.ndim != 1:
         return False
     if array.dtype.kind in "iu" and len(np.unique(array)) < len(array):
         raise InputError(f"{key}: the list has an actuator twice", "if it is a mask, give it as bool")
@@ -90,7 +95,7 @@ def content_of(key: str, value: Value) -> Content:
     if np.ma.is_masked(value):
         raise InputError(f"{key}: the array has masked values", "fill them first")
     try:
-        is_pair = key.endswith(".range") and isinstance(value, list | tuple) and len(value) == 2
+        is_pair = is_mirrors(key, ".range") and isinstance(value, list | tuple) and len(value) == 2
         array = np.asarray(np.broadcast_arrays(*cast(Any, value)) if is_pair else value)
     except ValueError as error:
         raise InputError(f"{key}: {error}") from None
