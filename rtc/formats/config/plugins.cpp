@@ -6,11 +6,13 @@
 #include "rtc/base/shared_library.hpp"
 #include "rtc/formats/config/readers.hpp"
 #include "rtc/model/tau0_plugin.h"
+#include "rtc/realtime/stages/python_law.hpp"
 
 namespace tau0 {
 namespace {
 
 std::shared_ptr<const tau0_plugin> load_library(const JsonNode& node) {
+  if (node.text() == "python") return {std::shared_ptr<void>(), &python_law()};
   // With a folder in front, so that the system's search path has no say.
   const std::filesystem::path path = absolute(node.folder() / node.text());
   const auto library = std::make_shared<SharedLibrary>(std::initializer_list<const char*>{path.c_str()});
@@ -54,6 +56,15 @@ void take_declarations(const System& system, Plugin& plugin) {
   declare_parameters(plugin, std::move(parameters));
 }
 
+/// A process that hangs uses up the whole deadline, and the supervisor must not take the engine for hung meanwhile.
+void check_python_deadline(const JsonNode& node, const Plugin& plugin, const System& system) {
+  const double longest_us = std::max(1e6, static_cast<double>(system.frame_timeout.count()));
+  if (plugin.deadline_us <= longest_us) return;
+  node.fail(fmt::format("the deadline is {:.0f} µs, but Python may be awaited for {:.0f} at most", plugin.deadline_us,
+                        longest_us),
+            "lower its deadline_us, or raise frame_timeout_us");
+}
+
 }  // namespace
 
 void read_plugins(const JsonNode& root, double default_deadline_us, System& system) {
@@ -65,6 +76,7 @@ void read_plugins(const JsonNode& root, double default_deadline_us, System& syst
                   .deadline_us = default_deadline_us};
     node.read("argument", plugin.argument);
     node.read("deadline_us", plugin.deadline_us);
+    if (plugin.functions.get() == &python_law()) check_python_deadline(node, plugin, system);
     const bool measures = plugin.functions->measure != nullptr;
     const auto sensor = measures && system.sensors.size() > 1 ? node.at("sensor") : node.find("sensor");
     if (sensor && !measures) sensor->fail("this plug-in is a filter, which belongs to no sensor", "remove the key");

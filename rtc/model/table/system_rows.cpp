@@ -120,7 +120,10 @@ void add_controller(TableBuilder& table) {
 
 void add_plugin(TableBuilder& table) {
   table.fixed(Key::text("name", "The plug-in's name, which no other plug-in has.").required());
-  table.fixed(Key::text("library", "The path of its shared library, relative to this file.").required());
+  table.fixed(
+      Key::text("library",
+                "The path of its shared library, relative to this file; or python, for a control law in Python.")
+          .required());
   table.fixed(Key::text("sensor", "For a plug-in that measures: the name of its sensor.").by_default("the only one"));
   table.fixed(Key::text("argument", "Text that the plug-in gets as it starts."));
   table.fixed(Key::number("deadline_us", {1, longest_timeout_us}, "A frame is held if the plug-in takes longer for it.")

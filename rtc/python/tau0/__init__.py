@@ -6,6 +6,7 @@ from ._documents import Receipt, Status, System
 from ._errors import AccessError, Error, FormatError, GapError, InputError, LinkError, RestartError, StateError
 from ._frames import Frame, Frames
 from ._launch import launch
+from ._law import LawInput, run_law
 from ._lock_step import LockStep
 from ._recording import Recording
 from ._stream import Stream
@@ -22,6 +23,7 @@ __all__ = [
     "Frames",
     "GapError",
     "InputError",
+    "LawInput",
     "LinkError",
     "LockStep",
     "Receipt",
@@ -34,4 +36,5 @@ __all__ = [
     "Table",
     "connect",
     "launch",
+    "run_law",
 ]

@@ -1,17 +1,18 @@
 """Asks a controller on this machine how a frame ended, by the protocol of rtc/realtime/transport/frame_ack.hpp."""
 
 import os
+import select
 import socket
 import struct
 from collections.abc import Iterable
 
 from ._batch import OUTCOMES
 from ._errors import LinkError, StateError
+from ._law import LawServer
+from ._local import connect_to
 
 REQUEST = struct.Struct("=I")
 ACK = struct.Struct("=IB??x")
-PEER = struct.Struct("iII")
-NAME_BYTES = 108
 
 
 def string_hash(key: bytes) -> int:
@@ -28,32 +29,28 @@ def string_hash(key: bytes) -> int:
     return value ^ value >> 47
 
 
-def is_own_user(connection: socket.socket) -> bool:
-    _, user, _ = PEER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, PEER.size))
-    return bool(user == os.geteuid())
-
-
 class Acks:
-    def __init__(self, connection: socket.socket, addresses: Iterable[str], timeout_s: float) -> None:
-        """`addresses` are the sources and then the sinks."""
+    def __init__(
+        self, connection: socket.socket, addresses: Iterable[str], timeout_s: float, law: LawServer | None
+    ) -> None:
+        """`addresses` are the sources and then the sinks. The law is served while an answer is awaited."""
         key = str(os.stat("/dev/shm").st_dev) + "".join(addresses)
-        self._connection = connection
-        self._timeout_s = timeout_s
-        self._is_due = False
-        connection.settimeout(timeout_s)
-        try:
-            connection.connect(f"\0tau0-ack-1-{string_hash(key.encode())}".ljust(NAME_BYTES, "\0"))
-            is_found = is_own_user(connection)
-        except OSError:
-            is_found = False
-        if not is_found:
+        if not connect_to(connection, f"tau0-ack-1-{string_hash(key.encode())}"):
             raise LinkError(
                 "no controller of this user runs with these sources and sinks",
                 "start tau0 run with the same configuration, and wait until it says that it is ready",
             )
+        self._connection = connection
+        self._timeout_s = timeout_s
+        self._law = law
+        self._is_due = False
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
+        if law is not None:
+            self._poll.register(law.connection, select.POLLIN)
 
     def settle(self) -> None:
-        """Wait out a request that a timeout or Ctrl-C broke off. The controller answers for one frame at a time."""
+        """Wait out a request that an exception broke off. The controller answers for one frame at a time."""
         if self._is_due:
             self._receive()
 
@@ -68,13 +65,18 @@ class Acks:
             raise StateError(f"the controller has not dealt with frame {frame}", "see the alarms in its status")
         return str(OUTCOMES[outcome])
 
+    def _wait(self) -> None:
+        while ready := dict(self._poll.poll(1000 * self._timeout_s)):
+            if self._connection.fileno() in ready or (self._law is not None and not self._law.serve()):
+                return
+        raise LinkError(
+            f"the controller has not answered for {self._timeout_s:g} s", "see whether its process is stopped"
+        )
+
     def _receive(self) -> bytes:
+        self._wait()
         try:
-            answer = self._connection.recv(ACK.size)
-        except TimeoutError:
-            raise LinkError(
-                f"the controller has not answered for {self._timeout_s:g} s", "see whether its process is stopped"
-            ) from None
+            answer = self._connection.recv(ACK.size, socket.MSG_DONTWAIT)
         except OSError:
             raise self._ended() from None
         self._is_due = False

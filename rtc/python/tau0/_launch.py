@@ -17,6 +17,7 @@ from typing import Any
 from ._config import read_config
 from ._controller import Controller, connect
 from ._errors import Error, InputError
+from ._law import LIBRARY, Law, python_plugin
 from ._lock_step import LockStep
 
 TRANSPORT_KEYS = ("topic", "interface", "sender", "gpudirect", "camera", "doorbell")
@@ -36,6 +37,16 @@ def disconnected(config: dict[str, Any], name: str) -> dict[str, Any]:
             for index, entry in enumerate(config[kind])
         ]
     return copy
+
+
+def add_law(config: dict[str, Any], name: str) -> None:
+    """Give it a Python control law that no other controller has. In lock-step, that needs no deadline of its own."""
+    plugin = python_plugin(config)
+    if plugin is None:
+        plugin = {"name": "law", "library": LIBRARY}
+        config["plugins"] = [*config.get("plugins", []), plugin]
+    plugin["argument"] = name
+    plugin.pop("deadline_us", None)
 
 
 def forward(lines: Iterable[str]) -> None:
@@ -59,21 +70,28 @@ def remove_segments(name: str) -> None:
 
 @contextlib.contextmanager
 def launch(
-    config: str | os.PathLike[str], *options: str | os.PathLike[str], program: str | os.PathLike[str] = "tau0"
+    config: str | os.PathLike[str],
+    *options: str | os.PathLike[str],
+    law: Law | None = None,
+    program: str | os.PathLike[str] = "tau0",
 ) -> Iterator[tuple[Controller, LockStep]]:
     """Run `tau0 run` with these options for the length of a `with` block, and give its `Controller` and `LockStep`.
 
     It runs on a copy of the configuration with private addresses, so it never reaches the hardware that the file names.
-    Its log goes to `sys.stderr`.
+    Its log goes to `sys.stderr`. A `law`, as for `run_law`, takes the integrator's place, and is called within `step`.
     """
     original, name = Path(config), "python-" + uuid.uuid4().hex[:12]
-    text = json.dumps(disconnected(read_config(original), name), indent=2)
+    document = disconnected(read_config(original), name)
+    if law is not None:
+        add_law(document, name)
+    elif python_plugin(document) is not None:
+        raise InputError(f"{original} has a Python control law, but launch was given none", "pass it as law=")
     copy = original.with_name(f".{name}.json")  # Beside it, since its paths are relative.
     prctl = ctypes.CDLL(None).prctl
     with contextlib.ExitStack() as stack:
         stack.callback(remove_segments, name)
         try:
-            copy.write_text(text)
+            copy.write_text(json.dumps(document, indent=2))
             stack.callback(copy.unlink, missing_ok=True)
         except OSError as error:
             raise InputError(f"cannot write a copy of {original} beside it: {error}", "copy its folder") from None
@@ -104,6 +122,6 @@ def launch(
         log_thread.start()
         stack.callback(log_thread.join)
         stack.callback(stop, process)
-        link = stack.enter_context(LockStep(copy))
+        link = stack.enter_context(LockStep(copy, law=law))
         copy.unlink()
         yield connect(ready[1]), link

@@ -14,6 +14,7 @@ from ._batch import PIXEL_TYPES
 from ._config import read_config
 from ._errors import InputError, StateError
 from ._frames import FRAME_NUMBERS
+from ._law import Law, LawServer
 from ._shm import FrameRing, Mailbox
 
 
@@ -61,7 +62,8 @@ class Camera:
 class LockStep:
     """Attaches to the controller that runs `config`, which needs `"lock_step": true` and shm:// addresses.
 
-    It is for one thread at a time. A controller that does not answer for `timeout_s` raises LinkError.
+    It is for one thread at a time. A controller that does not answer for `timeout_s` raises LinkError. A `law`,
+    as for `run_law`, is called within `step`.
     """
 
     frame: int | None
@@ -71,7 +73,7 @@ class LockStep:
     mirrors: dict[str, slice]
     """Each mirror's part of a command, by its name."""
 
-    def __init__(self, config: str | os.PathLike[str], *, timeout_s: float = 120) -> None:
+    def __init__(self, config: str | os.PathLike[str], *, law: Law | None = None, timeout_s: float = 120) -> None:
         document = read_config(Path(config))
         sensors, mirrors = document["sensors"], document["mirrors"]
         addresses = [sensor.get("source") for sensor in sensors] + [mirror.get("sink") for mirror in mirrors]
@@ -83,7 +85,9 @@ class LockStep:
             raise InputError(f'{config}: LockStep needs "lock_step": true, or a pause would park the mirrors', hint)
         with contextlib.ExitStack() as stack:
             connection = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-            self._acks = Acks(connection, addresses, timeout_s)
+            connection.settimeout(timeout_s)
+            server = None if law is None else LawServer(stack, Path(config), law)
+            self._acks = Acks(connection, addresses, timeout_s, server)
             try:
                 self._cameras = [Camera(stack, sensor) for sensor in sensors]
                 self._mailboxes = [Mailbox(stack, mirror["sink"], int(mirror["actuators"])) for mirror in mirrors]
