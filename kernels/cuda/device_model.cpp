@@ -1,5 +1,7 @@
 #include "kernels/cuda/device_model.hpp"
 
+#include <thread>
+
 #include "rtc/base/error.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/model/packed/packing.hpp"
@@ -8,9 +10,6 @@
 
 namespace tau0::gpu {
 namespace {
-
-/// Room for a predictor is kept unasked if both banks fit into this: up to about 7,000 actuators.
-constexpr std::size_t most_unasked_predictor_bytes = std::size_t{768} << 20;
 
 template <class Entry>
 void transpose_panel(const Pages& panel, const Pages& rows, std::size_t columns) {
@@ -50,11 +49,9 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
                            .mirrors = {copy_to(runtime, actuators.mirrors), actuators.mirrors.size()},
                            .history = zeros_on<float>(runtime, history_floats(actuators.tables))}};
   }
-  const std::size_t predictor_floats = lay_out_predictor(plan, {max_predictor_sources, max_predictor_states}).size;
-  const bool has_predictor_room =
-      system.allows_predictor || 2 * sizeof(float) * predictor_floats <= most_unasked_predictor_bytes;
+  const std::size_t predictor_floats = predictor_room(system, plan);
   for (std::size_t b = 0; b < 2; ++b) {
-    if (has_predictor_room) predictors.at(b) = floats(predictor_floats);
+    if (predictor_floats > 0) predictors.at(b) = floats(predictor_floats);
     tables.at(b) = floats(plan.table_size);
     matrices.at(b) = reinterpret_cast<Chunk*>(runtime.allocate(sizeof(Chunk) * row_chunks * plan.padded_outputs));
     states.at(b) = zeros_on<float>(runtime, 2 * plan.tables.stride);
@@ -88,7 +85,10 @@ void DeviceModel::fill_predictor(std::uint32_t bank, const Predictor& predictor)
   }
   std::vector<float> block(lay_out_predictor(plan, size_of(system_, predictor)).size);
   pack_predictor(system_, plan, predictor, block);
-  upload(predictors.at(bank), std::as_bytes(std::span(block)));
+  constexpr std::size_t piece = std::size_t{1} << 20;  // So that a watchdog's tables need not wait for it all.
+  for (std::size_t first = 0; first < block.size(); first += piece, std::this_thread::yield())
+    upload(predictors.at(bank) + first,
+           std::as_bytes(std::span(block).subspan(first, std::min(piece, block.size() - first))));
 }
 
 void DeviceModel::fill_basis(std::uint32_t bank, const ModalControl& parameters) {

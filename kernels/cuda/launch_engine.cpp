@@ -84,7 +84,7 @@ class Pipeline {
   void enqueue_slopes(std::uint32_t bank, std::uint32_t state) noexcept {
     use_state(state);
     queue->run(with(gpu::Step::write_slopes, bank));
-    queue->copy(&downloaded_.bytes()[slopes_at_], results_ + slopes_at_, downloaded_.bytes().size() - slopes_at_);
+    queue->copy(&downloaded_.bytes()[slopes_at_], results_ + slopes_at_, described_bytes());
   }
 
   void enqueue_adoption(std::uint32_t tables, const LoopParameters& loop_parameters, std::uint32_t state) noexcept {
@@ -119,15 +119,18 @@ class Pipeline {
     std::memcpy(to.data(), &downloaded_.bytes()[command_at], to.size_bytes());
   }
   /// With the fluxes, the modal coefficients and the residuals.
-  void copy_slopes(float* to) const noexcept {
-    std::memcpy(to, &downloaded_.bytes()[slopes_at_], downloaded_.bytes().size() - slopes_at_);
-  }
+  void copy_slopes(float* to) const noexcept { std::memcpy(to, &downloaded_.bytes()[slopes_at_], described_bytes()); }
 
   gpu::DeviceModel model;
   std::unique_ptr<gpu::Queue> queue;
 
  private:
   static constexpr std::size_t command_at = cache_line_bytes;
+
+  [[nodiscard]] std::size_t described_bytes() const noexcept {
+    const std::size_t residual_bytes = 2 * sizeof(float) * model.plan.outputs;
+    return downloaded_.bytes().size() - slopes_at_ - (arguments_.predictor == nullptr ? residual_bytes : 0);
+  }
 
   void use_state(std::uint32_t state) noexcept {
     arguments_.state = model.states[state];

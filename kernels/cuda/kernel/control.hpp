@@ -68,11 +68,20 @@ struct BlockThreads {
   TAU0_DEVICE static float dot_picked(const float* weights, const float* rows, const float* picks,
                                       std::uint32_t count) noexcept {
     constexpr std::uint32_t row_chunks = predictor_depth / 4;
+    constexpr std::uint32_t in_flight = 4;
+    const std::uint32_t end = count * row_chunks;
     float sum = 0;
-    for (std::uint32_t c = Base::lane(); c < count * row_chunks; c += warp_size) {
-      const auto row = static_cast<std::uint32_t>(picks[c / row_chunks]);
-      sum = Base::add_chunk(F32{}, Gpu::load_chunk(reinterpret_cast<const Chunk*>(weights) + c),
-                            reinterpret_cast<const Chunk*>(rows), row * row_chunks + c % row_chunks, sum);
+    for (std::uint32_t first = Base::lane(); first < end; first += in_flight * warp_size) {
+      std::array<std::uint32_t, in_flight> places{};
+      std::array<Chunk, in_flight> own{};
+      TAU0_UNROLL
+      for (std::uint32_t k = 0, c = first; k < in_flight; ++k, c += warp_size) {
+        places[k] = static_cast<std::uint32_t>(picks[std::min(c, end - 1) / row_chunks]) * row_chunks + c % row_chunks;
+        if (c < end) own[k] = Gpu::load_chunk(reinterpret_cast<const Chunk*>(weights) + c);
+      }
+      TAU0_UNROLL
+      for (std::uint32_t k = 0; k < in_flight; ++k)
+        sum = Base::add_chunk(F32{}, own[k], reinterpret_cast<const Chunk*>(rows), places[k], sum);
     }
     return Gpu::warp_sum(std::array{sum})[0];
   }

@@ -168,7 +168,7 @@ void pack_replacement(const System& system, const BandPlan& plan, const Paramete
   pack_struct(lay_out_predictor(plan, size_of(system, predictor)), tables[at.predictor]);
   for (std::size_t i = 0; i < plan.outputs; ++i) {
     tables[at.newest + i] = predictor.is_on() ? (*predictor.newest)[i] / tables[at.optical_gain + i] : 0;
-    if (!predictor.is_on() && tables[at.is_replaced + i] != 0) tables[at.gain + i] = 0;
+    if (!predictor.is_on() && tables[at.is_replaced + i] != 0) tables[at.direct + i] = 0;
   }
 }
 

@@ -15,6 +15,12 @@ PredictorLayout lay_out_predictor(const BandPlan& plan, PredictorSize size) noex
   return at;
 }
 
+std::size_t predictor_room(const System& system, const BandPlan& plan) noexcept {
+  constexpr std::size_t most_unasked_floats = 100'000'000;  // That does for 7,500 actuators.
+  const std::size_t floats = lay_out_predictor(plan, {max_predictor_sources, max_predictor_states}).size;
+  return system.allows_predictor || floats <= most_unasked_floats ? floats : 0;
+}
+
 void pack_predictor(const System& system, const BandPlan& plan, const Predictor& predictor, std::span<float> block) {
   const PredictorLayout at = lay_out_predictor(plan, size_of(system, predictor));
   const std::size_t outputs = plan.outputs;

@@ -7,6 +7,8 @@
 namespace tau0 {
 
 PredictorLayout lay_out_predictor(const BandPlan& plan, PredictorSize size) noexcept;
+/// The floats that a GPU keeps in each bank for any predictor, since it cannot allocate later; 0 for none.
+std::size_t predictor_room(const System& system, const BandPlan& plan) noexcept;
 /// The block has the layout's size.
 void pack_predictor(const System& system, const BandPlan& plan, const Predictor& predictor, std::span<float> block);
 

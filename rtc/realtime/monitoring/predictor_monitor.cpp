@@ -1,7 +1,9 @@
 #include "rtc/realtime/monitoring/predictor_monitor.hpp"
 
 #include <cmath>
+#include <numbers>
 #include <numeric>
+#include <utility>
 
 #include "rtc/model/output_laws.hpp"
 #include "rtc/model/predictor.hpp"
@@ -23,8 +25,12 @@ constexpr std::uint32_t most_grown_frames = 2 * predictor_depth;
 PredictorMonitor::Integrator::Integrator(const System& system, const Parameters& parameters) {
   if (!parameters.predictor.is_on()) return;
   is_replaced = replaced_outputs(system, parameters);
+  has_disturbance = parameters.disturbance.sequence != nullptr;
+  // A higher gain is stable only with a matrix that sees less than there is, which this integrator's does not.
+  const double highest_gain = 1.5 * std::sin(std::numbers::pi / (4 * parameters.predictor.delay_frames - 2));
   for (const OutputLaw& law : output_laws(system, parameters)) {
-    gain.push_back(static_cast<float>(parameters.gain * law.gain));
+    gain.push_back(static_cast<float>(std::min(parameters.gain * law.gain, highest_gain)));
+    limit.push_back(static_cast<float>(law.limit));
     retention.push_back(static_cast<float>((1 - parameters.leak) * law.retention));
     inverse_optical_gain.push_back(static_cast<float>(1 / law.optical_gain));
   }
@@ -50,7 +56,8 @@ float PredictorMonitor::step_integrator(const Integrator& integrator, std::span<
     }
     const float real = residuals[a] * integrator.inverse_optical_gain[a];
     const float own = real + (newer[a] + older_share * (older[a] - newer[a]) - residuals[outputs + a]);
-    next[a] = integrator.retention[a] * last[a] - integrator.gain[a] * own;
+    next[a] = std::clamp(integrator.retention[a] * last[a] - integrator.gain[a] * own, -integrator.limit[a],
+                         integrator.limit[a]);
     const float both = real * real + own * own;
     powers_[a] += (both - powers_[a]) * smoothing;
     if (!(powers_[a] > 0)) continue;
@@ -71,6 +78,8 @@ PredictorMonitor::Finding PredictorMonitor::observe(const Integrator& integrator
                                                     std::span<const float> residuals, double slope_rms,
                                                     std::span<const float> last_command,
                                                     std::span<const float> command) noexcept {
+  if (std::exchange(version_, record.version) != record.version) version_frames_ = jumps_ = 0;
+  ++version_frames_;
   if (record.predicted_frames == 0 || integrator.gain.empty()) {
     frames_ = 0;
     return Finding::none;
@@ -96,6 +105,7 @@ PredictorMonitor::Finding PredictorMonitor::observe(const Integrator& integrator
   if (frames_ <= predictor_depth) return Finding::none;
   if (has_jumped) {
     frames_ = 0;
+    if (version_frames_ <= predictor_depth || integrator.has_disturbance) return Finding::jump;
     jumps_ = (jumps_ + 1) % most_jumps;
     return jumps_ == 0 ? Finding::swings : Finding::jump;
   }

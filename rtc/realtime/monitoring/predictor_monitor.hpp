@@ -22,6 +22,8 @@ class PredictorMonitor {
     std::vector<float> gain;
     std::vector<float> retention;
     std::vector<float> inverse_optical_gain;
+    std::vector<float> limit;
+    bool has_disturbance = false;
     float delay_frames = 1;
     float threshold = 0;  ///< Of the excess.
   };
@@ -53,7 +55,9 @@ class PredictorMonitor {
   std::vector<float> powers_;        ///< Each output's mean of both squares.
   std::vector<double> usual_steps_;  ///< Each mirror's sum of squares, from one command to the next.
   std::uint64_t frames_ = 0;
-  std::uint32_t jumps_ = 0;
+  std::uint32_t jumps_ = 0;  ///< That nobody has asked for.
+  std::uint64_t version_ = 0;
+  std::uint64_t version_frames_ = 0;
   double excess_ = 0;
   double usual_power_ = 0;
   std::uint32_t grown_frames_ = 0;

@@ -280,6 +280,11 @@ TrainingSet::TrainingSet(const LoopModel& model, std::size_t most_frames)
       residuals_{model.outputs()},
       most_frames_(std::min(most_frames, std::max(most_kept_values / model.outputs(), 10 * least_frames))) {}
 
+void TrainingSet::continue_from(TrainingSet&& earlier) noexcept {
+  signals = std::move(earlier.signals);
+  has_closed_ = earlier.has_closed_;
+}
+
 void TrainingSet::clear() noexcept {
   signals.clear();
   residuals_.values.clear();
@@ -298,12 +303,26 @@ void TrainingSet::add(const analysis::Block& block) {
     if (series.frames() > most_frames + most_frames / 8)
       series = series.part(series.frames() - most_frames, most_frames);
   };
-  const auto [signal, residual] = model_.signals_of(block);
-  if (!block.follows || signals.empty()) signals.push_back({signal.width});
-  append(signals.back(), signal, most_frames_);
-  while (frames_of(signals) - signals.front().frames() >= most_frames_) signals.erase(signals.begin());
   const bool is_closed = block.parameters->mode == LoopMode::closed;
-  if (std::exchange(version_, block.version) != block.version || !is_closed) residuals_.values.clear();
+  if (std::exchange(version_, block.version) != block.version) {
+    residuals_.values.clear();
+    if (is_closed && !model_.has_matrices_of(*block.parameters)) {
+      throw InputError(
+          fmt::format("the matrix or the basis changes at frame {}, but a predictor is for one", block.first_frame),
+          "give --first-frame, to begin there");
+    }
+  }
+  if (!is_closed) closed_frames_ = 0;
+  if (!is_closed && has_closed_) return;
+  if (is_closed && !std::exchange(has_closed_, true)) clear();
+  // While a loop closes, its sensors are beyond their linear range, and those frames would outweigh all others.
+  const std::size_t skipped =
+      is_closed ? std::min(block.frames, settling_frames - std::min(closed_frames_, settling_frames)) : 0;
+  if (!block.follows || signals.empty() || (is_closed && closed_frames_ == 0)) signals.push_back({model_.outputs()});
+  if (is_closed) closed_frames_ += block.frames;
+  const auto [signal, residual] = model_.signals_of(block);
+  append(signals.back(), signal.part(skipped, block.frames - skipped), most_frames_);
+  while (frames_of(signals) - signals.front().frames() >= most_frames_) signals.erase(signals.begin());
   if (is_closed) append(residuals_, residual, most_tested_frames);
 }
 

@@ -12,7 +12,10 @@ class TrainingSet {
  public:
   /// It keeps no more than so many, nor than fit into a few hundred megabytes.
   TrainingSet(const LoopModel& model, std::size_t most_frames);
+  /// Once the loop has closed, it keeps only closed frames. Throws InputError for those of another matrix or basis.
   void add(const analysis::Block& block);
+  /// For one that has no frames yet, of the same matrices.
+  void continue_from(TrainingSet&& earlier) noexcept;
   void clear() noexcept;
   /// Of up to so many of the newest residuals, once the loop has settled. Nothing if there are too few.
   [[nodiscard]] std::optional<Variance> measured_variance(std::size_t frames) const;
@@ -24,6 +27,8 @@ class TrainingSet {
   Series residuals_;  ///< Of the newest closed frames with one parameter set.
   std::size_t most_frames_;
   std::uint64_t version_ = 0;
+  std::size_t closed_frames_ = 0;  ///< In a row.
+  bool has_closed_ = false;
 };
 
 struct LearningOptions {

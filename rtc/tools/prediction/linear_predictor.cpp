@@ -89,6 +89,7 @@ bool LinearPredictor::is_stable(const StateFilter& states, const algebra::Dense&
     std::vector<float>& wanted = past_states.emplace_front(outputs);
     predict_frame(*this, signal.values, pasts, wanted.data());
     const double power = std::inner_product(wanted.begin(), wanted.end(), wanted.begin(), 0.0);
+    if (!std::isfinite(power)) return false;
     powers.at(frame * powers.size() / frames) += power;
     if (frame > 2 * predictor_depth && power < 1e-12 * powers[0]) return true;
   }

@@ -1,5 +1,7 @@
 #include "rtc/tools/prediction/loop_model.hpp"
 
+#include <cmath>
+
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/model/output_laws.hpp"
@@ -19,20 +21,27 @@ void check_loop(const analysis::Loop& loop) {
     throw InputError("a plug-in has the filter's place, so there can be no predictor");
   if (loop.parameters->pseudo_open_loop.interaction)
     throw InputError("the loop has pseudo open-loop control, but a predictor works beside an integrator");
+  if (loop.delay_frames.front() > history_depth) throw InputError("a predictor allows for a delay of up to 8 frames");
   if (std::ranges::min(loop.delay_frames) != std::ranges::max(loop.delay_frames))
     throw InputError("the mirrors differ in their delays, but a predictor has one", "give --delay FRAMES");
 }
 
-Series packed_matrix(const analysis::Loop& loop) {
-  const Matrix& matrix = *loop.parameters->matrix;
+Series packed_matrix(const System& system, const Matrix& matrix) {
   Series rows{matrix.slopes(), std::vector<float>(matrix.outputs() * matrix.slopes())};
-  const auto given = PistonRemover(BandPlan(loop.system, {}), matrix).rows(0, rows.values);
+  const auto given = PistonRemover(BandPlan(system, {}), matrix).rows(0, rows.values);
   if (given.data() != rows.values.data()) std::ranges::copy(given, rows.values.begin());
   return rows;
 }
 
-/// I + (CᵀC + ε²)⁻¹·Cᵀ·(I − C), which leaves the range of any projector as it is.
-Dense target_of(const Dense& coupling) {
+/// I + (CᵀC + ε²)⁻¹·Cᵀ·(I − C), which leaves the range of any projector as it is. It is worked out in these units.
+Dense target_of(Dense coupling, std::span<const double> units) {
+  const auto rescale = [&](Dense& square, double power) {
+    for (std::size_t i = 0; i < square.values.size(); ++i) {
+      const double ratio = units[i / square.rows] / units[i % square.rows];
+      if (ratio != 1 && ratio > 0 && std::isfinite(ratio)) square.values[i] *= power > 0 ? ratio : 1 / ratio;
+    }
+  };
+  rescale(coupling, 1);
   Dense squares = gram(coupling);
   for (std::size_t i = 0; i < squares.rows; ++i) squares(i, i) += least_undone_gain * least_undone_gain;
   Dense inverse = coupling;
@@ -41,7 +50,20 @@ Dense target_of(const Dense& coupling) {
   std::ranges::transform(missing.values, coupling.values, missing.values.begin(), std::minus());
   Dense target = algebra::identity(coupling.rows);
   add_product(target, transposed(inverse), missing);
+  rescale(target, -1);
   return target;
+}
+
+/// For each actuator, the rms of the slopes that one of its mirror's gives.
+std::vector<double> mirror_units(const System& system, const Series& interaction) {
+  std::vector<double> units(system.actuator_count());
+  for (std::size_t i = 0; i < interaction.values.size(); ++i)
+    units[i % units.size()] += std::pow(interaction.values[i], 2);
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const std::span<double> own = system.part_of(m, std::span(units));
+    std::ranges::fill(own, std::sqrt(std::reduce(own.begin(), own.end()) / static_cast<double>(own.size())));
+  }
+  return units;
 }
 
 }  // namespace
@@ -50,9 +72,11 @@ LoopModel::LoopModel(const analysis::Loop& loop)
     : rate_hz(loop.system.rate_hz),
       delay_frames(loop.delay_frames.front()),
       is_modal(loop.system.modes > 0),
-      matrix(packed_matrix(loop)),
+      matrix(packed_matrix(loop.system, *loop.parameters->matrix)),
       gain(loop.parameters->gain),
-      leak(loop.parameters->leak) {
+      leak(loop.parameters->leak),
+      system_(loop.system),
+      basis_(loop.parameters->modal.basis) {
   check_loop(loop);
   const System& system = loop.system;
   const analysis::Modes modes = analysis::ModalAccumulator(loop).modes();
@@ -69,6 +93,7 @@ LoopModel::LoopModel(const analysis::Loop& loop)
   gains = modes.relative_gains;
   retentions.assign(modes.count(), 1 - leak);
   const Dense rows = matrix.dense(0, matrix.frames());
+  std::vector<double> units;
   if (is_modal) {
     coupling = product(rows, responses);
     shapes = state_to_modes = Dense(modes.count(), modes.count());
@@ -76,18 +101,24 @@ LoopModel::LoopModel(const analysis::Loop& loop)
     for (std::size_t k = 0; k < modes.count(); ++k) {
       shapes(k, k) = 1 / (state_to_modes(k, k) = modes.per_coefficient[k]);
       for (std::size_t i = 0; i < modes.count(); ++i) coupling(i, k) *= modes.per_coefficient[k];
+      units.push_back(std::sqrt(slope_powers[k]) * modes.per_coefficient[k]);
       gains[k] *= laws[k].gain;
       retentions[k] *= laws[k].retention;
     }
   } else {
     coupling = product(rows, interaction.dense(0, interaction.frames()));
+    units = mirror_units(system, interaction);
     shapes = modes.shapes;
     state_to_modes = modes.duals;
   }
   if (!(std::ranges::max(gains) > 0))
     throw InputError("each mode is open or has a gain of 0", "close a block or a mirror");
-  to_target = target_of(coupling);
+  to_target = target_of(coupling, units);
   signal_to_modes = product(state_to_modes, to_target);
+}
+
+bool LoopModel::has_matrices_of(const Parameters& set) const {
+  return (!basis_ || *basis_ == *set.modal.basis) && packed_matrix(system_, *set.matrix).values == matrix.values;
 }
 
 // With an optical gain, the engine has R·D·u − R·s / gain.

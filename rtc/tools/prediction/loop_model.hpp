@@ -13,11 +13,13 @@ struct Variance {
   double in_slopes = 0;
 };
 
-struct LoopModel {
+class LoopModel {
+ public:
   /// Throws InputError for a loop that can have no predictor.
   explicit LoopModel(const analysis::Loop& loop);
 
   [[nodiscard]] std::size_t outputs() const noexcept { return coupling.rows; }
+  [[nodiscard]] bool has_matrices_of(const Parameters& set) const;
   /// A block's pseudo open-loop signal, and its residual R·s.
   [[nodiscard]] std::pair<Series, Series> signals_of(const analysis::Block& block) const;
   /// From each mode's mean square.
@@ -42,6 +44,10 @@ struct LoopModel {
   double gain = 0;                   ///< controller.gain.
   double leak = 0;                   ///< controller.leak, for the integrator.
   bool has_filter = false;           ///< An IIR filter is in force.
+
+ private:
+  System system_;
+  SharedArray basis_;
 };
 
 }  // namespace tau0::prediction

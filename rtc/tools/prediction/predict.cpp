@@ -115,9 +115,8 @@ class OnlineLearner {
     if (!loop.is_interaction_measured && loop.system.modes == 0)
       throw InputError("--apply needs the interaction matrix", "give --interaction FILE, from tau0 calibrate");
     auto next = std::make_unique<Rounds>(loop, kept_rounds * input_.frames.value_or(round_frames));
-    if (rounds_ && rounds_->model.matrix.values == next->model.matrix.values &&
-        rounds_->loop.interaction == loop.interaction)
-      next->training.signals = std::move(rounds_->training.signals);
+    if (rounds_ && rounds_->model.has_matrices_of(*loop.parameters) && rounds_->loop.interaction == loop.interaction)
+      next->training.continue_from(std::move(rounds_->training));
     rounds_ = std::move(next);
   }
 
@@ -136,27 +135,45 @@ class OnlineLearner {
     }
   }
 
+  /// The coming frames' residual. It returns early if that is above the limit, and with nothing if the loop opens.
+  [[nodiscard]] std::optional<Variance> watch(double limit) const {
+    analysis::TelemetryOptions options = input_;
+    options.frames = trial_frames;
+    analysis::TelemetryReader input(options);
+    TrainingSet watched(rounds_->model, trial_frames);
+    std::optional<Variance> variance;
+    while (const analysis::Block* block = input.next()) {
+      if (block->parameters->mode != LoopMode::closed) return std::nullopt;
+      watched.add(*block);
+      variance = watched.measured_variance(trial_frames);
+      if (variance && variance->in_modes > limit) break;
+    }
+    return variance;
+  }
+
   /// The controller falls back by itself if the loop is as its model says. This is for one that is not.
   Json try_out(const Proposal& proposal, const Variance& before) {
     const TemporaryFolder scratch;
     const Json version = Json::parse(client_.set(proposal.settings(scratch.path()))).at("version");
     was_predicting_ = proposal.design().predictor.has_value();
-    analysis::TelemetryOptions options = input_;
-    options.frames = trial_frames;
-    analysis::TelemetryReader input(options);
-    TrainingSet watched(rounds_->model, trial_frames);
-    while (const analysis::Block* block = input.next()) watched.add(*block);
-    const std::optional<Variance> after = watched.measured_variance(trial_frames);
+    std::optional<Variance> after;
     std::string reason;
+    try {
+      after = watch(most_trial_growth * most_trial_growth * before.in_modes);
+    } catch (const Error& error) {
+      reason = error.what();
+    }
     if (was_predicting_ && !is_predicting(client_)) {
       reason = "the predictor was turned off";
-    } else if (was_predicting_ && after && after->in_modes > most_trial_growth * before.in_modes) {
-      reason = "the residual grew to " + proposal.rms_text(*after) + ", so the integrator has the loop";
-      static_cast<void>(client_.set(std::array{Setting{"controller.predictor.enabled", "false"}}));
+    } else if (after && after->in_modes > most_trial_growth * before.in_modes) {
+      reason = "the residual grew to " + proposal.rms_text(*after);
+    } else if (!after && reason.empty()) {
+      reason = "the loop did not stay closed for the trial";
     }
+    if (!reason.empty()) static_cast<void>(client_.set(proposal.former_settings()));
     print(reason.empty()
               ? fmt::format("applied      version {}: the measured residual went from {} to {}\n", version.dump(),
-                            proposal.rms_text(before), after ? proposal.rms_text(*after) : "an unknown value")
+                            proposal.rms_text(before), proposal.rms_text(after.value_or(before)))
               : "went back    " + reason + "\n");
     const auto rms = [](const Variance& variance) { return analysis::rounded(std::sqrt(variance.in_modes)); };
     return {{"outcome", reason.empty() ? "kept" : "went back"},

@@ -1,6 +1,6 @@
 #include "rtc/tools/prediction/proposal.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
@@ -104,14 +104,29 @@ std::vector<Setting> Proposal::settings(const std::filesystem::path& folder) con
   std::vector<Setting> settings{{"controller.gain", fmt::format("{:.4g}", design_.gain)},
                                 {"controller.predictor.enabled", design_.predictor ? "true" : "false"}};
   if (design_.predictor) add_predictor(*design_.predictor, folder, settings);
-  if (!model_.has_filter) return settings;
-  settings.push_back({"controller.leak", fmt::format("{}", model_.leak)});
+  Parameters integrator;
+  integrator.leak = model_.leak;
+  add_filters(integrator, settings);
+  return settings;
+}
+
+std::vector<Setting> Proposal::former_settings() const {
+  std::vector<Setting> settings{{"controller.gain", fmt::format("{}", model_.gain)},
+                                {"controller.predictor.enabled", "false"}};
+  add_filters(*loop_.parameters, settings);
+  return settings;
+}
+
+void Proposal::add_filters(const Parameters& set, std::vector<Setting>& settings) const {
+  if (!model_.has_filter) return;
+  settings.push_back({"controller.leak", fmt::format("{}", set.leak)});
   for (std::size_t m = 0; m < loop_.system.mirrors.size(); ++m) {
     if (loop_.system.mirrors[m].offloaded_mirror) continue;
-    settings.push_back({entry_key(Owner::mirror, m, "numerator"), "[1]"});
-    settings.push_back({entry_key(Owner::mirror, m, "denominator"), "[1,-1]"});
+    settings.push_back(
+        {entry_key(Owner::mirror, m, "numerator"), fmt::format("[{}]", fmt::join(set.law(m).numerator, ","))});
+    settings.push_back(
+        {entry_key(Owner::mirror, m, "denominator"), fmt::format("[{}]", fmt::join(set.law(m).denominator, ","))});
   }
-  return settings;
 }
 
 Json Proposal::predictor_json() const {

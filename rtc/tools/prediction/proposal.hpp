@@ -21,11 +21,14 @@ class Proposal {
   [[nodiscard]] std::string summary() const;
   /// Their arrays are written into the folder.
   [[nodiscard]] std::vector<Setting> settings(const std::filesystem::path& folder) const;
+  /// Those that bring back the gain and the filters that were in force, without any predictor.
+  [[nodiscard]] std::vector<Setting> former_settings() const;
   /// Writes optimize.json and the arrays, and returns the words that `tau0 ctl set` needs to apply them.
   [[nodiscard]] std::vector<std::string> write(const std::filesystem::path& folder, const analysis::Json& trial) const;
   [[nodiscard]] std::string rms_text(const Variance& variance) const;
 
  private:
+  void add_filters(const Parameters& set, std::vector<Setting>& settings) const;
   void add_predictor(const LinearPredictor& predictor, const std::filesystem::path& folder,
                      std::vector<Setting>& settings) const;
   [[nodiscard]] analysis::Json predictor_json() const;

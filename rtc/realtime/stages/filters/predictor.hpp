@@ -7,8 +7,8 @@
 
 namespace tau0 {
 
-/// Each method is one phase of `update_filter_history`, for the outputs from `first` to `end`. The state number j goes
-/// with the output j modulo their count.
+/// Each method is one phase of `update_filter_history`, for the outputs from `first` to `end`. The states are dealt
+/// evenly among the outputs.
 template <class Threads>
 class PredictorHistory {
  public:
@@ -33,7 +33,7 @@ class PredictorHistory {
     for (std::uint32_t a = first + threads_.group(); a < end; a += threads_.groups()) {
       const float seen = threads_.dot(work_.predictor + a * work_.seen.size(), work_.seen.data(), work_.seen.size());
       if (threads_.is_first_of_group()) work_.row(HistoryRow::seen)[a] = seen;
-      for (std::uint32_t j = a; has_new_frame(update_) && j < at_.state_count; j += outputs()) {
+      for (std::uint32_t j = first_state_of(a); has_new_frame(update_) && j < at_.state_count; j += outputs()) {
         const float state = threads_.dot(rows + j * width, signals(), width);
         if (threads_.is_first_of_group()) remember(work_.stride() + j, state);
       }
@@ -48,7 +48,7 @@ class PredictorHistory {
                                              work_.predictor + at_.sources + own, at_.source_count);
       if (!threads_.is_first_of_group()) continue;
       work_.row(HistoryRow::replacement)[a] = fmaf(newest[a] * optical_gain(a), work_.row(HistoryRow::seen)[a], past);
-      for (std::uint32_t j = a; j < padded_states(); j += outputs())
+      for (std::uint32_t j = first_state_of(a); j < padded_states(); j += outputs())
         signals()[work_.stride() + j] = j < at_.state_count ? past_of(work_.stride() + j)[0] : 0;
     }
   }
@@ -57,6 +57,11 @@ class PredictorHistory {
   [[nodiscard]] TAU0_DEVICE std::uint32_t outputs() const noexcept { return work_.workspace.mirrors.back().end; }
   [[nodiscard]] TAU0_DEVICE std::uint32_t padded_states() const noexcept {
     return round_up(at_.state_count, panel_rows);
+  }
+  /// Any others follow at steps of `outputs()`.
+  [[nodiscard]] TAU0_DEVICE std::uint32_t first_state_of(std::uint32_t a) const noexcept {
+    const std::uint32_t spacing = std::max(outputs() / std::max(padded_states(), 1U), 1U);
+    return a % spacing == 0 ? a / spacing : max_predictor_states;
   }
   [[nodiscard]] TAU0_DEVICE float optical_gain(std::uint32_t a) const noexcept {
     return work_.tables[work_.workspace.layout.optical_gain + a];
