@@ -66,6 +66,7 @@ def test_the_long_exposure_is_the_science_cameras(tmp_path, calibration, r0_m, w
 
 def test_on_a_faint_star_modal_gains_beat_the_best_single_gain(tmp_path, calibration):
     singles, tuned, proposal = faint_star(tmp_path, calibration, 18, (2, 2), [0.095, 0.13, 0.17], frames=4000)
+    print(f"Strehl ratios: {tuned:.4f} tuned, and for each single gain {singles}")
     assert singles[1] > max(singles[0], singles[2]), "the best single gain is to lie between those tried"
     assert tuned > singles[1] + 0.004
     gains = proposal["proposed"]["gains"]
