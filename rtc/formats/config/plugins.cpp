@@ -72,7 +72,7 @@ void read_plugins(const JsonNode& root, double default_deadline_us, System& syst
   for (const JsonNode& node : list ? list->items() : std::vector<JsonNode>()) {
     Plugin plugin{.name = node.at("name").text(),
                   .functions = load_library(node.at("library")),
-                  .folder = absolute(node.folder() / "").string(),
+                  .folder = absolute(node.folder() / ".").remove_filename().string(),
                   .deadline_us = default_deadline_us};
     node.read("argument", plugin.argument);
     node.read("deadline_us", plugin.deadline_us);
