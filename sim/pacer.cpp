@@ -125,7 +125,9 @@ bool Pacer::wait_for_ack() {
     wait_for_command(final_command_timeout_ns);
     return false;
   }
-  if (ack->outcome == Outcome::held_dark || ack->outcome == Outcome::held_non_finite) return true;
+  if (ack->outcome == Outcome::held_dark || ack->outcome == Outcome::held_non_finite ||
+      ack->outcome == Outcome::held_plugin)
+    return true;
   if (ack->outcome != Outcome::sent) {
     warn(fmt::format("the controller counts frame {} as {}, though it was sent whole", ack->frame,
                      outcome_names.at(static_cast<std::size_t>(ack->outcome))),

@@ -96,6 +96,8 @@ class BudgetCheck {
       if (const std::uint64_t held = frames_.held_by_sensor.at(s); held > 0)
         note("{} held because of {}", counted(held), report_.describe_sensor(s));
     }
+    if (const std::uint64_t held = frames_.of(Outcome::held_plugin); held > 0)
+      note("{} held because a plug-in failed, or missed its deadline_us", counted(held));
     explain_ranks();
     if (const std::uint64_t absent = frames_.of(Outcome::dropped_absent); absent > 0)
       note("{} never arrived", counted(absent));

@@ -22,6 +22,11 @@ std::string why_held(const System& system, const StandingFault& fault) {
           "again, or lower its min_flux or safety.min_light",
           sensor);
     case Outcome::held_non_finite:
+      for (const Plugin& plugin : system.plugins) {
+        if (plugin.sensor.value_or(no_sensor) != fault.culprit) continue;
+        return fmt::format("the plug-in \"{}\" gets or gives values that are not finite, or leaves some unwritten",
+                           plugin.name);
+      }
       return sensor.empty() ? "the control law's results are not finite. Check the matrix and the filter"
                             : sensor + " gives values that are not finite";
     case Outcome::held_plugin:

@@ -145,6 +145,8 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
     }
     if (engine_.is_running()) {
       failure_ = "the engine hangs";
+      for (const Plugin& plugin : config_.system.plugins)
+        failure_ += ", perhaps in the plug-in \"" + plugin.name + "\"";
     } else if (const std::string cause = engine_.cause_of_failure(); !cause.empty()) {
       failure_ = cause;
     } else if (parameter_server_.is_engine_stuck()) {
