@@ -6,7 +6,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/formats/config/json_node.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/formats/recording/array_store.hpp"
 #include "rtc/realtime/monitoring/journal.hpp"
 
@@ -92,34 +92,6 @@ void read_modal_description(const JsonNode& root, System& system) {
   }
   for (const JsonNode& node : root.at("offsets").items(0, max_offsets))
     system.offsets.push_back({node.at("name").text(), count_at(node, "mirror", 0, std::ssize(system.mirrors) - 1)});
-}
-
-void read_plugin_descriptions(const JsonNode& root, System& system) {
-  const auto list = root.find("plugins");
-  for (const JsonNode& node : list ? list->items(0, max_plugins) : std::vector<JsonNode>()) {
-    Plugin& plugin = system.plugins.emplace_back(Plugin{node.at("name").text()});
-    if (!node.at("sensor").is_null()) plugin.sensor = count_at(node, "sensor", 0, std::ssize(system.sensors) - 1);
-    const auto read_parameter = [](const JsonNode& own) {
-      const auto length = [](const JsonNode& axis) { return static_cast<std::size_t>(axis.whole(1, INT32_MAX)); };
-      return PluginParameter{own.at("name").text(), own.at("default").number(), own.at("least").number(),
-                             own.at("most").number(), mapped(own.at("shape").items(0, 2), length)};
-    };
-    std::vector<PluginParameter> parameters =
-        mapped(node.at("parameters").items(0, max_plugin_parameters), read_parameter);
-    with_context(node.where(), [&] { declare_parameters(plugin, std::move(parameters)); });
-  }
-}
-
-Json describe_plugins(const System& system) {
-  Json list = Json::array();
-  for (const Plugin& plugin : system.plugins) {
-    Json parameters = Json::array();
-    for (const auto& [name, standard, least, most, shape] : plugin.parameters)
-      parameters.push_back({{"name", name}, {"default", standard}, {"least", least}, {"most", most}, {"shape", shape}});
-    list.push_back(
-        {{"name", plugin.name}, {"sensor", plugin.sensor ? Json(*plugin.sensor) : Json()}, {"parameters", parameters}});
-  }
-  return list;
 }
 
 }  // namespace

@@ -145,6 +145,12 @@ class Offset(TypedDict):
     mirror: int
 
 
+class Plugin(TypedDict):
+    name: str
+    sensor: int | None
+    parameters: list[dict[str, Any]]
+
+
 class System(TypedDict):
     """What stays fixed during a run."""
 
@@ -166,6 +172,7 @@ class System(TypedDict):
     modes: int
     blocks: list[Block]
     offsets: list[Offset]
+    plugins: list[Plugin]
 
 
 def index_of(system: Mapping[str, Any], kind: str, name: str) -> int:

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "rtc/base/statistics.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/formats/report/count_summary.hpp"
 #include "rtc/model/keys.hpp"
 #include "rtc/server/http/handlers.hpp"
@@ -255,6 +256,7 @@ std::string system_document(const Service& service) {
   for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();
   for (const ModeBlock& block : system.blocks) json["blocks"].push_back(describe(block));
   for (const auto& [name, mirror] : system.offsets) json["offsets"].push_back({{"name", name}, {"mirror", mirror}});
+  json["plugins"] = describe_plugins(system);
   return text_of(json);
 }
 

@@ -37,7 +37,10 @@ export class StatusView {
     document.body.dataset.loop = status.loop;
     document.body.classList.toggle("alarmed", status.alarms.length > 0);
     const { recording, frames, parameters } = status;
+    const predicts = parameters["controller.predictor.enabled"];
+    byId("predictor-tile").hidden = predicts === null;
     const texts = {
+      predictor: predicts ? "on" : "off",
       loop: status.loop,
       reason: status.reason,
       version: status.version,

@@ -3,7 +3,7 @@
 const batchHeadBytes = 56;
 const entryHeadBytes = 80;
 const pictureHeadBytes = 16;
-const firstDroppedOutcome = 6;
+const droppedOutcomes = [6, 7, 8];
 const refusedFlag = 2;
 const pixelArrays = { u8: Uint8Array, u16: Uint16Array, i16: Int16Array, f32: Float32Array };
 
@@ -27,7 +27,7 @@ function readEntry(view, at, system, lengths) {
     frame: view.getUint32(at + 48, true),
     count: view.getUint32(at + 52, true),
     residual: view.getFloat32(at + 64, true),
-    outcome: outcome === 0 ? "sent" : outcome < firstDroppedOutcome ? "held" : "dropped",
+    outcome: outcome === 0 ? "sent" : droppedOutcomes.includes(outcome) ? "dropped" : "held",
     isRefused: (view.getUint8(at + 75) & refusedFlag) !== 0,
   };
   let next = at + entryHeadBytes;
