@@ -11,11 +11,12 @@ struct ReplayOptions {
   bool verifies = false;
   bool is_partial = false;
   unsigned threads = 0;
+  std::optional<std::string> plugins;
 };
 
 int replay(const ReplayOptions& options) {
   if (options.verifies) {
-    print(offline::verify_recording(options.folder, options.threads, options.is_partial));
+    print(offline::verify_recording(options.folder, options.threads, options.is_partial, options.plugins));
   } else {
     offline::print_recording(options.folder);
   }
@@ -31,6 +32,8 @@ void declare_replay(Arguments& program) {
         const Argument verify =
             command.flag("--verify", options.verifies, "Run its pixels again, and compare each command bit for bit");
         command.flag("--partial", options.is_partial, "Accept that some frames cannot be checked").needs(verify);
+        command.file("--plugins", options.plugins, "The configuration that names its plug-ins' libraries")
+            .needs(verify);
         add_threads(command, options.threads);
       });
 }

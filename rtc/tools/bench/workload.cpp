@@ -8,6 +8,7 @@
 #include "kernels/reference/reference_model.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/model/keys.hpp"
 #include "rtc/realtime/loop/predictor_fade.hpp"
@@ -137,7 +138,8 @@ Workload Workload::with_predictor() const {
 std::vector<Workload> Workload::with_each_plugin() const {
   std::vector<Workload> all(plugins_.size(), *this);
   for (std::size_t p = 0; p < all.size(); ++p) {
-    all[p].system.plugins.emplace_back(plugins_[p]).deadline_us = HUGE_VAL;
+    all[p].system.plugins = {plugins_[p]};
+    lift_deadlines(all[p].system);
     all[p].parameters.plugins = {plugin_values_.at(p)};
   }
   return all;

@@ -9,6 +9,7 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/model/limits.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
@@ -74,6 +75,7 @@ int process_frames(const ProcessOptions& options) {
   Config config = load_shared_config(options.config, ranks);
   System& system = config.system;
   system.frame_timeout = lock_step_timeout;
+  lift_deadlines(system);
   std::vector<FrameFile> files = open_frame_files(options.frames, system);
   const std::size_t count = files[0].count();
   if (ranks != nullptr) require_same_count(*ranks, count);
@@ -102,7 +104,7 @@ int process_frames(const ProcessOptions& options) {
   config.parameters.matrix.reset();
   const EngineInfo info = engine->info();
 
-  catch_stop_signals();
+  if (system.plugins.empty()) catch_stop_signals();  // A plug-in may never return, and Ctrl-C must then still work.
   with_context("--out", [&] { prepare_folder(options.out); });
   FitsWriter slopes(slopes_path, {count, system.slope_count()}, "slopes, a row per frame");
   FitsWriter commands(commands_path, {count, system.actuator_count()}, "commands, a row per frame");

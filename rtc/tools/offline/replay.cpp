@@ -1,8 +1,11 @@
 #include "rtc/tools/offline/replay.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/console.hpp"
+#include "rtc/base/ranges.hpp"
+#include "rtc/formats/config/config.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/formats/recording/completeness.hpp"
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/formats/recording/verifier.hpp"
@@ -63,6 +66,31 @@ std::unique_ptr<Engine> make_recorded_engine(const System& system, const EngineI
   return engine;
 }
 
+std::string plugins_text(const System& system) {
+  const auto text = [&](const Plugin& plugin) {
+    return fmt::format("{}({}) {}", plugin.name, fmt::join(mapped(plugin.parameters, &PluginParameter::name), ", "),
+                       plugin.sensor ? "for sensor " + system.sensors.at(*plugin.sensor).name : "as the filter");
+  };
+  return system.plugins.empty() ? "none" : fmt::format("{}", fmt::join(mapped(system.plugins, text), "; "));
+}
+
+void load_plugins(const std::optional<std::string>& config, System& recorded) {
+  if (!config && recorded.plugins.empty()) return;
+  if (!config) {
+    throw InputError("it was recorded with plug-ins, and a recording names no library: " + plugins_text(recorded),
+                     "give --plugins CONFIG, with the configuration that has them");
+  }
+  const System given = load_config(*config, Role::simulator).system;
+  if (!have_same_plugins(given, recorded)) {
+    throw InputError(
+        fmt::format("the plug-ins of {} are not those that were recorded. It has: {}. The recording has: {}", *config,
+                    plugins_text(given), plugins_text(recorded)),
+        "their parameters' defaults, ranges and shapes must be the same too: see recording.json");
+  }
+  recorded.plugins = given.plugins;
+  lift_deadlines(recorded);
+}
+
 }  // namespace
 
 void print_recording(const std::string& folder) {
@@ -71,6 +99,7 @@ void print_recording(const std::string& folder) {
   print(fmt::format("system    {}{}{} slopes × {} actuators, {}, {:g} Hz\nengine    {} ({})\n", description.label,
                     description.label.empty() ? "" : ": ", system.slope_count(), system.actuator_count(),
                     name_of(system.precision), system.rate_hz, description.engine.name, description.engine.detail));
+  if (!system.plugins.empty()) print("plug-ins  " + plugins_text(system) + "\n");
   if (!description.fault.empty()) print("fault     " + description.fault + "\n");
   OptionalCompleteness state = recording::read_completeness(folder);
   print(frame_rows(folder, system, state));
@@ -81,14 +110,16 @@ void print_recording(const std::string& folder) {
   if (const std::string loss = loss_of(folder, state); !loss.empty()) throw InputError(loss);
 }
 
-std::string verify_recording(const std::string& folder, unsigned threads, bool accepts_partial) {
-  const recording::Description description = recording::read_description(folder);
+std::string verify_recording(const std::string& folder, unsigned threads, bool accepts_partial,
+                             const std::optional<std::string>& plugin_config) {
+  recording::Description description = recording::read_description(folder);
   const OptionalCompleteness state = recording::read_completeness(folder);
   if (state && !state->is_closed) tell(fmt::format("warning: {} is {}", folder, not_closed));
   if (description.pixels_every == 0) {
     throw InputError(folder + " has no pixels, so it cannot be run again",
                      "record with --record-pixels 1; for a fault's dump, telemetry.pixels_every does too");
   }
+  with_context(folder, [&] { load_plugins(plugin_config, description.system); });
   const recording::Verification result = recording::verify(folder, description, [&](const System& system) {
     return make_recorded_engine(system, description.engine, threads);
   });
