@@ -8,6 +8,7 @@
 #include "rtc/formats/control/client.hpp"
 #include "rtc/formats/report/count_summary.hpp"
 #include "rtc/model/keys.hpp"
+#include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::cli {
 namespace {
@@ -258,13 +259,19 @@ std::vector<std::string> ctl_suggestions(const Argument::GivenValues& given) {
     return given.contains(name) ? std::optional(given.at(name)) : std::nullopt;
   };
   const std::optional<std::string> action = value("action");
-  if (action == "set") return mapped(live_key_names(), [](const std::string& key) { return key + "="; });
-  if (action != "close" && action != "open") return {};
+  if (action != "set" && action != "close" && action != "open") return {};
+  std::vector<std::string> words;
+  if (action == "set") words = mapped(live_key_names(), [](const std::string& key) { return key + "="; });
   try {
     const control::Client client(value("--at").value_or(CtlOptions{}.at), value("--token-file"));
-    return unique_names(parts_in(Json::parse(client.status())));
+    if (action != "set") return unique_names(parts_in(Json::parse(client.status())));
+    const System system = calibration::describe_remote(client).system;
+    for (const Plugin& plugin : system.plugins) {
+      for (const KeyRow& row : plugin.keys->rows) words.push_back(fmt::format("plugins.{}.{}=", plugin.name, row.name));
+    }
+    return words;
   } catch (const Error&) {
-    return {};  // Only the controller knows the names.
+    return words;  // Only the controller knows the names.
   }
 }
 

@@ -5,6 +5,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
@@ -53,6 +54,7 @@ void require_same_system(const Config& config, const System& running) {
   require(system.modes == running.modes, "modes");
   require(std::ranges::equal(system.blocks, running.blocks, same_block), "blocks");
   require(std::ranges::equal(system.offsets, running.offsets, same_channel), "offset channels");
+  require(have_same_plugins(system, running), "plug-ins");
 }
 
 bool has_several_altitudes(const Optics& optics) {
@@ -244,6 +246,7 @@ class FullCalibration {
     folder_.derive_config(config_.path, changes_);
     with_context("--out", [&] { folder_.refuse_to_replace(config_.inputs); });
     if (is_stop_requested()) throw Error("interrupted");
+    if (config_.parameters.predictor.weights && !is_live) loop_.listener().warn(reconstruction::predictor_warning);
     if (is_live) {
       loop_.set(settings_);
       provisional_.keep();

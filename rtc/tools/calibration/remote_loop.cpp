@@ -9,7 +9,9 @@
 
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/config/plugins.hpp"
 #include "rtc/model/keys.hpp"
+#include "rtc/tools/reconstruction/derived_config.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -112,7 +114,7 @@ Parameters RemoteLoop::modal_parameters() const {
   Parameters set = default_parameters(system());
   for (const LiveKey& key : live_keys(system())) {
     if (key.row->type == ValueType::per_mode) key.row->values.write(set, 0) = optional_array(key.text());
-    if (key.row->leaf() == "gain") key.row->set(set, key.entry, number(key.text()).value_or(1));
+    if (key.row->leaf() == "gain" && key.row->is_number()) key.row->set(set, key.entry, number(key.text()).value_or(1));
   }
   if (system().modes > 0) set.modal.basis = std::make_shared<const std::vector<float>>(array("reconstructor.modes"));
   return set;
@@ -141,6 +143,7 @@ RemoteSystem describe_remote(const control::Client& client) {
     remote.system.blocks.push_back({block.at("name"), block.at("first"), block.at("count")});
   for (const json& channel : description.value("offsets", json::array()))
     remote.system.offsets.push_back({channel.at("name"), channel.at("mirror")});
+  read_plugin_descriptions(JsonNode::of(description, {}), remote.system);
   return remote;
 }
 
@@ -190,7 +193,13 @@ std::uint32_t RemoteLoop::set(std::span<const Setting> settings) {
   for (const Setting& setting : settings) {
     if (setting.key.ends_with(".reference")) declared.push_back({setting.key + "_interleaved", "false"});
   }
+  const bool removes_predictor = std::ranges::count(settings, "reconstructor.matrix", &Setting::key) > 0 &&
+                                 number("controller.predictor.enabled").has_value();
+  for (const KeyRow* row : keys_in(Owner::system, reconstruction::predictor_key)) {
+    if (removes_predictor && !row->is_number()) declared.push_back({std::string(row->name), "null"});
+  }
   const json receipt = json::parse(client_.set(declared, true));
+  if (removes_predictor) listener_.warn(reconstruction::predictor_warning);
   if (!settings.front().key.starts_with("disturbance.")) read_parameters();
   return receipt.at("first_frame").is_null() ? 0 : receipt.at("first_frame").get<std::uint32_t>();
 }

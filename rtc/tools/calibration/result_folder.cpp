@@ -100,7 +100,7 @@ void ResultFolder::carry_over(const RemoteLoop& loop, const Config& config, Conf
     const KeyRow& row = *key.row;
     const std::string name = key.text();
     if (row.storage == Storage::none || row.storage == Storage::matrix || row.parent() == "disturbance" ||
-        changes.contains(name))
+        row.parent() == reconstruction::predictor_key || changes.contains(name))
       continue;
     if (row.is_number()) {
       if (const auto value = changed_number(loop, config, key)) changes[name] = *value;
@@ -148,6 +148,7 @@ std::string file_for_key(const System& system, const LiveKey& key) {
   std::ranges::replace_if(
       stem, [](char letter) { return letter == '_' || letter == '.'; }, '-');
   if (key.row->owner == Owner::mirror) stem += fmt::format("-{}", key.entry);
+  if (key.row->owner == Owner::plugin) stem = fmt::format("plugin-{}-{}", key.entry, key.row->leaf());
   if (key.row->owner == Owner::offset) stem = fmt::format("offset-channel-{}", key.entry);
   return key.row->owner == Owner::sensor ? file_for_sensor(stem + ".fits", system, key.entry).string() : stem + ".fits";
 }

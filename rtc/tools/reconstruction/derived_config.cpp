@@ -18,7 +18,9 @@ using OrderedJson = nlohmann::ordered_json;
 void move_paths(OrderedJson& config, const fs::path& from, const fs::path& to) {
   const OrderedJson leaves = config.flatten();
   for (const auto& leaf : leaves.items()) {
-    if (!leaf.value().is_string() || leaf.key().ends_with("/name") || leaf.key() == "/label") continue;
+    if (!leaf.value().is_string() || leaf.key().ends_with("/name") || leaf.key().ends_with("/sensor") ||
+        leaf.key() == "/label")
+      continue;
     const auto& text = leaf.value().get_ref<const std::string&>();
     const std::string file = split_extension(text).first;
     if (std::error_code ignored; fs::path(file).is_absolute() || !is_regular_file(from / file, ignored)) continue;
@@ -62,14 +64,15 @@ std::vector<float> project_ncpa(const algebra::Dense& former, std::span<const fl
 
 }  // namespace
 
-std::string derived_config(const fs::path& config, const fs::path& folder, const ConfigChanges& changes) {
+std::string derived_config(const fs::path& config, const fs::path& folder, ConfigChanges changes) {
   OrderedJson json = OrderedJson::parse(read_json_text(config), nullptr, true, true);
   move_paths(json, config.parent_path(), folder);
+  changes[predictor_key] = "";
   for (const auto& [key, value] : changes) {
     const OrderedJson::json_pointer pointer(json_pointer_to(key));
     if (!value.empty()) {
       json[pointer] = OrderedJson::parse(value);
-      drop_companions(json[pointer.parent_pointer()], pointer.back());
+      if (!key.starts_with("plugins")) drop_companions(json[pointer.parent_pointer()], pointer.back());
     } else if (json.contains(pointer)) {
       json[pointer.parent_pointer()].erase(pointer.back());
     }
@@ -92,6 +95,11 @@ std::vector<ModalArray> carry_to_basis(const System& system, const Parameters& f
   if (staying.size() == std::max(modes.rows, result.modes)) return {};
 
   std::vector<ModalArray> arrays;
+  for (const Plugin& plugin : system.plugins) {
+    if (!plugin.sensor && !plugin.parameters.empty())
+      result.warnings.push_back(
+          fmt::format("the plug-in \"{}\" keeps its parameters, though its modes are new", plugin.name));
+  }
   for (const LiveKey& key : live_keys(system)) {
     if (key.row->type != ValueType::per_mode) continue;
     const auto standard = static_cast<float>(key.row->default_number.value_or(FLT_MAX));

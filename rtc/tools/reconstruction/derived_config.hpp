@@ -12,9 +12,14 @@ namespace tau0::reconstruction {
 /// Values in JSON, under keys such as "sensors[0].dark". An empty value removes its key.
 using ConfigChanges = std::map<std::string, std::string>;
 
-/// The text of this configuration with these changes, and with its paths made to hold from `folder`.
+constexpr const char* predictor_key = "controller.predictor";
+constexpr const char* predictor_warning =
+    "the predictor was learnt with the former matrix, so it is left out; tau0 optimize --predictor learns a new one";
+
+/// The text of this configuration with these changes, and with its paths made to hold from `folder`. It is for a new
+/// matrix, and so has no predictor.
 std::string derived_config(const std::filesystem::path& config, const std::filesystem::path& folder,
-                           const ConfigChanges& changes);
+                           ConfigChanges changes);
 
 /// The value of a configuration's `blocks`.
 std::string blocks_json(std::span<const ModeBlock> blocks);

@@ -164,6 +164,7 @@ std::function<void()> prepare_config(const ReconstructorOptions& options, const 
   } else {
     changes["blocks"] = blocks_json(result.blocks);
   }
+  if (config.parameters.predictor.weights) result.warnings.emplace_back(predictor_warning);
   std::map<std::string, std::vector<float>> arrays;
   for (auto& [key, values] : carry_to_basis(config.system, config.parameters, result)) {
     changes[key.text()] = "";
