@@ -5,6 +5,7 @@
 #include <cfloat>
 
 #include "rtc/formats/aot/contents.hpp"
+#include "rtc/model/keys.hpp"
 #include "rtc/model/output_laws.hpp"
 
 namespace tau0::aot {
@@ -33,6 +34,7 @@ void note_parameters(const Scan& scan, ParameterHistory& history, Notes& notes) 
   bool has_ramp = false;
   bool has_disturbance = false;
   bool is_polc = false;
+  bool has_predictor = false;
   for (std::size_t epoch = 0; epoch < scan.epochs.size(); ++epoch) {
     if (!history.is_known(epoch)) {
       ++lost;
@@ -41,6 +43,7 @@ void note_parameters(const Scan& scan, ParameterHistory& history, Notes& notes) 
     has_ramp = has_ramp || history.has_ramp(epoch);
     has_disturbance = has_disturbance || !history.name("DISTURBANCE", epoch).empty();
     is_polc = is_polc || !history.name("PRODUCT", epoch).empty();
+    has_predictor = has_predictor || (scan.epochs[epoch].mode == LoopMode::closed && history.has_predictor(epoch));
   }
   const auto closed = std::ranges::count(scan.epochs, LoopMode::closed, &Epoch::mode);
   if (closed > 0 && closed < std::ssize(scan.epochs))
@@ -48,8 +51,19 @@ void note_parameters(const Scan& scan, ParameterHistory& history, Notes& notes) 
   if (has_ramp) notes.emplace_back("after the loop closed the gain rose on a ramp, which the time filter lacks");
   if (has_disturbance) notes.emplace_back("a disturbance was set, which is in the commands but not in their reference");
   if (is_polc) notes.emplace_back("the control was pseudo open-loop, whose terms only the recording has");
+  if (has_predictor)
+    notes.emplace_back("while a predictor had the loop, which only the recording has, the time filter is NaN");
   if (lost > 0)
     notes.push_back(fmt::format("parameter sets that the recording lacks, which are null or NaN: {}", lost));
+}
+
+void note_plugins(const System& system, Notes& notes) {
+  for (const Plugin& plugin : system.plugins) {
+    notes.push_back(fmt::format(
+        "plug-in {}: {}", escaped(plugin.name),
+        plugin.sensor ? "it made the measurements of sensor " + escaped(system.sensors.at(*plugin.sensor).name)
+                      : "it was the control law, so the closed loop's time filter is NaN"));
+  }
 }
 
 void note_inactive_actuators(const System& system, const Scan& scan, ParameterHistory& history, Notes& notes) {
@@ -99,6 +113,10 @@ void note_unexported_changes(const System& system, ParameterHistory& history, No
     for (const char* stem : {"RANGE", "MAX_DIFFERENCE", "MAX_STROKE", "DISABLED", "SLAVED"})
       columns.push_back(fmt::format("{}_{}", stem, m));
   }
+  for (std::size_t p = 0; p < system.plugins.size(); ++p) {
+    for (const KeyRow& row : system.plugins[p].keys->rows)
+      columns.push_back(fmt::format("{}_{}", row.column_stem(), p));
+  }
   std::erase_if(columns, [&](const std::string& column) { return !history.has_changed(column); });
   if (!columns.empty())
     notes.push_back(fmt::format("these changed, and only the recording has them: {}", fmt::join(columns, ", ")));
@@ -125,6 +143,7 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
     if (mirror.offloaded_mirror)
       notes.push_back(fmt::format("mirror {}: it took an offload, which only the recording has", escaped(mirror.name)));
   }
+  note_plugins(system, notes);
   note_inactive_actuators(system, scan, history, notes);
   note_modes(system, scan, history, notes);
   note_frames(scan, notes);

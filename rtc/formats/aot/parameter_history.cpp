@@ -123,6 +123,7 @@ const Parameters& ParameterHistory::control_law(std::size_t epoch) {
   Parameters set;
   set.laws.resize(system_.mirrors.size());
   set.modal.blocks.resize(system_.blocks.size());
+  for (const Plugin& plugin : system_.plugins) set.plugins.emplace_back(plugin.parameters.size());
   for (const LiveKey& key : live_keys(system_)) {
     const KeyRow& row = *key.row;
     const std::string column = row.column_stem() + (row.owner == Owner::system ? "" : fmt::format("_{}", key.entry));
@@ -155,7 +156,7 @@ Filter ParameterHistory::filter(std::size_t epoch, std::size_t mirror, std::size
   const LoopMode mode = epochs_[epoch].mode;
   const std::size_t rows = std::max<std::size_t>(system_.modes, 1);
   Filter result;
-  if (mode != LoopMode::closed || !is_known(epoch)) {
+  if (mode != LoopMode::closed || !is_known(epoch) || has_predictor(epoch) || system_.has_filter_plugin()) {
     const double gain = mode == LoopMode::closed ? unknown : 0;
     for (std::size_t k = 0; k < rows; ++k) append_filter(result, {}, gain, mode == LoopMode::hold ? 1 : gain, order);
     return result;
@@ -169,6 +170,10 @@ Filter ParameterHistory::filter(std::size_t epoch, std::size_t mirror, std::size
     append_filter(result, law, set.gain * own.gain / own.optical_gain, (1 - set.leak) * own.retention, order);
   }
   return result;
+}
+
+bool ParameterHistory::has_predictor(std::size_t epoch) {
+  return !name("PRED_WEIGHTS", epoch).empty() && control_law(epoch).predictor.is_enabled;
 }
 
 bool ParameterHistory::has_ramp(std::size_t epoch) {

@@ -37,8 +37,11 @@ class ParameterHistory {
   const Parameters& control_law(std::size_t epoch);
   /// The basis without the pistons that mirrors remove, actuators × modes. It is valid until the next call.
   std::span<const float> projection(std::size_t epoch);
-  /// The filter that acted, but for the ramp: with the loop open or held, its gain is 0. NaN if that is not known.
+  /// The filter that acted, but for the ramp: with the loop open or held, its gain is 0. NaN if that is not known,
+  /// or if a predictor or a plug-in had the loop.
   Filter filter(std::size_t epoch, std::size_t mirror, std::size_t order);
+  /// For a set that is known.
+  bool has_predictor(std::size_t epoch);
   /// The highest order of a mirror's filters; 0 if it had the plain integrator throughout, with the loop's gain.
   std::size_t filter_order(std::size_t mirror);
   /// Whether a command was sent before the gain had its full value.
