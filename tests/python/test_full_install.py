@@ -57,6 +57,7 @@ def test_it_has_everything_and_all_may_read_it(package, usr):
     assert all(path.startswith("./usr/") for _, _, _, _, _, path, *_ in listing)
     names = {Path(entry[5]).name for entry in listing}
     assert {"tau0.h", "tau0.pc", "libtau0.so", "libtau0.so.0", "config.schema.json", "pyproject.toml"} <= names
+    assert (usr / "include/tau0_plugin.h").exists()
     manual = usr / "share/doc/tau0"
     for path in [ROOT / "README.md", ROOT / "LICENSE", *ROOT.glob("docs/*.*"), *ROOT.glob("docs/examples/*.*")]:
         assert (manual / path.relative_to(ROOT)).read_bytes() == path.read_bytes()
