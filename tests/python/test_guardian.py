@@ -82,10 +82,13 @@ class Rig:
     def guardian(self):
         return self.guardians[-1]
 
-    def frame(self, slopes=(0, 0, 0)):
+    def emit(self, slopes=(0, 0, 0)):
         self.number += 1
         head = HEAD.pack(0, 0, 0, 0, 1, self.number, 0, 1, 1, 4 * ACTUATORS, 0)
         self.device.sendto(head + np.array(slopes, "<f4").tobytes(), self._source)
+
+    def frame(self, slopes=(0, 0, 0)):
+        self.emit(slopes)
         eventually(lambda: self.bench.ctl("status")["frame"] == self.number)
 
     def push(self, **options):

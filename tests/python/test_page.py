@@ -13,7 +13,9 @@ import pytest
 from astropy.io import fits
 from browser import CHROMIUM, Browser, Tab
 from harness import eventually
+from plugin_libraries import REMEMBERING, add_plugin
 from small_modal import configure_modal, play_slopes
+from test_plugin_tools import add_predictor
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
@@ -333,6 +335,31 @@ def test_a_spectrum_leaves_out_what_has_a_gap(tab, bench):
       return unbrokenRuns(entries).map((run) => run.length);
     })""")
     assert lengths == [50, 49, 80]
+
+
+def test_a_plug_in_has_a_field_for_each_number(tab, bench):
+    configure_modal(bench)
+    add_plugin(bench, REMEMBERING)
+    watch(bench, tab)
+    echo = '[data-key="plugins[0].parameters.echo"]'
+    tab.wait_for(f"{echo} .now", "-0.25")
+    for typed, shown in (("2", ("#answer", "from -1 to 1")), ("0.5", (f"{echo} .now", "0.5"))):
+        tab.apply(echo, "form => form.reset()")
+        tab.type(f"{echo} input", typed)
+        tab.press_enter()
+        tab.wait_for(*shown)
+    assert bench.ctl("status")["parameters"]["plugins[0].parameters.echo"] == 0.5
+    assert tab.apply("#predictor-tile", "tile => tile.hidden")
+
+
+def test_it_shows_whether_the_predictor_is_on(tab, bench):
+    configure_modal(bench)
+    add_predictor(bench, 8, 13, 9)
+    watch(bench, tab)
+    tab.wait_for("#predictor", "on")
+    assert not tab.apply("#predictor-tile", "tile => tile.hidden")
+    bench.ctl("set", "controller.predictor.enabled=false")
+    tab.wait_for("#predictor", "off")
 
 
 def test_blocks_and_mirrors_have_their_controls(tab, bench):
