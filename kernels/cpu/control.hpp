@@ -7,6 +7,20 @@
 
 namespace tau0::cpu {
 
+template <class V>
+typename V::Floats correction_at(const ControlWork& work, std::uint32_t a) noexcept {
+  return reconstruct<V>(work.law, a, work.sensors, [&](std::size_t s) {
+    return SensorTerm{work.terms[s].sums + a, work.terms[s].row_scale + a, work.terms[s].flux_factor};
+  });
+}
+
+template <class Isa>
+[[gnu::flatten]] void find_correction(const ControlWork& given) noexcept {
+  const ControlWork work = given;
+  using V = Simd<Isa>;
+  for (std::uint32_t a = work.first; a < work.end; a += V::lanes) V::store(work.command + a, correction_at<V>(work, a));
+}
+
 template <class Isa>
 [[gnu::flatten]] bool control(const ControlWork& given) noexcept {
   const ControlWork work = given;  // A copy, so that the compiler need not read it again after each store.
@@ -14,10 +28,7 @@ template <class Isa>
   typename V::Floats fault{};
   with_filter<V>(work.law, [&](const auto& filter) {
     for (std::uint32_t a = work.first; a < work.end; a += V::lanes) {
-      const auto correction = reconstruct<V>(work.law, a, work.sensors, [&](std::size_t s) {
-        return SensorTerm{work.terms[s].sums + a, work.terms[s].row_scale + a, work.terms[s].flux_factor};
-      });
-      V::store(work.command + a, apply_control_law<V>(work.law, filter, a, correction, fault));
+      V::store(work.command + a, apply_control_law<V>(work.law, filter, a, correction_at<V>(work, a), fault));
     }
   });
   return V::sum_lanes(fault) == 0;

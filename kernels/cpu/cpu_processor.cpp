@@ -110,6 +110,7 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   prefetch_law(w, law_.actuators(),
                modes != nullptr ? std::span<const SensorTerm>(projected_terms_).first(1) : own_term);
   if (modes != nullptr && filters_modes_in_tail()) prefetch_law(w, *modes, own_term);
+  if (w == 0 && awaits_plugin()) filter_plugin_->prefetch(worker.prefetcher);
   const SensorLayout& sensor = plan_.sensors[band.sensor];
   const std::size_t pixel = plan_.subaperture_pixel[band.first_subaperture];
   const std::size_t pixels = std::size_t{band.rows} * sensor.width - pixel;
@@ -252,8 +253,11 @@ void CpuProcessor::multiply_zonal(std::uint32_t first, std::uint32_t end) noexce
     Worker& worker = workers_[w];
     if (strips == nullptr) multiply_dense(w, std::span(plan_.bands).subspan(first, end - first));
     if (strips != nullptr && runs_law) restore_order(*strips, worker.outputs);
-    if (runs_law && verdict_.outcome == Outcome::sent)
+    if (end == band_count() && awaits_plugin()) {
+      law_.actuators().find_correction(terms_, w);
+    } else if (runs_law && verdict_.outcome == Outcome::sent) {
       worker.is_finite = law_.actuators().propose(terms_, frame_, next_command().data(), w);
+    }
     prefetch_band(w, end);
   });
 }

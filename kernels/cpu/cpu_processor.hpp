@@ -65,7 +65,7 @@ class CpuProcessor : public HostProcessor {
   void multiply_low_rank(const StripBank& strips, std::uint32_t first, std::uint32_t end) noexcept;
   void restore_order(const StripBank& strips, PanelRange own) const noexcept;
   void weigh_sensors() noexcept;
-  /// The law has then run once without it, which gave R·s.
+  /// It runs once the frame is known to be whole, on the R·s that the last multiply has left.
   [[nodiscard]] bool awaits_plugin() const noexcept { return filter_plugin_ != nullptr && law_.is_closed(); }
   void filter_by_plugin() noexcept;
   void clear() noexcept;

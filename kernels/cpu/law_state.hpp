@@ -18,6 +18,12 @@ class LawState {
     const PanelRange own = part(worker);
     return routines_.control({work(frame), terms.data(), terms.size(), command, own.first, own.end});
   }
+  /// Writes only the row of the corrections.
+  void find_correction(std::span<const SensorTerm> terms, unsigned worker) const noexcept {
+    const PanelRange own = part(worker);
+    routines_.find_correction(
+        {work({}), terms.data(), terms.size(), row(HistoryRow::correction).data(), own.first, own.end});
+  }
   /// The command is sent, so the proposed state is the law's.
   void commit() noexcept { std::swap(states_[0], states_[1]); }
   /// `seen` is the state of the actuators that POLC or the predictor adds back; null if this one takes no slopes.

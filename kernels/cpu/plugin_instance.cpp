@@ -120,6 +120,13 @@ void PluginInstance::measure(std::uint32_t frame, const Band& band, const BandWo
   }
 }
 
+void PluginInstance::prefetch(Prefetcher& prefetcher) const noexcept {
+  for (const float* array :
+       std::array<const float*, 3>{results_.as<float>(), bank_->gain.data(), bank_->retention.data()})
+    prefetcher.add(std::span(array, plan_.outputs));
+  prefetcher.add(std::span(bank_->values));
+}
+
 void PluginInstance::filter(std::uint32_t frame, const LawWork& law) noexcept {
   const std::span<float> wanted = blank_results(0, plan_.outputs);
   filter_work_ = {bank_->values.data(),

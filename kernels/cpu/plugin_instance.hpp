@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "kernels/cpu/prefetcher.hpp"
 #include "rtc/model/packed/band_plan.hpp"
 #include "rtc/model/parameters.hpp"
 #include "rtc/model/tau0_plugin.h"
@@ -35,6 +36,8 @@ class PluginInstance {
 
   /// To be filled before `filter`; empty if the plug-in does not need them. As the command ring has them.
   [[nodiscard]] std::span<float> slopes_and_fluxes() noexcept { return slopes_; }
+  /// Adds what `filter` uses beside the law's own arrays.
+  void prefetch(Prefetcher& prefetcher) const noexcept;
   /// From the law's correction and state to its replacement.
   void filter(std::uint32_t frame, const LawWork& law) noexcept;
   void advance(const float* state) noexcept;

@@ -88,6 +88,8 @@ struct Routines {
   void (*fold_rows)(const FoldWork& work) noexcept;
   /// False if a result was not finite.
   bool (*control)(const ControlWork& work) noexcept;
+  /// Writes just R·s, in the command's place.
+  void (*find_correction)(const ControlWork& work) noexcept;
   /// `count` is a multiple of `panel_rows`.
   float (*dot)(const float* row, const float* vector, std::size_t count) noexcept;
   /// As `update_filter_history` needs it.
