@@ -1,6 +1,7 @@
 """A plug-in that never returns, which only a clock can tell."""
 
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -13,9 +14,9 @@ from test_plugins import configure_slopes
 pytestmark = pytest.mark.real_time
 
 
-@pytest.mark.parametrize("stage", ["measure", "filter"])
-def test_the_mirror_reaches_its_safe_shape_and_the_controller_ends(rig, stage):  # noqa: F811
-    rig.bench.config |= {"lock_step": False, "safety": {"silence_us": 2_000_000, "ramp_frames": 0}}
+@pytest.mark.parametrize(("stage", "is_lock_step"), [("measure", False), ("filter", False), ("filter", True)])
+def test_the_mirror_reaches_its_safe_shape_and_the_controller_ends(rig, stage, is_lock_step):  # noqa: F811
+    rig.bench.config |= {"lock_step": is_lock_step, "safety": {"silence_us": 2_000_000, "ramp_frames": 0}}
     rig.mirror["safe_shape"] = -0.5
     add_faulty(rig.bench, stage, deadline_us=1_000_000)
     rig.start("--closed")
@@ -23,6 +24,9 @@ def test_the_mirror_reaches_its_safe_shape_and_the_controller_ends(rig, stage): 
     before = rig.received()[2][-1]
     tau0.connect(rig.bench.address).set(fault("hang"))
     rig.emit()
+    if is_lock_step:
+        time.sleep(1)
+        rig.controller.popen.terminate()
     output = rig.controller.ends_with(1)
     assert "the engine hangs" in output
     assert 'plug-in "own"' in output

@@ -146,7 +146,7 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
     if (engine_.is_running()) {
       failure_ = "the engine hangs";
       for (const Plugin& plugin : config_.system.plugins)
-        failure_ += ", perhaps in the plug-in \"" + plugin.name + "\"";
+        failure_.append(", perhaps in the plug-in \"").append(plugin.name).append("\"");
     } else if (const std::string cause = engine_.cause_of_failure(); !cause.empty()) {
       failure_ = cause;
     } else if (parameter_server_.is_engine_stuck()) {
