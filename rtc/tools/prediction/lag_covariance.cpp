@@ -10,7 +10,6 @@ LagCovariance::LagCovariance(const Runs& runs, std::size_t window)
     : window_(window), sums_(window, Dense(runs.front().width, runs.front().width)) {
   constexpr std::size_t together = 2048;
   for (const Series& run : runs) {
-    windows_ += run.frames() - window + 1;
     for (std::size_t first = 0; first < run.frames(); first += together) {
       const Dense frames = run.dense(first, std::min(together + window - 1, run.frames() - first));
       for (std::size_t lag = 0; lag < std::min(window, frames.rows); ++lag) {
@@ -29,7 +28,6 @@ LagCovariance::LagCovariance(const Runs& runs, std::size_t window)
 }
 
 void LagCovariance::add(const LagCovariance& more) {
-  windows_ += more.windows_;
   for (std::size_t lag = 0; lag < window_; ++lag)
     std::ranges::transform(sums_[lag].values, more.sums_[lag].values, sums_[lag].values.begin(), std::plus());
   edges_.insert(edges_.end(), more.edges_.begin(), more.edges_.end());

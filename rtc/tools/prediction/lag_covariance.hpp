@@ -22,7 +22,6 @@ class LagCovariance {
   /// Of the same window, and other runs.
   void add(const LagCovariance& more);
 
-  [[nodiscard]] std::size_t windows() const noexcept { return windows_; }
   /// Terms × terms.
   [[nodiscard]] algebra::Dense among(std::span<const Term> terms) const;
   /// All signals at one lag × all signals at another, which is no smaller.
@@ -35,7 +34,6 @@ class LagCovariance {
   [[nodiscard]] algebra::Dense at_edges(std::span<const Term> terms) const;
 
   std::size_t window_;
-  std::size_t windows_ = 0;
   std::vector<algebra::Dense> sums_;  ///< For each difference d: of signal[n]·signal[n − d]ᵀ.
   Runs edges_;                        ///< Each with window − 1 frames of a run, and as many zeros.
 };

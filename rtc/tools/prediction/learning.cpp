@@ -7,6 +7,7 @@
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/tools/prediction/integrator.hpp"
+#include "rtc/tools/prediction/size_search.hpp"
 
 namespace tau0::prediction {
 namespace {
@@ -20,8 +21,6 @@ constexpr std::size_t most_tested_frames = 4000;
 constexpr std::size_t settling_frames = 100;  // Of each tested run, which do not count.
 constexpr std::size_t most_kept_values = 60'000'000;
 constexpr double most_covariance_products = 7e11;
-constexpr std::size_t most_group_terms = 2600;
-constexpr std::size_t most_own_terms = 640;
 constexpr std::size_t sampled_outputs = 48;
 constexpr std::array sensor_gains{0.8, 1.2};
 
@@ -97,10 +96,7 @@ class HeldOutTest {
 
 /// The gain in force, unless another is clearly better.
 double best_gain(const LoopModel& model, const HeldOutTest& test) {
-  const auto cost = [&](double gain) {
-    const Variance left = model.total(test.of_integrator(gain));
-    return model.is_in_nm ? left.in_modes : std::sqrt(left.in_modes * left.in_slopes);
-  };
+  const auto cost = [&](double gain) { return model.total(test.of_integrator(gain)); };
   const std::vector<double> gains = gains_to_try(model);
   const std::vector<double> costs = mapped(gains, cost);
   const auto best = std::ranges::min_element(costs);
@@ -108,79 +104,11 @@ double best_gain(const LoopModel& model, const HeldOutTest& test) {
   return keeps_gain ? model.gain : gains[static_cast<std::size_t>(best - costs.begin())];
 }
 
-/// Chooses a fit's size on some of the outputs, one of its three numbers at a time.
-class SizeSearch {
- public:
-  SizeSearch(const NormalEquations& fitted, const NormalEquations& tested, const LowOrders& low_orders,
-             std::size_t outputs, std::size_t most_frames)
-      : fitted_(fitted),
-        tested_(tested),
-        low_orders_(low_orders),
-        outputs_(outputs),
-        most_frames_(most_frames),
-        ranks(fitted.rank_sources(low_orders.law(ranking_frames))) {
-    const std::size_t count = std::min(outputs, sampled_outputs);
-    for (std::size_t i = 0; i < count; ++i) {
-      const auto output = static_cast<std::uint32_t>((2 * i + 1) * outputs / (2 * count));
-      if (tested.change_squares(output) > 0) sample_.push_back(output);
-    }
-  }
-
-  FitSize best() {
-    const bool may_have_all = outputs_ + low_orders_.states().visible <= max_predictor_sources;
-    for (const std::size_t sources : {std::size_t{16}, std::size_t{48}, may_have_all ? outputs_ : 96}) {
-      descend({std::min(sources, outputs_), std::min<std::size_t>(4, most_frames_), 0.03});
-      if (sources >= outputs_) break;
-    }
-    return best_;
-  }
-
- private:
-  void descend(FitSize size) {
-    double cost = cost_of(size);
-    const auto improves = [&](FitSize next) {
-      const std::size_t most_terms = next.sources == outputs_ ? most_group_terms : most_own_terms;
-      if (next.frames == size.frames && next.regularisation == size.regularisation) return false;
-      if (next.frames * next.sources > most_terms || !Range{1e-4, 1e3}.contains(next.regularisation)) return false;
-      const double next_cost = cost_of(next);
-      if (!(next_cost < cost)) return false;
-      cost = next_cost;
-      size = next;
-      return true;
-    };
-    const auto regularise = [&] {
-      while (improves({size.sources, size.frames, size.regularisation * 4})) continue;
-      while (improves({size.sources, size.frames, size.regularisation / 4})) continue;
-    };
-    regularise();
-    while (improves({size.sources, std::min(size.frames * 3 / 2, most_frames_), size.regularisation})) continue;
-    improves({size.sources, size.frames / 2, size.regularisation});
-    regularise();
-    if (best_.sources > 0 && !(cost < best_cost_)) return;
-    best_ = size;
-    best_cost_ = cost;
-  }
-
-  [[nodiscard]] double cost_of(const FitSize& size) const {
-    const LinearPredictor predictor = fitted_.fit(size, ranks, low_orders_.law(size.frames), sample_);
-    const std::vector<double> errors = tested_.errors_of(predictor, size.frames, sample_);
-    double cost = 0;
-    for (std::size_t i = 0; i < errors.size(); ++i) cost += errors[i] / tested_.change_squares(sample_[i]);
-    return cost;
-  }
-
-  const NormalEquations& fitted_;
-  const NormalEquations& tested_;
-  const LowOrders& low_orders_;
-  std::size_t outputs_;
-  std::size_t most_frames_;
-  std::vector<std::uint32_t> sample_;
-  FitSize best_;
-  double best_cost_ = 0;
-
- public:
-  const std::vector<std::vector<std::uint32_t>> ranks;
-};
+std::vector<std::uint32_t> sample_of(std::span<const std::uint32_t> outputs) {
+  std::vector<std::uint32_t> sample(std::min(outputs.size(), sampled_outputs));
+  for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = outputs[(2 * i + 1) * outputs.size() / (2 * sample.size())];
+  return sample;
+}
 
 class Learner {
  public:
@@ -203,7 +131,7 @@ class Learner {
     design_.orders = low_orders_.orders();
   }
 
-  Design take() { return std::move(design_); }
+  Design result() { return std::move(design_); }
 
  private:
   [[nodiscard]] bool is_stable(const LinearPredictor& predictor) const {
@@ -212,34 +140,46 @@ class Learner {
     });
   }
 
-  /// Takes `proposed` if `tested` does best so far. A mode that the integrator does better on stays with it.
-  bool consider(const LinearPredictor& tested, LinearPredictor proposed) {
-    std::vector<double> variances = test_.of_predictor(tested, tested_);
+  struct Assessment {
+    double left = 0;
+    std::vector<std::size_t> left_out;  ///< The modes that the integrator does as well on.
+    LinearPredictor predictor{0, 0};
+  };
+
+  [[nodiscard]] Assessment assess(LinearPredictor predictor) const {
+    std::vector<double> variances = test_.of_predictor(predictor, tested_);
+    std::vector<std::size_t> left_out;
     for (std::size_t k = 0; model_.is_modal && k < variances.size(); ++k) {
       if (variances[k] < (1 - least_gain) * integrator_[k] && model_.gains[k] > 0) continue;
       variances[k] = integrator_[k];
-      proposed.leave_out(k);
+      left_out.push_back(k);
     }
-    const Variance left = model_.total(variances);
-    // A vibration of tip and tilt is all but lost in the slopes' noise.
-    const bool is_better =
-        left.in_modes < (1 - least_gain) * design_.proposed.in_modes && left.in_slopes < design_.integrator.in_slopes;
-    if (!is_better) return false;
-    design_.proposed = left;
-    design_.predictor = std::move(proposed);
-    return true;
+    return {model_.total(variances), std::move(left_out), std::move(predictor)};
+  }
+
+  /// Than the best law so far.
+  [[nodiscard]] bool is_better(double left) const noexcept {
+    return left < (1 - least_gain) * design_.proposed;
+  }
+
+  void take(Assessment assessed) {
+    for (const std::size_t mode : assessed.left_out) assessed.predictor.leave_out(mode);
+    design_.proposed = assessed.left;
+    design_.predictor = std::move(assessed.predictor);
   }
 
   void try_lqg() {
-    LinearPredictor law = low_orders_.law(predictor_depth);
+    LinearPredictor law = low_orders_.law(predictor_depth, true);
     for (std::size_t k = 0; model_.is_modal && k < model_.outputs(); ++k) {
       if (std::ranges::count(low_orders_.orders(), k, &LowOrders::Order::number) == 0) law.leave_out(k);
     }
-    if (is_stable(law)) consider(law, law);
+    if (!is_stable(law)) return;
+    if (Assessment own = assess(std::move(law)); is_better(own.left)) take(std::move(own));
   }
 
   void try_least_squares() {
-    const auto signals = static_cast<double>(fitted_.front().width);
+    const std::size_t fitted_width = fitted_.front().width;
+    const auto signals = static_cast<double>(fitted_width);
     const double ahead = std::ceil(model_.delay_frames) + 1;
     const double lags = most_covariance_products /
                         (signals * signals * static_cast<double>(design_.fitted_frames + design_.tested_frames));
@@ -248,20 +188,31 @@ class Learner {
                    "learning a predictor", "use a modal loop with fewer modes, or --lqg alone");
     NormalEquations equations(model_, std::exchange(fitted_, {}), most_frames);
     const NormalEquations held_out(model_, tested_, most_frames);
-    SizeSearch search(equations, held_out, low_orders_, model_.outputs(), most_frames);
-    FitSize size = search.best();
+    const auto ranks = equations.rank_sources(low_orders_.law(ranking_frames));
     std::vector<std::uint32_t> moving;
     for (std::uint32_t a = 0; a < model_.outputs(); ++a) {
       if (equations.change_squares(a) > 0) moving.push_back(a);
     }
-    const auto fit = [&] { return equations.fit(size, search.ranks, low_orders_.law(size.frames), moving); };
-    LinearPredictor tested = fit();
-    for (; !is_stable(tested); tested = fit()) {
-      if ((size.regularisation *= 3) > 1e3) return;
+    const auto fit_of = [&](const FitSize& size, std::span<const std::uint32_t> outputs) {
+      return equations.fit(size, ranks, low_orders_.law(size.frames), outputs);
+    };
+    const auto fit = [&](const FitSize& size) { return fit_of(size, moving); };
+    const auto gain_of = [&](const FitSize& size) { return design_.integrator - assess(fit(size)).left; };
+    // A large system has no time for that, and is judged by some of its outputs.
+    const std::vector<std::uint32_t> sample = sample_of(moving);
+    const auto sampled_gain_of = [&](const FitSize& size) { return held_out.gain_of(fit_of(size, sample), low_orders_.law(most_frames), sample); };
+    const bool is_small = fitted_width <= max_predictor_sources;
+    FitSize best = best_size(model_.outputs(), is_small, most_frames, is_small ? GainOf(gain_of) : GainOf(sampled_gain_of));
+    LinearPredictor predictor = fit(best);
+    for (; !is_stable(predictor); predictor = fit(best)) {
+      if ((best.regularisation *= 3) >= most_regularisation) return;
     }
+    Assessment assessed = assess(std::move(predictor));
+    if (!is_better(assessed.left)) return;
     equations.add(held_out);
-    LinearPredictor from_all = fit();
-    if (consider(tested, is_stable(from_all) ? std::move(from_all) : tested)) design_.size = size;
+    if (LinearPredictor from_all = fit(best); is_stable(from_all)) assessed.predictor = std::move(from_all);
+    take(std::move(assessed));
+    design_.size = best;
   }
 
   const LoopModel& model_;
@@ -290,7 +241,7 @@ void TrainingSet::clear() noexcept {
   residuals_.values.clear();
 }
 
-std::optional<Variance> TrainingSet::measured_variance(std::size_t frames) const {
+std::optional<double> TrainingSet::measured_variance(std::size_t frames) const {
   frames = std::min(frames, residuals_.frames());
   if (frames < least_run_frames) return std::nullopt;
   return model_.total(
@@ -328,7 +279,7 @@ void TrainingSet::add(const analysis::Block& block) {
 
 Design learn(const LoopModel& model, TrainingSet training, const LearningOptions& options) {
   auto [fitted, tested] = split(std::move(training.signals));
-  Design design = Learner(model, std::move(fitted), std::move(tested), options).take();
+  Design design = Learner(model, std::move(fitted), std::move(tested), options).result();
   design.in_force = training.measured_variance(design.tested_frames);
   return design;
 }

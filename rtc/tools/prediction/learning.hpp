@@ -18,7 +18,7 @@ class TrainingSet {
   void continue_from(TrainingSet&& earlier) noexcept;
   void clear() noexcept;
   /// Of up to so many of the newest residuals, once the loop has settled. Nothing if there are too few.
-  [[nodiscard]] std::optional<Variance> measured_variance(std::size_t frames) const;
+  [[nodiscard]] std::optional<double> measured_variance(std::size_t frames) const;
 
   Runs signals;
 
@@ -40,10 +40,10 @@ struct Design {
   std::size_t fitted_frames = 0;
   std::size_t tested_frames = 0;
   double gain = 0;  ///< The best integrator's.
-  // What each law leaves of the frames that were kept out.
-  std::optional<Variance> in_force;  ///< As it was measured, if the loop was closed.
-  Variance integrator;
-  Variance proposed;
+  // The variance that each law leaves of the frames that were kept out, noise included.
+  std::optional<double> in_force;  ///< As it was measured, if the loop was closed.
+  double integrator = 0;
+  double proposed = 0;
   std::optional<LinearPredictor> predictor;  ///< None if it would gain nothing.
   std::optional<FitSize> size;               ///< None if it has only LQG.
   StateFilter states;

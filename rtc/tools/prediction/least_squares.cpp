@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/statistics.hpp"
 
 namespace tau0::prediction {
 namespace {
@@ -39,7 +40,8 @@ void spread(const LinearPredictor& predictor, std::size_t output, std::span<cons
 }  // namespace
 
 NormalEquations::NormalEquations(const LoopModel& model, const Runs& runs, std::size_t most_frames)
-    : outputs_(static_cast<std::uint32_t>(model.outputs())),
+    : model_(model),
+      outputs_(static_cast<std::uint32_t>(model.outputs())),
       ahead_(static_cast<std::uint32_t>(std::ceil(model.delay_frames))),
       covariance_(runs, ahead_ + 1 + most_frames) {
   // A command is seen in two frames, unless the delay is whole.
@@ -74,6 +76,24 @@ std::vector<Term> NormalEquations::terms_of(std::span<const std::uint32_t> sourc
   return terms;
 }
 
+void NormalEquations::add_ridge(std::span<const Term> terms, double regularisation, Dense& sums) const {
+  constexpr double own_share = 0.03;  // For the states, and for what no noise in the slopes reaches.
+  std::vector<double> ratios;
+  for (std::size_t a = 0; a < outputs_; ++a) {
+    if (model_.noise(a, a) > 0) ratios.push_back(change_squares_[a] / model_.noise(a, a));
+  }
+  const double noise = regularisation * median(ratios);
+  for (std::size_t t = 0; t < terms.size(); ++t) {
+    // The rounding of the signals counts too. One that never changes gets no weight.
+    sums(t, t) =
+        sums(t, t) > 0 ? sums(t, t) * (1 + 1e-10) + own_share * regularisation * change_squares_[terms[t].signal] : 1;
+    for (std::size_t other = 0; terms[t].signal < outputs_ && other < terms.size(); ++other) {
+      if (terms[other].lag == terms[t].lag && terms[other].signal < outputs_)
+        sums(t, other) += noise * model_.noise(terms[t].signal, terms[other].signal);
+    }
+  }
+}
+
 // The fit is of the difference from the prior. The pasts are eliminated once for the group, which leaves one equation
 // for each output's newest weight.
 void NormalEquations::fit_group(const FitSize& size, const LinearPredictor& prior,
@@ -90,9 +110,7 @@ void NormalEquations::fit_group(const FitSize& size, const LinearPredictor& prio
     for (std::size_t t = 0; t < terms.size(); ++t) rest(i, t) = with_target(outputs[i], terms[t]);
   }
   add_product(rest, weights, sums, -1);
-  // The rounding of the signals counts too. One that never changes gets no weight.
-  for (std::size_t t = 0; t < terms.size(); ++t)
-    sums(t, t) = sums(t, t) > 0 ? sums(t, t) * (1 + 1e-10) + size.regularisation * change_squares_[terms[t].signal] : 1;
+  add_ridge(terms, size.regularisation, sums);
 
   Dense solved(2 * outputs.size(), pasts);
   Dense among_pasts(pasts, pasts);
@@ -128,45 +146,52 @@ LinearPredictor NormalEquations::fit(const FitSize& size, std::span<const std::v
   return predictor;
 }
 
-// By the weights of a short fit with all sources.
-std::vector<std::vector<std::uint32_t>> NormalEquations::rank_sources(const LinearPredictor& prior) const {
+// Those of a short fit with all sources.
+Dense NormalEquations::importance_by_weights(const LinearPredictor& prior) const {
   constexpr double regularisation = 0.1;
   std::vector<std::uint32_t> all(outputs_);
   std::iota(all.begin(), all.end(), 0U);
   LinearPredictor dense = fit({outputs_, ranking_frames, regularisation}, {}, prior, all);
-  std::vector ranks(outputs_, all);
-  std::vector<double> importance(outputs_);
+  Dense importance(outputs_, outputs_);
+  for (std::size_t i = 0; i < importance.values.size(); ++i) {
+    const std::span<const float> weights = dense.weights_of(i / outputs_, i % outputs_);
+    importance.values[i] =
+        change_squares_[i % outputs_] * std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
+  }
+  return importance;
+}
+
+std::vector<std::vector<std::uint32_t>> NormalEquations::rank_sources(const LinearPredictor& prior) const {
+  Dense importance = model_.is_modal ? importance_by_weights(prior) : model_.nearness;
+  std::vector ranks(outputs_, std::vector<std::uint32_t>(outputs_));
   for (std::uint32_t a = 0; a < outputs_; ++a) {
-    for (std::uint32_t j = 0; j < outputs_; ++j) {
-      const std::span<const float> weights = dense.weights_of(a, j);
-      importance[j] =
-          j == a ? HUGE_VAL
-                 : change_squares_[j] * std::inner_product(weights.begin(), weights.end(), weights.begin(), 0.0);
-    }
-    std::ranges::sort(ranks[a], std::greater(), [&](std::uint32_t j) { return importance[j]; });
+    importance(a, a) = HUGE_VAL;
+    std::iota(ranks[a].begin(), ranks[a].end(), 0U);
+    std::ranges::sort(ranks[a], std::greater(), [&](std::uint32_t j) { return importance(a, j); });
   }
   return ranks;
 }
 
-std::vector<double> NormalEquations::errors_of(const LinearPredictor& predictor, std::size_t frames,
-                                               std::span<const std::uint32_t> outputs) const {
-  std::vector<double> errors;
-  for_each_group(predictor, outputs, [&](std::span<const std::uint32_t> group) {
-    const std::span<const std::uint32_t> sources = sources_of(predictor, group[0]);
-    const std::vector<Term> terms = terms_of(sources, frames, group);
-    Dense weights(group.size(), terms.size());
-    for (std::size_t i = 0; i < group.size(); ++i) {
-      spread(predictor, group[i], sources, frames, weights.row(i));
-      weights(i, terms.size() - group.size() + i) = predictor.newest[group[i]];
-    }
-    const Dense products = product(weights, covariance_.among(terms));
-    for (std::size_t i = 0; i < group.size(); ++i) {
-      double& error = errors.emplace_back();
+// The target's own squares cancel.
+double NormalEquations::gain_of(const LinearPredictor& predictor, const LinearPredictor& prior, std::span<const std::uint32_t> outputs) const {
+  const std::size_t frames = targets_.size() - 1;
+  double gain = 0;
+  for (const std::uint32_t output : outputs) {
+    const std::span<const std::uint32_t> sources = sources_of(predictor, output);
+    const std::vector<Term> terms = terms_of(sources, frames, {&output, 1});
+    const Dense sums = covariance_.among(terms);
+    const auto error_of = [&](const LinearPredictor& law) {
+      std::vector<double> weights(terms.size());
+      spread(law, output, sources, frames, weights);
+      weights.back() = law.newest[output];
+      double error = 0;
       for (std::size_t t = 0; t < terms.size(); ++t)
-        error += weights(i, t) * (products(i, t) - 2 * with_target(group[i], terms[t]));
-    }
-  });
-  return errors;
+        error += weights[t] * (algebra::dot(sums.row(t), weights) - 2 * with_target(output, terms[t]));
+      return error;
+    };
+    if (change_squares_[output] > 0) gain += (error_of(prior) - error_of(predictor)) / change_squares_[output];
+  }
+  return gain;
 }
 
 }  // namespace tau0::prediction

@@ -14,13 +14,14 @@ constexpr std::size_t ranking_frames = 2;
 struct FitSize {
   std::size_t sources = 0;  ///< Among the outputs. The visible states come on top.
   std::size_t frames = 0;   ///< Of each source's past.
-  /// The ridge, as if each signal had white noise with this many times the variance of its change in a frame.
+  /// The ridge, as if the slopes had more white noise: in a typical output, this many times the variance of its change
+  /// in a frame.
   double regularisation = 0;
 };
 
 class NormalEquations {
  public:
-  /// Of runs of the outputs' signals and the visible states, for up to so many past frames.
+  /// The model must outlive it. Of runs of the outputs' signals and the visible states, for up to so many past frames.
   NormalEquations(const LoopModel& model, const Runs& runs, std::size_t most_frames);
   void add(const NormalEquations& more);
 
@@ -29,9 +30,8 @@ class NormalEquations {
   /// Only these outputs get weights. The prior is `LowOrders::law`, of the size's frames.
   [[nodiscard]] LinearPredictor fit(const FitSize& size, std::span<const std::vector<std::uint32_t>> ranks,
                                     const LinearPredictor& prior, std::span<const std::uint32_t> outputs) const;
-  /// For each of those: the sum of its squared errors, less that of its target's squares.
-  [[nodiscard]] std::vector<double> errors_of(const LinearPredictor& predictor, std::size_t frames,
-                                              std::span<const std::uint32_t> outputs) const;
+  /// By how much a predictor lowers these outputs' squared errors from the prior's, each over those of its changes.
+  [[nodiscard]] double gain_of(const LinearPredictor& predictor, const LinearPredictor& prior, std::span<const std::uint32_t> outputs) const;
   [[nodiscard]] double change_squares(std::uint32_t signal) const { return change_squares_[signal]; }
 
  private:
@@ -45,6 +45,11 @@ class NormalEquations {
   void fit_group(const FitSize& size, const LinearPredictor& prior, std::span<const std::uint32_t> outputs,
                  LinearPredictor& predictor) const;
 
+  void add_ridge(std::span<const Term> terms, double regularisation, algebra::Dense& sums) const;
+  /// For each output, how much each one tells of its future.
+  [[nodiscard]] algebra::Dense importance_by_weights(const LinearPredictor& prior) const;
+
+  const LoopModel& model_;
   std::uint32_t outputs_;
   std::uint32_t ahead_;  ///< The lag of the newest frame that a prediction has: the target is in a window too.
   LagCovariance covariance_;

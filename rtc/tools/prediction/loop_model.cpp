@@ -1,5 +1,6 @@
 #include "rtc/tools/prediction/loop_model.hpp"
 
+#include <cfloat>
 #include <cmath>
 
 #include "rtc/base/error.hpp"
@@ -54,6 +55,21 @@ Dense target_of(Dense coupling, std::span<const double> units) {
   return target;
 }
 
+/// Neighbours move the same slopes, and a few steps from neighbour to neighbour reach those further off. That needs no
+/// grid, and works across mirrors.
+Dense nearness_of(const Series& interaction) {
+  Dense powers = interaction.dense(0, interaction.frames());
+  std::vector<double> sums(powers.columns, DBL_MIN);
+  for (std::size_t i = 0; i < powers.values.size(); ++i) sums[i % sums.size()] += powers.values[i] *= powers.values[i];
+  for (std::size_t i = 0; i < powers.values.size(); ++i) powers.values[i] /= sums[i % sums.size()];
+  Dense overlap = gram(powers);
+  for (int squarings = 0; squarings < 2; ++squarings) overlap = gram(overlap);
+  Dense nearness = overlap;
+  for (std::size_t i = 0; i < overlap.values.size(); ++i)
+    nearness.values[i] /= std::sqrt(overlap(i % sums.size(), i % sums.size()) + DBL_MIN);
+  return nearness;
+}
+
 /// For each actuator, the rms of the slopes that one of its mirror's gives.
 std::vector<double> mirror_units(const System& system, const Series& interaction) {
   std::vector<double> units(system.actuator_count());
@@ -83,7 +99,7 @@ LoopModel::LoopModel(const analysis::Loop& loop)
   is_in_nm = modes.is_in_nm;
   const Series interaction{system.actuator_count(), loop.interaction};
   const Dense responses = interaction.times(modes.shapes);
-  slope_powers.resize(modes.count());
+  std::vector<double> slope_powers(modes.count());
   for (std::size_t i = 0; i < responses.values.size(); ++i)
     slope_powers[i % modes.count()] += responses.values[i] * responses.values[i] / static_cast<double>(responses.rows);
 
@@ -94,6 +110,7 @@ LoopModel::LoopModel(const analysis::Loop& loop)
   retentions.assign(modes.count(), 1 - leak);
   const Dense rows = matrix.dense(0, matrix.frames());
   std::vector<double> units;
+  noise = product(rows, transposed(rows));
   if (is_modal) {
     coupling = product(rows, responses);
     shapes = state_to_modes = Dense(modes.count(), modes.count());
@@ -108,11 +125,13 @@ LoopModel::LoopModel(const analysis::Loop& loop)
   } else {
     coupling = product(rows, interaction.dense(0, interaction.frames()));
     units = mirror_units(system, interaction);
+    nearness = nearness_of(interaction);
     shapes = modes.shapes;
     state_to_modes = modes.duals;
   }
   if (!(std::ranges::max(gains) > 0))
     throw InputError("each mode is open or has a gain of 0", "close a block or a mirror");
+  for (std::size_t k = 0; k < modes.count(); ++k) weights.push_back(gains[k] > 0 ? std::pow(slope_powers[k], is_in_nm ? 0 : 1) : 0);
   to_target = target_of(coupling, units);
   signal_to_modes = product(state_to_modes, to_target);
 }
@@ -136,14 +155,8 @@ std::pair<Series, Series> LoopModel::signals_of(const analysis::Block& block) co
   return {std::move(signal), std::move(residual)};
 }
 
-Variance LoopModel::total(std::span<const double> variances) const noexcept {
-  Variance sum;
-  for (std::size_t k = 0; k < variances.size(); ++k) {
-    if (gains[k] == 0) continue;
-    sum.in_modes += variances[k];
-    sum.in_slopes += variances[k] * slope_powers[k];
-  }
-  return sum;
+double LoopModel::total(std::span<const double> variances) const noexcept {
+  return algebra::dot(variances, weights);
 }
 
 }  // namespace tau0::prediction

@@ -7,12 +7,6 @@
 
 namespace tau0::prediction {
 
-/// Of a residual, noise included. No weighting of the modes is right for every mirror, so a law must do better in both.
-struct Variance {
-  double in_modes = 0;  ///< In nm² with an optics file, and else in the mirrors' unit.
-  double in_slopes = 0;
-};
-
 class LoopModel {
  public:
   /// Throws InputError for a loop that can have no predictor.
@@ -22,8 +16,8 @@ class LoopModel {
   [[nodiscard]] bool has_matrices_of(const Parameters& set) const;
   /// A block's pseudo open-loop signal, and its residual R·s.
   [[nodiscard]] std::pair<Series, Series> signals_of(const analysis::Block& block) const;
-  /// From each mode's mean square.
-  [[nodiscard]] Variance total(std::span<const double> variances) const noexcept;
+  /// The residual's variance, from each mode's mean square.
+  [[nodiscard]] double total(std::span<const double> variances) const noexcept;
 
   double rate_hz;
   double delay_frames;
@@ -34,13 +28,17 @@ class LoopModel {
   /// Likewise: from a signal to the state at which an integrator would settle. A matrix with damped modes sees less of
   /// them than there is.
   algebra::Dense to_target;
+  algebra::Dense noise;  ///< Likewise: the covariance that white noise in the slopes gives the signal.
+  algebra::Dense nearness;  ///< Likewise, in a zonal loop: it falls with the distance of two actuators.
   algebra::Dense state_to_modes;   ///< Modes × outputs.
   algebra::Dense signal_to_modes;  ///< Likewise.
   algebra::Dense shapes;           ///< Likewise: each mode's state.
   // For each mode. One with a gain of 0 does not count.
   std::vector<double> gains;  ///< The integrator's, over controller.gain.
   std::vector<double> retentions;
-  std::vector<double> slope_powers;  ///< What a coefficient of 1 gives in the slopes' mean square.
+  /// Of its mean square: 1 with optics, for nm²; and else what it gives in the slopes'. In the mirrors' unit, the modes
+  /// that the sensors hardly see would outweigh all others.
+  std::vector<double> weights;
   double gain = 0;                   ///< controller.gain.
   double leak = 0;                   ///< controller.leak, for the integrator.
   bool has_filter = false;           ///< An IIR filter is in force.

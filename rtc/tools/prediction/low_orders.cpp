@@ -34,24 +34,36 @@ Dense principal_components(Dense frames, std::size_t count) {
   return vectors;
 }
 
-/// Their rows and shapes. A zonal loop's are what its integrator leaves most of, so they follow any vibration.
-std::pair<Dense, Dense> lowest_orders(const LoopModel& model, const Series& sample, double gain) {
+struct Candidates {
+  Dense rows;
+  Dense shapes;
+  double variance = 0;  ///< What the integrator leaves of all modes, in the unit of their coefficients.
+};
+
+/// A zonal loop's are what its integrator leaves most of, so they follow any vibration.
+Candidates lowest_orders(const LoopModel& model, const Series& sample, double gain) {
   const std::size_t modes = model.gains.size();
-  Dense from_modes = algebra::identity(modes);
+  Dense left = integrator_residual(model, sample.times(model.signal_to_modes), gain);
+  for (std::size_t i = 0; i < left.values.size(); ++i) left.values[i] *= std::sqrt(model.weights[i % modes]);
+  const double variance = algebra::dot(left.values, left.values) / static_cast<double>(left.rows);
+  Dense from_modes = model.is_modal ? algebra::identity(modes) : principal_components(std::move(left), most_low_orders);
   from_modes.resize_rows(std::min(most_low_orders, modes));
   Dense to_modes = from_modes;
-  if (!model.is_modal) {
-    // Without optics, the modes that the sensors hardly see are large in the mirrors' unit, and full of noise.
-    const auto weight = [&](std::size_t k) { return model.is_in_nm ? 1 : std::pow(model.slope_powers[k], 0.25); };
-    Dense left = integrator_residual(model, sample.times(model.signal_to_modes), gain);
-    for (std::size_t i = 0; i < left.values.size(); ++i) left.values[i] *= weight(i % modes);
-    from_modes = to_modes = principal_components(std::move(left), most_low_orders);
-    for (std::size_t i = 0; i < from_modes.values.size(); ++i) {
-      from_modes.values[i] *= weight(i % modes);
-      to_modes.values[i] /= weight(i % modes);
-    }
+  for (std::size_t i = 0; i < from_modes.values.size(); ++i) {
+    const double weight = std::sqrt(model.weights[i % modes]);
+    from_modes.values[i] *= weight;
+    to_modes.values[i] *= weight > 0 ? 1 / weight : 0;
   }
-  return {product(from_modes, model.signal_to_modes), product(to_modes, model.shapes)};
+  return {product(from_modes, model.signal_to_modes), product(to_modes, model.shapes), variance};
+}
+
+/// The wind gives lines too, as it crosses the subapertures; but they are broad, and spread over all modes.
+bool vibrates(const KalmanFilter& filter, double residual_variance) {
+  constexpr double most_damping = 0.02;
+  constexpr double least_share = 0.05;
+  return std::ranges::any_of(filter.lines, [&](const VibrationLine& line) {
+    return line.damping < most_damping && line.rms * line.rms > least_share * residual_variance;
+  });
 }
 
 }  // namespace
@@ -59,28 +71,28 @@ std::pair<Dense, Dense> lowest_orders(const LoopModel& model, const Series& samp
 LowOrders::LowOrders(const LoopModel& model, const Runs& signals, double gain, std::optional<std::size_t> count)
     : model_(model), gain_(gain) {
   const Series sample = sample_of(signals);
-  const auto [rows, shapes] = lowest_orders(model, sample, gain);
+  const auto [rows, shapes, variance] = lowest_orders(model, sample, gain);
   const std::vector<Dense> coefficients =
       mapped(signals, [&, &rows = rows](const Series& run) { return run.times(rows); });
   for (std::size_t k = 0; k < std::min(count.value_or(rows.rows), rows.rows); ++k) {
     if (model.is_modal && model.gains[k] == 0) continue;
     const auto own = mapped(coefficients, [&](const Dense& run) { return select_columns(run, std::array{k}).values; });
     std::optional<KalmanFilter> filter = design_kalman(own, model.rate_hz, model.delay_frames, most_lines);
-    if (!filter || (!count && filter->lines.empty())) continue;
+    if (!filter || (!count && !vibrates(*filter, variance))) continue;
     orders_.push_back({k,
                        {rows.row(k).begin(), rows.row(k).end()},
                        {shapes.row(k).begin(), shapes.row(k).end()},
                        std::move(*filter)});
   }
-  const bool is_local = !model.is_modal && model.outputs() > max_predictor_sources / 2;
+  const bool is_local = !model.is_modal && model.outputs() > 8 * global_sources;
   build_states(is_local ? principal_components(sample.dense(0, sample.frames()), global_sources)
                         : Dense(0, model.outputs()));
 }
 
-std::vector<double> LowOrders::response(std::size_t output, std::size_t frames) const {
+std::vector<double> LowOrders::response(std::size_t output, std::size_t frames, bool leaks) const {
   const std::size_t mode = model_.is_modal ? output : 0;
   const double relative_gain = model_.is_modal ? model_.gains[mode] : std::ranges::max(model_.gains);
-  return integrator_response(gain_ * relative_gain, model_.retentions[mode], model_.delay_frames, frames);
+  return integrator_response(gain_ * relative_gain, leaks ? model_.retentions[mode] : 1, model_.delay_frames, frames);
 }
 
 // The newest frame has one weight for each output, so in a zonal loop a low order must share the integrator's.
@@ -116,14 +128,14 @@ void LowOrders::build_states(const Dense& global_rows) {
   }
 }
 
-LinearPredictor LowOrders::law(std::size_t frames) const {
+LinearPredictor LowOrders::law(std::size_t frames, bool leaks) const {
   const auto outputs = static_cast<std::uint32_t>(model_.outputs());
   LinearPredictor law(outputs, 1 + states_.visible);
   for (std::uint32_t a = 0; a < outputs; ++a) {
     std::uint32_t* sources = &law.sources[a * law.source_count];
     sources[0] = a;
     std::iota(sources + 1, sources + law.source_count, outputs);
-    const std::vector<double> integrator = response(a, frames);
+    const std::vector<double> integrator = response(a, frames, leaks);
     law.newest[a] = static_cast<float>(integrator[0]);
     std::copy(integrator.begin() + 1, integrator.end(), law.weights_of(a).begin());
     for (std::size_t k = 0; k < orders_.size(); ++k) {
@@ -135,7 +147,6 @@ LinearPredictor LowOrders::law(std::size_t frames) const {
         std::ranges::fill(law.weights_of(a), 0.0F);
         continue;
       }
-      // The newest weight is that of the longest response.
       for (std::size_t lag = 0; lag < frames; ++lag)
         law.weights_of(a, 2 * k + 1)[lag] = static_cast<float>(-share * integrator[lag + 1]);
     }

@@ -25,11 +25,11 @@ class LowOrders {
   [[nodiscard]] const StateFilter& states() const noexcept { return states_; }
   /// The Kalman filters on their orders, and on all else the integrator, cut off after so many frames. Each output's
   /// sources are itself, and then the visible states that it needs.
-  [[nodiscard]] LinearPredictor law(std::size_t frames) const;
+  [[nodiscard]] LinearPredictor law(std::size_t frames, bool leaks = false) const;
 
  private:
   /// The integrator's answer to one frame's signal, from that frame on.
-  [[nodiscard]] std::vector<double> response(std::size_t output, std::size_t frames) const;
+  [[nodiscard]] std::vector<double> response(std::size_t output, std::size_t frames, bool leaks = false) const;
   [[nodiscard]] double newest_weight(const Order& order) const;
   void build_states(const algebra::Dense& global_rows);
 

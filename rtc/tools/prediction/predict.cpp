@@ -86,7 +86,7 @@ class OnlineLearner {
     const Proposal proposal(rounds_->loop, rounds_->model, learn(rounds_->model, rounds_->training, learning_), counts);
     if (is_stop_requested()) throw Error("interrupted");
     print(proposal.summary());
-    const std::optional<Variance> before = proposal.design().in_force;
+    const std::optional<double> before = proposal.design().in_force;
     // If the predictor has failed meanwhile, so would one that was learnt from the same wind.
     if (!before || !proposal.is_worthwhile() || (was_predicting_ && !is_predicting(client_))) {
       folder_.write(proposal);
@@ -136,36 +136,36 @@ class OnlineLearner {
   }
 
   /// The coming frames' residual. It returns early if that is above the limit, and with nothing if the loop opens.
-  [[nodiscard]] std::optional<Variance> watch(double limit) const {
+  [[nodiscard]] std::optional<double> watch(double limit) const {
     analysis::TelemetryOptions options = input_;
     options.frames = trial_frames;
     analysis::TelemetryReader input(options);
     TrainingSet watched(rounds_->model, trial_frames);
-    std::optional<Variance> variance;
+    std::optional<double> variance;
     while (const analysis::Block* block = input.next()) {
       if (block->parameters->mode != LoopMode::closed) return std::nullopt;
       watched.add(*block);
       variance = watched.measured_variance(trial_frames);
-      if (variance && variance->in_modes > limit) break;
+      if (variance && *variance > limit) break;
     }
     return variance;
   }
 
   /// The controller falls back by itself if the loop is as its model says. This is for one that is not.
-  Json try_out(const Proposal& proposal, const Variance& before) {
+  Json try_out(const Proposal& proposal, double before) {
     const TemporaryFolder scratch;
     const Json version = Json::parse(client_.set(proposal.settings(scratch.path()))).at("version");
     was_predicting_ = proposal.design().predictor.has_value();
-    std::optional<Variance> after;
+    std::optional<double> after;
     std::string reason;
     try {
-      after = watch(most_trial_growth * most_trial_growth * before.in_modes);
+      after = watch(most_trial_growth * most_trial_growth * before);
     } catch (const Error& error) {
       reason = error.what();
     }
     if (was_predicting_ && !is_predicting(client_)) {
       reason = "the predictor was turned off";
-    } else if (after && after->in_modes > most_trial_growth * before.in_modes) {
+    } else if (after && *after > most_trial_growth * before) {
       reason = "the residual grew to " + proposal.rms_text(*after);
     } else if (!after && reason.empty()) {
       reason = "the loop did not stay closed for the trial";
@@ -175,7 +175,7 @@ class OnlineLearner {
               ? fmt::format("applied      version {}: the measured residual went from {} to {}\n", version.dump(),
                             proposal.rms_text(before), proposal.rms_text(after.value_or(before)))
               : "went back    " + reason + "\n");
-    const auto rms = [](const Variance& variance) { return analysis::rounded(std::sqrt(variance.in_modes)); };
+    const auto rms = [](double variance) { return analysis::rounded(std::sqrt(variance)); };
     return {{"outcome", reason.empty() ? "kept" : "went back"},
             {"reason", reason},
             {"version", version},

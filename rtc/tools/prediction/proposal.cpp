@@ -45,11 +45,11 @@ Proposal::Proposal(const analysis::Loop& loop, const LoopModel& model, Design de
 }
 
 bool Proposal::is_worthwhile() const noexcept {
-  return !design_.in_force || design_.proposed.in_modes < (1 - 2 * least_gain) * design_.in_force->in_modes;
+  return !design_.in_force || design_.proposed < (1 - 2 * least_gain) * *design_.in_force;
 }
 
-std::string Proposal::rms_text(const Variance& variance) const {
-  return fmt::format("{:.4g} {}rms", std::sqrt(variance.in_modes), model_.is_in_nm ? "nm " : "");
+std::string Proposal::rms_text(double variance) const {
+  return fmt::format("{:.4g} {}", std::sqrt(variance), model_.is_in_nm ? "nm rms" : "rms in the slopes");
 }
 
 std::string Proposal::summary() const {
@@ -70,7 +70,7 @@ std::string Proposal::summary() const {
   text += line("proposed",
                design_.predictor
                    ? fmt::format("{}, which is {:.0f}% less variance than the integrator's", rms_text(design_.proposed),
-                                 100 * (1 - design_.proposed.in_modes / design_.integrator.in_modes))
+                                 100 * (1 - design_.proposed / design_.integrator))
                    : "the integrator: prediction is expected to gain nothing");
   for (const std::string& limit : limits_) text += "limit: " + limit + "\n";
   return text;
@@ -148,10 +148,10 @@ Json Proposal::predictor_json() const {
 
 std::vector<std::string> Proposal::write(const std::filesystem::path& folder, const Json& trial) const {
   std::vector<std::string> words = tuning::words_of(settings(folder));
-  const auto of_law = [](const Variance& left) { return Json{{"residual_rms", rounded(std::sqrt(left.in_modes))}}; };
+  const auto of_law = [](double left) { return Json{{"residual_rms", rounded(std::sqrt(left))}}; };
   Json json{{"format", 1},
             {"source", loop_.source},
-            {"unit", model_.is_in_nm ? "nm" : "command"},
+            {"unit", model_.is_in_nm ? "nm" : "slope"},
             {"delay_frames", model_.delay_frames},
             {"limits", limits_},
             {"worthwhile", is_worthwhile()},

@@ -25,7 +25,7 @@ class Proposal {
   [[nodiscard]] std::vector<Setting> former_settings() const;
   /// Writes optimize.json and the arrays, and returns the words that `tau0 ctl set` needs to apply them.
   [[nodiscard]] std::vector<std::string> write(const std::filesystem::path& folder, const analysis::Json& trial) const;
-  [[nodiscard]] std::string rms_text(const Variance& variance) const;
+  [[nodiscard]] std::string rms_text(double variance) const;
 
  private:
   void add_filters(const Parameters& set, std::vector<Setting>& settings) const;
