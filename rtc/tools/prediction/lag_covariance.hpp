@@ -1,8 +1,8 @@
 // The sums of products that a least-squares fit needs, between all signals at all lags of a window of frames.
 //
-// Runs with zeros around them give sums that depend on the difference of two lags alone, so they take one product for
-// each lag. The windows that reach into those zeros are then taken out again: turbulence is so much larger than what is
-// left of it that they would spoil the fit.
+// Runs with zeros around them give sums that depend on the difference of two lags alone, which are cheap. The windows
+// that reach into those zeros are then taken out again: turbulence is so much larger than what is left of it that they
+// would spoil the fit.
 #pragma once
 
 #include "rtc/tools/prediction/series.hpp"

@@ -13,6 +13,7 @@ namespace tau0::prediction {
 namespace {
 
 using algebra::Dense;
+using Rest = LowOrders::Rest;
 
 constexpr std::size_t least_frames = 1500;
 constexpr std::size_t least_run_frames = 200;
@@ -20,7 +21,7 @@ constexpr std::size_t most_runs = 48;  // Each one's edges cost time in every fi
 constexpr std::size_t most_tested_frames = 4000;
 constexpr std::size_t settling_frames = 100;  // Of each tested run, which do not count.
 constexpr std::size_t most_kept_values = 60'000'000;
-constexpr double most_covariance_products = 7e11;
+constexpr double most_lagged_values = 2.4e7;  // Four times as many doubles are kept.
 constexpr std::size_t sampled_outputs = 48;
 constexpr std::array sensor_gains{0.8, 1.2};
 
@@ -106,7 +107,8 @@ double best_gain(const LoopModel& model, const HeldOutTest& test) {
 
 std::vector<std::uint32_t> sample_of(std::span<const std::uint32_t> outputs) {
   std::vector<std::uint32_t> sample(std::min(outputs.size(), sampled_outputs));
-  for (std::size_t i = 0; i < sample.size(); ++i) sample[i] = outputs[(2 * i + 1) * outputs.size() / (2 * sample.size())];
+  for (std::size_t i = 0; i < sample.size(); ++i)
+    sample[i] = outputs[(2 * i + 1) * outputs.size() / (2 * sample.size())];
   return sample;
 }
 
@@ -158,9 +160,7 @@ class Learner {
   }
 
   /// Than the best law so far.
-  [[nodiscard]] bool is_better(double left) const noexcept {
-    return left < (1 - least_gain) * design_.proposed;
-  }
+  [[nodiscard]] bool is_better(double left) const noexcept { return left < (1 - least_gain) * design_.proposed; }
 
   void take(Assessment assessed) {
     for (const std::size_t mode : assessed.left_out) assessed.predictor.leave_out(mode);
@@ -169,7 +169,7 @@ class Learner {
   }
 
   void try_lqg() {
-    LinearPredictor law = low_orders_.law(predictor_depth, true);
+    LinearPredictor law = low_orders_.law(predictor_depth, Rest::integrator);
     for (std::size_t k = 0; model_.is_modal && k < model_.outputs(); ++k) {
       if (std::ranges::count(low_orders_.orders(), k, &LowOrders::Order::number) == 0) law.leave_out(k);
     }
@@ -181,28 +181,34 @@ class Learner {
     const std::size_t fitted_width = fitted_.front().width;
     const auto signals = static_cast<double>(fitted_width);
     const double ahead = std::ceil(model_.delay_frames) + 1;
-    const double lags = most_covariance_products /
-                        (signals * signals * static_cast<double>(design_.fitted_frames + design_.tested_frames));
+    const double lags = most_lagged_values / (signals * signals);
     const auto most_frames = static_cast<std::size_t>(std::clamp<double>(lags - ahead, 4, predictor_depth));
     require_memory(sizeof(double) * signals * signals * (4 * (static_cast<double>(most_frames) + ahead) + 40),
                    "learning a predictor", "use a modal loop with fewer modes, or --lqg alone");
     NormalEquations equations(model_, std::exchange(fitted_, {}), most_frames);
     const NormalEquations held_out(model_, tested_, most_frames);
-    const auto ranks = equations.rank_sources(low_orders_.law(ranking_frames));
+    const auto ranks = equations.rank_sources(low_orders_.law(ranking_frames, Rest::integrator_without_leak));
     std::vector<std::uint32_t> moving;
     for (std::uint32_t a = 0; a < model_.outputs(); ++a) {
       if (equations.change_squares(a) > 0) moving.push_back(a);
     }
     const auto fit_of = [&](const FitSize& size, std::span<const std::uint32_t> outputs) {
-      return equations.fit(size, ranks, low_orders_.law(size.frames), outputs);
+      return equations.fit(
+          size, ranks,
+          low_orders_.law(size.frames, size.is_from_newest ? Rest::newest_signal : Rest::integrator_without_leak),
+          outputs);
     };
     const auto fit = [&](const FitSize& size) { return fit_of(size, moving); };
     const auto gain_of = [&](const FitSize& size) { return design_.integrator - assess(fit(size)).left; };
     // A large system has no time for that, and is judged by some of its outputs.
     const std::vector<std::uint32_t> sample = sample_of(moving);
-    const auto sampled_gain_of = [&](const FitSize& size) { return held_out.gain_of(fit_of(size, sample), low_orders_.law(most_frames), sample); };
+    const auto sampled_gain_of = [&](const FitSize& size) {
+      return held_out.gain_of(fit_of(size, sample), low_orders_.law(most_frames, Rest::integrator_without_leak),
+                              sample);
+    };
     const bool is_small = fitted_width <= max_predictor_sources;
-    FitSize best = best_size(model_.outputs(), is_small, most_frames, is_small ? GainOf(gain_of) : GainOf(sampled_gain_of));
+    FitSize best =
+        best_size(model_.outputs(), is_small, most_frames, is_small ? GainOf(gain_of) : GainOf(sampled_gain_of));
     LinearPredictor predictor = fit(best);
     for (; !is_stable(predictor); predictor = fit(best)) {
       if ((best.regularisation *= 3) >= most_regularisation) return;

@@ -17,6 +17,7 @@ struct FitSize {
   /// The ridge, as if the slopes had more white noise: in a typical output, this many times the variance of its change
   /// in a frame.
   double regularisation = 0;
+  bool is_from_newest = false;  ///< The prior takes the newest signal as it is, and is not the integrator.
 };
 
 class NormalEquations {
@@ -27,11 +28,12 @@ class NormalEquations {
 
   /// For each output: all outputs, itself first, and then by how much they tell of its future.
   [[nodiscard]] std::vector<std::vector<std::uint32_t>> rank_sources(const LinearPredictor& prior) const;
-  /// Only these outputs get weights. The prior is `LowOrders::law`, of the size's frames.
+  /// Only these outputs get weights. The prior is one of `LowOrders`.
   [[nodiscard]] LinearPredictor fit(const FitSize& size, std::span<const std::vector<std::uint32_t>> ranks,
                                     const LinearPredictor& prior, std::span<const std::uint32_t> outputs) const;
   /// By how much a predictor lowers these outputs' squared errors from the prior's, each over those of its changes.
-  [[nodiscard]] double gain_of(const LinearPredictor& predictor, const LinearPredictor& prior, std::span<const std::uint32_t> outputs) const;
+  [[nodiscard]] double gain_of(const LinearPredictor& predictor, const LinearPredictor& prior,
+                               std::span<const std::uint32_t> outputs) const;
   [[nodiscard]] double change_squares(std::uint32_t signal) const { return change_squares_[signal]; }
 
  private:

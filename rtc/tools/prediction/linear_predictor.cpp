@@ -53,12 +53,20 @@ Series StateFilter::with_states(const Series& signal) const {
   return result;
 }
 
+// A dense product for each lag is faster than the few sources one by one.
 Series LinearPredictor::run(const Series& signals) const {
-  std::vector<Past> pasts(signals.width);
-  for (std::size_t c = 0; c < pasts.size(); ++c) pasts[c].fill(signals.values[c]);
-  Series wanted{newest.size(), std::vector<float>(signals.frames() * newest.size())};
-  for (std::size_t frame = 0; frame < signals.frames(); ++frame)
-    predict_frame(*this, signals.rows(frame), pasts, &wanted.values[frame * wanted.width]);
+  const std::size_t outputs = newest.size();
+  Series wanted{outputs, std::vector<float>(signals.frames() * outputs)};
+  for (std::size_t n = 0; n < signals.frames(); ++n)
+    std::ranges::transform(newest, signals.rows(n), &wanted.values[n * outputs], std::multiplies());
+  for (std::size_t k = 0; k < predictor_depth; ++k) {
+    std::vector<float> matrix(signals.width * outputs);
+    for (std::size_t i = 0; i < sources.size(); ++i)
+      matrix[sources[i] * outputs + i / source_count] += weights[i * predictor_depth + k];
+    if (std::ranges::all_of(matrix, [](float weight) { return weight == 0; })) continue;
+    algebra::add_product(std::span(wanted.values).subspan((k + 1) * outputs),
+                         {signals.rows(0, signals.frames() - k - 1), signals.width}, {matrix, outputs});
+  }
   return wanted;
 }
 

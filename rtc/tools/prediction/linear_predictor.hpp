@@ -29,7 +29,7 @@ struct LinearPredictor {
   void leave_out(std::size_t output) noexcept {
     std::fill_n(weights_of(output).data(), source_count * predictor_depth, newest[output] = 0);
   }
-  /// The state that it wants after each frame of `with_states`.
+  /// The state that it wants after each frame of `with_states`; wrongly for the first `predictor_depth`.
   [[nodiscard]] Series run(const Series& signals) const;
   /// Whether a loop stays stable if its sensors have this many times the gain that the interaction matrix says.
   [[nodiscard]] bool is_stable(const StateFilter& states, const algebra::Dense& coupling, double delay_frames,

@@ -89,15 +89,22 @@ LowOrders::LowOrders(const LoopModel& model, const Runs& signals, double gain, s
                         : Dense(0, model.outputs()));
 }
 
-std::vector<double> LowOrders::response(std::size_t output, std::size_t frames, bool leaks) const {
+std::vector<double> LowOrders::response(std::size_t output, std::size_t frames, Rest rest) const {
+  if (rest == Rest::newest_signal) {
+    std::vector<double> once(frames + 1);
+    once[0] = 1;
+    return once;
+  }
   const std::size_t mode = model_.is_modal ? output : 0;
   const double relative_gain = model_.is_modal ? model_.gains[mode] : std::ranges::max(model_.gains);
-  return integrator_response(gain_ * relative_gain, leaks ? model_.retentions[mode] : 1, model_.delay_frames, frames);
+  return integrator_response(gain_ * relative_gain, rest == Rest::integrator ? model_.retentions[mode] : 1,
+                             model_.delay_frames, frames);
 }
 
 // The newest frame has one weight for each output, so in a zonal loop a low order must share the integrator's.
 double LowOrders::newest_weight(const Order& order) const {
-  return model_.is_modal ? algebra::dot(order.filter.prediction, order.filter.gain) : response(0, predictor_depth)[0];
+  return model_.is_modal ? algebra::dot(order.filter.prediction, order.filter.gain)
+                         : response(0, 1, Rest::integrator)[0];
 }
 
 // The visible states are, for each order, its coefficient and what it wants next if the signal is then 0; and the
@@ -128,14 +135,14 @@ void LowOrders::build_states(const Dense& global_rows) {
   }
 }
 
-LinearPredictor LowOrders::law(std::size_t frames, bool leaks) const {
+LinearPredictor LowOrders::law(std::size_t frames, Rest rest) const {
   const auto outputs = static_cast<std::uint32_t>(model_.outputs());
   LinearPredictor law(outputs, 1 + states_.visible);
   for (std::uint32_t a = 0; a < outputs; ++a) {
     std::uint32_t* sources = &law.sources[a * law.source_count];
     sources[0] = a;
     std::iota(sources + 1, sources + law.source_count, outputs);
-    const std::vector<double> integrator = response(a, frames, leaks);
+    const std::vector<double> integrator = response(a, frames, rest);
     law.newest[a] = static_cast<float>(integrator[0]);
     std::copy(integrator.begin() + 1, integrator.end(), law.weights_of(a).begin());
     for (std::size_t k = 0; k < orders_.size(); ++k) {

@@ -23,13 +23,14 @@ class LowOrders {
   };
   [[nodiscard]] const std::vector<Order>& orders() const noexcept { return orders_; }
   [[nodiscard]] const StateFilter& states() const noexcept { return states_; }
-  /// The Kalman filters on their orders, and on all else the integrator, cut off after so many frames. Each output's
+  enum class Rest : std::uint8_t { integrator, integrator_without_leak, newest_signal };
+  /// The Kalman filters on their orders, and another law on the rest, cut off after so many frames. Each output's
   /// sources are itself, and then the visible states that it needs.
-  [[nodiscard]] LinearPredictor law(std::size_t frames, bool leaks = false) const;
+  [[nodiscard]] LinearPredictor law(std::size_t frames, Rest rest) const;
 
  private:
-  /// The integrator's answer to one frame's signal, from that frame on.
-  [[nodiscard]] std::vector<double> response(std::size_t output, std::size_t frames, bool leaks = false) const;
+  /// That law's answer to one frame's signal, from that frame on.
+  [[nodiscard]] std::vector<double> response(std::size_t output, std::size_t frames, Rest rest) const;
   [[nodiscard]] double newest_weight(const Order& order) const;
   void build_states(const algebra::Dense& global_rows);
 

@@ -26,10 +26,12 @@ struct Trial {
 Trial best_with(std::size_t sources, std::size_t most_frames, const GainOf& gain_of) {
   Trial best{{sources, std::min<std::size_t>(8, most_frames), 0.1}};
   best.gain = gain_of(best.size);
+  const FitSize other{sources, best.size.frames, best.size.regularisation, true};
+  if (const double gain = gain_of(other); gain > best.gain) best = {other, gain};
   const auto improves = [&](std::size_t frames, double regularisation) {
     if (frames == 0 || (frames == best.size.frames && regularisation == best.size.regularisation)) return false;
     if (regularisation < least_regularisation || regularisation >= most_regularisation) return false;
-    const FitSize size{sources, frames, regularisation};
+    const FitSize size{sources, frames, regularisation, best.size.is_from_newest};
     const double gain = gain_of(size);
     // A small step is not worth the time of the next.
     if (!(gain > best.gain + 0.005 * std::abs(best.gain))) return false;
