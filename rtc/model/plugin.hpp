@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-struct tau0_plugin;
+struct tau0_plugin;  // NOLINT(readability-identifier-naming): it is C.
 
 namespace tau0 {
 

@@ -6,12 +6,14 @@
 #ifndef TAU0_PLUGIN_H
 #define TAU0_PLUGIN_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include <stddef.h> /* NOLINT(modernize-*) */
+#include <stdint.h> /* NOLINT(modernize-*) */
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* NOLINTBEGIN(modernize-*,readability-*,performance-enum-size,*-macro-*,*-c-arrays): this is C. */
 
 /* It grows with any change of these structs. tau0 refuses a version that it does not know. */
 #define TAU0_PLUGIN_VERSION 1
@@ -106,6 +108,8 @@ typedef struct tau0_plugin {
 
 /* The result must last as long as the library is loaded. */
 __attribute__((visibility("default"))) const tau0_plugin* tau0_describe_plugin(void);
+
+/* NOLINTEND(modernize-*,readability-*,performance-enum-size,*-macro-*,*-c-arrays) */
 
 #ifdef __cplusplus
 }

@@ -11,6 +11,7 @@
 #include "kernels/cpu/cpu_engine.hpp"
 #include "kernels/cuda/cuda_engine.hpp"
 #include "rtc/base/clock.hpp"
+#include "rtc/model/derived/derive.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/tools/simulation/simulation.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
@@ -82,6 +83,18 @@ Config mixed_config(Random& random, Precision precision) {
     rescale_matrix(config.parameters,
                    [&](auto a, auto i) { return given->at(a, 0) * given->at(0, i) / given->at(a, i); });
   if (has_history) make_pseudo_open(config.parameters, random, 2);
+  if (precision == Precision::f32) {
+    const auto filled = [](std::size_t count, float value) {
+      return std::make_shared<const std::vector<float>>(count, value);
+    };
+    const std::size_t outputs = config.system.output_count();
+    config.parameters.predictor = {.weights = filled(outputs * predictor_depth, 0.01F),
+                                   .sources = filled(outputs, 0),
+                                   .newest = filled(outputs, 0.5F),
+                                   .states = filled(outputs + 1, 0.1F),
+                                   .interaction = filled(outputs * config.system.slope_count(), 0)};
+    derive_arrays(config.system, config.parameters);
+  }
   for (int pair = 0; pair < 3; ++pair) {
     const std::string port = net::reserve_loopback_address();
     auto& endpoints = config.sources.size() < 4 ? config.sources : config.sinks;

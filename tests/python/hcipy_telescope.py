@@ -119,7 +119,7 @@ class Telescope:
         columns = influences.transformation_matrix.toarray()[:, self.actuator_mask.ravel()]
         self.influences = (UNIT_M * columns).astype(np.float32)  # Samples x actuators.
         self.actuators = columns.shape[1]
-        self._tilts = (np.stack([grid.x, grid.y]) / np.std(grid.x[self.pupil])).astype(np.float32)
+        self.tilts = (np.stack([grid.x, grid.y]) / np.std(grid.x[self.pupil])).astype(np.float32)
         self._places = np.arange(WINDOW) - (WINDOW - 1) / 2
         angles = -2j * np.pi * np.outer(self._places, np.arange(SAMPLES)) / WINDOW
         self._fraunhofer = (np.kron(np.exp(angles), np.exp(angles)).T / (WINDOW * SAMPLES)).astype(np.complex64)
@@ -162,7 +162,7 @@ class Telescope:
             for line in self.vibrations:
                 angle = np.radians(line.direction_deg)
                 now_m = np.sqrt(2) * line.rms_m * np.sin(2 * np.pi * line.frequency_hz * frame / RATE_HZ)
-                path_m += np.float32([now_m * np.cos(angle), now_m * np.sin(angle)]) @ self._tilts
+                path_m += np.float32([now_m * np.cos(angle), now_m * np.sin(angle)]) @ self.tilts
             commands.append(np.array(exchange(self._frame(path_m, random)), np.float32))
             yield path_m[self.pupil]
 

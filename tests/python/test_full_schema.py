@@ -12,6 +12,7 @@ import jsonschema
 import numpy as np
 import pytest
 from harness import PROGRAM
+from plugin_libraries import CENTROID, compiled
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads((PROGRAM.parent / "config.schema.json").read_text())
@@ -62,7 +63,14 @@ FULL = {
     | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False, "modes": "basis.npy"},
     "controller": {"gain": 0.4, "leak": 0.01, "numerator": [1], "denominator": [1, -1]}
     | {"pseudo_open_loop": {"interaction": None, "delay_frames": 2}}
-    | {"open_leak": 0.1, "modal_gain": [1, 0.5], "modal_leak": 0, "modal_limit": None, "optical_gain": 1, "ncpa": 0},
+    | {"open_leak": 0.1, "modal_gain": [1, 0.5], "modal_leak": 0, "modal_limit": None, "optical_gain": 1, "ncpa": 0}
+    | {
+        "predictor": dict.fromkeys(["weights", "sources", "newest", "states", "interaction"])
+        | {"delay_frames": 2, "enabled": True}
+    },
+    "plugins": [
+        {"name": "own", "library": "own.so", "sensor": "a", "argument": "x", "deadline_us": 9, "parameters": {}}
+    ],
     "blocks": [{"name": "tilt", "first": 0, "count": 1, "gain": 1, "leak": 0, "limit": 1, "closed": True}],
     "offsets": [{"name": "probe", "mirror": "dm", "shape": 0}],
     "mirrors": [
@@ -84,6 +92,7 @@ FULL = {
     "budget": {"latency_us": 1, "jitter_us": 1, "percentile": 99, "from": "last_pixel"},
     "simulator": {"readout_us": 1, "interaction": "interaction.npy"},
 }
+UP_TO_THE_LIBRARY = [("plugins", 0, "parameters"), ("plugins", 0, "sensor")]  # Which a schema cannot read.
 FULL["sensors"] = [sensor | {"rank": 0} for sensor in FULL["sensors"]]
 
 
@@ -126,6 +135,7 @@ def complaint(tmp_path_factory):
     for name, shape in {"frame": (8, 8), "eight": 8, "rows": (8, 12), "square": (2, 2), "spot": (4, 4)}.items():
         np.save(folder / name, np.ones(shape))
     np.save(folder / "basis", np.eye(12, 2))
+    (folder / "own.so").write_bytes(compiled(CENTROID))
 
     def ask(config):
         (folder / "config.json").write_text(json.dumps(config))
@@ -151,7 +161,7 @@ def test_the_full_configuration_is_valid_and_has_every_key(complaint):
 def test_parser_and_schema_know_the_same_keys(complaint):
     known = {}
     for path, value, schema in places():
-        if not isinstance(value, dict):
+        if not isinstance(value, dict) or path in UP_TO_THE_LIBRARY:
             continue
         config = changed((*path, "unheard_of"), 1)
         assert not VALIDATOR.is_valid(config)
@@ -194,7 +204,7 @@ def test_both_refuse_a_wrong_type_and_a_number_out_of_range(complaint):
 
 def test_they_need_the_same_keys(complaint):
     for path, _, _ in places():
-        if path and isinstance(path[-1], str):
+        if path and isinstance(path[-1], str) and path not in UP_TO_THE_LIBRARY:
             config = changed(path, GONE)
             assert VALIDATOR.is_valid(config) == (not complaint(config)), path
 

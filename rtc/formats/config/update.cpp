@@ -105,6 +105,7 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   });
 
   const Conventions conventions = config.conventions.overridden(root);
+  const bool was_predicting = parameters.predictor.is_on();
   read_live_values(root, system, conventions, parameters);
   const auto& sequence = parameters.disturbance.sequence;
   if (sequence && sequence->size() > system.max_disturbance_rows * system.actuator_count()) {
@@ -114,6 +115,12 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   }
   if (const auto matrix = root.find_path("reconstructor.matrix"))
     parameters.matrix = read_matrix(matrix->where(), matrix->array(), system, conventions, MatrixStorage::in_memory);
+  const bool has_predictor = root.find_path("controller.predictor").has_value();
+  // It was learnt for the old one.
+  if (root.find_path("reconstructor.matrix") && !has_predictor && parameters.predictor.is_on())
+    parameters.predictor.is_enabled = false;
+  if (was_predicting && !has_predictor && !parameters.predictor.is_on())
+    words.emplace_back("controller.predictor.enabled=false");
   derive_arrays(system, parameters);
   const bool has_new_sequence = sequence && uploads.contains("disturbance.sequence");
   return {std::move(parameters),
@@ -121,7 +128,7 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
           has_new_sequence,
           uploads.contains("disturbance.first_frame"),
           uploads.contains("controller.leak"),
-          root.find_path("controller.predictor").has_value()};
+          has_predictor};
 }
 
 }  // namespace tau0

@@ -35,6 +35,7 @@ PredictorMonitor::Integrator::Integrator(const System& system, const Parameters&
     inverse_optical_gain.push_back(static_cast<float>(1 / law.optical_gain));
   }
   delay_frames = static_cast<float>(parameters.predictor.delay_frames);
+  step_scale = 1 / std::pow(std::clamp(std::ranges::max(gain), 0.01F, 1.0F), 2.0F);
   // Beyond what chance gives with so many outputs.
   threshold = 0.2F / std::sqrt(std::max(std::reduce(is_replaced.begin(), is_replaced.end()), 1.0F));
 }
@@ -100,7 +101,9 @@ PredictorMonitor::Finding PredictorMonitor::observe(const Integrator& integrator
     const float step =
         std::transform_reduce(own.begin(), own.end(), system_.part_of(m, last_command).begin(), 0.0F, std::plus(),
                               [](float now, float last) { return (now - last) * (now - last); });
-    has_jumped = growth(step, usual_steps_[m]) > least_jump || has_jumped;
+    has_jumped =
+        growth(frames_ <= predictor_depth ? step * integrator.step_scale : step, usual_steps_[m]) > least_jump ||
+        has_jumped;
   }
   if (frames_ <= predictor_depth) return Finding::none;
   if (has_jumped) {

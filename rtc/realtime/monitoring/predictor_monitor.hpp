@@ -24,6 +24,7 @@ class PredictorMonitor {
     std::vector<float> inverse_optical_gain;
     std::vector<float> limit;
     bool has_disturbance = false;
+    float step_scale = 1;  ///< From the square of its step to that of a step by the whole residual.
     float delay_frames = 1;
     float threshold = 0;  ///< Of the excess.
   };

@@ -97,7 +97,7 @@ void RankResources::load(Config& config, const MatrixLoader& loader, bool needs_
   const bool moves_references = has_ncpa(whole);
   if (!ranks_.is_root()) {
     whole = {.mode = whole.mode};
-  } else if (needs_whole || moves_references || whole.pseudo_open_loop.interaction) {
+  } else if (needs_whole || moves_references || whole.pseudo_open_loop.interaction || whole.predictor.interaction) {
     whole.matrix = loader(config, {});
     own.matrix = share().view_of(whole.matrix);
   } else {

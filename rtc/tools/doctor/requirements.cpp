@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rtc/model/packed/predictor_bank.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0::doctor {
@@ -79,7 +80,8 @@ Requirements requirements_of(const Config& config) {
   const double telemetry = kept(sizeof(float) * (actuators + slopes + 2 * system.modes)) + kept(pixel_bytes / 4);
   // The old matrix, the new one and its upload, and a second bank.
   needs.swap_bytes = least + 3 * plain_matrix + needs.matrix_bytes + 2 * product + telemetry;
-  needs.gpu_bytes = 2 * (needs.matrix_bytes + product) + tables + rings;
+  const auto predictor = static_cast<double>(sizeof(float) * predictor_room(system, BandPlan(system, {})));
+  needs.gpu_bytes = 2 * (needs.matrix_bytes + product + predictor) + tables + rings;
   return needs;
 }
 

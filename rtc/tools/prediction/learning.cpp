@@ -118,16 +118,21 @@ class Learner {
       : model_(model),
         test_(model, tested),
         design_{frames_of(fitted), frames_of(tested), best_gain(model, test_)},
-        integrator_(test_.of_integrator(design_.gain)),
-        low_orders_(model, fitted, design_.gain, options.lqg_orders),
+        low_orders_(model, fitted, options.lqg_orders,
+                    [&](const LowOrders& own) {
+                      return best_gain(
+                          model, {model, mapped(tested, [&](const Series& run) { return own.without_orders(run); })});
+                    }),
+        integrator_(test_.of_integrator(low_orders_.gain())),
         fitted_(std::move(fitted)),
         tested_(std::move(tested)) {
-    design_.proposed = design_.integrator = model.total(integrator_);
+    design_.proposed = design_.integrator = model.total(test_.of_integrator(design_.gain));
     for (Runs* runs : {&fitted_, &tested_}) {
       for (Series& run : *runs) run = low_orders_.states().with_states(run);
     }
     if (!low_orders_.orders().empty()) try_lqg();
     if (options.fits_predictor) try_least_squares();
+    design_.proposed_gain = design_.predictor ? low_orders_.gain() : design_.gain;
     if (!design_.predictor) return;
     design_.states = low_orders_.states();
     design_.orders = low_orders_.orders();
@@ -224,8 +229,8 @@ class Learner {
   const LoopModel& model_;
   HeldOutTest test_;
   Design design_;
-  std::vector<double> integrator_;  ///< Each mode's variance.
   LowOrders low_orders_;
+  std::vector<double> integrator_;  ///< Each mode's variance, at the gain that goes with those.
   Runs fitted_;
   Runs tested_;
 };

@@ -39,7 +39,8 @@ struct LearningOptions {
 struct Design {
   std::size_t fitted_frames = 0;
   std::size_t tested_frames = 0;
-  double gain = 0;  ///< The best integrator's.
+  double gain = 0;           ///< The best integrator's.
+  double proposed_gain = 0;  ///< Beside LQG, a vibration no longer holds it down.
   // The variance that each law leaves of the frames that were kept out, noise included.
   std::optional<double> in_force;  ///< As it was measured, if the loop was closed.
   double integrator = 0;

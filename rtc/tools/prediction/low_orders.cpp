@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "rtc/base/ranges.hpp"
+#include "rtc/base/statistics.hpp"
 #include "rtc/tools/prediction/integrator.hpp"
 
 namespace tau0::prediction {
@@ -40,10 +41,10 @@ struct Candidates {
   double variance = 0;  ///< What the integrator leaves of all modes, in the unit of their coefficients.
 };
 
-/// A zonal loop's are what its integrator leaves most of, so they follow any vibration.
-Candidates lowest_orders(const LoopModel& model, const Series& sample, double gain) {
+/// A zonal loop's are what an integrator leaves most of, so they follow any vibration.
+Candidates lowest_orders(const LoopModel& model, const Series& sample) {
   const std::size_t modes = model.gains.size();
-  Dense left = integrator_residual(model, sample.times(model.signal_to_modes), gain);
+  Dense left = integrator_residual(model, sample.times(model.signal_to_modes), median(gains_to_try(model)));
   for (std::size_t i = 0; i < left.values.size(); ++i) left.values[i] *= std::sqrt(model.weights[i % modes]);
   const double variance = algebra::dot(left.values, left.values) / static_cast<double>(left.rows);
   Dense from_modes = model.is_modal ? algebra::identity(modes) : principal_components(std::move(left), most_low_orders);
@@ -68,10 +69,11 @@ bool vibrates(const KalmanFilter& filter, double residual_variance) {
 
 }  // namespace
 
-LowOrders::LowOrders(const LoopModel& model, const Runs& signals, double gain, std::optional<std::size_t> count)
-    : model_(model), gain_(gain) {
+LowOrders::LowOrders(const LoopModel& model, const Runs& signals, std::optional<std::size_t> count,
+                     const std::function<double(const LowOrders&)>& best_gain)
+    : model_(model) {
   const Series sample = sample_of(signals);
-  const auto [rows, shapes, variance] = lowest_orders(model, sample, gain);
+  const auto [rows, shapes, variance] = lowest_orders(model, sample);
   const std::vector<Dense> coefficients =
       mapped(signals, [&, &rows = rows](const Series& run) { return run.times(rows); });
   for (std::size_t k = 0; k < std::min(count.value_or(rows.rows), rows.rows); ++k) {
@@ -84,9 +86,21 @@ LowOrders::LowOrders(const LoopModel& model, const Runs& signals, double gain, s
                        {shapes.row(k).begin(), shapes.row(k).end()},
                        std::move(*filter)});
   }
+  gain_ = best_gain(*this);
   const bool is_local = !model.is_modal && model.outputs() > 8 * global_sources;
   build_states(is_local ? principal_components(sample.dense(0, sample.frames()), global_sources)
                         : Dense(0, model.outputs()));
+}
+
+Series LowOrders::without_orders(Series signal) const {
+  for (std::size_t n = 0; n < signal.frames(); ++n) {
+    const std::span<float> frame = std::span(signal.values).subspan(n * signal.width, signal.width);
+    for (const Order& order : orders_) {
+      const double coefficient = std::inner_product(order.row.begin(), order.row.end(), frame.begin(), 0.0);
+      for (std::size_t a = 0; a < frame.size(); ++a) frame[a] -= static_cast<float>(coefficient * order.shape[a]);
+    }
+  }
+  return signal;
 }
 
 std::vector<double> LowOrders::response(std::size_t output, std::size_t frames, Rest rest) const {

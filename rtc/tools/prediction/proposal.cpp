@@ -67,11 +67,10 @@ std::string Proposal::summary() const {
     text += line("predictor", fmt::format("{} past frames of {} sources, with a regularisation of {:.2g}", size->frames,
                                           size->sources, size->regularisation));
   }
-  text += line("proposed",
-               design_.predictor
-                   ? fmt::format("{}, which is {:.0f}% less variance than the integrator's", rms_text(design_.proposed),
-                                 100 * (1 - design_.proposed / design_.integrator))
-                   : "the integrator: prediction is expected to gain nothing");
+  text += line("proposed", design_.predictor ? fmt::format("{}, which is {:.0f}% less variance than the integrator's",
+                                                           rms_text(design_.proposed),
+                                                           100 * (1 - design_.proposed / design_.integrator))
+                                             : "the integrator: prediction is expected to gain nothing");
   for (const std::string& limit : limits_) text += "limit: " + limit + "\n";
   return text;
 }
@@ -101,7 +100,7 @@ void Proposal::add_predictor(const LinearPredictor& predictor, const std::filesy
 }
 
 std::vector<Setting> Proposal::settings(const std::filesystem::path& folder) const {
-  std::vector<Setting> settings{{"controller.gain", fmt::format("{:.4g}", design_.gain)},
+  std::vector<Setting> settings{{"controller.gain", fmt::format("{:.4g}", design_.proposed_gain)},
                                 {"controller.predictor.enabled", design_.predictor ? "true" : "false"}};
   if (design_.predictor) add_predictor(*design_.predictor, folder, settings);
   Parameters integrator;
