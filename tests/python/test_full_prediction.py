@@ -95,7 +95,8 @@ def test_after_the_wind_reverses_it_falls_back_and_learns_again(tmp_path):
             )
             predicted = telescope.observe(sky, frames, exchange)
             events = [event["text"] for event in tau0.connect(bench.address).status()["events"]]
-        print(learner.ends_with(0), *events, sep="\n")
+            learner.popen.terminate()
+            print(learner.ends_with(0), *events, sep="\n")
     gained = (predicted - integrated).reshape(-1, 250).mean(axis=1)
     print("Strehl ratio less the integrator's, for each quarter of a second:", np.round(gained, 3))
     assert any("the integrator would do better" in text for text in events)

@@ -44,7 +44,7 @@ void Guard::adopt(const Parameters& parameters) {
   Settings settings{.safety = parameters.safety,
                     .recovery_frames = parameters.ramp_frames > 0 ? parameters.ramp_frames : default_recovery_frames,
                     .levels = {system_, parameters},
-                    .integrator = {system_, parameters}};
+                    .integrator = last_integrator_ = {system_, parameters, last_integrator_}};
   const ActuatorLimits limits(system_, parameters);
   for (std::size_t a = 0; a < limits.low.size(); ++a) {
     const double range = double{limits.high[a]} - limits.low[a];

@@ -134,6 +134,7 @@ class Guard {
   SaturationMonitor saturation_;
   RunawayDetector runaway_;
   PredictorMonitor predictor_;
+  PredictorMonitor::Integrator last_integrator_;  ///< For `adopt` alone.
   std::atomic<PredictorFailure> predictor_failure_;
   std::vector<FreezeDetector> freezes_;
   std::array<FaultTrack, fault_kinds> faults_{};

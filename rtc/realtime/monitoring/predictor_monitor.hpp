@@ -3,6 +3,7 @@
 // commands that swing, as they do when the sensors do not see the mirrors. Real-time, but for the constructors.
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -13,11 +14,19 @@ namespace tau0 {
 
 class PredictorMonitor {
  public:
+  /// The two residuals are compared in so many of the slopes. In the outputs, what the sensors hardly see would decide.
+  static constexpr std::size_t probe_count = 64;
+  using Probes = std::array<float, probe_count>;
+
   /// The integrator that would take over. Each vector has a value for every output, or is empty without a predictor.
   struct Integrator {
     Integrator() = default;
-    Integrator(const System& system, const Parameters& parameters);
+    /// `last` is that of the set before, which may have the same `probes`.
+    Integrator(const System& system, const Parameters& parameters, const Integrator& last);
 
+    std::shared_ptr<const std::vector<Probes>> probes;  ///< What each output gives in those slopes,
+    SharedArray interaction;                            ///< by these two.
+    SharedArray basis;
     std::vector<float> is_replaced;
     std::vector<float> gain;
     std::vector<float> retention;
@@ -35,7 +44,8 @@ class PredictorMonitor {
   explicit PredictorMonitor(const System& system)
       : system_(system),
         states_(history_depth * system.output_count()),
-        powers_(system.output_count()),
+        real_(system.output_count()),
+        own_(system.output_count()),
         usual_steps_(system.mirrors.size()) {}
 
   /// For each command of a closed loop, with the command ring's `residuals` and the slopes' rms.
@@ -43,17 +53,20 @@ class PredictorMonitor {
                   double slope_rms, std::span<const float> last_command, std::span<const float> command) noexcept;
 
  private:
-  /// From −1 to 1: the difference of the two residuals' squares, over their sum. Each output counts alike.
-  float step_integrator(const Integrator& integrator, std::span<const float> residuals) noexcept;
+  void step_integrator(const Integrator& integrator, std::span<const float> residuals) noexcept;
+  /// From −1 to 1: the difference of the two residuals' squares, over their sum. Each probe counts alike.
+  float compare(std::span<const Probes> probes) noexcept;
   /// Returns the power over its usual value, which then follows it: too slowly to keep up with an unstable loop.
   double growth(double power, double& usual) const noexcept;
   [[nodiscard]] float* state(std::uint64_t age) noexcept {
-    return &states_[(frames_ + history_depth - age) % history_depth * powers_.size()];
+    return &states_[(frames_ + history_depth - age) % history_depth * own_.size()];
   }
 
   const System& system_;
   std::vector<float> states_;        ///< The integrator's last ones, in a ring.
-  std::vector<float> powers_;        ///< Each output's mean of both squares.
+  std::vector<float> real_;          ///< The loop's residual, in the outputs that are replaced;
+  std::vector<float> own_;           ///< and the integrator's.
+  Probes powers_{};                  ///< Each probe's mean of both squares.
   std::vector<double> usual_steps_;  ///< Each mirror's sum of squares, from one command to the next.
   std::uint64_t frames_ = 0;
   std::uint32_t jumps_ = 0;  ///< That nobody has asked for.

@@ -59,11 +59,13 @@ Candidates lowest_orders(const LoopModel& model, const Series& sample) {
 }
 
 /// The wind gives lines too, as it crosses the subapertures; but they are broad, and spread over all modes.
-bool vibrates(const KalmanFilter& filter, double residual_variance) {
+bool vibrates(const KalmanFilter& filter, double rate_hz, double residual_variance) {
   constexpr double most_damping = 0.02;
   constexpr double least_share = 0.05;
+  constexpr double bandwidth_share = 0.07;  // Of the frame rate: below that, an integrator takes a part of a line out.
   return std::ranges::any_of(filter.lines, [&](const VibrationLine& line) {
-    return line.damping < most_damping && line.rms * line.rms > least_share * residual_variance;
+    const double left = line.rms * std::min(line.frequency_hz / (bandwidth_share * rate_hz), 1.0);
+    return line.damping < most_damping && left * left > least_share * residual_variance;
   });
 }
 
@@ -80,7 +82,7 @@ LowOrders::LowOrders(const LoopModel& model, const Runs& signals, std::optional<
     if (model.is_modal && model.gains[k] == 0) continue;
     const auto own = mapped(coefficients, [&](const Dense& run) { return select_columns(run, std::array{k}).values; });
     std::optional<KalmanFilter> filter = design_kalman(own, model.rate_hz, model.delay_frames, most_lines);
-    if (!filter || (!count && !vibrates(*filter, variance))) continue;
+    if (!filter || (!count && !vibrates(*filter, model.rate_hz, variance))) continue;
     orders_.push_back({k,
                        {rows.row(k).begin(), rows.row(k).end()},
                        {shapes.row(k).begin(), shapes.row(k).end()},
