@@ -173,7 +173,8 @@ std::vector<std::vector<std::uint32_t>> NormalEquations::rank_sources(const Line
 }
 
 // The target's own squares cancel.
-double NormalEquations::gain_of(const LinearPredictor& predictor, const LinearPredictor& prior, std::span<const std::uint32_t> outputs) const {
+double NormalEquations::gain_of(const LinearPredictor& predictor, const LinearPredictor& prior,
+                                std::span<const std::uint32_t> outputs) const {
   const std::size_t frames = targets_.size() - 1;
   double gain = 0;
   for (const std::uint32_t output : outputs) {

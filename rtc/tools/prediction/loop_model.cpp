@@ -131,7 +131,8 @@ LoopModel::LoopModel(const analysis::Loop& loop)
   }
   if (!(std::ranges::max(gains) > 0))
     throw InputError("each mode is open or has a gain of 0", "close a block or a mirror");
-  for (std::size_t k = 0; k < modes.count(); ++k) weights.push_back(gains[k] > 0 ? std::pow(slope_powers[k], is_in_nm ? 0 : 1) : 0);
+  for (std::size_t k = 0; k < modes.count(); ++k)
+    weights.push_back(gains[k] > 0 ? std::pow(slope_powers[k], is_in_nm ? 0 : 1) : 0);
   to_target = target_of(coupling, units);
   signal_to_modes = product(state_to_modes, to_target);
 }

@@ -28,8 +28,8 @@ class LoopModel {
   /// Likewise: from a signal to the state at which an integrator would settle. A matrix with damped modes sees less of
   /// them than there is.
   algebra::Dense to_target;
-  algebra::Dense noise;  ///< Likewise: the covariance that white noise in the slopes gives the signal.
-  algebra::Dense nearness;  ///< Likewise, in a zonal loop: it falls with the distance of two actuators.
+  algebra::Dense noise;            ///< Likewise: the covariance that white noise in the slopes gives the signal.
+  algebra::Dense nearness;         ///< Likewise, in a zonal loop: it falls with the distance of two actuators.
   algebra::Dense state_to_modes;   ///< Modes × outputs.
   algebra::Dense signal_to_modes;  ///< Likewise.
   algebra::Dense shapes;           ///< Likewise: each mode's state.
@@ -39,9 +39,9 @@ class LoopModel {
   /// Of its mean square: 1 with optics, for nm²; and else what it gives in the slopes'. In the mirrors' unit, the modes
   /// that the sensors hardly see would outweigh all others.
   std::vector<double> weights;
-  double gain = 0;                   ///< controller.gain.
-  double leak = 0;                   ///< controller.leak, for the integrator.
-  bool has_filter = false;           ///< An IIR filter is in force.
+  double gain = 0;          ///< controller.gain.
+  double leak = 0;          ///< controller.leak, for the integrator.
+  bool has_filter = false;  ///< An IIR filter is in force.
 
  private:
   System system_;
