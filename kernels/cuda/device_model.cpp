@@ -1,7 +1,6 @@
 #include "kernels/cuda/device_model.hpp"
 
-#include <thread>
-
+#include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/model/packed/packing.hpp"
@@ -86,7 +85,7 @@ void DeviceModel::fill_predictor(std::uint32_t bank, const Predictor& predictor)
   std::vector<float> block(lay_out_predictor(plan, size_of(system_, predictor)).size);
   pack_predictor(system_, plan, predictor, block);
   constexpr std::size_t piece = std::size_t{1} << 20;  // So that a watchdog's tables need not wait for it all.
-  for (std::size_t first = 0; first < block.size(); first += piece, std::this_thread::yield())
+  for (std::size_t first = 0; first < block.size(); first += piece, nap_ns(100 * ns_per_us))
     upload(predictors.at(bank) + first,
            std::as_bytes(std::span(block).subspan(first, std::min(piece, block.size() - first))));
 }
