@@ -132,6 +132,16 @@ def test_it_falls_back_if_the_wind_turns_or_the_mirror_is_not_seen(row):
     assert "2100 commands confirmed" in row.bench.tau0("replay", row.bench.folder / "night", "--verify")
 
 
+@pytest.mark.slow
+def test_a_stream_of_changes_does_not_excuse_swings_for_ever(row):
+    with row.running():
+        row.sensor_gain = 0
+        for n, screens in enumerate(np.split(frozen_flow(6000, seed=3), 600)):
+            row.rtc.set({"controller.leak": 0.5 + 0.001 * (n % 2)})
+            row.play(screens)
+        assert "commands swing" in row.wait_for_fallback()
+
+
 def test_where_nothing_can_be_predicted_it_proposes_the_integrator(bench):
     walk = np.cumsum(np.random.default_rng(1).normal(0, 0.003, (2000, ACTUATORS)), axis=0)
     learnt = Row(bench).learn(walk, noise=0.05)

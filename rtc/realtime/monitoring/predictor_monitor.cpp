@@ -16,7 +16,8 @@ namespace {
 constexpr std::uint64_t compared_frames = 256;
 constexpr std::uint64_t usual_frames = 2048;  // Also the calm after which jumps are forgotten.
 constexpr double least_jump = 25;             // Over the usual square of a step.
-constexpr std::uint32_t most_jumps = 4;
+constexpr std::uint32_t most_jumps = 32;
+constexpr std::uint32_t unexplained_jump_weight = 8;
 constexpr double most_growth = 4;  // Of the slopes' variance.
 /// More than the answer to a step lasts.
 constexpr std::uint32_t most_grown_frames = 2 * predictor_depth;
@@ -116,7 +117,8 @@ PredictorMonitor::Finding PredictorMonitor::observe(const Integrator& integrator
                                                     std::span<const float> residuals, double slope_rms,
                                                     std::span<const float> last_command,
                                                     std::span<const float> command) noexcept {
-  if (std::exchange(version_, record.version) != record.version) version_frames_ = jumps_ = 0;
+  if (std::exchange(version_, record.version) != record.version) version_frames_ = 0;
+  if (integrator.gain.empty()) jumps_ = 0;
   ++version_frames_;
   if (record.predicted_frames == 0 || integrator.gain.empty()) {
     frames_ = 0;
@@ -145,9 +147,10 @@ PredictorMonitor::Finding PredictorMonitor::observe(const Integrator& integrator
   if (frames_ <= predictor_depth) return Finding::none;
   if (has_jumped) {
     frames_ = 0;
-    if (version_frames_ <= predictor_depth || integrator.has_disturbance) return Finding::jump;
-    jumps_ = (jumps_ + 1) % most_jumps;
-    return jumps_ == 0 ? Finding::swings : Finding::jump;
+    jumps_ += version_frames_ <= predictor_depth || integrator.has_disturbance ? 1 : unexplained_jump_weight;
+    if (jumps_ < most_jumps) return Finding::jump;
+    jumps_ = 0;
+    return Finding::swings;
   }
   excess_ += (excess - excess_) / compared_frames;
   grown_frames_ = has_grown ? grown_frames_ + 1 : grown_frames_ - std::min(grown_frames_, 1U);

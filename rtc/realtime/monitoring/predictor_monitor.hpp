@@ -69,7 +69,7 @@ class PredictorMonitor {
   Probes powers_{};                  ///< Each probe's mean of both squares.
   std::vector<double> usual_steps_;  ///< Each mirror's sum of squares, from one command to the next.
   std::uint64_t frames_ = 0;
-  std::uint32_t jumps_ = 0;  ///< That nobody has asked for.
+  std::uint32_t jumps_ = 0;  ///< One that no change or disturbance explains counts as several.
   std::uint64_t version_ = 0;
   std::uint64_t version_frames_ = 0;
   double excess_ = 0;
