@@ -145,7 +145,7 @@ class OnlineLearner {
     while (const analysis::Block* block = input.next()) {
       if (block->parameters->mode != LoopMode::closed) return std::nullopt;
       watched.add(*block);
-      variance = watched.measured_variance(trial_frames);
+      if (const auto measured = watched.measured_variance(trial_frames)) variance = measured;
       if (variance && *variance > limit) break;
     }
     return variance;
@@ -163,7 +163,9 @@ class OnlineLearner {
     } catch (const Error& error) {
       reason = error.what();
     }
-    if (was_predicting_ && !is_predicting(client_)) {
+    if (is_stop_requested()) {
+      reason = "interrupted";
+    } else if (was_predicting_ && !is_predicting(client_)) {
       reason = "the predictor was turned off";
     } else if (after && *after > most_trial_growth * before) {
       reason = "the residual grew to " + proposal.rms_text(*after);

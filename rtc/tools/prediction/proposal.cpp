@@ -36,7 +36,7 @@ std::vector<std::string> proposal_files() {
 Proposal::Proposal(const analysis::Loop& loop, const LoopModel& model, Design design,
                    const analysis::FrameCounts& counts)
     : loop_(loop), model_(model), design_(std::move(design)), limits_(loop.assumptions) {
-  if (100 * counts.saturated >= counts.used)
+  if (counts.saturated > 0 && 100 * counts.saturated >= counts.used)
     limits_.push_back(fmt::format("a mirror was saturated in {}% of the frames, which the residuals leave out",
                                   100 * counts.saturated / counts.used));
   if (counts.closed < counts.used / 2)

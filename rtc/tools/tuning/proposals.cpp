@@ -71,9 +71,10 @@ void repeat_rounds(const control::Client& client, const std::function<int()>& ro
       if (std::string_view(error.what()) != "interrupted") throw;
     }
     if (failed_trials == most_failed_trials) {
-      throw Error(fmt::format("{} proposals in a row failed their trial, so the loop is not as its model says",
-                              most_failed_trials),
-                  "measure the delay and the interaction matrix again, or raise --margin");
+      throw Error(
+          fmt::format("{} proposals in a row failed their trial, so the loop is not as its model says",
+                      most_failed_trials),
+          "measure the delay and the interaction matrix again; for gains and notches, a larger --margin may do");
     }
   }
 }
