@@ -89,7 +89,7 @@ def test_a_calibration_keeps_a_plug_in_with_its_live_values_and_leaves_a_predict
     assert saved["plugins"][0]["library"] == "../own.so"
     assert saved["plugins"][0]["parameters"] == {"limit": 3, "range": 2, "gain": "plugin-0-gain.fits"}
     assert_array_equal(lab.array("out/plugin-0-gain.fits"), gains)
-    assert "predictor" not in saved["controller"]
+    assert saved["controller"]["predictor"] == {}
     assert lab.loop.status()["parameters"]["controller.predictor.enabled"] is None
     with pytest.raises(tau0.InputError, match="not set"):
         lab.loop.get("controller.predictor.interaction")

@@ -67,7 +67,8 @@ std::vector<float> project_ncpa(const algebra::Dense& former, std::span<const fl
 std::string derived_config(const fs::path& config, const fs::path& folder, ConfigChanges changes) {
   OrderedJson json = OrderedJson::parse(read_json_text(config), nullptr, true, true);
   move_paths(json, config.parent_path(), folder);
-  changes[predictor_key] = "";
+  if (const OrderedJson::json_pointer predictor(json_pointer_to(predictor_key)); json.contains(predictor))
+    json[predictor] = OrderedJson::object();  // A GPU still keeps room for one.
   for (const auto& [key, value] : changes) {
     const OrderedJson::json_pointer pointer(json_pointer_to(key));
     if (!value.empty()) {
