@@ -242,6 +242,12 @@ def test_what_cannot_work_is_refused_at_the_start(bench):
     make_small(bench)
     with pytest.raises(tau0.InputError, match="has no Python control law"):
         tau0.run_law(bench.save(), integrator)
+    bench.config["plugins"] = [LAW]
+    np.save(bench.folder / "frames.npy", np.zeros((1, SLOPES), np.float32))
+    assert "is a law in Python" in bench.tau0(
+        "process", bench.save(), bench.folder / "frames.npy", "--out", bench.folder / "out", status=2
+    )
+    assert "plug-in" not in bench.tau0("bench", bench.save(), "--engine=cpu", "--threads=1", "--rounds=1", "--frames=4")
     bench.config["plugins"] = [LAW | {"deadline_us": 61e6}]
     assert "raise frame_timeout_us" in bench.tau0("run", bench.save(), status=2)
     with pytest.raises(tau0.InputError, match="launch was given none"), launch(bench, None):

@@ -1,4 +1,6 @@
 // Reads a configuration's plug-ins, and loads their libraries. Nothing else in tau0 loads one.
+#include "rtc/formats/config/plugins.hpp"
+
 #include <fmt/core.h>
 
 #include "rtc/base/error.hpp"
@@ -87,6 +89,15 @@ void read_plugins(const JsonNode& root, double default_deadline_us, System& syst
     with_context(node.at("library").where(), [&] { take_declarations(system, plugin); });
     if (const auto values = node.find("parameters")) values->allow_keys(mapped(plugin.keys->rows, &Key::leaf));
     system.plugins.push_back(std::move(plugin));
+  }
+}
+
+void lift_deadlines(System& system) {
+  constexpr double day_us = 86400e6;
+  for (Plugin& plugin : system.plugins) {
+    if (is_python_law(plugin))
+      throw InputError(fmt::format("the plug-in \"{}\" is a law in Python, which only tau0 run can call", plugin.name));
+    plugin.deadline_us = day_us;
   }
 }
 

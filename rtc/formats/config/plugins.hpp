@@ -14,10 +14,7 @@ void read_plugin_descriptions(const JsonNode& root, System& system);
 /// In their names, stages and parameters.
 bool have_same_plugins(const System& one, const System& other);
 
-/// For results that must not depend on the machine's load.
-inline void lift_deadlines(System& system) noexcept {
-  constexpr double day_us = 86400e6;
-  for (Plugin& plugin : system.plugins) plugin.deadline_us = day_us;
-}
+/// For results that must not depend on the machine's load. Refuses a law in Python, which nothing would wait for.
+void lift_deadlines(System& system);
 
 }  // namespace tau0

@@ -7,11 +7,6 @@
 namespace tau0 {
 namespace {
 
-bool has_python_law(const System& system) {
-  const auto is_python = [](const Plugin& plugin) { return plugin.functions.get() == &python_law(); };
-  return std::ranges::any_of(system.plugins, is_python);
-}
-
 std::string why_held(const System& system, const StandingFault& fault) {
   const std::string sensor =
       fault.culprit < system.sensors.size() ? fmt::format("sensor \"{}\"", system.sensors[fault.culprit].name) : "";
@@ -30,7 +25,7 @@ std::string why_held(const System& system, const StandingFault& fault) {
       return sensor.empty() ? "the control law's results are not finite. Check the matrix and the filter"
                             : sensor + " gives values that are not finite";
     case Outcome::held_plugin:
-      if (sensor.empty() && has_python_law(system))
+      if (sensor.empty() && std::ranges::any_of(system.plugins, is_python_law))
         return "the Python control law gives no result within its deadline_us. Check that tau0.run_law is running";
       return fmt::format("the plug-in {} fails, or takes longer than its deadline_us",
                          sensor.empty() ? "in the filter's place" : "of " + sensor);

@@ -12,6 +12,7 @@
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/model/keys.hpp"
 #include "rtc/realtime/loop/predictor_fade.hpp"
+#include "rtc/realtime/stages/python_law.hpp"
 
 namespace tau0::bench {
 namespace {
@@ -136,11 +137,13 @@ Workload Workload::with_predictor() const {
 }
 
 std::vector<Workload> Workload::with_each_plugin() const {
-  std::vector<Workload> all(plugins_.size(), *this);
-  for (std::size_t p = 0; p < all.size(); ++p) {
-    all[p].system.plugins = {plugins_[p]};
-    lift_deadlines(all[p].system);
-    all[p].parameters.plugins = {plugin_values_.at(p)};
+  std::vector<Workload> all;
+  for (std::size_t p = 0; p < plugins_.size(); ++p) {
+    if (is_python_law(plugins_[p])) continue;
+    Workload& next = all.emplace_back(*this);
+    next.system.plugins = {plugins_[p]};
+    lift_deadlines(next.system);
+    next.parameters.plugins = {plugin_values_.at(p)};
   }
   return all;
 }
