@@ -16,7 +16,8 @@ struct OptimizeArguments : tuning::OptimizeOptions {
 int optimize(const OptimizeArguments& options) {
   catch_stop_signals();
   const bool predicts = options.learning.fits_predictor || options.learning.lqg_orders;
-  return (predicts ? prediction::predict(options, options.learning) : tuning::optimize(options)) ? done : failed;
+  const bool succeeded = predicts ? prediction::predict(options, options.learning) : tuning::optimize(options);
+  return succeeded ? done : failed;
 }
 
 }  // namespace

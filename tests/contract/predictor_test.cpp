@@ -83,7 +83,7 @@ TEST_CASE("the predictor gives way to the integrator after a gap, and while a gu
   CHECK(loop.run(predictor_depth) == doctest::Approx(-0.5).epsilon(0.02));
   CHECK(std::abs(loop.run(faded_in)) < 1e-5);
 
-  HostMemory::store_release(loop.rig->words().guard, GuardAction::full_cut * GuardAction::cut_unit);
+  HostMemory::store_release(loop.rig->words().guard, std::uint64_t{GuardAction::full_cut} * GuardAction::cut_unit);
   const std::vector<float> last = loop.commands.back();
   loop.run(2);
   CHECK(loop.commands.back() == last);

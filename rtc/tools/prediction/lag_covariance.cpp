@@ -118,9 +118,9 @@ Dense LagCovariance::among(std::span<const Term> terms) const {
 
 Dense LagCovariance::between(std::size_t lag, std::size_t later_lag) const {
   const auto all_at = [&](std::size_t own) {
-    std::vector<Term> terms;
-    for (std::uint32_t signal = 0; signal < sums_[0].rows; ++signal)
-      terms.push_back({signal, static_cast<std::uint32_t>(own)});
+    std::vector<Term> terms(sums_[0].rows);
+    for (std::uint32_t signal = 0; signal < terms.size(); ++signal)
+      terms[signal] = {signal, static_cast<std::uint32_t>(own)};
     return at_edges(terms);
   };
   Dense result = sums_[later_lag - lag];

@@ -216,7 +216,8 @@ class Learner {
         best_size(model_.outputs(), is_small, most_frames, is_small ? GainOf(gain_of) : GainOf(sampled_gain_of));
     LinearPredictor predictor = fit(best);
     for (; !is_stable(predictor); predictor = fit(best)) {
-      if ((best.regularisation *= 3) >= most_regularisation) return;
+      best.regularisation *= 3;
+      if (best.regularisation >= most_regularisation) return;
     }
     Assessment assessed = assess(std::move(predictor));
     if (!is_better(assessed.left)) return;

@@ -38,11 +38,11 @@ void StateFilter::advance(std::span<const double> input, std::vector<double>& st
 }
 
 Series StateFilter::with_states(const Series& signal) const {
-  constexpr int settling_frames = 4000;
+  constexpr int steady_frames = 4000;
   if (gain.empty()) return signal;
   const algebra::Dense inputs = signal.times(gain);
   std::vector<double> state(gain.rows);
-  for (int frame = 0; frame < settling_frames; ++frame) advance(inputs.row(0), state);
+  for (int frame = 0; frame < steady_frames; ++frame) advance(inputs.row(0), state);
   Series result{signal.width + visible};
   result.values.reserve(signal.frames() * result.width);
   for (std::size_t frame = 0; frame < signal.frames(); ++frame) {
@@ -99,7 +99,7 @@ bool LinearPredictor::is_stable(const StateFilter& states, const algebra::Dense&
     const double power = std::inner_product(wanted.begin(), wanted.end(), wanted.begin(), 0.0);
     if (!std::isfinite(power)) return false;
     powers.at(frame * powers.size() / frames) += power;
-    if (frame > 2 * predictor_depth && power < 1e-12 * powers[0]) return true;
+    if (frame > std::size_t{2} * predictor_depth && power < 1e-12 * powers[0]) return true;
   }
   return powers[2] <= powers[1] && powers[1] <= powers[0];
 }

@@ -64,7 +64,7 @@ std::vector<float> project_ncpa(const algebra::Dense& former, std::span<const fl
 
 }  // namespace
 
-std::string derived_config(const fs::path& config, const fs::path& folder, ConfigChanges changes) {
+std::string derived_config(const fs::path& config, const fs::path& folder, const ConfigChanges& changes) {
   OrderedJson json = OrderedJson::parse(read_json_text(config), nullptr, true, true);
   move_paths(json, config.parent_path(), folder);
   if (const OrderedJson::json_pointer predictor(json_pointer_to(predictor_key)); json.contains(predictor))

@@ -19,7 +19,7 @@ constexpr const char* predictor_warning =
 /// The text of this configuration with these changes, and with its paths made to hold from `folder`. It is for a new
 /// matrix, and so has no predictor.
 std::string derived_config(const std::filesystem::path& config, const std::filesystem::path& folder,
-                           ConfigChanges changes);
+                           const ConfigChanges& changes);
 
 /// The value of a configuration's `blocks`.
 std::string blocks_json(std::span<const ModeBlock> blocks);
