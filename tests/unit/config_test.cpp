@@ -313,9 +313,14 @@ Config with_all_scalars(Sample& sample) {
       .array("o.npy", {2, 4}, {1})
       .array("square.npy", {2, 2}, {1})
       .array("row.npy", {1, 2}, {1})
+      .array("weights.npy", {6, 1, 1}, {1})
+      .array("sources.npy", {6, 1}, {0})
+      .array("newest.npy", {6}, {1})
       .array("matrix.npy", {6, 12}, {1});
   sample.sensor_has(R"("centroider": "brightest", "brightest": 3)");
-  sample.with("0.4}", R"(0.4, "pseudo_open_loop": {"interaction": "i.npy"}}, "disturbance": {"sequence": "d.npy"})");
+  sample.with("0.4}", R"(0.4, "pseudo_open_loop": {"interaction": "i.npy"}, "predictor": {"enabled": false, )"
+                      R"("weights": "weights.npy", "sources": "sources.npy", "newest": "newest.npy", )"
+                      R"("interaction": "i.npy"}}, "disturbance": {"sequence": "d.npy"})");
   sample.with("0.1}", R"(0.1, "grid": "square.npy"}, {"name": "tt", "actuators": 2, "grid": "row.npy", "limit": 1, )"
                       R"("offload": {"from": "dm", "matrix": "o.npy", "gain": 0}})");
   Config config = sample.load();
