@@ -1,6 +1,6 @@
 #include "sim/camera_path.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "sim/capture.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <pcap/pcap.h>
 
 #include <algorithm>

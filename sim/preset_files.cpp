@@ -1,6 +1,7 @@
 #include "sim/preset_files.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <random>
 

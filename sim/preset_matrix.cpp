@@ -1,6 +1,6 @@
 #include "sim/preset_matrix.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "sim/scene.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"

@@ -1,7 +1,7 @@
 // The C interface, on the far ends of shm://. No exception leaves it.
 #include "drivers/c/tau0.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

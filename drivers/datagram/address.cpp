@@ -1,6 +1,6 @@
 #include "drivers/datagram/address.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>

@@ -1,6 +1,6 @@
 #include "drivers/datagram/host_watch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 

@@ -1,6 +1,6 @@
 #include "drivers/datagram/packet_source.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 

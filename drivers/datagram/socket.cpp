@@ -1,6 +1,6 @@
 #include "drivers/datagram/socket.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <poll.h>

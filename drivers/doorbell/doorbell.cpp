@@ -1,6 +1,6 @@
 #include "drivers/doorbell/doorbell.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

@@ -1,6 +1,6 @@
 #include "drivers/gige/camera_registers.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 #include "drivers/gige/gvsp.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

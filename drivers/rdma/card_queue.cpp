@@ -1,6 +1,6 @@
 #include "drivers/rdma/card_queue.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "drivers/rdma/connector.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"

@@ -1,6 +1,6 @@
 #include "drivers/rdma/listener.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tau0::rdma {
 namespace {

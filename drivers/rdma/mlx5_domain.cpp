@@ -1,6 +1,6 @@
 #include "drivers/rdma/mlx5_domain.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <infiniband/mlx5dv.h>
 #include <unistd.h>
 

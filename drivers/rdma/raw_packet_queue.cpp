@@ -1,5 +1,5 @@
 // A raw-packet queue pair, and the flow rule that takes one UDP port's packets from Linux for it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/ethernet.h>
 
 #include <cerrno>

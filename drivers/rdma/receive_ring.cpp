@@ -1,6 +1,6 @@
 #include "drivers/rdma/receive_ring.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "drivers/udp/udp.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <atomic>
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "drivers/udp/wire.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tau0::udp {
 

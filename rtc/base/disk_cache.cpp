@@ -1,7 +1,7 @@
 #include "rtc/base/disk_cache.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 

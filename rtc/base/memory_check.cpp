@@ -1,6 +1,6 @@
 #include "rtc/base/memory_check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/resource.h>
 
 #include <algorithm>

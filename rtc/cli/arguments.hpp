@@ -1,7 +1,7 @@
 // How a subcommand declares its arguments. CLI11 reads them, but its header is too heavy to be included here.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <filesystem>

@@ -1,5 +1,6 @@
 // tau0 ctl: watches and changes a running controller.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/ranges.hpp"

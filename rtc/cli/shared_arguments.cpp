@@ -1,5 +1,6 @@
 // The arguments that several commands take.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/cli/commands.hpp"

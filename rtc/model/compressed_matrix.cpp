@@ -1,6 +1,6 @@
 #include "rtc/model/compressed_matrix.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>

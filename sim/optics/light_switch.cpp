@@ -1,6 +1,6 @@
 #include "sim/optics/light_switch.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

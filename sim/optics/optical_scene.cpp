@@ -1,6 +1,6 @@
 #include "sim/optics/optical_scene.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

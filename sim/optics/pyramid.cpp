@@ -1,6 +1,6 @@
 // A face of the pyramid passes a quadrant of the focal plane. Back in the pupil, that is ¼·(1 ± i·Hx)(1 ± i·Hy) of the
 // field, with H the Hilbert transform. So no focal plane is sampled, and the four images do not interfere.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

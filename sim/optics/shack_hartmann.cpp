@@ -1,6 +1,6 @@
 // Each lenslet's spot is the Fraunhofer pattern of its part of the pupil. With p samples across a lenslet, 2p samples
 // of the pattern fix it, so its exact integral over each pixel is a linear map of those. A window is its field stop.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

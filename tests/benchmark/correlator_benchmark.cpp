@@ -2,7 +2,7 @@
 // same frames in blocks of the same size. Both are timed in turn on one core, by processor time.
 //
 // correlator_benchmark [FRAMES]
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

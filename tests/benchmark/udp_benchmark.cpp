@@ -2,7 +2,7 @@
 //   live:   a sender on another core sends as fast as it can, never more than a few frames ahead.
 //   queued: the frames wait in the socket already, so that the receiver's own cost is all that is timed.
 // A third receiver shows what the kernel alone charges for that which a controller cannot do without.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/resource.h>
 

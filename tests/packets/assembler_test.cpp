@@ -1,5 +1,5 @@
 // The kernel's packet assembler against the host's: the same packets must give the same frames and the same counts.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

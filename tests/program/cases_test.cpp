@@ -1,5 +1,5 @@
 // The cases with real telescope frames. Their data is not ours to publish, so these tests skip without it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <csignal>

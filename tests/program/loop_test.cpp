@@ -1,5 +1,5 @@
 // tau0 run, sim and demo, as real processes.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <csignal>

@@ -2,7 +2,7 @@
 // is compared with what tau0 process makes of the same frames.
 #include "sim/network.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "tests/support/addresses.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 

@@ -1,6 +1,7 @@
 #include "tests/support/scratch.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <fstream>
 #include <sstream>

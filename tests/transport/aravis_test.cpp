@@ -1,6 +1,6 @@
 // gige:// against Aravis's fake camera, which is not of our making. It runs in a namespace of its own.
 #include <arv.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <cstring>

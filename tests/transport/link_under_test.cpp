@@ -1,6 +1,6 @@
 #include "tests/transport/link_under_test.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

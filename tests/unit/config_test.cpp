@@ -1,6 +1,6 @@
 #include "rtc/formats/config/config.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <set>

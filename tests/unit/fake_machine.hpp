@@ -1,7 +1,7 @@
 // A made-up machine with two sockets, a GPU and a card, as files and a topology for the doctor to examine.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 

@@ -2,6 +2,7 @@
 #include "rtc/realtime/loop/frame_loop.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <deque>
 #include <utility>

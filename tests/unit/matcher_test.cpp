@@ -1,7 +1,7 @@
 // The root's matching of the ranks' results, with a scripted clock and messages that never leave the process.
 #include "rtc/server/ranks/matcher.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/clock.hpp"
 #include "rtc/model/system.hpp"

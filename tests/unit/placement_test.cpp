@@ -1,6 +1,6 @@
 #include "rtc/server/supervisor/placement.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwloc.h>
 #include <sched.h>
 

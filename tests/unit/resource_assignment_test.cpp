@@ -1,6 +1,6 @@
 #include "rtc/server/ranks/resource_assignment.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

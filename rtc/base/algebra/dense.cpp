@@ -1,6 +1,6 @@
 #include "rtc/base/algebra/dense.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>

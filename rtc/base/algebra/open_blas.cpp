@@ -1,6 +1,6 @@
 #include "rtc/base/algebra/open_blas.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
 #include "rtc/formats/aot/aot_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>

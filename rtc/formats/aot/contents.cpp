@@ -1,6 +1,7 @@
 #include "rtc/formats/aot/contents.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -1,6 +1,7 @@
 #include "rtc/formats/aot/exporter.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

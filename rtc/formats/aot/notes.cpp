@@ -1,5 +1,6 @@
 // The notes of an export.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cfloat>

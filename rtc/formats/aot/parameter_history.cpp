@@ -1,6 +1,6 @@
 #include "rtc/formats/aot/parameter_history.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <limits>
 

@@ -1,6 +1,6 @@
 #include "rtc/formats/aot/scan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

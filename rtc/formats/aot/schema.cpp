@@ -1,5 +1,5 @@
 // The tables of AOT 2.0.0.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/aot/aot_file.hpp"
 

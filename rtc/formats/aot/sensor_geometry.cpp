@@ -1,5 +1,5 @@
 // Fits each sensor's subapertures to AOT's square mask.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 // of place, in lower case or missing, or for missing padding. Here a card counts only when it is asked for.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

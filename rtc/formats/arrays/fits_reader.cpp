@@ -1,5 +1,6 @@
 // Finds the unit of a FITS file that holds the wanted image.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_header.hpp"

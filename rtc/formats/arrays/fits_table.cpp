@@ -1,6 +1,6 @@
 #include "rtc/formats/arrays/fits_table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

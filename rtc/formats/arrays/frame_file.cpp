@@ -1,6 +1,7 @@
 #include "rtc/formats/arrays/frame_file.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #include "rtc/formats/arrays/input_file.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <zlib.h>
 

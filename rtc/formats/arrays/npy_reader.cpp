@@ -1,5 +1,5 @@
 // The header of numpy's .npy format, versions 1 to 3.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

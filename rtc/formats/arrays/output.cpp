@@ -1,7 +1,7 @@
 #include "rtc/formats/arrays/output.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "rtc/formats/arrays/png.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <png.h>
 
 #include "rtc/formats/arrays/output.hpp"

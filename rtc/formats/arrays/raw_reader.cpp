@@ -1,5 +1,5 @@
 // Binary values that lie one after the other: the data of a .npy file, or of a FITS image that is not compressed.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

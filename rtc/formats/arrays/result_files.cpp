@@ -1,6 +1,7 @@
 #include "rtc/formats/arrays/result_files.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

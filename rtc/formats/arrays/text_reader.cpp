@@ -1,6 +1,6 @@
 // A table of numbers as text or CSV: titles and a header, and then rows of equal length. What could be read in two
 // ways is refused with its line.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

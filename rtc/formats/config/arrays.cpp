@@ -1,6 +1,6 @@
 #include "rtc/formats/config/arrays.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

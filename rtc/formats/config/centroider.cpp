@@ -1,5 +1,5 @@
 // Reads a Shack-Hartmann sensor's centroider.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

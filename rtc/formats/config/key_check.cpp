@@ -1,5 +1,6 @@
 // Checks a configuration against the parameter table.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

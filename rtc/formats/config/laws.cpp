@@ -1,5 +1,5 @@
 // Reads a mirror's IIR filter, piston removal, offload and offset channels, and whether the loop has POLC.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

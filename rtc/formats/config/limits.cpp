@@ -1,7 +1,7 @@
 // Reads a mirror's range, safe shape and actuator masks, and holds its shapes against its limits.
 #include "rtc/model/limits.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

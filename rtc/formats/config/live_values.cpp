@@ -1,5 +1,5 @@
 // Reads the keys that can be set while the loop runs.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Reads the keys of modal control: the basis, the blocks, and the arrays with a value for each mode.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

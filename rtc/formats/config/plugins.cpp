@@ -1,7 +1,7 @@
 // Reads a configuration's plug-ins, and loads their libraries. Nothing else in tau0 loads one.
 #include "rtc/formats/config/plugins.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"

@@ -1,5 +1,5 @@
 // Reads the predictor's arrays, whose sizes are the file's to choose.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/readers.hpp"

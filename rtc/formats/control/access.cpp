@@ -1,7 +1,7 @@
 #include "rtc/formats/control/access.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

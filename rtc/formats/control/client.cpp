@@ -1,6 +1,6 @@
 #include "rtc/formats/control/client.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <httplib.h>
 #include <nlohmann/json.hpp>
 

@@ -1,6 +1,6 @@
 #include "rtc/formats/recording/array_store.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include "rtc/base/error.hpp"

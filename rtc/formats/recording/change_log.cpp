@@ -1,6 +1,6 @@
 #include "rtc/formats/recording/change_log.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/input_file.hpp"

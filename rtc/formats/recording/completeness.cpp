@@ -1,6 +1,7 @@
 #include "rtc/formats/recording/completeness.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cerrno>

@@ -1,6 +1,6 @@
 #include "rtc/formats/recording/description.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/error.hpp"

@@ -1,6 +1,7 @@
 #include "rtc/formats/recording/recorder.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"

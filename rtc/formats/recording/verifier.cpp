@@ -1,6 +1,6 @@
 #include "rtc/formats/recording/verifier.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <utility>

@@ -1,5 +1,6 @@
 // The verdict on a run, and the reasons for it. Each reason rests on a figure that was measured.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "rtc/formats/report/causes.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tau0 {
 namespace {

@@ -1,6 +1,6 @@
 #include "rtc/formats/report/count_summary.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "rtc/formats/report/markup.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tau0::html {
 

@@ -1,5 +1,5 @@
 // The section of report.html on saturated actuators and dark windows.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/report/chart.hpp"

@@ -1,6 +1,7 @@
 #include "rtc/formats/report/report_page.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,5 +1,6 @@
 // The short table that ends a run.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

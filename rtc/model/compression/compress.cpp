@@ -1,6 +1,6 @@
 #include "rtc/model/compression/compress.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <mutex>
 

@@ -1,6 +1,6 @@
 #include "rtc/realtime/monitoring/guard.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <tuple>

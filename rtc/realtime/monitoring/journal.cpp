@@ -1,6 +1,6 @@
 #include "rtc/realtime/monitoring/journal.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/clock.hpp"
 

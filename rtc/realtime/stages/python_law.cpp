@@ -1,6 +1,6 @@
 #include "rtc/realtime/stages/python_law.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>

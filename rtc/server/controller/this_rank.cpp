@@ -1,6 +1,6 @@
 #include "rtc/server/controller/this_rank.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "kernels/cuda/runtime.hpp"
 #include "rtc/base/console.hpp"

@@ -1,6 +1,7 @@
 #include "rtc/server/controller/transports.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 

@@ -1,6 +1,6 @@
 #include "rtc/server/guardian/guardian.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

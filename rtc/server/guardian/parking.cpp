@@ -1,6 +1,6 @@
 #include "rtc/server/guardian/parking.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 

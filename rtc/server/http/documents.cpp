@@ -1,5 +1,6 @@
 // The JSON that the control interface answers with.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <cfloat>

@@ -1,5 +1,6 @@
 // Serves an array of the parameter set in force.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <httplib.h>
 
 #include "rtc/base/device_code.hpp"

@@ -1,5 +1,5 @@
 // What each request to the control interface does.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <httplib.h>
 
 #include <charconv>

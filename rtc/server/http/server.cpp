@@ -1,6 +1,6 @@
 #include "rtc/server/http/server.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <httplib.h>
 
 #include "rtc/server/http/connection.hpp"

@@ -1,5 +1,5 @@
 // Serves the telemetry in batches.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 #include "rtc/server/http/upload.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
 #include "rtc/server/ranks/config_digest.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <fstream>

@@ -1,6 +1,6 @@
 #include "rtc/server/ranks/ranks.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <cstdio>

@@ -1,6 +1,6 @@
 #include "rtc/server/ranks/share.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 

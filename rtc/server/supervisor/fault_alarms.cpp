@@ -1,6 +1,6 @@
 #include "rtc/server/supervisor/fault_alarms.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/realtime/stages/python_law.hpp"
 

@@ -1,6 +1,6 @@
 #include "rtc/server/supervisor/gain_check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"

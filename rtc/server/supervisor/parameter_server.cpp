@@ -1,6 +1,6 @@
 #include "rtc/server/supervisor/parameter_server.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <tuple>

@@ -1,6 +1,6 @@
 #include "rtc/server/supervisor/silence_alarms.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace tau0 {
 

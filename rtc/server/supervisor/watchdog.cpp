@@ -1,6 +1,6 @@
 #include "rtc/server/supervisor/watchdog.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/model/walk.hpp"
 #include "rtc/server/supervisor/fault_alarms.hpp"

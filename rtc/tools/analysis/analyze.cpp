@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/analyze.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/arrays/result_files.hpp"

@@ -1,6 +1,6 @@
 // Estimates a WFS's centroid gain, which is its slope for a tilt of one pixel, by comparing the interaction matrix with
 // the DM's model. A CoG loses the spot's wings, and other centroiders have gains of their own.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/tools/analysis/estimators.hpp"
 

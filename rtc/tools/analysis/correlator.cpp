@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/correlator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

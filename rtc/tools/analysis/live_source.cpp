@@ -1,5 +1,5 @@
 // Reads telemetry and parameters from a running controller.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/error.hpp"

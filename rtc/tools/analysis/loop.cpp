@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/loop.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/array_file.hpp"

@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/modal_accumulator.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/model/output_laws.hpp"

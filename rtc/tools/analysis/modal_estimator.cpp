@@ -1,6 +1,7 @@
 // Estimates the vibrations, noise, residual, rejection and Strehl ratio from the modes' PSDs.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <numeric>
 

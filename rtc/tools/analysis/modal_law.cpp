@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/modal_law.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"

@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/modal_seeing.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/statistics.hpp"
 #include "rtc/model/output_laws.hpp"

@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/model_check.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cfloat>
 

@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/modes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

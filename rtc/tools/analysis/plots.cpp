@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/plots.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/report/chart.hpp"
 #include "rtc/formats/report/markup.hpp"

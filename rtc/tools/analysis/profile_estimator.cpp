@@ -1,5 +1,5 @@
 // Estimates the Cn² profile by SLODAR, from the covariance maps between WFSs.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/results.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/formats/report/page_style.hpp"

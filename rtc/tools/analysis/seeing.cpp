@@ -1,6 +1,6 @@
 // Estimates r0, the outer scale and the seeing from differential image motion: the variance of the difference of two
 // subapertures' slopes, binned by their separation. Vibrations and tracking errors cancel in it.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numeric>
 

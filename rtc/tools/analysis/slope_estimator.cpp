@@ -1,5 +1,5 @@
 // Estimates r0 and the subapertures' gains from the covariance of each Shack-Hartmann WFS's slopes.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/statistics.hpp"
 #include "rtc/formats/report/markup.hpp"

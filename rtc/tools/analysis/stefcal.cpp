@@ -4,7 +4,7 @@
 // StEFCal's alternating updates find it in the plain norm. That shows dead and reversed subapertures, but the few large
 // eddies of a run leave it 10 to 20% off. A second set of alternating updates weights the misfit with D's inverse, so
 // that the many small eddies count as much as those.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "rtc/tools/analysis/telemetry_reader.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // Estimates the layers' winds and the coherence time from time-lagged covariance maps.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/report/markup.hpp"
 #include "rtc/tools/analysis/curvature.hpp"

@@ -1,6 +1,6 @@
 #include "rtc/tools/bench/benchmark.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

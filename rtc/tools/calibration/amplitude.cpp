@@ -1,6 +1,6 @@
 // Finds how far to move a mirror, whatever its unit: by doubling, for as long as the slopes grow in proportion and
 // the noise still matters.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -3,7 +3,7 @@
 // A reconstructor is not meant to return every shape, since it leaves modes out. So random shapes are first played and
 // reconstructed, which gives shapes that it does claim. Those must then come back as they are: from their slopes, and
 // once more through the mirrors. Only the matrix is needed, however it was made.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 // Measures the sensors' dark frames and their read noise.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

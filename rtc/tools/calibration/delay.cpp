@@ -1,6 +1,6 @@
 // The loop's delay and each mirror's settling, from the step response of the slopes. It is the first thing to move a
 // mirror, so it also finds out whether the mirror moves, and roughly how far it has to.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numbers>

@@ -1,5 +1,5 @@
 // The statistics of each sensor's raw pixels over some frames.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "rtc/tools/calibration/flux_limit.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>

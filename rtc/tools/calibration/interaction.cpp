@@ -1,5 +1,5 @@
 // Measures an interaction matrix, a mirror at a time.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

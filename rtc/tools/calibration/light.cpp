@@ -1,5 +1,5 @@
 // Tells from raw pixels whether a sensor has light, and whether it has too much.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>

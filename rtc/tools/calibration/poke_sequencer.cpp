@@ -1,6 +1,6 @@
 #include "rtc/tools/calibration/poke_sequencer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <deque>
 

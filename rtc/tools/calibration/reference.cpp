@@ -1,5 +1,5 @@
 // Measures reference slopes: those of the calibration source, with the mirrors at rest.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

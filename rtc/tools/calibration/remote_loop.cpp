@@ -1,6 +1,6 @@
 #include "rtc/tools/calibration/remote_loop.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "rtc/tools/calibration/result_folder.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"

@@ -1,6 +1,7 @@
 #include "rtc/tools/calibration/solution.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <sstream>

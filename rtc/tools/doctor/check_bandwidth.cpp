@@ -1,5 +1,6 @@
 // Whether the links carry the cameras' frames, and the memory the matrix, in the time that a frame has.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,6 @@
 // Whether the engine has its cores to itself.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Whether the cards, the GPU and the engine's memory lie close together, and whether a card can write into the GPU.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

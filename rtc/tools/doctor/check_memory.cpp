@@ -1,5 +1,5 @@
 // Whether there is enough memory, and of the right kinds.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

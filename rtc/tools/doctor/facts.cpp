@@ -1,7 +1,7 @@
 #include "rtc/tools/doctor/facts.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <linux/capability.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "rtc/tools/doctor/machine_layout.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwloc.h>
 
 namespace tau0::doctor {

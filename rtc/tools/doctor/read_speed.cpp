@@ -1,5 +1,5 @@
 // Times a plain read of memory on the engine's cores, with the engine's own loads and kind of pages.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

@@ -1,6 +1,6 @@
 #include "rtc/tools/geometry/exposure.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 

@@ -1,6 +1,6 @@
 #include "rtc/tools/geometry/pupils.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numbers>
 

@@ -1,6 +1,7 @@
 #include "rtc/tools/geometry/sensor_files.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <list>
 

@@ -1,5 +1,5 @@
 // Finds a Shack-Hartmann sensor's spots in an exposure.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numbers>

@@ -1,5 +1,5 @@
 // Puts a window of whole pixels on each subaperture's spot, as a grid if that is as good.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

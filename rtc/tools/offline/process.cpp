@@ -1,6 +1,6 @@
 #include "rtc/tools/offline/process.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"

@@ -1,6 +1,7 @@
 #include "rtc/tools/offline/replay.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/ranges.hpp"

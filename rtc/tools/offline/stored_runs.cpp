@@ -1,6 +1,6 @@
 #include "rtc/tools/offline/stored_runs.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

@@ -1,6 +1,6 @@
 #include "rtc/tools/optical_gain/gain_curve.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <numbers>
 

@@ -1,6 +1,6 @@
 #include "rtc/tools/optical_gain/optical_gain.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/ranges.hpp"

@@ -1,6 +1,6 @@
 #include "rtc/tools/prediction/kalman.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numbers>

@@ -1,6 +1,6 @@
 #include "rtc/tools/prediction/learning.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

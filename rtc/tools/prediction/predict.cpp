@@ -1,6 +1,6 @@
 #include "rtc/tools/prediction/predict.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include "rtc/base/console.hpp"

@@ -1,6 +1,7 @@
 #include "rtc/tools/prediction/proposal.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

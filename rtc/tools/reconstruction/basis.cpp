@@ -1,6 +1,6 @@
 #include "rtc/tools/reconstruction/basis.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/tools/reconstruction/turbulence.hpp"

@@ -1,6 +1,6 @@
 #include "rtc/tools/reconstruction/control_basis.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <map>

@@ -1,6 +1,7 @@
 #include "rtc/tools/reconstruction/derived_config.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/error.hpp"

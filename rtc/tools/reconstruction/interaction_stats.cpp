@@ -1,6 +1,6 @@
 #include "rtc/tools/reconstruction/interaction_stats.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 // in single, and is the more accurate of the two up to any condition that f32 entries can hold.
 #include "rtc/tools/reconstruction/inversion.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,5 +1,5 @@
 // Fits the optical model to a measured interaction matrix.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/statistics.hpp"

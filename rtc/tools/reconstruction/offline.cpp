@@ -1,6 +1,6 @@
 #include "rtc/tools/reconstruction/offline.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <map>

@@ -1,6 +1,7 @@
 #include "rtc/tools/reconstruction/reconstructor.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"

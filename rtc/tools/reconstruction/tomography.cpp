@@ -4,6 +4,7 @@
 #include "rtc/tools/reconstruction/tomography.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"

@@ -1,5 +1,5 @@
 // Truncates an SVD: decides how many singular values a reconstructor may use, and refuses a matrix with too few.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "rtc/tools/simulation/demo.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 

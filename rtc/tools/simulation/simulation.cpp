@@ -1,6 +1,6 @@
 #include "rtc/tools/simulation/simulation.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/console.hpp"
 #include "rtc/base/error.hpp"

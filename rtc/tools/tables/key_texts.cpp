@@ -1,6 +1,7 @@
 #include "rtc/tools/tables/key_texts.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <cctype>

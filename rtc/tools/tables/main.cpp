@@ -1,5 +1,5 @@
 // tau0_tables: writes, or checks, the files that are generated from the parameter table.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <sstream>

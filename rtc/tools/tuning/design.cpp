@@ -1,6 +1,6 @@
 #include "rtc/tools/tuning/design.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"

@@ -1,7 +1,7 @@
 // One round of tau0 optimize: from telemetry to a proposal, its trial, its summary and its files.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/tools/analysis/model_check.hpp"

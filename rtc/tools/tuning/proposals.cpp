@@ -1,6 +1,6 @@
 #include "rtc/tools/tuning/proposals.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "rtc/base/clock.hpp"

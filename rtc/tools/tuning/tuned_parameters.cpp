@@ -1,6 +1,7 @@
 #include "rtc/tools/tuning/tuned_parameters.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/model/output_laws.hpp"

@@ -1,7 +1,7 @@
 // Counts the checks that fail, and keeps the first cases of each.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdint>

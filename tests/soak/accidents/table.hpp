@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fitsio.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <filesystem>
 #include <memory>
