@@ -45,6 +45,10 @@ std::string timing_text(const Preset& preset) {
                      preset.has_optics ? R"(, "interaction": "interaction.fits")" : "");
 }
 
+bool has_grid(const Preset& preset, const PresetOptions& options) {
+  return options.has_optics || (options.has_grid && preset.matrix != PresetMatrix::random);
+}
+
 std::string config_text(const Preset& preset, const PresetOptions& options) {
   const std::vector<std::string> names = device_names(preset);
   std::vector<std::string> sensors;
@@ -55,8 +59,9 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   mirrors.reserve(preset.actuators.size());
   for (std::size_t m = 0; m < preset.actuators.size(); ++m) {
     mirrors.push_back(fmt::format(
-        R"(    {{"name": "{}", "actuators": {}, "limit": 1.0, "max_step": 0.25, "safe_shape": 0, "sink": "{}"}})",
-        names[preset.sensors + m], preset.actuators[m], options.addresses.at(preset.sensors + m)));
+        R"(    {{"name": "{}", "actuators": {}, "limit": 1.0, "max_step": 0.25, "safe_shape": 0, "sink": "{}"{}}})",
+        names[preset.sensors + m], preset.actuators[m], options.addresses.at(preset.sensors + m),
+        has_grid(preset, options) ? fmt::format(R"(, "grid": "{}")", preset_grid_name) : ""));
   }
   return fmt::format(R"({{
   "format": 1,
@@ -113,14 +118,17 @@ std::vector<std::string> preset_file_names(const Preset& preset, const PresetOpt
   std::vector<std::string> names{preset_config_name, preset_matrix_name, "dark.fits",
                                  "flat.fits",        "reference.fits",   "valid.fits"};
   if (preset.has_optics) names.emplace_back("interaction.fits");
+  if (has_grid(preset, options)) names.emplace_back(preset_grid_name);
   return names;
 }
 
 void write_preset(const Preset& preset, const PresetOptions& options, const std::filesystem::path& folder) {
   write_fits(folder / "valid.fits", {preset.cells, preset.cells}, "valid mask", valid_mask(preset));
-  if (options.has_optics) {
+  if (has_grid(preset, options)) {
     write_fits(folder / preset_grid_name, {preset.pitches + 1, preset.pitches + 1}, "actuator mask",
                actuator_mask(preset));
+  }
+  if (options.has_optics) {
     write_text(folder / preset_optics_name, optics_text(preset));
   } else {
     write_calibration(preset, folder);

@@ -18,6 +18,8 @@ namespace tau0 {
 struct Point {
   std::int32_t x = 0;
   std::int32_t y = 0;
+
+  bool operator==(const Point&) const = default;
 };
 
 struct Sensor {
@@ -34,6 +36,7 @@ struct Sensor {
   Centroider centroider = Centroider::centre_of_gravity;
   std::uint32_t max_shift = 0;  ///< The search range of a correlation, in pixels; less than half the window.
 
+  bool operator==(const Sensor&) const = default;
   [[nodiscard]] std::size_t pixel_count() const noexcept { return std::size_t{width} * height; }
   [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
   [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }
@@ -52,6 +55,10 @@ struct Mirror {
   bool removes_piston = false;
   std::optional<std::size_t> offloaded_mirror;  ///< The mirror that is offloaded onto this one.
   bool keeps_shape = false;                     ///< The supervisor does not park it.
+  std::vector<Point> sites;                     ///< Each actuator's cell on its grid; empty without one.
+  Point grid_size;
+
+  bool operator==(const Mirror&) const = default;
 };
 
 /// A run of modes that an operator closes, opens and tunes together.
@@ -59,12 +66,16 @@ struct ModeBlock {
   std::string name;
   std::uint32_t first = 0;
   std::uint32_t count = 0;
+
+  bool operator==(const ModeBlock&) const = default;
 };
 
 /// One of the shapes that are summed into a mirror's base.
 struct OffsetChannel {
   std::string name;
   std::size_t mirror = 0;
+
+  bool operator==(const OffsetChannel&) const = default;
 };
 
 struct System {

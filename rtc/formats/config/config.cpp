@@ -154,6 +154,7 @@ Config load_config(const std::filesystem::path& path, Role role) {
 
   check_memory(config, role);  // Before the conventions list the actuators, and again with the modes.
   config.conventions = Conventions::read(root, system);
+  for (std::size_t m = 0; m < mirrors.size(); ++m) config.conventions.actuators.of_mirror(m).place(system.mirrors[m]);
   read_modal_structure(root, config.conventions.actuators, system);
   check_memory(config, role);
   read_plugins(root, config.is_lock_step ? static_cast<double>(system.frame_timeout.count()) : 1e6 / system.rate_hz,

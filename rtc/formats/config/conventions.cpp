@@ -125,6 +125,13 @@ std::optional<StoredOrder> ActuatorAxes::order_in(const Shape& shape) const {
   return std::nullopt;
 }
 
+void ActuatorAxes::place(Mirror& mirror) const {
+  const std::optional<CellMap>& grid = grids_.at(0);
+  if (!grid) return;
+  mirror.sites = to_points(grid->cells, grid->shape[1]);
+  mirror.grid_size = {static_cast<std::int32_t>(grid->shape[1]), static_cast<std::int32_t>(grid->shape[0])};
+}
+
 std::vector<float> ActuatorAxes::neighbours() const {
   const std::optional<CellMap>& grid = grids_.at(0);
   if (!grid) return {};

@@ -45,6 +45,8 @@ class ActuatorAxes {
   [[nodiscard]] ActuatorAxes of_mirror(std::size_t mirror) const;
   /// For a list of the actuators, a list of all cells of the grids, or a lone mirror's map. Nothing for other shapes.
   [[nodiscard]] std::optional<StoredOrder> order_in(const Shape& shape) const;
+  /// For a lone mirror: gives it its `sites` and `grid_size`.
+  void place(Mirror& mirror) const;
   /// For a lone mirror: as `MirrorLaw` has them.
   [[nodiscard]] std::vector<float> neighbours() const;
   /// What to tell a user whose array has this shape instead. It may be empty.

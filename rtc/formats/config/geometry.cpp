@@ -17,12 +17,6 @@ namespace {
 static_assert(max_frame_side <= max_frame_rows);
 constexpr std::int64_t max_subapertures = 1 << 24;  // Up to here an f32 counts the lit ones exactly.
 
-std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t width) {
-  return mapped(cells, [&](std::size_t cell) {
-    return Point{static_cast<std::int32_t>(cell % width), static_cast<std::int32_t>(cell / width)};
-  });
-}
-
 std::vector<Point> all_cells(std::size_t width, std::size_t height) {
   return to_points(indices_below(width * height), width);
 }
@@ -163,6 +157,12 @@ std::vector<std::size_t> read_valid_cells(ArrayFile& file) {
     mapped[static_cast<std::size_t>(index)] = cell;
   }
   return mapped;
+}
+
+std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t width) {
+  return mapped(cells, [&](std::size_t cell) {
+    return Point{static_cast<std::int32_t>(cell % width), static_cast<std::int32_t>(cell / width)};
+  });
 }
 
 std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std::size_t width) {

@@ -14,5 +14,7 @@ std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std:
 
 /// The row-major indices of the valid cells of a mask or an index map, in slope order.
 std::vector<std::size_t> read_valid_cells(ArrayFile& file);
+/// The x and y of these cells of a map, which count row by row.
+std::vector<Point> to_points(const std::vector<std::size_t>& cells, std::size_t width);
 
 }  // namespace tau0

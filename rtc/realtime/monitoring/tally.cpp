@@ -2,25 +2,48 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "rtc/base/clock.hpp"
 
 namespace tau0 {
 
-float root_mean_square(std::span<const float> values) noexcept {
+namespace {
+
+float mean_of(std::span<const float> values, auto term) noexcept {
   std::array<float, 16> sums{};  // Independent sums, so that the compiler may use vectors.
   std::size_t i = 0;
   for (; i + sums.size() <= values.size(); i += sums.size()) {
-    for (std::size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += values[i + lane] * values[i + lane];
+    for (std::size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += term(values[i + lane]);
   }
-  for (; i < values.size(); ++i) sums[0] += values[i] * values[i];
-  return std::sqrt(std::accumulate(sums.begin(), sums.end(), 0.0F) / static_cast<float>(values.size()));
+  for (; i < values.size(); ++i) sums[0] += term(values[i]);
+  return std::accumulate(sums.begin(), sums.end(), 0.0F) / static_cast<float>(values.size());
+}
+
+}  // namespace
+
+float root_mean_square(std::span<const float> values) noexcept {
+  return std::sqrt(mean_of(values, [](float value) { return value * value; }));
+}
+
+void Tally::observe_light(const System& system, const FrameRecord& record, const Delivery& delivery) noexcept {
+  const Verdict& verdict = record.verdict;
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const Sensor& sensor = system.sensors[s];
+    if (!has_pixels(sensor.type)) continue;
+    // An engine gives no fluxes with a frame that it holds.
+    if (verdict.outcome == Outcome::held_dark && verdict.sensor == s) live_.fluxes[s].set(0);
+    if (verdict.outcome == Outcome::sent)
+      live_.fluxes[s].set(
+          mean_of(delivery.fluxes.subspan(system.first_slope(s), sensor.subapertures.size()), std::identity()));
+  }
 }
 
 void Tally::observe(const FrameRecord& record, const Delivery& delivery, float residual) noexcept {
   FrameCounts& frames = measured_.frames;
   const Verdict& verdict = record.verdict;
-  frames.outcomes[static_cast<std::size_t>(verdict.outcome)] += record.count;
+  const auto outcome = static_cast<std::size_t>(verdict.outcome);
+  frames.outcomes[outcome] += record.count;
   latest_ = {.frame = record.frame,
              .count = record.count,
              .version = static_cast<std::uint32_t>(record.version),
@@ -37,6 +60,9 @@ void Tally::observe(const FrameRecord& record, const Delivery& delivery, float r
     ++frames.held_by_sensor[verdict.sensor];
   }
   measured_.timeline.add(latest_);
+  live_.outcomes[outcome].store(frames.outcomes[outcome], std::memory_order_relaxed);
+  live_.late.store(frames.late, std::memory_order_relaxed);
+  live_.refused.store(frames.send_failures, std::memory_order_relaxed);
   live_.sent.store(frames.sent(), std::memory_order_release);
   live_.held.store(frames.held(), std::memory_order_release);
   live_.dropped.store(frames.dropped(), std::memory_order_release);
@@ -63,6 +89,8 @@ void Tally::time(const FrameRecord& record, const Delivery& delivery) noexcept {
   measured_.send.add(delivery.handed_over_ns - delivery.begun_ns);
   measured_.from_first_pixel.add(delivery.handed_over_ns - record.first_pixel_ns);
   measured_.from_last_pixel.add(delivery.handed_over_ns - record.last_pixel_ns);
+  live_.latencies[0].add(delivery.handed_over_ns - record.first_pixel_ns);
+  live_.latencies[1].add(delivery.handed_over_ns - record.last_pixel_ns);
   live_.from_first_pixel_ns.store(delivery.handed_over_ns - record.first_pixel_ns, std::memory_order_relaxed);
   live_.from_last_pixel_ns.store(delivery.handed_over_ns - record.last_pixel_ns, std::memory_order_relaxed);
 }

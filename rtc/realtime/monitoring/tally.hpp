@@ -10,6 +10,7 @@
 
 #include "rtc/base/histogram.hpp"
 #include "rtc/model/kinds.hpp"
+#include "rtc/realtime/monitoring/live_status.hpp"
 #include "rtc/realtime/monitoring/timeline.hpp"
 #include "rtc/realtime/transport/wiring.hpp"
 
@@ -68,16 +69,6 @@ struct RankTally {
   std::uint64_t slopes_lost = 0;  ///< Frames whose part came, but whose slopes did not: telemetry has zeros.
 };
 
-/// What a status line shows. Any thread may read it, and may see the fields of neighbouring frames.
-struct LiveStatus {
-  std::atomic<std::uint64_t> sent{0};
-  std::atomic<std::uint64_t> held{0};
-  std::atomic<std::uint64_t> dropped{0};
-  std::atomic<std::int64_t> from_first_pixel_ns{0};
-  std::atomic<std::int64_t> from_last_pixel_ns{0};
-  std::atomic<float> residual{0};
-};
-
 float root_mean_square(std::span<const float> values) noexcept;
 
 class Tally {
@@ -87,6 +78,9 @@ class Tally {
 
   /// The residual is the slopes' root mean square.
   void observe(const FrameRecord& record, const Delivery& delivery, float residual) noexcept;
+
+  /// Before that, if anybody reads the live fluxes.
+  void observe_light(const System& system, const FrameRecord& record, const Delivery& delivery) noexcept;
 
   [[nodiscard]] const LiveStatus& live() const noexcept { return live_; }
   /// Of the record that was observed last; for the observing thread.

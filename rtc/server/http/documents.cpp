@@ -116,9 +116,12 @@ Json highest_of(const CountSummary& summary) {
   return list;
 }
 
-Json sensor_status(const System& system, const Guard& guard, std::size_t sensor) {
-  const CountSummary dark = summarize_counts(dark_frames_of(system, guard, sensor));
-  return {{"name", system.sensors[sensor].name}, {"ever_dark", dark.affected}, {"most_dark", highest_of(dark)}};
+Json sensor_status(const System& system, const Supervisor& supervisor, std::size_t sensor) {
+  const CountSummary dark = summarize_counts(dark_frames_of(system, supervisor.guard(), sensor));
+  return {{"name", system.sensors[sensor].name},
+          {"flux", or_null(supervisor.live().fluxes.at(sensor).get())},
+          {"ever_dark", dark.affected},
+          {"most_dark", highest_of(dark)}};
 }
 
 Json mirror_status(const System& system, const Parameters& set, const Guard& guard, std::size_t mirror) {
@@ -142,12 +145,13 @@ Json mirror_status(const System& system, const Parameters& set, const Guard& gua
           {"most_saturated", highest_of(ever)}};
 }
 
+Json pairs(std::span<const Point> points) {
+  Json list = Json::array();
+  for (const Point& point : points) list.push_back({point.x, point.y});
+  return list;
+}
+
 Json describe(const Sensor& sensor, std::size_t first_slope) {
-  const auto pairs = [](std::span<const Point> points) {
-    Json list = Json::array();
-    for (const Point& point : points) list.push_back({point.x, point.y});
-    return list;
-  };
   return {{"name", sensor.name},
           {"type", name_of(sensor.type)},
           {"width", sensor.width},
@@ -198,7 +202,8 @@ std::string status_document(const Service& service) {
   json["dark_windows"] = last_measured ? Json(last_measured->dark_windows) : Json();
   const System& system = service.config.system;
   const Guard& guard = service.supervisor.guard();
-  for (std::size_t s = 0; s < system.sensors.size(); ++s) json["sensors"].push_back(sensor_status(system, guard, s));
+  for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    json["sensors"].push_back(sensor_status(system, service.supervisor, s));
   for (std::size_t m = 0; m < system.mirrors.size(); ++m)
     json["mirrors"].push_back(mirror_status(system, *state.parameters, guard, m));
   for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();
@@ -249,9 +254,11 @@ std::string system_document(const Service& service) {
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     json["sensors"].push_back(describe(system.sensors[s], system.first_slope(s)));
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
-    json["mirrors"].push_back({{"name", system.mirrors[m].name},
+    const Mirror& mirror = system.mirrors[m];
+    json["mirrors"].push_back({{"name", mirror.name},
                                {"first_actuator", system.first_actuator(m)},
-                               {"actuators", system.mirrors[m].actuators}});
+                               {"actuators", mirror.actuators},
+                               {"sites", mirror.sites.empty() ? Json() : pairs(mirror.sites)}});
   }
   json["modes"] = system.modes;
   for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();

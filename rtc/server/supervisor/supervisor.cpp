@@ -52,6 +52,7 @@ void Supervisor::observe(const FrameRecord& record, const Delivery& delivery, st
                          std::span<const float> command) noexcept {
   const float residual = slopes.empty() ? 0 : root_mean_square(slopes);
   const Guard::Finding finding = guard_.observe(record, delivery, slopes, command, residual);
+  if (observers_.telemetry != nullptr) tally_.observe_light(config_.system, record, delivery);
   tally_.observe(record, delivery, residual);
   if (observers_.telemetry != nullptr)
     observers_.telemetry->publish(record, delivery, {residual, finding.saturated}, slopes, command);

@@ -30,18 +30,11 @@ void require_light_switch(const FullOptions& options, const System& system, cons
 
 void require_same_system(const Config& config, const System& running) {
   const auto same_sensor = [](const Sensor& a, const Sensor& b) {
-    const auto same = [](const Point& p, const Point& q) { return p.x == q.x && p.y == q.y; };
     return a.name == b.name && a.type == b.type && a.width == b.width && a.height == b.height && a.window == b.window &&
-           std::ranges::equal(a.subapertures, b.subapertures, same) && std::ranges::equal(a.pupils, b.pupils, same);
+           a.subapertures == b.subapertures && a.pupils == b.pupils;
   };
   const auto same_mirror = [](const Mirror& a, const Mirror& b) {
     return a.name == b.name && a.actuators == b.actuators;
-  };
-  const auto same_block = [](const ModeBlock& a, const ModeBlock& b) {
-    return a.name == b.name && a.first == b.first && a.count == b.count;
-  };
-  const auto same_channel = [](const OffsetChannel& a, const OffsetChannel& b) {
-    return a.name == b.name && a.mirror == b.mirror;
   };
   const auto require = [&](bool is_same, const char* what) {
     if (is_same) return;
@@ -52,8 +45,8 @@ void require_same_system(const Config& config, const System& running) {
   require(std::ranges::equal(system.sensors, running.sensors, same_sensor), "sensors");
   require(std::ranges::equal(system.mirrors, running.mirrors, same_mirror), "mirrors");
   require(system.modes == running.modes, "modes");
-  require(std::ranges::equal(system.blocks, running.blocks, same_block), "blocks");
-  require(std::ranges::equal(system.offsets, running.offsets, same_channel), "offset channels");
+  require(system.blocks == running.blocks, "blocks");
+  require(system.offsets == running.offsets, "offset channels");
   require(have_same_plugins(system, running), "plug-ins");
 }
 

@@ -271,7 +271,7 @@ int run_demo(const DemoOptions& options) {
   const TemporaryFolder folder;
   sim::write_preset(preset,
                     {private_addresses(preset, options.transport, folder.path().filename()),
-                     kind_named<Precision>(precision_names, options.precision), options.has_optics},
+                     kind_named<Precision>(precision_names, options.precision), options.has_optics, true},
                     folder.path());
   LoopOptions loop = options.loop;
   if (!loop.frames && !loop.control)
