@@ -14,10 +14,12 @@ void add_operation(Arguments& command, LoopOptions& options) {
   group.text("--control", options.control, "Serve the live page and tau0 ctl here, such as 127.0.0.1:7070")
       .shown_as("ADDRESS:PORT");
   add_token(group, options.token_file);
-  group.folder("--record", options.record, "Record slopes, commands and parameters into this new folder");
-  group.number<std::uint32_t>("--record-pixels", options.record_pixels, 1, INT32_MAX, "a whole number from 1",
+  group.folder("--record", options.recording.record, "Record slopes, commands and parameters into this new folder");
+  group.number<std::uint32_t>("--record-pixels", options.recording.pixels_every, 1, INT32_MAX, "a whole number from 1",
                               "Record the pixels of every Nth frame too; replay needs 1");
-  group.folder("--dump", options.dump, "Like --record, but keep only the seconds before each fault");
+  group.folder("--dump", options.recording.dump, "Like --record, but keep only the seconds before each fault");
+  group.folder("--record-root", options.recording.root,
+               "Let tau0 ctl record and the page make recordings in this folder");
 }
 
 }  // namespace

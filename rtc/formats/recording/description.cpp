@@ -123,7 +123,8 @@ void write_description(const std::filesystem::path& folder, const Description& d
             {"engine_detail", description.engine.detail},
             {"rate_hz", system.rate_hz},
             {"precision", name_of(system.precision)},
-            {"pixels_every", description.pixels_every}};
+            {"pixels_every", description.pixels_every},
+            {"first_serial", description.first_serial}};
   if (system.precision == Precision::compressed) json["tolerance"] = system.tolerance;
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
     json["sensors"].push_back(describe(system.sensors[s], geometry.at(s)));
@@ -154,6 +155,8 @@ Description read_description(const std::filesystem::path& folder) {
       .pixels_every = count_at(root, "pixels_every", 0, UINT32_MAX)};
   if (root.at("label").is_text()) description.label = root.at("label").text();
   if (root.at("fault").is_text()) description.fault = root.at("fault").text();
+  if (const auto serial = root.find("first_serial"))
+    description.first_serial = static_cast<std::uint64_t>(serial->whole(0, std::int64_t{1} << 53));
   System& system = description.system;
   system.rate_hz = root.at("rate_hz").number_within(0.001, 1e7);
   system.precision = root.at("precision").choice<Precision>(precision_names);

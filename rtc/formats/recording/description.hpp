@@ -21,7 +21,8 @@ struct Description {
   System system;
   EngineInfo engine;
   std::uint32_t pixels_every = 0;
-  std::string fault;  ///< What a dump was made for; else empty.
+  std::string fault;               ///< What a dump was made for; else empty.
+  std::uint64_t first_serial = 0;  ///< Of the telemetry entry that it begins with.
 };
 
 class ArrayStore;

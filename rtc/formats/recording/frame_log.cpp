@@ -101,7 +101,8 @@ void FrameLog::take_entry() {
   }
   ++next_;
   const EntryHead head = Telemetry::head_of(entry_);
-  if (!first_version_) first_version_ = head.version;
+  if (!extent_) extent_ = {head.version, head.frame};
+  extent_->last_frame = head.frame + head.count - 1;
   if (pixels_every_ > 0 && head.frame % pixels_every_ == 0) take_picture(head);
   if (!keeps_rows_) return;
   Rows& row = frames_.next_row();

@@ -20,6 +20,12 @@ struct Losses {
   std::uint64_t pictures = 0;
 };
 
+struct Extent {
+  std::uint64_t first_version = 0;
+  std::uint32_t first_frame = 0;
+  std::uint32_t last_frame = 0;
+};
+
 class FrameLog {
  public:
   /// It starts at the entry `first`. Of the pictures that the telemetry has, it keeps those of every so many frames.
@@ -31,8 +37,8 @@ class FrameLog {
 
   [[nodiscard]] std::uint64_t written() const noexcept { return frames_.written(); }
   [[nodiscard]] const Losses& losses() const noexcept { return losses_; }
-  /// That of the first entry that it has taken.
-  [[nodiscard]] std::optional<std::uint64_t> first_version() const noexcept { return first_version_; }
+  /// Of the entries that it has taken; nothing before the first.
+  [[nodiscard]] const std::optional<Extent>& extent() const noexcept { return extent_; }
 
  private:
   /// A table that goes on in a new file now and then, so that old parts can be moved away.
@@ -70,7 +76,7 @@ class FrameLog {
   std::vector<std::byte> entry_;
   std::vector<std::byte> picture_;
   Losses losses_;
-  std::optional<std::uint64_t> first_version_;
+  std::optional<Extent> extent_;
 };
 
 }  // namespace tau0::recording

@@ -5,6 +5,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/recording/dump.hpp"
 #include "rtc/formats/recording/event_log.hpp"
 #include "rtc/model/keys.hpp"
 
@@ -21,28 +22,36 @@ constexpr std::size_t most_waiting_change_bytes = std::size_t{256} << 20;
 constexpr std::size_t most_recent_changes = 4096;
 constexpr std::size_t most_waiting_takeover_bytes = std::size_t{64} << 20;
 constexpr std::size_t most_dumps = 100;
+constexpr const char* frame_job = "the frames";
+constexpr const char* dump_job = "a fault's dump";
 constexpr const char* history_job = "the parameters and events";
+constexpr const char* removed_files = "into removed files";
 
-std::string alarm_for(const std::string& job) {
-  return "recording " + job;
+/// As links to those of the recording that the dump lies in, or as copies where there are no links.
+void share_arrays(const std::filesystem::path& folder, const std::vector<std::string>& arrays) {
+  for (const std::string& name : arrays) {
+    if (exists(folder / name)) continue;
+    std::error_code failure;
+    create_hard_link(folder.parent_path() / name, folder / name, failure);
+    if (failure) copy_file(folder.parent_path() / name, folder / name);
+  }
 }
 
-/// What a set holds in memory, beyond the arrays that it shares with the one before it, if there is one.
-std::size_t added_bytes(const System& system, const Parameters& set, const Parameters* before) {
+}  // namespace
+
+std::size_t added_bytes(const System& system, const Parameters& set, const Parameters* other) {
   constexpr std::size_t overhead_bytes = 4096;
   std::size_t values = 0;
   for (const LiveKey& key : stored_keys(system)) {
     if (key.row->storage == Storage::scalar || key.row->storage == Storage::matrix) continue;
     const std::span<const float> array = key.stored(set);
-    if (before == nullptr || array.data() != key.stored(*before).data()) values += array.size();
+    if (other == nullptr || array.data() != key.stored(*other).data()) values += array.size();
   }
-  if (before == nullptr || set.matrix != before->matrix) values += system.output_count() * system.slope_count();
+  if (other == nullptr || set.matrix != other->matrix) values += system.output_count() * system.slope_count();
   const SharedArray& product = set.pseudo_open_loop.product;
-  if (product && (before == nullptr || product != before->pseudo_open_loop.product)) values += product->size();
+  if (product && (other == nullptr || product != other->pseudo_open_loop.product)) values += product->size();
   return overhead_bytes + values * sizeof(float);
 }
-
-}  // namespace
 
 void refuse_existing(const std::filesystem::path& folder) {
   std::error_code ignored;
@@ -61,13 +70,19 @@ Recorder::Recorder(std::filesystem::path folder, Description description, bool k
                    Journal& journal)
     : folder_(std::move(folder)),
       description_(std::move(description)),
+      keeps_frames_(keeps_frames),
       telemetry_(telemetry),
       journal_(journal),
-      store_(folder_) {
-  if (keeps_frames) frames_.emplace(folder_, description_.system, telemetry, 0, description_.pixels_every);
+      store_(folder_) {}
+
+std::string Recorder::alarm_for(const std::string& job) const {
+  return fmt::format("recording {}{}", job, keeps_frames_ ? "" : " for dumps");
 }
 
-void Recorder::open() {
+void Recorder::open(std::uint64_t first_serial) {
+  description_.first_serial = first_serial;
+  if (first_serial > 0) journal_.read(events_read_);
+  earlier_events_ = events_read_;
   refuse_existing(folder_);
   prepare_folder(folder_);
   try {
@@ -80,13 +95,17 @@ void Recorder::open() {
     geometry_ = store_geometry(description_.system, store_);
     write_description(folder_, description_, geometry_);
     removals_.emplace(folder_);
+    if (keeps_frames_) {  // Before the sets, since a large matrix may take longer than the telemetry lasts.
+      frames_.emplace(folder_, description_.system, telemetry_, first_serial, description_.pixels_every);
+      frame_thread_ = start_job(frame_job, &Recorder::write_frames, &Recorder::count_lost_frames);
+    }
     write_history();
   } catch (const std::exception& error) {
+    end_frames();
     throw InputError(error.what(), "check that the disk has room");
   }
   // In the order in which they end: a dump needs the history, and the history has the others' alarms.
-  if (frames_) threads_.push_back(start_job("the frames", &Recorder::write_frames, &Recorder::count_lost_frames));
-  threads_.push_back(start_job("a fault's dump", &Recorder::write_dumps, nullptr));
+  threads_.push_back(start_job(dump_job, &Recorder::write_dumps, nullptr));
   threads_.push_back(start_job(history_job, &Recorder::write_history, &Recorder::count_lost_history));
 }
 
@@ -116,11 +135,21 @@ std::jthread Recorder::start_job(const std::string& name, void (Recorder::*job)(
 }
 // NOLINTEND(*-member-virtual-function)
 
+void Recorder::end_frames() noexcept {
+  frame_thread_ = {};
+  if (frames_) extent_ = frames_->extent();
+  frames_.reset();
+}
+
+void Recorder::clear_alarms() {
+  for (const char* job : {frame_job, dump_job, history_job, removed_files}) journal_.clear(alarm_for(job));
+}
+
 void Recorder::finish() noexcept {
   if (threads_.empty()) return;
+  end_frames();
   for (std::jthread& thread : threads_) thread = {};
   threads_.clear();
-  frames_.reset();
   changes_.reset();
   events_.reset();
   takeovers_.reset();
@@ -176,7 +205,7 @@ void Recorder::write_frames() {
 void Recorder::count_lost_frames(bool /*has_failed*/) {
   written_frames_ = removals_->kept_rows(frames_->written());
   completeness_->update([&](Completeness& state) {
-    state.rows = due_frames_ - written_frames_;
+    state.rows = due_frames_ - description_.first_serial - written_frames_;
     state.pictures = frames_->losses().pictures;
   });
 }
@@ -217,7 +246,7 @@ void Recorder::write_history() {
 void Recorder::count_lost_history(bool has_failed) {
   const std::set<std::string> removed = removals_->check();
   if (!removed.empty()) {
-    journal_.set_alarm(alarm_for("into removed files"),
+    journal_.set_alarm(alarm_for(removed_files),
                        fmt::format("files of the recording in {} were removed, and all that goes into them is lost: {}",
                                    folder_.string(), fmt::join(removed, ", ")));
   }
@@ -230,7 +259,7 @@ void Recorder::count_lost_history(bool has_failed) {
   completeness_->update([&](Completeness& state) {
     state.parameter_sets = changes;
     state.takeovers = takeovers;
-    state.events = due_events - events_written_;
+    state.events = due_events - earlier_events_ - events_written_;
     state.files = removed.size();
   });
 }
@@ -256,12 +285,24 @@ void Recorder::write_dumps() {
 bool Recorder::dump(const Fault& fault) {
   Description description = description_;
   description.fault = fault.reason;
+  const std::uint64_t first = fault.end - std::min<std::uint64_t>(fault.end, telemetry_.history());
+  description.first_serial = std::clamp(description.first_serial, first, fault.end);
+  if (const std::uint32_t every = telemetry_.permanent_decimation();
+      every != 0 && (description.pixels_every == 0 || every < description.pixels_every))
+    description.pixels_every = every;
   const std::filesystem::path folder = folder_ / fmt::format("fault-{:04}", ++faults_seen_);
-  const Losses losses = write_dump(folder, std::move(description), telemetry_, fault.end, geometry_, journal_, [&] {
+  const auto store_sets = [&](std::uint64_t first_version) {
+    DumpedSets sets{geometry_};
     std::unique_lock lock(mutex_);
     progress_.wait_for(lock, 10s, [&] { return waiting_changes_.empty() || !faults_.empty(); });
-    return recent_changes_;
-  });
+    std::ranges::copy_if(recent_changes_, std::back_inserter(sets.changes),
+                         [&](const ChangeRow& change) { return change.version >= first_version; });
+    lock.unlock();
+    share_arrays(folder, geometry_);
+    for (const ChangeRow& change : sets.changes) share_arrays(folder, change.arrays);
+    return sets;
+  };
+  const Losses losses = write_dump(folder, description, telemetry_, fault.end, journal_, store_sets).losses;
   ++dumps_;
   std::string text = "the seconds before the fault are in " + folder.string();
   if (losses.entries + losses.pictures > 0)

@@ -19,6 +19,9 @@ namespace tau0::recording {
 /// Throws InputError if the folder holds a recording, or a part of one.
 void refuse_existing(const std::filesystem::path& folder);
 
+/// What a set holds in memory, beyond the arrays that it shares with another, if there is one.
+std::size_t added_bytes(const System& system, const Parameters& set, const Parameters* other);
+
 class Recorder final : public HistorySink {
  public:
   /// The telemetry and the journal must outlive it. Nothing is written yet.
@@ -28,11 +31,18 @@ class Recorder final : public HistorySink {
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder() override { finish(); }
 
-  /// Makes the folder's files, with the sets that have been noted, and starts the threads. Throws InputError.
-  void open();
+  /// Makes the folder's files, with the sets that have been noted, and starts the threads. The frames begin with this
+  /// entry of the telemetry. Throws InputError.
+  void open(std::uint64_t first_serial);
+  /// Writes the frames up to the newest, and takes no more. Parameter sets are still taken.
+  void end_frames() noexcept;
   /// Writes what is left, and closes the files.
   void finish() noexcept;
+  [[nodiscard]] const std::filesystem::path& folder() const noexcept { return folder_; }
   // After that.
+  /// Clears its alarms, for a loop that goes on without it.
+  void clear_alarms();
+  [[nodiscard]] const std::optional<Extent>& extent() const noexcept { return extent_; }
   [[nodiscard]] Completeness completeness() const { return completeness_ ? completeness_->state() : Completeness{}; }
   [[nodiscard]] std::size_t dumps() const noexcept { return dumps_; }
   /// Without those in a file that was removed.
@@ -54,6 +64,7 @@ class Recorder final : public HistorySink {
     std::size_t bytes = 0;  ///< Of the arrays that it does not share with the one before it.
   };
 
+  [[nodiscard]] std::string alarm_for(const std::string& job) const;
   /// Does the job now and then until the end, and once more then. After each turn `count` is told whether it failed.
   std::jthread start_job(const std::string& name, void (Recorder::*job)(), void (Recorder::*count)(bool));
   void write_frames();
@@ -66,6 +77,7 @@ class Recorder final : public HistorySink {
 
   std::filesystem::path folder_;
   Description description_;
+  bool keeps_frames_;
   const Telemetry& telemetry_;
   Journal& journal_;
   std::vector<std::string> geometry_;
@@ -74,6 +86,7 @@ class Recorder final : public HistorySink {
 
   // Each of these groups belongs to one thread.
   std::optional<FrameLog> frames_;
+  std::optional<Extent> extent_;
   std::uint64_t due_frames_ = 0;
   std::uint64_t reported_losses_ = 0;
   std::int64_t quiet_until_ns_ = 0;
@@ -83,6 +96,7 @@ class Recorder final : public HistorySink {
   std::optional<FitsLog> events_;
   std::optional<FitsLog> takeovers_;
   std::uint64_t events_read_ = 0;
+  std::uint64_t earlier_events_ = 0;  ///< From before it began.
   std::uint64_t events_written_ = 0;
   Rows takeovers_taken_;
   std::uint64_t takeovers_taken_count_ = 0;
@@ -102,14 +116,8 @@ class Recorder final : public HistorySink {
   std::uint64_t lost_changes_ = 0;
 
   std::atomic<std::uint64_t> written_frames_{0};
+  std::jthread frame_thread_;
   std::vector<std::jthread> threads_;
 };
-
-/// The seconds before a fault, as a recording of their own within the main one's folder. All failures are thrown.
-/// Writes the frames before the entry `end` at once, since the loop is overwriting them, and only then calls
-/// `wait_for_changes`. The arrays are links to the main recording's, or copies where there are no links.
-Losses write_dump(const std::filesystem::path& folder, Description description, const Telemetry& telemetry,
-                  std::uint64_t end, const std::vector<std::string>& geometry, const Journal& journal,
-                  const std::function<std::deque<ChangeRow>()>& wait_for_changes);
 
 }  // namespace tau0::recording

@@ -47,7 +47,8 @@ class Verifier {
       : system_(description.system),
         changes_(folder, system_),
         frames_(folder, system_),
-        is_dump_(!description.fault.empty()) {
+        is_dump_(!description.fault.empty()),
+        first_serial_(description.first_serial) {
     system_.frame_timeout = lock_step_timeout;
     system_.max_disturbance_rows = changes_.max_disturbance_rows();
     system_.allows_polc = changes_.has_array("PRODUCT");
@@ -59,7 +60,7 @@ class Verifier {
     for (const RecordedFrame* frame = frames_.next(); frame != nullptr; frame = frames_.next()) {
       const EntryHead& head = frame->head;
       const bool is_first = !next_serial_;
-      if (const std::uint64_t due = next_serial_.value_or(is_dump_ ? head.serial : 0); head.serial != due) {
+      if (const std::uint64_t due = next_serial_.value_or(is_dump_ ? head.serial : first_serial_); head.serial != due) {
         leave_unchecked(head.serial - due, head, "the rows before it were not recorded");
         state_.forget();
       }
@@ -123,7 +124,7 @@ class Verifier {
 
   void skip(const RecordedFrame& frame, bool is_known) {
     is_engine_current_ = false;
-    // A dump begins in the middle of things: its first commands are where the replay starts from.
+    // If it began while the loop ran, its first commands are where the replay starts from.
     if (has_known_ || is_known || ReplayPast::is_endless(system_, *change_.parameters) ||
         (!frame.has_pixels && has_seen_command_))
       leave_unchecked(1, frame.head,
@@ -187,6 +188,7 @@ class Verifier {
   ChangeReader changes_;
   FrameReader frames_;
   bool is_dump_;
+  std::uint64_t first_serial_;
   std::unique_ptr<Engine> engine_;
   std::optional<LockStep> loop_;
   Change change_;

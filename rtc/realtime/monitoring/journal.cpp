@@ -21,6 +21,7 @@ void Journal::write(EventKind kind, const std::string& text) {
   if (events_.size() == most_events_kept) events_.pop_front();
   events_.push_back({utc_ns(), kind, text});
   ++count_;
+  if (kind == EventKind::alarm) ++alarm_count_;
   if (kind != EventKind::setting) wake();
 }
 
@@ -47,6 +48,11 @@ void Journal::set_alarm(const std::string& name, const std::string& text) {
 std::map<std::string, Event> Journal::alarms() const {
   const std::scoped_lock lock(mutex_);
   return alarms_;
+}
+
+std::uint64_t Journal::alarm_count() const {
+  const std::scoped_lock lock(mutex_);
+  return alarm_count_;
 }
 
 std::vector<Event> Journal::read(std::uint64_t& count) const {

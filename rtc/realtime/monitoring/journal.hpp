@@ -38,6 +38,8 @@ class Journal {
   /// For a fault that comes and goes: raises the alarm or updates its text, and with no text clears it.
   void set_alarm(const std::string& name, const std::string& text);
   [[nodiscard]] std::map<std::string, Event> alarms() const;
+  /// How many have been written, whether they stand or not.
+  [[nodiscard]] std::uint64_t alarm_count() const;
 
   /// The events from this count on, as far as they are still kept. It moves the count past them.
   std::vector<Event> read(std::uint64_t& count) const;
@@ -51,6 +53,7 @@ class Journal {
   mutable std::condition_variable changed_;
   std::deque<Event> events_;
   std::uint64_t count_ = 0;
+  std::uint64_t alarm_count_ = 0;
   std::map<std::string, Event> alarms_;
 };
 

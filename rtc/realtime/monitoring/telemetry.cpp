@@ -50,7 +50,8 @@ void require_pixels(std::span<const SensorPort> ports) {
 
 }  // namespace
 
-Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint32_t recorded_every, bool takes_requests)
+Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint32_t recorded_every, bool takes_requests,
+                     bool takes_recordings)
     : entries_(entry_bytes_for(system), capacity_for(plan, system.rate_hz, entry_bytes_for(system), 16)),
       no_slopes_(system.slope_count()),
       last_command_(system.actuator_count()),
@@ -62,6 +63,7 @@ Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint3
   double share = takes_requests && bytes_per_s <= most_burst_bytes_per_s
                      ? std::min(1.0 / usual_decimation, most_asked_bytes_per_s / bytes_per_s)
                      : 0;
+  if (takes_recordings && share > 0) share = 1;
   std::size_t permanent = 0;
   for (const std::uint32_t every : {plan.pixels_every, recorded_every}) {
     if (every == 0) continue;
@@ -79,14 +81,23 @@ void Telemetry::attach(std::span<const SensorPort> ports) {
   if (permanent_decimation_ != 0) require_pixels(ports_);
 }
 
-void Telemetry::ask_for_pixels(std::uint32_t every) {
+bool Telemetry::needs_request(std::uint32_t every) const {
   require_pixels(ports_);
-  if (permanent_decimation_ != 0 && every % permanent_decimation_ == 0) return;
-  const auto bytes_per_s = static_cast<double>(picture_bytes_) * rate_hz_;
-  if (bytes_per_s > most_burst_bytes_per_s) {
+  if (permanent_decimation_ != 0 && every % permanent_decimation_ == 0) return false;
+  if (static_cast<double>(picture_bytes_) * rate_hz_ > most_burst_bytes_per_s) {
     throw InputError("copying a frame's pixels would take the loop too much of a period",
                      "if it has the time, set telemetry.pixels_every, and ask for a multiple of that");
   }
+  return true;
+}
+
+void Telemetry::record_pixels(std::uint32_t every) {
+  recording_every_ = every != 0 && needs_request(every) ? every : 0;
+}
+
+void Telemetry::ask_for_pixels(std::uint32_t every) {
+  if (!needs_request(every)) return;
+  const auto bytes_per_s = static_cast<double>(picture_bytes_) * rate_hz_;
   if (const auto least = static_cast<std::uint32_t>(std::ceil(bytes_per_s / most_asked_bytes_per_s)); every < least) {
     throw InputError("pixels: found " + std::to_string(every) + ", but this loop has time only for " +
                          std::to_string(least) + " or more",
@@ -104,6 +115,7 @@ void Telemetry::ask_for_pixels(std::uint32_t every) {
 }
 
 bool Telemetry::is_wanted(std::uint32_t frame) const noexcept {
+  if (const std::uint32_t every = recording_every_; every != 0 && frame % every == 0) return true;
   return std::ranges::any_of(requests_, [frame](const Request& request) {
     const std::uint32_t every = request.every;
     return every != 0 && frame % every == 0 && now_ns() < request.until_ns;
@@ -170,6 +182,14 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
 std::uint64_t Telemetry::first_kept(std::uint64_t serial) const noexcept {
   const std::uint64_t end = entries_.end();
   return serial >= end || end - serial < entries_.capacity() ? serial : end - history();
+}
+
+std::optional<EntryHead> Telemetry::newest(bool (*has_outcome)(Outcome)) const noexcept {
+  std::array<std::byte, sizeof(EntryHead)> bytes{};
+  for (std::uint64_t end = entries_.end(); end > 0 && entries_.read(end - 1, bytes); --end) {
+    if (const EntryHead head = head_of(bytes); has_outcome(head.outcome)) return head;
+  }
+  return std::nullopt;
 }
 
 std::int64_t Telemetry::safe_pause_ns() const noexcept {

@@ -61,8 +61,10 @@ struct FrameMetrics {
 class Telemetry {
  public:
   /// `recorded_every` is a decimation that is kept for good, like the plan's, or 0. Only if it `takes_requests` may
-  /// readers ask for others. Throws InputError if there is too little memory.
-  Telemetry(const System& system, const TelemetryPlan& plan, std::uint32_t recorded_every, bool takes_requests);
+  /// readers ask for others, and only if it `takes_recordings` may those. Throws InputError if there is too little
+  /// memory.
+  Telemetry(const System& system, const TelemetryPlan& plan, std::uint32_t recorded_every, bool takes_requests,
+            bool takes_recordings = false);
 
   /// Before the loop starts. Throws InputError if pixels are to be kept that the CPU cannot read.
   void attach(std::span<const SensorPort> ports);
@@ -73,11 +75,15 @@ class Telemetry {
   /// Keeps the pixels of every frame whose number is a multiple of this, for the next ten seconds. Throws Error, as
   /// when that would cost the loop too much time.
   void ask_for_pixels(std::uint32_t every);
+  /// Likewise for a recording, until the next call; with 0, no longer.
+  void record_pixels(std::uint32_t every);
 
   [[nodiscard]] const OverwritingRing& entries() const noexcept { return entries_; }
   /// The first entry from this one on that is worth asking for. A reader that has been lapped is put well ahead of the
   /// writer, or it would lose every other entry.
   [[nodiscard]] std::uint64_t first_kept(std::uint64_t serial) const noexcept;
+  /// Nothing if it no longer has one with such an outcome.
+  [[nodiscard]] std::optional<EntryHead> newest(bool (*has_outcome)(Outcome)) const noexcept;
   /// How many entries make the plan's seconds, or fewer if they do not fit.
   [[nodiscard]] std::size_t history() const noexcept { return entries_.capacity() * 2 / 3; }
   /// How long a reader may stay away: a quarter of the history at `rate_hz`, but at least a millisecond.
@@ -106,6 +112,8 @@ class Telemetry {
     std::atomic<std::int64_t> until_ns{0};
   };
 
+  /// False if they are kept anyway. Throws InputError if they cannot be.
+  [[nodiscard]] bool needs_request(std::uint32_t every) const;
   [[nodiscard]] bool is_wanted(std::uint32_t frame) const noexcept;
   bool take_picture(std::uint32_t frame) noexcept;
 
@@ -120,6 +128,7 @@ class Telemetry {
   std::uint32_t permanent_decimation_ = 0;
   std::vector<SensorPort> ports_;
   std::array<Request, 16> requests_;
+  std::atomic<std::uint32_t> recording_every_{0};
   std::mutex requests_mutex_;
 };
 

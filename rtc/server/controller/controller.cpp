@@ -10,7 +10,6 @@
 #include "rtc/base/exit_status.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
-#include "rtc/formats/recording/recorder.hpp"
 #include "rtc/formats/report/report_page.hpp"
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/server/controller/log_thread.hpp"
@@ -29,10 +28,6 @@ T* pointer_to(std::optional<T>& value) noexcept {
   return value ? &*value : nullptr;
 }
 
-const char* recording_option(const LoopOptions& options) {
-  return options.record ? "--record" : "--dump";
-}
-
 std::string status_text(LoopMode mode, const LiveStatus& live) {
   if (live.sent + live.held + live.dropped == 0) return "waiting for frames";
   return fmt::format("{}  sent {}  held {}  dropped {}  latency {:.0f} µs ({:.1f} after last pixel)  rms {:.3g}",
@@ -41,25 +36,20 @@ std::string status_text(LoopMode mode, const LiveStatus& live) {
                      static_cast<double>(live.from_last_pixel_ns) / 1000, live.residual.load());
 }
 
-RecordingReport report_of(const recording::Recorder& recorder, const std::string& folder) {
-  const recording::Completeness state = recorder.completeness();
-  return {folder, recorder.written_frames(), recorder.dumps(), state.losses(), state.loss_text()};
-}
-
 }  // namespace
 
 Controller::Controller(Config config, LoopOptions options, const MatrixLoader& load, cluster::Ranks* ranks)
     : config_(std::move(config)), options_(std::move(options)) {
   check_addresses(config_);
-  check_recording();
+  options_.recording.check();
   System& system = config_.system;
   if (options_.control) {
     const std::string token = control::find_token(options_.token_file);
     with_context("--control", [&] { server_.emplace(control::HostAndPort::parse(*options_.control), token); });
     const std::size_t rows = live_disturbance_bytes / (sizeof(float) * system.actuator_count());
     system.max_disturbance_rows = std::max({system.max_disturbance_rows, rows, std::size_t{1}});
-  } else if (options_.token_file) {
-    throw InputError("--token-file is for --control");
+  } else if (options_.token_file || options_.recording.root) {
+    throw InputError(fmt::format("{} is for --control", options_.token_file ? "--token-file" : "--record-root"));
   }
   if (ranks != nullptr) {
     resources_.emplace(*ranks, config_, options_.engine, true).load(config_, load, options_.needs_telemetry());
@@ -97,13 +87,6 @@ void Controller::start_results(TimingLog* timings, Journal& journal) {
     return journal.write(EventKind::alarm, std::string("the frames' timings are not kept: ") + error.what());
   }
   if (timings != nullptr) timings->start();
-}
-
-void Controller::check_recording() const {
-  if (options_.record && options_.dump) throw InputError("--dump cannot go with --record, which dumps faults too");
-  const std::optional<std::string>& folder = options_.record ? options_.record : options_.dump;
-  if (folder) with_context(recording_option(options_), [&] { recording::refuse_existing(*folder); });
-  if (!folder && options_.record_pixels > 0) throw InputError("--record-pixels needs --record or --dump");
 }
 
 // With ranks, the control law runs on the CPU, so no GPU kernel can ring a sink's doorbell.
@@ -165,14 +148,12 @@ Report Controller::run(const ControllerHooks& hooks) {
   LogThread log_thread(!resources_);
   Journal journal;
   std::optional<Telemetry> telemetry;
-  std::optional<recording::Recorder> recorder;
-  if (options_.needs_telemetry())
-    telemetry.emplace(config_.system, config_.telemetry, options_.record_pixels, server_.has_value());
-  const std::optional<std::string>& recording_folder = options_.record ? options_.record : options_.dump;
-  if (recording_folder) {
-    recorder.emplace(*recording_folder,
-                     recording::Description{config_.label, config_.system, engine.info(), options_.record_pixels},
-                     options_.record.has_value(), *telemetry, journal);
+  std::optional<Recordings> recordings;
+  if (const RecordingOptions& wanted = options_.recording; options_.needs_telemetry()) {
+    telemetry.emplace(config_.system, config_.telemetry, wanted.pixels_every, server_.has_value(),
+                      wanted.root.has_value());
+    recordings.emplace(wanted, recording::Description{config_.label, config_.system, engine.info()}, *telemetry,
+                       journal);
   }
   std::optional<TimingLog> timings;
   if (options_.out && options_.kept_timings > 0)
@@ -180,11 +161,11 @@ Report Controller::run(const ControllerHooks& hooks) {
   const Transports transports = open_own_transports();
   if (!placement().is_dedicated()) tell("warning: no core is left for the rest of the machine, so latency will suffer");
   guardian::Guardian guardian(config_, sink_identities(config_), pointers_to(transports.sinks), journal,
-                              pointer_to(recorder));
+                              pointer_to(recordings));
   Supervisor supervisor(config_, engine, transports, placement(),
                         {journal, pointer_to(telemetry), &guardian, pointer_to(timings), &guardian});
   config_.parameters = {.mode = config_.parameters.mode};  // The parameter server has its own copy.
-  if (recorder) with_context(recording_option(options_), [&] { recorder->open(); });
+  if (recordings) recordings->open();
   supervisor.start(options_.frames.value_or(UINT64_MAX));
   if (results_) start_results(pointer_to(timings), journal);
 
@@ -192,8 +173,7 @@ Report Controller::run(const ControllerHooks& hooks) {
   std::optional<control::Server::Serving> serving;
   if (server_) {
     // NOLINTNEXTLINE(modernize-make-unique): that cannot make an aggregate with every compiler.
-    service.reset(new control::Service{config_, engine.info(), supervisor, *telemetry, journal,
-                                       options_.record.value_or(""), [&] { return recorder->written_frames(); }});
+    service.reset(new control::Service{config_, engine.info(), supervisor, *telemetry, journal, *recordings});
     serving.emplace(*server_, *service);
   }
 
@@ -205,16 +185,14 @@ Report Controller::run(const ControllerHooks& hooks) {
     if (is_stop_requested() || (cluster_ != nullptr && cluster_->is_stop_wanted())) return false;
     if (hooks.check_health) hooks.check_health();
     guardian.check();
+    if (recordings) recordings->free_old_sets();
     log_thread.show_status(status_text(supervisor.parameter_server().loop_state().parameters->mode, live));
     return true;
   };
   const auto pass_on = [&](const std::string& line) { log_thread.tell(line); };
   Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
   if (!supervisor.is_engine_abandoned()) guardian.finish();  // Else it may hang in a sink, with a command half sent.
-  if (recorder) {
-    recorder->finish();
-    report.recording = report_of(*recorder, *recording_folder);
-  }
+  if (recordings) report.recording = recordings->finish();
   if (timings) timings->finish();
   supervisor.forward_notices(pass_on);
   if (!supervisor.is_engine_abandoned()) add_measurements(report);

@@ -20,12 +20,10 @@ struct LoopOptions {
   bool check = false;
   std::optional<std::string> control;
   std::optional<std::string> token_file;
-  std::optional<std::string> record;
-  std::uint32_t record_pixels = 0;
-  std::optional<std::string> dump;
+  RecordingOptions recording;
 
   /// Whether the loop must keep telemetry, and its parameters in memory.
-  [[nodiscard]] bool needs_telemetry() const noexcept { return control || record || dump; }
+  [[nodiscard]] bool needs_telemetry() const noexcept { return control || recording.record || recording.dump; }
 };
 
 struct ControllerHooks {
@@ -59,7 +57,6 @@ class Controller {
   void write_report(Report& report, const ControllerHooks& hooks, Journal& journal);
   [[noreturn]] void abandon(const Report& report) const;
   [[nodiscard]] Transports open_own_transports() const;
-  void check_recording() const;
   [[nodiscard]] std::string ready_line() const;
 
   Config config_;

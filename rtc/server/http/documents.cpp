@@ -101,15 +101,6 @@ Json receipt(const LoopState& state) {
           {"loop", name_of(set.mode)}, {"reason", state.mode_reason}, {"disturbance", disturbance}};
 }
 
-/// Nothing if the telemetry no longer has one with such an outcome.
-std::optional<EntryHead> newest_entry(const Telemetry& telemetry, bool (*is_wanted)(Outcome)) {
-  std::array<std::byte, sizeof(EntryHead)> bytes{};
-  for (std::uint64_t end = telemetry.entries().end(); end > 0 && telemetry.entries().read(end - 1, bytes); --end) {
-    if (const EntryHead head = Telemetry::head_of(bytes); is_wanted(head.outcome)) return head;
-  }
-  return std::nullopt;
-}
-
 Json highest_of(const CountSummary& summary) {
   Json list = Json::array();
   for (const auto& [index, count] : summary.highest) list.push_back({index, count});
@@ -172,6 +163,19 @@ std::string receipt_document(const LoopState& state) {
   return text_of(receipt(state));
 }
 
+std::string recording_document(const RecordingState& state) {
+  return text_of({{"format", format},
+                  {"folder", state.folder},
+                  {"rows", state.rows},
+                  {"first_frame", state.extent ? Json(state.extent->first_frame) : Json()},
+                  {"last_frame", state.extent ? Json(state.extent->last_frame) : Json()},
+                  {"loss", state.loss.empty() ? Json() : Json(state.loss)}});
+}
+
+std::string lines_document(const std::vector<std::string>& lines) {
+  return text_of({{"format", format}, {"lines", lines}});
+}
+
 std::string error_document(const std::string& message, const std::string& hint) {
   return text_of({{"format", format}, {"error", message}, {"hint", hint}});
 }
@@ -189,16 +193,16 @@ std::string status_document(const Service& service) {
   json["label"] = service.config.label;
   json["engine"] = service.engine.name;
   json["ended"] = service.has_ended.load();
-  const auto newest = newest_entry(service.telemetry, [](Outcome) { return true; });
+  const auto newest = service.telemetry.newest([](Outcome) { return true; });
   json["frame"] = newest ? Json(newest->frame + newest->count - 1) : Json();
   json["frames"] = {{"total", sent + held + dropped}, {"sent", sent}, {"held", held}, {"dropped", dropped}};
   json["latency_us"] = {{"first_pixel", latest(static_cast<double>(live.from_first_pixel_ns) / 1000)},
                         {"last_pixel", latest(static_cast<double>(live.from_last_pixel_ns) / 1000)}};
   json["residual"] = latest(live.residual);
-  const auto last_sent = newest_entry(service.telemetry, [](Outcome outcome) { return outcome == Outcome::sent; });
+  const auto last_sent = service.telemetry.newest([](Outcome outcome) { return outcome == Outcome::sent; });
   json["age_s"] = last_sent ? Json(static_cast<double>(now_ns() - last_sent->sent_ns) / ns_per_s) : Json();
-  const auto last_measured = newest_entry(
-      service.telemetry, [](Outcome outcome) { return outcome == Outcome::sent || outcome == Outcome::held_dark; });
+  const auto last_measured = service.telemetry.newest(
+      [](Outcome outcome) { return outcome == Outcome::sent || outcome == Outcome::held_dark; });
   json["dark_windows"] = last_measured ? Json(last_measured->dark_windows) : Json();
   const System& system = service.config.system;
   const Guard& guard = service.supervisor.guard();
@@ -217,8 +221,8 @@ std::string status_document(const Service& service) {
   json["compression"] =
       matrix == nullptr ? Json()
                         : Json{{"form", matrix->form()}, {"bytes", matrix->bytes(system)}, {"error", matrix->error}};
-  json["recording"] =
-      service.recording.empty() ? Json() : Json{{"folder", service.recording}, {"rows", service.recorded_rows()}};
+  const std::optional<RecordingState> recording = service.recordings.current();
+  json["recording"] = recording ? Json{{"folder", recording->folder}, {"rows", recording->rows}} : Json();
   json["max_body_bytes"] = most_body_bytes(system);
   json["alarms"] = json["events"] = Json::array();
   for (const auto& [name, event] : alarms)
@@ -264,6 +268,7 @@ std::string system_document(const Service& service) {
   for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();
   for (const ModeBlock& block : system.blocks) json["blocks"].push_back(describe(block));
   for (const auto& [name, mirror] : system.offsets) json["offsets"].push_back({{"name", name}, {"mirror", mirror}});
+  json["record_root"] = or_null(service.recordings.root());
   json["plugins"] = describe_plugins(system);
   return text_of(json);
 }

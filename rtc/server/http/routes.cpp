@@ -2,11 +2,12 @@
 #include <fmt/format.h>
 #include <httplib.h>
 
-#include <charconv>
+#include <set>
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/page_files.hpp"
+#include "rtc/server/http/query.hpp"
 #include "rtc/server/http/upload.hpp"
 
 namespace tau0::control {
@@ -29,6 +30,7 @@ struct Load {
   Usage unsent_batch_bytes{0};
   std::mutex large_upload;
   std::mutex change;
+  std::mutex calibration;
 };
 
 void count_among(Usage& usage, std::size_t most, const char* what) {
@@ -65,55 +67,6 @@ bool run_or_refuse(Response& response, const std::function<void()>& action) {
     refuse(response, 500, error.what());
   }
   return false;
-}
-
-std::uint64_t whole_number(const std::string& name, const std::string& text, std::uint64_t least, std::uint64_t most) {
-  std::uint64_t value = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (failure == std::errc{} && end == text.data() + text.size() && value >= least && value <= most) return value;
-  throw InputError(
-      fmt::format("{}: found \"{:.40}\", but needs a whole number from {} to {}", name, text, least, most));
-}
-
-std::vector<std::uint32_t> read_modes(const std::string& list, const System& system) {
-  if (system.modes == 0) throw InputError("modes: this loop is zonal, so its telemetry has none");
-  std::vector<std::uint32_t> modes;
-  for (std::size_t start = 0; start <= list.size();) {
-    const std::size_t end = std::min(list.find(',', start), list.size());
-    modes.push_back(
-        static_cast<std::uint32_t>(whole_number("modes", list.substr(start, end - start), 0, system.modes - 1)));
-    start = end + 1;
-  }
-  return modes;
-}
-
-BatchQuery read_batch_query(const Request& request, const System& system) {
-  BatchQuery query;
-  for (const auto& parameter : request.params) {
-    const std::string& name = parameter.first;
-    const auto number = [&](std::uint64_t least, std::uint64_t most) {
-      return whole_number(name, parameter.second, least, most);
-    };
-    if (name == "from") {
-      query.from = number(0, INT64_MAX);
-    } else if (name == "last") {
-      query.last = number(0, INT64_MAX);
-    } else if (name == "max") {
-      query.max_entries = number(1, INT64_MAX);
-    } else if (name == "arrays") {
-      query.wants_arrays = number(0, 1) == 1;
-    } else if (name == "modes") {
-      query.modes = read_modes(parameter.second, system);
-    } else if (name == "pixels") {
-      query.pixels_every = static_cast<std::uint32_t>(number(0, INT32_MAX));
-    } else if (name == "wait_ms") {
-      query.wait_ns = static_cast<std::int64_t>(number(0, 10'000)) * ns_per_ms;
-    } else {
-      throw InputError(fmt::format("{:.40}: unknown parameter", name),
-                       "there are from, last, max, arrays, modes, pixels and wait_ms");
-    }
-  }
-  return query;
 }
 
 /// Before any of the body is read.
@@ -177,6 +130,9 @@ void add_get_routes(httplib::Server& server, Service& service, const std::shared
       [&service](const Request&, Response& response) { response.set_content(status_document(service), json_type); });
   get("/v1/system",
       [&service](const Request&, Response& response) { response.set_content(system_document(service), json_type); });
+  get("/metrics", [&service](const Request&, Response& response) {
+    response.set_content(metrics_text(service), "text/plain; version=0.0.4; charset=utf-8");
+  });
   get("/v1/telemetry", [&service, load](const Request& request, Response& response) {
     count_among(load->readers, most_readers, "reads of telemetry or arrays");
     response.body = make_batch(service, read_batch_query(request, service.config.system), load->unsent_batch_bytes);
@@ -197,10 +153,14 @@ void add_get_routes(httplib::Server& server, Service& service, const std::shared
   }
 }
 
-void add_post_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load) {
+/// Returns their paths.
+std::set<std::string> add_post_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load,
+                                      const HostAndPort& address, const std::string& token) {
+  std::set<std::string> paths;
   // The action returns JSON. A body is read only if it does that itself.
   const auto post = [&](const std::string& path,
                         const std::function<std::string(const Request&, const ContentReader&)>& action) {
+    paths.insert(path);
     server.Post(path, [action](const Request& request, Response& response, const ContentReader& reader) {
       run_or_refuse(response, [&] {
         require_waiting_client();
@@ -223,35 +183,60 @@ void add_post_routes(httplib::Server& server, Service& service, const std::share
   post("/v1/parameters", [&service, load](const Request& request, const ContentReader& reader) {
     return set_parameters(service, *load, request, reader);
   });
+  post("/v1/record/start", [&service](const Request& request, const ContentReader&) {
+    const Query query(request, {"name", "pixels"});
+    const auto pixels_every = static_cast<std::uint32_t>(query.whole("pixels", 0, INT32_MAX).value_or(0));
+    return recording_document(service.recordings.start(service.supervisor, query.text("name"), pixels_every));
+  });
+  post("/v1/record/stop", [&service](const Request&, const ContentReader&) {
+    return recording_document(service.recordings.stop(service.supervisor));
+  });
+  post("/v1/record/last", [&service](const Request& request, const ContentReader&) {
+    const Query query(request, {"name", "seconds"});
+    return recording_document(
+        service.recordings.save_last(service.supervisor, query.text("name"), query.positive("seconds")));
+  });
+  for (const std::string step : {"dark", "reference"}) {
+    post("/v1/calibrate/" + step, [step, load, address, token](const Request&, const ContentReader&) {
+      const std::unique_lock turn(load->calibration, std::try_to_lock);
+      if (!turn) throw Conflict("another step of the calibration is running");
+      return lines_document(run_calibration_step(step, address, token));
+    });
+  }
+  return paths;
 }
 
-void check_request(const Request& request, const std::string& token) {
+void check_request(const Request& request, const std::set<std::string>& changes, const std::string& token) {
   // Nothing here is served in parts, and the library would cut up even a refusal.
   const_cast<Request&>(request).ranges.clear();
   const bool is_reading = request.method == "GET" || request.method == "HEAD";
-  if (is_reading && !request.path.starts_with("/v1/")) return;  // The page itself is the same everywhere.
+  // The page itself is the same everywhere.
+  if (is_reading && !request.path.starts_with("/v1/") && request.path != "/metrics") return;
   admit({request.get_header_value("Host"), request.get_header_value("Origin"),
          request.get_header_value("Sec-Fetch-Site"), request.get_header_value("Authorization")},
         token);
   // For any other, the library would first read a body of any size.
-  const auto changes = {"/v1/open", "/v1/close", "/v1/hold", "/v1/stop", "/v1/parameters"};
-  const bool is_change = std::ranges::find(changes, request.path) != changes.end();
+  const bool is_change = changes.contains(request.path);
   if (is_change && request.method != "POST") throw Refusal(405, request.path + " needs POST");
   if (!is_change && !is_reading) throw Refusal(404, fmt::format("there is no {} {:.80}", request.method, request.path));
 }
 
 }  // namespace
 
-void add_routes(httplib::Server& server, Service& service, const std::string& token) {
+void add_routes(httplib::Server& server, Service& service, const HostAndPort& address, const std::string& token) {
   using Handling = httplib::Server::HandlerResponse;
+  const auto load = std::make_shared<Load>();
+  add_get_routes(server, service, load);
+  const std::set<std::string> changes = add_post_routes(server, service, load, address, token);
   server.set_default_headers({{"Cache-Control", "no-store"},
                               {"X-Content-Type-Options", "nosniff"},
                               {"Referrer-Policy", "same-origin"},
                               {"Content-Security-Policy",
                                "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
                                "frame-ancestors 'none'"}});
-  server.set_pre_routing_handler([token](const Request& request, Response& response) {
-    return run_or_refuse(response, [&] { check_request(request, token); }) ? Handling::Unhandled : Handling::Handled;
+  server.set_pre_routing_handler([changes, token](const Request& request, Response& response) {
+    return run_or_refuse(response, [&] { check_request(request, changes, token); }) ? Handling::Unhandled
+                                                                                    : Handling::Handled;
   });
   server.set_error_handler(httplib::Server::HandlerWithResponse([](const Request& request, Response& response) {
     if (!response.body.empty()) return Handling::Handled;
@@ -264,9 +249,6 @@ void add_routes(httplib::Server& server, Service& service, const std::string& to
     }
     return Handling::Handled;
   }));
-  const auto load = std::make_shared<Load>();
-  add_get_routes(server, service, load);
-  add_post_routes(server, service, load);
 }
 
 }  // namespace tau0::control

@@ -115,7 +115,7 @@ Server::Server(HostAndPort address, std::string token)
 Server::~Server() = default;
 
 Server::Serving::Serving(Server& server, Service& service) : server_(server), service_(service) {
-  add_routes(*server_.http_, service, server_.token_);
+  add_routes(*server_.http_, service, server_.address_, server_.token_);
   thread_ = std::jthread([this] {
     if (!server_.http_->listen_after_bind())
       service_.journal.raise("control", "the control interface has failed, and the loop goes on");

@@ -8,6 +8,7 @@
 
 #include "rtc/formats/control/access.hpp"
 #include "rtc/formats/control/batch.hpp"
+#include "rtc/server/supervisor/recordings.hpp"
 #include "rtc/server/supervisor/supervisor.hpp"
 
 namespace tau0::control {
@@ -19,8 +20,7 @@ struct Service {
   Supervisor& supervisor;
   Telemetry& telemetry;
   Journal& journal;
-  std::string recording;  ///< The folder, or empty.
-  std::function<std::uint64_t()> recorded_rows;
+  Recordings& recordings;
 
   /// Tells this run from another one at the same address.
   std::uint64_t run = static_cast<std::uint64_t>(utc_ns());

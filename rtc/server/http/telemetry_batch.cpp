@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "rtc/server/http/handlers.hpp"
+#include "rtc/server/http/query.hpp"
 
 namespace tau0::control {
 namespace {
@@ -88,7 +89,31 @@ class EntryCopier {
   std::vector<std::byte> whole_;
 };
 
+std::vector<std::uint32_t> read_modes(const std::string& list, const System& system) {
+  if (system.modes == 0) throw InputError("modes: this loop is zonal, so its telemetry has none");
+  std::vector<std::uint32_t> modes;
+  for (std::size_t start = 0; start <= list.size();) {
+    const std::size_t end = std::min(list.find(',', start), list.size());
+    modes.push_back(
+        static_cast<std::uint32_t>(whole_number("modes", list.substr(start, end - start), 0, system.modes - 1)));
+    start = end + 1;
+  }
+  return modes;
+}
+
 }  // namespace
+
+BatchQuery read_batch_query(const httplib::Request& request, const System& system) {
+  const Query query(request, {"from", "last", "max", "arrays", "modes", "pixels", "wait_ms"});
+  const std::optional<std::string> modes = query.text("modes");
+  return {.from = query.whole("from", 0, INT64_MAX),
+          .last = query.whole("last", 0, INT64_MAX).value_or(0),
+          .max_entries = query.whole("max", 1, INT64_MAX).value_or(UINT64_MAX),
+          .wants_arrays = query.whole("arrays", 0, 1) != 0U,
+          .modes = modes ? read_modes(*modes, system) : std::vector<std::uint32_t>(),
+          .pixels_every = static_cast<std::uint32_t>(query.whole("pixels", 0, INT32_MAX).value_or(0)),
+          .wait_ns = static_cast<std::int64_t>(query.whole("wait_ms", 0, 10'000).value_or(1000)) * ns_per_ms};
+}
 
 std::string make_batch(const Service& service, const BatchQuery& query, Usage& unsent_bytes) {
   Telemetry& telemetry = service.telemetry;

@@ -1,4 +1,4 @@
-tau0_module(supervisor USES tau0_report PkgConfig::hwloc)
+tau0_module(supervisor USES tau0_recording tau0_report PkgConfig::hwloc)
 set(build "tau0 ${PROJECT_VERSION}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}, ${CMAKE_BUILD_TYPE}")
 if(TAU0_SANITIZE)
   string(APPEND build ", with sanitizers")

@@ -67,6 +67,8 @@ class ParameterServer {
   /// The longest that a living engine takes to take up a set.
   [[nodiscard]] std::int64_t patience_ns() const noexcept;
 
+  /// Returns once a set that the engine is taking up has been passed to the history sink.
+  void wait_for_change() { const std::scoped_lock lock(engine_mutex_); }
   /// Refuses all later changes, and leaves the engine's other methods to the caller.
   void retire();
   /// After `retire`: waits for a matrix that is being packed, so that the engine may be stopped.

@@ -116,6 +116,16 @@ Report Supervisor::watch(const SupervisorHooks& hooks) {
   return report();
 }
 
+void Supervisor::settle() {
+  CommandRingHeader& words = wiring_.commands().header();
+  const std::uint64_t commands = HostMemory::load_acquire(words.doorbell);
+  for (WakingTime waited(wiring_.clock());
+       HostMemory::load_acquire(words.described) < commands && waited.add_ns() < parameter_server_.patience_ns();)
+    nap_ns(100 * ns_per_us);
+  wiring_.wait_for_delivery();
+  parameter_server_.wait_for_change();
+}
+
 void Supervisor::request_stop() noexcept {
   is_stop_requested_ = true;
   observers_.journal.wake();

@@ -142,7 +142,8 @@ class OpticalDemo {
         with_context("--out", [&] { refuse_to_replace(std::filesystem::path(*options.out) / name, {}); });
     }
     for (const char* name : {sim::preset_grid_name, analysis::kept_optics_name, analysis::kept_interaction_name}) {
-      if (const auto file = std::filesystem::path(options.record.value_or("")) / name; options.record && exists(file))
+      if (const auto file = std::filesystem::path(options.recording.record.value_or("")) / name;
+          options.recording.record && exists(file))
         throw InputError(fmt::format("--record: {} exists already", file.string()), "pick another folder");
     }
     // So that a wrong option is refused now, and not after the calibration.
@@ -194,8 +195,8 @@ class OpticalDemo {
 
   /// Once that has ended. It copies the star's images to the demo's output. Nothing if the run was too short.
   [[nodiscard]] std::optional<StrehlReport> collect() const {
-    if (options_.record) {
-      const std::filesystem::path recording = *options_.record;
+    if (options_.recording.record) {
+      const std::filesystem::path recording = *options_.recording.record;
       copy_whole(folder_ / sim::preset_grid_name, recording / sim::preset_grid_name);
       copy_whole(folder_ / sim::preset_optics_name, recording / analysis::kept_optics_name);
       copy_whole(folder_ / "calibration" / analysis::kept_interaction_name,
