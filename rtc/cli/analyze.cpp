@@ -14,8 +14,9 @@ struct AnalyzeOptions {
 
 int analyze(const AnalyzeOptions& options) {
   catch_stop_signals();
-  print(analysis::analyze(options.input, options.out) + "wrote analysis.json and analysis.html in " + options.out +
-        "\n");
+  analysis::TelemetryOptions input = options.input;
+  take_address_variable(input);
+  print(analysis::analyze(input, options.out) + "wrote analysis.json and analysis.html in " + options.out + "\n");
   return done;
 }
 

@@ -12,7 +12,7 @@
 namespace tau0::cli {
 namespace {
 
-std::map<const CLI::Option*, std::function<std::vector<std::string>(const Argument::GivenValues&)>> suggestions;
+std::map<const CLI::Option*, std::function<Argument::Suggestions(const Argument::GivenValues&)>> suggestions;
 
 struct ChosenCommand {
   const CLI::App* command;
@@ -91,9 +91,9 @@ class Completion {
         awaiting_value_ = option;
     } else if (command != commands_.end()) {
       enter(**command);
-    } else if (!positionals_.empty() && positionals_.front()->get_expected_max() == 1) {
+    } else if (!positionals_.empty()) {
       given_[positionals_.front()->get_name()] = word;
-      positionals_.erase(positionals_.begin());
+      if (positionals_.front()->get_expected_max() == 1) positionals_.erase(positionals_.begin());
     }
   }
 
@@ -109,7 +109,8 @@ class Completion {
       std::istringstream choices(type.substr(brace + 1, type.rfind('}') - brace - 1));
       for (std::string choice; std::getline(choices, choice, ',');) names.push_back(choice);
     } else if (suggestions.contains(&option) && begun.find('=') == std::string::npos) {
-      names = suggestions.at(&option)(given_);
+      const Argument::Suggestions words = suggestions.at(&option)(given_);
+      return words ? among(*words, begun) : "files\n";
     } else if (type == "DIR" || option.get_name().starts_with("dir")) {
       return "folders\n";
     } else if (type == "FILE" || type == "TEXT") {
@@ -174,7 +175,7 @@ Argument& Argument::suggests(std::vector<std::string> words) {
   return suggests_from([words = std::move(words)](const GivenValues&) { return words; });
 }
 
-Argument& Argument::suggests_from(std::function<std::vector<std::string>(const GivenValues&)> words) {
+Argument& Argument::suggests_from(std::function<Suggestions(const GivenValues&)> words) {
   suggestions[option_] = std::move(words);
   return *this;
 }

@@ -37,7 +37,8 @@ class Argument {
   Argument& suggests(std::vector<std::string> words);
   /// Likewise, from the values that come before it on the line, by their arguments' names.
   using GivenValues = std::map<std::string, std::string>;
-  Argument& suggests_from(std::function<std::vector<std::string>(const GivenValues&)> words);
+  using Suggestions = std::optional<std::vector<std::string>>;  ///< Nothing, where it takes a path.
+  Argument& suggests_from(std::function<Suggestions(const GivenValues&)> words);
 
  private:
   CLI::Option* option_;

@@ -2,14 +2,10 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <cmath>
-#include <set>
-#include <utility>
-
 #include "rtc/base/child_process.hpp"
-#include "rtc/base/clock.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/cli/commands.hpp"
+#include "rtc/cli/progress_display.hpp"
 #include "rtc/tools/calibration/full_calibration.hpp"
 #include "rtc/tools/calibration/steps.hpp"
 
@@ -18,70 +14,6 @@ namespace {
 
 using calibration::FullOptions;
 using calibration::StepOptions;
-
-constexpr std::size_t default_raw_frames = 16;
-constexpr std::int64_t redraw_ns = 100 * ns_per_ms;
-constexpr std::int64_t plain_line_ns = 5 * ns_per_s;
-
-void redraw_line(const std::string& text) {
-  // Without wrapping, or a narrow terminal would scroll.
-  static_cast<void>(std::fputs(("\r\x1b[?7l" + text + "\x1b[K\x1b[?7h").c_str(), stderr));
-}
-
-/// Shows a calibration on the terminal. Results go to standard output. Progress goes to standard error: a line that is
-/// redrawn on a terminal, and else a plain one now and then.
-class ProgressDisplay final : public calibration::ProgressListener {
- public:
-  ProgressDisplay() = default;
-  ProgressDisplay(const ProgressDisplay&) = delete;
-  ProgressDisplay& operator=(const ProgressDisplay&) = delete;
-  ~ProgressDisplay() override { clear(); }
-
-  void progress(const std::string& task, std::size_t done, std::size_t total) override {
-    const std::int64_t now = now_ns();
-    if (task != task_) {
-      task_ = task;
-      began_ns_ = now;
-    } else if (now - shown_ns_ < (is_terminal_ ? redraw_ns : plain_line_ns)) {
-      return;
-    }
-    shown_ns_ = now;
-    std::string text = task;
-    if (done > 0 && done < total) {
-      const double share = static_cast<double>(done) / static_cast<double>(total);
-      const double spent_s = static_cast<double>(now - began_ns_) / ns_per_s;
-      text += fmt::format(": {:.0f}%", std::floor(100 * share));
-      if (spent_s > 1) text += fmt::format(", about {:.0f} s to go", std::ceil(spent_s * (1 - share) / share));
-    }
-    if (!is_terminal_) return tell("  " + text);
-    redraw_line(text);
-    is_showing_ = true;
-  }
-
-  /// Each text is shown once.
-  void warn(const std::string& text) override {
-    if (!warnings_.insert(text).second) return;
-    clear();
-    tell("warning: " + text);
-  }
-
-  void result(const std::string& step, const std::string& text) override {
-    clear();
-    print(fmt::format("{:<14}{}\n", step, text));
-  }
-
-  void clear() {
-    if (std::exchange(is_showing_, false)) redraw_line("");
-  }
-
- private:
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-  bool is_showing_ = false;
-  std::string task_;
-  std::int64_t began_ns_ = 0;
-  std::int64_t shown_ns_ = 0;
-  std::set<std::string> warnings_;
-};
 
 void run_user_command(const std::string& option, const std::string& command) {
   ChildProcess shell({"/bin/sh", "-c", command});
@@ -134,17 +66,6 @@ int calibrate_check(const StepOptions& options) {
   run_check_step(options, display);
   print(fmt::format("{}the loop is safe to close\n", options.matrix && !options.applies ? "with this matrix, " : ""));
   return done;
-}
-
-void add_connection(Arguments& command, calibration::Connection& options) {
-  command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
-  add_token(command, options.token_file);
-  command
-      .number<double>("--timeout", options.timeout_s, 0.1, 1e6, "seconds, from 0.1 on",
-                      "How long to wait for a frame (default: 10, or 120 in lock-step)")
-      .shown_as("SECONDS");
-  command.number<std::uint32_t>("--pixels-every", options.pixels_every, 1, 1'000'000,
-                                "Take the pixels of every Nth frame (default: as many as the loop can spare)");
 }
 
 void add_amplitude(Arguments& command, std::optional<double>& amplitude) {
@@ -214,7 +135,13 @@ void declare_all(Arguments& calibrate) {
   calibrate.command(
       "all", "Run all steps, and check the result before the controller gets it", calibrate_all,
       [](Arguments& command, FullOptions& options) {
-        command.text("config", options.config, "The configuration that the controller runs").required();
+        const Argument config = command.text("config", options.config,
+                                             "The configuration that the controller runs (default: it gives its own)");
+        command
+            .text("--geometry", options.geometry,
+                  "First find the subapertures of this type of sensor, and give them to the controller")
+            .one_of({"shack-hartmann", "pyramid", "pixels"})
+            .excludes(config);
         command.folder("--out", options.out, "The folder for the results, and a config.json that uses them").required();
         add_connection(command, options.connection);
         add_light_arguments(command.group("Light", "Darks and references"), options);
@@ -229,7 +156,7 @@ void declare_measurements(Arguments& calibrate) {
                     calibrate_step<calibration::run_frame_step>, [](Arguments& command, StepOptions& options) {
                       command.file("--out", options.out, "The FITS file to write").required();
                       add_connection(command, options.connection);
-                      options.frames = default_raw_frames;
+                      options.frames = calibration::default_raw_frames;
                       add_averaging(command, options, 1);
                     });
   calibrate.command("dark", "Measure darks and the noise, with the light off",

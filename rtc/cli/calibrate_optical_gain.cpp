@@ -20,8 +20,7 @@ void declare_calibrate_optical_gain(Arguments& calibrate) {
       "optical-gain", "Measure each mode's optical gain with small dithers, in a closed modal loop",
       calibrate_optical_gain, [](Arguments& command, optical_gain::Options& options) {
         command.file("--out", options.out, "The FITS file to write: a gain for each mode");
-        command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
-        add_token(command, options.token_file);
+        add_controller(command, options.at, options.token_file);
         command.number<std::size_t>("--frames", options.dither.frames, optical_gain::period_frames, 10'000'000,
                                     fmt::format("The frames of one measurement (default: {})", options.dither.frames));
         command.number<double>("--amplitude", options.dither.amplitude, 1e-30, 1e30,

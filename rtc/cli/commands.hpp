@@ -7,6 +7,7 @@
 #include "rtc/cli/arguments.hpp"
 #include "rtc/server/controller/controller.hpp"
 #include "rtc/tools/analysis/loop.hpp"
+#include "rtc/tools/calibration/remote_loop.hpp"
 #include "sim/network.hpp"
 
 namespace tau0::cli {
@@ -40,8 +41,15 @@ void add_network(Arguments& command, sim::NetworkSettings& network);
 void add_threads(Arguments& command, unsigned& threads);
 void add_engine(Arguments& command, EngineOptions& options);
 void add_token(Arguments& command, std::optional<std::string>& file);
+/// --at and --token-file.
+void add_controller(Arguments& command, std::string& at, std::optional<std::string>& token_file);
+void add_wait(Arguments& command, double& wait_s);
+/// Those, and how a step of the calibration takes frames.
+void add_connection(Arguments& command, calibration::Connection& options);
 void add_loop(Arguments& command, LoopOptions& options, const std::string& default_frames);
 /// The folder, --at, --token-file, --first-frame, --frames, --optics and its stand-ins, --interaction and --delay.
 void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options, const std::string& frames_help);
+/// If they name neither a recording nor a controller, they get that of TAU0_AT.
+void take_address_variable(analysis::TelemetryOptions& options);
 
 }  // namespace tau0::cli

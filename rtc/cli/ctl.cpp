@@ -1,28 +1,33 @@
 // tau0 ctl: watches and changes a running controller.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/cli/commands.hpp"
-#include "rtc/formats/arrays/array_file.hpp"
-#include "rtc/formats/control/client.hpp"
-#include "rtc/formats/report/count_summary.hpp"
+#include "rtc/cli/ctl_status.hpp"
+#include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/control/saving.hpp"
 #include "rtc/model/keys.hpp"
-#include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 struct CtlOptions {
-  std::string at{control::default_address};
+  std::string at = control::usual_address();
   std::optional<std::string> token_file;
   std::string action;
   std::vector<std::string> words;  ///< Settings, or names.
+  std::optional<std::string> out;
+  std::optional<std::uint32_t> pixels_every;
+  std::optional<double> seconds;
+  double wait_s = 0;
   bool is_json = false;
   bool is_forced = false;
+
+  [[nodiscard]] control::Client connect() const {
+    return calibration::Connection{.at = at, .token_file = token_file, .wait_s = wait_s}.open();
+  }
+  void show(const Json& answer, const std::string& text) const { print(is_json ? answer.dump(2) + "\n" : text); }
 };
 
 /// In JSON's spelling, if it is a number: people also write .5, 5. and +1.
@@ -50,225 +55,161 @@ Setting parse_setting(const std::string& word) {
   return {key, std::filesystem::path(path).filename().string() + value.substr(path.size()), path};
 }
 
-/// A block or a mirror, which can be closed and opened by itself.
-struct LoopPart {
-  std::string name;
-  std::string full_name;  ///< "blocks.low", for a name that a block and a mirror share.
-  std::string key;        ///< "blocks[1]."
-  bool is_block = false;
+std::string receipt_text(const Json& json) {
+  return fmt::format("{}, loop {}\n", version_text(json), json.at("loop").get<std::string>());
+}
+
+void show_status(const CtlOptions& options) {
+  const Json status = Json::parse(options.connect().status());
+  options.show(status, status_text(status));
+}
+
+void change_mode(const CtlOptions& options) {
+  const control::Client client = options.connect();
+  if (options.words.empty()) {
+    const Json answer = Json::parse(client.order(options.action));
+    return options.show(answer, options.action == "stop" ? "stopped\n" : receipt_text(answer));
+  }
+  const Json receipt =
+      Json::parse(client.set(settings_to(options.action, options.words, parts_in(Json::parse(client.status())))));
+  options.show(receipt, receipt_text(receipt) + closed_and_open_lines(Json::parse(client.status())));
+}
+
+void set_keys(const CtlOptions& options) {
+  const std::vector<Setting> settings = mapped(options.words, parse_setting);
+  const Json receipt = Json::parse(options.connect().set(settings, options.is_forced));
+  options.show(receipt, receipt_text(receipt));
+}
+
+void get_array(const CtlOptions& options, const std::string& key, const std::string& npy) {
+  const TemporaryFolder folder;
+  write_text(folder.path() / "array.npy", npy);
+  const auto array = ArrayFile::open("array.npy", folder.path());
+  const std::vector<float> values = array->read_all<float>();
+  if (options.out) {
+    const bool is_npy = options.out->ends_with(".npy");
+    with_context("--out", [&] {
+      return ResultFiles(*options.out, is_npy ? FileKind{"a .npy file", "NUMPY"} : array_kind);
+    }).replace([&] { is_npy ? write_text(*options.out, npy) : write_fits(*options.out, array->shape(), key, values); });
+    return options.show({{"file", *options.out}, {"shape", array->shape()}},
+                        fmt::format("wrote {}: {}\n", *options.out, describe(array->shape())));
+  }
+  if (options.is_json)
+    return print(fmt::format("{{\"shape\": [{}], \"values\": [{}]}}\n", fmt::join(array->shape(), ", "),
+                             fmt::join(values, ", ")));
+  const std::size_t columns = array->shape().back();
+  for (std::size_t first = 0; first < values.size(); first += columns)
+    print(fmt::format("{}\n", fmt::join(std::span(values).subspan(first, columns), " ")));
+}
+
+void get_key(const CtlOptions& options) {
+  const control::Client client = options.connect();
+  const LiveKey key = parse_readable_key(options.words[0], calibration::describe_remote(client).system);
+  if (!key.row->is_number()) return get_array(options, key.text(), client.get("/v1/arrays/" + key.text()));
+  if (options.out) throw InputError(fmt::format("--out is for an array, but {} is one value", key.text()));
+  const Json status = Json::parse(client.status());
+  const bool is_in_receipt = key.row->parent() == "disturbance";
+  const Json& values = status.at(is_in_receipt ? "disturbance" : "parameters");
+  print((values.is_null() ? values : values.at(is_in_receipt ? std::string(key.row->leaf()) : key.text())).dump() +
+        "\n");
+}
+
+void save_state(const CtlOptions& options) {
+  const control::SavedConfig saved = save_configuration(options.connect(), options.words[0]);
+  if (saved.omits_disturbance) tell("note: the disturbance is left out, since it is tied to this run's frame numbers");
+  options.show({{"config", saved.config.string()}, {"version", saved.version}},
+               fmt::format("wrote {} and its arrays: version {}\n", saved.config.string(), saved.version));
+}
+
+void load_state(const CtlOptions& options) {
+  const Json receipt = Json::parse(options.connect().load(options.words[0], options.is_forced));
+  std::string text = (receipt.at("rebuilt") == true ? "the loop was rebuilt: " : "") + receipt_text(receipt);
+  if (const std::vector<std::string> ignored = receipt.at("ignored"); !ignored.empty())
+    text +=
+        fmt::format("the controller keeps its own {}, which only a new start can change\n", fmt::join(ignored, ", "));
+  options.show(receipt, text);
+}
+
+void record_frames(const CtlOptions& options) {
+  const std::string& action = options.words[0];
+  if (action != "start" && action != "last" && (action != "stop" || options.words.size() > 1))
+    throw InputError(fmt::format("record: found \"{}\", but needs start [NAME], stop or last [NAME]",
+                                 fmt::join(options.words, " ")));
+  if (options.pixels_every && action != "start")
+    throw InputError("--pixels is for record start", "record last has those that telemetry.pixels_every keeps");
+  if (options.seconds && action != "last") throw InputError("--seconds is for record last");
+  std::map<std::string, std::string> query;
+  if (options.words.size() > 1) query["name"] = options.words[1];
+  if (options.pixels_every) query["pixels"] = std::to_string(*options.pixels_every);
+  if (options.seconds) query["seconds"] = fmt::format("{}", *options.seconds);
+  const Json state = Json::parse(options.connect().record(action, query));
+  const std::string folder = state.at("folder");
+  const std::string frames =
+      state.at("first_frame").is_null()
+          ? ""
+          : fmt::format(", frames {} to {}", state.at("first_frame").dump(), state.at("last_frame").dump());
+  options.show(state, action == "start"
+                          ? fmt::format("recording into {}\n", folder)
+                          : fmt::format("recorded {}: {} rows{}\n", folder, state.at("rows").dump(), frames));
+  if (!state.at("loss").is_null())
+    throw Error(fmt::format("the recording in {} is not whole: {}", folder, state.at("loss").get<std::string>()));
+}
+
+struct CtlAction {
+  std::string_view name;
+  void (*perform)(const CtlOptions&);
+  std::size_t least_words = 0;
+  std::size_t most_words = 0;
+  std::string_view need;  ///< What those are.
 };
 
-std::vector<LoopPart> parts_in(const Json& status) {
-  std::vector<LoopPart> parts;
-  for (const Owner owner : {Owner::block, Owner::mirror}) {
-    const std::string list(owner_lists.at(static_cast<std::size_t>(owner)));
-    const Json entries = status.value(list, Json::array());
-    for (std::size_t index = 0; index < entries.size(); ++index) {
-      const std::string name = entries[index].at("name");
-      parts.push_back({name, fmt::format("{}.{}", list, name), entry_key(owner, index, ""), owner == Owner::block});
-    }
-  }
-  return parts;
-}
-
-/// The shortest that tells it from the others.
-std::string unique_name(const LoopPart& part, const std::vector<LoopPart>& parts) {
-  return std::ranges::count(parts, part.name, &LoopPart::name) > 1 ? part.full_name : part.name;
-}
-
-std::vector<std::string> unique_names(const std::vector<LoopPart>& parts) {
-  return mapped(parts, [&](const LoopPart& part) { return unique_name(part, parts); });
-}
-
-std::vector<Setting> settings_to(const std::string& action, const std::vector<std::string>& names,
-                                 const std::vector<LoopPart>& parts) {
-  std::vector<Setting> settings;
-  for (const std::string& name : names) {
-    if (std::ranges::count(parts, name, &LoopPart::name) > 1) {
-      throw InputError(fmt::format("{}: \"{}\" is both a block and a mirror, so nothing was changed", action, name),
-                       fmt::format("write blocks.{0} or mirrors.{0}", name));
-    }
-    auto part = std::ranges::find(parts, name, &LoopPart::name);
-    if (part == parts.end()) part = std::ranges::find(parts, name, &LoopPart::full_name);
-    if (part == parts.end()) {
-      throw InputError(fmt::format("{}: there is no block or mirror \"{}\", so nothing was changed", action, name),
-                       fmt::format("this loop has {}", fmt::join(unique_names(parts), ", ")));
-    }
-    const std::string key = part->key + "closed";
-    if (std::ranges::count(settings, key, &Setting::key) == 0)
-      settings.push_back({key, action == "close" ? "true" : "false"});
-  }
-  return settings;
-}
-
-/// A name never closes the whole loop: that would also close the modes outside it, or undo what a guard has done.
-std::string closed_and_open_lines(const Json& status) {
-  const std::vector<LoopPart> parts = parts_in(status);
-  std::vector<std::string> closed;
-  std::vector<std::string> open;
-  for (const LoopPart& part : parts)
-    (status.at("parameters").value(part.key + "closed", true) ? closed : open).push_back(unique_name(part, parts));
-  const std::string loop = status.at("loop");
-  const bool acts = loop == "closed";
-  std::string lines;
-  if (!closed.empty()) lines += fmt::format("{:12}{}\n", acts ? "closed" : "will close", fmt::join(closed, ", "));
-  if (!open.empty()) lines += fmt::format("{:12}{}\n", acts ? "open" : "stays open", fmt::join(open, ", "));
-  if (!acts)
-    lines += fmt::format("the whole loop is {}, so this takes effect with \"tau0 ctl close\" without a name\n",
-                         loop == "hold" ? "held" : loop);
-  return lines;
-}
-
-std::string limit_text(const Json& value) {
-  return value.is_null() ? "none" : fmt::format("{:.3g}", value.get<double>());
-}
-
-std::string spread_text(const Json& spread) {
-  if (spread.at("least") == spread.at("most")) return limit_text(spread.at("most"));
-  return fmt::format("{} to {}, median {}", limit_text(spread.at("least")), limit_text(spread.at("most")),
-                     limit_text(spread.at("median")));
-}
-
-/// The modes' arrays, the blocks, the mirrors that are open or have a gain, and the offset channels.
-std::string modal_lines(const Json& json) {
-  std::string lines;
-  const Json per_mode = json.value("per_mode", Json::object());
-  for (const auto& item : per_mode.items()) lines += fmt::format("  {}: {}\n", item.key(), spread_text(item.value()));
-  const Json& parameters = json.at("parameters");
-  const std::vector<LoopPart> parts = parts_in(json);
-  for (std::size_t index = 0; index < parts.size(); ++index) {
-    const LoopPart& part = parts[index];
-    const bool is_closed = parameters.value(part.key + "closed", true);
-    const double gain = parameters.value(part.key + "gain", 1.0);
-    const char* closed = json.at("loop") == "closed" ? "closed" : "closes with the loop";
-    const std::string state = fmt::format("{}: {}, gain {:g}", part.name, is_closed ? closed : "open", gain);
-    if (part.is_block) {
-      const Json& block = json.at("blocks").at(index);
-      const std::size_t first = block.at("first");
-      lines +=
-          fmt::format("block       {}, leak {:g}, limit {}; modes {} to {}, with modal gains of {}\n", state,
-                      parameters.at(part.key + "leak").get<double>(), limit_text(parameters.at(part.key + "limit")),
-                      first, first + block.at("count").get<std::size_t>() - 1, spread_text(block.at("modal_gain")));
-    } else if (!is_closed || gain != 1) {
-      lines += fmt::format("mirror      {}\n", state);
-    }
-  }
-  for (const Json& offset : json.value("offsets", Json::array())) {
-    lines += fmt::format("offset      {}: {:.3g} rms\n", offset.at("name").get<std::string>(),
-                         offset.at("rms").get<double>());
-  }
-  return lines;
-}
-
-std::string version_text(const Json& json) {
-  const Json& first = json.at("first_frame");
-  return fmt::format("version {} from {}", json.at("version").dump(),
-                     first.is_null() ? "the first frame" : "frame " + first.dump());
-}
-
-CountSummary summary_from(const Json& affected, const Json& highest) {
-  CountSummary summary{affected};
-  for (const Json& pair : highest) summary.highest.push_back({pair.at(0), pair.at(1)});
-  return summary;
-}
-
-/// A controller of release 0.1.0 has none of these keys.
-std::string saturated_and_dark_lines(const Json& json) {
-  std::string lines;
-  for (const Json& mirror : json.value("mirrors", Json::array())) {
-    const CountSummary ever = summary_from(mirror.at("ever_saturated"), mirror.at("most_saturated"));
-    if (ever.affected == 0) continue;
-    lines += fmt::format("saturated   {}: {} now; so far {}\n", mirror.at("name").get<std::string>(),
-                         mirror.at("saturated").dump(), ever.describe("actuator", "command"));
-  }
-  if (const Json dark = json.value("dark_windows", Json()); dark.is_number() && dark != 0)
-    lines += fmt::format("dark        {} now, over all sensors\n", dark.dump());
-  for (const Json& sensor : json.value("sensors", Json::array())) {
-    const CountSummary ever = summary_from(sensor.at("ever_dark"), sensor.at("most_dark"));
-    if (ever.affected == 0) continue;
-    lines += fmt::format("dark        {}: so far {}\n", sensor.at("name").get<std::string>(),
-                         ever.describe("window", "frame"));
-  }
-  return lines;
-}
-
-std::string age_text(const Json& json) {
-  const auto age = json.find("age_s");
-  if (age == json.end()) return {};
-  return age->is_null() ? "; sent before the oldest telemetry" : fmt::format("; sent {:.1f} s ago", age->get<double>());
-}
-
-std::string status_text(const Json& json) {
-  const auto text = [&](const char* key) { return json.at(key).get<std::string>(); };
-  const Json& frames = json.at("frames");
-  std::string lines =
-      fmt::format("loop        {}: {}\nparameters  {}\n", text("loop"), text("reason"), version_text(json));
-  for (const auto& item : json.at("parameters").items()) {
-    if (!item.key().starts_with("blocks[")) lines += fmt::format("  {}={}\n", item.key(), item.value().dump());
-  }
-  lines += modal_lines(json);
-  if (const Json& played = json.at("disturbance"); !played.is_null()) {
-    lines += fmt::format("disturbance {} rows × {} from frame {}\n", played.at("rows").dump(),
-                         played.at("repeat").dump(), played.at("first_frame").dump());
-  }
-  lines += fmt::format("frames      {} sent, {} held, {} dropped\n", frames.at("sent").dump(), frames.at("held").dump(),
-                       frames.at("dropped").dump());
-  if (json.at("residual").is_number()) {
-    lines += fmt::format("latest      frame {}: {:.0f} µs ({:.1f} after the last pixel), residual {:.3g} rms{}\n",
-                         json.at("frame").dump(), json.at("latency_us").at("first_pixel").get<double>(),
-                         json.at("latency_us").at("last_pixel").get<double>(), json.at("residual").get<double>(),
-                         age_text(json));
-  }
-  lines += saturated_and_dark_lines(json);
-  if (const Json& recording = json.at("recording"); !recording.is_null())
-    lines += fmt::format("recording   {}: {} rows\n", recording.at("folder").get<std::string>(),
-                         recording.at("rows").dump());
-  for (const Json& alarm : json.at("alarms"))
-    lines +=
-        fmt::format("alarm       {} {}\n", alarm.at("utc").get<std::string>(), alarm.at("text").get<std::string>());
-  return lines;
-}
+constexpr std::array ctl_actions{CtlAction{"status", show_status},
+                                 CtlAction{"open", change_mode, 0, SIZE_MAX},
+                                 CtlAction{"close", change_mode, 0, SIZE_MAX},
+                                 CtlAction{"hold", change_mode},
+                                 CtlAction{"stop", change_mode},
+                                 CtlAction{"set", set_keys, 1, SIZE_MAX, "KEY=VALUE, such as controller.gain=0.3"},
+                                 CtlAction{"get", get_key, 1, 1, "one KEY, such as controller.gain"},
+                                 CtlAction{"save", save_state, 1, 1, "one folder"},
+                                 CtlAction{"load", load_state, 1, 1, "one folder, or a configuration"},
+                                 CtlAction{"record", record_frames, 1, 2, "start [NAME], stop or last [NAME]"}};
 
 int control_loop(const CtlOptions& options) {
-  const std::string& action = options.action;
-  const bool has_names = (action == "close" || action == "open") && !options.words.empty();
-  if (action == "set" && options.words.empty()) throw InputError("set needs KEY=VALUE, such as controller.gain=0.3");
-  if (action != "set" && !has_names && !options.words.empty())
-    throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action, options.words[0]));
-  if (action != "set" && options.is_forced) throw InputError("--force is for set, and not for " + action);
-  std::vector<Setting> settings;
-  if (action == "set") settings = mapped(options.words, parse_setting);
-  const control::Client client(options.at, options.token_file);
-  if (has_names) settings = settings_to(action, options.words, parts_in(Json::parse(client.status())));
-
-  const auto change = [&] { return settings.empty() ? client.order(action) : client.set(settings, options.is_forced); };
-  const Json json = Json::parse(action == "status" ? client.status() : change());
-  if (options.is_json) {
-    print(json.dump(2) + "\n");
-  } else if (action == "status") {
-    print(status_text(json));
-  } else {
-    print(action == "stop" ? "stopped\n"
-                           : fmt::format("{}, loop {}\n", version_text(json), json.at("loop").get<std::string>()));
-    if (has_names) print(closed_and_open_lines(Json::parse(client.status())));
-  }
+  const CtlAction& action = *std::ranges::find(ctl_actions, options.action, &CtlAction::name);
+  if (action.most_words == 0 && !options.words.empty())
+    throw InputError(fmt::format("{} takes no arguments, but found \"{}\"", action.name, options.words[0]));
+  if (options.words.size() < action.least_words || options.words.size() > action.most_words)
+    throw InputError(fmt::format("{} needs {}", action.name, action.need));
+  const auto refuse_if = [&](bool is_misplaced, const char* text) {
+    if (is_misplaced) throw InputError(fmt::format("{}, and not for {}", text, action.name));
+  };
+  refuse_if(options.is_forced && action.name != "set" && action.name != "load", "--force is for set and load");
+  refuse_if(options.out && action.name != "get", "--out is for get");
+  refuse_if((options.pixels_every || options.seconds) && action.name != "record",
+            "--pixels and --seconds are for record");
+  action.perform(options);
   return done;
 }
 
-std::vector<std::string> ctl_suggestions(const Argument::GivenValues& given) {
+Argument::Suggestions ctl_suggestions(const Argument::GivenValues& given) {
   const auto value = [&](const char* name) {
     return given.contains(name) ? std::optional(given.at(name)) : std::nullopt;
   };
   const std::optional<std::string> action = value("action");
-  if (action != "set" && action != "close" && action != "open") return {};
+  if (action == "save" || action == "load") return std::nullopt;
+  if (action == "record" && !value("words")) return std::vector<std::string>{"start", "stop", "last"};
+  const bool takes_keys = action == "set" || action == "get";
+  if (!takes_keys && action != "close" && action != "open") return std::vector<std::string>();
+  const char* end = action == "set" ? "=" : "";
   std::vector<std::string> words;
-  if (action == "set") words = mapped(live_key_names(), [](const std::string& key) { return key + "="; });
+  if (takes_keys) words = mapped(live_key_names(), [&](const std::string& key) { return key + end; });
   try {
     const control::Client client(value("--at").value_or(CtlOptions{}.at), value("--token-file"));
-    if (action != "set") return unique_names(parts_in(Json::parse(client.status())));
+    if (!takes_keys) return unique_names(parts_in(Json::parse(client.status())));
     const System system = calibration::describe_remote(client).system;
     for (const Plugin& plugin : system.plugins) {
-      for (const KeyRow& row : plugin.keys->rows) words.push_back(fmt::format("plugins.{}.{}=", plugin.name, row.name));
+      for (const KeyRow& row : plugin.keys->rows)
+        words.push_back(fmt::format("plugins.{}.{}{}", plugin.name, row.name, end));
     }
     return words;
   } catch (const Error&) {
@@ -284,15 +225,21 @@ void declare_ctl(Arguments& program) {
       [](Arguments& command, CtlOptions& options) {
         command.text("action", options.action, "What to do")
             .required()
-            .one_of({"status", "open", "close", "hold", "stop", "set"});
+            .one_of(mapped(ctl_actions, [](const CtlAction& action) { return std::string(action.name); }));
         command
-            .text("settings", options.words,
-                  "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits. "
-                  "For close and open: the names of blocks or mirrors, in place of the whole loop")
+            .text("words", options.words,
+                  "For set: KEY=VALUE, such as controller.gain=0.3 or reconstructor.matrix=new.fits. For get: a KEY. "
+                  "For close and open: the names of blocks or mirrors, in place of the whole loop. "
+                  "For save and load: a folder. For record: start [NAME], stop or last [NAME]")
             .suggests_from(ctl_suggestions);
-        command.text("--at", options.at, "The controller (default: " + options.at + ")").shown_as("ADDRESS:PORT");
-        add_token(command, options.token_file);
-        command.flag("--force", options.is_forced, "For set: accept a gain above 2");
+        add_controller(command, options.at, options.token_file);
+        add_wait(command, options.wait_s);
+        command.flag("--force", options.is_forced, "For set and load: accept a gain above 2");
+        command.file("--out", options.out, "For get: write the array into this FITS or .npy file");
+        command.number<std::uint32_t>("--pixels", options.pixels_every, 1, INT32_MAX, "a whole number from 1",
+                                      "For record start: the pixels of every Nth frame too; replay needs 1");
+        command.number<double>("--seconds", options.seconds, 1e-6, 1e6, "seconds, above 0",
+                               "For record last: so many seconds (default: all that the telemetry has)");
         command.flag("--json", options.is_json, "Print the controller's answer as JSON");
       });
 }

@@ -13,7 +13,9 @@ struct OptimizeArguments : tuning::OptimizeOptions {
   prediction::LearningOptions learning;
 };
 
-int optimize(const OptimizeArguments& options) {
+int optimize(const OptimizeArguments& given) {
+  OptimizeArguments options = given;
+  take_address_variable(options.input);
   catch_stop_signals();
   const bool predicts = options.learning.fits_predictor || options.learning.lqg_orders;
   const bool succeeded = predicts ? prediction::predict(options, options.learning) : tuning::optimize(options);

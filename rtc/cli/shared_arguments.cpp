@@ -71,6 +71,30 @@ void add_token(Arguments& command, std::optional<std::string>& file) {
   command.file("--token-file", file, "Has the control interface's token (default: TAU0_TOKEN has it)");
 }
 
+void add_controller(Arguments& command, std::string& at, std::optional<std::string>& token_file) {
+  command.text("--at", at, fmt::format("The controller (default: TAU0_AT, or else {})", control::default_address))
+      .shown_as("ADDRESS:PORT");
+  add_token(command, token_file);
+}
+
+void add_wait(Arguments& command, double& wait_s) {
+  command
+      .number<double>("--wait", wait_s, 0, 1e6, "seconds, from 0 on",
+                      "Wait so long for a controller that is still starting")
+      .shown_as("SECONDS");
+}
+
+void add_connection(Arguments& command, calibration::Connection& options) {
+  add_controller(command, options.at, options.token_file);
+  add_wait(command, options.wait_s);
+  command
+      .number<double>("--timeout", options.timeout_s, 0.1, 1e6, "seconds, from 0.1 on",
+                      "How long to wait for a frame (default: 10, or 120 in lock-step)")
+      .shown_as("SECONDS");
+  command.number<std::uint32_t>("--pixels-every", options.pixels_every, 1, 1'000'000,
+                                "Take the pixels of every Nth frame (default: as many as the loop can spare)");
+}
+
 void add_loop(Arguments& command, LoopOptions& options, const std::string& default_frames) {
   add_frames(command, options.frames, "End after this many frames (default: " + default_frames + ")");
   command.folder("--out", options.out, "Write the report and each frame's timings into this folder");
@@ -84,7 +108,8 @@ void add_loop(Arguments& command, LoopOptions& options, const std::string& defau
 
 void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options, const std::string& frames_help) {
   command.text("dir", options.folder, "A recording");
-  command.text("--at", options.at, "A running controller, in place of a recording").shown_as("ADDRESS:PORT");
+  command.text("--at", options.at, "A running controller, in place of a recording (default: TAU0_AT)")
+      .shown_as("ADDRESS:PORT");
   add_token(command, options.token_file);
   command.number<std::uint32_t>("--first-frame", options.first_frame, 0, UINT32_MAX,
                                 "Begin with the frame of this number");
@@ -100,6 +125,10 @@ void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options
                "The interaction matrix, slopes × actuators (default: the recording's, or the reconstructor's inverse)");
   command.number("--delay", options.delay_frames, 1.0, 100.0, "frames, from 1 to 100",
                  "The loop's, in frames (default: the pseudo open loop's, the optics', or 2)");
+}
+
+void take_address_variable(analysis::TelemetryOptions& options) {
+  if (!options.folder && !options.at) options.at = control::address_variable();
 }
 
 }  // namespace tau0::cli

@@ -25,6 +25,10 @@ void declare_sim(Arguments& program) {
             .number<std::uint64_t>("--settle-frames", options.settle_frames, 0, INT64_MAX, "a whole number from 0",
                                    "Frames of sky before the science camera opens (default: 100)")
             .needs(optics);
+        command
+            .number<std::uint64_t>("--exposure-frames", options.exposure_frames, 1, INT64_MAX, "a whole number from 1",
+                                   "End once the science camera has had this many frames of sky")
+            .needs(optics);
         add_network(command, options.network);
       });
 }

@@ -82,6 +82,7 @@ struct Key {
   bool is_internal = false;     ///< No user sets or sees it, but it is checked and sent to the ranks like a live key.
   bool is_derived = false;      ///< An internal one that follows from other keys. It is recorded, and can be read.
   bool needs_modes = false;
+  bool shapes_loop = false;  ///< It is not live, but a running controller can rebuild its loop for another value.
 
   // Where it applies; by default, everywhere.
   bool (*sensor_types)(SensorType) = nullptr;

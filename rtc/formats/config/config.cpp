@@ -78,6 +78,7 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   root.read("reconstructor.precision", system.precision, precision_names);
   root.read("disturbance.max_rows", system.max_disturbance_rows);
   root.read("telemetry.seconds", config.telemetry.seconds);
+  config.states_telemetry_seconds = root.find_path("telemetry.seconds").has_value();
   root.read("telemetry.max_mb", config.telemetry.max_mb);
   root.read("telemetry.pixels_every", config.telemetry.pixels_every);
 
@@ -112,15 +113,32 @@ void check_memory(const Config& config, Role role) {
                  R"(check "actuators" and the sensors' sizes; "precision": "f16" needs half as much)");
 }
 
+void keep_fixed_arrays(const JsonNode& root, Config& config) {
+  for (const KeyRow& row : parameter_table()) {
+    if (row.is_live || row.type != ValueType::array || row.owner == Owner::system) continue;
+    const std::vector<JsonNode> entries = root.at(row.list()).items();
+    for (std::size_t entry = 0; entry < entries.size(); ++entry) {
+      const std::optional<JsonNode> node = entries[entry].find_path(row.name);
+      if (!node) continue;
+      const auto file = node->array();
+      config.fixed_arrays[entry_key(row.owner, entry, row.name)] = {file->shape(), file->read_all<float>()};
+    }
+  }
+}
+
 }  // namespace
 
 Config load_config(const std::filesystem::path& path, Role role) {
   const JsonNode root = JsonNode::parse_file(path);
+  return read_config(path, read_json_text(path), root, role);
+}
+
+Config read_config(const std::filesystem::path& path, std::string text, const JsonNode& root, Role role) {
   // The format first: a later one may have keys that this release does not know.
   if (root.find("format")) root.require_format(config_format);
   check_keys(root);
 
-  Config config{.path = path, .inputs = root.named_files()};
+  Config config{.path = path, .inputs = root.named_files(), .text = std::move(text)};
   config.inputs.push_back(path);
   System& system = config.system;
   read_fixed_keys(root, config);
@@ -166,6 +184,7 @@ Config load_config(const std::filesystem::path& path, Role role) {
   read_live_values(root, system, config.conventions, config.parameters);
   if (const auto& sequence = config.parameters.disturbance.sequence)
     system.max_disturbance_rows = std::max(system.max_disturbance_rows, sequence->size() / system.actuator_count());
+  if (role != Role::simulator) keep_fixed_arrays(root, config);
   return config;
 }
 

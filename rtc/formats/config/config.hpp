@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -13,9 +14,20 @@
 
 namespace tau0 {
 
+class JsonNode;
+
+/// An array that stays fixed during a run, such as a mask, as its file had it.
+struct FixedArray {
+  Shape shape;
+  std::vector<float> values;
+};
+
 struct Config {
   std::filesystem::path path;
   std::vector<std::filesystem::path> inputs;  ///< Itself and all that it may name: what no output may replace.
+  // What a controller needs to save it, whatever has become of the files.
+  std::string text;
+  std::map<std::string, FixedArray> fixed_arrays;  ///< By key.
   std::string label;
   System system;
   Parameters parameters;  ///< Without the matrix, which only a controller needs: see `load_matrix`.
@@ -32,6 +44,7 @@ struct Config {
   bool has_guardian = true;
   double least_leak = 0;  ///< That a lasting integrator needs for its matrix's error.
   TelemetryPlan telemetry;
+  bool states_telemetry_seconds = false;
   double readout_us = 0;         ///< For the simulator.
   std::string interaction_file;  ///< For the simulator; may be empty.
 };
@@ -40,6 +53,8 @@ enum class Role { controller, simulator, rank };
 
 /// Refuses a system that does not fit in this machine's memory in that role. A rank's share is left to the caller.
 Config load_config(const std::filesystem::path& path, Role role);
+/// Likewise, from the root of this text.
+Config read_config(const std::filesystem::path& path, std::string text, const JsonNode& root, Role role);
 
 std::shared_ptr<const Matrix> load_matrix(const Config& config, MatrixStorage storage = MatrixStorage::in_file,
                                           const Columns& columns = {});

@@ -167,6 +167,7 @@ struct JsonNode::Document {
   std::filesystem::path path;
   json root;
   ArrayOpener open_array;
+  std::filesystem::path folder = path.parent_path();
 };
 
 JsonNode::JsonNode(std::shared_ptr<const Document> document, const json& value, std::string key)
@@ -198,8 +199,9 @@ JsonNode JsonNode::parse_file(const std::filesystem::path& path) {
   }
 }
 
-JsonNode JsonNode::of(json root, ArrayOpener open_array) {
-  auto document = std::make_shared<const Document>(Document{{}, std::move(root), std::move(open_array)});
+JsonNode JsonNode::of(json root, ArrayOpener open_array, std::filesystem::path folder) {
+  auto document =
+      std::make_shared<const Document>(Document{{}, std::move(root), std::move(open_array), std::move(folder)});
   return {document, document->root, ""};
 }
 
@@ -208,7 +210,7 @@ std::string JsonNode::where() const {
 }
 
 std::filesystem::path JsonNode::folder() const {
-  return document_->path.parent_path();
+  return document_->folder;
 }
 
 std::string JsonNode::key_of(std::string_view child) const {

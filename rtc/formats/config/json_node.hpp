@@ -24,8 +24,8 @@ class JsonNode {
   static JsonNode parse_file(const std::filesystem::path& path);
   /// Opens the array for a key, such as "sensors[0].dark", that has this text.
   using ArrayOpener = std::function<std::unique_ptr<ArrayFile>(const std::string& key, const std::string& text)>;
-  /// A document that is in no file, and so can name none.
-  static JsonNode of(nlohmann::json root, ArrayOpener open_array);
+  /// A document that is in no file, and so can name no array's. Its other paths are relative to the folder.
+  static JsonNode of(nlohmann::json root, ArrayOpener open_array, std::filesystem::path folder = {});
 
   /// "config.json: sensors[0].width".
   [[nodiscard]] std::string where() const;

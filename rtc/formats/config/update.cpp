@@ -76,6 +76,13 @@ LiveKey parse_live_key(const std::string& text, const System& system) {
   refuse_key(text, keys);
 }
 
+LiveKey parse_readable_key(const std::string& text, const System& system) {
+  for (const LiveKey& key : stored_keys(system)) {
+    if (key.row->is_derived && key.text() == text) return key;
+  }
+  return parse_live_key(text, system);
+}
+
 std::string json_pointer_to(std::string key) {
   std::erase(key, ']');
   std::ranges::replace_if(

@@ -21,6 +21,8 @@ bool takes_list(std::string_view key);
 struct LiveKey;
 /// An entry may be given as [0], .0, [NAME] or .NAME. Throws InputError for any key that cannot be set.
 LiveKey parse_live_key(const std::string& text, const System& system);
+/// Likewise, or that of a derived array. No request can set one, but tools need them.
+LiveKey parse_readable_key(const std::string& text, const System& system);
 /// "sensors[0].dark" is "/sensors/0/dark".
 std::string json_pointer_to(std::string key);
 
@@ -31,6 +33,7 @@ struct Update {
   bool has_first_frame = false;  ///< Of the disturbance.
   bool has_leak = false;
   bool has_predictor = false;
+  bool lacks_matrix = false;  ///< It takes the matrix away, and has zeros in its place.
 };
 
 /// Throws InputError, naming the key, unless all of them are good.

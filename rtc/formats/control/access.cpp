@@ -75,6 +75,15 @@ bool is_loopback(const std::string& host) {
   return host == "localhost";
 }
 
+std::optional<std::string> address_variable() {
+  const char* variable = std::getenv("TAU0_AT");  // NOLINT(*-mt-unsafe): nothing sets any while threads run.
+  return variable == nullptr || *variable == '\0' ? std::nullopt : std::optional(variable);
+}
+
+std::string usual_address() {
+  return address_variable().value_or(default_address);
+}
+
 std::string find_token(const std::optional<std::string>& file) {
   const char* variable = std::getenv("TAU0_TOKEN");  // NOLINT(*-mt-unsafe): nothing sets any while threads run.
   if (!file && (variable == nullptr || *variable == '\0')) return {};

@@ -33,6 +33,11 @@ struct HostAndPort {
 /// By its spelling alone: a name that merely resolves to loopback may be made to resolve elsewhere.
 bool is_loopback(const std::string& host);
 
+/// From TAU0_AT, if that is set.
+std::optional<std::string> address_variable();
+/// That, or else the default.
+std::string usual_address();
+
 /// From the file if one is named, else from TAU0_TOKEN; empty if there is none. Throws InputError.
 std::string find_token(const std::optional<std::string>& file);
 

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "rtc/base/clock.hpp"
+#include "rtc/formats/config/loading.hpp"
 
 namespace tau0::control {
 namespace {
@@ -37,7 +38,7 @@ std::string send_request(const HostAndPort& address, const std::string& token, b
   for (int attempt = 1; attempt < read_attempts && !is_change && broke_off(result); ++attempt) result = request(client);
   if (!result && !broke_off(result))
     throw Error("no controller answers at " + address.text(),
-                "start it with --control ADDRESS:PORT, and give the same to --at");
+                "start it with --control ADDRESS:PORT, and give the same to --at or TAU0_AT");
   if (!result) {
     const bool is_late = now_ns() - start_ns >= timeout_s * ns_per_s;
     throw Error(is_late ? fmt::format("the controller at {} gave no answer within {} s", address.text(), timeout_s)
@@ -115,7 +116,22 @@ class Form {
   std::string buffer_;
 };
 
+std::string send_form(const HostAndPort& address, const std::string& token, const std::string& route, Form& form,
+                      bool is_forced) {
+  const std::string path = route + (is_forced ? "?force=1" : "");
+  return send_request(address, token, true, long_timeout_s, [&](httplib::Client& client) {
+    const auto provide = [&](std::size_t, std::size_t, httplib::DataSink& sink) { return form.send_some(sink); };
+    return client.Post(path.c_str(), form.size(), provide, form.type().c_str());
+  });
+}
+
 }  // namespace
+
+void Client::wait_for_controller(double seconds) const {
+  for (WakingTime waited; static_cast<double>(waited.add_ns()) < seconds * ns_per_s; nap_ns(20 * ns_per_ms)) {
+    if (httplib::Client(address_.host, address_.port).Get("/")) return;
+  }
+}
 
 std::string Client::status() const {
   return get("/v1/status");
@@ -148,10 +164,24 @@ std::string Client::set(std::span<const Setting> settings, bool is_forced) const
                                  largest.text, form.size(), limit),
                      "that is enough for all of its arrays in double precision: check the shape");
   }
-  return send_request(address_, token_, true, long_timeout_s, [&](httplib::Client& client) {
-    const auto provide = [&](std::size_t, std::size_t, httplib::DataSink& sink) { return form.send_some(sink); };
-    return client.Post(is_forced ? "/v1/parameters?force=1" : "/v1/parameters", form.size(), provide, form.type());
-  });
+  return send_form(address_, token_, "/v1/parameters", form, is_forced);
+}
+
+std::string Client::load(std::filesystem::path config, bool is_forced) const {
+  if (std::error_code ignored; is_directory(config, ignored)) config /= "config.json";
+  Form form(uploads_of(config));
+  static_cast<void>(status());  // As for `set`: a wrong token must be told before the body is sent.
+  return with_context(config.string(), [&] { return send_form(address_, token_, "/v1/load", form, is_forced); });
+}
+
+std::string Client::record(const std::string& action, const std::map<std::string, std::string>& query) const {
+  std::string path = "/v1/record/" + action;
+  for (const auto& [name, value] : query) {
+    path += fmt::format("{}{}=", path.find('?') == std::string::npos ? '?' : '&', name);
+    for (const char letter : value) path += fmt::format("%{:02X}", static_cast<unsigned char>(letter));
+  }
+  return send_request(address_, token_, true, long_timeout_s,
+                      [&](httplib::Client& client) { return client.Post(path.c_str()); });
 }
 
 }  // namespace tau0::control

@@ -77,6 +77,8 @@ class TableBuilder {
   Owner owner = Owner::system;
   std::vector<KeyRow> rows;
 
+  /// Fixed during a run, but a controller that loads another value rebuilds its loop.
+  void structural(const Key& key) { fixed(key.with(&Key::shapes_loop, true)); }
   KeyRow& fixed(const Key& key) { return rows.emplace_back(KeyRow{key, owner}); }
 
   /// One that only goes into the value of another key.

@@ -29,8 +29,8 @@ Key register_key(Text name, double most, std::uint32_t alignment, Text meaning) 
 
 void add_mirror_commands(TableBuilder& table) {
   table.fixed(Key::text("name", "The mirror's name, which no other mirror has.").required());
-  table.fixed(Key::whole("actuators", {1, max_actuators}, "How many actuators it has.").required());
-  table.fixed(
+  table.structural(Key::whole("actuators", {1, max_actuators}, "How many actuators it has.").required());
+  table.structural(
       Key::array("grid", "y × x",
                  "A mask or index map of its actuators, for their neighbours and for arrays that are stored as maps."));
   table.per_actuator(
@@ -83,9 +83,9 @@ void add_mirror_law(TableBuilder& table) {
   table.array(
       in_law(&MirrorLaw::denominator), filter_axes,
       filter_key("denominator", "The IIR filter's denominator, for this mirror alone.").by_default("the controller's"));
-  table.fixed(Key::flag("remove_piston", "Takes the mean out of this mirror's correction."));
-  table.fixed(Key::object("offload", "Offloads another mirror onto this one."));
-  table.fixed(Key::text("offload.from", "The name of the mirror that is offloaded.").required());
+  table.structural(Key::flag("remove_piston", "Takes the mean out of this mirror's correction."));
+  table.structural(Key::object("offload", "Offloads another mirror onto this one."));
+  table.structural(Key::text("offload.from", "The name of the mirror that is offloaded.").required());
   table.array(in_law(&MirrorLaw::offload), offload_axes,
               Key::array("offload.matrix", "this mirror's actuators × the offloaded one's",
                          "The command here that has the effect of a command there.")

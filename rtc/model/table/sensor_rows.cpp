@@ -22,7 +22,7 @@ Axes subaperture_axes(const System& system, std::size_t sensor, std::size_t /*si
 
 void add_sensor_source(TableBuilder& table) {
   table.fixed(Key::text("name", "The sensor's name, which no other sensor has.").required());
-  table.fixed(
+  table.structural(
       Key::choice("type", sensor_type_names, "The kind of WFS. It decides which other keys there are.").required());
   table.fixed(Key{"source",
                   ValueType::address,
@@ -89,57 +89,59 @@ void add_static_sender(TableBuilder& table) {
 
 void add_sensor_geometry(TableBuilder& table) {
   constexpr auto is_shack_hartmann = is_type<SensorType::shack_hartmann>;
-  table.fixed(Key::whole("width", {1, max_frame_side}, "The frame's columns.").for_types(has_pixels).required());
-  table.fixed(Key::whole("height", {1, max_frame_side}, "The frame's rows. A frame may have 2²⁶ pixels.")
-                  .for_types(has_pixels)
-                  .required());
-  table.fixed(choice_key("pixel_type", pixel_type_names, Sensor{}.pixel_type,
-                         "The type of a raw pixel. Slopes are always f32."));
-  table.fixed(Key::whole("window", {1, max_frame_side}, "The side of a subaperture.")
-                  .in("pixels")
-                  .for_types(is_shack_hartmann)
-                  .required()
-                  .own_reader());
-  table.fixed(Key::object("grid", "Subapertures on a regular grid.").for_types(is_shack_hartmann).required());
-  table.fixed(Key::whole("grid.count", {1, max_frame_side}, "The subapertures across and down.")
-                  .as(Multiplicity::pair)
-                  .required()
-                  .own_reader());
-  table.fixed(Key::number("grid.origin", {}, "The first subaperture's first pixel.")
-                  .as(Multiplicity::pair)
-                  .by_default("[0, 0]"));
-  table.fixed(Key::number("grid.pitch", Range::positive(), "From one subaperture to the next. It need not be whole.")
-                  .in("pixels")
-                  .as(Multiplicity::one_or_pair)
-                  .by_default("the window"));
-  table.fixed(Key::array("grid.valid", "y × x", "A mask or index map of the valid subapertures.").by_default("all"));
-  table.fixed(Key::array("corners", "N × 2", "The x and y of each subaperture's first pixel, in slope order.")
-                  .for_types(is_shack_hartmann)
-                  .in_place_of("grid"));
-  table.fixed(
+  table.structural(Key::whole("width", {1, max_frame_side}, "The frame's columns.").for_types(has_pixels).required());
+  table.structural(Key::whole("height", {1, max_frame_side}, "The frame's rows. A frame may have 2²⁶ pixels.")
+                       .for_types(has_pixels)
+                       .required());
+  table.structural(choice_key("pixel_type", pixel_type_names, Sensor{}.pixel_type,
+                              "The type of a raw pixel. Slopes are always f32."));
+  table.structural(Key::whole("window", {1, max_frame_side}, "The side of a subaperture.")
+                       .in("pixels")
+                       .for_types(is_shack_hartmann)
+                       .required()
+                       .own_reader());
+  table.structural(Key::object("grid", "Subapertures on a regular grid.").for_types(is_shack_hartmann).required());
+  table.structural(Key::whole("grid.count", {1, max_frame_side}, "The subapertures across and down.")
+                       .as(Multiplicity::pair)
+                       .required()
+                       .own_reader());
+  table.structural(Key::number("grid.origin", {}, "The first subaperture's first pixel.")
+                       .as(Multiplicity::pair)
+                       .by_default("[0, 0]"));
+  table.structural(
+      Key::number("grid.pitch", Range::positive(), "From one subaperture to the next. It need not be whole.")
+          .in("pixels")
+          .as(Multiplicity::one_or_pair)
+          .by_default("the window"));
+  table.structural(
+      Key::array("grid.valid", "y × x", "A mask or index map of the valid subapertures.").by_default("all"));
+  table.structural(Key::array("corners", "N × 2", "The x and y of each subaperture's first pixel, in slope order.")
+                       .for_types(is_shack_hartmann)
+                       .in_place_of("grid"));
+  table.structural(
       Key::whole("pupils", {-max_frame_side, max_frame_side},
                  "The first pixel of the pupil images A (low y, low x), B (low y, high x), C (high y, low x) and D.")
           .as(Multiplicity::four_pairs)
           .for_types(is_type<SensorType::pyramid>)
           .required());
-  table.fixed(
+  table.structural(
       Key::array(
           "valid", "y × x",
           "A mask or index map of the valid pixels: of one pupil image of a pyramid, or else of the whole frame.")
           .for_types(is_type<SensorType::pyramid, SensorType::pixels>)
           .required());
-  table.fixed(Key::whole("count", {1, max_frame_pixels}, "How many f32 values a frame has.")
-                  .for_types(is_type<SensorType::slopes>)
-                  .required());
-  table.fixed(
+  table.structural(Key::whole("count", {1, max_frame_pixels}, "How many f32 values a frame has.")
+                       .for_types(is_type<SensorType::slopes>)
+                       .required());
+  table.structural(
       choice_key("centroider", centroider_names, Sensor{}.centroider, "How a subaperture's slopes are measured.")
           .for_types(is_shack_hartmann));
-  table.fixed(Key::whole("max_shift", {1, (max_held_window - 1) >> 1U},
-                         "The farthest shift that is tried; less than half the window.")
-                  .in("pixels")
-                  .for_centroiders(is_centroider<Centroider::correlation>)
-                  .by_default("a quarter of the window")
-                  .own_reader());
+  table.structural(Key::whole("max_shift", {1, (max_held_window - 1) >> 1U},
+                              "The farthest shift that is tried; less than half the window.")
+                       .in("pixels")
+                       .for_centroiders(is_centroider<Centroider::correlation>)
+                       .by_default("a quarter of the window")
+                       .own_reader());
 }
 
 void add_sensor_calibration(TableBuilder& table) {

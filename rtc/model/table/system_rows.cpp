@@ -80,13 +80,13 @@ void add_reconstructor(TableBuilder& table) {
       .may_be_empty = true;
   table.shared(in_set(&Parameters::modal, &ModalControl::inverse), inverse_axes,
                Key::array("reconstructor.modes_inverse", {}, {}).derived());
-  table.fixed(
+  table.structural(
       choice_key("reconstructor.precision", precision_names, System{}.precision,
                  "Of the stored matrix. f16 halves the bytes that each MVM reads, and compressed takes as few as "
                  "the tolerance allows; sums are always f32."));
-  table.fixed(Key::number("reconstructor.tolerance", {0, 1, true, true},
-                          "The relative error of R·s that a compressed matrix may have.")
-                  .by_default(System{}.tolerance));
+  table.structural(Key::number("reconstructor.tolerance", {0, 1, true, true},
+                               "The relative error of R·s that a compressed matrix may have.")
+                       .by_default(System{}.tolerance));
   for (const Key& key :
        {Key::flag("reconstructor.transpose", "The stored matrix is slopes × actuators."),
         Key::flag("reconstructor.negate", "The stored matrix has the opposite sign."),
@@ -128,7 +128,7 @@ void add_plugin(TableBuilder& table) {
   table.fixed(Key::text("argument", "Text that the plug-in gets as it starts."));
   table.fixed(Key::number("deadline_us", {1, longest_timeout_us}, "A frame is held if the plug-in takes longer for it.")
                   .by_default("one period, and in lock-step frame_timeout_us"));
-  table.fixed(
+  table.structural(
       Key::object("parameters", "Values for the parameters that it declares, all of which are live.").own_reader());
 }
 
@@ -155,15 +155,16 @@ void add_modal_arrays(TableBuilder& table) {
 }
 
 void add_block(TableBuilder& table) {
-  table.fixed(Key::text("name", "The block's name, which no other block has.").required());
-  table.fixed(Key::whole("first", Range::count(), "Its first mode, from 0.").by_default("the end of the block before"));
-  table.fixed(Key::whole("count", {1, INT32_MAX}, "How many modes it has.").by_default("all that follow"));
+  table.structural(Key::text("name", "The block's name, which no other block has.").required());
+  table.structural(
+      Key::whole("first", Range::count(), "Its first mode, from 0.").by_default("the end of the block before"));
+  table.structural(Key::whole("count", {1, INT32_MAX}, "How many modes it has.").by_default("all that follow"));
   table.live_scalars();
 }
 
 void add_offset_channel(TableBuilder& table) {
-  table.fixed(Key::text("name", "The channel's name, which no other channel has.").required());
-  table.fixed(Key::text("mirror", "The name of its mirror.").by_default("the only one"));
+  table.structural(Key::text("name", "The channel's name, which no other channel has.").required());
+  table.structural(Key::text("mirror", "The name of its mirror.").by_default("the only one"));
   table.array(
       [](auto& set, std::size_t channel) -> auto& { return set.offsets.at(channel); }, channel_axes,
       Key::array("shape", "its mirror's actuators", "Added to the mirror's base, which stays within the limit.")

@@ -21,6 +21,7 @@ namespace tau0 {
 namespace {
 
 constexpr std::int64_t longest_noise_floor_ns = ns_per_s;
+constexpr double saved_seconds = 30;  // A person takes that long to see that something has happened, and to save it.
 constexpr std::size_t live_disturbance_bytes = std::size_t{64} << 20;
 
 template <class T>
@@ -42,15 +43,23 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
     : config_(std::move(config)), options_(std::move(options)) {
   check_addresses(config_);
   options_.recording.check();
-  System& system = config_.system;
   if (options_.control) {
     const std::string token = control::find_token(options_.token_file);
     with_context("--control", [&] { server_.emplace(control::HostAndPort::parse(*options_.control), token); });
-    const std::size_t rows = live_disturbance_bytes / (sizeof(float) * system.actuator_count());
-    system.max_disturbance_rows = std::max({system.max_disturbance_rows, rows, std::size_t{1}});
   } else if (options_.token_file || options_.recording.root) {
     throw InputError(fmt::format("{} is for --control", options_.token_file ? "--token-file" : "--record-root"));
   }
+  if (ranks != nullptr) options_.rebuild_obstacle = "ranks cannot do that";
+  build(load, ranks, {});
+}
+
+void Controller::build(const MatrixLoader& load, cluster::Ranks* ranks, std::span<const float> parked) {
+  System& system = config_.system;
+  if (server_) {
+    const std::size_t rows = live_disturbance_bytes / (sizeof(float) * system.actuator_count());
+    system.max_disturbance_rows = std::max({system.max_disturbance_rows, rows, std::size_t{1}});
+  }
+  if (options_.recording.root && !config_.states_telemetry_seconds) config_.telemetry.seconds = saved_seconds;
   if (ranks != nullptr) {
     resources_.emplace(*ranks, config_, options_.engine, true).load(config_, load, options_.needs_telemetry());
     auto engine = resources_->make_root_engine(system);
@@ -62,7 +71,7 @@ Controller::Controller(Config config, LoopOptions options, const MatrixLoader& l
     derive_arrays(system, config_.parameters);
   }
   if (options_.out) with_context("--out", [&] { claim_out(); });
-  config_.parameters.resumption = guardian::find_resumption(config_, sink_identities(config_));
+  config_.parameters.resumption = guardian::find_resumption(config_, sink_identities(config_), parked);
   placed_.engine->stage(config_.parameters);
 }
 
@@ -142,6 +151,57 @@ void Controller::write_report(Report& report, const ControllerHooks& hooks, Jour
 
 Report Controller::run(const ControllerHooks& hooks) {
   catch_stop_signals();  // Before there is any shared memory to leave behind.
+  Report report = run_loop(hooks);
+  while (succession_) report = rebuild_and_run(hooks);
+  return report;
+}
+
+// The mirrors are at their safe shapes, since nothing guards them until the next run.
+Report Controller::rebuild_and_run(ControllerHooks hooks) {
+  Succession next = *std::exchange(succession_, std::nullopt);
+  const auto run_with = [&](Config config) {
+    if (placed_.placement) placed_.placement->unbind();
+    placed_.engine.reset();
+    placed_ = {};
+    out_lock_ = {};
+    config_ = std::move(config);
+    config_.parameters.mode = LoopMode::open;
+    set_light_limits(config_.system, {}, config_.parameters);
+    build([](const Config& loaded, const Columns&) { return loaded.parameters.matrix; }, nullptr, next.parked);
+    return run_loop(hooks);
+  };
+  std::optional<Config> former = config_;
+  hooks.on_ready = [&] {
+    former.reset();
+    next.rebuild.answer.set_value();
+  };
+  try {
+    return run_with(std::move(next.rebuild.config));
+  } catch (const std::exception& error) {
+    if (!former) throw;
+    const std::string text = fmt::format("the new loop did not start, so the former runs again: {}", error.what());
+    tell(text);
+    hooks.on_ready = [&] { next.rebuild.answer.set_exception(std::make_exception_ptr(Conflict(text))); };
+    return run_with(std::move(*former));
+  }
+}
+
+void Controller::prepare_succession(std::optional<Rebuild> rebuild, const Report& report, control::Service& service,
+                                    control::Server::Serving& serving) {
+  if (!rebuild) return;
+  serving.hand_over();
+  if (!report.failure.empty() || service.is_stop_wanted || is_stop_requested()) {
+    rebuild->answer.set_exception(std::make_exception_ptr(Conflict("the loop has ended")));
+    return server_->stop();
+  }
+  const LoopState state = service.supervisor.parameter_server().loop_state();
+  config_.parameters = *state.parameters;  // To go back to.
+  config_.parameters.disturbance = {};
+  config_.lacks_matrix = !state.has_matrix;
+  succession_ = {std::move(*rebuild), service.supervisor.guard().shape()};
+}
+
+Report Controller::run_loop(const ControllerHooks& hooks) {
   Engine& engine = *placed_.engine;
   placement().bind_to_others();
   // First, so that it is waited for last. What mpirun passes on looks like a terminal, even if it goes into a file.
@@ -169,11 +229,13 @@ Report Controller::run(const ControllerHooks& hooks) {
   supervisor.start(options_.frames.value_or(UINT64_MAX));
   if (results_) start_results(pointer_to(timings), journal);
 
+  RebuildRequest request(options_.rebuild_obstacle);
   std::unique_ptr<control::Service> service;
   std::optional<control::Server::Serving> serving;
   if (server_) {
     // NOLINTNEXTLINE(modernize-make-unique): that cannot make an aggregate with every compiler.
     service.reset(new control::Service{config_, engine.info(), supervisor, *telemetry, journal, *recordings});
+    service->rebuild = [&](Config next) { return request.make(*service, std::move(next)); };
     serving.emplace(*server_, *service);
   }
 
@@ -191,6 +253,7 @@ Report Controller::run(const ControllerHooks& hooks) {
   };
   const auto pass_on = [&](const std::string& line) { log_thread.tell(line); };
   Report report = supervisor.watch({announce, tick, pass_on, hooks.on_end});
+  std::optional<Rebuild> rebuild = request.take();
   if (!supervisor.is_engine_abandoned()) guardian.finish();  // Else it may hang in a sink, with a command half sent.
   if (recordings) report.recording = recordings->finish();
   if (timings) timings->finish();
@@ -198,6 +261,7 @@ Report Controller::run(const ControllerHooks& hooks) {
   if (!supervisor.is_engine_abandoned()) add_measurements(report);
   write_report(report, hooks, journal);
   supervisor.forward_notices(pass_on);
+  if (serving) prepare_succession(std::move(rebuild), report, *service, *serving);
   if (supervisor.is_engine_abandoned()) {
     serving.reset();
     log_thread.finish();

@@ -6,6 +6,7 @@
 #include "rtc/base/file_descriptor.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/server/controller/rank_resources.hpp"
+#include "rtc/server/controller/rebuild_request.hpp"
 #include "rtc/server/http/server.hpp"
 #include "rtc/server/supervisor/supervisor.hpp"
 
@@ -21,6 +22,7 @@ struct LoopOptions {
   std::optional<std::string> control;
   std::optional<std::string> token_file;
   RecordingOptions recording;
+  std::string rebuild_obstacle;  ///< Why the loop must keep its shape, if it must.
 
   /// Whether the loop must keep telemetry, and its parameters in memory.
   [[nodiscard]] bool needs_telemetry() const noexcept { return control || recording.record || recording.dump; }
@@ -44,13 +46,25 @@ class Controller {
   }
 
   /// Until the frame limit, a stop signal or a stop request. It writes the report before it waits for any client,
-  /// and before a request to stop is answered.
+  /// and before a request to stop is answered. If the loop is rebuilt meanwhile, each run has a report of its own, and
+  /// this returns the last.
   Report run(const ControllerHooks& hooks = {});
 
   /// Prints the table, and returns the exit status.
   [[nodiscard]] int conclude(const Report& report) const;
 
  private:
+  /// All that a run leaves for the next.
+  struct Succession {
+    Rebuild rebuild;
+    std::vector<float> parked;  ///< What the mirrors have.
+  };
+
+  void build(const MatrixLoader& load, cluster::Ranks* ranks, std::span<const float> parked);
+  Report run_loop(const ControllerHooks& hooks);
+  void prepare_succession(std::optional<Rebuild> rebuild, const Report& report, control::Service& service,
+                          control::Server::Serving& serving);
+  Report rebuild_and_run(ControllerHooks hooks);
   void claim_out();
   void start_results(TimingLog* timings, Journal& journal);
   void add_measurements(Report& report) const;
@@ -67,6 +81,7 @@ class Controller {
   cluster::ClusterEngine* cluster_ = nullptr;  ///< That engine, if there are ranks.
   FileDescriptor out_lock_;
   std::optional<ResultFiles> results_;
+  std::optional<Succession> succession_;
   std::string report_failure_;  ///< Why the report was not written.
 };
 

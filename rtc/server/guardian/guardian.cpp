@@ -46,14 +46,16 @@ class Plans {
 
 }  // namespace
 
-std::optional<Resumption> find_resumption(const Config& config, const std::vector<SinkIdentity>& identities) {
+std::optional<Resumption> find_resumption(const Config& config, const std::vector<SinkIdentity>& identities,
+                                          std::span<const float> parked) {
   const System& system = config.system;
   const Plans plans(system, config.parameters);
   std::vector<float> command = plans.goal();
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     const Mirror& mirror = system.mirrors[m];
     try {
-      const auto left = read_left_command(state_path(identities[m].name), mirror.actuators);
+      auto left = read_left_command(state_path(identities[m].name), mirror.actuators);
+      if (!left && !parked.empty()) left.emplace(system.part_of(m, parked).begin(), system.part_of(m, parked).end());
       if (!left) continue;
       const std::span<float> shape = system.part_of(m, std::span(command));
       std::ranges::copy(*left, shape.begin());

@@ -18,8 +18,10 @@ struct SinkIdentity {
 };
 
 /// Where the mirrors are, if an earlier controller has left them elsewhere than at their safe shapes. It first waits
-/// for that one's guardian, and warns of what it does not trust.
-std::optional<Resumption> find_resumption(const Config& config, const std::vector<SinkIdentity>& identities);
+/// for that one's guardian, and warns of what it does not trust. `parked` is where this very process has left them, if
+/// it has.
+std::optional<Resumption> find_resumption(const Config& config, const std::vector<SinkIdentity>& identities,
+                                          std::span<const float> parked = {});
 
 /// As a Sink it takes what all mirrors have, and as a HistorySink the changes to their limits and safe shapes.
 class Guardian final : public Sink, public HistorySink {

@@ -163,6 +163,13 @@ std::string receipt_document(const LoopState& state) {
   return text_of(receipt(state));
 }
 
+std::string load_document(const LoopState& state, bool is_rebuilt, const std::vector<std::string>& ignored) {
+  Json json = receipt(state);
+  json["rebuilt"] = is_rebuilt;
+  json["ignored"] = ignored;
+  return text_of(json);
+}
+
 std::string recording_document(const RecordingState& state) {
   return text_of({{"format", format},
                   {"folder", state.folder},

@@ -18,14 +18,15 @@ namespace tau0::control {
 
 constexpr const char* binary_type = "application/octet-stream";
 
-/// The service must outlive the server. An empty token admits anybody on this machine.
-void add_routes(httplib::Server& server, Service& service, const HostAndPort& address, const std::string& token);
+/// `current` must outlive the server. An empty token admits anybody on this machine.
+void add_routes(httplib::Server& server, CurrentService& current, const HostAndPort& address, const std::string& token);
 
 // The JSON answers.
 std::string status_document(const Service& service);
 std::string system_document(const Service& service);
 /// The answer to a change.
 std::string receipt_document(const LoopState& state);
+std::string load_document(const LoopState& state, bool is_rebuilt, const std::vector<std::string>& ignored);
 std::string recording_document(const RecordingState& state);
 std::string lines_document(const std::vector<std::string>& lines);
 std::string error_document(const std::string& message, const std::string& hint);
@@ -41,6 +42,8 @@ std::vector<std::string> run_calibration_step(const std::string& step, const Hos
 /// An array of the parameter set in force, as a .npy file that is made a part at a time. Throws InputError if the key
 /// is no array, or has none at present.
 void serve_array(const Service& service, const std::string& key_text, httplib::Response& response);
+/// The configuration in force with all its arrays, of one parameter set, likewise.
+void serve_configuration(const Service& service, httplib::Response& response);
 
 /// The controller keeps nothing about a reader of telemetry: each says where it wants to go on.
 struct BatchQuery {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "rtc/base/memory_check.hpp"
+#include "rtc/formats/config/loading.hpp"
 #include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/page_files.hpp"
 #include "rtc/server/http/query.hpp"
@@ -103,9 +104,11 @@ Upload receive_form(const Service& service, const ContentReader& reader) {
   return upload;
 }
 
+bool is_forced(const Request& request) {
+  return request.has_param("force") && whole_number("force", request.get_param_value("force"), 0, 1) == 1;
+}
+
 std::string set_parameters(Service& service, Load& load, const Request& request, const ContentReader& reader) {
-  const bool is_forced =
-      request.has_param("force") && whole_number("force", request.get_param_value("force"), 0, 1) == 1;
   count_among(load.uploads, most_uploads, "changes of parameters");
   std::unique_lock lock(load.large_upload, std::defer_lock);
   const bool is_form = request.is_multipart_form_data();
@@ -117,31 +120,63 @@ std::string set_parameters(Service& service, Load& load, const Request& request,
   const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
   const std::scoped_lock turn(load.change);  // A client may give up while another one's matrix is packed.
   require_waiting_client();
-  return receipt_document(service.supervisor.parameter_server().set(upload.settings(), is_forced));
+  return receipt_document(service.supervisor.parameter_server().set(upload.settings(), is_forced(request)));
 }
 
-void add_get_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load) {
+std::string load_configuration(CurrentService& current, Load& load, const Request& request,
+                               const ContentReader& reader) {
+  if (!request.is_multipart_form_data()) throw Refusal(415, "the body needs to be a form, with a file \"config\"");
+  count_among(load.uploads, most_uploads, "changes of parameters");
+  std::future<void> rebuilt;
+  std::vector<std::string> ignored;
+  {
+    const std::shared_ptr<Service> service = current.hold();
+    const std::scoped_lock lock(load.large_upload);
+    // Another geometry may have a matrix of any size.
+    require_memory(3.0 * static_cast<double>(checked_length(request, SIZE_MAX)), "the upload", "send f32");
+    const Upload upload = receive_form(*service, reader);
+    const std::scoped_lock turn(load.change);
+    LoadedConfig loaded = merge_uploads(service->config, upload.settings());
+    require_waiting_client();
+    if (is_same_loop(loaded.config.system, service->config.system))
+      return load_document(service->supervisor.parameter_server().load(loaded.config, is_forced(request)), false,
+                           loaded.ignored);
+    ignored = std::move(loaded.ignored);
+    rebuilt = service->rebuild(std::move(loaded.config));
+  }
+  rebuilt.get();
+  return load_document(current.hold()->supervisor.parameter_server().loop_state(), true, ignored);
+}
+
+void add_get_routes(httplib::Server& server, CurrentService& current, const std::shared_ptr<Load>& load) {
   const auto get = [&](const std::string& pattern, const httplib::Server::Handler& action) {
     server.Get(pattern, [action](const Request& request, Response& response) {
       run_or_refuse(response, [&] { action(request, response); });
     });
   };
-  get("/v1/status",
-      [&service](const Request&, Response& response) { response.set_content(status_document(service), json_type); });
-  get("/v1/system",
-      [&service](const Request&, Response& response) { response.set_content(system_document(service), json_type); });
-  get("/metrics", [&service](const Request&, Response& response) {
-    response.set_content(metrics_text(service), "text/plain; version=0.0.4; charset=utf-8");
+  get("/v1/status", [&current](const Request&, Response& response) {
+    response.set_content(status_document(*current.hold()), json_type);
   });
-  get("/v1/telemetry", [&service, load](const Request& request, Response& response) {
+  get("/v1/system", [&current](const Request&, Response& response) {
+    response.set_content(system_document(*current.hold()), json_type);
+  });
+  get("/metrics", [&current](const Request&, Response& response) {
+    response.set_content(metrics_text(*current.hold()), "text/plain; version=0.0.4; charset=utf-8");
+  });
+  get("/v1/telemetry", [&current, load](const Request& request, Response& response) {
     count_among(load->readers, most_readers, "reads of telemetry or arrays");
-    response.body = make_batch(service, read_batch_query(request, service.config.system), load->unsent_batch_bytes);
-    service.last_read_ns = now_ns();
+    const std::shared_ptr<Service> service = current.hold();
+    response.body = make_batch(*service, read_batch_query(request, service->config.system), load->unsent_batch_bytes);
+    service->last_read_ns = now_ns();
     response.set_header("Content-Type", binary_type);
   });
-  get("/v1/arrays/(.{1,300})", [&service, load](const Request& request, Response& response) {
+  get("/v1/arrays/(.{1,300})", [&current, load](const Request& request, Response& response) {
     count_among(load->readers, most_readers, "reads of telemetry or arrays");
-    serve_array(service, request.matches[1], response);
+    serve_array(*current.hold(), request.matches[1], response);
+  });
+  get("/v1/configuration", [&current, load](const Request&, Response& response) {
+    count_among(load->readers, most_readers, "reads of telemetry or arrays");
+    serve_configuration(*current.hold(), response);
   });
   for (const auto& file : page_files()) {
     const std::string name(file.first);
@@ -154,8 +189,9 @@ void add_get_routes(httplib::Server& server, Service& service, const std::shared
 }
 
 /// Returns their paths.
-std::set<std::string> add_post_routes(httplib::Server& server, Service& service, const std::shared_ptr<Load>& load,
-                                      const HostAndPort& address, const std::string& token) {
+std::set<std::string> add_post_routes(httplib::Server& server, CurrentService& current,
+                                      const std::shared_ptr<Load>& load, const HostAndPort& address,
+                                      const std::string& token) {
   std::set<std::string> paths;
   // The action returns JSON. A body is read only if it does that itself.
   const auto post = [&](const std::string& path,
@@ -170,31 +206,39 @@ std::set<std::string> add_post_routes(httplib::Server& server, Service& service,
     });
   };
   for (const auto& route : {std::pair{"open", LoopMode::open}, {"close", LoopMode::closed}, {"hold", LoopMode::hold}}) {
-    post(std::string("/v1/") + route.first, [mode = route.second, &service](const Request&, const ContentReader&) {
-      return receipt_document(service.supervisor.parameter_server().set_mode(mode));
+    post(std::string("/v1/") + route.first, [mode = route.second, &current](const Request&, const ContentReader&) {
+      return receipt_document(current.hold()->supervisor.parameter_server().set_mode(mode));
     });
   }
-  post("/v1/stop", [&service](const Request&, const ContentReader&) {
-    service.journal.write(EventKind::note, "an operator has stopped the loop");
-    service.supervisor.request_stop();
-    while (!service.has_ended) nap_ns(ns_per_ms);
-    return status_document(service);
+  post("/v1/stop", [&current](const Request&, const ContentReader&) {
+    const std::shared_ptr<Service> service = current.hold();
+    service->journal.write(EventKind::note, "an operator has stopped the loop");
+    service->is_stop_wanted = true;
+    service->supervisor.request_stop();
+    while (!service->has_ended) nap_ns(ns_per_ms);
+    return status_document(*service);
   });
-  post("/v1/parameters", [&service, load](const Request& request, const ContentReader& reader) {
-    return set_parameters(service, *load, request, reader);
+  post("/v1/parameters", [&current, load](const Request& request, const ContentReader& reader) {
+    return set_parameters(*current.hold(), *load, request, reader);
   });
-  post("/v1/record/start", [&service](const Request& request, const ContentReader&) {
+  post("/v1/load", [&current, load](const Request& request, const ContentReader& reader) {
+    return load_configuration(current, *load, request, reader);
+  });
+  post("/v1/record/start", [&current](const Request& request, const ContentReader&) {
     const Query query(request, {"name", "pixels"});
     const auto pixels_every = static_cast<std::uint32_t>(query.whole("pixels", 0, INT32_MAX).value_or(0));
-    return recording_document(service.recordings.start(service.supervisor, query.text("name"), pixels_every));
+    const std::shared_ptr<Service> service = current.hold();
+    return recording_document(service->recordings.start(service->supervisor, query.text("name"), pixels_every));
   });
-  post("/v1/record/stop", [&service](const Request&, const ContentReader&) {
-    return recording_document(service.recordings.stop(service.supervisor));
+  post("/v1/record/stop", [&current](const Request&, const ContentReader&) {
+    const std::shared_ptr<Service> service = current.hold();
+    return recording_document(service->recordings.stop(service->supervisor));
   });
-  post("/v1/record/last", [&service](const Request& request, const ContentReader&) {
+  post("/v1/record/last", [&current](const Request& request, const ContentReader&) {
     const Query query(request, {"name", "seconds"});
+    const std::shared_ptr<Service> service = current.hold();
     return recording_document(
-        service.recordings.save_last(service.supervisor, query.text("name"), query.positive("seconds")));
+        service->recordings.save_last(service->supervisor, query.text("name"), query.positive("seconds")));
   });
   for (const std::string step : {"dark", "reference"}) {
     post("/v1/calibrate/" + step, [step, load, address, token](const Request&, const ContentReader&) {
@@ -223,11 +267,12 @@ void check_request(const Request& request, const std::set<std::string>& changes,
 
 }  // namespace
 
-void add_routes(httplib::Server& server, Service& service, const HostAndPort& address, const std::string& token) {
+void add_routes(httplib::Server& server, CurrentService& current, const HostAndPort& address,
+                const std::string& token) {
   using Handling = httplib::Server::HandlerResponse;
   const auto load = std::make_shared<Load>();
-  add_get_routes(server, service, load);
-  const std::set<std::string> changes = add_post_routes(server, service, load, address, token);
+  add_get_routes(server, current, load);
+  const std::set<std::string> changes = add_post_routes(server, current, load, address, token);
   server.set_default_headers({{"Cache-Control", "no-store"},
                               {"X-Content-Type-Options", "nosniff"},
                               {"Referrer-Policy", "same-origin"},

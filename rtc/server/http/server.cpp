@@ -112,24 +112,47 @@ Server::Server(HostAndPort address, std::string token)
   http_->widen_backlog();
 }
 
-Server::~Server() = default;
+Server::~Server() {
+  stop();
+}
 
-Server::Serving::Serving(Server& server, Service& service) : server_(server), service_(service) {
-  add_routes(*server_.http_, service, server_.address_, server_.token_);
+void Server::listen() {
+  add_routes(*http_, service_, address_, token_);
   thread_ = std::jthread([this] {
-    if (!server_.http_->listen_after_bind())
-      service_.journal.raise("control", "the control interface has failed, and the loop goes on");
+    try {
+      if (!http_->listen_after_bind())
+        service_.hold()->journal.raise("control", "the control interface has failed, and the loop goes on");
+    } catch (const Conflict&) {  // NOLINT(*-empty-catch): there is no loop left to tell.
+    }
     has_returned_ = true;
   });
-  while (!server_.http_->is_running() && !has_returned_) nap_ns(100 * ns_per_us);  // Else `stop` would do nothing.
+  while (!http_->is_running() && !has_returned_) nap_ns(100 * ns_per_us);  // Else `stop` would do nothing.
+}
+
+void Server::stop() {
+  if (!thread_.joinable()) return;
+  service_.close();
+  http_->stop();
+  thread_.join();
+  http_->close_connections();
+}
+
+Server::Serving::Serving(Server& server, Service& service) : server_(server), service_(service) {
+  server_.service_.offer(service);
+  if (!server_.thread_.joinable()) server_.listen();
+}
+
+void Server::Serving::hand_over() {
+  is_handed_over_ = service_.has_ended = true;
+  server_.service_.withdraw();
 }
 
 Server::Serving::~Serving() {
+  if (is_handed_over_) return;
   service_.has_ended = true;
   if (now_ns() - service_.last_read_ns < 3 * grace_ns) nap_ns(grace_ns);
-  server_.http_->stop();
-  thread_.join();
-  server_.http_->close_connections();
+  server_.stop();
+  server_.service_.withdraw();
 }
 
 }  // namespace tau0::control

@@ -8,25 +8,9 @@
 
 #include "rtc/formats/control/access.hpp"
 #include "rtc/formats/control/batch.hpp"
-#include "rtc/server/supervisor/recordings.hpp"
-#include "rtc/server/supervisor/supervisor.hpp"
+#include "rtc/server/http/service.hpp"
 
 namespace tau0::control {
-
-/// A running loop, as the control interface sees it.
-struct Service {
-  const Config& config;
-  EngineInfo engine;
-  Supervisor& supervisor;
-  Telemetry& telemetry;
-  Journal& journal;
-  Recordings& recordings;
-
-  /// Tells this run from another one at the same address.
-  std::uint64_t run = static_cast<std::uint64_t>(utc_ns());
-  std::atomic<std::int64_t> last_read_ns{INT64_MIN / 2};  ///< When a reader last got telemetry.
-  std::atomic<bool> has_ended{false};                     ///< The mirrors are safe, and the recording is closed.
-};
 
 class Server {
  public:
@@ -38,28 +22,38 @@ class Server {
 
   [[nodiscard]] std::string url() const { return "http://" + address_.text() + "/"; }
 
-  /// Answers for as long as this lives. At its end the service has ended, and readers get a moment to learn that.
-  /// Then every connection is closed, whatever its client does.
+  /// Answers for a service for as long as this lives. At its end the service has ended.
   class Serving {
    public:
     Serving(Server& server, Service& service);
     Serving(const Serving&) = delete;
     Serving& operator=(const Serving&) = delete;
+    /// Readers get a moment to learn of the end, and then the server stops.
     ~Serving();
+
+    /// In place of that: the server stays, and has its requests wait for the next service.
+    void hand_over();
 
    private:
     Server& server_;
     Service& service_;
-    std::atomic<bool> has_returned_{false};
-    std::jthread thread_;
+    bool is_handed_over_ = false;
   };
+
+  /// Closes the port and every connection, whatever its client does.
+  void stop();
 
  private:
   class Http;
 
+  void listen();
+
   HostAndPort address_;
   std::string token_;
+  CurrentService service_;
   std::unique_ptr<Http> http_;
+  std::atomic<bool> has_returned_{false};
+  std::jthread thread_;
 };
 
 }  // namespace tau0::control

@@ -3,16 +3,16 @@
 #include <fmt/format.h>
 
 #include <cmath>
-#include <tuple>
 
+#include "rtc/formats/config/loading.hpp"
 #include "rtc/model/compressed_matrix.hpp"
 #include "rtc/server/supervisor/gain_check.hpp"
+#include "rtc/server/supervisor/limit_check.hpp"
 
 namespace tau0 {
 namespace {
 
 constexpr double disturbance_lead_s = 0.1;
-constexpr const char* narrowing_hint = "open the loop first, or narrow the limit in steps";
 
 [[noreturn]] void refuse_as_ended() {
   throw Conflict("the loop has ended");
@@ -62,7 +62,8 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, Wiring& w
              engine.version(),
              {},
              "it started so",
-             engine.compressed()} {
+             engine.compressed(),
+             !config.lacks_matrix} {
   if (config.lacks_matrix) missing_matrix_ = config.parameters.matrix;
   const std::optional<Resumption>& resumption = config.parameters.resumption;
   const std::vector<float> shape = resumption ? resumption->command : shape_at_start(config.system, config.parameters);
@@ -99,10 +100,22 @@ void ParameterServer::require_running() {
 }
 
 LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced) {
+  return apply([&](const Parameters& before) { return apply_settings(config_, before, settings); }, is_forced);
+}
+
+LoopState ParameterServer::load(const Config& loaded, bool is_forced) {
+  return apply(
+      [&](const Parameters& before) {
+        return update_to(config_.system, before, loaded.parameters, !loaded.lacks_matrix);
+      },
+      is_forced);
+}
+
+LoopState ParameterServer::apply(const std::function<Update(const Parameters&)>& make_update, bool is_forced) {
   if (history_sink_ != nullptr) history_sink_->wait_for_room();
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
-  Update update = apply_settings(config_, *before.parameters, settings);
+  Update update = make_update(*before.parameters);
   if (!is_forced) check_gains(config_.system, *before.parameters, update.parameters);
   {
     const std::scoped_lock lock(engine_mutex_);
@@ -122,12 +135,15 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
     update.parameters.leak = keeps_raised_leak ? standing->leak : *operators_leak_;
     if (!keeps_raised_leak) update.summary += fmt::format(" controller.leak={:g}", *operators_leak_);
   }
-  check_limits(update.parameters);
+  if (update.lacks_matrix && (standing->mode == LoopMode::closed || standing->mode == LoopMode::hold))
+    throw Conflict("reconstructor.matrix: found null, but the loop needs a matrix unless it is open", "tau0 ctl open");
+  check_limits(config_.system, *standing, update.parameters, guard_.shape(), guard_.fault(Fault::refused));
   schedule_disturbance(update);
+  if (update.lacks_matrix) missing_matrix_ = update.parameters.matrix;
   if (!commit(std::move(update.parameters), update.summary)) refuse_as_ended();
   try {  // The command may have grown before the limits took effect, and they never push it back.
     if (has_bounds(*loop_state().parameters)) wiring_.wait_for_delivery();
-    check_coupled_limits(*standing, *loop_state().parameters, guard_.shape());
+    check_coupled_limits(config_.system, *standing, *loop_state().parameters, guard_.shape());
   } catch (const Conflict&) {
     commit(*standing, "that was taken back, since the command had outgrown its limits");
     throw;
@@ -155,7 +171,7 @@ LoopState ParameterServer::set_mode(LoopMode mode) {
     throw Conflict("the supervisor has the mirrors: " + before.mode_reason,
                    "the loop opens by itself when frames come again, and can be closed then");
   }
-  if (mode == LoopMode::closed && before.parameters->matrix == missing_matrix_.lock())
+  if (mode == LoopMode::closed && !before.has_matrix)
     throw Conflict("the loop cannot close without a matrix", "run tau0 calibrate all, or set reconstructor.matrix");
   if (before.parameters->mode == mode || before.parameters->mode == LoopMode::parked) return before;
   const char* reason = "an operator asked for it";
@@ -177,42 +193,6 @@ LoopState ParameterServer::set_mode(LoopMode mode) {
 void ParameterServer::consider_light(Fluxes fluxes, const Parameters& parameters) {
   if (!is_light_gone(config_.system, fluxes, light_, parameters.safety.min_light, expects_other_light_.exchange(false)))
     light_ = std::move(fluxes);
-}
-
-// A range wins over every other limit, and the mirror would jump.
-void ParameterServer::check_limits(const Parameters& next) const {
-  const System& system = config_.system;
-  const std::shared_ptr<const Parameters> standing = loop_state().parameters;
-  const ActuatorLimits before(system, *standing);
-  const ActuatorLimits limits(system, next);
-  const StandingFault refusal = guard_.fault(Fault::refused);
-  std::vector<float> shape = guard_.shape();
-  for (std::size_t m = 0, a = 0; m < system.mirrors.size(); ++m) {
-    const bool has_range = !next.law(m).range.empty();
-    const std::string key = fmt::format("mirrors[{}].{}", m, has_range ? "range" : "limit");
-    for (; a < system.first_actuator(m + 1); ++a) {
-      if (limits.low[a] <= before.low[a] && limits.high[a] >= before.high[a]) continue;
-      if (refusal.stands && refusal.culprit == m)
-        throw Conflict(key + ": it cannot be narrowed while the mirror refuses commands, and may lie outside it");
-      const float held = std::exchange(shape[a], std::clamp(shape[a], limits.low[a], limits.high[a]));
-      if (std::abs(held - shape[a]) <= limits.step[a]) continue;
-      throw Conflict(fmt::format("{}: found {:g}, but the command is at {:g}, more than max_step beyond it", key,
-                                 has_range ? shape[a] : next.limit[a], held),
-                     narrowing_hint);
-    }
-  }
-  check_coupled_limits(*standing, next, shape);
-}
-
-void ParameterServer::check_coupled_limits(const Parameters& before, const Parameters& next,
-                                           std::span<const float> shape) const {
-  const auto limits_of = [](const MirrorLaw& law) { return std::tie(law.max_difference, law.max_stroke, law.range); };
-  for (std::size_t m = 0; m < config_.system.mirrors.size(); ++m) {
-    const std::size_t first = config_.system.first_actuator(m);
-    if (limits_of(before.law(m)) == limits_of(next.law(m)) && before.limit[first] == next.limit[first]) continue;
-    if (const auto excess = coupled_excess(next.law(m), config_.system.part_of(m, shape)))
-      throw Conflict(fmt::format("mirrors[{}]: in the present command, {}", m, *excess), narrowing_hint);
-  }
 }
 
 void ParameterServer::schedule_disturbance(Update& update) const {
@@ -252,8 +232,12 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
                       reason,
                       std::make_shared<const Parameters>(std::move(next)),
                       engine_.compressed()};
-  LoopState now{without_resumption(change.parameters), version, change.first_frame, loop_state().mode_reason,
-                change.compressed};
+  LoopState now{without_resumption(change.parameters),
+                version,
+                change.first_frame,
+                loop_state().mode_reason,
+                change.compressed,
+                change.parameters->matrix != missing_matrix_.lock()};
   const bool is_new_mode = change.parameters->mode != loop_state().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
   adopt_limits(*change.parameters);

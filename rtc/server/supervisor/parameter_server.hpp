@@ -27,6 +27,7 @@ struct LoopState {
   std::optional<std::uint32_t> first_frame;
   std::string mode_reason;                             ///< Why the loop is open, closed, held or parked.
   std::shared_ptr<const CompressedMatrix> compressed;  ///< As the engine gives it.
+  bool has_matrix = true;                              ///< If not, zeros stand in until the system is calibrated.
 };
 
 class ParameterServer {
@@ -42,6 +43,8 @@ class ParameterServer {
   // nothing.
   /// A gain that no integrator is stable with must be forced.
   LoopState set(std::span<const Setting> settings, bool is_forced = false);
+  /// The same for all live keys at once, from a configuration of the same loop that has its matrix.
+  LoopState load(const Config& loaded, bool is_forced);
   LoopState set_mode(LoopMode mode);
 
   // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.
@@ -75,13 +78,12 @@ class ParameterServer {
   void wait_for_operators();
 
  private:
+  LoopState apply(const std::function<Update(const Parameters&)>& make_update, bool is_forced);
   void require_running();
-  void check_limits(const Parameters& next) const;
   void schedule_disturbance(Update& update) const;
   void adopt_limits(const Parameters& parameters);
   [[nodiscard]] bool is_light_flowing(std::uint64_t version) const;
   void consider_light(Fluxes fluxes, const Parameters& parameters);
-  void check_coupled_limits(const Parameters& before, const Parameters& next, std::span<const float> shape) const;
   /// False if the engine has not taken it up.
   bool stage(const Parameters& next, bool is_amendment);
   bool commit(Parameters next, const std::string& reason);
@@ -98,7 +100,7 @@ class ParameterServer {
   std::mutex engine_mutex_;
   mutable std::mutex state_mutex_;
   LoopState state_;
-  std::weak_ptr<const Matrix> missing_matrix_;  ///< The zeros that stand in until the system is calibrated.
+  std::weak_ptr<const Matrix> missing_matrix_;  ///< Those zeros.
   // These two are under the `update_mutex_`.
   Fluxes light_;  ///< That the loop last closed on.
   bool is_judging_light_ = false;

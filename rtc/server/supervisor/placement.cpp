@@ -165,6 +165,12 @@ void Placement::bind_to_others() const {
   hwloc_set_cpubind(topology_.get(), bitmap_of(other_cpus()).get(), HWLOC_CPUBIND_PROCESS);
 }
 
+void Placement::unbind() const {
+  std::vector<unsigned> cpus;
+  for (const std::vector<unsigned>& core : cores_) cpus.insert(cpus.end(), core.begin(), core.end());
+  hwloc_set_cpubind(topology_.get(), bitmap_of(cpus).get(), HWLOC_CPUBIND_PROCESS);
+}
+
 void Placement::prefer_engine_memory() const {
   const Bitmap nodes = nodes_near(topology_, engine_cpus_);
   // Without the strict flag this is a preference, so a full node is no failure.

@@ -65,6 +65,8 @@ class Placement {
   void bind_to_engine(unsigned thread) const noexcept { bind(engine_cpus_[thread]); }
   /// Also for the process's other threads, such as a GPU driver's, and for those that it starts later.
   void bind_to_others() const;
+  /// Undoes that, so that another placement has the same cores to choose from.
+  void unbind() const;
   void bind_to_first_cpu() const noexcept { bind(cores_.back()[0]); }
   /// Its later allocations come from the engine's memory nodes.
   void prefer_engine_memory() const;

@@ -1,1 +1,1 @@
-tau0_module(calibration USES tau0_control tau0_reconstruction)
+tau0_module(calibration USES tau0_control tau0_geometry tau0_reconstruction)

@@ -6,10 +6,13 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/plugins.hpp"
+#include "rtc/formats/control/saving.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
+#include "rtc/tools/calibration/geometry_step.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/solution.hpp"
+#include "rtc/tools/calibration/steps.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/reconstruction/optical_model.hpp"
 
@@ -21,6 +24,8 @@ bool takes_darks(const FullOptions& options, const System& system) {
 }
 
 void require_light_switch(const FullOptions& options, const System& system, const LightSwitch& light) {
+  if (options.geometry && options.keeps_reference)
+    throw InputError("--keep-reference cannot go with --geometry, since new subapertures need new references");
   if (options.keeps_dark && (options.light_off || options.threshold_sigmas))
     throw InputError("--keep-dark measures no dark, so it cannot go with --light-off or --threshold-sigmas");
   if (!takes_darks(options, system) || (options.light_off && options.lamp_on) || light.ask_user) return;
@@ -39,7 +44,7 @@ void require_same_system(const Config& config, const System& running) {
   const auto require = [&](bool is_same, const char* what) {
     if (is_same) return;
     throw InputError(fmt::format("{} has other {} than the running controller", config.path.string(), what),
-                     "give the configuration that it was started with, or start it with this one");
+                     "leave the configuration out, and the controller gives its own");
   };
   const System& system = config.system;
   require(std::ranges::equal(system.sensors, running.sensors, same_sensor), "sensors");
@@ -103,6 +108,46 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
   return plan;
 }
 
+void switch_lamp_on(const FullOptions& options, const LightSwitch& light, bool may_be_off) {
+  if (options.lamp_on) {
+    light.run_command("--lamp-on", *options.lamp_on);
+  } else if (may_be_off) {
+    light.ask_user("switch the calibration source on");
+  }
+}
+
+void find_geometries(const FullOptions& options, const System& system, ProgressListener& listener) {
+  for (const std::size_t s : chosen_sensors(system, {}, true)) {
+    const std::filesystem::path out = file_for_sensor(std::filesystem::path(options.out) / "geometry", system, s);
+    run_geometry_step({options.connection,
+                       {.out = out, .type = kind_named<SensorType>(sensor_type_names, *options.geometry)},
+                       system.sensors[s].name,
+                       true},
+                      listener);
+  }
+}
+
+/// Returns whether the controller has taken it.
+bool load_result(const FullOptions& options, ProgressListener& listener) {
+  const std::string config = std::filesystem::path(options.out) / "config.json";
+  try {
+    static_cast<void>(options.connection.open().load(config, true));
+    listener.result("loaded", "the controller has rebuilt its loop for these modes");
+    return true;
+  } catch (const Error& error) {
+    listener.result("restart", fmt::format("the controller stays as it was: {}. To use the result:", error.what()));
+    const std::string& at = options.connection.at;
+    listener.result("", "tau0 ctl stop" + (at == control::usual_address() ? "" : " --at " + at));
+    listener.result("", fmt::format("tau0 run {} --control {}", config, at));
+    return false;
+  }
+}
+
+struct FullResult {
+  bool is_live = false;
+  std::optional<Error> unsafe_gain;
+};
+
 class FullCalibration {
  public:
   FullCalibration(const FullOptions& options, const Config& config, ProgressListener& listener)
@@ -113,7 +158,7 @@ class FullCalibration {
     require_same_system(config, loop_.system());
   }
 
-  bool run(InversionPlan inversion, const LightSwitch& light) {
+  FullResult run(InversionPlan inversion, const LightSwitch& light) {
     if (config_.system.modes > 0 && !options_.basis)
       inversion.settings.control_basis.emplace(config_.system, loop_.array("reconstructor.modes"));
     const InteractionPlan plan(options_.pokes, config_.system);
@@ -125,11 +170,7 @@ class FullCalibration {
                          : light.ask_user("switch all light off");
       take_darks();
     }
-    if (options_.lamp_on) {
-      light.run_command("--lamp-on", *options_.lamp_on);
-    } else if (has_darks) {
-      light.ask_user("switch the calibration source on");
-    }
+    switch_lamp_on(options_, light, has_darks);
     std::optional<WithoutNcpa> flat(loop_);
     if (!options_.keeps_reference) take_references();
     PokeSequencer sequencer(loop_);
@@ -153,11 +194,7 @@ class FullCalibration {
     if (reconstructor.modes > 0) use_basis(reconstructor);
     const bool is_live = reconstructor.modes == config_.system.modes;
     commit(is_live);
-    if (!is_live) report_restart(reconstructor.modes);
-    // The measurements are sound and stay, but a script must not go on to close the loop.
-    if (const auto error = unsafe_gain_error(loop_, delays, check))
-      throw Error(error->what(), error->hint() + ", and put that in config.json; the calibration itself is sound");
-    return is_live;
+    return {is_live, unsafe_gain_error(loop_, delays, check)};
   }
 
  private:
@@ -201,7 +238,7 @@ class FullCalibration {
       // Without a threshold, half of the noise would count as light, and pull each spot to its window's centre.
       const std::string key = sensor_key(dark.sensor, "threshold");
       const double given = loop_.number(key).value_or(0);
-      if (!options_.threshold_sigmas && given != 0) {
+      if (!options_.threshold_sigmas && !options_.geometry && given != 0) {
         loop_.listener().result("", fmt::format("{} stays {:g}; --threshold-sigmas replaces it", key, given));
       } else if (options_.threshold_sigmas || config_.system.sensors[dark.sensor].type == SensorType::shack_hartmann) {
         const std::string threshold = dark.threshold(options_.threshold_sigmas.value_or(default_threshold_sigmas));
@@ -220,23 +257,12 @@ class FullCalibration {
     }
   }
 
-  void report_restart(std::size_t modes) {
-    ProgressListener& listener = loop_.listener();
-    const std::string has = config_.system.modes == 0 ? "is zonal" : fmt::format("has {}", config_.system.modes);
-    listener.result("restart", fmt::format("the result has {} modes and the controller {}, so it stays as it was. "
-                                           "To use the result:",
-                                           modes, has));
-    const std::string& at = options_.connection.at;
-    listener.result("", "tau0 ctl stop" + (at == control::default_address ? "" : " --at " + at));
-    listener.result("", fmt::format("tau0 run {} --control {}", written_config(), at));
-  }
-
   [[nodiscard]] std::string written_config() const { return std::filesystem::path(options_.out) / "config.json"; }
 
   void commit(bool is_live) {
     folder_.carry_over(loop_, config_, changes_);
     if (!is_live) std::erase_if(changes_, [](const auto& change) { return change.first.starts_with("blocks["); });
-    folder_.derive_config(config_.path, changes_);
+    options_.config ? folder_.derive_config(config_.path, changes_) : folder_.adopt_config(config_.path, changes_);
     with_context("--out", [&] { folder_.refuse_to_replace(config_.inputs); });
     if (is_stop_requested()) throw Error("interrupted");
     if (config_.parameters.predictor.weights && !is_live) loop_.listener().warn(reconstruction::predictor_warning);
@@ -262,14 +288,32 @@ class FullCalibration {
 }  // namespace
 
 bool run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener) {
-  Config config = load_config(options.config, Role::simulator);
+  const TemporaryFolder saved;
+  const auto read_config = [&](const char* name) {
+    return load_config(options.config
+                           ? std::filesystem::path(*options.config)
+                           : control::save_configuration(options.connection.open(), saved.path() / name).config,
+                       Role::simulator);
+  };
+  Config config = read_config("first");
   require_light_switch(options, config.system, light);
+  if (options.geometry) {
+    switch_lamp_on(options, light, takes_darks(options, config.system));
+    find_geometries(options, config.system, listener);
+    config = read_config("second");
+  }
   InversionPlan inversion = read_inversion_plan(options, config);
   for (const char* name : {"config.json", "matrix.fits", "interaction.fits"})
     with_context("--out", [&] { refuse_to_replace(std::filesystem::path(options.out) / name, config.inputs); });
   if (options.basis || config.system.modes > 0)
     with_context("--out", [&] { refuse_to_replace(std::filesystem::path(options.out) / modes_file, config.inputs); });
-  return FullCalibration(options, config, listener).run(std::move(inversion), light);
+  const auto [was_live, unsafe_gain] = FullCalibration(options, config, listener).run(std::move(inversion), light);
+  const bool is_live = was_live || load_result(options, listener);
+  // The measurements are sound and stay, but a script must not go on to close the loop.
+  if (unsafe_gain)
+    throw Error(unsafe_gain->what(),
+                unsafe_gain->hint() + ", and put that in config.json; the calibration itself is sound");
+  return is_live;
 }
 
 }  // namespace tau0::calibration

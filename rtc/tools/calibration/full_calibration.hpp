@@ -8,7 +8,8 @@
 namespace tau0::calibration {
 
 struct FullOptions {
-  std::string config;  ///< The one that the controller runs.
+  std::optional<std::string> config;    ///< The one that the controller runs. Without it, the controller gives its own.
+  std::optional<std::string> geometry;  ///< The type of the sensors, if their geometry is to be found first.
   std::string out;
   Connection connection;
   std::optional<std::string> light_off;  ///< A shell command; without it, the user is asked.
@@ -33,7 +34,7 @@ struct LightSwitch {
 };
 
 /// Throws Error unless the loop is safe to close. If only the gain in force is too high, the results stay.
-/// Returns whether the controller has them: it cannot take another number of modes while it runs.
+/// Returns whether the controller has them: for another number of modes it must rebuild its loop, and may refuse.
 bool run_full_calibration(const FullOptions& options, const LightSwitch& light, ProgressListener& listener);
 
 }  // namespace tau0::calibration

@@ -76,11 +76,14 @@ std::string mirror_key(std::size_t mirror, const std::string& name) {
   return entry_key(Owner::mirror, mirror, name);
 }
 
+control::Client Connection::open() const {
+  control::Client client(at, token_file);
+  client.wait_for_controller(wait_s);
+  return client;
+}
+
 RemoteLoop::RemoteLoop(const Connection& connection, ProgressListener& listener)
-    : client_(connection.at, connection.token_file),
-      connection_(connection),
-      listener_(listener),
-      remote_(describe_remote(client_)) {
+    : client_(connection.open()), connection_(connection), listener_(listener), remote_(describe_remote(client_)) {
   const json status = json::parse(client_.status());
   if (status.at("loop") != "open") refuse_mode(status.at("loop").get<std::string>());
   refuse_disturbance(client_);

@@ -52,10 +52,13 @@ std::optional<std::uint32_t> disturbance_start(const control::Client& client);
 void refuse_disturbance(const control::Client& client);
 
 struct Connection {
-  std::string at = control::default_address;
+  std::string at = control::usual_address();
   std::optional<std::string> token_file;
   std::optional<double> timeout_s;  ///< For the next frame.
   std::uint32_t pixels_every = 0;   ///< 0 for as many as the controller has time for.
+  double wait_s = 0;                ///< For a controller that is still starting.
+
+  [[nodiscard]] control::Client open() const;
 };
 
 class RemoteLoop {

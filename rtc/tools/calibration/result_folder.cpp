@@ -124,6 +124,16 @@ void ResultFolder::derive_config(const fs::path& config, const ConfigChanges& ch
   write_text(pending("config.json"), reconstruction::derived_config(config, folder_, changes));
 }
 
+void ResultFolder::adopt_config(const fs::path& config, const ConfigChanges& changes) const {
+  const std::string text = reconstruction::derived_config(config, config.parent_path(), changes);
+  write_text(pending("config.json"), text);
+  for (const auto& entry : fs::directory_iterator(config.parent_path())) {
+    const std::string name = entry.path().filename();
+    if (text.find('"' + name + '"') != std::string::npos)
+      copy_file(entry, pending(name), fs::copy_options::skip_existing);
+  }
+}
+
 void ResultFolder::refuse_to_replace(std::span<const fs::path> inputs) const {
   for (const auto& entry : fs::directory_iterator(aside_))
     tau0::refuse_to_replace(folder_ / entry.path().filename(), inputs);
@@ -142,25 +152,6 @@ void ResultFolder::commit(const Config* config) const {
   files.replace([&] {
     for (const std::string& name : names) rename(aside_ / name, folder_ / name);
   });
-}
-
-std::string file_for_key(const System& system, const LiveKey& key) {
-  std::string stem(key.row->name);
-  std::ranges::replace_if(
-      stem, [](char letter) { return letter == '_' || letter == '.'; }, '-');
-  if (key.row->owner == Owner::mirror) stem += fmt::format("-{}", key.entry);
-  if (key.row->owner == Owner::plugin) stem = fmt::format("plugin-{}-{}", key.entry, key.row->leaf());
-  if (key.row->owner == Owner::offset) stem = fmt::format("offset-channel-{}", key.entry);
-  return key.row->owner == Owner::sensor ? file_for_sensor(stem + ".fits", system, key.entry).string() : stem + ".fits";
-}
-
-fs::path file_for_sensor(const fs::path& file, const System& system, std::size_t sensor) {
-  if (system.sensors.size() == 1) return file;
-  const std::string& name = system.sensors[sensor].name;
-  const bool is_plain = std::ranges::all_of(
-      name, [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '-' || letter == '_'; });
-  return file.parent_path() / fmt::format("{}-{}{}", file.stem().string(), is_plain ? name : fmt::format(".{}", sensor),
-                                          file.extension().string());
 }
 
 }  // namespace tau0::calibration

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "rtc/formats/config/snapshot.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 #include "rtc/tools/reconstruction/derived_config.hpp"
 
@@ -60,6 +61,8 @@ class ResultFolder {
   void carry_over(const RemoteLoop& loop, const Config& config, ConfigChanges& changes) const;
   /// Writes config.json: this configuration with these changes.
   void derive_config(const std::filesystem::path& config, const ConfigChanges& changes) const;
+  /// Likewise for a configuration that is only temporary, so the folder gets the arrays that it still names.
+  void adopt_config(const std::filesystem::path& config, const ConfigChanges& changes) const;
   /// Throws InputError if a file would replace one of these.
   void refuse_to_replace(std::span<const std::filesystem::path> inputs) const;
   /// The files that it replaces are kept. With the configuration of a whole calibration, so are the arrays that only an
@@ -71,10 +74,5 @@ class ResultFolder {
   std::filesystem::path aside_;
   bool is_new_ = false;
 };
-
-/// The name in the folder of a live key's array.
-std::string file_for_key(const System& system, const LiveKey& key);
-/// With several sensors, "dark.fits" becomes "dark-NAME.fits".
-std::filesystem::path file_for_sensor(const std::filesystem::path& file, const System& system, std::size_t sensor);
 
 }  // namespace tau0::calibration

@@ -75,20 +75,6 @@ class StepOutput {
   std::vector<std::string> written_;
 };
 
-std::vector<std::size_t> chosen_sensors(const System& system, const StepOptions& options, bool needs_pixels) {
-  std::vector<std::size_t> chosen;
-  std::vector<std::string_view> names;
-  for (const Sensor& sensor : system.sensors) {
-    if (sensor.name == options.sensor.value_or(sensor.name)) chosen.push_back(names.size());
-    names.emplace_back(sensor.name);
-  }
-  if (chosen.empty())
-    throw InputError(fmt::format("--sensor: there is no \"{}\"", *options.sensor), suggest(*options.sensor, names));
-  std::erase_if(chosen, [&](std::size_t s) { return needs_pixels && !has_pixels(system.sensors[s].type); });
-  if (chosen.empty()) throw InputError("a sensor of type slopes has no pixels");
-  return chosen;
-}
-
 std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& options) {
   if (!options.matrix) return loop.array("reconstructor.matrix");
   const System& system = loop.system();
@@ -101,10 +87,24 @@ std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& op
 
 }  // namespace
 
+std::vector<std::size_t> chosen_sensors(const System& system, const std::optional<std::string>& name,
+                                        bool needs_pixels) {
+  std::vector<std::size_t> chosen;
+  std::vector<std::string_view> names;
+  for (const Sensor& sensor : system.sensors) {
+    if (sensor.name == name.value_or(sensor.name)) chosen.push_back(names.size());
+    names.emplace_back(sensor.name);
+  }
+  if (chosen.empty()) throw InputError(fmt::format("--sensor: there is no \"{}\"", *name), suggest(*name, names));
+  std::erase_if(chosen, [&](std::size_t s) { return needs_pixels && !has_pixels(system.sensors[s].type); });
+  if (chosen.empty()) throw InputError("a sensor of type slopes has no pixels");
+  return chosen;
+}
+
 void run_frame_step(const StepOptions& options, ProgressListener& listener) {
   StepOutput output(options, true);
   RemoteLoop loop(options.connection, listener);
-  const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options, true);
+  const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options.sensor, true);
   const std::vector<Exposure> exposures = expose(loop, options.frames, "frame", sensors, options.frames);
   for (const std::size_t s : sensors) {
     const Sensor& sensor = loop.system().sensors[s];
@@ -126,7 +126,7 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
   RemoteLoop loop(options.connection, listener);
   std::vector<Setting> settings;
   for (const Dark& dark :
-       measure_darks(loop, chosen_sensors(loop.system(), options, true), options.frames, options.allows_light)) {
+       measure_darks(loop, chosen_sensors(loop.system(), options.sensor, true), options.frames, options.allows_light)) {
     output.add_array(loop.system(), dark.sensor, dark.shape, "dark", dark.image);
     settings.push_back(loop.upload(sensor_key(dark.sensor, "dark"), dark.shape, dark.image));
     const std::string key = sensor_key(dark.sensor, "threshold");
@@ -142,7 +142,7 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
 void run_reference_step(const StepOptions& options, ProgressListener& listener) {
   StepOutput output(options, true);
   RemoteLoop loop(options.connection, listener);
-  const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options, false);
+  const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options.sensor, false);
   const WithoutNcpa flat(loop);
   std::vector<Setting> settings;
   for (const auto& [sensor, slopes] : measure_references(loop, sensors, options.frames)) {

@@ -7,6 +7,8 @@
 
 namespace tau0::calibration {
 
+constexpr std::size_t default_raw_frames = 16;
+
 /// A step reads only the options that its command has.
 struct StepOptions {
   Connection connection;
@@ -20,6 +22,10 @@ struct StepOptions {
   std::optional<std::string> matrix;  ///< To check in place of the controller's.
   bool is_transposed = false;
 };
+
+/// The one of this name, or else all; but if pixels are needed, only those that have any. Throws InputError.
+std::vector<std::size_t> chosen_sensors(const System& system, const std::optional<std::string>& name,
+                                        bool needs_pixels);
 
 void run_frame_step(const StepOptions& options, ProgressListener& listener);
 void run_dark_step(const StepOptions& options, ProgressListener& listener);

@@ -208,6 +208,7 @@ Summary write_sensor_files(const SensorRequest& request) {
   if (request.type != SensorType::shack_hartmann && (request.window || request.pitch))
     throw InputError(fmt::format("{} is for --type shack-hartmann only", request.window ? "--window" : "--pitch"));
   Exposure exposure = read_exposure(request.frame, request.dark);
+  exposure.name = request.frame_name.value_or(exposure.name);
   exposure.pixel_type = request.pixel_type.value_or(exposure.pixel_type);
   try {
     SensorFiles files = describe_sensor(exposure, request);

@@ -7,7 +7,8 @@
 namespace tau0::geometry {
 
 struct SensorRequest {
-  std::string frame;  ///< A file of one frame, or of a cube to average.
+  std::string frame;                      ///< A file of one frame, or of a cube to average.
+  std::optional<std::string> frame_name;  ///< For messages, if the file is only a temporary one.
   std::optional<std::string> dark;
   std::string out;  ///< The folder.
   SensorType type = SensorType::shack_hartmann;

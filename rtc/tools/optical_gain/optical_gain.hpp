@@ -6,7 +6,7 @@
 namespace tau0::optical_gain {
 
 struct Options {
-  std::string at = control::default_address;
+  std::string at = control::usual_address();
   std::optional<std::string> token_file;
   std::optional<std::string> out;
   DitherOptions dither;

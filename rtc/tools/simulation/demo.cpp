@@ -275,6 +275,7 @@ int run_demo(const DemoOptions& options) {
                      kind_named<Precision>(precision_names, options.precision), options.has_optics, true},
                     folder.path());
   LoopOptions loop = options.loop;
+  loop.rebuild_obstacle = "a demo keeps its preset's";
   if (!loop.frames && !loop.control)
     loop.frames = static_cast<std::uint64_t>((options.has_optics ? optical_seconds : default_seconds) * preset.rate_hz);
 

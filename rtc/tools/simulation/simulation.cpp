@@ -118,6 +118,7 @@ void say_waiting() {
 sim::SceneSettings scene_settings(const SimOptions& options) {
   if (!options.replay.empty()) throw InputError("--optics cannot go with --replay", "both say what the cameras see");
   if (options.settle_frames && !options.out) throw InputError("--settle-frames is for the exposure of --out");
+  if (options.exposure_frames && !options.out) throw InputError("--exposure-frames is for the exposure of --out");
   sim::SceneSettings settings{.seed = options.network.seed};
   if (options.light_switch)
     settings.light =
@@ -152,12 +153,15 @@ int simulate_optics(const Config& config, const SimOptions& options) {
   const bool keeps_commands = options.out && options.frames;
   const sim::Links links = open_far_ends(config, options.network.packet_bytes);
   catch_stop_signals();
+  const auto is_over = [&] {
+    return is_stop_requested() || scene.science().frames >= options.exposure_frames.value_or(UINT64_MAX);
+  };
   const sim::Pacing pacing{.frames = options.frames.value_or(UINT64_MAX),
                            .readout_us = options.readout_us.value_or(0),
                            .is_lock_step = true,
                            .has_optics = true,
                            .keeps_commands = keeps_commands,
-                           .must_stop = is_stop_requested,
+                           .must_stop = is_over,
                            .on_waiting = say_waiting,
                            .on_warning = say_warning};
   const sim::Summary summary = sim::simulate(config.system, scene, links, pacing, options.network);
@@ -170,7 +174,7 @@ int simulate_optics(const Config& config, const SimOptions& options) {
       write_science_output(optics, scene.science(), *options.out);
     });
   }
-  if (summary.frames < options.frames && !is_stop_requested())
+  if (summary.frames < options.frames && !is_over())
     throw Error(fmt::format("the controller went away at frame {} of {}", summary.frames, *options.frames));
   return done;
 }

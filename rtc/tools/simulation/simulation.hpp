@@ -18,6 +18,7 @@ struct SimOptions {
   std::optional<std::string> optics;
   std::optional<std::string> light_switch;
   std::optional<std::uint64_t> settle_frames;
+  std::optional<std::uint64_t> exposure_frames;
   std::optional<std::string> out;
   bool has_own_core = false;  ///< The demo says so, since from within one core the simulator cannot tell.
 };
