@@ -35,9 +35,9 @@ class Lab:
         self.optics = Optics(self.bench, *arguments, **options)
         return self.optics
 
-    def start(self):
+    def start(self, *options):
         optics = self.optics or self.build()
-        self.controller = self.bench.run(wrapper=("nice",))
+        self.controller = self.bench.run(*options, wrapper=("nice",))
         self.loop = tau0.connect(self.bench.address)
         optics.start()
         return optics

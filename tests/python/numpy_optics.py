@@ -94,6 +94,7 @@ class Optics:
         self.lost_commands = 0
         self.pause_s = 0
         self.is_silent = False
+        self.repeats_frames = False  # Until it is answered, since a controller that rebuilds its loop misses one.
         self.before_frame = lambda: None
         self.number = 1000
         self.switch = bench.folder / "light"
@@ -153,12 +154,18 @@ class Optics:
         noise = self.random.normal(0, 1, light.shape) * np.sqrt(light + READ_NOISE**2)
         return np.clip(np.round(camera.dark + light + noise), 0, self.full_scale).astype("<u2")
 
+    def _send_frames(self):
+        for data, address in zip(self._frames, self._addresses, strict=False):
+            self._sender.sendto(HEAD.pack(0, 0, 0, 0, 1, self._sent, 0, 1, 1, len(data), 0) + data, address)
+
     def _command(self, mirror):
         mirror.settimeout(0.05)
         while self._is_running:
             try:
                 packet = mirror.recv(65536)
             except TimeoutError:
+                if self.repeats_frames:
+                    self._send_frames()
                 continue
             if HEAD.unpack_from(packet)[5] == self._sent:
                 return np.frombuffer(packet, "<f4", offset=HEAD.size).astype(float)
@@ -174,9 +181,8 @@ class Optics:
             self.number = self._sent = (self.number + 1) % 2**32
             is_lost = self.random.random() < self.lost_frames
             slopes = self.wavefront_slopes()
-            for camera, address in zip(self.cameras, [] if is_lost else self._addresses, strict=False):
-                data = self._frame(camera, slopes).tobytes()
-                self._sender.sendto(HEAD.pack(0, 0, 0, 0, 1, self._sent, 0, 1, 1, len(data), 0) + data, address)
+            self._frames = [] if is_lost else [self._frame(camera, slopes).tobytes() for camera in self.cameras]
+            self._send_frames()
             for mirror, past in zip(self._mirrors, self.commands, strict=True):
                 command = None if is_lost else self._command(mirror)
                 past.append(past[-1] if command is None or self.random.random() < self.lost_commands else command)

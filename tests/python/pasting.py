@@ -21,12 +21,17 @@ def _blocks(text, language):
     return "".join(re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE))
 
 
+def commands(text):
+    """Each line of its shell blocks, with the lines that continue it."""
+    return _blocks(text, "sh").replace("\\\n", "").splitlines()
+
+
 def _private_script(text, address, name):
     """The commands, kept away from any other controller or simulator on this machine."""
-    (preset,) = re.findall(r"tau0 init (\S+)", _blocks(text, "sh"))
+    preset = re.search(r"tau0 init (\S+)", _blocks(text, "sh"))[1]
     script = _blocks(text, "sh").replace("127.0.0.1:7070", address).replace(f"shm://{preset}", name)
-    script = re.sub(r"\btau0 (ctl|calibrate (?!geometry|reconstructor|modes)[\w-]+)", rf"\g<0> --at {address}", script)
-    return re.sub(r"tau0 init .*\n", rf"\g<0>sed -i 's|shm://{preset}|{name}|' bench/config.json\n", script)
+    script = re.sub(rf"tau0 init {preset}.*\n", rf"\g<0>sed -i 's|shm://{preset}|{name}|' bench/config.json\n", script)
+    return f"export TAU0_AT={address}\n{script}wait\n"
 
 
 def _run_to_its_end(script, folder):

@@ -4,10 +4,15 @@ import json
 import re
 
 import pytest
-from pasting import page, paste
+from pasting import commands, page, paste
 
 pytestmark = pytest.mark.optics
 TUTORIAL = page("tutorial.md")
+
+
+def test_the_tutorial_is_short_and_starts_one_controller():
+    assert len(commands(TUTORIAL)) <= 10
+    assert sum(command.startswith("tau0 run") for command in commands(TUTORIAL)) == 1
 
 
 def test_the_tutorial_ends_with_a_sharp_star(tmp_path):

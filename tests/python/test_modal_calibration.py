@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from calibrating import error_of
 from numpy_optics import grid_response, tilt_response
+from plain_http import array_in_force
 
 NCPA = np.linspace(0.1, -0.1, 12)
 
 
 def build(lab, *arguments, **options):
     optics = lab.build(["slopes"], *arguments, **options)
+    optics.repeats_frames = True
     np.save(lab.folder / "grid.npy", np.ones((7, 7)))
     lab.bench.config["mirrors"][0]["grid"] = "grid.npy"
     return optics
@@ -47,16 +49,14 @@ def loads(lab):
     return lab.bench.tau0("process", "out/config.json", "frames.npy", "--out", "processed", cwd=lab.folder)
 
 
-def test_a_zonal_controller_gives_a_modal_configuration_and_stays_as_it_was(lab):
+def test_a_zonal_controller_becomes_modal(lab):
     optics = build(lab, [grid_response(), 40 * tilt_response()])
     optics.responses[0][:, 10] = 0
     np.save(lab.folder / "offload.npy", np.zeros((2, 49)))
     lab.bench.config["mirrors"][1]["offload"] = {"from": "dm0", "matrix": "offload.npy", "gain": 0.01}
     lab.start()
-    output = lab.calibrate_all("--basis", "kl")
-    assert f"tau0 run out/config.json --control {lab.bench.address}\n" in output
-    assert output.endswith("after that restart, the loop is safe to close\n")
-    assert not lab.loop.get("sensors[0].reference").any()
+    assert lab.calibrate_all("--basis", "kl").endswith("\nthe loop is safe to close\n")
+    assert np.array_equal(array_in_force(lab.bench, "reconstructor.matrix"), lab.array("out/matrix.fits"))
     assert lab.is_at_rest()
 
     modes, matrix, interaction = (lab.array(f"out/{name}.fits") for name in ("modes", "matrix", "interaction"))
@@ -68,6 +68,15 @@ def test_a_zonal_controller_gives_a_modal_configuration_and_stays_as_it_was(lab)
     assert error_of(interaction[:, 49:], optics.responses[1]) < 0.08
     assert lab.json("out/config.json")["blocks"][0] == {"name": "tip-tilt", "count": 2}
     loads(lab)
+
+
+def test_one_that_records_stays_as_it_was_and_is_told_to_restart(lab):
+    build(lab)
+    lab.start("--record", lab.folder / "night")
+    output = lab.calibrate_all("--basis", "kl")
+    assert f"tau0 run out/config.json --control {lab.bench.address}\n" in output
+    assert output.endswith("after that restart, the loop is safe to close\n")
+    assert not lab.loop.get("sensors[0].reference").any()
 
 
 def test_a_modal_controller_keeps_its_modes_and_settings_and_holds_its_ncpa(lab):
@@ -118,18 +127,19 @@ def test_single_steps_on_a_modal_controller(lab):
 
 
 @pytest.mark.slow
-def test_a_new_basis_goes_live_only_with_as_many_modes(lab):
+def test_a_new_basis_keeps_the_blocks_only_with_as_many_modes(lab):
     _, modes, _ = start_modal(lab)
     lab.loop.set({"controller.modal_gain": 0.5, "blocks.rest.gain": 0.75})
     assert "zonal loop" in lab.calibrate_all("--kl", status=2)
-    output = lab.calibrate_all("--basis", "zernike", "--keep", 20)
-    assert "the result has 20 modes and the controller has 12" in output
-    assert not lab.loop.get("reconstructor.matrix").any()
+    lab.bench.ctl("save", lab.folder / "twelve")
+    assert "has rebuilt its loop" in lab.calibrate_all("--basis", "zernike", "--keep", 20)
+    assert array_in_force(lab.bench, "reconstructor.matrix").shape == (20, 72)
     saved = lab.json("out/config.json")
     assert all(block.keys() == {"name", "count"} for block in saved["blocks"])
     assert lab.array("out/" + saved["controller"]["modal_gain"]).tolist() == 12 * [0.5] + 8 * [1]
     loads(lab)
 
+    lab.bench.ctl("load", lab.folder / "twelve")
     np.save(lab.folder / "reversed.npy", 2 * modes[:, ::-1])
     assert "which the controller has too" in lab.calibrate_all("--basis", "reversed.npy")
     assert np.allclose(lab.loop.get("controller.ncpa"), NCPA[::-1] / 2, atol=1e-6)

@@ -55,33 +55,27 @@ void require_same(const std::string& key, const std::string& found, const std::s
                    "other cameras, mirrors or plug-ins need a controller that is started with them");
 }
 
-void require_same_names(const OrderedJson& given, const OrderedJson& own) {
+void require_same_devices(const OrderedJson& given, const OrderedJson& own) {
   for (const char* list : {"sensors", "mirrors", "plugins"}) {
     const auto names = [&](const OrderedJson& document) {
       std::vector<std::string> all;
-      for (const OrderedJson& entry : document.value(list, OrderedJson::array())) all.push_back(entry.at("name").dump());
+      for (const OrderedJson& entry : document.value(list, OrderedJson::array()))
+        all.push_back(entry.at("name").dump());
       return all.empty() ? "none" : fmt::format("{}", fmt::join(all, ", "));
     };
     require_same(list, names(given), names(own));
   }
-}
-
-void require_same_sizes(const System& given, const System& own) {
-  const auto frame = [](const Sensor& sensor) {
-    return fmt::format("frames of {} × {} {}", sensor.height, sensor.width, name_of(sensor.pixel_type));
-  };
-  for (std::size_t s = 0; s < own.sensors.size(); ++s)
-    require_same(fmt::format("sensors[{}]", s), frame(given.sensors[s]), frame(own.sensors[s]));
-  for (std::size_t m = 0; m < own.mirrors.size(); ++m) {
-    require_same(entry_key(Owner::mirror, m, "actuators"), std::to_string(given.mirrors[m].actuators),
-                 std::to_string(own.mirrors[m].actuators));
-  }
+  for_each_key(own, [&](const KeyRow& row, const std::string& key) {
+    const bool is_size = row.type == ValueType::whole && row.is_required && row.parent().empty() && !is_loaded(row);
+    if (is_size && value_at(given, key) != value_at(own, key))
+      require_same(key, value_at(given, key).dump(), value_at(own, key).dump());
+  });
 }
 
 /// Returns the keys whose values are lost by that.
 std::vector<std::string> keep_own_keys(OrderedJson& given, const Config& running) {
   const OrderedJson own = OrderedJson::parse(running.text, nullptr, true, true);
-  require_same_names(given, own);
+  require_same_devices(given, own);
   const OrderedJson saved = OrderedJson::parse(snapshot_of(running, default_parameters(running.system), false).text);
   std::vector<std::string> ignored;
   for_each_key(given, [&](const KeyRow& row, const std::string& key) {
@@ -156,7 +150,6 @@ LoadedConfig merge_uploads(const Config& running, std::span<const Setting> uploa
   const std::string text = document.dump();
   const JsonNode root = JsonNode::of(nlohmann::json::parse(text), open_array, running.path.parent_path());
   Config config = read_config(running.path, text, root, Role::controller);
-  require_same_sizes(config.system, running.system);
   config.inputs = running.inputs;
   const JsonNode matrix = root.at("reconstructor").at("matrix");
   config.parameters.matrix = config.lacks_matrix ? load_matrix(config)

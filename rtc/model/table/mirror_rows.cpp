@@ -29,7 +29,7 @@ Key register_key(Text name, double most, std::uint32_t alignment, Text meaning) 
 
 void add_mirror_commands(TableBuilder& table) {
   table.fixed(Key::text("name", "The mirror's name, which no other mirror has.").required());
-  table.structural(Key::whole("actuators", {1, max_actuators}, "How many actuators it has.").required());
+  table.fixed(Key::whole("actuators", {1, max_actuators}, "How many actuators it has.").required());
   table.structural(
       Key::array("grid", "y × x",
                  "A mask or index map of its actuators, for their neighbours and for arrays that are stored as maps."));

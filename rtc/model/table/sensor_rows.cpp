@@ -89,11 +89,11 @@ void add_static_sender(TableBuilder& table) {
 
 void add_sensor_geometry(TableBuilder& table) {
   constexpr auto is_shack_hartmann = is_type<SensorType::shack_hartmann>;
-  table.structural(Key::whole("width", {1, max_frame_side}, "The frame's columns.").for_types(has_pixels).required());
-  table.structural(Key::whole("height", {1, max_frame_side}, "The frame's rows. A frame may have 2²⁶ pixels.")
+  table.fixed(Key::whole("width", {1, max_frame_side}, "The frame's columns.").for_types(has_pixels).required());
+  table.fixed(Key::whole("height", {1, max_frame_side}, "The frame's rows. A frame may have 2²⁶ pixels.")
                        .for_types(has_pixels)
                        .required());
-  table.structural(choice_key("pixel_type", pixel_type_names, Sensor{}.pixel_type,
+  table.fixed(choice_key("pixel_type", pixel_type_names, Sensor{}.pixel_type,
                               "The type of a raw pixel. Slopes are always f32."));
   table.structural(Key::whole("window", {1, max_frame_side}, "The side of a subaperture.")
                        .in("pixels")
@@ -130,7 +130,7 @@ void add_sensor_geometry(TableBuilder& table) {
           "A mask or index map of the valid pixels: of one pupil image of a pyramid, or else of the whole frame.")
           .for_types(is_type<SensorType::pyramid, SensorType::pixels>)
           .required());
-  table.structural(Key::whole("count", {1, max_frame_pixels}, "How many f32 values a frame has.")
+  table.fixed(Key::whole("count", {1, max_frame_pixels}, "How many f32 values a frame has.")
                        .for_types(is_type<SensorType::slopes>)
                        .required());
   table.structural(

@@ -64,7 +64,7 @@ class Controller {
   Report run_loop(const ControllerHooks& hooks);
   void prepare_succession(std::optional<Rebuild> rebuild, const Report& report, control::Service& service,
                           control::Server::Serving& serving);
-  Report rebuild_and_run(ControllerHooks hooks);
+  Report rebuild_and_run(Succession next, ControllerHooks hooks);
   void claim_out();
   void start_results(TimingLog* timings, Journal& journal);
   void add_measurements(Report& report) const;

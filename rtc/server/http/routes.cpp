@@ -144,7 +144,11 @@ std::string load_configuration(CurrentService& current, Load& load, const Reques
     ignored = std::move(loaded.ignored);
     rebuilt = service->rebuild(std::move(loaded.config));
   }
-  rebuilt.get();
+  try {
+    rebuilt.get();
+  } catch (const std::future_error&) {
+    throw Conflict("the controller has ended before its loop was rebuilt", "see its output for the cause");
+  }
   return load_document(current.hold()->supervisor.parameter_server().loop_state(), true, ignored);
 }
 

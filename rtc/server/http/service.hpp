@@ -19,8 +19,8 @@ struct Service {
   Telemetry& telemetry;
   Journal& journal;
   Recordings& recordings;
-  /// Ends this run, and starts one of this configuration, which has its matrix. The future is ready when that runs.
-  /// It throws Conflict if the controller cannot.
+  /// Ends this run, and starts one of this configuration, which has its matrix. The future is ready when that runs,
+  /// and broken if the controller ends first. Either throws Conflict if the controller cannot.
   std::function<std::future<void>(Config)> rebuild;
 
   /// Tells this run from another one at the same address.

@@ -240,6 +240,11 @@ Json object_schema(Owner owner, std::string_view object) {
 }
 // NOLINTEND(misc-no-recursion)
 
+const char* change_in_words(const KeyRow& row) {
+  if (row.is_live) return "live";
+  return row.shapes_loop ? "structural" : "";
+}
+
 std::string markdown_table(Owner owner, std::string_view object) {
   std::string table = "| key | value | default | live | meaning |\n|---|---|---|---|---|\n";
   for (const KeyRow* row : keys_in(owner, object)) {
@@ -249,7 +254,7 @@ std::string markdown_table(Owner owner, std::string_view object) {
     if (row->is_required) standard = "required";
     if (const KeyRow* other = row->alternative()) standard += fmt::format(", or `{}`", other->leaf());
     table += fmt::format("| `{}` | {}{} | {} | {} | {} |\n", row->name, value_in_words(*row),
-                         row->is_nullable ? ", or null" : "", standard, row->is_live ? "live" : "", sentences_of(*row));
+                         row->is_nullable ? ", or null" : "", standard, change_in_words(*row), sentences_of(*row));
   }
   return table;
 }
