@@ -29,7 +29,7 @@ def scrapes(bench):
     bench.config |= {"lock_step": True, "label": NAME}
     bench.config["sensors"][0] |= {"dark": 100, "flat": 1, "threshold": 0}
     bench.config["mirrors"][0] |= {"name": NAME, "limit": 0.001, "max_step": None}
-    bench.config["safety"] |= {"unsent_frames": 3, "runaway_frames": 0}
+    bench.config["safety"] |= {"unsent_frames": 3, "runaway_frames": 0, "frozen_frames": 0}
     bench.run("--closed")
     texts = [scrape(bench)]
     frame = np.full((128, 128), 100)

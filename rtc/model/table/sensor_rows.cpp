@@ -91,10 +91,10 @@ void add_sensor_geometry(TableBuilder& table) {
   constexpr auto is_shack_hartmann = is_type<SensorType::shack_hartmann>;
   table.fixed(Key::whole("width", {1, max_frame_side}, "The frame's columns.").for_types(has_pixels).required());
   table.fixed(Key::whole("height", {1, max_frame_side}, "The frame's rows. A frame may have 2²⁶ pixels.")
-                       .for_types(has_pixels)
-                       .required());
+                  .for_types(has_pixels)
+                  .required());
   table.fixed(choice_key("pixel_type", pixel_type_names, Sensor{}.pixel_type,
-                              "The type of a raw pixel. Slopes are always f32."));
+                         "The type of a raw pixel. Slopes are always f32."));
   table.structural(Key::whole("window", {1, max_frame_side}, "The side of a subaperture.")
                        .in("pixels")
                        .for_types(is_shack_hartmann)
@@ -131,8 +131,8 @@ void add_sensor_geometry(TableBuilder& table) {
           .for_types(is_type<SensorType::pyramid, SensorType::pixels>)
           .required());
   table.fixed(Key::whole("count", {1, max_frame_pixels}, "How many f32 values a frame has.")
-                       .for_types(is_type<SensorType::slopes>)
-                       .required());
+                  .for_types(is_type<SensorType::slopes>)
+                  .required());
   table.structural(
       choice_key("centroider", centroider_names, Sensor{}.centroider, "How a subaperture's slopes are measured.")
           .for_types(is_shack_hartmann));
