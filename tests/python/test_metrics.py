@@ -30,7 +30,7 @@ def scrapes(bench):
     bench.config["sensors"][0] |= {"dark": 100, "flat": 1, "threshold": 0}
     bench.config["mirrors"][0] |= {"name": NAME, "limit": 0.001, "max_step": None}
     bench.config["safety"] |= {"unsent_frames": 3, "runaway_frames": 0, "frozen_frames": 0}
-    bench.run("--closed")
+    bench.run("--closed", "--record-root", bench.folder)
     texts = [scrape(bench)]
     frame = np.full((128, 128), 100)
     frame[2::8, 2::8] = 700
@@ -54,9 +54,9 @@ def test_the_metrics_tell_what_happened(bench, scrapes):
     mirror = r'{mirror="dm \"1\" \\ é"}'
     assert lit["saturated_actuators" + mirror] == np.sum(np.abs(command) > 0.000999) > 0
     assert lit["saturations_total" + mirror] > lit["saturated_actuators" + mirror]
+    entries = tau0.Recording(bench.ctl("record", "last")["folder"]).frames
     for origin in ("first_pixel", "last_pixel"):
-        entries = tau0.connect(bench.address).stream(last=13).take(10)
-        latencies = (entries.sent_ns - getattr(entries, origin + "_ns")) / 1e9
+        latencies = (entries["sent_ns"][:10] - entries[origin + "_ns"][:10]) / 1e9
         buckets = re.findall(rf'_bucket{{from="{origin}",le="(\S+)"}} (\d+)', scrapes[0][1])
         assert [int(count) for _, count in buckets] == [np.sum(latencies <= float(bound)) for bound, _ in buckets]
         assert lit[f'latency_seconds_count{{from="{origin}"}}'] == 10

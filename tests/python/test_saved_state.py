@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,10 @@ def normal(*shape, scale=0.05):
     return RANDOM.normal(0, scale, shape).astype("f4")
 
 
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
 def imported(bench):
     stored(bench, "r", -np.load(bench.folder / "r.npy").T)
     bench.config["reconstructor"] |= {"transpose": True, "negate": True}
@@ -32,8 +37,7 @@ def imported(bench):
 def modal(bench):
     make_small(bench, modal=True)
     bench.config |= {"blocks": [{"name": "low", "count": 2}, {"name": "high"}], "offsets": [{"name": "probe"}]}
-    arrays = {"controller.modal_gain": 1 + normal(MODES), "controller.modal_limit": [0.1, np.inf, 1, 1]}
-    arrays["controller.modal_limit"] = np.array(arrays["controller.modal_limit"])
+    arrays = {"controller.modal_gain": 1 + normal(MODES), "controller.modal_limit": np.array([0.1, np.inf, 1, 1])}
     return arrays | {"blocks.low.limit": 0.07, "blocks.high.closed": False, "offsets.probe.shape": normal(ACTUATORS)}
 
 
@@ -78,9 +82,7 @@ def test_a_saved_state_gives_the_live_commands_wherever_it_is_moved(bench, prepa
 
     assert bench.ctl("load", state)["ignored"] == []
     bench.ctl("save", bench.folder / "second")
-    assert {path.name: path.read_bytes() for path in (bench.folder / "second").iterdir()} == {
-        name: open(f"{state}/{name}", "rb").read() for name in os.listdir(state)  # noqa: SIM115
-    }
+    assert files_in(bench.folder / "second") == files_in(state)
 
 
 def test_a_state_with_pixels_gives_the_live_commands(bench):
@@ -96,7 +98,11 @@ def test_a_state_with_pixels_gives_the_live_commands(bench):
     bench.tau0("process", "state/config.json", "frames.npy", "--engine", "cpu", "--out", "again", cwd=bench.folder)
     assert np.array_equal(fits.getdata(bench.folder / "again/commands.fits"), live)
     saved = json.loads((bench.folder / "state/config.json").read_text())
-    assert (saved["sensors"][0]["dark"], saved["sensors"][0]["threshold"], saved["mirrors"][0]["limit"]) == (99.5, 7.3, 1)
+    assert (saved["sensors"][0]["dark"], saved["sensors"][0]["threshold"], saved["mirrors"][0]["limit"]) == (
+        99.5,
+        7.3,
+        1,
+    )
 
 
 @pytest.mark.parametrize("prepare", [limited, modal, predicting])
@@ -180,7 +186,11 @@ def test_a_load_that_is_refused_names_the_cause_and_changes_nothing(bench):
         ({"controller": {"gain": 3}}, 2, "--force"),
         ({"mirrors": [mirror | {"name": "tt"}]}, 2, 'mirrors: found "tt", but this controller has "dm"'),
         ({"mirrors": [mirror | {"actuators": 7}], "reconstructor": {"matrix": "wide.npy"}}, 2, "found 7, but this"),
-        ({"sensors": [sensor | {"count": 13}], "reconstructor": {"matrix": "wrong.npy"}}, 2, "sensors[0].count: found 13"),
+        (
+            {"sensors": [sensor | {"count": 13}], "reconstructor": {"matrix": "wrong.npy"}},
+            2,
+            "sensors[0].count: found 13",
+        ),
         ({"plugins": [{"name": "own", "library": "own.so"}]}, 2, 'plugins: found "own", but this controller has none'),
         ({"mirrors": [mirror | {"remove_piston": True}]}, 1, "must be rebuilt, which needs it open"),
     ):
