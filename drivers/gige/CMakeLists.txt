@@ -1,5 +1,5 @@
 # Only the controller's hold on a camera needs Aravis.
-tau0_module(gige_wire camera_registers.cpp exposure_numbers.cpp gvcp.cpp gvsp.cpp USES tau0_datagram)
+tau0_module(gige_wire camera_registers.cpp gvcp.cpp gvsp.cpp USES tau0_datagram)
 if(aravis_FOUND)
   tau0_module(gige control.cpp simulated_camera.cpp source.cpp USES tau0_gige_wire PkgConfig::aravis)
 else()

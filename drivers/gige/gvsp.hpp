@@ -6,9 +6,9 @@
 
 #include "drivers/datagram/packet_decoder.hpp"
 #include "drivers/datagram/sender.hpp"
-#include "drivers/gige/exposure_numbers.hpp"
 #include "rtc/model/system.hpp"
 #include "rtc/realtime/packets/packet_port.hpp"
+#include "rtc/realtime/transport/exposure_numbers.hpp"
 
 namespace tau0::gige {
 

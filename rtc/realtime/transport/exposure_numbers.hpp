@@ -1,5 +1,5 @@
-// Gives one exposure one number on all of a loop's GigE Vision cameras. Each camera counts its frames alone, so only
-// their arrival times show which belong together. Real-time, on the one thread that polls the cameras.
+// Gives one exposure one number on cameras that each count their frames alone, as with GigE Vision and ImageStreamIO.
+// Only their arrival times show which belong together. Real-time, on the one thread that polls the cameras.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 #include "rtc/realtime/loop/skew.hpp"
 
-namespace tau0::gige {
+namespace tau0 {
 
 class ExposureNumbers {
  public:
@@ -67,4 +67,4 @@ class ExposureNumbers {
   std::deque<Camera> cameras_;
 };
 
-}  // namespace tau0::gige
+}  // namespace tau0

@@ -1,4 +1,4 @@
-#include "drivers/gige/exposure_numbers.hpp"
+#include "rtc/realtime/transport/exposure_numbers.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 #include "rtc/base/frame_number.hpp"
 
-namespace tau0::gige {
+namespace tau0 {
 namespace {
 
 constexpr std::int32_t longest_step = 16;  // After a longer one, the camera may have restarted.
@@ -92,4 +92,4 @@ void ExposureNumbers::correct_lag(Camera& camera, std::int64_t time_ns) const no
   ++camera.corrections;
 }
 
-}  // namespace tau0::gige
+}  // namespace tau0
