@@ -29,7 +29,9 @@ class PostedLoop final : FrameObserver {
     }
     wiring = std::make_unique<Wiring>(system, std::vector<Source*>{&source}, pointers_to(sinks),
                                       static_cast<FrameObserver&>(*this));
-    wiring->set_catch_up_steps(std::vector(system.actuator_count(), step));
+    ActuatorLimits limits;
+    limits.walk_step.assign(system.actuator_count(), step);
+    wiring->set_catch_up_limits(limits);
   }
   PostedLoop(const PostedLoop&) = delete;
   PostedLoop& operator=(const PostedLoop&) = delete;

@@ -86,8 +86,9 @@ class Sink : public Transport {
  public:
   /// Real-time: never waits. False if the command could not be handed over.
   virtual bool send(std::uint32_t frame, std::span<const float> command) noexcept = 0;
-  /// Real-time, after a refusal: true, once, if commands that it had taken were lost with their connection. `held` then
-  /// gets the last that the mirror acknowledged. It takes no command until it has been asked.
+  /// Real-time, after a refusal: true, once, if commands that it had taken were lost with their connection or stream.
+  /// `held` then gets what the mirror has, such as the last that it acknowledged. It takes no command until it has been
+  /// asked.
   virtual bool roll_back(std::span<float> /*held*/) noexcept { return false; }
   /// Real-time: a command is about to come, so this may fetch the memory that it will write.
   virtual void prefetch() noexcept {}

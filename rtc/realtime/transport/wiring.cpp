@@ -3,7 +3,6 @@
 #include <bitset>
 #include <utility>
 
-#include "rtc/model/limits.hpp"
 #include "rtc/realtime/loop/skew.hpp"
 
 namespace tau0 {
@@ -83,15 +82,26 @@ bool Wiring::send_to(MirrorOutput& output, std::uint32_t frame, std::span<const 
     return !output.is_behind;
   }
   bool has_arrived = true;
-  if (output.is_behind && !catch_up_steps_.read().empty()) {
+  if (output.is_behind && !catch_up_limits_.read().walk_step.empty()) {
     const auto own = [&](auto all) { return all.subspan(output.first_actuator, output.actuators); };
     output.copy(last.values, catch_up_command_);
-    has_arrived = step_toward(own(std::span(catch_up_command_)), own(command), own(std::span(catch_up_steps_.read())));
+    has_arrived =
+        step_toward(own(std::span(catch_up_command_)), own(command), own(std::span(catch_up_limits_.read().walk_step)));
   }
   const bool is_taken = output.send(frame, has_arrived ? command : catch_up_command_);
   output.is_behind = !is_taken || !has_arrived;
   if (output.shares_queue && !output.is_behind) output.sink->permit_kernel(engine_commands_);
   return is_taken;
+}
+
+// Another program may have left the mirror outside its range.
+bool Wiring::roll_back(const MirrorOutput& output, LastCommand& last) noexcept {
+  if (!output.sink->roll_back(output.part_of(last.values))) return false;
+  const ActuatorLimits& limits = catch_up_limits_.read();
+  for (std::size_t a = output.first_actuator; a < output.first_actuator + output.actuators && a < limits.low.size();
+       ++a)
+    last.values[a] = std::clamp(last.values[a], limits.low[a], limits.high[a]);
+  return true;
 }
 
 void Wiring::send_to_all(std::uint32_t frame, std::span<const float> command, LastCommand& last,
@@ -100,7 +110,7 @@ void Wiring::send_to_all(std::uint32_t frame, std::span<const float> command, La
   for (std::size_t m = 0; m < outputs_.size(); ++m) {
     MirrorOutput& output = outputs_[m];
     if (output.is_rung_by_kernel || send_to(output, frame, command, last)) continue;
-    refused[m] = !output.sink->roll_back(output.part_of(last.values)) || !send_to(output, frame, command, last);
+    refused[m] = !roll_back(output, last) || !send_to(output, frame, command, last);
   }
   delivery.handed_over_ns = clock_.now_ns();
   for (std::size_t m = 0; m < outputs_.size(); ++m) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "rtc/base/pages.hpp"
+#include "rtc/model/limits.hpp"
 #include "rtc/model/system.hpp"
 #include "rtc/realtime/rings/command_ring.hpp"
 #include "rtc/realtime/rings/latest_value.hpp"
@@ -68,8 +69,8 @@ class Wiring {
   void assume(std::vector<float> shape, bool is_known) { last_command_ = {std::move(shape), is_known}; }
   /// Before the start: this sink gets what all mirrors have, each time that they were sent a command.
   void keep_copy_in(Sink& sink) noexcept { copy_ = &sink; }
-  /// For one thread at a time: the steps by which a mirror catches up with the commands that it has refused.
-  void set_catch_up_steps(std::vector<float> steps) { catch_up_steps_.publish(std::move(steps)); }
+  /// For one thread at a time: the range and the walk's steps, for a mirror that catches up with refused commands.
+  void set_catch_up_limits(ActuatorLimits limits) { catch_up_limits_.publish(std::move(limits)); }
 
   // Real-time, and all from the same thread.
   void poll() noexcept;
@@ -121,6 +122,7 @@ class Wiring {
   /// False if the mirror has refused.
   bool send_to(MirrorOutput& output, std::uint32_t frame, std::span<const float> command,
                const LastCommand& last) noexcept;
+  bool roll_back(const MirrorOutput& output, LastCommand& last) noexcept;
   void send_to_all(std::uint32_t frame, std::span<const float> command, LastCommand& last, Delivery& delivery) noexcept;
   Delivery send(std::uint64_t entry) noexcept;
   FrameRecord with_all_arrivals(FrameRecord record) noexcept;
@@ -136,7 +138,7 @@ class Wiring {
   Pages memory_;
   std::array<Delivery, command_slots> deliveries_{};
   LastCommand last_command_;
-  LatestValue<std::vector<float>> catch_up_steps_;
+  LatestValue<ActuatorLimits> catch_up_limits_;
   std::vector<float> catch_up_command_;
   Sink* copy_ = nullptr;
   BorrowedHandle<LastCommand> sink_access_;  ///< Whoever has it may use the sinks.

@@ -78,7 +78,7 @@ ParameterServer::ParameterServer(const Config& config, Engine& engine, Wiring& w
 
 void ParameterServer::adopt_limits(const Parameters& parameters) {
   guard_.adopt(parameters);
-  wiring_.set_catch_up_steps(ActuatorLimits(config_.system, parameters).walk_step);
+  wiring_.set_catch_up_limits({config_.system, parameters});
 }
 
 LoopState ParameterServer::loop_state() const {
