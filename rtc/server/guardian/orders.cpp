@@ -17,9 +17,27 @@ void visit_loop_fields(auto& orders, auto visit) {
 
 void visit_mirror_fields(auto& orders, auto visit) {
   auto& [mirror, sink, state_path, state, segment] = orders;
+  visit_all(visit, mirror.grid_size.x, mirror.grid_size.y);
   visit_all(visit, mirror.name, mirror.actuators, mirror.keeps_shape, state_path, state, segment, sink.address,
             sink.udp.topic, sink.udp.interface, sink.doorbell.offset, sink.doorbell.value, sink.doorbell.buffer,
             sink.doorbell.buffer_offset);
+}
+
+/// Actuators that follow one another along a row of the grid. A mask has few such runs, which keeps the arguments
+/// short.
+struct SiteRun {
+  Point first;
+  std::int32_t length = 0;
+};
+
+std::vector<SiteRun> runs_of(const std::vector<Point>& sites) {
+  std::vector<SiteRun> runs;
+  for (const Point site : sites) {
+    if (runs.empty() || site.y != runs.back().first.y || site.x != runs.back().first.x + runs.back().length)
+      runs.push_back({site});
+    ++runs.back().length;
+  }
+  return runs;
 }
 
 template <class Field>
@@ -54,7 +72,12 @@ std::vector<std::string> Orders::to_arguments() const {
   std::vector<std::string> words{process_name};
   const auto write = [&](const auto& field) { words.push_back(word_of(field)); };
   visit_loop_fields(*this, write);
-  for (const MirrorOrders& mirror : mirrors) visit_mirror_fields(mirror, write);
+  for (const MirrorOrders& mirror : mirrors) {
+    visit_mirror_fields(mirror, write);
+    const std::vector<SiteRun> runs = runs_of(mirror.mirror.sites);
+    write(runs.size());
+    for (const SiteRun& run : runs) visit_all(write, run.first.x, run.first.y, run.length);
+  }
   return words;
 }
 
@@ -66,7 +89,16 @@ Orders Orders::from_arguments(std::span<char* const> arguments) {
   };
   Orders orders;
   visit_loop_fields(orders, read);
-  while (next < arguments.size()) visit_mirror_fields(orders.mirrors.emplace_back(), read);
+  while (next < arguments.size()) {
+    MirrorOrders& mirror = orders.mirrors.emplace_back();
+    visit_mirror_fields(mirror, read);
+    std::size_t runs = 0;
+    for (read(runs); runs > 0; --runs) {
+      SiteRun run;
+      visit_all(read, run.first.x, run.first.y, run.length);
+      for (std::int32_t i = 0; i < run.length; ++i) mirror.mirror.sites.push_back({run.first.x + i, run.first.y});
+    }
+  }
   return orders;
 }
 
