@@ -90,7 +90,7 @@ FULL = {
     | {"runaway_frames": 1, "frozen_frames": 1, "min_light": 0.1, "walk_share": 0.1, "max_skew": 1, "guardian": True}
     | {"least_leak": 0},
     "disturbance": {"sequence": "rows.npy", "first_frame": 1, "repeat": 1, "max_rows": 9},
-    "telemetry": {"seconds": 1, "max_mb": 1, "pixels_every": 1},
+    "telemetry": {"seconds": 1, "max_mb": 1, "pixels_every": 1, "streams": "isio://loop"},
     "budget": {"latency_us": 1, "jitter_us": 1, "percentile": 99, "from": "last_pixel"},
     "simulator": {"readout_us": 1, "interaction": "interaction.npy"},
 }

@@ -81,6 +81,7 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   config.states_telemetry_seconds = root.find_path("telemetry.seconds").has_value();
   root.read("telemetry.max_mb", config.telemetry.max_mb);
   root.read("telemetry.pixels_every", config.telemetry.pixels_every);
+  root.read("telemetry.streams", config.telemetry.streams);
 
   const double period_us = 1e6 / system.rate_hz;
   config.budget = {.latency_us = period_us, .jitter_us = period_us / 10};

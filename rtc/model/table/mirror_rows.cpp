@@ -8,7 +8,7 @@ namespace {
 
 constexpr double max_actuators = 100'000'000;  // So that all mirrors together stay within 32 bits.
 constexpr double max_register_offset = 0x1p36;
-constexpr std::array<Text, 4> sink_schemes{"shm://", "udp://", "rdma://", "doorbell://"};
+constexpr std::array<Text, 5> sink_schemes{"shm://", "udp://", "rdma://", "doorbell://", "isio://"};
 constexpr std::array<Text, 2> count_words{"count", "slot"};
 
 template <std::size_t Rows>
@@ -95,12 +95,12 @@ void add_mirror_law(TableBuilder& table) {
 }
 
 void add_mirror_sink(TableBuilder& table) {
-  table.fixed(
-      Key{"sink",
-          ValueType::address,
-          "Where commands go: shm://NAME, udp://HOST:PORT, rdma://HOST:PORT or doorbell://PATH. tau0 run needs it.",
-          {},
-          sink_schemes});
+  table.fixed(Key{"sink",
+                  ValueType::address,
+                  "Where commands go: shm://NAME, udp://HOST:PORT, rdma://HOST:PORT, doorbell://PATH or isio://NAME. "
+                  "tau0 run needs it.",
+                  {},
+                  sink_schemes});
   table.fixed(Key::whole("topic", {0, UINT32_MAX}, "The topic of its packets.").for_transport("udp://").by_default(0));
   table.fixed(Key::text("interface", "The network interface of a multicast group.")
                   .for_transport("udp://")

@@ -5,7 +5,7 @@
 namespace tau0::table {
 namespace {
 
-constexpr std::array<Text, 4> source_schemes{"shm://", "udp://", "gige://", "rdma://"};
+constexpr std::array<Text, 5> source_schemes{"shm://", "udp://", "gige://", "rdma://", "isio://"};
 
 Axes frame_axes(const System& system, std::size_t sensor, std::size_t /*size*/) {
   return {system.sensors[sensor].height, system.sensors[sensor].width};
@@ -26,8 +26,8 @@ void add_sensor_source(TableBuilder& table) {
       Key::choice("type", sensor_type_names, "The kind of WFS. It decides which other keys there are.").required());
   table.fixed(Key{"source",
                   ValueType::address,
-                  "Where frames come from: shm://NAME, udp://HOST:PORT, gige://HOST or rdma://HOST:PORT. tau0 run and "
-                  "tau0 sim need it.",
+                  "Where frames come from: shm://NAME, udp://HOST:PORT, gige://HOST, rdma://HOST:PORT or isio://NAME. "
+                  "tau0 run and tau0 sim need it.",
                   {},
                   source_schemes});
   table.fixed(

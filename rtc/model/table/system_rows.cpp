@@ -233,6 +233,8 @@ void add_supervision(TableBuilder& table) {
           .by_default("the sequence's own rows"));
 }
 
+constexpr std::array<Text, 1> stream_schemes{"isio://"};
+
 void add_reporting(TableBuilder& table) {
   const TelemetryPlan plan;
   table.fixed(Key::number("telemetry.seconds", {0.001, 3600},
@@ -244,6 +246,11 @@ void add_reporting(TableBuilder& table) {
   table.fixed(
       Key::whole("telemetry.pixels_every", Range::count(), "Always keep the pixels of every Nth frame; 0 for none.")
           .by_default(plan.pixels_every));
+  table.fixed(Key{"telemetry.streams",
+                  ValueType::address,
+                  "isio://PREFIX publishes the slopes, coefficients and commands as ImageStreamIO streams.",
+                  {},
+                  stream_schemes});
 
   table.fixed(Key::number("budget.latency_us", Range::positive(), "The most for the latency at the percentile.")
                   .by_default("one period"));

@@ -19,6 +19,7 @@ thread_local bool in_real_time_body = false;
 void prepare_thread(unsigned index) {
   sigset_t all;
   sigfillset(&all);
+  sigdelset(&all, SIGBUS);  // Blocked, a fault in a truncated file would bypass its handler.
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
   pthread_setname_np(pthread_self(), ("tau0-rt-" + std::to_string(index)).c_str());
 #if defined(__x86_64__)

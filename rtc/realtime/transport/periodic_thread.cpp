@@ -11,6 +11,7 @@ void PeriodicThread::start(std::chrono::milliseconds pause, std::function<void()
   thread_ = std::jthread([this, pause, task = std::move(task)](const std::stop_token& stop) {
     sigset_t all;  // A stop signal is to wake the supervisor.
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);  // Blocked, a fault in a truncated file would bypass its handler.
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     std::mutex mutex;
     std::unique_lock lock(mutex);

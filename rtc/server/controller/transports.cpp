@@ -9,10 +9,13 @@
 #include "drivers/doorbell/doorbell.hpp"
 #include "drivers/gige/gige.hpp"
 #include "drivers/gige/gvcp.hpp"
+#include "drivers/isio/isio.hpp"
+#include "drivers/isio/stream.hpp"
 #include "drivers/rdma/rdma.hpp"
 #include "drivers/shm/shm.hpp"
 #include "drivers/udp/udp.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/server/controller/published_streams.hpp"
 
 namespace tau0 {
 namespace {
@@ -21,6 +24,18 @@ using At = const Endpoint&;
 
 std::string shm_name(At at) {
   return at.address.substr(std::string_view("shm://").size());
+}
+
+std::string isio_name(At at) {
+  return at.address.substr(isio::scheme.size());
+}
+
+/// Sites link one stream to several names.
+std::string isio_place(At at) {
+  std::error_code ignored;
+  const std::filesystem::path path = isio::path_of(isio_name(at));
+  const std::filesystem::path target = weakly_canonical(path, ignored);
+  return "isio:" + (target.empty() ? path : target).string();
 }
 
 std::string ip_place(At at) {
@@ -79,13 +94,23 @@ SinkIdentity doorbell_identity(At at) {
   return {hashed("doorbell", fmt::format("{}+{}", path.string(), at.doorbell.offset)), at.address};
 }
 
+SinkIdentity isio_identity(At at) {
+  return {hashed("isio", isio_place(at)), at.address};
+}
+
 /// What the sources of one loop have in common.
 struct SourceContext {
   double rate_hz;
   GpuAccess* gpu;
   std::shared_ptr<gige::CameraGroup> gige_cameras;
+  std::shared_ptr<ExposureNumbers> isio_exposures;
 
   [[nodiscard]] net::GpuReception packets() const noexcept { return {gpu, rdma::open_packet_queue}; }
+};
+
+struct SinkContext {
+  GpuAccess* gpu;
+  bool resumes;  ///< The mirrors go on from another process's commands.
 };
 
 /// A kind of transport. It has `interface`, `source` and `camera` if it carries frames, and `sink`, `mirror` and
@@ -96,7 +121,7 @@ struct Driver {
   std::string (*interface)(At);  ///< The network interface; empty for none.
   std::unique_ptr<Source> (*source)(At, const Sensor&, const SourceContext&);
   std::unique_ptr<CameraLink> (*camera)(At, const Sensor&, double rate_hz, std::size_t payload_bytes);
-  std::unique_ptr<Sink> (*sink)(At, const Mirror&, GpuAccess*);
+  std::unique_ptr<Sink> (*sink)(At, const Mirror&, SinkContext);
   std::unique_ptr<MirrorLink> (*mirror)(At, const Mirror&);
   SinkIdentity (*identity)(At);
 };
@@ -106,14 +131,14 @@ constexpr std::array drivers{
         "shm://NAME", shm_name, [](At) { return std::string(); },
         [](At at, const Sensor& sensor, const SourceContext&) { return shm::make_source(shm_name(at), sensor); },
         [](At at, const Sensor& sensor, double hz, std::size_t) { return shm::make_camera(shm_name(at), sensor, hz); },
-        [](At at, const Mirror& mirror, GpuAccess*) { return shm::make_sink(shm_name(at), mirror); },
+        [](At at, const Mirror& mirror, SinkContext) { return shm::make_sink(shm_name(at), mirror); },
         [](At at, const Mirror& mirror) { return shm::make_mirror(shm_name(at), mirror); }, shm_identity},
     Driver{"udp://HOST:PORT", ip_place, ip_interface,
            [](At at, const Sensor& sensor, const SourceContext& loop) {
              return udp::make_source(at, sensor, loop.rate_hz, Clock::system(), loop.packets());
            },
            [](At at, const Sensor& sensor, double, std::size_t bytes) { return udp::make_camera(at, sensor, bytes); },
-           [](At at, const Mirror& mirror, GpuAccess*) { return udp::make_sink(at, mirror); }, udp::make_mirror,
+           [](At at, const Mirror& mirror, SinkContext) { return udp::make_sink(at, mirror); }, udp::make_mirror,
            ip_identity},
     Driver{"gige://HOST", [](At at) { return "udp:" + net::Address(at.address, gige::control_port).numeric(); },
            gige_interface,
@@ -129,12 +154,23 @@ constexpr std::array drivers{
            [](At at, const Sensor& sensor, double hz, std::size_t bytes) {
              return is_static(at) ? rdma::make_static_camera(at, sensor, bytes) : rdma::make_camera(at, sensor, hz);
            },
-           rdma::make_sink, rdma::make_mirror, ip_identity},
-    Driver{.form = "doorbell://PATH",
-           .place = [](At at) { return fmt::format("{}+{}", at.address, at.doorbell.offset); },
-           .sink = doorbell::make_sink,
-           .mirror = doorbell::make_card,
-           .identity = doorbell_identity},
+           [](At at, const Mirror& mirror, SinkContext loop) { return rdma::make_sink(at, mirror, loop.gpu); },
+           rdma::make_mirror, ip_identity},
+    Driver{
+        .form = "doorbell://PATH",
+        .place = [](At at) { return fmt::format("{}+{}", at.address, at.doorbell.offset); },
+        .sink = [](At at, const Mirror& mirror, SinkContext loop) { return doorbell::make_sink(at, mirror, loop.gpu); },
+        .mirror = doorbell::make_card,
+        .identity = doorbell_identity},
+    Driver{"isio://NAME", isio_place, [](At) { return std::string(); },
+           [](At at, const Sensor& sensor, const SourceContext& loop) {
+             return isio::make_source(isio_name(at), sensor, loop.rate_hz, loop.isio_exposures);
+           },
+           [](At at, const Sensor& sensor, double, std::size_t) { return isio::make_camera(isio_name(at), sensor); },
+           [](At at, const Mirror& mirror, SinkContext loop) {
+             return isio::make_sink(isio_name(at), mirror, loop.resumes);
+           },
+           [](At at, const Mirror& mirror) { return isio::make_mirror(isio_name(at), mirror); }, isio_identity},
 };
 
 enum class Carries { frames, commands };
@@ -172,6 +208,7 @@ void check_addresses(const Config& config) {
   };
   for (At source : config.sources) claim(Carries::frames, source);
   for (At sink : config.sinks) claim(Carries::commands, sink);
+  for (At stream : PublishedStreams::endpoints(config)) claim(Carries::commands, stream);
   for (At source : config.sources) {
     if (!is_static(source)) continue;
     const std::string& file = source.static_rdma.settings_file;
@@ -198,22 +235,23 @@ std::vector<SinkIdentity> sink_identities(const Config& config) {
 
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors) {
-  const SourceContext context{
-      config.system.rate_hz, gpu,
-      std::make_shared<gige::CameraGroup>(SkewLimit::of(config.system.rate_hz, config.system.max_skew))};
+  const SkewLimit skew = SkewLimit::of(config.system.rate_hz, config.system.max_skew);
+  const SourceContext context{config.system.rate_hz, gpu, std::make_shared<gige::CameraGroup>(skew),
+                              std::make_shared<ExposureNumbers>(skew)};
   return mapped(these_or_all(sensors, config), [&](std::size_t s) {
     return call_driver(Carries::frames, &Driver::source, config.sources[s], config.system.sensors[s], context);
   });
 }
 
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu) {
+  const SinkContext context{gpu, config.parameters.resumption.has_value()};
   return mapped(indices_below(config.sinks.size()), [&](std::size_t m) {
-    return call_driver(Carries::commands, &Driver::sink, config.sinks[m], config.system.mirrors[m], gpu);
+    return call_driver(Carries::commands, &Driver::sink, config.sinks[m], config.system.mirrors[m], context);
   });
 }
 
 std::unique_ptr<Sink> open_sink(At endpoint, const Mirror& mirror) {
-  return find_driver(Carries::commands, endpoint).sink(endpoint, mirror, nullptr);
+  return find_driver(Carries::commands, endpoint).sink(endpoint, mirror, {.resumes = true});
 }
 
 Transports open_transports(const Config& config, GpuAccess* gpu) {

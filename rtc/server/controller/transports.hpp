@@ -20,7 +20,7 @@ std::vector<guardian::SinkIdentity> sink_identities(const Config& config);
 std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAccess* gpu,
                                                   const std::vector<std::size_t>& sensors = {});
 std::vector<std::unique_ptr<Sink>> open_sinks(const Config& config, GpuAccess* gpu);
-/// Without a GPU.
+/// For the guardian: without a GPU, and to go on from the controller's commands.
 std::unique_ptr<Sink> open_sink(const Endpoint& endpoint, const Mirror& mirror);
 Transports open_transports(const Config& config, GpuAccess* gpu = nullptr);
 

@@ -1,0 +1,7 @@
+tau0_module(isio USES tau0_realtime fmt::fmt)
+if(isio_FOUND)
+  target_compile_definitions(tau0_isio PRIVATE TAU0_LINKS_ISIO)
+  target_link_libraries(tau0_isio PRIVATE PkgConfig::isio)
+else()
+  message(STATUS "tau0: building without ImageStreamIO, so without isio://")
+endif()
