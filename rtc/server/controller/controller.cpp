@@ -13,6 +13,7 @@
 #include "rtc/formats/report/report_page.hpp"
 #include "rtc/model/derived/derive.hpp"
 #include "rtc/server/controller/log_thread.hpp"
+#include "rtc/server/controller/published_streams.hpp"
 #include "rtc/server/controller/this_rank.hpp"
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/server/supervisor/host.hpp"
@@ -164,11 +165,14 @@ Report Controller::run_loop(const ControllerHooks& hooks) {
   Journal journal;
   std::optional<Telemetry> telemetry;
   std::optional<Recordings> recordings;
-  if (const RecordingOptions& wanted = options_.recording; options_.needs_telemetry()) {
+  std::optional<PublishedStreams> streams;
+  if (options_.needs_telemetry() || !config_.telemetry.streams.empty()) {
+    const RecordingOptions& wanted = options_.recording;
     telemetry.emplace(config_.system, config_.telemetry, wanted.pixels_every, server_.has_value(),
                       wanted.root.has_value());
     recordings.emplace(wanted, recording::Description{config_.label, config_.system, engine.info()}, *telemetry,
                        journal);
+    streams.emplace(config_, *telemetry, journal);
   }
   std::optional<TimingLog> timings;
   if (options_.out && options_.kept_timings > 0)
