@@ -15,6 +15,7 @@
 #include "rtc/server/controller/transports.hpp"
 #include "rtc/tools/simulation/simulation.hpp"
 #include "tests/host_gpu/host_gpu.hpp"
+#include "tests/support/addresses.hpp"
 #include "tests/support/systems.hpp"
 #include "tests/support/testing.hpp"
 
@@ -65,7 +66,7 @@ namespace tau0::testing {
 namespace {
 
 /// Every sensor type, over both transports.
-Config mixed_config(Random& random, Precision precision) {
+Config mixed_config(Random& random, Precision precision, bool has_isio) {
   Config config;
   config.system =
       make_system({grid_sensor(4, 6, 0, PixelType::f32), random_sensor(random, SensorType::pyramid, PixelType::u16),
@@ -101,6 +102,8 @@ Config mixed_config(Random& random, Precision precision) {
     endpoints.push_back({.address = "udp://" + port});
     endpoints.push_back({.address = "shm://test-" + std::to_string(getpid()) + port.substr(port.find(':') + 1)});
   }
+  if (has_isio) config.sources[3].address = fresh_address("isio");
+  if (has_isio) config.sinks[0].address = fresh_address("isio");
   return config;
 }
 
@@ -133,9 +136,9 @@ void exercise(const Config& config, ParameterServer& parameter_server, const sim
 }
 
 std::uint64_t calls_in_a_run(const std::function<std::unique_ptr<Engine>(const System&)>& make_engine, unsigned threads,
-                             Precision precision, std::unique_ptr<Sink> odd_sink = {}) {
+                             Precision precision, std::unique_ptr<Sink> odd_sink = {}, bool has_isio = false) {
   Random random(1);
-  const Config config = mixed_config(random, precision);
+  const Config config = mixed_config(random, precision, has_isio);
   Transports transports = open_transports(config);
   if (odd_sink) transports.sinks[1] = std::move(odd_sink);
   const sim::Links links = simulation::open_far_ends(config);
@@ -172,6 +175,10 @@ TEST_CASE("no real-time thread allocates") {
     return make_cuda_engine(system, open_host_gpu({}), std::chrono::hours(1));
   };
   CHECK(calls_in_a_run(cuda_engine, 1, Precision::f32) == 0);
+}
+
+TEST_CASE("nor does it for ImageStreamIO") {
+  if (has_scheme("isio")) CHECK(calls_in_a_run(cpu_engine(1), 1, Precision::f32, {}, true) == 0);
 }
 
 TEST_CASE("an allocation on a real-time thread is noticed") {

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "drivers/datagram/socket.hpp"
+#include "tests/support/scratch.hpp"
 #include "tests/support/testing.hpp"
 
 namespace tau0::testing {
@@ -24,11 +25,19 @@ bool has_only_loopback() {
   return true;
 }
 
+/// No test may touch a site's streams.
+void keep_streams_private() {
+  static const Scratch folder;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): this comes before the first stream, and so before its threads.
+  [[maybe_unused]] static const int status = setenv("MILK_SHM_DIR", (folder / "").c_str(), 1);
+}
+
 }  // namespace
 
 bool has_scheme(const std::string& scheme) {
   std::string obstacle;
   if (scheme == "gige" && TAU0_HAS_ARAVIS == 0) obstacle = "this build has no Aravis";
+  if (scheme == "isio" && TAU0_HAS_ISIO == 0) obstacle = "this build has no ImageStreamIO";
   if (scheme == "rdma" && TAU0_HAS_VERBS == 0) obstacle = "this build has no verbs";
   if (scheme == "rdma" && variable("TAU0_RDMA_HOST").empty()) {
     obstacle = "TAU0_RDMA_HOST names no RDMA device's address; \"scripts/qualify rdma\" has Soft-RoCE";
@@ -41,6 +50,7 @@ std::string fresh_address(const std::string& scheme) {
   static int count = 0;
   ++count;
   if (scheme == "shm") return fmt::format("shm://test-{}-{}", getpid(), count);
+  if (scheme == "isio") return keep_streams_private(), fmt::format("isio://test-{}", count);
   if (scheme == "rdma")
     return fmt::format("rdma://{}:{}", variable("TAU0_RDMA_HOST"), 20000 + getpid() % 200 * 200 + count);
   if (scheme == "udp") return "udp://" + net::reserve_loopback_address();

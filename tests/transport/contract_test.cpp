@@ -7,6 +7,11 @@
 namespace tau0::testing {
 namespace {
 
+/// An ImageStreamIO stream shows a frame only once it is whole.
+bool has_partial_frames() {
+  return !option("transport").starts_with("isio");
+}
+
 System one_camera() {
   return make_system({grid_sensor(4, 6)}, {9});
 }
@@ -52,7 +57,8 @@ TEST_CASE("rows reach the engine before their frame has ended") {
   const Source& source = *loop.controller->transports.sources[0];
   const Frames frames = random_frames(loop.config.system, loop.random);
   loop.send(7, frames, frames[0].size() - 600);
-  if (source.ring().location() != RingLocation::gpu || !option("transport").ends_with("-real")) {
+  if (has_partial_frames() &&
+      (source.ring().location() != RingLocation::gpu || !option("transport").ends_with("-real"))) {
     CHECK(eventually([&] { return rows_in(source, 7) == 12; }));
   }
   CHECK(loop.controller->recorder.count() == 0);
@@ -68,7 +74,7 @@ TEST_CASE("an incomplete frame is held, a missing one dropped, and neither moves
   const Frames frames = random_frames(loop.config.system, loop.random);
   loop.send(4, frames);
   loop.check(4, frames);
-  for (const char* outcome : {"incomplete", "absent", "sent"})
+  for (const char* outcome : {has_partial_frames() ? "incomplete" : "absent", "absent", "sent"})
     CHECK(loop.controller->recorder.next().outcome() == outcome);
 }
 
@@ -159,7 +165,7 @@ TEST_CASE("a camera of another size is named, and moves no mirror") {
       loop.links.cameras[0]->begin(++number, frame);
       loop.links.cameras[0]->advance(frame.size());
     });
-    said += loop.controller->take_notices();
+    said += loop.controller->take_notices() + loop.controller->transports.sources[0]->alarm();
     return said.find("20 × 20") != std::string::npos || said.find("another size") != std::string::npos;
   }));
   CHECK_MESSAGE((said.find("width") != std::string::npos || said.find("same configuration") != std::string::npos),
