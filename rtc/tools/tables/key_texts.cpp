@@ -81,6 +81,27 @@ std::string value_in_words(const Key& key) {
   return "an object";
 }
 
+std::string_view type_name(ValueType type) {
+  switch (type) {
+    case ValueType::number: return "number";
+    case ValueType::whole: return "whole";
+    case ValueType::flag: return "flag";
+    case ValueType::text: return "text";
+    case ValueType::choice: return "choice";
+    case ValueType::address: return "address";
+    case ValueType::register_number: return "register_number";
+    case ValueType::array: return "array";
+    case ValueType::array_or_number: return "array_or_number";
+    case ValueType::per_mode: return "per_mode";
+    case ValueType::coefficients: return "coefficients";
+    case ValueType::range: return "range";
+    case ValueType::actuator_mask: return "actuator_mask";
+    case ValueType::entries: return "entries";
+    case ValueType::object: break;
+  }
+  return "object";
+}
+
 /// A regular expression for any of these names, in any letter case.
 std::string any_case(std::span<const std::string_view> names) {
   std::vector<std::string> words;
@@ -309,13 +330,19 @@ std::string live_keys_json() {
              {"list", row.list()},
              {"column", row.column_stem()},
              {"is_number", row.is_number()},
-             {"default", default_of(row)}};
+             {"default", default_of(row)},
+             {"type", type_name(row.type)}};
+    if (!row.shape.empty()) key["shape"] = row.shape;
+    if (!row.unit.empty()) key["unit"] = row.unit;
+    if (row.range.least > Range{}.least) key["least"] = plain(row.range.least);
+    if (row.range.most < Range{}.most) key["most"] = plain(row.range.most);
+    if (row.is_nullable) key["nullable"] = true;
     if (row.storage == Storage::actuator_array) key["per_actuator"] = true;
-    if (row.type == ValueType::per_mode) key["per_mode"] = true;
     if (row.type == ValueType::coefficients) key["integrator"] = row.values.read({}, 0);
     if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
     if (row.sensor_types != nullptr) key["only"]["type"] = names_where(sensor_type_names, row.sensor_types);
     if (row.centroiders != nullptr) key["only"]["centroider"] = names_where(centroider_names, row.centroiders);
+    key["meaning"] = row.meaning;
     lines.push_back(key.dump());
   }
   return fmt::format("[\n{}\n]\n", fmt::join(lines, ",\n"));
