@@ -98,7 +98,9 @@ class Change(Mapping[str, Any]):
         """Each key that this system has, with its row of the parameter table and the index of its entry in a list."""
         keys: dict[str, tuple[Mapping[str, Any], int]] = {}
         for key in live_keys():
-            if (key["type"] == "per_mode" or key["name"] == "reconstructor.modes") and not self._description.get("modes"):
+            if (key["type"] == "per_mode" or key["name"] == "reconstructor.modes") and not self._description.get(
+                "modes"
+            ):
                 continue
             entries: list[Mapping[str, Any]] = self._description.get(key["list"], []) if key["list"] else [{}]
             for index, entry in enumerate(entries):

@@ -16,6 +16,7 @@ from ._frames import Frames
 from ._link import Link
 from ._stream import Stream
 
+DEFAULT_ADDRESS = "127.0.0.1:7070"
 SMALL_FORM_BYTES = 1 << 20  # Every controller takes this much.
 MOST_HEADER_BYTES = 4096
 
@@ -149,11 +150,17 @@ class Controller:
         return stream.take(count)
 
 
-def connect(address: str = "127.0.0.1:7070", token: str | None = None) -> Controller:
+def link_to(address: str | None, token: str | None, timeout_s: float | None = None) -> Link:
+    if address is None:
+        address = os.environ.get("TAU0_AT") or DEFAULT_ADDRESS
+    return Link(address, (os.environ.get("TAU0_TOKEN", "") if token is None else token).strip(), timeout_s)
+
+
+def connect(address: str | None = None, token: str | None = None) -> Controller:
     """Check that a controller answers at the address that it was given with --control.
 
-    The token is by default that of TAU0_TOKEN.
+    The address is by default that of TAU0_AT, or else 127.0.0.1:7070. The token is by default that of TAU0_TOKEN.
     """
-    controller = Controller(Link(address, (os.environ.get("TAU0_TOKEN", "") if token is None else token).strip()))
+    controller = Controller(link_to(address, token))
     controller.status()
     return controller

@@ -30,7 +30,8 @@ REFUSALS: dict[int, type[Error]] = {401: AccessError, 403: AccessError, 409: Sta
 
 
 class Link:
-    def __init__(self, address: str, token: str) -> None:
+    def __init__(self, address: str, token: str, timeout_s: float | None = None) -> None:
+        """`timeout_s` takes the place of each of the usual waits."""
         parts = re.fullmatch(r"(?:http://)?((?:\[([0-9A-Za-z:.%]+)\]|([\w.-]+)):(\d{1,5}))/?", address, re.ASCII)
         if not parts or not 0 < int(parts[4]) < 65536:
             raise InputError(f'found "{address}", but needs ADDRESS:PORT, such as 127.0.0.1:7070 or [::1]:7070')
@@ -39,6 +40,7 @@ class Link:
         self.address = parts[1]
         self._host = parts[2] or parts[3]
         self._port = int(parts[4])
+        self._timeout_s = timeout_s
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def read(self, path: str) -> bytearray:
@@ -65,7 +67,7 @@ class Link:
             ) from error
 
     def _connect(self) -> http.client.HTTPConnection:
-        connection = http.client.HTTPConnection(self._host, self._port, timeout=CONNECT_TIMEOUT_S)
+        connection = http.client.HTTPConnection(self._host, self._port, timeout=self._timeout_s or CONNECT_TIMEOUT_S)
         try:
             connection.connect()
         except (OSError, UnicodeError) as error:
@@ -79,7 +81,7 @@ class Link:
         self, method: str, path: str, headers: dict[str, str], body: Iterable[bytes | memoryview], timeout_s: float
     ) -> bytearray:
         with contextlib.closing(self._connect()) as connection:
-            connection.sock.settimeout(timeout_s)
+            connection.sock.settimeout(self._timeout_s or timeout_s)
             # A controller that refuses a body does not read it to its end, but its reason may still be here.
             with contextlib.suppress(ConnectionError):
                 connection.request(method, path, headers=self._headers | headers)
