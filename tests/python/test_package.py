@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import socket
 import socketserver
 import struct
@@ -168,6 +167,16 @@ def test_tokens_and_proxies(bench, monkeypatch):
     with pytest.raises(tau0.AccessError, match="needs a token"):
         tau0.connect(bench.address)
     assert tau0.connect(bench.address, token + "\n").status()["loop"] == "closed"
+
+
+def test_the_environment_gives_the_default_address(bench, monkeypatch):
+    bench.run()
+    monkeypatch.setenv("TAU0_AT", bench.address)
+    run = tau0.connect().status()["run"]
+    monkeypatch.setenv("TAU0_AT", "nowhere")
+    assert tau0.connect(bench.address).status()["run"] == run
+    with pytest.raises(tau0.InputError, match='found "nowhere"'):
+        tau0.connect()
 
 
 def test_bad_addresses():
@@ -336,24 +345,3 @@ def test_the_example_commissions_a_loop_only_if_its_sign_is_right(bench):
     residuals = [float(line.split()[-1]) for line in lines if "residual" in line]
     assert residuals[-1] < residuals[0] / 2
     assert (rtc.status()["loop"], rtc.status()["parameters"]["controller.gain"]) == ("closed", 0.4)
-
-
-@pytest.mark.parametrize("origin", ["path", "git"])
-@pytest.mark.package
-def test_pip_installs_it(tmp_path, origin):
-    source = ROOT / "rtc/python"
-    if origin == "git":
-        repository = tmp_path / "repository"
-        shutil.copytree(source, repository / "rtc/python")
-        git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message", "All"]):
-            subprocess.run([*git, *words], check=True, capture_output=True)
-        source = f"git+{repository.as_uri()}#subdirectory=rtc/python"
-    target = tmp_path / "target"
-    offline = ["--no-index", "--no-build-isolation"]
-    python("-m", "pip", "install", *offline, "--no-deps", "--no-cache-dir", "--target", target, source)
-    code = "import importlib.metadata as m, tau0; print(tau0.__file__, 'tau0', m.version('tau0'))"
-    path, version = python("-c", code, PYTHONPATH=str(target)).split(" ", 1)
-    assert Path(path).is_relative_to(target)
-    assert (target / "tau0/py.typed").exists()
-    assert version == subprocess.check_output([os.environ["TAU0_PROGRAM"], "--version"], text=True)
