@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import tau0
 from channel_access import COMM, INVALID, MAJOR, MINOR, NO_ALARM, SERVER_PORT, STATE, UDF, WRITE, Ioc, client_library
+from exporting import configure_small
 from harness import HANG_LIMIT_S, eventually
 from numpy.testing import assert_array_equal
 from plugin_libraries import ANY_SENSOR, add_plugin
@@ -237,6 +238,20 @@ def test_the_status_and_its_severities(bench, serve):
     ioc.wait_for_alarm("alarms", MAJOR, STATE)
     assert ioc.put("loop", CLOSED) == FINE
     assert rtc.status()["loop"] == "closed"
+
+
+def test_flux_and_dark_windows(bench, serve):
+    configure_small(bench)
+    bench.config["lock_step"] = True
+    bench.run()
+    ioc = serve()
+    assert ioc.read("sensors:0:flux").alarm == (INVALID, UDF)
+    image = np.full((12, 16), 10)
+    image[1:5, 2:6] = 0  # One of the five windows, which have 16 pixels each.
+    with tau0.LockStep(bench.path) as link:
+        eventually(lambda: link.step(image) is not None and ioc.get("sensors:0:flux") == 4 * 160 / 5)
+    ioc.wait_for("dark_windows", 1)
+    assert (ioc.read("sensors:0:flux").alarm, ioc.read("sensors:0:flux").units) == (FINE, "counts")
 
 
 def test_a_lost_controller_is_invalid_until_another_comes(bench, serve):

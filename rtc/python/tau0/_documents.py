@@ -51,6 +51,7 @@ class Event(Alarm):
 
 class SensorStatus(TypedDict):
     name: str
+    flux: float | None
     ever_dark: int
     most_dark: list[list[int]]
 
@@ -138,6 +139,7 @@ class Mirror(TypedDict):
     name: str
     first_actuator: int
     actuators: int
+    sites: list[list[int]] | None
 
 
 class Offset(TypedDict):

@@ -83,6 +83,8 @@ def status_records(status: Status) -> Iterator[Record]:
     for origin, latency in status["latency_us"].items():
         yield Record(f"latency:{origin}", f"From the {origin.replace('_', ' ')} to the command", latency, unit="us")
     yield Record("dark_windows", "How many subapertures are dark", status["dark_windows"], "whole")
+    for index, sensor in enumerate(status["sensors"]):
+        yield Record(f"sensors:{index}:flux", "The mean flux of its subapertures", sensor["flux"], unit="counts")
     for index, mirror in enumerate(status["mirrors"]):
         count = mirror["saturated"]
         name, severity = f"mirrors:{index}:saturated", MINOR if count else NO_ALARM
