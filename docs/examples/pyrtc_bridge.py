@@ -94,7 +94,7 @@ class Bridge:
 
     def __init__(self, options: argparse.Namespace) -> None:
         self._options, self._library = options, load_library()
-        self._has_corrector = False
+        self._has_corrector, self._slopes_error = False, ""
         self._id_offset = 0  # pyRTC's frame id less tau0's frame number, which is the stream's count of writes.
 
     def _frame_id(self, number: int) -> int:
@@ -145,25 +145,30 @@ class Bridge:
             self._has_corrector = False
 
     def pass_slopes(self) -> None:
-        """They come from the telemetry, some 20 ms at a time, so they are for viewers."""
-        name = self._options.signal
-        with contextlib.suppress(tau0.LinkError, tau0.RestartError):
-            rtc = tau0.connect(self._options.slopes_from)
-            telemetry, shape = rtc.stream(), (rtc.system()["slopes"],)
-            with contextlib.suppress(FileNotFoundError):
-                if ((found := pyshmem.stat(name))["shape"], found["dtype"]) != ([*shape], "float32"):
-                    pyshmem.unlink(name)
-            with contextlib.suppress(FileExistsError):  # Its viewers stay attached.
-                pyshmem.create(name, shape=shape, dtype=np.float32, notify=True).close()
-            with pyshmem.open(name, gpu_device=False) as stream:
-                say(f"{name}: attached")
-                watch = Watch(stream)
-                for frames in telemetry.batches():
-                    if not watch.is_current():
-                        return
-                    if len(sent := frames[frames.sent]):
-                        stream.write(sent.slopes[-1], frame_id=self._frame_id(int(sent.frame[-1])))
+        """They come from the telemetry, some 20 ms at a time, so they are for viewers. The loop goes on without."""
+        try:
+            self._publish_slopes(tau0.connect(self._options.slopes_from), self._options.signal)
+        except tau0.Error as error:
+            if error.message != self._slopes_error:
+                say(f"no slopes: {error.message}")
+            self._slopes_error = error.message
         time.sleep(CHECK_S)
+
+    def _publish_slopes(self, rtc: tau0.Controller, name: str) -> None:
+        telemetry, shape = rtc.stream(), (rtc.system()["slopes"],)
+        with contextlib.suppress(FileNotFoundError):
+            if ((found := pyshmem.stat(name))["shape"], found["dtype"]) != ([*shape], "float32"):
+                pyshmem.unlink(name)
+        with contextlib.suppress(FileExistsError):  # Its viewers stay attached.
+            pyshmem.create(name, shape=shape, dtype=np.float32, notify=True).close()
+        with pyshmem.open(name, gpu_device=False) as stream:
+            say(f"{name}: attached")
+            watch = Watch(stream)
+            for frames in telemetry.batches():
+                if not watch.is_current():
+                    return
+                if len(sent := frames[frames.sent]):
+                    stream.write(sent.slopes[-1], frame_id=self._frame_id(int(sent.frame[-1])))
 
 
 def main() -> None:

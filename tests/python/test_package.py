@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import socketserver
 import struct
@@ -20,6 +21,7 @@ from harness import HANG_LIMIT_S, Bench, eventually
 from numpy.testing import assert_array_equal
 from package_client import MATRIX, start
 from ports import reserve_port
+from small_loop import launch, make_small, slopes_of
 
 ROOT = Path(__file__).parents[2]
 ACTUATORS = 241
@@ -76,6 +78,29 @@ def test_it_operates_a_loop(bench):
     assert set(receipts[0]) == set(tau0.Receipt.__annotations__)
     assert rtc.stop()["ended"]
     controller.ends_with(0)
+
+
+def test_it_starts_stops_and_saves_recordings(bench):
+    make_small(bench)
+    root = bench.folder / "nights"
+    with launch(bench, None, "--record-root", root) as (rtc, link):
+        commands = [link.step(slopes_of(seed)) for seed in range(3)]
+        assert Path(rtc.start_recording("first", pixels_every=2)["folder"]) == root / "first"
+        commands += [link.step(slopes_of(seed)) for seed in range(3, 8)]
+        stopped = rtc.stop_recording()
+        commands.append(link.step(slopes_of(8)))
+        whole, recent = rtc.record_last(), rtc.record_last("recent", seconds=1e-6)
+        for name in ("../out", "first", "a&seconds=1/"):
+            with pytest.raises((tau0.InputError, tau0.StateError), match=re.escape(name)):
+                rtc.record_last(name)
+        with pytest.raises(tau0.StateError):
+            rtc.stop_recording()
+    assert set(stopped) == set(tau0.Recorded.__annotations__)
+    assert [stopped[key] for key in ("rows", "first_frame", "last_frame", "loss")] == [5, 3, 7, None]
+    assert_array_equal(tau0.Recording(stopped["folder"]).frames["command"][:], commands[3:8])
+    assert_array_equal(tau0.Recording(stopped["folder"]).pixels["frame"][:], [4, 6])
+    assert_array_equal(tau0.Recording(whole["folder"]).frames["command"][:], commands)
+    assert (recent["last_frame"], recent["rows"]) == (8, 1)
 
 
 def test_many_keys_make_one_version(bench):

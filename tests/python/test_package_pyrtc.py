@@ -161,8 +161,10 @@ def test_each_side_may_restart(site):
     site.controller.popen.terminate()
     site.controller.ends_with(0)
     eventually(lambda: list(site.streams["wfc"].read()) == [0.5] * ACTUATORS)
+    site.bridge.wait_for("no slopes: no controller answers")
+    attached = site.bridge.output().count("signal: attached")
     site.start_controller()
-    site.wait_until("attached", signal=2)
+    site.wait_until("attached", signal=attached + 1)
     assert_array_equal(site.play(range(5)), commands[:5])
     with pyshmem.open(site.names["signal"]) as viewer:
         assert_array_equal(site.read(viewer, FIRST_ID + 4), slopes[4])

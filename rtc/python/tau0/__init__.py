@@ -2,7 +2,7 @@
 
 from ._changes import Change
 from ._controller import Controller, connect
-from ._documents import Receipt, Status, System
+from ._documents import Receipt, Recorded, Status, System
 from ._errors import AccessError, Error, FormatError, GapError, InputError, LinkError, RestartError, StateError
 from ._frames import Frame, Frames
 from ._launch import launch
@@ -27,6 +27,7 @@ __all__ = [
     "LinkError",
     "LockStep",
     "Receipt",
+    "Recorded",
     "Recording",
     "RestartError",
     "StateError",

@@ -4,12 +4,12 @@ import io
 import os
 from collections.abc import Mapping, Sequence
 from typing import cast
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._documents import Receipt, Status, System, index_of, modes_of
+from ._documents import Receipt, Recorded, Status, System, index_of, modes_of
 from ._errors import FormatError, InputError
 from ._form import Form, Value
 from ._frames import Frames
@@ -120,6 +120,23 @@ class Controller:
     def stop(self) -> Status:
         """End the run, and return once the mirrors are safe and the recording is closed."""
         return cast(Status, self._link.change("/v1/stop", is_long=True))
+
+    def start_recording(self, name: str | None = None, *, pixels_every: int = 0) -> Recorded:
+        """Record each frame from now on, in a new folder of the controller's --record-root. By default, the time is
+        its name. With `pixels_every`, each whole frame whose number is a multiple of it has its pixels."""
+        return self._record("start", name=name, pixels=pixels_every)
+
+    def stop_recording(self) -> Recorded:
+        """Return once the recording is closed."""
+        return self._record("stop")
+
+    def record_last(self, name: str | None = None, *, seconds: float | None = None) -> Recorded:
+        """Save the last seconds as a recording, or by default all that the telemetry still has."""
+        return self._record("last", name=name, seconds=seconds)
+
+    def _record(self, action: str, **options: object) -> Recorded:
+        query = urlencode({name: value for name, value in options.items() if value is not None}, quote_via=quote)
+        return cast(Recorded, self._link.change(f"/v1/record/{action}?{query}".rstrip("?"), is_long=True))
 
     def stream(
         self,

@@ -40,6 +40,15 @@ class Progress(TypedDict):
     rows: int
 
 
+class Recorded(Progress):
+    """A recording on the controller's machine. Its frame numbers and its loss are known once it has ended."""
+
+    format: int
+    first_frame: int | None
+    last_frame: int | None
+    loss: str | None
+
+
 class Alarm(TypedDict):
     utc: str
     text: str
@@ -175,6 +184,7 @@ class System(TypedDict):
     blocks: list[Block]
     offsets: list[Offset]
     plugins: list[Plugin]
+    record_root: str | None
 
 
 def index_of(system: Mapping[str, Any], kind: str, name: str) -> int:
