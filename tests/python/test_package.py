@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import socket
 import socketserver
 import struct
@@ -17,6 +16,7 @@ import numpy as np
 import pytest
 import tau0
 from astropy.io import fits
+from exporting import configure_small
 from harness import HANG_LIMIT_S, Bench, eventually
 from numpy.testing import assert_array_equal
 from package_client import MATRIX, start
@@ -89,18 +89,17 @@ def test_it_starts_stops_and_saves_recordings(bench):
         commands += [link.step(slopes_of(seed)) for seed in range(3, 8)]
         stopped = rtc.stop_recording()
         commands.append(link.step(slopes_of(8)))
-        whole, recent = rtc.record_last(), rtc.record_last("recent", seconds=1e-6)
-        for name in ("../out", "first", "a&seconds=1/"):
-            with pytest.raises((tau0.InputError, tau0.StateError), match=re.escape(name)):
-                rtc.record_last(name)
-        with pytest.raises(tau0.StateError):
+        whole, recent = rtc.record_last(), rtc.record_last("a b&c=é", seconds=2 / bench.config["rate_hz"])
+        with pytest.raises(tau0.InputError, match="no slash"):
+            rtc.start_recording("../out")
+        with pytest.raises(tau0.StateError, match="no recording is running"):
             rtc.stop_recording()
     assert set(stopped) == set(tau0.Recorded.__annotations__)
     assert [stopped[key] for key in ("rows", "first_frame", "last_frame", "loss")] == [5, 3, 7, None]
     assert_array_equal(tau0.Recording(stopped["folder"]).frames["command"][:], commands[3:8])
     assert_array_equal(tau0.Recording(stopped["folder"]).pixels["frame"][:], [4, 6])
     assert_array_equal(tau0.Recording(whole["folder"]).frames["command"][:], commands)
-    assert (recent["last_frame"], recent["rows"]) == (8, 1)
+    assert (Path(recent["folder"]).name, recent["last_frame"], recent["rows"]) == ("a b&c=é", 8, 2)
 
 
 def test_many_keys_make_one_version(bench):
@@ -354,6 +353,36 @@ def test_a_stream_notices_another_run(bench, tmp_path):
         for stream in (at_start, further_on):
             with pytest.raises(tau0.RestartError, match="another run"):
                 next(stream)
+
+
+def test_a_controller_follows_a_new_geometry_and_what_has_the_old_sizes_ends(bench):
+    configure_small(bench)
+    bench.config |= {"lock_step": True, "plugins": [{"name": "law", "library": "python"}]}
+    _, rtc = start(bench, "--closed")
+    image, sizes = np.random.default_rng(2).integers(20, 200, (12, 16)), []
+
+    def law(frame):
+        sizes.append(len(frame.slopes))
+        return frame.state
+
+    with tau0.LockStep(bench.path, law=law) as link:
+        stream = rtc.stream()
+        link.step(image)
+        assert next(stream).slopes.shape == (10,)
+        del bench.config["sensors"][0]["grid"]["valid"]
+        np.save(bench.folder / "matrix.npy", np.ones((3, 12)))
+        rtc.open_loop()
+        assert bench.ctl("load", bench.save())["rebuilt"]
+        with pytest.raises(tau0.LinkError, match="a new run needs a new LockStep"):
+            link.step(image)
+    with pytest.raises(tau0.RestartError, match="another run"):
+        next(stream)
+    rtc.close_loop()
+    with tau0.LockStep(bench.path, law=law) as link:
+        stream = rtc.stream()
+        link.step(image)
+        assert next(stream).slopes.shape == (rtc.system()["slopes"],) == (12,)
+    assert sizes == [10, 12]
 
 
 @pytest.mark.slow

@@ -296,6 +296,18 @@ def test_it_waits_for_a_controller_and_takes_on_other_sizes(bench, serve):
     assert_array_equal(rtc.get("sensors[0].reference").ravel(), np.arange(20))
 
 
+def test_it_takes_on_a_geometry_that_the_running_controller_loads(bench, serve):
+    configure_small(bench)
+    bench.run()
+    ioc = serve()
+    assert len(ioc.get("sensors:0:reference_RBV")) == 10
+    del bench.config["sensors"][0]["grid"]["valid"]
+    np.save(bench.folder / "matrix.npy", np.ones((3, 12)))
+    bench.ctl("load", bench.save())
+    assert len(ioc.wait_until_ready(times=2).get("sensors:0:reference_RBV")) == 12
+    assert ioc.get("run") == bench.ctl("status")["run"]
+
+
 @pytest.mark.real_time
 def test_a_controller_that_stands_still_is_lost(bench, serve):
     controller, _ = start_small(bench)
