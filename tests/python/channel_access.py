@@ -19,7 +19,7 @@ SERVER_PORT, REPEATER_PORT = 5064, 5065
 @functools.cache
 def client_library():
     if "TAU0_IN_NAMESPACE" not in os.environ:
-        pytest.skip("skipped: run this through tests/in-namespace, which keeps EPICS searches and beacons inside")
+        pytest.skip("run this through tests/in-namespace, which keeps EPICS searches and beacons inside")
     os.environ |= {"EPICS_CA_ADDR_LIST": "127.0.0.1", "EPICS_CA_AUTO_ADDR_LIST": "NO"}
     with socket.socket(type=socket.SOCK_DGRAM) as repeater:  # Else the library starts one, which outlives the tests.
         repeater.bind(("0.0.0.0", REPEATER_PORT))
