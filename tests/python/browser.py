@@ -28,6 +28,7 @@ OPTIONS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--remote-debugging-port=0",
 ]
+KEYS = {"Enter": (13, "\r"), " ": (32, " "), "Tab": (9, ""), "Escape": (27, ""), "ArrowLeft": (37, "")}
 
 
 class Browser:
@@ -151,10 +152,14 @@ class Tab:
     def wait_for(self, selector, text):
         eventually(lambda: text in self.text(selector))
 
-    def click(self, selector):
+    def is_disabled(self, selector):
+        return self.apply(selector, "e => e.matches(':disabled')")
+
+    def click(self, selector, across=0.5, down=0.5):
+        """At these shares of its width and height."""
         eventually(lambda: self.apply(selector, "e => e.checkVisibility() && !e.matches(':disabled')"))
         box = self.apply(selector, "e => (e.scrollIntoView({block: 'center'}), e.getBoundingClientRect().toJSON())")
-        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        x, y = box["x"] + box["width"] * across, box["y"] + box["height"] * down
         for kind in ("mousePressed", "mouseReleased"):
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
 
@@ -164,9 +169,11 @@ class Tab:
         self.apply(selector, "e => e.select()")
         self.call("Input.insertText", text=text)
 
-    def press_enter(self):
-        self.call("Input.dispatchKeyEvent", type="keyDown", key="Enter", text="\r", windowsVirtualKeyCode=13)
-        self.call("Input.dispatchKeyEvent", type="keyUp", key="Enter", windowsVirtualKeyCode=13)
+    def press(self, key):
+        """The key goes to whatever has the focus."""
+        code, text = KEYS[key]
+        self.call("Input.dispatchKeyEvent", type="keyDown", key=key, text=text, windowsVirtualKeyCode=code)
+        self.call("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=code)
 
     def choose(self, selector, index):
         self.apply(

@@ -1,4 +1,7 @@
-"""What the tests of the live page share: a browser's tab as a fixture, and ways to read what is drawn."""
+"""What the tests of the live page share: a browser's tab as a fixture, and ways to read what is drawn.
+
+A test file both imports it and names it as a plug-in, of which pytest warns without the word PYTEST_DONT_REWRITE.
+"""
 
 import urllib.parse
 import urllib.request
@@ -26,12 +29,12 @@ def tab(browser):
     with Tab(browser) as made:
         yield made
         # The browser itself logs each refusal and each failed connection.
-        assert [error for error in made.errors() if error[0] != "network"] == []
+        assert [error for error in made.errors() if error[0] != "network"] == [], made.errors()
 
 
-def watch(bench, tab, *arguments):
-    """Start the controller at a gentle rate, and open its page."""
-    bench.config["rate_hz"] = 100
+def watch(bench, tab, *arguments, lock_step=True):
+    """Start the controller at a gentle rate, and open its page. In lock-step, a loaded machine raises no alarm."""
+    bench.config |= {"rate_hz": 100, "lock_step": lock_step}
     controller = bench.run(*arguments)
     tab.visit(f"http://{bench.address}/")
     tab.wait_for("#link", "live")
@@ -40,7 +43,7 @@ def watch(bench, tab, *arguments):
 
 def keep_marks(tab):
     """Widen the plots' span, so that nothing scrolls away while a loaded machine gets round to looking."""
-    tab.evaluate("import('./history.js').then(m => m.History.spanMs = 600_000)")
+    tab.choose("#span", 1)
 
 
 def picture(tab, canvas):
@@ -64,7 +67,7 @@ def where(tab, canvas, colour):
 def cell_at(places, height, width):
     """Return the one cell of a grid that the places lie in, as row and column."""
     assert np.all(np.ptp(places, axis=0) * (height, width) < 1.2)
-    return tuple((places.mean(axis=0) * (height, width)).astype(int))
+    return tuple((np.mean(places, axis=0) * (height, width)).astype(int))
 
 
 def queries(tab):
@@ -83,3 +86,15 @@ def wait_for_polls(tab, count):
 def save(bench, name, array):
     np.save(bench.folder / name, array)
     return str(bench.folder / f"{name}.npy")
+
+
+def nine_windows(bench):
+    """Configure 3 × 3 windows of 3 × 3 pixels, and 9 actuators that never move. Return the sensor and the mirror."""
+    source, sink = bench.config["sensors"][0]["source"], bench.config["mirrors"][0]["sink"]
+    sensor = {"type": "shack-hartmann", "width": 9, "height": 9, "window": 3, "grid": {"count": [3, 3]}}
+    bench.config["sensors"] = [{"name": "wfs", "source": source, **sensor}]
+    bench.config["mirrors"] = [{"name": "dm", "actuators": 9, "range": [-1, 1], "sink": sink}]
+    bench.config["reconstructor"]["matrix"] = save(bench, "zeros", np.zeros((9, 18), "f4"))
+    bench.config["safety"] = {"unsent_frames": 0, "silence_us": 0}
+    del bench.config["simulator"]
+    return bench.config["sensors"][0], bench.config["mirrors"][0]

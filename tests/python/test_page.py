@@ -27,7 +27,7 @@ TOKEN = 'a+b/c="d"&0123456789'
 
 
 def test_every_panel_draws_from_its_own_origin_without_an_error(tab, bench):
-    watch(bench, tab, "--closed", "--record", bench.folder / "night")
+    watch(bench, tab, "--closed", "--record", bench.folder / "night", lock_step=False)
     tab.wait_for("#slopes-panel", "Waiting for a frame")
     assert not picture(tab, "#slopes").any()
     assert len(where(tab, "#residual", TRACE)) == 0
@@ -109,10 +109,10 @@ def test_a_token_is_asked_for_or_taken_from_the_address(tab, browser, bench):
     tab.wait_for("#trouble", "needs a token")
     assert tab.text("#loop") == ""
     tab.type("#token", "not the token at all ✓")
-    tab.press_enter()
+    tab.press("Enter")
     tab.wait_for("#trouble", "The token is wrong")
     tab.type("#token", TOKEN)
-    tab.press_enter()
+    tab.press("Enter")
     tab.click("#close")
     tab.wait_for("#loop", "closed")
     assert tab.text("#token-form") == ""
@@ -122,11 +122,8 @@ def test_a_token_is_asked_for_or_taken_from_the_address(tab, browser, bench):
     with Tab(browser) as other:
         other.visit(f"{page}#token={TOKEN}")
         other.wait_for("#loop", "closed")
-        assert other.evaluate("[location.href, Object.values(sessionStorage), localStorage.length]") == [
-            page,
-            [TOKEN],
-            0,
-        ]
+        stored = other.evaluate("[location.href, sessionStorage['tau0.token'], localStorage.length]")
+        assert stored == [page, TOKEN, 0]
 
 
 @pytest.fixture

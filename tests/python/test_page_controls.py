@@ -28,17 +28,17 @@ def test_the_controls_change_the_loop_and_show_refusals(tab, bench):
     bench.ctl("set", "controller.gain=0.125")
     tab.wait_for("#gain-now", "0.125")
     assert tab.apply("#gain", "e => e.value") == "0.25"
-    tab.press_enter()
+    tab.press("Enter")
     tab.wait_for("#gain-now", "0.25")
 
     tab.type("#leak", "7")
     tab.click("#set-leak")
     tab.wait_for("#answer", "refused: controller.leak")
     tab.type("#leak", "0,5")
-    tab.press_enter()
+    tab.press("Enter")
     tab.wait_for("#answer", "needs a number")
     tab.type("#leak", "0.5")
-    tab.press_enter()
+    tab.press("Enter")
     tab.wait_for("#leak-now", "0.5")
     eventually(lambda: tab.text("#answer") == "")
     status = bench.ctl("status")
@@ -55,7 +55,7 @@ def test_a_plug_in_has_a_field_for_each_number(tab, bench):
     for typed, shown in (("2", ("#answer", "from -1 to 1")), ("0.5", (f"{echo} .now", "0.5"))):
         tab.apply(echo, "form => form.reset()")
         tab.type(f"{echo} input", typed)
-        tab.press_enter()
+        tab.press("Enter")
         tab.wait_for(*shown)
     assert bench.ctl("status")["parameters"]["plugins[0].parameters.echo"] == 0.5
     assert tab.apply("#predictor-tile", "tile => tile.hidden")
@@ -91,7 +91,7 @@ def test_blocks_and_mirrors_have_their_controls(tab, bench):
 
     def enter(key, text):
         tab.type(f'[data-key="{key}"] input', text)
-        tab.press_enter()
+        tab.press("Enter")
 
     numbers = {"blocks[1].gain": 0.5, "blocks[1].leak": 0.25, "blocks[1].limit": 3, "mirrors[0].gain": 0.75}
     for key, value in numbers.items():

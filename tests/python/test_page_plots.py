@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from harness import eventually
-from live_page import HELD, HIDE, keep_marks, picture, queries, save, watch, where
+from live_page import HELD, HIDE, keep_marks, nine_windows, picture, queries, save, watch, where
 from small_modal import configure_modal, play_slopes
 
 pytestmark = pytest.mark.browser
@@ -16,11 +16,11 @@ def test_one_wild_frame_shows_as_a_peak_and_a_held_one_as_a_mark(tab, bench):
     source = bench.config["sensors"][0]["source"]
     bench.config["sensors"] = [{"name": "wfs", "type": "slopes", "count": 416, "source": source}]
     frames = np.full((60, 416), 0.5, "f4")
-    frames[20], frames[-1] = 8, np.nan
+    frames[20], frames[-1] = 10, np.nan
     watch(bench, tab)
     keep_marks(tab)
     bench.sim("--lock-step", "--replay", save(bench, "frames", frames))
-    tab.wait_for("#residual-figures", "peak 8.00")
+    tab.wait_for("#residual-figures", "peak 10.0")
     eventually(lambda: tab.text("#plot-held") == "1")
     assert len(where(tab, "#residual", HELD)) > 0
     top = picture(tab, "#residual")[:12, 60:].astype(int)  # The axis ends at the peak.
@@ -49,7 +49,7 @@ def test_the_spectrum_has_a_known_sine_and_the_bars_known_heights(tab, bench):
     assert peak_and_rms(tab, "mean of modes 2–4") == pytest.approx((12.5, np.sqrt((0.5**2 + 0.2**2) / 2 / 3)), rel=0.01)
     tab.choose("#spectrum-of", 3)
     tab.type("#spectrum-mode", "4")
-    tab.press_enter()
+    tab.press("Enter")
     assert peak_and_rms(tab, "mode 4") == pytest.approx((31.25, 0.2 / np.sqrt(2)), rel=0.01)
     shown = picture(tab, "#spectrum").astype(int)
     rows, columns = np.nonzero((shown >> 8 & 255) - (shown & 255) > 40)  # Only the residual's line has so little red.
@@ -81,3 +81,33 @@ def test_a_spectrum_leaves_out_what_has_a_gap(tab, bench):
       return unbrokenRuns(entries).map((run) => run.length);
     })""")
     assert lengths == [50, 49, 80]
+
+
+def trace_heights(tab, canvas):
+    """Return the height of the line in each column that has it, from left to right, as a share of the axis."""
+    shown = picture(tab, canvas)[6:-24, 56:]
+    line = (shown >> 16 & 255).astype(int) - (shown & 255) > 60
+    return [1 - np.flatnonzero(column).mean() / len(line) for column in line.T if column.any()]
+
+
+def test_the_flux_and_the_saturation_follow_the_light_and_the_limits(tab, bench):
+    _, mirror = nine_windows(bench)
+    mirror["offset"] = save(bench, "offset", [0.5] * 3 + [0] * 6)
+    watch(bench, tab)
+    bench.sim("--frames", 10**6, "--replay", save(bench, "frame", np.full((9, 9), 100, "u2")))
+    tab.wait_for("#flux-figures", "now 900 · least 900")
+    tab.wait_for("#saturation-figures", "now 0 · peak 0")
+    assert tab.text("#saturation-unit") == "of 9 actuators"
+    eventually(lambda: len(trace_heights(tab, "#flux")) > 10)
+
+    bench.ctl("set", "sensors.0.threshold=75", "mirrors.0.range=[-0.5,0.5]")
+    tab.wait_for("#flux-figures", "now 225 · least 225")
+    tab.wait_for("#saturation-figures", "now 3 · peak 3")
+    for canvas, before, after in (("#flux", 0.9, 0.225), ("#saturation", 0, 1)):  # The axes end at 1,000 and at 3.
+        heights = trace_heights(tab, canvas)
+        assert (heights[1], heights[-2]) == pytest.approx((before, after), abs=0.03)
+
+    columns = len(trace_heights(tab, "#saturation"))
+    tab.choose("#span", 1)
+    eventually(lambda: 0 < len(trace_heights(tab, "#saturation")) < columns / 2)
+    assert "least 225" in tab.text("#flux-figures")

@@ -1,6 +1,7 @@
 # The live page is built into the program.
-set(page_files index.html page.css page.js canvas.js client.js controls.js feed.js history.js layout.js maps.js
-               modes.js panel.js parts.js periodogram.js plots.js spectrum.js status.js telemetry.js text.js)
+set(page_files index.html page.css page.js alarms.js answer.js calibration.js canvas.js client.js controls.js feed.js
+               history.js image.js layout.js maps.js modes.js panel.js parts.js periodogram.js plots.js recording.js
+               signals.js spectrum.js status.js storage.js telemetry.js text.js windows.js)
 set(page_entries "")
 foreach(name ${page_files})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/${name})

@@ -38,6 +38,19 @@ export const palettes = {
 /** In no palette: for what is saturated, dark or not finite. */
 export const markColour = packed(channels(theme("mark")));
 
+/** So that a mark does not rest on its colour alone. A box is x, y, width and height; a small one has no room. */
+export function drawCrosses(context, colour, boxes) {
+  context.beginPath();
+  for (const [x, y, width, height] of boxes.filter((box) => box[2] >= 4 * devicePixelRatio)) {
+    context.moveTo(x, y);
+    context.lineTo(x + width, y + height);
+    context.moveTo(x + width, y);
+    context.lineTo(x, y + height);
+  }
+  Object.assign(context, { strokeStyle: colour, lineWidth: devicePixelRatio });
+  context.stroke();
+}
+
 const blockColours = ["#6db3d9", "#d9a36d", "#7cc4b4", "#c992c0", "#bfc46e", "#8f9de6"];
 
 export const blockColour = (index) => blockColours[index % blockColours.length];

@@ -1,6 +1,7 @@
 // Requests to the controller that served this page, with its token if it needs one.
 
-const tokenKey = "tau0.token";
+import { load, store } from "./storage.js";
+
 const defaultTimeoutMs = 5000;
 
 /** The controller has answered with an error. */
@@ -14,23 +15,14 @@ export class Refusal extends Error {
 /** No whole answer has come. */
 export class NoAnswer extends Error {}
 
-let token = "";
-try {
-  token = sessionStorage.getItem(tokenKey) ?? "";
-} catch {
-  // Storage is turned off, so a token lasts until the page is left.
-}
+let token = load("sessionStorage", "token") ?? "";
 
 export const hasToken = () => token !== "";
 
 export function setToken(text) {
   // `fetch` would throw on such a header, which would look like no answer. No valid token has these characters.
   token = text.trim().replace(/[^!-~]/g, "%");
-  try {
-    sessionStorage.setItem(tokenKey, token);
-  } catch {
-    // As above.
-  }
+  store("sessionStorage", "token", token);
 }
 
 /** Takes `#token=…` out of the address, so that it is neither on the screen nor in a bookmark. */
@@ -61,7 +53,7 @@ export const getDocument = async (path) => parse(await request(path));
 
 export const getBatch = (query) => request(`telemetry?${new URLSearchParams(query)}`, { timeoutMs: 60_000 });
 
-export async function post(path, settings) {
+export async function post(path, settings, timeoutMs = 60_000) {
   const headers = { "Content-Type": "application/json" };
-  return parse(await request(path, { method: "POST", headers, body: JSON.stringify(settings), timeoutMs: 60_000 }));
+  return parse(await request(path, { method: "POST", headers, body: JSON.stringify(settings), timeoutMs }));
 }

@@ -1,32 +1,12 @@
 // The buttons and fields that change the loop. A field is for a new value alone: the one in force stands beside it,
 // so nothing ever writes over what is being typed.
 
-import { Refusal, post } from "./client.js";
-import { byId, setText } from "./text.js";
+import { send, showAnswer } from "./answer.js";
+import { byId } from "./text.js";
 
 const decimal = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 const panel = byId("loop-panel");
-
-function answer(text, isBad = false) {
-  setText(byId("answer"), text);
-  byId("answer").classList.toggle("bad", isBad);
-}
-
-/** True if the controller has taken it. Then the state and the events show it, and the answer goes. */
-async function send(action, path, settings) {
-  const slow = setTimeout(() => answer(`${action}: waiting for the controller`), 500);
-  try {
-    await post(path, settings);
-    answer("");
-    return true;
-  } catch (error) {
-    const result = error instanceof Refusal ? `was refused: ${error.message}` : "got no answer, but may have been done";
-    answer(`${action} ${result}`, true);
-    return false;
-  } finally {
-    clearTimeout(slow);
-  }
-}
+const answer = byId("answer");
 
 async function submit(form) {
   const field = form.querySelector("input");
@@ -34,8 +14,9 @@ async function submit(form) {
   const { key, name, none } = form.dataset;
   const value = typed.trim() === none ? null : Number(typed);
   if (value !== null && !(decimal.test(typed.trim()) && Number.isFinite(value))) {
-    answer(`The ${name} needs a number such as 0.25${none ? `, or "${none}"` : ""}, but is "${typed}"`, true);
-  } else if (await send(`Setting the ${name} to ${value ?? none}`, "parameters", { [key]: value })) {
+    const needed = `a number such as 0.25${none ? `, or "${none}"` : ""}`;
+    showAnswer(answer, `The ${name} needs ${needed}, but is "${typed}"`, true);
+  } else if (await send(answer, `Setting the ${name} to ${value ?? none}`, "parameters", { [key]: value })) {
     if (field.value === typed) form.reset();
   }
 }
@@ -43,15 +24,16 @@ async function submit(form) {
 /** Calls `onDone` after each request, whatever its answer. */
 export function connectControls(onDone) {
   for (const button of byId("modes").children) {
-    button.addEventListener("click", () => send(button.textContent, button.id).then(onDone));
+    button.addEventListener("click", () => send(answer, button.textContent, button.id).then(onDone));
   }
   // Each run has its own rows, so these listen further up.
   byId("parts").addEventListener("click", ({ target }) => {
     if (!target.matches("button")) return;
     const key = `${target.closest(".part").dataset.key}.closed`;
-    send(target.ariaLabel, "parameters", { [key]: target.matches(".close") }).then(onDone);
+    send(answer, target.ariaLabel, "parameters", { [key]: target.matches(".close") }).then(onDone);
   });
   panel.addEventListener("submit", (event) => {
+    if (!event.target.dataset.key) return;
     event.preventDefault();
     submit(event.target).then(onDone);
   });
@@ -63,5 +45,5 @@ export function connectControls(onDone) {
 /** What was meant for one run must not reach the next. */
 export function resetControls() {
   for (const form of panel.querySelectorAll("form")) form.reset();
-  answer("");
+  showAnswer(answer, "");
 }

@@ -1,11 +1,12 @@
 // Follows one run's telemetry: every frame's head, and a few times a second one frame's arrays and pixels.
 
 import { Refusal, NoAnswer, getBatch } from "./client.js";
-import { History } from "./history.js";
+import { History, spansMs } from "./history.js";
 import { pictureBytes, readBatch } from "./telemetry.js";
 
 const pauseMs = 80; // Short enough to hear of the end: a controller that has ended answers for 150 ms more.
 const arraysEveryMs = 200;
+const unsentForMs = 500;
 const recentCount = 25;
 const pixelRetryMs = 10_000;
 const mostPicturesPerSecond = 4;
@@ -21,19 +22,21 @@ export class Feed {
   recentEntries = [];
   /** Why the controller gives no pixels, if it does not. */
   pixelRefusal = "";
+  /** What became of the newest frame, if none has been sent for a while. */
+  unsentAs = "";
   wantsPixels = false;
   hasEnded = false;
 
   #next = null;
   #newestSent = null;
-  #arraysSerial = null;
+  #arraysSerial;
   #arraysDueMs = 0;
   #pixelsDueMs = 0;
   #isStopped = false;
 
   constructor(system) {
     this.system = system;
-    this.history = new History();
+    this.histories = spansMs.map((spanMs) => new History(spanMs, system.sensors.length));
     const perSecond = Math.min(mostPicturesPerSecond, mostPictureBytesPerSecond / pictureBytes(system));
     this.pixelsEvery = Math.ceil(system.rate_hz / perSecond);
   }
@@ -73,12 +76,12 @@ export class Feed {
   }
 
   #needsArrays() {
-    return !document.hidden && this.#newestSent !== this.#arraysSerial;
+    return !document.hidden && this.#newestSent?.serial !== this.#arraysSerial;
   }
 
   async #readHeads() {
     const query = { arrays: 0, wait_ms: this.#needsArrays() ? arraysEveryMs : 10_000 };
-    if (this.#next === null) query.last = Math.ceil(this.system.rate_hz * History.spanMs / 1000);
+    if (this.#next === null) query.last = Math.ceil(this.system.rate_hz * spansMs[0] / 1000);
     else query.from = this.#next;
     if (this.wantsPixels && !document.hidden && performance.now() >= this.#pixelsDueMs) query.pixels = this.pixelsEvery;
 
@@ -92,9 +95,11 @@ export class Feed {
       return 0;
     }
     if (query.pixels) this.pixelRefusal = "";
-    this.history.add(batch.entries, this.#next === null ? 0 : batch.missed);
+    for (const history of this.histories) history.add(batch.entries, this.#next === null ? 0 : batch.missed);
     this.#next = batch.next;
-    this.#newestSent = batch.entries.findLast((entry) => entry.outcome === "sent")?.serial ?? this.#newestSent;
+    this.#newestSent = batch.entries.findLast((entry) => entry.outcome === "sent") ?? this.#newestSent;
+    const newest = batch.entries.at(-1);
+    if (newest) this.unsentAs = newest.utcMs - (this.#newestSent?.utcMs ?? 0) > unsentForMs ? newest.cause : "";
     this.picture = batch.picture ?? this.picture;
     this.hasEnded = batch.hasEnded;
     return batch.entries.length;
@@ -103,7 +108,7 @@ export class Feed {
   // Of a frame that was sent, since any other has zero slopes, which would look like a perfect loop.
   async #readArrays() {
     if (!this.#needsArrays() || performance.now() < this.#arraysDueMs) return;
-    const serial = this.#newestSent;
+    const { serial } = this.#newestSent;
     const [entry] = (await this.#read({ from: serial, max: 1, wait_ms: 0 })).entries;
     if (entry?.outcome === "sent") {
       this.entry = entry;

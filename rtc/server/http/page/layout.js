@@ -39,7 +39,7 @@ function disc(count, side) {
  * A guess from the count alone: a square, with or without its corners, if that fits exactly. Else a disc on the
  * smallest grid that it overhangs by at most a pitch, or on the next if only that makes it symmetric.
  */
-export function mirrorLayout(count) {
+export function assumedLayout(count) {
   let side = squareSide(count);
   let smallest = disc(count, side);
   if ([0, 4].includes(side * side - count)) return smallest.layout;
@@ -47,3 +47,5 @@ export function mirrorLayout(count) {
   const next = disc(count, side + 1);
   return (next.isSymmetric && !smallest.isSymmetric ? next : smallest).layout;
 }
+
+export const mirrorLayout = ({ sites, actuators }) => (sites ? layoutOf(sites, 1) : assumedLayout(actuators));

@@ -1,9 +1,11 @@
 // The three maps: a sensor's image, its slopes, and a mirror's shape.
 
 import { AutoScale, colouring, markColour, palettes } from "./canvas.js";
-import { mirrorLayout, sensorLayout, squareSide } from "./layout.js";
+import { ImageView } from "./image.js";
+import { mirrorLayout, sensorLayout } from "./layout.js";
 import { MapPanel } from "./panel.js";
 import { brief, byId, figure, slopeUnit, whole } from "./text.js";
+import { lacksGeometry } from "./windows.js";
 
 const leastArrowPitchPx = 13;
 
@@ -11,46 +13,13 @@ const hasTwoAxes = (sensor) => ["shack-hartmann", "pyramid"].includes(sensor.typ
 const peakOf = (values) => values.reduce((peak, value) => Math.max(peak, Math.abs(value)), 0);
 const rmsOf = (values) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0) / values.length);
 const signedScale = (top, middle = 0) => ({ colours: palettes.signed, low: middle - top, high: middle + top });
-const isMarkedDark = (slope) => Object.is(slope, -0);
+const slopesOf = (sensor, entry) => entry.slopes.subarray(sensor.first_slope, sensor.first_slope + sensor.slopes);
 
-/** Keeps the brightest pixel of each block, or a bad one, so that neither vanishes from a small map. */
-function shrink(pixels, fullWidth, block) {
-  const width = Math.ceil(fullWidth / block);
-  const height = Math.ceil(pixels.length / fullWidth / block);
-  const values = new Float32Array(width * height).fill(-Infinity);
-  let [low, high, bad] = [Infinity, -Infinity, 0];
-  for (let first = 0; first < pixels.length; first += fullWidth) {
-    const row = Math.floor(first / fullWidth / block) * width;
-    for (let x = 0; x < fullWidth && first + x < pixels.length; ++x) {
-      const value = pixels[first + x];
-      const at = row + Math.floor(x / block);
-      if (Number.isFinite(value)) {
-        if (value < low) low = value;
-        if (value > high) high = value;
-        if (value > values[at]) values[at] = value;
-      } else {
-        values[at] = NaN;
-        ++bad;
-      }
-    }
-  }
-  return { values, width, height, low, high, bad };
-}
-
-function drawImage(panel, sensor, pixels, frame) {
-  const isList = sensor.type === "slopes";
-  const fullWidth = isList ? squareSide(pixels.length) : sensor.width;
-  const [across, down] = [panel.canvas.clientWidth, panel.canvas.clientHeight].map((px) => px * devicePixelRatio || 1);
-  const block = Math.max(1, Math.floor(Math.max(fullWidth / across, pixels.length / fullWidth / down)));
-  const { values, width, height, low, high, bad } = shrink(pixels, fullWidth, block);
-  const scale = { colours: palettes.light, low, high };
-  const colourOf = colouring(scale);
-  const colours = new Uint32Array(values.length);
-  for (let at = 0; at < values.length; ++at) colours[at] = values[at] === -Infinity ? 0 : colourOf(values[at]);
-  panel.paintImage(colours, width, height);
-  const size = isList ? whole(pixels.length) : `${sensor.width} × ${sensor.height}`;
-  const facts = [sensor.type, `${size} ${sensor.pixel_type}`, `frame ${frame}`];
-  panel.describe(scale, isList ? slopeUnit(sensor) : "ADU", facts, bad > 0 && `${whole(bad)} not finite`);
+/** The telemetry gives a dark window the slopes −0, and a lit one never. */
+function darkWindows(sensor, entry) {
+  if (sensor.type !== "shack-hartmann") return [];
+  const slopes = slopesOf(sensor, entry);
+  return [...sensor.sites.keys()].filter((index) => Object.is(slopes[index], -0));
 }
 
 /** Where subapertures are too close for an arrow each, an arrow is the mean of a block of them. */
@@ -85,7 +54,7 @@ function drawArrows({ context, zoom, left, top }, layout, slopes, longest, isDar
 }
 
 function drawSlopes(panel, { sensor, layout, autoScale }, entry, component) {
-  const slopes = entry.slopes.subarray(sensor.first_slope, sensor.first_slope + sensor.slopes);
+  const slopes = slopesOf(sensor, entry);
   const count = layout.x.length;
   const hasArrows = hasTwoAxes(sensor) && component === "both";
   let values = hasTwoAxes(sensor) && component === "y" ? slopes.subarray(count) : slopes.subarray(0, count);
@@ -93,12 +62,12 @@ function drawSlopes(panel, { sensor, layout, autoScale }, entry, component) {
   const top = autoScale.fit(peakOf(values));
   const scale = hasArrows ? { colours: palettes.size, low: 0, high: top } : signedScale(top);
   const colourOf = colouring(scale);
-  const isDark = (index) => sensor.type === "shack-hartmann" && isMarkedDark(slopes[index]);
+  const dark = new Set(darkWindows(sensor, entry));
+  const isDark = (index) => dark.has(index);
   const place = panel.paintCells(layout, (index) => (isDark(index) ? markColour : colourOf(values[index])));
   if (hasArrows) drawArrows(place, layout, slopes, top, isDark);
   const facts = [`${whole(sensor.slopes)} slopes`, `rms ${figure(rmsOf(slopes))}`, `frame ${entry.frame}`];
-  const dark = layout.x.filter((_, index) => isDark(index)).length;
-  panel.describe(scale, slopeUnit(sensor), facts, dark > 0 && `${whole(dark)} dark`);
+  panel.describe(scale, slopeUnit(sensor), facts, dark.size > 0 && `${whole(dark.size)} dark`);
 }
 
 /** The marks come from the status, since a command alone does not show which steps and coupled limits it reached. */
@@ -123,16 +92,17 @@ function fillSelect(select, devices) {
 
 /** For one run. */
 export class Maps {
-  #image = new MapPanel(byId("image-panel"));
+  #image;
   #slopes = new MapPanel(byId("slopes-panel"));
   #shape = new MapPanel(byId("shape-panel"));
   #sensors;
   #mirrors;
 
-  constructor(system) {
+  constructor(system, onChange) {
+    this.#image = new ImageView(onChange);
     const view = (layout) => ({ layout, autoScale: new AutoScale() });
     this.#sensors = system.sensors.map((sensor) => ({ sensor, ...view(sensorLayout(sensor)) }));
-    this.#mirrors = system.mirrors.map((mirror) => ({ mirror, ...view(mirrorLayout(mirror.actuators)) }));
+    this.#mirrors = system.mirrors.map((mirror) => ({ mirror, ...view(mirrorLayout(mirror)) }));
     fillSelect(byId("sensor"), system.sensors);
     fillSelect(byId("mirror"), system.mirrors);
   }
@@ -141,20 +111,18 @@ export class Maps {
     const sensorIndex = byId("sensor").selectedIndex;
     const mirrorIndex = byId("mirror").selectedIndex;
     const { sensor } = this.#sensors[sensorIndex];
-    const { entry } = feed;
-
-    const picture = feed.wantsPixels && !feed.pixelRefusal ? feed.picture : null;
-    const pixelState = feed.wantsPixels ? "Waiting for pixels" : "Pixels are off.";
-    const whyNoPicture = feed.pixelRefusal ? `No pixels: ${feed.pixelRefusal}` : pixelState;
-    this.#image.update(picture ? "" : whyNoPicture, picture, [sensor], (panel) =>
-      drawImage(panel, sensor, picture.pixels[sensorIndex], picture.frame));
+    const { entry, unsentAs } = feed;
+    this.#image.draw(feed, sensorIndex, entry && !unsentAs ? darkWindows(sensor, entry) : []);
 
     const waiting = entry ? "" : "Waiting for a frame that is sent";
+    const unsent = unsentAs && `No frame is sent: the newest is ${unsentAs}.${entry ? " These slopes are older." : ""}`;
+    const noGeometry = lacksGeometry(sensor) && "No windows yet: find them with tau0 calibrate geometry.";
     const component = byId("component").value;
     byId("component").hidden = !hasTwoAxes(sensor);
-    this.#slopes.update(waiting, entry, [sensor, component], (panel) =>
+    this.#slopes.update(noGeometry || unsent || waiting, noGeometry ? null : entry, [sensor, component], (panel) =>
       drawSlopes(panel, this.#sensors[sensorIndex], entry, component));
 
+    byId("no-grid").hidden = Boolean(this.#mirrors[mirrorIndex].mirror.sites);
     const state = status.mirrors[mirrorIndex];
     const inputs = [mirrorIndex, ...state.range, state.saturated_mask];
     const parked = "The supervisor has the mirror. This was the engine's last command.";

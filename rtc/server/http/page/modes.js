@@ -1,6 +1,7 @@
 // The plots of a modal loop: a bar for each mode's residual and command, and the power spectrum of some modes.
 
 import { blockColour, theme } from "./canvas.js";
+import { differs } from "./panel.js";
 import { leastRunFrames } from "./periodogram.js";
 import { Plot, margin } from "./plots.js";
 import { Spectrum } from "./spectrum.js";
@@ -102,7 +103,7 @@ export class ModeView {
   #hasChanged(id, ...data) {
     const before = this.#shown[id] ?? [];
     this.#shown[id] = [byId(id).clientWidth, byId(id).clientHeight, devicePixelRatio, ...data];
-    return this.#shown[id].some((input, index) => input !== before[index]);
+    return differs(this.#shown[id], before);
   }
 
   #choose() {

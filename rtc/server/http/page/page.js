@@ -1,20 +1,32 @@
 // The live page. It polls the status, begins anew with each run that it finds, and says how the link stands.
 
+import { raiseOnce, showAlarms, takeAlarms } from "./alarms.js";
+import { connectCalibration, resetCalibration } from "./calibration.js";
 import { Refusal, NoAnswer, getDocument, hasToken, setToken, takeTokenFromAddress } from "./client.js";
 import { connectControls, resetControls } from "./controls.js";
 import { Feed, sleep } from "./feed.js";
 import { Maps } from "./maps.js";
 import { ModeView } from "./modes.js";
 import { drawPlots } from "./plots.js";
+import { connectRecording, resetRecording } from "./recording.js";
+import { setSubject } from "./signals.js";
 import { StatusView } from "./status.js";
 import { byId, setText } from "./text.js";
 
 const statusEveryMs = 400;
 const retryEveryMs = 1000;
 const drawEveryMs = 100;
+const linkAlarmAfterMs = 2000; // One lost request, or a change of geometry, is no alarm.
+const linkFaults = {
+  ended: "the run has ended",
+  unreachable: "the controller has stopped answering",
+  locked: "the controller refuses this page",
+  refused: "the controller refuses this page",
+};
 const endedText = "The run has ended. This page takes up the next one at this address.";
 
 let run = null;
+let liveMs = Infinity;
 let isDrawingDue = false;
 let pollNow = () => {};
 
@@ -27,11 +39,12 @@ function showLink(link, trouble = "") {
   setText(byId("link"), link);
   setText(byId("trouble"), trouble);
   byId("trouble").hidden = isLive();
-  byId("controls").disabled = byId("parts").disabled = !isLive();
+  byId("controls").disabled = byId("parts").disabled = byId("actions").disabled = !isLive();
   byId("token-form").hidden = link !== "locked";
   if (link === "locked" && !wasLocked) byId("token").focus();
-  const state = !isLive() ? link : run.status.alarms.length > 0 ? `ALARM · ${run.status.loop}` : run.status.loop;
-  document.title = [state, run?.system.label, "tau0"].filter(Boolean).join(" · ");
+  if (isLive()) liveMs = performance.now();
+  setSubject(isLive() ? run.status.loop : link, run?.system.label);
+  showAlarms(performance.now() - liveMs > linkAlarmAfterMs ? linkFaults[link] : null);
 }
 
 function showFailure(error) {
@@ -53,21 +66,26 @@ function requestDrawing() {
   isDrawingDue = true;
   setTimeout(() => requestAnimationFrame(() => {
     isDrawingDue = false;
-    if (isLive()) run.plotEndMs = run.feed.history.nowMs(); // Else the last seconds would scroll away.
+    const history = run.feed.histories[byId("span").selectedIndex];
+    if (isLive()) run.plotEndMs = history.nowMs(); // Else the last seconds would scroll away.
     run.maps.draw(run.feed, run.status);
     run.modes?.draw();
-    drawPlots(run.system, run.feed.history, run.plotEndMs);
+    drawPlots(run.system, history, run.plotEndMs);
   }), drawEveryMs);
 }
 
 function begin(system) {
   run?.feed.stop();
+  if (["closed", "hold"].includes(run?.status.loop)) raiseOnce("a new run has replaced one whose loop was not open");
   const feed = new Feed(system);
-  run = { system, feed, maps: new Maps(system), view: new StatusView(system), plotEndMs: null, hasEnded: false };
+  const maps = new Maps(system, requestDrawing);
+  run = { system, feed, maps, view: new StatusView(system), plotEndMs: null, hasEnded: false };
   run.modes = system.modes > 0 ? new ModeView(system, feed, requestDrawing) : null;
   byId("modal").hidden = !run.modes;
   feed.wantsPixels = byId("wants-pixels").checked = true;
   resetControls();
+  resetCalibration();
+  resetRecording();
   byId("loop-panel").hidden = document.querySelector("main").hidden = false;
   feed.follow(() => {
     if (feed.hasEnded) {
@@ -87,6 +105,8 @@ async function poll() {
     begin(system);
   }
   Object.assign(run, { status, receivedAt: new Date(), hasEnded: run.hasEnded || status.ended });
+  for (const history of run.feed.histories) history.addFluxes(status);
+  takeAlarms(status);
   run.view.show(status);
   if (run.hasEnded) showLink("ended", endedText);
   else showLink("live");
@@ -106,7 +126,7 @@ addEventListener("change", requestDrawing);
 addEventListener("resize", requestDrawing);
 addEventListener("hashchange", takeTokenFromAddress);
 document.addEventListener("visibilitychange", () => pollNow());
-connectControls(() => pollNow());
+for (const connect of [connectControls, connectCalibration, connectRecording]) connect(() => pollNow());
 takeTokenFromAddress();
 
 for (;;) {

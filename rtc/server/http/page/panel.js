@@ -1,13 +1,16 @@
 // A panel with a map: its canvas, its colour scale, its caption, and a notice that may lie over the map.
 
-import { prepare } from "./canvas.js";
+import { drawCrosses, markColour, prepare, theme } from "./canvas.js";
 import { brief, make, setText } from "./text.js";
+
+export const differs = (inputs, before) => inputs.some((input, index) => input !== before[index]);
 
 export class MapPanel {
   #shown = [];
 
   constructor(section) {
-    [this.canvas, this.notice] = section.querySelector(".view").children;
+    this.canvas = section.querySelector(".view canvas");
+    this.notice = section.querySelector(".view p");
     [this.low, this.bar, this.high] = section.querySelector(".scale").children;
     this.caption = section.querySelector(".caption");
   }
@@ -17,7 +20,7 @@ export class MapPanel {
     setText(this.notice, notice);
     const before = this.#shown;
     this.#shown = [this.canvas.clientWidth, this.canvas.clientHeight, devicePixelRatio, data, ...options];
-    if (this.#shown.every((input, index) => input === before[index])) return;
+    if (!differs(this.#shown, before)) return;
     if (data) return draw(this);
     prepare(this.canvas);
     prepare(this.bar);
@@ -33,19 +36,21 @@ export class MapPanel {
     this.caption.replaceChildren(facts.filter(Boolean).join(" · "), marked ? make("b", ` ■ ${marked}`) : "");
   }
 
-  /** The largest centred place for something of this shape. */
-  #fit(width, height) {
-    const zoom = Math.min(this.canvas.width / width, this.canvas.height / height);
-    const left = Math.max(0, Math.floor((this.canvas.width - zoom * width) / 2));
-    return { zoom, left, top: Math.max(0, Math.floor((this.canvas.height - zoom * height) / 2)) };
+  /** The largest centred place for something of this shape; or one so many times larger, about `centre`. */
+  fit(width, height, magnification = 1, centre = [0.5, 0.5]) {
+    const [across, down] = [this.canvas.clientWidth, this.canvas.clientHeight]
+      .map((side) => Math.max(1, Math.round(side * devicePixelRatio)));
+    const zoom = magnification * Math.min(across / width, down / height);
+    const start = (room, size, share) =>
+      Math.floor(size <= room ? (room - size) / 2 : Math.min(0, Math.max(room - size, room / 2 - share * size)) + 1e-6);
+    return { zoom, left: start(across, zoom * width, centre[0]), top: start(down, zoom * height, centre[1]) };
   }
 
   /** From a packed colour for each pixel. */
-  paintImage(colours, width, height) {
+  paintImage(colours, width, height, { zoom, left, top }) {
     const context = prepare(this.canvas);
     const source = new OffscreenCanvas(width, height);
     source.getContext("2d").putImageData(new ImageData(new Uint8ClampedArray(colours.buffer), width), 0, 0);
-    const { zoom, left, top } = this.#fit(width, height);
     context.imageSmoothingEnabled = zoom < 2; // Uneven pixels would beat against a grid of spots.
     context.drawImage(source, left, top, Math.max(1, zoom * width), Math.max(1, zoom * height));
   }
@@ -55,17 +60,20 @@ export class MapPanel {
     const context = prepare(this.canvas);
     const image = context.createImageData(this.canvas.width, this.canvas.height);
     const pixels = new Uint32Array(image.data.buffer);
-    const { zoom, left, top } = this.#fit(layout.width, layout.height);
+    const { zoom, left, top } = this.fit(layout.width, layout.height);
     const gap = zoom * layout.size >= 12 * devicePixelRatio ? 1 : 0;
     const start = (at) => Math.floor(zoom * at);
     const end = (at) => Math.max(start(at) + 1, start(at + layout.size) - gap);
+    const marked = [];
     for (let index = 0; index < layout.x.length; ++index) {
       const [x, y, colour] = [layout.x[index], layout.y[index], colourOf(index)];
+      if (colour === markColour) marked.push([left + start(x), top + start(y), end(x) - start(x), end(y) - start(y)]);
       for (let row = top + start(y); row < top + end(y); ++row) {
         pixels.fill(colour, row * image.width + left + start(x), row * image.width + left + end(x));
       }
     }
     context.putImageData(image, 0, 0);
+    drawCrosses(context, theme("ground"), marked);
     return { context, zoom, left, top };
   }
 }

@@ -1,19 +1,22 @@
-// The residual and the latency over the last seconds.
+// The residual, the flux, the saturation and the latency over time.
 
 import { prepare, roundUp, theme } from "./canvas.js";
-import { History, Statistics } from "./history.js";
+import { Statistics } from "./history.js";
 import { brief, byId, figure, setText, slopeUnit, whole } from "./text.js";
 
 export const margin = { left: 56, right: 6, top: 7, bottom: 25 };
+const fluxGapMs = 3000; // A hidden tab gets a status about once a second.
+const timeStepsMs = [5, 10, 15, 60, 120, 300, 900, 1800, 3600].map((seconds) => 1000 * seconds);
+const leastTimeStepPx = 80;
 const marks = { unseen: "quiet", held: "held", dropped: "bad", refused: "mark" }; // A bin's counts, and their colours.
 
 // An axis has its `ticks`, and gives the `share` of the plot's height at which a value lies.
 
 function linearAxis(most) {
-  const step = roundUp(most / 4 || 0.25);
-  const steps = Math.ceil(most / step) || 4;
+  const step = roundUp(most / 3 || 0.5);
+  const steps = Math.ceil(most / step) || 2;
   const ticks = Array.from({ length: steps + 1 }, (_, index) => index * step);
-  return { ticks, share: (value) => value / steps / step };
+  return { ticks, share: (value) => Math.max(0, value) / steps / step };
 }
 
 function logarithmicAxis(least, most) {
@@ -23,29 +26,32 @@ function logarithmicAxis(least, most) {
   for (let tick = low; tick < 1.01 * high; tick = roundUp(1.5 * tick)) ticks.push(tick);
   const isDecade = (tick) => tick.toExponential(0).startsWith("1");
   return {
-    ticks: ticks.length > 6 ? ticks.filter(isDecade) : ticks,
+    ticks: ticks.length > 4 ? ticks.filter(isDecade) : ticks,
     share: (value) => Math.log(Math.max(value, low) / low) / Math.log(high / low),
   };
 }
 
-/** One drawing of a plot, in CSS pixels. */
+/** One drawing of a plot, in CSS pixels. `time` has the `endMs` of its right edge, its `spanMs` and its `binMs`. */
 export class Plot {
-  constructor(canvas, axis, endMs) {
+  constructor(canvas, axis, time) {
     this.context = prepare(canvas);
     this.context.scale(devicePixelRatio, devicePixelRatio);
     this.context.font = `10px ${theme("mono")}`;
     this.context.textBaseline = "middle";
     this.axis = axis;
-    this.endMs = endMs;
+    this.time = time;
     this.right = canvas.clientWidth - margin.right;
     this.bottom = canvas.clientHeight - margin.bottom;
     this.width = this.right - margin.left;
     this.height = this.bottom - margin.top;
-    this.binWidth = Math.max(1, this.width * History.binMs / History.spanMs);
+  }
+
+  get binWidth() {
+    return Math.max(1, this.width * this.time.binMs / this.time.spanMs);
   }
 
   x(utcMs) {
-    return this.right - this.width * (this.endMs - utcMs) / History.spanMs;
+    return this.right - this.width * (this.time.endMs - utcMs) / this.time.spanMs;
   }
 
   y(value) {
@@ -68,23 +74,25 @@ export class Plot {
       this.box(theme("rule"), margin.left, this.y(tick), this.width, 1);
       this.label(theme("quiet"), brief(tick), margin.left - 6, this.y(tick), "right");
     }
-    if (this.endMs === null) return;
-    const stepMs = this.width > 480 ? 5000 : 10_000;
-    for (let utcMs = Math.floor(this.endMs / stepMs) * stepMs; this.x(utcMs) >= margin.left; utcMs -= stepMs) {
+    if (!this.time?.endMs) return;
+    const { endMs, spanMs } = this.time;
+    const stepMs = timeStepsMs.find((step) => this.width * step / spanMs >= leastTimeStepPx) ?? spanMs;
+    for (let utcMs = Math.floor(endMs / stepMs) * stepMs; this.x(utcMs) >= margin.left; utcMs -= stepMs) {
       this.box(theme("rule"), this.x(utcMs), margin.top, 1, this.height);
-      const time = new Date(utcMs).toISOString().slice(11, 19);
+      const time = new Date(utcMs).toISOString().slice(11, stepMs < 60_000 ? 19 : 16);
       const hasRoom = this.x(utcMs) < this.right - 20;
       if (hasRoom) this.label(theme("quiet"), time, this.x(utcMs), this.bottom + 17, "center");
     }
     this.label(theme("quiet"), "UTC", 0, this.bottom + 17, "left");
   }
 
-  /** The line of the means breaks where no frame was sent for longer than `gapMs`. */
-  drawTrace(bins, quantity, gapMs) {
+  /** The line of the means breaks where there is no value for longer than `gapMs`. */
+  drawTrace(bins, spreadOf, gapMs) {
     const line = new Path2D();
     const extremes = `${theme("trace")}55`;
     let lastMs = -Infinity;
-    for (const { startMs, [quantity]: spread } of bins) {
+    for (const bin of bins) {
+      const [{ startMs }, spread] = [bin, spreadOf(bin)];
       if (spread.count === 0) continue;
       const [x, top] = [this.x(startMs), this.y(spread.most)];
       const width = Math.max(1, Math.floor(x + this.binWidth) - Math.floor(x));
@@ -124,24 +132,34 @@ export class Plot {
 
 /** `endMs` is the time at the right edge, or null before the first frame. */
 export function drawPlots(system, history, endMs) {
+  const { spanMs, binMs } = history;
   const bins = history.binsBefore(endMs);
-  const overall = (quantity, some = bins) => some.reduce((all, bin) => all.merge(bin[quantity]), new Statistics());
-  const [residual, latency] = [overall("residual"), overall("latency")];
+  const sensorIndex = byId("sensor").selectedIndex;
+  const sensor = system.sensors[sensorIndex];
   const budgetUs = system.budget.latency_us;
   const axes = {
-    residual: linearAxis(Math.max(residual.most, 0)),
-    latency: logarithmicAxis(Math.min(latency.least, budgetUs / 2), Math.max(latency.most, 1.2 * budgetUs)),
+    residual: ({ most }) => linearAxis(Math.max(most, 0)),
+    flux: ({ most }) => linearAxis(Math.max(most, 0)),
+    saturation: ({ most }) => linearAxis(Math.max(most, 2)),
+    latency: ({ least, most }) => logarithmicAxis(Math.min(least, budgetUs / 2), Math.max(most, 1.2 * budgetUs)),
   };
-  const lastSecond = bins.filter((bin) => bin.startMs > endMs - 1000 - 1000 / system.rate_hz);
-  for (const [quantity, axis] of Object.entries(axes)) {
-    const plot = new Plot(byId(quantity), axis, endMs);
+  const lastSecond = bins.filter((bin) => bin.startMs + binMs > endMs - 1000 - 1000 / system.rate_hz);
+  for (const [quantity, axisOf] of Object.entries(axes)) {
+    const isFlux = quantity === "flux";
+    const spreadOf = (bin) => (isFlux ? bin.fluxes[sensorIndex] : bin[quantity]);
+    const over = (some) => some.reduce((sum, bin) => sum.merge(spreadOf(bin)), new Statistics());
+    const [all, now] = [over(bins), over(lastSecond)];
+    const plot = new Plot(byId(quantity), axisOf(all), { endMs, spanMs, binMs });
     plot.drawAxes();
-    plot.drawTrace(bins, quantity, Math.max(4 * History.binMs, 3000 / system.rate_hz));
+    plot.drawTrace(bins, spreadOf, Math.max(4 * binMs, 3000 / system.rate_hz, isFlux ? fluxGapMs : 0));
     plot.drawMarks(bins);
     if (quantity === "latency") plot.drawBudget(system.budget);
-    const [now, peak] = [overall(quantity, lastSecond).mean, overall(quantity).most];
-    setText(byId(`${quantity}-figures`), `now ${figure(now)} · peak ${figure(peak)}`);
+    const format = quantity === "saturation" ? brief : figure;
+    const extreme = isFlux ? `least ${format(all.least)}` : `peak ${format(all.most)}`;
+    setText(byId(`${quantity}-figures`), `now ${format(now.mean)} · ${extreme}`);
   }
+  setText(byId("flux-unit"), `${sensor.name} · ${sensor.type === "slopes" ? "has no pixels" : "ADU / subaperture"}`);
+  setText(byId("saturation-unit"), `of ${whole(system.actuators)} actuators`);
   const units = new Set(system.sensors.map(slopeUnit));
   setText(byId("residual-unit"), `rms slope · ${units.size === 1 ? [...units][0] : "mixed units"}`);
   setText(byId("latency-unit"), `µs from the ${system.budget.from.replace("_", " ")}`);

@@ -1,29 +1,26 @@
-// Shows the status document: the loop's state, the counts, the alarms and the events.
+// Shows the status document: the loop's state, the counts and the events.
 
+import { showCalibration } from "./calibration.js";
 import { makeParts, showParts } from "./parts.js";
-import { brief, byId, make, setText, whole } from "./text.js";
+import { showRecording } from "./recording.js";
+import { brief, byId, make, makeTime, setText, whole } from "./text.js";
 
-const shownLists = new Map();
-
-function showList(id, events) {
-  const text = JSON.stringify(events);
-  if (shownLists.get(id) === text) return; // Else a screen reader would announce each alarm again.
-  shownLists.set(id, text);
-  byId(id).replaceChildren(...events.map((event) => {
-    const item = make("li", "");
-    const time = Object.assign(make("time", event.utc.slice(11, 19)), { dateTime: event.utc, title: event.utc });
-    item.dataset.kind = event.kind ?? "alarm";
-    item.append(time, make("span", event.text));
-    return item;
-  }));
+function makeEvent({ utc, kind, text }) {
+  const item = make("li", "");
+  item.dataset.kind = kind;
+  item.append(makeTime(utc), make("span", kind === "alarm" ? `alarm: ${text}` : text));
+  return item;
 }
 
 /** For one run. */
 export class StatusView {
+  #system;
   #samples = [];
+  #shownEvents = "";
   #windowMs;
 
   constructor(system) {
+    this.#system = system;
     this.#windowMs = Math.max(2000, 4000 / system.rate_hz);
     const modes = system.modes > 0 ? `${whole(system.modes)} modes → ` : "";
     const sizes = `${whole(system.slopes)} slopes → ${modes}${whole(system.actuators)} actuators`;
@@ -35,8 +32,7 @@ export class StatusView {
 
   show(status) {
     document.body.dataset.loop = status.loop;
-    document.body.classList.toggle("alarmed", status.alarms.length > 0);
-    const { recording, frames, parameters } = status;
+    const { frames, parameters } = status;
     const predicts = parameters["controller.predictor.enabled"];
     byId("predictor-tile").hidden = predicts === null;
     const texts = {
@@ -49,15 +45,17 @@ export class StatusView {
       held: whole(frames.held),
       dropped: whole(frames.dropped),
       age: status.age_s === null ? (frames.sent > 0 ? "long ago" : "–") : `${status.age_s.toFixed(1)} s ago`,
-      recording: recording ? `${whole(recording.rows)} rows in ${recording.folder}` : "off",
       "gain-now": Number(parameters["controller.gain"].toPrecision(6)),
       "leak-now": Number(parameters["controller.leak"].toPrecision(6)),
     };
     for (const [id, text] of Object.entries(texts)) setText(byId(id), text);
     showParts(status);
+    showCalibration(status);
+    showRecording(this.#system, status);
     this.#showTrends(frames);
-    showList("alarms", status.alarms);
-    showList("events", status.events.toReversed());
+    const events = JSON.stringify(status.events);
+    if (events !== this.#shownEvents) byId("events").replaceChildren(...status.events.map(makeEvent).reverse());
+    this.#shownEvents = events;
   }
 
   /** A count is coloured only while it grows. */

@@ -3,7 +3,8 @@
 const batchHeadBytes = 56;
 const entryHeadBytes = 80;
 const pictureHeadBytes = 16;
-const droppedOutcomes = [6, 7, 8];
+const outcomes = ["sent", "held as incomplete", "held as missing", "held as dark", "held as not finite",
+  "held as parked", "dropped as absent", "dropped as skipped", "dropped as lapped", "held by a plug-in"];
 const refusedFlag = 2;
 const pixelArrays = { u8: Uint8Array, u16: Uint16Array, i16: Int16Array, f32: Float32Array };
 
@@ -18,7 +19,7 @@ export const entryBytes = (system) =>
 /** `lengths` has the name and the length of each array that follows the head. */
 function readEntry(view, at, system, lengths) {
   const long = (offset) => view.getBigInt64(at + offset, true);
-  const outcome = view.getUint8(at + 72);
+  const cause = outcomes[view.getUint8(at + 72)] ?? "held";
   const entry = {
     serial: Number(long(0)),
     version: Number(long(8)),
@@ -26,8 +27,10 @@ function readEntry(view, at, system, lengths) {
     latencyUs: Number(long(40) - long(system.budget.from === "last_pixel" ? 32 : 24)) / 1e3,
     frame: view.getUint32(at + 48, true),
     count: view.getUint32(at + 52, true),
+    saturated: view.getUint32(at + 60, true),
     residual: view.getFloat32(at + 64, true),
-    outcome: outcome === 0 ? "sent" : droppedOutcomes.includes(outcome) ? "dropped" : "held",
+    cause,
+    outcome: cause === "sent" ? cause : cause.startsWith("dropped") ? "dropped" : "held",
     isRefused: (view.getUint8(at + 75) & refusedFlag) !== 0,
   };
   let next = at + entryHeadBytes;

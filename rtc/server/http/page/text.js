@@ -13,6 +13,8 @@ export function make(tag, text) {
   return element;
 }
 
+export const makeTime = (utc) => Object.assign(make("time", utc.slice(11, 19)), { dateTime: utc, title: utc });
+
 export const whole = (count) => Math.round(count).toLocaleString("en-US");
 
 /** Three significant digits, or the whole part if that has more. */
