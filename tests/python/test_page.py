@@ -14,8 +14,10 @@ from harness import eventually
 from live_page import (
     HIDE,
     TRACE,
+    nine_windows,
     picture,
     queries,
+    save,
     wait_for_polls,
     watch,
     where,
@@ -190,3 +192,23 @@ def test_it_tells_of_an_end_or_a_silence_and_takes_up_the_next_run(tab, bench):
     tab.wait_for("#link", "live")
     frozen = tab.text("#slopes-panel .caption")
     eventually(lambda: tab.text("#slopes-panel .caption") != frozen)
+
+
+def test_it_follows_a_controller_from_no_geometry_to_a_new_one(tab, bench):
+    sensor, _ = nine_windows(bench)
+    geometry = {key: sensor[key] for key in ("window", "grid")}
+    sensor |= {"window": 1, "grid": {"count": [1, 1]}}  # What stands in for a geometry.
+    bench.config["reconstructor"]["matrix"] = None
+    watch(bench, tab)
+    bench.sim("--frames", 10**6, "--replay", save(bench, "frame", np.full((9, 9), 40, "u2")))
+    tab.wait_for("#image-panel .caption", "9 × 9")
+    tab.wait_for("#slopes-panel .view", "No windows yet")
+    assert not picture(tab, "#windows").any()
+    assert not picture(tab, "#slopes").any()
+
+    sensor |= geometry
+    bench.ctl("load", bench.save())
+    tab.wait_for("#slopes-panel .caption", "18 slopes")
+    eventually(lambda: picture(tab, "#windows").any())
+    tab.wait_for("#flux-figures", "now 360 · least 360")
+    assert (tab.text("#slopes-panel .view"), tab.text("#link")) == ("", "live")

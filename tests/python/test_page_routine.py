@@ -1,10 +1,12 @@
 """The live page's buttons for the dark, the reference slopes and recordings, in a real browser."""
 
 import re
+import resource
 
 import numpy as np
 import pytest
 import tau0
+from harness import eventually
 from live_page import MARKUP, watch
 
 pytestmark = pytest.mark.browser
@@ -65,6 +67,8 @@ def test_the_dark_and_the_reference_reach_the_controller(tab, lab):
     take("reference", "Taking the reference slopes is done.\n")
     assert np.corrcoef(lab.loop.get("sensors[0].reference"), optics.aberration)[0, 1] > 0.99
     assert posts(tab) == ["calibrate/dark", "calibrate/dark", "calibrate/reference"]
+    tab.click("#close")
+    eventually(lambda: tab.text("#calibration-answer") == "")
 
 
 def test_recording_is_off_without_a_root_and_says_why(tab, bench):
@@ -82,8 +86,8 @@ def test_a_recording_is_started_and_stopped_and_the_last_seconds_are_saved(tab, 
     assert (tab.text("#recorder-note"), tab.is_disabled("#record-stop")) == ("", True)
     tab.type("#record-name", "../up&pixels=1")
     tab.click("#record-start")
-    tab.wait_for("#recording-answer", "Starting the recording was refused")
-    assert "../up&pixels=1" in tab.text("#recording-answer")
+    tab.wait_for("#recording-answer", "Starting the recording was refused: a recording's name")
+    assert posts(tab) == ["record/start?name=..%2Fup%26pixels%3D1"]
 
     tab.type("#record-name", "star")
     tab.type("#record-pixels", "5")
@@ -102,7 +106,7 @@ def test_a_recording_is_started_and_stopped_and_the_last_seconds_are_saved(tab, 
 
     rows, recording = said()
     assert len(recording) == rows >= 20
-    assert posts(tab)[-2:] == ["record/start?name=star&pixels=5", "record/stop"]
+    assert posts(tab)[-2:] == ["record/start?name=star&pixels=5", "record/stop?"]
 
     tab.type("#record-seconds", "0.25")
     tab.click("#record-last")
@@ -111,3 +115,15 @@ def test_a_recording_is_started_and_stopped_and_the_last_seconds_are_saved(tab, 
     assert 0 < len(recording) == rows <= 26
     assert len(list(root.iterdir())) == 2
     assert tab.evaluate("document.querySelectorAll('img').length") == 0
+
+
+def test_a_recording_that_has_lost_rows_says_so(tab, bench):
+    controller = watch(bench, tab, "--record-root", bench.folder / "night")
+    bench.sim()
+    tab.click("#record-start")
+    tab.wait_for("#recording", "rows in")
+    resource.prlimit(controller.popen.pid, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
+    tab.wait_for("#alarms", "recording")
+    tab.click("#record-stop")
+    tab.wait_for("#recording-answer.bad", "Recorded")
+    assert "lost" in tab.text("#recording-answer")

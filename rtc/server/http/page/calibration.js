@@ -21,6 +21,7 @@ const form = byId("confirm");
 const answer = byId("calibration-answer");
 let asked = null;
 let isRunning = false;
+let wasOpen = false;
 
 function dismiss() {
   if (form.contains(document.activeElement)) byId(`take-${asked}`).focus();
@@ -64,6 +65,8 @@ export function showCalibration({ loop }) {
   setText(byId("calibration-note"), whyNot);
   for (const step of Object.keys(steps)) byId(`take-${step}`).disabled = whyNot !== "";
   if (whyNot) dismiss();
+  if (wasOpen && loop === "closed" && !isRunning && !answer.matches(".bad")) showAnswer(answer, "");
+  wasOpen = loop === "open";
 }
 
 /** What was confirmed for one run must not reach the next. */

@@ -7,7 +7,7 @@ import { MapPanel } from "./panel.js";
 import { brief, byId, figure, slopeUnit, whole } from "./text.js";
 import { lacksGeometry } from "./windows.js";
 
-const leastArrowPitchPx = 13;
+const leastArrowPitchPx = 10;
 
 const hasTwoAxes = (sensor) => ["shack-hartmann", "pyramid"].includes(sensor.type);
 const peakOf = (values) => values.reduce((peak, value) => Math.max(peak, Math.abs(value)), 0);

@@ -55,7 +55,7 @@ function showFailure(error) {
   } else if (run?.hasEnded) {
     showLink("ended", endedText);
   } else {
-    const since = run ? ` All below is as it was at ${run.receivedAt.toISOString().slice(11, 19)} UTC.` : "";
+    const since = run ? ` The page shows it as it was at ${run.receivedAt.toISOString().slice(11, 19)} UTC.` : "";
     showLink("unreachable", `The controller does not answer. It may have ended, or the loop may still run.${since}`);
   }
   if (!(error instanceof Refusal || error instanceof NoAnswer)) reportError(error);

@@ -23,7 +23,7 @@ async function record(verb) {
   const result = await send(answer, action, `record/${verb}?${new URLSearchParams(query)}`, undefined, timeoutMs);
   pending.delete(verb);
   if (!result) return;
-  showAnswer(answer, done(result));
+  showAnswer(answer, [done(result), result.loss].filter(Boolean).join(": "), Boolean(result.loss));
   if (byId("record-name").value.trim() === query.name) byId("record-name").value = ""; // A name serves once.
 }
 
