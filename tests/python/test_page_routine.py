@@ -67,7 +67,9 @@ def test_the_dark_and_the_reference_reach_the_controller(tab, lab):
     take("reference", "Taking the reference slopes is done.\n")
     assert np.corrcoef(lab.loop.get("sensors[0].reference"), optics.aberration)[0, 1] > 0.99
     assert posts(tab) == ["calibrate/dark", "calibrate/dark", "calibrate/reference"]
+    lab.loop.set({"reconstructor.matrix": np.linalg.pinv(optics.interaction())})
     tab.click("#close")
+    tab.wait_for("#loop", "closed")
     eventually(lambda: tab.text("#calibration-answer") == "")
 
 

@@ -116,7 +116,7 @@ export class Maps {
 
     const waiting = entry ? "" : "Waiting for a frame that is sent";
     const unsent = unsentAs && `No frame is sent: the newest is ${unsentAs}.${entry ? " These slopes are older." : ""}`;
-    const noGeometry = lacksGeometry(sensor) && "No windows yet: find them with tau0 calibrate geometry.";
+    const noGeometry = lacksGeometry(sensor) && "No windows yet: run tau0 calibrate geometry --apply";
     const component = byId("component").value;
     byId("component").hidden = !hasTwoAxes(sensor);
     this.#slopes.update(noGeometry || unsent || waiting, noGeometry ? null : entry, [sensor, component], (panel) =>

@@ -39,8 +39,8 @@ export class MapPanel {
   /** The largest centred place for something of this shape; or one so many times larger, about `centre`. */
   fit(width, height, magnification = 1, centre = [0.5, 0.5]) {
     const [across, down] = [this.canvas.clientWidth, this.canvas.clientHeight]
-      .map((side) => Math.max(1, Math.round(side * devicePixelRatio)));
-    const zoom = magnification * Math.min(across / width, down / height);
+      .map((side) => Math.max(2, Math.round(side * devicePixelRatio)));
+    const zoom = magnification * Math.min((across - 1) / width, (down - 1) / height); // Room for the last outline.
     const start = (room, size, share) =>
       Math.floor(size <= room ? (room - size) / 2 : Math.min(0, Math.max(room - size, room / 2 - share * size)) + 1e-6);
     return { zoom, left: start(across, zoom * width, centre[0]), top: start(down, zoom * height, centre[1]) };

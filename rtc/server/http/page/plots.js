@@ -113,9 +113,9 @@ export class Plot {
     let labelledX = Infinity;
     for (const bin of bins.filter(({ version }) => version !== null).reverse()) {
       const x = this.x(bin.startMs);
-      this.box(theme("change"), x, margin.top, 1, this.height);
+      this.box(theme("change"), x - 2, margin.top, 1, this.height); // Beside the peak that a change may cause.
       if (labelledX - x < 36 || x < margin.left + 30) continue;
-      this.label(theme("change"), `v${bin.version}`, x - 3, margin.top + 8, "right");
+      this.label(theme("change"), `v${bin.version}`, x - 5, margin.top + 8, "right");
       labelledX = x;
     }
   }
