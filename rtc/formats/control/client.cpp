@@ -11,6 +11,7 @@
 #include "rtc/base/clock.hpp"
 #include "rtc/formats/config/loading.hpp"
 
+// NOLINTBEGIN(*-redundant-string-cstr): cpp-httplib 0.10 takes only C strings.
 namespace tau0::control {
 namespace {
 
@@ -31,7 +32,7 @@ std::string send_request(const HostAndPort& address, const std::string& token, b
   client.set_read_timeout(timeout_s, 0);
   client.set_write_timeout(timeout_s, 0);
   client.set_default_headers({{"Host", address.text()}});
-  if (!token.empty()) client.set_bearer_token_auth(token);
+  if (!token.empty()) client.set_bearer_token_auth(token.c_str());
   const std::int64_t start_ns = now_ns();
   httplib::Result result = request(client);
   // The controller drops the connection of a process that is paused. A change is not repeated: it may have been made.
@@ -139,12 +140,12 @@ std::string Client::status() const {
 
 std::string Client::get(const std::string& path) const {
   return send_request(address_, token_, false, answer_timeout_s,
-                      [&](httplib::Client& client) { return client.Get(path); });
+                      [&](httplib::Client& client) { return client.Get(path.c_str()); });
 }
 
 std::string Client::order(const std::string& action) const {
   std::string answer = send_request(address_, token_, true, action == "stop" ? long_timeout_s : answer_timeout_s,
-                                    [&](httplib::Client& client) { return client.Post("/v1/" + action); });
+                                    [&](httplib::Client& client) { return client.Post(("/v1/" + action).c_str()); });
   if (action != "stop") return answer;
   try {
     while (nlohmann::json::parse(status()).value("ended", false)) nap_ns(20 * ns_per_ms);
@@ -185,3 +186,4 @@ std::string Client::record(const std::string& action, const std::map<std::string
 }
 
 }  // namespace tau0::control
+// NOLINTEND(*-redundant-string-cstr)

@@ -11,6 +11,7 @@
 #include "rtc/server/http/query.hpp"
 #include "rtc/server/http/upload.hpp"
 
+// NOLINTBEGIN(*-redundant-string-cstr): cpp-httplib 0.10 takes only C strings.
 namespace tau0::control {
 namespace {
 
@@ -187,7 +188,7 @@ void add_get_routes(httplib::Server& server, CurrentService& current, const std:
     const std::string extension = name.substr(name.find('.') + 1);
     const std::string type = "text/" + (extension == "js" ? "javascript" : extension) + "; charset=utf-8";
     get(name == "index.html" ? "/" : "/" + name, [type, text = file.second](const Request&, Response& response) {
-      response.set_content(text.data(), text.size(), type);
+      response.set_content(text.data(), text.size(), type.c_str());
     });
   }
 }
@@ -301,3 +302,4 @@ void add_routes(httplib::Server& server, CurrentService& current, const HostAndP
 }
 
 }  // namespace tau0::control
+// NOLINTEND(*-redundant-string-cstr)

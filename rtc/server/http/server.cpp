@@ -6,6 +6,7 @@
 #include "rtc/server/http/connection.hpp"
 #include "rtc/server/http/handlers.hpp"
 
+// NOLINTBEGIN(*-redundant-string-cstr): cpp-httplib 0.10 takes only C strings.
 namespace tau0::control {
 namespace {
 
@@ -99,8 +100,8 @@ Server::Server(HostAndPort address, std::string token)
   errno = 0;
   const std::string asked = address_.text();
   if (address_.port == 0) {
-    address_.port = http_->bind_to_any_port(address_.host);
-  } else if (!http_->bind_to_port(address_.host, address_.port)) {
+    address_.port = http_->bind_to_any_port(address_.host.c_str());
+  } else if (!http_->bind_to_port(address_.host.c_str(), address_.port)) {
     address_.port = -1;
   }
   if (const int cause = errno; address_.port < 0) {
@@ -156,3 +157,4 @@ Server::Serving::~Serving() {
 }
 
 }  // namespace tau0::control
+// NOLINTEND(*-redundant-string-cstr)
