@@ -32,11 +32,11 @@ struct Portable {
 
   template <std::size_t Sources>
   static Floats evens(Floats a, Floats b) noexcept {
-    return __builtin_shufflevector(a, b, 0, 2, 4, 6);
+    return Floats{a[0], a[2], b[0], b[2]};
   }
   template <std::size_t Sources>
   static Floats odds(Floats a, Floats b) noexcept {
-    return __builtin_shufflevector(a, b, 1, 3, 5, 7);
+    return Floats{a[1], a[3], b[1], b[3]};
   }
 };
 

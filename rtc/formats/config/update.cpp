@@ -95,7 +95,8 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
   if (settings.empty()) throw InputError("there is nothing to set");
   json document;
   for (std::size_t list = 1; list < owner_lists.size(); ++list)
-    document[owner_lists[list]] = json(entry_names(system, static_cast<Owner>(list)).size(), json::object());
+    document[std::string(owner_lists[list])] =
+        json(entry_names(system, static_cast<Owner>(list)).size(), json::object());
   std::map<std::string, std::filesystem::path> uploads;
   std::vector<std::string> words;
   for (const Setting& setting : settings) {

@@ -23,25 +23,36 @@ Four load_four(const float* from) noexcept {
   return values;
 }
 
+/// Lanes 4 to 7 are those of `b`. GCC 11 lacks Clang's builtin, and Clang lacks GCC's.
+template <int... Lanes>
+Four shuffle(Four a, Four b) noexcept {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Lanes...);
+#else
+  using Mask = int __attribute__((vector_size(16)));
+  return __builtin_shuffle(a, b, Mask{Lanes...});
+#endif
+}
+
 /// Four values from each of four rows, times that row's factor, go to four columns of a panel.
 void transpose(const float* from, std::size_t stride, const float* factors, float* to) noexcept {
   const Four a = load_four(from);
   const Four b = load_four(from + stride);
   const Four c = load_four(from + 2 * stride);
   const Four d = load_four(from + 3 * stride);
-  const Four ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-  const Four ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-  const Four cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
-  const Four cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
+  const Four ab_low = shuffle<0, 4, 1, 5>(a, b);
+  const Four ab_high = shuffle<2, 6, 3, 7>(a, b);
+  const Four cd_low = shuffle<0, 4, 1, 5>(c, d);
+  const Four cd_high = shuffle<2, 6, 3, 7>(c, d);
   const Four factor = load_four(factors);
   const auto store = [&](std::size_t column, Four values) {
     values *= factor;
     std::memcpy(to + column * panel_rows, &values, sizeof values);
   };
-  store(0, __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5));
-  store(1, __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7));
-  store(2, __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5));
-  store(3, __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7));
+  store(0, shuffle<0, 1, 4, 5>(ab_low, cd_low));
+  store(1, shuffle<2, 3, 6, 7>(ab_low, cd_low));
+  store(2, shuffle<0, 1, 4, 5>(ab_high, cd_high));
+  store(3, shuffle<2, 3, 6, 7>(ab_high, cd_high));
 }
 
 /// Magnitudes compare as their bits do, and whole numbers need no rule for NaN.

@@ -82,6 +82,10 @@ std::string derived_config(const fs::path& config, const fs::path& folder, const
   return json.dump(2) + "\n";
 }
 
+std::string path_json(const fs::path& file) {
+  return OrderedJson(file.string()).dump();
+}
+
 std::string blocks_json(std::span<const ModeBlock> blocks) {
   const auto entry = [](const ModeBlock& block) {
     return fmt::format(R"({{"name": "{}", "count": {}}})", block.name, block.count);

@@ -21,6 +21,9 @@ constexpr const char* predictor_warning =
 std::string derived_config(const std::filesystem::path& config, const std::filesystem::path& folder,
                            const ConfigChanges& changes);
 
+/// The value of a key that names this file.
+std::string path_json(const std::filesystem::path& file);
+
 /// The value of a configuration's `blocks`.
 std::string blocks_json(std::span<const ModeBlock> blocks);
 

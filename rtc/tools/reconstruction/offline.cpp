@@ -155,7 +155,7 @@ std::function<void()> prepare_config(const ReconstructorOptions& options, const 
   const std::filesystem::path folder = absolute(path).parent_path();
   ConfigChanges changes{{"reconstructor.transpose", ""}};
   const auto use_file = [&](const std::string& key, const std::filesystem::path& file) {
-    changes[key] = fmt::format("{:?}", relative(absolute(file), folder).string());
+    changes[key] = path_json(relative(absolute(file), folder));
   };
   use_file("reconstructor.matrix", options.out);
   use_file("reconstructor.modes", options.modes_file().value_or(""));
