@@ -2,9 +2,12 @@
 // functions that sleep.
 #pragma once
 
-#include <semaphore.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <ctime>
 #include <utility>
@@ -44,26 +47,25 @@ inline void nap_ns(std::int64_t duration_ns) noexcept {
   nanosleep(&duration, nullptr);
 }
 
-/// Lets one thread sleep until another has something for it.
+/// Lets one thread sleep until another has something for it. Not a semaphore: before glibc 2.30, its timeout would
+/// follow the time of day.
 class Wakeup {
  public:
-  Wakeup() noexcept { sem_init(&posts_, 0, 0); }
-  Wakeup(const Wakeup&) = delete;
-  Wakeup& operator=(const Wakeup&) = delete;
-  ~Wakeup() { sem_destroy(&posts_); }
-
   /// Real-time: it takes no lock, and never waits.
-  void post() noexcept { sem_post(&posts_); }
+  void post() noexcept {
+    if (state_.exchange(posted) == sleeping) syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);
+  }
 
   /// Returns early on a post, even one from before the call, or on a signal. It uses up all posts.
   void wait(std::int64_t duration_ns) noexcept {
-    const timespec deadline = to_timespec(now_ns() + duration_ns);
-    sem_clockwait(&posts_, CLOCK_MONOTONIC, &deadline);
-    while (sem_trywait(&posts_) == 0) continue;
+    const timespec duration = to_timespec(duration_ns);
+    if (state_.exchange(sleeping) == idle) syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, sleeping, &duration);
+    state_.exchange(idle);  // Not a store: this acquires what was written before a post.
   }
 
  private:
-  sem_t posts_{};
+  enum State : int { idle, sleeping, posted };
+  std::atomic<State> state_{idle};
 };
 
 /// What a timeout is counted on: the system's clock, or in a test one that the test moves. The pauses of a loop that

@@ -63,10 +63,11 @@ std::string hashed(std::string_view kind, const std::string& text) {
 
 /// Containers may share /dev/shm and not their network. A namespace's cookie, unlike its inode, is never used again.
 std::uint64_t network_namespace() {
+  constexpr int cookie_option = 71;  // SO_NETNS_COOKIE, which headers before Linux 5.14 lack.
   std::uint64_t cookie = 0;
   socklen_t size = sizeof cookie;
   const FileDescriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (getsockopt(probe.get(), SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size) == 0) return cookie;
+  if (getsockopt(probe.get(), SOL_SOCKET, cookie_option, &cookie, &size) == 0) return cookie;
   struct stat status {};
   stat("/proc/self/ns/net", &status);
   return status.st_ino;

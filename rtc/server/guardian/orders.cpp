@@ -68,6 +68,13 @@ void read_word(const std::string& word, Field& field) {
 
 }  // namespace
 
+std::set<int> Orders::descriptors() const {
+  std::set<int> all{link};
+  for (const MirrorOrders& mirror : mirrors) all.insert({mirror.state, mirror.segment});
+  all.erase(-1);
+  return all;
+}
+
 std::vector<std::string> Orders::to_arguments() const {
   std::vector<std::string> words{process_name};
   const auto write = [&](const auto& field) { words.push_back(word_of(field)); };

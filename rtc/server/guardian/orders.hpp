@@ -2,6 +2,7 @@
 // changed or gone by the time that it is needed.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ struct Orders {
   std::int64_t period_ns = 0;
   std::vector<MirrorOrders> mirrors;
 
+  /// All that it inherits, beside the standard streams.
+  [[nodiscard]] std::set<int> descriptors() const;
   [[nodiscard]] std::vector<std::string> to_arguments() const;
   /// Throws InputError if they are not from `to_arguments`.
   static Orders from_arguments(std::span<char* const> arguments);

@@ -11,12 +11,21 @@
 #include "rtc/base/clock.hpp"
 #include "rtc/base/console.hpp"
 #include "rtc/base/exit_status.hpp"
+#include "rtc/base/system_files.hpp"
 #include "rtc/server/guardian/state_file.hpp"
 
 namespace tau0::guardian {
 namespace {
 
 constexpr std::int64_t longest_refusal_ns = 2 * ns_per_s;
+
+/// Else it would hold the controller's ports and pipes open. posix_spawn can close them all only from glibc 2.34.
+void close_other_files(const Orders& orders) {
+  const std::set<int> kept = orders.descriptors();
+  for (const std::string& name : SystemFiles().names("/proc/self/fd")) {
+    if (const int file = std::stoi(name); file > STDERR_FILENO && !kept.contains(file)) close(file);
+  }
+}
 
 /// One mirror's walk. No mirror waits for another's sink to take a command.
 class Walk {
@@ -114,6 +123,7 @@ void sleep_for(std::int64_t period_ns) {
 }  // namespace
 
 int park_after_controller(const Orders& orders, SinkOpener open_sink) {
+  close_other_files(orders);
   prctl(PR_SET_NAME, process_name);
   prctl(PR_SET_TIMERSLACK, 1);
   wait_for_controller(orders);

@@ -8,7 +8,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <set>
 
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
@@ -30,19 +29,14 @@ std::vector<char*> own_environment() {
   return variables;
 }
 
-void pass_on_only(const Orders& orders, posix_spawn_file_actions_t& actions) {
-  std::set<int> kept{orders.link};
-  for (const MirrorOrders& mirror : orders.mirrors) kept.insert({mirror.state, mirror.segment});
+void pass_on(const Orders& orders, posix_spawn_file_actions_t& actions) {
+  // There and back clears the close-on-exec flag. A dup2 onto itself does so only from glibc 2.29.
+  for (const int file : orders.descriptors()) {
+    posix_spawn_file_actions_adddup2(&actions, file, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, file);
+  }
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  for (int file = STDERR_FILENO + 1; file <= *kept.rbegin(); ++file) {
-    if (kept.contains(file)) {
-      posix_spawn_file_actions_adddup2(&actions, file, file);  // This clears its close-on-exec flag.
-    } else {
-      posix_spawn_file_actions_addclose(&actions, file);
-    }
-  }
-  posix_spawn_file_actions_addclosefrom_np(&actions, *kept.rbegin() + 1);
 }
 
 // Not fork, which would make every page of a running loop copy-on-write.
@@ -53,7 +47,7 @@ pid_t spawn(const Orders& orders) {
   const std::vector<char*> environment = own_environment();
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  pass_on_only(orders, actions);
+  pass_on(orders, actions);
 
   // A service manager or a batch system asks all of a job's processes to stop, just when this one is needed.
   sigset_t blocked;

@@ -63,7 +63,7 @@ std::string_view raise_priority(bool is_throttled) noexcept {
   // Below the kernel's interrupt threads, which deliver our packets.
   const sched_param real_time{.sched_priority = 40};
   if (!is_throttled && sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &real_time) == 0) return "SCHED_FIFO";
-  const bool is_raised = setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), -10) == 0;
+  const bool is_raised = setpriority(PRIO_PROCESS, 0, -10) == 0;  // Linux takes 0 for the calling thread.
   if (!is_raised) return "normal: a higher priority is not permitted";
   return is_throttled ? "nice -10: sched_rt_runtime_us would stall a SCHED_FIFO thread every second"
                       : "nice -10: SCHED_FIFO is not permitted";

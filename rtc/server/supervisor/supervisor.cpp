@@ -1,5 +1,8 @@
 #include "rtc/server/supervisor/supervisor.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "rtc/server/supervisor/guard_counts.hpp"
 #include "rtc/server/supervisor/host.hpp"
 
@@ -75,7 +78,7 @@ void Supervisor::start(std::uint64_t frame_limit) {
     const ThreadUsage usage = thread_usage();
     preemptions_ -= usage.preemptions;
     if (thread == 0) worst_.begin(usage);
-    thread_ids_[thread] = gettid();
+    thread_ids_[thread] = static_cast<pid_t>(syscall(SYS_gettid));
   };
   const auto leave = [this](unsigned /*thread*/) { preemptions_ += thread_usage().preemptions; };
   const auto move_memory = std::bind_front(&Placement::move_to_engine, &placement_);
