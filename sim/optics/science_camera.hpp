@@ -2,11 +2,9 @@
 #pragma once
 
 #include <complex>
-#include <memory>
 
+#include "rtc/base/fourier/fft.hpp"
 #include "sim/optics/pupil.hpp"
-
-struct kiss_fft_state;
 
 namespace tau0::sim {
 
@@ -37,7 +35,7 @@ class ScienceCamera {
   Pupil pupil_;
   double wavelength_nm_;
   double peak_ = 0;
-  std::unique_ptr<kiss_fft_state, void (*)(void*)> plan_;
+  Fft fft_;
   std::vector<float> field_;
   std::vector<std::complex<float>> line_;  ///< Its second half stays 0.
   std::vector<std::complex<float>> spectrum_;

@@ -1,1 +1,1 @@
-tau0_module(analysis USES tau0_calibration tau0_recording tau0_reconstruction tau0_report PkgConfig::kissfft)
+tau0_module(analysis USES tau0_calibration tau0_recording tau0_reconstruction tau0_report tau0_fourier)

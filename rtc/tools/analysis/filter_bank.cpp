@@ -1,7 +1,5 @@
 #include "rtc/tools/analysis/filter_bank.hpp"
 
-#include <kiss_fftr.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -57,12 +55,10 @@ FilterBank::FilterBank(std::size_t streams, std::size_t points, double rate_hz)
     : streams_(streams),
       points_(points),
       prototype_(make_prototype(points)),
-      plan_(kiss_fftr_alloc(static_cast<int>(points), 0, nullptr, nullptr), std::free),
       ring_(prototype_.size() * streams),
       folded_(streams_at_once * points),
       newest_(points / 2 + 1),
       previous_(streams * newest_.size()) {
-  if (!plan_) throw std::bad_alloc();
   sums_.channel_hz = rate_hz / static_cast<double>(points);
   sums_.power = algebra::Dense(streams, newest_.size());
   sums_.advance.resize(previous_.size());
@@ -87,7 +83,7 @@ void FilterBank::transform(bool follows) {
       for (std::size_t s = 0; s < width; ++s) folded_[s * points_ + point] = sums[s];
     }
     for (std::size_t s = 0; s < width; ++s) {
-      kiss_fftr(plan_.get(), &folded_[s * points_], reinterpret_cast<kiss_fft_cpx*>(newest_.data()));
+      fft_.transform(std::span(folded_).subspan(s * points_, points_), newest_);
       accumulate(first + s, follows);
     }
   }

@@ -5,13 +5,11 @@
 #pragma once
 
 #include <complex>
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "rtc/base/algebra/dense.hpp"
-
-struct kiss_fftr_state;
+#include "rtc/base/fourier/fft.hpp"
 
 namespace tau0::analysis {
 
@@ -63,7 +61,7 @@ class FilterBank {
   std::size_t streams_;
   std::size_t points_;
   std::vector<float> prototype_;
-  std::unique_ptr<kiss_fftr_state, void (*)(void*)> plan_;
+  Fft fft_;
   std::vector<float> ring_;  ///< Samples × streams.
   std::size_t held_ = 0;     ///< Samples since the last interruption.
   std::vector<float> folded_;

@@ -1,1 +1,1 @@
-tau0_module(geometry USES tau0_arrays PkgConfig::kissfft)
+tau0_module(geometry USES tau0_arrays tau0_fourier)

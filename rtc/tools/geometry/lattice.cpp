@@ -1,12 +1,10 @@
 // The regular grid behind a Shack-Hartmann sensor's spots: guessed from a frame's spectrum, and fitted to its spots.
-#include <kiss_fftr.h>
-
 #include <algorithm>
 #include <complex>
 #include <cstdlib>
-#include <memory>
 #include <numbers>
 
+#include "rtc/base/fourier/fft.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/tools/geometry/shack_hartmann.hpp"
 
@@ -25,29 +23,25 @@ double cross(Position a, Position b) {
   return a.x * b.y - a.y * b.x;
 }
 
-struct FreePlan {
-  void operator()(void* plan) const noexcept { std::free(plan); }
-};
-
 /// The modulus of an image's Fourier transform. Frequencies are in cycles a pixel.
 class Spectrum {
  public:
   explicit Spectrum(const Image& image) : width_(padded(image.width)), height_(padded(image.height)) {
     modulus_ = Image(width_ / 2 + 1, height_);
-    // An axis at a time: KissFFT 131.1 fails to plan a real transform in two dimensions.
-    const std::unique_ptr<kiss_fftr_state, FreePlan> along_x(kiss_fftr_alloc(width_, 0, nullptr, nullptr));
-    const std::unique_ptr<kiss_fft_state, FreePlan> along_y(kiss_fft_alloc(height_, 0, nullptr, nullptr));
-    if (!along_x || !along_y) throw std::bad_alloc();
-    std::vector<kiss_fft_cpx> rows(modulus_.values.size());
+    Fft fft;
+    const auto row_length = static_cast<std::size_t>(modulus_.width);
+    std::vector rows(static_cast<std::size_t>(height_), std::vector<std::complex<float>>(row_length));
     Image line(width_, 1);
     for (int y = 0; y < image.height; ++y) {
       for (int x = 0; x < image.width; ++x) line.at(x, 0) = image.at(x, y);
-      kiss_fftr(along_x.get(), line.values.data(), rows.data() + std::ptrdiff_t{y} * modulus_.width);
+      fft.transform(line.values, rows[static_cast<std::size_t>(y)]);
     }
-    std::vector<kiss_fft_cpx> column(static_cast<std::size_t>(height_));
+    std::vector<std::complex<float>> column(rows.size());
+    std::vector<std::complex<float>> spectrum(rows.size());
     for (int x = 0; x < modulus_.width; ++x) {
-      kiss_fft_stride(along_y.get(), rows.data() + x, column.data(), modulus_.width);
-      for (int y = 0; const kiss_fft_cpx& value : column) modulus_.at(x, y++) = std::hypot(value.r, value.i);
+      for (std::size_t y = 0; y < rows.size(); ++y) column[y] = rows[y][static_cast<std::size_t>(x)];
+      fft.transform(column, spectrum);
+      for (int y = 0; const std::complex<float> value : spectrum) modulus_.at(x, y++) = std::abs(value);
     }
   }
 
@@ -79,7 +73,8 @@ class Spectrum {
  private:
   /// Twice the side keeps a peak from falling between two bins.
   static int padded(int side) {
-    return kiss_fftr_next_fast_size_real(std::max(side, std::min(2 * side, most_padded_side)));
+    const auto least = static_cast<std::size_t>(std::max(side, std::min(2 * side, most_padded_side)));
+    return 2 * static_cast<int>(Fft::fast_length((least + 1) / 2));
   }
 
   [[nodiscard]] Position frequency_of(double x, double y) const { return {x / width_, y / height_}; }

@@ -1,1 +1,1 @@
-tau0_module(prediction USES tau0_tuning PkgConfig::kissfft)
+tau0_module(prediction USES tau0_tuning tau0_fourier)

@@ -1,12 +1,10 @@
 #include "rtc/tools/prediction/kalman_spectrum.hpp"
 
-#include <kiss_fftr.h>
-
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <memory>
 #include <numbers>
+
+#include "rtc/base/fourier/fft.hpp"
 
 namespace tau0::prediction::lqg {
 namespace {
@@ -41,16 +39,14 @@ double rms_change(Runs runs) {
 
 /// The mean periodogram of the changes from frame to frame. Unlike y, they have no offset and little dynamic range.
 std::vector<double> periodogram(Runs runs, std::size_t points, double unit) {
-  const std::unique_ptr<kiss_fftr_state, void (*)(void*)> plan(
-      kiss_fftr_alloc(static_cast<int>(points), 0, nullptr, nullptr), std::free);
-  if (!plan) throw std::bad_alloc();
+  Fft fft;
   const auto length = static_cast<double>(points);
   std::vector<double> hann(points);
   for (std::size_t n = 0; n < points; ++n) {
     hann[n] = std::pow(std::sin(std::numbers::pi * static_cast<double>(n) / length), 2) / unit;
   }
   std::vector<float> segment(points);
-  std::vector<kiss_fft_cpx> transform(points / 2 + 1);
+  std::vector<std::complex<float>> transform(points / 2 + 1);
   std::vector<double> power(points / 2);
   double energy = 0;
   for (const auto& run : runs) {
@@ -60,10 +56,8 @@ std::vector<double> periodogram(Runs runs, std::size_t points, double unit) {
     for (std::size_t hop = 0; hop <= hops; ++hop) {
       const auto y = std::span(run).subspan(slack * hop / hops);
       for (std::size_t n = 0; n < points; ++n) segment[n] = static_cast<float>(hann[n] * (y[n + 1] - y[n]));
-      kiss_fftr(plan.get(), segment.data(), transform.data());
-      for (std::size_t k = 0; k < power.size(); ++k) {
-        power[k] += std::norm(std::complex<double>(transform[k].r, transform[k].i));
-      }
+      fft.transform(segment, transform);
+      for (std::size_t k = 0; k < power.size(); ++k) power[k] += std::norm(std::complex<double>(transform[k]));
       energy += 0.375 * length;
     }
   }
