@@ -1,2 +1,2 @@
 find_package(ZLIB REQUIRED)
-tau0_module(arrays USES tau0_model PkgConfig::cfitsio PkgConfig::png ZLIB::ZLIB)
+tau0_module(arrays USES Iconv::Iconv tau0_model PkgConfig::cfitsio PkgConfig::png ZLIB::ZLIB)

@@ -1,1 +1,1 @@
-tau0_module(control USES tau0_config tau0_monitoring PkgConfig::httplib)
+tau0_module(control USES tau0_config tau0_monitoring httplib::httplib)
