@@ -117,6 +117,11 @@ void get_key(const CtlOptions& options) {
 void save_state(const CtlOptions& options) {
   const control::SavedConfig saved = save_configuration(options.connect(), options.words[0]);
   if (saved.omits_disturbance) tell("note: the disturbance is left out, since it is tied to this run's frame numbers");
+  if (saved.omits_conventions) {
+    tell(
+        "note: the arrays have tau0's own order and sign. Unlike this controller, one that starts from them reads "
+        "uploads so too, unless they come with keys such as reconstructor.negate");
+  }
   options.show({{"config", saved.config.string()}, {"version", saved.version}},
                fmt::format("wrote {} and its arrays: version {}\n", saved.config.string(), saved.version));
 }
@@ -234,7 +239,8 @@ void declare_ctl(Arguments& program) {
             .suggests_from(ctl_suggestions);
         add_controller(command, options.at, options.token_file);
         add_wait(command, options.wait_s);
-        command.flag("--force", options.is_forced, "For set and load: accept a gain above 2");
+        command.flag("--force", options.is_forced,
+                     "For set and load: accept a gain above 2; for load, looser limits too");
         command.file("--out", options.out, "For get: write the array into this FITS or .npy file");
         command.number<std::uint32_t>("--pixels", options.pixels_every, 1, INT32_MAX, "a whole number from 1",
                                       "For record start: the pixels of every Nth frame too; replay needs 1");

@@ -23,7 +23,7 @@ ON_ONE_MACHINE = ("--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "
 
 needs_mpi = pytest.mark.skipif(
     not shutil.which("mpirun") or b"libmpi." not in subprocess.check_output(["ldd", PROGRAM]),
-    reason="skipped: this build has no MPI, or mpirun is missing",
+    reason="this build has no MPI, or mpirun is missing",
 )
 
 

@@ -245,7 +245,7 @@ def test_a_max_skew_of_0_matches_by_number_alone(rig):
 @pytest.mark.parametrize(("max_step", "refused_frames"), [(None, 50), (0.02, 50), (None, 250)])
 def test_a_mirror_that_refused_commands_goes_on_from_the_last_that_it_took(rig, max_step, refused_frames):
     if "TAU0_IN_NAMESPACE" not in os.environ:
-        pytest.skip("skipped: run this through tests/in-namespace")
+        pytest.skip("run this through tests/in-namespace")
 
     def address(action):
         subprocess.run(["ip", "address", action, "10.78.0.2/32", "dev", "lo"], check=True)

@@ -26,7 +26,7 @@ OTHER_CLOCK = "--time --monotonic 86400"
 def far_host():
     """Return the words that run a command there."""
     if "TAU0_IN_NAMESPACE" not in os.environ:
-        pytest.skip("skipped: run this through tests/in-namespace")
+        pytest.skip("run this through tests/in-namespace")
     with subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; exec cat"], stdin=-1, stdout=-1) as host:
         host.stdout.readline()
         there = f"nsenter -t {host.pid} -n"

@@ -19,7 +19,7 @@ def test_the_one_core_that_open_mpi_5_gives_a_rank_is_kept_only_if_a_binding_was
         alone.popen.terminate()
         alone.ends_with(0)
         if best == cpu:
-            pytest.skip("skipped: a binding shows only where the engine would take another core than the first")
+            pytest.skip("a binding shows only where the engine would take another core than the first")
         of_version_4 = "OMPI_MCA_orte_bound_at_launch OMPI_MCA_hwloc_base_binding_policy"
         as_version_5 = f'unset {of_version_4}; PRTE_LAUNCHED=1 exec taskset -c {cpu} "$@"'
         ranks = bench.run(**mpirun("-n", 2, *asked, "sh", "-c", as_version_5, "sh"))

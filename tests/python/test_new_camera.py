@@ -56,11 +56,25 @@ def test_a_new_geometry_keeps_the_former_calibration_and_the_same_one_changes_no
     lab.calibrate(*geometry, "--apply")
     lab.calibrate("all", "--out", "out", *optics.switches())
     matrix = lab.bench.ctl("get", "reconstructor.matrix")
+    again = ("all", "--geometry", "shack-hartmann", "--out", "again", "--keep-dark")
+    for option in ("--optics", "--grid", "--modes"):
+        assert "typo" in lab.calibrate(*again, option, "typo", status=2)
+    assert not (lab.folder / "again").exists()
     assert "has this geometry already" in lab.calibrate(*geometry, "--apply")
     assert "load found/former-0001 goes back" in lab.calibrate(*geometry, "--apply", "--window", 4)
     assert "cannot close without a matrix" in lab.bench.ctl("close", status=1)
     assert lab.bench.ctl("load", lab.folder / "found/former-0001")["rebuilt"]
     assert lab.bench.ctl("get", "reconstructor.matrix") == matrix
+
+
+def test_a_spot_for_other_windows_gives_way_to_the_centre_of_gravity(lab):
+    lab.build().repeats_frames = True
+    lab.bench.config["sensors"][0] |= {"centroider": "weighted", "spot_fwhm": 3}
+    lab.start()
+    output = lab.calibrate("geometry", "--type", "shack-hartmann", "--out", "found", "--window", 4, "--apply")
+    assert "warning: the spot of the weighted centroider" in output
+    sensor = lab.loop.system()["sensors"][0]
+    assert (sensor["window"], sensor["centroider"]) == (4, "centre-of-gravity")
 
 
 def other_loop(bench, **mirror):
@@ -122,13 +136,16 @@ def test_a_loop_that_cannot_start_leaves_the_former_one_with_its_live_values(ben
         assert camera.step(slopes_of(0)).any()
 
 
-def test_a_recording_keeps_its_geometry(bench):
+def test_a_recording_keeps_its_geometry_and_its_loss_outlasts_its_run(bench):
     make_small(bench)
-    bench.run("--record", bench.folder / "night")
+    controller = bench.run("--record", bench.folder / "night")
     assert "a recording holds only one geometry" in bench.ctl("load", other_loop(bench), status=1)
-    bench.ctl("record", "stop")
+    (bench.folder / "night/events.fits").unlink()
+    bench.ctl("record", "stop", status=1)
     assert bench.ctl("load", other_loop(bench))["rebuilt"]
     assert bench.ctl("status")["recording"] is None
+    bench.ctl("stop")
+    assert "night is not whole" in controller.ends_with(1)
 
 
 def test_the_controller_takes_a_dark_and_a_reference_for_the_page(bench, monkeypatch):

@@ -52,7 +52,9 @@ def test_a_recording_holds_exactly_the_frames_between_and_verifies(bench, law):
             assert (recording.closed, recording.lost) == (True, {})
             assert list(recording.frames["frame"][:]) == list(range(first, first + 11))
             assert np.array_equal(recording.frames["command"][:], commands)
-            assert f"{9 if law else 10} commands confirmed" in bench.tau0("replay", folder, "--verify")
+            output = bench.tau0("replay", folder, "--verify")
+            assert f"{9 if law else 10} commands confirmed" in output
+            assert f"starts from the first {2 if law else 1}" in output
     status = bench.ctl("status")
     assert (status["recording"], status["alarms"], status["frames"]["sent"]) == (None, [], 35)
     bench.ctl("stop")

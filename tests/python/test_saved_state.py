@@ -11,7 +11,7 @@ import pytest
 import tau0
 from astropy.io import fits
 from exporting import stored
-from plain_http import form, request
+from plain_http import array_in_force, form, request
 from plugin_libraries import INTEGRATOR, add_plugin
 from small_loop import ACTUATORS, MODES, SLOPES, make_small, slopes_of
 
@@ -198,6 +198,43 @@ def test_a_load_that_is_refused_names_the_cause_and_changes_nothing(bench):
         assert words in bench.ctl("load", bench.folder / "other.json", status=status)
     assert "cannot open" in bench.ctl("load", bench.folder / "absent", status=2)
     assert bench.ctl("status")["version"] == 1
+
+
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_a_load_needs_force_to_protect_a_mirror_less_or_for_a_high_gain(bench, is_rebuilt):
+    guards = {"limit": 0.5, "max_step": 0.1, "max_difference": 0.3, "max_stroke": 2, "disabled": [2]}
+    make_small(bench, grid=stored(bench, "grid", np.ones((2, 3))), **guards)
+    bench.run()
+    other = bench.folder / "other.json"
+
+    def load(*options, gain=0.5, status=0, **keys):
+        mirror = bench.config["mirrors"][0] | {"remove_piston": is_rebuilt} | keys
+        other.write_text(json.dumps(bench.config | {"mirrors": [mirror], "controller": {"gain": gain}}))
+        return bench.ctl("load", other, *options, status=status)
+
+    looser = {"limit": 0.6, "max_step": None, "max_difference": 0, "max_stroke": 3, "disabled": [3]}
+    for key, value in looser.items():
+        assert f"mirrors[0].{key}: it protects the mirror less" in load(**{key: value}, status=2)
+    assert "no integrator is stable" in load(gain=30, status=2)
+    assert load(limit=0.4, max_step=0.05, disabled=[2, 3])["rebuilt"] == is_rebuilt
+    load("--force", gain=3, **looser)
+    assert (bench.ctl("get", "mirrors.dm.limit"), bench.ctl("get", "controller.gain")) == (0.6, 3)
+
+
+def test_uploads_keep_their_order_and_sign_through_any_load(bench):
+    matrix = make_small(bench).astype("f4")
+    imported(bench)
+    bench.run()
+    assert "own order and sign" in bench.tau0("ctl", "--at", bench.address, "save", bench.folder / "state")
+    path = bench.folder / "state/config.json"
+    for removes_piston in (False, True):
+        saved = json.loads(path.read_text())
+        saved["mirrors"][0]["remove_piston"] = removes_piston
+        path.write_text(json.dumps(saved))
+        assert bench.ctl("load", path)["rebuilt"] == removes_piston
+        assert np.array_equal(array_in_force(bench, "reconstructor.matrix"), matrix)
+        bench.ctl("set", f"reconstructor.matrix={bench.folder}/r.npy")
+        assert np.array_equal(array_in_force(bench, "reconstructor.matrix"), matrix)
 
 
 def test_a_request_cannot_name_a_file_an_address_or_a_library(bench):

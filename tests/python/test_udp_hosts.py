@@ -80,7 +80,7 @@ class Network:
 @pytest.fixture
 def network():
     if "TAU0_IN_NAMESPACE" not in os.environ:
-        pytest.skip("skipped: run this through tests/in-namespace")
+        pytest.skip("run this through tests/in-namespace")
     with subprocess.Popen(["unshare", "-n", "sh", "-c", "echo; exec cat"], stdin=-1, stdout=-1) as far:
         far.stdout.readline()
         with ExitStack() as stack:

@@ -188,6 +188,14 @@ Conventions Conventions::read(const JsonNode& root, const System& system) {
   return conventions;
 }
 
+bool Conventions::is_plain() const {
+  const auto is_own = [](const SlopeConvention& slopes) {
+    return !slopes.is_interleaved && !slopes.is_side_by_side && !slopes.valid;
+  };
+  return !matrix.is_transposed && !matrix.is_negated && is_own(matrix.slopes) &&
+         std::ranges::all_of(references, is_own);
+}
+
 Conventions Conventions::overridden(const JsonNode& root) const {
   Conventions result = *this;
   if (const auto node = root.find("reconstructor")) {

@@ -68,6 +68,8 @@ struct Conventions {
   static Conventions plain(const System& system);
   /// From a whole configuration.
   static Conventions read(const JsonNode& root, const System& system);
+  /// Whether the matrix and the references are stored as tau0 has them.
+  [[nodiscard]] bool is_plain() const;
   /// For an update. An array that comes with any of its convention's keys takes none from the configuration.
   [[nodiscard]] Conventions overridden(const JsonNode& root) const;
 };

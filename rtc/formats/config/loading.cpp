@@ -86,7 +86,7 @@ std::vector<std::string> keep_own_keys(OrderedJson& given, const Config& running
     if (is_loaded(row) || is_within_own) return;
     const OrderedJson found = value_at(given, key);
     const OrderedJson kept = value_at(own, key);
-    const bool is_noted = key != "$schema" && key != "simulator";
+    const bool is_noted = key != "$schema" && key != "simulator" && key != "disturbance";
     if (is_noted && !found.is_null() && found != kept && found != value_at(saved, key)) ignored.push_back(key);
     const JsonPointer pointer(json_pointer_to(key));
     if (!kept.is_null()) {
@@ -156,6 +156,9 @@ LoadedConfig merge_uploads(const Config& running, std::span<const Setting> uploa
                                                  : read_matrix(matrix.where(), matrix.array(), config.system,
                                                                config.conventions, MatrixStorage::in_memory);
   derive_arrays(config.system, config.parameters);
+  // A site's scripts go on uploading as they did, whatever the order and sign of these arrays.
+  config.conventions.matrix = running.conventions.matrix;
+  config.conventions.references = running.conventions.references;
   return {std::move(config), std::move(ignored)};
 }
 

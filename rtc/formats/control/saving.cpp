@@ -24,7 +24,7 @@ SavedConfig save_configuration(const Client& client, const std::filesystem::path
   const std::size_t end_of_line = body.find('\n');
   const auto json = nlohmann::json::parse(body.substr(body.find('{'), end_of_line - body.find('{')));
   std::string_view rest = std::string_view(body).substr(end_of_line + 1);
-  SavedConfig saved{config, json.at("version"), false, json.at("has_disturbance")};
+  SavedConfig saved{config, json.at("version"), false, json.at("has_disturbance"), json.at("has_conventions")};
 
   prepare_folder(folder);
   std::list<FitsWriter> writers;

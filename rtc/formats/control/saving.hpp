@@ -10,6 +10,7 @@ struct SavedConfig {
   std::uint64_t version = 0;
   bool has_matrix = false;
   bool omits_disturbance = false;
+  bool omits_conventions = false;  ///< The controller reads uploads in another order or sign than tau0's own.
 };
 
 /// Writes config.json and its arrays, all of one parameter set. Throws InputError if the folder has any of those files.

@@ -126,9 +126,12 @@ class Verifier {
     is_engine_current_ = false;
     // If it began while the loop ran, its first commands are where the replay starts from.
     if (has_known_ || is_known || ReplayPast::is_endless(system_, *change_.parameters) ||
-        (!frame.has_pixels && has_seen_command_))
+        (!frame.has_pixels && has_seen_command_)) {
       leave_unchecked(1, frame.head,
                       frame.has_pixels ? "the state before it is not known" : "its pixels were not recorded");
+    } else {
+      ++result_.leading;
+    }
   }
 
   /// A frame on hold shows the modes' state, and changes nothing.

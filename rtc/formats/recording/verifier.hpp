@@ -11,6 +11,7 @@ namespace tau0::recording {
 struct Verification {
   std::uint64_t commands = 0;   ///< That were confirmed.
   std::uint64_t held = 0;       ///< Frames that came whole, and were held again for the same reason.
+  std::uint64_t leading = 0;    ///< The first commands of one that began in mid-run, which the replay starts from.
   std::uint64_t unchecked = 0;  ///< Rows that are missing, and commands that lack something to be run again.
   std::string first_unchecked;  ///< Which, and why.
   std::string difference;       ///< The first; it ends the run. Empty if there is none.

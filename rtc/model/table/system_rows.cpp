@@ -237,9 +237,11 @@ constexpr std::array<Text, 1> stream_schemes{"isio://"};
 
 void add_reporting(TableBuilder& table) {
   const TelemetryPlan plan;
-  table.fixed(Key::number("telemetry.seconds", {0.001, 3600},
-                          "How far a reader may fall behind, and how much a fault's dump holds.")
-                  .by_default(plan.seconds));
+  table.fixed(
+      Key::number(
+          "telemetry.seconds", {0.001, 3600},
+          "How far a reader may fall behind, and how much a fault's dump holds. With --record-root, the default is 30.")
+          .by_default(plan.seconds));
   table.fixed(Key::number("telemetry.max_mb", {1, 1e6},
                           "The most memory for the frames, and again for the pixels. It cuts the seconds short.")
                   .by_default(plan.max_mb));

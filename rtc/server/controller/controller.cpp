@@ -153,7 +153,11 @@ void Controller::write_report(Report& report, const ControllerHooks& hooks, Jour
 Report Controller::run(const ControllerHooks& hooks) {
   catch_stop_signals();  // Before there is any shared memory to leave behind.
   Report report = run_loop(hooks);
-  while (succession_) report = rebuild_and_run(*std::exchange(succession_, std::nullopt), hooks);
+  while (succession_) {
+    const std::optional<RecordingReport> earlier = report.recording;
+    report = rebuild_and_run(*std::exchange(succession_, std::nullopt), hooks);
+    if (earlier && !earlier->loss.empty()) report.recording = earlier;  // For the exit status.
+  }
   return report;
 }
 

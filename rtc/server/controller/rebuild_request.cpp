@@ -12,8 +12,9 @@ std::future<void> RebuildRequest::make(const control::Service& service, Config c
   if (standing->mode == LoopMode::closed || standing->mode == LoopMode::hold)
     throw Conflict(need + ", which needs it open", "tau0 ctl open");
   if (service.recordings.is_any_open()) {
-    throw Conflict(need + ", but a recording holds only one geometry",
-                   "end it with tau0 ctl record stop; after --dump, start the controller anew");
+    throw Conflict(need + ", but a recording holds only one geometry", service.recordings.current()
+                                                                           ? "end it with tau0 ctl record stop"
+                                                                           : "start the controller without --dump");
   }
   const System& system = service.config.system;
   const Guard& guard = service.supervisor.guard();

@@ -51,8 +51,9 @@ void send_arrays(std::string heading, std::vector<std::span<const float>> arrays
 void serve_array(const Service& service, const std::string& key_text, httplib::Response& response) {
   const System& system = service.config.system;
   const LiveKey key = parse_readable_key(key_text, system);
-  if (key.row->storage == Storage::none || key.row->is_number())
-    throw InputError(key.text() + " is not an array", "the status has its value");
+  if (key.row->storage == Storage::none)
+    throw InputError(key.text() + " is not an array: it only goes into the value of another key");
+  if (key.row->is_number()) throw InputError(key.text() + " is not an array", "the status has its value");
   const std::shared_ptr<const Parameters> set = service.supervisor.parameter_server().loop_state().parameters;
   const bool is_matrix = key.row->storage == Storage::matrix;
   const std::span<const float> values = is_matrix ? std::span<const float>() : key.values(system, *set);
@@ -69,6 +70,7 @@ void serve_configuration(const Service& service, httplib::Response& response) {
   nlohmann::json json{{"format", format},
                       {"version", state.version},
                       {"has_disturbance", state.parameters->disturbance.sequence != nullptr},
+                      {"has_conventions", !service.config.conventions.is_plain()},
                       {"config", snapshot.text},
                       {"arrays", nlohmann::json::array()}};
   std::string fixed;

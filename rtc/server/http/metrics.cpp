@@ -1,4 +1,4 @@
-// The loop's metrics, in Prometheus's text format. docs/monitoring.md lists them.
+// The loop's metrics, in Prometheus's text format. docs/prometheus.md lists them.
 #include <fmt/format.h>
 
 #include <numeric>

@@ -4,12 +4,10 @@
 
 #include <set>
 
-#include "rtc/base/memory_check.hpp"
-#include "rtc/formats/config/loading.hpp"
+#include "rtc/server/http/change_requests.hpp"
 #include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/page_files.hpp"
 #include "rtc/server/http/query.hpp"
-#include "rtc/server/http/upload.hpp"
 
 // NOLINTBEGIN(*-redundant-string-cstr): cpp-httplib 0.10 takes only C strings.
 namespace tau0::control {
@@ -20,31 +18,6 @@ using httplib::Request;
 using httplib::Response;
 
 constexpr const char* json_type = "application/json; charset=utf-8";
-
-// These requests may take long. The remaining connections are kept for the status and the loop's mode.
-constexpr std::size_t most_readers = most_connections / 2;
-constexpr std::size_t most_uploads = most_connections / 4;
-
-/// What the requests in progress share.
-struct Load {
-  Usage readers{0};
-  Usage uploads{0};
-  Usage unsent_batch_bytes{0};
-  std::mutex large_upload;
-  std::mutex change;
-  std::mutex calibration;
-};
-
-void count_among(Usage& usage, std::size_t most, const char* what) {
-  if (!Connection::current().hold(usage, 1, most))
-    throw Error(fmt::format("{} {} are in progress, which is the limit", most, what), "ask again when one has ended");
-}
-
-/// Whoever has given up believes that nothing happened, and may have done something else since.
-void require_waiting_client() {
-  if (Connection::current().is_abandoned())
-    throw InputError("the client has closed the connection, so nothing was changed", "keep it open for the answer");
-}
 
 void refuse(Response& response, int status, const std::string& message, const std::string& hint = {}) {
   response.status = status;
@@ -69,88 +42,6 @@ bool run_or_refuse(Response& response, const std::function<void()>& action) {
     refuse(response, 500, error.what());
   }
   return false;
-}
-
-/// Before any of the body is read.
-std::size_t checked_length(const Request& request, std::size_t limit) {
-  if (!request.has_header("Content-Length") || request.has_header("Transfer-Encoding"))
-    throw Refusal(411, "the request needs a Content-Length");
-  if (request.has_header("Content-Encoding")) throw Refusal(415, "the body must not be compressed");
-  const std::size_t length = whole_number("Content-Length", request.get_header_value("Content-Length"), 0, UINT64_MAX);
-  if (length > limit) throw Refusal(413, fmt::format("the body has {} bytes, but the limit is {}", length, limit));
-  return length;
-}
-
-[[noreturn]] void refuse_unfinished(std::span<const Setting> settings) {
-  throw InputError((settings.empty() ? "" : settings.back().key + ": ") +
-                   "the upload ended before it was whole, so nothing was changed");
-}
-
-Upload receive_json(const Request& request, const ContentReader& reader) {
-  std::string text;
-  const std::size_t length = checked_length(request, most_json_bytes);
-  if (!reader([&](const char* bytes, std::size_t size) { return text.append(bytes, size), true; }) ||
-      text.size() != length)
-    refuse_unfinished({});
-  return Upload::from_json(text);
-}
-
-Upload receive_form(const Service& service, const ContentReader& reader) {
-  Upload upload;
-  const auto begin = [&](const auto& part) { return upload.begin_part(part.name, part.filename), true; };
-  const auto append = [&](const char* bytes, std::size_t size) {
-    return upload.append({bytes, size}), !service.has_ended;
-  };
-  if (!reader(begin, append)) refuse_unfinished(upload.settings());
-  return upload;
-}
-
-bool is_forced(const Request& request) {
-  return request.has_param("force") && whole_number("force", request.get_param_value("force"), 0, 1) == 1;
-}
-
-std::string set_parameters(Service& service, Load& load, const Request& request, const ContentReader& reader) {
-  count_among(load.uploads, most_uploads, "changes of parameters");
-  std::unique_lock lock(load.large_upload, std::defer_lock);
-  const bool is_form = request.is_multipart_form_data();
-  if (const std::size_t length = is_form ? checked_length(request, most_body_bytes(service.config.system)) : 0;
-      length > most_json_bytes) {
-    lock.lock();  // One at a time, for the memory's sake.
-    require_memory(static_cast<double>(length), "the upload", "send f32");
-  }
-  const Upload upload = is_form ? receive_form(service, reader) : receive_json(request, reader);
-  const std::scoped_lock turn(load.change);  // A client may give up while another one's matrix is packed.
-  require_waiting_client();
-  return receipt_document(service.supervisor.parameter_server().set(upload.settings(), is_forced(request)));
-}
-
-std::string load_configuration(CurrentService& current, Load& load, const Request& request,
-                               const ContentReader& reader) {
-  if (!request.is_multipart_form_data()) throw Refusal(415, "the body needs to be a form, with a file \"config\"");
-  count_among(load.uploads, most_uploads, "changes of parameters");
-  std::future<void> rebuilt;
-  std::vector<std::string> ignored;
-  {
-    const std::shared_ptr<Service> service = current.hold();
-    const std::scoped_lock lock(load.large_upload);
-    // Another geometry may have a matrix of any size.
-    require_memory(3.0 * static_cast<double>(checked_length(request, SIZE_MAX)), "the upload", "send f32");
-    const Upload upload = receive_form(*service, reader);
-    const std::scoped_lock turn(load.change);
-    LoadedConfig loaded = merge_uploads(service->config, upload.settings());
-    require_waiting_client();
-    if (is_same_loop(loaded.config.system, service->config.system))
-      return load_document(service->supervisor.parameter_server().load(loaded.config, is_forced(request)), false,
-                           loaded.ignored);
-    ignored = std::move(loaded.ignored);
-    rebuilt = service->rebuild(std::move(loaded.config));
-  }
-  try {
-    rebuilt.get();
-  } catch (const std::future_error&) {
-    throw Conflict("the controller has ended before its loop was rebuilt", "see its output for the cause");
-  }
-  return load_document(current.hold()->supervisor.parameter_server().loop_state(), true, ignored);
 }
 
 void add_get_routes(httplib::Server& server, CurrentService& current, const std::shared_ptr<Load>& load) {
@@ -224,7 +115,7 @@ std::set<std::string> add_post_routes(httplib::Server& server, CurrentService& c
     return status_document(*service);
   });
   post("/v1/parameters", [&current, load](const Request& request, const ContentReader& reader) {
-    return set_parameters(*current.hold(), *load, request, reader);
+    return set_parameters(current, *load, request, reader);
   });
   post("/v1/load", [&current, load](const Request& request, const ContentReader& reader) {
     return load_configuration(current, *load, request, reader);

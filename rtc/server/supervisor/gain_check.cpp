@@ -12,20 +12,20 @@ namespace {
 constexpr double highest_stable_gain = 2;
 constexpr double highest_compensated_gain = 10;  // A gain of 0.5 on a sensor that has lost 95% of its sensitivity.
 
-void check_stability(const System& system, const Parameters& before, const Parameters& next) {
+void check_stability(const System& former, const Parameters& before, const System& system, const Parameters& next) {
   const double gain = highest_gain(system, next);
-  if (gain <= highest_stable_gain || gain <= highest_gain(system, before)) return;
+  if (gain <= highest_stable_gain || gain <= highest_gain(former, before)) return;
   throw InputError(fmt::format("controller.gain{}: found {:g}, but no integrator is stable above {:g}",
                                gain == next.gain ? "" : " times the gains of a mirror, a block and a mode", gain,
                                highest_stable_gain),
                    "if it is meant, as it may be with another filter, add --force");
 }
 
-void check_optical_gains(const System& system, const Parameters& before, const Parameters& next) {
-  const auto highest = [&](const Parameters& set) {
-    return set.gain * std::ranges::max(mapped(output_laws(system, set), &OutputLaw::input_gain));
+void check_optical_gains(const System& former, const Parameters& before, const System& system, const Parameters& next) {
+  const auto highest = [](const System& own, const Parameters& set) {
+    return set.gain * std::ranges::max(mapped(output_laws(own, set), &OutputLaw::input_gain));
   };
-  if (const double gain = highest(next); gain > highest_compensated_gain && gain > highest(before)) {
+  if (const double gain = highest(system, next); gain > highest_compensated_gain && gain > highest(former, before)) {
     throw InputError(
         fmt::format("controller.optical_gain: divided by it, a mode's gain comes to {:g}, which is above {:g}", gain,
                     highest_compensated_gain),
@@ -35,9 +35,9 @@ void check_optical_gains(const System& system, const Parameters& before, const P
 
 }  // namespace
 
-void check_gains(const System& system, const Parameters& before, const Parameters& next) {
-  check_stability(system, before, next);
-  check_optical_gains(system, before, next);
+void check_gains(const System& former, const Parameters& before, const System& system, const Parameters& next) {
+  check_stability(former, before, system, next);
+  check_optical_gains(former, before, system, next);
 }
 
 }  // namespace tau0

@@ -6,6 +6,6 @@
 namespace tau0 {
 
 /// Throws InputError if the change raises some actuator's or mode's whole gain beyond what a loop can take.
-void check_gains(const System& system, const Parameters& before, const Parameters& next);
+void check_gains(const System& former, const Parameters& before, const System& system, const Parameters& next);
 
 }  // namespace tau0

@@ -44,4 +44,27 @@ void check_coupled_limits(const System& system, const Parameters& before, const 
   }
 }
 
+void refuse_looser_limits(const System& system, const Parameters& standing, const Parameters& loaded) {
+  const ActuatorLimits before(system, standing);
+  const ActuatorLimits after(system, loaded);
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    const auto refuse_if = [m](bool is_looser, const char* key) {
+      if (!is_looser) return;
+      throw InputError(fmt::format("mirrors[{}].{}: it protects the mirror less than the one in force", m, key),
+                       "if that is meant, add --force");
+    };
+    const MirrorLaw& law = standing.law(m);
+    const MirrorLaw& next = loaded.law(m);
+    const auto is_looser = [](double bound, double other) { return bound > 0 && (other == 0 || other > bound); };
+    refuse_if(is_looser(law.max_difference, next.max_difference), "max_difference");
+    refuse_if(is_looser(law.max_stroke, next.max_stroke), "max_stroke");
+    for (std::size_t own = 0, a = system.first_actuator(m); own < system.mirrors[m].actuators; ++own, ++a) {
+      refuse_if(after.low[a] < before.low[a] || after.high[a] > before.high[a], law.range.empty() ? "limit" : "range");
+      refuse_if(is_looser(standing.max_step[a], loaded.max_step[a]), "max_step");
+      const auto is_marked = [own](const std::vector<float>& mask) { return !mask.empty() && mask[own] != 0; };
+      refuse_if(is_marked(law.disabled) && !is_marked(next.disabled), "disabled");
+    }
+  }
+}
+
 }  // namespace tau0

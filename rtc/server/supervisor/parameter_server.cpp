@@ -103,12 +103,12 @@ LoopState ParameterServer::set(std::span<const Setting> settings, bool is_forced
   return apply([&](const Parameters& before) { return apply_settings(config_, before, settings); }, is_forced);
 }
 
-LoopState ParameterServer::load(const Config& loaded, bool is_forced) {
+LoopState ParameterServer::load(const Config& loaded) {
   return apply(
       [&](const Parameters& before) {
         return update_to(config_.system, before, loaded.parameters, !loaded.lacks_matrix);
       },
-      is_forced);
+      true);
 }
 
 LoopState ParameterServer::apply(const std::function<Update(const Parameters&)>& make_update, bool is_forced) {
@@ -116,7 +116,7 @@ LoopState ParameterServer::apply(const std::function<Update(const Parameters&)>&
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = make_update(*before.parameters);
-  if (!is_forced) check_gains(config_.system, *before.parameters, update.parameters);
+  if (!is_forced) check_gains(config_.system, *before.parameters, config_.system, update.parameters);
   {
     const std::scoped_lock lock(engine_mutex_);
     require_running();

@@ -43,8 +43,8 @@ class ParameterServer {
   // nothing.
   /// A gain that no integrator is stable with must be forced.
   LoopState set(std::span<const Setting> settings, bool is_forced = false);
-  /// The same for all live keys at once, from a configuration of the same loop that has its matrix.
-  LoopState load(const Config& loaded, bool is_forced);
+  /// The same for all live keys at once, from a configuration of the same loop that has its matrix. It is forced.
+  LoopState load(const Config& loaded);
   LoopState set_mode(LoopMode mode);
 
   // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.

@@ -5,6 +5,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "rtc/formats/config/json_node.hpp"
 #include "rtc/formats/config/plugins.hpp"
 #include "rtc/formats/control/saving.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
@@ -298,6 +299,10 @@ bool run_full_calibration(const FullOptions& options, const LightSwitch& light, 
   Config config = read_config("first");
   require_light_switch(options, config.system, light);
   if (options.geometry) {
+    // So that a bad option or file is found before the controller changes. The optics need the geometry.
+    if (options.optics) JsonNode::parse_file(*options.optics);
+    if (!options.optics) read_inversion_plan(options, config);
+    static_cast<void>(InteractionPlan(options.pokes, config.system));
     switch_lamp_on(options, light, takes_darks(options, config.system));
     find_geometries(options, config.system, listener);
     config = read_config("second");

@@ -46,6 +46,15 @@ reconstruction::ConfigChanges changes_for(const RemoteLoop& loop, std::size_t s,
   }
   const nlohmann::json entry = leaves.unflatten();
   for (const auto& item : entry.items()) changes[sensor_key(s, item.key())] = item.value().dump();
+  const Sensor& sensor = loop.system().sensors[s];
+  const std::size_t window = entry.value("window", std::size_t{0});
+  if (window > 0 && uses_spot(sensor.centroider) && loop.array(sensor_key(s, "spot")).size() != window * window) {
+    for (const char* key : {"centroider", "spot", "max_shift"}) changes[sensor_key(s, key)] = "";
+    loop.listener().warn(
+        fmt::format("the spot of the {} centroider is for the former windows, so new ones get the "
+                    "centre of gravity",
+                    name_of(sensor.centroider)));
+  }
   return changes;
 }
 

@@ -118,7 +118,8 @@ std::string verify_recording(const std::string& folder, unsigned threads, bool a
   if (state && !state->is_closed) tell(fmt::format("warning: {} is {}", folder, not_closed));
   if (description.pixels_every == 0) {
     throw InputError(folder + " has no pixels, so it cannot be run again",
-                     "record with --record-pixels 1; for a fault's dump, telemetry.pixels_every does too");
+                     "record with --record-pixels 1, or record start --pixels 1; a dump or the last seconds need "
+                     "telemetry.pixels_every");
   }
   with_context(folder, [&] { load_plugins(plugin_config, description.system); });
   const recording::Verification result = recording::verify(folder, description, [&](const System& system) {
@@ -126,14 +127,20 @@ std::string verify_recording(const std::string& folder, unsigned threads, bool a
   });
   if (!result.difference.empty())
     throw Error(result.difference, fmt::format("{} commands before it were confirmed", result.commands));
-  const std::string confirmed =
+  std::string confirmed =
       fmt::format("{} commands confirmed bit for bit, and {} held frames", result.commands, result.held);
+  if (result.leading > 0)
+    confirmed += fmt::format("; it began in mid-run, so the replay starts from the first {}", result.leading);
   std::string rest = loss_of(folder, state);
   if (result.unchecked > 0) {
     rest += fmt::format("{}{} frames could not be checked, first {}", rest.empty() ? "" : "; ", result.unchecked,
                         result.first_unchecked);
   }
-  if (result.commands + result.held == 0 && rest.empty()) throw InputError(folder + " has no frame to check");
+  if (result.commands + result.held == 0 && rest.empty()) {
+    throw InputError(
+        folder + " has no frame to check",
+        result.leading > 0 ? "it began in mid-run, and its commands do not yet tell the loop's state" : "");
+  }
   if (rest.empty()) return confirmed + "\n";
   if (result.commands == 0) throw InputError(rest);
   if (!accepts_partial) throw InputError(rest, confirmed + "; --partial accepts that");
