@@ -113,13 +113,13 @@ def test_alarms_that_came_and_went_between_two_polls_are_kept_and_counted(tab, b
     eventually(lambda: tab.events("Debugger.paused"))
     for is_dark in (True, False) * 3:
         set_dark(bench, is_dark)
+    for step in range(20):
+        bench.ctl("set", f"controller.gain={step / 100}")
+    assert all(event["kind"] != "alarm" for event in bench.ctl("status")["events"])
     tab.call("Debugger.disable")
     tab.wait_for("#alarms", "raised 3 times")
     eventually(lambda: states(tab) == ["ended"])
 
-    for step in range(20):
-        bench.ctl("set", f"controller.gain={step / 100}")
-    assert all(event["kind"] != "alarm" for event in bench.ctl("status")["events"])
     tab.reload()
     tab.wait_for("#link", "live")
     assert states(tab) == ["ended"]

@@ -128,6 +128,7 @@ class Status(Receipt):
     recording: Progress | None
     max_body_bytes: int
     alarms: list[Alarm]
+    alarm_history: list[Alarm]
     events: list[Event]
 
 

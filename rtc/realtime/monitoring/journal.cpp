@@ -7,6 +7,7 @@
 namespace tau0 {
 
 constexpr std::size_t most_events_kept = 4096;
+constexpr std::size_t most_alarms_kept = 20;
 
 std::string utc_text(std::int64_t utc_ns) {
   const std::time_t seconds = utc_ns / ns_per_s;
@@ -21,7 +22,10 @@ void Journal::write(EventKind kind, const std::string& text) {
   if (events_.size() == most_events_kept) events_.pop_front();
   events_.push_back({utc_ns(), kind, text});
   ++count_;
-  if (kind == EventKind::alarm) ++alarm_count_;
+  if (kind == EventKind::alarm) {
+    if (++alarm_count_ > most_alarms_kept) latest_alarms_.pop_front();
+    latest_alarms_.push_back(events_.back());
+  }
   if (kind != EventKind::setting) wake();
 }
 
@@ -64,6 +68,11 @@ std::vector<Event> Journal::read(std::uint64_t& count) const {
 std::vector<Event> Journal::latest(std::size_t most) const {
   const std::scoped_lock lock(mutex_);
   return {events_.end() - static_cast<std::ptrdiff_t>(std::min(most, events_.size())), events_.end()};
+}
+
+std::deque<Event> Journal::latest_alarms() const {
+  const std::scoped_lock lock(mutex_);
+  return latest_alarms_;
 }
 
 void Journal::wait(std::uint64_t count, std::int64_t duration_ns) const {

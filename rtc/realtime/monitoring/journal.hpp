@@ -44,6 +44,8 @@ class Journal {
   /// The events from this count on, as far as they are still kept. It moves the count past them.
   std::vector<Event> read(std::uint64_t& count) const;
   [[nodiscard]] std::vector<Event> latest(std::size_t most) const;
+  /// The last few that were alarms, however many others have followed.
+  [[nodiscard]] std::deque<Event> latest_alarms() const;
   /// Returns early if there are events past this count, or if `wake` is called.
   void wait(std::uint64_t count, std::int64_t duration_ns) const;
   void wake() const noexcept { changed_.notify_all(); }
@@ -53,6 +55,7 @@ class Journal {
   mutable std::condition_variable changed_;
   std::deque<Event> events_;
   std::uint64_t count_ = 0;
+  std::deque<Event> latest_alarms_;
   std::uint64_t alarm_count_ = 0;
   std::map<std::string, Event> alarms_;
 };

@@ -231,9 +231,11 @@ std::string status_document(const Service& service) {
   const std::optional<RecordingState> recording = service.recordings.current();
   json["recording"] = recording ? Json{{"folder", recording->folder}, {"rows", recording->rows}} : Json();
   json["max_body_bytes"] = most_body_bytes(system);
-  json["alarms"] = json["events"] = Json::array();
+  json["alarms"] = json["alarm_history"] = json["events"] = Json::array();
   for (const auto& [name, event] : alarms)
     json["alarms"].push_back({{"utc", utc_text(event.utc_ns)}, {"text", event.text}});
+  for (const Event& event : service.journal.latest_alarms())
+    json["alarm_history"].push_back({{"utc", utc_text(event.utc_ns)}, {"text", event.text}});
   for (const Event& event : service.journal.latest(events_shown)) {
     json["events"].push_back({{"utc", utc_text(event.utc_ns)},
                               {"kind", event_kind_names.at(static_cast<std::size_t>(event.kind))},

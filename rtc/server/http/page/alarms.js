@@ -51,9 +51,8 @@ function show() {
   byId("alarms").replaceChildren(...rows.map(makeRow));
 }
 
-/** An alarm that came and went between two statuses is among the events. */
-export function takeAlarms({ alarms, events }) {
-  const alarmEvents = events.filter(({ kind }) => kind === "alarm");
+/** An alarm that came and went between two statuses is in the history. */
+export function takeAlarms({ alarms, alarm_history: alarmEvents }) {
   for (const event of alarmEvents) if (!known.events.includes(idOf(event))) raise(event);
   for (const alarm of alarms) if (!known.alarms.includes(idOf(alarm))) raise(alarm, 0); // Its event has counted it.
   known = { alarms: alarms.map(idOf), events: alarmEvents.map(idOf) };
