@@ -54,7 +54,9 @@ pkg_check_modules(png REQUIRED IMPORTED_TARGET libpng>=1.6)
 pkg_check_modules(pcap REQUIRED IMPORTED_TARGET libpcap)
 # Debian's cpp-httplib comes with a file for pkg-config alone, and conda-forge's with one for CMake alone.
 find_package(httplib QUIET)
-if(NOT httplib_FOUND)
+if(httplib_FOUND)
+  target_link_libraries(httplib::httplib INTERFACE anl)  # It calls getaddrinfo_a, which is there before glibc 2.34.
+else()
   pkg_check_modules(cpp_httplib REQUIRED IMPORTED_TARGET cpp-httplib>=0.10.3)
   add_library(httplib::httplib ALIAS PkgConfig::cpp_httplib)
 endif()

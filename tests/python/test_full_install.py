@@ -6,7 +6,6 @@ import pty
 import re
 import select
 import shlex
-import shutil
 import signal
 import socket
 import subprocess
@@ -16,22 +15,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import HANG_LIMIT_S, PROGRAM
+from installed import AS_ORDINARY_USER, ROOT, check_main_job, need, new_home, output_of
 from udp_camera import Camera
-
-ROOT = Path(__file__).parents[2]
-AS_ORDINARY_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if os.geteuid() == 0 else []
-
-
-def output_of(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
-def need(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -86,15 +71,23 @@ def test_it_depends_on_each_library_but_on_no_gpu_driver(package, usr):
 
 @pytest.mark.package
 def test_an_ordinary_user_runs_the_demo(usr):
-    home = usr.parent / "home"
-    home.mkdir()
-    home.chmod(0o777)
+    home = new_home(usr.parent)
     environment = {"PATH": f"{usr}/bin:/usr/bin:/bin", "HOME": str(home)}
     output_of(*AS_ORDINARY_USER, "tau0", "demo", "--frames", "1000", "--out", "run", cwd=home, env=environment)
     assert (home / "run/report.json").stat().st_uid != 0
     report = json.loads((home / "run/report.json").read_text())
     assert (report["label"], report["frames"]["total"]) == ("vlt-sh", 1000)
     assert report["frames"]["sent"] > 0
+
+
+@pytest.mark.package
+def test_an_ordinary_user_calibrates_and_closes_a_loop(usr):
+    check_main_job(usr, new_home(usr.parent))
+
+
+@pytest.mark.package
+def test_cmake_and_pkg_config_find_it(usr):
+    output_of(ROOT / "tests/check-prefix", usr)
 
 
 @pytest.mark.package
