@@ -191,3 +191,14 @@ def test_init_writes_only_what_a_controller_accepts(bench):
     mirror = json.loads((bench.folder / "mine/config.json").read_text())["mirrors"][0]
     assert (mirror["range"], os.path.samefile(mirror["offset"], bench.folder / "flat.txt")) == ([0, 1], True)
     assert "a preset has its own" in bench.tau0("init", "bench-sh", bench.folder / "x", "--rate=5", status=2)
+
+
+@pytest.mark.slow
+def test_the_cuda_engine_is_rebuilt_too(bench):
+    matrix = make_small(bench)
+    bench.run(engine="cuda")
+    assert bench.ctl("load", other_loop(bench))["rebuilt"]
+    assert bench.ctl("close")["loop"] == "closed"
+    with tau0.LockStep(bench.path) as camera:
+        correction = -0.5 * matrix @ slopes_of(0)
+        assert camera.step(slopes_of(0)) == pytest.approx(correction - correction.mean(), abs=1e-5)

@@ -198,3 +198,20 @@ def test_the_benchmark_checks_the_ranks_and_their_exchange(bench):
     for row in rows:
         assert 0 < row["error"] < 1e-3
         assert min(row[key] for key in ("frame_us", "one_process_us", "exchange_us", "reduce_us")) > 0
+
+
+def test_a_state_is_saved_and_loaded_but_the_loop_keeps_its_shape(bench, system):
+    bench.config["controller"]["leak"] = 1
+    with UdpDevices(system) as devices:
+        bench.run(**mpirun("-n", 2))
+        bench.ctl("save", bench.folder / "state")
+        tau0.connect(bench.address).set({"reconstructor.matrix": system.matrix / 2, "controller.gain": 0.1})
+        bench.ctl("load", bench.folder / "state")
+        other = json.loads(bench.path.read_text())
+        other["mirrors"][0]["remove_piston"] = True
+        (bench.folder / "other.json").write_text(json.dumps(other))
+        assert "ranks cannot do that" in bench.ctl("load", bench.folder / "other.json", status=1)
+        bench.ctl("close")
+        devices.expose()
+        number, command = devices.receive()
+        assert_allclose(command, -0.4 * system.matrix @ system.slopes(devices.index(number)), atol=1e-5, rtol=0)
