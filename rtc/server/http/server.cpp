@@ -4,6 +4,7 @@
 #include <httplib.h>
 
 #include "rtc/server/http/connection.hpp"
+#include "rtc/server/http/form_reader.hpp"
 #include "rtc/server/http/handlers.hpp"
 
 // NOLINTBEGIN(*-redundant-string-cstr): cpp-httplib 0.10 takes only C strings.
@@ -27,8 +28,23 @@ class ConnectionStream final : public httplib::Stream {
  public:
   explicit ConnectionStream(Connection& connection) : connection_(connection) {}
 
-  ssize_t read(char* bytes, std::size_t size) { return connection_.read({bytes, size}); }
-  ssize_t write(const char* bytes, std::size_t size) { return connection_.write({bytes, size}); }
+  void end_head(const httplib::Request& request) {
+    connection_.end_head();
+    is_form_ = request.is_multipart_form_data();
+  }
+
+  ssize_t read(char* bytes, std::size_t size) {
+    return is_form_ ? form_.read(connection_, {bytes, size}) : connection_.read({bytes, size});
+  }
+  /// All of it, since cpp-httplib 0.10 does not send the rest.
+  ssize_t write(const char* bytes, std::size_t size) {
+    for (std::span rest(bytes, size); !rest.empty();) {
+      const ssize_t sent = connection_.write(rest);
+      if (sent <= 0) return -1;
+      rest = rest.subspan(static_cast<std::size_t>(sent));
+    }
+    return static_cast<ssize_t>(size);
+  }
   [[nodiscard]] int socket() const { return connection_.socket(); }
   // The connection does its own waiting, and no route asks for an address.
   [[nodiscard]] bool is_readable() const { return true; }
@@ -41,6 +57,8 @@ class ConnectionStream final : public httplib::Stream {
 
  private:
   Connection& connection_;
+  bool is_form_ = false;
+  FormReader form_;
 };
 // NOLINTEND(*-use-override, *-explicit-virtual-functions, *-convert-member-functions-to-static)
 
@@ -80,7 +98,7 @@ class Server::Http final : public httplib::Server {
   static void answer(Self& self, Connection& connection) {
     ConnectionStream stream(connection);
     bool is_closed = false;
-    const auto end_head = [&](httplib::Request&) { connection.end_head(); };
+    const auto end_head = std::bind_front(&ConnectionStream::end_head, &stream);
     if constexpr (requires { self.process_request(stream, true, is_closed, end_head); }) {
       self.process_request(stream, true, is_closed, end_head);
     } else {  // Later versions of the library take both ends' addresses.
