@@ -46,7 +46,7 @@ std::string timing_text(const Preset& preset) {
 }
 
 bool has_grid(const Preset& preset, const PresetOptions& options) {
-  return options.has_optics || (options.has_grid && preset.matrix != PresetMatrix::random);
+  return options.has_grid && preset.matrix != PresetMatrix::random;
 }
 
 std::string config_text(const Preset& preset, const PresetOptions& options) {
@@ -124,7 +124,7 @@ std::vector<std::string> preset_file_names(const Preset& preset, const PresetOpt
 
 void write_preset(const Preset& preset, const PresetOptions& options, const std::filesystem::path& folder) {
   write_fits(folder / "valid.fits", {preset.cells, preset.cells}, "valid mask", valid_mask(preset));
-  if (has_grid(preset, options)) {
+  if (options.has_optics || has_grid(preset, options)) {
     write_fits(folder / preset_grid_name, {preset.pitches + 1, preset.pitches + 1}, "actuator mask",
                actuator_mask(preset));
   }

@@ -13,7 +13,7 @@ struct PresetOptions {
   std::vector<std::string> addresses;  ///< Of each sensor's source, then of each mirror's sink.
   Precision precision = Precision::f32;
   bool has_optics = false;  ///< An optics file, and no calibration.
-  bool has_grid = false;    ///< The mirrors get their grid, where the preset has one. With optics they always do.
+  bool has_grid = false;    ///< The mirrors get their grid. Not for a user, who may well change their size.
 };
 
 /// "wfs" and "dm", numbered where there are several; in the order of `addresses`.
