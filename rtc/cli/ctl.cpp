@@ -116,14 +116,17 @@ void get_key(const CtlOptions& options) {
 
 void save_state(const CtlOptions& options) {
   const control::SavedConfig saved = save_configuration(options.connect(), options.words[0]);
-  if (saved.omits_disturbance) tell("note: the disturbance is left out, since it is tied to this run's frame numbers");
+  std::vector<std::string> notes;
+  if (saved.omits_disturbance)
+    notes.emplace_back("the disturbance is left out, since it is tied to this run's frame numbers");
   if (saved.omits_conventions) {
-    tell(
-        "note: the arrays have tau0's own order and sign. Unlike this controller, one that starts from them reads "
+    notes.emplace_back(
+        "the arrays have tau0's own order and sign. Unlike this controller, one that starts from them reads "
         "uploads so too, unless they come with keys such as reconstructor.negate");
   }
-  options.show({{"config", saved.config.string()}, {"version", saved.version}},
+  options.show({{"config", saved.config.string()}, {"version", saved.version}, {"notes", notes}},
                fmt::format("wrote {} and its arrays: version {}\n", saved.config.string(), saved.version));
+  for (const std::string& note : options.is_json ? std::vector<std::string>() : notes) tell("note: " + note);
 }
 
 void load_state(const CtlOptions& options) {
