@@ -66,8 +66,10 @@ def measure(bench, preset, rounds, count):
 def main(rounds=10, count=2000):
     print(f"Round trips in µs, from the start or end of the camera's copy: {rounds} rounds of {count} frames each way.")
     print("preset   from    shm p50      p99 isio p50      p99  isio - shm, of each round's p50")
-    for preset in ("bench-sh", "vlt-sh"):
+    # In f32, the time of vlt-sh's matrix varies between starts by more than the difference that is sought.
+    for preset, precision in (("bench-sh", "f32"), ("vlt-sh", "compressed")):
         with tempfile.TemporaryDirectory() as folder, Bench(folder, preset) as bench:
+            bench.config["reconstructor"]["precision"] = precision
             measure(bench, preset, rounds, count)
     print(f"The first {WARM_UP} commands of every round were those of tau0 process, bit for bit.")
 

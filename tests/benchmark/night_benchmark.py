@@ -3,6 +3,7 @@
 Usage: scripts/benchmark night [ROUNDS]
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -35,6 +36,8 @@ def compare(bench, rounds):
     bench.run("--closed", "--record-root", bench.folder)
     bench.sim()
     rtc = tau0.connect(bench.address)
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus - set(rtc.system()["engine_cpus"]))  # As isolated cores would have it.
     bench.wait_for_frames(1000)
     busy, quiet, missing, confirmed = [], [], 0, []
     for _ in range(rounds):
@@ -49,6 +52,7 @@ def compare(bench, rounds):
         confirmed.append(int(bench.tau0("replay", answer["folder"], "--verify").split()[0]))
         for name in ("night", "state", "last"):
             shutil.rmtree(bench.folder / name)
+    os.sched_setaffinity(0, cpus)
     for name, rows in (("routine", np.array(busy)), ("quiet", np.array(quiet))):
         print(f"  {name:8} {rows[:, 1].sum()} of {rows[:, 0].sum()} frames not sent; by round: {rows[:, 1].tolist()}")
     print(f"  the recordings lack {missing} frames, and a replay confirms {sum(confirmed)} commands")
