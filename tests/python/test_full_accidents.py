@@ -7,7 +7,6 @@ import socket
 import struct
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,11 +16,11 @@ from astropy.io import fits
 from frames import shared_file
 from harness import HANG_LIMIT_S
 from optical_bench import OpticalBench
+from pasting import commands, page
 from ports import reserve_port
 from ranks import HEAD
 
 pytestmark = pytest.mark.optics
-TUTORIAL = (Path(__file__).resolve().parents[2] / "docs" / "tutorial.md").read_text()
 SETUPS = pytest.mark.parametrize("setup", ["no-keys", "tutorial"])
 
 
@@ -29,10 +28,11 @@ SETUPS = pytest.mark.parametrize("setup", ["no-keys", "tutorial"])
 def calibrated(tmp_path_factory):
     """Return the configuration that the tutorial's calibration leaves, with its arrays' paths in full."""
     with OpticalBench(tmp_path_factory.mktemp("calibrated")) as bench:
-        written = re.search(r"<<END\n(.*?)^END", TUTORIAL, re.DOTALL | re.MULTILINE)[1]
+        (init,) = (line for line in commands(page("tutorial.md")) if line.startswith("tau0 init custom"))
+        bench.tau0(*init.replace("bench/", "").split()[1:], cwd=bench.folder)
         sensor, sink = bench.config["sensors"][0], bench.config["mirrors"][0]["sink"]
         del sensor["min_flux"]
-        bench.config = json.loads(written.replace("$1", json.dumps(sensor)))
+        bench.config = json.loads((bench.folder / "mine/config.json").read_text()) | {"sensors": [sensor]}
         bench.config["mirrors"][0]["sink"] = sink
         bench.run()
         bench.sim()
@@ -41,7 +41,7 @@ def calibrated(tmp_path_factory):
         bench.tau0(
             "calibrate", "all", bench.path, "--at", bench.address, "--out", out, "--threshold-sigmas", 3, *switches
         )
-    return re.sub(r'"([\w./-]+\.fits)"', rf'"{out}/\1"', (out / "config.json").read_text())
+    return re.sub(r'"([\w.][\w./-]*\.fits)"', rf'"{out}/\1"', (out / "config.json").read_text())
 
 
 def telescope(folder, calibrated, setup):
