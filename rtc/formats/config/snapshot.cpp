@@ -33,15 +33,13 @@ class SnapshotWriter {
   Snapshot write(bool has_matrix) {
     json_.erase("$schema");
     for (const LiveKey& key : live_keys(system_)) {
-      const std::optional<OrderedJson> value =
-          key.row->storage == Storage::matrix ? matrix_value(key, has_matrix) : live_value(key);
+      const OrderedJson value = key.row->storage == Storage::matrix ? matrix_value(key, has_matrix) : live_value(key);
       const OrderedJson::json_pointer pointer(json_pointer_to(key.text()));
-      if (value) {
-        json_[pointer] = *value;
-      } else if (json_.contains(pointer)) {
-        key.row->is_required&& key.row->is_nullable
-            ? static_cast<void>(json_[pointer] = nullptr)
-            : static_cast<void>(json_[pointer.parent_pointer()].erase(pointer.back()));
+      const bool is_there = json_.contains(pointer);
+      if (!value.is_null() || (is_there && key.row->is_required && key.row->is_nullable)) {
+        json_[pointer] = value;
+      } else if (is_there) {
+        json_[pointer.parent_pointer()].erase(pointer.back());
       }
     }
     for (const KeyRow& row : parameter_table()) {
@@ -62,28 +60,28 @@ class SnapshotWriter {
     return has_matrix ? attach(key, key.shape(system_, 0), {}) : OrderedJson();
   }
 
-  /// Nothing for a key that is better left out.
-  std::optional<OrderedJson> live_value(const LiveKey& key) {
+  /// Null for a key that is better left out.
+  OrderedJson live_value(const LiveKey& key) {
     const KeyRow& row = *key.row;
     if (row.storage == Storage::none || row.parent() == "disturbance" || (row.needs_modes && system_.modes == 0))
-      return std::nullopt;
-    if (!row.needed.empty() && key.sibling(row.needed).stored(set_).empty()) return std::nullopt;
+      return nullptr;
+    if (!row.needed.empty() && key.sibling(row.needed).stored(set_).empty()) return nullptr;
     if (row.is_number()) return number_value(key);
     const std::span<const float> values = key.values(system_, set_);
     if (values.empty() || (!row.is_required && std::ranges::equal(values, key.values(system_, defaults_))))
-      return std::nullopt;
+      return nullptr;
     if (row.type == ValueType::coefficients) return mapped(values, [](float value) { return f32_json(value); });
     if (row.type == ValueType::array_or_number && std::ranges::count(values, values[0]) == std::ssize(values))
       return f32_json(values[0]);
     return attach(key, key.shape(system_, values.size()), values);
   }
 
-  [[nodiscard]] std::optional<OrderedJson> number_value(const LiveKey& key) const {
+  [[nodiscard]] OrderedJson number_value(const LiveKey& key) const {
     const KeyRow& row = *key.row;
     const std::optional<double> value = key.number(system_, set_);
-    if (!value || !row.range.contains(*value)) return std::nullopt;
+    if (!value || !row.range.contains(*value)) return nullptr;
     if (const KeyRow* other = row.alternative(); other != nullptr && !LiveKey{other, key.entry}.stored(set_).empty())
-      return std::nullopt;
+      return nullptr;
     if (row.type == ValueType::flag) return *value != 0;
     if (row.type == ValueType::whole) return static_cast<std::int64_t>(*value);
     const bool is_bound = row.storage == Storage::actuator_array;
