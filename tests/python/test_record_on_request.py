@@ -1,6 +1,7 @@
 """tau0 ctl record: recordings that start and stop while the loop runs, and the last seconds."""
 
 import json
+import threading
 
 import numpy as np
 import pytest
@@ -62,25 +63,40 @@ def test_a_recording_holds_exactly_the_frames_between_and_verifies(bench, law):
 
 
 def test_no_frame_is_lost_while_frames_keep_coming(bench):
-    bench.config["telemetry"] = {"seconds": 3}
-    bench.run("--closed", "--record-root", bench.folder)
-    bench.sim("--lock-step")
+    _, camera = start(bench, telemetry={"seconds": 3})  # It holds them all, so the disk's speed does not matter.
     rtc = tau0.connect(bench.address)
-    for turn in range(3):
-        before = bench.wait_for_frames(1)["frame"]
-        bench.ctl("record", "start", f"turn{turn}", "--pixels", 1)
-        began = rtc.status()["frame"]
-        rtc.set({"controller.gain": 0.3 + turn / 100})
-        bench.ctl("save", bench.folder / f"state{turn}")
-        bench.ctl("load", bench.folder / "state0")
-        ending = bench.wait_for_frames(5)["frame"]
-        answer = bench.ctl("record", "stop")
-        assert before < answer["first_frame"] <= began + 1
-        assert ending <= answer["last_frame"] <= rtc.status()["frame"]
-        assert answer["rows"] == answer["last_frame"] - answer["first_frame"] + 1
-        assert f"{answer['rows'] - 1} commands confirmed" in bench.tau0("replay", answer["folder"], "--verify")
-    frames = rtc.status()["frames"]
-    assert frames["sent"] == frames["total"]
+
+    def among_frames(*words):
+        """Return the answer, and the newest frame before and after the request."""
+        before, is_done = camera.frame, threading.Event()
+
+        def send():
+            for _ in range(200):
+                if not is_done.is_set():
+                    step(camera, 1)
+
+        thread = threading.Thread(target=send)
+        thread.start()
+        try:
+            return bench.ctl(*words), before, rtc.status()["frame"]
+        finally:
+            is_done.set()
+            thread.join()
+            step(camera, 1)
+
+    with camera:
+        step(camera, 1)
+        for turn in range(3):
+            _, before_start, after_start = among_frames("record", "start", f"turn{turn}", "--pixels", 1)
+            among_frames("set", f"controller.gain={0.3 + turn / 100}")
+            among_frames("save", bench.folder / f"state{turn}")
+            among_frames("load", bench.folder / "state0")
+            answer, before_stop, after_stop = among_frames("record", "stop")
+            assert before_start < answer["first_frame"] <= after_start + 1
+            assert before_stop <= answer["last_frame"] <= after_stop
+            assert answer["rows"] == answer["last_frame"] - answer["first_frame"] + 1
+            assert f"{answer['rows'] - 1} commands confirmed" in bench.tau0("replay", answer["folder"], "--verify")
+    assert rtc.status()["frames"]["sent"] == camera.frame + 1
 
 
 def test_the_last_seconds_are_saved_with_the_parameters_that_they_had(bench):
@@ -159,6 +175,7 @@ def test_a_fault_is_dumped_from_the_recordings_start_on_and_beside_other_dumps(b
 
 def test_a_full_disk_fails_the_stop_and_the_run_but_leaves_no_alarm_standing(bench):
     place = bench.folder / "disk"
+    bench.config["lock_step"] = True
     with Camera(bench) as camera:
         options = ("--closed", "--record-root", place, "--out", bench.folder / "run")
         controller = bench.run(*options, wrapper=small_disk(place, "4m"))
