@@ -74,7 +74,7 @@ void read_basis(const JsonNode& node, const System& system, const ActuatorAxes& 
   const auto [order, modes] = layout_of_basis(node, *file, axes);
   if (modes != system.modes) {
     node.fail(fmt::format("{} has {} modes, but the loop and its matrix have {}", file->name(), modes, system.modes),
-              "another number of modes needs a restart; to use fewer, open their block");
+              "for another number of modes, tau0 ctl load a configuration; to use fewer, open their block");
   }
   std::vector<float> basis;
   with_context(node.where(), [&] {
