@@ -67,6 +67,49 @@ class Reader:
             assert word in output, output
 
 
+class Camera:
+    """A seeded Shack-Hartmann sensor with random frames, and the commands that they give from a FITS file."""
+
+    def __init__(self, folder, seed=0, kind="u2", count=None, shape=None):
+        random = np.random.default_rng(seed)
+        height, width = shape or (random.integers(12, 20), random.integers(21, 40))
+        self.folder = folder
+        limits = np.iinfo("i2" if kind == "f4" else kind)
+        size = (count or random.integers(5, 10), height, width)
+        self.frames = random.uniform(limits.min, limits.max + 1, size).astype(kind)
+        self.matrix = random.normal(size=(5, 18)).astype("f4")
+        self.config = slopes_system(18, 5, "matrix.fits")
+        self.config["sensors"][0] = {
+            "name": "wfs",
+            "type": "shack-hartmann",
+            "width": int(width),
+            "height": int(height),
+            "pixel_type": {"u1": "u8", "u2": "u16", "i2": "i16", "f4": "f32"}[kind],
+            "window": 4,
+            "grid": {"count": [3, 3]},
+        }
+        fits.writeto(folder / "matrix.fits", self.matrix, overwrite=True)
+        fits.writeto(folder / "frames.fits", self.frames, overwrite=True)
+        self.expected = self.commands("frames.fits")
+        assert np.all(np.any(self.expected, axis=1))
+
+    def arguments(self, name):
+        (self.folder / "config.json").write_text(json.dumps(self.config))
+        return "process", self.folder / "config.json", f"{self.folder}/{name}", "--out", self.folder / "out"
+
+    def commands(self, name):
+        tau0(*self.arguments(name), "--engine", "cpu")
+        return fits.getdata(self.folder / "out" / "commands.fits", memmap=False)
+
+    def check(self, name, frames=None):
+        np.testing.assert_array_equal(self.commands(name), self.expected[:frames])
+
+    def refuses(self, name, *words):
+        output = tau0(*self.arguments(name), status=2)
+        assert all(word in output for word in words), output
+        assert all(line.startswith(("error: ", "hint: ")) for line in output.splitlines()), output
+
+
 def padded(content, filler=b"\0"):
     return content + filler * (-len(content) % 2880)
 

@@ -20,20 +20,43 @@ bool holds(double value) {
   return !Limits::is_integer || (value >= Limits::min() && value <= Limits::max() && value == std::floor(value));
 }
 
+/// Whether `found` is one of these, or a stack of them along its first axis. Neither has an axis of length 1.
+bool is_stack_of(const Shape& found, const Shape& one) {
+  return found == one || (!found.empty() && Shape(found.begin() + 1, found.end()) == one);
+}
+
+/// Each frame has this shape, or is flattened to a row.
+void require_frames(const ArrayFile& file, const Shape& frame, const std::string& sensor) {
+  const Shape found = squeezed(file.shape());
+  const Shape row{size_of(frame)};
+  if (is_stack_of(found, squeezed(frame))) return;
+  if (found == Shape{row[0], row[0]}) {
+    throw InputError(fmt::format("{} is ambiguous: it is {}, so a frame of sensor \"{}\" could be a row or a column",
+                                 file.name(), describe(found), sensor),
+                     "save it as frames × height × width");
+  }
+  if (is_stack_of(found, row)) return;
+  std::string hint;
+  if (found.size() == 2 && found[0] == row[0]) {
+    hint = frame.size() == 1 ? "it looks transposed"
+                             : "it looks like pixels × frames, where a frame could run by rows or by columns; save it "
+                               "as frames × height × width";
+  } else if (found.size() == 3 && Shape{found[0], found[1]} == frame) {
+    hint = "it looks like height × width × frames; move the last axis to the front";
+  }
+  throw InputError(fmt::format("{} is {}, but sensor \"{}\" needs frames of {}{}, alone or stacked on the first axis",
+                               file.name(), describe(file.shape()), sensor, describe(frame),
+                               frame.size() == 1 ? "" : fmt::format(" (height × width) or rows of {}", row[0])),
+                   hint);
+}
+
 }  // namespace
 
 FrameFile::FrameFile(const std::string& name, const Sensor& sensor)
     : file_(ArrayFile::open(name)), sensor_(&sensor), values_(sensor.pixel_count()), pixels_(sensor.frame_bytes()) {
-  const Shape found = squeezed(file_->shape());
   const Shape frame = sensor.type == SensorType::slopes ? Shape{sensor.width} : Shape{sensor.height, sensor.width};
-  const Shape one = squeezed(frame);
-  if (found.size() < one.size() || found.size() > one.size() + 1 ||
-      !std::equal(one.rbegin(), one.rend(), found.rbegin())) {
-    throw InputError(fmt::format("{} is {}, but sensor \"{}\" needs frames of {}{}, alone or stacked on the first axis",
-                                 name, describe(file_->shape()), sensor.name, describe(frame),
-                                 sensor.type == SensorType::slopes ? "" : " (height × width)"));
-  }
-  count_ = size_of(found) / sensor.pixel_count();
+  require_frames(*file_, frame, sensor.name);
+  count_ = size_of(file_->shape()) / sensor.pixel_count();
 }
 
 std::span<const std::byte> FrameFile::read(std::size_t frame) {

@@ -8,7 +8,7 @@ namespace tau0 {
 
 class FrameFile {
  public:
-  /// One frame, or a stack of them along the first axis.
+  /// One frame, or a stack of them along the first axis. A frame may be flattened to a row.
   FrameFile(const std::string& name, const Sensor& sensor);
 
   [[nodiscard]] std::size_t count() const noexcept { return count_; }
