@@ -19,6 +19,7 @@ class BufferedWindows {
   void run(std::uint32_t first, std::uint32_t end) noexcept {
     for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
       with_pixel_type(work_.sensor->pixel_type, [&]<class Pixel>(Pixel) { fill<Pixel>(subaperture); });
+      if (work_.scalars.has_window_thresholds) apply_thresholds(subaperture);
       spots_ = work_.spots + spot_at(subaperture, side_);
       flux_ = Floats{};
       for (std::uint32_t i = 0; i < area(); ++i) flux_ += pixels_[i];
@@ -122,6 +123,13 @@ class BufferedWindows {
         }
       }
     }
+  }
+
+  void apply_thresholds(std::uint32_t subaperture) noexcept {
+    Floats peak{};
+    for (std::uint32_t i = 0; i < area(); ++i) peak = pixels_[i] > peak ? pixels_[i] : peak;
+    const Floats threshold = window_threshold<V>(work_, subaperture, peak);
+    for (std::uint32_t i = 0; i < area(); ++i) pixels_[i] = above<V>(pixels_[i], threshold);
   }
 
   /// With the template moved `right` by less than the window's side, and by each of `chains` shifts from `down` on.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "rtc/realtime/stages/background.hpp"
 #include "rtc/realtime/stages/measure.hpp"
 
 namespace tau0::cpu {
@@ -54,6 +55,7 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
       weights_(plan_.subaperture_pixel.size() * sizeof(float)),
       sums_(plan_.sensors.size() * plan_.padded_outputs * sizeof(float)),
       sensor_weights_(plan_.sensors.size()),
+      backgrounds_(plan_.sensors.size()),
       terms_(plan_.sensors.size()),
       workspace_{.sensors = plan_.sensors,
                  .subaperture_pixel = plan_.subaperture_pixel.data(),
@@ -61,7 +63,8 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
                  .columns = columns_.as<float>(),
                  .fluxes = fluxes_.as<float>(),
                  .weights = weights_.as<float>(),
-                 .layout = plan_.tables},
+                 .layout = plan_.tables,
+                 .backgrounds = backgrounds_.data()},
       measure_plugins_(plan_.sensors.size()) {
   for (PluginInstance& plugin : setup.plugins) {
     const std::optional<std::size_t> sensor = plugin.sensor();
@@ -112,10 +115,9 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   if (modes != nullptr && filters_modes_in_tail()) prefetch_law(w, *modes, own_term);
   if (w == 0 && awaits_plugin()) filter_plugin_->prefetch(worker.prefetcher);
   const SensorLayout& sensor = plan_.sensors[band.sensor];
-  const std::size_t pixel = plan_.subaperture_pixel[band.first_subaperture];
-  const std::size_t pixels = std::size_t{band.rows} * sensor.width - pixel;
+  const auto [pixel, end_pixel] = plan_.pixel_range(band);
   for (const std::size_t table : {sensor.dark, sensor.flat})
-    worker.prefetcher.add(std::span(tables() + table + pixel, pixels));
+    worker.prefetcher.add(std::span(tables() + table + pixel, end_pixel - pixel));
   const float* floors = tables() + plan_.tables.floor;
   for (const float* row : {floors, static_cast<const float*>(workspace_.fluxes)})
     worker.prefetcher.add(std::span(row + band.first_column, band.subapertures));
@@ -176,6 +178,11 @@ void CpuProcessor::adopt(std::uint32_t bank, const LoopParameters& parameters) n
 
 void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
   frame_number_ = frame;
+  for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
+    const SensorLayout& sensor = plan_.sensors[s];
+    if (sensor.needs_background(first, end))
+      backgrounds_[s] = background_part(sensor, pixels(s, frame), tables(), 0, 1);
+  }
   const auto bands = std::span(plan_.bands).subspan(first, end - first);
   const bool is_shared = bands.size() > 1 || bands[0].subapertures >= least_shared_subapertures;
   const unsigned workers = is_shared ? pool_.size() : 1;

@@ -97,6 +97,7 @@ class CpuProcessor : public HostProcessor {
   Pages weights_;
   Pages sums_;
   std::vector<WeightSums> sensor_weights_;
+  std::vector<float> backgrounds_;
   std::vector<SensorTerm> terms_;
   Verdict verdict_;  ///< On the sensors, once the last band has been measured.
   Workspace workspace_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/buffered_windows.hpp"
+#include "kernels/cpu/wide_windows.hpp"
 #include "kernels/cpu/windows.hpp"
 
 namespace tau0::cpu {
@@ -36,22 +37,28 @@ template <class V, class Pixel>
 }
 
 /// Not inlined, so that the other sensors' stack frame stays small.
-template <class Isa, class Wide, class Kind>
-[[gnu::noinline]] void measure_windows(Kind /*centroider*/, const BandWork& work, std::uint32_t first,
-                                       std::uint32_t end) noexcept {
+template <class Isa, class Kind>
+[[gnu::noinline]] void measure_buffered(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept {
   BufferedWindows<Isa>(work).template run<Kind>(first, end);
 }
 
 template <class Isa, class Wide>
-void measure_windows(CentreOfGravity /*centroider*/, const BandWork& work, std::uint32_t first,
-                     std::uint32_t end) noexcept {
-  WindowMeasurer<Isa, Wide>(work).run(first, end);
+void measure_windows(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept {
+  if (work.sensor->centroider == Centroider::centre_of_gravity && !work.scalars.has_window_thresholds) {
+    WindowMeasurer<Isa, Wide>(work).run(first, end);
+  } else if (work.sensor->window <= max_held_window) {
+    with_centroider(work.sensor->centroider, [&]<class Kind>(Kind) { measure_buffered<Isa, Kind>(work, first, end); });
+  } else {
+    for (; first < end; ++first)
+      with_pixel_type(work.sensor->pixel_type,
+                      [&]<class Pixel>(Pixel) { measure_wide_window<Isa, Pixel>(work, first); });
+  }
 }
 
 template <class Isa, class Wide>
 void measure(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept {
   if (work.sensor->type == SensorType::shack_hartmann) {
-    with_centroider(work.sensor->centroider, [&](auto kind) { measure_windows<Isa, Wide>(kind, work, first, end); });
+    measure_windows<Isa, Wide>(work, first, end);
   } else {
     with_pixel_type(work.sensor->pixel_type,
                     [&]<class Pixel>(Pixel) { measure_without_windows<Simd<Isa>, Pixel>(work, first, end); });

@@ -71,13 +71,13 @@ class CudaEngine final : public Engine {
   /// Each band fetches the rows that no band before it has.
   void plan_fetches() {
     std::vector<gpu::Fetch> fetches;
-    std::vector<std::uint32_t> reached(system().sensors.size());
+    std::vector<std::size_t> reached(system().sensors.size());
     for (const Band& band : model_.plan.bands) {
-      const auto row_bytes = static_cast<std::uint32_t>(system().sensors[band.sensor].row_bytes());
-      const std::uint32_t first_row =
-          model_.plan.subaperture_pixel[band.first_subaperture] / system().sensors[band.sensor].width;
-      const std::uint32_t first = std::max(std::exchange(reached[band.sensor], band.rows), first_row);
-      fetches.push_back({first * row_bytes, band.rows * row_bytes});
+      const std::uint32_t bytes = size_of(system().sensors[band.sensor].pixel_type);
+      const auto [first, end] = model_.plan.pixel_range(band);
+      const std::size_t first_new = std::clamp(reached[band.sensor], first, end);
+      fetches.push_back({static_cast<std::uint32_t>(first_new) * bytes, static_cast<std::uint32_t>(end) * bytes});
+      reached[band.sensor] = end;
     }
     arguments_.fetches = gpu::copy_to(*runtime_, fetches);
   }

@@ -44,7 +44,10 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
                 .weights = zeros_on<float>(runtime, plan.subaperture_pixel.size()),
                 .layout = plan.tables,
                 .mirrors = {copy_to(runtime, plan.mirrors), plan.mirrors.size()},
-                .history = zeros_on<float>(runtime, history_floats(plan.tables))},
+                .history = zeros_on<float>(runtime, history_floats(plan.tables)),
+                .backgrounds = std::ranges::any_of(plan.sensors, &SensorLayout::background)
+                                   ? zeros_on<float>(runtime, plan.sensors.size())
+                                   : nullptr},
       runtime_(runtime),
       system_(system),
       matrix_room_(std::size_t{row_chunks} * plan.padded_outputs) {

@@ -73,14 +73,15 @@ BandPolicy band_policy(const System& system) {
 Instance instance_for(const System& system) {
   const bool is_plain = system.modes == 0 && system.precision != Precision::compressed &&
                         std::ranges::all_of(system.sensors, [](const Sensor& sensor) {
-                          return sensor.centroider == Centroider::centre_of_gravity;
+                          return sensor.centroider == Centroider::centre_of_gravity && sensor.background_pixels.empty();
                         });
   return is_plain ? Instance::plain : Instance::general;
 }
 
-// The other centroiders read a pixel many times, or one at a time, which PCIe is too far away for.
+// The other centroiders read a pixel many times, or one at a time, which PCIe is too far away for. With a
+// pixel map, a band's pixels are no one run of bytes.
 bool is_worth_fetching(const Sensor& sensor, const DeviceInfo& device) {
-  return device.blocks > 2 && sensor.type == SensorType::shack_hartmann &&
+  return device.blocks > 2 && sensor.type == SensorType::shack_hartmann && !sensor.has_pixel_map() &&
          (sensor.centroider != Centroider::centre_of_gravity || sensor.frame_bytes() >= device.least_fetched_bytes);
 }
 

@@ -25,6 +25,7 @@ class Pipeline {
   Pipeline(gpu::Runtime& runtime, const System& system)
       : model(runtime, system, whole_frames),
         runtime_(runtime),
+        system_(system),
         slopes_at_(command_at + system.actuator_count() * sizeof(float)),
         downloaded_(slopes_at_ + 2 * (system.slope_count() + system.modes + system.output_count()) * sizeof(float)),
         results_(gpu::zeros_on<std::byte>(runtime, downloaded_.bytes().size())),
@@ -63,13 +64,17 @@ class Pipeline {
   void enqueue_frame(std::uint32_t frame, std::uint32_t bank, std::uint32_t state) noexcept {
     for (const Band& band : model.plan.bands) {
       const SensorPort& port = ports_[band.sensor];
-      queue->copy(pixels_[band.sensor], port.pixels(frame), port.ring.frame_bytes() / port.ring.rows() * band.rows);
+      // A raw frame's rows say nothing of where the decoded pixels lie.
+      const Sensor& sensor = system_.sensors[band.sensor];
+      queue->copy(pixels_[band.sensor], port.pixels(frame),
+                  sensor.row_bytes() * (sensor.readout ? sensor.height : band.rows));
     }
     enqueue_steps(bank, state);
   }
 
   void enqueue_steps(std::uint32_t bank, std::uint32_t state) noexcept {
     use_state(state);
+    if (model.workspace.backgrounds != nullptr) queue->run(with(gpu::Step::backgrounds, bank));
     queue->run(with(gpu::Step::measure, bank));
     for (const Band& band : model.plan.bands) {
       arguments_.band = band;
@@ -146,6 +151,7 @@ class Pipeline {
   }
 
   gpu::Runtime& runtime_;
+  const System& system_;
   std::size_t slopes_at_;
   Pages downloaded_;
   Pages frame_parameters_{sizeof(FrameParameters)};
@@ -226,7 +232,7 @@ class LaunchProcessor : public HostProcessor {
 class LaunchEngine final : public Engine {
  public:
   LaunchEngine(const System& geometry, std::unique_ptr<gpu::Runtime> runtime, CudaMode mode)
-      : Engine(geometry), runtime_(std::move(runtime)), pipeline_(*runtime_, geometry), mode_(mode) {}
+      : Engine(geometry), runtime_(std::move(runtime)), pipeline_(*runtime_, system()), mode_(mode) {}
   ~LaunchEngine() override { halt(); }
 
   [[nodiscard]] EngineInfo info() const override {

@@ -10,6 +10,7 @@
 namespace tau0::gpu {
 
 enum class Step : std::uint8_t {
+  backgrounds,     ///< Of the sensors that have one.
   measure,         ///< The slopes of all `bands`.
   multiply,        ///< One `band`'s sums.
   control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.

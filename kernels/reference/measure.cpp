@@ -40,6 +40,13 @@ class Measurement {
  private:
   [[nodiscard]] bool is_lit(double flux) const { return flux > calibration_.min_flux; }
 
+  void apply_threshold(std::size_t subaperture, std::span<double> window) const {
+    const std::vector<float>& own = calibration_.window_thresholds;
+    const double threshold =
+        std::max<double>(calibration_.peak_share * std::ranges::max(window), own.empty() ? 0 : own[subaperture]);
+    for (double& pixel : window) pixel = std::max(pixel - threshold, 0.0);
+  }
+
   /// It may change the window's pixels.
   [[nodiscard]] Centroid locate(std::size_t subaperture, std::span<double> window) const {
     const std::vector<float>& spots = calibration_.spot;
@@ -68,6 +75,7 @@ class Measurement {
       for (std::int32_t y = 0; y < n; ++y) {
         for (std::int32_t x = 0; x < n; ++x) *pixel++ = frame_.at(sensor_.subapertures[i], {x, y});
       }
+      apply_threshold(i, window);
       const Centroid found = locate(i, window);
       is_flux_finite_ = is_flux_finite_ && fits_f32(found.flux);
       fluxes_[i] = found.flux;

@@ -62,7 +62,7 @@ class ReferenceEngine final : public Engine {
   explicit ReferenceEngine(const System& geometry) : Engine(geometry) {
     if (!geometry.plugins.empty()) throw InputError("the reference engine runs no plug-ins");
     for (std::uint32_t s = 0; s < geometry.sensors.size(); ++s) {
-      bands_.push_back({.sensor = s, .rows = geometry.sensors[s].height});
+      bands_.push_back({.sensor = s, .rows = geometry.sensors[s].raw_rows()});
     }
   }
   ~ReferenceEngine() override { halt(); }

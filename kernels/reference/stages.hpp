@@ -45,8 +45,7 @@ bool fits_f32(double value) noexcept;
 /// Calibrate: one sensor's frame, a pixel at a time.
 class CalibratedFrame {
  public:
-  CalibratedFrame(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels)
-      : sensor_(sensor), calibration_(calibration), pixels_(pixels) {}
+  CalibratedFrame(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels);
 
   [[nodiscard]] double raw(std::size_t index) const;
   double at(Point position, Point step);
@@ -57,6 +56,7 @@ class CalibratedFrame {
   const Sensor& sensor_;
   const SensorCalibration& calibration_;
   const std::byte* pixels_;
+  double background_ = 0;
   bool is_finite_ = true;
 };
 

@@ -22,7 +22,8 @@ struct UdpSettings {
   PacketPath assembled_by = PacketPath::cpu;
 };
 
-constexpr std::array<std::string_view, 5> pixel_format_names{"Mono8", "Mono10", "Mono12", "Mono14", "Mono16"};
+constexpr std::array<std::string_view, 9> pixel_format_names{
+    "Mono8", "Mono10", "Mono12", "Mono14", "Mono16", "Mono10p", "Mono12p", "Mono10Packed", "Mono12Packed"};
 
 /// For gige://. What is not given stays as the camera has it.
 struct CameraSettings {

@@ -13,7 +13,6 @@ namespace tau0 {
 
 constexpr std::uint32_t max_sensors = 32;
 constexpr std::uint32_t max_mirrors = 32;
-// With those, a recording's changes stay within the 999 columns of a FITS table.
 constexpr std::uint32_t max_blocks = 32;
 constexpr std::uint32_t max_offsets = 32;
 constexpr std::uint32_t neighbour_sides = 4;  ///< Of an actuator on a grid.
@@ -27,6 +26,8 @@ constexpr std::uint32_t max_predictor_sources = 320;
 constexpr std::uint32_t max_predictor_states = 128;
 /// The largest side of a subaperture for the centroiders that hold all of its pixels at once: all but the CoG.
 constexpr std::uint32_t max_held_window = 32;
+/// Their mean has a 32nd of a pixel's noise, and takes about a microsecond.
+constexpr std::uint32_t max_background_pixels = 1024;
 
 enum class SensorType : std::uint8_t { shack_hartmann, pyramid, pixels, slopes };
 enum class Centroider : std::uint8_t { centre_of_gravity, weighted, brightest, correlation };

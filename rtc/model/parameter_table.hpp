@@ -21,6 +21,8 @@ struct SensorScalars {
   float threshold = 0;
   float min_flux = 0;
   std::uint32_t brightest = 0;
+  float peak_share = 0;
+  bool has_window_thresholds = false;  ///< No key: the packer sets it if that share or any window's own is above 0.
   // The supervisor sets these from the light that the loop closed on. A sensor is dark unless its subapertures'
   // weights, each cut off at the cap, sum to more than the least.
   float least_light = 0;
@@ -58,6 +60,9 @@ void for_each_live_scalar(Add add) {
       Key::number("threshold", {}, "Subtracted after the flat field. What is then negative counts as 0.")
           .in("counts")
           .for_types(has_pixels));
+  add(&SensorScalars::peak_share,
+      Key::number("peak_share", Range::share(), "A threshold for each window, as a share of its brightest pixel.")
+          .for_types(is_type<SensorType::shack_hartmann>));
   add(&SensorScalars::min_flux,
       Key::number("min_flux", Range::from(0),
                   "A subaperture whose sum is at or below this is dark; so is a normalised sensor with such a mean.")

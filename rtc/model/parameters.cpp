@@ -62,6 +62,18 @@ void validate_centroider(const Sensor& sensor, const SensorCalibration& calibrat
   }
 }
 
+void validate_thresholds(const System& system, std::size_t index, const SensorCalibration& calibration) {
+  const Sensor& sensor = system.sensors[index];
+  require(std::ranges::all_of(calibration.window_thresholds, [](float level) { return level >= 0; }),
+          sensor.name + ".window_thresholds must not be negative");
+  const auto is_bad = [&](std::uint32_t pixel) { return calibration.is_bad(pixel); };
+  require(sensor.background_pixels.empty() || !std::ranges::all_of(sensor.background_pixels, is_bad),
+          sensor.name + ".bad_pixels leaves no pixel for the background");
+  const bool has_plugin = std::ranges::count(system.plugins, std::optional(index), &Plugin::sensor) > 0;
+  require(!has_plugin || (!calibration.thresholds_windows() && sensor.background_pixels.empty()),
+          sensor.name + " is measured by a plug-in, which gets no background, peak_share or window_thresholds");
+}
+
 void validate_limits(const System& system, const Parameters& parameters) {
   for (const MirrorLaw& law : parameters.laws) {
     const std::size_t count = law.neighbours.size() / neighbour_sides;
@@ -176,8 +188,10 @@ void validate(const System& system, const Parameters& parameters) {
     require(std::ranges::equal(parameters.plugins, system.plugins, has_values), "each plug-in needs its parameters");
     for (const LiveKey& key : stored_keys(system)) validate_key(system, parameters, key);
     // What depends on more than one key.
-    for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    for (std::size_t s = 0; s < system.sensors.size(); ++s) {
       validate_centroider(system.sensors[s], parameters.sensors[s]);
+      validate_thresholds(system, s, parameters.sensors[s]);
+    }
     validate_mirrors(system, parameters);
     validate_laws(system, parameters);
     require(system.modes == 0 || (parameters.modal.basis && parameters.modal.inverse),

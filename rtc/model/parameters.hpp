@@ -60,15 +60,19 @@ class Matrix {
 struct CompressedMatrix;
 
 struct SensorCalibration : SensorScalars {
-  std::vector<float> dark;       ///< One for each pixel.
-  std::vector<float> flat;       ///< One for each pixel.
-  std::vector<float> reference;  ///< One for each slope.
-  std::vector<float> spot;       ///< Weights or a template: one for all subapertures, or one for each.
+  std::vector<float> dark;               ///< One for each pixel.
+  std::vector<float> flat;               ///< One for each pixel.
+  std::vector<float> reference;          ///< One for each slope.
+  std::vector<float> spot;               ///< Weights or a template: one for all subapertures, or one for each.
+  std::vector<float> bad_pixels;         ///< Empty, or not 0 for each pixel that is masked.
+  std::vector<float> window_thresholds;  ///< Empty, or one for each subaperture.
   /// Derived, or empty: what the non-common-path aberrations (NCPA) add to the reference.
   std::vector<float> ncpa_slopes;
   /// The supervisor's, for each window or for none: it is dark at or below this flux, as it is at `min_flux`.
   std::vector<float> floors;
 
+  [[nodiscard]] bool is_bad(std::size_t pixel) const noexcept { return !bad_pixels.empty() && bad_pixels[pixel] != 0; }
+  [[nodiscard]] bool thresholds_windows() const noexcept { return peak_share > 0 || !window_thresholds.empty(); }
   /// What is subtracted from the slopes.
   [[nodiscard]] std::vector<float> moved_reference() const;
 };

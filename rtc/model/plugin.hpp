@@ -11,7 +11,6 @@ struct tau0_plugin;  // NOLINT(readability-identifier-naming): it is C.
 
 namespace tau0 {
 
-// With those, a recording's changes stay within the 999 columns of a FITS table.
 constexpr std::uint32_t max_plugins = 12;
 constexpr std::uint32_t max_plugin_parameters = 16;
 

@@ -17,8 +17,11 @@ struct StreamShape {
   std::uint32_t width = 0;
   std::uint32_t height = 0;
 
+  /// Packed pixels travel as bytes.
   static StreamShape of(const Sensor& sensor) {
-    return {Content::frames, static_cast<std::uint32_t>(sensor.pixel_type), sensor.width, sensor.height};
+    const PixelType type = sensor.packing() == Packing::none ? sensor.pixel_type : PixelType::u8;
+    const auto width = static_cast<std::uint32_t>(sensor.raw_bytes() / sensor.raw_rows() / size_of(type));
+    return {Content::frames, static_cast<std::uint32_t>(type), width, sensor.raw_rows()};
   }
   static StreamShape of(const Mirror& mirror) {
     return {Content::commands, static_cast<std::uint32_t>(PixelType::f32), mirror.actuators, 1};

@@ -12,6 +12,7 @@
 
 #include "rtc/model/kinds.hpp"
 #include "rtc/model/plugin.hpp"
+#include "rtc/model/readout.hpp"
 
 namespace tau0 {
 
@@ -34,13 +35,34 @@ struct Sensor {
   std::array<Point, 4> pupils{};  ///< The first pixel of a pyramid's A, B, C and D; zero for the other types.
   std::uint32_t frame_offset = 0;
   Centroider centroider = Centroider::centre_of_gravity;
-  std::uint32_t max_shift = 0;  ///< The search range of a correlation, in pixels; less than half the window.
+  std::uint32_t max_shift = 0;     ///< The search range of a correlation, in pixels; less than half the window.
+  std::optional<Readout> readout;  ///< Without one, the camera sends the image as it is.
+  std::vector<std::uint32_t> background_pixels;  ///< The unlit ones whose mean is taken from each frame, if any.
 
   bool operator==(const Sensor&) const = default;
   [[nodiscard]] std::size_t pixel_count() const noexcept { return std::size_t{width} * height; }
   [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
   [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }
   [[nodiscard]] std::size_t frame_bytes() const noexcept { return row_bytes() * height; }
+  // What the camera sends, and a transport carries.
+  [[nodiscard]] Packing packing() const noexcept { return readout ? readout->packing : Packing::none; }
+  [[nodiscard]] std::uint32_t raw_width() const noexcept { return readout ? readout->width : width; }
+  [[nodiscard]] std::uint32_t raw_rows() const noexcept { return readout ? readout->rows() : height; }
+  [[nodiscard]] std::size_t raw_bytes() const noexcept {
+    if (!readout) return frame_bytes();
+    const PackedGroup group = group_of(readout->packing);
+    return std::size_t{readout->pixels} / group.pixels * (group.bytes > 0 ? group.bytes : size_of(pixel_type));
+  }
+  /// How many raw rows must have arrived for this pixel of the image.
+  [[nodiscard]] std::uint32_t rows_for(std::size_t pixel) const noexcept {
+    return readout ? readout->rows_for(readout->raw_pixel(pixel, width))
+                   : static_cast<std::uint32_t>(pixel / width) + 1;
+  }
+  [[nodiscard]] bool has_pixel_map() const noexcept { return readout && !readout->map.empty(); }
+
+  [[nodiscard]] std::span<const Point> used_pupils() const noexcept {
+    return std::span(pupils).first(type == SensorType::pyramid ? 4 : 1);
+  }
   [[nodiscard]] std::size_t slope_count() const noexcept { return subapertures.size() * (has_two_axes(type) ? 2 : 1); }
   /// The shape of a spot array with `size` values: one image for all subapertures, or one for each.
   [[nodiscard]] std::vector<std::size_t> spot_shape(std::size_t size) const {

@@ -85,6 +85,8 @@ class Dispatcher {
     is_result_due_ = end == block_.bands().size();
     if (is_result_due_) block_.stamp(Stage::notice);
     if (first == 0) doorbells_.begin(frame);
+    if (needs_backgrounds(first, end))
+      execute({.task = Task::backgrounds, .first_band = first, .end_band = end, .frame = frame});
     const Request request{.task = Task::bands, .first_band = first, .end_band = end, .frame = frame};
     if (arguments_.fetchers > 0) {
       fetchers_.submit(request);
@@ -129,6 +131,13 @@ class Dispatcher {
 
  private:
   static constexpr std::int64_t stale_copy_ns = 100'000'000;
+
+  [[nodiscard]] TAU0_DEVICE bool needs_backgrounds(std::uint32_t first, std::uint32_t end) const noexcept {
+    if (Kernel == Instance::plain || arguments_.workspace.backgrounds == nullptr) return false;
+    bool needs = false;
+    for (const SensorLayout& sensor : block_.sensors()) needs = needs || sensor.needs_background(first, end);
+    return needs;
+  }
 
   TAU0_DEVICE void submit(Request request) noexcept {
     request.entry = entry_;

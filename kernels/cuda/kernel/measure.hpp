@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/kernel/warp_window.hpp"
+#include "rtc/realtime/stages/background.hpp"
 
 namespace tau0::gpu {
 
@@ -15,8 +16,9 @@ class Measurer {
   /// For every thread of the `warps` warps that share the band.
   TAU0_DEVICE void run(std::uint32_t warp, std::uint32_t warps) const noexcept {
     if (work_.sensor->type == SensorType::shack_hartmann) {
-      const auto measure_windows = [&](auto kind) {
-        for (std::uint32_t s = warp; s < work_.subapertures; s += warps) measure_window(kind, s);
+      const auto measure_windows = [&]<class Kind>(Kind) {
+        const bool is_one_pass = std::is_same_v<Kind, CentreOfGravity> && !work_.scalars.has_window_thresholds;
+        for (std::uint32_t s = warp; s < work_.subapertures; s += warps) is_one_pass ? sum_moments(s) : locate<Kind>(s);
       };
       if constexpr (Kernel == Instance::general) with_centroider(work_.sensor->centroider, measure_windows);
       if constexpr (Kernel == Instance::plain) measure_windows(CentreOfGravity{});
@@ -33,7 +35,7 @@ class Measurer {
   /// Pixels that a lane asks for before it uses any, since each may be a round trip over PCIe.
   static constexpr std::uint32_t pixels_in_flight = 4;
 
-  TAU0_DEVICE void measure_window(CentreOfGravity /*centroider*/, std::uint32_t subaperture) const noexcept {
+  TAU0_DEVICE void sum_moments(std::uint32_t subaperture) const noexcept {
     const std::uint32_t side = work_.sensor->window;
     const std::uint32_t width = work_.sensor->width;
     const std::uint32_t corner = work_.subaperture_pixel[subaperture];
@@ -59,7 +61,7 @@ class Measurer {
   }
 
   template <class Kind>
-  TAU0_DEVICE void measure_window(Kind /*centroider*/, std::uint32_t subaperture) const noexcept {
+  TAU0_DEVICE void locate(std::uint32_t subaperture) const noexcept {
     const WarpWindow<Gpu, Pixel> window(work_, subaperture);
     const auto centroid = Kind::template locate<ExchangeLanes<Gpu>>(window, work_.scalars);
     if (lane_ == 0) CentroidSlopes<ExchangeLanes<Gpu>>(work_, subaperture).store(centroid, 1);
@@ -74,6 +76,15 @@ template <class Gpu, Instance Kernel>
 TAU0_DEVICE void measure_band(const BandWork& work, std::uint32_t warp, std::uint32_t warps) noexcept {
   with_pixel_type(work.sensor->pixel_type,
                   [&](auto pixel) { Measurer<Gpu, Kernel, decltype(pixel)>(work).run(warp, warps); });
+}
+
+/// For a whole warp.
+template <class Gpu>
+TAU0_DEVICE void find_background(const SensorLayout& sensor, const std::byte* pixels, const float* tables,
+                                 float& background) noexcept {
+  const std::uint32_t lane = Gpu::thread_index() % warp_size;
+  const float mean = Gpu::warp_sum(std::array{background_part(sensor, pixels, tables, lane, warp_size)})[0];
+  if (lane == 0) background = mean;
 }
 
 }  // namespace tau0::gpu

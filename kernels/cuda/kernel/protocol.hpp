@@ -42,9 +42,10 @@ struct alignas(16) Chunk {
 };
 
 enum class Task : std::uint8_t {
-  none,   ///< Its acknowledgement only says that all before it is done.
-  adopt,  ///< Adopt `bank` and the control block's loop parameters, and reset.
-  reset,  ///< Get ready for the next frame. No worker may still be reading the slopes of the last.
+  none,         ///< Its acknowledgement only says that all before it is done.
+  adopt,        ///< Adopt `bank` and the control block's loop parameters, and reset.
+  reset,        ///< Get ready for the next frame. No worker may still be reading the slopes of the last.
+  backgrounds,  ///< Find those of the sensors whose first band is among these.
   /// Measure these bands, acknowledge, and multiply. After the frame's last band, go on to the control law, and give a
   /// `Result`. Fetchers copy the bands' pixels instead.
   bands,

@@ -15,6 +15,7 @@ class Steps : Arithmetic<Gpu> {
 
   TAU0_DEVICE void run() const noexcept {
     switch (in_.step) {
+      case Step::backgrounds: return find_backgrounds();
       case Step::measure: return measure();
       case Step::multiply: return with_precision(in_.precision, [this](auto format) { this->multiply(format); });
       case Step::control: return control();
@@ -32,6 +33,14 @@ class Steps : Arithmetic<Gpu> {
     return Gpu::block_index() * Gpu::thread_count() + Gpu::thread_index();
   }
   TAU0_DEVICE static std::uint32_t threads() noexcept { return Gpu::block_count() * Gpu::thread_count(); }
+
+  TAU0_DEVICE void find_backgrounds() const noexcept {
+    const Workspace& workspace = in_.workspace;
+    for (std::uint32_t s = thread() / warp_size; s < workspace.sensors.size(); s += threads() / warp_size) {
+      if (workspace.sensors[s].background != 0)
+        find_background<Gpu>(workspace.sensors[s], in_.pixels[s], in_.bank.tables, workspace.backgrounds[s]);
+    }
+  }
 
   TAU0_DEVICE void measure() const noexcept {
     for (const Band& band : in_.bands) {

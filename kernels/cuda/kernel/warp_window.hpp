@@ -17,7 +17,12 @@ class WarpWindow {
         subaperture_(subaperture),
         corner_(work.subaperture_pixel[subaperture]),
         width_(work.sensor->width),
-        side_(work.sensor->window) {}
+        side_(work.sensor->window) {
+    if (!work.scalars.has_window_thresholds) return;
+    float peak = 0;
+    for (std::uint32_t i = lane(); i < side_ * side_; i += warp_size) peak = fmaxf(peak, pixel(i % side_, i / side_));
+    threshold_ = window_threshold<ExchangeLanes<Gpu>>(work, subaperture, Gpu::warp_max(peak));
+  }
 
   [[nodiscard]] TAU0_DEVICE float spot(std::size_t i) const noexcept {
     return (work_.spots + spot_at(subaperture_, side_))[i * band_alignment];
@@ -97,7 +102,8 @@ class WarpWindow {
   TAU0_DEVICE static std::uint32_t lane() noexcept { return Gpu::thread_index() % warp_size; }
 
   [[nodiscard]] TAU0_DEVICE float pixel(std::uint32_t x, std::uint32_t y) const noexcept {
-    return Calibration<ExchangeLanes<Gpu>, Pixel>(work_).at(corner_ + y * width_ + x);
+    return above<ExchangeLanes<Gpu>>(Calibration<ExchangeLanes<Gpu>, Pixel>(work_).at(corner_ + y * width_ + x),
+                                     threshold_);
   }
 
   [[nodiscard]] TAU0_DEVICE std::uint32_t wrapped(std::uint32_t place, std::int32_t shift) const noexcept {
@@ -117,6 +123,7 @@ class WarpWindow {
   std::uint32_t corner_;
   std::uint32_t width_;
   std::uint32_t side_;
+  float threshold_ = 0;
 };
 
 }  // namespace tau0::gpu

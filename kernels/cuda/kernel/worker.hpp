@@ -29,6 +29,7 @@ class Worker : Arithmetic<Gpu> {
         case Task::none: channel_.acknowledge(); break;
         case Task::adopt: adopt(request); [[fallthrough]];
         case Task::reset: reset(); break;
+        case Task::backgrounds: find_backgrounds(request); break;
         case Task::bands: work_on_bands(request); break;
         case Task::project: project(request); break;
         case Task::write_slopes: write_slopes(request); break;
@@ -98,6 +99,19 @@ class Worker : Arithmetic<Gpu> {
     band = std::max(band, matrix().strip_bands);
     if (Kernel == Instance::plain || band < block_.bands().size())
       tiles_.prefetch(matrix().dense, block_.bands()[band]);
+  }
+
+  /// From the ring itself, since the fetchers copy only the windows' rows.
+  TAU0_DEVICE void find_backgrounds(const Request& request) const noexcept {
+    if constexpr (Kernel == Instance::general) {
+      for (std::uint32_t s = index(); Base::warp() == 0 && s < block_.sensors().size(); s += workers()) {
+        const SensorLayout& sensor = block_.sensors()[s];
+        if (!sensor.needs_background(request.first_band, request.end_band)) continue;
+        find_background<Gpu>(sensor, block_.pixels(s).slots[request.frame], arguments_.tables[request.bank],
+                             arguments_.workspace.backgrounds[s]);
+      }
+    }
+    channel_.acknowledge();
   }
 
   TAU0_DEVICE void work_on_bands(const Request& request) noexcept {

@@ -102,6 +102,7 @@ void check_memory(const Config& config, Role role) {
   for (const Sensor& sensor : system.sensors) {
     // The dark and the flat, as read and as packed; and a ring.
     bytes += static_cast<double>(4 * sizeof(float) * sensor.pixel_count() + FrameRing::bytes_for(sensor.frame_bytes()));
+    if (sensor.readout) bytes += static_cast<double>(FrameRing::bytes_for(sensor.raw_bytes()));
   }
   const auto outputs = static_cast<double>(system.output_count());
   if (role == Role::controller) bytes += outputs * slopes * size_of(system.precision);

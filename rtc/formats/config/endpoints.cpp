@@ -1,4 +1,6 @@
 // Reads a sensor's source and a mirror's sink.
+#include <fmt/format.h>
+
 #include "rtc/formats/arrays/input_file.hpp"
 #include "rtc/formats/config/readers.hpp"
 
@@ -35,6 +37,19 @@ CameraSettings read_camera(const JsonNode& node, const Sensor& sensor) {
   node.read("trigger", camera.trigger);
   node.read("big_endian", camera.is_big_endian);
   return camera;
+}
+
+void check_raw_frames(const JsonNode& node, const Sensor& sensor, const Endpoint& endpoint) {
+  if (endpoint.udp.assembled_by != PacketPath::cpu || endpoint.gpu_direct == GpuDirect::flush) {
+    node.fail("the CPU decodes packed pixels and a readout, so such frames cannot go straight to the GPU",
+              R"(remove "assembled_by" or "gpudirect")");
+  }
+  const bool takes_any_length =
+      endpoint.address.empty() || endpoint.address.starts_with("udp://") || node.find("static");
+  if (takes_any_length || (sensor.readout->is_rectangle() && sensor.raw_bytes() % sensor.raw_rows() == 0)) return;
+  node.fail(fmt::format("the raw frame has {} pixels in rows of {}, but {} carries only whole rows of whole bytes",
+                        sensor.readout->pixels, sensor.raw_width(), endpoint.address),
+            "give the size that the camera sends, in readout.width and readout.height");
 }
 
 StaticRdmaSettings read_static_rdma(const JsonNode& node) {
@@ -79,6 +94,9 @@ Endpoint read_source(const JsonNode& node, const Sensor& sensor) {
       node.at("gpudirect").fail("a static sender's frames cannot be checked in the GPU's memory", "remove this key");
     endpoint.gpu_direct = GpuDirect::off;
   }
+  if (!sensor.readout) return endpoint;
+  check_raw_frames(node, sensor, endpoint);
+  endpoint.gpu_direct = GpuDirect::off;
   return endpoint;
 }
 

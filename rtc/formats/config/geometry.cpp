@@ -173,6 +173,7 @@ Sensor read_sensor(const JsonNode& node) {
   Sensor sensor{.name = node.at("name").text(), .type = node.at("type").choice<SensorType>(sensor_type_names)};
   node.read("frame_offset", sensor.frame_offset);
   read_detector(node, sensor);
+  sensor.readout = read_readout(node, sensor);
   switch (sensor.type) {
     case SensorType::shack_hartmann: read_subapertures(node, sensor); break;
     case SensorType::pyramid: read_pupils(node, sensor); break;
@@ -184,6 +185,7 @@ Sensor read_sensor(const JsonNode& node) {
     }
     case SensorType::slopes: sensor.subapertures = all_cells(sensor.width, 1); break;
   }
+  if (const auto background = node.find("background")) sensor.background_pixels = read_background(*background, sensor);
   return sensor;
 }
 

@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <set>
+
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/readers.hpp"
@@ -17,6 +19,21 @@ using OrderedJson = nlohmann::ordered_json;
 using JsonPointer = OrderedJson::json_pointer;
 
 constexpr const char* config_part = "config";
+
+/// An array that the controller keeps, whatever has become of its file.
+class KeptArray final : public ArrayFile {
+ public:
+  KeptArray(const std::string& name, const FixedArray& array) : ArrayFile(name, {}), values_(array.values) {
+    set_shape(array.shape, false);
+  }
+
+ private:
+  void read_stored(std::size_t first, std::span<double> values) override {
+    std::ranges::copy(values_.subspan(first, values.size()), values.begin());
+  }
+
+  std::span<const float> values_;
+};
 
 /// For an object: whether any key in it is.
 bool is_loaded(const KeyRow& row) {
@@ -144,7 +161,13 @@ LoadedConfig merge_uploads(const Config& running, std::span<const Setting> uploa
   };
   OrderedJson document = parse_checked(find_upload(config_part));
   std::vector<std::string> ignored = keep_own_keys(document, running);
-  const auto open_array = [&](const std::string& key, const std::string& text) {
+  std::set<std::string> own_keys;
+  for_each_key(document, [&](const KeyRow& row, const std::string& key) {
+    if (!is_loaded(row)) own_keys.insert(key);
+  });
+  const auto open_array = [&](const std::string& key, const std::string& text) -> std::unique_ptr<ArrayFile> {
+    if (own_keys.contains(key) && running.fixed_arrays.contains(key))
+      return std::make_unique<KeptArray>(text, running.fixed_arrays.at(key));
     return ArrayFile::open_as(text, find_upload(key));
   };
   const std::string text = document.dump();

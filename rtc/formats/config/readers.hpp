@@ -23,6 +23,10 @@ void read_centroider(const JsonNode& node, Sensor& sensor);
 /// Only the keys that the node has.
 void read_centroider_values(const JsonNode& node, const Sensor& sensor, SensorCalibration& calibration);
 
+// These take a sensor's entry and its `background`. The sensor has its size, and for the second all else.
+std::optional<Readout> read_readout(const JsonNode& node, const Sensor& sensor);
+std::vector<std::uint32_t> read_background(const JsonNode& node, const Sensor& sensor);
+
 // Where a sensor's frames come from and where a mirror's commands go, with the keys of each transport.
 Endpoint read_source(const JsonNode& node, const Sensor& sensor);
 Endpoint read_sink(const JsonNode& node);

@@ -12,6 +12,7 @@
 namespace tau0::recording {
 namespace {
 
+constexpr std::size_t most_fits_columns = 999;
 constexpr std::size_t reason_width = 240;
 constexpr std::size_t longest_kind = 19;  // That leaves an array's name room for its hash.
 
@@ -78,6 +79,11 @@ std::vector<Column> change_columns(const System& system) {
     columns.push_back(key.row->storage == Storage::scalar ? number : array_column(number.name));
   }
   for (const char* name : {"RESUMED_COMMAND", "PRODUCT", "COMPRESSED"}) columns.push_back(array_column(name));
+  if (columns.size() > most_fits_columns) {
+    throw InputError(fmt::format("this system's parameters need {} columns, but a FITS table may have {}",
+                                 columns.size(), most_fits_columns),
+                     "to record it, use fewer sensors, mirrors, blocks or plug-ins");
+  }
   return columns;
 }
 

@@ -17,21 +17,41 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::int64_t most_count = 100'000'000;
 
-Json describe(const Sensor& sensor, const std::string& geometry) {
+/// Pixel numbers, as pairs that an f32 holds exactly.
+std::string store_pixels(const std::string& kind, std::span<const std::uint32_t> pixels, std::uint32_t width,
+                         ArrayStore& store) {
+  std::vector<float> values;
+  for (const std::uint32_t pixel : pixels) {
+    const std::uint32_t row = pixel / width;
+    values.insert(values.end(), {static_cast<float>(pixel % width), static_cast<float>(row)});
+  }
+  return store.keep(kind, {pixels.size(), 2}, values);
+}
+
+Json describe(const Sensor& sensor, const StoredGeometry::Names& arrays) {
   Json pupils = Json::array();
   for (const Point& pupil : sensor.pupils) pupils.push_back({pupil.x, pupil.y});
-  return {{"name", sensor.name},
-          {"type", name_of(sensor.type)},
-          {"width", sensor.width},
-          {"height", sensor.height},
-          {"pixel_type", name_of(sensor.pixel_type)},
-          {"window", sensor.window},
-          {"centroider", name_of(sensor.centroider)},
-          {"max_shift", sensor.max_shift},
-          {"pupils", pupils},
-          {"sites", geometry},
-          {"slopes", sensor.slope_count()},
-          {"frame_offset", sensor.frame_offset}};
+  Json json{{"name", sensor.name},
+            {"type", name_of(sensor.type)},
+            {"width", sensor.width},
+            {"height", sensor.height},
+            {"pixel_type", name_of(sensor.pixel_type)},
+            {"window", sensor.window},
+            {"centroider", name_of(sensor.centroider)},
+            {"max_shift", sensor.max_shift},
+            {"pupils", pupils},
+            {"sites", arrays.sites},
+            {"slopes", sensor.slope_count()},
+            {"frame_offset", sensor.frame_offset}};
+  if (!arrays.background.empty()) json["background"] = arrays.background;
+  if (const auto& readout = sensor.readout) {
+    json["readout"] = {{"packing", packing_names.at(static_cast<std::size_t>(readout->packing))},
+                       {"width", readout->width},
+                       {"pixels", readout->pixels},
+                       {"header_pixels", readout->header_pixels}};
+    if (!arrays.pixel_map.empty()) json["readout"]["pixel_map"] = arrays.pixel_map;
+  }
+  return json;
 }
 
 std::uint32_t count_at(const JsonNode& node, const char* key, std::int64_t least, std::int64_t most = most_count) {
@@ -54,6 +74,37 @@ std::vector<Point> read_subapertures(const JsonNode& node, const Sensor& sensor,
     subapertures.push_back({static_cast<std::int32_t>(x), static_cast<std::int32_t>(y)});
   }
   return subapertures;
+}
+
+std::vector<std::uint32_t> read_pixels(const JsonNode& node, std::uint32_t width, std::size_t end, std::size_t most) {
+  const std::vector<float> values = with_context(node.where(), [&] {
+    const std::size_t size = size_of(open_stored(node.folder(), node.text())->shape());
+    return load_array(node.folder(), node.text(), 2 * std::min(size / 2, most));
+  });
+  std::vector<std::uint32_t> pixels;
+  for (std::size_t i = 0; i < values.size(); i += 2) {
+    const double pixel = values[i] + double{values[i + 1]} * width;
+    if (pixel < 0 || pixel >= static_cast<double>(end))
+      node.fail(fmt::format("pixel {} lies outside the frame", i / 2));
+    pixels.push_back(static_cast<std::uint32_t>(pixel));
+  }
+  return pixels;
+}
+
+/// The recorded pixels are images, but the order of their arrival fixes that of the sums.
+Readout read_recorded_readout(const JsonNode& node, const Sensor& sensor) {
+  Readout readout{.packing = node.at("packing").choice<Packing>(packing_names),
+                  .width = count_at(node, "width", 1, max_frame_side),
+                  .pixels = count_at(node, "pixels", 1, max_frame_pixels),
+                  .header_pixels = count_at(node, "header_pixels", 0, max_frame_pixels)};
+  const auto map = node.find("pixel_map");
+  if (map) readout.map = read_pixels(*map, readout.width, readout.pixels, sensor.pixel_count());
+  const bool holds_image =
+      map ? readout.map.size() == sensor.pixel_count()
+          : readout.width >= sensor.width && readout.raw_pixel(sensor.pixel_count() - 1, sensor.width) < readout.pixels;
+  if (!holds_image || readout.rows() > max_frame_side || readout.pixels % group_of(readout.packing).pixels != 0)
+    node.fail("it does not fit the image");
+  return readout;
 }
 
 Sensor read_sensor(const JsonNode& node) {
@@ -80,6 +131,9 @@ Sensor read_sensor(const JsonNode& node) {
   }
   const std::uint32_t axes = has_two_axes(sensor.type) ? 2 : 1;
   sensor.subapertures = read_subapertures(node.at("sites"), sensor, count_at(node, "slopes", axes) / axes);
+  if (const auto readout = node.find("readout")) sensor.readout = read_recorded_readout(*readout, sensor);
+  if (const auto unlit = node.find("background"))
+    sensor.background_pixels = read_pixels(*unlit, sensor.width, sensor.pixel_count(), max_background_pixels);
   return sensor;
 }
 
@@ -100,19 +154,29 @@ std::string segment_name(const std::string& stem, std::size_t number) {
   return fmt::format("{}-{:06}.fits", stem, number);
 }
 
-std::vector<std::string> store_geometry(const System& system, ArrayStore& store) {
-  std::vector<std::string> names;
+std::vector<std::string> StoredGeometry::files() const {
+  std::vector<std::string> all;
+  for (const Names& names : sensors) all.insert(all.end(), {names.sites, names.pixel_map, names.background});
+  std::erase(all, "");
+  return all;
+}
+
+StoredGeometry store_geometry(const System& system, ArrayStore& store) {
+  StoredGeometry stored;
   for (const Sensor& sensor : system.sensors) {
     std::vector<float> values;
     for (const Point& subaperture : sensor.subapertures)
       values.insert(values.end(), {static_cast<float>(subaperture.x), static_cast<float>(subaperture.y)});
-    names.push_back(store.keep("sites", {sensor.subapertures.size(), 2}, values));
+    stored.sensors.push_back(
+        {store.keep("sites", {sensor.subapertures.size(), 2}, values),
+         sensor.readout ? store_pixels("pixel_map", sensor.readout->map, sensor.raw_width(), store) : "",
+         store_pixels("background", sensor.background_pixels, sensor.width, store)});
   }
-  return names;
+  return stored;
 }
 
 void write_description(const std::filesystem::path& folder, const Description& description,
-                       const std::vector<std::string>& geometry) {
+                       const StoredGeometry& geometry) {
   const System& system = description.system;
   Json json{{"format", format},
             {"label", description.label.empty() ? Json() : Json(description.label)},
@@ -127,7 +191,7 @@ void write_description(const std::filesystem::path& folder, const Description& d
             {"first_serial", description.first_serial}};
   if (system.precision == Precision::compressed) json["tolerance"] = system.tolerance;
   for (std::size_t s = 0; s < system.sensors.size(); ++s)
-    json["sensors"].push_back(describe(system.sensors[s], geometry.at(s)));
+    json["sensors"].push_back(describe(system.sensors[s], geometry.sensors.at(s)));
   for (const Mirror& mirror : system.mirrors) {
     json["mirrors"].push_back({{"name", mirror.name},
                                {"actuators", mirror.actuators},

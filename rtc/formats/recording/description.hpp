@@ -27,10 +27,21 @@ struct Description {
 
 class ArrayStore;
 
-/// Returns the names of the arrays that it has stored.
-std::vector<std::string> store_geometry(const System& system, ArrayStore& store);
+/// The names of each sensor's arrays; empty for one that it lacks.
+struct StoredGeometry {
+  struct Names {
+    std::string sites;
+    std::string pixel_map;
+    std::string background;
+  };
+  std::vector<Names> sensors;
+
+  [[nodiscard]] std::vector<std::string> files() const;
+};
+
+StoredGeometry store_geometry(const System& system, ArrayStore& store);
 void write_description(const std::filesystem::path& folder, const Description& description,
-                       const std::vector<std::string>& geometry);
+                       const StoredGeometry& geometry);
 /// Throws InputError unless the folder holds a recording that this release can read.
 Description read_description(const std::filesystem::path& folder);
 

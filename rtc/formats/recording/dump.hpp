@@ -10,7 +10,7 @@ namespace tau0::recording {
 
 /// What a dump's frames refer to. The arrays that it names are in the dump's folder.
 struct DumpedSets {
-  std::vector<std::string> geometry;
+  StoredGeometry geometry;
   std::vector<ChangeRow> changes;
 };
 

@@ -298,7 +298,7 @@ bool Recorder::dump(const Fault& fault) {
     std::ranges::copy_if(recent_changes_, std::back_inserter(sets.changes),
                          [&](const ChangeRow& change) { return change.version >= first_version; });
     lock.unlock();
-    share_arrays(folder, geometry_);
+    share_arrays(folder, geometry_.files());
     for (const ChangeRow& change : sets.changes) share_arrays(folder, change.arrays);
     return sets;
   };

@@ -80,7 +80,7 @@ class Recorder final : public HistorySink {
   bool keeps_frames_;
   const Telemetry& telemetry_;
   Journal& journal_;
-  std::vector<std::string> geometry_;
+  StoredGeometry geometry_;
   std::optional<CompletenessFile> completeness_;
   std::optional<RemovalWatch> removals_;
 

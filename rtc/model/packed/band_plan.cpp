@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "rtc/base/ranges.hpp"
+
 namespace tau0 {
 namespace {
 
@@ -21,31 +23,48 @@ std::uint32_t first_pixel(const Sensor& sensor, std::uint32_t subaperture) {
          static_cast<std::uint32_t>(at.x + sensor.pupils[0].x);
 }
 
-std::uint32_t rows_needed(const Sensor& sensor, std::uint32_t subaperture) {
-  const std::int32_t lowest_pupil = std::ranges::max(sensor.pupils, {}, &Point::y).y;
-  return static_cast<std::uint32_t>(sensor.subapertures[subaperture].y + lowest_pupil) + sensor.window;
+std::uint32_t rows_needed(const Sensor& sensor, const Point& at) {
+  const std::uint32_t first = sensor.has_pixel_map() ? 0 : sensor.window - 1;  // In order, the last pixel comes last.
+  std::uint32_t rows = 0;
+  for (const Point& pupil : sensor.used_pupils()) {
+    const auto corner =
+        static_cast<std::size_t>(at.y + pupil.y) * sensor.width + static_cast<std::size_t>(at.x + pupil.x);
+    for (std::size_t y = first; y < sensor.window; ++y) {
+      for (std::size_t x = first; x < sensor.window; ++x)
+        rows = std::max(rows, sensor.rows_for(corner + y * sensor.width + x));
+    }
+  }
+  return rows;
 }
 
 void cut_sensor(const Sensor& sensor, std::uint32_t index, const BandPolicy& policy, std::vector<Cut>& cuts) {
+  std::uint32_t background_rows = 0;
+  for (const std::uint32_t pixel : sensor.background_pixels)
+    background_rows = std::max(background_rows, sensor.rows_for(pixel));
+  const std::vector<std::uint32_t> needs =
+      mapped(sensor.subapertures, [&](const Point& at) { return std::max(rows_needed(sensor, at), background_rows); });
+  const auto position = [&](std::uint32_t subaperture) { return first_pixel(sensor, subaperture); };
   std::vector<std::uint32_t> order(sensor.subapertures.size());
   std::iota(order.begin(), order.end(), 0U);
-  std::ranges::stable_sort(order, {}, [&](std::uint32_t subaperture) { return first_pixel(sensor, subaperture); });
+  std::ranges::stable_sort(
+      order, {}, [&](std::uint32_t subaperture) { return std::pair(needs[subaperture], position(subaperture)); });
 
-  const double extent = rows_needed(sensor, order.back()) - rows_needed(sensor, order.front()) + sensor.window;
-  const double one_row = sensor.type == SensorType::shack_hartmann ? sensor.window : std::ceil(extent / 64);
+  const double window_rows = static_cast<double>(sensor.window) * sensor.raw_rows() / sensor.height;
+  const double extent = needs[order.back()] - needs[order.front()] + window_rows;
+  const double one_row = sensor.type == SensorType::shack_hartmann ? window_rows : std::ceil(extent / 64);
   const double unit = std::max(one_row, extent * policy.smallest_share);
   const std::ptrdiff_t max_subapertures = policy.max_columns / (has_two_axes(sensor.type) ? 2 : 1);
 
   const auto first_cut = static_cast<std::ptrdiff_t>(cuts.size());
   double height = unit;
   for (auto end = order.end(); end != order.begin();) {
-    const std::uint32_t rows = rows_needed(sensor, *(end - 1));
+    const std::uint32_t rows = needs[*(end - 1)];
     auto begin = end - 1;
-    while (begin != order.begin() && end - begin < max_subapertures &&
-           rows - rows_needed(sensor, *(begin - 1)) < height) {
+    while (begin != order.begin() && end - begin < max_subapertures && rows - needs[*(begin - 1)] < height) {
       --begin;
     }
     cuts.push_back({index, rows, {begin, end}});
+    std::ranges::stable_sort(cuts.back().subapertures, {}, position);
     end = begin;
     height = std::max(unit, std::min(height * policy.growth, extent * policy.largest_share));
   }
@@ -56,8 +75,8 @@ std::vector<Cut> cut_system(const System& system, const BandPolicy& policy) {
   std::vector<Cut> cuts;
   for (std::uint32_t s = 0; s < system.sensors.size(); ++s) cut_sensor(system.sensors[s], s, policy, cuts);
   std::stable_sort(cuts.begin(), cuts.end(), [&](const Cut& a, const Cut& b) {
-    return std::uint64_t{a.rows} * system.sensors[b.sensor].height <
-           std::uint64_t{b.rows} * system.sensors[a.sensor].height;
+    return std::uint64_t{a.rows} * system.sensors[b.sensor].raw_rows() <
+           std::uint64_t{b.rows} * system.sensors[a.sensor].raw_rows();
   });
   return cuts;
 }
@@ -153,6 +172,9 @@ void lay_out_tables(const System& system, BandPlan& plan) {
     layout.scalars = room.take_bytes(sizeof(SensorScalars));
     layout.dark = room.take(system.sensors[s].pixel_count());
     layout.flat = room.take(system.sensors[s].pixel_count());
+    if (!system.sensors[s].background_pixels.empty()) layout.background = room.take_bytes(sizeof(BackgroundPixels));
+    layout.first_band =
+        static_cast<std::uint32_t>(std::ranges::find(plan.bands, s, &Band::sensor) - plan.bands.begin());
     layout.row_scale = room.take(plan.outputs);
   }
   for (Band& band : plan.bands) {
@@ -170,6 +192,16 @@ BandPlan::BandPlan(const System& system, const BandPolicy& policy) : column_of_s
     sensors.push_back(layout_of(system.sensors[s], static_cast<std::uint32_t>(system.first_slope(s))));
   for (const Cut& cut : cut_system(system, policy)) place(system.sensors[cut.sensor], cut, *this);
   lay_out_tables(system, *this);
+}
+
+std::pair<std::size_t, std::size_t> BandPlan::pixel_range(const Band& band) const noexcept {
+  const SensorLayout& sensor = sensors[band.sensor];
+  const auto [least_shift, most_shift] = std::ranges::minmax(sensor.pupil_shift);
+  const auto row_of = [&](std::uint32_t subaperture, std::int64_t shift) {
+    return static_cast<std::size_t>(subaperture_pixel[band.first_subaperture + subaperture] + shift) / sensor.width;
+  };
+  return {row_of(0, least_shift) * sensor.width,
+          (row_of(band.subapertures - 1, most_shift) + sensor.window) * sensor.width};
 }
 
 }  // namespace tau0

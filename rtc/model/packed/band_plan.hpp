@@ -33,6 +33,8 @@ struct BandPlan : LawPlan {
   BandPlan(const System& system, const BandPolicy& policy);
 
   [[nodiscard]] const LawPlan& actuator_law() const noexcept { return projected ? *projected : *this; }
+  /// From the start of the first image row with a pixel of the band, to the end of the last.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> pixel_range(const Band& band) const noexcept;
 
   std::vector<SensorLayout> sensors;
   std::vector<Band> bands;                       ///< In order of arrival, if all cameras read out together.

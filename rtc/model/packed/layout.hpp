@@ -16,7 +16,7 @@ constexpr std::uint32_t band_alignment = 8;
 /// Actuators are padded to a multiple of this: a cache line of f32.
 constexpr std::uint32_t panel_rows = 16;
 
-/// The subapertures of one sensor that can be measured once `rows` rows of its frame have arrived.
+/// The subapertures of one sensor that can be measured once `rows` rows of its raw frame have arrived.
 struct Band {
   std::uint32_t sensor = 0;
   std::uint32_t rows = 0;
@@ -44,11 +44,24 @@ struct SensorLayout {
   std::uint32_t subapertures = 0;
   std::uint32_t first_slope = 0;
   std::uint32_t slopes = 0;
+  std::uint32_t first_band = 0;
   // Offsets into the tables.
   std::size_t scalars = 0;  ///< Its SensorScalars.
   std::size_t dark = 0;
   std::size_t flat = 0;
-  std::size_t row_scale = 0;  ///< Per actuator: what turns this sensor's packed matrix entries back into true ones.
+  std::size_t background = 0;  ///< Its BackgroundPixels; 0 if it has none.
+  std::size_t row_scale = 0;   ///< Per actuator: what turns this sensor's packed matrix entries back into true ones.
+
+  /// Whether it must be found before these bands are measured.
+  [[nodiscard]] constexpr bool needs_background(std::uint32_t first, std::uint32_t end) const noexcept {
+    return background != 0 && first <= first_band && first_band < end;
+  }
+};
+
+/// Without the bad ones.
+struct BackgroundPixels {
+  std::uint32_t count = 0;
+  std::array<std::uint32_t, max_background_pixels> pixels{};
 };
 
 struct MirrorLayout {
@@ -107,7 +120,8 @@ struct TableLayout {
   std::size_t reference = 0;  ///< Per column.
   std::size_t bias = 0;       ///< Per actuator: R·reference over the normalised sensors.
   std::size_t base = 0;       ///< Per actuator.
-  std::size_t floor = 0;      ///< Per column: at a window's x, the flux at or below which it is dark.
+  std::size_t floor =
+      0;  ///< Per column: at a window's x, the flux at or below which it is dark; at its y, its threshold.
   // Per actuator: its ActuatorLimits, and what bounds.hpp needs.
   std::size_t low = 0;
   std::size_t high = 0;

@@ -26,6 +26,36 @@ void pack_spots(const Sensor& sensor, const BandPlan& plan, const Band& band, st
   }
 }
 
+void pack_windows(const BandPlan& plan, const SensorLayout& sensor, const SensorCalibration& calibration,
+                  std::span<float> tables) {
+  SensorScalars scalars = calibration;
+  scalars.has_window_thresholds = calibration.thresholds_windows();
+  pack_struct(scalars, tables[sensor.scalars]);
+  const auto at = [&](std::size_t slope) -> float& {
+    return tables[plan.tables.floor + plan.column_of_slope[sensor.first_slope + slope]];
+  };
+  for (std::size_t i = 0; i < sensor.subapertures; ++i) {
+    at(i) = std::max(calibration.min_flux, calibration.floors.empty() ? 0 : calibration.floors[i]);
+    if (sensor.type == SensorType::shack_hartmann)
+      at(sensor.subapertures + i) = calibration.window_thresholds.empty() ? 0 : calibration.window_thresholds[i];
+  }
+}
+
+void pack_pixels(const Sensor& sensor, const SensorLayout& layout, const SensorCalibration& calibration,
+                 std::span<float> tables) {
+  std::ranges::copy(calibration.dark, &tables[layout.dark]);
+  std::ranges::copy(calibration.flat, &tables[layout.flat]);
+  for (std::size_t pixel = 0; pixel < calibration.bad_pixels.size(); ++pixel) {
+    if (calibration.is_bad(pixel)) tables[layout.flat + pixel] = 0;
+  }
+  if (sensor.background_pixels.empty()) return;
+  BackgroundPixels unlit;
+  for (const std::uint32_t pixel : sensor.background_pixels) {
+    if (!calibration.is_bad(pixel)) unlit.pixels.at(unlit.count++) = pixel;
+  }
+  pack_struct(unlit, tables[layout.background]);
+}
+
 }  // namespace
 
 std::vector<float> references_by_column(const BandPlan& plan, const Parameters& parameters) {
@@ -45,14 +75,8 @@ void pack_tables(const System& system, const BandPlan& plan, const Parameters& p
   std::ranges::copy(constants.bias, &tables[plan.tables.bias]);
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     const SensorLayout& sensor = plan.sensors[s];
-    const SensorCalibration& calibration = parameters.sensors[s];
-    pack_struct<SensorScalars>(calibration, tables[sensor.scalars]);
-    for (std::size_t i = 0; i < sensor.subapertures; ++i) {
-      tables[plan.tables.floor + plan.column_of_slope[sensor.first_slope + i]] =
-          std::max(calibration.min_flux, calibration.floors.empty() ? 0 : calibration.floors[i]);
-    }
-    std::ranges::copy(calibration.dark, &tables[sensor.dark]);
-    std::ranges::copy(calibration.flat, &tables[sensor.flat]);
+    pack_windows(plan, sensor, parameters.sensors[s], tables);
+    pack_pixels(system.sensors[s], sensor, parameters.sensors[s], tables);
     std::copy_n(&constants.row_scales[s * plan.padded_outputs], plan.padded_outputs, &tables[sensor.row_scale]);
   }
   for (const Band& band : plan.bands) {

@@ -55,9 +55,9 @@ void add_sensor_source(TableBuilder& table) {
 
   table.fixed(
       Key::object("camera", "How a GigE Vision camera is set up.").for_types(has_pixels).for_transport("gige://"));
-  table.fixed(
-      Key::choice("camera.pixel_format", pixel_format_names, "Mono8 needs a pixel_type of u8, and the others u16.")
-          .by_default("Mono8 or Mono16"));
+  table.fixed(Key::choice("camera.pixel_format", pixel_format_names,
+                          "Mono8 needs a pixel_type of u8, and the others u16. A packed one sets readout.packing.")
+                  .by_default("Mono8 or Mono16"));
   table.fixed(Key::whole("camera.origin", {0, UINT16_MAX}, "The frame's first pixel on the detector.")
                   .as(Multiplicity::pair)
                   .by_default("[0, 0]"));
@@ -144,7 +144,31 @@ void add_sensor_geometry(TableBuilder& table) {
                        .own_reader());
 }
 
+void add_readout(TableBuilder& table) {
+  table.fixed(Key::object("readout", "How the camera's raw frame holds the image, if it is not the image itself.")
+                  .for_types(has_pixels));
+  table.fixed(
+      Key::whole("readout.width", {1, max_frame_side}, "The raw frame's columns.").in("pixels").by_default("width"));
+  table.fixed(Key::whole("readout.height", {1, max_frame_side}, "The raw frame's rows.")
+                  .by_default("what the header and the image need"));
+  table.fixed(choice_key("readout.packing", packing_names, Packing::none,
+                         "Pixels of 10 or 12 bits that share bytes. It needs a pixel_type of u16."));
+  table.fixed(
+      Key::whole("readout.header_rows", {0, max_frame_side}, "Raw rows that come before the image.").by_default(0));
+  table.fixed(Key::whole("readout.header_pixels", {0, max_frame_pixels},
+                         "Raw pixels that come after those rows, and before the image.")
+                  .by_default(0));
+  table.fixed(Key::array("readout.pixel_map", "height × width, or one list",
+                         "For each pixel of the image, its number in the raw frame, from 0.")
+                  .by_default("in order"));
+}
+
 void add_sensor_calibration(TableBuilder& table) {
+  table.structural(Key::object("background", "Subtracts from each frame the mean of its unlit pixels. {} turns it on.")
+                       .for_types(has_pixels));
+  table.structural(Key::array("background.pixels", "height × width",
+                              "A mask of the unlit pixels. No slope is measured before they have all arrived.")
+                       .by_default("those far from all in use, in the first eighth of the readout"));
   table.array(in_sensor(&SensorCalibration::dark), frame_axes,
               Key::array("dark", "height × width", "The dark frame, which is subtracted from the raw pixels.")
                   .or_number()
@@ -155,6 +179,17 @@ void add_sensor_calibration(TableBuilder& table) {
                   .or_number()
                   .for_types(has_pixels)
                   .by_default(1));
+  table.array(in_sensor(&SensorCalibration::bad_pixels), frame_axes,
+              Key::array("bad_pixels", "height × width",
+                         "A mask of hot pixels and frame counters, whose flat field then counts as 0.")
+                  .or_null()
+                  .for_types(has_pixels));
+  table.array(in_sensor(&SensorCalibration::window_thresholds), subaperture_axes,
+              Key::array("window_thresholds", "this sensor's subapertures",
+                         "A threshold for each window, in slope order, on top of threshold.")
+                  .in("counts")
+                  .or_null()
+                  .for_types(is_type<SensorType::shack_hartmann>));
   table.live_scalars();
   table
       .array(in_sensor(&SensorCalibration::spot), spot_axes,
@@ -192,6 +227,7 @@ void add_sensor_rows(TableBuilder& table) {
   add_sensor_source(table);
   add_static_sender(table);
   add_sensor_geometry(table);
+  add_readout(table);
   add_sensor_calibration(table);
 }
 

@@ -1,4 +1,4 @@
-// The calibrate stage: dark, flat and threshold. Real-time, on the CPU or the GPU.
+// The calibrate stage: dark, background, flat and threshold. Real-time, on the CPU or the GPU.
 #pragma once
 
 #include "rtc/realtime/stages/workspace.hpp"
@@ -10,11 +10,15 @@ struct Calibration {
   using Floats = typename L::Floats;
 
   TAU0_DEVICE explicit Calibration(const BandWork& work) noexcept
-      : raw(reinterpret_cast<const Pixel*>(work.pixels)), dark(work.dark), flat(work.flat), scalars(work.scalars) {}
+      : raw(reinterpret_cast<const Pixel*>(work.pixels)),
+        dark(work.dark),
+        flat(work.flat),
+        scalars(work.scalars),
+        background(work.background) {}
 
   /// Never negative, and NaN if the value is not finite.
   [[nodiscard]] TAU0_DEVICE Floats apply(Floats raws, Floats darks, Floats flats) const noexcept {
-    const Floats value = L::fma(raws - darks, flats, L::splat(-scalars.threshold));
+    const Floats value = L::fma(raws - darks - background, flats, L::splat(-scalars.threshold));
     return L::taint(L::positive_part(value), value);
   }
 
@@ -27,6 +31,7 @@ struct Calibration {
   const float* dark;
   const float* flat;
   SensorScalars scalars;
+  float background;
 };
 
 }  // namespace tau0

@@ -19,10 +19,11 @@ struct BandWork {
   const float* dark;
   const float* flat;
   SensorScalars scalars;
+  float background;
   std::uint32_t subapertures;
   const std::uint32_t* subaperture_pixel;
   const float* reference;  ///< Laid out like `slopes`. Normalised sensors leave it for later.
-  const float* floors;     ///< Likewise.
+  const float* floors;     ///< Likewise: the windows' least fluxes, and then their thresholds.
   float* fluxes;           ///< Likewise.
   float* slopes;           ///< x at [subaperture], y at [subapertures + subaperture].
   float* weights;
@@ -100,6 +101,7 @@ struct Workspace {
   TableLayout layout;
   std::span<const MirrorLayout> mirrors;
   float* history = nullptr;
+  float* backgrounds = nullptr;  ///< Each sensor's, from its first band on. Null if none has one.
 
   [[nodiscard]] TAU0_DEVICE BandWork band_work(const Band& band, const std::byte* pixels,
                                                const float* tables) const noexcept {
@@ -109,6 +111,7 @@ struct Workspace {
             .dark = tables + sensor.dark,
             .flat = tables + sensor.flat,
             .scalars = struct_at<SensorScalars>(tables, sensor.scalars),
+            .background = backgrounds != nullptr ? backgrounds[band.sensor] : 0,
             .subapertures = band.subapertures,
             .subaperture_pixel = subaperture_pixel + band.first_subaperture,
             .reference = tables + layout.reference + band.first_column,

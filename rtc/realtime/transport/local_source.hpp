@@ -1,4 +1,4 @@
-// A source that is fed from within the process, with frames from a file or a test. Real-time, once it is made.
+// A source that is fed from within the process, with images from a file or a test. Real-time, once it is made.
 #pragma once
 
 #include <cstring>
@@ -15,7 +15,7 @@ class LocalSource final : public Source {
  public:
   LocalSource(const Sensor& sensor, double rate_hz)
       : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.raw_rows()),
         writer_(ring_, rate_hz) {}
 
   [[nodiscard]] FrameRing ring() const noexcept override { return ring_; }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rtc/realtime/stages/centroiders/centre_of_gravity.hpp"
+#include "rtc/realtime/stages/window_threshold.hpp"
 
 namespace tau0 {
 
@@ -10,9 +11,8 @@ struct BrightestPixels {
   template <Lanes L, class Window>
   TAU0_DEVICE static Centroid<L> locate(Window& window, const SensorScalars& scalars) noexcept {
     const auto floor = window.brightest_after(scalars.brightest);
-    return window.centre_of_gravity([floor](typename L::Floats pixel, std::uint32_t /*i*/) {
-      return L::taint(L::positive_part(pixel - floor), pixel);
-    });
+    return window.centre_of_gravity(
+        [floor](typename L::Floats pixel, std::uint32_t /*i*/) { return above<L>(pixel, floor); });
   }
 };
 

@@ -19,8 +19,13 @@ struct Centroid {
   }
 };
 
-/// It needs each pixel only once. So it alone has no `locate`: each engine sums its moments while it calibrates, in
-/// windows of any size.
-struct CentreOfGravity {};
+/// It needs each pixel only once. So unless the windows have thresholds of their own, each engine sums its moments
+/// while it calibrates, in windows of any size.
+struct CentreOfGravity {
+  template <Lanes L, class Window>
+  TAU0_DEVICE static Centroid<L> locate(Window& window, const SensorScalars& /*scalars*/) noexcept {
+    return window.centre_of_gravity([](typename L::Floats pixel, std::uint32_t /*i*/) { return pixel; });
+  }
+};
 
 }  // namespace tau0
