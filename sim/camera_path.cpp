@@ -7,6 +7,7 @@
 
 #include "rtc/base/clock.hpp"
 #include "rtc/base/error.hpp"
+#include "sim/raw_frame.hpp"
 
 namespace tau0::sim {
 namespace {
@@ -21,9 +22,10 @@ CameraPath::CameraPath(const System& system, std::size_t sensor, CameraLink& lin
       rate_hz_(system.rate_hz),
       link_(link),
       packets_(dynamic_cast<net::PacketCamera*>(&link)),
-      piece_bytes_(settings.packet_bytes > 0 ? settings.packet_bytes : sensor_.row_bytes()),
+      piece_bytes_(settings.packet_bytes > 0 ? settings.packet_bytes
+                                             : divide_up<std::size_t>(sensor_.raw_bytes(), sensor_.raw_rows())),
       network_(settings, sensor),
-      readout_{sensor_.height, readout_us} {
+      readout_{sensor_.raw_rows(), readout_us} {
   if (packets_ == nullptr && settings.spoils_packets()) {
     throw InputError(fmt::format(
         "--loss, --reorder and --duplicate need udp:// or gige://, or a static RDMA sender, but sensor \"{}\" has a "
@@ -34,7 +36,7 @@ CameraPath::CameraPath(const System& system, std::size_t sensor, CameraLink& lin
 }
 
 net::Cut CameraPath::next_cut() {
-  const net::Cut cut = packets_ != nullptr ? packets_->next_cut() : net::Cut{sensor_.frame_bytes(), piece_bytes_};
+  const net::Cut cut = packets_ != nullptr ? packets_->next_cut() : net::Cut{sensor_.raw_bytes(), piece_bytes_};
   transfer_us_ = network_.transfer_us(cut);
   if (transfer_us_ * rate_hz_ > 1e6) {
     throw InputError(
@@ -48,8 +50,12 @@ net::Cut CameraPath::next_cut() {
 bool CameraPath::prepare(std::uint32_t frame, std::span<const std::byte> pixels, bool lasting) {
   if (spare_.empty()) spare_.emplace_back();
   FrameInFlight& flight = spare_.front();
-  if (!lasting) flight.copy.assign(pixels.begin(), pixels.end());
-  flight.pixels = lasting ? pixels : flight.copy;
+  if (sensor_.readout) {
+    make_raw_frame(sensor_, pixels, frame, flight.copy);
+  } else if (!lasting) {
+    flight.copy.assign(pixels.begin(), pixels.end());
+  }
+  flight.pixels = lasting && !sensor_.readout ? pixels : flight.copy;
   flight.frame = frame;
   flight.sent = 0;
   flight.cut = next_cut();

@@ -49,7 +49,7 @@ class CameraPath {
   net::PacketCamera* packets_;  ///< The same link, if it sends datagrams.
   std::size_t piece_bytes_;     ///< If it does not.
   Network network_;
-  Readout readout_;
+  ReadoutTiming readout_;
   double transfer_us_ = 0;
   std::list<FrameInFlight> flights_;
   std::list<FrameInFlight> spare_;  ///< The first is the one that is prepared.

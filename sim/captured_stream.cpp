@@ -29,7 +29,7 @@ Name split(const std::string& name) {
 
 std::unique_ptr<net::PacketDecoder> decoder_of(const CapturedStream& stream, const Sensor& sensor) {
   if (stream.format == net::WireFormat::gvsp) return std::make_unique<gige::Gvsp>(sensor);
-  return std::make_unique<udp::Mudpi>(sensor.frame_bytes(), stream.topic);
+  return std::make_unique<udp::Mudpi>(sensor.raw_bytes(), stream.topic);
 }
 
 /// Counts the stream's frames, and says whether any is whole. If not, it may know what does not fit.
@@ -62,8 +62,8 @@ std::string why_no_frames(const Capture& capture, const std::string& mismatch) {
 }  // namespace
 
 StreamReader::StreamReader(const CapturedStream& stream, const Sensor& sensor, double rate_hz)
-    : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-      assembler_(FrameRing(memory_.bytes().data(), sensor.frame_bytes(), sensor.height), rate_hz,
+    : memory_(FrameRing::bytes_for(sensor.raw_bytes())),
+      assembler_(FrameRing(memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()), rate_hz,
                  decoder_of(stream, sensor)) {}
 
 bool StreamReader::take(const CapturedDatagram& datagram) noexcept {
@@ -96,8 +96,8 @@ CapturedStream open_stream(const std::string& name, const Sensor& sensor, double
   }
   if (found.size() == 1) return std::move(found[0]);
   if (found.empty()) {
-    throw InputError(fmt::format("{} has no whole frame of {} × {} {} pixels for sensor \"{}\"", name, sensor.width,
-                                 sensor.height, name_of(sensor.pixel_type), sensor.name),
+    throw InputError(fmt::format("{} has no whole frame of {} × {} {} pixels for sensor \"{}\"", name,
+                                 sensor.raw_width(), sensor.raw_rows(), name_of(sensor.pixel_type), sensor.name),
                      ports.empty() ? why_no_frames(capture, mismatch)
                                    : fmt::format("such frames go to port {}", fmt::join(ports, ", ")));
   }

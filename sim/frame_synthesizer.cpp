@@ -11,12 +11,17 @@ constexpr std::size_t noise_period = 1 << 12;  // Small enough to stay in the ca
 constexpr float noise_share = 1e-3F;           // Of the peak.
 constexpr std::size_t subapertures_per_poll = 32;
 
+float peak_for(const Sensor& sensor) {
+  if (sensor.pixel_type == PixelType::u8) return 150;
+  return group_of(sensor.packing()).pixel_bits == 10 ? 600 : 3000;
+}
+
 }  // namespace
 
 FrameSynthesizer::FrameSynthesizer(const Sensor& sensor, const SensorCalibration& calibration)
     : sensor_(sensor),
       calibration_(calibration),
-      peak_(sensor.pixel_type == PixelType::u8 ? 150 : 3000),
+      peak_(peak_for(sensor)),
       noise_(noise_period + sensor.width),
       along_x_(sensor.window),
       along_y_(sensor.window),

@@ -17,7 +17,7 @@ std::mt19937_64 seeded(std::uint64_t seed, std::size_t link) {
   return std::mt19937_64(words);
 }
 
-double read_at_us(const net::Cut& cut, const Readout& readout, std::size_t bytes) noexcept {
+double read_at_us(const net::Cut& cut, const ReadoutTiming& readout, std::size_t bytes) noexcept {
   if (bytes == 0 || readout.rows == 1) return 0;
   const std::size_t row = (bytes - 1) / (cut.message_bytes / readout.rows);
   return readout.duration_us * static_cast<double>(row) / (readout.rows - 1);
@@ -42,7 +42,7 @@ double Network::transfer_us(const net::Cut& cut) const noexcept {
   return wire_us(cut.count(), cut.count() * cut.header_bytes + cut.message_bytes);
 }
 
-void Network::carry(const net::Cut& cut, const Readout& readout, FrameTransit& transit) {
+void Network::carry(const net::Cut& cut, const ReadoutTiming& readout, FrameTransit& transit) {
   transit.arrivals.clear();
   transit.is_whole = true;
   const double flight_us =

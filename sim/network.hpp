@@ -31,7 +31,7 @@ struct NetworkSettings {
 };
 
 /// The first row is read at the start, and the last at the end.
-struct Readout {
+struct ReadoutTiming {
   std::uint32_t rows = 1;
   double duration_us = 0;
 };
@@ -57,7 +57,7 @@ class Network {
   /// How long a frame occupies the link.
   [[nodiscard]] double transfer_us(const net::Cut& cut) const noexcept;
   /// For the next frame. It reuses the transit's memory.
-  void carry(const net::Cut& cut, const Readout& readout, FrameTransit& transit);
+  void carry(const net::Cut& cut, const ReadoutTiming& readout, FrameTransit& transit);
 
  private:
   [[nodiscard]] double wire_us(std::size_t packets, std::size_t bytes) const noexcept;

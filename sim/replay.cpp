@@ -31,7 +31,7 @@ class StreamPlayer {
     return reader_.frames().writer().current().number - sensor_.frame_offset;
   }
   /// Of the frame that the datagrams so far belong to.
-  [[nodiscard]] bool has_sent_all() const noexcept { return sent_bytes_ == sensor_.frame_bytes(); }
+  [[nodiscard]] bool has_sent_all() const noexcept { return sent_bytes_ == sensor_.raw_bytes(); }
 
   /// True if that brought more of the frame.
   bool send() {

@@ -13,10 +13,10 @@ constexpr std::size_t staging_stride = max_datagram_bytes + cache_line_bytes;  /
 
 DatagramSource::DatagramSource(Listening listening, const Sensor& sensor, double rate_hz,
                                std::unique_ptr<PacketDecoder> decoder, const Clock& clock)
-    : PacketSource(std::move(listening), sensor.frame_bytes(), *decoder, clock),
+    : PacketSource(std::move(listening), sensor.raw_bytes(), *decoder, clock),
       staging_(batch * staging_stride),
-      memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-      ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+      memory_(FrameRing::bytes_for(sensor.raw_bytes())),
+      ring_(memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()),
       assembler_(ring_, rate_hz, std::move(decoder), allowed_senders()) {
   for (std::size_t i = 0; i < batch; ++i) buffers_[i].staging = &staging_.bytes()[i * staging_stride];
   lay_out_batch();

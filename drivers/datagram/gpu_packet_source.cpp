@@ -19,7 +19,7 @@ constexpr std::int64_t probe_interval_ns =
 GpuPacketSource::GpuPacketSource(Listening listening, const Sensor& sensor, double rate_hz,
                                  std::unique_ptr<PacketDecoder> decoder, const GpuAssembly& assembly,
                                  const Clock& clock)
-    : PacketSource(std::move(listening), sensor.frame_bytes(), *decoder, clock),
+    : PacketSource(std::move(listening), sensor.raw_bytes(), *decoder, clock),
       decoder_(std::move(decoder)),
       gpu_(assembly.reception.gpu),
       port_{.rate_hz = rate_hz, .format = assembly.format, .senders = allowed_senders()} {
@@ -27,8 +27,8 @@ GpuPacketSource::GpuPacketSource(Listening listening, const Sensor& sensor, doub
     throw InputError(R"("assembled_by" asks for the GPU, but this engine has no persistent kernel)",
                      R"(use --engine cuda in its default mode, or remove "assembled_by")");
   }
-  std::byte* frames = gpu_->allocate_for_card(FrameRing::bytes_for(sensor.frame_bytes())).data();
-  port_.ring = FrameRing(nullptr, sensor.frame_bytes(), sensor.height).at(frames, frames, RingLocation::gpu);
+  std::byte* frames = gpu_->allocate_for_card(FrameRing::bytes_for(sensor.raw_bytes())).data();
+  port_.ring = FrameRing(nullptr, sensor.raw_bytes(), sensor.raw_rows()).at(frames, frames, RingLocation::gpu);
 
   path_ = "assembled by the GPU kernel; ";
   if (const std::string obstacle = try_queue(assembly); obstacle.empty()) {

@@ -54,10 +54,10 @@ std::string enumeration_node(std::string_view name, std::initializer_list<std::s
          register_node("IntReg", fmt::format("{}Value", name), address);
 }
 
-std::string describe(PixelType type) {
+std::string describe(const PixelFormat& like) {
   std::string entries;
   for (const PixelFormat& format : pixel_formats) {
-    if (format.type != type) continue;
+    if (!format.is_like(like)) continue;
     entries += fmt::format(R"(<EnumEntry Name="{}"><Value>{}</Value></EnumEntry>)", format.name, format.code);
   }
   return R"(<?xml version="1.0" encoding="utf-8"?>
@@ -82,8 +82,8 @@ std::string describe(PixelType type) {
 
 }  // namespace
 
-CameraRegisters::CameraRegisters(const Sensor& sensor) : type_(sensor.pixel_type) {
-  std::string description = describe(type_);
+CameraRegisters::CameraRegisters(const Sensor& sensor) : default_format_(pixel_format_for(sensor)) {
+  std::string description = describe(default_format_);
   description.resize(round_up<std::size_t>(description.size(), 4), '\n');
   memory_.resize(own::description + description.size());
   set_text(own::description, description);
@@ -92,9 +92,9 @@ CameraRegisters::CameraRegisters(const Sensor& sensor) : type_(sensor.pixel_type
   set_text(own::model, "simulator");
   set_word(bootstrap::heartbeat_timeout_ms, 3000);
   set_word(bootstrap::packet_bytes, 1500);
-  set_word(own::width, sensor.width);
-  set_word(own::height, sensor.height);
-  set_word(own::format, pixel_format_for(sensor).code);
+  set_word(own::width, sensor.raw_width());
+  set_word(own::height, sensor.raw_rows());
+  set_word(own::format, default_format_.code);
 }
 
 std::vector<std::byte> CameraRegisters::answer(std::span<const std::byte> request, std::uint64_t sender,
@@ -153,7 +153,7 @@ CameraRegisters::Status CameraRegisters::write(std::uint32_t address, std::uint3
       if (value != word(address)) return Status::invalid_parameter;
       break;
     case own::format:
-      if (!carries(value, type_)) return Status::invalid_parameter;
+      if (!carries(value, default_format_)) return Status::invalid_parameter;
       break;
     case bootstrap::packet_bytes:
       if ((value & UINT16_MAX) < least_packet_bytes) return Status::invalid_parameter;

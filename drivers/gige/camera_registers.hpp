@@ -39,7 +39,7 @@ class CameraRegisters {
   void set_text(std::uint32_t address, const std::string& text);
   void release() noexcept;
 
-  PixelType type_;
+  PixelFormat default_format_;
   std::vector<std::byte> memory_;
   std::optional<std::uint64_t> controller_;
   std::int64_t heard_ns_ = 0;

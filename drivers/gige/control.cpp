@@ -46,7 +46,7 @@ void set_pixel_format(ArvCamera* camera, const CameraPlan& plan) {
       arv_camera_dup_available_pixel_formats_as_strings(camera, &count, nullptr), g_free);
   const std::span<const char*> offered(names.get(), names ? count : 0);
   const PixelFormat& format = pixel_format_for(plan.sensor, plan.settings.pixel_format);
-  const std::string hint = R"(set the sensor's "pixel_type" and "camera.pixel_format"; packed formats will not do)";
+  const std::string hint = R"(set the sensor's "pixel_type" and "camera.pixel_format")";
   if (std::find(offered.begin(), offered.end(), format.name) == offered.end()) {
     throw InputError(fmt::format("the camera has no pixel format {}, only {}", format.name, fmt::join(offered, ", ")),
                      hint);
@@ -59,7 +59,7 @@ void set_pixel_format(ArvCamera* camera, const CameraPlan& plan) {
 void set_region(ArvCamera* camera, const CameraPlan& plan) {
   using Region = std::array<gint, 4>;
   const Region wanted{static_cast<gint>(plan.settings.origin[0]), static_cast<gint>(plan.settings.origin[1]),
-                      static_cast<gint>(plan.sensor.width), static_cast<gint>(plan.sensor.height)};
+                      static_cast<gint>(plan.sensor.raw_width()), static_cast<gint>(plan.sensor.raw_rows())};
   const auto text = [](const Region& region) {
     return fmt::format("{} × {} pixels from [{}, {}]", region[2], region[3], region[0], region[1]);
   };
@@ -134,13 +134,13 @@ void check_image(ArvCamera* camera, const CameraPlan& plan) {
           [&](GError** error) { arv_camera_get_region(camera, nullptr, nullptr, &width, &height, error); });
   attempt("read the pixel format", {}, [&](GError** error) { format = arv_camera_get_pixel_format(camera, error); });
   const Sensor& sensor = plan.sensor;
-  if (std::cmp_equal(width, sensor.width) && std::cmp_equal(height, sensor.height) &&
-      carries(format, sensor.pixel_type))
+  if (std::cmp_equal(width, sensor.raw_width()) && std::cmp_equal(height, sensor.raw_rows()) &&
+      carries(format, pixel_format_for(sensor)))
     return;
   const char* name = arv_camera_get_pixel_format_as_string(camera, nullptr);
   throw InputError(fmt::format("with the features {}, the camera gives {} × {} {}, but the sensor needs {} × {} {}",
-                               plan.settings.features, width, height, name != nullptr ? name : "pixels", sensor.width,
-                               sensor.height, name_of(sensor.pixel_type)),
+                               plan.settings.features, width, height, name != nullptr ? name : "pixels",
+                               sensor.raw_width(), sensor.raw_rows(), pixels_name(sensor)),
                    R"(in "camera.features", put binning first, and leave out the size and the pixel format)");
 }
 
@@ -193,8 +193,8 @@ void point_stream(ArvDevice* device, const CameraPlan& plan, const net::Address&
   constexpr std::uint32_t big_endian_flag = 1U << 29;
   constexpr std::uint32_t kept_flags = 0x7fff'0000 & ~big_endian_flag;  // The top bit would fire a test packet.
   write(fmt::format("packet size to {}", bytes), bootstrap::packet_bytes, (setting & kept_flags) | bytes);
-  if (plan.sensor.pixel_type == PixelType::u16 && !plan.settings.is_big_endian &&
-      (read_setting() & big_endian_flag) != 0) {
+  if (plan.sensor.pixel_type == PixelType::u16 && plan.sensor.packing() == Packing::none &&
+      !plan.settings.is_big_endian && (read_setting() & big_endian_flag) != 0) {
     throw InputError("the camera insists on sending the high byte of each pixel first",
                      R"(set "camera.big_endian" to true)");
   }

@@ -22,10 +22,11 @@ std::string format_name(std::uint64_t bits) {
 }
 
 GvspFormat::Expected expected_of(const Sensor& sensor) {
-  GvspFormat::Expected expected{sensor.width, sensor.height, sensor.frame_bytes()};
+  GvspFormat::Expected expected{sensor.raw_width(), sensor.raw_rows(), sensor.raw_bytes()};
   std::size_t count = 0;
   for (const PixelFormat& format : pixel_formats) {
-    if (format.type == sensor.pixel_type) expected.pixel_formats.at(count++) = format.code;
+    if (format.type == sensor.pixel_type && format.packing == sensor.packing())
+      expected.pixel_formats.at(count++) = format.code;
   }
   return expected;
 }
@@ -34,7 +35,8 @@ GvspFormat::Expected expected_of(const Sensor& sensor) {
 
 const PixelFormat& pixel_format_for(const Sensor& sensor, std::string_view name) {
   const auto found = std::find_if(pixel_formats.rbegin(), pixel_formats.rend(), [&](const PixelFormat& format) {
-    return format.type == sensor.pixel_type && (name.empty() || format.name == name);
+    return format.type == sensor.pixel_type && format.packing == sensor.packing() &&
+           (name.empty() || format.name == name);
   });
   if (found != pixel_formats.rend()) return *found;
   throw InputError(
@@ -42,9 +44,13 @@ const PixelFormat& pixel_format_for(const Sensor& sensor, std::string_view name)
       R"(set "pixel_type")");
 }
 
-bool carries(std::uint32_t code, PixelType type) noexcept {
+bool carries(std::uint32_t code, const PixelFormat& like) noexcept {
   return std::any_of(pixel_formats.begin(), pixel_formats.end(),
-                     [&](const PixelFormat& format) { return format.code == code && format.type == type; });
+                     [&](const PixelFormat& format) { return format.code == code && format.is_like(like); });
+}
+
+std::string_view pixels_name(const Sensor& sensor) {
+  return sensor.packing() == Packing::none ? name_of(sensor.pixel_type) : pixel_format_for(sensor).name;
 }
 
 std::size_t encode(const net::Cut& cut, const Image& image, std::uint32_t frame, std::size_t packet,
@@ -70,7 +76,7 @@ std::size_t encode(const net::Cut& cut, const Image& image, std::uint32_t frame,
 
 Gvsp::Gvsp(const Sensor& sensor, std::shared_ptr<CameraGroup> group, bool is_big_endian)
     : format_(expected_of(sensor)),
-      type_(sensor.pixel_type),
+      pixels_name_(pixels_name(sensor)),
       is_big_endian_(is_big_endian && sensor.pixel_type == PixelType::u16),
       group_(std::move(group)),
       index_(group_->exposures.add_camera(sensor.frame_offset)) {}
@@ -97,7 +103,7 @@ std::string Gvsp::explain(Fault fault, std::uint64_t detail) const {
         "the camera sends {} × {} {}, but the sensor has {} × {} {}, with unpadded rows; check its width, height and "
         "pixel_type",
         detail >> 16 & UINT16_MAX, detail & UINT16_MAX, format_name(detail >> 32 & GvspFormat::format_bits),
-        format_.expected().width, format_.expected().height, name_of(type_));
+        format_.expected().width, format_.expected().height, pixels_name_);
   }
   return "the camera's packets are not those of a plain image of the sensor's size; turn off its chunk, multi-part and "
          "compression modes";

@@ -16,17 +16,31 @@ struct PixelFormat {
   std::string_view name;
   std::uint32_t code;
   PixelType type;
+  Packing packing = Packing::none;
+
+  /// Whether its pixels lie in memory as those of the other do.
+  [[nodiscard]] constexpr bool is_like(const PixelFormat& other) const noexcept {
+    return type == other.type && packing == other.packing;
+  }
 };
-/// The formats that lie in memory as the engines read them. For each type, the last is the default.
-constexpr std::array<PixelFormat, 5> pixel_formats{{{"Mono8", 0x0108'0001, PixelType::u8},
-                                                    {"Mono10", 0x0110'0003, PixelType::u16},
-                                                    {"Mono12", 0x0110'0005, PixelType::u16},
-                                                    {"Mono14", 0x0110'0025, PixelType::u16},
-                                                    {"Mono16", 0x0110'0007, PixelType::u16}}};
+/// Of those that are alike, the last is the default.
+constexpr std::array<PixelFormat, 9> pixel_formats{
+    {{"Mono8", 0x0108'0001, PixelType::u8},
+     {"Mono10", 0x0110'0003, PixelType::u16},
+     {"Mono12", 0x0110'0005, PixelType::u16},
+     {"Mono14", 0x0110'0025, PixelType::u16},
+     {"Mono16", 0x0110'0007, PixelType::u16},
+     {"Mono10p", 0x010a'0046, PixelType::u16, Packing::mono10p},
+     {"Mono12p", 0x010c'0047, PixelType::u16, Packing::mono12p},
+     {"Mono10Packed", 0x010c'0004, PixelType::u16, Packing::mono10_packed},
+     {"Mono12Packed", 0x010c'0006, PixelType::u16, Packing::mono12_packed}}};
 
 /// The format of this name, or the sensor's default for none. Throws InputError if no camera can be such a sensor.
 const PixelFormat& pixel_format_for(const Sensor& sensor, std::string_view name = {});
-bool carries(std::uint32_t code, PixelType type) noexcept;
+/// Whether the format with this code is like that one.
+bool carries(std::uint32_t code, const PixelFormat& like) noexcept;
+/// "u16", or a packed format's name.
+std::string_view pixels_name(const Sensor& sensor);
 
 struct Image {
   std::uint32_t format = 0;
@@ -71,7 +85,7 @@ class Gvsp final : public net::PacketDecoder {
 
  private:
   GvspFormat format_;
-  PixelType type_;
+  std::string_view pixels_name_;
   bool is_big_endian_;
   std::shared_ptr<CameraGroup> group_;
   std::size_t index_;

@@ -20,7 +20,7 @@ class SimulatedCamera final : public net::PacketCamera {
   SimulatedCamera(const Endpoint& endpoint, const Sensor& sensor, std::size_t payload_bytes)
       : address_(endpoint.address, control_port),
         control_(net::open_socket(address_)),
-        frame_bytes_(sensor.frame_bytes()),
+        frame_bytes_(sensor.raw_bytes()),
         most_payload_bytes_(payload_bytes > 0 ? payload_bytes : net::max_datagram_bytes),
         swapped_(endpoint.camera.is_big_endian && sensor.pixel_type == PixelType::u16 ? frame_bytes_ : 0),
         registers_(sensor) {

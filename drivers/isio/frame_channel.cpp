@@ -8,6 +8,7 @@
 #include "drivers/isio/isio.hpp"
 #include "drivers/isio/ownership.hpp"
 #include "rtc/base/pages.hpp"
+#include "rtc/model/stream_shape.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
 
 namespace tau0::isio {
@@ -16,7 +17,8 @@ namespace {
 constexpr std::uint32_t unread_frames_for_alarm = 16;
 
 Layout frames_of(const Sensor& sensor) {
-  return {sensor.pixel_type, sensor.width, sensor.height};
+  const StreamShape shape = StreamShape::of(sensor);
+  return {static_cast<PixelType>(shape.pixel_type), shape.width, shape.height};
 }
 
 void check_frames(const Layout& found, const Layout& needed, SensorType type) {
@@ -31,8 +33,8 @@ class StreamSource final : public Source {
  public:
   StreamSource(const std::string& name, const Sensor& sensor, double rate_hz,
                std::shared_ptr<ExposureNumbers> exposures)
-      : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+      : memory_(FrameRing::bytes_for(sensor.raw_bytes())),
+        ring_(memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()),
         rate_hz_(rate_hz),
         writer_(ring_, rate_hz),
         exposures_(std::move(exposures)),

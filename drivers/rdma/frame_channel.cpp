@@ -81,8 +81,8 @@ class RdmaCamera final : public CameraLink {
  public:
   RdmaCamera(const Endpoint& endpoint, const Sensor& sensor, double rate_hz)
       : address_(endpoint.address),
-        memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+        memory_(FrameRing::bytes_for(sensor.raw_bytes())),
+        ring_(memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()),
         rate_hz_(rate_hz),
         connector_(endpoint.address, StreamShape::of(sensor), memory_.bytes(), camera_depth, [this] {
           writer_.reset();

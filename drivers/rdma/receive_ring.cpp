@@ -60,11 +60,11 @@ GpuPlacement place_on_gpu(GpuAccess& gpu, MemoryRegistrar& registrar, GpuDirect 
 }
 
 ReceiveRing::ReceiveRing(const Sensor& sensor, GpuAccess* gpu, MemoryRegistrar& registrar, GpuDirect choice)
-    : gpu_(gpu), ring_(nullptr, sensor.frame_bytes(), sensor.height) {
+    : gpu_(gpu), ring_(nullptr, sensor.raw_bytes(), sensor.raw_rows()) {
   const std::string obstacle = gpu_ == nullptr ? "the engine waits on the CPU" : try_gpu(registrar, choice);
   if (obstacle.empty()) return;
-  host_memory_ = Pages(FrameRing::bytes_for(sensor.frame_bytes()));
-  ring_ = FrameRing(host_memory_.bytes().data(), sensor.frame_bytes(), sensor.height);
+  host_memory_ = Pages(FrameRing::bytes_for(sensor.raw_bytes()));
+  ring_ = FrameRing(host_memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows());
   grant_ = {.body = registrar.expose(body_of(ring_), Access::write)};
   grant_.header = registrar.expose(ring_.header_memory(), Access::read_and_write);
   path_ = "into pinned host memory, since " + obstacle;

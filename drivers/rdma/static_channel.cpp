@@ -18,7 +18,7 @@ constexpr std::uint32_t waiting_frames = 1024;
 constexpr std::chrono::milliseconds upkeep_interval{10};
 
 PageLayout layout_of(const Endpoint& endpoint, const Sensor& sensor) {
-  return {sensor.frame_bytes(), endpoint.static_rdma.payload_bytes, endpoint.static_rdma.page_bits};
+  return {sensor.raw_bytes(), endpoint.static_rdma.payload_bytes, endpoint.static_rdma.page_bits};
 }
 
 net::Address host_of(const Endpoint& endpoint) {

@@ -32,8 +32,8 @@ StaticReceiver::StaticReceiver(const Sensor& sensor, double rate_hz, const PageL
       period_ns_(ns_per_s / rate_hz),
       frame_offset_(sensor.frame_offset),
       pages_(layout.pages() * layout.page_bytes()),
-      ring_memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-      ring_(ring_memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+      ring_memory_(FrameRing::bytes_for(sensor.raw_bytes())),
+      ring_(ring_memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()),
       writer_(ring_, rate_hz) {
   for (std::uint32_t page = 0; page < layout_.pages(); ++page) {
     mark(page);

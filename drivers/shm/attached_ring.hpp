@@ -13,9 +13,9 @@ namespace tau0::shm {
 class AttachedRing {
  public:
   AttachedRing(const std::string& name, const Sensor& sensor, double rate_hz)
-      : segment_(name, StreamShape::of(sensor), FrameRing::bytes_for(sensor.frame_bytes())),
-        frame_bytes_(sensor.frame_bytes()),
-        rows_(sensor.height),
+      : segment_(name, StreamShape::of(sensor), FrameRing::bytes_for(sensor.raw_bytes())),
+        frame_bytes_(sensor.raw_bytes()),
+        rows_(sensor.raw_rows()),
         rate_hz_(rate_hz) {}
 
   /// Null while no controller is there. It takes a system call, and what it gave before is no longer valid.

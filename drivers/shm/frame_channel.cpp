@@ -11,8 +11,8 @@ namespace {
 class ShmSource final : public Source {
  public:
   ShmSource(const std::string& name, const Sensor& sensor)
-      : segment_(name, StreamShape::of(sensor), FrameRing::bytes_for(sensor.frame_bytes())),
-        ring_(segment_.body(), sensor.frame_bytes(), sensor.height) {}
+      : segment_(name, StreamShape::of(sensor), FrameRing::bytes_for(sensor.raw_bytes())),
+        ring_(segment_.body(), sensor.raw_bytes(), sensor.raw_rows()) {}
 
   [[nodiscard]] FrameRing ring() const noexcept override { return ring_; }
   void start() override { segment_.open(); }

@@ -93,7 +93,7 @@ class UdpSink final : public Sink {
 class UdpCamera final : public net::PacketCamera {
  public:
   UdpCamera(const Endpoint& endpoint, const Sensor& sensor, std::size_t payload_bytes)
-      : messages_(endpoint, sensor.frame_bytes()) {
+      : messages_(endpoint, sensor.raw_bytes()) {
     const std::size_t datagram_bytes = net::route_to(messages_.sender.address(), endpoint.udp.interface).datagram_bytes;
     if (const std::size_t most = datagram_bytes - header_bytes; payload_bytes > most) {
       throw InputError(
@@ -101,7 +101,7 @@ class UdpCamera final : public net::PacketCamera {
           "use smaller packets, or raise the link's MTU");
     }
     if (payload_bytes == 0) payload_bytes = std::min(jumbo_payload_bytes, payload_room(datagram_bytes));
-    cut_ = checked_cut(endpoint, sensor.frame_bytes(), payload_bytes);
+    cut_ = checked_cut(endpoint, sensor.raw_bytes(), payload_bytes);
   }
 
   bool connect() override { return net::may_have_listener(messages_.sender.address()); }
@@ -174,7 +174,7 @@ net::Listening listening_at(const Endpoint& endpoint) {
 std::unique_ptr<Source> make_source(const Endpoint& endpoint, const Sensor& sensor, double rate_hz, const Clock& clock,
                                     const net::GpuReception& reception) {
   const net::Listening listening = listening_at(endpoint);
-  auto decoder = std::make_unique<Mudpi>(sensor.frame_bytes(), endpoint.udp.topic);
+  auto decoder = std::make_unique<Mudpi>(sensor.raw_bytes(), endpoint.udp.topic);
   if (endpoint.udp.assembled_by == PacketPath::cpu)
     return std::make_unique<net::DatagramSource>(listening, sensor, rate_hz, std::move(decoder), clock);
   const net::GpuAssembly assembly{endpoint.udp.assembled_by, decoder->for_kernel(), reception, listening.address};

@@ -15,14 +15,22 @@ namespace tau0 {
 namespace {
 
 template <class Pixel>
-bool holds(double value) {
+bool holds(double value, Packing packing) {
   using Limits = std::numeric_limits<Pixel>;
-  return !Limits::is_integer || (value >= Limits::min() && value <= Limits::max() && value == std::floor(value));
+  const double most = packing == Packing::none ? double{Limits::max()} : (1 << group_of(packing).pixel_bits) - 1;
+  return !Limits::is_integer || (value >= Limits::min() && value <= most && value == std::floor(value));
 }
 
 /// Whether `found` is one of these, or a stack of them along its first axis. Neither has an axis of length 1.
 bool is_stack_of(const Shape& found, const Shape& one) {
   return found == one || (!found.empty() && Shape(found.begin() + 1, found.end()) == one);
+}
+
+bool has_raw_frames(const ArrayFile& file, const Sensor& sensor) {
+  if (!sensor.readout) return false;
+  const Shape found = squeezed(file.shape());
+  return is_stack_of(found, {sensor.readout->pixels}) ||
+         (sensor.readout->is_rectangle() && is_stack_of(found, squeezed({sensor.raw_rows(), sensor.raw_width()})));
 }
 
 /// Each frame has this shape, or is flattened to a row.
@@ -53,24 +61,33 @@ void require_frames(const ArrayFile& file, const Shape& frame, const std::string
 }  // namespace
 
 FrameFile::FrameFile(const std::string& name, const Sensor& sensor)
-    : file_(ArrayFile::open(name)), sensor_(&sensor), values_(sensor.pixel_count()), pixels_(sensor.frame_bytes()) {
+    : file_(ArrayFile::open(name)),
+      sensor_(&sensor),
+      is_raw_(has_raw_frames(*file_, sensor)),
+      values_(is_raw_ ? sensor.readout->pixels : sensor.pixel_count()),
+      pixels_(sensor.frame_bytes()) {
   const Shape frame = sensor.type == SensorType::slopes ? Shape{sensor.width} : Shape{sensor.height, sensor.width};
-  require_frames(*file_, frame, sensor.name);
-  count_ = size_of(file_->shape()) / sensor.pixel_count();
+  if (!is_raw_) require_frames(*file_, frame, sensor.name);
+  count_ = size_of(file_->shape()) / values_.size();
 }
 
 std::span<const std::byte> FrameFile::read(std::size_t frame) {
   file_->read(frame * values_.size(), std::span(values_));
   with_pixel_type(sensor_->pixel_type, [&]<class Pixel>(Pixel) {
-    for (std::size_t i = 0; i < values_.size(); ++i) {
-      if (!holds<Pixel>(values_[i])) {
+    const Packing packing = sensor_->packing();
+    for (std::size_t i = 0; i < sensor_->pixel_count(); ++i) {
+      const std::size_t stored = is_raw_ ? sensor_->readout->raw_pixel(i, sensor_->width) : i;
+      if (!holds<Pixel>(values_[stored], packing)) {
         throw InputError(
-            fmt::format("{} has {} at {}, which the pixel_type {} of sensor \"{}\" cannot hold", file_->name(),
-                        values_[i], describe_position(file_->shape(), frame * values_.size() + i),
-                        name_of(sensor_->pixel_type), sensor_->name),
-            R"(set "pixel_type" to what the camera sends: "u8", "u16", "i16" or "f32")");
+            fmt::format("{} has {} at {}, which the {} of sensor \"{}\" cannot hold", file_->name(), values_[stored],
+                        describe_position(file_->shape(), frame * values_.size() + stored),
+                        packing == Packing::none ? fmt::format("pixel_type {}", name_of(sensor_->pixel_type))
+                                                 : fmt::format("{} bits", group_of(packing).pixel_bits),
+                        sensor_->name),
+            packing == Packing::none ? R"(set "pixel_type" to what the camera sends: "u8", "u16", "i16" or "f32")"
+                                     : "");
       }
-      const auto pixel = static_cast<Pixel>(values_[i]);
+      const auto pixel = static_cast<Pixel>(values_[stored]);
       std::memcpy(&pixels_[i * sizeof pixel], &pixel, sizeof pixel);
     }
   });

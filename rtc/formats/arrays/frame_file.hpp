@@ -1,4 +1,4 @@
-// A file of one sensor's frames, read a frame at a time as the camera would have sent it.
+// A file of one sensor's frames, read an image at a time in the sensor's pixel type.
 #pragma once
 
 #include "rtc/formats/arrays/array_file.hpp"
@@ -9,6 +9,7 @@ namespace tau0 {
 class FrameFile {
  public:
   /// One frame, or a stack of them along the first axis. A frame may be flattened to a row.
+  /// What has the shape of the sensor's raw frames is taken for those, unpacked.
   FrameFile(const std::string& name, const Sensor& sensor);
 
   [[nodiscard]] std::size_t count() const noexcept { return count_; }
@@ -19,6 +20,7 @@ class FrameFile {
  private:
   std::unique_ptr<ArrayFile> file_;
   const Sensor* sensor_;
+  bool is_raw_;
   std::size_t count_ = 0;
   std::vector<double> values_;
   std::vector<std::byte> pixels_;

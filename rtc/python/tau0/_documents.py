@@ -143,6 +143,7 @@ class Sensor(TypedDict):
     first_slope: int
     slopes: int
     sites: list[list[int]]
+    background_pixels: list[int]
 
 
 class Mirror(TypedDict):

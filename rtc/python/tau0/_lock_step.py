@@ -17,6 +17,8 @@ from ._frames import FRAME_NUMBERS
 from ._law import Law, LawServer
 from ._shm import FrameRing, Mailbox
 
+PACKED_BITS = {"mono10p": 10, "mono12p": 12, "mono10packed": 12, "mono12packed": 12}
+
 
 class Camera:
     def __init__(self, stack: contextlib.ExitStack, sensor: dict[str, Any]) -> None:
@@ -25,7 +27,16 @@ class Camera:
         self.offset = int(sensor.get("frame_offset", 0))
         self._pixel_type: str = "f32" if has_slopes else sensor.get("pixel_type", "u16")
         self._shape = (1, int(sensor["count"])) if has_slopes else (int(sensor["height"]), int(sensor["width"]))
+        if "readout" in sensor:
+            self._take_raw_frames(sensor["readout"])
         self.ring = FrameRing(stack, sensor["source"], self._pixel_type, self._shape)
+
+    def _take_raw_frames(self, readout: dict[str, Any]) -> None:
+        width = int(readout.get("width", self._shape[1]))
+        header_rows = readout.get("header_rows", 0) + readout.get("header_pixels", 0) // width
+        if bits := PACKED_BITS.get(readout.get("packing", "").lower()):
+            self._pixel_type, width = "u8", width * bits // 8
+        self._shape = (int(readout.get("height", self._shape[0] + header_rows)), width)
 
     def pixels_of(self, image: ArrayLike) -> NDArray[Any]:
         """Round an image to the sensor's pixel type, or raise InputError."""
@@ -104,7 +115,8 @@ class LockStep:
     def step(self, *images: ArrayLike) -> NDArray[np.float32]:
         """Send one frame from each sensor, wait until the controller has dealt with it, and return `command`.
 
-        An image is height × width, or flat. It is rounded to the sensor's pixel type, and has to fit that.
+        An image is height × width, or flat. It is rounded to the sensor's pixel type, and has to fit that. A
+        sensor with a `readout` takes its raw frame, and if that is packed, its rows of bytes.
         """
         self._require_open()
         if len(images) != len(self._cameras):

@@ -15,6 +15,7 @@
 #include "drivers/shm/shm.hpp"
 #include "drivers/udp/udp.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/realtime/transport/decoded_source.hpp"
 #include "rtc/server/controller/published_streams.hpp"
 
 namespace tau0 {
@@ -239,8 +240,11 @@ std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAcces
   const SkewLimit skew = SkewLimit::of(config.system.rate_hz, config.system.max_skew);
   const SourceContext context{config.system.rate_hz, gpu, std::make_shared<gige::CameraGroup>(skew),
                               std::make_shared<ExposureNumbers>(skew)};
-  return mapped(these_or_all(sensors, config), [&](std::size_t s) {
-    return call_driver(Carries::frames, &Driver::source, config.sources[s], config.system.sensors[s], context);
+  return mapped(these_or_all(sensors, config), [&](std::size_t s) -> std::unique_ptr<Source> {
+    const Sensor& sensor = config.system.sensors[s];
+    auto source = call_driver(Carries::frames, &Driver::source, config.sources[s], sensor, context);
+    if (sensor.readout) return std::make_unique<DecodedSource>(std::move(source), sensor);
+    return source;
   });
 }
 

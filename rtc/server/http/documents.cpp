@@ -154,7 +154,8 @@ Json describe(const Sensor& sensor, std::size_t first_slope) {
           {"pupils", pairs(sensor.pupils)},
           {"first_slope", first_slope},
           {"slopes", sensor.slope_count()},
-          {"sites", pairs(sensor.subapertures)}};
+          {"sites", pairs(sensor.subapertures)},
+          {"background_pixels", sensor.background_pixels}};
 }
 
 }  // namespace

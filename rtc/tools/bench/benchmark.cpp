@@ -191,6 +191,9 @@ class LocalBenchmark {
   void add_routes(std::vector<Candidate>& candidates, const Workload& workload, const std::shared_ptr<Engine>& engine,
                   Row row, gpu::Runtime* gpu) const {
     for (const bool is_ring_on_gpu : {false, true}) {
+      if (is_ring_on_gpu &&
+          std::ranges::any_of(workload.system.sensors, [](const Sensor& sensor) { return sensor.readout.has_value(); }))
+        return;
       for (const Doorbell doorbell : {Doorbell::cpu, Doorbell::kernel, Doorbell::slot}) {
         row.ring = is_ring_on_gpu ? "gpu (stand-in for a card)" : "host";
         row.doorbell = doorbell_names.at(static_cast<std::size_t>(doorbell));

@@ -2,13 +2,16 @@
 
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <semaphore>
 
 #include "kernels/cuda/cuda_engine.hpp"
 #include "rtc/base/error.hpp"
 #include "rtc/model/packed/band_plan.hpp"
 #include "rtc/realtime/rings/frame_writer.hpp"
+#include "rtc/realtime/transport/decoded_source.hpp"
 #include "rtc/tools/bench/timing.hpp"
+#include "sim/raw_frame.hpp"
 
 namespace tau0::bench {
 namespace {
@@ -26,15 +29,20 @@ std::uint32_t copied_frame(std::uint32_t number) noexcept {
 class Feeder::Camera final : public Source {
  public:
   Camera(const Workload& workload, std::size_t sensor, gpu::Runtime* gpu, gpu::Queue* copies)
-      : memory_(FrameRing::bytes_for(workload.system.sensors[sensor].frame_bytes())),
-        ring_(memory_.bytes().data(), workload.system.sensors[sensor].frame_bytes(),
-              workload.system.sensors[sensor].height),
+      : memory_(FrameRing::bytes_for(workload.system.sensors[sensor].raw_bytes())),
+        ring_(memory_.bytes().data(), workload.system.sensors[sensor].raw_bytes(),
+              workload.system.sensors[sensor].raw_rows()),
         used_rows_(BandPlan({.sensors = {workload.system.sensors[sensor]}}, {}).bands.back().rows),
         writer_(ring_, 1),
         gpu_(gpu),
         copies_(copies) {
-    for (std::uint32_t slot = 0; slot < frame_slots; ++slot)
-      std::ranges::copy(workload.frames.at(slot)[sensor], ring_.pixels(slot));
+    for (std::uint32_t slot = 0; slot < frame_slots; ++slot) {
+      const std::vector<std::byte>& image = workload.frames.at(slot)[sensor];
+      std::vector<std::byte> raw = image;
+      if (workload.system.sensors[sensor].readout)
+        sim::make_raw_frame(workload.system.sensors[sensor], image, slot, raw);
+      std::ranges::copy(raw, ring_.pixels(slot));
+    }
     if (copies != nullptr) device_ = gpu->allocate_for_card(memory_.bytes().size()).data();
   }
 
@@ -55,7 +63,9 @@ class Feeder::Camera final : public Source {
                   rows * row_bytes() - offset);
     return true;
   }
-  void publish(std::uint32_t rows) noexcept { writer_.publish(rows * row_bytes(), 0); }
+  void publish(std::uint32_t rows) noexcept {
+    writer_.publish(divide_up<std::size_t>(rows * ring_.frame_bytes(), ring_.rows()), 0);
+  }
 
   /// Rows below these hold no slope, and come with the last that does.
   [[nodiscard]] std::uint32_t used_rows() const noexcept { return used_rows_; }
@@ -207,7 +217,7 @@ Feeder::Feeder(const Workload& workload, Engine& engine, const Route& route)
       route_(route),
       copies_(route.is_ring_on_gpu ? route.gpu->make_queue(false) : nullptr) {
   for (std::size_t s = 0; s < workload.system.sensors.size(); ++s) {
-    cameras_.push_back(std::make_unique<Camera>(workload, s, route.gpu, copies_.get()));
+    cameras_.push_back(std::make_shared<Camera>(workload, s, route.gpu, copies_.get()));
   }
 }
 
@@ -217,9 +227,11 @@ std::vector<double> Feeder::run(const Schedule& schedule, const ThreadPlan& thre
   if (route_.gpu != nullptr) set_kernel_options(engine_, {stage_times, route_.evicts_first});
   Session session(*this, schedule);
   std::vector<Source*> sources;
+  std::deque<DecodedSource> decoded;
   for (const auto& camera : cameras_) {
+    const Sensor& sensor = workload_.system.sensors[sources.size()];
     camera->reset(sources.empty() ? [&session] { session.poll(); } : std::function<void()>());
-    sources.push_back(camera.get());
+    sensor.readout ? sources.push_back(&decoded.emplace_back(camera, sensor)) : sources.push_back(camera.get());
   }
   const System one_mirror{.sensors = workload_.system.sensors,
                           .mirrors = {{"all", static_cast<std::uint32_t>(workload_.system.actuator_count())}},

@@ -52,7 +52,7 @@ class Feeder {
   Engine& engine_;
   Route route_;
   std::unique_ptr<gpu::Queue> copies_;
-  std::vector<std::unique_ptr<Camera>> cameras_;
+  std::vector<std::shared_ptr<Camera>> cameras_;
   Pages stage_times_{sizeof(gpu::StageTimes)};
   double error_ = 0;
   double after_us_ = 0;

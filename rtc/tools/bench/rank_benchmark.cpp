@@ -20,7 +20,7 @@ class PreloadedSource final : public Source {
  public:
   PreloadedSource(const Sensor& sensor, cluster::Ranks& ranks)
       : memory_(FrameRing::bytes_for(sensor.frame_bytes())),
-        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.height),
+        ring_(memory_.bytes().data(), sensor.frame_bytes(), sensor.raw_rows()),
         writer_(ring_, 1) {
     for (std::uint32_t slot = 0; slot < frame_slots; ++slot)
       std::ranges::copy(ranks.expect(0, cluster::MessageType::rows).take<std::vector<std::byte>>(), ring_.pixels(slot));

@@ -49,7 +49,7 @@ std::vector<std::byte> random_frame(const Sensor& sensor, std::mt19937_64& rando
   std::vector<std::byte> frame(sensor.frame_bytes());
   with_pixel_type(sensor.pixel_type, [&]<class Pixel>(Pixel) {
     for (std::size_t at = 0; at < frame.size(); at += sizeof(Pixel)) {
-      const auto pixel = static_cast<Pixel>(random() % 4096);
+      const auto pixel = static_cast<Pixel>(random() % (group_of(sensor.packing()).pixel_bits == 10 ? 1024 : 4096));
       std::memcpy(&frame[at], &pixel, sizeof pixel);
     }
   });

@@ -67,11 +67,17 @@ FluxMeter::FluxMeter(const RemoteLoop& loop, std::size_t sensor, double threshol
       weights_{1},
       threshold_(threshold) {
   const Sensor& described = loop.system().sensors[sensor];
+  const std::vector<float> bad = loop.optional_array(sensor_key(sensor, "bad_pixels"));
+  std::ranges::copy_if(described.background_pixels, std::back_inserter(unlit_),
+                       [&](std::uint32_t pixel) { return bad.empty() || bad[pixel] == 0; });
+  for (std::size_t pixel = 0; pixel < bad.size(); ++pixel) flat_[pixel] *= bad[pixel] != 0 ? 0.0F : 1.0F;
   if (is_normalised(described.type)) {
     weights_ = {1 / static_cast<float>(described.subapertures.size())};
     return;
   }
   windows_ = described.subapertures.size();
+  peak_share_ = loop.number(sensor_key(sensor, "peak_share")).value_or(0);
+  window_thresholds_ = loop.optional_array(sensor_key(sensor, "window_thresholds"));
   switch (described.centroider) {
     case Centroider::centre_of_gravity:
     case Centroider::correlation: break;
@@ -85,11 +91,15 @@ FluxMeter::FluxMeter(const RemoteLoop& loop, std::size_t sensor, double threshol
 std::vector<double> FluxMeter::fluxes(std::span<const float> light) const {
   std::vector<double> fluxes;
   std::vector<double> window(pixels_.size() / windows_);
-  for (std::size_t i = 0; i < pixels_.size();) {
-    for (double& value : window) {
-      value = std::max(light[pixels_[i]] * flat_[pixels_[i]] - threshold_, 0.0) * weights_[i % weights_.size()];
-      ++i;
-    }
+  double background = 0;
+  for (const std::uint32_t pixel : unlit_) background += light[pixel] / static_cast<double>(unlit_.size());
+  for (std::size_t first = 0; first < pixels_.size(); first += window.size()) {
+    for (std::size_t i = 0; i < window.size(); ++i)
+      window[i] = (light[pixels_[first + i]] - background) * flat_[pixels_[first + i]] - threshold_;
+    const double own = window_thresholds_.empty() ? 0 : window_thresholds_[fluxes.size()];
+    const double level = std::max(peak_share_ * std::ranges::max(window), own);
+    for (std::size_t i = 0; i < window.size(); ++i)
+      window[i] = std::max(window[i] - level, 0.0) * weights_[(first + i) % weights_.size()];
     fluxes.push_back(flux_of(window));
   }
   return fluxes;

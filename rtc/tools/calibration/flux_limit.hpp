@@ -23,6 +23,9 @@ class FluxMeter {
   std::vector<float> flat_;
   std::vector<float> weights_;  ///< Repeated along `pixels_`.
   double threshold_;
+  std::vector<std::uint32_t> unlit_;
+  double peak_share_ = 0;
+  std::vector<float> window_thresholds_;
   std::size_t brightest_ = 0;  ///< 0 if all pixels count.
 };
 

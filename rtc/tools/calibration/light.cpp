@@ -112,7 +112,7 @@ void check_sensor_light(RemoteLoop& loop, std::size_t index, const Exposure& exp
 std::vector<std::size_t> pixels_in_use(const Sensor& sensor) {
   std::vector<std::size_t> pixels;
   for (const Point& origin : sensor.subapertures) {
-    for (const Point& pupil : std::span(sensor.pupils).first(sensor.type == SensorType::pyramid ? 4 : 1)) {
+    for (const Point& pupil : sensor.used_pupils()) {
       const std::size_t first =
           static_cast<std::size_t>(origin.y + pupil.y) * sensor.width + static_cast<std::size_t>(origin.x + pupil.x);
       for (std::size_t y = 0; y < sensor.window; ++y) {

@@ -46,6 +46,7 @@ Sensor sensor_from(const json& entry) {
                 .window = entry.at("window"),
                 .centroider = named<Centroider>(centroider_names, entry.at("centroider"))};
   for (const json& subaperture : entry.at("sites")) sensor.subapertures.push_back(point(subaperture));
+  entry.at("background_pixels").get_to(sensor.background_pixels);
   for (std::size_t p = 0; p < sensor.pupils.size(); ++p) sensor.pupils.at(p) = point(entry.at("pupils").at(p));
   return sensor;
 }

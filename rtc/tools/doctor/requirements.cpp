@@ -22,8 +22,8 @@ Camera camera_of(const Sensor& sensor, const Endpoint& source) {
           .scheme = scheme_of(source.address),
           .address = source.address,
           .allows_gpudirect = source.gpu_direct != GpuDirect::off,
-          .frame_bytes = static_cast<double>(sensor.frame_bytes()),
-          .ring_bytes = static_cast<double>(FrameRing::bytes_for(sensor.frame_bytes())),
+          .frame_bytes = static_cast<double>(sensor.raw_bytes()),
+          .ring_bytes = static_cast<double>(FrameRing::bytes_for(sensor.raw_bytes())),
           .packet_bytes = source.camera.packet_bytes};
 }
 
