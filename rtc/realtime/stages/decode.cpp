@@ -1,5 +1,6 @@
 #include "rtc/realtime/stages/decode.hpp"
 
+#include <bit>
 #include <cstring>
 
 #include "rtc/base/wide_vectors.hpp"
@@ -54,23 +55,71 @@ TAU0_WIDE_VECTORS void unpack(Packing packing, const std::uint8_t* __restrict fr
   }
 }
 
-template <class Pixel>
-void copy_run(const Run& run, const Pixel* __restrict from, Pixel* __restrict to) noexcept {
-  const std::ptrdiff_t from_step = run.from_step;
-  const std::ptrdiff_t to_step = run.to_step;
-  const std::ptrdiff_t count = run.count;
-  if (from_step == 1 && to_step == 1) {
-    std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(Pixel));
-    return;
+/// Each amplifier's pixels go into a line of their own.
+template <std::size_t Amplifiers>
+[[gnu::always_inline]] inline void separate_by(const std::uint16_t* __restrict from, std::uint16_t* __restrict to,
+                                               std::size_t turns) noexcept {
+#pragma GCC ivdep
+  for (std::size_t turn = 0; turn < turns; ++turn) {
+#pragma GCC unroll 16
+    for (std::size_t k = 0; k < Amplifiers; ++k) to[k * turns + turn] = from[turn * Amplifiers + k];
   }
-#pragma GCC unroll 4
-  for (std::ptrdiff_t i = 0; i < count; ++i) to[i * to_step] = from[i * from_step];
+}
+
+TAU0_WIDE_VECTORS void separate(std::size_t amplifiers, const std::uint16_t* from, std::uint16_t* to,
+                                std::size_t turns) noexcept {
+  if (amplifiers == 2) separate_by<2>(from, to, turns);
+  if (amplifiers == 4) separate_by<4>(from, to, turns);
+  if (amplifiers == 8) separate_by<8>(from, to, turns);
+  if (amplifiers == 16) separate_by<16>(from, to, turns);
+}
+
+/// How many take turns, if `separate` can part them; else 1.
+std::size_t amplifiers_of(const Sensor& sensor) {
+  const Readout& readout = *sensor.readout;
+  if (readout.map.size() < 2 || size_of(sensor.pixel_type) != 2 || !readout.is_rectangle()) return 1;
+  const std::uint32_t step = std::max(readout.map[0], readout.map[1]) - std::min(readout.map[0], readout.map[1]);
+  const std::uint32_t group = group_of(readout.packing).pixels;
+  return std::has_single_bit(step) && step <= 16 && readout.width % std::max(step, group) == 0 ? step : 1;
+}
+
+template <class Pixel>
+[[gnu::always_inline]] inline void copy_run(const Run& run, const Pixel* __restrict from,
+                                            Pixel* __restrict to) noexcept {
+  constexpr std::ptrdiff_t piece = 32 / sizeof(Pixel);
+  const std::ptrdiff_t count = run.count;
+  // In pieces of a fixed size, of which the last overlaps the one before.
+  const auto copy_pieces = [&](std::ptrdiff_t direction) __attribute__((always_inline)) {
+    for (std::ptrdiff_t done = 0; done < count; done += piece) {
+      const std::ptrdiff_t first = std::min(done, count - piece);
+#pragma GCC unroll 1
+      for (std::ptrdiff_t i = 0; i < piece; ++i) (to + first)[i] = (from + direction * first)[direction * i];
+    }
+  };
+  if (run.to_step == 1 && run.from_step == 1 && count >= piece) return copy_pieces(1);
+  if (run.to_step == 1 && run.from_step == -1 && count >= piece) return copy_pieces(-1);
+  for (std::ptrdiff_t i = 0; i < count; ++i) to[i * run.to_step] = from[i * run.from_step];
+}
+
+TAU0_WIDE_VECTORS void copy_runs(std::span<const Run> runs, std::size_t pixel_bytes, const void* from,
+                                 void* to) noexcept {
+  const auto copy = [&]<class Pixel>(Pixel) __attribute__((always_inline)) {
+    for (const Run& run : runs)
+      copy_run(run, static_cast<const Pixel*>(from) + run.from, static_cast<Pixel*>(to) + run.to);
+  };
+  if (pixel_bytes == 1) copy(std::uint8_t{});
+  if (pixel_bytes == 2) copy(std::uint16_t{});
+  if (pixel_bytes == 4) copy(float{});
 }
 
 }  // namespace
 
 FrameDecoder::FrameDecoder(const Sensor& sensor)
-    : type_(sensor.pixel_type), packing_(sensor.readout->packing), rows_(sensor.raw_rows()) {
+    : pixel_bytes_(size_of(sensor.pixel_type)),
+      packing_(sensor.readout->packing),
+      amplifiers_(amplifiers_of(sensor)),
+      separated_(sensor.raw_width()),
+      rows_(sensor.raw_rows()) {
   const Readout& readout = *sensor.readout;
   const std::size_t group = group_of(packing_).pixels;
   const std::size_t group_bytes = sensor.raw_bytes() * group / readout.pixels;
@@ -82,24 +131,27 @@ FrameDecoder::FrameDecoder(const Sensor& sensor)
   for (std::size_t pixel = 0; pixel < sensor.pixel_count(); ++pixel) {
     const std::size_t raw = readout.raw_pixel(pixel, sensor.width);
     const std::uint32_t row = readout.rows_for(raw) - 1;
-    add_pixel(rows_[row].runs, static_cast<std::int32_t>(raw - readout.pixels_in(row)),
-              static_cast<std::int32_t>(pixel));
+    const std::size_t place = raw - readout.pixels_in(row);
+    const std::size_t separated = place % amplifiers_ * (readout.width / amplifiers_) + place / amplifiers_;
+    add_pixel(rows_[row].runs, static_cast<std::int32_t>(separated), static_cast<std::int32_t>(pixel));
   }
 }
 
 void FrameDecoder::decode(const std::byte* raw, std::byte* image, std::uint32_t first_row,
                           std::uint32_t end_row) noexcept {
-  with_pixel_type(type_, [&]<class Pixel>(Pixel) {
-    for (const Row& row : std::span(rows_).subspan(first_row, end_row - first_row)) {
-      const void* from = raw + row.first_byte;
-      if (packing_ != Packing::none) {
-        unpack(packing_, static_cast<const std::uint8_t*>(from), unpacked_.data(), row.groups);
-        from = unpacked_.data();
-      }
-      for (const Run& run : row.runs)
-        copy_run(run, static_cast<const Pixel*>(from) + run.from, reinterpret_cast<Pixel*>(image) + run.to);
+  for (const Row& row : std::span(rows_).subspan(first_row, end_row - first_row)) {
+    const void* from = raw + row.first_byte;
+    if (packing_ != Packing::none) {
+      unpack(packing_, static_cast<const std::uint8_t*>(from), unpacked_.data(), row.groups);
+      from = unpacked_.data();
     }
-  });
+    if (amplifiers_ > 1) {
+      separate(amplifiers_, static_cast<const std::uint16_t*>(from), separated_.data(),
+               separated_.size() / amplifiers_);
+      from = separated_.data();
+    }
+    copy_runs(row.runs, pixel_bytes_, from, image);
+  }
 }
 
 }  // namespace tau0

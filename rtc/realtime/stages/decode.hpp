@@ -34,8 +34,10 @@ class FrameDecoder {
     std::vector<Run> runs;
   };
 
-  PixelType type_;
+  std::size_t pixel_bytes_;
   Packing packing_;
+  std::size_t amplifiers_;                ///< Whose pixels are parted first, so that each run can be copied in vectors.
+  std::vector<std::uint16_t> separated_;  ///< One row.
   std::vector<Row> rows_;
   std::vector<std::uint16_t> unpacked_;  ///< One row.
 };
