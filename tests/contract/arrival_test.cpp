@@ -26,7 +26,8 @@ void lapping(Action action) {
 }
 
 /// A few bytes at a time, from the sensors in a random order, with pauses.
-void trickle(Rig& rig, std::uint32_t number, const Frames& frames, Random& random) {
+void trickle(Rig& rig, std::uint32_t number, Frames frames, Random& random) {
+  for (std::size_t s = 0; s < frames.size(); ++s) frames[s] = raw_frame(rig.system.sensors[s], frames[s]);
   std::vector<std::size_t> done(frames.size());
   std::vector<std::size_t> unfinished(frames.size());
   std::iota(unfinished.begin(), unfinished.end(), 0);
@@ -44,10 +45,15 @@ void trickle(Rig& rig, std::uint32_t number, const Frames& frames, Random& rando
 
 TEST_CASE("arrival timing changes no bit") {
   if (!has_engine()) return;
-  for (unsigned seed = 100; seed < 106; ++seed) {
+  for (unsigned seed = 100; seed < 108; ++seed) {
     CAPTURE(seed);
     Random random(seed);
-    const System system = random_system(random, seed % 2 == 0 ? Precision::f32 : Precision::f16);
+    System system = random_system(random, seed % 2 == 0 ? Precision::f32 : Precision::f16);
+    if (seed >= 106) {
+      Sensor& scrambled = system.sensors.emplace_back(grid_sensor(8, 3));
+      scrambled.readout = eight_amplifiers(scrambled, 1);
+      scrambled.background_pixels = {0, 99};
+    }
     const Parameters parameters = random_parameters(system, random);
     const std::array<Frames, 2> frames{random_frames(system, random), random_frames(system, random)};
     auto rig = make_rig(system, parameters);

@@ -53,10 +53,13 @@ void Rig::restart() {
 
 void Rig::wire(const std::vector<Sink*>& sinks) {
   sources_.clear();
+  decoded_.clear();
   std::vector<Source*> pointers;
   pointers.reserve(system.sensors.size());
   for (const Sensor& sensor : system.sensors) {
-    pointers.push_back(sources_.emplace_back(std::make_unique<LocalSource>(sensor, system.rate_hz)).get());
+    const Sensor raw{.pixel_type = sensor.pixel_type, .width = sensor.raw_width(), .height = sensor.raw_rows()};
+    pointers.push_back(sources_.emplace_back(std::make_shared<LocalSource>(raw, system.rate_hz)).get());
+    if (sensor.readout) pointers.back() = &decoded_.emplace_back(sources_.back(), sensor);
   }
   wiring_.emplace(system, pointers, sinks, recorder);
 }
@@ -70,7 +73,8 @@ std::uint64_t Rig::stage(const Parameters& set) {
 
 void Rig::write(std::size_t sensor, std::uint32_t number, const Frame& frame, std::uint32_t rows) {
   const Sensor& geometry = system.sensors[sensor];
-  const auto part = std::span(frame).first(std::min(rows, geometry.height) * geometry.row_bytes());
+  const Frame raw = raw_frame(geometry, frame);
+  const auto part = std::span(raw).first(std::min(rows, geometry.raw_rows()) * raw.size() / geometry.raw_rows());
   REQUIRE(sources_[sensor]->write(number + geometry.frame_offset, part));
 }
 

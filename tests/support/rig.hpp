@@ -2,11 +2,13 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <memory>
 #include <optional>
 
 #include "kernels/reference/reference_model.hpp"
 #include "rtc/realtime/loop/engine.hpp"
+#include "rtc/realtime/transport/decoded_source.hpp"
 #include "rtc/realtime/transport/local_source.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/systems.hpp"
@@ -77,7 +79,8 @@ class Rig {
 
   Parameters parameters_;
   std::optional<ReferenceModel> model_;
-  std::vector<std::unique_ptr<LocalSource>> sources_;
+  std::vector<std::shared_ptr<LocalSource>> sources_;
+  std::deque<DecodedSource> decoded_;
   std::optional<Wiring> wiring_;
   std::unique_ptr<Engine> engine_;
 };

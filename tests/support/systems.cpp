@@ -167,6 +167,30 @@ void set_pixel(const Sensor& sensor, Frame& frame, std::size_t index, float valu
   });
 }
 
+Readout eight_amplifiers(const Sensor& sensor, std::uint32_t prescan) {
+  const std::uint32_t columns = sensor.width / 4;
+  Readout readout{.width = 8 * (prescan + columns)};
+  readout.pixels = readout.width * (1 + sensor.height / 2);
+  for (std::uint32_t y = 0; y < sensor.height; ++y) {
+    const bool is_top = y < sensor.height / 2;
+    for (std::uint32_t x = 0; x < sensor.width; ++x) {
+      const std::uint32_t amplifier = is_top ? x / columns : 7 - x / columns;
+      const std::uint32_t turn = x / columns % 2 == 0 ? columns - 1 - x % columns : x % columns;
+      readout.map.push_back((is_top ? y + 1 : sensor.height - y) * readout.width + 8 * (prescan + turn) + amplifier);
+    }
+  }
+  return readout;
+}
+
+Frame raw_frame(const Sensor& sensor, const Frame& image) {
+  if (!sensor.readout) return image;
+  Frame raw(sensor.raw_bytes(), std::byte{0xff});
+  const std::size_t bytes = size_of(sensor.pixel_type);
+  for (std::size_t i = 0; i < sensor.pixel_count(); ++i)
+    std::copy_n(&image[i * bytes], bytes, &raw[sensor.readout->raw_pixel(i, sensor.width) * bytes]);
+  return raw;
+}
+
 Frames random_frames(const System& system, Random& random) {
   // The ranges use each type's top bit.
   constexpr std::array<std::array<float, 2>, 4> ranges{{{0, 255}, {0, 65535}, {-8000, 32767}, {-100, 1000}}};

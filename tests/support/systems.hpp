@@ -45,6 +45,12 @@ void rescale_matrix(Parameters& parameters, Factor factor) {
   parameters.matrix = matrix;
 }
 
+/// Like an OCAM2's: four amplifiers at the top and four at the bottom take turns, after a row and `prescan` columns
+/// each that are no image. The width is a multiple of 4, and the height is even.
+Readout eight_amplifiers(const Sensor& sensor, std::uint32_t prescan);
+/// What the camera sends, for one without packing.
+Frame raw_frame(const Sensor& sensor, const Frame& image);
+
 Frames random_frames(const System& system, Random& random);
 void set_pixel(const Sensor& sensor, Frame& frame, std::size_t index, float value);
 
