@@ -261,6 +261,23 @@ TEST_CASE("the simulator plays a triggered, big-endian camera") {
         bench.process(bench.frames));
 }
 
+TEST_CASE("a GigE Vision camera is set to each packed format, and sends a header row") {
+  if (!has_scheme("gige")) return;
+  for (const char* format : {"Mono10p", "Mono12p", "Mono10Packed", "Mono12Packed"}) {
+    CAPTURE(format);
+    Bench bench("gige", 3);
+    for (Frame& frame : bench.frames) {
+      for (std::size_t high = 1; high < frame.size(); high += 2) frame[high] &= std::byte{3};
+    }
+    auto config = nlohmann::json::parse(read_text(bench.config));
+    config["sensors"][0].update({{"camera", {{"pixel_format", format}}}, {"readout", {{"header_rows", 1}}}});
+    bench.scratch.write("config.json", config.dump());
+    bench.start_controller(3);
+    CHECK(bench.simulate(bench.file_of(bench.frames), {"--packet-bytes=128", "--reorder=0.1"}) ==
+          bench.process(bench.frames));
+  }
+}
+
 TEST_SUITE_END();
 TEST_SUITE_BEGIN("rdma");
 

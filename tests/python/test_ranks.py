@@ -43,6 +43,9 @@ def test_an_uneven_split_with_every_law_and_bad_frames_gives_the_commands_of_one
     bench.config["reconstructor"]["transpose"] = True
     bench.config["controller"]["pseudo_open_loop"] = {"interaction": "interaction.npy", "delay_frames": 1.5}
     bench.config["safety"]["ramp_frames"] = 3
+    np.save(bench.folder / "corner.npy", np.pad([[1]], (0, 11)))
+    bench.config["sensors"][0] |= {"readout": {"header_rows": 1}, "peak_share": 0.2}
+    bench.config["sensors"][2]["background"] = {"pixels": "corner.npy"}
     bench.config["mirrors"] = [
         {"name": "dm", "actuators": 19, "limit": 0.8, "max_step": 0.3, "remove_piston": True},
         {"name": "tt", "actuators": 2, "limit": 9, "offload": {"from": "dm", "matrix": "offload.npy", "gain": 0.1}},
