@@ -73,8 +73,11 @@ class CudaEngine final : public Engine {
     std::vector<gpu::Fetch> fetches;
     std::vector<std::size_t> reached(system().sensors.size());
     for (const Band& band : model_.plan.bands) {
-      const std::uint32_t bytes = size_of(system().sensors[band.sensor].pixel_type);
-      const auto [first, end] = model_.plan.pixel_range(band);
+      const Sensor& sensor = system().sensors[band.sensor];
+      const std::uint32_t bytes = size_of(sensor.pixel_type);
+      auto [first, end] = model_.plan.pixel_range(band);
+      // Behind a header, the rest of the last image row may lie in a raw row that is still to come.
+      while (sensor.readout && !sensor.has_pixel_map() && sensor.rows_for(end - 1) > band.rows) --end;
       const std::size_t first_new = std::clamp(reached[band.sensor], first, end);
       fetches.push_back({static_cast<std::uint32_t>(first_new) * bytes, static_cast<std::uint32_t>(end) * bytes});
       reached[band.sensor] = end;

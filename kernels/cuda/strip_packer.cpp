@@ -49,7 +49,7 @@ class StripPacker::Writer {
     const Band& a = packer_.plan_.bands[first];
     const Band& b = packer_.plan_.bands[second];
     const std::vector<Sensor>& sensors = packer_.system_.sensors;
-    return std::uint64_t{a.rows} * sensors[b.sensor].height == std::uint64_t{b.rows} * sensors[a.sensor].height;
+    return std::uint64_t{a.rows} * sensors[b.sensor].raw_rows() == std::uint64_t{b.rows} * sensors[a.sensor].raw_rows();
   }
 
   StripLists write_band(std::uint32_t band) {

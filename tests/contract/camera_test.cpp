@@ -118,18 +118,28 @@ TEST_CASE("random raw frames, with backgrounds and bad pixels") {
   }
 }
 
-TEST_CASE("a fetched frame has its header rows and its background") {
+TEST_CASE("a fetched frame may have a header that splits its rows, and a background") {
   if (!has_engine()) return;
   Random random(4);
   Sensor sensor = grid_sensor(6, 4, 2);
   sensor.centroider = Centroider::brightest;
-  sensor.readout = {
-      .width = sensor.width, .pixels = (sensor.height + 3) * sensor.width, .header_pixels = 3 * sensor.width};
+  sensor.readout = {.width = sensor.width, .pixels = (sensor.height + 2) * sensor.width, .header_pixels = 36};
   sensor.background_pixels = {24, 25, 50, 51};
+  sensor.subapertures.resize(33);  // So that the bands, which are cut from the end, part a row of windows.
   const System system = make_system({sensor}, {5});
   const auto rig = make_rig(system, random_parameters(system, random));
   rig->start();
-  for (int frame = 0; frame < 2; ++frame) rig->step(random_frames(system, random));
+  rig->step(random_frames(system, random));
+  const Frames frames = random_frames(system, random);
+  const Frame raw = raw_frame(sensor, frames[0]);
+  FrameWriter& writer = rig->writer(0);
+  REQUIRE(writer.begin(1, now_ns()));
+  for (std::size_t at = 0; at < raw.size(); at += sensor.row_bytes()) {
+    std::copy_n(&raw[at], sensor.row_bytes(), &writer.pixels()[at]);
+    writer.publish(at + sensor.row_bytes(), now_ns());
+    nap_ns(10 * ns_per_ms);  // So that the engine most likely works on each band before the next row comes.
+  }
+  rig->check(rig->recorder.next(), frames);
 }
 
 TEST_CASE("raw frames that are cut short or passed over end as images do") {

@@ -67,6 +67,7 @@ class Block {
     const SensorPixels& own = pixels(band.sensor);
     BandWork work = workspace.band_work(band, own.copy != nullptr ? own.copy : own.slots[request.frame],
                                         arguments_.tables[request.bank]);
+    work.scalars.has_window_thresholds = (header().thresholded_sensors >> band.sensor & 1U) != 0;
     const SharedLayout& shared = arguments_.shared;
     if (band.first_subaperture >= shared.first_of_last) {
       work.subaperture_pixel =

@@ -32,9 +32,6 @@ class Measurer {
   }
 
  private:
-  /// Pixels that a lane asks for before it uses any, since each may be a round trip over PCIe.
-  static constexpr std::uint32_t pixels_in_flight = 4;
-
   TAU0_DEVICE void sum_moments(std::uint32_t subaperture) const noexcept {
     const std::uint32_t side = work_.sensor->window;
     const std::uint32_t width = work_.sensor->width;

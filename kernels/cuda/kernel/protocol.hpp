@@ -189,6 +189,9 @@ struct alignas(16) BlockHeader {
   std::uint64_t staged_version;
   std::uint64_t has_ended;
   MatrixLayout matrix;  ///< A worker's, in the general instance.
+  /// A worker's: a bit for each sensor whose windows have thresholds. From the tables, it would delay the pixels'
+  /// loads.
+  std::uint64_t thresholded_sensors;
   // A worker's, of the frame in hand.
   std::uint64_t has_fault;
   TableHeader law;

@@ -7,6 +7,9 @@
 
 namespace tau0::gpu {
 
+/// Pixels that a lane asks for before it uses any, since each may be a round trip over PCIe.
+constexpr std::uint32_t pixels_in_flight = 4;
+
 /// The methods are as rtc/realtime/stages/centroider.hpp describes them. Each is for a whole warp, and gives every lane
 /// the same result.
 template <class Gpu, class Pixel>
@@ -20,7 +23,13 @@ class WarpWindow {
         side_(work.sensor->window) {
     if (!work.scalars.has_window_thresholds) return;
     float peak = 0;
-    for (std::uint32_t i = lane(); i < side_ * side_; i += warp_size) peak = fmaxf(peak, pixel(i % side_, i / side_));
+    for (std::uint32_t first = lane(); first < side_ * side_; first += pixels_in_flight * warp_size) {
+      TAU0_UNROLL
+      for (std::uint32_t k = 0; k < pixels_in_flight; ++k) {
+        const std::uint32_t i = std::min(first + k * warp_size, side_ * side_ - 1);
+        peak = fmaxf(peak, pixel(i % side_, i / side_));
+      }
+    }
     threshold_ = window_threshold<ExchangeLanes<Gpu>>(work, subaperture, Gpu::warp_max(peak));
   }
 

@@ -77,10 +77,17 @@ class Worker : Arithmetic<Gpu> {
                      arguments_.states[request.state], first_row_, first_row_ + rows_);
     if (is_modal()) modal_stages(request).adopt(loop_parameters, request.state);
     tiles_.discard();  // Before the acknowledgement, which tells the host that the other bank is free.
-    if constexpr (Kernel == Instance::general) {
-      if (Gpu::thread_index() == 0) header().matrix = arguments_.matrix_layouts[matrix_bank_];
-      Gpu::sync_block();
+    if (Gpu::thread_index() == 0) {
+      if constexpr (Kernel == Instance::general) header().matrix = arguments_.matrix_layouts[matrix_bank_];
+      std::uint64_t thresholded = 0;
+      TAU0_ROLLED
+      for (std::uint32_t s = 0; s < block_.sensors().size(); ++s) {
+        const auto& scalars = struct_at<SensorScalars>(arguments_.tables[request.bank], block_.sensors()[s].scalars);
+        thresholded |= std::uint64_t{scalars.has_window_thresholds} << s;
+      }
+      header().thresholded_sensors = thresholded;
     }
+    Gpu::sync_block();
   }
 
   TAU0_DEVICE void reset() noexcept {
