@@ -147,6 +147,19 @@ def test_thresholds_change_while_the_loop_runs_and_replay(bench):
     bench.tau0("replay", night, "--verify")
 
 
+def test_an_export_tells_of_bad_pixels_and_the_background(bench):
+    night, bad = bench.folder / "night", np.eye(SIDE)[::-1]
+    options = ("--closed", "--engine", "cpu", "--record", night)
+    with tau0.launch(configure(bench, background={}), *options, program=PROGRAM) as (rtc, link):
+        link.step(make_images()[0])
+        rtc.set({"sensors.wfs.bad_pixels": bad, "sensors.wfs.peak_share": 0.1})
+        link.step(make_images()[1])
+    output = bench.tau0("export", night, "--aot", bench.folder / "aot.fits")
+    assert np.array_equal(fits.getdata(bench.folder / "aot.fits", "FLAT_0"), [np.ones_like(bad), 1 - bad])
+    assert "background was subtracted" in output
+    assert "only the recording has them: PEAK_SHARE_0" in output
+
+
 def inverse_of(places, size):
     inverse = np.full(size, -1)
     inverse[places] = IN_ORDER

@@ -127,7 +127,17 @@ class ContentsBuilder {
     const std::string flat = numbered("FLAT", s);
     Row row{{"UID", escaped(sensor.name)}, {"FRAME_RATE", system_.rate_hz}};
     row["DARK"] = add_array({dark, frame, "subtracted from the raw pixels", pixel_unit(sensor)}, {dark});
-    row["FLAT_FIELD"] = add_array({flat, frame, "multiplies the pixels, after the dark"}, {flat});
+    const std::string bad = numbered("BAD_PIXELS", s);
+    const auto read_flat = [flat, bad, size = sensor.pixel_count(), &history = history_](std::size_t epoch,
+                                                                                         const ValueSink& sink) {
+      std::vector<float> values = history.array(flat, epoch, size);
+      if (!history.name(bad, epoch).empty())
+        std::ranges::transform(values, history.array(bad, epoch, size), values.begin(),
+                               [](float value, float mark) { return mark != 0 ? 0 : value; });
+      sink(values);
+    };
+    row["FLAT_FIELD"] =
+        add_parameter({flat, frame, "multiplies the pixels, after the dark"}, names_in({flat, bad}), read_flat);
     if (scan_.pictures > 0) {
       pixels = numbered("PIXELS", s);
       contents_.streams.has_pixels = true;

@@ -107,9 +107,10 @@ void note_modes(const System& system, const Scan& scan, ParameterHistory& histor
 void note_unexported_changes(const System& system, ParameterHistory& history, Notes& notes) {
   std::vector<std::string> columns{"LIMIT", "MAX_STEP", "MODAL_LIMIT"};
   for (std::size_t b = 0; b < system.blocks.size(); ++b) columns.push_back(fmt::format("BLOCK_LIMIT_{}", b));
-  for (std::size_t s = 0; s < system.sensors.size(); ++s)
-    columns.insert(columns.end(), {fmt::format("THRESHOLD_{}", s), fmt::format("MIN_FLUX_{}", s),
-                                   fmt::format("SPOT_{}", s), fmt::format("BRIGHTEST_{}", s)});
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    for (const char* stem : {"THRESHOLD", "PEAK_SHARE", "WINDOW_THRESHOLDS", "MIN_FLUX", "SPOT", "BRIGHTEST"})
+      columns.push_back(fmt::format("{}_{}", stem, s));
+  }
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     for (const char* stem : {"RANGE", "MAX_DIFFERENCE", "MAX_STROKE", "DISABLED", "SLAVED"})
       columns.push_back(fmt::format("{}_{}", stem, m));
@@ -138,6 +139,9 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
   for (std::size_t s = 0; s < geometries.size(); ++s) {
     for (const std::string& note : geometries[s].notes)
       notes.push_back(fmt::format("sensor {}: {}", escaped(system.sensors[s].name), note));
+    if (!system.sensors[s].background_pixels.empty())
+      notes.push_back(fmt::format("sensor {}: each frame's background was subtracted with the dark",
+                                  escaped(system.sensors[s].name)));
   }
   for (const Mirror& mirror : system.mirrors) {
     if (mirror.removes_piston) notes.push_back(fmt::format("mirror {}: its piston was removed", escaped(mirror.name)));
