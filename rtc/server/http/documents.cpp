@@ -269,10 +269,12 @@ std::string system_document(const Service& service) {
     json["sensors"].push_back(describe(system.sensors[s], system.first_slope(s)));
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     const Mirror& mirror = system.mirrors[m];
-    json["mirrors"].push_back({{"name", mirror.name},
-                               {"first_actuator", system.first_actuator(m)},
-                               {"actuators", mirror.actuators},
-                               {"sites", mirror.sites.empty() ? Json() : pairs(mirror.sites)}});
+    json["mirrors"].push_back(
+        {{"name", mirror.name},
+         {"first_actuator", system.first_actuator(m)},
+         {"actuators", mirror.actuators},
+         {"sites", mirror.sites.empty() ? Json() : pairs(mirror.sites)},
+         {"grid_size", mirror.sites.empty() ? Json() : Json::array({mirror.grid_size.x, mirror.grid_size.y})}});
   }
   json["modes"] = system.modes;
   for (const char* list : {"blocks", "offsets"}) json[list] = Json::array();
