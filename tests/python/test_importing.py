@@ -228,7 +228,7 @@ REFUSALS = [
     ({}, {"reference": ONES[0].reshape(2, -1), "reference_interleaved": True}, {}, ["is 2 × 7", "x and y in turn"]),
     ({}, {"reference": side_by_side(ONES[0])}, {}, ['"reference_valid_slopes"', '"reference_side_by_side": true']),
     ({}, {}, {"offset": GRID * 0.1}, ["mirrors[0].offset", "mirror's map of 3 × 4", '"grid"']),
-    ({}, {}, {"offset": np.ones((3, 4)), "grid": GRID}, ["mirrors[0].offset", "at [0, 0]", "has no actuator"]),
+    ({}, {}, {"offset": np.eye(3, 4), "grid": GRID}, ["mirrors[0].offset", "at [0, 0]", "has no actuator"]),
     ({}, {}, {"grid": WINDOWS}, ["mirrors[0].grid", "marks 7 actuators"]),
     ({}, {}, {"grid": GRID.ravel()}, ["mirrors[0].grid", "two axes"]),
 ]
@@ -281,7 +281,7 @@ def test_a_live_file_has_the_configurations_conventions_unless_it_brings_its_own
 
     assert "is set with it" in rig.set({"reconstructor.negate": "false"}, status=2)
     assert "is set with it" in rig.set({REFERENCE + "_interleaved": "false"}, status=2)
-    assert "has no actuator" in rig.set({MATRIX: ONES, "mirrors[0].offset": np.ones((3, 4))}, status=2)
+    assert "has no actuator" in rig.set({MATRIX: ONES, "mirrors[0].offset": np.eye(3, 4)}, status=2)
     assert_array_equal(rtc.get(MATRIX), rig.matrix)
     assert_array_equal(rtc.get(REFERENCE), rig.reference)
 

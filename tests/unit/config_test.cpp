@@ -111,8 +111,9 @@ TEST_CASE("a window's first pixel rounds half up, and only valid windows must fi
 TEST_CASE("an index map gives the order, and anything else is refused") {
   CHECK(Sample().valid({0, 2, -1, 1, -1, 3}).subapertures() == "(0,0)(0,4)(4,0)(8,4)");
   CHECK(Sample().valid({5, 4, 3, 2, 1, 0}).subapertures() == "(8,4)(4,4)(0,4)(8,0)(4,0)(0,0)");
-  Sample().valid({1, 2, 3, 0, 0, 0}).is_refused({"sensors[0].grid.valid", "valid.npy", "a second 0 at [1, 1]"});
-  Sample().valid({1, 2, 3, -1, -1, -1}).is_refused({"neither a mask nor an index map"});
+  CHECK(Sample().valid({1, 3, 0, 2, 0, 4}).subapertures() == "(0,0)(0,4)(4,0)(8,4)");
+  Sample().valid({1, 2, 3, 0, 2, 0}).is_refused({"sensors[0].grid.valid", "valid.npy", "a second 2 at [1, 1]"});
+  Sample().valid({2, 3, 4, -1, -1, -1}).is_refused({"neither a mask nor an index map"});
   Sample().valid({1, 0.5, 1, 1, 1, 0}).is_refused({"neither"});
   Sample().valid({0}).is_refused({"nothing as valid"});
   Sample().valid({-1}).is_refused({"nothing as valid"});

@@ -9,6 +9,14 @@
 #include "rtc/model/parameters.hpp"
 
 namespace tau0 {
+namespace {
+
+[[noreturn]] void refuse_non_finite(const ArrayFile& file, float value, std::size_t index) {
+  throw InputError(fmt::format("{} has {} at {}, but every value must be finite in f32", file.name(),
+                               std::isnan(value) ? "NaN" : "infinity", describe_position(file.shape(), index)));
+}
+
+}  // namespace
 
 bool has_shape(const ArrayFile& file, const Shape& shape) {
   return squeezed(file.shape()) == squeezed(shape);
@@ -26,15 +34,21 @@ void refuse_shape(const ArrayFile& file, const WantedShape& wanted, const std::s
 void read_finite(ArrayFile& file, std::span<float> values, std::size_t first) {
   file.read(first, values);
   const std::size_t index = first_non_finite(values);
-  if (index == values.size()) return;
-  throw InputError(fmt::format("{} has {} at {}, but every value must be finite in f32", file.name(),
-                               std::isnan(values[index]) ? "NaN" : "infinity",
-                               describe_position(file.shape(), first + index)));
+  if (index < values.size()) refuse_non_finite(file, values[index], first + index);
+}
+
+void pick_finite(const ArrayFile& file, std::span<const float> stored, std::size_t first,
+                 std::span<const std::size_t> cells, std::span<float> values) {
+  std::ranges::transform(cells, values.begin(), [&](std::size_t cell) { return stored[cell]; });
+  const std::size_t index = first_non_finite(values);
+  if (index < values.size()) refuse_non_finite(file, values[index], first + cells[index]);
 }
 
 std::unique_ptr<ArrayFile> open_array(const JsonNode& node, const WantedShape& wanted) {
   auto file = node.array();
-  if (!has_shape(*file, wanted.shape)) with_context(node.where(), [&] { refuse_shape(*file, wanted); });
+  const bool is_flat_image = wanted.meaning == "height × width" && has_shape(*file, {size_of(wanted.shape)});
+  if (!is_flat_image && !has_shape(*file, wanted.shape))
+    with_context(node.where(), [&] { refuse_shape(*file, wanted); });
   return file;
 }
 

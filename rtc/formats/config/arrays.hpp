@@ -21,7 +21,11 @@ bool has_shape(const ArrayFile& file, const Shape& shape);
 [[noreturn]] void refuse_shape(const ArrayFile& file, const WantedShape& wanted, const std::string& hint = {});
 /// Fills `values` with the whole array.
 void read_finite(ArrayFile& file, std::span<float> values, std::size_t first = 0);
+/// Fills `values` from these cells of `stored`, which begins at `first` in the file. The other cells may hold anything.
+void pick_finite(const ArrayFile& file, std::span<const float> stored, std::size_t first,
+                 std::span<const std::size_t> cells, std::span<float> values);
 
+/// An array of "height × width" may have its rows one after the other.
 std::unique_ptr<ArrayFile> open_array(const JsonNode& node, const WantedShape& wanted);
 std::vector<float> read_finite(const JsonNode& node, ArrayFile& file);
 

@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "rtc/base/error.hpp"
-#include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/geometry.hpp"
@@ -91,79 +89,7 @@ void check_slope_convention(std::span<const Sensor> sensors, std::size_t slopes,
   }
 }
 
-std::vector<float> read_shapes(ArrayFile& file, std::size_t rows, const StoredOrder& order) {
-  std::vector<float> stored(size_of(file.shape()) / rows);
-  std::vector<float> values;
-  values.reserve(rows * order.size());
-  for (std::size_t first = 0; first < size_of(file.shape()); first += stored.size()) {
-    read_finite(file, stored, first);
-    require_zero_off_grid(file, stored, order, first);
-    for (const std::size_t cell : order) values.push_back(stored[cell]);
-  }
-  return values;
-}
-
 }  // namespace
-
-void ActuatorAxes::add_mirror(std::size_t actuators, std::optional<CellMap> grid) {
-  for (std::size_t a = 0; a < actuators; ++a) on_grids_.push_back(cells_ + (grid ? grid->cells[a] : a));
-  cells_ += grid ? size_of(grid->shape) : actuators;
-  actuators_.push_back(actuators);
-  grids_.push_back(std::move(grid));
-}
-
-ActuatorAxes ActuatorAxes::of_mirror(std::size_t mirror) const {
-  ActuatorAxes axes;
-  axes.add_mirror(actuators_.at(mirror), grids_.at(mirror));
-  return axes;
-}
-
-std::optional<StoredOrder> ActuatorAxes::order_in(const Shape& shape) const {
-  const Shape axes = squeezed(shape);
-  if (axes == squeezed({count()})) return indices_below(count());
-  if (axes == Shape{cells_} || (grids_.size() == 1 && grids_[0] && axes == grids_[0]->shape)) return on_grids_;
-  return std::nullopt;
-}
-
-void ActuatorAxes::place(Mirror& mirror) const {
-  const std::optional<CellMap>& grid = grids_.at(0);
-  if (!grid) return;
-  mirror.sites = to_points(grid->cells, grid->shape[1]);
-  mirror.grid_size = {static_cast<std::int32_t>(grid->shape[1]), static_cast<std::int32_t>(grid->shape[0])};
-}
-
-std::vector<float> ActuatorAxes::neighbours() const {
-  const std::optional<CellMap>& grid = grids_.at(0);
-  if (!grid) return {};
-  const std::size_t width = grid->shape[1];
-  std::vector<std::optional<std::size_t>> actuator_at(cells_);
-  for (std::size_t a = 0; a < count(); ++a) actuator_at[grid->cells[a]] = a;
-  std::vector<float> result(neighbour_sides * count());
-  for (std::size_t a = 0; a < count(); ++a) {
-    const std::size_t cell = grid->cells[a];
-    // Above the first row, the difference wraps round to a large number.
-    const std::array beside{cell % width > 0 ? cell - 1 : cell, (cell + 1) % width > 0 ? cell + 1 : cell, cell - width,
-                            cell + width};
-    for (std::size_t side = 0; side < neighbour_sides; ++side)
-      result[side * count() + a] =
-          static_cast<float>(beside[side] < cells_ ? actuator_at[beside[side]].value_or(a) : a);
-  }
-  return result;
-}
-
-std::string ActuatorAxes::hint_for(const Shape& shape) const {
-  const Shape axes = squeezed(shape);
-  if (grids_.size() == 1 && grids_[0])
-    return fmt::format("the mirror's grid of {} will do for its actuators too", describe(grids_[0]->shape));
-  if (cells_ > count())
-    return fmt::format("all {} cells of the mirrors' grids, in a row, will do for the actuators too", cells_);
-  const std::size_t cells = size_of(axes);
-  const auto side = static_cast<std::size_t>(std::lround(std::sqrt(cells)));
-  const bool is_map = axes.size() == 2 || (axes.size() == 1 && side * side == cells);
-  if (!is_map || cells < count() || cells > 2 * count()) return {};
-  return fmt::format(R"(it looks like a mirror's map of {}; give a mask of its actuators as "grid" in "mirrors")",
-                     describe(axes.size() == 2 ? axes : Shape{side, side}));
-}
 
 Conventions Conventions::plain(const System& system) {
   Conventions conventions{.references = std::vector<SlopeConvention>(system.sensors.size())};
@@ -275,19 +201,6 @@ std::string slope_hint_for(const Shape& shape, std::size_t slopes, const SlopeCo
   return hint.empty() ? hint : "the slopes look like a map of " + describe(axes) + hint;
 }
 
-void require_zero_off_grid(const ArrayFile& file, std::span<const float> stored, const StoredOrder& order,
-                           std::size_t first) {
-  if (order.size() == stored.size()) return;
-  std::vector<float> rest(stored.begin(), stored.end());
-  for (const std::size_t cell : order) rest[cell] = 0;
-  const auto stray = std::ranges::find_if(rest, [](float value) { return value != 0; });
-  if (stray == rest.end()) return;
-  throw InputError(
-      fmt::format("{} has {} at {}, but needs 0 there, since the mirror's grid has no actuator", file.name(), *stray,
-                  describe_position(file.shape(), first + static_cast<std::size_t>(stray - rest.begin()))),
-      "it may be for another mirror, or turned or shifted against the grid");
-}
-
 std::vector<float> read_reference(const JsonNode& node, const Sensor& sensor, const SlopeConvention& convention) {
   const auto file = node.array();
   const Shape axes = squeezed(file->shape());
@@ -302,37 +215,9 @@ std::vector<float> read_reference(const JsonNode& node, const Sensor& sensor, co
     refuse_shape(*file, {{sensor.slope_count()}, has_y ? meaning : "one for each slope"},
                  slope_hint_for(axes, sensor.slope_count(), convention, "reference_"));
   });
-  return picked(read_finite(node, *file), order);
-}
-
-std::vector<float> read_mirror_shape(const JsonNode& node, const ActuatorAxes& axes) {
-  const WantedShape wanted{{axes.count()}, "one for each actuator"};
-  if (!node.is_text()) return read_array_or_number(node, wanted);
-  const auto file = node.array();
-  return with_context(node.where(), [&] {
-    const auto order = axes.order_in(file->shape());
-    if (!order) refuse_shape(*file, wanted, axes.hint_for(file->shape()));
-    return read_shapes(*file, 1, *order);
-  });
-}
-
-std::vector<float> read_mirror_shapes(const JsonNode& node, const ActuatorAxes& axes) {
-  const auto file = node.array();
-  return with_context(node.where(), [&] {
-    const Shape shape = squeezed(file->shape());
-    if (const auto order = axes.order_in(shape)) return read_shapes(*file, 1, *order);
-    const Shape row(shape.begin() + (shape.empty() ? 0 : 1), shape.end());
-    const auto order = axes.order_in(row);
-    if (!order) {
-      throw InputError(fmt::format("{} is {}, but needs a row for each frame with {} values (all mirrors' actuators)",
-                                   file->name(), describe(file->shape()), axes.count()),
-                       shape.size() == 2 && shape[0] == axes.count() ? "it looks transposed" : axes.hint_for(row));
-    }
-    // A column-major file is held in double precision while its rows are read.
-    require_memory((file->is_column_major() ? 4.0 : 2.0) * sizeof(float) * static_cast<double>(size_of(shape)),
-                   file->name(), R"(use "repeat")");
-    return read_shapes(*file, shape[0], *order);
-  });
+  std::vector<float> values(order.size());
+  with_context(node.where(), [&] { pick_finite(*file, file->read_all<float>(), 0, order, values); });
+  return values;
 }
 
 }  // namespace tau0

@@ -131,28 +131,30 @@ void read_detector(const JsonNode& node, Sensor& sensor) {
 std::vector<std::size_t> read_valid_cells(ArrayFile& file) {
   if (size_of(file.shape()) > max_frame_pixels)
     throw InputError(fmt::format("{} is larger than any detector", file.name()));
-  std::vector<float> cells(size_of(file.shape()));
-  read_finite(file, cells);
-  const float top = *std::max_element(cells.begin(), cells.end());
-  const bool is_mask = top > 0 && std::all_of(cells.begin(), cells.end(), [&](float v) { return v == 0 || v == top; });
-  std::vector<std::size_t> order;
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i] != (is_mask ? 0.0F : -1.0F)) order.push_back(i);
-  }
+  const std::vector<float> cells = file.read_all<float>();
+  std::vector<std::size_t> order = indices_below(cells.size());
+  std::erase_if(order, [&](std::size_t cell) { return std::isnan(cells[cell]) || cells[cell] == -1; });
+  const auto is_zero = [&](std::size_t cell) { return cells[cell] == 0; };
+  // An index map that counts from 0 has it once. In any other map it marks the unused cells.
+  const bool counts_from_0 = std::ranges::count_if(order, is_zero) == 1;
+  const auto positive = std::ranges::find_if(cells, [](float value) { return value > 0 && std::isfinite(value); });
+  const bool is_mask = positive != cells.end() && std::ranges::all_of(cells, [&](float value) {
+                         return value == 0 || value == *positive || std::isnan(value);
+                       });
+  if (is_mask || !counts_from_0) std::erase_if(order, is_zero);
   if (is_mask) return order;
-  if (order.empty() || (cells.size() > 1 && std::all_of(cells.begin(), cells.end(), [](float v) { return v == 0; }))) {
-    throw InputError(file.name() + " marks nothing as valid, but at least one cell must be");
-  }
+  if (order.empty()) throw InputError(file.name() + " marks nothing as valid, but at least one cell must be");
 
   std::vector<std::size_t> mapped(order.size(), cells.size());
   for (const std::size_t cell : order) {
-    const float index = cells[cell];
+    const float index = counts_from_0 ? cells[cell] : cells[cell] - 1;
     const bool is_index = index >= 0 && index < static_cast<float>(mapped.size()) && index == std::floor(index);
     if (!is_index || mapped[static_cast<std::size_t>(index)] != cells.size()) {
       throw InputError(
           fmt::format("{} is neither a mask nor an index map: it has {}{} at {}", file.name(),
-                      is_index ? "a second " : "", index, describe_position(file.shape(), cell)),
-          "a mask holds 0 and one positive value; an index map holds each of 0 to N−1 once, and −1 elsewhere");
+                      is_index ? "a second " : "", cells[cell], describe_position(file.shape(), cell)),
+          "a mask holds 0 and one positive value; an index map holds each of 0 to N−1 once and −1 elsewhere, or "
+          "each of 1 to N and 0 elsewhere; NaN marks an unused cell in either");
     }
     mapped[static_cast<std::size_t>(index)] = cell;
   }

@@ -78,9 +78,9 @@ class StoredMatrix {
       const auto wanted = is_part ? std::span(stored).subspan(least, most + 1 - least) : std::span(stored);
       for (std::size_t done = 0; done < values.size(); done += positions_.size()) {
         const std::size_t first = lines_[first_line++] * line_length_;
-        read_finite(*file_, wanted, first + (is_part ? least : 0));
-        if (is_transposed_) require_zero_off_grid(*file_, stored, positions_, first);
-        std::ranges::transform(positions_, &values[done], [&](std::size_t position) { return stored[position]; });
+        file_->read(first + (is_part ? least : 0), wanted);
+        if (is_transposed_) require_empty_off_grid(*file_, stored, positions_, first);
+        pick_finite(*file_, stored, first, positions_, values.subspan(done, positions_.size()));
       }
     }
     // From 0, so that a zero keeps its sign.
@@ -96,7 +96,7 @@ class StoredMatrix {
     for (std::size_t line = 0; line < is_used.size(); ++line) {
       if (is_used[line]) continue;
       file_->read(line * line_length_, std::span(stored));
-      require_zero_off_grid(*file_, stored, {}, line * line_length_);
+      require_empty_off_grid(*file_, stored, {}, line * line_length_);
     }
   }
 

@@ -3,7 +3,6 @@
 
 #include <cmath>
 
-#include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/readers.hpp"
@@ -11,22 +10,9 @@
 namespace tau0 {
 namespace {
 
-/// A basis as it is stored: the actuators' axes, and then the modes' unless there is only one.
-struct StoredBasis {
-  StoredOrder actuators;
-  std::size_t modes = 0;
-};
-
-StoredBasis layout_of_basis(const JsonNode& node, const ArrayFile& file, const ActuatorAxes& axes) {
-  const Shape shape = squeezed(file.shape());
-  if (auto order = axes.order_in(shape)) return {std::move(*order), 1};
-  const Shape leading(shape.begin(), shape.end() - (shape.empty() ? 0 : 1));
-  auto order = axes.order_in(leading);
-  const bool is_turned = !shape.empty() && axes.order_in(Shape(shape.begin() + 1, shape.end())).has_value();
-  if (order && shape.back() <= axes.count()) return {std::move(*order), shape.back()};
-  node.fail(fmt::format("{} is {}, but needs {} rows, one for each actuator, and no more modes than that as columns",
-                        file.name(), describe(file.shape()), axes.count()),
-            is_turned ? "it looks transposed" : axes.hint_for(leading));
+std::size_t modes_in(const JsonNode& node, const ActuatorAxes& axes) {
+  const auto file = node.array();
+  return with_context(node.where(), [&] { return count_modes(*file, axes); });
 }
 
 void read_blocks(const JsonNode& list, System& system) {
@@ -65,29 +51,20 @@ std::vector<float> read_mode_file(const JsonNode& node, const Key& key, std::siz
 
 void read_modal_structure(const JsonNode& root, const ActuatorAxes& axes, System& system) {
   if (const auto node = root.find_path("reconstructor.modes"))
-    system.modes = static_cast<std::uint32_t>(layout_of_basis(*node, *node->array(), axes).modes);
+    system.modes = static_cast<std::uint32_t>(modes_in(*node, axes));
   if (const auto blocks = root.find("blocks")) read_blocks(*blocks, system);
 }
 
 void read_basis(const JsonNode& node, const System& system, const ActuatorAxes& axes, ModalControl& modal) {
   const auto file = node.array();
-  const auto [order, modes] = layout_of_basis(node, *file, axes);
+  const std::size_t modes = modes_in(node, axes);
   if (modes != system.modes) {
     node.fail(fmt::format("{} has {} modes, but the loop and its matrix have {}", file->name(), modes, system.modes),
               "for another number of modes, tau0 ctl load a configuration; to use fewer, open their block");
   }
-  std::vector<float> basis;
-  with_context(node.where(), [&] {
-    require_memory(4.0 * sizeof(float) * static_cast<double>(size_of(file->shape())), file->name(), "use fewer modes");
-    std::vector<float> stored(size_of(file->shape()));
-    read_finite(*file, stored);
-    for (const std::size_t cell : order) {
-      const std::span<float> row = std::span(stored).subspan(cell * modes, modes);
-      basis.insert(basis.end(), row.begin(), row.end());
-      std::ranges::fill(row, 0.0F);
-    }
-    require_zero_off_grid(*file, stored, {}, 0);
-  });
+  const std::vector<float> rows = with_context(node.where(), [&] { return read_mode_shapes(*file, axes); });
+  std::vector<float> basis(rows.size());
+  for (std::size_t i = 0; i < basis.size(); ++i) basis[i] = rows[i % modes * axes.count() + i / modes];
   // The same one again is no change, as in a recording, which names an array by its values.
   if (modal.basis && *modal.basis == basis) return;
   modal.basis = std::make_shared<const std::vector<float>>(std::move(basis));

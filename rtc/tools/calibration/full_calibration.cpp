@@ -80,7 +80,9 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     throw InputError("--kl and --modes each give a basis", "pick one");
   const bool is_modal = options.basis || config.system.modes > 0;
   if (is_modal) check_modal_options(options, config);
-  settings.positions = reconstruction::read_actuator_positions(options.grids);
+  const std::vector<Mirror> grids = reconstruction::read_mirror_grids(options.grids);
+  reconstruction::adopt_grids(config.system.mirrors, grids);
+  settings.positions = reconstruction::positions_on_grids(grids);
   if (options.gains) settings.gains = reconstruction::read_gains(*options.gains);
   if (options.is_karhunen_loeve) settings.basis = reconstruction::Basis::karhunen_loeve;
   const bool needs_positions = options.is_karhunen_loeve || settings.slaved_below > 0;
@@ -88,6 +90,7 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     const Optics optics = load_optics(*options.optics, config.system);
     config.inputs.insert(config.inputs.end(), optics.inputs.begin(), optics.inputs.end());
     settings.positions = reconstruction::actuator_positions(optics);
+    reconstruction::adopt_grids(config.system.mirrors, reconstruction::mirror_grids(optics));
     const bool is_least_squares = is_modal || needs_positions || options.pokes.modes || options.gains ||
                                   settings.keep || settings.condition || settings.tikhonov;
     if (!is_least_squares && has_several_altitudes(optics)) plan.tomography = optics;
@@ -98,7 +101,7 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
                      "give --grid for each mirror, or --optics");
   }
   if (options.basis) {
-    settings.control_basis.emplace(*options.basis, settings.keep, &config, settings.positions);
+    settings.control_basis.emplace(*options.basis, settings.keep, &config, settings.positions, config.system.mirrors);
     if (settings.control_basis->kind() == reconstruction::BasisKind::given)
       config.inputs.emplace_back(split_extension(*options.basis).first);
   }

@@ -179,8 +179,9 @@ class MirrorInteraction {
   std::vector<float> rows_;
 };
 
-algebra::Dense load_modes(const std::string& file, std::size_t actuators) {
-  algebra::Dense modes = reconstruction::read_modes(file);
+algebra::Dense load_modes(const std::string& file, const System& system) {
+  const std::size_t actuators = system.actuator_count();
+  algebra::Dense modes = reconstruction::read_modes(file, system.mirrors);
   if (modes.columns != actuators) {
     throw InputError(fmt::format("{} is {} × {}, but needs to be {} × modes, for all mirrors' actuators", file,
                                  modes.columns, modes.rows, actuators),
@@ -227,7 +228,7 @@ void report_interaction(const RemoteLoop& loop, const MeasuredInteraction& measu
 InteractionPlan::InteractionPlan(const PokeOptions& pokes, const System& system)
     : options(pokes),
       method(static_cast<Method>(std::ranges::find(method_names, pokes.method) - method_names.begin())) {
-  if (pokes.modes) modes = with_context("--modes", [&] { return load_modes(*pokes.modes, system.actuator_count()); });
+  if (pokes.modes) modes = with_context("--modes", [&] { return load_modes(*pokes.modes, system); });
 }
 
 MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<const Delay> delays,

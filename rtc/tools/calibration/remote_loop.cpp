@@ -51,6 +51,15 @@ Sensor sensor_from(const json& entry) {
   return sensor;
 }
 
+Mirror mirror_from(const json& entry) {
+  Mirror mirror{entry.at("name"), entry.at("actuators")};
+  const json size = entry.value("grid_size", json());
+  if (size.is_null()) return mirror;
+  mirror.grid_size = {size.at(0), size.at(1)};
+  for (const json& site : entry.at("sites")) mirror.sites.push_back({site.at(0), site.at(1)});
+  return mirror;
+}
+
 }  // namespace
 
 std::optional<std::uint32_t> disturbance_start(const control::Client& client) {
@@ -140,8 +149,7 @@ RemoteSystem describe_remote(const control::Client& client) {
   remote.system.rate_hz = description.at("rate_hz");
   remote.system.max_disturbance_rows = description.at("max_disturbance_rows");
   for (const json& sensor : description.at("sensors")) remote.system.sensors.push_back(sensor_from(sensor));
-  for (const json& mirror : description.at("mirrors"))
-    remote.system.mirrors.push_back({mirror.at("name"), mirror.at("actuators")});
+  for (const json& mirror : description.at("mirrors")) remote.system.mirrors.push_back(mirror_from(mirror));
   remote.system.modes = description.value("modes", 0U);
   for (const json& block : description.value("blocks", json::array()))
     remote.system.blocks.push_back({block.at("name"), block.at("first"), block.at("count")});

@@ -8,7 +8,6 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
-#include "rtc/formats/config/geometry.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/reconstruction/zernike.hpp"
@@ -20,11 +19,8 @@ namespace {
 constexpr std::size_t stage_actuators = 2;
 
 std::vector<std::vector<Xy>> points_on_grids(const Config& config) {
-  return mapped(JsonNode::parse_file(config.path).at("mirrors").items(), [](const JsonNode& mirror) {
-    const std::optional<JsonNode> grid = mirror.find("grid");
-    if (!grid) return std::vector<Xy>();
-    const auto file = grid->array();
-    return mapped(read_valid_points(*grid, *file, file->shape().back()), [](const Point& cell) {
+  return mapped(config.system.mirrors, [](const Mirror& mirror) {
+    return mapped(mirror.sites, [](const Point& cell) {
       return Xy{static_cast<double>(cell.x), static_cast<double>(cell.y)};
     });
   });
@@ -45,7 +41,7 @@ std::size_t end_of_order(std::size_t mode) {
 }  // namespace
 
 ControlBasis::ControlBasis(const std::string& name, std::optional<std::size_t> keep, const Config* config,
-                           std::span<const ActuatorPosition> positions)
+                           std::span<const ActuatorPosition> positions, std::span<const Mirror> grids)
     : kind_(static_cast<BasisKind>(std::ranges::find(basis_names, name) - basis_names.begin())), keep_(keep) {
   if (!positions.empty()) points_ = points_by_mirror(positions);
   if (config != nullptr) {
@@ -61,7 +57,7 @@ ControlBasis::ControlBasis(const std::string& name, std::optional<std::size_t> k
     for (const auto& own : points_) system_.mirrors.push_back({"", static_cast<std::uint32_t>(own.size())});
   }
   if (kind_ == BasisKind::given) {
-    with_context("--basis", [&] { read_given(name, config); });
+    with_context("--basis", [&] { read_given(name, config, grids); });
     return;
   }
   const char* cure = R"(give the mirror a "grid" in the configuration; or give --grid for each mirror, or --optics)";
@@ -83,11 +79,11 @@ ControlBasis::ControlBasis(System system, std::span<const float> basis)
   for (std::size_t i = 0; i < basis.size(); ++i) given_(i % given_.rows, i / given_.rows) = basis[i];
 }
 
-void ControlBasis::read_given(const std::string& file, const Config* config) {
+void ControlBasis::read_given(const std::string& file, const Config* config, std::span<const Mirror> grids) {
   if (std::error_code ignored; !std::filesystem::exists(split_extension(file).first, ignored))
     throw InputError(fmt::format("found \"{}\", but needs kl, zernike or a file", file),
                      "--keep takes a number of modes");
-  given_ = read_modes(file);
+  given_ = read_modes(file, grids);
   if (system_.mirrors.empty()) system_.mirrors.push_back({"", static_cast<std::uint32_t>(given_.columns)});
   points_.resize(system_.mirrors.size());
   if (given_.columns != system_.actuator_count()) {

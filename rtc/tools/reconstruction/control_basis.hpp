@@ -15,9 +15,9 @@ constexpr std::array<std::string_view, 2> basis_names{"kl", "zernike"};
 class ControlBasis {
  public:
   /// `name` is one of `basis_names`, or a file. Without `positions`, the configuration's grids give them; it may be
-  /// null. Throws InputError for all that can be known before a measurement.
+  /// null. A file may have maps of the `grids`. Throws InputError for all that can be known before a measurement.
   ControlBasis(const std::string& name, std::optional<std::size_t> keep, const Config* config,
-               std::span<const ActuatorPosition> positions);
+               std::span<const ActuatorPosition> positions, std::span<const Mirror> grids);
   /// A running loop's, from its actuators × modes.
   ControlBasis(System system, std::span<const float> basis);
 
@@ -39,7 +39,7 @@ class ControlBasis {
   [[nodiscard]] std::vector<ModeBlock> blocks(const algebra::Dense& modes) const;
 
  private:
-  void read_given(const std::string& file, const Config* config);
+  void read_given(const std::string& file, const Config* config, std::span<const Mirror> grids);
   [[nodiscard]] algebra::Dense modes_of(std::size_t mirror, std::span<const std::size_t> members) const;
   [[nodiscard]] bool is_tilt(std::span<const double> mode) const;
 

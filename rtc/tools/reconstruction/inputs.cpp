@@ -8,6 +8,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/conventions.hpp"
@@ -35,6 +36,14 @@ std::vector<float> read_small(ArrayFile& file) {
   std::vector<float> values(size_of(file.shape()));
   read_finite(file, values);
   return values;
+}
+
+Mirror mirror_on(std::string name, std::vector<Point> sites, std::size_t actuators, std::size_t width,
+                 std::size_t height) {
+  return {.name = std::move(name),
+          .actuators = static_cast<std::uint32_t>(actuators),
+          .sites = std::move(sites),
+          .grid_size = {static_cast<std::int32_t>(width), static_cast<std::int32_t>(height)}};
 }
 
 void separate_halves(SlopeOrder& order, const Shape& map) {
@@ -123,16 +132,27 @@ InteractionFile read_interaction(const std::string& name, const Conventions& con
   return found;
 }
 
-algebra::Dense read_modes(const std::string& name) {
+algebra::Dense read_modes(const std::string& name, std::span<const Mirror> mirrors) {
   const auto file = ArrayFile::open(name);
-  const Shape shape = two_axes(*file, name, "actuators × modes");
-  if (shape[0] < shape[1]) {
-    throw InputError(fmt::format("{} is {}, which is more modes than actuators", name, describe(shape)),
-                     "it looks transposed; store it as actuators × modes");
+  const Shape shape = plain_shape(*file);
+  ActuatorAxes axes(mirrors);
+  if (shape.size() == 3 && std::ranges::all_of(mirrors, [](const Mirror& mirror) { return mirror.sites.empty(); })) {
+    throw InputError(
+        fmt::format("{} is {}: a cube of maps, which does not say which cell is which actuator", name, describe(shape)),
+        R"(give the mirror's mask or index map as --grid, or as its "grid" in the configuration)");
   }
-  const std::vector<float> values = read_small(*file);
-  algebra::Dense modes(shape[1], shape[0]);
-  for (std::size_t i = 0; i < values.size(); ++i) modes(i % modes.rows, i / modes.rows) = values[i];
+  // The caller knows what a table with another number of actuators is at odds with.
+  if (shape.size() != 3 && !axes.order_in(shape) && !axes.order_in({two_axes(*file, name, "actuators × modes")[0]})) {
+    if (shape[0] < shape[1]) {
+      throw InputError(fmt::format("{} is {}, which is more modes than actuators", name, describe(shape)),
+                       "it looks transposed; store it as actuators × modes");
+    }
+    axes = {};
+    axes.add_mirror(shape[0], std::nullopt);
+  }
+  const std::vector<float> values = read_mode_shapes(*file, axes);
+  algebra::Dense modes(values.size() / axes.count(), axes.count());
+  std::ranges::copy(values, modes.values.begin());
   return modes;
 }
 
@@ -172,15 +192,34 @@ std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t
   return all_but(slopes, read_valid_cells(*file), "slope");
 }
 
-std::vector<ActuatorPosition> read_actuator_positions(std::span<const std::string> grids) {
+std::vector<Mirror> read_mirror_grids(std::span<const std::string> grids) {
+  return mapped(grids, [](const std::string& name) {
+    const auto file = ArrayFile::open(name);
+    const Shape shape = two_axes(*file, name, "y × x");
+    const std::vector<std::size_t> cells = read_valid_cells(*file);
+    return mirror_on(name, to_points(cells, shape[1]), cells.size(), shape[1], shape[0]);
+  });
+}
+
+std::vector<Mirror> mirror_grids(const Optics& optics) {
+  return mapped(optics.mirrors, [](const MirrorOptics& mirror) {
+    return mirror_on("", mirror.cells, mirror.actuator_count(), mirror.columns, mirror.rows);
+  });
+}
+
+void adopt_grids(std::span<Mirror> mirrors, std::span<const Mirror> grids) {
+  if (!std::ranges::equal(mirrors, grids, {}, &Mirror::actuators, &Mirror::actuators)) return;
+  for (std::size_t m = 0; m < mirrors.size(); ++m) {
+    mirrors[m].sites = grids[m].sites;
+    mirrors[m].grid_size = grids[m].grid_size;
+  }
+}
+
+std::vector<ActuatorPosition> positions_on_grids(std::span<const Mirror> mirrors) {
   std::vector<ActuatorPosition> positions;
-  for (std::size_t mirror = 0; mirror < grids.size(); ++mirror) {
-    const auto file = ArrayFile::open(grids[mirror]);
-    const Shape shape = two_axes(*file, file->name(), "y × x");
-    for (const std::size_t cell : read_valid_cells(*file)) {
-      const std::size_t row = cell / shape[1];
-      positions.push_back({mirror, static_cast<double>(cell % shape[1]), static_cast<double>(row)});
-    }
+  for (std::size_t m = 0; m < mirrors.size(); ++m) {
+    for (const Point& site : mirrors[m].sites)
+      positions.push_back({m, static_cast<double>(site.x), static_cast<double>(site.y)});
   }
   return positions;
 }

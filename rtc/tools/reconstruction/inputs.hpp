@@ -36,9 +36,9 @@ struct InteractionFile {
 InteractionFile read_interaction(const std::string& name, const Conventions& conventions,
                                  const ExpectedShape& expected);
 
-/// The file is actuators × modes, and the result has a row for each mode.
-algebra::Dense read_modes(const std::string& name);
-/// Likewise. Each is scaled to an rms of 1 over the actuators that it moves.
+/// The file is actuators × modes, or has maps of these mirrors' grids. The result has a row for each mode.
+algebra::Dense read_modes(const std::string& name, std::span<const Mirror> mirrors);
+/// From such rows to actuators × modes. Each is scaled to an rms of 1 over the actuators that it moves.
 void write_modes(const std::filesystem::path& path, algebra::Dense modes);
 /// Likewise, as they are. `content` describes them in the header.
 void write_transposed(const std::filesystem::path& path, const algebra::Dense& rows, const std::string& content);
@@ -50,8 +50,14 @@ std::vector<double> read_gains(const std::string& name);
 /// The slopes where a mask of this many has a 0.
 std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t slopes);
 
-/// From a mask or an index map for each mirror, in units of the pitch.
-std::vector<ActuatorPosition> read_actuator_positions(std::span<const std::string> grids);
+/// A mirror for each mask or index map, with its file's name.
+std::vector<Mirror> read_mirror_grids(std::span<const std::string> grids);
+/// Likewise, without names.
+std::vector<Mirror> mirror_grids(const Optics& optics);
+/// Puts the mirrors on these grids, if those have the same numbers of actuators.
+void adopt_grids(std::span<Mirror> mirrors, std::span<const Mirror> grids);
+/// In units of the pitch.
+std::vector<ActuatorPosition> positions_on_grids(std::span<const Mirror> mirrors);
 
 /// The layers and r0 of an analysis.json replace those of the optics, and so does its outer scale if it has one. Throws
 /// InputError if it has no profile or no r0.

@@ -20,11 +20,13 @@ constexpr FileKind config_kind{"a configuration", R"("format":)"};
 struct SystemFiles {
   std::optional<Config> config;
   std::optional<Optics> optics;
+  std::vector<Mirror> mirrors;  ///< With the grids of --grid, --optics or the configuration.
   std::vector<ActuatorPosition> positions;
   std::vector<std::filesystem::path> inputs;
   std::map<std::filesystem::path, std::vector<std::string>> outputs;  ///< The names in each folder.
 
-  explicit SystemFiles(const MirrorDescription& description) : positions(read_actuator_positions(description.grids)) {
+  explicit SystemFiles(const MirrorDescription& description)
+      : mirrors(read_mirror_grids(description.grids)), positions(positions_on_grids(mirrors)) {
     for (const std::string& grid : description.grids) note_input(grid);
     if (!description.config) return;
     config = load_config(*description.config, Role::simulator);
@@ -33,15 +35,17 @@ struct SystemFiles {
     for (const std::filesystem::path& input : config->inputs) {
       if (std::error_code ignored; !equivalent(input, matrix, ignored)) inputs.push_back(input);
     }
+    if (mirrors.empty()) mirrors = config->system.mirrors;
     if (!description.optics) return;
     if (!positions.empty()) throw InputError("--grid and --optics both describe the mirrors", "give one of them");
     optics = load_optics(*description.optics, config->system);
     positions = actuator_positions(*optics);
+    adopt_grids(mirrors, mirror_grids(*optics));
     inputs.insert(inputs.end(), optics->inputs.begin(), optics->inputs.end());
   }
 
   [[nodiscard]] ControlBasis control_basis(const std::string& name, std::optional<std::size_t> keep) {
-    ControlBasis basis(name, keep, config ? &*config : nullptr, positions);
+    ControlBasis basis(name, keep, config ? &*config : nullptr, positions, mirrors);
     if (basis.kind() == BasisKind::given) note_input(name);
     return basis;
   }
@@ -107,7 +111,7 @@ Settings read_settings(const ReconstructorOptions& options, SystemFiles& known) 
   if (options.is_karhunen_loeve) settings.basis = Basis::karhunen_loeve;
   if (const OptionalName& name = options.modes ? options.modes : options.measured_on) {
     settings.basis = options.modes ? Basis::given : Basis::measured;
-    settings.modes = read_modes(*name);
+    settings.modes = read_modes(*name, known.mirrors);
     if (known.config && settings.modes.columns != known.config->system.actuator_count()) {
       throw InputError(fmt::format("{} has {} actuators, but {} has {}", *name, settings.modes.columns,
                                    known.config->path.string(), known.config->system.actuator_count()));
