@@ -18,8 +18,8 @@ class Scale {
       : axis_(axis), from_(from), to_(to) {
     const auto [least, most] = std::ranges::minmax(values);
     const double margin = axis.is_log ? std::max(0.03 * (on_axis(most) - on_axis(least)), 0.03) : 0;
-    low_ = axis.is_log ? on_axis(least) - margin : 0;
-    high_ = std::max(on_axis(most) + margin, low_ + 1e-3);
+    low_ = axis.is_log ? on_axis(least) - margin : std::min(least, 0.0);
+    high_ = std::max(on_axis(most) + margin, low_ + (axis.is_log ? 1e-3 : axis.least));
   }
 
   [[nodiscard]] double operator()(double value) const {
@@ -43,11 +43,13 @@ class Scale {
 
   [[nodiscard]] std::string label(double value) const {
     if (axis_.label) return axis_.label(value);
-    return value >= 1000 ? grouped(value) : fmt::format("{:g}", value);
+    return value >= 1000 && value < 1e9 ? grouped(value) : fmt::format("{:g}", value);
   }
 
  private:
-  [[nodiscard]] double on_axis(double value) const { return axis_.is_log ? std::log10(std::max(value, 1e-3)) : value; }
+  [[nodiscard]] double on_axis(double value) const {
+    return axis_.is_log ? std::log10(std::max(value, axis_.least)) : value;
+  }
 
   static std::vector<double> even_ticks(double low, double high) {
     const double rough = (high - low) / 6;
@@ -83,13 +85,17 @@ class Canvas {
  public:
   explicit Canvas(const Chart& chart) : chart_(chart) {}
 
-  [[nodiscard]] std::string draw() const {
+  [[nodiscard]] std::string plot() const {
     std::string body = axes();
     for (const Trace& trace : chart_.traces) body += drawn(trace);
     for (const Rule& rule : chart_.rules) body += drawn(rule);
+    return body;
+  }
+
+  [[nodiscard]] std::string draw() const {
     return element(fmt::format("svg viewBox='0 0 {} {}' role='img' aria-label='{} against {}'", width_, bottom + 42,
                                chart_.y.title, chart_.x.title),
-                   body);
+                   plot());
   }
 
  private:
@@ -123,12 +129,14 @@ class Canvas {
     for (const auto& [x, y] : trace.points) {
       if (trace.kind == Trace::Kind::marks) {
         path += fmt::format("M{:.1f} {}v{}", x_(x), top - 12, 8);
+      } else if (trace.kind == Trace::Kind::crosses) {
+        path += fmt::format("M{:.1f} {:.1f}m-3 -3l6 6m0 -6l-6 6", x_(x), y_(y));
       } else {
         path += fmt::format("{}{:.1f} {:.1f}{}", is_joined && !path.empty() ? 'L' : 'M', x_(x), y_(y),
                             is_joined ? "" : "h0");
       }
     }
-    constexpr std::array kinds{"line", "area", "dots", "marks"};
+    constexpr std::array kinds{"line", "area", "dots", "marks", "marks"};
     return fmt::format("<path class='{} s{}' d='{}'/>\n", kinds.at(static_cast<std::size_t>(trace.kind)), trace.series,
                        path);
   }
@@ -153,6 +161,14 @@ class Canvas {
 std::string draw(const Chart& chart) {
   return element(chart.is_wide ? "figure class='wide'" : "figure",
                  element("figcaption", chart.title) + Canvas(chart).draw());
+}
+
+std::string draw_plot(const Chart& chart) {
+  return Canvas(chart).plot();
+}
+
+std::string diverging_colour(double value) {
+  return fmt::format("hsl({},75%,{:.0f}%)", value < 0 ? 205 : 26, 94 - 54 * std::min(std::abs(value), 1.0));
 }
 
 std::string swatch(std::size_t series) {

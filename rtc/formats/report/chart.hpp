@@ -11,10 +11,11 @@ struct Axis {
   std::string title;
   bool is_log = false;
   std::function<std::string(double)> label;  ///< Of a tick; by default its value.
+  double least = 1e-3;  ///< A linear axis spans at least this, and a logarithmic one draws smaller values here.
 };
 
 struct Trace {
-  enum class Kind { line, area, dots, marks };  ///< Marks stand at the upper edge, whatever their y.
+  enum class Kind { line, area, dots, marks, crosses };  ///< Marks stand at the upper edge, whatever their y.
 
   Kind kind = Kind::line;
   std::size_t series = 0;  ///< Picks the colour and the dashes.
@@ -39,6 +40,10 @@ struct Chart {
 
 /// The axes take in every point and rule.
 std::string draw(const Chart& chart);
+/// Only what is inside the SVG element, whose size is 440 × 256 unless it is wide.
+std::string draw_plot(const Chart& chart);
+/// From deep blue at −1, through white, to deep orange at 1.
+std::string diverging_colour(double value);
 /// A short piece of a series' line, for a legend.
 std::string swatch(std::size_t series);
 

@@ -155,7 +155,7 @@ class Page {
         "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>"
         "<meta name='viewport' content='width=device-width, initial-scale=1'><link rel='icon' href='data:,'>"
         "<title>tau0: {}</title><style>{}</style></head>\n<body>{}</body></html>\n",
-        headline(), style_sheet, body);
+        headline(), style_sheet(), body);
   }
 
  private:

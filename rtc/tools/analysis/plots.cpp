@@ -77,10 +77,6 @@ std::string figure_row(std::string_view figures) {
   return html::element(R"(div class="figures")", figures);
 }
 
-std::string diverging_colour(double value) {
-  return fmt::format("hsl({},75%,{:.0f}%)", value < 0 ? 205 : 26, 94 - 54 * std::min(std::abs(value), 1.0));
-}
-
 Rejection::Rejection(const Spectra& residual, const Spectra& open_loop) {
   const std::vector<double> after = summed(residual, residual.power.rows);
   const std::vector<double> before = summed(open_loop, open_loop.power.rows);

@@ -1,6 +1,7 @@
 // Draws the figures of analysis.html, as inline SVG.
 #pragma once
 
+#include "rtc/formats/report/chart.hpp"
 #include "rtc/tools/analysis/modal_accumulator.hpp"
 #include "rtc/tools/analysis/psf.hpp"
 #include "rtc/tools/analysis/spectral_lines.hpp"
@@ -19,8 +20,7 @@ struct Rejection {
 std::string aside(std::string_view text);
 /// Sets figures side by side.
 std::string figure_row(std::string_view figures);
-/// From deep blue at −1, through white, to deep orange at 1.
-std::string diverging_colour(double value);
+using html::diverging_colour;
 
 /// Of the first `count` modes together.
 std::string draw_spectra(const ModalSpectra& spectra, const Modes& modes, std::size_t count,

@@ -127,7 +127,7 @@ std::string Results::page() const {
   if (!limits.empty()) limits = html::element(R"(div class="warning")", "Limits" + html::element("ul", limits));
   const std::string title = html::escaped("Analysis of " + source_);
   const std::string head = R"(<meta charset="utf-8"><meta name="viewport" content="width=device-width">)" +
-                           html::element("title", title) + html::element("style", html::style_sheet);
+                           html::element("title", title) + html::element("style", html::style_sheet());
   const std::string body = html::element("h1", title) + html::table("facts", {}, rows) +
                            aside("Each error is one standard deviation.") + limits + parts_;
   return "<!DOCTYPE html>\n" +
