@@ -49,7 +49,9 @@ int calibrate_all(const FullOptions& options) {
       ask_user(request);
     };
   }
-  const bool is_live = run_full_calibration(options, light, display);
+  bool is_live = false;
+  display.run(std::filesystem::path(options.out) / "calibration",
+              [&] { is_live = run_full_calibration(options, light, display); });
   print(fmt::format("{}the loop is safe to close\n", is_live ? "" : "after that restart, "));
   return done;
 }
@@ -57,13 +59,12 @@ int calibrate_all(const FullOptions& options) {
 template <auto Run>
 int calibrate_step(const StepOptions& options) {
   ProgressDisplay display;
-  Run(options, display);
+  display.run(options.out.value_or(""), [&] { Run(options, display); });
   return done;
 }
 
 int calibrate_check(const StepOptions& options) {
-  ProgressDisplay display;
-  run_check_step(options, display);
+  calibrate_step<calibration::run_check_step>(options);
   print(fmt::format("{}the loop is safe to close\n", options.matrix && !options.applies ? "with this matrix, " : ""));
   return done;
 }

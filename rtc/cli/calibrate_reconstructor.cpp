@@ -1,5 +1,6 @@
 // tau0 calibrate reconstructor and tau0 calibrate modes: the steps that need only files.
 #include "rtc/cli/commands.hpp"
+#include "rtc/formats/report/picture_files.hpp"
 #include "rtc/tools/reconstruction/offline.hpp"
 
 namespace tau0::cli {
@@ -17,11 +18,13 @@ int make_reconstructor(const ReconstructorOptions& options) {
                     options.is_tomography() ? "; the matrix needs controller.pseudo_open_loop" : ""));
   if (options.basis) print(fmt::format("wrote {}, for reconstructor.modes\n", options.modes_file().value_or("")));
   if (options.saved_config) print(fmt::format("wrote {}, for tau0 run\n", *options.saved_config));
+  print(fmt::format("drew {}\n", html::picture_of(options.out).string()));
   return done;
 }
 
 int make_modes(const ModesOptions& options) {
   print(fmt::format("wrote {}: {}\n", options.out, write_modes_file(options)));
+  print(fmt::format("drew {}\n", html::picture_of(options.out).string()));
   return done;
 }
 

@@ -11,6 +11,7 @@
 
 #include "rtc/base/clock.hpp"
 #include "rtc/base/console.hpp"
+#include "rtc/formats/report/picture_files.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::cli {
@@ -61,6 +62,18 @@ class ProgressDisplay final : public calibration::ProgressListener {
   void result(const std::string& step, const std::string& text) override {
     clear();
     print(fmt::format("{:<14}{}\n", step, text));
+  }
+
+  /// If the steps are refused, their picture goes beside this result. It may be empty.
+  void run(const std::filesystem::path& result, const std::function<void()>& steps) {
+    html::drawing_refusal(picture, result, [&] {
+      try {
+        steps();
+      } catch (const Error&) {
+        clear();
+        throw;
+      }
+    });
   }
 
   void clear() {

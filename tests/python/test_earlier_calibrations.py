@@ -24,10 +24,10 @@ def test_reconstructor_and_modes_keep_all_that_they_replace(tmp_path):
     invert, (matrix, grid) = Inverter(tmp_path), fried(8)
     options = ("--kl", "--grid", grid, "--save-modes", "kl.fits", "--save-interaction", "other/d.fits")
     invert(matrix, *options, "--keep", 20)
-    first = {name: (tmp_path / name).read_bytes() for name in ("kl.fits", "r.fits", "r.fits.json")}
+    first = {name: (tmp_path / name).read_bytes() for name in ("kl.fits", "r.fits", "r.fits.json", "r.fits.svg")}
     interaction = contents(tmp_path / "other")
     assert invert(2 * matrix, *options, "--keep", 30).any()
-    assert "is kept in earlier-0001: r.fits, r.fits.json, kl.fits\n" in invert.said
+    assert "is kept in earlier-0001: r.fits, r.fits.json, kl.fits, r.fits.svg\n" in invert.said
     assert contents(tmp_path / "earlier-0001") == first
     assert contents(tmp_path / "other/earlier-0001") == interaction
 
@@ -73,4 +73,4 @@ def test_measurements_keep_earlier_ones(lab):
     for step in ("reference", "delay"):
         assert "config.json exists already, and is not" in lab.calibrate(step, "--out", "config.json", status=2)
     lab.calibrate("delay", "--out", "delay.json")
-    assert "earlier-0001: delay.json" in lab.calibrate("delay", "--out", "delay.json")
+    assert "earlier-0001: delay.json, delay.json.svg" in lab.calibrate("delay", "--out", "delay.json")

@@ -191,7 +191,7 @@ def test_all_sets_nothing_if_the_mirror_moves_before_the_check(lab):
     process = lab.spawn("all", "config.json", "--out", "out")
     lab.once_it_says(process, "inverting", lambda: setattr(optics, "responses", [np.roll(optics.responses[0], 1, 1)]))
     assert "not safe to close: shapes come back in the wrong place" in process.ends_with(1)
-    assert not (lab.folder / "out").exists()
+    assert os.listdir(lab.folder / "out") == ["calibration-refused.svg"]
     assert not lab.loop.get("sensors[0].reference").any()
     assert "without a matrix" in lab.bench.ctl("close", status=1)
 
@@ -204,7 +204,8 @@ def refused(lab, step, *arguments, status=1):
     files, parameters = set(os.listdir(lab.folder)), lab.loop.status()["parameters"]
     output = lab.calibrate(step, "--out", earlier, *arguments, status=status)
     assert earlier.read_text() == text
-    assert set(os.listdir(lab.folder)) == files
+    for name in set(os.listdir(lab.folder)) - files:
+        assert name == "earlier-refused.svg" or os.listdir(lab.folder / name) == ["earlier-refused.svg"]
     assert lab.loop.status()["parameters"] == parameters
     assert lab.loop.status()["disturbance"] is None or lab.is_at_rest()
     return output

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from harness import eventually
+from pictures import Picture
 from tuning import ModalObservation, SmallObservation, calibrate_small
 
 SHARES = np.linspace(0.25, 0.7, 36)
@@ -39,8 +40,12 @@ def test_it_finds_the_gains_and_an_unknown_delay_and_changes_nothing(bench):
     bench.optics["mirrors"][0]["delay_frames"] = 3
     bench.config["blocks"][2]["closed"] = False
     rtc, _ = bench.start()
+    (bench.folder / "gains.fits").write_text("earlier")
     output = bench.tau0(*command(bench, "--out", bench.folder / "gains.fits"))
     check_gains(fits.getdata(bench.folder / "gains.fits"), SHARES)
+    assert (bench.folder / "earlier-0001/gains.fits").read_text() == "earlier"
+    drawn = Picture(bench.folder / "gains.fits.svg")["Optical gain"].points("line s1")[1]
+    assert drawn == pytest.approx(fits.getdata(bench.folder / "gains.fits"), abs=0.01)
     assert float(re.search(r"the delay is (\S+) to", output)[1]) == pytest.approx(3, abs=0.2)
     assert (rtc.get("controller.optical_gain") == 1).all()
     assert rtc.status()["loop"] == "closed"

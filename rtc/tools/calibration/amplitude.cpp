@@ -45,16 +45,15 @@ double shortfall_of(const System& system, const ProbeResult& smaller, const Prob
   return worst;
 }
 
-}  // namespace
-
-ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
-                            const StepTiming& timing, double start, std::optional<double> given,
-                            double most_shortfall) {
+/// `tried` gets every measurement.
+ProbeResult search_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
+                             const StepTiming& timing, double start, std::optional<double> given, double most_shortfall,
+                             std::vector<ProbeResult>& tried) {
   const System& system = sequencer.loop().system();
   const auto measure = [&](double amplitude, std::string_view remark = "") {
     sequencer.loop().listener().progress(fmt::format("amplitude for {}: trying {:.3g}{}", name, amplitude, remark), 0,
                                          0);
-    return measure_response(sequencer, patterns, timing, amplitude);
+    return tried.emplace_back(measure_response(sequencer, patterns, timing, amplitude));
   };
   // A faint response now and then falls short by chance, which would end the search far below the right amplitude. So
   // a shortfall counts only as far as fresh measurements repeat it.
@@ -93,6 +92,26 @@ ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, 
     if (repeated_shortfall(chosen, twice) > most_shortfall) break;
     chosen = twice;
   }
+  return chosen;
+}
+
+}  // namespace
+
+ProbeResult probe_amplitude(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
+                            const StepTiming& timing, double start, std::optional<double> given,
+                            double most_shortfall) {
+  std::vector<ProbeResult> tried;
+  ProbeResult chosen = search_amplitude(sequencer, patterns, name, timing, start, given, most_shortfall, tried);
+  html::Trace trace{html::Trace::Kind::dots};
+  for (const ProbeResult& probe : tried)
+    trace.points.emplace_back(probe.amplitude, std::sqrt(probe.all.signal) / probe.amplitude);
+  sequencer.loop().listener().picture.add(
+      {.title = fmt::format("Linearity of {}: flat where it is linear", name),
+       .x = html::Axis{.title = "amplitude", .is_log = true, .least = 1e-30},
+       .y = html::Axis{.title = "slopes for a command of 1",
+                       .least = 1e-30 + 1.2 * std::sqrt(chosen.all.signal) / chosen.amplitude},
+       .traces = {trace},
+       .rules = {html::Rule{true, chosen.amplitude, fmt::format("used: {:.3g}", chosen.amplitude)}}});
   return chosen;
 }
 

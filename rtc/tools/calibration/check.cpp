@@ -10,7 +10,8 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
-#include "rtc/tools/reconstruction/reconstructor.hpp"
+#include "rtc/tools/reconstruction/drawing.hpp"
+#include "rtc/tools/reconstruction/significance.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -125,6 +126,16 @@ class ReconstructorCheck {
     return found;
   }
 
+  /// How much of each actuator's motion comes back.
+  void draw_sizes(const Rows& played, const MeasurementPair& slopes, std::span<const std::size_t> crossed_out) const {
+    const Rows back = reconstruct(slopes.second);
+    std::vector<reconstruction::Regression> fits(amplitudes_.size());
+    for (std::size_t at = 0; at < played.size(); ++at) fits[at % fits.size()].add(back[at], played[at]);
+    const std::vector<double> sizes = mapped(fits, &reconstruction::Regression::factor);
+    reconstruction::draw_actuators(sequencer_.loop().listener().picture, "Share that comes back", "misplaced",
+                                   system_.mirrors, sizes, crossed_out, 1);
+  }
+
  private:
   /// 0 for an actuator that is at its limit, and is left there.
   [[nodiscard]] double headroom(std::size_t actuator) const {
@@ -158,6 +169,20 @@ void require_snr(const MeasurementPair& slopes) {
   throw Error(fmt::format("{}the shapes that the matrix makes hardly show in the slopes", not_safe),
               "it may be ill-conditioned, and so mostly make shapes that the sensors cannot see: keep fewer modes. Or "
               "there is too little light");
+}
+
+void draw_check(html::Picture& picture, const CheckResult& check, const Rows& seen, const Rows& again) {
+  constexpr std::size_t most_points = 1500;
+  html::Trace points{html::Trace::Kind::dots};
+  for (std::size_t at = 0; at < seen.size(); at += 1 + seen.size() / most_points)
+    points.points.emplace_back(seen[at], again[at]);
+  const auto [least, most] = std::ranges::minmax(points.points);
+  picture.add(
+      {.title = fmt::format("Check: size {:.2f}, likeness {:.2f}; both are 1 on the line", check.size, check.likeness),
+       .x = html::Axis{.title = "slope of a shape", .least = 1e-30},
+       .y = html::Axis{.title = "slope of its reconstruction", .least = 1e-30},
+       .traces = {points,
+                  html::Trace{html::Trace::Kind::line, 1, {{least.first, least.first}, {most.first, most.first}}}}});
 }
 
 void check_overall(const CheckResult& check, ProgressListener& listener) {
@@ -224,8 +249,11 @@ CheckResult check_reconstructor(PokeSequencer& sequencer, std::span<const float>
   const double shared = (dot(seen.second, again.first) + dot(seen.second, again.second)) / 2;
   const CheckResult check{shared / seen.signal(),
                           std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
+  const auto misplaced = is_tomographic ? std::vector<std::size_t>() : test.misplaced(claimed, seen, check.size);
+  draw_check(sequencer.loop().listener().picture, check, seen.second, again.first);
+  if (!is_tomographic) test.draw_sizes(claimed, seen, misplaced);
   check_overall(check, sequencer.loop().listener());
-  if (!is_tomographic) check_wiring(test.misplaced(claimed, seen, check.size));
+  check_wiring(misplaced);
   sequencer.loop().listener().result(
       "check", fmt::format("fresh shapes come back with the right sign, {:.2f} of their size and a likeness of {:.2f}",
                            check.size, check.likeness));

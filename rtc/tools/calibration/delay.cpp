@@ -96,8 +96,8 @@ Steps play_steps(PokeSequencer& sequencer, std::span<const float> shape, std::si
   return steps;
 }
 
-/// Nothing if the mirror has not settled well within the hold.
-std::optional<Delay> fit_steps(const Steps& steps, std::size_t hold) {
+/// Nothing if the mirror has not settled well within the hold. The chart gets the response in either case.
+std::optional<Delay> fit_steps(const Steps& steps, std::size_t hold, html::Chart& chart) {
   const double signal = steps.signal();
   std::vector<double> response{0};
   std::vector<double> errors;
@@ -117,6 +117,9 @@ std::optional<Delay> fit_steps(const Steps& steps, std::size_t hold) {
     response.push_back(sum / count);
     errors.push_back(std::sqrt(std::max(0.0, squares - sum * sum / count) / (count * (count - 1))));
   }
+  html::Trace trace;
+  for (const double share : response) trace.points.emplace_back(trace.points.size(), share);
+  chart.traces = {trace, html::Trace{html::Trace::Kind::dots, 0, trace.points}};
   const double error = lower_quantile(errors, 0.5);
   const double tolerance = std::clamp(4 * error, settled_within, 0.2);
   Delay delay{.timing = {1, hold + 1}};
@@ -128,6 +131,7 @@ std::optional<Delay> fit_steps(const Steps& steps, std::size_t hold) {
   // All frames share the noise of the one before the step, which would add up over a long wait.
   for (const double share : delay.step_response) delay.frames += std::abs(share) <= tolerance ? 1 : 1 - share;
   delay.error_frames = error * std::sqrt(static_cast<double>(timing.settled - timing.first_seen + 1));
+  chart.rules = {html::Rule{true, delay.frames, fmt::format("a delay of {:.2f}", delay.frames)}};
   return delay;
 }
 
@@ -149,7 +153,11 @@ Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<
     const bool is_largest = size >= ceiling;
     const bool is_thorough = wanted > steps_per_sequence;
     if (steps.stands_out(is_thorough ? 0.2 : clear_signal)) {
-      if (auto delay = fit_steps(steps, hold)) return delay->amplitude = size, *delay;
+      html::Chart chart{"Step response of " + name, html::Axis{"frames after the step"},
+                        html::Axis{.title = "share of the step", .least = 1.2}};
+      std::optional<Delay> delay = fit_steps(steps, hold, chart);
+      loop.listener().picture.add(chart);
+      if (delay) return delay->amplitude = size, *delay;
       if (hold >= longest_hold) {
         throw Error(
             fmt::format("mirror \"{}\" does not settle within {} frames of a step", name, 3 * hold / 4),

@@ -20,6 +20,8 @@
 namespace tau0::calibration {
 namespace {
 
+constexpr const char* picture_file = "calibration.svg";
+
 bool takes_darks(const FullOptions& options, const System& system) {
   return !options.keeps_dark && std::ranges::any_of(system.sensors, has_pixels, &Sensor::type);
 }
@@ -267,6 +269,7 @@ class FullCalibration {
     folder_.carry_over(loop_, config_, changes_);
     if (!is_live) std::erase_if(changes_, [](const auto& change) { return change.first.starts_with("blocks["); });
     options_.config ? folder_.derive_config(config_.path, changes_) : folder_.adopt_config(config_.path, changes_);
+    loop_.listener().picture.write(folder_.pending(picture_file));
     with_context("--out", [&] { folder_.refuse_to_replace(config_.inputs); });
     if (is_stop_requested()) throw Error("interrupted");
     if (config_.parameters.predictor.weights && !is_live) loop_.listener().warn(reconstruction::predictor_warning);
@@ -277,6 +280,7 @@ class FullCalibration {
     folder_.commit(&config_);
     loop_.listener().result("wrote",
                             written_config() + " and its arrays" + (is_live ? ", which the controller has too" : ""));
+    loop_.listener().result("drew", std::filesystem::path(options_.out) / picture_file);
   }
 
   const FullOptions& options_;

@@ -8,6 +8,7 @@
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
+#include "rtc/tools/reconstruction/drawing.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
 namespace tau0::calibration {
@@ -112,6 +113,7 @@ class MirrorInteraction {
     const double faint = std::max(faint_share * faint_share * typical, patterns_.gathers_errors() ? gathered : 0);
     const double least = noise * std::max(1.0, 8 / std::sqrt(static_cast<double>(result.slopes)));
     run_.error_share = typical > 0 ? std::sqrt(noise / typical) : INFINITY;
+    if (!(typical > least)) draw_against_noise(noise);
     check_signal(typical > least);
 
     std::vector<double> weights;
@@ -155,6 +157,19 @@ class MirrorInteraction {
     const auto slope = static_cast<std::size_t>(std::ranges::max_element(row(member), {}, size) - row(member).begin());
     const auto sizes = mapped(indices_below(run_.shapes), [&](std::size_t index) { return size(row(index)[slope]); });
     return sizes[member] > least_medians * median(sizes);
+  }
+
+  void draw_against_noise(double noise) {
+    html::Trace trace{html::Trace::Kind::dots};
+    for (std::size_t member = 0; const std::size_t column : patterns_.columns()) {
+      trace.points.emplace_back(column, std::sqrt(dot(row(member), row(member))));
+      ++member;
+    }
+    sequencer_.loop().listener().picture.add({.title = "Response of " + name_,
+                                              .x = html::Axis{"number"},
+                                              .y = html::Axis{.least = 1e-30},
+                                              .traces = {trace},
+                                              .rules = {html::Rule{false, std::sqrt(noise), "noise"}}});
   }
 
   void check_signal(bool stands_out) const {
@@ -227,7 +242,8 @@ void report_interaction(const RemoteLoop& loop, const MeasuredInteraction& measu
 
 InteractionPlan::InteractionPlan(const PokeOptions& pokes, const System& system)
     : options(pokes),
-      method(static_cast<Method>(std::ranges::find(method_names, pokes.method) - method_names.begin())) {
+      method(static_cast<Method>(std::ranges::find(method_names, pokes.method) - method_names.begin())),
+      mirrors(system.mirrors) {
   if (pokes.modes) modes = with_context("--modes", [&] { return load_modes(*pokes.modes, system); });
 }
 
@@ -257,6 +273,11 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
     part.store(result);
     for (std::size_t s = 0; s < sees.size(); ++s)
       sees[s] = sees[s] || part.shows_in(system.first_slope(s), system.sensors[s].slope_count());
+  }
+  if (plan.responses.empty()) {
+    const reconstruction::Interaction view{result.slopes, result.columns, result.values};
+    draw_interaction(loop.listener().picture, view);
+    draw_responses(loop.listener().picture, view, is_modal ? std::span<const Mirror>() : plan.mirrors, result.dead);
   }
   if (const auto blind = std::ranges::find(sees, false); blind != sees.end()) {
     throw Error(fmt::format("sensor \"{}\" sees no mirror move",

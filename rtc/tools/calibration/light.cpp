@@ -6,6 +6,7 @@
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
+#include "rtc/tools/calibration/sensor_drawing.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
@@ -63,18 +64,15 @@ bool is_full_scale(float level) {
   });
 }
 
-/// The share of the windows that the controller would count as dark. A normalised sensor has one mean in their place.
-double dark_share(const RemoteLoop& loop, std::size_t index, std::span<const float> light) {
-  const std::vector<double> fluxes =
-      FluxMeter(loop, index, loop.number(sensor_key(index, "threshold")).value_or(0)).fluxes(light);
-  const double least = loop.number(sensor_key(index, "min_flux")).value_or(0);
-  return static_cast<double>(std::ranges::count_if(fluxes, [&](double flux) { return flux <= least; })) /
-         static_cast<double>(fluxes.size());
-}
-
 void check_sensor_light(RemoteLoop& loop, std::size_t index, const Exposure& exposure) {
   const Sensor& sensor = loop.system().sensors[index];
   const std::vector<float> dark = loop.array(sensor_key(index, "dark"));
+  std::vector<float> light = exposure.mean;
+  add_scaled(light, dark, -1);
+  const std::vector<double> fluxes =
+      FluxMeter(loop, index, loop.number(sensor_key(index, "threshold")).value_or(0)).fluxes(light);
+  const double least = loop.number(sensor_key(index, "min_flux")).value_or(0);
+  draw_light(loop.listener().picture, sensor, light, fluxes, least);
   std::vector<std::size_t> pixels = pixels_in_use(sensor);
   std::erase_if(pixels, [&](std::size_t pixel) { return is_full_scale(dark[pixel]); });
   const Clipping clipping = find_clipping(exposure, pixels);
@@ -82,8 +80,6 @@ void check_sensor_light(RemoteLoop& loop, std::size_t index, const Exposure& exp
     throw Error(fmt::format("sensor \"{}\" is saturated: {}", sensor.name, describe(clipping)),
                 "dim the source, or shorten the exposure");
   }
-  std::vector<float> light = exposure.mean;
-  add_scaled(light, dark, -1);
   const bool has_dark = std::ranges::any_of(dark, [](float value) { return value != 0; });
   const bool is_lit = has_dark || surroundings(sensor, light).empty()
                           ? brightest_position(sensor, light) > noise_of(sensor, exposure)
@@ -94,7 +90,9 @@ void check_sensor_light(RemoteLoop& loop, std::size_t index, const Exposure& exp
                 "switch the source on and open the shutter. If there is light, the geometry misses it, or the dark was "
                 "taken with it");
   }
-  const double share = dark_share(loop, index, light);
+  // Of the windows that the controller would count as dark. A normalised sensor has one mean in their place.
+  const double share = static_cast<double>(std::ranges::count_if(fluxes, [&](double flux) { return flux <= least; })) /
+                       static_cast<double>(fluxes.size());
   if (share > 0.5) {
     throw Error(
         fmt::format(

@@ -60,6 +60,7 @@ struct InteractionPlan {
 
   const PokeOptions& options;
   Method method;
+  std::vector<Mirror> mirrors;    ///< With their grids, if those are known.
   algebra::Dense modes;           ///< A row each, over all mirrors' actuators; none for a zonal matrix.
   std::vector<double> responses;  ///< The expected length of each mode's slopes, if that is known.
 };

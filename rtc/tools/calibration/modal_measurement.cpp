@@ -4,6 +4,7 @@
 
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/tools/reconstruction/drawing.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/reconstruction/modal_inversion.hpp"
 
@@ -68,6 +69,7 @@ reconstruction::Reconstructor measure_and_invert_modes(PokeSequencer& sequencer,
   result.dead = zonal.dead;
   const std::vector<std::size_t> kept =
       invert_modes(basis, response, settings.condition.value_or(reconstruction::default_condition), result);
+  draw_modal_response(sequencer.loop().listener().picture, response, kept);
   merge(columns, reconstruction::select_rows(plan.modes, kept), reconstruction::select_rows(response.slopes, kept));
   zonal.values = reconstruction::as_columns(columns);
   return result;

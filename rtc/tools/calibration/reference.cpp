@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "rtc/tools/calibration/sensor_drawing.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
@@ -96,6 +97,7 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     loop.listener().result("reference",
                            fmt::format("{}: {:.3g} rms, with a noise of {:.2g} in one frame", name,
                                        std::sqrt(dot(reference.slopes, reference.slopes) / count), std::sqrt(white)));
+    draw_reference(loop.listener().picture, loop.system().sensors[index], reference.slopes);
     references.push_back(std::move(reference));
   }
   return references;

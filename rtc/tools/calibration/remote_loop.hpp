@@ -13,11 +13,12 @@
 #include "rtc/formats/arrays/output.hpp"
 #include "rtc/formats/control/batch.hpp"
 #include "rtc/formats/control/client.hpp"
+#include "rtc/formats/report/picture.hpp"
 #include "rtc/tools/calibration/stroke.hpp"
 
 namespace tau0::calibration {
 
-/// Receives a calibration's progress, warnings and results.
+/// Receives a calibration's progress, warnings, results and picture.
 class ProgressListener {
  public:
   virtual ~ProgressListener() = default;
@@ -26,6 +27,8 @@ class ProgressListener {
   virtual void warn(const std::string& text) = 0;
   /// A line of the results, under the step's name. An empty name continues the step before.
   virtual void result(const std::string& step, const std::string& text) = 0;
+
+  html::Picture picture;  ///< Of what the steps have found so far.
 };
 
 /// One frame of telemetry. The views are valid only during the call that receives it.

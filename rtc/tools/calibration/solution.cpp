@@ -57,9 +57,11 @@ std::string mirror_json(std::size_t mirror, const Delay& delay, const MeasuredIn
 }
 
 reconstruction::Reconstructor solve(const System& system, const MeasuredInteraction& measured,
-                                    const algebra::Dense& modes, const InversionPlan& inversion) {
+                                    const algebra::Dense& modes, const InversionPlan& inversion,
+                                    html::Picture& picture) {
   const reconstruction::Interaction view{measured.slopes, measured.columns, measured.values};
   reconstruction::Settings settings = inversion.settings;
+  settings.picture = &picture;
   // That of the best mirror, or a fine column of one in a large unit would pass for noise.
   settings.metadata.noise = std::ranges::min(measured.runs, {}, &MirrorRun::noise).noise;
   try {
@@ -101,7 +103,7 @@ Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays
   const System& system = sequencer.loop().system();
   const bool is_modal = inversion.settings.control_basis.has_value();
   Solution solution{is_modal ? measure_and_invert_modes(sequencer, delays, plan, inversion.settings, measured)
-                             : solve(system, measured, plan.modes, inversion)};
+                             : solve(system, measured, plan.modes, inversion, sequencer.loop().listener().picture)};
   reconstruction::Reconstructor& result = solution.reconstructor;
   if (result.modes == system.modes) result.blocks.clear();  // The loop keeps its own.
   report_reconstructor(sequencer.loop().listener(), result);

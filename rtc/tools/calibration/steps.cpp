@@ -5,9 +5,11 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/config/json_node.hpp"
+#include "rtc/formats/report/picture_files.hpp"
 #include "rtc/tools/calibration/flux_limit.hpp"
 #include "rtc/tools/calibration/modal_measurement.hpp"
 #include "rtc/tools/calibration/result_folder.hpp"
+#include "rtc/tools/calibration/sensor_drawing.hpp"
 #include "rtc/tools/calibration/solution.hpp"
 #include "rtc/tools/reconstruction/modal_inversion.hpp"
 
@@ -35,6 +37,7 @@ class StepOutput {
     }
     with_context("--out", [&] {
       refuse_foreign(path_, kind_, inputs);
+      refuse_foreign(html::picture_of(path_), html::picture_kind, inputs);
       folder_.emplace(path_.has_parent_path() ? path_.parent_path() : ".");
     });
   }
@@ -53,6 +56,9 @@ class StepOutput {
 
   void commit(RemoteLoop& loop, std::span<const Setting> settings) {
     for (const std::string& name : written_) with_context("--out", [&] { refuse_foreign(name, kind_); });
+    html::Picture& picture = loop.listener().picture;
+    const bool is_drawn = folder_ && !picture.is_empty();
+    if (is_drawn) picture.write(folder_->pending(html::picture_of(path_.filename())));
     if (options_.applies) {
       loop.set(settings);
       for (const Setting& setting : settings)
@@ -60,6 +66,7 @@ class StepOutput {
     }
     if (folder_) folder_->commit();
     for (const std::string& name : written_) loop.listener().result("wrote", name);
+    if (is_drawn) loop.listener().result("drew", html::picture_of(path_));
   }
 
  private:
@@ -114,6 +121,7 @@ void run_frame_step(const StepOptions& options, ProgressListener& listener) {
                                          exposure.frames, name_of(sensor.pixel_type), least, most));
     if (const auto problem = frame_problem(exposure))
       listener.warn(fmt::format("sensor \"{}\" {}", sensor.name, *problem));
+    draw_frame(listener.picture, "Mean frame of " + sensor.name, exposure.mean, sensor.width);
     // Not their mean, from which calibrate geometry could tell neither the pixel type nor the noise of one frame.
     output.add_array(loop.system(), s, {exposure.frames, sensor.height, sensor.width}, "raw frames", exposure.stack);
   }

@@ -7,6 +7,7 @@
 #include "rtc/base/statistics.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/formats/report/picture_files.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 #include "rtc/tools/optical_gain/stable_gains.hpp"
 
@@ -47,6 +48,43 @@ void print_modes(const GainCurve& curve) {
                       curve.all[own.mode].value));
   }
 }
+
+/// Each round replaces the files of the one before, but those of an earlier command are kept.
+class GainFiles {
+ public:
+  explicit GainFiles(std::optional<std::filesystem::path> path) : path_(std::move(path)) {
+    if (!path_) return;
+    with_context("--out", [&] {
+      refuse_foreign(html::picture_of(*path_), html::picture_kind);
+      files_.emplace(path_->parent_path(),
+                     std::vector<std::string>{path_->filename(), html::picture_of(path_->filename())});
+    });
+  }
+
+  void write(const GainCurve& curve) {
+    if (!files_ || !path_) return;
+    const auto point = [](const ModeGain& own) { return std::pair(static_cast<double>(own.mode), own.value); };
+    html::Picture picture;
+    picture.add({.title = "Optical gain: as measured, and the line that is used",
+                 .x = html::Axis{"mode"},
+                 .y = html::Axis{"optical gain"},
+                 .traces = {html::Trace{html::Trace::Kind::dots, 0, mapped(curve.measured, point)},
+                            html::Trace{html::Trace::Kind::line, 1, mapped(curve.all, point)}},
+                 .rules = {html::Rule{false, 1, "as calibrated"}}});
+    const std::vector<float> gains = values_of(curve);
+    const std::filesystem::path& path = *path_;
+    files_->replace([&] {
+      with_context("--out", [&] { write_fits(path, {gains.size()}, "optical gain of each mode", gains); });
+      picture.write(html::picture_of(path));
+    });
+    if (!std::exchange(is_drawn_, true)) print(fmt::format("drew          {}\n", html::picture_of(path).string()));
+  }
+
+ private:
+  std::optional<std::filesystem::path> path_;
+  std::optional<ResultFiles> files_;
+  bool is_drawn_ = false;
+};
 
 /// Sets the controller's optical gains, together with modal gains that keep it stable, and can take both back.
 class Compensation {
@@ -113,24 +151,20 @@ class Compensation {
   bool has_warned_ = false;
 };
 
-std::optional<Measurement> run_round(const control::Client& client, const Options& options,
-                                     Compensation& compensation) {
+std::optional<Measurement> run_round(const control::Client& client, const Options& options, Compensation& compensation,
+                                     GainFiles& files) {
   std::optional<Measurement> found = measure(client, options.dither);
   if (!found) return found;
   print_round(found->curve);
-  if (options.out) {
-    const std::string& path = *options.out;
-    const std::vector<float> gains = values_of(found->curve);
-    with_context("--out", [&] { write_fits(path, {gains.size()}, "optical gain of each mode", gains); });
-  }
+  files.write(found->curve);
   if (options.applies) compensation.apply(*found);
   return found;
 }
 
 /// The compensation changes the residual, and so the gains themselves.
-void settle(const control::Client& client, const Options& options, Compensation& compensation) {
+void settle(const control::Client& client, const Options& options, Compensation& compensation, GainFiles& files) {
   for (std::size_t round = 1;; ++round) {
-    const std::optional<Measurement> found = run_round(client, options, compensation);
+    const std::optional<Measurement> found = run_round(client, options, compensation, files);
     if (!found) throw Error("interrupted");
     const bool is_changing = options.applies && change_of(*found) > settled_change;
     if (is_changing && round < most_rounds) continue;
@@ -140,10 +174,10 @@ void settle(const control::Client& client, const Options& options, Compensation&
   }
 }
 
-void follow(const control::Client& client, const Options& options, Compensation& compensation) {
+void follow(const control::Client& client, const Options& options, Compensation& compensation, GainFiles& files) {
   for (;;) {
     try {
-      if (!run_round(client, options, compensation)) return;
+      if (!run_round(client, options, compensation, files)) return;
     } catch (const DitherUnseen& error) {
       tell(std::string("warning: the gains stay as they are: ") + error.what());
     }
@@ -158,10 +192,11 @@ void calibrate(const Options& options) {
     throw InputError("a plug-in has the filter's place, so it is not known which gains would keep the loop stable",
                      "measure with --out FILE in place of --apply, and set controller.optical_gain yourself");
   }
+  GainFiles files(options.out);
   Compensation compensation(client, options.ceiling);
-  if (options.is_continuous) return follow(client, options, compensation);
+  if (options.is_continuous) return follow(client, options, compensation, files);
   try {
-    settle(client, options, compensation);
+    settle(client, options, compensation, files);
   } catch (const std::exception&) {
     compensation.take_back();
     throw;

@@ -1,1 +1,1 @@
-tau0_module(reconstruction USES tau0_algebra tau0_config)
+tau0_module(reconstruction USES tau0_algebra tau0_config tau0_report)

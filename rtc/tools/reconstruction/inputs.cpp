@@ -38,10 +38,8 @@ std::vector<float> read_small(ArrayFile& file) {
   return values;
 }
 
-Mirror mirror_on(std::string name, std::vector<Point> sites, std::size_t actuators, std::size_t width,
-                 std::size_t height) {
-  return {.name = std::move(name),
-          .actuators = static_cast<std::uint32_t>(actuators),
+Mirror mirror_on(std::vector<Point> sites, std::size_t actuators, std::size_t width, std::size_t height) {
+  return {.actuators = static_cast<std::uint32_t>(actuators),
           .sites = std::move(sites),
           .grid_size = {static_cast<std::int32_t>(width), static_cast<std::int32_t>(height)}};
 }
@@ -197,13 +195,13 @@ std::vector<Mirror> read_mirror_grids(std::span<const std::string> grids) {
     const auto file = ArrayFile::open(name);
     const Shape shape = two_axes(*file, name, "y × x");
     const std::vector<std::size_t> cells = read_valid_cells(*file);
-    return mirror_on(name, to_points(cells, shape[1]), cells.size(), shape[1], shape[0]);
+    return mirror_on(to_points(cells, shape[1]), cells.size(), shape[1], shape[0]);
   });
 }
 
 std::vector<Mirror> mirror_grids(const Optics& optics) {
   return mapped(optics.mirrors, [](const MirrorOptics& mirror) {
-    return mirror_on("", mirror.cells, mirror.actuator_count(), mirror.columns, mirror.rows);
+    return mirror_on(mirror.cells, mirror.actuator_count(), mirror.columns, mirror.rows);
   });
 }
 

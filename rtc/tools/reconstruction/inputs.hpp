@@ -50,9 +50,8 @@ std::vector<double> read_gains(const std::string& name);
 /// The slopes where a mask of this many has a 0.
 std::vector<std::size_t> read_masked_slopes(const std::string& name, std::size_t slopes);
 
-/// A mirror for each mask or index map, with its file's name.
+/// A mirror without a name for each mask or index map.
 std::vector<Mirror> read_mirror_grids(std::span<const std::string> grids);
-/// Likewise, without names.
 std::vector<Mirror> mirror_grids(const Optics& optics);
 /// Puts the mirrors on these grids, if those have the same numbers of actuators.
 void adopt_grids(std::span<Mirror> mirrors, std::span<const Mirror> grids);

@@ -12,6 +12,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/reconstruction/denoising.hpp"
+#include "rtc/tools/reconstruction/drawing.hpp"
 #include "rtc/tools/reconstruction/modal_inversion.hpp"
 #include "rtc/tools/reconstruction/structure.hpp"
 
@@ -108,6 +109,45 @@ algebra::Eigensystem decompose(const Interaction& interaction, const Interaction
   return system;
 }
 
+void refuse_noise(const Interaction& interaction, const InteractionStats& stats) {
+  const std::optional<std::size_t> patterns = patterns_in_noise(interaction, stats.slopes, stats.live);
+  if (!patterns) return;
+  const std::string shared = fmt::format("apart from {} pattern{} that its columns share, such as jitter or drift, ",
+                                         *patterns, *patterns == 1 ? "" : "s");
+  throw InputError(fmt::format("the interaction matrix is pure noise, as when the mirror does not move: {}neighbouring "
+                               "slopes are unrelated, and it has the singular values of a random matrix",
+                               *patterns == 0 ? "" : shared),
+                   "check the mirror, and measure it again with a larger amplitude or more frames; if the matrix is "
+                   "meant to be random, say --noise 0");
+}
+
+/// Whether each column is a mode, and the default truncation would drop some of them.
+bool loses_modes(const Interaction& interaction, const InteractionStats& stats, const Settings& settings,
+                 std::span<const double> values) {
+  if (settings.condition || settings.tikhonov || !(values[0] > default_condition * values.back())) return false;
+  if (settings.basis != Basis::none) return settings.basis == Basis::measured;
+  return !settings.keep && settings.positions.empty() && !stats.is_sparse &&
+         !is_local(interaction, stats.slopes, stats.live);
+}
+
+/// A mode's slopes may be small only by its unit, or as tip's are beside a high order's. So each one that is more than
+/// noise is scaled to the strongest's response. Returns the rms of the factors.
+double equalise_modes(const Interaction& interaction, const InteractionStats& stats, Unknowns& unknowns) {
+  if (unknowns.columns.empty()) unknowns.commands = unknowns.columns = algebra::identity(stats.live.size());
+  const auto response_of = [&](std::size_t mode) { return algebra::dot(unknowns.columns.row(mode), stats.responses); };
+  const double strongest = std::ranges::max(mapped(indices_below(unknowns.columns.rows), response_of));
+  const double before = length_of(unknowns.columns.values);
+  for (std::size_t mode = 0; mode < unknowns.columns.rows; ++mode) {
+    const std::span<double> weights = unknowns.columns.row(mode);
+    const auto own = static_cast<std::size_t>(std::ranges::max_element(weights) - weights.begin());
+    if (weights[own] == 0 || !is_wavefront(interaction, stats.slopes, stats.live[own])) continue;
+    const double factor = strongest / response_of(mode);
+    scale(weights, factor);
+    scale(unknowns.commands.row(mode), factor);
+  }
+  return length_of(unknowns.columns.values) / before;
+}
+
 void check_gains(std::span<const double> gains, std::size_t needed, std::size_t most) {
   if (gains.empty()) return;
   if (gains.size() < needed || gains.size() > most) {
@@ -192,8 +232,10 @@ void invert_for_modal_loop(const Interaction& interaction, const InteractionStat
   result.noise = stats.noise;
   if (settings.basis != Basis::measured) result.dead = stats.dead;
   const double noise = stats.noise * std::sqrt(result.denoised ? 1 - result.denoised->share : 1);
-  invert_modes(*settings.control_basis, modal_response(interaction, stats, settings, noise),
-               settings.condition.value_or(default_condition), result);
+  const ModalResponse response = modal_response(interaction, stats, settings, noise);
+  const auto kept =
+      invert_modes(*settings.control_basis, response, settings.condition.value_or(default_condition), result);
+  if (settings.picture != nullptr) draw_modal_response(*settings.picture, response, kept);
 }
 
 void check_settings(const Interaction& interaction, const Settings& settings, std::size_t actuators) {
@@ -246,13 +288,7 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   InteractionMetadata metadata = settings.metadata;
   if (is_measured) metadata.unused_actuators.clear();
   InteractionStats stats = inspect(interaction, metadata, !is_measured);
-  if (!metadata.noise && !stats.is_sparse && looks_random(interaction, stats.slopes, stats.live)) {
-    throw InputError(
-        "the interaction matrix is pure noise, as when the mirror does not move: neighbouring slopes are unrelated, "
-        "and it has the singular values of a random matrix",
-        "check the mirror, and measure it again with a larger amplitude or more frames; if the matrix is meant to be "
-        "random, say --noise 0");
-  }
+  if (!metadata.noise && !stats.is_sparse) refuse_noise(interaction, stats);
   if (!settings.skips_denoising) result.denoised = denoise(interaction, stats, metadata.noise);
   if (!settings.skips_denoising && !is_measured && !result.denoised && stats.noise > 0)
     result.notes.emplace_back("not denoised: too little of the matrix can be told to be noise alone");
@@ -262,10 +298,16 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
     invert_for_modal_loop(inverted, stats, settings, result);
     return result;
   }
-  const Unknowns unknowns =
+  Unknowns unknowns =
       is_measured ? measured_unknowns(stats, settings, result) : zonal_unknowns(stats, settings, result);
   if (is_measured) stats.noise *= length_of(unknowns.columns.values) / std::sqrt(unknowns.columns.rows);
   algebra::Eigensystem system = decompose(inverted, stats, unknowns);
+  if (loses_modes(inverted, stats, settings, system.values)) {
+    stats.noise *= equalise_modes(inverted, stats, unknowns);
+    system = decompose(inverted, stats, unknowns);
+    result.notes.emplace_back(
+        "the columns are modes of unlike strength, so the singular values are those of equal ones");
+  }
   result.singular_values = system.values;
   truncate(result, stats, settings);
   const Dense inverse = inverse_gram(std::move(system.vectors), unknowns, settings, result);

@@ -2,6 +2,7 @@
 // modal.
 #pragma once
 
+#include "rtc/formats/report/picture.hpp"
 #include "rtc/tools/reconstruction/control_basis.hpp"
 #include "rtc/tools/reconstruction/interaction_stats.hpp"
 
@@ -31,6 +32,7 @@ struct Settings {
   std::vector<ActuatorPosition> positions;  ///< Of each actuator.
   double slaved_below = 0;  ///< An actuator whose response is below this share of its mirror's median is slaved.
   std::optional<ControlBasis> control_basis;  ///< Asks for the matrix of a modal loop.
+  html::Picture* picture = nullptr;           ///< If there is one, it gets what is kept, even if that is refused.
 };
 
 /// Throws InputError for an option that a modal loop has no use for. `cause` says why the loop is modal.

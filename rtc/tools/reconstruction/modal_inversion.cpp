@@ -17,11 +17,6 @@ constexpr std::size_t modes_ahead = 8;  // So that a piston in first place is no
 /// Two mirrors that nearly cancel each other spend stroke on nothing, so that is allowed this many times less.
 constexpr double other_mirror_factor = 10;
 
-std::vector<double> row_lengths(const algebra::Dense& rows) {
-  return mapped(indices_below(rows.rows),
-                [&](std::size_t k) { return std::sqrt(algebra::dot(rows.row(k), rows.row(k))); });
-}
-
 std::vector<std::size_t> mirrors_of(const ControlBasis& basis, const algebra::Dense& modes) {
   return mapped(indices_below(modes.rows), [&](std::size_t k) { return basis.mirror_of(modes.row(k)); });
 }
@@ -67,6 +62,11 @@ void report_left_out(const ControlBasis& basis, std::span<const std::size_t> lef
 }
 
 }  // namespace
+
+std::vector<double> row_lengths(const algebra::Dense& rows) {
+  return mapped(indices_below(rows.rows),
+                [&](std::size_t k) { return std::sqrt(algebra::dot(rows.row(k), rows.row(k))); });
+}
 
 std::vector<double> best_responses(const ControlBasis& basis, const algebra::Dense& modes,
                                    const algebra::Dense& slopes) {

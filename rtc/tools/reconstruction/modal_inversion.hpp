@@ -27,6 +27,7 @@ std::vector<std::size_t> invert_modes(const ControlBasis& basis, const ModalResp
 /// B·R, actuators × slopes: what the loop does to the mirrors, as a zonal matrix. `modes` has a row for each.
 std::vector<float> zonal_matrix(const algebra::Dense& modes, std::span<const float> modal_matrix);
 
+std::vector<double> row_lengths(const algebra::Dense& rows);
 algebra::Dense select_rows(const algebra::Dense& matrix, std::span<const std::size_t> rows);
 
 }  // namespace tau0::reconstruction

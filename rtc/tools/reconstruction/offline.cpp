@@ -8,7 +8,9 @@
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
+#include "rtc/formats/report/picture_files.hpp"
 #include "rtc/tools/reconstruction/derived_config.hpp"
+#include "rtc/tools/reconstruction/drawing.hpp"
 
 namespace tau0::reconstruction {
 namespace {
@@ -147,6 +149,21 @@ ExpectedShape expected_shape(const ReconstructorOptions& options, const SystemFi
   return expected;
 }
 
+Reconstructor invert_and_draw(const ReconstructorOptions& options, const SystemFiles& known,
+                              const Interaction& interaction, Settings settings, html::Picture& picture) {
+  const auto mirrors = options.measured_on ? std::span<const Mirror>() : known.mirrors;
+  draw_interaction(picture, interaction);
+  draw_responses(picture, interaction, mirrors, {});
+  settings.picture = &picture;
+  TomographySettings wanted = options.tomography;
+  wanted.metadata = settings.metadata;
+  Reconstructor result = known.config && known.optics && options.is_tomography()
+                             ? tomography(interaction, known.config->system, *known.optics, wanted)
+                             : invert(interaction, settings);
+  if (!result.dead.empty()) draw_responses(picture, interaction, mirrors, result.dead);
+  return result;
+}
+
 /// "matrix.fits" gives "matrix-modes.fits".
 std::string beside(const std::filesystem::path& out, std::string_view name) {
   return out.parent_path() / fmt::format("{}-{}.fits", out.stem().string(), name);
@@ -204,15 +221,17 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     if (name) known.prepare_output(*name);
   }
   if (options.saved_config) known.prepare_output(*options.saved_config, config_kind);
+  known.prepare_output(html::picture_of(options.out), html::picture_kind);
   const auto interaction =
       read_interaction(options.interaction, options.conventions, expected_shape(options, known, settings.modes));
   if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
 
-  Reconstructor result = with_context(options.interaction, [&] {
-    if (!options.is_tomography()) return invert(interaction.view(), settings);
-    TomographySettings wanted = options.tomography;
-    wanted.metadata = settings.metadata;
-    return tomography(interaction.view(), known.config->system, *known.optics, wanted);
+  html::Picture picture;
+  Reconstructor result;
+  html::drawing_refusal(picture, options.out, [&] {
+    result = with_context(options.interaction, [&] {
+      return invert_and_draw(options, known, interaction.view(), std::move(settings), picture);
+    });
   });
   std::function<void()> write_config = [] {};
   if (options.saved_config && known.config) write_config = prepare_config(options, *known.config, known, result);
@@ -221,6 +240,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     if (const OptionalName file = options.modes_file())
       options.basis ? write_transposed(*file, result.basis, result.basis_content) : write_modes(*file, result.basis);
     write_config();
+    picture.write(html::picture_of(options.out));
     if (options.saved_interaction) {
       write_fits(*options.saved_interaction, {interaction.slopes, interaction.columns},
                  "interaction matrix, slopes x actuators", interaction.values);
@@ -239,16 +259,28 @@ std::string write_modes_file(const ModesOptions& options) {
   SystemFiles known(options.mirrors);
   const ControlBasis basis = known.control_basis(options.basis.value_or("kl"), options.keep);
   known.prepare_output(options.out);
+  known.prepare_output(html::picture_of(options.out), html::picture_kind);
+  const auto draw = [&](const algebra::Dense& modes) {
+    html::Picture picture;
+    draw_modes(picture, modes, known.mirrors);
+    picture.write(html::picture_of(options.out));
+  };
   if (options.basis || known.positions.empty()) {
     const algebra::Dense modes =
         basis.modes(known.config ? inactive_actuators(*known.config) : std::vector<std::size_t>());
-    known.replace_outputs([&] { write_transposed(options.out, modes, basis.content()); });
+    known.replace_outputs([&] {
+      write_transposed(options.out, modes, basis.content());
+      draw(modes);
+    });
     return fmt::format("{} actuators × {}", modes.columns, basis.describe(modes.rows));
   }
   algebra::Dense modes = karhunen_loeve(known.positions);
   keep_first(modes, options.keep);
   std::string written = fmt::format("{} actuators × {} Karhunen-Loève modes", modes.columns, modes.rows);
-  known.replace_outputs([&] { write_modes(options.out, std::move(modes)); });
+  known.replace_outputs([&] {
+    write_modes(options.out, modes);
+    draw(modes);
+  });
   return written;
 }
 

@@ -1,15 +1,18 @@
 #include "rtc/tools/reconstruction/structure.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/significance.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
-constexpr std::size_t least_columns_to_judge = 16;
+constexpr std::size_t most_judged_columns = 128;
+/// Slopes may alternate between x and y, and between a camera's eight outputs.
+constexpr std::size_t most_lag = 16;
 
 /// Some rows and columns of a matrix, each scaled to an rms of 1 by Sinkhorn's iteration.
 class BalancedMatrix {
@@ -50,22 +53,93 @@ class BalancedMatrix {
   std::vector<double> column_scales_;
 };
 
-/// A wavefront is continuous, so the slopes of neighbouring subapertures correlate; those of noise do not. This is a χ²
-/// test of each row with the next, and with the next but one, since x and y may alternate.
-bool has_correlated_neighbours(const BalancedMatrix& matrix) {
-  std::array before{matrix.row(1), matrix.row(0)};
-  std::array<double, 2> sums{};
-  for (std::size_t r = 2; r < matrix.height(); ++r) {
-    std::vector<double> row = matrix.row(r);
-    for (std::size_t lag = 0; lag < sums.size(); ++lag)
-      sums.at(lag) += std::pow(algebra::dot(row, before.at(lag)), 2) / static_cast<double>(matrix.width());
-    before = {std::move(row), std::move(before[0])};
+/// Divides each row of `matrix` by the rms of that of `measure`. False if one of those is zero.
+bool scale_rows(algebra::Dense& matrix, const algebra::Dense& measure) {
+  for (std::size_t r = 0; r < matrix.rows; ++r) {
+    const double power = algebra::dot(measure.row(r), measure.row(r));
+    if (!(power > 0)) return false;
+    algebra::scale(matrix.row(r), std::sqrt(static_cast<double>(measure.columns) / power));
   }
-  const auto pairs = static_cast<double>(matrix.height() - 2);
-  return std::ranges::max(sums) > pairs + 5 * std::sqrt(2 * pairs);
+  return true;
 }
 
-std::vector<double> squared_singular_values(const BalancedMatrix& matrix) {
+/// Gives each column the same power in what the others cannot predict of it, which for noise is its own noise. False
+/// if some have none.
+bool scale_columns(algebra::Dense& matrix) {
+  const auto [values, vectors] = algebra::eigensystem(algebra::gram(matrix));
+  if (!(values.back() > 1e-11 * values[0])) return false;
+  for (std::size_t c = 0; c < matrix.columns; ++c) {
+    double precision = 0;
+    for (std::size_t k = 0; k < values.size(); ++k) precision += vectors(k, c) * vectors(k, c) / values[k];
+    for (std::size_t r = 0; r < matrix.rows; ++r) matrix(r, c) *= std::sqrt(precision);
+  }
+  return true;
+}
+
+/// A wavefront is continuous, so the slopes of neighbouring subapertures correlate; those of noise do not. This tests
+/// the mean and the power of the products of each row, which has an rms of 1, with each of the next few.
+bool has_correlated_neighbours(const algebra::Dense& matrix) {
+  for (std::size_t lag = 1; lag <= most_lag; ++lag) {
+    Regression mean;
+    double squares = 0;
+    for (std::size_t r = lag; r < matrix.rows; ++r) {
+      const double product = algebra::dot(matrix.row(r), matrix.row(r - lag)) / std::sqrt(matrix.columns);
+      mean.add(product, 1);
+      squares += product * product;
+    }
+    if (std::abs(mean.sigmas()) > significant_sigmas || !is_chi_squared(squares, mean.power)) return true;
+  }
+  return false;
+}
+
+/// Likewise for one column, whatever the noise of each slope.
+bool is_continuous(std::span<const double> values) {
+  for (std::size_t lag = 1; lag <= most_lag; ++lag) {
+    double sum = 0;
+    double squares = 0;
+    for (std::size_t s = lag; s < values.size(); ++s) {
+      sum += values[s] * values[s - lag];
+      squares += std::pow(values[s] * values[s - lag], 2);
+    }
+    if (std::abs(sum) > 4 * std::sqrt(squares)) return true;
+  }
+  return false;
+}
+
+/// The squared singular values of a matrix of so many rows, without the first few.
+class Bulk {
+ public:
+  Bulk(std::span<const double> values, std::size_t rows, std::size_t skipped)
+      : values_(values.subspan(skipped)), rows_(static_cast<double>(rows - skipped)) {}
+
+  [[nodiscard]] bool has_outlier() const { return largest() > most_largest; }
+
+  /// For independent noise, the Marchenko-Pastur law fixes their spread, and the Tracy-Widom law the largest. The
+  /// bounds are lopsided, because the scaling lowers both.
+  [[nodiscard]] bool is_noise() const {
+    const double spread = (algebra::dot(values_, values_) / count_ / (mean_ * mean_) - 1) * rows_ / count_;
+    const double scatter = std::cbrt(1 / std::sqrt(count_) + 1 / std::sqrt(rows_)) / (2 * edge_);
+    // The spread is a χ² variable, with a degree of freedom for each pair. Orthogonal modes have less.
+    const double usual = std::max(0.0, 1 - 2.7 / count_);
+    const double least = usual * std::pow(std::max(0.0, 1 - 2.4 / count_), 3) - 0.05;
+    return spread > least && spread < usual + 0.05 + 8 / count_ && largest() > 1 - 5.9 * scatter &&
+           largest() < most_largest + 4 * scatter;
+  }
+
+ private:
+  static constexpr double most_largest = 1.02;
+
+  /// As a share of the edge of the Marchenko-Pastur law.
+  [[nodiscard]] double largest() const { return std::sqrt(values_[0] / mean_ * rows_) / edge_; }
+
+  std::span<const double> values_;
+  double rows_;
+  double count_ = static_cast<double>(values_.size());
+  double mean_ = std::accumulate(values_.begin(), values_.end(), 0.0) / count_;
+  double edge_ = std::sqrt(count_) + std::sqrt(rows_);
+};
+
+bool has_spectrum_of_noise(const BalancedMatrix& matrix) {
   constexpr std::size_t block_rows = 768;
   algebra::Dense gram(matrix.width(), matrix.width());
   for (std::size_t first = 0; first < matrix.height(); first += block_rows) {
@@ -75,22 +149,19 @@ std::vector<double> squared_singular_values(const BalancedMatrix& matrix) {
   }
   std::vector<double> values = algebra::eigensystem(std::move(gram)).values;
   values.resize(std::min(matrix.height(), matrix.width()));
-  return values;
+  return Bulk(values, std::max(matrix.height(), matrix.width()), 0).is_noise();
 }
 
-/// For independent noise, the Marchenko-Pastur law fixes the spread of the squared singular values, and the Tracy-Widom
-/// law the largest. The bounds are lopsided, because the scaling lowers both.
-bool has_spectrum_of_noise(const BalancedMatrix& matrix) {
-  const std::vector<double> values = squared_singular_values(matrix);
-  const auto count = static_cast<double>(values.size());
-  const auto longer = static_cast<double>(std::max(matrix.height(), matrix.width()));
-  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
-  const double spread = (algebra::dot(values, values) / count / (mean * mean) - 1) * longer / count;
-  const double edge = std::sqrt(count) + std::sqrt(longer);
-  const double largest = std::sqrt(values[0] / mean * longer) / edge;
-  const double scatter = std::cbrt(1 / std::sqrt(count) + 1 / std::sqrt(longer)) / (2 * edge);
-  return std::abs(spread - 1 + 2.7 / count) < 0.05 + 8 / count && largest > 1 - 5.9 * scatter &&
-         largest < 1.02 + 4 * scatter;
+/// At most half as many as there are slopes, evenly spread, and of length 1.
+algebra::Dense some_columns(const Interaction& interaction, std::span<const std::size_t> slopes,
+                            std::span<const std::size_t> columns) {
+  algebra::Dense some(std::min({columns.size(), most_judged_columns, slopes.size() / 2}), slopes.size());
+  for (std::size_t c = 0; c < some.rows; ++c) {
+    for (std::size_t s = 0; s < slopes.size(); ++s)
+      some(c, s) = interaction.at(slopes[s], columns[c * columns.size() / some.rows]);
+    algebra::scale(some.row(c), 1 / std::sqrt(algebra::dot(some.row(c), some.row(c))));
+  }
+  return transpose(some);
 }
 
 }  // namespace
@@ -109,11 +180,36 @@ bool is_local(const Interaction& interaction, std::span<const std::size_t> slope
   return mean > 6.2 || quantile(kurtoses, 0.9) > 12;
 }
 
-bool looks_random(const Interaction& interaction, std::span<const std::size_t> slopes,
-                  std::span<const std::size_t> columns) {
-  if (slopes.size() < least_slopes_to_judge || columns.size() < least_columns_to_judge) return false;
-  const BalancedMatrix matrix(interaction, slopes, columns);
-  return !has_correlated_neighbours(matrix) && has_spectrum_of_noise(matrix);
+// Patterns would sway the scales, so those come from what is left without them, in turns.
+std::optional<std::size_t> patterns_in_noise(const Interaction& interaction, std::span<const std::size_t> slopes,
+                                             std::span<const std::size_t> columns) {
+  if (slopes.size() < least_slopes_to_judge) return std::nullopt;
+  algebra::Dense matrix = some_columns(interaction, slopes, columns);
+  algebra::Dense rest = matrix;
+  std::size_t patterns = 0;
+  std::vector<double> spectrum;
+  std::vector<double> strongest;
+  for (int round = 0; round < 4; ++round) {
+    if (!scale_rows(matrix, rest) || !scale_columns(matrix)) return std::nullopt;
+    const auto [values, vectors] = algebra::eigensystem(algebra::gram(matrix));
+    for (patterns = 0; 2 * (patterns + 1) < values.size() && Bulk(values, matrix.rows, patterns).has_outlier();)
+      ++patterns;
+    spectrum = values;
+    strongest = algebra::product(matrix, {vectors.row(0), 1}).values;
+    const algebra::View<double> others(std::span(vectors.values).subspan(patterns * vectors.columns), vectors.columns);
+    rest = algebra::product(matrix, others.transposed());
+  }
+  if (!scale_rows(rest, rest) || has_correlated_neighbours(rest)) return std::nullopt;
+  // Else they may be just the start of a spectrum that falls steadily, which all columns together show best.
+  const bool are_distinct =
+      patterns > 0 && (spectrum[patterns - 1] > 4 * spectrum[patterns] || is_continuous(strongest));
+  if (are_distinct) return Bulk(spectrum, matrix.rows, patterns).is_noise() ? std::optional(patterns) : std::nullopt;
+  return has_spectrum_of_noise({interaction, slopes, columns}) ? std::optional<std::size_t>(0) : std::nullopt;
+}
+
+bool is_wavefront(const Interaction& interaction, std::span<const std::size_t> slopes, std::size_t column) {
+  const auto values = mapped(slopes, [&](std::size_t slope) -> double { return interaction.at(slope, column); });
+  return is_continuous(values);
 }
 
 }  // namespace tau0::reconstruction

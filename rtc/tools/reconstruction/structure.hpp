@@ -13,8 +13,12 @@ constexpr std::size_t least_slopes_to_judge = 50;
 bool is_local(const Interaction& interaction, std::span<const std::size_t> slopes,
               std::span<const std::size_t> columns);
 
-/// Whether nothing tells it from independent noise. False for a matrix that is too small to judge.
-bool looks_random(const Interaction& interaction, std::span<const std::size_t> slopes,
-                  std::span<const std::size_t> columns);
+/// If nothing tells it from independent noise but patterns that its columns share, such as jitter or drift: how many
+/// those are, which is under half the columns. Nothing for any other matrix, or one that is too small to judge.
+std::optional<std::size_t> patterns_in_noise(const Interaction& interaction, std::span<const std::size_t> slopes,
+                                             std::span<const std::size_t> columns);
+
+/// Whether a column's neighbouring slopes correlate all over the pupil, as a mode's do and those of noise do not.
+bool is_wavefront(const Interaction& interaction, std::span<const std::size_t> slopes, std::size_t column);
 
 }  // namespace tau0::reconstruction

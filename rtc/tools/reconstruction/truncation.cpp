@@ -6,6 +6,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/statistics.hpp"
+#include "rtc/tools/reconstruction/drawing.hpp"
 #include "rtc/tools/reconstruction/inversion.hpp"
 
 namespace tau0::reconstruction {
@@ -81,9 +82,10 @@ void truncate(Reconstructor& result, const InteractionStats& stats, const Settin
   result.kept =
       count_above(values, values[0] / settings.condition.value_or(is_chosen ? most_condition : default_condition));
   if (is_counted) result.kept = std::min(result.kept, chosen_count(values, *settings.keep));
+  const bool is_noise_the_limit = !is_chosen && above_noise < result.kept;
+  if (is_noise_the_limit) result.kept = above_noise;
+  if (settings.picture != nullptr) draw_singular_values(*settings.picture, result, noise_floor);
   if (!is_chosen) {
-    const bool is_noise_the_limit = above_noise < result.kept;
-    result.kept = std::min(result.kept, above_noise);
     check_remainder(result, stats, is_noise_the_limit);
   } else if (!settings.tikhonov && result.kept > above_noise) {
     result.warnings.push_back(

@@ -1,0 +1,93 @@
+"""Seeded interaction matrices: those that a mirror which is off leaves, and sound ones that were measured on modes."""
+
+from math import comb
+
+import numpy as np
+from inversion import disc, fried, places
+
+NOISES = ["white", "unequal", "jitter", "drift", "camera rows", "turbulence"]
+BASES = ["zernike", "kl", "fourier"]
+
+
+def zernike(z, n, m):
+    half = (n - abs(m)) // 2
+    terms = ((-1) ** k * comb(n - k, k) * comb(n - 2 * k, half - k) * abs(z) ** (n - 2 * k) for k in range(half + 1))
+    return np.sqrt((n + 1) * (2 if m else 1)) * sum(terms) * (np.sin if m < 0 else np.cos)(abs(m) * np.angle(z))
+
+
+def zernike_slopes(across, orders):
+    z = (np.argwhere(disc(across, across / 2)) - (across - 1) / 2) @ [1j, 1] / (across / 2)
+    columns = [
+        np.concatenate([zernike(z + step, n, m) - zernike(z - step, n, m) for step in (1e-4, 1e-4j)]) / 2e-4
+        for n in orders
+        for m in range(-n, n + 1, 2)
+    ]
+    return np.transpose(columns)
+
+
+def karhunen_loeve(grid):
+    """Return the modes of Kolmogorov turbulence, actuators × modes, and their variances."""
+    x, y = places(grid)
+    centring = np.eye(len(x)) - 1 / len(x)
+    variances, modes = np.linalg.eigh(-centring @ np.hypot(x - x[:, None], y - y[:, None]) ** (5 / 3) @ centring)
+    return modes[:, :0:-1], variances[:0:-1]
+
+
+def log_uniform(random, low, high):
+    return np.exp(random.uniform(np.log(low), np.log(high)))
+
+
+def noise_matrix(kind, seed):
+    """All but white noise is unequal between slopes, and all that slopes share is 0.1 to 30 times the rest."""
+    random = np.random.default_rng(seed)
+    across = random.integers(6, 21)
+    zonal, grid = fried(across)
+    slopes, columns = len(zonal), round(log_uniform(random, 4, min(zonal.shape)))
+    matrix = random.standard_normal((slopes, columns))
+    if kind != "white":
+        matrix *= np.exp(random.normal(0, random.uniform(0, 0.8), (slopes, 1)))
+    shared = np.zeros_like(matrix)
+    if kind == "unequal":
+        matrix *= np.exp(random.normal(0, random.uniform(0, 0.8), columns))
+    elif kind == "jitter":
+        shared = zernike_slopes(across, [1]) @ random.standard_normal((2, columns))
+    elif kind == "drift":
+        patterns = np.c_[zernike_slopes(across, [1, 2])[:, [0, 1, 3]], random.standard_normal(slopes)]
+        shared = patterns @ random.standard_normal((4, columns)).cumsum(1)
+    elif kind == "camera rows":
+        rows = np.nonzero(disc(across, across / 2))[0]
+        shared[slopes // 2 :] = random.standard_normal((across, columns))[rows]
+    elif kind == "turbulence":
+        modes, variances = karhunen_loeve(grid)
+        shared = zonal @ (modes * np.sqrt(variances)) @ random.standard_normal((len(variances), columns))
+    if shared.any():
+        matrix += log_uniform(random, 0.1, 30) * shared / shared.std()
+    return matrix * log_uniform(random, 1e-6, 1e6)
+
+
+def modal_matrix(kind, seed):
+    """Return it with its modes, if those are known. The noise is up to a third of the weakest mode's slopes."""
+    random = np.random.default_rng(seed)
+    across = random.integers(6, 25)
+    zonal, grid = fried(across)
+    modes = None
+    if kind == "zernike":
+        matrix = zernike_slopes(across, range(1, 2 * across // 3 + 1))
+    elif kind == "kl":
+        modes = karhunen_loeve(grid)[0][:, : len(zonal) // 3]
+    else:
+        reach = np.arange(-(across // 3), across // 3 + 1)
+        waves = sorted((complex(u, v) for u in reach for v in reach if (u, v) > (0, 0)), key=abs)
+        phases = 2 * np.pi / across * np.transpose(places(grid)) @ [np.real(waves), np.imag(waves)]
+        modes = np.stack([np.cos(phases), np.sin(phases)], axis=-1).reshape(len(phases), -1)
+        modes = modes[:, : len(zonal) // 6]
+    if modes is not None:
+        matrix = zonal @ modes
+    count = round(log_uniform(random, 2, matrix.shape[1]))
+    matrix = matrix[:, :count]
+    matrix = matrix + random.normal(0, log_uniform(random, 1e-3, 0.3), matrix.shape) * np.sqrt(np.mean(matrix**2, 0).min())
+    # The unit of a mode is the lab's choice: its rms, its peak, or what the atmosphere has of it.
+    units = np.arange(1, count + 1) ** -random.choice([0, 0, 0.5, 1])
+    if random.random() < 0.3:
+        matrix = matrix.reshape(2, -1, count).swapaxes(0, 1).reshape(-1, count)
+    return matrix * units * log_uniform(random, 1e-6, 1e6), None if modes is None else modes[:, :count] * units
