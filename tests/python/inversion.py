@@ -19,6 +19,7 @@ class Inverter:
         self.said = ""
 
     def tau0(self, *arguments, status=0):
+        """Without a status, it may accept its input or refuse it."""
         words = []
         for index, argument in enumerate(arguments):
             if isinstance(argument, np.ndarray):
@@ -26,7 +27,7 @@ class Inverter:
             words.append(f"input{index}.npy" if isinstance(argument, np.ndarray) else str(argument))
         done = subprocess.run([PROGRAM, *words], cwd=self.folder, capture_output=True, text=True, check=False)
         self.said = done.stdout + done.stderr
-        assert done.returncode == status, self.said
+        assert done.returncode in ((0, 2) if status is None else (status,)), self.said
 
     def __call__(self, *arguments):
         self.tau0("calibrate", "reconstructor", *arguments, "--out", self.out.name)

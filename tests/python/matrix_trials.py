@@ -85,9 +85,44 @@ def modal_matrix(kind, seed):
         matrix = zonal @ modes
     count = round(log_uniform(random, 2, matrix.shape[1]))
     matrix = matrix[:, :count]
-    matrix = matrix + random.normal(0, log_uniform(random, 1e-3, 0.3), matrix.shape) * np.sqrt(np.mean(matrix**2, 0).min())
+    matrix = matrix + random.normal(0, log_uniform(random, 1e-3, 0.3), matrix.shape) * np.sqrt(
+        np.mean(matrix**2, 0).min()
+    )
     # The unit of a mode is the lab's choice: its rms, its peak, or what the atmosphere has of it.
     units = np.arange(1, count + 1) ** -random.choice([0, 0, 0.5, 1])
     if random.random() < 0.3:
         matrix = matrix.reshape(2, -1, count).swapaxes(0, 1).reshape(-1, count)
     return matrix * units * log_uniform(random, 1e-6, 1e6), None if modes is None else modes[:, :count] * units
+
+
+def is_refused_as_noise(invert, matrix):
+    invert.tau0("calibrate", "reconstructor", matrix, "--out", "r.fits", status=None)
+    return "is pure noise, as when the mirror does not move" in invert.said
+
+
+def keeps_every_mode(invert, kind, seed):
+    """Whether or not the command is told that the columns are modes."""
+    matrix, modes = modal_matrix(kind, seed)
+    for options in [()] if modes is None else [(), ("--measured-on", modes)]:
+        invert.tau0("calibrate", "reconstructor", matrix, *options, "--out", "r.fits", status=None)
+        if f"{matrix.shape[1]} of {matrix.shape[1]} kept" not in invert.said:
+            return False
+    return True
+
+
+def switch_mirror_off(optics, kind, seed):
+    """Leave a numpy bench with only noise, of which what the slopes share changes over 1 to 100 frames."""
+    random = np.random.default_rng(seed)
+    modes, variances = karhunen_loeve(np.ones((7, 7)))
+    patterns = (
+        optics.responses[0] @ (modes * np.sqrt(variances))[:, : {"white": 0, "jitter": 2, "turbulence": 48}[kind]]
+    )
+    patterns *= log_uniform(random, 0.01, 0.3) / max(np.linalg.norm(patterns) / np.sqrt(len(patterns)), 1e-9)
+    memory, state = 1 - 1 / log_uniform(random, 1, 100), np.zeros(patterns.shape[1])
+
+    def disturb():
+        state[:] = memory * state + np.sqrt(1 - memory**2) * random.standard_normal(len(state))
+        optics.aberration = patterns @ state
+
+    optics.responses[0] = 0 * optics.responses[0]
+    optics.random, optics.before_frame = random, disturb

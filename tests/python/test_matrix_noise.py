@@ -1,10 +1,9 @@
 """`tau0 calibrate reconstructor` refuses noise, and takes no sound matrix for it."""
 
-from math import comb
-
 import numpy as np
 import pytest
 from inversion import Inverter, assert_close, disc, fried
+from matrix_trials import BASES, is_refused_as_noise, keeps_every_mode, noise_matrix, switch_mirror_off, zernike_slopes
 
 ZONAL, GRID = fried(8)
 
@@ -22,22 +21,6 @@ def unequal(count, spread):
     return np.exp(spread * noise(count))
 
 
-def zernike(z, n, m):
-    half = (n - abs(m)) // 2
-    terms = ((-1) ** k * comb(n - k, k) * comb(n - 2 * k, half - k) * abs(z) ** (n - 2 * k) for k in range(half + 1))
-    return np.sqrt((n + 1) * (2 if m else 1)) * sum(terms) * (np.sin if m < 0 else np.cos)(abs(m) * np.angle(z))
-
-
-def zernike_slopes(across, orders):
-    z = (np.argwhere(disc(across, across / 2)) - (across - 1) / 2) @ [1j, 1] / (across / 2)
-    columns = [
-        np.concatenate([zernike(z + step, n, m) - zernike(z - step, n, m) for step in (1e-4, 1e-4j)]) / 2e-4
-        for n in orders
-        for m in range(-n, n + 1, 2)
-    ]
-    return np.transpose(columns)
-
-
 def refusal(invert, *arguments):
     invert.tau0("calibrate", "reconstructor", *arguments, "--out", "r.fits", status=2)
     assert not list(invert.folder.glob("r.fits*"))
@@ -51,6 +34,19 @@ def test_noise_is_refused_however_unequal(invert, shape, of_slopes, of_columns):
     said = refusal(invert, matrix)
     assert "is pure noise, as when the mirror does not move" in said
     assert "--noise 0" in said
+
+
+@pytest.mark.parametrize("kind", ["white", "unequal", "jitter", "drift"])
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_is_refused_with_few_columns_and_with_jitter_or_drift(invert, kind, seed):
+    assert is_refused_as_noise(invert, noise_matrix(kind, seed))
+
+
+@pytest.mark.parametrize(("kind", "step"), [("white", "all"), ("jitter", "interaction"), ("turbulence", "interaction")])
+def test_a_measurement_with_the_mirror_off_is_refused(lab, kind, step):
+    switch_mirror_off(lab.build(["slopes"]), kind, 0)
+    lab.start()
+    assert "does not move" in lab.calibrate(step, "--out", "out", status=1)
 
 
 def test_noise_is_refused_on_any_basis_unless_it_is_meant(invert):
@@ -105,6 +101,25 @@ def test_every_zernike_mode_is_kept(invert, across, orders, size):
     matrix += size * noise(*matrix.shape)
     assert_close(invert(matrix), np.linalg.pinv(matrix), 1e-4)
     assert (invert.report["kept"], invert.report["dead"]) == (matrix.shape[1], [])
+
+
+@pytest.mark.parametrize("kind", BASES)
+@pytest.mark.parametrize("seed", [0, 5, 8, 13])
+def test_every_mode_is_kept_whatever_its_unit(invert, kind, seed):
+    assert keeps_every_mode(invert, kind, seed)
+
+
+def test_weak_modes_are_inverted_exactly_but_one_that_is_only_noise_is_not(invert):
+    matrix = zernike_slopes(14, range(1, 6)) * np.logspace(0, -3, 20)
+    assert_close(invert(matrix) @ matrix, np.eye(20), 1e-3)
+    invert(np.c_[matrix, 1e-4 * noise(len(matrix))])
+    assert invert.report["kept"] == 20
+
+
+def test_slopes_in_the_order_of_a_cameras_outputs_are_no_noise(invert):
+    matrix = zernike_slopes(14, range(1, 3))
+    invert(matrix.reshape(8, -1, 5).swapaxes(0, 1).reshape(-1, 5) + 0.1 * noise(*matrix.shape))
+    assert invert.report["kept"] == 5
 
 
 def test_a_mostly_dead_mirror_still_shows_its_noise(invert):

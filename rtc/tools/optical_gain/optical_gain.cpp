@@ -67,7 +67,7 @@ class GainFiles {
     html::Picture picture;
     picture.add({.title = "Optical gain: as measured, and the line that is used",
                  .x = html::Axis{"mode"},
-                 .y = html::Axis{"optical gain"},
+                 .y = html::Axis{.title = "optical gain", .least = 1.15},
                  .traces = {html::Trace{html::Trace::Kind::dots, 0, mapped(curve.measured, point)},
                             html::Trace{html::Trace::Kind::line, 1, mapped(curve.all, point)}},
                  .rules = {html::Rule{false, 1, "as calibrated"}}});

@@ -152,6 +152,19 @@ bool has_spectrum_of_noise(const BalancedMatrix& matrix) {
   return Bulk(values, std::max(matrix.height(), matrix.width()), 0).is_noise();
 }
 
+/// Drops the first columns, whose powers these are. Each row grows to what a fit to the other rows would have left of
+/// it, or one that made a pattern by itself would seem to have no noise.
+algebra::Dense without_patterns(const algebra::Dense& components, std::span<const double> powers) {
+  algebra::Dense rest(components.rows, components.columns - powers.size());
+  for (std::size_t r = 0; r < rest.rows; ++r) {
+    double leverage = 0;
+    for (std::size_t k = 0; k < powers.size(); ++k) leverage += components(r, k) * components(r, k) / powers[k];
+    std::ranges::copy(components.row(r).subspan(powers.size()), rest.row(r).begin());
+    algebra::scale(rest.row(r), 1 / std::max(1 - leverage, 1e-9));
+  }
+  return rest;
+}
+
 /// At most half as many as there are slopes, evenly spread, and of length 1.
 algebra::Dense some_columns(const Interaction& interaction, std::span<const std::size_t> slopes,
                             std::span<const std::size_t> columns) {
@@ -196,8 +209,7 @@ std::optional<std::size_t> patterns_in_noise(const Interaction& interaction, std
       ++patterns;
     spectrum = values;
     strongest = algebra::product(matrix, {vectors.row(0), 1}).values;
-    const algebra::View<double> others(std::span(vectors.values).subspan(patterns * vectors.columns), vectors.columns);
-    rest = algebra::product(matrix, others.transposed());
+    rest = without_patterns(algebra::product(matrix, transposed(vectors)), std::span(values).first(patterns));
   }
   if (!scale_rows(rest, rest) || has_correlated_neighbours(rest)) return std::nullopt;
   // Else they may be just the start of a spectrum that falls steadily, which all columns together show best.
