@@ -63,7 +63,7 @@ class Rig:
     In lock-step, what a frame sets off holds from the next one. Without it, the watchdog acts in its own time.
     """
 
-    def __init__(self, bench):
+    def __init__(self, bench, seed=14):
         self.bench = bench
         self.photons = 2000  # Or a value for each subaperture, y × x.
         self.seeing = 0.15  # The turbulence's rms, in the mirror's units.
@@ -77,7 +77,7 @@ class Rig:
         self.commands = []  # All that the mirror has got.
         self.pictures = []
         self.shape = self._seen_shape = np.zeros(ACTUATORS)
-        self._random = np.random.default_rng(14)
+        self._random = np.random.default_rng(seed)
         self._waves = np.exp(1j * (PLACES @ self._random.normal(0, 0.7, (2, 12)) + self._random.uniform(0, 7, 12)))
         self._speeds = self._random.uniform(0.01, 0.05, 12)
         self._acks = None

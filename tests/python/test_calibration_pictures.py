@@ -78,7 +78,9 @@ def test_a_refused_check_shows_the_wrong_sign_or_the_miswired_actuator(lab):
     assert "drew          check.json.svg" in lab.calibrate("check", "--matrix", "good.npy", "--out", "check.json")
     good = (lab.folder / "check.json.svg").read_bytes()
 
-    assert "check-refused.svg shows" in lab.calibrate("check", "--matrix", "negated.npy", "--out", "check.json", status=1)
+    assert "check-refused.svg shows" in lab.calibrate(
+        "check", "--matrix", "negated.npy", "--out", "check.json", status=1
+    )
     picture = Picture(lab.folder / "check-refused.svg")
     assert "the wrong sign" in picture.refusal
     assert np.polyfit(*picture["Check"].points("dots s0"), 1)[0] == pytest.approx(-1, abs=0.1)

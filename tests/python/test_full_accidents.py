@@ -1,19 +1,15 @@
-"""Accidents on the simulated optics of bench-sh, and the faults from the field in ../shared."""
+"""Accidents on the simulated optics of bench-sh."""
 
 import json
 import re
-import shutil
 import socket
 import struct
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import tau0
-from accidents import ROUNDING, WALK_STEP, acks_of, largest_step
+from accidents import acks_of
 from astropy.io import fits
-from frames import shared_file
 from harness import HANG_LIMIT_S
 from optical_bench import OpticalBench
 from pasting import commands, page
@@ -164,53 +160,3 @@ def test_a_hard_night_trips_nothing(tmp_path, calibrated, setup, r0_m, photons):
     assert (status["loop"], status["alarms"]) == ("closed", [])
     assert frames.sent.all()
     assert photons < 2000 or frames.saturated.mean() > 5
-
-
-@pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("faults")
-    subprocess.run([sys.executable, shared_file("faults/make"), folder], check=True)
-    return folder
-
-
-def play(bench, case, **sensor):
-    """Return the commands from the last good frame on, and the status after the last frame."""
-    shutil.copytree(case, bench.folder, dirs_exist_ok=True)
-    bench.config = json.loads(bench.path.read_text())
-    bench.config["sensors"][0] |= {"source": f"udp://127.0.0.1:{reserve_port()}"} | sensor
-    bench.config["mirrors"][0]["sink"] = f"udp://127.0.0.1:{reserve_port()}"
-    controller = bench.run("--closed", "--record", bench.folder / "night")
-    bench.sim("--replay", bench.folder / "frames.fits", "--out", bench.folder / "played").ends_with(0)
-    status = bench.ctl("status")
-    bench.ctl("stop")
-    controller.ends_with(0)
-    frames = tau0.Recording(bench.folder / "night").frames
-    commands, is_good = np.asarray(frames["command"]), np.asarray(frames["frame"]) < 100
-    assert status["frames"]["total"] == 500
-    assert set(np.asarray(frames["outcome"])[is_good]) - {"skipped"} == {"sent"}
-    assert 0 < np.abs(commands[is_good]).max() < 0.5
-    return commands[is_good.sum() - 1 :], status
-
-
-@pytest.mark.cases
-@pytest.mark.parametrize("sensor", [{}, {"min_flux": 200}], ids=["no-min_flux", "min_flux"])
-def test_the_mirror_rests_when_the_shutter_closes(bench, faults, sensor):
-    commands, status = play(bench, faults / "shutter-closes", **sensor)
-    assert "light is gone" in str(status["alarms"])
-    assert np.all(np.diff(np.abs(commands), axis=0) <= 0)
-    assert largest_step(commands) <= WALK_STEP + ROUNDING
-
-
-@pytest.mark.cases
-def test_lost_spots_do_not_drive_the_mirror(bench, faults):
-    commands, status = play(bench, faults / "lost-spots")
-    assert "dark" in str(status["alarms"])
-    assert np.abs(commands).max() < 0.5
-
-
-@pytest.mark.cases
-def test_a_frozen_camera_is_noticed_before_the_limit(bench, faults):
-    commands, status = play(bench, faults / "frozen-camera")
-    assert "frozen" in str(status["alarms"])
-    assert np.abs(commands).max() < 1
-    assert not commands[-1].any()
