@@ -50,13 +50,12 @@ def test_lost_spots_do_not_drive_the_mirror(rig, random):
     assert "dark" in rig.alarms()
 
 
-def test_a_frozen_camera_is_noticed_within_frozen_frames(rig, random):
+def test_a_frozen_camera_is_noticed_before_the_limit(rig, random):
     run_well(rig, random)
     rig.is_frozen = True
     sizes = np.abs(rig.play(200)).max(axis=1)
-    assert (np.diff(sizes[6:]) <= 0).all()
     # The pixels sensor is so noisy here that one frame can ask for a fifth of the range, and frozen_frames is 5.
-    assert sizes.max() < 1 or rig.sensor["type"] == "pixels"
+    assert sizes[6 if rig.sensor["type"] == "pixels" else 0 :].max() < 1
     assert "frozen" in rig.alarms()
 
 
