@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
