@@ -12,10 +12,13 @@ dependencies:
   - cpp-httplib
   - eigen
   - fmt
+  - hdf5=*=nompi*
   - libhwloc
+  - libmatio
   - libopenblas=*=*pthreads*  # tau0 cannot pin the threads of the OpenMP build.
   - libpcap
   - libpng
+  - libtiff
   - libxml2-devel  # hwloc.pc asks for it.
   - nlohmann_json
   - openmpi

@@ -8,5 +8,5 @@ set_source_files_properties(arguments.cpp PROPERTIES COMPILE_DEFINITIONS TAU0_VE
 
 add_executable(tau0 main.cpp)
 target_link_libraries(tau0 PRIVATE tau0_cli tau0_cuda_device)
-add_dependencies(tau0 tau0_c)  # So that whatever builds the program can be installed.
+add_dependencies(tau0 tau0_c tau0_decode)  # So that whatever builds the program can be run and installed.
 install(TARGETS tau0)

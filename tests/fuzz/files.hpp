@@ -9,7 +9,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/file_descriptor.hpp"
-#include "rtc/formats/arrays/array_file.hpp"
+#include "rtc/formats/arrays/decoded_file.hpp"
 #include "tests/fuzz/harness.hpp"
 
 namespace tau0::testing {
@@ -25,7 +25,9 @@ inline std::string file_with(std::string_view bytes) {
 /// Reads the array's end in parts and as floats, which must agree with reading all of it as doubles.
 inline void read_array_in(std::string_view bytes, const std::string& name = "a") {
   try {
-    const auto file = ArrayFile::open_as(name, file_with(bytes));
+    const std::string path = file_with(bytes);
+    if (decoded_format_of({name, path})) return;  // Another process would read it.
+    const auto file = ArrayFile::open_as(name, path);
     insist(size_of(file->shape()) > 0);
     if (size_of(file->shape()) > 100'000) return;
     const std::vector<double> all = file->read_all<double>();

@@ -107,7 +107,7 @@ class Camera:
     def refuses(self, name, *words):
         output = tau0(*self.arguments(name), status=2)
         assert all(word in output for word in words), output
-        assert all(line.startswith(("error: ", "hint: ")) for line in output.splitlines()), output
+        assert all(line.startswith(("engine: ", "error: ", "hint: ")) for line in output.splitlines()), output
 
 
 def padded(content, filler=b"\0"):

@@ -223,7 +223,6 @@ REFUSED = {
     "xz": (lzma.compress(DATA), "unpack it"),
     "packed once": (gzip.compress(gzip.compress(DATA)),),
     "pickle": (pickle.dumps(SMALL, 4),),
-    "HDF5": (b"\x89HDF\r\n\x1a\n",),
     "raw binary": (DATA,),
     "gzip stream has no end": (gzip.compress(unit(CARDS, DATA))[:-9], "truncated"),
     "damaged gzip": (gzip.compress(unit(CARDS, DATA))[:-8] + bytes(8),),

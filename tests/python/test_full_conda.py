@@ -50,7 +50,7 @@ def test_it_calibrates_and_closes_a_loop_with_its_own_libraries(prefix):
 
 
 def test_it_needs_no_glibc_after_that_of_red_hat_8(prefix):
-    symbols = output_of("objdump", "-T", prefix / "bin/tau0", prefix / "lib/libtau0.so.0")
+    symbols = output_of("objdump", "-T", prefix / "bin/tau0", prefix / "bin/tau0-decode", prefix / "lib/libtau0.so.0")
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols))) <= 28
 
 

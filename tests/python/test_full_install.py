@@ -55,7 +55,8 @@ def test_it_depends_on_each_library_but_on_no_gpu_driver(package, usr):
     names = set(re.findall(r"(?:^|[,|] )([\w.+-]+)", depends))
     files = output_of("dpkg-query", "--listfiles", *names)
     program = usr / "bin/tau0"
-    linked = re.findall(r"NEEDED\s+(\S+)", output_of("objdump", "-p", program, usr / "lib/libtau0.so.0"))
+    binaries = (program, usr / "bin/tau0-decode", usr / "lib/libtau0.so.0")
+    linked = re.findall(r"NEEDED\s+(\S+)", output_of("objdump", "-p", *binaries))
     assert [name for name in linked if f"/{name}\n" not in files] == []
     loaded = set(re.findall(r"(lib[\w+-]+)\.so", program.read_bytes().decode("latin-1")))
     loaded -= {name.split(".so")[0] for name in linked}

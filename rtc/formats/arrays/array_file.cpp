@@ -8,23 +8,28 @@
 #include <utility>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/decoded_file.hpp"
 #include "rtc/formats/arrays/fits_header.hpp"
 
 namespace tau0 {
 namespace {
 
 constexpr std::size_t chunk_size = 1 << 15;
+constexpr std::size_t most_arrays_listed = 12;
 
 std::unique_ptr<ArrayFile> open_by_content(const std::string& name, const std::filesystem::path& path,
                                            const std::string& extension) {
   InputFile file(name, path);
-  const std::string need = "a FITS, .npy or text file";
+  const std::string need = "a FITS, .npy, TIFF, PNG, BMP, MATLAB, HDF5 or text file";
   const std::string start = file.bytes_at(0, fits_card_bytes);
   if (starts_fits_unit(start)) return open_fits(std::move(file), extension);
   if (start.empty()) throw InputError(name + " is empty, but needs to be " + need);
+  const bool is_npy = start.starts_with("\x93NUMPY");
+  if (!is_npy && decoded_format_of(file)) return open_decoded(file, extension);
   refuse_foreign_format(name, start, need);
-  if (!extension.empty()) throw InputError(name + " names an extension, but only a FITS file has any");
-  return start.starts_with("\x93NUMPY") ? open_npy(std::move(file)) : open_text(file);
+  if (!extension.empty())
+    throw InputError(name + " names an extension or an array, but only FITS, TIFF, MATLAB and HDF5 files have several");
+  return is_npy ? open_npy(std::move(file)) : open_text(file);
 }
 
 }  // namespace
@@ -53,6 +58,15 @@ std::pair<std::string, std::string> split_extension(const std::string& name) {
   const std::size_t bracket = name.rfind('[');
   if (!name.ends_with(']') || bracket == std::string::npos) return {name, ""};
   return {name.substr(0, bracket), name.substr(bracket + 1, name.size() - bracket - 2)};
+}
+
+void refuse_choice(const std::string& name, const char* fault, const char* things, std::span<const NamedArray> arrays) {
+  std::vector<std::string> lines;
+  for (const NamedArray& array : arrays.first(std::min(arrays.size(), most_arrays_listed)))
+    lines.push_back(fmt::format("[{}] {}", excerpt(array.name, 200), array.description));
+  if (arrays.size() > lines.size()) lines.push_back(fmt::format("and {} more", arrays.size() - lines.size()));
+  throw InputError(fmt::format("{} {}; its {} are {}", name, fault, things, fmt::join(lines, "; ")),
+                   fmt::format("pick one, as in {}[{}]", split_extension(name).first, excerpt(arrays[0].name, 200)));
 }
 
 std::unique_ptr<ArrayFile> ArrayFile::open(const std::string& name, const std::filesystem::path& folder) {

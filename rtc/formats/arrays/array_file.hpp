@@ -1,5 +1,5 @@
-// An array in a FITS, .npy or text file, read a part at a time and always in row-major order. All failures are
-// InputErrors that name the file.
+// An array in a file of any format, read a part at a time and always in row-major order. Whatever is wrong with the
+// file is an InputError that names it.
 #pragma once
 
 #include <cstddef>
@@ -30,8 +30,8 @@ std::pair<std::string, std::string> split_extension(const std::string& name);
 
 class ArrayFile {
  public:
-  /// `name` may end in [NUMBER] or [EXTNAME] to pick a FITS extension, and is relative to `folder`. The format is told
-  /// by the content. A file too short for its header's shape is refused here.
+  /// `name` may end in [NUMBER] or [NAME] to pick one of several arrays, and is relative to `folder`. The format is
+  /// told by the content. A file too short for its header's shape is refused here.
   static std::unique_ptr<ArrayFile> open(const std::string& name, const std::filesystem::path& folder = {});
   /// Likewise, for a file whose name is not where it lies, such as an upload.
   static std::unique_ptr<ArrayFile> open_as(const std::string& name, const std::filesystem::path& path);
@@ -46,6 +46,10 @@ class ArrayFile {
   [[nodiscard]] virtual std::optional<PixelType> camera_type() const { return std::nullopt; }
   /// For a message about the wrong shape: how else the file might have been meant.
   [[nodiscard]] virtual std::string shape_hint() const { return {}; }
+
+  /// Says that it will be read as frames of this shape, or of any height × width if that is empty. Call it before
+  /// shape(): a MATLAB stack along the last axis now has that axis first, and one that is ambiguous is refused.
+  virtual void expect_frames(const Shape& /*frame*/) {}
 
   /// Fills `values` from element `first` on. What is too large for a float becomes infinite.
   void read(std::size_t first, std::span<float> values);

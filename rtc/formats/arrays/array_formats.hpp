@@ -15,6 +15,15 @@ std::unique_ptr<ArrayFile> open_fits(InputFile file, const std::string& extensio
 std::unique_ptr<ArrayFile> open_npy(InputFile file);
 std::unique_ptr<ArrayFile> open_text(const InputFile& file);
 
+struct NamedArray {
+  std::string name;  ///< What picks it, in brackets.
+  std::string description;
+};
+
+/// Lists what a file has to pick from. `fault` is as in "is ambiguous", and `things` as in "images".
+[[noreturn]] void refuse_choice(const std::string& name, const char* fault, const char* things,
+                                std::span<const NamedArray> arrays);
+
 /// How a value is stored. It stands for `zero + scale · stored`.
 struct Encoding {
   std::string type;  ///< As numpy has it, without the byte order: "f4".

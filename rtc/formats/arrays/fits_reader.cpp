@@ -1,6 +1,5 @@
 // Finds the unit of a FITS file that holds the wanted image.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include "rtc/base/error.hpp"
 #include "rtc/formats/arrays/fits_header.hpp"
@@ -9,7 +8,6 @@ namespace tau0 {
 namespace {
 
 constexpr std::size_t max_units = 10'000;
-constexpr std::size_t most_images_listed = 12;
 
 /// Where the next unit starts, if there is one. Whatever else follows the data is ignored, as the standard allows.
 std::optional<std::size_t> unit_after(const InputFile& file, const FitsHeader& header) {
@@ -23,7 +21,7 @@ std::optional<std::size_t> unit_after(const InputFile& file, const FitsHeader& h
 
 FitsHeader find_unit(const InputFile& file, const std::string& extension) {
   const std::string wanted = lower_case(trimmed(extension));
-  std::vector<std::string> images;
+  std::vector<NamedArray> images;
   std::vector<std::size_t> matches;
   std::optional<std::size_t> offset = 0;
   for (std::size_t unit = 0; offset; ++unit) {
@@ -35,21 +33,14 @@ FitsHeader find_unit(const InputFile& file, const std::string& extension) {
     const std::string label = header.cards().contains("EXTNAME") ? header.cards().at("EXTNAME").value : "";
     const Shape shape = header.image_shape();
     if (!shape.empty())
-      images.push_back(fmt::format("[{}] {}{}", unit, label.empty() ? "" : excerpt(label) + ", ", describe(shape)));
+      images.push_back({std::to_string(unit), (label.empty() ? "" : excerpt(label) + ", ") + describe(shape)});
     if (wanted.empty() ? !shape.empty() : wanted == lower_case(label)) matches.push_back(*offset);
     offset = unit_after(file, header);
   }
   if (matches.size() == 1) return {file, matches[0]};
   if (images.empty())
     throw InputError(file.name() + " holds no image: it is truncated, or has only headers and tables");
-  const std::string example = split_extension(file.name()).first + images[0].substr(0, images[0].find(' '));
-  if (const std::size_t count = images.size(); count > most_images_listed) {
-    images.resize(most_images_listed);
-    images.push_back(fmt::format("and {} more", count - most_images_listed));
-  }
-  throw InputError(fmt::format("{} {}; its images are {}", file.name(),
-                               matches.empty() ? "has no such extension" : "is ambiguous", fmt::join(images, "; ")),
-                   "pick one, as in " + example);
+  refuse_choice(file.name(), matches.empty() ? "has no such extension" : "is ambiguous", "images", images);
 }
 
 }  // namespace

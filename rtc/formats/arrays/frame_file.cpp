@@ -26,11 +26,15 @@ bool is_stack_of(const Shape& found, const Shape& one) {
   return found == one || (!found.empty() && Shape(found.begin() + 1, found.end()) == one);
 }
 
-bool has_raw_frames(const ArrayFile& file, const Sensor& sensor) {
+/// It may bring a MATLAB stack's last axis to the front.
+bool has_raw_frames(ArrayFile& file, const Sensor& sensor) {
   if (!sensor.readout) return false;
+  const Shape raw{sensor.raw_rows(), sensor.raw_width()};
+  if (!std::ranges::search(file.shape(), raw).empty() || std::ranges::count(file.shape(), sensor.readout->pixels) > 0)
+    file.expect_frames(raw);
   const Shape found = squeezed(file.shape());
   return is_stack_of(found, {sensor.readout->pixels}) ||
-         (sensor.readout->is_rectangle() && is_stack_of(found, squeezed({sensor.raw_rows(), sensor.raw_width()})));
+         (sensor.readout->is_rectangle() && is_stack_of(found, squeezed(raw)));
 }
 
 /// Each frame has this shape, or is flattened to a row.
@@ -67,7 +71,10 @@ FrameFile::FrameFile(const std::string& name, const Sensor& sensor)
       values_(is_raw_ ? sensor.readout->pixels : sensor.pixel_count()),
       pixels_(sensor.frame_bytes()) {
   const Shape frame = sensor.type == SensorType::slopes ? Shape{sensor.width} : Shape{sensor.height, sensor.width};
-  if (!is_raw_) require_frames(*file_, frame, sensor.name);
+  if (!is_raw_) {
+    file_->expect_frames(frame);
+    require_frames(*file_, frame, sensor.name);
+  }
   count_ = size_of(file_->shape()) / values_.size();
 }
 

@@ -24,6 +24,7 @@ struct ForeignFormat {
 
 constexpr const char* unpack_it = "unpack it; of packed files, tau0 reads only arrays in gzip, packed once";
 constexpr const char* convert_it = "an array in it can be saved as FITS, or with numpy.save";
+constexpr const char* name_it = "it holds arrays, which a configuration can name";
 constexpr const char* download_it = "download the raw file, not the page that shows it";
 constexpr std::array<ForeignFormat, 18> foreign_formats{{
     {"version https://git-lfs", "a Git LFS pointer", "fetch the file itself with: git lfs pull"},
@@ -38,13 +39,13 @@ constexpr std::array<ForeignFormat, 18> foreign_formats{{
     {"bzh91ay", "packed with bzip2", unpack_it},
     {"\3757zxz", "packed with xz", unpack_it},
     {"(\xb5/\xfd", "packed with zstd", unpack_it},
-    {"\x89hdf", "an HDF5 file", convert_it},
-    {"matlab 5.0 mat", "a MATLAB file", convert_it},
-    {"matlab 7.3 mat", "a MATLAB file", convert_it},
+    {"\x89hdf", "an HDF5 file", name_it},
+    {"matlab 5.0 mat", "a MATLAB file", name_it},
+    {"matlab 7.3 mat", "a MATLAB file", name_it},
     {"\x80\4\x95", "a Python pickle", convert_it},
     {"\x80\5\x95", "a Python pickle", convert_it},
-    {"\x89png", "a PNG image", convert_it},
-    {{"ii*\0", 4}, "a TIFF image", convert_it},
+    {"\x89png", "a PNG image", name_it},
+    {{"ii*\0", 4}, "a TIFF image", name_it},
 }};
 
 /// For a name that was written on Windows or macOS.

@@ -23,6 +23,7 @@ class InputFile {
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] int descriptor() const noexcept { return file_.get(); }
 
   void read(std::size_t offset, std::span<std::byte> bytes) const;
   /// Fewer if the file ends first.

@@ -57,7 +57,7 @@ std::string plain_text(const std::string& name, std::string bytes) {
   const auto is_binary = [](unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); };
   if (std::ranges::any_of(bytes, is_binary)) {
     throw InputError(
-        name + " is neither a FITS file, nor a .npy file, nor text",
+        name + " is neither text nor a FITS, .npy, TIFF, PNG, BMP, MATLAB or HDF5 file",
         "raw binary does not say its type and shape; text needs to be UTF-8, or UTF-16 with a byte-order mark");
   }
   for (const auto& [from, to] :

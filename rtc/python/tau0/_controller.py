@@ -55,7 +55,7 @@ class Controller:
     def set(self, settings: Mapping[str, Value], *, force: bool = False) -> Receipt:
         """Change all these keys between two frames, or none of them.
 
-        A value is a number, a bool, None, an array, or the path of a FITS, .npy or text file on this machine.
+        A value is a number, a bool, None, an array, or the path of a file with an array on this machine.
         A `range` is `(low, high)`. `disabled` and `slaved` take actuators' numbers, or a mask of bool or float.
         A key with a value for each mode also takes one number for all. A gain above 2 needs `force`.
         """

@@ -62,12 +62,13 @@ def file_pieces(key: str, path: Path, size: int) -> Iterator[bytes]:
 
 
 def file_content(key: str, name: str) -> Content:
-    # As in the configuration, "name.fits[1]" picks an extension. The controller takes that from the part's file name.
-    path = Path(name if os.path.isfile(name) else re.sub(r"\[[^][/]*\]$", "", name))
+    # As in the configuration, "name.h5[group/set]" picks an array. The controller takes that from the part's file name.
+    file = name if os.path.isfile(name) else re.sub(r"\[[^][]*\]$", "", name)
+    path = Path(file)
     if not os.path.isfile(path):
-        raise InputError(f"{key}: there is no file {name}", "a text names a FITS, .npy or text file")
+        raise InputError(f"{key}: there is no file {name}", "a text names a file with an array")
     size = path.stat().st_size
-    shown = UNQUOTABLE.sub("?", os.path.basename(name))
+    shown = UNQUOTABLE.sub("?", path.name + name.removeprefix(file))
     return Content(b"", shown, size, lambda: file_pieces(key, path, size))
 
 
