@@ -41,6 +41,7 @@ Image blank_frame(const ArrayFile& file) {
 }
 
 CubeStatistics read_cube(ArrayFile& file) {
+  file.expect_frames({});
   CubeStatistics cube{.mean = blank_frame(file), .times_highest = cube.mean};
   std::vector<float>& times = cube.times_highest.values;
   std::vector<double> frame(times.size());
