@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from array_files import Camera
 from astropy.io import fits
+from lab_files import matlab
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -29,3 +30,18 @@ def test_a_shape_that_could_be_read_in_two_ways_is_named(tmp_path):
     ):
         np.save(tmp_path / "a.npy", array)
         camera.refuses("a.npy", words)
+
+
+def test_a_dark_and_a_flat_flattened_to_a_row(tmp_path):
+    camera = Camera(tmp_path)
+    sensor = camera.config["sensors"][0]
+    sensor |= {"dark": "dark.npy", "flat": "flat.npy"}
+    commands = []
+    for shape in (camera.frames[0].shape, -1):
+        np.save(tmp_path / "dark.npy", camera.frames[1].reshape(shape) / 9)
+        np.save(tmp_path / "flat.npy", camera.frames[2].reshape(shape) / 9000)
+        commands.append(camera.commands("frames.fits"))
+    np.testing.assert_array_equal(*commands)
+    assert not np.array_equal(commands[0], camera.expected)
+    matlab(tmp_path / "dark.npy", dark=camera.frames[1].ravel("F"))
+    camera.refuses("frames.fits", "ambiguous", "by columns")

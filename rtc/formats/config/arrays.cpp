@@ -46,9 +46,12 @@ void pick_finite(const ArrayFile& file, std::span<const float> stored, std::size
 
 std::unique_ptr<ArrayFile> open_array(const JsonNode& node, const WantedShape& wanted) {
   auto file = node.array();
-  const bool is_flat_image = wanted.meaning == "height × width" && has_shape(*file, {size_of(wanted.shape)});
-  if (!is_flat_image && !has_shape(*file, wanted.shape))
-    with_context(node.where(), [&] { refuse_shape(*file, wanted); });
+  if (has_shape(*file, wanted.shape)) return file;
+  with_context(node.where(), [&] {
+    const bool is_flattened_frame = wanted.meaning == "height × width" && has_shape(*file, {size_of(wanted.shape)});
+    if (!is_flattened_frame) refuse_shape(*file, wanted);
+    file->expect_frames(wanted.shape);
+  });
   return file;
 }
 
@@ -67,7 +70,7 @@ std::vector<float> read_array(const JsonNode& node, const WantedShape& wanted) {
 
 std::vector<float> read_array_or_number(const JsonNode& node, const WantedShape& wanted) {
   if (node.is_text()) return read_finite(node, *open_array(node, wanted));
-  if (!node.is_number()) node.expected("one number, or the name of a FITS, .npy or text file");
+  if (!node.is_number()) node.expected("one number, or the name of a file with an array");
   std::vector<float> values(size_of(wanted.shape), static_cast<float>(node.number()));
   return values;
 }
