@@ -40,7 +40,7 @@ void declare_calibrate_geometry(Arguments& calibrate) {
       [](Arguments& command, GeometryArguments& options) {
         geometry::SensorRequest& request = options.request;
         command.text("frame", request.frame,
-                     "A FITS, .npy or text file: a lit frame, or a cube to average (default: the controller's frames)");
+                     "A file with a lit frame, or a cube to average (default: the controller's frames)");
         command.text("--type", options.type, "The kind of sensor")
             .one_of({"shack-hartmann", "pyramid", "pixels"})
             .required();

@@ -10,7 +10,7 @@ void declare_process(Arguments& program) {
       "process", "Run the closed loop on recorded frames", offline::process_frames,
       [](Arguments& command, offline::ProcessOptions& options) {
         command.text("config", options.config, "The configuration file").required();
-        command.text("frames", options.frames, "A FITS, .npy or text file for each sensor").required();
+        command.text("frames", options.frames, "A file of frames for each sensor").required();
         command.folder("--out", options.out, "Write slopes.fits and commands.fits into this folder").required();
         add_engine(command, options.engine);
       });

@@ -289,7 +289,7 @@ std::vector<std::filesystem::path> JsonNode::named_files() const {
 }
 
 std::string JsonNode::array_name() const {
-  if (!is_text()) expected("the name of a FITS, .npy or text file");
+  if (!is_text()) expected("the name of a file with an array");
   return text();
 }
 
