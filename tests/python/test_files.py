@@ -265,3 +265,10 @@ def test_the_limits_on_size(reader):
     reader.refuses(["over 1 GiB", "gunzip"], gzip.compress(unit(CARDS)) + gzip.compress(bytes(1 << 22)) * 1000)
     reader.refuses(["36000 cards"], unit([*CARDS, *["HISTORY"] * 36_000], DATA))
     reader.refuses(["9999 extensions"], EMPTY * 10_001)
+
+
+def test_every_finite_half_has_its_value(reader):
+    values = np.arange(1 << 16, dtype="u2").view("f2")
+    values = values[np.isfinite(values)].reshape(-1, 8)
+    np.save(reader.folder / "halves.npy", values)
+    np.testing.assert_array_equal(reader.as_frames(reader.folder / "halves.npy", 8), values)

@@ -1,6 +1,7 @@
 // Binary values that lie one after the other: the data of a .npy file, or of a FITS image that is not compressed.
 #include <fmt/format.h>
 
+#include <Eigen/Core>
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -56,14 +57,8 @@ void decode_flags(const Encoding& /*encoding*/, const std::byte* bytes, std::spa
 
 void decode_halves(const Encoding& encoding, const std::byte* bytes, std::span<double> values) {
   decode<std::uint16_t>(encoding, bytes, values);
-  for (double& value : values) {
-    const auto bits = static_cast<int>(value);
-    const int exponent = bits >> 10 & 31;
-    const int fraction = bits & 1023;
-    value = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-    if (exponent == 31) value = fraction == 0 ? HUGE_VAL : std::nan("");
-    if (bits >> 15 != 0) value = -value;
-  }
+  for (double& value : values)
+    value = static_cast<float>(Eigen::numext::bit_cast<Eigen::half>(static_cast<std::uint16_t>(value)));
 }
 
 struct StoredType {
