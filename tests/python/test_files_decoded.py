@@ -13,7 +13,7 @@ import tau0
 import tifffile
 from array_files import Camera
 from astropy.io import fits
-from harness import PROGRAM, Process
+from harness import PROGRAM, Process, eventually
 from lab_files import FRAME_WRITERS, STACK_WRITERS, matlab, with_tags
 
 WRITERS = STACK_WRITERS | FRAME_WRITERS
@@ -58,6 +58,21 @@ def test_a_truncated_file_is_refused_and_nothing_is_written(tmp_path, form):
         (tmp_path / "a").write_bytes(content[:size])
         camera.refuses("a", "truncated")
         assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_controller_starts_from_hdf5_and_answers_frames_that_are_replayed_from_tiff(bench):
+    with h5py.File(bench.folder / "a.h5", "w") as file:
+        file["bench/R"] = fits.getdata(bench.folder / bench.config["reconstructor"]["matrix"])
+    bench.config["reconstructor"]["matrix"] = "a.h5[bench/R]"
+    sensor = bench.config["sensors"][0]
+    frames = np.random.default_rng(1).integers(0, 200, (5, sensor["height"], sensor["width"]), "u2")
+    tifffile.imwrite(bench.folder / "a.tif", frames)
+    controller = bench.run("--record", bench.folder / "recording", "--record-pixels", "1")
+    bench.tau0("sim", bench.path, "--replay", bench.folder / "a.tif", "--lock-step", "--out", bench.folder / "played")
+    eventually(lambda: bench.ctl("status")["frames"]["sent"] == len(frames))
+    bench.ctl("stop")
+    controller.ends_with(0)
+    bench.tau0("replay", bench.folder / "recording", "--verify")
 
 
 def test_uploads(bench):

@@ -144,6 +144,11 @@ void SlabArray::read_stored(std::size_t first, std::span<double> values) {
       std::memcpy(&gathered_[item * done++], &slab_[at], item);
   }
   encoding_.convert(gathered_.data(), values);
+  // A controller keeps its matrix's file open, long after it has read all of it.
+  values_read_ += values.size();
+  if (values_read_ < size_of(stored_)) return;
+  values_read_ = layers_ = 0;
+  slab_ = std::vector<std::byte>();
 }
 
 }  // namespace tau0

@@ -46,6 +46,7 @@ class SlabArray : public ArrayFile {
   std::size_t first_layer_ = 0;
   std::size_t layers_ = 0;  ///< In `slab_`.
   Shape strides_;           ///< Of the stored axes in `slab_`, in bytes.
+  std::size_t values_read_ = 0;
   std::vector<std::byte> slab_;
   std::vector<std::byte> gathered_;
 };
