@@ -175,7 +175,7 @@ class Hdf5Reader final : public SlabArray {
     if (encoding.item_bytes() == 0 || (std::ranges::count(chunk, 0) > 0 && size_of(stored) > 0))
       refuse_damaged(name(), "its dataset has an impossible type or chunk");
     set_storage(stored, {chunk.begin(), chunk.end()}, encoding, std::move(matlab));
-    double chunk_bytes = static_cast<double>(item);
+    auto chunk_bytes = static_cast<double>(item);
     for (const hsize_t length : chunk) chunk_bytes *= static_cast<double>(length);
     require_small_piece(name(), "a chunk", chunk_bytes);
     allow_more_memory(4 * static_cast<std::size_t>(chunk_bytes));  // Each filter has a buffer.

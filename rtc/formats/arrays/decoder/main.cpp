@@ -133,6 +133,10 @@ int main(int count, char** arguments) {
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   tau0::allow_more_memory(tau0::library_memory_bytes);
-  tau0::serve(tau0::take_socket(), arguments[1], arguments[2]);
+  try {
+    tau0::serve(tau0::take_socket(), arguments[1], arguments[2]);
+  } catch (...) {
+    std::_Exit(1);  // tau0 takes that for a crash, and refuses the file.
+  }
   std::_Exit(0);  // HDF5's handler at exit may not end after a damaged file.
 }

@@ -156,6 +156,7 @@ std::unique_ptr<ArrayFile> open_tiff(InputFile file, const std::string& series) 
   auto pages = std::make_unique<TiffPages>(std::move(file));
   std::vector<TiffSeries> all = series_in(*pages);
   std::vector<NamedArray> arrays;
+  arrays.reserve(all.size());
   for (const TiffSeries& one : all) {
     arrays.push_back(
         {std::to_string(arrays.size()), fmt::format("{} page(s) of {} × {} in {} bits", one.offsets.size(),
