@@ -9,6 +9,7 @@ from astropy.io import fits
 from cameras import eight_amplifiers, packed
 from harness import PROGRAM
 from ports import reserve_port
+from scipy.io import savemat
 
 SIDE, WINDOW, DARK, THRESHOLD = 48, 4, 100, 8
 VALID = np.hypot(*(np.indices((SIDE // WINDOW,) * 2) - 5.5)) < 4.5
@@ -112,6 +113,14 @@ def test_a_map_may_be_a_list_in_text_and_is_saved_with_the_state(bench):
     bench.path = bench.folder / "saved/config.json"
     bench.config = json.loads(bench.path.read_text())
     assert np.array_equal(process(bench, raw)[1], commands)
+
+
+def test_raw_frames_may_be_a_matlab_stack(bench):
+    configure(bench, readout=READOUTS["map"][0])
+    images = make_images()
+    savemat(bench.folder / "raw.mat", {"raw": np.moveaxis(raw_frames(images, (25, 144), MAP), 0, -1)})
+    bench.tau0("process", bench.path, bench.folder / "raw.mat", "--engine", "cpu", "--out", bench.folder / "mat")
+    assert np.array_equal(fits.getdata(bench.folder / "mat/commands.fits"), process(bench, images)[1])
 
 
 def test_a_drifting_background_and_a_frame_counter_leave_the_slopes_alone(bench):

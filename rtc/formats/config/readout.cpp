@@ -41,15 +41,11 @@ std::vector<std::uint32_t> read_pixel_map(const JsonNode& node, const Sensor& se
   if (readout.pixels > max_mapped_pixels)
     node.fail(
         fmt::format("the raw frame has {} pixels, but may have {} with a map", readout.pixels, max_mapped_pixels));
-  const auto file = node.array();
-  if (!has_shape(*file, {sensor.height, sensor.width}) && !has_shape(*file, {sensor.pixel_count()})) {
-    const std::string hint = size_of(file->shape()) == readout.pixels && readout.pixels != sensor.pixel_count()
-                                 ? "it seems to give each raw pixel's place in the image; tau0 needs the inverse"
-                                 : "";
-    with_context(node.where(), [&] {
-      refuse_shape(*file, {{sensor.height, sensor.width}, "height × width: each image pixel's raw one"}, hint);
-    });
+  if (size_of(node.array()->shape()) == readout.pixels && readout.pixels != sensor.pixel_count()) {
+    node.fail(fmt::format("{} has a value for each raw pixel, but needs one for each pixel of the image", node.text()),
+              "it seems to give each raw pixel's place in the image; tau0 needs the inverse");
   }
+  const auto file = open_array(node, {{sensor.height, sensor.width}, "height × width"});
   const std::vector<float> numbers = read_finite(node, *file);
   const auto [least, most] = std::ranges::minmax(numbers);
   std::vector<bool> is_taken(readout.pixels);
