@@ -22,6 +22,23 @@ void add_operation(Arguments& command, LoopOptions& options) {
                "Let tau0 ctl record and the page make recordings in this folder");
 }
 
+void add_outside_telemetry(Arguments& command, analysis::OutsideOptions& options) {
+  Arguments group = command.group("Other controllers", "Plain arrays, and what they or an AOT file lack");
+  group.file("--slopes", options.slopes, "Frames × slopes (default: the folder's slopes.*)");
+  group.file("--commands", options.commands, "Frames × actuators (default: the folder's commands.*)");
+  group.flag("--open-loop", options.is_open_loop,
+             "The slopes are open-loop or pseudo open-loop ones, and need no commands");
+  group.number("--rate", options.rate_hz, 0.01, 1e6, "hertz, from 0.01 to 1000000", "The frames in a second");
+  group.file("--frame-numbers", options.frame_numbers, "Each row's, if frames are missing");
+  group.file("--control-matrix", options.control_matrix, "Actuators × slopes (default: fitted to the frames)");
+  group.file("--grid", options.grid, "A Shack-Hartmann's subapertures, as a mask or an index map");
+  group.number("--window", options.window_px, 2.0, 1000.0, "The pixels across a subaperture");
+  group.text("--slope-unit", options.slope_unit, "The slopes' (default: pix with --pixel-arcsec)")
+      .one_of({"pix", "rad", "arcsec", "mas"});
+  group.text("--sensor", options.sensor, "Take this sensor's loop from an AOT file (default: the largest)")
+      .shown_as("NAME");
+}
+
 }  // namespace
 
 std::vector<std::string> preset_names() {
@@ -107,7 +124,7 @@ void add_loop(Arguments& command, LoopOptions& options, const std::string& defau
 }
 
 void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options, const std::string& frames_help) {
-  command.text("dir", options.folder, "A recording");
+  command.text("dir", options.folder, "A recording; or another controller's AOT file, or folder of arrays");
   command.text("--at", options.at, "A running controller, in place of a recording (default: TAU0_AT)")
       .shown_as("ADDRESS:PORT");
   add_token(command, options.token_file);
@@ -125,10 +142,11 @@ void add_telemetry_input(Arguments& command, analysis::TelemetryOptions& options
                "The interaction matrix, slopes × actuators (default: the recording's, or the reconstructor's inverse)");
   command.number("--delay", options.delay_frames, 1.0, 100.0, "frames, from 1 to 100",
                  "The loop's, in frames (default: the pseudo open loop's, the optics', or 2)");
+  add_outside_telemetry(command, options.outside);
 }
 
 void take_address_variable(analysis::TelemetryOptions& options) {
-  if (!options.folder && !options.at) options.at = control::address_variable();
+  if (!options.folder && !options.at && !options.outside.slopes) options.at = control::address_variable();
 }
 
 }  // namespace tau0::cli

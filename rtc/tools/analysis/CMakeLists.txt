@@ -1,1 +1,1 @@
-tau0_module(analysis USES tau0_calibration tau0_recording tau0_reconstruction tau0_report tau0_fourier)
+tau0_module(analysis USES tau0_aot tau0_calibration tau0_recording tau0_reconstruction tau0_report tau0_fourier)

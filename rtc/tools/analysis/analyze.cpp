@@ -30,9 +30,10 @@ std::vector<Topic> topics_for(const Loop& loop, const std::filesystem::path& out
       topic.refusal = refusal_of(subject, error);
     }
   };
-  add(has_shack_hartmann(loop) ? "r0 or sensor gains" : "outer scale or sensor gains",
+  add(has_shack_hartmann(loop) || loop.obstacles.lenslets ? "r0 or sensor gains" : "outer scale or sensor gains",
       {"r0_m", "seeing_arcsec", "outer_scale_m", "centroid_gain", "pairs", "sensors"}, make_slope_estimator);
   add("wind", {"wind_speed_m_s", "wind_direction_deg", "coherence_time_ms", "winds"}, make_wind_estimator);
+  if (loop.obstacles.lenslets) topics.back().refusal = "no wind, for the same reason";
   if (loop.system.sensors.size() > 1) add("turbulence profile", {"profile"}, make_profile_estimator);
   add(has_shack_hartmann(loop) ? "spectra, vibrations or Strehl ratio" : "r0, spectra or vibrations",
       {"vibrations", "other_peaks", "optical_gain", "noise_rms", "residual_rms", "bandwidth_hz", "strehl", "image",

@@ -86,6 +86,7 @@ bool Lenslets::is_like(const Lenslets& other) const noexcept {
 }
 
 std::vector<Lenslets> find_lenslets(const Loop& loop) {
+  refuse_if(loop.obstacles.lenslets);
   if (std::ranges::count(loop.system.sensors, SensorType::shack_hartmann, &Sensor::type) == 0)
     throw InputError("this needs a Shack-Hartmann sensor, and the loop has none");
   if (!loop.optics) throw InputError(missing_dimensions);

@@ -18,22 +18,6 @@ std::optional<std::string> given_or_kept(const std::optional<std::string>& given
   return exists(kept, ignored) ? std::optional(kept.string()) : std::nullopt;
 }
 
-std::optional<Optics> optics_of(const TelemetryOptions& options, const System& system) {
-  if (!options.diameter_m && !options.pixel_arcsec && !options.obstruction) {
-    const auto file = given_or_kept(options.optics, options, kept_optics_name);
-    return file ? std::optional(load_optics(*file, system)) : std::nullopt;
-  }
-  if (options.optics)
-    throw InputError("--optics has the telescope's dimensions, so --diameter, --obstruction and --pixel-arcsec cannot");
-  if (!options.diameter_m) throw InputError("the telescope's diameter is missing", "give --diameter METRES");
-  if (!options.pixel_arcsec) throw InputError("the sensors' pixel scale is missing", "give --pixel-arcsec ARCSEC");
-  Optics optics;
-  optics.telescope.diameter_m = *options.diameter_m;
-  optics.telescope.obstruction = options.obstruction.value_or(0);
-  optics.sensors.resize(system.sensors.size(), SensorOptics{.pixel_arcsec = *options.pixel_arcsec});
-  return optics;
-}
-
 /// From slopes × modes to slopes × actuators.
 std::vector<float> for_actuators(std::span<const float> modal, const Loop& loop) {
   std::vector<float> zonal(loop.system.slope_count() * loop.system.actuator_count());
@@ -62,19 +46,10 @@ void read_measured(const std::string& name, Loop& loop) {
   loop.interaction = loop.is_interaction_zonal ? std::move(values) : for_actuators(values, loop);
 }
 
-/// Rᵀ·(R·Rᵀ)⁺, or nothing for a matrix of zeros.
+/// Nothing for a matrix of zeros.
 std::vector<float> pseudo_inverse(const Matrix& matrix) {
-  const algebra::Dense rows = to_dense(matrix);
-  auto [values, vectors] = algebra::eigensystem(algebra::product(rows, transposed(rows)));
-  if (!(values[0] > 0)) return {};
-  constexpr double least_share = 1e-7;  // Of eigenvalues. Smaller ones are the rounding of f32 or f16.
-  const auto kept = std::ranges::count_if(values, [least = least_share * values[0]](double v) { return v > least; });
-  vectors.resize_rows(static_cast<std::size_t>(kept));
-  algebra::Dense scaled = algebra::product(vectors, rows);
-  for (std::size_t mode = 0; mode < scaled.rows; ++mode) {
-    for (double& value : scaled.row(mode)) value /= values[mode];
-  }
-  const algebra::Dense inverse = algebra::product(transposed(scaled), vectors);
+  const algebra::Dense inverse = transpose(dual_rows(to_dense(matrix), rounding_share));
+  if (std::ranges::all_of(inverse.values, [](double value) { return value == 0; })) return {};
   return {inverse.values.begin(), inverse.values.end()};
 }
 
@@ -121,8 +96,8 @@ void find_delays(const TelemetryOptions& options, Loop& loop) {
     const double known = loop.has_mirror_model() && !law.interaction ? loop.optics->mirrors[m].delay_frames : in_law;
     loop.delay_frames.push_back(options.delay_frames.value_or(known));
   }
-  if (options.delay_frames || loop.has_mirror_model() || law.interaction || loop.parameters->mode != LoopMode::closed)
-    return;
+  loop.is_delay_stated = options.delay_frames || loop.has_mirror_model();
+  if (loop.is_delay_stated || law.interaction || loop.parameters->mode != LoopMode::closed) return;
   loop.assumptions.push_back(fmt::format(
       "the loop's delay is taken to be {:g} frames: give --delay FRAMES, from tau0 calibrate delay", in_law));
 }
@@ -134,6 +109,33 @@ bool Loop::has_plain_centroids(std::size_t sensor) const noexcept {
          std::ranges::none_of(system.plugins, [&](const Plugin& plugin) { return plugin.sensor == sensor; });
 }
 
+std::optional<Optics> optics_of(const TelemetryOptions& options, const System& system) {
+  if (!options.diameter_m && !options.pixel_arcsec && !options.obstruction) {
+    const auto file = given_or_kept(options.optics, options, kept_optics_name);
+    return file ? std::optional(load_optics(*file, system)) : std::nullopt;
+  }
+  if (options.optics)
+    throw InputError("--optics has the telescope's dimensions, so --diameter, --obstruction and --pixel-arcsec cannot");
+  if (!options.diameter_m) throw InputError("the telescope's diameter is missing", "give --diameter METRES");
+  if (!options.pixel_arcsec) throw InputError("the sensors' pixel scale is missing", "give --pixel-arcsec ARCSEC");
+  Optics optics;
+  optics.telescope.diameter_m = *options.diameter_m;
+  optics.telescope.obstruction = options.obstruction.value_or(0);
+  optics.sensors.resize(system.sensors.size(), SensorOptics{.pixel_arcsec = *options.pixel_arcsec});
+  return optics;
+}
+
+algebra::Dense dual_rows(const algebra::Dense& rows, double least_share) {
+  if (rows.empty()) return {};
+  auto [values, vectors] = algebra::eigensystem(algebra::product(rows, transposed(rows)));
+  if (!(values[0] > 0)) return {rows.rows, rows.columns};
+  const auto is_kept = [least = least_share * least_share * values[0]](double value) { return value > least; };
+  vectors.resize_rows(static_cast<std::size_t>(std::ranges::count_if(values, is_kept)));
+  algebra::Dense scaled = algebra::product(vectors, rows);
+  for (std::size_t mode = 0; mode < scaled.rows; ++mode) algebra::scale(scaled.row(mode), 1 / values[mode]);
+  return algebra::product(transposed(vectors), scaled);
+}
+
 algebra::Dense to_dense(const Matrix& matrix) {
   algebra::Dense rows(matrix.outputs(), matrix.slopes());
   std::vector<float> buffer(matrix.slopes());
@@ -142,6 +144,7 @@ algebra::Dense to_dense(const Matrix& matrix) {
 }
 
 Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source) {
+  if (const Loop* own = source.own_loop()) return *own;
   Loop loop;
   loop.source = options.folder.value_or(options.at.value_or(""));
   loop.system = source.system();

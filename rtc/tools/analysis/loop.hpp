@@ -2,6 +2,7 @@
 #pragma once
 
 #include "rtc/base/algebra/dense.hpp"
+#include "rtc/base/error.hpp"
 #include "rtc/formats/config/optics.hpp"
 #include "rtc/model/parameters.hpp"
 
@@ -9,8 +10,20 @@ namespace tau0::analysis {
 
 class TelemetrySource;
 
+/// Only for another controller's telemetry.
+struct OutsideOptions {
+  std::optional<std::string> slopes, commands, frame_numbers, control_matrix, grid;  ///< Arrays.
+  std::optional<std::string> sensor;                                                 ///< Of an AOT file.
+  std::optional<std::string> slope_unit;
+  std::optional<double> rate_hz;
+  std::optional<double> window_px;
+  bool is_open_loop = false;
+
+  bool operator==(const OutsideOptions&) const = default;
+};
+
 struct TelemetryOptions {
-  std::optional<std::string> folder;  ///< A recording; or else
+  std::optional<std::string> folder;  ///< A recording, an AOT file or a folder of arrays; or else
   std::optional<std::string> at;      ///< a controller's ADDRESS:PORT.
   std::optional<std::string> token_file;
   bool takes_history = true;  ///< Live: begin with the frames that the controller still holds.
@@ -24,6 +37,26 @@ struct TelemetryOptions {
   std::optional<double> diameter_m;
   std::optional<double> obstruction;
   std::optional<double> pixel_arcsec;
+  OutsideOptions outside;
+};
+
+/// Why another controller's telemetry cannot give something, and what would.
+struct Obstacles {
+  std::optional<InputError> lenslets;  ///< To all that needs a Shack-Hartmann's geometry.
+  std::optional<InputError> r0;
+  std::optional<InputError> law;  ///< The parameters do not describe the control law.
+  std::optional<InputError> tuning;
+};
+
+inline void refuse_if(const std::optional<InputError>& obstacle) {
+  if (obstacle) throw InputError(*obstacle);
+}
+
+/// What a fit to another controller's telemetry has found, beside the loop's parameters.
+struct IdentifiedLaw {
+  int shift_frames = 0;  ///< By how many rows its commands follow their slopes.
+  double misfit = 0;     ///< The share of the variance of the commands' steps that the law leaves.
+  bool is_delay_measured = false;
 };
 
 /// What stays the same throughout an analysis.
@@ -43,7 +76,18 @@ struct Loop {
   std::optional<Optics> optics;
   double clipped_share = 0;              ///< Of the subapertures, in a recording's first pixel frames.
   std::vector<std::string> assumptions;  ///< What was not given, and what is assumed for it.
+  bool is_delay_stated = false;          ///< By an option or a file.
 
+  // Of another controller's telemetry.
+  bool is_outside = false;
+  Obstacles obstacles;
+  std::optional<IdentifiedLaw> identified;
+  std::vector<double> windows;  ///< For `window`.
+
+  /// A subaperture's field of view, in the unit of its slopes; 0 if it is not known.
+  [[nodiscard]] double window(std::size_t sensor) const noexcept {
+    return is_outside ? windows[sensor] : system.sensors[sensor].window;
+  }
   [[nodiscard]] bool has_mirror_model() const noexcept { return optics && !optics->mirrors.empty(); }
   /// Whether this sensor's slopes are plain centres of gravity, and not another centroider's or a plug-in's.
   [[nodiscard]] bool has_plain_centroids(std::size_t sensor) const noexcept;
@@ -61,6 +105,14 @@ constexpr const char* kept_interaction_name = "interaction.fits";
 /// Throws InputError if they do not fit each other.
 Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source);
 
+/// From --optics, or from the options that stand in for it.
+std::optional<Optics> optics_of(const TelemetryOptions& options, const System& system);
+
 algebra::Dense to_dense(const Matrix& matrix);
+/// Of a control matrix's largest singular value. Smaller ones are the rounding of f32 or f16.
+constexpr double rounding_share = 3.1623e-4;
+/// (rows·rowsᵀ)⁺·rows, without the singular values below this share of the largest. It takes a control matrix to the
+/// responses, and those to a control matrix.
+algebra::Dense dual_rows(const algebra::Dense& rows, double least_share);
 
 }  // namespace tau0::analysis

@@ -118,6 +118,7 @@ bool report_gain_in_use(const Loop& loop, const ModalSpectra& spectra, Results& 
     return true;
   }
   if (!has_varying_gain(loop.system)) return true;
+  if (loop.obstacles.lenslets) return false;  // It may well be a Shack-Hartmann.
   results.add_limit(
       "the sensor's optical gain is not known, and a pyramid's falls to a half or less on the sky: the residual, the "
       "noise and fast vibrations are too small by that factor. Only a faint star's noise shows it; in a modal loop, "
@@ -296,9 +297,10 @@ class ModalEstimator final : public Estimator {
     if (law) correct_optical_gain(loop_, spectra, *law, results);
     if (accumulator_.is_closed()) note_replaced_filter(loop_, results);
     const bool knows_gain = report_gain_in_use(loop_, spectra, results);
-    if (!has_shack_hartmann(loop_)) {
+    if (!has_shack_hartmann(loop_) && (!loop_.obstacles.lenslets || loop_.has_mirror_model())) {
       const ModalLaw* unknown_gain_law = !knows_gain && law ? &*law : nullptr;
       results.attempt("r0", [&] {
+        refuse_if(loop_.obstacles.r0);
         if (!accumulator_.is_closed()) throw InputError("the sensor saturates in open loop", "close the loop");
         if (!knows_gain && !law)
           throw InputError("it needs the optical gains, or else one integrator or IIR filter throughout");

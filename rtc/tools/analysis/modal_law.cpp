@@ -75,6 +75,7 @@ void require_own_filter(const System& system, const Parameters& parameters) {
 
 ModalLaw modal_law_of(const Loop& loop, const Modes& modes) {
   const Parameters& parameters = *loop.parameters;
+  refuse_if(loop.obstacles.law);
   require_own_filter(loop.system, parameters);
   if (parameters.pseudo_open_loop.interaction) {
     throw InputError(

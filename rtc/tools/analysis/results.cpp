@@ -38,6 +38,23 @@ void report_frames(const FrameCounts& counts, Results& results) {
   }
 }
 
+void report_identified(const Loop& loop, const IdentifiedLaw& found, Results& results) {
+  const Parameters& law = *loop.parameters;
+  results.set("identified", {{"gain", law.gain},
+                             {"leak", law.leak},
+                             {"numerator", mapped(law.law(0).numerator, rounded)},
+                             {"denominator", mapped(law.law(0).denominator, rounded)},
+                             {"shift_frames", found.shift_frames},
+                             {"delay_frames", loop.delay_frames[0]},
+                             {"delay_measured", found.is_delay_measured},
+                             {"misfit", rounded(found.misfit)}});
+  std::string text = fmt::format("gain {:.3g}, {}, delay {:g} frames{}", law.gain,
+                                 law.law(0).is_integrator() ? fmt::format("leak {:.3g}", law.leak) : "an IIR filter",
+                                 loop.delay_frames[0], found.is_delay_measured ? " (from the PSDs)" : "");
+  if (found.shift_frames != 0) text += fmt::format("; the commands are stored {:+} rows on", found.shift_frames);
+  results.add_line("control law", text);
+}
+
 }  // namespace
 
 double rounded(double value) {
@@ -81,6 +98,7 @@ Results::Results(const Loop& loop, const FrameCounts& counts)
            {"limits", nullptr}};
   add_line("frames", fmt::format("{} of {} used ({:.3g} s), {} with the loop closed", count_text(counts.used),
                                  count_text(counts.total), seconds, count_text(counts.closed)));
+  if (loop.identified) report_identified(loop, *loop.identified, *this);
   report_frames(counts, *this);
   if (loop.clipped_share > 0.05)
     add_limit(fmt::format("a camera was saturated in {:.0f}% of its windows", 100 * loop.clipped_share));

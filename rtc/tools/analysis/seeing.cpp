@@ -199,17 +199,17 @@ class PairFit {
 /// Spots that move far are truncated by their windows, and r0 comes out too large by about this share. It is a bound on
 /// what simulated open loops show.
 double truncation_error(const Loop& loop, const SensorCovariance& sensor) {
-  const double half_window = loop.system.sensors[sensor.lenslets().sensor].window / 2.0;
-  return std::pow(sensor.measured_rms_px() / half_window / 0.32, 4);
+  const double half_window = loop.window(sensor.lenslets().sensor) / 2;
+  return half_window > 0 ? std::pow(sensor.measured_rms_px() / half_window / 0.32, 4) : 0;
 }
 
 /// A window cuts off the spot's wings, so its CoG takes the path from a strip inside the lenslet's edges, and
 /// neighbours no longer share it. The strip narrows as the field of view widens, and the factor is from simulations.
 std::optional<double> expected_constant(const Loop& loop, const Lenslets& lenslets) {
-  const Sensor& sensor = loop.system.sensors[lenslets.sensor];
-  if (!loop.optics || !loop.has_plain_centroids(lenslets.sensor)) return std::nullopt;
+  const double window = loop.window(lenslets.sensor);
+  if (!loop.optics || window == 0 || !loop.has_plain_centroids(lenslets.sensor)) return std::nullopt;
   const double spot_rad = loop.optics->sensors[lenslets.sensor].wavelength_nm * 1e-9 / lenslets.side_m;
-  return 1.2 * std::pow(sensor.window * lenslets.pixel_rad / spot_rad, -5.0 / 3);
+  return 1.2 * std::pow(window * lenslets.pixel_rad / spot_rad, -5.0 / 3);
 }
 
 /// Converts each subaperture's slopes to radians. Gains that are not significant are left out.
@@ -317,6 +317,7 @@ void add_seeing(double r0_m, double share, Results& results) {
 
 void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, Results& results) {
   const SensorCovariance& first = *sensors[0].covariance;
+  refuse_if(loop.obstacles.r0);
   require_turbulence(first);
   if (loop.clipped_share > most_clipped_share)
     throw InputError("saturated pixels change the centroids' gain", "shorten the exposure, or lower the camera's gain");
@@ -327,8 +328,8 @@ void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, 
     truncation = std::max(truncation, truncation_error(loop, *sensor.covariance));
   }
   const std::string spot_motion =
-      fmt::format("the spots move by {:.2g} pixels rms, and saturate their windows of {}", first.measured_rms_px(),
-                  loop.system.sensors[first.lenslets().sensor].window);
+      fmt::format("the spots move by {:.2g} pixels rms, and saturate their windows of {:.3g}", first.measured_rms_px(),
+                  loop.window(first.lenslets().sensor));
   if (truncation > most_r0_error) throw InputError(spot_motion, "close the loop, with enough stroke and a stable gain");
 
   const auto bins = binned(sensors, scales);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "rtc/base/stop_signal.hpp"
+#include "rtc/tools/analysis/outside_telemetry.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -20,9 +21,15 @@ float gain_share_of(const EntryHead& head) {
 }
 
 std::unique_ptr<TelemetrySource> open_source(const TelemetryOptions& options) {
-  if (options.folder.has_value() == options.at.has_value()) {
+  if ((options.folder || options.outside.slopes) == options.at.has_value()) {
     throw InputError("name either a recording's folder, or a running controller with --at ADDRESS:PORT",
-                     "tau0 run --record DIR makes a recording, and --control ADDRESS:PORT serves the telemetry");
+                     "tau0 run --record DIR makes a recording, and --control ADDRESS:PORT serves the telemetry; for "
+                     "another controller's, name an AOT file, or give --slopes FILE");
+  }
+  if (is_outside(options)) return open_outside(options);
+  if (options.outside != OutsideOptions()) {
+    throw InputError("some options are only for another controller's telemetry, but there are no slopes of one",
+                     "name an AOT file, or give --slopes FILE; tau0's own telemetry describes itself");
   }
   if (options.folder) return open_recording(*options.folder);
   return open_controller({*options.at, options.token_file}, options.takes_history);
@@ -156,7 +163,10 @@ const Block* TelemetryReader::next() {
     if (!take(*waiting_)) break;
     waiting_.reset();
   }
-  if (block_.frames == 0) return nullptr;
+  if (block_.frames == 0) {
+    for (const std::string& remark : source_->remarks()) loop_.assumptions.push_back(remark);
+    return nullptr;
+  }
   compute_pseudo_open_loop();
   counts_.used += block_.frames;
   counts_.saturated += block_.saturated_frames;

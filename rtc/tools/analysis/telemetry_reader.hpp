@@ -1,4 +1,4 @@
-// Reads a loop's telemetry, from a recording or a running controller, as blocks of consecutive frames with their pseudo
+// Reads a loop's telemetry, from any of its sources, as blocks of consecutive frames with their pseudo
 // open-loop slopes. Its memory does not grow with the run.
 #pragma once
 

@@ -1,4 +1,4 @@
-// The sources of an analysis's telemetry: a recording, or a running controller.
+// The sources of an analysis's telemetry: a recording, a running controller, or another controller's files.
 #pragma once
 
 #include <filesystem>
@@ -9,6 +9,9 @@
 #include "rtc/realtime/monitoring/telemetry.hpp"
 
 namespace tau0::analysis {
+
+struct Loop;
+struct TelemetryOptions;
 
 /// The views last until the next one is asked for.
 struct SourceEntry {
@@ -23,6 +26,8 @@ class TelemetrySource {
   virtual ~TelemetrySource() = default;
 
   [[nodiscard]] virtual const System& system() const = 0;
+  /// Null unless the source has had to describe the whole loop itself.
+  [[nodiscard]] virtual const Loop* own_loop() const { return nullptr; }
   /// Those of the first closed loop from this frame on, or else the last.
   virtual std::shared_ptr<const Parameters> main_parameters(std::optional<std::uint32_t> first_frame) = 0;
   /// Null if they can no longer be had.
@@ -31,10 +36,14 @@ class TelemetrySource {
   virtual double clipped_share(std::optional<std::uint32_t> /*first_frame*/) { return 0; }
   /// Nothing at the end.
   virtual std::optional<SourceEntry> next() = 0;
+  /// Caveats on the entries so far.
+  [[nodiscard]] virtual std::vector<std::string> remarks() const { return {}; }
 };
 
 std::unique_ptr<TelemetrySource> open_recording(const std::filesystem::path& folder);
 /// With `takes_history`, it begins with the oldest entry that the controller still holds.
 std::unique_ptr<TelemetrySource> open_controller(control::Client client, bool takes_history);
+/// An AOT file, or plain arrays.
+std::unique_ptr<TelemetrySource> open_outside(const TelemetryOptions& options);
 
 }  // namespace tau0::analysis

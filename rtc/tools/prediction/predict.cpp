@@ -61,6 +61,8 @@ class ProposalFolder {
 
 void propose(const tuning::OptimizeOptions& options, const LearningOptions& learning) {
   analysis::TelemetryReader input(options.input);
+  analysis::refuse_if(input.loop().obstacles.tuning);
+  analysis::refuse_if(input.loop().obstacles.law);
   ProposalFolder folder(options.out);
   const LoopModel model(input.loop());
   TrainingSet training(model, most_recorded_frames);
@@ -69,7 +71,7 @@ void propose(const tuning::OptimizeOptions& options, const LearningOptions& lear
   const Proposal proposal(input.loop(), model, learn(model, std::move(training), learning), input.counts());
   print(proposal.summary());
   const std::vector<std::string> words = folder.write(proposal);
-  print(proposal.is_worthwhile() ? tuning::how_to_apply(options.input.at, words)
+  print(proposal.is_worthwhile() ? tuning::how_to_apply(input.loop(), options.input.at, words)
                                  : "the proposal does no better than the law in force\n");
 }
 
@@ -110,8 +112,7 @@ class OnlineLearner {
 
   /// The model follows the operator's gains and blocks. Another matrix gives another signal.
   void follow(const analysis::Loop& loop) {
-    const bool knows_delay = input_.delay_frames || loop.has_mirror_model();
-    if (!knows_delay) throw InputError("--apply needs the loop's delay", tuning::delay_hint);
+    if (!loop.is_delay_stated) throw InputError("--apply needs the loop's delay", tuning::delay_hint);
     if (!loop.is_interaction_measured && loop.system.modes == 0)
       throw InputError("--apply needs the interaction matrix", "give --interaction FILE, from tau0 calibrate");
     auto next = std::make_unique<Rounds>(loop, kept_rounds * input_.frames.value_or(round_frames));

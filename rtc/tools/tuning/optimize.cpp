@@ -43,11 +43,12 @@ class ProposalFolder {
 
 void propose_tuning(const OptimizeOptions& options, ProposalFolder& folder) {
   analysis::TelemetryReader input(options.input);
+  analysis::refuse_if(input.loop().obstacles.tuning);
   folder.prepare();
   const Optimizer optimizer(input, options, input.loop().parameters->gain);
   print(optimizer.summary());
   const std::vector<std::string> words = folder.write(optimizer);
-  print(optimizer.is_worthwhile() ? how_to_apply(options.input.at, words)
+  print(optimizer.is_worthwhile() ? how_to_apply(input.loop(), options.input.at, words)
                                   : "the proposal does no better than the law in force\n");
 }
 
@@ -87,10 +88,9 @@ class Tuner {
           "--apply needs the interaction matrix, since the reconstructor alone does not tell each mode's gain",
           "give --interaction FILE, from tau0 calibrate");
     }
-    const bool knows_delay = options_.input.delay_frames || loop.has_mirror_model();
-    if (!knows_delay && loop.system.modes == 0) throw InputError("--apply needs the loop's delay", delay_hint);
+    if (!loop.is_delay_stated && loop.system.modes == 0) throw InputError("--apply needs the loop's delay", delay_hint);
     folder_.prepare();
-    if (!knows_delay) options_.input.delay_frames = measure_delay(options_.input);
+    if (!loop.is_delay_stated) options_.input.delay_frames = measure_delay(options_.input);
   }
 
   /// Nothing if there was no trial.

@@ -246,8 +246,7 @@ class Optimizer {
     const bool is_compensated =
         std::ranges::any_of(loop_.parameters->modal.optical_gain, [](float gain) { return gain < 1; });
     if (options.tuning.margin || is_compensated || check_.warning || !accumulator_.is_closed()) return limits;
-    const bool knows_delay = options.input.delay_frames || loop_.has_mirror_model();
-    limits.integrator_margin = knows_delay ? integrator_margin : margin_for_assumed_delay;
+    limits.integrator_margin = loop_.is_delay_stated ? integrator_margin : margin_for_assumed_delay;
     return limits;
   }
 

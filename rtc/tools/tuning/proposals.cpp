@@ -39,7 +39,13 @@ std::vector<std::string> words_of(std::span<const Setting> settings) {
   });
 }
 
-std::string how_to_apply(const std::optional<std::string>& at, std::span<const std::string> words) {
+std::string how_to_apply(const analysis::Loop& loop, const std::optional<std::string>& at,
+                         std::span<const std::string> words) {
+  if (loop.is_outside) {
+    return words.empty() ? "--out DIR writes the proposal\n"
+                         : "optimize.json has the proposal, as tau0's settings; its arrays have the signs and units of "
+                           "this telemetry\n";
+  }
   if (words.empty()) return "nothing was changed: --out DIR writes the proposal, and --at with --apply tries it\n";
   std::string command = at ? fmt::format("tau0 ctl --at {} set", shell_word(*at)) : "tau0 ctl set";
   for (const std::string& word : words) command += fmt::format(" {}", shell_word(word));
@@ -47,8 +53,10 @@ std::string how_to_apply(const std::optional<std::string>& at, std::span<const s
 }
 
 control::Client client_for_trials(const analysis::TelemetryOptions& options) {
-  if (!options.at || options.folder)
-    throw InputError("--apply needs a running controller, and no recording", "give --at ADDRESS:PORT");
+  if (!options.at || options.folder || options.outside != analysis::OutsideOptions()) {
+    throw InputError("--apply needs a running controller, and no recording or other controller's telemetry",
+                     "give --at ADDRESS:PORT; or --out DIR, to write the proposal");
+  }
   if (options.first_frame) throw InputError("--apply works on the frames to come, so it takes no --first-frame");
   control::Client client(*options.at, options.token_file);
   if (nlohmann::json::parse(client.status()).at("loop") != "closed")

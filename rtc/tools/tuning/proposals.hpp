@@ -16,7 +16,8 @@ constexpr const char* delay_hint = "give --delay FRAMES, from tau0 calibrate del
 /// The arguments of `tau0 ctl set`.
 std::vector<std::string> words_of(std::span<const Setting> settings);
 /// What to tell a user whose proposal was not applied. Without words, it was not written either.
-std::string how_to_apply(const std::optional<std::string>& at, std::span<const std::string> words);
+std::string how_to_apply(const analysis::Loop& loop, const std::optional<std::string>& at,
+                         std::span<const std::string> words);
 
 /// Throws unless the options name a running controller, whose loop is closed.
 control::Client client_for_trials(const analysis::TelemetryOptions& options);
