@@ -43,7 +43,7 @@ def refer(path, table, field, reference):
 def test_it_gives_the_results_of_the_plain_arrays(tmp_path, plain):
     assert figures(analysis_of(SKY.aot(), tmp_path)) == approx(plain, rel=1e-4)
     assert plain["r0_m"] == approx(SKY.r0_m, rel=0.1)
-    proposals = [results("optimize", tmp_path, *given) for given in ([tmp_path / "night.fits"], SKY.arrays(tmp_path, **IN_METRES))]
+    proposals = [results("optimize", tmp_path, *given) for given in ([tmp_path / "night.fits"], [*SKY.arrays(tmp_path, **IN_METRES), *SKY.geometry(tmp_path)])]
     for law in ("in_force", "single", "proposed"):
         assert proposals[0][law]["gains"] == approx(proposals[1][law]["gains"], rel=1e-3)
 
