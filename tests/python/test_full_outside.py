@@ -1,0 +1,77 @@
+"""r0 from the AOT file that aotpy writes of a loop in HCIPy's optics, which numpy closes."""
+
+import importlib.util
+from pathlib import Path
+
+import hcipy_telescope as coarse
+import numpy as np
+import pytest
+from other_controller import aot_system, disc, results, written
+
+pytestmark = pytest.mark.optics
+FRAMES, RATE_HZ, GAIN, LEAK, LENSLETS = 2000, 500, 0.4, 0.005, 10
+
+
+@pytest.fixture(scope="module")
+def example():
+    """The manual's HCIPy telescope, with its Shack-Hartmann optics, cut down to 5 m."""
+    path = Path(__file__).resolve().parents[2] / "docs/examples/hcipy_loop.py"
+    spec = importlib.util.spec_from_file_location("hcipy_loop", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.LENSLETS, module.DIAMETER_M, module.UNIT_M = LENSLETS, LENSLETS * module.PITCH_M, 1e-6
+    return module
+
+
+@pytest.mark.parametrize(("r0_m", "seed"), [(0.1, 1), (0.1, 2), (0.1, 3), (0.2, 4), (0.2, 5), (0.2, 6)])
+def test_r0_is_within_a_tenth(tmp_path, example, r0_m, seed):
+    valid, grid, window = disc(LENSLETS), disc(LENSLETS + 1), example.WINDOW
+    optics, random = example.Optics(grid, seed), np.random.default_rng(seed)
+    places = np.arange(window) - (window - 1) / 2
+
+    def centroids(pixels):
+        spots = np.maximum(pixels - 3, 0).reshape(LENSLETS, window, LENSLETS, window).swapaxes(1, 2)[valid]
+        return (np.stack([spots.sum(1) @ places, spots.sum(2) @ places]) / spots.sum((1, 2))).ravel()
+
+    def on_lamp(command):
+        return centroids(example.LAMP_PHOTONS * optics.spots(optics.mirror(command)))
+
+    pokes = 0.1 * np.eye(grid.sum())
+    interaction = np.transpose([on_lamp(poke) - on_lamp(-poke) for poke in pokes]) / 0.2
+    matrix, reference = np.linalg.pinv(interaction, 0.05), on_lamp(0 * pokes[0])
+    slopes, commands = [], [0 * pokes[0]] * 2
+    for frame in range(FRAMES):
+        air = (0.15 / r0_m) ** (5 / 6) * optics.air(frame / RATE_HZ)  # The example's has an r0 of 0.15 m.
+        photons = random.poisson(example.PHOTONS * optics.spots(air + optics.mirror(commands[-2])))
+        slopes.append(centroids(random.normal(photons, example.READ_NOISE)) - reference)
+        commands.append((1 - LEAK) * commands[-1] - GAIN * matrix @ slopes[-1])
+
+    sizes = {"diameter_m": example.DIAMETER_M, "pixel_rad": example.PIXEL_RAD, "window": window}
+    system = aot_system(np.array(slopes), np.array(commands[2:]), interaction, valid, rate_hz=RATE_HZ, **sizes)
+    found = results("analyze", tmp_path, written(system, tmp_path))
+    print(f"\nR0 {r0_m} m, seed {seed}: {found['r0_m']}, wind {found['wind_speed_m_s']}, {found['identified']}")
+    assert found["r0_m"]["value"] == pytest.approx(r0_m, rel=0.1)
+    assert found["wind_speed_m_s"]["value"] == pytest.approx(10, rel=0.05)
+    assert (found["identified"]["gain"], found["identified"]["delay_frames"]) == (pytest.approx(GAIN, rel=0.01), 2)
+
+
+def test_an_optics_file_gives_the_gain_of_undersampled_spots(tmp_path):
+    telescope = coarse.Telescope()
+    slopes, commands = [], [np.zeros(telescope.actuators)]
+
+    def law(measured):
+        slopes.append(measured)
+        commands.append((1 - LEAK) * commands[-1] - GAIN * telescope.matrix @ measured)
+        return commands[-1]
+
+    telescope.observe(coarse.Sky(coarse.THREE_LAYERS, 1, 0.15), 4000, telescope.through(law))
+    sizes = {"diameter_m": coarse.DIAMETER_M, "pixel_rad": coarse.PIXEL_RAD, "window": coarse.WINDOW}
+    streams = np.array(slopes), np.array(commands[1:])
+    system = aot_system(*streams, telescope.interaction, telescope.valid, rate_hz=coarse.RATE_HZ, **sizes)
+    system.loops[0].commands.data *= 1e6
+    system.loops[0].interaction_matrix.data /= 1e6
+    with coarse.TelescopeBench(tmp_path / "bench", telescope) as bench:
+        found = results("analyze", tmp_path, written(system, tmp_path), "--optics", bench.optics)
+    print(f"\nR0 0.15 m: {found['r0_m']}, centroid gain {found['centroid_gain']}")
+    assert found["centroid_gain"]["value"] > 1.05
+    assert found["r0_m"]["value"] == pytest.approx(0.15, rel=0.1)
