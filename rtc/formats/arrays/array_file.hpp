@@ -54,6 +54,8 @@ class ArrayFile {
   /// Fills `values` from element `first` on. What is too large for a float becomes infinite.
   void read(std::size_t first, std::span<float> values);
   void read(std::size_t first, std::span<double> values);
+  /// Likewise, but a column-major matrix reads as its transpose, which takes no memory.
+  void read_as_stored(std::size_t first, std::span<double> values) { read_stored(first, values); }
   template <class T>
   std::vector<T> read_all() {
     std::vector<T> values(size_of(shape_));
