@@ -79,7 +79,14 @@ class Loop:
         line = 0.1 * np.sin(2 * np.pi * self.vibration_hz * np.arange(self.frames) / self.rate_hz)
         return base + np.outer(line, np.repeat([1.0, 0.0], slopes // 2))
 
-    def run(self, gain: Any = None, matrix: Any = None, numerator: Any = (1,), denominator: Any = None, limit: float = np.inf) -> tuple[Array, Array, Array]:
+    def run(
+        self,
+        gain: Any = None,
+        matrix: Any = None,
+        numerator: Any = (1,),
+        denominator: Any = None,
+        limit: float = np.inf,
+    ) -> tuple[Array, Array, Array]:
         """The slopes, the commands made from them, and the slopes without their noise. `gain` may differ by frame."""
         gains = np.broadcast_to(self.gain if gain is None else gain, self.frames)
         matrix = self.matrix if matrix is None else matrix
@@ -92,7 +99,10 @@ class Loop:
             now = past + k
             true[k] = self.disturbance[k] + self.interaction @ commands[now - self.delay]
             inputs[now] = -gains[k] * (matrix @ (true[k] + noise[k]))
-            wanted = feedback @ commands[now - 1 : now - 1 - len(feedback) : -1] + numerator @ inputs[now : now - len(numerator) : -1]
+            wanted = (
+                feedback @ commands[now - 1 : now - 1 - len(feedback) : -1]
+                + numerator @ inputs[now : now - len(numerator) : -1]
+            )
             commands[now] = np.clip(wanted, -limit, limit)
         return true + noise, commands[past:], true
 
@@ -134,7 +144,17 @@ def by_subaperture(interaction: Array) -> Array:
     return interaction.reshape(2, len(interaction) // 2, -1).swapaxes(0, 1)
 
 
-def aot_system(slopes: Array, commands: Array, interaction: Array, valid: Array, *, rate_hz: float, diameter_m: float, pixel_rad: float, window: int) -> aotpy.AOSystem:
+def aot_system(
+    slopes: Array,
+    commands: Array,
+    interaction: Array,
+    valid: Array,
+    *,
+    rate_hz: float,
+    diameter_m: float,
+    pixel_rad: float,
+    window: int,
+) -> aotpy.AOSystem:
     """The slopes are in pixels and the commands in micrometres, which the file has in metres. It has no control law."""
     numbers = 70_000 + np.arange(len(slopes))
     time = aotpy.Time("loop time", timestamps=list(1.8e9 + numbers / rate_hz), frame_numbers=numbers.tolist())

@@ -3,10 +3,9 @@
 import importlib.util
 from pathlib import Path
 
-import hcipy_telescope as coarse
 import numpy as np
 import pytest
-from other_controller import aot_system, disc, results, written
+from other_controller import aot_system, disc, image, results, written
 
 pytestmark = pytest.mark.optics
 FRAMES, RATE_HZ, GAIN, LEAK, LENSLETS = 2000, 500, 0.4, 0.005, 10
@@ -48,30 +47,13 @@ def test_r0_is_within_a_tenth(tmp_path, example, r0_m, seed):
 
     sizes = {"diameter_m": example.DIAMETER_M, "pixel_rad": example.PIXEL_RAD, "window": window}
     system = aot_system(np.array(slopes), np.array(commands[2:]), interaction, valid, rate_hz=RATE_HZ, **sizes)
+    bare = results("analyze", tmp_path, written(system, tmp_path))
+    surfaces = np.array([optics.mirror(poke) for poke in pokes]).reshape(len(pokes), 16 * LENSLETS, -1)
+    system.wavefront_correctors[0].influence_function = image("Influence", surfaces, unit="m")
     found = results("analyze", tmp_path, written(system, tmp_path))
-    print(f"\nR0 {r0_m} m, seed {seed}: {found['r0_m']}, wind {found['wind_speed_m_s']}, {found['identified']}")
+    print(f"\nR0 {r0_m} m, seed {seed}: {found['r0_m']}, gain {found['centroid_gain']}; bare {bare['r0_m']}")
+    # Without the influence functions the centroids' gain is assumed, which the error allows for.
+    assert bare["r0_m"]["value"] == pytest.approx(r0_m, abs=2 * bare["r0_m"]["error"])
     assert found["r0_m"]["value"] == pytest.approx(r0_m, rel=0.1)
     assert found["wind_speed_m_s"]["value"] == pytest.approx(10, rel=0.05)
     assert (found["identified"]["gain"], found["identified"]["delay_frames"]) == (pytest.approx(GAIN, rel=0.01), 2)
-
-
-def test_an_optics_file_gives_the_gain_of_undersampled_spots(tmp_path):
-    telescope = coarse.Telescope()
-    slopes, commands = [], [np.zeros(telescope.actuators)]
-
-    def law(measured):
-        slopes.append(measured)
-        commands.append((1 - LEAK) * commands[-1] - GAIN * telescope.matrix @ measured)
-        return commands[-1]
-
-    telescope.observe(coarse.Sky(coarse.THREE_LAYERS, 1, 0.15), 4000, telescope.through(law))
-    sizes = {"diameter_m": coarse.DIAMETER_M, "pixel_rad": coarse.PIXEL_RAD, "window": coarse.WINDOW}
-    streams = np.array(slopes), np.array(commands[1:])
-    system = aot_system(*streams, telescope.interaction, telescope.valid, rate_hz=coarse.RATE_HZ, **sizes)
-    system.loops[0].commands.data *= 1e6
-    system.loops[0].interaction_matrix.data /= 1e6
-    with coarse.TelescopeBench(tmp_path / "bench", telescope) as bench:
-        found = results("analyze", tmp_path, written(system, tmp_path), "--optics", bench.optics)
-    print(f"\nR0 0.15 m: {found['r0_m']}, centroid gain {found['centroid_gain']}")
-    assert found["centroid_gain"]["value"] > 1.05
-    assert found["r0_m"]["value"] == pytest.approx(0.15, rel=0.1)

@@ -6,7 +6,19 @@ import aotpy
 import numpy as np
 import pytest
 from astropy.io import fits
-from other_controller import ARCSEC, PIXEL_ARCSEC, Loop, by_subaperture, figures, image, results, tau0, written
+from other_controller import (
+    ARCSEC,
+    PIXEL_ARCSEC,
+    PITCH_M,
+    Loop,
+    by_subaperture,
+    disc,
+    figures,
+    image,
+    results,
+    tau0,
+    written,
+)
 from pytest import approx
 
 SKY = Loop(r0_m=0.15, frames=2500, noise=0.05)
@@ -43,7 +55,10 @@ def refer(path, table, field, reference):
 def test_it_gives_the_results_of_the_plain_arrays(tmp_path, plain):
     assert figures(analysis_of(SKY.aot(), tmp_path)) == approx(plain, rel=1e-4)
     assert plain["r0_m"] == approx(SKY.r0_m, rel=0.1)
-    proposals = [results("optimize", tmp_path, *given) for given in ([tmp_path / "night.fits"], [*SKY.arrays(tmp_path, **IN_METRES), *SKY.geometry(tmp_path)])]
+    proposals = [
+        results("optimize", tmp_path, *given)
+        for given in ([tmp_path / "night.fits"], [*SKY.arrays(tmp_path, **IN_METRES), *SKY.geometry(tmp_path)])
+    ]
     for law in ("in_force", "single", "proposed"):
         assert proposals[0][law]["gains"] == approx(proposals[1][law]["gains"], rel=1e-3)
 
@@ -80,23 +95,69 @@ def with_a_wrong_delay(system):
 
 
 def with_a_tip_tilt_mirror(system):
-    """Two actuators become a mirror of their own, which has a control matrix but no interaction matrix."""
+    """Two actuators become a mirror of their own."""
     main = system.loops[0]
     mirror = aotpy.TipTiltMirror("tip-tilt", telescope=system.main_telescope)
-    own = {"commands": image("TT", main.commands.data[:, -2:]), "interaction_matrix": image("TT IM", main.interaction_matrix.data[..., -2:])}
+    own = {
+        "commands": image("TT", main.commands.data[:, -2:]),
+        "interaction_matrix": image("TT IM", main.interaction_matrix.data[..., -2:]),
+    }
     system.loops.insert(0, replace(main, uid="tip-tilt loop", commanded_corrector=mirror, **own))
     system.wavefront_correctors.append(mirror)
-    main.commands.data, main.interaction_matrix.data = main.commands.data[:, :-2], main.interaction_matrix.data[..., :-2]
+    main.commands.data, main.interaction_matrix.data = (
+        main.commands.data[:, :-2],
+        main.interaction_matrix.data[..., :-2],
+    )
 
 
 @pytest.mark.parametrize(
     "change",
-    [in_radians, with_a_flat_and_a_wrong_filter, with_commands_on_their_own_clock, with_a_mask_by_columns_from_one, with_a_wrong_delay, with_a_tip_tilt_mirror],
+    [
+        in_radians,
+        with_a_flat_and_a_wrong_filter,
+        with_commands_on_their_own_clock,
+        with_a_mask_by_columns_from_one,
+        with_a_wrong_delay,
+        with_a_tip_tilt_mirror,
+    ],
 )
 def test_a_file_as_observatories_fill_it_in(tmp_path, plain, change):
     system = SKY.aot()
     change(system)
     assert figures(analysis_of(system, tmp_path)) == approx(plain, rel=0.02)
+
+
+@pytest.mark.parametrize("gain", [0.8, 1.2])
+@pytest.mark.parametrize("path_per_metre", [1, 2])
+def test_influence_functions_give_the_centroids_gain(tmp_path, plain, gain, path_per_metre):
+    places = (np.argwhere(np.ones((64, 64))) + 0.5) / 8
+    images = np.exp(-((places - np.argwhere(disc(9))[:, None]) ** 2).sum(2) / 1.2).reshape(-1, 64, 64)
+    gradients = np.gradient(images, PITCH_M / 8, axis=2).reshape(-1, 8, 8, 8, 8).mean((2, 4))
+    modelled = gradients[:, SKY.valid].T
+    measured = SKY.interaction[: SLOPES // 2] * PIXEL_ARCSEC * ARCSEC
+    surface_m = np.sum(measured * modelled) / np.sum(modelled**2) / path_per_metre
+    system = SKY.aot()
+    system.wavefront_sensors[0].measurements.data *= gain
+    system.loops[0].commands.data = SKY.commands * surface_m
+    system.loops[0].interaction_matrix.data = by_subaperture(SKY.interaction) * gain / surface_m
+    system.wavefront_correctors[0].influence_function = image("Influence", 3e-7 * images, unit="m")
+    found = analysis_of(system, tmp_path)
+    assert found["centroid_gain"]["value"] == approx(gain, rel=0.03)
+    assert found["r0_m"]["value"] == approx(plain["r0_m"] / 0.97**1.2, rel=0.03)  # That one has the assumed gain.
+
+
+def test_sensors_that_add_to_the_same_commands_are_one_loop(tmp_path, plain):
+    system = SKY.aot()
+    whole, halves = system.loops.pop(), []
+    for name, own in (("north", slice(0, 20)), ("south", slice(20, None))):
+        slopes = image(name, whole.input_sensor.measurements.data[..., own])
+        halves.append(replace(whole.input_sensor, uid=name, measurements=slopes, subaperture_mask=None))
+        matrix = image(f"{name} IM", whole.interaction_matrix.data[own])
+        system.loops.append(replace(whole, uid=name, input_sensor=halves[-1], interaction_matrix=matrix))
+    system.wavefront_sensors = halves
+    found = figures(analysis_of(system, tmp_path))
+    assert found == approx({key: plain[key] for key in found}, rel=0.01)
+    assert "vibration" in found
 
 
 def test_a_modal_loop_has_its_own_modes_and_gains(tmp_path):

@@ -91,6 +91,13 @@ def test_a_convention_gives_the_plain_result(tmp_path, clean, name):
     assert found["identified"]["delay_frames"] == SKY.delay
 
 
+@pytest.mark.parametrize("has_frames_last", [False, True])
+def test_column_major_files_give_the_plain_result(tmp_path, clean, has_frames_last):
+    for name, values in {"slopes": SKY.slopes, "commands": SKY.commands}.items():
+        np.save(tmp_path / f"{name}.npy", np.asfortranarray(values.T if has_frames_last else values, "f4"))
+    assert figures(analysis_of(SKY, tmp_path, tmp_path, slopes=None, commands=None)) == figures(clean)
+
+
 def test_a_reference_that_is_left_in_the_slopes_is_no_residual(tmp_path, clean):
     found = analysis_of(SKY, tmp_path, slopes=SKY.slopes + np.random.default_rng(1).normal(0, 0.5, SLOPES))
     assert found["residual_rms"]["value"] == approx(clean["residual_rms"]["value"], rel=0.05)
@@ -131,8 +138,12 @@ def test_modal_gains_and_a_filter_are_identified(tmp_path):
     assert sorted(found["in_force"]["gains"]) == approx(0.4 * shares[::-1], abs=0.01)
 
     slopes, commands, _ = DRIFT.run(numerator=[1, -0.3], denominator=[1, -1.2, 0.21])
-    found = results("analyze", tmp_path, *DRIFT.arrays(tmp_path, slopes=slopes, commands=commands, control_matrix=DRIFT.matrix))
-    assert found["identified"]["numerator"] + found["identified"]["denominator"] == approx([1, -0.3, 1, -1.2, 0.21], abs=1e-4)
+    found = results(
+        "analyze", tmp_path, *DRIFT.arrays(tmp_path, slopes=slopes, commands=commands, control_matrix=DRIFT.matrix)
+    )
+    assert found["identified"]["numerator"] + found["identified"]["denominator"] == approx(
+        [1, -0.3, 1, -1.2, 0.21], abs=1e-4
+    )
 
 
 def test_saturation_is_seen_in_the_commands(tmp_path):

@@ -2,6 +2,8 @@
 // the DM's model. A CoG loses the spot's wings, and other centroiders have gains of their own.
 #include <fmt/format.h>
 
+#include "rtc/base/statistics.hpp"
+#include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/tools/analysis/estimators.hpp"
 
 namespace tau0::analysis {
@@ -67,6 +69,53 @@ std::optional<ResponseSums> compare_with_model(const Loop& loop, const Lenslets&
   return sums;
 }
 
+/// The mean of an image along a lenslet's edge, which lies at this many lenslets from the left.
+double mean_on_edge(std::span<const double> image, std::size_t side, int across, int edge, int row) {
+  const double per_lenslet = static_cast<double>(side) / across;
+  const double x = edge * per_lenslet - 0.5;
+  const std::size_t left = std::min(static_cast<std::size_t>(std::max(x, 0.0)), side - 2);
+  double sum = 0;
+  for (auto y = static_cast<std::size_t>(row * per_lenslet);
+       static_cast<double>(y) < (row + 1) * per_lenslet && y < side; ++y) {
+    const double top = std::max(static_cast<double>(y), row * per_lenslet);
+    const double share = std::min(static_cast<double>(y) + 1, (row + 1) * per_lenslet) - top;
+    sum += share * std::lerp(image[y * side + left], image[y * side + left + 1], x - static_cast<double>(left));
+  }
+  return sum / per_lenslet;
+}
+
+/// From another controller's influence functions. Nothing unless they have the interaction matrix's pattern.
+std::optional<double> gain_from_images(const Loop& loop, const Lenslets& lenslets) {
+  const InfluenceImages& influence = loop.influence;
+  if (!influence.images || !loop.is_interaction_zonal) return std::nullopt;
+  const std::size_t side = influence.images->shape().back();
+  if (side < 3 * static_cast<std::size_t>(lenslets.across)) return std::nullopt;
+  std::vector<double> image(side * side);
+  std::vector<double> peaks;
+  ResponseSums sums;
+  for (std::size_t a = 0; a < influence.images->shape().front(); ++a) {
+    influence.images->read(a * image.size(), std::span(image));
+    for (double& value : image) value = std::isfinite(value) ? value : 0;
+    peaks.push_back(std::max(std::ranges::max(image), -std::ranges::min(image)));
+    for (std::size_t w = 0; w < lenslets.count(); ++w) {
+      if (lenslets.lit[w] < 1) continue;
+      const auto [x, y] = lenslets.positions[w];
+      const double modelled =
+          (mean_on_edge(image, side, lenslets.across, x + 1, y) - mean_on_edge(image, side, lenslets.across, x, y)) /
+          lenslets.side_m;
+      const std::size_t at = (lenslets.first_slope + w) * loop.system.actuator_count() + influence.first_actuator + a;
+      const double measured = loop.interaction[at] * lenslets.pixel_rad;
+      sums = {sums.measured + measured * measured, 0, sums.modelled + modelled * modelled,
+              sums.mixed + modelled * measured};
+    }
+  }
+  if (!(std::abs(sums.mixed) > least_model_correlation * std::sqrt(sums.measured * sums.modelled))) return std::nullopt;
+  // A command in metres is the height of its own actuator, whatever poke the images show. They and the commands may be
+  // of the mirror's surface, which makes twice the path.
+  const double gain = std::abs(sums.mixed) / sums.modelled * (influence.has_commands_in_metres ? median(peaks) : 1);
+  return gain > 1.4 ? gain / 2 : gain;
+}
+
 }  // namespace
 
 CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
@@ -75,6 +124,14 @@ CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool
   std::string warning = loop.interaction.empty()
                             ? "there is no interaction matrix"
                             : "there is no model of the mirrors to hold the interaction matrix against";
+  if (const auto gain = loop.has_mirror_model() ? std::nullopt : gain_from_images(loop, lenslets)) {
+    if (*gain > 0.7 && *gain < 1.4) return {{*gain, gain_error_share * *gain}, ""};
+    throw InputError(fmt::format("the interaction matrix is {:.2g} times what the influence functions give", *gain),
+                     "check the slopes' unit, the pixel scale and the diameter; the commands need the BUNIT m, or else "
+                     "the influence functions need to be in metres for a command of 1");
+  }
+  if (loop.is_outside && !loop.has_mirror_model())
+    warning += ": give --optics FILE, or an AOT file with an INFLUENCE_FUNCTION that fits it";
   if (const auto response = compare_with_model(loop, lenslets)) {
     const double mixed = std::abs(response->mixed);
     const double correlation = mixed / std::sqrt(response->measured_near * response->modelled);

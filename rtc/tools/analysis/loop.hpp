@@ -6,6 +6,10 @@
 #include "rtc/formats/config/optics.hpp"
 #include "rtc/model/parameters.hpp"
 
+namespace tau0 {
+class ArrayFile;
+}
+
 namespace tau0::analysis {
 
 class TelemetrySource;
@@ -52,6 +56,13 @@ inline void refuse_if(const std::optional<InputError>& obstacle) {
   if (obstacle) throw InputError(*obstacle);
 }
 
+/// A DM's influence functions, as an AOT file has them: actuators × height × width, across the telescope's diameter.
+struct InfluenceImages {
+  std::shared_ptr<ArrayFile> images;  ///< Or null.
+  std::size_t first_actuator = 0;
+  bool has_commands_in_metres = false;
+};
+
 /// What a fit to another controller's telemetry has found, beside the loop's parameters.
 struct IdentifiedLaw {
   int shift_frames = 0;  ///< By how many rows its commands follow their slopes.
@@ -82,6 +93,7 @@ struct Loop {
   bool is_outside = false;
   Obstacles obstacles;
   std::optional<IdentifiedLaw> identified;
+  InfluenceImages influence;
   std::vector<double> windows;  ///< For `window`.
 
   /// A subaperture's field of view, in the unit of its slopes; 0 if it is not known.

@@ -180,7 +180,8 @@ class AotLoop {
       telemetry_.is_closed = status == "Closed";
     for (const Pair& pair : pairs_) {
       if (pair.commands.empty() || pair.actuators > 0) continue;
-      const FrameStream commands = stream_of(pair.loop.image("COMMANDS"), pair.loop.text("TIME_UID"));
+      const aot::StoredImage image = pair.loop.image("COMMANDS");
+      const FrameStream commands = stream_of(image, pair.loop.text("TIME_UID"));
       const std::string name =
           printable(file_.row("AOT_WAVEFRONT_CORRECTORS", pair.loop.text("COMMANDED_UID")).text("UID"));
       if (telemetry_.mirrors.size() == max_mirrors || commands.width() > most_outside_values) {
@@ -192,6 +193,7 @@ class AotLoop {
         same.first_actuator = telemetry_.actuator_count();
         same.actuators = commands.width();
       }
+      optional_part([&] { read_influence(pair, image.unit); });
       telemetry_.mirrors.push_back(OutsideMirror{name, commands});
       optional_part([&] {
         const std::vector<double> flat = last_values(pair.loop.image("REF_COMMANDS").values.get(), commands.width());
@@ -200,6 +202,20 @@ class AotLoop {
     }
     if (telemetry_.flat.size() != telemetry_.actuator_count()) telemetry_.flat.clear();
     std::erase_if(pairs_, [&](const Pair& pair) { return pair.commands.empty() && !telemetry_.mirrors.empty(); });
+  }
+
+  /// Those of the first DM that has any.
+  void read_influence(const Pair& pair, const std::string& command_unit) {
+    if (telemetry_.influence.images) return;
+    const auto images =
+        file_.row("AOT_WAVEFRONT_CORRECTORS_DM", pair.loop.text("COMMANDED_UID")).image("INFLUENCE_FUNCTION").values;
+    if (!images) return;
+    const Shape& shape = images->shape();
+    if (shape.size() != 3 || shape[0] != pair.actuators || shape[1] != shape[2] || shape[1] > most_map_side) {
+      throw InputError(fmt::format("INFLUENCE_FUNCTION is {}, but needs {} squares of up to {}", describe(shape),
+                                   pair.actuators, most_map_side));
+    }
+    telemetry_.influence = {images, pair.first_actuator, command_unit == "m"};
   }
 
   /// The analysis goes on without a part that cannot be read, and says so.
@@ -273,6 +289,13 @@ class AotLoop {
       return whole;
     };
     telemetry_.responses = join(&Matrices::responses);
+    for (std::size_t p = 0; p < parts.size() && !telemetry_.responses.empty(); ++p) {
+      if (!parts[p].responses.empty()) continue;
+      telemetry_.remarks.push_back(fmt::format(R"(the loop "{}" has no INTERACTION_MATRIX, so {})",
+                                               printable(pairs_[p].loop.text("UID")),
+                                               parts[p].matrix.empty() ? "what its mirror does counts as turbulence"
+                                                                       : "its control matrix's inverse stands in"));
+    }
     telemetry_.matrix = join(&Matrices::matrix);
     const std::size_t modes = parts[0].to_modes.rows;
     if (modes == 0 || std::ranges::any_of(parts, [&](const Matrices& own) { return own.to_modes.rows != modes; }))

@@ -12,8 +12,6 @@
 namespace tau0::analysis {
 namespace {
 
-constexpr std::size_t most_grid_cells = std::size_t{4096} * 4096;
-
 /// The option's file, or else the folder's one file of this stem, whatever its format.
 std::shared_ptr<ArrayFile> named_array(const std::optional<std::string>& given, const TelemetryOptions& options,
                                        const std::string& stem) {
@@ -184,8 +182,9 @@ algebra::Dense read_slope_matrix(ArrayFile& file, std::size_t slopes, bool has_s
 
 std::vector<Point> read_cells(ArrayFile& file, std::size_t subapertures) {
   const Shape shape = squeezed(file.shape());
-  if (shape.size() != 2 || size_of(shape) > most_grid_cells)
-    throw InputError(fmt::format("{} is {}, but needs to be a map of up to 4096 × 4096", file.name(), describe(shape)));
+  if (shape.size() != 2 || std::ranges::max(shape) > most_map_side)
+    throw InputError(
+        fmt::format("{} is {}, but needs to be a map of up to {} a side", file.name(), describe(shape), most_map_side));
   const std::vector<float> map = file.read_all<float>();
   const bool is_mask = std::ranges::none_of(map, [](float value) { return value > 1; });
   const float least = is_mask || std::ranges::count(map, 0.0F) != 1 ? 1 : 0;

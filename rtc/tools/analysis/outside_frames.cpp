@@ -24,6 +24,25 @@ double first_value(ArrayFile& list) {
   return value;
 }
 
+void read_rows(const FrameStream& stream, std::size_t first, std::size_t rows, std::vector<float>& values) {
+  ArrayFile& file = *stream.values;
+  const std::size_t width = stream.width();
+  const bool is_stored_transposed = file.is_column_major() && file.shape().size() == 2;
+  const bool has_whole_rows = stream.has_frames_last == is_stored_transposed;
+  values.resize(rows * width);
+  std::vector<double> part(has_whole_rows ? values.size() : rows);
+  for (std::size_t column = 0; column < (has_whole_rows ? 1 : width); ++column) {
+    const std::size_t start = has_whole_rows ? first * width : column * stream.frames() + first;
+    if (is_stored_transposed) {
+      file.read_as_stored(start, part);
+    } else {
+      file.read(start, std::span(part));
+    }
+    for (std::size_t i = 0; i < part.size(); ++i)
+      values[has_whole_rows ? i : i * width + column] = static_cast<float>(part[i]);
+  }
+}
+
 /// Streams may begin at different frames, and count them each in their own way.
 StreamCursor cursor_beside(FrameStream stream, const OutsideTelemetry& telemetry) {
   const FrameStream& main = telemetry.sensors[0].slopes;
@@ -63,16 +82,7 @@ void StreamCursor::load() {
   const std::size_t width = stream_.width();
   const std::size_t rows = std::min(loaded_rows, stream_.frames() - next_row_);
   first_loaded_ = next_row_;
-  values_.resize(rows * width);
-  if (stream_.has_frames_last) {
-    std::vector<float> column(rows);
-    for (std::size_t i = 0; i < width; ++i) {
-      stream_.values->read(i * stream_.frames() + next_row_, std::span(column));
-      for (std::size_t row = 0; row < rows; ++row) values_[row * width + i] = column[row];
-    }
-  } else {
-    stream_.values->read(next_row_ * width, std::span(values_));
-  }
+  read_rows(stream_, next_row_, rows, values_);
   stamps_.assign(rows, NAN);
   if (const auto& list = stream_.numbers ? stream_.numbers : stream_.times_s) list->read(next_row_, std::span(stamps_));
   if (!unused_) {

@@ -9,26 +9,14 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/tools/analysis/delay_fit.hpp"
 #include "rtc/tools/analysis/modes.hpp"
+#include "rtc/tools/analysis/outside_law.hpp"
 
 namespace tau0::analysis {
 namespace {
 
-constexpr double known_law_misfit = 0.05;
-constexpr double unrelated_misfit = 0.8;
-constexpr double usual_truncation = 0.02;  // Of the largest singular value, for an interaction matrix's inverse.
 constexpr double usual_loop_gain = 0.35;
 constexpr double usual_leak = 0.01;
 constexpr double usual_delay_frames = 2;
-constexpr double least_leak = 1e-4;
-
-bool has_values(const algebra::Dense& matrix) {
-  return std::ranges::any_of(matrix.values, [](double value) { return value != 0; });
-}
-
-/// To the precision of a fit to f32, so that modes with one law get the same numbers.
-double fitted(double value) {
-  return std::round(value * 1e5) / 1e5;
-}
 
 double squared_distance(std::span<const double> one, std::span<const double> other) {
   return algebra::dot(one, one) - 2 * algebra::dot(one, other) + algebra::dot(other, other);
@@ -68,12 +56,13 @@ class LoopIdentifier {
   OutsideLoop identify() {
     loop_.source = telemetry_.name;
     loop_.is_outside = true;
+    loop_.influence = telemetry_.influence;
     loop_.assumptions = telemetry_.remarks;
     loop_.system.rate_hz = telemetry_.rate_hz;
     loop_.is_interaction_measured = has_values(telemetry_.responses);
     if (sample_.has_motion) {
-      find_law();
-      adopt_law();
+      law_ = find_law(sample_, telemetry_, options_);
+      note_unknown_law();
       find_responses();
     } else {
       take_as_open();
@@ -84,21 +73,14 @@ class LoopIdentifier {
       find_base();
     }
     set_parameters();
+    found_.law = std::move(law_.fit);
     return std::move(found_);
   }
 
  private:
-  /// As it is, and with its slopes interleaved or parted.
-  [[nodiscard]] std::array<algebra::Dense, 3> in_each_order(const algebra::Dense& rows) const {
-    const std::vector<std::size_t> places = interleaved_places(telemetry_);
-    std::vector<std::size_t> inverse(places.size());
-    for (std::size_t i = 0; i < places.size(); ++i) inverse[places[i]] = i;
-    return {rows, select_columns(rows, places), select_columns(rows, inverse)};
-  }
-
   /// In the order and with the sign that make it most like these rows, which the slopes have confirmed.
   algebra::Dense aligned(const algebra::Dense& rows, const algebra::Dense& like, const char* name) {
-    std::array<algebra::Dense, 3> orders = in_each_order(rows);
+    std::array<algebra::Dense, 3> orders = in_each_order(telemetry_, rows);
     const std::vector<double> traces =
         mapped(orders, [&](const auto& own) { return algebra::dot(own.values, like.values); });
     const auto best = std::ranges::max_element(traces, {}, [](double trace) { return std::abs(trace); });
@@ -111,102 +93,32 @@ class LoopIdentifier {
     return std::move(chosen);
   }
 
-  /// The file's own matrices go first, and stay unless another fits far better.
-  void find_law() {
-    LawFit& best = found_.law;
-    const auto consider = [&](const std::function<LawFit()>& make) {
-      if (best.misfit <= exact_misfit) return;
-      LawFit fit = make();
-      if (fit.misfit < (best.misfit < unrelated_misfit ? 0.25 : 1) * best.misfit) best = std::move(fit);
-    };
-    if (has_values(telemetry_.to_modes) && !options_.outside.control_matrix)
-      consider([&] { return fit_law(sample_, telemetry_.to_modes, dual_rows(telemetry_.basis, rounding_share)); });
-    for (const algebra::Dense* given : {&telemetry_.matrix, &telemetry_.responses}) {
-      if (!has_values(*given) || best.misfit <= exact_misfit) continue;
-      for (algebra::Dense& matrix :
-           in_each_order(given == &telemetry_.matrix ? *given : dual_rows(*given, usual_truncation)))
-        consider([&] { return fit_law(sample_, std::move(matrix)); });
-    }
-    consider([&] {
-      LawFit fit = fit_law_and_matrix(sample_);
-      // A filter with history would leave its trace in a matrix that is fitted to an integrator.
-      return fit.misfit < known_law_misfit || best.misfit >= unrelated_misfit ? fit : LawFit();
-    });
-    if (best.is_related && best.misfit < unrelated_misfit) return;
-    throw InputError(
-        fmt::format("{}: the commands do not follow from the slopes, at any shift of up to {} frames", telemetry_.name,
-                    most_shift_frames),
-        "check that both are of one closed loop, and choose its frames with --first-frame; --control-matrix FILE helps "
-        "if there are fewer frames than slopes");
-  }
-
-  /// In tau0's form: x = (1 − leak)·x − gain·matrix·s, or its IIR filter.
-  void adopt_law() {
-    const LawFit& law = found_.law;
-    const bool is_modal = !law.to_outputs.empty();
-    const double common = law.typical([](const OutputFit& own) { return own.inputs[0]; });
-    const auto order = static_cast<std::size_t>(
-        law.typical([](const OutputFit& own) { return static_cast<double>(own.inputs.size()); }));
-    gain_ = std::abs(common);
-    filter_.denominator = {1};
-    for (std::size_t i = 0; i < order; ++i) {
-      if (i > 0)
-        filter_.numerator.push_back(
-            static_cast<float>(law.typical([&](const OutputFit& own) { return own.inputs[i] / own.inputs[0]; })));
-      filter_.denominator.push_back(
-          static_cast<float>(-law.typical([&](const OutputFit& own) { return own.feedback[i]; })));
-    }
-    const auto leak_of = [](const OutputFit& own) {
-      return own.inputs.empty() ? 1 : std::max(fitted(1 - own.feedback[0]), 0.0);
-    };
-    leak_ = order == 1 ? law.typical(leak_of) : 0;
-    if (order == 1) filter_ = {};
-    matrix_ = law.matrix;
-    for (std::size_t i = 0; is_modal && order == 1 && i < matrix_.rows; ++i)
-      leak_ = std::min(leak_, leak_of(law.outputs[i]));
-    for (std::size_t i = 0; i < matrix_.rows; ++i) {
-      const OutputFit& own = law.outputs[i];
-      double share = own.inputs.empty() ? 0 : fitted(own.inputs[0] / common);
-      if (!own.inputs.empty() && (std::abs(share - 1) < 1e-3 || own.misfit > (is_modal ? known_law_misfit : 1e-3)))
-        share = 1;
-      algebra::scale(matrix_.row(i), (common > 0 ? -1 : 1) * (is_modal ? std::copysign(1, share) : share));
-      if (!is_modal) continue;
-      modal_.gain.push_back(static_cast<float>(std::abs(share)));
-      const double more = order == 1 && !own.inputs.empty() ? 1 - (1 - leak_of(own)) / (1 - leak_) : 0;
-      modal_.leak.push_back(more > least_leak ? static_cast<float>(more) : 0);
-    }
-    if (law.misfit < known_law_misfit) return;
+  void note_unknown_law() {
+    if (law_.fit.misfit < known_law_misfit) return;
     loop_.obstacles.law = InputError(
         fmt::format(
             "the control law is no integrator or short filter: one leaves {:.0f}% of the commands' steps unexplained",
-            100 * law.misfit),
+            100 * law_.fit.misfit),
         "if a mirror was not saturated, take frames of a plain integrator with --first-frame and --frames, or give its "
         "--control-matrix FILE");
     loop_.assumptions.push_back(fmt::format("{}, so there is no expected rejection", loop_.obstacles.law->what()));
   }
 
-  /// Actuators × slopes, with the modes' gains.
-  [[nodiscard]] algebra::Dense zonal_matrix() const {
-    if (modal_.gain.empty()) return matrix_;
-    algebra::Dense rows = matrix_;
-    for (std::size_t mode = 0; mode < rows.rows; ++mode) algebra::scale(rows.row(mode), modal_.gain[mode]);
-    return product(transposed(telemetry_.basis), rows);
-  }
-
   void find_responses() {
     if (loop_.is_interaction_measured) {
-      responses_ = aligned(telemetry_.responses, zonal_matrix(), "interaction matrix");
+      responses_ = aligned(telemetry_.responses, law_.zonal_matrix(telemetry_.basis), "interaction matrix");
       if (is_reversed_)
         loop_.assumptions.emplace_back(
             "the commands or the interaction matrix have the opposite sign, which is allowed for");
     } else if (has_values(telemetry_.matrix)) {
-      responses_ = aligned(dual_rows(telemetry_.matrix, rounding_share), zonal_matrix(), "control matrix");
+      responses_ =
+          aligned(dual_rows(telemetry_.matrix, rounding_share), law_.zonal_matrix(telemetry_.basis), "control matrix");
       loop_.assumptions.push_back(
           "the interaction matrix is taken to be the control matrix's inverse, which is wrong if that has modal gains "
           "or damping: " +
           interaction_cure());
     } else {
-      responses_ = dual_rows(zonal_matrix(), 10 * rounding_share);
+      responses_ = dual_rows(law_.zonal_matrix(telemetry_.basis), 10 * rounding_share);
       loop_.obstacles.r0 = loop_.obstacles.tuning = missing_interaction();
       loop_.assumptions.push_back("all modes are taken to have one gain, which the open-loop PSDs rest on: " +
                                   interaction_cure());
@@ -226,23 +138,23 @@ class LoopIdentifier {
     if (loop_.is_interaction_measured || has_matrix) {
       responses_ = loop_.is_interaction_measured ? telemetry_.responses : dual_rows(telemetry_.matrix, rounding_share);
       // In the right order, the responses span most of the turbulence.
-      std::array<algebra::Dense, 3> orders = in_each_order(responses_);
+      std::array<algebra::Dense, 3> orders = in_each_order(telemetry_, responses_);
       responses_ = std::move(*std::ranges::max_element(orders, {}, [&](const algebra::Dense& rows) {
         return algebra::dot(product(dual_rows(rows, usual_truncation), transposed(frames)).values,
                             product(rows, transposed(frames)).values);
       }));
-      matrix_ = has_matrix && telemetry_.matrix.rows == responses_.rows
-                    ? aligned(telemetry_.matrix, responses_, "control matrix")
-                    : dual_rows(responses_, usual_truncation);
+      law_.matrix = has_matrix && telemetry_.matrix.rows == responses_.rows
+                        ? aligned(telemetry_.matrix, responses_, "control matrix")
+                        : dual_rows(responses_, usual_truncation);
     } else {
       responses_ = principal_components(frames);
-      matrix_ = dual_rows(responses_, usual_truncation);
+      law_.matrix = dual_rows(responses_, usual_truncation);
       loop_.obstacles.tuning = missing_interaction();
       loop_.assumptions.push_back(fmt::format(
           "the modes are the slopes' {} strongest patterns, and their unit is an rms slope; for the mirror's, {}",
-          matrix_.rows, interaction_cure()));
+          law_.matrix.rows, interaction_cure()));
     }
-    leak_ = usual_leak;
+    law_.leak = usual_leak;
     if (!telemetry_.mirrors.empty() || options_.outside.is_open_loop || telemetry_.is_closed == false) return;
     const std::string cure = telemetry_.cure("--commands FILE", "COMMANDS") + "; or --open-loop, if it was open";
     loop_.obstacles.r0 = loop_.obstacles.tuning =
@@ -257,7 +169,7 @@ class LoopIdentifier {
          std::span(telemetry_.mirrors).first(has_own_mirrors ? telemetry_.mirrors.size() : 0))
       loop_.system.mirrors.push_back(Mirror{mirror.name, static_cast<std::uint32_t>(mirror.commands.width())});
     if (!has_own_mirrors) loop_.system.mirrors.push_back(Mirror{"dm", static_cast<std::uint32_t>(responses_.rows)});
-    loop_.system.modes = static_cast<std::uint32_t>(modal_.gain.size());
+    loop_.system.modes = static_cast<std::uint32_t>(law_.modal.gain.size());
     if (sample_.has_motion) find_loop_gain();
 
     const std::vector<std::size_t> rows = spread(rows_, 512);
@@ -279,7 +191,7 @@ class LoopIdentifier {
 
   /// It also checks that the law undoes the interaction matrix.
   void find_loop_gain() {
-    algebra::Dense zonal = zonal_matrix();
+    algebra::Dense zonal = law_.zonal_matrix(telemetry_.basis);
     const double mean = algebra::dot(zonal.values, responses_.values) / static_cast<double>(zonal.rows);
     require_memory(sizeof(double) * static_cast<double>(zonal.rows * (6 * zonal.columns + 8 * zonal.rows)),
                    "finding the modes", "");
@@ -297,9 +209,9 @@ class LoopIdentifier {
     matrix_gain_ = mean * std::ranges::max(modes.relative_gains);
     to_few_modes_ = transpose(select_columns(transpose(modes.reconstructor), spread(indices_below(modes.count()), 48)));
 
-    const double sum = std::reduce(filter_.numerator.begin(), filter_.numerator.end(), 0.0);
-    const double leak = leak_ + std::reduce(filter_.denominator.begin(), filter_.denominator.end(), 0.0);
-    const double gain = gain_ * matrix_gain_;
+    const double sum = std::reduce(law_.filter.numerator.begin(), law_.filter.numerator.end(), 0.0);
+    const double leak = law_.leak + std::reduce(law_.filter.denominator.begin(), law_.filter.denominator.end(), 0.0);
+    const double gain = law_.gain * matrix_gain_;
     is_scale_known_ = gain > 0.01 && gain < 2 && (loop_.is_interaction_measured || has_values(telemetry_.matrix));
     const bool is_leaky = leak > 0.05 && (gain * sum < 1.2 * leak || !is_scale_known_) && !loop_.obstacles.law;
     if (is_leaky || (is_scale_known_ && has_mirror_in_slopes())) {
@@ -335,9 +247,9 @@ class LoopIdentifier {
 
   void find_delay_and_scale() {
     const DelayFindings found =
-        judge_delays(try_delays(sample_, to_few_modes_, product(to_few_modes_, transposed(responses_)),
-                                found_.law.shift, stated_delay_),
-                     stated_delay_, is_scale_known_ ? std::optional(gain_ * matrix_gain_) : std::nullopt);
+        judge_delays(try_delays(sample_, to_few_modes_, product(to_few_modes_, transposed(responses_)), law_.fit.shift,
+                                stated_delay_),
+                     stated_delay_, is_scale_known_ ? std::optional(law_.gain * matrix_gain_) : std::nullopt);
     // A pyramid's falls on the sky, which the analysis of its noise floor allows for.
     const bool is_optical = telemetry_.sensors[0].is_pyramid && is_scale_known_ && found.scale < 1;
     if (found.scale && !is_optical) scale_responses(*found.scale);
@@ -362,7 +274,7 @@ class LoopIdentifier {
       loop_.assumptions.push_back(
           fmt::format("the PSDs cannot confirm the matrices' scale, which r0 and all gains rest on: it is right if the "
                       "controller's gain was {:.2g}",
-                      gain_ * matrix_gain_));
+                      law_.gain * matrix_gain_));
     }
     adopt_delay(found.delay_frames);
   }
@@ -388,24 +300,6 @@ class LoopIdentifier {
     is_delay_measured_ = true;
   }
 
-  /// A leaky integrator decays towards the flat, so its constant term tells that. Empty if it cannot.
-  [[nodiscard]] std::vector<double> implied_flat(std::vector<double> mean) const {
-    const LawFit& law = found_.law;
-    algebra::Dense offsets(1, law.outputs.size());
-    for (std::size_t i = 0; i < law.outputs.size(); ++i) {
-      const OutputFit& own = law.outputs[i];
-      if (own.inputs.empty() || own.misfit > 100 * exact_misfit) continue;
-      const double leak = 1 - std::reduce(own.feedback.begin(), own.feedback.end());
-      if (own.inputs.size() > 1 || leak < least_leak) return {};
-      offsets(0, i) =
-          own.constant / leak - (law.to_outputs.empty() ? mean[i] : algebra::dot(law.to_outputs.row(i), mean));
-    }
-    if (!has_values(offsets)) return {};
-    if (!law.to_outputs.empty()) offsets = product(offsets, telemetry_.basis);
-    std::ranges::transform(mean, offsets.values, mean.begin(), std::plus());
-    return mean;
-  }
-
   /// A flat that stayed in the commands, or a reference in the slopes, would count as a static aberration.
   void find_base() {
     std::vector<double> mean;
@@ -416,7 +310,7 @@ class LoopIdentifier {
     const auto is_within = [&](std::span<const double> one, std::span<const double> other, double sigmas) {
       return !one.empty() && !other.empty() && squared_distance(one, other) <= sigmas * sigmas * variance;
     };
-    const std::vector<double> implied = implied_flat(mean);
+    const std::vector<double> implied = law_.implied_flat(mean, telemetry_.basis);
     for (const std::vector<double>& flat : {telemetry_.flat, std::vector<double>(mean.size())}) {
       if (base_.empty() && is_within(flat, implied, 0.05)) base_ = flat;
     }
@@ -434,31 +328,31 @@ class LoopIdentifier {
   void set_parameters() {
     // The controller's gain is then the loop gain, whatever the units.
     if (matrix_gain_ < 0.5 || matrix_gain_ > 2 || (sample_.has_motion && !has_values(telemetry_.matrix))) {
-      algebra::scale(matrix_.values, 1 / matrix_gain_);
-      gain_ *= matrix_gain_;
+      algebra::scale(law_.matrix.values, 1 / matrix_gain_);
+      law_.gain *= matrix_gain_;
     }
     const System& system = loop_.system;
     auto parameters = std::make_shared<Parameters>();
     parameters->mode = sample_.has_motion ? LoopMode::closed : LoopMode::open;
-    parameters->gain = fitted(gain_);
-    parameters->leak = leak_;
+    parameters->gain = to_fit_precision(law_.gain);
+    parameters->leak = law_.leak;
     parameters->sensors.resize(system.sensors.size());
-    parameters->laws.assign(system.mirrors.size(), filter_);
+    parameters->laws.assign(system.mirrors.size(), law_.filter);
     parameters->offset.assign(base_.begin(), base_.end());
     parameters->offset.resize(system.actuator_count());
-    auto matrix = std::make_shared<Matrix>(matrix_.rows, matrix_.columns);
-    std::ranges::copy(*shared_floats(select_columns(matrix_, found_.slope_order)), matrix->stored().begin());
+    auto matrix = std::make_shared<Matrix>(law_.matrix.rows, law_.matrix.columns);
+    std::ranges::copy(*shared_floats(select_columns(law_.matrix, found_.slope_order)), matrix->stored().begin());
     parameters->matrix = std::move(matrix);
     if (system.modes > 0) {
-      modal_.basis = shared_floats(transpose(telemetry_.basis));
-      modal_.inverse = shared_floats(found_.law.to_outputs);
-      parameters->modal = modal_;
+      law_.modal.basis = shared_floats(transpose(telemetry_.basis));
+      law_.modal.inverse = shared_floats(law_.fit.to_outputs);
+      parameters->modal = law_.modal;
     }
     loop_.interaction = *shared_floats(transpose(select_columns(responses_, found_.slope_order)));
     loop_.is_interaction_zonal = loop_.is_interaction_measured && !telemetry_.are_responses_modal;
     loop_.delay_frames.assign(system.mirrors.size(), delay_);
     if (sample_.has_motion && !loop_.obstacles.law)
-      loop_.identified = IdentifiedLaw{found_.law.shift, found_.law.misfit, is_delay_measured_};
+      loop_.identified = IdentifiedLaw{law_.fit.shift, law_.fit.misfit, is_delay_measured_};
     loop_.parameters = std::move(parameters);
 
     const algebra::Dense series = transpose(sample_.commands);
@@ -477,12 +371,9 @@ class LoopIdentifier {
   Loop& loop_ = found_.loop;
 
   // With the slopes in the files' order.
-  algebra::Dense matrix_, responses_, to_few_modes_;
-  double gain_ = 0;
-  double matrix_gain_ = 1;  ///< The highest of any mode in `matrix_`.
-  double leak_ = 0;
-  MirrorLaw filter_;
-  ModalControl modal_;
+  OutsideLaw law_;
+  algebra::Dense responses_, to_few_modes_;
+  double matrix_gain_ = 1;  ///< The highest of any mode in `law_.matrix`.
   std::vector<double> base_;
   bool is_reversed_ = false;  ///< What `aligned` last found.
   bool is_scale_known_ = true;

@@ -18,12 +18,8 @@ struct OutsideLoop {
 /// Throws InputError if the slopes, the commands and the matrices cannot be of one loop.
 OutsideLoop identify_loop(const OutsideTelemetry& telemetry, const TelemetryOptions& options);
 
-// Two of its steps.
-
-/// For each slope, its place among x, y, x, y… of its sensor.
-std::vector<std::size_t> interleaved_places(const OutsideTelemetry& telemetry);
-/// Sets the loop's sensors, optics and `slope_order`. `open_loop` is frames × slopes, centred and in the files' order.
-/// The loop's mirrors must be there.
+/// One of its steps: it sets the loop's sensors, optics and `slope_order`. `open_loop` is frames × slopes, centred and
+/// in the files' order. The loop's mirrors must be there.
 void describe_sensors(const OutsideTelemetry& telemetry, const TelemetryOptions& options,
                       const algebra::Dense& open_loop, OutsideLoop& found);
 

@@ -7,6 +7,7 @@
 
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/input_file.hpp"
+#include "rtc/tools/analysis/outside_law.hpp"
 #include "rtc/tools/analysis/outside_loop.hpp"
 
 namespace tau0::analysis {
@@ -127,17 +128,6 @@ void check_unit(const OutsideSensor& sensor, const algebra::Dense& open_loop, Lo
 }
 
 }  // namespace
-
-std::vector<std::size_t> interleaved_places(const OutsideTelemetry& telemetry) {
-  std::vector<std::size_t> places;
-  for (const OutsideSensor& sensor : telemetry.sensors) {
-    const std::size_t first = places.size();
-    for (std::size_t axis = 0; axis < 2; ++axis) {
-      for (std::size_t i = axis; i < sensor.slopes.width(); i += 2) places.push_back(first + i);
-    }
-  }
-  return places;
-}
 
 void describe_sensors(const OutsideTelemetry& telemetry, const TelemetryOptions& options,
                       const algebra::Dense& open_loop, OutsideLoop& found) {

@@ -8,6 +8,7 @@
 namespace tau0::analysis {
 
 constexpr std::size_t most_outside_values = 100'000;  ///< Of the slopes in a frame, and of the actuators.
+constexpr std::size_t most_map_side = 4096;
 
 /// An array with a row for each frame.
 struct FrameStream {
@@ -50,6 +51,7 @@ struct OutsideTelemetry {
   algebra::Dense to_modes;   ///< Modes × slopes.
   algebra::Dense basis;      ///< Modes × actuators.
   std::vector<double> flat;
+  InfluenceImages influence;
   bool are_responses_modal = false;  ///< They have only the part of each actuator that the modes span.
 
   double rate_hz = 0;

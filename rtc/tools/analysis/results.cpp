@@ -67,6 +67,7 @@ Json json_of(const Estimate& estimate) {
 
 std::string text_of(const Estimate& estimate) {
   const double place = std::isnormal(estimate.error) ? std::floor(std::log10(std::abs(estimate.error) / 3)) : -3;
+  if (place < -6) return fmt::format("{:.3g} ± {:.1g}", estimate.value, estimate.error);  // As for commands in metres.
   const int decimals = std::clamp(-static_cast<int>(place), 0, 9);
   return fmt::format("{:.{}f} ± {:.{}f}", estimate.value, decimals, estimate.error, decimals);
 }
