@@ -25,7 +25,7 @@ def disc(side: int) -> Array:
 
 @dataclass(frozen=True)
 class Loop:
-    """A Shack-Hartmann and a mirror in Fried's geometry. Without `r0_m`, the disturbance is a drift of the actuators."""
+    """A Shack-Hartmann and a mirror in Fried's geometry. Without `r0_m`, the disturbance is a slow drift."""
 
     across: int = 8
     rate_hz: float = 500
@@ -212,3 +212,10 @@ def figures(analysis: dict[str, Any]) -> dict[str, float]:
     for line in analysis["vibrations"][:1]:
         found |= {"vibration_hz": line["frequency_hz"]["value"], "vibration": line["rms"]["value"] / noise}
     return found
+
+
+def proposed_run(loop: Loop, folder: Path, proposal: dict[str, Any]) -> tuple[Array, Array, Array]:
+    settings = dict(word.split("=", 1) for word in proposal["settings"])
+    law = proposal["proposed"]
+    matrix = fits.getdata(folder / "optimize" / "tuned-matrix.fits")
+    return loop.run(float(settings["controller.gain"]), matrix, law["numerator"], law["denominator"])

@@ -1,11 +1,12 @@
-"""r0 from the AOT file that aotpy writes of a loop in HCIPy's optics, which numpy closes."""
+"""Other controllers' loops, closed in numpy: r0 from an AOT file of HCIPy's optics, and many random loops."""
 
 import importlib.util
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from other_controller import aot_system, disc, image, results, written
+from other_controller import Loop, aot_system, disc, image, proposed_run, results, tau0, written
 
 pytestmark = pytest.mark.optics
 FRAMES, RATE_HZ, GAIN, LEAK, LENSLETS = 2000, 500, 0.4, 0.005, 10
@@ -57,3 +58,44 @@ def test_r0_is_within_a_tenth(tmp_path, example, r0_m, seed):
     assert found["r0_m"]["value"] == pytest.approx(r0_m, rel=0.1)
     assert found["wind_speed_m_s"]["value"] == pytest.approx(10, rel=0.05)
     assert (found["identified"]["gain"], found["identified"]["delay_frames"]) == (pytest.approx(GAIN, rel=0.01), 2)
+
+
+def random_loop(random, seed):
+    delay, rate_hz = int(random.integers(1, 5)), float(random.choice([200, 500, 1000, 2000]))
+    return Loop(
+        across=int(random.integers(6, 13)),
+        rate_hz=rate_hz,
+        delay=delay,
+        gain=round(random.uniform(0.3, 1) * [0.6, 0.5, 0.33, 0.25][delay - 1], 2),
+        leak=float(random.choice([0, 0.002, 0.01])),
+        noise=10 ** random.uniform(-2.2, -0.8),
+        vibration_hz=rate_hz * random.uniform(0.04, 0.3),
+        r0_m=0.15 if seed % 2 else None,
+        seed=seed,
+        frames=3000,
+    )
+
+
+def test_random_loops_get_their_delay_or_are_asked_for_it(tmp_path):
+    random, ratios, vibrations = np.random.default_rng(0), [], 0
+    for seed in range(40):
+        loop = random_loop(random, seed)
+        arguments = loop.arrays(tmp_path)
+        found = results("analyze", tmp_path, *arguments)
+        assert found["identified"]["gain"] == pytest.approx(loop.gain, rel=0.01), loop
+        lines, others = (
+            [line["frequency_hz"]["value"] for line in found[key]] for key in ("vibrations", "other_peaks")
+        )
+        assert pytest.approx(loop.vibration_hz, rel=0.01) in lines + others, loop
+        vibrations += pytest.approx(loop.vibration_hz, rel=0.01) in lines
+        if not found["identified"]["delay_measured"]:
+            assert "--delay" in tau0("optimize", *arguments, status=2)
+            continue
+        assert found["identified"]["delay_frames"] == loop.delay, loop
+        later = replace(loop, seed=99)
+        runs = later.run(), proposed_run(later, tmp_path, results("optimize", tmp_path, *arguments))
+        in_force, proposed = (np.std(true[300:] @ loop.matrix.T) for _, _, true in runs)
+        ratios.append(proposed / in_force)
+    print(f"\n{vibrations} vibrations, {len(ratios)} delays; residuals of {min(ratios):.2f} to {max(ratios):.2f}")
+    assert len(ratios) >= 36
+    assert max(ratios) < 1

@@ -8,8 +8,8 @@ import pytest
 from astropy.io import fits
 from other_controller import (
     ARCSEC,
-    PIXEL_ARCSEC,
     PITCH_M,
+    PIXEL_ARCSEC,
     Loop,
     by_subaperture,
     disc,
@@ -19,7 +19,6 @@ from other_controller import (
     tau0,
     written,
 )
-from pytest import approx
 
 SKY = Loop(r0_m=0.15, frames=2500, noise=0.05)
 SLOPES, ACTUATORS = SKY.interaction.shape
@@ -53,14 +52,14 @@ def refer(path, table, field, reference):
 
 
 def test_it_gives_the_results_of_the_plain_arrays(tmp_path, plain):
-    assert figures(analysis_of(SKY.aot(), tmp_path)) == approx(plain, rel=1e-4)
-    assert plain["r0_m"] == approx(SKY.r0_m, rel=0.1)
+    assert figures(analysis_of(SKY.aot(), tmp_path)) == pytest.approx(plain, rel=1e-4)
+    assert plain["r0_m"] == pytest.approx(SKY.r0_m, rel=0.1)
     proposals = [
         results("optimize", tmp_path, *given)
         for given in ([tmp_path / "night.fits"], [*SKY.arrays(tmp_path, **IN_METRES), *SKY.geometry(tmp_path)])
     ]
     for law in ("in_force", "single", "proposed"):
-        assert proposals[0][law]["gains"] == approx(proposals[1][law]["gains"], rel=1e-3)
+        assert proposals[0][law]["gains"] == pytest.approx(proposals[1][law]["gains"], rel=1e-3)
 
 
 def in_radians(system):
@@ -124,7 +123,7 @@ def with_a_tip_tilt_mirror(system):
 def test_a_file_as_observatories_fill_it_in(tmp_path, plain, change):
     system = SKY.aot()
     change(system)
-    assert figures(analysis_of(system, tmp_path)) == approx(plain, rel=0.02)
+    assert figures(analysis_of(system, tmp_path)) == pytest.approx(plain, rel=0.02)
 
 
 @pytest.mark.parametrize("gain", [0.8, 1.2])
@@ -142,8 +141,10 @@ def test_influence_functions_give_the_centroids_gain(tmp_path, plain, gain, path
     system.loops[0].interaction_matrix.data = by_subaperture(SKY.interaction) * gain / surface_m
     system.wavefront_correctors[0].influence_function = image("Influence", 3e-7 * images, unit="m")
     found = analysis_of(system, tmp_path)
-    assert found["centroid_gain"]["value"] == approx(gain, rel=0.03)
-    assert found["r0_m"]["value"] == approx(plain["r0_m"] / 0.97**1.2, rel=0.03)  # That one has the assumed gain.
+    assert found["centroid_gain"]["value"] == pytest.approx(gain, rel=0.03)
+    assert found["r0_m"]["value"] == pytest.approx(
+        plain["r0_m"] / 0.97**1.2, rel=0.03
+    )  # That one has the assumed gain.
 
 
 def test_sensors_that_add_to_the_same_commands_are_one_loop(tmp_path, plain):
@@ -156,7 +157,7 @@ def test_sensors_that_add_to_the_same_commands_are_one_loop(tmp_path, plain):
         system.loops.append(replace(whole, uid=name, input_sensor=halves[-1], interaction_matrix=matrix))
     system.wavefront_sensors = halves
     found = figures(analysis_of(system, tmp_path))
-    assert found == approx({key: plain[key] for key in found}, rel=0.01)
+    assert found == pytest.approx({key: plain[key] for key in found}, rel=0.01)
     assert "vibration" in found
 
 
@@ -174,10 +175,21 @@ def test_a_modal_loop_has_its_own_modes_and_gains(tmp_path):
         modes_to_commands=image("M2V", basis),
         modes_to_measurements=image("M2S", by_subaperture(SKY.interaction @ basis)),
     )
-    assert analysis_of(system, tmp_path)["r0_m"]["value"] == approx(SKY.r0_m, rel=0.1)
+    assert analysis_of(system, tmp_path)["r0_m"]["value"] == pytest.approx(SKY.r0_m, rel=0.1)
     proposal = results("optimize", tmp_path, tmp_path / "night.fits")
-    assert proposal["in_force"]["gains"] == approx(gains, abs=1e-3)
+    assert proposal["in_force"]["gains"] == pytest.approx(gains, abs=1e-3)
     assert fits.getdata(tmp_path / "optimize" / "tuned-gains.fits").shape == (40,)
+
+
+def test_a_pyramid_gets_spectra_and_no_r0(tmp_path):
+    system = SKY.aot()
+    own = system.wavefront_sensors[0]
+    keys = {key: getattr(own, key) for key in ("source", "n_valid_subapertures", "measurements", "subaperture_mask")}
+    system.wavefront_sensors[0] = system.loops[0].input_sensor = aotpy.Pyramid("wfs", n_sides=4, dimensions=2, **keys)
+    found = analysis_of(system, tmp_path)
+    assert figures(found)["vibration_hz"] == pytest.approx(37, abs=0.3)
+    assert found["r0_m"] is None
+    assert "--optics" in found["limits"]
 
 
 def test_another_sensors_loop_is_taken_by_name(tmp_path):
@@ -193,9 +205,9 @@ def test_another_sensors_loop_is_taken_by_name(tmp_path):
     system.wavefront_correctors.append(loop.commanded_corrector)
     system.loops.insert(0, loop)
     found = analysis_of(system, tmp_path)
-    assert figures(found)["vibration_hz"] == approx(37, abs=0.3)
+    assert figures(found)["vibration_hz"] == pytest.approx(37, abs=0.3)
     assert '--sensor NAME takes that of "low wfs"' in found["limits"]
-    assert figures(analysis_of(system, tmp_path, "--sensor", "low wfs"))["vibration_hz"] == approx(61, abs=0.3)
+    assert figures(analysis_of(system, tmp_path, "--sensor", "low wfs"))["vibration_hz"] == pytest.approx(61, abs=0.3)
     assert '"low wfs", "wfs"' in refusal(tmp_path / "night.fits", "--sensor", "none")
 
 
@@ -207,7 +219,7 @@ def test_what_is_missing_is_named_and_an_option_gives_it(tmp_path, plain):
     found = analysis_of(system, tmp_path)
     assert found["r0_m"] is None
     assert all(field in found["limits"] for field in ("SUBAPERTURE_MASK", "BUNIT", "--slope-unit", "ENCLOSING_D"))
-    assert figures(analysis_of(system, tmp_path, *SKY.geometry(tmp_path))) == approx(plain, rel=1e-4)
+    assert figures(analysis_of(system, tmp_path, *SKY.geometry(tmp_path))) == pytest.approx(plain, rel=1e-4)
     assert analysis_of(system, tmp_path, *SKY.geometry(tmp_path), "--slope-unit", "rad")["r0_m"] is None
 
 
@@ -217,7 +229,7 @@ def test_without_commands_only_an_open_loop_gives_r0(tmp_path, is_closed):
     system.wavefront_sensors[0].measurements.data = SKY.run(0.1 * is_closed)[0].reshape(SKY.frames, 2, -1)
     system.loops[0].commands, system.loops[0].closed = None, is_closed
     found = figures(analysis_of(system, tmp_path))
-    assert found.get("r0_m") == (None if is_closed else approx(SKY.r0_m, rel=0.1))
+    assert found.get("r0_m") == (None if is_closed else pytest.approx(SKY.r0_m, rel=0.1))
 
 
 def test_a_rate_that_the_timestamps_contradict_is_asked_for(tmp_path, plain):
@@ -225,7 +237,7 @@ def test_a_rate_that_the_timestamps_contradict_is_asked_for(tmp_path, plain):
     system.loops[0].framerate = 1000.0
     system.loops[0].time.frame_numbers = list(range(1, 2 * SKY.frames, 2))
     assert "by the timestamps the rows came at 500 Hz" in refusal(written(system, tmp_path))
-    assert figures(analysis_of(system, tmp_path, "--rate", 500)) == approx(plain, rel=1e-4)
+    assert figures(analysis_of(system, tmp_path, "--rate", 500)) == pytest.approx(plain, rel=1e-4)
 
 
 def test_an_image_is_read_from_beside_the_file_and_nowhere_else(tmp_path, plain):
@@ -234,7 +246,7 @@ def test_an_image_is_read_from_beside_the_file_and_nowhere_else(tmp_path, plain)
     for place in (folder, tmp_path):
         fits.writeto(place / "gradients.fits", SKY.slopes.reshape(SKY.frames, 2, -1), fits.Header({"BUNIT": "pix"}))
     refer(path, "AOT_WAVEFRONT_SENSORS", "MEASUREMENTS", "FILEREF<gradients.fits>0")
-    assert figures(results("analyze", tmp_path, path)) == approx(plain, rel=1e-4)
+    assert figures(results("analyze", tmp_path, path)) == pytest.approx(plain, rel=1e-4)
     (folder / "link.fits").symlink_to(tmp_path / "gradients.fits")
     for name in ("../gradients.fits", tmp_path / "gradients.fits", "link.fits"):
         refer(path, "AOT_WAVEFRONT_SENSORS", "MEASUREMENTS", f"FILEREF<{name}>")

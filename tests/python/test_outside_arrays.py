@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from astropy.io import fits
-from other_controller import Loop, figures, results, tau0
-from pytest import approx
+from other_controller import Loop, figures, proposed_run, results, tau0
 
 DRIFT = Loop()
 SKY = Loop(r0_m=0.15, frames=3000)
@@ -35,20 +33,17 @@ def analysis_of(loop, folder, *options, **changes):
     return results("analyze", folder, *loop.arrays(folder, **changes), *loop.geometry(folder), *options)
 
 
-def proposed_run(loop, folder, proposal):
-    settings = dict(word.split("=", 1) for word in proposal["settings"])
-    law = proposal["proposed"]
-    matrix = fits.getdata(folder / "optimize" / "tuned-matrix.fits")
-    return loop.run(float(settings["controller.gain"]), matrix, law["numerator"], law["denominator"])
-
-
 @pytest.mark.parametrize("loop", VARIATIONS, ids=lambda loop: f"delay {loop.delay}")
 def test_the_law_the_delay_and_the_vibration_are_found_and_the_proposal_is_no_worse(tmp_path, loop):
     loop.arrays(tmp_path)
     found = results("analyze", tmp_path, tmp_path, "--rate", loop.rate_hz)
-    assert [line["frequency_hz"]["value"] for line in found["vibrations"]] == [approx(loop.vibration_hz, rel=0.01)]
+    assert [line["frequency_hz"]["value"] for line in found["vibrations"]] == [
+        pytest.approx(loop.vibration_hz, rel=0.01)
+    ]
     law = found["identified"]
-    assert (law["gain"], law["leak"], law["delay_frames"]) == approx((loop.gain, loop.leak, loop.delay), abs=1e-3)
+    assert (law["gain"], law["leak"], law["delay_frames"]) == pytest.approx(
+        (loop.gain, loop.leak, loop.delay), abs=1e-3
+    )
     assert found["r0_m"] is None
     assert all(option in found["limits"] for option in ("--grid", "--pixel-arcsec", "--diameter"))
 
@@ -60,8 +55,8 @@ def test_the_law_the_delay_and_the_vibration_are_found_and_the_proposal_is_no_wo
 
 
 def test_r0_and_the_wind(clean):
-    assert clean["r0_m"]["value"] == approx(SKY.r0_m, rel=0.1)
-    assert clean["wind_speed_m_s"]["value"] == approx(np.hypot(5, 11), rel=0.1)
+    assert clean["r0_m"]["value"] == pytest.approx(SKY.r0_m, rel=0.1)
+    assert clean["wind_speed_m_s"]["value"] == pytest.approx(np.hypot(5, 11), rel=0.1)
     assert clean["frames"]["closed"] > SKY.frames - 10
 
 
@@ -86,8 +81,8 @@ CONVENTIONS = {
 @pytest.mark.parametrize("name", CONVENTIONS)
 def test_a_convention_gives_the_plain_result(tmp_path, clean, name):
     found = analysis_of(SKY, tmp_path, **CONVENTIONS[name])
-    assert figures(found) == approx(figures(clean), rel=0.01)
-    assert found["identified"]["gain"] == approx(SKY.gain, rel=1e-3)
+    assert figures(found) == pytest.approx(figures(clean), rel=0.01)
+    assert found["identified"]["gain"] == pytest.approx(SKY.gain, rel=1e-3)
     assert found["identified"]["delay_frames"] == SKY.delay
 
 
@@ -100,8 +95,8 @@ def test_column_major_files_give_the_plain_result(tmp_path, clean, has_frames_la
 
 def test_a_reference_that_is_left_in_the_slopes_is_no_residual(tmp_path, clean):
     found = analysis_of(SKY, tmp_path, slopes=SKY.slopes + np.random.default_rng(1).normal(0, 0.5, SLOPES))
-    assert found["residual_rms"]["value"] == approx(clean["residual_rms"]["value"], rel=0.05)
-    assert found["r0_m"]["value"] == approx(clean["r0_m"]["value"], rel=0.01)
+    assert found["residual_rms"]["value"] == pytest.approx(clean["residual_rms"]["value"], rel=0.05)
+    assert found["r0_m"]["value"] == pytest.approx(clean["r0_m"]["value"], rel=0.01)
 
 
 def test_gaps_and_rows_of_nan_are_bridged_or_left_out(tmp_path, clean):
@@ -110,14 +105,14 @@ def test_gaps_and_rows_of_nan_are_bridged_or_left_out(tmp_path, clean):
     kept = np.setdiff1d(np.arange(SKY.frames), [500, 1300, 1301, *range(2800, 2840)])
     found = analysis_of(SKY, tmp_path, slopes=slopes[kept], commands=commands[kept], frame_numbers=kept + 1000)
     assert (found["frames"]["total"], found["frames"]["bridged"], found["frames"]["gaps"]) == (SKY.frames, 6, 1)
-    assert found["r0_m"]["value"] == approx(clean["r0_m"]["value"], rel=0.02)
-    assert figures(found)["vibration_hz"] == approx(37, abs=0.3)
+    assert found["r0_m"]["value"] == pytest.approx(clean["r0_m"]["value"], rel=0.02)
+    assert figures(found)["vibration_hz"] == pytest.approx(37, abs=0.3)
 
 
 def test_an_unused_subaperture_may_be_nan(tmp_path):
     slopes, interaction = (np.insert(a, 7, np.nan, axis) for a, axis in ((DRIFT.slopes, 1), (DRIFT.interaction, 0)))
     found = results("analyze", tmp_path, *DRIFT.arrays(tmp_path, slopes=slopes, interaction=interaction))
-    assert figures(found)["vibration_hz"] == approx(37, abs=0.3)
+    assert figures(found)["vibration_hz"] == pytest.approx(37, abs=0.3)
 
 
 def test_only_the_frames_of_one_law_count(tmp_path):
@@ -125,8 +120,8 @@ def test_only_the_frames_of_one_law_count(tmp_path):
     gains = np.concatenate([np.zeros(400), np.linspace(0, 0.4, 200), np.full(3400, 0.4), np.full(1000, 0.1)])
     slopes, commands, _ = loop.run(gains)
     found = results("analyze", tmp_path, *loop.arrays(tmp_path, slopes=slopes, commands=commands))
-    assert found["identified"]["gain"] == approx(0.4)
-    assert found["frames"]["closed"] == approx(3400, abs=30)
+    assert found["identified"]["gain"] == pytest.approx(0.4)
+    assert found["frames"]["closed"] == pytest.approx(3400, abs=30)
     assert "another law" in found["limits"]
 
 
@@ -135,29 +130,38 @@ def test_modal_gains_and_a_filter_are_identified(tmp_path):
     shares = np.linspace(1, 0.3, 30)
     slopes, commands, _ = DRIFT.run(matrix=right[:30].T * shares / values[:30] @ left[:, :30].T)
     found = results("optimize", tmp_path, *DRIFT.arrays(tmp_path, slopes=slopes, commands=commands))
-    assert sorted(found["in_force"]["gains"]) == approx(0.4 * shares[::-1], abs=0.01)
+    assert sorted(found["in_force"]["gains"]) == pytest.approx(0.4 * shares[::-1], abs=0.01)
 
     slopes, commands, _ = DRIFT.run(numerator=[1, -0.3], denominator=[1, -1.2, 0.21])
     found = results(
         "analyze", tmp_path, *DRIFT.arrays(tmp_path, slopes=slopes, commands=commands, control_matrix=DRIFT.matrix)
     )
-    assert found["identified"]["numerator"] + found["identified"]["denominator"] == approx(
+    assert found["identified"]["numerator"] + found["identified"]["denominator"] == pytest.approx(
         [1, -0.3, 1, -1.2, 0.21], abs=1e-4
     )
+
+
+def test_a_law_that_is_not_identified_gives_r0_but_no_proposal(tmp_path):
+    slopes, commands, _ = SKY.run(numerator=[1, -0.5, 0, 0, 0, 0, 0.2, -0.4])
+    found = analysis_of(SKY, tmp_path, slopes=slopes, commands=commands)
+    assert found["r0_m"]["value"] == pytest.approx(SKY.r0_m, rel=0.1)
+    assert found["rejection"]["expected_db"] is None
+    arguments = SKY.arrays(tmp_path, slopes=slopes, commands=commands)
+    assert "no integrator" in tau0("optimize", *arguments, "--delay", 2, status=2)
 
 
 def test_saturation_is_seen_in_the_commands(tmp_path):
     slopes, commands, _ = DRIFT.run(limit=0.5)
     found = results("analyze", tmp_path, *DRIFT.arrays(tmp_path, slopes=slopes, commands=commands))
-    assert found["identified"]["gain"] == approx(DRIFT.gain, rel=0.02)
+    assert found["identified"]["gain"] == pytest.approx(DRIFT.gain, rel=0.02)
     stays = (abs(commands[1:]) == 0.5) & (commands[1:] == commands[:-1])
-    assert found["frames"]["saturated"] == approx(np.sum(stays.mean(axis=1) > 0.02), abs=3) != 0
+    assert found["frames"]["saturated"] == pytest.approx(np.sum(stays.mean(axis=1) > 0.02), abs=3) != 0
 
 
 @pytest.mark.parametrize("factor", [1e-6, 0.4, 2.2])
 def test_a_matrix_in_other_units_gives_the_right_gain_and_no_r0(tmp_path, factor):
     found = analysis_of(replace(SKY, noise=0.1), tmp_path, "--delay", 2, interaction=factor * SKY.interaction)
-    assert found["identified"]["gain"] == approx(SKY.gain, rel=0.2)
+    assert found["identified"]["gain"] == pytest.approx(SKY.gain, rel=0.2)
     assert found["r0_m"] is None
     assert "times as strongly" in found["limits"]
 
@@ -180,7 +184,7 @@ def test_a_delay_that_does_not_show_is_asked_for(tmp_path):
 
 def test_without_any_matrix_there_are_spectra_but_no_r0_or_proposal(tmp_path):
     found = analysis_of(SKY, tmp_path, interaction=None)
-    assert figures(found)["vibration_hz"] == approx(37, abs=0.3)
+    assert figures(found)["vibration_hz"] == pytest.approx(37, abs=0.3)
     assert found["r0_m"] is None
     assert "--interaction" in tau0("optimize", *SKY.arrays(tmp_path, interaction=None), status=2)
 
@@ -189,7 +193,7 @@ def test_without_any_matrix_there_are_spectra_but_no_r0_or_proposal(tmp_path):
 def test_open_loop_slopes(tmp_path, interaction):
     arrays = {"slopes": SKY.run(0)[0], "commands": None, "interaction": interaction}
     found = figures(analysis_of(SKY, tmp_path, "--open-loop", **arrays))
-    assert (found["r0_m"], found["vibration_hz"]) == (approx(SKY.r0_m, rel=0.1), approx(37, abs=0.3))
+    assert (found["r0_m"], found["vibration_hz"]) == (pytest.approx(SKY.r0_m, rel=0.1), pytest.approx(37, abs=0.3))
     arguments = SKY.arrays(tmp_path, **arrays)
     assert "--open-loop" in tau0("optimize", *arguments, status=2)
     if interaction is not None:

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from other_controller import figures, results, tau0
-from pytest import approx
 from tuning import ModalObservation, SmallObservation, calibrate_small
 
 
@@ -31,19 +30,20 @@ def modal(folder, calibration):
     return observation
 
 
-@pytest.mark.parametrize("make", [zonal, filtered, modal])
+@pytest.mark.parametrize("make", [zonal, *(pytest.param(make, marks=pytest.mark.slow) for make in (filtered, modal))])
 def test_analysis_and_proposal(tmp_path, calibration, make):
     with make(tmp_path / "bench", calibration) as observation:
         recording, *known = observation.observe(2200)
     tau0("export", recording, "--aot", tmp_path / "night.fits")
+    assert "only for another controller's" in tau0("optimize", recording, "--rate", 500, status=2)
     sources = recording, tmp_path / "night.fits"
     for options in (known, ["--delay", 2, "--diameter", 3, "--pixel-arcsec", 0.25]):
         own, exported = (results("analyze", tmp_path, source, *options) for source in sources)
         assert "r0_m" in figures(own)
-        assert figures(exported) == approx(figures(own), rel=0.005)
-        assert exported["residual_rms"]["value"] == approx(own["residual_rms"]["value"], rel=0.005)
-        assert exported["strehl"] == (own["strehl"] and approx(own["strehl"], abs=0.002))
+        assert figures(exported) == pytest.approx(figures(own), rel=0.005)
+        assert exported["residual_rms"]["value"] == pytest.approx(own["residual_rms"]["value"], rel=0.005)
+        assert exported["strehl"] == (own["strehl"] and pytest.approx(own["strehl"], abs=0.002))
     own, exported = (results("optimize", tmp_path, source, *known) for source in sources)
-    assert exported["in_force"]["gains"] == approx(own["in_force"]["gains"], abs=1e-3)
+    assert exported["in_force"]["gains"] == pytest.approx(own["in_force"]["gains"], abs=1e-3)
     for law in ("in_force", "single", "proposed"):
-        assert exported[law]["residual_rms"] == approx(own[law]["residual_rms"], rel=0.01)
+        assert exported[law]["residual_rms"] == pytest.approx(own[law]["residual_rms"], rel=0.01)

@@ -84,10 +84,11 @@ double mean_on_edge(std::span<const double> image, std::size_t side, int across,
   return sum / per_lenslet;
 }
 
-/// From another controller's influence functions. Nothing unless they have the interaction matrix's pattern.
+/// From another controller's influence functions. Nothing unless they have the interaction matrix's pattern; it
+/// throws InputError if they then give an unlikely gain.
 std::optional<double> gain_from_images(const Loop& loop, const Lenslets& lenslets) {
   const InfluenceImages& influence = loop.influence;
-  if (!influence.images || !loop.is_interaction_zonal) return std::nullopt;
+  if (!influence.images || !loop.is_interaction_zonal || loop.has_mirror_model()) return std::nullopt;
   const std::size_t side = influence.images->shape().back();
   if (side < 3 * static_cast<std::size_t>(lenslets.across)) return std::nullopt;
   std::vector<double> image(side * side);
@@ -113,7 +114,10 @@ std::optional<double> gain_from_images(const Loop& loop, const Lenslets& lenslet
   // A command in metres is the height of its own actuator, whatever poke the images show. They and the commands may be
   // of the mirror's surface, which makes twice the path.
   const double gain = std::abs(sums.mixed) / sums.modelled * (influence.has_commands_in_metres ? median(peaks) : 1);
-  return gain > 1.4 ? gain / 2 : gain;
+  if (gain > 0.7 && gain < 2.8) return gain > 1.4 ? gain / 2 : gain;
+  throw InputError(fmt::format("the interaction matrix is {:.2g} times what the influence functions give", gain),
+                   "check the slopes' unit, the pixel scale and the diameter; the commands need the BUNIT m, or else "
+                   "the influence functions need to be in metres for a command of 1");
 }
 
 }  // namespace
@@ -124,12 +128,7 @@ CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool
   std::string warning = loop.interaction.empty()
                             ? "there is no interaction matrix"
                             : "there is no model of the mirrors to hold the interaction matrix against";
-  if (const auto gain = loop.has_mirror_model() ? std::nullopt : gain_from_images(loop, lenslets)) {
-    if (*gain > 0.7 && *gain < 1.4) return {{*gain, gain_error_share * *gain}, ""};
-    throw InputError(fmt::format("the interaction matrix is {:.2g} times what the influence functions give", *gain),
-                     "check the slopes' unit, the pixel scale and the diameter; the commands need the BUNIT m, or else "
-                     "the influence functions need to be in metres for a command of 1");
-  }
+  if (const auto gain = gain_from_images(loop, lenslets)) return {{*gain, gain_error_share * *gain}, ""};
   if (loop.is_outside && !loop.has_mirror_model())
     warning += ": give --optics FILE, or an AOT file with an INFLUENCE_FUNCTION that fits it";
   if (const auto response = compare_with_model(loop, lenslets)) {

@@ -38,8 +38,8 @@ class LagCovariances {
 
   [[nodiscard]] OutputFit fit(int shift, std::size_t order, bool has_inputs = true) const {
     if (sums_.empty()) return {};
-    std::vector<std::size_t> used;
-    for (std::size_t i = 0; i < order; ++i) used.push_back(1 + i);
+    std::vector<std::size_t> used(order);
+    std::iota(used.begin(), used.end(), 1);
     for (std::size_t i = 0; has_inputs && i < order; ++i)
       used.push_back(1 + most_law_order + static_cast<std::size_t>(most_shift_frames + shift) + i);
     algebra::Dense normal(used.size(), used.size());
@@ -70,7 +70,8 @@ class LagCovariances {
 std::vector<std::size_t> moving_series(const algebra::Dense& series, std::span<const std::size_t> rows) {
   std::vector<std::size_t> moving = indices_below(series.rows);
   std::erase_if(moving, [&](std::size_t output) {
-    return std::ranges::all_of(rows, [&](std::size_t row) { return series(output, row) == series(output, rows[0]); });
+    return std::ranges::all_of(rows,
+                               [&](std::size_t frame) { return series(output, frame) == series(output, rows[0]); });
   });
   return moving;
 }

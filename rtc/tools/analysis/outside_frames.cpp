@@ -63,7 +63,9 @@ bool is_finite_row(std::span<const float> values) {
   return first_non_finite(values) == values.size();
 }
 
-void add_to_sample(Sample& sample, const OutsideFrames* frame) {
+/// Without a frame, it marks a gap.
+void add_to_sample(Sample& sample, const OutsideFrames* frame, std::size_t most) {
+  if (sample.slopes.rows == most || (frame == nullptr && sample.slopes.rows == 0)) return;
   for (algebra::Dense* rows : {&sample.slopes, &sample.commands}) rows->resize_rows(rows->rows + 1);
   sample.is_whole.push_back(frame != nullptr);
   if (frame == nullptr) return;
@@ -187,9 +189,8 @@ Sample take_sample(const OutsideTelemetry& telemetry, const TelemetryOptions& op
       sample.has_motion = true;
     }
     last_command.assign(frames.command().begin(), frames.command().end());
-    if (sample.slopes.rows + 1 < most && sample.slopes.rows > 0 && frames.serial() != last + 1)
-      add_to_sample(sample, nullptr);
-    if (sample.slopes.rows < most) add_to_sample(sample, &frames);
+    if (frames.serial() != last + 1) add_to_sample(sample, nullptr, most);
+    add_to_sample(sample, &frames, most);
     last = frames.serial();
   }
   if (is_stop_requested()) throw Error("interrupted");

@@ -29,7 +29,7 @@ LawFit best_fit(const Sample& sample, const OutsideTelemetry& telemetry, const T
   consider([&] {
     LawFit fit = fit_law_and_matrix(sample);
     // A filter with history would leave its trace in a matrix that is fitted to an integrator.
-    return fit.misfit < known_law_misfit || best.misfit >= unrelated_misfit ? fit : LawFit();
+    return fit.misfit < known_law_misfit || best.misfit >= unrelated_misfit ? std::move(fit) : LawFit();
   });
   if (best.is_related && best.misfit < unrelated_misfit) return best;
   throw InputError(

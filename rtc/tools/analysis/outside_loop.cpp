@@ -129,7 +129,7 @@ class LoopIdentifier {
     return telemetry_.cure("--interaction FILE", "INTERACTION_MATRIX");
   }
   [[nodiscard]] InputError missing_interaction() const {
-    return InputError("the interaction matrix is missing", interaction_cure());
+    return InputError{"the interaction matrix is missing", interaction_cure()};
   }
 
   void take_as_open() {
