@@ -164,7 +164,7 @@ algebra::Dense read_slope_matrix(ArrayFile& file, std::size_t slopes, bool has_s
   const std::size_t size = size_of(shape);
   const bool fits_first = shape.size() > 1 && size == slopes * shape.back();
   const bool fits_last = shape.size() > 1 && size == slopes * shape.front();
-  if (!fits_first && !fits_last)
+  if (slopes == 0 || (!fits_first && !fits_last))
     throw InputError(fmt::format("{} is {}, but the telemetry has {} slopes", file.name(), describe(shape), slopes));
   const bool is_first = fits_first && (has_slopes_first || !fits_last);
   require_memory(3.0 * sizeof(double) * static_cast<double>(size), "reading " + file.name(), "");
