@@ -51,7 +51,8 @@ void declare_calibrate_geometry(Arguments& calibrate) {
                        "The share of the typical light that makes a spot or pixel valid; 0.4 by default");
         command.number("--window", request.window, 2, 65535,
                        "A window's side in pixels; by default the largest that does not overlap the next");
-        command.number("--pitch", request.pitch, 3.0, 65535.0, "Look only for spots about this many pixels apart");
+        command.number("--pitch", request.pitch, 2.0, 65535.0,
+                       "Look only for spots about this many pixels apart; 2 for quad cells without guard pixels");
         command.text("--pixel-type", options.pixel_type, "What the camera sends; by default as in the file")
             .one_of({pixel_type_names.begin(), pixel_type_names.end()});
         command.text("--name", options.sensor, "The sensor's name; by default wfs, or the controller's only one");

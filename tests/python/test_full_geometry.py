@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from frames import Found, SpotGrid, check_spots, corners_of, expose, nearest, pupil_light, shared_file
+from geometry_trials import TRIALS
 
 pytestmark = pytest.mark.slow
 SEEDS = int(os.environ.get("TAU0_GEOMETRY_SEEDS", "24"))
@@ -65,6 +66,12 @@ def test_pupils_of_any_size_place_and_balance(bench, seed):
     assert abs(found.valid.sum() - area) < 0.5 * np.pi * diameter
     arguments = (found.frame, "--type", "shack-hartmann", "--out", found.folder)
     assert "use --type pyramid" in bench.tau0("calibrate", "geometry", *arguments, status=2)
+
+
+@pytest.mark.parametrize("seed", range(2, SEEDS))
+@pytest.mark.parametrize("trial", TRIALS)
+def test_what_real_benches_show(bench, trial, seed):
+    trial(bench, seed)
 
 
 def case(name):

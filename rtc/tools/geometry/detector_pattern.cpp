@@ -1,6 +1,9 @@
 #include "rtc/tools/geometry/detector_pattern.hpp"
 
+#include <fmt/format.h>
+
 #include <array>
+#include <optional>
 #include <span>
 
 namespace tau0::geometry {
@@ -23,12 +26,19 @@ float floor_of_column(const Image& image, int x, int first, int end) {
   return quantile(column_of(image, x, first, end), 0.1);
 }
 
-/// The height of the step between two columns, or 0 unless it is the same all along them, as light never makes it.
+/// The height of the step between two columns, or 0 unless it runs all along them, as light never makes it.
 float even_step(const Image& image, int x, int next, float noise) {
   std::vector<float> steps = column_of(image, x, 0, image.height);
   for (int y = 0; float& step : steps) step -= image.at(next, y++);
-  const float step = std::abs(median(steps));
-  return quantile(steps, 0.75) - quantile(steps, 0.25) < 0.2F * step + 3 * noise ? step : 0;
+  const float step = median(steps);
+  const bool is_even = quantile(steps, 0.75) - quantile(steps, 0.25) < 0.2F * std::abs(step) + 3 * noise;
+  const bool is_unbroken = std::ranges::all_of(steps, [&](float one) { return one * step > 0.25F * step * step; });
+  return is_even || is_unbroken ? std::abs(step) : 0;
+}
+
+/// How much the dimmest part of a column varies: about its noise.
+float floor_spread(const std::vector<float>& column) {
+  return quantile(column, 0.15) - quantile(column, 0.03);
 }
 
 /// The first column that is not overscan, and the end of those. An overscan has up to a quarter of the frame, is off
@@ -53,16 +63,63 @@ std::array<int, 2> imaging_columns(const Image& image, float noise, float least_
 }
 
 /// Levels the columns outside `inner`. The rows outside `across` are overscan too, and their corners may have any
-/// level.
-void level_columns(Image& image, std::array<int, 2> inner, std::array<int, 2> across) {
+/// level. One that is noisy or has a ramp keeps nothing, since that would look like spots.
+void level_columns(Image& image, std::array<int, 2> inner, std::array<int, 2> across, float noise) {
   for (int x = 0; x < image.width; ++x) {
     if (x >= inner[0] && x < inner[1]) continue;
-    const float wanted = floor_of_column(image, std::clamp(x, inner[0], inner[1] - 1), across[0], across[1]);
+    const int nearest = std::clamp(x, inner[0], inner[1] - 1);
+    const float wanted = floor_of_column(image, nearest, across[0], across[1]);
+    const auto spread_of = [&](int column) { return floor_spread(column_of(image, column, across[0], across[1])); };
+    const bool is_erased = spread_of(x) > 3 * std::max(noise, spread_of(nearest));
     for (const auto& [first, end] : {std::array{0, across[0]}, across, std::array{across[1], image.height}}) {
       const float excess = floor_of_column(image, x, first, end) - wanted;
-      for (int y = first; y < end; ++y) image.at(x, y) -= excess;
+      for (int y = first; y < end; ++y) image.at(x, y) = is_erased ? wanted : image.at(x, y) - excess;
     }
   }
+}
+
+/// Levels strips among the columns `inner`, such as the overscan between two amplifiers or a hot column, and marks them
+/// in `strips`. They have no photon noise, as a band of light has.
+void level_inner_columns(Image& image, std::array<int, 2> inner, float noise, float least_step, Image& strips) {
+  Image floors(image.width, 1);
+  floors.each_pixel([&](int x, int) { floors.at(x, 0) = floor_of_column(image, x, 0, image.height); });
+  const auto step_to = [&](int x) { return floors.at(x, 0) - floors.at(x - 1, 0); };
+  for (int first = inner[0] + 1; first < inner[1]; ++first) {
+    const float step = step_to(first);
+    if (std::abs(step) <= least_step) continue;
+    int end = first + 1;
+    while (end < inner[1] && std::abs(floors.at(end, 0) - floors.at(first, 0)) < 0.5F * std::abs(step)) ++end;
+    if (end == inner[1] || end - first > image.width / 4 || std::abs(step_to(end) / step + 1) > 0.5F) continue;
+    const std::vector<float> column = column_of(image, first, 0, image.height);
+    if (noise == 0 || floor_spread(column) > 2.5F * noise) continue;
+    // The floor also steps where a line begins to miss the light.
+    std::vector<float> misfits = column;
+    for (int y = 0; float& misfit : misfits) misfit = std::abs(misfit - image.at(first - 1, y++) - step);
+    if (median(misfits) > 0.5F * std::abs(step)) continue;
+    for (int x = first; x < end; ++x) {
+      for (int y = 0; y < image.height; ++y) {
+        image.at(x, y) -= floors.at(x, 0) - floors.at(first - 1, 0);
+        strips.at(x, y) = 1;
+      }
+    }
+    first = end;
+  }
+}
+
+/// What the levels of the columns look like, if they differ.
+std::optional<std::string> name_column_levels(const Image& image, float noise, const std::string& lines) {
+  std::vector<float> levels;
+  // Further down, other amplifiers may have other levels.
+  for (int x = 0; x < image.width; ++x) levels.push_back(median(column_of(image, x, 0, image.height / 3)));
+  const float least = 8 * noise / std::sqrt(static_cast<float>(image.height) / 3) + noise;
+  const auto [lowest, highest] = std::ranges::minmax(levels);
+  if (highest - lowest <= 2 * least) return std::nullopt;
+  int steps = 0;
+  for (std::size_t x = 1; x < levels.size(); ++x) {
+    if (std::abs(levels[x] - levels[x - 1]) > std::max(least, 0.15F * (highest - lowest))) ++steps;
+  }
+  if (steps == 0) return "a gradient";
+  return steps < 8 ? "steps between amplifiers or to an overscan" : "a pattern of " + lines;
 }
 
 void subtract_row_medians(Image& image) {
@@ -127,10 +184,13 @@ Image level_overscan(Image& image, float noise) {
   const float least_step = std::max(4 * noise, 0.05F * contrast_of(image));  // A lower one misleads no search.
   const std::array columns = imaging_columns(image, noise, least_step);
   const std::array rows = imaging_columns(turned, noise, least_step);
-  level_columns(turned, rows, columns);
+  level_columns(turned, rows, columns, noise);
+  Image turned_strips(turned.width, turned.height);
+  level_inner_columns(turned, rows, noise, least_step, turned_strips);
   image = transposed(turned);
-  level_columns(image, columns, rows);
-  Image overscan(image.width, image.height);
+  level_columns(image, columns, rows, noise);
+  Image overscan = transposed(turned_strips);
+  level_inner_columns(image, columns, noise, least_step, overscan);
   image.each_pixel([&](int x, int y) {
     if (x < columns[0] || x >= columns[1] || y < rows[0] || y >= rows[1]) overscan.at(x, y) = 1;
   });
@@ -139,6 +199,33 @@ Image level_overscan(Image& image, float noise) {
 
 Image without_line_levels(const Image& image) {
   return transposed(without_column_levels(transposed(without_column_levels(image))));
+}
+
+bool is_smooth(const Image& image, float noise) {
+  const Image filtered = median_filtered(image);
+  std::vector<float> steps;
+  filtered.each_pixel([&](int x, int y) {
+    if (filtered.has(x + 2, y + 2)) {
+      steps.push_back(std::abs(filtered.at(x, y) - filtered.at(x + 2, y + 2)));
+      steps.push_back(std::abs(filtered.at(x + 2, y) - filtered.at(x, y + 2)));
+    }
+  });
+  return quantile(steps, 0.995) < std::max(0.2F * contrast_of(image), 2.5F * noise);
+}
+
+std::vector<std::string> name_patterns(const Image& image, float noise) {
+  std::vector<std::string> names;
+  for (const auto& name :
+       {name_column_levels(image, noise, "columns"), name_column_levels(transposed(image), noise, "rows")}) {
+    if (name && std::ranges::count(names, *name) == 0) names.push_back(*name);
+  }
+  const Image rest = without_line_levels(image);
+  if (contrast_of(rest) > 4 * noise && is_smooth(rest, noise)) {
+    if (std::ranges::count(names, "a gradient") == 0) names.emplace_back("a gradient");
+  } else if (const std::size_t count = find_spikes(rest, noise).size(); count > 0) {
+    names.push_back(fmt::format("{} pixels that are hot or hit by cosmic rays", count));
+  }
+  return names;
 }
 
 Peak measure_peak(const Image& image, Position centre, double side) {

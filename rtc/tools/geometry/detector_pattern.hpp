@@ -1,17 +1,25 @@
 // The levels that a detector adds to a frame by itself: overscan, amplifiers, columns and rows.
 #pragma once
 
+#include <string>
+
 #include "rtc/tools/geometry/image.hpp"
 
 namespace tau0::geometry {
 
-/// Brings strips along the frame's sides, which a sharp step sets apart from it, to its level. Returns 1 for their
-/// pixels, and else 0.
+/// Brings strips of whole rows or columns, which sharp steps set apart from the frame, to its level. Returns 1 for
+/// their pixels, and else 0.
 Image level_overscan(Image& image, float noise);
 
 /// Less a level for each row and each column, which may change once along it, between two amplifiers. That takes some
 /// of any light too, so it only serves to tell whether there is some.
 Image without_line_levels(const Image& image);
+
+/// Whether it only changes slowly from place to place, as the glow of an amplifier does, and no image of a pupil.
+bool is_smooth(const Image& image, float noise);
+
+/// What a frame without light has besides its level and its noise, as in "a pattern of columns".
+std::vector<std::string> name_patterns(const Image& image, float noise);
 
 /// How far the middle of a square stands above the rest of it, and how much of that no line or edge explains.
 struct Peak {

@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/array_file.hpp"
 #include "rtc/tools/geometry/detector_pattern.hpp"
+#include "rtc/tools/geometry/pixel_series.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -17,10 +17,8 @@ constexpr double largest_value = 1e30;  // Sums over a frame must fit an f32.
 
 /// From one pass over a file's frames.
 struct CubeStatistics {
-  std::size_t frames = 0;
-  Image mean;
-  Image times_highest;       ///< In how many frames each pixel had the highest value.
-  float temporal_noise = 0;  ///< A typical pixel's noise from frame to frame.
+  Image times_highest;  ///< In how many frames each pixel had the highest value.
+  PixelSeries series;
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
   bool is_integral = true;
@@ -42,13 +40,9 @@ Image blank_frame(const ArrayFile& file) {
 
 CubeStatistics read_cube(ArrayFile& file) {
   file.expect_frames({});
-  CubeStatistics cube{.mean = blank_frame(file), .times_highest = cube.mean};
+  CubeStatistics cube{blank_frame(file), PixelSeries(cube.times_highest.width, cube.times_highest.height)};
   std::vector<float>& times = cube.times_highest.values;
   std::vector<double> frame(times.size());
-  std::vector<double> sum(times.size());
-  std::vector<double> before;
-  std::vector<float> steps(times.size());
-  cube.frames = size_of(file.shape()) / frame.size();
   for (std::size_t first = 0; first < size_of(file.shape()); first += frame.size()) {
     file.read(first, std::span(frame));
     const double highest = *std::max_element(frame.begin(), frame.end());
@@ -60,17 +54,12 @@ CubeStatistics read_cube(ArrayFile& file) {
                                      frame[i], describe_position(file.shape(), first + i), largest_value),
                          "give bad pixels the value of their neighbours, or take another frame");
       }
-      sum[i] += frame[i];
-      if (first > 0) steps[i] += static_cast<float>(std::pow(frame[i] - before[i], 2));
       if (frame[i] == cube.highest) ++times[i];
       cube.lowest = std::min(cube.lowest, frame[i]);
       cube.is_integral = cube.is_integral && frame[i] == std::floor(frame[i]);
     }
-    before = frame;
+    cube.series.add(mapped(frame, [](double value) { return static_cast<float>(value); }));
   }
-  if (cube.frames > 1) cube.temporal_noise = std::sqrt(median(steps) / static_cast<float>(2 * (cube.frames - 1)));
-  std::ranges::transform(sum, cube.mean.values.begin(),
-                         [&](double total) { return static_cast<float>(total / static_cast<double>(cube.frames)); });
   return cube;
 }
 
@@ -83,13 +72,6 @@ PixelType pixel_type_of(const ArrayFile& file, const CubeStatistics& cube) {
   return fits(INT16_MIN, INT16_MAX) ? PixelType::i16 : PixelType::f32;
 }
 
-/// Whether it is the last code of a converter of 8 bits or more, at either end of its word.
-bool is_full_scale_code(double value) {
-  if (value < 255 || value > UINT32_MAX || value != std::floor(value)) return false;
-  const auto code = static_cast<std::uint32_t>(value);
-  return code == (1ULL << std::countr_one(code)) - 1 || code == 0xFFF0 || code == 0xFFFC || code == 0xFFC0;
-}
-
 /// Whether the highest value is a limit: a last code, or a plateau such as noise would never leave.
 bool is_clipped(const CubeStatistics& cube, const Image& at_highest, float noise) {
   std::size_t plateaus = 0;
@@ -99,21 +81,51 @@ bool is_clipped(const CubeStatistics& cube, const Image& at_highest, float noise
   return is_full_scale_code(cube.highest) || (noise > 0 && plateaus >= 4);
 }
 
+void mark_faults(Image& bad_pixels, const std::vector<PixelFault>& faults) {
+  for (std::size_t p = 0; p < faults.size(); ++p) {
+    if (faults[p] != PixelFault::none && bad_pixels.values[p] == 0) bad_pixels.values[p] = 1;
+  }
+}
+
+/// Gives each the median of its sound neighbours, or else the frame's lowest level.
+void fill_bad_pixels(Exposure& exposure) {
+  Image& image = exposure.image;
+  const float floor = quantile(image.values, 0.1);
+  image.each_pixel([&](int x, int y) {
+    if (exposure.bad_pixels.at(x, y) == 0) return;
+    std::vector<float> sound;
+    for (int i = 0; i < 9; ++i) {
+      const int column = x + i % 3 - 1;
+      const int row = y + i / 3 - 1;
+      if (image.has(column, row) && exposure.bad_pixels.at(column, row) == 0) sound.push_back(image.at(column, row));
+    }
+    image.at(x, y) = sound.empty() ? floor : median(sound);
+    exposure.saturated.at(x, y) = 0;
+  });
+}
+
 void subtract_dark(Exposure& exposure, const std::string& name) {
   const auto file = ArrayFile::open(name);
-  Image dark = read_cube(*file).mean;
+  const PixelSeries series = read_cube(*file).series;
+  Image dark = series.mean();
   Image& image = exposure.image;
   if (dark.width != image.width || dark.height != image.height) {
     throw InputError(fmt::format("{} has frames of {} × {}, but {} has {} × {}", name, dark.height, dark.width,
                                  exposure.name, image.height, image.width));
   }
   image.each_pixel([&](int x, int y) { image.at(x, y) -= dark.at(x, y); });
+  mark_faults(exposure.bad_pixels, series.faults_in_the_dark());
   exposure.inputs.push_back(file->path());
   exposure.is_dark_one_frame = size_of(file->shape()) == dark.values.size() && file->path() == name;
   exposure.dark = std::move(dark);
 }
 
 }  // namespace
+
+std::vector<Spike> Exposure::steady(std::vector<Spike> spikes) const {
+  std::erase_if(spikes, [&](const Spike& spike) { return spike.height < 2 * deviations.at(spike.x, spike.y); });
+  return spikes;
+}
 
 bool Exposure::shows_light() const {
   const float contrast = contrast_of(image);
@@ -130,29 +142,42 @@ void Exposure::refuse_saturation(std::size_t count, std::size_t total, double sh
                    "dim the lamp, or shorten the exposure");
 }
 
-Exposure read_exposure(const std::string& frame, const std::optional<std::string>& dark) {
+Exposure read_exposure(const std::string& frame, const std::optional<std::string>& dark,
+                       std::span<const float> bad_pixels) {
   const auto file = ArrayFile::open(frame);
   const CubeStatistics cube = read_cube(*file);
+  const Image blank(cube.times_highest.width, cube.times_highest.height);
+  const auto frames = static_cast<float>(cube.series.frames());
   Exposure exposure{.name = frame,
                     .inputs = {file->path()},
 
                     .pixel_type = pixel_type_of(*file, cube),
-                    .image = cube.mean,
+                    .image = cube.series.mean_without_cosmic_rays(),
+                    .strip_levels = blank,
+                    .bad_pixels = blank,
+                    .deviations = cube.series.trimmed_deviations(),
                     .highest = static_cast<float>(cube.highest),
                     .saturated = cube.times_highest};
+  if (bad_pixels.size() == blank.values.size()) std::ranges::copy(bad_pixels, exposure.bad_pixels.values.begin());
+  mark_faults(exposure.bad_pixels, cube.series.faults_in_the_light());
   if (dark) with_context("--dark", [&] { subtract_dark(exposure, *dark); });
+  fill_bad_pixels(exposure);
   exposure.noise = noise_of(exposure.image);
   if (!dark) {
+    exposure.strip_levels = exposure.image;
     const Image overscan = level_overscan(exposure.image, exposure.noise);
-    overscan.each_pixel([&](int x, int y) { exposure.saturated.at(x, y) *= 1 - overscan.at(x, y); });
-    exposure.noise = noise_of(exposure.image);
+    overscan.each_pixel([&](int x, int y) {
+      exposure.saturated.at(x, y) *= 1 - overscan.at(x, y);
+      exposure.strip_levels.at(x, y) -= exposure.image.at(x, y);
+    });
+    exposure.noise = std::max(exposure.noise, noise_of(exposure.image));
   }
   // The mean has a share of the temporal noise already, and all of a fixed pattern.
-  const float averaged_out = cube.temporal_noise * std::sqrt(1 - 1 / static_cast<float>(cube.frames));
+  const float averaged_out = cube.series.temporal_noise() * std::sqrt(1 - 1 / frames);
   exposure.frame_noise = std::hypot(exposure.noise, averaged_out);
 
   std::vector<float>& saturated = exposure.saturated.values;
-  for (float& times : saturated) times = 2 * times > static_cast<float>(cube.frames) ? 1 : 0;
+  for (float& times : saturated) times = 2 * times > frames ? 1 : 0;
   if (!is_clipped(cube, exposure.saturated, exposure.noise)) std::fill(saturated.begin(), saturated.end(), 0);
   exposure.refuse_saturation(static_cast<std::size_t>(std::ranges::count(saturated, 1.0F)), saturated.size(), 0.05,
                              "pixels");

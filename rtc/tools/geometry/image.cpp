@@ -1,23 +1,11 @@
 #include "rtc/tools/geometry/image.hpp"
 
-#include <array>
-
 #include "rtc/base/ranges.hpp"
 
 namespace tau0::geometry {
 namespace {
 
-/// In rising order. The image is mirrored at its edges.
-std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
-  const int left = std::abs(x - 1);
-  const int up = std::abs(y - 1);
-  const int right = x + 1 < image.width ? x + 1 : left;
-  const int down = y + 1 < image.height ? y + 1 : up;
-  std::array values{image.at(left, up), image.at(x, up),      image.at(right, up), image.at(left, y),
-                    image.at(right, y), image.at(left, down), image.at(x, down),   image.at(right, down)};
-  std::sort(values.begin(), values.end());
-  return values;
-}
+constexpr std::size_t least_blocks = 16;
 
 /// Of 2 × 2 pixels. The difference between the diagonals is blind to a level and a gradient.
 struct Block {
@@ -52,11 +40,31 @@ float median_from(std::vector<float> values, float least) {
   return median(std::move(values));
 }
 
+std::array<float, 8> sorted_neighbours(const Image& image, int x, int y) {
+  const int left = std::abs(x - 1);
+  const int up = std::abs(y - 1);
+  const int right = x + 1 < image.width ? x + 1 : left;
+  const int down = y + 1 < image.height ? y + 1 : up;
+  std::array values{image.at(left, up), image.at(x, up),      image.at(right, up), image.at(left, y),
+                    image.at(right, y), image.at(left, down), image.at(x, down),   image.at(right, down)};
+  std::sort(values.begin(), values.end());
+  return values;
+}
+
 float noise_of(const Image& image) {
   std::vector<Block> blocks = blocks_of(image);
   const float middle = median(mapped(blocks, &Block::level));
   std::erase_if(blocks, [&](const Block& block) { return block.level > middle; });
-  return quantile(mapped(blocks, &Block::difference), 0.683);
+  const float noise = quantile(mapped(blocks, &Block::difference), 0.683);
+  // Light may cover more than half. Then the dimmest pixels tell which blocks have none, unless the camera clips them.
+  const float dimmest = quantile(image.values, 0.02);
+  const float spread = quantile(image.values, 0.12) - dimmest;  // About the noise.
+  if (spread == 0 || dimmest == std::ranges::min(image.values)) return noise;
+  std::erase_if(blocks, [&](const Block& block) { return block.level > dimmest + 5 * spread; });
+  float unlit = quantile(mapped(blocks, &Block::difference), 0.683);
+  // With guard pixels between quad cells, every block may have some.
+  if (blocks.size() < least_blocks || unlit > 3 * spread) unlit = spread;
+  return unlit > 0 && noise > 1.5F * unlit ? unlit : noise;
 }
 
 float noise_from(const Image& image, float least) {
@@ -86,9 +94,15 @@ std::vector<Spike> find_spikes(const Image& image, float noise) {
     const auto around = sorted_neighbours(image, x, y);
     const float height = image.at(x, y) - around[5];
     if (height > 6 * std::max(noise, around[5] - around[0]))
-      spikes.push_back({x, y, around[3], around[6] - around[5] > height / 2});
+      spikes.push_back({x, y, around[3], image.at(x, y) - around[3], around[6] - around[5] > height / 2,
+                        image.at(x, y) >= around[7]});
   });
   return spikes;
+}
+
+Image without(Image image, std::span<const Spike> spikes) {
+  for (const Spike& spike : spikes) image.at(spike.x, spike.y) = spike.surroundings;
+  return image;
 }
 
 }  // namespace tau0::geometry

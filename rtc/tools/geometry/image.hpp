@@ -1,7 +1,9 @@
 // A camera's frame as numbers, and the robust statistics that the search for spots and pupils needs.
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <span>
 #include <vector>
 
 #include "rtc/base/statistics.hpp"
@@ -62,7 +64,10 @@ struct Image {
 /// The median of the values that reach `least`.
 float median_from(std::vector<float> values, float least);
 
-/// The standard deviation of a pixel in the darker half of the image.
+/// In rising order. The image is mirrored at its edges.
+std::array<float, 8> sorted_neighbours(const Image& image, int x, int y);
+
+/// The standard deviation of a pixel in the darker half of the image, or in its unlit part if that is far less.
 float noise_of(const Image& image);
 /// Likewise, where the image reaches this level.
 float noise_from(const Image& image, float least);
@@ -76,8 +81,14 @@ struct Spike {
   int x = 0;
   int y = 0;
   float surroundings = 0;
+  float height = 0;         ///< Above those.
   bool is_in_line = false;  ///< Part of a hot row or column.
+  bool is_highest = false;  ///< Than all its neighbours.
+
+  [[nodiscard]] Position position() const { return {static_cast<double>(x), static_cast<double>(y)}; }
 };
 std::vector<Spike> find_spikes(const Image& image, float noise);
+/// With their surroundings in their place.
+Image without(Image image, std::span<const Spike> spikes);
 
 }  // namespace tau0::geometry

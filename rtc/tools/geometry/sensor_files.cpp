@@ -7,6 +7,8 @@
 
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
+#include "rtc/tools/geometry/bad_pixels.hpp"
+#include "rtc/tools/geometry/detector_pattern.hpp"
 #include "rtc/tools/geometry/overlay.hpp"
 #include "rtc/tools/geometry/pupils.hpp"
 #include "rtc/tools/geometry/shack_hartmann.hpp"
@@ -54,18 +56,48 @@ Image as_rows(const auto& positions) {
   return rows;
 }
 
-void add_dark(SensorFiles& files, const Exposure& exposure, float pedestal) {
+/// 1 where a mask lies, with its first pixel at any of these corners.
+Image pixels_under(const Image& mask, std::span<const Point> corners, const Image& detector) {
+  Image under(detector.width, detector.height);
+  for (const Point& corner : corners) {
+    mask.each_pixel([&](int x, int y) {
+      if (mask.at(x, y) > 0 && under.has(corner.x + x, corner.y + y)) under.at(corner.x + x, corner.y + y) = 1;
+    });
+  }
+  return under;
+}
+
+/// Without a measured dark it is the pedestal, and the levels of strips if a pixel in use lies in one.
+void add_dark(SensorFiles& files, const Exposure& exposure, const Image& in_use, float pedestal) {
+  if (exposure.dark) return files.set("dark", files.attach("dark.fits", "dark", *exposure.dark));
+  Image dark = exposure.strip_levels;
+  bool uses_strip = false;
+  dark.each_pixel([&](int x, int y) {
+    uses_strip |= in_use.at(x, y) > 0 && dark.at(x, y) != 0;
+    dark.at(x, y) += pedestal;
+  });
   files.set("dark",
-            exposure.dark ? files.attach("dark.fits", "dark", *exposure.dark) : fmt::format("{:.5g}", pedestal));
+            uses_strip ? files.attach("strip-dark.fits", "estimated dark", dark) : fmt::format("{:.5g}", pedestal));
+}
+
+/// After all else is drawn and told.
+void add_bad_pixels(SensorFiles& files, const Image& mask) {
+  const auto count = std::ranges::count_if(mask.values, [](float value) { return value != 0; });
+  if (count == 0) return;
+  files.set("bad_pixels", files.attach("bad_pixels.fits", "bad pixels", mask));
+  files.overlay.draw_pixels(mask, magenta);
+  files.summary.text += fmt::format("{} bad pixel{} masked\n", count, count == 1 ? " is" : "s are");
 }
 
 void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
-  const Spots spots = find_spots(exposure, request.least_light, request.pitch);
+  const Spots spots = find_spots(exposure, request.least_light, {request.pitch, request.window});
   // The rims of four pupils can pass for a few spots.
   const bool is_doubtful = !request.pitch && spots.valid.size() < 64 && spots.scatter_px > 0.01 * spots.lattice.pitch();
   if (is_doubtful && shows_four_pupils(exposure)) throw NotFound("pupils, and no spots");
   const Windows windows = place_windows(spots, exposure.image, request.window);
-  add_dark(files, exposure, spots.pedestal);
+  const Image window(windows.side, windows.side, 1);
+  const Image in_use = pixels_under(window, windows.corners, exposure.image);
+  add_dark(files, exposure, in_use, spots.pedestal);
   files.set("threshold", fmt::format("{:.3g}", 3 * exposure.frame_noise));
   files.set("window", windows.side);
   const std::string valid = files.attach("valid.fits", "valid windows", windows.valid);
@@ -81,7 +113,6 @@ void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const Sens
   }
 
   std::vector<Position> centres;
-  const Image window(windows.side, windows.side, 1);
   for (const Point& corner : windows.corners) files.overlay.draw_outline(window, corner, green);
   for (const Spot& spot : windows.spots) files.overlay.draw_cross(centres.emplace_back(spot.centre), red);
   for (const auto* left_out : {&spots.faint, &windows.cut_off}) {
@@ -90,13 +121,17 @@ void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const Sens
   files.attach("spots.fits", "centre of each spot: x, y", as_rows(centres));
 
   auto& [text, warnings] = files.summary;
+  const std::string grid = spots.lattice.is_hexagonal
+                               ? fmt::format("hexagonal grid of {} rows", windows.valid.height)
+                               : fmt::format("grid of {} × {}", windows.valid.width, windows.valid.height);
   text = fmt::format(
-      "{} spots on a grid of {} × {}, and {} too faint to use\n"
+      "{} spots on a {}, and {} too faint to use\n"
       "pitch {:.3f} px, rotation {:.2f}°, scatter {:.2f} px; {} hot pixels\n{} slopes from windows of {} px, given as "
       "{}\n",
-      centres.size(), windows.valid.width, windows.valid.height, spots.faint.size(), spots.lattice.pitch(),
-      std::round(spots.lattice.rotation_deg() * 100) / 100 + 0.0, spots.scatter_px, spots.hot_pixels,
+      centres.size(), grid, spots.faint.size(), spots.lattice.pitch(),
+      std::round(spots.lattice.rotation_deg() * 100) / 100 + 0.0, spots.scatter_px, spots.hot_pixels.size(),
       2 * centres.size(), windows.side, windows.grid ? "a grid" : "corners");
+  add_bad_pixels(files, bad_pixel_mask(exposure, in_use, spots.hot_pixels, spots.pedestal));
   if (!windows.cut_off.empty())
     warnings.push_back(
         fmt::format("{} spots are left out, since they are too near the detector's edge", windows.cut_off.size()));
@@ -105,8 +140,12 @@ void add_shack_hartmann(SensorFiles& files, const Exposure& exposure, const Sens
     warnings.emplace_back("the windows are wider than the pitch, and overlap");
 }
 
-void add_lit_area(SensorFiles& files, const Exposure& exposure, const LitArea& area) {
-  add_dark(files, exposure, area.pedestal);
+/// After the summary's text.
+void add_lit_area(SensorFiles& files, const Exposure& exposure, const LitArea& area, std::span<const Point> corners) {
+  const Image in_use = pixels_under(area.valid, corners, exposure.image);
+  add_dark(files, exposure, in_use, area.pedestal);
+  for (const Point& corner : corners) files.overlay.draw_outline(area.valid, corner, green);
+  add_bad_pixels(files, bad_pixel_mask(exposure, in_use, exposure.steady_spikes(), area.pedestal));
   files.set("valid", files.attach("valid.fits", "valid pixels", area.valid));
   if (area.saturated > 0)
     files.summary.warnings.push_back(fmt::format("{} valid pixels are saturated", area.saturated));
@@ -114,13 +153,9 @@ void add_lit_area(SensorFiles& files, const Exposure& exposure, const LitArea& a
 
 void add_pyramid(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
   const Pupils pupils = find_pupils(exposure, request.least_light);
-  add_lit_area(files, exposure, pupils.area);
   std::vector<std::string> corners;
   std::vector<std::string> centres;
-  for (const Point& corner : pupils.corners) {
-    corners.push_back(fmt::format("[{}, {}]", corner.x, corner.y));
-    files.overlay.draw_outline(pupils.area.valid, corner, green);
-  }
+  for (const Point& corner : pupils.corners) corners.push_back(fmt::format("[{}, {}]", corner.x, corner.y));
   for (const Position centre : pupils.centres) {
     centres.push_back(fmt::format("({:.2f}, {:.2f})", centre.x, centre.y));
     files.overlay.draw_cross(centre, red);
@@ -130,17 +165,18 @@ void add_pyramid(SensorFiles& files, const Exposure& exposure, const SensorReque
       "4 pupils of {:.1f} px, centred at {}\nwhole pixels put them up to {:.2f} px out of line\n"
       "{} slopes from {} valid pixels in each\n",
       pupils.diameter_px, fmt::join(centres, ", "), pupils.misalignment_px, 2 * pupils.area.count, pupils.area.count);
+  add_lit_area(files, exposure, pupils.area, pupils.corners);
 }
 
 void add_pixels(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
   const LitArea area = find_lit_pixels(exposure, request.least_light);
-  add_lit_area(files, exposure, area);
-  files.overlay.draw_outline(area.valid, {}, green);
   files.summary.text = fmt::format("{} valid pixels of {}\n", area.count, area.valid.values.size());
+  add_lit_area(files, exposure, area, std::array{Point{}});
 }
 
 SensorFiles describe_sensor(const Exposure& exposure, const SensorRequest& request) {
-  SensorFiles files{Overlay(exposure.image)};
+  SensorFiles files{Overlay(exposure.image, exposure.noise)};
+  files.overlay.draw_outline(exposure.strip_levels, {}, blue);
   files.set("name", json_text(request.name));
   files.set("type", json_text(name_of(request.type)));
   if (request.source) files.set("source", json_text(*request.source));
@@ -166,10 +202,15 @@ void explain_failure(const Exposure& exposure, SensorType sought) {
                                  other == SensorType::pyramid ? "four pupils" : "a grid of spots", name_of(sought)),
                      fmt::format("use --type {}", name_of(other)));
   }
-  if (exposure.shows_light()) return;
-  throw InputError(fmt::format("{} shows no light: only {} {:.5g}, with a noise of {:.3g}", exposure.name,
+  // A `pixels` sensor may well be lit by a smooth beam.
+  if (exposure.shows_light() && (sought == SensorType::pixels || !is_smooth(exposure.image, exposure.noise))) return;
+  Image raw = exposure.image;
+  raw.each_pixel([&](int x, int y) { raw.at(x, y) += exposure.strip_levels.at(x, y); });
+  const std::vector<std::string> patterns = name_patterns(raw, exposure.noise);
+  throw InputError(fmt::format("{} shows no light: only {} {:.5g}, with a noise of {:.3g}{}{}", exposure.name,
                                exposure.dark ? "a level above the dark of" : "the detector's own levels, near",
-                               median(exposure.image.values), exposure.noise),
+                               median(exposure.image.values), exposure.noise, patterns.empty() ? "" : ", and ",
+                               fmt::join(patterns, ", and ")),
                    std::string("switch the lamp on and open the shutter, or lengthen the exposure") +
                        (exposure.dark ? "" : "; if there is light, subtract a --dark"));
 }
@@ -186,7 +227,8 @@ void save(const SensorFiles& files, const Exposure& exposure, const std::filesys
     arrays.push_back(&array);
   }
   ResultFiles result(folder, names, exposure.inputs);
-  for (const char* name : {"corners.fits", "spots.fits"}) result.add_leftover(name, exposure.inputs);
+  for (const char* name : {"corners.fits", "spots.fits", "bad_pixels.fits", "strip-dark.fits"})
+    result.add_leftover(name, exposure.inputs);
   prepare_folder(folder);
   std::list<FitsWriter> writers;
   for (const Array* array : arrays) {
@@ -207,7 +249,7 @@ void save(const SensorFiles& files, const Exposure& exposure, const std::filesys
 Summary write_sensor_files(const SensorRequest& request) {
   if (request.type != SensorType::shack_hartmann && (request.window || request.pitch))
     throw InputError(fmt::format("{} is for --type shack-hartmann only", request.window ? "--window" : "--pitch"));
-  Exposure exposure = read_exposure(request.frame, request.dark);
+  Exposure exposure = read_exposure(request.frame, request.dark, lasting_bad_pixels(request.bad_pixels));
   exposure.name = request.frame_name.value_or(exposure.name);
   exposure.pixel_type = request.pixel_type.value_or(exposure.pixel_type);
   try {

@@ -17,7 +17,8 @@ struct SensorRequest {
   std::optional<std::string> source;
   std::optional<int> window;
   std::optional<double> pitch;
-  double least_light = 0.4;  ///< The share of the typical light from which a spot or a pixel is valid.
+  std::vector<float> bad_pixels;  ///< The mask in force, if any.
+  double least_light = 0.4;       ///< The share of the typical light from which a spot or a pixel is valid.
 };
 
 struct Summary {

@@ -28,11 +28,29 @@ Windows::Axis fit_axis(double first, double last, int count, double most) {
   return {rounded(first, 100), std::max(1.0, rounded((last - first) / steps, 10000))};
 }
 
+int default_side(const Spots& spots) {
+  const Lattice& lattice = spots.lattice;
+  double room = HUGE_VAL;
+  for (const Point step : lattice.steps()) {
+    const Position apart = lattice.node(step.x, step.y) - lattice.origin;
+    room = std::min(room, std::max(std::abs(apart.x), std::abs(apart.y)));
+  }
+  // A square lattice is often meant to have a whole pitch.
+  const auto side = static_cast<int>(room + (lattice.is_hexagonal ? 0 : 0.1));
+  // No window of three is centred on a quad cell with a guard pixel.
+  const bool are_quad_cells =
+      side == 3 && std::ranges::all_of(spots.valid, [&](const Spot& spot) {
+        const Position node = lattice.node(spot.column, spot.row);
+        return std::min(std::abs(node.x - std::round(node.x)), std::abs(node.y - std::round(node.y))) > 0.25;
+      });
+  return are_quad_cells ? 2 : side;
+}
+
 }  // namespace
 
 Windows place_windows(const Spots& spots, const Image& detector, std::optional<int> side) {
   const Lattice& lattice = spots.lattice;
-  Windows windows{.side = side.value_or(static_cast<int>(std::min(lattice.across.x, lattice.down.y) + 0.1))};
+  Windows windows{.side = side.value_or(default_side(spots))};
   const Position most{static_cast<double>(detector.width - windows.side),
                       static_cast<double>(detector.height - windows.side)};
   const auto best_corner = [&](double column, double row) {
@@ -48,7 +66,7 @@ Windows place_windows(const Spots& spots, const Image& detector, std::optional<i
     const Position corner = best_corner(spot.column, spot.row);
     const Position push = on_detector(corner) - corner;
     const bool fits =
-        std::min(most.x, most.y) >= 0 && std::max(std::abs(push.x), std::abs(push.y)) <= windows.side / 4.0;
+        std::min(most.x, most.y) >= 0 && std::max(std::abs(push.x), std::abs(push.y)) <= windows.side / 4.0 + 0.1;
     (fits ? windows.spots : windows.cut_off).push_back(spot);
     if (!fits) continue;
     first = {std::min(first.x, spot.column), std::min(first.y, spot.row)};
@@ -64,7 +82,7 @@ Windows place_windows(const Spots& spots, const Image& detector, std::optional<i
   const Position middle{(first.x + last.x) / 2.0, (first.y + last.y) / 2.0};
   const double skew_px =
       std::max(std::abs(lattice.down.x) * (last.y - middle.y), std::abs(lattice.across.y) * (last.x - middle.x));
-  if (skew_px <= grid_tolerance_px(lattice)) {
+  if (!lattice.is_hexagonal && skew_px <= grid_tolerance_px(lattice)) {
     windows.grid = {
         fit_axis(best_corner(first.x, middle.y).x, best_corner(last.x, middle.y).x, windows.valid.width, most.x),
         fit_axis(best_corner(middle.x, first.y).y, best_corner(middle.x, last.y).y, windows.valid.height, most.y)};
