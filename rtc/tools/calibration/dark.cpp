@@ -1,10 +1,14 @@
 // Measures the sensors' dark frames and their read noise.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
 #include "rtc/tools/calibration/sensor_measurements.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
+#include "rtc/tools/geometry/bad_pixels.hpp"
+#include "rtc/tools/geometry/overlay.hpp"
+#include "rtc/tools/geometry/pixel_series.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -47,7 +51,57 @@ void refuse_light(const Sensor& sensor, const Exposure& exposure) {
         fmt::format("sensor \"{}\" has light during the dark: its bright pixels have photon noise", sensor.name), cure);
 }
 
+/// Sets the dark's mask, and reports how it differs from the one in force.
+void mask_faulty_pixels(const RemoteLoop& loop, Dark& dark) {
+  using geometry::PixelFault;
+  const Sensor& sensor = loop.system().sensors[dark.sensor];
+  geometry::PixelSeries series(static_cast<int>(sensor.width), static_cast<int>(sensor.height));
+  for (std::size_t first = 0; first < dark.sample.size(); first += dark.image.size())
+    series.add(std::span(dark.sample).subspan(first, dark.image.size()));
+  const std::vector<PixelFault> faults = series.faults_in_the_dark();
+  std::vector<std::string> found;
+  for (const auto& [fault, verb] : {std::pair{PixelFault::counts, "counting"},
+                                    {PixelFault::saturates, "saturated"},
+                                    {PixelFault::sticks, "stuck"},
+                                    {PixelFault::flickers, "flickering"}}) {
+    if (const auto count = std::ranges::count(faults, fault); count > 0)
+      found.push_back(fmt::format("{} {}", count, verb));
+  }
+  const std::vector<float> former = loop.optional_array(sensor_key(dark.sensor, "bad_pixels"));
+  if (found.empty() && former.empty()) return;
+
+  dark.bad_pixels = geometry::lasting_bad_pixels(former);
+  dark.bad_pixels.resize(faults.size());
+  std::size_t kept = 0;
+  std::size_t released = 0;
+  for (std::size_t p = 0; p < faults.size(); ++p) {
+    float& mark = dark.bad_pixels[p];
+    if (faults[p] != PixelFault::none) {
+      if (mark == 0) mark = 1;
+    } else if (mark != 0) {
+      ++kept;
+    } else if (!former.empty() && former[p] != 0) {
+      ++released;
+    }
+  }
+  if (kept > 0) found.push_back(fmt::format("{} masked before", kept));
+  if (!found.empty()) loop.listener().result("", fmt::format("bad pixels: {}", fmt::join(found, ", ")));
+  if (released > 0)
+    loop.listener().result("", fmt::format("with this dark, {} hot pixels need their mask no longer", released));
+}
+
 }  // namespace
+
+void Dark::draw(const std::filesystem::path& file) const {
+  const auto as_image = [&](const std::vector<float>& values) {
+    geometry::Image result(static_cast<int>(shape[1]), static_cast<int>(shape[0]));
+    std::ranges::copy(values, result.values.begin());
+    return result;
+  };
+  geometry::Overlay overlay(as_image(image), static_cast<float>(noise / std::sqrt(frames)));
+  overlay.draw_pixels(as_image(bad_pixels), geometry::magenta);
+  overlay.write(file);
+}
 
 std::string Dark::threshold(double sigmas) const {
   return fmt::format("{:.3g}", sigmas * noise);
@@ -94,6 +148,7 @@ std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> s
                      frames,
                      std::move(exposures[index].stack),
                      std::move(noisy)});
+    mask_faulty_pixels(loop, darks.back());
   }
   return darks;
 }

@@ -31,6 +31,9 @@ std::vector<std::vector<double>> fluxes_of_noise(const FluxMeter& meter, const D
   std::vector<float> noise(dark.image.size());
   for (std::size_t first = 0; first < dark.sample.size(); first += noise.size()) {
     for (std::size_t p = 0; p < noise.size(); ++p) noise[p] = excess * (dark.sample[first + p] - dark.image[p]);
+    for (std::size_t p = 0; p < dark.bad_pixels.size(); ++p) {
+      if (dark.bad_pixels[p] != 0) noise[p] = 0;
+    }
     if (skips_hot_pixels) {
       for (const std::size_t pixel : dark.noisy_hot_pixels) noise[pixel] = 0;
     }

@@ -34,13 +34,13 @@ reconstruction::ConfigChanges changes_for(const RemoteLoop& loop, std::size_t s,
   reconstruction::ConfigChanges changes{{"reconstructor.matrix", "null"}};
   if (loop.is_pseudo_open()) changes[polc_interaction_key] = "null";
   for (const KeyRow* row : keys_in(Owner::sensor, "")) {
-    const bool is_outdated =
-        row->name == "corners" || row->name == "grid" || row->name == "reference" || row->name == "min_flux";
+    const bool is_outdated = row->name == "corners" || row->name == "grid" || row->name == "reference" ||
+                             row->name == "min_flux" || row->name == "bad_pixels" || row->name == "window_thresholds";
     if (is_outdated || !row->applies_to(request.type)) changes[sensor_key(s, std::string(row->name))] = "";
   }
   const std::filesystem::path folder = absolute(std::filesystem::path(request.out));
   auto leaves = nlohmann::json::parse(read_json_text(folder / "sensor.json")).flatten();
-  for (const char* key : {"/dark", "/valid", "/corners", "/grid/valid"}) {
+  for (const char* key : {"/dark", "/valid", "/corners", "/bad_pixels", "/grid/valid"}) {
     if (leaves.contains(key) && leaves[key].is_string())
       leaves[key] = (folder / leaves[key].get<std::string>()).string();
   }
@@ -58,14 +58,24 @@ reconstruction::ConfigChanges changes_for(const RemoteLoop& loop, std::size_t s,
   return changes;
 }
 
-void apply_geometry(const RemoteLoop& loop, std::size_t s, const control::Client& client,
+void apply_bad_pixels(RemoteLoop& loop, std::size_t s, std::span<const float> wanted, std::span<const float> former) {
+  if (std::ranges::equal(wanted, former)) return;
+  const Sensor& sensor = loop.system().sensors[s];
+  const std::string key = sensor_key(s, "bad_pixels");
+  loop.set(std::array{wanted.empty() ? Setting{key, "null"} : loop.upload(key, {sensor.height, sensor.width}, wanted)});
+  loop.listener().result("set", key);
+}
+
+void apply_geometry(RemoteLoop& loop, std::size_t s, const control::Client& client,
                     const geometry::SensorRequest& request) {
   const TemporaryFolder folder;
   const control::SavedConfig saved = control::save_configuration(client, folder.path());
   const Sensor former = load_config(saved.config, Role::simulator).system.sensors.at(s);
   write_text(saved.config, reconstruction::derived_config(saved.config, folder.path(), changes_for(loop, s, request)));
-  if (load_config(saved.config, Role::simulator).system.sensors.at(s) == former)
-    return loop.listener().result("", "the controller has this geometry already, and keeps its calibration");
+  if (const Config wanted = load_config(saved.config, Role::simulator); wanted.system.sensors.at(s) == former) {
+    loop.listener().result("", "the controller has this geometry already, and keeps its calibration");
+    return apply_bad_pixels(loop, s, wanted.parameters.sensors.at(s).bad_pixels, request.bad_pixels);
+  }
   if (saved.has_matrix) {
     std::filesystem::path kept;
     for (int number = 1; kept.empty() || exists(kept); ++number)
@@ -87,6 +97,7 @@ void run_geometry_step(const GeometryOptions& options, ProgressListener& listene
   geometry::SensorRequest request = options.request;
   request.name = sensor.name;
   request.pixel_type = sensor.pixel_type;
+  request.bad_pixels = loop.optional_array(sensor_key(sensors[0], "bad_pixels"));
   const TemporaryFolder frames;
   if (request.frame.empty()) {
     take_frames(loop, sensors[0], frames.path(), request);

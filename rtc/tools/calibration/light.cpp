@@ -31,7 +31,7 @@ std::vector<std::vector<float>> stack_windows(const Sensor& sensor, std::span<co
 /// Without the brightest few, which may be hot pixels.
 double trimmed_mean(std::vector<float> values) {
   std::ranges::sort(values);
-  values.resize(values.size() - values.size() / 20);
+  values.resize(values.size() - values.size() / 20 - std::min<std::size_t>(values.size() / 3, 3));
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
@@ -74,7 +74,9 @@ void check_sensor_light(RemoteLoop& loop, std::size_t index, const Exposure& exp
   const double least = loop.number(sensor_key(index, "min_flux")).value_or(0);
   draw_light(loop.listener().picture, sensor, light, fluxes, least);
   std::vector<std::size_t> pixels = pixels_in_use(sensor);
-  std::erase_if(pixels, [&](std::size_t pixel) { return is_full_scale(dark[pixel]); });
+  const std::vector<float> bad = loop.optional_array(sensor_key(index, "bad_pixels"));
+  std::erase_if(pixels,
+                [&](std::size_t pixel) { return is_full_scale(dark[pixel]) || (!bad.empty() && bad[pixel] != 0); });
   const Clipping clipping = find_clipping(exposure, pixels);
   if (clipping.pixels > tolerated_clipping * static_cast<double>(sensor.subapertures.size())) {
     throw Error(fmt::format("sensor \"{}\" is saturated: {}", sensor.name, describe(clipping)),

@@ -55,9 +55,14 @@ struct Dark {
   std::size_t frames = 0;     ///< That `image` is the mean of.
   std::vector<float> sample;  ///< The first of them, one after the other.
   std::vector<std::size_t> noisy_hot_pixels;
+  /// The mask in force and the faulty pixels, less those that were masked for want of a dark. Empty if there are none
+  /// of any of those.
+  std::vector<float> bad_pixels;
 
   /// So many times the noise, as the text of a setting.
   [[nodiscard]] std::string threshold(double sigmas) const;
+  /// As a PNG file, with the bad pixels marked.
+  void draw(const std::filesystem::path& file) const;
 };
 
 /// Measures and reports those of the sensors that have pixels. Throws Error if one has light, unless that is allowed.
