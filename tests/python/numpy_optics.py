@@ -96,6 +96,7 @@ class Optics:
         self.is_silent = False
         self.repeats_frames = False  # Until it is answered, since a controller that rebuilds its loop misses one.
         self.before_frame = lambda: None
+        self.spoil = lambda frame: None  # Changes the pixels before they are digitised.
         self.number = 1000
         self.switch = bench.folder / "light"
         self.switch.write_text("lamp")
@@ -152,7 +153,9 @@ class Optics:
             return (camera.gain * slopes + self.random.normal(0, self.slope_noise, slopes.size)).astype("<f4")
         light = camera.light(slopes) * (0 if self.switch.read_text() == "off" else self.peak)
         noise = self.random.normal(0, 1, light.shape) * np.sqrt(light + READ_NOISE**2)
-        return np.clip(np.round(camera.dark + light + noise), 0, self.full_scale).astype("<u2")
+        frame = camera.dark + light + noise
+        self.spoil(frame)
+        return np.clip(np.round(frame), 0, self.full_scale).astype("<u2")
 
     def _send_frames(self):
         for data, address in zip(self._frames, self._addresses, strict=False):

@@ -241,6 +241,9 @@ class FullCalibration {
     for (const Dark& dark : measure_darks(loop_, sensors_, default_frames, options_.allows_light)) {
       store(dark.sensor, "dark", dark.shape, dark.image);
       provisional_.set_array(sensor_key(dark.sensor, "dark"), dark.shape, dark.image);
+      if (!dark.bad_pixels.empty())
+        provisional_.set_array(sensor_key(dark.sensor, "bad_pixels"), dark.shape, dark.bad_pixels);
+      dark.draw(folder_.pending(file_for_sensor("dark.png", config_.system, dark.sensor)));
       // Without a threshold, half of the noise would count as light, and pull each spot to its window's centre.
       const std::string key = sensor_key(dark.sensor, "threshold");
       const double given = loop_.number(key).value_or(0);

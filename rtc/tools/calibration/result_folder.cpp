@@ -52,8 +52,10 @@ ProvisionalSettings::~ProvisionalSettings() {
 }
 
 void ProvisionalSettings::save_array(const std::string& key, const Shape& shape) {
+  const std::vector<float> values = loop_.optional_array(key);
+  if (values.empty()) return undoing_.push_back({key, "null"});
   const fs::path former = former_.path() / (key + ".fits");
-  write_fits(former, shape, "from before the calibration", loop_.array(key));
+  write_fits(former, shape, "from before the calibration", values);
   undoing_.push_back({key, "former.fits", former});
 }
 

@@ -50,6 +50,15 @@ class StepOutput {
     if (!folder_) return;
     write_fits(pending(options_.sensor ? path_ : file_for_sensor(path_, system, sensor)), shape, content, values);
   }
+  /// Where to write a further file for a sensor, if anywhere. Its name is that of the array, with another ending.
+  std::optional<std::filesystem::path> companion(const System& system, std::size_t sensor, const std::string& ending) {
+    if (!folder_) return std::nullopt;
+    std::filesystem::path file =
+        options_.sensor ? path_ : std::filesystem::path(file_for_sensor(path_, system, sensor));
+    if (file.extension() != ending) file.replace_extension();
+    companions_.push_back(file += ending);
+    return folder_->pending(file.filename());
+  }
   void add_text(const std::string& text) {
     if (folder_) write_text(pending(path_), text);
   }
@@ -65,6 +74,7 @@ class StepOutput {
         loop.listener().result("set", setting.upload.empty() ? setting.key + "=" + setting.text : setting.key);
     }
     if (folder_) folder_->commit();
+    written_.insert(written_.end(), companions_.begin(), companions_.end());
     for (const std::string& name : written_) loop.listener().result("wrote", name);
     if (is_drawn) loop.listener().result("drew", html::picture_of(path_));
   }
@@ -80,6 +90,7 @@ class StepOutput {
   std::filesystem::path path_;
   std::optional<ResultFolder> folder_;
   std::vector<std::string> written_;
+  std::vector<std::string> companions_;
 };
 
 std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& options) {
@@ -137,6 +148,12 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
        measure_darks(loop, chosen_sensors(loop.system(), options.sensor, true), options.frames, options.allows_light)) {
     output.add_array(loop.system(), dark.sensor, dark.shape, "dark", dark.image);
     settings.push_back(loop.upload(sensor_key(dark.sensor, "dark"), dark.shape, dark.image));
+    if (const auto file = output.companion(loop.system(), dark.sensor, ".png")) dark.draw(*file);
+    if (!dark.bad_pixels.empty()) {
+      if (const auto file = output.companion(loop.system(), dark.sensor, "-bad-pixels.fits"))
+        write_fits(*file, dark.shape, "bad pixels", dark.bad_pixels);
+      settings.push_back(loop.upload(sensor_key(dark.sensor, "bad_pixels"), dark.shape, dark.bad_pixels));
+    }
     const std::string key = sensor_key(dark.sensor, "threshold");
     const double former = loop.number(key).value_or(0);
     double threshold = former;
