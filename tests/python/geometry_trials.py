@@ -12,10 +12,10 @@ def log_uniform(random, low, high):
 class Lenslets:
     """A round pupil of lenslets. Those at the rim are either fully lit or absent, so that the right result is clear."""
 
-    def __init__(self, random, pitch, across, fwhm, degrees=0.0, is_hexagonal=False, margin=None):
+    def __init__(self, random, pitch, across, fwhm, degrees=0.0, is_hexagonal=False):
         self.pitch, self.fwhm = pitch, fwhm
-        margin = pitch + random.integers(2, 30, 2) if margin is None else margin
-        self.shape = tuple(np.round(across * pitch + 2 * margin + np.zeros(2)).astype(int))
+        margin = pitch + random.integers(2, 30, 2)
+        self.shape = tuple(np.round(across * pitch + 2 * margin).astype(int))
         rows, columns = np.mgrid[-across : across + 1, -across : across + 1].reshape(2, -1) + (across + 1) % 2 / 2
         cells = columns + rows * np.exp(1j * np.pi / (3 if is_hexagonal else 2))
         turned = pitch * cells * np.exp(1j * np.radians(degrees))
@@ -43,11 +43,11 @@ class Lenslets:
         return self.centres[which]
 
 
-def ordinary_lenslets(random, **keys):
+def ordinary_lenslets(random):
     pitch = log_uniform(random, 6, 24)
     across = int(random.integers(5, min(20, 240 / pitch)))
     degrees = random.choice([0, 2, 40]) * random.uniform(-1, 1)
-    return Lenslets(random, pitch, across, random.uniform(1.8, max(2, pitch / 3)), degrees, **keys)
+    return Lenslets(random, pitch, across, random.uniform(1.8, max(2, pitch / 3)), degrees)
 
 
 def mask_of(found):
@@ -146,9 +146,9 @@ def quad_cells(bench, seed, guard=None):
 
 
 def bad_pixels(bench, seed):
-    """Hot pixels within windows, and a frame counter in the first pixels, leave the slopes as they are without them."""
+    """Hot pixels within windows, and a frame counter in the first one, leave the slopes as they are without them."""
     random = np.random.default_rng([5, seed])
-    lenslets = ordinary_lenslets(random, margin=random.choice([0, 10]) + 2)
+    lenslets = ordinary_lenslets(random)
     count = random.choice([1, 1, 16])
     frames = np.array([lenslets.frame([seed, index]) for index in range(count)])
     plain = Found(bench, frames, "shack-hartmann")

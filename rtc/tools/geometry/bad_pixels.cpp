@@ -17,17 +17,9 @@ Image bad_pixel_mask(const Exposure& exposure, const Image& in_use, std::span<co
   for (const Spike& spike : hot_pixels) {
     // The mask takes the pixel's light too, and a masked line cuts through every spot that strays onto it.
     const float harmless = (spike.is_in_line ? 0.05F : 0.01F) * contrast;
-    if (spike.height > std::max(harmless, spike.surroundings - pedestal)) add(spike);
+    if (spike.height > std::max({harmless, 10 * exposure.noise, spike.surroundings - pedestal})) add(spike);
   }
-  // A frame counter may have just begun, and passes the pedestal later.
-  Image negative = exposure.image;
-  for (float& value : negative.values) value = -value;
-  for (const Spike& spike : find_spikes(negative, exposure.noise)) {
-    const bool is_header = spike.y == 0 || spike.y == negative.height - 1;
-    if ((!spike.is_in_line || is_header) &&
-        exposure.image.at(spike.x, spike.y) < pedestal - std::max(6 * exposure.noise, 0.001F * contrast))
-      add(spike);
-  }
+  std::ranges::for_each(exposure.cold_pixels, add);
   return mask;
 }
 

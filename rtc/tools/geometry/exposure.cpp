@@ -172,6 +172,8 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
     });
     exposure.noise = std::max(exposure.noise, noise_of(exposure.image));
   }
+  exposure.cold_pixels = find_cold_pixels(exposure.image, exposure.noise);
+  exposure.image = without(std::move(exposure.image), exposure.cold_pixels);
   // The mean has a share of the temporal noise already, and all of a fixed pattern.
   const float averaged_out = cube.series.temporal_noise() * std::sqrt(1 - 1 / frames);
   exposure.frame_noise = std::hypot(exposure.noise, averaged_out);

@@ -28,11 +28,12 @@ struct Exposure {
   bool is_dark_one_frame = false;  ///< Then its file, the last input, will do for a configuration as it is.
   Image strip_levels;              ///< What the image has lost in strips such as an overscan; 0 elsewhere.
   Image bad_pixels;  ///< Not 0 for those that were masked before, or that the frames or the dark show to be faulty.
-  Image deviations;  ///< Of each pixel from frame to frame; 0 for a single frame.
-  float noise = 0;   ///< Of a pixel of `image`.
-  float frame_noise = 0;  ///< Of a pixel of one frame.
-  float highest = 0;      ///< The highest raw value.
-  Image saturated;        ///< 1 where a pixel was at the camera's limit in most frames, else 0.
+  std::vector<Spike> cold_pixels;  ///< They are filled in too.
+  Image deviations;                ///< Of each pixel from frame to frame; 0 for a single frame.
+  float noise = 0;                 ///< Of a pixel of `image`.
+  float frame_noise = 0;           ///< Of a pixel of one frame.
+  float highest = 0;               ///< The highest raw value.
+  Image saturated;                 ///< 1 where a pixel was at the camera's limit in most frames, else 0.
 
   /// Those that every frame shows. The others are a restless spot, or an EMCCD's spurious charge.
   [[nodiscard]] std::vector<Spike> steady(std::vector<Spike> spikes) const;

@@ -27,11 +27,21 @@ float sharpness(const Image& image, int x, int y) {
   return image.at(x, y) - highest / 2;
 }
 
-/// Calls `visit(x, y, ring)` for a cell's pixels. The rings round its spot's centre are a pixel wide.
+/// Calls `visit(x, y, ring)` for a cell's pixels. The rings are a pixel wide, round its spot's centre or its node,
+/// whichever is nearer.
 void each_pixel_by_ring(const Image& image, const Lattice& lattice, const Spot& spot, auto visit) {
+  const Position node = lattice.node(spot.column, spot.row);
   lattice.each_pixel_of(spot, image, [&](int x, int y, Position position) {
-    visit(x, y, static_cast<std::size_t>(std::min((position - spot.centre).length(), lattice.pitch())));
+    const double distance = std::min((position - spot.centre).length(), (position - node).length());
+    visit(x, y, static_cast<std::size_t>(std::min(distance, lattice.pitch())));
   });
+}
+
+/// How far a spot's node stands above its cell.
+float height_at_node(const Image& image, const Lattice& lattice, const Spot& spot) {
+  std::vector<float> values;
+  lattice.each_pixel_of(spot, image, [&](int x, int y, Position) { values.push_back(image.at(x, y)); });
+  return static_cast<float>(image.sample(lattice.node(spot.column, spot.row))) - quantile(values, 0.3);
 }
 
 /// For each ring, the sharpest pixel that an ordinary spot has in it or further out.
@@ -114,11 +124,14 @@ std::vector<Spike> spikes_on_spots(const Image& image, float noise, const Lattic
   const std::vector<float> usual = usual_sharpness(image, lattice, spots);
   const float typical_flux = median(mapped(spots, &Spot::flux));
   const double reach = usual_reach(lattice, spots);
+  const float usual_height =
+      median(mapped(spots, [&](const Spot& spot) { return height_at_node(image, lattice, spot); }));
   std::vector<Spike> spikes;
   for (Spot spot : spots) {
-    // A cluster of hot pixels may outweigh the spot.
+    // If there is light at the node, a centre far from it is that of hot pixels.
     const Position node = lattice.node(spot.column, spot.row);
-    if (spot.flux > 2 * typical_flux && (spot.centre - node).length() > reach) spot.centre = node;
+    if ((spot.centre - node).length() > reach && height_at_node(image, lattice, spot) > 0.5F * usual_height)
+      spot.centre = node;
     each_pixel_by_ring(image, lattice, spot, [&](int x, int y, std::size_t ring) {
       const float height = sharpness(image, x, y);
       const float share_without = (spot.flux - height) / typical_flux;

@@ -97,7 +97,33 @@ std::vector<Spike> find_spikes(const Image& image, float noise) {
       spikes.push_back({x, y, around[3], image.at(x, y) - around[3], around[6] - around[5] > height / 2,
                         image.at(x, y) >= around[7]});
   });
+  // Beside a far brighter pixel that is no spike, it is the wing of a spot.
+  const Image others = without(image, spikes);
+  std::erase_if(spikes, [&](const Spike& spike) {
+    return sorted_neighbours(others, spike.x, spike.y).back() - spike.surroundings > 2 * spike.height;
+  });
   return spikes;
+}
+
+std::vector<Spike> find_cold_pixels(const Image& image, float noise) {
+  const float margin = std::max(6 * noise, 0.001F * contrast_of(image));
+  const float floor = quantile(image.values, 0.02);
+  std::vector<Spike> cold;
+  Image in_column(image.width, 1);
+  Image in_row(1, image.height);
+  image.each_pixel([&](int x, int y) {
+    if (image.at(x, y) >= floor - margin) return;
+    const float surroundings = sorted_neighbours(image, x, y)[4];
+    cold.push_back({x, y, surroundings, image.at(x, y) - surroundings});
+    ++in_column.at(x, 0);
+    ++in_row.at(0, y);
+  });
+  // A whole line only has a lower bias.
+  std::erase_if(cold, [&](const Spike& pixel) {
+    return 4 * in_column.at(pixel.x, 0) > static_cast<float>(image.height) ||
+           4 * in_row.at(0, pixel.y) > static_cast<float>(image.width);
+  });
+  return cold;
 }
 
 Image without(Image image, std::span<const Spike> spikes) {

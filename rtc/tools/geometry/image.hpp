@@ -88,6 +88,8 @@ struct Spike {
   [[nodiscard]] Position position() const { return {static_cast<double>(x), static_cast<double>(y)}; }
 };
 std::vector<Spike> find_spikes(const Image& image, float noise);
+/// Far below the image's dimmest part, as a frame counter that has just begun. Their heights are negative.
+std::vector<Spike> find_cold_pixels(const Image& image, float noise);
 /// With their surroundings in their place.
 Image without(Image image, std::span<const Spike> spikes);
 

@@ -103,6 +103,17 @@ std::optional<Point> phase_by_rectangle(const QuadLight& light) {
   return Point{first.x % 2, first.y % 2};
 }
 
+/// A spike among lit pixels is only a displaced spot, if its cell has no more light than others.
+void restore_displaced_spots(QuadLight& light, Point phase) {
+  std::erase_if(light.spikes, [&](const Spike& spike) {
+    const Position centre{spike.x - (spike.x + phase.x) % 2 + 0.5, spike.y - (spike.y + phase.y) % 2 + 0.5};
+    const bool is_spot = spike.surroundings - light.pedestal > 0.1F * light.typical &&
+                         4 * light.image.sample(centre) + spike.height < 5 * light.typical;
+    if (is_spot) light.image.at(spike.x, spike.y) += spike.height;
+    return is_spot;
+  });
+}
+
 /// A cell's pixel is hot if it alone has more light than any cell beside it.
 void add_outshining_pixels(QuadLight& light, Point phase) {
   const auto flux_at = [&](int x, int y) { return 4 * light.image.sample({x + 0.5, y + 0.5}); };
@@ -159,6 +170,7 @@ std::optional<Spots> find_quad_cells(const Exposure& exposure, double least_ligh
         "take a frame with an uneven shape on the mirror, or write the sensor's grid by hand");
   }
   if (!phase) return std::nullopt;
+  restore_displaced_spots(light, *phase);
   add_outshining_pixels(light, *phase);
   Spots spots = quad_spots(exposure, light, *phase, least_light);
   return spots.valid.size() < 4 ? std::nullopt : std::optional(std::move(spots));
