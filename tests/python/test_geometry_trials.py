@@ -43,6 +43,10 @@ def test_a_smooth_outline_does_not_tell_the_quad_cells(bench):
     assert "which 2 × 2 pixels" in refusal(bench, frame, "--pitch", 2)
 
 
+def test_a_small_lit_disc_is_light(bench):
+    assert "no square grid" in refusal(bench, expose(np.pad(pupil_light((20, 20), [(9.5, 9.5)], 16, [500]), 140)))
+
+
 def test_a_few_spots_of_one_pixel_are_found_and_a_hot_pixel_between_them_is_masked(bench):
     grid = SpotGrid(across=5, pitch=30, fwhm=0.2, margin=25, shift=(0.5, 0.5), is_square=True)
     frame = expose(grid.light(600), read_noise=3)

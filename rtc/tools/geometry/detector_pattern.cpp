@@ -210,7 +210,7 @@ bool is_smooth(const Image& image, float noise) {
       steps.push_back(std::abs(filtered.at(x + 2, y) - filtered.at(x, y + 2)));
     }
   });
-  return quantile(steps, 0.995) < std::max(0.2F * contrast_of(image), 2.5F * noise);
+  return quantile(steps, 0.9999) < std::max(0.2F * contrast_of(image), 2.5F * noise);
 }
 
 std::vector<std::string> name_patterns(const Image& image, float noise) {

@@ -135,7 +135,8 @@ std::vector<Spike> spikes_on_spots(const Image& image, float noise, const Lattic
     each_pixel_by_ring(image, lattice, spot, [&](int x, int y, std::size_t ring) {
       const float height = sharpness(image, x, y);
       const float share_without = (spot.flux - height) / typical_flux;
-      if (undersampled && ring < 2 && share_without < 0.6F) return;
+      // At a spot's peak, photon noise is sharp too.
+      if (ring < 2 && (height < usual_height || (undersampled && share_without < 0.6F))) return;
       // A hot pixel draws the centre towards itself, and aberrations widen some spots.
       if (height > 4 * usual[ring > 0 ? ring - 1 : 0] * std::clamp(share_without, 1.0F, 2.0F) + 3 * noise)
         spikes.push_back({x, y, image.at(x, y) - height, height});
