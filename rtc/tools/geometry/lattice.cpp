@@ -15,6 +15,7 @@ namespace {
 using std::numbers::pi;
 
 constexpr std::size_t most_guesses = 10;
+constexpr std::size_t most_peaks = 5000;  // Noise gives a large frame a hundred times as many.
 constexpr int most_padded_side = 4096;
 
 double dot(Position a, Position b) {
@@ -46,7 +47,7 @@ class Spectrum {
     }
   }
 
-  /// Those within 65° of x.
+  /// The highest of those within 65° of x.
   [[nodiscard]] std::vector<Position> peaks() const {
     const float least = quantile(modulus_.values, 0.9);
     std::vector<Position> found;
@@ -56,6 +57,8 @@ class Spectrum {
       if (std::abs(frequency.y) < 2.2 * frequency.x && at(x, y) > least && highest_near(x, y, 1) == std::pair(x, y))
         found.push_back(refined(x, y));
     });
+    std::ranges::stable_sort(found, std::greater(), [&](Position frequency) { return at(frequency); });
+    found.resize(std::min(found.size(), most_peaks));
     return found;
   }
 

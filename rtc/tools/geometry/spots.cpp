@@ -63,7 +63,7 @@ class LatticeSearch {
   bool fit(int least_across) {
     for (int round = 0; round < 2; ++round) {
       remove_hot_pixels(spikes_off_lattice(*spikes_, lattice_));
-      if (!refit()) return false;
+      if (!refit() || typical_flux_ < least_significance / 2 * median(noises_of_lit())) return false;
       are_small_ = central_share() > undersampled_share;
     }
     measure_cells();
@@ -236,6 +236,15 @@ class LatticeSearch {
     return typical(&Peak::above_lines) > std::max(chance, 0.1 * typical(&Peak::height));
   }
 
+  /// Of the bright cells' fluxes.
+  [[nodiscard]] std::vector<float> noises_of_lit() const {
+    std::vector<float> noises;
+    for (const Cell& cell : cells_) {
+      if (cell.spot.flux >= 0.5 * typical_flux_) noises.push_back(cell.noise * exposure_->noise);
+    }
+    return noises;
+  }
+
   [[nodiscard]] bool is_significant(int least_across) const {
     const std::vector<Spot> spots = spots_from(0.5);
     std::set<int> columns;
@@ -244,10 +253,7 @@ class LatticeSearch {
       columns.insert(spot.column);
       rows.insert(spot.row);
     }
-    std::vector<float> noises;
-    for (const Cell& cell : cells_) {
-      if (cell.spot.flux >= 0.5 * typical_flux_) noises.push_back(cell.noise * exposure_->noise);
-    }
+    const std::vector<float> noises = noises_of_lit();
     // A few patches of light fit some lattice by chance, so the fewer there are, the better they must.
     const auto count = static_cast<double>(spots.size());
     const double most_scatter_px = most_scatter * lattice_.pitch() * std::sqrt(count / (count + 40));
