@@ -15,7 +15,7 @@ def start_with_faults(lab):
 
     def spoil(frame):
         frame[COUNTER], frame[STUCK], frame[SATURATED] = optics.number, 900, 65535
-        frame[FLICKERING] += 600 * (optics.random.random() < 0.5)
+        frame[FLICKERING] += optics.random.uniform(0, 1200)
         frame[STEADY] += 3000
 
     optics.spoil = spoil

@@ -93,6 +93,20 @@ def test_restless_spots_of_one_pixel_are_not_masked(bench):
     assert not mask_of(found).any()
 
 
+@pytest.mark.parametrize("frames_high", [3, 8, 11, 13, 14])
+def test_a_pixel_with_two_levels_is_masked_whatever_their_shares(bench, frames_high):
+    light = SpotGrid(across=6, pitch=10, fwhm=3, margin=0, is_square=True).light(5000)
+    frames = np.array([expose(light, seed) for seed in range(16)])
+    frames[:frames_high, 20, 31] += 600
+    assert np.argwhere(mask_of(Found(bench, frames, "shack-hartmann"))).tolist() == [[20, 31]]
+
+
+def test_spots_of_one_pixel_in_an_unsteady_light_are_not_masked(bench):
+    light = SpotGrid(across=4, pitch=21, fwhm=0.2, is_square=True).light(2000)
+    found = Found(bench, np.array([expose(light * (seed % 2), seed) for seed in range(16)]), "shack-hartmann")
+    assert (found.valid.sum(), mask_of(found).any()) == (16, False)
+
+
 def test_a_hot_pixel_in_a_pyramid_s_pupil_is_masked(bench):
     centres = np.array([[15.5, 17.5], [41.5, 17.5], [15.5, 43.5], [41.5, 43.5]])
     frame = expose(pupil_light((62, 58), centres, 20, np.full(4, 300)))

@@ -11,6 +11,7 @@ constexpr std::size_t least_frames_to_trim = 4;
 constexpr std::size_t least_frames_to_flicker = 8;
 constexpr std::size_t least_frames_to_count = 11;  // Noise rises through so many in one pixel of 40 million.
 constexpr std::ptrdiff_t most_counters = 16;       // More are a drift of the light or of the bias.
+constexpr std::ptrdiff_t most_lit_flickers = 8;    // More may be spots of one pixel, in an unsteady light.
 constexpr float most_counts_per_electron = 4;      // Bounds the shot noise of a hot pixel.
 
 }  // namespace
@@ -150,13 +151,16 @@ std::vector<PixelFault> PixelSeries::faults_in_the_light() const {
   const float flickering = flicker_limit(deviations, means);
   std::size_t p = 0;
   deviations.each_pixel([&](int x, int y) {
-    // Light varies by less than its mean, unless it moves to another pixel and back.
+    // Light hardly varies by half its mean, unless it moves to another pixel and back. Below that, a pixel counts as
+    // hot.
     const float deviation = deviations.at(x, y);
-    if (deviation > std::max(flickering, means.at(x, y) - floor) &&
+    if (deviation > std::max(flickering, 0.45F * (means.at(x, y) - floor)) &&
         deviation > 4 * sorted_neighbours(deviations, x, y).back())
       faults[p] = PixelFault::flickers;
     ++p;
   });
+  if (std::ranges::count(faults, PixelFault::flickers) > most_lit_flickers)
+    std::ranges::replace(faults, PixelFault::flickers, PixelFault::none);
   return faults;
 }
 
