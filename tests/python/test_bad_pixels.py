@@ -70,8 +70,8 @@ def test_a_new_geometry_keeps_the_user_s_mask(lab):
     lab.start()
     mask_by_hand(lab)
     lab.calibrate("geometry", "--type", "shack-hartmann", "--out", "found", "--window", 4, "--apply")
-    assert USERS in masked(lab.array("found/bad_pixels.fits"))
-    assert np.array_equal(lab.loop.get(KEY), lab.array("found/bad_pixels.fits"))
+    assert USERS in masked(lab.array("found/bad-pixels.fits"))
+    assert np.array_equal(lab.loop.get(KEY), lab.array("found/bad-pixels.fits"))
 
 
 def test_a_calibration_that_fails_leaves_no_mask(lab):

@@ -181,7 +181,8 @@ void add_sensor_calibration(TableBuilder& table) {
                   .by_default(1));
   table.array(in_sensor(&SensorCalibration::bad_pixels), frame_axes,
               Key::array("bad_pixels", "height × width",
-                         "A mask of hot pixels and frame counters, whose flat field then counts as 0.")
+                         "A mask of hot pixels and frame counters, whose flat field then counts as 0. A value of 0.5 "
+                         "lasts until tau0 calibrate measures a dark.")
                   .or_null()
                   .for_types(has_pixels));
   table.array(in_sensor(&SensorCalibration::window_thresholds), subaperture_axes,

@@ -120,17 +120,22 @@ std::optional<double> gain_from_images(const Loop& loop, const Lenslets& lenslet
                    "the influence functions need to be in metres for a command of 1");
 }
 
+std::string why_no_model(const Loop& loop) {
+  std::string cause = loop.interaction.empty()
+                          ? "there is no interaction matrix"
+                          : "there is no model of the mirrors to hold the interaction matrix against";
+  if (loop.is_outside && !loop.has_mirror_model())
+    cause += ": give --optics FILE, or an AOT file with an INFLUENCE_FUNCTION that fits it";
+  return cause;
+}
+
 }  // namespace
 
 CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
   const Sensor& sensor = loop.system.sensors[lenslets.sensor];
   const bool is_plain = loop.has_plain_centroids(lenslets.sensor);
-  std::string warning = loop.interaction.empty()
-                            ? "there is no interaction matrix"
-                            : "there is no model of the mirrors to hold the interaction matrix against";
   if (const auto gain = gain_from_images(loop, lenslets)) return {{*gain, gain_error_share * *gain}, ""};
-  if (loop.is_outside && !loop.has_mirror_model())
-    warning += ": give --optics FILE, or an AOT file with an INFLUENCE_FUNCTION that fits it";
+  std::string warning = why_no_model(loop);
   if (const auto response = compare_with_model(loop, lenslets)) {
     const double mixed = std::abs(response->mixed);
     const double correlation = mixed / std::sqrt(response->measured_near * response->modelled);

@@ -84,7 +84,7 @@ void add_dark(SensorFiles& files, const Exposure& exposure, const Image& in_use,
 void add_bad_pixels(SensorFiles& files, const Image& mask) {
   const auto count = std::ranges::count_if(mask.values, [](float value) { return value != 0; });
   if (count == 0) return;
-  files.set("bad_pixels", files.attach("bad_pixels.fits", "bad pixels", mask));
+  files.set("bad_pixels", files.attach("bad-pixels.fits", "bad pixels", mask));
   files.overlay.draw_pixels(mask, magenta);
   files.summary.text += fmt::format("{} bad pixel{} masked\n", count, count == 1 ? " is" : "s are");
 }
@@ -227,7 +227,7 @@ void save(const SensorFiles& files, const Exposure& exposure, const std::filesys
     arrays.push_back(&array);
   }
   ResultFiles result(folder, names, exposure.inputs);
-  for (const char* name : {"corners.fits", "spots.fits", "bad_pixels.fits", "strip-dark.fits"})
+  for (const char* name : {"corners.fits", "spots.fits", "bad-pixels.fits", "strip-dark.fits"})
     result.add_leftover(name, exposure.inputs);
   prepare_folder(folder);
   std::list<FitsWriter> writers;
