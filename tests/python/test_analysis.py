@@ -120,6 +120,17 @@ def test_a_short_run_says_so(observation, tmp_path):
     assert "too short, with 398 frames" in limits(result)
 
 
+def test_a_share_of_the_peak_leaves_the_centroid_gain_unknown(observation, tmp_path):
+    copy = altered(observation, tmp_path, lambda rows: rows)
+    with fits.open(copy / "changes.fits", memmap=False) as parts:
+        parts[1].data["PEAK_SHARE_0"] = 0.3
+        changed = fits.HDUList([parts[0], fits.BinTableHDU(parts[1].data.copy())])
+        changed.writeto(copy / "changes.fits", overwrite=True)
+    result = analyze(tmp_path / "out", copy, *observation.known)
+    assert result["r0_m"] is None
+    assert "the thresholded centroider has a gain of its own" in limits(result)
+
+
 def test_missing_dimensions_are_named(observation, whole, tmp_path):
     result = analyze(tmp_path, observation.recording)
     assert all(result[key] is None for key in TURBULENCE)

@@ -120,6 +120,13 @@ std::optional<double> gain_from_images(const Loop& loop, const Lenslets& lenslet
                    "the influence functions need to be in metres for a command of 1");
 }
 
+/// For one that is not plain.
+std::string_view centroider_words(const Loop& loop, std::size_t sensor) {
+  const Centroider kind = loop.system.sensors[sensor].centroider;
+  if (kind != Centroider::centre_of_gravity) return name_of(kind);
+  return loop.parameters->sensors[sensor].thresholds_windows() ? "thresholded" : "plug-in's";
+}
+
 std::string why_no_model(const Loop& loop) {
   std::string cause = loop.interaction.empty()
                           ? "there is no interaction matrix"
@@ -132,7 +139,6 @@ std::string why_no_model(const Loop& loop) {
 }  // namespace
 
 CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool was_closed) {
-  const Sensor& sensor = loop.system.sensors[lenslets.sensor];
   const bool is_plain = loop.has_plain_centroids(lenslets.sensor);
   if (const auto gain = gain_from_images(loop, lenslets)) return {{*gain, gain_error_share * *gain}, ""};
   std::string warning = why_no_model(loop);
@@ -153,9 +159,8 @@ CentroidGain find_centroid_gain(const Loop& loop, const Lenslets& lenslets, bool
       throw InputError(warning, "check pixel_arcsec, the diameter and the mirror's unit_m");
   }
   if (!is_plain) {
-    const bool is_plugin = sensor.centroider == Centroider::centre_of_gravity;
     throw InputError(fmt::format("the {} centroider has a gain of its own, and {}",
-                                 is_plugin ? "plug-in's" : name_of(sensor.centroider), warning),
+                                 centroider_words(loop, lenslets.sensor), warning),
                      "give --optics FILE and --interaction FILE");
   }
   return {usual_gain, fmt::format("the centroids' gain is taken to be {} ± {}, since {}", usual_gain.value,

@@ -106,6 +106,7 @@ void find_delays(const TelemetryOptions& options, Loop& loop) {
 
 bool Loop::has_plain_centroids(std::size_t sensor) const noexcept {
   return system.sensors[sensor].centroider == Centroider::centre_of_gravity &&
+         !parameters->sensors[sensor].thresholds_windows() &&
          std::ranges::none_of(system.plugins, [&](const Plugin& plugin) { return plugin.sensor == sensor; });
 }
 
