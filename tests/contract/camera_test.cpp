@@ -21,7 +21,7 @@ struct CornerWindow {
   }
 
   SensorCalibration& calibration() { return parameters.sensors[0]; }
-  const Result& step(const std::vector<float>& light) const {
+  [[nodiscard]] const Result& step(const std::vector<float>& light) const {
     rig->stage(parameters);
     Frames frames{Frame(system.sensors[0].frame_bytes())};
     for (std::size_t i = 0; i < light.size(); ++i) set_pixel(system.sensors[0], frames[0], i, 1 + light[i]);

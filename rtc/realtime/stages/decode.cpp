@@ -59,7 +59,9 @@ TAU0_WIDE_VECTORS void unpack(Packing packing, const std::uint8_t* __restrict fr
 template <std::size_t Amplifiers>
 [[gnu::always_inline]] inline void separate_by(const std::uint16_t* __restrict from, std::uint16_t* __restrict to,
                                                std::size_t turns) noexcept {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
   for (std::size_t turn = 0; turn < turns; ++turn) {
 #pragma GCC unroll 16
     for (std::size_t k = 0; k < Amplifiers; ++k) to[k * turns + turn] = from[turn * Amplifiers + k];

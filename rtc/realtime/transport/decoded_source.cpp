@@ -43,7 +43,7 @@ void DecodedSource::follow_slot(std::uint32_t number) noexcept {
   Progress arrived = Progress::unpack(HostMemory::load_acquire(theirs.progress));
   arrived.rows = std::min(arrived.rows, static_cast<std::uint16_t>(frames_.rows()));  // Another process wrote it.
   Progress done = Progress::unpack(HostMemory::load_acquire(own.progress));
-  if (!is_same_frame(arrived, done)) {
+  if (!is_same_frame(done, arrived)) {
     // As in FrameWriter, the slot is counted and claimed before anything in it changes.
     copy_word(frames_.header().begun, images_.header().begun);
     done = {arrived.number, arrived.epoch, 0};

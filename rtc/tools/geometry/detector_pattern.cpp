@@ -109,6 +109,7 @@ void level_inner_columns(Image& image, std::array<int, 2> inner, float noise, fl
 /// What the levels of the columns look like, if they differ.
 std::optional<std::string> name_column_levels(const Image& image, float noise, const std::string& lines) {
   std::vector<float> levels;
+  levels.reserve(static_cast<std::size_t>(image.width));
   // Further down, other amplifiers may have other levels.
   for (int x = 0; x < image.width; ++x) levels.push_back(median(column_of(image, x, 0, image.height / 3)));
   const float least = 8 * noise / std::sqrt(static_cast<float>(image.height) / 3) + noise;

@@ -153,9 +153,8 @@ void add_lit_area(SensorFiles& files, const Exposure& exposure, const LitArea& a
 
 void add_pyramid(SensorFiles& files, const Exposure& exposure, const SensorRequest& request) {
   const Pupils pupils = find_pupils(exposure, request.least_light);
-  std::vector<std::string> corners;
+  const auto corners = mapped(pupils.corners, [](const Point& at) { return fmt::format("[{}, {}]", at.x, at.y); });
   std::vector<std::string> centres;
-  for (const Point& corner : pupils.corners) corners.push_back(fmt::format("[{}, {}]", corner.x, corner.y));
   for (const Position centre : pupils.centres) {
     centres.push_back(fmt::format("({:.2f}, {:.2f})", centre.x, centre.y));
     files.overlay.draw_cross(centre, red);
