@@ -5,6 +5,7 @@
 
 #include <list>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/tools/geometry/bad_pixels.hpp"
