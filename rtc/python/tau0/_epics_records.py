@@ -107,6 +107,8 @@ def vector_length(key: Key, system: System, entry: Mapping[str, Any]) -> int:
             length = system["mirrors"][entry["mirror"]]["actuators"]
         case _, "this sensor's slopes":
             length = entry["slopes"]
+        case _, "this sensor's subapertures" if entry["type"] == "shack-hartmann":
+            length = len(entry["sites"])
         case _:
             length = 0
     return length
