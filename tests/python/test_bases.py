@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from inversion import Inverter, assert_close, disc, fried, places
-from test_matrix_noise import zernike
+from matrix_trials import zernike
 
 ZONAL, GRID = fried(8)
 SLOPES, ACTUATORS = ZONAL.shape

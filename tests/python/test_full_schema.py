@@ -56,10 +56,16 @@ FULL = {
         | {"static": {"sender": "127.0.0.2", "settings_file": "sender.json", "payload_bytes": 1024, "page_bits": 12}},
         {"name": "d", "type": "slopes", "count": 4},
         WINDOWS | {"name": "e", "centroider": "correlation", "spot_fwhm": 2, "max_shift": 1},
-        WINDOWS | {"name": "f", "centroider": "weighted", "spot": "spot.npy"},
+        WINDOWS
+        | {"name": "f", "centroider": "weighted", "spot": "spot.npy", "peak_share": 0.1, "window_thresholds": None}
+        | {
+            "bad_pixels": None,
+            "readout": {"width": 8, "height": 10, "packing": "Mono12p", "header_rows": 1, "header_pixels": 8},
+        },
         DETECTOR
         | {"name": "g", "type": "shack-hartmann", "window": 4, "corners": "square.npy"}
-        | {"centroider": "brightest", "brightest": 4},
+        | {"centroider": "brightest", "brightest": 4}
+        | {"width": 64, "readout": {"pixel_map": "order.npy"}, "background": {"pixels": "corner.npy"}},
     ],
     "reconstructor": {"matrix": "matrix.npy", "precision": "compressed", "tolerance": 1e-3, "valid_slopes": None}
     | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False, "modes": "basis.npy"},
@@ -137,6 +143,8 @@ def complaint(tmp_path_factory):
     for name, shape in {"frame": (8, 8), "eight": 8, "rows": (8, 12), "square": (2, 2), "spot": (4, 4)}.items():
         np.save(folder / name, np.ones(shape))
     np.save(folder / "basis", np.eye(12, 2))
+    np.save(folder / "order", np.arange(512)[::-1])
+    np.save(folder / "corner", np.eye(8, 64, 56))
     (folder / "own.so").write_bytes(compiled(CENTROID))
 
     def ask(config):

@@ -53,6 +53,8 @@ def test_a_recording_has_what_was_streamed(recorded):
         *(f"controller.predictor.{key}" for key in ("weights", "sources", "newest", "states", "interaction")),
         "controller.predictor.delay_frames",
         "controller.predictor.enabled",
+        "sensors[0].bad_pixels",
+        "sensors[0].window_thresholds",
         "mirrors[0].range",
         "mirrors[0].disabled",
         "mirrors[0].slaved",
