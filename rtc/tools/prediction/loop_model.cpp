@@ -29,7 +29,9 @@ void check_loop(const analysis::Loop& loop) {
 
 Series packed_matrix(const System& system, const Matrix& matrix) {
   Series rows{matrix.slopes(), std::vector<float>(matrix.outputs() * matrix.slopes())};
-  const auto given = PistonRemover(BandPlan(system, {}), matrix).rows(0, rows.values);
+  System without_sensors = system;  // Another controller's have no pixels to cut into bands.
+  without_sensors.sensors.clear();
+  const auto given = PistonRemover(BandPlan(without_sensors, {}), matrix).rows(0, rows.values);
   if (given.data() != rows.values.data()) std::ranges::copy(given, rows.values.begin());
   return rows;
 }
