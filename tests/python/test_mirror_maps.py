@@ -6,6 +6,7 @@ import tau0
 from astropy.io import fits
 from calibrating import error_of
 from inversion import Inverter, fried
+from lab_files import matlab
 from numpy.testing import assert_array_equal
 from test_importing import (
     ACTUATORS,
@@ -135,6 +136,68 @@ def test_a_dark_and_a_flat_may_be_flattened(rig, shape):
     assert_array_equal(commands(rig), plain)
     rig.declare(rig.sensor, dark=dark.reshape(6, 24))
     assert "needs 12 × 12" in rig.process(status=2)
+
+
+AMBIGUOUS = "could have been flattened by rows or, as MATLAB does, by columns"
+# Its transposition has the same cells.
+SYMMETRIC = np.arange(9).reshape(3, 3) != 4
+
+
+def in_matlab(rig, values, version="5"):
+    path = rig.bench.folder / f"array-{rig.random.integers(1 << 60)}.mat"
+    matlab(path, version, values=values)
+    return str(path)
+
+
+def flattened(values, grid, by_columns):
+    maps = on_map(values, grid)
+    return (maps.swapaxes(-1, -2) if by_columns else maps).reshape(*values.shape[:-1], -1)
+
+
+@pytest.mark.parametrize("key", ["offset", "disabled", "range", "sequence", "modes", "matrix", "transposed"])
+def test_flattened_maps_from_matlab_are_refused_unless_their_unused_cells_tell(rig, key):
+    section, values = {
+        "offset": (rig.mirror, rig.values(ACTUATORS)),
+        "disabled": (rig.mirror, 1.0 * (np.arange(ACTUATORS) < 3)),
+        "range": (rig.mirror, rig.values(2, ACTUATORS) / 4 + [[-0.2], [0.2]]),
+        "sequence": (rig.config.setdefault("disturbance", {}), rig.values(6, ACTUATORS)),
+        "modes": (rig.reconstructor, rig.values(ACTUATORS, ACTUATORS)),
+    }.get(key, (rig.reconstructor, rig.matrix.T))
+    if key == "range":
+        del rig.mirror["limit"]
+    if key != "sequence":
+        del rig.config["disturbance"]
+    stored = np.transpose if key in ("modes", "matrix") else np.asarray
+    rig.reconstructor["transpose"] = key == "transposed"
+    key = key.replace("transposed", "matrix")
+    rig.declare(rig.mirror, grid=LOPSIDED)
+    section[key] = in_matlab(rig, stored(values))
+    plain = commands(rig)
+    for by_columns in (False, True):
+        section[key] = in_matlab(rig, stored(flattened(values, LOPSIDED, by_columns)))
+        assert_array_equal(commands(rig), plain)
+    rig.declare(rig.mirror, grid=SYMMETRIC)
+    section[key] = in_matlab(rig, stored(flattened(values, SYMMETRIC, True)))
+    assert AMBIGUOUS in rig.process(status=2)
+    section[key] = rig.store(stored(flattened(values, SYMMETRIC, False)))
+    assert_array_equal(commands(rig), plain)
+
+
+@pytest.mark.parametrize("version", ["4", "7", "7.3"])
+def test_a_flattened_map_is_ambiguous_in_any_matlab_version_unless_it_is_symmetric(rig, version):
+    rig.declare(rig.mirror, grid=SYMMETRIC, offset=in_matlab(rig, flattened(rig.values(8), SYMMETRIC, True), version))
+    assert AMBIGUOUS in rig.process(status=2)
+    rig.declare(rig.mirror, offset=in_matlab(rig, 0.5 * SYMMETRIC.ravel(), version))
+    rig.process()
+
+
+def test_flattened_maps_of_slopes_from_matlab_are_refused(rig, tmp_path):
+    maps = side_by_side(rig.matrix)
+    rows, mask = in_matlab(rig, maps.reshape(ACTUATORS, -1)), in_matlab(rig, 1.0 * BOTH_HALVES.ravel())
+    for matrix, valid in [(rows, BOTH_HALVES), (maps, mask)]:
+        rig.declare(rig.reconstructor, matrix=matrix, valid_slopes=valid, side_by_side=True)
+        assert AMBIGUOUS in rig.process(status=2)
+    Inverter(tmp_path).refuses(rows, "--transpose", "--valid-slopes", BOTH_HALVES, saying=[AMBIGUOUS])
 
 
 @pytest.mark.parametrize("count", [3, 4, 5], ids=["3", "as-many-as-the-side", "5"])

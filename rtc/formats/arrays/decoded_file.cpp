@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "rtc/base/error.hpp"
+#include "rtc/formats/arrays/matlab_maps.hpp"
 
 namespace tau0 {
 namespace {
@@ -112,11 +113,15 @@ class DecoderProcess {
 class DecodedFile final : public ArrayFile {
  public:
   DecodedFile(const InputFile& file, const std::string& array)
-      : ArrayFile(file.name(), file.path()), decoder_(file, array) {
+      : ArrayFile(file.name(), file.path()), decoder_(file, array), format_(decoded_format_of(file)) {
     take_description();
   }
 
   [[nodiscard]] std::optional<PixelType> camera_type() const override { return camera_type_; }
+  [[nodiscard]] bool is_matlab() const {
+    return format_ == DecodedFormat::matlab4 || format_ == DecodedFormat::matlab5 ||
+           format_ == DecodedFormat::matlab_hdf5;
+  }
 
   void expect_frames(const Shape& frame) override {
     decoder_.ask({.kind = DecoderRequest::Kind::frames,
@@ -143,6 +148,7 @@ class DecodedFile final : public ArrayFile {
   }
 
   DecoderProcess decoder_;
+  std::optional<DecodedFormat> format_;
   std::optional<PixelType> camera_type_;
 };
 
@@ -188,6 +194,18 @@ std::optional<DecodedFormat> decoded_format_of(const InputFile& file) {
 
 std::unique_ptr<ArrayFile> open_decoded(const InputFile& file, const std::string& array) {
   return std::make_unique<DecodedFile>(file, array);
+}
+
+bool is_matlab(const ArrayFile& file) {
+  const auto* decoded = dynamic_cast<const DecodedFile*>(&file);
+  return decoded != nullptr && decoded->is_matlab();
+}
+
+void refuse_flattened(const std::string& name, const Shape& shape, const std::string& map, const std::string& cure) {
+  throw InputError(
+      fmt::format("{} is ambiguous: it is {}, and {} could have been flattened by rows or, as MATLAB does, by columns",
+                  name, describe(shape), map),
+      cure);
 }
 
 }  // namespace tau0

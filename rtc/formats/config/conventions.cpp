@@ -6,6 +6,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/formats/arrays/matlab_maps.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/geometry.hpp"
 
@@ -14,7 +15,8 @@ namespace {
 
 CellMap read_cell_map(const JsonNode& node) {
   const auto file = node.array();
-  return {file->name(), squeezed(file->shape()), with_context(node.where(), [&] { return read_valid_cells(*file); })};
+  return {file->name(), squeezed(file->shape()), with_context(node.where(), [&] { return read_valid_cells(*file); }),
+          is_matlab(*file)};
 }
 
 /// Reads the keys of one array's convention, and remembers the last that it found.
@@ -154,7 +156,18 @@ bool split_halves(StoredOrder& order, std::size_t map_width) {
                     [&](std::size_t x, std::size_t y) { return x + half == y; });
 }
 
-std::optional<StoredOrder> slope_order_in(const Shape& shape, std::span<const Sensor> sensors,
+void require_known_flattening(const ArrayFile& file, const Shape& shape, const CellMap& valid) {
+  const auto cure = [](const Shape& map) {
+    return fmt::format("reshape that map to {} before you save it", describe(map));
+  };
+  const Shape axes = squeezed(shape);
+  if (axes.size() == 1 && valid.shape.size() > 1 && is_matlab(file))
+    refuse_flattened(file.name(), file.shape(), "the map of the slopes", cure(valid.shape));
+  if (axes.size() > 1 && valid.shape.size() == 1 && valid.is_matlab)
+    refuse_flattened(valid.name, valid.shape, "the map of the valid slopes", cure(axes));
+}
+
+std::optional<StoredOrder> slope_order_in(const ArrayFile& file, const Shape& shape, std::span<const Sensor> sensors,
                                           const SlopeConvention& convention) {
   std::size_t slopes = 0;
   for (const Sensor& sensor : sensors) slopes += sensor.slope_count();
@@ -164,6 +177,7 @@ std::optional<StoredOrder> slope_order_in(const Shape& shape, std::span<const Se
   const Shape map = valid && valid->shape.size() > 1 ? valid->shape : axes;
   if (size_of(axes) != (valid ? size_of(valid->shape) : slopes) || (axes.size() > 1 && axes != map))
     return std::nullopt;
+  if (valid) require_known_flattening(file, axes, *valid);
 
   StoredOrder order = valid ? valid->cells : indices_below(slopes);
   if (convention.is_side_by_side) {
@@ -209,7 +223,7 @@ std::vector<float> read_reference(const JsonNode& node, const Sensor& sensor, co
       convention.is_interleaved ? Shape{sensor.subapertures.size(), 2} : Shape{2, sensor.subapertures.size()};
   const bool is_map = convention.valid || convention.is_side_by_side;
   const StoredOrder order = with_context(node.where(), [&] {
-    auto found = slope_order_in(axes, {&sensor, 1}, convention);
+    auto found = slope_order_in(*file, axes, {&sensor, 1}, convention);
     if (found && (is_map || axes.size() <= 1 || (has_y && axes == two_axes))) return std::move(*found);
     const char* meaning = convention.is_interleaved ? "x and y in turn" : "this sensor's x slopes, then its y";
     refuse_shape(*file, {{sensor.slope_count()}, has_y ? meaning : "one for each slope"},

@@ -38,12 +38,16 @@ struct Conventions {
   [[nodiscard]] Conventions overridden(const JsonNode& root) const;
 };
 
-/// The order of these sensors' slopes in axes of this shape. Nothing if the shape does not fit.
-std::optional<StoredOrder> slope_order_in(const Shape& shape, std::span<const Sensor> sensors,
+/// The order of these sensors' slopes in those axes of a file. Nothing if their shape does not fit.
+std::optional<StoredOrder> slope_order_in(const ArrayFile& file, const Shape& shape, std::span<const Sensor> sensors,
                                           const SlopeConvention& convention);
 /// What to tell a user then, or nothing. `prefix` is that of the convention's keys.
 std::string slope_hint_for(const Shape& shape, std::size_t slopes, const SlopeConvention& convention,
                            const std::string& prefix);
+
+/// Throws InputError if either the slopes in those axes of a file or their mask is a map, and the other is a flattened
+/// one from MATLAB. The slopes that a mask leaves out may hold anything, so they cannot settle the order.
+void require_known_flattening(const ArrayFile& file, const Shape& shape, const CellMap& valid);
 
 /// From x, y, x, y… to all x and then all y.
 void deinterleave(std::span<std::size_t> order);

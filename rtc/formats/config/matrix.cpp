@@ -38,13 +38,14 @@ class StoredMatrix {
                const ActuatorAxes& axes)
       : file_(std::move(file)), is_transposed_(convention.is_transposed), is_negated_(convention.is_negated) {
     for (const Split& split : splits_of(file_->shape(), is_transposed_)) {
-      auto actuators = axes.order_in(split.actuators);
-      auto slopes = actuators ? slope_order_in(split.slopes, system.sensors, convention.slopes) : std::nullopt;
+      std::vector<StoredOrder> actuators = axes.orders_in(*file_, split.actuators);
+      if (actuators.empty()) continue;
+      auto slopes = slope_order_in(*file_, split.slopes, system.sensors, convention.slopes);
       if (!slopes) continue;
-      lines_ = std::move(*actuators);
+      line_length_ = size_of(is_transposed_ ? split.actuators : split.slopes);
+      lines_ = actuators.size() > 1 ? borne_out(actuators, size_of(split.actuators), *slopes) : std::move(actuators[0]);
       positions_ = std::move(*slopes);
       if (is_transposed_) std::swap(lines_, positions_);
-      line_length_ = size_of(is_transposed_ ? split.actuators : split.slopes);
       is_plain_ = size_of(file_->shape()) == lines_.size() * positions_.size() && std::ranges::is_sorted(lines_) &&
                   std::ranges::is_sorted(positions_);
       return;
@@ -101,6 +102,26 @@ class StoredMatrix {
   }
 
  private:
+  /// The order of the actuators that leaves out only empty cells; or else the first, which reading will refuse.
+  [[nodiscard]] StoredOrder borne_out(std::span<const StoredOrder> orders, std::size_t cells,
+                                      const StoredOrder& slopes) const {
+    std::vector<bool> is_filled(cells);
+    std::vector<float> stored(line_length_);
+    for (const std::size_t line : is_transposed_ ? slopes : indices_below(cells)) {
+      file_->read(line * line_length_, std::span(stored));
+      for (std::size_t i = 0; i < stored.size(); ++i) {
+        if (std::abs(stored[i]) > 0) is_filled[is_transposed_ ? i : line] = true;
+      }
+    }
+    const auto fits = [&](const StoredOrder& order) {
+      return std::ranges::count_if(order, [&](std::size_t cell) -> bool { return is_filled[cell]; }) ==
+             std::count(is_filled.begin(), is_filled.end(), true);
+    };
+    const bool is_zero = std::count(is_filled.begin(), is_filled.end(), true) == 0;
+    if (fits(orders[0]) && fits(orders[1]) && !is_zero) refuse_flattened_mirror(*file_);
+    return orders[fits(orders[1]) && !is_zero ? 1 : 0];
+  }
+
   [[nodiscard]] std::string hint(const System& system, const SlopeConvention& slopes, const ActuatorAxes& axes) const {
     const std::size_t stored_slopes = slopes.valid ? size_of(slopes.valid->shape) : system.slope_count();
     for (const Split& split : splits_of(file_->shape(), !is_transposed_)) {

@@ -9,6 +9,7 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "rtc/base/ranges.hpp"
+#include "rtc/formats/arrays/matlab_maps.hpp"
 #include "rtc/formats/config/arrays.hpp"
 #include "rtc/formats/config/geometry.hpp"
 
@@ -66,14 +67,16 @@ struct ShapeStack {
 };
 
 /// A table has its shapes on the one axis that is usual for it. A cube of maps may have them first or last.
-std::vector<ShapeStack> stacks_in(const Shape& stored, const ActuatorAxes& axes, bool is_usually_last) {
-  const Shape shape = squeezed(stored);
-  if (auto order = axes.order_in(shape)) return {ShapeStack{std::move(*order)}};
+std::vector<ShapeStack> stacks_in(const ArrayFile& file, const ActuatorAxes& axes, bool is_usually_last) {
+  const Shape shape = squeezed(file.shape());
+  if (axes.order_in(shape))
+    return mapped(axes.orders_in(file, shape), [](const StoredOrder& order) { return ShapeStack{order}; });
   std::vector<ShapeStack> stacks;
   for (const bool is_last : {is_usually_last, !is_usually_last}) {
     if (shape.empty() || (is_last != is_usually_last && shape.size() != 3)) break;
-    if (auto order = axes.order_in(Shape(shape.begin() + (is_last ? 0 : 1), shape.end() - (is_last ? 1 : 0))))
-      stacks.push_back({std::move(*order), is_last ? shape.back() : shape.front(), is_last});
+    for (StoredOrder& order :
+         axes.orders_in(file, Shape(shape.begin() + (is_last ? 0 : 1), shape.end() - (is_last ? 1 : 0))))
+      stacks.push_back({std::move(order), is_last ? shape.back() : shape.front(), is_last});
   }
   return stacks;
 }
@@ -92,6 +95,9 @@ std::vector<std::vector<float>> readings_of(ArrayFile& file, std::span<const Sha
     }
   }
   if (readings.empty()) std::rethrow_exception(refusal);
+  // The two ways of a cube differ in the axis of its shapes, and those of flattened maps do not.
+  if (readings.size() > 1 && stacks[0].has_shapes_last == stacks[1].has_shapes_last && readings[0] != readings[1])
+    refuse_flattened_mirror(file);
   return readings;
 }
 
@@ -106,7 +112,7 @@ std::string stack_hint(const Shape& shape, const ActuatorAxes& axes, bool is_usu
 }
 
 std::vector<ShapeStack> stacks_of_modes(const ArrayFile& file, const ActuatorAxes& axes) {
-  std::vector<ShapeStack> stacks = stacks_in(file.shape(), axes, true);
+  std::vector<ShapeStack> stacks = stacks_in(file, axes, true);
   if (!stacks.empty() && stacks[0].shapes <= axes.count()) return stacks;
   throw InputError(
       fmt::format("{} is {}, but needs {} rows, one for each actuator, and no more modes than that as columns",
@@ -127,7 +133,11 @@ ActuatorAxes::ActuatorAxes(std::span<const Mirror> mirrors) {
 }
 
 void ActuatorAxes::add_mirror(std::size_t actuators, std::optional<CellMap> grid) {
-  for (std::size_t a = 0; a < actuators; ++a) on_grids_.push_back(cells_ + (grid ? grid->cells[a] : a));
+  for (std::size_t a = 0; a < actuators; ++a) {
+    const std::size_t cell = grid ? grid->cells[a] : a;
+    on_grids_.push_back(cells_ + cell);
+    by_columns_.push_back(cells_ + (grid ? cell % grid->shape[1] * grid->shape[0] + cell / grid->shape[1] : a));
+  }
   cells_ += grid ? size_of(grid->shape) : actuators;
   actuators_.push_back(actuators);
   grids_.push_back(std::move(grid));
@@ -144,6 +154,14 @@ std::optional<StoredOrder> ActuatorAxes::order_in(const Shape& shape) const {
   if (axes == squeezed({count()})) return indices_below(count());
   if (axes == Shape{cells_} || (grids_.size() == 1 && grids_[0] && axes == grids_[0]->shape)) return on_grids_;
   return std::nullopt;
+}
+
+std::vector<StoredOrder> ActuatorAxes::orders_in(const ArrayFile& file, const Shape& shape) const {
+  const std::optional<StoredOrder> order = order_in(shape);
+  if (!order) return {};
+  const bool is_flattened = cells_ > count() && squeezed(shape) == Shape{cells_};
+  if (is_flattened && is_matlab(file) && by_columns_ != on_grids_) return {*order, by_columns_};
+  return {*order};
 }
 
 void ActuatorAxes::place(Mirror& mirror) const {
@@ -198,21 +216,25 @@ void require_empty_off_grid(const ArrayFile& file, std::span<const float> stored
   }
 }
 
+void refuse_flattened_mirror(const ArrayFile& file) {
+  refuse_flattened(file.name(), file.shape(), "the mirror's map",
+                   "reshape those cells to the grid before you save it, or save only the actuators, in their order");
+}
+
 std::vector<float> read_mirror_shape(const JsonNode& node, const ActuatorAxes& axes) {
   const WantedShape wanted{{axes.count()}, "one for each actuator"};
   if (!node.is_text()) return read_array_or_number(node, wanted);
   const auto file = node.array();
   return with_context(node.where(), [&] {
-    auto order = axes.order_in(file->shape());
-    if (!order) refuse_shape(*file, wanted, axes.hint_for(file->shape()));
-    return ShapeStack{std::move(*order)}.rows(*file, file->read_all<float>());
+    if (!axes.order_in(file->shape())) refuse_shape(*file, wanted, axes.hint_for(file->shape()));
+    return std::move(readings_of(*file, stacks_in(*file, axes, false), "").front());
   });
 }
 
 std::vector<float> read_mirror_shapes(const JsonNode& node, const ActuatorAxes& axes) {
   const auto file = node.array();
   return with_context(node.where(), [&] {
-    const std::vector<ShapeStack> stacks = stacks_in(file->shape(), axes, false);
+    const std::vector<ShapeStack> stacks = stacks_in(*file, axes, false);
     if (stacks.empty()) {
       throw InputError(fmt::format("{} is {}, but needs a row for each frame with {} values (all mirrors' actuators)",
                                    file->name(), describe(file->shape()), axes.count()),

@@ -21,6 +21,7 @@ struct CellMap {
   std::string name;
   Shape shape;
   StoredOrder cells;
+  bool is_matlab = false;
 };
 
 /// Where the actuators of some mirrors lie in an array.
@@ -36,6 +37,8 @@ class ActuatorAxes {
   [[nodiscard]] ActuatorAxes of_mirror(std::size_t mirror) const;
   /// For a list of the actuators, a list of all cells of the grids, or a lone mirror's map. Nothing for other shapes.
   [[nodiscard]] std::optional<StoredOrder> order_in(const Shape& shape) const;
+  /// That order for some axes of a file; and if they are flattened maps in a MATLAB file, the one by columns too.
+  [[nodiscard]] std::vector<StoredOrder> orders_in(const ArrayFile& file, const Shape& shape) const;
   /// For a lone mirror: gives it its `sites` and `grid_size`.
   void place(Mirror& mirror) const;
   /// For a lone mirror: as `MirrorLaw` has them.
@@ -47,12 +50,16 @@ class ActuatorAxes {
   std::vector<std::size_t> actuators_;
   std::vector<std::optional<CellMap>> grids_;
   StoredOrder on_grids_;
+  StoredOrder by_columns_;  ///< Likewise, with each grid flattened by columns.
   std::size_t cells_ = 0;
 };
 
 /// Throws InputError unless the stored values that `order` leaves out are 0 or NaN. They begin at `first` in the file.
 void require_empty_off_grid(const ArrayFile& file, std::span<const float> stored, const StoredOrder& order,
                             std::size_t first);
+
+/// For a file whose unused cells bear out both of its `orders_in`.
+[[noreturn]] void refuse_flattened_mirror(const ArrayFile& file);
 
 /// A value for each actuator, from a file or one number.
 std::vector<float> read_mirror_shape(const JsonNode& node, const ActuatorAxes& axes);

@@ -66,11 +66,12 @@ void separate_pairs(SlopeOrder& order, SlopeOrder sensors) {
 }
 
 /// Where each of the valid slopes is stored. `map` takes the mask's shape if it has none of its own.
-SlopeOrder stored_slopes(const Conventions& conventions, Shape& map) {
+SlopeOrder stored_slopes(const ArrayFile& file, const Conventions& conventions, Shape& map) {
   if (!conventions.valid_slopes) return all_but(size_of(map), {}, "slope");
   const auto mask = ArrayFile::open(*conventions.valid_slopes);
   if (size_of(mask->shape()) != size_of(map) || (map.size() > 1 && !has_shape(*mask, map)))
     refuse_shape(*mask, {map, "the slopes as the interaction matrix stores them"});
+  require_known_flattening(file, map, {mask->name(), squeezed(mask->shape())});
   if (map.size() == 1) map = plain_shape(*mask);
   return read_valid_cells(*mask);
 }
@@ -106,7 +107,7 @@ InteractionFile read_interaction(const std::string& name, const Conventions& con
   Shape map = has_actuators_first ? Shape(shape.begin() + 1, shape.end()) : Shape{shape[0]};
   const std::size_t stored_count = size_of(map);
   require_memory(2.0 * sizeof(float) * static_cast<double>(size_of(shape)), "reading " + name, "");
-  SlopeOrder order = stored_slopes(conventions, map);
+  SlopeOrder order = stored_slopes(*file, conventions, map);
   InteractionFile found{order.size(), size_of(shape) / stored_count};
   check_size(*file, found, expected, conventions.is_transposed);
   if (conventions.is_side_by_side) separate_halves(order, map);
