@@ -5,7 +5,7 @@ from math import comb
 import numpy as np
 from inversion import disc, fried, places
 
-NOISES = ["white", "unequal", "jitter", "drift", "camera rows", "turbulence"]
+NOISES = ["white", "unequal", "jitter", "drift", "camera rows", "turbulence", "times modes"]
 BASES = ["zernike", "kl", "fourier"]
 
 
@@ -60,6 +60,12 @@ def noise_matrix(kind, seed):
     elif kind == "turbulence":
         modes, variances = karhunen_loeve(grid)
         shared = zonal @ (modes * np.sqrt(variances)) @ random.standard_normal((len(variances), columns))
+    elif kind == "times modes":
+        # Like a mirror's modes-to-commands matrix, they are not orthogonal.
+        modes = karhunen_loeve(grid)[0]
+        columns = min(columns, modes.shape[1])
+        modes = modes[:, :columns] * np.exp(random.normal(0, 1, (len(modes), 1)))
+        matrix = np.linalg.norm(matrix, axis=1)[:, None] * random.standard_normal((slopes, len(modes))) @ modes
     if shared.any():
         matrix += log_uniform(random, 0.1, 30) * shared / shared.std()
     return matrix * log_uniform(random, 1e-6, 1e6)

@@ -8,7 +8,15 @@ from matrix_trials import BASES, is_refused_as_noise, karhunen_loeve, keeps_ever
 pytestmark = pytest.mark.slow
 SEEDS = range(1000, 1200)
 # A few below the counts in the manual, since another LAPACK may decide a close case otherwise.
-LEAST_REFUSED = {"white": 198, "unequal": 198, "jitter": 172, "drift": 162, "camera rows": 57, "turbulence": 64}
+LEAST_REFUSED = {
+    "white": 198,
+    "unequal": 198,
+    "jitter": 173,
+    "drift": 167,
+    "camera rows": 63,
+    "turbulence": 65,
+    "times modes": 106,
+}
 
 
 @pytest.mark.parametrize("kind", LEAST_REFUSED)

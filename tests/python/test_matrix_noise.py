@@ -58,6 +58,33 @@ def test_noise_is_refused_on_any_basis_unless_it_is_meant(invert):
     assert_close(invert(matrix, "--noise", 0), np.linalg.pinv(matrix))
 
 
+def correlated_modes(actuators, count):
+    return noise(actuators, count) * unequal(actuators, 1)[:, None] * unequal(count, 0.5)
+
+
+@pytest.mark.parametrize("count", [30, 100, 195])
+def test_noise_that_was_multiplied_by_modes_is_refused(invert, count):
+    modes = correlated_modes(241, count)
+    matrix = unequal(416, 0.5)[:, None] * noise(416, 241) @ modes
+    assert "multiplied by modes" in refusal(invert, matrix)
+    assert "multiplied by modes" in refusal(invert, matrix, "--measured-on", modes)
+
+
+def test_with_few_modes_it_gets_a_warning(invert):
+    invert(noise(416, 241) @ correlated_modes(241, 12))
+    assert "is only noise, as when the mirror does not move, unless its slopes are in no spatial order" in invert.said
+
+
+@pytest.mark.parametrize("count", [12, 24, 60])
+@pytest.mark.parametrize("size", [0, 0.1])
+def test_sound_modes_are_not_refused_with_their_slopes_in_any_order(invert, count, size):
+    matrix = fried(16)[0] @ correlated_modes(241, count)
+    matrix += size * matrix.std(0) * noise(*matrix.shape)
+    invert(matrix)
+    assert "noise" not in "".join(line for line in invert.said.splitlines() if "warning" in line)
+    invert(np.random.default_rng(0).permutation(matrix))
+
+
 def hadamard_measured():
     signs = np.ones((1, 1))
     for _ in range(6):

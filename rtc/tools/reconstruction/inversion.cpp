@@ -109,16 +109,27 @@ algebra::Eigensystem decompose(const Interaction& interaction, const Interaction
   return system;
 }
 
-void refuse_noise(const Interaction& interaction, const InteractionStats& stats) {
-  const std::optional<std::size_t> patterns = patterns_in_noise(interaction, stats.slopes, stats.live);
-  if (!patterns) return;
-  const std::string shared = fmt::format("apart from {} pattern{} that its columns share, such as jitter or drift, ",
-                                         *patterns, *patterns == 1 ? "" : "s");
-  throw InputError(fmt::format("the interaction matrix is pure noise, as when the mirror does not move: {}neighbouring "
-                               "slopes are unrelated, and it has the singular values of a random matrix",
-                               *patterns == 0 ? "" : shared),
-                   "check the mirror, and measure it again with a larger amplitude or more frames; if the matrix is "
-                   "meant to be random, say --noise 0");
+void check_for_noise(const Interaction& interaction, const InteractionStats& stats,
+                     std::vector<std::string>& warnings) {
+  const auto refuse = [](const std::string& evidence) {
+    throw InputError("the interaction matrix is pure noise, as when the mirror does not move: " + evidence,
+                     "check the mirror, and measure it again with a larger amplitude or more frames; if the matrix is "
+                     "meant to be random, say --noise 0");
+  };
+  if (const std::optional<std::size_t> patterns = patterns_in_noise(interaction, stats.slopes, stats.live)) {
+    const std::string shared = fmt::format("apart from {} pattern{} that its columns share, such as jitter or drift, ",
+                                           *patterns, *patterns == 1 ? "" : "s");
+    refuse((*patterns == 0 ? "" : shared) +
+           "neighbouring slopes are unrelated, and it has the singular values of a random matrix");
+  }
+  const MixedNoise mixed = mixed_noise_in(interaction, stats.slopes, stats.live);
+  if (mixed == MixedNoise::certain)
+    refuse("its slopes are unrelated in any order, like those of noise that has been multiplied by modes");
+  if (mixed == MixedNoise::possible) {
+    warnings.emplace_back(
+        "neighbouring slopes are unrelated, so the interaction matrix is only noise, as when the mirror does not move, "
+        "unless its slopes are in no spatial order; run tau0 calibrate check before you close the loop");
+  }
 }
 
 /// Whether each column is a mode, and the default truncation would drop some of them.
@@ -288,7 +299,7 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   InteractionMetadata metadata = settings.metadata;
   if (is_measured) metadata.unused_actuators.clear();
   InteractionStats stats = inspect(interaction, metadata, !is_measured);
-  if (!metadata.noise && !stats.is_sparse) refuse_noise(interaction, stats);
+  if (!metadata.noise && !stats.is_sparse) check_for_noise(interaction, stats, result.warnings);
   if (!settings.skips_denoising) result.denoised = denoise(interaction, stats, metadata.noise);
   if (!settings.skips_denoising && !is_measured && !result.denoised && stats.noise > 0)
     result.notes.emplace_back("not denoised: too little of the matrix can be told to be noise alone");

@@ -117,17 +117,23 @@ class Bulk {
   /// For independent noise, the Marchenko-Pastur law fixes their spread, and the Tracy-Widom law the largest. The
   /// bounds are lopsided, because the scaling lowers both.
   [[nodiscard]] bool is_noise() const {
-    const double spread = (algebra::dot(values_, values_) / count_ / (mean_ * mean_) - 1) * rows_ / count_;
     const double scatter = std::cbrt(1 / std::sqrt(count_) + 1 / std::sqrt(rows_)) / (2 * edge_);
-    // The spread is a χ² variable, with a degree of freedom for each pair. Orthogonal modes have less.
-    const double usual = std::max(0.0, 1 - 2.7 / count_);
-    const double least = usual * std::pow(std::max(0.0, 1 - 2.4 / count_), 3) - 0.05;
-    return spread > least && spread < usual + 0.05 + 8 / count_ && largest() > 1 - 5.9 * scatter &&
+    return !is_orthogonal() && spread() < usual_spread() + 0.05 + 8 / count_ && largest() > 1 - 5.9 * scatter &&
            largest() < most_largest + 4 * scatter;
+  }
+
+  /// The spread is a χ² variable, with a degree of freedom for each pair. Orthogonal modes have less.
+  [[nodiscard]] bool is_orthogonal() const {
+    return spread() <= usual_spread() * std::pow(std::max(0.0, 1 - 2.4 / count_), 3) - 0.05;
   }
 
  private:
   static constexpr double most_largest = 1.02;
+
+  [[nodiscard]] double spread() const {
+    return (algebra::dot(values_, values_) / count_ / (mean_ * mean_) - 1) * rows_ / count_;
+  }
+  [[nodiscard]] double usual_spread() const { return std::max(0.0, 1 - 2.7 / count_); }
 
   /// As a share of the edge of the Marchenko-Pastur law.
   [[nodiscard]] double largest() const { return std::sqrt(values_[0] / mean_ * rows_) / edge_; }
@@ -177,6 +183,35 @@ algebra::Dense some_columns(const Interaction& interaction, std::span<const std:
   return transpose(some);
 }
 
+/// Orthonormal columns with the same span.
+algebra::Dense whitened(const algebra::Dense& matrix) {
+  auto [values, vectors] = algebra::eigensystem(algebra::gram(matrix));
+  std::erase_if(values, [least = 1e-10 * values[0]](double value) { return value <= least; });
+  vectors.resize_rows(values.size());
+  for (std::size_t k = 0; k < values.size(); ++k) algebra::scale(vectors.row(k), 1 / std::sqrt(values[k]));
+  return algebra::product(matrix, transposed(vectors));
+}
+
+/// Neighbours may be stored anywhere. They give the products of all pairs of rows a higher kurtosis than random
+/// directions have. This takes every `step`th row, each of which has an rms of 1.
+bool has_related_rows(const algebra::Dense& matrix, std::size_t step) {
+  double pairs = 0;
+  double squares = 0;
+  double fourths = 0;
+  for (std::size_t r = 0; r < matrix.rows; r += step) {
+    for (std::size_t other = 0; other < r; other += step) {
+      const double square = std::pow(algebra::dot(matrix.row(r), matrix.row(other)), 2);
+      ++pairs;
+      squares += square;
+      fourths += square * square;
+    }
+  }
+  const auto columns = static_cast<double>(matrix.columns);
+  const double excess = fourths * pairs / (squares * squares) - 3 * columns / (columns + 2);
+  // Whitening raises it by about one standard deviation.
+  return excess > (significant_sigmas + 1) * std::sqrt(24 / pairs);
+}
+
 }  // namespace
 
 bool is_local(const Interaction& interaction, std::span<const std::size_t> slopes,
@@ -217,6 +252,27 @@ std::optional<std::size_t> patterns_in_noise(const Interaction& interaction, std
       patterns > 0 && (spectrum[patterns - 1] > 4 * spectrum[patterns] || is_continuous(strongest));
   if (are_distinct) return Bulk(spectrum, matrix.rows, patterns).is_noise() ? std::optional(patterns) : std::nullopt;
   return has_spectrum_of_noise({interaction, slopes, columns}) ? std::optional<std::size_t>(0) : std::nullopt;
+}
+
+// The rows are scaled and the columns whitened in turns, as in Tyler's estimator of a covariance.
+MixedNoise mixed_noise_in(const Interaction& interaction, std::span<const std::size_t> slopes,
+                          std::span<const std::size_t> columns) {
+  constexpr std::size_t most_paired_rows = 2048;
+  constexpr std::size_t least_telling_columns = 24;
+  if (slopes.size() < least_slopes_to_judge) return MixedNoise::ruled_out;
+  algebra::Dense matrix = some_columns(interaction, slopes, columns);
+  if (!scale_rows(matrix, matrix) ||
+      Bulk(algebra::eigensystem(algebra::gram(matrix)).values, matrix.rows, 0).is_orthogonal())
+    return MixedNoise::ruled_out;
+  for (int round = 0; round < 4; ++round) {
+    matrix = whitened(matrix);
+    if (!scale_rows(matrix, matrix)) return MixedNoise::ruled_out;
+  }
+  const std::size_t step = 1 + (matrix.rows - 1) / most_paired_rows;
+  if (has_correlated_neighbours(matrix) || has_related_rows(matrix, step)) return MixedNoise::ruled_out;
+  // Related rows stand out by the square of the columns, and by the share of the rows that are taken.
+  const bool would_tell = matrix.columns * matrix.columns >= least_telling_columns * least_telling_columns * step;
+  return would_tell ? MixedNoise::certain : MixedNoise::possible;
 }
 
 bool is_wavefront(const Interaction& interaction, std::span<const std::size_t> slopes, std::size_t column) {

@@ -18,6 +18,17 @@ bool is_local(const Interaction& interaction, std::span<const std::size_t> slope
 std::optional<std::size_t> patterns_in_noise(const Interaction& interaction, std::span<const std::size_t> slopes,
                                              std::span<const std::size_t> columns);
 
+enum class MixedNoise {
+  ruled_out,
+  possible,  ///< It has so few columns that a sound matrix would look the same, with its slopes in no spatial order.
+  certain,
+};
+
+/// Whether it is noise whose columns correlate, as when a matrix of noise is multiplied by modes. No two slopes of that
+/// are related, in any combination of the columns.
+MixedNoise mixed_noise_in(const Interaction& interaction, std::span<const std::size_t> slopes,
+                          std::span<const std::size_t> columns);
+
 /// Whether a column's neighbouring slopes correlate all over the pupil, as a mode's do and those of noise do not.
 bool is_wavefront(const Interaction& interaction, std::span<const std::size_t> slopes, std::size_t column);
 
