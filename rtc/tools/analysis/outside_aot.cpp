@@ -7,7 +7,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/aot/reader.hpp"
 #include "rtc/formats/arrays/input_file.hpp"
-#include "rtc/tools/analysis/outside_telemetry.hpp"
+#include "rtc/tools/analysis/outside_maps.hpp"
 
 namespace tau0::analysis {
 namespace {
@@ -152,7 +152,7 @@ class AotLoop {
     if (!sensor.is_pyramid && !options_.outside.grid) {
       optional_part([&] {
         if (const auto mask = row.image("SUBAPERTURE_MASK").values)
-          sensor.cells = read_cells(*mask, sensor.slopes.width() / 2);
+          sensor.cells = SubapertureMap(*mask).points(sensor.slopes.width() / 2);
       });
     }
     for (Pair& pair : pairs_) {

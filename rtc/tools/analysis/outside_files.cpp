@@ -7,10 +7,12 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 #include "rtc/formats/recording/description.hpp"
-#include "rtc/tools/analysis/outside_telemetry.hpp"
+#include "rtc/tools/analysis/outside_maps.hpp"
 
 namespace tau0::analysis {
 namespace {
+
+using GivenMap = std::optional<SubapertureMap>;
 
 /// The option's file, or else the folder's one file of this stem, whatever its format.
 std::shared_ptr<ArrayFile> named_array(const std::optional<std::string>& given, const TelemetryOptions& options,
@@ -33,19 +35,33 @@ bool has_side(const Shape& shape, std::size_t count) {
                               size == count * shape.back());
 }
 
+/// Without its last axis, or without its first.
+Shape without_end(const Shape& shape, bool is_last) {
+  return shape.empty() ? shape : Shape(shape.begin() + (is_last ? 0 : 1), shape.end() - (is_last ? 1 : 0));
+}
+
 bool has_like_length(const FrameStream& one, const FrameStream& other) {
   const auto [fewer, more] = std::minmax({one.frames(), other.frames()});
   return 10 * (more - fewer) <= more;
 }
 
+/// Either may have maps, and the other a list.
+bool fits_matrix(const FrameStream& slopes, const ArrayFile& matrix, const GivenMap& map) {
+  if (has_side(matrix.shape(), slopes.width())) return true;
+  if (!map || (!map->is_in(slopes.frame_shape()) && slopes.width() != map->slope_count())) return false;
+  return has_side(matrix.shape(), map->slope_count()) || map->is_in(without_end(matrix.shape(), true)) ||
+         map->is_in(without_end(matrix.shape(), false));
+}
+
 /// Finds the axis of the frames, by the sizes that the arrays share. Where those leave a choice, it is the far longer.
-void orient(FrameStream& slopes, FrameStream& commands, const ArrayFile* matrix, const ArrayFile* numbers) {
+void orient(FrameStream& slopes, FrameStream& commands, const ArrayFile* matrix, const ArrayFile* numbers,
+            const GivenMap& map) {
   std::vector<std::pair<FrameStream, FrameStream>> fitting;
   for (int choice = 0; choice < (commands.values ? 4 : 2); ++choice) {
     slopes.has_frames_last = (choice & 1) != 0;
     commands.has_frames_last = (choice & 2) != 0;
     if (commands.values && !has_like_length(slopes, commands)) continue;
-    if (matrix != nullptr && !has_side(matrix->shape(), slopes.width())) continue;
+    if (matrix != nullptr && !fits_matrix(slopes, *matrix, map)) continue;
     if (numbers != nullptr && size_of(numbers->shape()) != slopes.frames()) continue;
     fitting.emplace_back(slopes, commands);
   }
@@ -66,7 +82,18 @@ void orient(FrameStream& slopes, FrameStream& commands, const ArrayFile* matrix,
   }
 }
 
-OutsideTelemetry read_arrays(const TelemetryOptions& options, const ArrayFile* matrix) {
+/// The frames in the middle tell which cells are empty, since the first may be from before the camera ran.
+void pick_from_maps(FrameStream& slopes, const SubapertureMap& map) {
+  algebra::Dense rows(0, slopes.width());
+  const std::size_t count = std::min<std::size_t>(slopes.frames(), 64);
+  require_memory(3.0 * sizeof(double) * static_cast<double>(count * rows.columns), "reading " + slopes.values->name(),
+                 "");
+  rows.resize_rows(count);
+  std::ranges::copy(slopes.read((slopes.frames() - count) / 2, count), rows.values.begin());
+  slopes.in_use = map.places_in(*slopes.values, slopes.frame_shape(), rows);
+}
+
+OutsideTelemetry read_arrays(const TelemetryOptions& options, const ArrayFile* matrix, const GivenMap& map) {
   const OutsideOptions& given = options.outside;
   if (given.sensor) throw InputError("--sensor picks one of an AOT file's sensors, but these are plain arrays");
   FrameStream slopes{named_array(given.slopes, options, "slopes")};
@@ -76,7 +103,8 @@ OutsideTelemetry read_arrays(const TelemetryOptions& options, const ArrayFile* m
       throw InputError(fmt::format("{} is {}, but needs a row for each frame", file->name(), describe(file->shape())));
   }
   if (given.frame_numbers) slopes.numbers = ArrayFile::open(*given.frame_numbers);
-  orient(slopes, commands, matrix, slopes.numbers.get());
+  orient(slopes, commands, matrix, slopes.numbers.get(), map);
+  if (map && map->is_in(slopes.frame_shape())) pick_from_maps(slopes, *map);
   OutsideTelemetry telemetry{.name = options.folder.value_or(slopes.values->name())};
   telemetry.sensors.push_back(OutsideSensor{"wfs", slopes});
   if (commands.values) telemetry.mirrors.push_back(OutsideMirror{"dm", commands});
@@ -117,10 +145,10 @@ void settle_rate(const OutsideOptions& given, OutsideTelemetry& telemetry) {
     throw InputError(telemetry.name + " does not tell the frame rate", telemetry.cure("--rate HZ", "FRAMERATE"));
 }
 
-void add_sensor_options(const TelemetryOptions& options, OutsideTelemetry& telemetry) {
+void add_sensor_options(const TelemetryOptions& options, const GivenMap& map, OutsideTelemetry& telemetry) {
   const OutsideOptions& given = options.outside;
   for (OutsideSensor& sensor : telemetry.sensors) {
-    if (given.grid) sensor.cells = read_cells(*ArrayFile::open(*given.grid), sensor.slopes.width() / 2);
+    if (map) sensor.cells = map->points(sensor.slopes.width() / 2);
     if (given.window_px) sensor.window_px = given.window_px;
     if (options.pixel_arcsec) sensor.pixel_arcsec = options.pixel_arcsec;
     if (sensor.unit.empty() && (options.pixel_arcsec || options.optics)) sensor.unit = "pix";
@@ -130,9 +158,30 @@ void add_sensor_options(const TelemetryOptions& options, OutsideTelemetry& telem
   if (options.obstruction) telemetry.obstruction = *options.obstruction;
 }
 
+/// As `read_slope_matrix`, but a lone sensor's slopes may be maps.
+algebra::Dense read_listed_or_mapped(ArrayFile& file, const OutsideTelemetry& telemetry, const GivenMap& map,
+                                     bool is_interaction) {
+  for (const bool has_slopes_first : {is_interaction, !is_interaction}) {
+    const Shape axes = without_end(file.shape(), has_slopes_first);
+    // A list of the slopes, with as many actuators as the maps have cells, is still a list.
+    const bool is_list = axes.size() == 1 && has_side(file.shape(), telemetry.slope_count());
+    if (!map || telemetry.sensors.size() > 1 || is_list || !map->is_in(axes)) continue;
+    const std::size_t cells = size_of(axes);
+    const std::size_t count = size_of(file.shape()) / cells;
+    require_memory(3.0 * sizeof(double) * static_cast<double>(cells * count), "reading " + file.name(), "");
+    algebra::Dense rows(has_slopes_first ? cells : count, has_slopes_first ? count : cells);
+    file.read(0, std::span(rows.values));
+    for (double& value : rows.values) value = std::isfinite(value) ? value : 0;
+    if (has_slopes_first) rows = transpose(rows);
+    return select_columns(rows, map->places_in(file, axes, rows));
+  }
+  return read_slope_matrix(file, telemetry.slope_count(), is_interaction);
+}
+
 /// In a modal loop, the matrix may be that of the modes.
-algebra::Dense read_given_matrix(ArrayFile& file, OutsideTelemetry& telemetry, bool is_interaction) {
-  algebra::Dense rows = read_slope_matrix(file, telemetry.slope_count(), is_interaction);
+algebra::Dense read_given_matrix(ArrayFile& file, OutsideTelemetry& telemetry, const GivenMap& map,
+                                 bool is_interaction) {
+  algebra::Dense rows = read_listed_or_mapped(file, telemetry, map, is_interaction);
   if (telemetry.mirrors.empty() || rows.rows == telemetry.actuator_count()) return rows;
   telemetry.are_responses_modal = is_interaction && rows.rows == telemetry.basis.rows;
   if (telemetry.are_responses_modal) return product(transposed(dual_rows(telemetry.basis, rounding_share)), rows);
@@ -180,26 +229,6 @@ algebra::Dense read_slope_matrix(ArrayFile& file, std::size_t slopes, bool has_s
   return rows;
 }
 
-std::vector<Point> read_cells(ArrayFile& file, std::size_t subapertures) {
-  const Shape shape = squeezed(file.shape());
-  if (shape.size() != 2 || std::ranges::max(shape) > most_map_side)
-    throw InputError(
-        fmt::format("{} is {}, but needs to be a map of up to {} a side", file.name(), describe(shape), most_map_side));
-  const std::vector<float> map = file.read_all<float>();
-  const bool is_mask = std::ranges::none_of(map, [](float value) { return value > 1; });
-  const float least = is_mask || std::ranges::count(map, 0.0F) != 1 ? 1 : 0;
-  std::vector<std::size_t> cells = indices_below(map.size());
-  std::erase_if(cells, [&](std::size_t cell) { return !(map[cell] >= least); });
-  std::ranges::stable_sort(cells, {}, [&](std::size_t cell) { return map[cell]; });
-  if (cells.size() != subapertures) {
-    throw InputError(
-        fmt::format("{} has {} subapertures, but the slopes are of {}", file.name(), cells.size(), subapertures));
-  }
-  return mapped(cells, [&](std::size_t cell) {
-    return Point{static_cast<std::int32_t>(cell % shape[1]), static_cast<std::int32_t>(cell / shape[1])};
-  });
-}
-
 bool is_outside(const TelemetryOptions& options) {
   if (options.outside.slopes) return true;
   std::error_code ignored;
@@ -215,8 +244,9 @@ OutsideTelemetry open_outside_files(const TelemetryOptions& options) {
     throw InputError("an AOT file has the frames, so --slopes, --commands and --frame-numbers cannot");
   const auto interaction = named_array(options.interaction, options, "interaction");
   const auto matrix = named_array(given.control_matrix, options, "control-matrix");
+  const GivenMap map = given.grid ? GivenMap(*ArrayFile::open(*given.grid)) : std::nullopt;
   OutsideTelemetry telemetry =
-      is_aot ? read_aot(options) : read_arrays(options, (interaction ? interaction : matrix).get());
+      is_aot ? read_aot(options) : read_arrays(options, (interaction ? interaction : matrix).get(), map);
   if (std::max(telemetry.slope_count(), telemetry.actuator_count()) > most_outside_values) {
     throw InputError(fmt::format("{} has {} slopes and {} actuators, but may have {} of each", telemetry.name,
                                  telemetry.slope_count(), telemetry.actuator_count(), most_outside_values));
@@ -224,9 +254,9 @@ OutsideTelemetry open_outside_files(const TelemetryOptions& options) {
   if (given.is_open_loop && given.commands) throw InputError("--open-loop is for slopes that come without --commands");
   if (given.is_open_loop) telemetry.mirrors.clear();
   settle_rate(given, telemetry);
-  add_sensor_options(options, telemetry);
-  if (interaction) telemetry.responses = read_given_matrix(*interaction, telemetry, true);
-  if (matrix) telemetry.matrix = read_given_matrix(*matrix, telemetry, false);
+  add_sensor_options(options, map, telemetry);
+  if (interaction) telemetry.responses = read_given_matrix(*interaction, telemetry, map, true);
+  if (matrix) telemetry.matrix = read_given_matrix(*matrix, telemetry, map, false);
   return telemetry;
 }
 

@@ -24,25 +24,6 @@ double first_value(ArrayFile& list) {
   return value;
 }
 
-void read_rows(const FrameStream& stream, std::size_t first, std::size_t rows, std::vector<float>& values) {
-  ArrayFile& file = *stream.values;
-  const std::size_t width = stream.width();
-  const bool is_stored_transposed = file.is_column_major() && file.shape().size() == 2;
-  const bool has_whole_rows = stream.has_frames_last == is_stored_transposed;
-  values.resize(rows * width);
-  std::vector<double> part(has_whole_rows ? values.size() : rows);
-  for (std::size_t column = 0; column < (has_whole_rows ? 1 : width); ++column) {
-    const std::size_t start = has_whole_rows ? first * width : column * stream.frames() + first;
-    if (is_stored_transposed) {
-      file.read_as_stored(start, part);
-    } else {
-      file.read(start, std::span(part));
-    }
-    for (std::size_t i = 0; i < part.size(); ++i)
-      values[has_whole_rows ? i : i * width + column] = static_cast<float>(part[i]);
-  }
-}
-
 /// Streams may begin at different frames, and count them each in their own way.
 StreamCursor cursor_beside(FrameStream stream, const OutsideTelemetry& telemetry) {
   const FrameStream& main = telemetry.sensors[0].slopes;
@@ -75,6 +56,26 @@ void add_to_sample(Sample& sample, const OutsideFrames* frame, std::size_t most)
 
 }  // namespace
 
+std::vector<float> FrameStream::read(std::size_t first, std::size_t rows) const {
+  const std::size_t stored_width = size_of(frame_shape());
+  const bool is_stored_transposed = values->is_column_major() && values->shape().size() == 2;
+  const bool has_whole_rows = has_frames_last == is_stored_transposed;
+  std::vector<double> part(has_whole_rows ? rows * stored_width : rows);
+  const auto load = [&](std::size_t start) {
+    return is_stored_transposed ? values->read_as_stored(start, part) : values->read(start, std::span(part));
+  };
+  if (has_whole_rows) load(first * stored_width);
+  const std::size_t columns = width();
+  std::vector<float> result(rows * columns);
+  for (std::size_t column = 0; column < columns; ++column) {
+    const std::size_t stored = in_use.empty() ? column : in_use[column];
+    if (!has_whole_rows) load(stored * frames() + first);
+    for (std::size_t row = 0; row < rows; ++row)
+      result[row * columns + column] = static_cast<float>(part[has_whole_rows ? row * stored_width + stored : row]);
+  }
+  return result;
+}
+
 StreamCursor::StreamCursor(FrameStream stream, const OutsideTelemetry& telemetry, std::int64_t first_serial)
     : stream_(std::move(stream)),
       per_frame_(stream_.numbers ? telemetry.frame_step : 1 / telemetry.rate_hz),
@@ -84,7 +85,7 @@ void StreamCursor::load() {
   const std::size_t width = stream_.width();
   const std::size_t rows = std::min(loaded_rows, stream_.frames() - next_row_);
   first_loaded_ = next_row_;
-  read_rows(stream_, next_row_, rows, values_);
+  values_ = stream_.read(next_row_, rows);
   stamps_.assign(rows, NAN);
   if (const auto& list = stream_.numbers ? stream_.numbers : stream_.times_s) list->read(next_row_, std::span(stamps_));
   if (!unused_) {

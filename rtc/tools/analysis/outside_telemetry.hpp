@@ -16,11 +16,19 @@ struct FrameStream {
   bool has_frames_last = false;
   std::shared_ptr<ArrayFile> numbers;  ///< Each frame's, or null.
   std::shared_ptr<ArrayFile> times_s;  ///< Likewise.
+  std::vector<std::size_t> in_use;     ///< Where a frame has the values that are wanted; empty for all.
 
   [[nodiscard]] std::size_t frames() const {
     return has_frames_last ? values->shape().back() : values->shape().front();
   }
-  [[nodiscard]] std::size_t width() const { return size_of(values->shape()) / frames(); }
+  [[nodiscard]] Shape frame_shape() const {
+    return {values->shape().begin() + (has_frames_last ? 0 : 1), values->shape().end() - (has_frames_last ? 1 : 0)};
+  }
+  [[nodiscard]] std::size_t width() const {
+    return in_use.empty() ? size_of(values->shape()) / frames() : in_use.size();
+  }
+  /// So many frames, of `width` values each.
+  [[nodiscard]] std::vector<float> read(std::size_t first, std::size_t rows) const;
 };
 
 struct OutsideSensor {
@@ -80,7 +88,5 @@ OutsideTelemetry read_aot(const TelemetryOptions& options);
 /// Reads a matrix that has the slopes on its first axes or on its last, as rows × slopes. If both fit,
 /// `has_slopes_first` decides. Of a sequence of matrices with three axes each, it takes the last.
 algebra::Dense read_slope_matrix(ArrayFile& file, std::size_t slopes, bool has_slopes_first);
-/// From a mask, or from an index map that counts from 0 or from 1.
-std::vector<Point> read_cells(ArrayFile& file, std::size_t subapertures);
 
 }  // namespace tau0::analysis
