@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from astropy.io import fits
 from other_controller import Loop, figures, proposed_run, results, tau0
 
 DRIFT = Loop()
@@ -84,6 +85,65 @@ def test_a_convention_gives_the_plain_result(tmp_path, clean, name):
     assert figures(found) == pytest.approx(figures(clean), rel=0.01)
     assert found["identified"]["gain"] == pytest.approx(SKY.gain, rel=1e-3)
     assert found["identified"]["delay_frames"] == SKY.delay
+
+
+Y_UP = np.repeat([1, -1], SLOPES // 2)
+
+
+@pytest.mark.parametrize("order", [np.arange(SLOPES), PAIRED, np.roll(np.arange(SLOPES), SLOPES // 2)])
+def test_one_axis_of_the_opposite_sign_gives_the_plain_result(tmp_path, order):
+    plain, found = (
+        analysis_of(
+            SKY, tmp_path, slopes=(signs * SKY.slopes)[:, order], interaction=(signs * SKY.interaction.T).T[order]
+        )
+        for signs in (1, Y_UP)
+    )
+    assert figures(found) == pytest.approx(figures(plain), rel=1e-3)
+    assert ["so y is negated" in each["limits"] for each in (plain, found)] == [False, True]
+
+
+def test_a_proposal_keeps_the_sign_of_y(tmp_path):
+    matrices = []
+    for signs in (Y_UP**2, Y_UP):
+        arrays = SKY.arrays(tmp_path, slopes=SKY.slopes * signs, interaction=SKY.interaction * signs[:, None])
+        results("optimize", tmp_path, *arrays, *SKY.geometry(tmp_path))
+        matrices.append(fits.getdata(tmp_path / "optimize/tuned-matrix.fits") * signs)
+    np.testing.assert_allclose(*matrices, atol=1e-4)
+
+
+def as_maps(rows, fill=np.nan, valid=SKY.valid):
+    maps = np.full((len(rows), 2, *valid.shape), fill)
+    maps[..., valid] = rows.reshape(len(rows), 2, -1)
+    return maps
+
+
+MAPS = as_maps(SKY.slopes)
+MAP_FORMS = {
+    "with NaN": {"slopes": MAPS},
+    "with 0": {"slopes": as_maps(SKY.slopes, 0.0)},
+    "with values in the unlit cells": {"slopes": as_maps(SKY.slopes, 3.0)},
+    "of pairs": {"slopes": np.moveaxis(MAPS, 1, -1)},
+    "side by side": {"slopes": np.concatenate([MAPS[:, 0], MAPS[:, 1]], axis=-1)},
+    "frames last": {"slopes": np.moveaxis(MAPS, 0, -1)},
+    "flattened": {"slopes": MAPS.reshape(SKY.frames, -1)},
+    "flattened pairs": {"slopes": np.moveaxis(MAPS, 1, -1).reshape(SKY.frames, -1)},
+    "the matrix too": {"slopes": MAPS, "interaction": as_maps(SKY.interaction.T)},
+    "only the matrix, actuators last": {"interaction": np.moveaxis(as_maps(SKY.interaction.T, 0.0), 0, -1)},
+}
+
+
+@pytest.mark.parametrize("name", MAP_FORMS)
+def test_maps_of_slopes_give_the_plain_result(tmp_path, clean, name):
+    assert figures(analysis_of(SKY, tmp_path, **MAP_FORMS[name])) == pytest.approx(figures(clean), rel=1e-6)
+
+
+def test_maps_that_do_not_fit_their_mask_are_refused(tmp_path):
+    for slopes, words in [
+        (np.roll(MAPS, 1, -1), "turned or shifted"),
+        (as_maps(SKY.slopes, 3.0).reshape(SKY.frames, -1), "do not tell in which order"),
+    ]:
+        arguments = [*SKY.arrays(tmp_path, slopes=slopes), *SKY.geometry(tmp_path), "--out", tmp_path / "out"]
+        assert words in tau0("analyze", *arguments, status=2)
 
 
 @pytest.mark.parametrize("has_frames_last", [False, True])
@@ -207,8 +267,10 @@ def test_slopes_alone_may_be_a_residual_and_give_no_r0(tmp_path):
     assert "--open-loop" in found["limits"]
 
 
-def test_a_predictor_is_learnt(tmp_path):
-    assert results("optimize", tmp_path, *SKY.arrays(tmp_path), "--predictor")["worthwhile"]
+@pytest.mark.parametrize("has_grid", [False, True])
+def test_a_predictor_is_learnt(tmp_path, has_grid):
+    geometry = SKY.geometry(tmp_path) if has_grid else []
+    assert results("optimize", tmp_path, *SKY.arrays(tmp_path), *geometry, "--predictor")["worthwhile"]
 
 
 SHUFFLED = np.random.default_rng(0).permutation(DRIFT.commands.shape[1])

@@ -46,6 +46,7 @@ std::vector<Topic> topics_for(const Loop& loop, const std::filesystem::path& out
 
 std::string analyze(TelemetryOptions options, const std::filesystem::path& out) {
   if (options.at && !options.frames) options.frames = default_live_frames;
+  options.may_negate_slopes = true;
   TelemetryReader input(options);
   ResultFiles files = with_context("--out", [&] {
     prepare_folder(out);

@@ -42,6 +42,7 @@ struct TelemetryOptions {
   std::optional<double> obstruction;
   std::optional<double> pixel_arcsec;
   OutsideOptions outside;
+  bool may_negate_slopes = false;  ///< Another controller's. Not if a matrix for that controller is to be written.
 };
 
 /// Why another controller's telemetry cannot give something, and what would.

@@ -325,6 +325,14 @@ class LoopIdentifier {
         "the slopes have a mean that the loop leaves, as a reference would be; it is taken out");
   }
 
+  /// From the files' order and signs of the slopes.
+  [[nodiscard]] algebra::Dense with_loops_slopes(const algebra::Dense& stored) const {
+    algebra::Dense rows = select_columns(stored, found_.slope_order);
+    for (std::size_t r = 0; r < rows.rows; ++r)
+      std::ranges::transform(rows.row(r), found_.slope_signs, rows.row(r).begin(), std::multiplies());
+    return rows;
+  }
+
   void set_parameters() {
     // The controller's gain is then the loop gain, whatever the units.
     if (matrix_gain_ < 0.5 || matrix_gain_ > 2 || (sample_.has_motion && !has_values(telemetry_.matrix))) {
@@ -341,14 +349,14 @@ class LoopIdentifier {
     parameters->offset.assign(base_.begin(), base_.end());
     parameters->offset.resize(system.actuator_count());
     auto matrix = std::make_shared<Matrix>(law_.matrix.rows, law_.matrix.columns);
-    std::ranges::copy(*shared_floats(select_columns(law_.matrix, found_.slope_order)), matrix->stored().begin());
+    std::ranges::copy(*shared_floats(with_loops_slopes(law_.matrix)), matrix->stored().begin());
     parameters->matrix = std::move(matrix);
     if (system.modes > 0) {
       law_.modal.basis = shared_floats(transpose(telemetry_.basis));
       law_.modal.inverse = shared_floats(law_.fit.to_outputs);
       parameters->modal = law_.modal;
     }
-    loop_.interaction = *shared_floats(transpose(select_columns(responses_, found_.slope_order)));
+    loop_.interaction = *shared_floats(transpose(with_loops_slopes(responses_)));
     loop_.is_interaction_zonal = loop_.is_interaction_measured && !telemetry_.are_responses_modal;
     loop_.delay_frames.assign(system.mirrors.size(), delay_);
     if (sample_.has_motion && !loop_.obstacles.law)

@@ -33,10 +33,15 @@ bool looks_interleaved(const algebra::Dense& slopes, std::size_t first, std::siz
   return next_but_one < 0.9 * next;
 }
 
-/// Under turbulence, two slopes differ more if they lie apart along their own axis than across it.
-bool looks_transposed(const algebra::Dense& slopes, std::span<const std::size_t> order, std::span<const Point> cells) {
+std::map<std::pair<int, int>, std::size_t> subapertures_by_cell(std::span<const Point> cells) {
   std::map<std::pair<int, int>, std::size_t> at;
   for (std::size_t i = 0; i < cells.size(); ++i) at[{cells[i].x, cells[i].y}] = i;
+  return at;
+}
+
+/// Under turbulence, two slopes differ more if they lie apart along their own axis than across it.
+bool looks_transposed(const algebra::Dense& slopes, std::span<const std::size_t> order, std::span<const Point> cells) {
+  const auto at = subapertures_by_cell(cells);
   double along = 0;
   double across = 0;
   for (std::size_t i = 0; i < cells.size(); ++i) {
@@ -51,6 +56,25 @@ bool looks_transposed(const algebra::Dense& slopes, std::span<const std::size_t>
     }
   }
   return across > 1.05 * along;
+}
+
+/// A wavefront's slopes have no curl: over four subapertures in a square, x changes along y as y does along x.
+bool looks_mirrored(const algebra::Dense& slopes, std::span<const std::size_t> order, std::span<const Point> cells) {
+  const auto at = subapertures_by_cell(cells);
+  std::vector<double> products(slopes.rows);
+  for (const Point& cell : cells) {
+    std::vector<std::size_t> square;
+    for (int corner = 0; corner < 4; ++corner) {
+      if (const auto found = at.find({cell.x + corner % 2, cell.y + corner / 2}); found != at.end())
+        square.push_back(found->second);
+    }
+    for (std::size_t frame = 0; square.size() == 4 && frame < slopes.rows; ++frame) {
+      const auto x = [&](std::size_t corner) { return slopes(frame, order[square[corner]]); };
+      const auto y = [&](std::size_t corner) { return slopes(frame, order[cells.size() + square[corner]]); };
+      products[frame] += (x(2) + x(3) - x(0) - x(1)) * (y(1) + y(3) - y(0) - y(2));
+    }
+  }
+  return std::reduce(products.begin(), products.end()) < -4 * std::sqrt(algebra::dot(products, products));
 }
 
 bool is_in_pixels(const OutsideSensor& sensor) {
@@ -134,6 +158,7 @@ void describe_sensors(const OutsideTelemetry& telemetry, const TelemetryOptions&
   Loop& loop = found.loop;
   const std::vector<std::size_t> places = interleaved_places(telemetry);
   found.slope_order = indices_below(places.size());
+  found.slope_signs.assign(places.size(), 1);
   for (const OutsideSensor& given : telemetry.sensors) {
     const std::size_t first = loop.system.slope_count();
     const std::size_t count = given.slopes.width();
@@ -153,8 +178,16 @@ void describe_sensors(const OutsideTelemetry& telemetry, const TelemetryOptions&
     const bool is_transposed = looks_transposed(open_loop, order, given.cells);
     if (is_transposed)
       loop.assumptions.emplace_back("the map of subapertures has x down its columns, by the slopes' correlations");
-    sensor.subapertures = mapped(given.cells, [&](Point cell) {
-      if (is_transposed) std::swap(cell.x, cell.y);
+    const std::vector<Point> cells = mapped(given.cells, [&](Point cell) {
+      return is_transposed ? Point{cell.y, cell.x} : cell;
+    });
+    if (options.may_negate_slopes && looks_mirrored(open_loop, order, cells)) {
+      algebra::scale(std::span(found.slope_signs).subspan(first + count / 2, count / 2), -1);
+      loop.assumptions.emplace_back(
+          "the x and y slopes have opposite signs against the map of subapertures, by their correlations, so y is "
+          "negated");
+    }
+    sensor.subapertures = mapped(cells, [](Point cell) {
       return Point{nominal_pitch_px * cell.x, nominal_pitch_px * cell.y};
     });
   }

@@ -99,6 +99,7 @@ class OutsideSource final : public TelemetrySource {
       const std::size_t stored = found_.slope_order[i];
       slopes_[i] =
           frames_.slopes()[stored] - static_cast<float>(found_.slope_zero.empty() ? 0 : found_.slope_zero[stored]);
+      slopes_[i] *= static_cast<float>(found_.slope_signs[i]);
     }
     if (found_.law.outputs.empty()) return open_loop_entry();
     saturated_ = 0;
