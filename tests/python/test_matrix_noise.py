@@ -63,16 +63,17 @@ def correlated_modes(actuators, count):
 
 
 @pytest.mark.parametrize("count", [30, 100, 195])
-def test_noise_that_was_multiplied_by_modes_is_refused(invert, count):
+def test_noise_that_was_multiplied_by_modes_is_refused_if_they_are_given(invert, count):
     modes = correlated_modes(241, count)
     matrix = unequal(416, 0.5)[:, None] * noise(416, 241) @ modes
-    assert "multiplied by modes" in refusal(invert, matrix)
     assert "multiplied by modes" in refusal(invert, matrix, "--measured-on", modes)
+    invert(matrix)
+    assert "is only noise, as when the mirror does not move" in invert.said
 
 
 def test_with_few_modes_it_gets_a_warning(invert):
     invert(noise(416, 241) @ correlated_modes(241, 12))
-    assert "is only noise, as when the mirror does not move, unless its slopes are in no spatial order" in invert.said
+    assert "is only noise, as when the mirror does not move, unless it is synthetic or its slopes" in invert.said
 
 
 @pytest.mark.parametrize("count", [12, 24, 60])

@@ -34,8 +34,7 @@ def truncated(matrix, count):
 
 
 def with_spectrum(values):
-    """Its slopes are a wavefront's, since random ones would be refused as noise."""
-    return np.linalg.svd(SMALL)[0][:, : len(values)] * values @ np.linalg.qr(random(len(values), len(values)))[0]
+    return np.linalg.qr(random(SLOPES, len(values)))[0] * values @ np.linalg.qr(random(len(values), len(values)))[0]
 
 
 def changed(matrix, where, value):

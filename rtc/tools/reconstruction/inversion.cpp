@@ -109,7 +109,7 @@ algebra::Eigensystem decompose(const Interaction& interaction, const Interaction
   return system;
 }
 
-void check_for_noise(const Interaction& interaction, const InteractionStats& stats,
+void check_for_noise(const Interaction& interaction, const InteractionStats& stats, bool is_measured_on_modes,
                      std::vector<std::string>& warnings) {
   const auto refuse = [](const std::string& evidence) {
     throw InputError("the interaction matrix is pure noise, as when the mirror does not move: " + evidence,
@@ -123,12 +123,14 @@ void check_for_noise(const Interaction& interaction, const InteractionStats& sta
            "neighbouring slopes are unrelated, and it has the singular values of a random matrix");
   }
   const MixedNoise mixed = mixed_noise_in(interaction, stats.slopes, stats.live);
-  if (mixed == MixedNoise::certain)
+  // Without the modes, it may also be a synthetic matrix of a chosen spectrum, which nothing can tell from that noise.
+  if (mixed == MixedNoise::certain && is_measured_on_modes)
     refuse("its slopes are unrelated in any order, like those of noise that has been multiplied by modes");
-  if (mixed == MixedNoise::possible) {
+  if (mixed != MixedNoise::ruled_out) {
     warnings.emplace_back(
         "neighbouring slopes are unrelated, so the interaction matrix is only noise, as when the mirror does not move, "
-        "unless its slopes are in no spatial order; run tau0 calibrate check before you close the loop");
+        "unless it is synthetic or its slopes are in no spatial order; run tau0 calibrate check before you close the "
+        "loop");
   }
 }
 
@@ -299,7 +301,7 @@ Reconstructor invert(const Interaction& interaction, const Settings& settings) {
   InteractionMetadata metadata = settings.metadata;
   if (is_measured) metadata.unused_actuators.clear();
   InteractionStats stats = inspect(interaction, metadata, !is_measured);
-  if (!metadata.noise && !stats.is_sparse) check_for_noise(interaction, stats, result.warnings);
+  if (!metadata.noise && !stats.is_sparse) check_for_noise(interaction, stats, is_measured, result.warnings);
   if (!settings.skips_denoising) result.denoised = denoise(interaction, stats, metadata.noise);
   if (!settings.skips_denoising && !is_measured && !result.denoised && stats.noise > 0)
     result.notes.emplace_back("not denoised: too little of the matrix can be told to be noise alone");
