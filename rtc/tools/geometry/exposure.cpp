@@ -21,6 +21,7 @@ struct CubeStatistics {
   PixelSeries series;
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
+  double least_step = HUGE_VAL;  ///< Between unequal neighbours.
   bool is_integral = true;
 };
 
@@ -56,6 +57,8 @@ CubeStatistics read_cube(ArrayFile& file) {
       }
       if (frame[i] == cube.highest) ++times[i];
       cube.lowest = std::min(cube.lowest, frame[i]);
+      if (i > 0 && frame[i] != frame[i - 1])
+        cube.least_step = std::min(cube.least_step, std::abs(frame[i] - frame[i - 1]));
       cube.is_integral = cube.is_integral && frame[i] == std::floor(frame[i]);
     }
     cube.series.add(mapped(frame, [](double value) { return static_cast<float>(value); }));
@@ -123,7 +126,9 @@ void subtract_dark(Exposure& exposure, const std::string& name) {
 }  // namespace
 
 std::vector<Spike> Exposure::steady(std::vector<Spike> spikes) const {
-  std::erase_if(spikes, [&](const Spike& spike) { return spike.height < 2 * deviations.at(spike.x, spike.y); });
+  std::erase_if(spikes, [&](const Spike& spike) {
+    return spike.height < std::max(2 * deviations.at(spike.x, spike.y), 6 * quantum);
+  });
   return spikes;
 }
 
@@ -148,16 +153,18 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
   const CubeStatistics cube = read_cube(*file);
   const Image blank(cube.times_highest.width, cube.times_highest.height);
   const auto frames = static_cast<float>(cube.series.frames());
-  Exposure exposure{.name = frame,
-                    .inputs = {file->path()},
+  Exposure exposure{
+      .name = frame,
+      .inputs = {file->path()},
 
-                    .pixel_type = pixel_type_of(*file, cube),
-                    .image = cube.series.mean_without_cosmic_rays(),
-                    .strip_levels = blank,
-                    .bad_pixels = blank,
-                    .deviations = cube.series.trimmed_deviations(),
-                    .highest = static_cast<float>(cube.highest),
-                    .saturated = cube.times_highest};
+      .pixel_type = pixel_type_of(*file, cube),
+      .image = cube.series.mean_without_cosmic_rays(),
+      .strip_levels = blank,
+      .bad_pixels = blank,
+      .deviations = cube.series.trimmed_deviations(),
+      .quantum = static_cast<float>(std::min(cube.least_step, cube.highest - cube.lowest)) / std::sqrt(frames),
+      .highest = static_cast<float>(cube.highest),
+      .saturated = cube.times_highest};
   if (bad_pixels.size() == blank.values.size()) std::ranges::copy(bad_pixels, exposure.bad_pixels.values.begin());
   mark_faults(exposure.bad_pixels, cube.series.faults_in_the_light());
   if (dark) with_context("--dark", [&] { subtract_dark(exposure, *dark); });
@@ -172,7 +179,7 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
     });
     exposure.noise = std::max(exposure.noise, noise_of(exposure.image));
   }
-  exposure.cold_pixels = find_cold_pixels(exposure.image, exposure.noise);
+  exposure.cold_pixels = find_cold_pixels(exposure.image, std::max(exposure.noise, exposure.quantum));
   exposure.image = without(std::move(exposure.image), exposure.cold_pixels);
   // The mean has a share of the temporal noise already, and all of a fixed pattern.
   const float averaged_out = cube.series.temporal_noise() * std::sqrt(1 - 1 / frames);

@@ -32,10 +32,11 @@ struct Exposure {
   Image deviations;                ///< Of each pixel from frame to frame; 0 for a single frame.
   float noise = 0;                 ///< Of a pixel of `image`.
   float frame_noise = 0;           ///< Of a pixel of one frame.
-  float highest = 0;               ///< The highest raw value.
-  Image saturated;                 ///< 1 where a pixel was at the camera's limit in most frames, else 0.
+  float quantum = 0;  ///< What rounding or a single photon adds to the noise of `image`, even if that measures 0.
+  float highest = 0;  ///< The highest raw value.
+  Image saturated;    ///< 1 where a pixel was at the camera's limit in most frames, else 0.
 
-  /// Those that every frame shows. The others are a restless spot, or an EMCCD's spurious charge.
+  /// Those that every frame shows. The others are a restless spot, a few photons, or an EMCCD's spurious charge.
   [[nodiscard]] std::vector<Spike> steady(std::vector<Spike> spikes) const;
   [[nodiscard]] std::vector<Spike> steady_spikes() const { return steady(find_spikes(image, noise)); }
   /// Whether more than noise, hot pixels and the detector's own levels shows. Undersampled spots do not count.

@@ -37,11 +37,16 @@ void each_pixel_by_ring(const Image& image, const Lattice& lattice, const Spot& 
   });
 }
 
-/// How far a spot's node stands above its cell.
-float height_at_node(const Image& image, const Lattice& lattice, const Spot& spot) {
+/// The level of a spot's cell.
+float floor_of_cell(const Image& image, const Lattice& lattice, const Spot& spot) {
   std::vector<float> values;
   lattice.each_pixel_of(spot, image, [&](int x, int y, Position) { values.push_back(image.at(x, y)); });
-  return static_cast<float>(image.sample(lattice.node(spot.column, spot.row))) - quantile(values, 0.3);
+  return quantile(values, 0.3);
+}
+
+/// How far a spot's node stands above its cell.
+float height_at_node(const Image& image, const Lattice& lattice, const Spot& spot) {
+  return static_cast<float>(image.sample(lattice.node(spot.column, spot.row))) - floor_of_cell(image, lattice, spot);
 }
 
 /// For each ring, the sharpest pixel that an ordinary spot has in it or further out.
@@ -56,6 +61,13 @@ std::vector<float> usual_sharpness(const Image& image, const Lattice& lattice, s
       rings[ring].push_back(sharpest[ring] = std::max(sharpest[ring], sharpest[ring + 1]));
   }
   return mapped(rings, [](const std::vector<float>& of_spots) { return quantile(of_spots, 0.75); });
+}
+
+/// Of the 3 × 3 pixels there.
+float brightest_near(const Image& image, Position position) {
+  const int x = std::clamp(nearest_integer(position.x), 0, image.width - 1);
+  const int y = std::clamp(nearest_integer(position.y), 0, image.height - 1);
+  return std::max(image.at(x, y), sorted_neighbours(image, x, y).back());
 }
 
 }  // namespace
@@ -151,6 +163,33 @@ std::vector<Spike> spikes_on_spots(const Image& image, float noise, const Lattic
     spike.surroundings = sorted_neighbours(image, spike.x, spike.y).at(static_cast<std::size_t>(9 - touching) / 2);
     spike.height = image.at(spike.x, spike.y) - spike.surroundings;
   }
+  return spikes;
+}
+
+std::vector<Spike> spikes_unlike_spots(std::vector<Spike> spikes, const Image& image, const Lattice& lattice,
+                                       std::span<const Spot> spots) {
+  const float typical_flux = median(mapped(spots, &Spot::flux));
+  std::map<std::pair<int, int>, Spot> by_cell;
+  for (const Spot& spot : spots) by_cell[{spot.column, spot.row}] = spot;
+  std::vector<std::pair<Position, float>> samples;  // Some spots' centres and floors.
+  for (std::size_t s = 0; s < spots.size(); s += 1 + spots.size() / 32)
+    samples.emplace_back(spots[s].centre, floor_of_cell(image, lattice, spots[s]));
+  const auto usual_at = [&](Position offset) {
+    return median(mapped(
+        samples, [&](const auto& sample) { return brightest_near(image, sample.first + offset) - sample.second; }));
+  };
+  const float usual_peak = usual_at({});
+  std::erase_if(spikes, [&](const Spike& spike) {
+    const Point cell = lattice.nearest_node(spike.position());
+    const auto own = by_cell.find({cell.x, cell.y});
+    if (own == by_cell.end()) return false;
+    const float share = own->second.flux / typical_flux;
+    if (share < 0.75F && spike.height > 0.25F * typical_flux && share + spike.height / typical_flux < 1.25F)
+      return true;
+    // A spot on a pixel's centre is up to twice as bright there as one between two.
+    const float most = std::min(3 * usual_at(spike.position() - own->second.centre), 2 * usual_peak);
+    return spike.height < most * std::clamp(share, 1.0F, 2.0F);
+  });
   return spikes;
 }
 

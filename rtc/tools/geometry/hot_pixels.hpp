@@ -30,4 +30,9 @@ std::vector<Spike> spikes_off_lattice(std::span<const Spike> spikes, const Latti
 std::vector<Spike> spikes_on_spots(const Image& image, float noise, const Lattice& lattice, std::span<const Spot> spots,
                                    bool undersampled);
 
+/// Less those that may be light: the other spots have nearly as much in that place, as in their diffraction spikes and
+/// side lobes, or the pixel holds what its own spot lacks. The `spots` are measured without the spikes.
+std::vector<Spike> spikes_unlike_spots(std::vector<Spike> spikes, const Image& image, const Lattice& lattice,
+                                       std::span<const Spot> spots);
+
 }  // namespace tau0::geometry

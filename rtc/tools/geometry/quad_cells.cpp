@@ -103,13 +103,20 @@ std::optional<Point> phase_by_rectangle(const QuadLight& light) {
   return Point{first.x % 2, first.y % 2};
 }
 
-/// A spike among lit pixels is only a displaced spot, if its cell has no more light than others.
-void restore_displaced_spots(QuadLight& light, Point phase) {
+/// A spike among lit pixels is only a displaced spot, if its cell has no more light than others, or is still a column
+/// times a row.
+void restore_displaced_spots(QuadLight& light, const Image& with_spikes, Point phase) {
   std::erase_if(light.spikes, [&](const Spike& spike) {
-    const Position centre{spike.x - (spike.x + phase.x) % 2 + 0.5, spike.y - (spike.y + phase.y) % 2 + 0.5};
-    const bool is_spot = spike.surroundings - light.pedestal > 0.1F * light.typical &&
-                         4 * light.image.sample(centre) + spike.height < 5 * light.typical;
-    if (is_spot) light.image.at(spike.x, spike.y) += spike.height;
+    const auto at = [&](int right, int down) {
+      const int x = spike.x + right * (1 - 2 * ((spike.x + phase.x) % 2));
+      const int y = spike.y + down * (1 - 2 * ((spike.y + phase.y) % 2));
+      return with_spikes.has(x, y) ? with_spikes.at(x, y) - light.pedestal : 0;
+    };
+    const float others = at(1, 0) + at(0, 1) + at(1, 1);
+    const bool is_lit = std::max(others, spike.surroundings - light.pedestal) > 0.1F * light.typical;
+    const bool fits = std::abs(at(1, 1) - at(1, 0) / at(0, 0) * at(0, 1)) < 0.1F * light.typical;
+    const bool is_spot = is_lit && (fits || at(0, 0) + others < 5 * light.typical);
+    if (is_spot) light.image.at(spike.x, spike.y) = at(0, 0);
     return is_spot;
   });
 }
@@ -170,7 +177,7 @@ std::optional<Spots> find_quad_cells(const Exposure& exposure, double least_ligh
         "take a frame with an uneven shape on the mirror, or write the sensor's grid by hand");
   }
   if (!phase) return std::nullopt;
-  restore_displaced_spots(light, *phase);
+  restore_displaced_spots(light, exposure.image, *phase);
   add_outshining_pixels(light, *phase);
   Spots spots = quad_spots(exposure, light, *phase, least_light);
   return spots.valid.size() < 4 ? std::nullopt : std::optional(std::move(spots));

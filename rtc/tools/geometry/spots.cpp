@@ -86,8 +86,9 @@ class LatticeSearch {
   }
 
   [[nodiscard]] Spots result(double least_light) const {
-    Spots found{
-        .lattice = lattice_, .pedestal = quantile(mapped(cells_, &Cell::floor), 0.1), .hot_pixels = hot_pixels_};
+    Spots found{.lattice = lattice_,
+                .pedestal = quantile(mapped(cells_, &Cell::floor), 0.1),
+                .hot_pixels = spikes_unlike_spots(hot_pixels_, exposure_->image, lattice_, spots_from(faint_share))};
     found.choose(mapped(cells_, &Cell::spot), typical_flux_, least_light);
     for (const Cell& cell : cells_) {
       if (cell.is_saturated && cell.spot.flux >= least_light * typical_flux_) ++found.saturated;
