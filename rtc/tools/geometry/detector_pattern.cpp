@@ -3,8 +3,12 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <numbers>
+#include <numeric>
 #include <optional>
 #include <span>
+
+#include "rtc/tools/geometry/spectrum.hpp"
 
 namespace tau0::geometry {
 namespace {
@@ -155,6 +159,86 @@ Image without_column_levels(Image image) {
   return image;
 }
 
+/// The first column of each block, and the end of the last.
+std::vector<int> block_edges(const Image& image, float noise) {
+  Image steps(image.width, 1);
+  image.each_pixel([&](int x, int y) {
+    if (x > 0) steps.at(x, 0) += std::abs(image.at(x, y) - image.at(x - 1, y));
+  });
+  const float least = median(steps.values) + 3.5F * noise * std::sqrt(static_cast<float>(image.height));
+  std::vector edges{0};
+  for (int x = 1; x < image.width; ++x) {
+    if (steps.at(x, 0) > least) edges.push_back(x);
+  }
+  edges.push_back(image.width);
+  return edges;
+}
+
+/// Light with straight edges is in blocks too, but it leaves most of the frame's border at the lowest level.
+bool has_unlit_border(const Image& image, float noise) {
+  const float highest = quantile(median_filtered(image).values, 0.01) + 4 * noise;
+  int count = 0;
+  image.each_pixel([&](int x, int y) {
+    if (!(image.has(x - 1, y - 1) && image.has(x + 1, y + 1)) && image.at(x, y) <= highest) ++count;
+  });
+  return count > 1.5 * (image.width + image.height);
+}
+
+/// Whether the image is a table of rectangles, each of which has one level to within this tolerance.
+bool is_in_blocks(const Image& image, float noise, float tolerance) {
+  Image rest = without(image, find_spikes(image, noise));
+  const std::vector<int> columns = block_edges(rest, noise);
+  const std::vector<int> rows = block_edges(transposed(rest), noise);
+  if (std::ssize(columns) > 2 + image.width / 6 || std::ssize(rows) > 2 + image.height / 6 ||
+      has_unlit_border(rest, noise))
+    return false;
+  for (std::size_t row = 1; row < rows.size(); ++row) {
+    for (std::size_t column = 1; column < columns.size(); ++column) {
+      const auto each_value = [&](auto visit) {
+        for (int y = rows[row - 1]; y < rows[row]; ++y)
+          std::for_each_n(&rest.at(columns[column - 1], y), columns[column] - columns[column - 1], visit);
+      };
+      std::vector<float> values;
+      each_value([&](float value) { values.push_back(value); });
+      each_value([level = median(values)](float& value) { value -= level; });
+    }
+  }
+  return contrast_of(rest) <= tolerance;
+}
+
+/// Less its strongest plane wave, of four periods or more.
+Image without_wave(Image image, float noise) {
+  Image varying = without(image, find_spikes(image, noise));
+  const double mean =
+      std::accumulate(varying.values.begin(), varying.values.end(), 0.0) / static_cast<double>(varying.values.size());
+  for (float& value : varying.values) value -= static_cast<float>(mean);
+  const Position frequency = Spectrum(varying).highest_peak(4.0 / std::max(image.width, image.height));
+  for (const double phase : {0.0, 0.25}) {
+    Image wave(image.width, image.height);
+    double product = 0;
+    double norm = 1;  // A checkerboard has no sine.
+    wave.each_pixel([&](int x, int y) {
+      const double value = std::cos(2 * std::numbers::pi * (frequency.x * x + frequency.y * y - phase));
+      wave.at(x, y) = static_cast<float>(value);
+      product += value * varying.at(x, y);
+      norm += value * value;
+    });
+    wave.each_pixel([&](int x, int y) { image.at(x, y) -= static_cast<float>(product / norm) * wave.at(x, y); });
+  }
+  return image;
+}
+
+/// How much contrast may be left of a detector's levels once they are subtracted.
+float level_tolerance(const Image& image, float noise) {
+  return std::max(4 * noise, 0.2F * contrast_of(image));
+}
+
+bool exceeds_lines_and_blocks(const Image& image, float noise, float tolerance) {
+  // A lit rectangle in a corner looks like an amplifier, but for its photon noise.
+  if (noise_from(image, quantile(image.values, 0.01) + contrast_of(image) / 2) > 3 * noise) return true;
+  return contrast_of(without_line_levels(image)) > tolerance && !is_in_blocks(image, noise, tolerance);
+}
+
 struct Patch {
   double sum = 0;
   double count = 0;
@@ -202,6 +286,12 @@ Image without_line_levels(const Image& image) {
   return transposed(without_column_levels(transposed(without_column_levels(image))));
 }
 
+bool exceeds_detector_levels(const Image& image, float noise) {
+  const float tolerance = level_tolerance(image, noise);
+  return exceeds_lines_and_blocks(image, noise, tolerance) &&
+         exceeds_lines_and_blocks(without_wave(image, noise), noise, tolerance);
+}
+
 bool is_smooth(const Image& image, float noise) {
   const Image filtered = median_filtered(image);
   std::vector<float> steps;
@@ -214,8 +304,16 @@ bool is_smooth(const Image& image, float noise) {
   return quantile(steps, 0.9999) < std::max(0.2F * contrast_of(image), 2.5F * noise);
 }
 
-std::vector<std::string> name_patterns(const Image& image, float noise) {
+std::vector<std::string> name_patterns(Image image, float noise) {
   std::vector<std::string> names;
+  const float tolerance = level_tolerance(image, noise);
+  const float beyond_lines = contrast_of(without_line_levels(image));
+  if (beyond_lines > tolerance && is_in_blocks(image, noise, tolerance))
+    return {"steps between blocks of pixels, as between amplifiers"};
+  if (Image rest = without_wave(image, noise); contrast_of(without_line_levels(rest)) < 0.75F * beyond_lines) {
+    names.emplace_back("a periodic pattern, as of electrical pick-up");
+    image = std::move(rest);
+  }
   for (const auto& name :
        {name_column_levels(image, noise, "columns"), name_column_levels(transposed(image), noise, "rows")}) {
     if (name && std::ranges::count(names, *name) == 0) names.push_back(*name);

@@ -1,4 +1,4 @@
-// The levels that a detector adds to a frame by itself: overscan, amplifiers, columns and rows.
+// The levels that a detector adds to a frame by itself: overscan, amplifiers, columns, rows and pick-up.
 #pragma once
 
 #include <string>
@@ -15,11 +15,14 @@ Image level_overscan(Image& image, float noise);
 /// of any light too, so it only serves to tell whether there is some.
 Image without_line_levels(const Image& image);
 
+/// Whether the image shows more than the levels of lines, of blocks, and of one plane wave such as electrical pick-up.
+bool exceeds_detector_levels(const Image& image, float noise);
+
 /// Whether it only changes slowly from place to place, as the glow of an amplifier does, and no image of a pupil.
 bool is_smooth(const Image& image, float noise);
 
 /// What a frame without light has besides its level and its noise, as in "a pattern of columns".
-std::vector<std::string> name_patterns(const Image& image, float noise);
+std::vector<std::string> name_patterns(Image image, float noise);
 
 /// How far the middle of a square stands above the rest of it, and how much of that no line or edge explains.
 struct Peak {

@@ -133,12 +133,7 @@ std::vector<Spike> Exposure::steady(std::vector<Spike> spikes) const {
 }
 
 bool Exposure::shows_light() const {
-  const float contrast = contrast_of(image);
-  if (contrast <= 4 * noise) return false;
-  if (dark || noise == 0) return true;
-  if (contrast_of(without_line_levels(image)) > std::max(4 * noise, 0.2F * contrast)) return true;
-  // A lit rectangle in a corner looks like an amplifier, but for its photon noise.
-  return noise_from(image, quantile(image.values, 0.01) + contrast / 2) > 3 * noise;
+  return contrast_of(image) > 4 * noise && (dark || noise == 0 || exceeds_detector_levels(image, noise));
 }
 
 void Exposure::refuse_saturation(std::size_t count, std::size_t total, double share, const std::string& things) const {

@@ -87,6 +87,15 @@ bool cuts_through_cells(const QuadLight& light, Point phase) {
   return sum > 0.07 * count;
 }
 
+/// A pupil leaves the frame's corners at the pedestal, as blocks with levels of their own do not. One may have a glow.
+bool has_unlit_corners(const QuadLight& light) {
+  const double right = light.image.width - 1;
+  const double bottom = light.image.height - 1;
+  const std::array corners{Position{0, 0}, Position{right, 0}, Position{0, bottom}, Position{right, bottom}};
+  return std::ranges::count_if(corners,
+                               [&](Position corner) { return light.image.sample(corner) < 0.2 * light.typical; }) >= 3;
+}
+
 /// The phase of a lit rectangle's corner, if its sides are even.
 std::optional<Point> phase_by_rectangle(const QuadLight& light) {
   Point first{INT32_MAX, INT32_MAX};
@@ -166,6 +175,7 @@ std::optional<Spots> find_quad_cells(const Exposure& exposure, double least_ligh
   if (!(is_told && exposure.dark) && !exposure.shows_light()) return std::nullopt;
   QuadLight light(exposure);
   if (light.typical <= 5 * exposure.noise) return std::nullopt;
+  if (!is_told && !exposure.dark && !has_unlit_corners(light)) return std::nullopt;
   std::optional<Point> phase = phase_by_misfit(light, is_told ? 2.5 : 4);
   if (phase && cuts_through_cells(light, *phase)) phase.reset();
   if (!phase && is_told) phase = phase_by_rectangle(light);

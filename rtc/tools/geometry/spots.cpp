@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numbers>
 #include <set>
 
 #include "rtc/base/ranges.hpp"
@@ -82,7 +83,7 @@ class LatticeSearch {
     remove_hot_pixels(std::move(hot));
     if (!refit()) return false;
     measure_cells();
-    return is_significant(least_across) && are_peaks();
+    return is_significant(least_across) && are_peaks() && has_both_waves();
   }
 
   [[nodiscard]] Spots result(double least_light) const {
@@ -235,6 +236,27 @@ class LatticeSearch {
     const auto typical = [&](float Peak::*member) { return median(mapped(peaks, member)); };
     const double chance = 4 * typical(&Peak::noise) * exposure_->noise / std::sqrt(peaks.size());
     return typical(&Peak::above_lines) > std::max(chance, 0.1 * typical(&Peak::height));
+  }
+
+  /// Whether the bright cells vary with the lattice's own period along both of its axes. The crests of a plane wave
+  /// or a checkerboard meet the nodes of many a lattice, but do not.
+  [[nodiscard]] bool has_both_waves() const {
+    Position amplitudes;
+    double flux = 0;
+    for (const Spot& spot : spots_from(0.5)) {
+      double sum = 0;
+      double count = 0;
+      each_pixel_of(spot, [&](int x, int y, Position) {
+        sum += image_.at(x, y);
+        ++count;
+      });
+      each_pixel_of(spot, [&](int x, int y, Position position) {
+        const Position phase = 2 * std::numbers::pi * lattice_.cell_at(position);
+        amplitudes = amplitudes + (image_.at(x, y) - sum / count) * Position{std::cos(phase.x), std::cos(phase.y)};
+      });
+      flux += spot.flux;
+    }
+    return std::min(amplitudes.x, amplitudes.y) > 0.2 * flux;
   }
 
   /// Of the bright cells' fluxes.
