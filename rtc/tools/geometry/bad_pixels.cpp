@@ -9,6 +9,9 @@ std::vector<float> lasting_bad_pixels(std::vector<float> mask) {
 
 Image bad_pixel_mask(const Exposure& exposure, const Image& in_use, std::span<const Spike> hot_pixels, float pedestal) {
   Image mask = exposure.bad_pixels;
+  mask.each_pixel([&](int x, int y) {
+    if (in_use.at(x, y) > 0 && mask.at(x, y) == 0 && !exposure.imaging_area.has(x, y)) mask.at(x, y) = 1;
+  });
   const auto add = [&](const Spike& spike) {
     if (in_use.at(spike.x, spike.y) > 0 && mask.at(spike.x, spike.y) == 0)
       mask.at(spike.x, spike.y) = masked_until_dark;

@@ -14,7 +14,7 @@ constexpr float masked_until_dark = 0.5F;
 /// The mask without those marks.
 std::vector<float> lasting_bad_pixels(std::vector<float> mask);
 
-/// The exposure's own bad pixels, and those `in_use` that are hot or cold.
+/// The exposure's own bad pixels, and those `in_use` that are hot, cold or metadata.
 Image bad_pixel_mask(const Exposure& exposure, const Image& in_use, std::span<const Spike> hot_pixels, float pedestal);
 
 }  // namespace tau0::geometry

@@ -13,12 +13,6 @@
 namespace tau0::geometry {
 namespace {
 
-Image transposed(const Image& image) {
-  Image result(image.height, image.width);
-  image.each_pixel([&](int x, int y) { result.at(y, x) = image.at(x, y); });
-  return result;
-}
-
 std::vector<float> column_of(const Image& image, int x, int first, int end) {
   std::vector<float> values;
   for (int y = first; y < end; ++y) values.push_back(image.at(x, y));

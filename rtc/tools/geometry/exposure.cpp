@@ -19,6 +19,8 @@ constexpr double largest_value = 1e30;  // Sums over a frame must fit an f32.
 struct CubeStatistics {
   Image times_highest;  ///< In how many frames each pixel had the highest value.
   PixelSeries series;
+  ImagingArea imaging_area;
+  float highest_pixel = -HUGE_VALF;  ///< Within that area.
   double lowest = HUGE_VAL;
   double highest = -HUGE_VAL;
   double least_step = HUGE_VAL;  ///< Between unequal neighbours.
@@ -39,29 +41,39 @@ Image blank_frame(const ArrayFile& file) {
                   file.name(), describe(file.shape()), least_side, most_side));
 }
 
+/// Notes which pixels of a frame have the highest value so far.
+void count_highest(CubeStatistics& cube, const Image& frame) {
+  const float highest = std::ranges::max(cube.imaging_area.cut_from(frame).values);
+  if (highest > cube.highest_pixel) std::ranges::fill(cube.times_highest.values, 0);
+  cube.highest_pixel = std::max(cube.highest_pixel, highest);
+  frame.each_pixel([&](int x, int y) {
+    if (frame.at(x, y) == cube.highest_pixel && cube.imaging_area.has(x, y)) ++cube.times_highest.at(x, y);
+  });
+}
+
 CubeStatistics read_cube(ArrayFile& file) {
   file.expect_frames({});
-  CubeStatistics cube{blank_frame(file), PixelSeries(cube.times_highest.width, cube.times_highest.height)};
-  std::vector<float>& times = cube.times_highest.values;
-  std::vector<double> frame(times.size());
+  Image image = blank_frame(file);
+  CubeStatistics cube{image, PixelSeries(image.width, image.height)};
+  std::vector<double> frame(image.values.size());
   for (std::size_t first = 0; first < size_of(file.shape()); first += frame.size()) {
     file.read(first, std::span(frame));
-    const double highest = *std::max_element(frame.begin(), frame.end());
-    if (highest > cube.highest) std::fill(times.begin(), times.end(), 0);
-    cube.highest = std::max(cube.highest, highest);
     for (std::size_t i = 0; i < frame.size(); ++i) {
       if (!(std::abs(frame[i]) <= largest_value)) {
         throw InputError(fmt::format("{} has {} at {}, but every pixel needs to be finite and within ±{}", file.name(),
                                      frame[i], describe_position(file.shape(), first + i), largest_value),
                          "give bad pixels the value of their neighbours, or take another frame");
       }
-      if (frame[i] == cube.highest) ++times[i];
+      image.values[i] = static_cast<float>(frame[i]);
       cube.lowest = std::min(cube.lowest, frame[i]);
+      cube.highest = std::max(cube.highest, frame[i]);
       if (i > 0 && frame[i] != frame[i - 1])
         cube.least_step = std::min(cube.least_step, std::abs(frame[i] - frame[i - 1]));
       cube.is_integral = cube.is_integral && frame[i] == std::floor(frame[i]);
     }
-    cube.series.add(mapped(frame, [](double value) { return static_cast<float>(value); }));
+    if (first == 0) cube.imaging_area = find_imaging_area(image);
+    count_highest(cube, image);
+    cube.series.add(image.values);
   }
   return cube;
 }
@@ -81,13 +93,21 @@ bool is_clipped(const CubeStatistics& cube, const Image& at_highest, float noise
   at_highest.each_pixel([&](int x, int y) {
     if (at_highest.at(x, y) > 0 && at_highest.sample({x + 0.5, y + 0.5}) == 1) ++plateaus;
   });
-  return is_full_scale_code(cube.highest) || (noise > 0 && plateaus >= 4);
+  return is_full_scale_code(cube.highest_pixel) || (noise > 0 && plateaus >= 4);
 }
 
 void mark_faults(Image& bad_pixels, const std::vector<PixelFault>& faults) {
   for (std::size_t p = 0; p < faults.size(); ++p) {
     if (faults[p] != PixelFault::none && bad_pixels.values[p] == 0) bad_pixels.values[p] = 1;
   }
+}
+
+void blank_metadata(Exposure& exposure) {
+  Image& image = exposure.image;
+  const float unlit = exposure.dark ? 0 : quantile(exposure.imaging_area.cut_from(image).values, 0.05);
+  image.each_pixel([&](int x, int y) {
+    if (!exposure.imaging_area.has(x, y)) image.at(x, y) = unlit;
+  });
 }
 
 /// Gives each the median of its sound neighbours, or else the frame's lowest level.
@@ -154,17 +174,19 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
 
       .pixel_type = pixel_type_of(*file, cube),
       .image = cube.series.mean_without_cosmic_rays(),
+      .imaging_area = cube.imaging_area,
       .strip_levels = blank,
       .bad_pixels = blank,
       .deviations = cube.series.trimmed_deviations(),
       .quantum = static_cast<float>(std::min(cube.least_step, cube.highest - cube.lowest)) / std::sqrt(frames),
-      .highest = static_cast<float>(cube.highest),
+      .highest = cube.highest_pixel,
       .saturated = cube.times_highest};
   if (bad_pixels.size() == blank.values.size()) std::ranges::copy(bad_pixels, exposure.bad_pixels.values.begin());
   mark_faults(exposure.bad_pixels, cube.series.faults_in_the_light());
   if (dark) with_context("--dark", [&] { subtract_dark(exposure, *dark); });
+  blank_metadata(exposure);
   fill_bad_pixels(exposure);
-  exposure.noise = noise_of(exposure.image);
+  exposure.noise = noise_of(exposure.imaging_area.cut_from(exposure.image));
   if (!dark) {
     exposure.strip_levels = exposure.image;
     const Image overscan = level_overscan(exposure.image, exposure.noise);
@@ -172,7 +194,7 @@ Exposure read_exposure(const std::string& frame, const std::optional<std::string
       exposure.saturated.at(x, y) *= 1 - overscan.at(x, y);
       exposure.strip_levels.at(x, y) -= exposure.image.at(x, y);
     });
-    exposure.noise = std::max(exposure.noise, noise_of(exposure.image));
+    exposure.noise = std::max(exposure.noise, noise_of(exposure.imaging_area.cut_from(exposure.image)));
   }
   exposure.cold_pixels = find_cold_pixels(exposure.image, std::max(exposure.noise, exposure.quantum));
   exposure.image = without(std::move(exposure.image), exposure.cold_pixels);

@@ -8,7 +8,7 @@
 
 #include "rtc/base/error.hpp"
 #include "rtc/model/kinds.hpp"
-#include "rtc/tools/geometry/image.hpp"
+#include "rtc/tools/geometry/metadata.hpp"
 
 namespace tau0::geometry {
 
@@ -26,6 +26,7 @@ struct Exposure {
   Image image;
   std::optional<Image> dark;
   bool is_dark_one_frame = false;  ///< Then its file, the last input, will do for a configuration as it is.
+  ImagingArea imaging_area;        ///< The metadata around it has the level of unlit pixels in `image`.
   Image strip_levels;              ///< What the image has lost in strips such as an overscan; 0 elsewhere.
   Image bad_pixels;  ///< Not 0 for those that were masked before, or that the frames or the dark show to be faulty.
   std::vector<Spike> cold_pixels;  ///< They are filled in too.

@@ -35,6 +35,12 @@ double Image::sample(Position position) const {
                    std::lerp(value(0, 1), value(1, 1), position.x - x), position.y - y);
 }
 
+Image transposed(const Image& image) {
+  Image result(image.height, image.width);
+  image.each_pixel([&](int x, int y) { result.at(y, x) = image.at(x, y); });
+  return result;
+}
+
 float median_from(std::vector<float> values, float least) {
   std::erase_if(values, [&](float value) { return value < least; });
   return median(std::move(values));

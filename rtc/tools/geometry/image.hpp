@@ -61,6 +61,8 @@ struct Image {
   }
 };
 
+Image transposed(const Image& image);
+
 /// The median of the values that reach `least`.
 float median_from(std::vector<float> values, float least);
 
