@@ -54,6 +54,17 @@ Image thresholded_for_spectrum(const Exposure& exposure) {
   return scaled_for_spectrum(std::move(image), floor, ceiling);
 }
 
+/// Whether many spots have about two neighbours each, as on the crests of a pattern, and not in a pupil.
+bool lie_in_lines(const Lattice& lattice, std::span<const Spot> spots) {
+  std::set<std::pair<int, int>> lit;
+  for (const Spot& spot : spots) lit.emplace(spot.column, spot.row);
+  std::size_t neighbours = 0;
+  for (const Spot& spot : spots) {
+    for (const Point step : lattice.steps()) neighbours += lit.count({spot.column + step.x, spot.row + step.y});
+  }
+  return spots.size() >= 20 && neighbours < 2 * spots.size() + spots.size() / 10;
+}
+
 /// Tries one guess at the lattice.
 class LatticeSearch {
  public:
@@ -83,7 +94,7 @@ class LatticeSearch {
     remove_hot_pixels(std::move(hot));
     if (!refit()) return false;
     measure_cells();
-    return is_significant(least_across) && are_peaks() && has_both_waves();
+    return is_significant(least_across) && are_peaks() && has_both_waves() && !lie_in_lines(lattice_, spots_from(0.5));
   }
 
   [[nodiscard]] Spots result(double least_light) const {
@@ -242,8 +253,12 @@ class LatticeSearch {
   /// or a checkerboard meet the nodes of many a lattice, but do not.
   [[nodiscard]] bool has_both_waves() const {
     Position amplitudes;
-    double flux = 0;
-    for (const Spot& spot : spots_from(0.5)) {
+    const std::vector<Spot> spots = spots_from(0.5);
+    const auto [left, right] = std::ranges::minmax(mapped(spots, &Spot::column));
+    const auto [top, bottom] = std::ranges::minmax(mapped(spots, &Spot::row));
+    for (const Spot& spot : mapped(cells_, &Cell::spot)) {
+      // The dim cells between them count too, since a wave's beat with the lattice leaves bands of bright ones.
+      if (spot.column < left || spot.column > right || spot.row < top || spot.row > bottom) continue;
       double sum = 0;
       double count = 0;
       each_pixel_of(spot, [&](int x, int y, Position) {
@@ -254,8 +269,9 @@ class LatticeSearch {
         const Position phase = 2 * std::numbers::pi * lattice_.cell_at(position);
         amplitudes = amplitudes + (image_.at(x, y) - sum / count) * Position{std::cos(phase.x), std::cos(phase.y)};
       });
-      flux += spot.flux;
     }
+    double flux = 0;
+    for (const Spot& spot : spots) flux += spot.flux;
     return std::min(amplitudes.x, amplitudes.y) > 0.2 * flux;
   }
 
