@@ -179,6 +179,86 @@ def bad_pixels(bench, seed):
     assert np.all(errors < 0.05 + np.tile(lost, 2) * 2 * lenslets.fwhm), found.output
 
 
+def diffraction_spots(random):
+    """Of square lenslets, with their spikes and side lobes."""
+    lenslets = ordinary_lenslets(random)
+    lenslets.centres += random.normal(0, 0.1, lenslets.centres.shape)
+    width = log_uniform(random, 0.8, min(3.5, lenslets.pitch / 3))
+    x, y = (
+        np.mean(np.sinc((np.arange(side)[:, None] + [-1 / 3, 0, 1 / 3] - along[:, None, None]) / width) ** 2, -1)
+        / width
+        for side, along in zip(lenslets.shape[::-1], lenslets.centres.T, strict=True)
+    )
+    return log_uniform(random, 5000, 50000) * y.T @ x, 200, 3
+
+
+def displaced_quad_cells(random):
+    across = int(random.integers(10, 25))
+    is_lit = np.hypot(*(np.indices((across, across)) - (across - 1) / 2)) <= across / 2
+    slopes = random.normal(0, random.uniform(0.2, 0.5), (2, across, across, 1)).clip(-0.9, 0.9)
+    x, y = 1 + slopes * [-1, 1]
+    light = np.einsum("ij,ijk,ijl->ikjl", is_lit, y, x).reshape(2 * across, -1)
+    return np.pad(light, random.integers(3, 9, (2, 2))) * log_uniform(random, 300, 5000), 200, 3
+
+
+def clipped_black_level(random):
+    light, noise = ordinary_lenslets(random).light(), log_uniform(random, 0.5, 4)
+    return light * random.uniform(60, 180) / light.max(), -random.uniform(0, 2.5) * noise, noise
+
+
+def counted_photons(random):
+    light = ordinary_lenslets(random).light()
+    return light * random.uniform(15, 60) / light.max() + log_uniform(random, 0.002, 0.1), 0, 0
+
+
+def noise_below_one_count(random):
+    return ordinary_lenslets(random).light(), 200, random.uniform(0.15, 0.3)
+
+
+CLEAN_FRAMES = [diffraction_spots, displaced_quad_cells, clipped_black_level, counted_photons, noise_below_one_count]
+
+
+def good_pixels(bench, seed):
+    """No pixel of a faultless camera is masked, and yet one that is hot is."""
+    random = np.random.default_rng([7, seed])
+    light, pedestal, noise = CLEAN_FRAMES[seed % len(CLEAN_FRAMES)](random)
+    frames = np.array([expose(light, [seed, index], pedestal, noise) for index in range(random.choice([1, 1, 16]))])
+    found = Found(bench, frames, "shack-hartmann")
+    assert not mask_of(found).any(), found.output
+    x, y = found.corners()[len(found.corners()) // 2].astype(int) + 1
+    frames[:, y, x] = min(pedestal + 10 * light.max(), 65000)
+    found = Found(bench, frames, "shack-hartmann")
+    assert np.argwhere(mask_of(found)).tolist() == [[y, x]], found.output
+
+
+def metadata(bench, seed):
+    """Lines of random words along an edge leave the windows as they are, and are masked where those cover them."""
+    random = np.random.default_rng([8, seed])
+    lenslets = ordinary_lenslets(random)
+    count = random.integers(1, 4)
+    # The first windows reach into the lines, or nearly.
+    top = max(0, int(lenslets.centres[:, 1].min() - max(lenslets.pitch / 2, lenslets.fwhm + count + 1)))
+    frames = np.array([lenslets.frame([seed, index])[top:] for index in range(random.choice([1, 1, 16]))])
+    words = np.zeros(frames.shape, np.uint16)
+    length = random.choice([frames.shape[2], 32])
+    words[:, :count, :length] = random.integers(
+        0, random.choice([4096, 65536]) if length > 32 else 65536, (len(frames), count, length)
+    )
+    is_metadata = np.broadcast_to(np.arange(frames.shape[1])[:, None] < count, frames.shape)
+    turns = random.choice([0, 0, 2, 2, 1])
+    frames, words, is_metadata = (np.rot90(cube, turns, (1, 2)) for cube in (frames, words, is_metadata))
+    plain = Found(bench, frames, "shack-hartmann")
+    corners, window = plain.corners(), plain.sensor["window"]
+    found = Found(bench, np.where(is_metadata, words, frames), "shack-hartmann")
+    assert (found.sensor["window"], found.corners().shape) == (window, corners.shape), found.output
+    # A window whose best place is half way between two pixels may take either.
+    assert np.abs(found.corners() - corners).max() <= 1, found.output
+    in_use = np.zeros(frames.shape[1:], bool)
+    for left, top in found.corners().astype(int):
+        in_use[top : top + window, left : left + window] = True
+    assert np.array_equal(mask_of(found), in_use & is_metadata[0]), found.output
+
+
 def amplifiers(random, shape):
     y, x = np.indices(shape)
     levels = 40 * random.permutation(np.arange(8.0)).reshape(2, 4)[:, : random.choice([2, 4])]
@@ -207,6 +287,22 @@ def hot_pixels(random, shape):
     return (random.random(shape) < log_uniform(random, 0.001, 0.02)) * random.uniform(100, 20000, shape)
 
 
+def blocks(random, shape):
+    y, x = np.indices(shape) // random.integers(8, 33, (2, 1, 1))
+    return random.normal(0, random.uniform(15, 40), (y.max() + 1, x.max() + 1))[y, x]
+
+
+def pick_up(random, shape):
+    y, x = np.indices(shape)
+    return random.uniform(15, 100) * np.sin(
+        x * random.uniform(0.3, 2.5) + y * random.uniform(0.2, 1.5) * random.choice([-1, 1])
+    )
+
+
+def checkerboard(random, shape):
+    return random.uniform(20, 100) * (np.indices(shape).sum(0) % 2)
+
+
 DARK_PATTERNS = [
     ("amplifiers", amplifiers),
     ("a pattern of columns", lambda random, shape: random.normal(0, random.uniform(15, 40), (1, shape[1]))),
@@ -215,6 +311,9 @@ DARK_PATTERNS = [
     ("cosmic rays", cosmic_rays),
     ("a gradient", gradient),
     ("a gradient", glow),
+    ("blocks", blocks),
+    ("a periodic pattern", pick_up),
+    ("a periodic pattern", checkerboard),
 ]
 
 
@@ -231,6 +330,7 @@ def no_light(bench, seed):
         output = bench.tau0("calibrate", "geometry", *arguments, status=2)
         assert "shows no light" in output, output
         assert cause in output, output
+        assert "--dark" in output, output
 
 
-TRIALS = [overscan, bad_pixels, hexagonal, small_spots, quad_cells, no_light]
+TRIALS = [overscan, bad_pixels, good_pixels, metadata, hexagonal, small_spots, quad_cells, no_light]

@@ -8,9 +8,28 @@ from geometry_trials import mask_of
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("trial", [trials.overscan, trials.bad_pixels, trials.hexagonal, trials.small_spots])
+@pytest.mark.parametrize(
+    "trial", [trials.overscan, trials.bad_pixels, trials.hexagonal, trials.small_spots, trials.metadata]
+)
 def test_seeded_frames(bench, trial, seed):
     trial(bench, seed)
+
+
+@pytest.mark.parametrize("seed", range(5, 5 + len(trials.CLEAN_FRAMES)))
+def test_no_good_pixel_is_masked(bench, seed):
+    trials.good_pixels(bench, seed)
+
+
+def test_metadata_in_a_dark_and_above_quad_cells_makes_no_cell(bench):
+    random = np.random.default_rng(0)
+    light = trials.displaced_quad_cells(random)[0]
+    light = light[light.any(axis=1).argmax() - 2 :]
+    frame, dark = expose(light), expose(0 * light, 1)
+    corners = Found(bench, frame, "shack-hartmann").corners()
+    frame[:2], dark[:2] = random.integers(0, 65536, (2, 2, light.shape[1]))
+    np.save(bench.folder / "dark.npy", dark)
+    for options in [(), ("--dark", bench.folder / "dark.npy")]:
+        assert np.array_equal(Found(bench, frame, "shack-hartmann", *options).corners(), corners)
 
 
 @pytest.mark.parametrize("guard", range(3))
@@ -18,7 +37,7 @@ def test_quad_cells(bench, guard):
     trials.quad_cells(bench, 0, guard)
 
 
-@pytest.mark.parametrize("seed", range(len(trials.DARK_PATTERNS)))
+@pytest.mark.parametrize("seed", [*range(len(trials.DARK_PATTERNS)), 48])
 def test_a_frame_without_light_is_refused_with_the_cause(bench, seed):
     trials.no_light(bench, seed)
 
@@ -27,6 +46,12 @@ def refusal(bench, frame, *options):
     np.save(bench.folder / "frame.npy", frame)
     arguments = ("frame.npy", "--type", "shack-hartmann", "--out", "out", *options)
     return bench.tau0("calibrate", "geometry", *arguments, status=2, cwd=bench.folder)
+
+
+def test_metadata_hides_no_saturation(bench):
+    frame = expose(SpotGrid(across=8, pitch=12, fwhm=3).light(200000)).clip(max=4095)
+    frame[-2:] = np.random.default_rng(0).integers(0, 65536, frame[-2:].shape)
+    assert "pixels reach 4095" in refusal(bench, frame)
 
 
 @pytest.mark.parametrize("option", ["--pitch", "--window"])
