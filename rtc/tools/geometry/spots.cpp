@@ -94,7 +94,9 @@ class LatticeSearch {
     remove_hot_pixels(std::move(hot));
     if (!refit()) return false;
     measure_cells();
-    return is_significant(least_across) && are_peaks() && has_both_waves() && !lie_in_lines(lattice_, spots_from(0.5));
+    // A dark has taken any pattern away, so lines of spots are then a thin ring.
+    return is_significant(least_across) && are_peaks() && has_both_waves() &&
+           (exposure_->dark || !lie_in_lines(lattice_, spots_from(0.5)));
   }
 
   [[nodiscard]] Spots result(double least_light) const {
