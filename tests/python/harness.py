@@ -16,6 +16,7 @@ from pathlib import Path
 
 PROGRAM = Path(os.environ["TAU0_PROGRAM"])
 HOST_GPU_PROGRAM = PROGRAM.parent / "tests" / "tau0_on_host_gpu"
+IS_SANITIZED = b"san_init" in PROGRAM.read_bytes()
 HANG_LIMIT_S = 120  # No test is timed. This only keeps a broken one from hanging.
 
 

@@ -13,12 +13,12 @@ import tau0
 import tifffile
 from array_files import Camera
 from astropy.io import fits
-from harness import PROGRAM, Process, eventually
+from harness import IS_SANITIZED, PROGRAM, Process, eventually
 from lab_files import FRAME_WRITERS, STACK_WRITERS, matlab, with_tags
 
 WRITERS = STACK_WRITERS | FRAME_WRITERS
 needs_no_sanitizer = pytest.mark.skipif(
-    b"san_init" in PROGRAM.read_bytes(), reason="a sanitizer cannot start under a limit on its address space"
+    IS_SANITIZED, reason="a sanitizer cannot start under a limit on its address space"
 )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from array_files import Camera, Reader
 from astropy.io import fits
-from harness import HANG_LIMIT_S, PROGRAM
+from harness import HANG_LIMIT_S, IS_SANITIZED, PROGRAM
 from lab_files import FRAME_WRITERS, STACK_WRITERS, hdf5
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ def cameras(tmp_path_factory):
     return [Camera(tmp_path_factory.mktemp("stack"), count=count, shape=(60, 70)) for count in (2500, 10_000)]
 
 
-@pytest.mark.skipif(b"san_init" in PROGRAM.read_bytes(), reason="a sanitizer holds freed memory back")
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer holds freed memory back")
 @pytest.mark.parametrize("form", [form for form in STACK_WRITERS if "Pillow" not in form])
 def test_memory_does_not_grow_with_the_stack(cameras, form):
     """The longer one has 63 MB more. Pillow would take minutes to write it."""

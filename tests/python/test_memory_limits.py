@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from harness import PROGRAM, Process
+from harness import IS_SANITIZED, Process
 from inversion import fried
 
-pytestmark = pytest.mark.skipif(
-    b"san_init" in PROGRAM.read_bytes(), reason="a sanitizer cannot start under a limit on its address space"
-)
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer cannot start under a limit on its address space")
 
 
 def outcomes(folder, resource, limits_mb, *arguments):

@@ -6,6 +6,7 @@ import aotpy
 import numpy as np
 import pytest
 from astropy.io import fits
+from harness import IS_SANITIZED
 from other_controller import (
     ARCSEC,
     PITCH_M,
@@ -23,7 +24,7 @@ from other_controller import (
 SKY = Loop(r0_m=0.15, frames=2500, noise=0.05)
 SLOPES, ACTUATORS = SKY.interaction.shape
 IN_METRES = {"commands": 1e-6 * SKY.commands, "interaction": 1e6 * SKY.interaction}
-CAPPED = ("prlimit", f"--as={1 << 30}")
+CAPPED = () if IS_SANITIZED else ("prlimit", f"--as={1 << 30}")  # A sanitizer cannot start under it.
 
 
 @pytest.fixture(scope="module")

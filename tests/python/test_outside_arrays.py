@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from astropy.io import fits
+from harness import IS_SANITIZED
 from other_controller import Loop, figures, proposed_run, results, tau0
 
 DRIFT = Loop()
@@ -299,6 +300,7 @@ def test_options_that_do_not_fit(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer holds freed memory back")
 def test_memory_does_not_grow_with_the_frames(tmp_path):
     peaks = []
     for frames in (10_000, 100_000):
