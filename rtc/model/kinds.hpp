@@ -15,6 +15,7 @@ constexpr std::uint32_t max_sensors = 32;
 constexpr std::uint32_t max_mirrors = 32;
 constexpr std::uint32_t max_blocks = 32;
 constexpr std::uint32_t max_offsets = 32;
+constexpr std::uint32_t max_rate_divisor = 100'000;
 constexpr std::uint32_t neighbour_sides = 4;  ///< Of an actuator on a grid.
 constexpr int max_frame_side = 65535;
 constexpr int max_frame_pixels = 1 << 26;

@@ -38,8 +38,11 @@ struct Sensor {
   std::uint32_t max_shift = 0;     ///< The search range of a correlation, in pixels; less than half the window.
   std::optional<Readout> readout;  ///< Without one, the camera sends the image as it is.
   std::vector<std::uint32_t> background_pixels;  ///< The unlit ones whose mean is taken from each frame, if any.
+  std::uint32_t rate_divisor = 1;                ///< It sends a frame for so many of the loop's.
+  bool is_optional = false;                      ///< The loop goes on while it is dark or silent.
 
   bool operator==(const Sensor&) const = default;
+  [[nodiscard]] bool is_slow() const noexcept { return rate_divisor > 1; }
   [[nodiscard]] std::size_t pixel_count() const noexcept { return std::size_t{width} * height; }
   [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
   [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }

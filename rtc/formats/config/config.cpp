@@ -146,7 +146,7 @@ Config read_config(const std::filesystem::path& path, std::string text, const Js
   read_fixed_keys(root, config);
   const auto sensors = root.at("sensors").items();
   for (const JsonNode& node : sensors) {
-    system.sensors.push_back(read_sensor(node));
+    system.sensors.push_back(read_sensor(node, system.rate_hz));
     config.sources.push_back(read_source(node, system.sensors.back()));
     // A running controller writes this one.
     std::erase_if(config.inputs, [&](const std::filesystem::path& file) {

@@ -126,6 +126,24 @@ void read_detector(const JsonNode& node, Sensor& sensor) {
     node.at("pixel_type").expected(R"("f32" for slopes)");
 }
 
+/// A third of 1000 Hz may be written as 333.3.
+std::uint32_t read_rate_divisor(const JsonNode& node, double loop_rate_hz) {
+  const double ratio = loop_rate_hz / node.number();
+  const double divisor = std::round(ratio);
+  if (ratio < 1 - 1e-9) {
+    node.fail(fmt::format("{:g} Hz is above the loop's {:g} Hz", node.number(), loop_rate_hz),
+              "the rate_hz at the top is that of the fastest sensor");
+  }
+  if (divisor > max_rate_divisor)
+    node.fail(fmt::format("{:g} Hz is less than 1/{} of the loop's rate", node.number(), max_rate_divisor));
+  if (std::abs(ratio / divisor - 1) > 2e-4) {
+    node.fail(fmt::format("{:g} Hz does not divide the loop's {:g} Hz", node.number(), loop_rate_hz),
+              fmt::format("the nearest rates that do are {:.5g} and {:.5g} Hz", loop_rate_hz / std::ceil(ratio),
+                          loop_rate_hz / std::floor(ratio)));
+  }
+  return static_cast<std::uint32_t>(divisor);
+}
+
 }  // namespace
 
 std::vector<std::size_t> read_valid_cells(ArrayFile& file) {
@@ -171,9 +189,11 @@ std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std:
   return to_points(with_context(node.where(), [&] { return read_valid_cells(file); }), width);
 }
 
-Sensor read_sensor(const JsonNode& node) {
+Sensor read_sensor(const JsonNode& node, double loop_rate_hz) {
   Sensor sensor{.name = node.at("name").text(), .type = node.at("type").choice<SensorType>(sensor_type_names)};
   node.read("frame_offset", sensor.frame_offset);
+  if (const auto rate = node.find("rate_hz")) sensor.rate_divisor = read_rate_divisor(*rate, loop_rate_hz);
+  node.read("optional", sensor.is_optional);
   read_detector(node, sensor);
   sensor.readout = read_readout(node, sensor);
   switch (sensor.type) {

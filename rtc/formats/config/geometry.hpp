@@ -7,7 +7,7 @@
 namespace tau0 {
 
 /// Its keys have been checked. Every subaperture that it returns lies on the detector.
-Sensor read_sensor(const JsonNode& node);
+Sensor read_sensor(const JsonNode& node, double loop_rate_hz);
 
 /// The valid cells of a mask or an index map that is this wide, in its order.
 std::vector<Point> read_valid_points(const JsonNode& node, ArrayFile& file, std::size_t width);

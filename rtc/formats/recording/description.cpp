@@ -43,6 +43,8 @@ Json describe(const Sensor& sensor, const StoredGeometry::Names& arrays) {
             {"sites", arrays.sites},
             {"slopes", sensor.slope_count()},
             {"frame_offset", sensor.frame_offset}};
+  if (sensor.is_slow()) json["rate_divisor"] = sensor.rate_divisor;
+  if (sensor.is_optional) json["optional"] = true;
   if (!arrays.background.empty()) json["background"] = arrays.background;
   if (const auto& readout = sensor.readout) {
     json["readout"] = {{"packing", packing_names.at(static_cast<std::size_t>(readout->packing))},
@@ -114,6 +116,8 @@ Sensor read_sensor(const JsonNode& node) {
                 .width = count_at(node, "width", 1),
                 .height = count_at(node, "height", 1),
                 .frame_offset = count_at(node, "frame_offset", 0, UINT32_MAX)};
+  if (node.find("rate_divisor")) sensor.rate_divisor = count_at(node, "rate_divisor", 1, max_rate_divisor);
+  node.read("optional", sensor.is_optional);
   if (sensor.frame_bytes() > INT32_MAX) node.fail("the frame is too large");
   sensor.window = count_at(node, "window", 1, sensor.type == SensorType::shack_hartmann ? sensor.width : 1);
   node.read("centroider", sensor.centroider, centroider_names);

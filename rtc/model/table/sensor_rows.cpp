@@ -49,6 +49,9 @@ void add_sensor_source(TableBuilder& table) {
   table.fixed(Key::whole("frame_offset", {INT32_MIN, UINT32_MAX},
                          "Subtracted from the camera's frame numbers, to match them with the other sensors'.")
                   .by_default(0));
+  table.fixed(Key::number("rate_hz", {0.001, 1e7}, "Its own frame rate, which must be a whole fraction of the loop's.")
+                  .by_default("the loop's"));
+  table.structural(Key::flag("optional", "The loop goes on while this sensor is dark or silent."));
   table.fixed(Key::whole("rank", {0, max_sensors - 1},
                          "Under mpirun, the rank that receives its frames. Give it for all sensors, or for none.")
                   .by_default("dealt evenly"));
