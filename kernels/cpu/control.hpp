@@ -10,7 +10,9 @@ namespace tau0::cpu {
 template <class V>
 typename V::Floats correction_at(const ControlWork& work, std::uint32_t a) noexcept {
   return reconstruct<V>(work.law, a, work.sensors, [&](std::size_t s) {
-    return SensorTerm{work.terms[s].sums + a, work.terms[s].row_scale + a, work.terms[s].flux_factor};
+    const SensorTerm& term = work.terms[s];
+    return SensorTerm{term.sums + a, term.row_scale + a, term.factor, term.bias == nullptr ? nullptr : term.bias + a,
+                      term.share};
   });
 }
 

@@ -34,7 +34,7 @@ class CpuEngine final : public Engine {
   void fill_matrix(std::uint32_t bank, const Parameters& parameters) override {
     cpu::MatrixBank& matrix = matrices_.at(bank);
     const CompressedMatrix* form = forms_.fill(bank, system(), parameters).get();
-    const bool is_new = matrix.constants().bias.empty() || form != nullptr;  // Whose size changes.
+    const bool is_new = matrix.constants().biases.empty() || form != nullptr;  // Whose size changes.
     matrix.fill(tables_.plan(), system().precision, form, parameters, static_cast<unsigned>(threads_.size()));
     if (is_new) bind_memory(matrix);
     tables_.fill_matrices(bank, system(), parameters);

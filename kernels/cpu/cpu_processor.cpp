@@ -7,7 +7,6 @@
 #include <algorithm>
 
 #include "rtc/realtime/stages/background.hpp"
-#include "rtc/realtime/stages/measure.hpp"
 
 namespace tau0::cpu {
 namespace {
@@ -52,6 +51,8 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
       workers_(setup.threads),
       columns_(plan_.padded_columns * sizeof(float)),
       fluxes_(plan_.padded_columns * sizeof(float)),
+      filtered_(plan_.slow_columns * sizeof(float)),
+      filter_past_(plan_.slow_columns * sensor_filter_rows * sizeof(float)),
       weights_(plan_.subaperture_pixel.size() * sizeof(float)),
       sums_(plan_.sensors.size() * plan_.padded_outputs * sizeof(float)),
       sensor_weights_(plan_.sensors.size()),
@@ -64,7 +65,9 @@ CpuProcessor::CpuProcessor(Wiring& wiring, const Setup& setup)
                  .fluxes = fluxes_.as<float>(),
                  .weights = weights_.as<float>(),
                  .layout = plan_.tables,
-                 .backgrounds = backgrounds_.data()},
+                 .backgrounds = backgrounds_.data(),
+                 .slow_columns = plan_.slow_columns,
+                 .filter_past = filter_past_.as<float>()},
       measure_plugins_(plan_.sensors.size()) {
   for (PluginInstance& plugin : setup.plugins) {
     const std::optional<std::size_t> sensor = plugin.sensor();
@@ -180,7 +183,7 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
   frame_number_ = frame;
   for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
     const SensorLayout& sensor = plan_.sensors[s];
-    if (sensor.needs_background(first, end))
+    if (sensor.needs_background(first, end) && !inputs().is_absent(s))
       backgrounds_[s] = background_part(sensor, pixels(s, frame), tables(), 0, 1);
   }
   const auto bands = std::span(plan_.bands).subspan(first, end - first);
@@ -188,6 +191,7 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
   const unsigned workers = is_shared ? pool_.size() : 1;
   const auto measure_part = [&](unsigned w) {
     for (const Band& band : bands) {
+      if (inputs().is_absent(band.sensor)) continue;
       const BandWork work = workspace_.band_work(band, pixels(band.sensor, frame), tables());
       if (PluginInstance* plugin = measure_plugins_[band.sensor]) {
         if (w == 0) plugin->measure(frame, band, work);
@@ -203,6 +207,10 @@ void CpuProcessor::measure(std::uint32_t frame, std::uint32_t first, std::uint32
     sensor_weights_[band.sensor].add(setup_.routines.sum(workspace_.weights + band.first_subaperture,
                                                          round_up(band.subapertures, band_alignment),
                                                          workspace_.light_cap(band, tables())));
+    if (plan_.sensors[band.sensor].filter != 0) {
+      filter_band(workspace_, tables(), inputs(), band, workspace_.columns + band.first_column,
+                  filtered_.as<float>() + band.first_column, 0, 1);
+    }
   }
 }
 
@@ -212,7 +220,7 @@ void CpuProcessor::multiply_dense(unsigned w, std::span<const Band> bands) const
     setup_.routines.multiply({.panels = matrix_->tile(band, w).data(),
                               .panel_count = (own.end - own.first) / panel_rows,
                               .columns = band.columns,
-                              .slopes = workspace_.columns + band.first_column,
+                              .slopes = columns_of(band) + band.first_column,
                               .sums = sums(band.sensor) + own.first,
                               .precision = matrix_->entries(),
                               .is_non_temporal = band.first_column < non_temporal_columns_});
@@ -223,7 +231,9 @@ void CpuProcessor::multiply_dense(unsigned w, std::span<const Band> bands) const
 void CpuProcessor::multiply_low_rank(const StripBank& strips, std::uint32_t first, std::uint32_t end) noexcept {
   for (std::uint32_t band = first; band < end; ++band) {
     for (const Pass pass : {Pass::from_slopes, Pass::from_coefficients})
-      pool_.run([&](unsigned w) { setup_.routines.multiply_strips(strips.work(band, pass, w, workspace_.columns)); });
+      pool_.run([&](unsigned w) {
+        setup_.routines.multiply_strips(strips.work(band, pass, w, columns_of(plan_.bands[band])));
+      });
   }
 }
 
@@ -270,10 +280,12 @@ void CpuProcessor::multiply_zonal(std::uint32_t first, std::uint32_t end) noexce
 }
 
 void CpuProcessor::weigh_sensors() noexcept {
-  verdict_ = check_sensors(plan_.sensors, sensor_weights_.data(), tables());
+  const SensorSums light = sensor_sums();
+  verdict_ = light.check();
   for (std::size_t s = 0; s < terms_.size(); ++s) {
     const SensorLayout& sensor = plan_.sensors[s];
-    terms_[s] = {sums(s), tables() + sensor.row_scale, flux_factor(sensor, sensor_weights_[s].plain, tables())};
+    terms_[s] = {sums(s), tables() + sensor.row_scale, light.factor(s),
+                 sensor.bias != 0 ? tables() + sensor.bias : nullptr, light.share(s)};
     if (measure_plugins_[s] != nullptr && measure_plugins_[s]->has_failed())
       verdict_ = {Outcome::held_plugin, static_cast<std::uint8_t>(s)};
   }
@@ -282,7 +294,7 @@ void CpuProcessor::weigh_sensors() noexcept {
 // Only here is a frame sure to be whole, and seen once.
 void CpuProcessor::filter_by_plugin() noexcept {
   if (const std::span<float> slopes = filter_plugin_->slopes_and_fluxes(); !slopes.empty())
-    export_slopes(workspace_, tables(), sensor_weights_.data(), slopes.data(), 0, 1);
+    export_slopes(workspace_, sensor_sums(), slopes.data(), 0, 1);
   filter_plugin_->filter(frame_number_, law_.outputs().work(frame_));
   if (filter_plugin_->has_failed()) {
     verdict_ = {Outcome::held_plugin};
@@ -305,7 +317,8 @@ Verdict CpuProcessor::control(std::uint64_t /*entry*/) noexcept {
 }
 
 void CpuProcessor::write_slopes(std::uint64_t entry) noexcept {
-  export_slopes(workspace_, tables(), sensor_weights_.data(), commands().slopes(entry).data(), 0, 1);
+  export_slopes(workspace_, sensor_sums(), commands().slopes(entry).data(), 0, 1);
+  advance_sensor_filters(workspace_, sensor_sums(), 0, 1);
   if (law_.modes() != nullptr) finish_modes(entry);
   law_.export_residuals(commands().residuals(entry));
   if (awaits_plugin()) filter_plugin_->advance(law_.outputs().state().data());

@@ -13,6 +13,7 @@
 #include "kernels/cpu/prefetcher.hpp"
 #include "kernels/cpu/worker_pool.hpp"
 #include "rtc/realtime/loop/host_processor.hpp"
+#include "rtc/realtime/stages/sensor_filter.hpp"
 
 namespace tau0::cpu {
 
@@ -73,6 +74,13 @@ class CpuProcessor : public HostProcessor {
     return sums_.as<float>() + sensor * plan_.padded_outputs;
   }
 
+  [[nodiscard]] SensorSums sensor_sums() const noexcept {
+    return {plan_.sensors, sensor_weights_.data(), tables(), inputs()};
+  }
+  /// The matrix's inputs, of which this band has some.
+  [[nodiscard]] const float* columns_of(const Band& band) const noexcept {
+    return plan_.sensors[band.sensor].filter != 0 ? filtered_.as<float>() : workspace_.columns;
+  }
   [[nodiscard]] const float* tables() const noexcept { return law_.actuators().tables(); }
   [[nodiscard]] std::uint32_t band_count() const noexcept { return static_cast<std::uint32_t>(plan_.bands.size()); }
 
@@ -94,6 +102,8 @@ class CpuProcessor : public HostProcessor {
   std::vector<Worker> workers_;
   Pages columns_;
   Pages fluxes_;
+  Pages filtered_;  ///< The slow sensors' columns, as the matrix gets them.
+  Pages filter_past_;
   Pages weights_;
   Pages sums_;
   std::vector<WeightSums> sensor_weights_;

@@ -13,9 +13,13 @@ constexpr double folded_share = 0.11;
 std::uint32_t first_folded_band(const BandPlan& plan, bool is_linear) {
   auto first = static_cast<std::uint32_t>(plan.bands.size());
   const auto is_folded = [&](const Band& band) {
+    if (plan.sensors[band.sensor].is_slow) return false;
     return plan.padded_columns - band.first_column <= folded_share * plan.padded_columns ||
            (&band == &plan.bands.back() && has_pixels(plan.sensors[band.sensor].type));
   };
+  // Only its last pixel tells whether such a sensor counts.
+  const auto may_be_lost = [](const SensorLayout& sensor) { return sensor.is_optional && !sensor.is_slow; };
+  is_linear = is_linear && std::ranges::none_of(plan.sensors, may_be_lost);
   while (plan.projected && is_linear && first > 1 && is_folded(plan.bands[first - 1])) --first;
   // A compressed matrix takes all bands that arrive together as one.
   const auto arrival = [&](std::uint32_t band) { return std::pair(plan.bands[band].sensor, plan.bands[band].rows); };

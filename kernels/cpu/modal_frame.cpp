@@ -31,7 +31,7 @@ void CpuProcessor::filter_modes() noexcept {
 // A normalised sensor's flux is not known yet, so its part is projected apart, and gets its factor in the tail.
 void CpuProcessor::project_early(const LawState& modes) noexcept {
   weigh_sensors();
-  for (const std::uint32_t s : normalised_) terms_[s].flux_factor = 0;
+  for (const std::uint32_t s : normalised_) terms_[s].factor = 0;
   filter_modes();
   const std::size_t count = plan_.outputs;
   auto* coefficients = coefficients_.as<float>();
@@ -56,8 +56,10 @@ void CpuProcessor::add_folded(const Band& band, float gain, unsigned worker) con
   const auto place = std::ranges::find(normalised_, band.sensor);
   const bool is_apart = place != normalised_.end();
   float* sums = projection(is_apart ? static_cast<std::size_t>(place - normalised_.begin()) + 1 : 0);
+  const float sensor_gain = struct_at<SensorScalars>(tables(), plan_.sensors[band.sensor].scalars).gain;
   setup_.routines.add_rows(fold_->work(worker, {workspace_.columns + band.first_column, band.columns}, sums,
-                                       band.first_column - setup_.folds.first_column(), is_apart ? 1 : gain));
+                                       band.first_column - setup_.folds.first_column(),
+                                       (is_apart ? 1 : gain) * sensor_gain));
 }
 
 void CpuProcessor::multiply_modal(const LawState& modes, std::uint32_t first, std::uint32_t end) noexcept {
@@ -76,7 +78,7 @@ void CpuProcessor::multiply_modal(const LawState& modes, std::uint32_t first, st
   if (runs_law && needs_modes) filter_modes();
   const float gain = loop_gain(struct_at<TableHeader>(tables(), plan_.tables.header), frame_);
   for (std::size_t n = 0; n < normalised_.size(); ++n)
-    projected_terms_[n + 1].flux_factor = is_folded ? gain * terms_[normalised_[n]].flux_factor : 0;
+    projected_terms_[n + 1].factor = is_folded ? gain * terms_[normalised_[n]].factor : 0;
   pool_.run([&](unsigned w) {
     for (std::uint32_t band = first; band < end; ++band) add_folded(plan_.bands[band], gain, w);
     if (runs_law && !awaits_plugin()) propose_modal(modes, w);

@@ -89,7 +89,9 @@ class CudaEngine final : public Engine {
   bool locate_pixels(std::span<const SensorPort> ports, std::span<const SensorPort> mapped) {
     std::vector<gpu::SensorPixels> pixels(ports.size());
     for (std::size_t s = 0; s < ports.size(); ++s) {
-      for (std::uint32_t frame = 0; frame < frame_slots; ++frame) pixels[s].slots.at(frame) = mapped[s].pixels(frame);
+      const std::uint32_t offset = ports[s].is_slow() ? 0 : ports[s].frame_offset;
+      for (std::uint32_t frame = 0; frame < frame_slots; ++frame)
+        pixels[s].slots.at(frame) = mapped[s].ring.pixels(frame + offset);
       if (ports[s].ring.location() == RingLocation::host) pixels[s].copy = copies_[s];
     }
     arguments_.pixels = gpu::copy_to(*runtime_, pixels);

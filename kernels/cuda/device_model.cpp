@@ -47,7 +47,10 @@ DeviceModel::DeviceModel(Runtime& runtime, const System& system, const BandPolic
                 .history = zeros_on<float>(runtime, history_floats(plan.tables)),
                 .backgrounds = std::ranges::any_of(plan.sensors, &SensorLayout::background)
                                    ? zeros_on<float>(runtime, plan.sensors.size())
-                                   : nullptr},
+                                   : nullptr,
+                .slow_columns = plan.slow_columns,
+                .filter_past =
+                    plan.slow_columns > 0 ? zeros_on<float>(runtime, plan.slow_columns * sensor_filter_rows) : nullptr},
       runtime_(runtime),
       system_(system),
       matrix_room_(std::size_t{row_chunks} * plan.padded_outputs) {

@@ -45,7 +45,7 @@ class CuBlas {
     const auto rows = static_cast<int>(in.outputs);
     const auto columns = static_cast<int>(in.band.columns);
     const float* matrix = reinterpret_cast<const float*>(in.bank.matrix) + in.band.first_column;
-    const float* slopes = in.workspace.columns + in.band.first_column;
+    const float* slopes = in.band_slopes;
     float* sums = in.sums + std::size_t{in.band.sensor} * in.outputs;
     return (as_if_transposed ? sgemv_(handle_, plain, rows, columns, &one, matrix, rows, slopes, 1, &zero, sums, 1)
                              : sgemv_(handle_, transposed, columns, rows, &one, matrix,

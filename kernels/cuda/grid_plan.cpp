@@ -72,6 +72,7 @@ BandPolicy band_policy(const System& system) {
 
 Instance instance_for(const System& system) {
   const bool is_plain = system.modes == 0 && system.precision != Precision::compressed &&
+                        !system.has_slow_or_optional_sensor() &&
                         std::ranges::all_of(system.sensors, [](const Sensor& sensor) {
                           return sensor.centroider == Centroider::centre_of_gravity && sensor.background_pixels.empty();
                         });

@@ -32,18 +32,21 @@ class Pipeline {
         zeros_(gpu::zeros_on<std::byte>(runtime, system.actuator_count() * sizeof(float))) {
     for (const Sensor& sensor : system.sensors)
       pixels_.push_back(gpu::zeros_on<std::byte>(runtime, sensor.frame_bytes()));
-    arguments_ = {.precision = model.precision,
-                  .workspace = model.workspace,
-                  .bands = model.bands,
-                  .pixels = gpu::copy_to(runtime, pixels_),
-                  .row_chunks = model.row_chunks,
-                  .outputs = model.plan.outputs,
-                  .sums = gpu::zeros_on<float>(runtime, system.sensors.size() * model.plan.outputs),
-                  .verdict = reinterpret_cast<Verdict*>(results_),
-                  .command = reinterpret_cast<float*>(results_ + command_at),
-                  .slopes = reinterpret_cast<float*>(results_ + slopes_at_),
-                  .modal = model.modal,
-                  .coefficients = reinterpret_cast<float*>(results_ + slopes_at_) + 2 * system.slope_count()};
+    arguments_ = {
+        .precision = model.precision,
+        .workspace = model.workspace,
+        .bands = model.bands,
+        .filtered = model.plan.slow_columns > 0 ? gpu::zeros_on<float>(runtime, model.plan.slow_columns) : nullptr,
+        .inputs = gpu::zeros_on<SensorInputs>(runtime, 1),
+        .pixels = gpu::copy_to(runtime, pixels_),
+        .row_chunks = model.row_chunks,
+        .outputs = model.plan.outputs,
+        .sums = gpu::zeros_on<float>(runtime, system.sensors.size() * model.plan.outputs),
+        .verdict = reinterpret_cast<Verdict*>(results_),
+        .command = reinterpret_cast<float*>(results_ + command_at),
+        .slopes = reinterpret_cast<float*>(results_ + slopes_at_),
+        .modal = model.modal,
+        .coefficients = reinterpret_cast<float*>(results_ + slopes_at_) + 2 * system.slope_count()};
     renew_queue();
   }
 
@@ -58,16 +61,24 @@ class Pipeline {
     runtime_.map(downloaded_.bytes());
     arguments_.frame_parameters = reinterpret_cast<const FrameParameters*>(runtime_.map(frame_parameters_.bytes()));
     set_frame_parameters({});
+    runtime_.map(inputs_.bytes());
     ports_ = ports;
+  }
+
+  /// No graph can have this, since the frame's number does not tell a slow sensor's slot.
+  void enqueue_inputs(const SensorInputs& inputs) noexcept {
+    if (!system_.has_slow_or_optional_sensor()) return;
+    *inputs_.as<SensorInputs>() = inputs;
+    queue->copy(reinterpret_cast<std::byte*>(const_cast<SensorInputs*>(arguments_.inputs)), inputs_.bytes().data(),
+                sizeof inputs);
+    for (const Band& band : model.plan.bands) {
+      if (ports_[band.sensor].is_slow()) enqueue_pixels(band, inputs.slots[band.sensor]);
+    }
   }
 
   void enqueue_frame(std::uint32_t frame, std::uint32_t bank, std::uint32_t state) noexcept {
     for (const Band& band : model.plan.bands) {
-      const SensorPort& port = ports_[band.sensor];
-      // A raw frame's rows say nothing of where the decoded pixels lie.
-      const Sensor& sensor = system_.sensors[band.sensor];
-      queue->copy(pixels_[band.sensor], port.pixels(frame),
-                  sensor.row_bytes() * (sensor.readout ? sensor.height : band.rows));
+      if (!ports_[band.sensor].is_slow()) enqueue_pixels(band, frame + ports_[band.sensor].frame_offset);
     }
     enqueue_steps(bank, state);
   }
@@ -76,8 +87,11 @@ class Pipeline {
     use_state(state);
     if (model.workspace.backgrounds != nullptr) queue->run(with(gpu::Step::backgrounds, bank));
     queue->run(with(gpu::Step::measure, bank));
+    if (arguments_.filtered != nullptr) queue->run(with(gpu::Step::filter, bank));
     for (const Band& band : model.plan.bands) {
       arguments_.band = band;
+      const bool is_filtered = model.plan.sensors[band.sensor].filter != 0;
+      arguments_.band_slopes = (is_filtered ? arguments_.filtered : model.workspace.columns) + band.first_column;
       has_blas_ ? queue->multiply_by_blas(with(gpu::Step::multiply, bank), false)
                 : queue->run(with(gpu::Step::multiply, bank));
     }
@@ -132,6 +146,13 @@ class Pipeline {
  private:
   static constexpr std::size_t command_at = cache_line_bytes;
 
+  void enqueue_pixels(const Band& band, std::uint32_t number) noexcept {
+    // A raw frame's rows say nothing of where the decoded pixels lie.
+    const Sensor& sensor = system_.sensors[band.sensor];
+    queue->copy(pixels_[band.sensor], ports_[band.sensor].ring.pixels(number),
+                sensor.row_bytes() * (sensor.readout ? sensor.height : band.rows));
+  }
+
   [[nodiscard]] std::size_t described_bytes() const noexcept {
     const std::size_t residual_bytes = 2 * sizeof(float) * model.plan.outputs;
     return downloaded_.bytes().size() - slopes_at_ - (arguments_.predictor == nullptr ? residual_bytes : 0);
@@ -155,6 +176,7 @@ class Pipeline {
   std::size_t slopes_at_;
   Pages downloaded_;
   Pages frame_parameters_{sizeof(FrameParameters)};
+  Pages inputs_{sizeof(SensorInputs)};
   std::byte* results_;
   std::byte* zeros_;
   std::vector<std::byte*> pixels_;
@@ -188,6 +210,7 @@ class LaunchProcessor : public HostProcessor {
   /// All is done here, before the lap check; `control` only keeps it.
   void measure(std::uint32_t frame, std::uint32_t /*first*/, std::uint32_t end) noexcept {
     if (end < pipeline_.model.plan.bands.size()) return;
+    pipeline_.enqueue_inputs(inputs());
     if (uses_graphs_) {
       pipeline_.queue->replay(frame % frame_slots * 8 + bank_ * 2 + state_);
     } else {

@@ -12,6 +12,7 @@ namespace tau0::gpu {
 enum class Step : std::uint8_t {
   backgrounds,     ///< Of the sensors that have one.
   measure,         ///< The slopes of all `bands`.
+  filter,          ///< Those of the slow sensors, into `filtered`.
   multiply,        ///< One `band`'s sums.
   control,         ///< The verdict, the next state, and the command: NaN where a result was not finite.
   project,         ///< With modes, `control` gives only their next state, and this the rest.
@@ -29,6 +30,9 @@ struct StepArguments {
   Workspace workspace;
   std::span<const Band> bands;
   Band band;
+  const float* band_slopes = nullptr;
+  float* filtered = nullptr;
+  const SensorInputs* inputs = nullptr;
   const std::byte* const* pixels = nullptr;  ///< Of each sensor.
   DeviceBank bank;
   std::size_t row_chunks = 0;

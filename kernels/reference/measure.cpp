@@ -137,19 +137,4 @@ Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, cons
   return Measurement(sensor, calibration, pixels, slopes, fluxes).run();
 }
 
-Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept {
-  const bool is_frozen = mode == LoopMode::open || mode == LoopMode::hold;
-  Verdict verdict;
-  for (std::size_t s = 0; s < sensors.size(); ++s) {
-    const Outcome outcome = sensors[s].outcome;
-    if (outcome == Outcome::held_non_finite) return {outcome, static_cast<std::uint8_t>(s)};
-    verdict.dark_windows += sensors[s].dark_windows;
-    if (outcome == Outcome::held_dark && !is_frozen && verdict.sensor == no_sensor) {
-      if (mode != LoopMode::reconstruct) verdict.outcome = outcome;
-      verdict.sensor = static_cast<std::uint8_t>(s);
-    }
-  }
-  return verdict;
-}
-
 }  // namespace tau0::reference

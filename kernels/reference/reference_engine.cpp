@@ -24,11 +24,12 @@ class ReferenceProcessor : public HostProcessor {
   void begin(const FrameParameters& frame) noexcept { guard_ = frame.guard; }  // The model works out the rest.
   void measure(std::uint32_t frame, std::uint32_t first, std::uint32_t end) noexcept {
     frame_ = frame;
-    for (std::uint32_t sensor = first; sensor < end; ++sensor) model_.measure(sensor, pixels(sensor, frame));
+    for (std::uint32_t sensor = first; sensor < end; ++sensor)
+      model_.measure(sensor, inputs().is_absent(sensor) ? nullptr : pixels(sensor, frame));
   }
   static void multiply(std::uint32_t /*first*/, std::uint32_t /*end*/) noexcept {}
   Verdict control(std::uint64_t entry) noexcept {
-    const Verdict verdict = model_.control(frame_, guard_);
+    const Verdict verdict = model_.control(frame_, guard_, inputs());
     narrow(model_.command(), commands().command(entry));
     return verdict;
   }

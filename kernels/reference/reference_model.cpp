@@ -24,6 +24,8 @@ ReferenceModel::ReferenceModel(const System& system)
     : system_(system),
       sensor_verdicts_(system.sensors.size()),
       slopes_(system.slope_count()),
+      weighted_(system.slope_count()),
+      sensor_pasts_(system.sensors.size()),
       fluxes_(system.slope_count()),
       command_(system.actuator_count()),
       residual_(system.modes),
@@ -59,9 +61,30 @@ void ReferenceModel::adopt(const Parameters& parameters) noexcept {
 void ReferenceModel::measure(std::size_t sensor, const std::byte* pixels) noexcept {
   const Sensor& own = system_.sensors[sensor];
   const std::size_t first = system_.first_slope(sensor);
-  sensor_verdicts_[sensor] = reference::measure(own, parameters_->sensors[sensor], pixels,
-                                                std::span(slopes_).subspan(first, own.slope_count()),
-                                                std::span(fluxes_).subspan(first, own.subapertures.size()));
+  const auto slopes = std::span(slopes_).subspan(first, own.slope_count());
+  const auto fluxes = std::span(fluxes_).subspan(first, own.subapertures.size());
+  Verdict& verdict = sensor_verdicts_[sensor] = {Outcome::held_missing};
+  if (pixels != nullptr) verdict = reference::measure(own, parameters_->sensors[sensor], pixels, slopes, fluxes);
+  if (!reference::is_lost(own, verdict)) return;
+  std::ranges::fill(slopes, -0.0);
+  if (verdict.outcome != Outcome::held_dark) std::ranges::fill(fluxes, 0);
+}
+
+std::vector<reference::SensorPast> ReferenceModel::weigh_sensors(const SensorInputs& inputs) noexcept {
+  std::vector<reference::SensorPast> pasts = sensor_pasts_;
+  for (std::size_t s = 0; s < pasts.size(); ++s) {
+    const SensorCalibration& calibration = parameters_->sensors[s];
+    const std::size_t first = system_.first_slope(s);
+    const double share = system_.sensors[s].is_optional ? 1 - inputs.cuts[s] / double{SensorInputs::full_cut} : 1;
+    if (closed_frames_ == 0 || !system_.sensors[s].has_filter()) pasts[s] = {};
+    pasts[s].take(calibration, std::span(slopes_).subspan(first, system_.sensors[s].slope_count()),
+                  inputs.is_renewed(s));
+    const bool is_used = share > 0 && !reference::is_lost(system_.sensors[s], sensor_verdicts_[s]);
+    std::ranges::transform(pasts[s].outputs[0], &weighted_[first],
+                           [&](double slope) { return is_used ? share * calibration.gain * slope : 0; });
+    if (!is_used) pasts[s] = {};
+  }
+  return pasts;
 }
 
 bool ReferenceModel::move_to(Values state, const Values& base, GuardAction guard) noexcept {
@@ -71,24 +94,27 @@ bool ReferenceModel::move_to(Values state, const Values& base, GuardAction guard
   return true;
 }
 
-Verdict ReferenceModel::control(std::uint32_t frame, GuardAction guard) noexcept {
-  const Parameters& set = *parameters_;
-  const Verdict not_finite{Outcome::held_non_finite};
-  if (set.mode == LoopMode::parked) return {Outcome::held_parked};
-  const Verdict verdict = reference::check_sensors(sensor_verdicts_, set.mode);
+Verdict ReferenceModel::control(std::uint32_t frame, GuardAction guard, const SensorInputs& inputs) noexcept {
+  if (parameters_->mode == LoopMode::parked) return {Outcome::held_parked};
+  const Verdict verdict = reference::check_sensors(system_, sensor_verdicts_, parameters_->mode);
   if (verdict.outcome != Outcome::sent) return verdict;
-  const Values base = reference::base_at(set, frame, !guard.has(GuardAction::mutes));
-  if (system_.modes > 0) residual_ = reference::reconstruct_modes(set, slopes_);
-  if (set.mode == LoopMode::open || set.mode == LoopMode::hold)
-    return move_to(history_.states[0], base, guard) ? verdict : not_finite;
+  std::vector<reference::SensorPast> pasts = weigh_sensors(inputs);
+  if (!run_law(frame, guard)) return {Outcome::held_non_finite};
+  sensor_pasts_ = std::move(pasts);
+  return verdict;
+}
 
-  Values input = system_.modes > 0 ? Values(base.size()) : reference::reconstruct(system_, set, slopes_, history_);
-  if (!are_finite(input) || !are_finite(residual_)) return not_finite;
-  if (set.mode == LoopMode::reconstruct) {
-    history_.states[0] = command_ = input;
-    return verdict;
-  }
-  return close_loop(input, base, guard) ? verdict : not_finite;
+bool ReferenceModel::run_law(std::uint32_t frame, GuardAction guard) noexcept {
+  const Parameters& set = *parameters_;
+  const Values base = reference::base_at(set, frame, !guard.has(GuardAction::mutes));
+  if (system_.modes > 0) residual_ = reference::reconstruct_modes(set, weighted_);
+  if (set.mode == LoopMode::open || set.mode == LoopMode::hold) return move_to(history_.states[0], base, guard);
+
+  Values input = system_.modes > 0 ? Values(base.size()) : reference::reconstruct(system_, set, weighted_, history_);
+  if (!are_finite(input) || !are_finite(residual_)) return false;
+  if (set.mode != LoopMode::reconstruct) return close_loop(input, base, guard);
+  history_.states[0] = command_ = input;
+  return true;
 }
 
 bool ReferenceModel::close_loop(Values& input, const Values& base, GuardAction guard) noexcept {

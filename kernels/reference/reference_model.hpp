@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/reference/stages.hpp"
+#include "rtc/model/sensor_inputs.hpp"
 
 namespace tau0 {
 
@@ -12,10 +13,10 @@ class ReferenceModel {
 
   /// The set must last until the next one is adopted.
   void adopt(const Parameters& parameters) noexcept;
-  /// Measures one sensor's whole frame.
+  /// Measures one sensor's whole frame; null if it has none.
   void measure(std::size_t sensor, const std::byte* pixels) noexcept;
   /// Runs the control law on what was measured. The state and the command change only if it says `sent`.
-  Verdict control(std::uint32_t frame = 0, GuardAction guard = {}) noexcept;
+  Verdict control(std::uint32_t frame = 0, GuardAction guard = {}, const SensorInputs& inputs = {}) noexcept;
 
   /// So many frames gave no command.
   void miss(std::uint32_t frames) noexcept { missed_frames_ += frames; }
@@ -31,6 +32,10 @@ class ReferenceModel {
   [[nodiscard]] std::span<const double> modal_command() const noexcept { return modes_.states[0]; }
 
  private:
+  /// Sets `weighted_`, and returns the filters' pasts if the frame is sent.
+  std::vector<reference::SensorPast> weigh_sensors(const SensorInputs& inputs) noexcept;
+  /// The rest of a usable frame. False, and no change, if a result is not finite.
+  bool run_law(std::uint32_t frame, GuardAction guard) noexcept;
   /// Sets the command, within the limits. False, and no change, if it is not finite.
   bool move_to(reference::Values state, const reference::Values& base, GuardAction guard) noexcept;
   /// The rest of a closed loop's frame, likewise. `input` is the actuators' correction.
@@ -40,6 +45,8 @@ class ReferenceModel {
   const Parameters* parameters_ = nullptr;
   std::vector<Verdict> sensor_verdicts_;
   reference::Values slopes_;
+  reference::Values weighted_;  ///< The slopes as the matrix gets them.
+  std::vector<reference::SensorPast> sensor_pasts_;
   reference::Values fluxes_;
   reference::Values command_;
   reference::Values residual_;

@@ -64,7 +64,17 @@ class CalibratedFrame {
 Verdict measure(const Sensor& sensor, const SensorCalibration& calibration, const std::byte* pixels,
                 std::span<double> slopes, std::span<double> fluxes);
 /// Whether a frame is usable, from what `measure` said of each sensor.
-Verdict check_sensors(std::span<const Verdict> sensors, LoopMode mode) noexcept;
+Verdict check_sensors(const System& system, std::span<const Verdict> sensors, LoopMode mode) noexcept;
+/// Whether the loop goes on without it.
+bool is_lost(const Sensor& sensor, const Verdict& verdict) noexcept;
+/// What went into a sensor's own filter and what came out, for each of its frames; the newest first.
+struct SensorPast {
+  std::vector<Values> inputs;
+  std::vector<Values> outputs;
+
+  /// A frame that is not new takes the place of the newest.
+  void take(const SensorCalibration& calibration, std::span<const double> slopes, bool is_new);
+};
 
 /// What the coming frame sees of the mirrors.
 Values slopes_of_mirrors(const System& system, std::span<const float> interaction, double delay_frames,

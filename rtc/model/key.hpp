@@ -11,6 +11,8 @@
 
 namespace tau0 {
 
+struct Sensor;
+
 constexpr int config_format = 1;
 
 /// By default, any number that is finite in f32.
@@ -81,12 +83,14 @@ struct Key {
   bool has_own_reader = false;  ///< What it may be depends on other keys, so the table alone cannot read it.
   bool is_internal = false;     ///< No user sets or sees it, but it is checked and sent to the ranks like a live key.
   bool is_derived = false;      ///< An internal one that follows from other keys. It is recorded, and can be read.
+  bool is_recorded = true;
   bool needs_modes = false;
   bool shapes_loop = false;  ///< It is not live, but a running controller can rebuild its loop for another value.
 
   // Where it applies; by default, everywhere.
   bool (*sensor_types)(SensorType) = nullptr;
   bool (*centroiders)(Centroider) = nullptr;
+  bool (*sensors)(const Sensor&) = nullptr;  ///< Its meaning says which, and its own reader refuses the others.
   Text transport;
 
   // Other keys of the same object.
@@ -130,6 +134,7 @@ struct Key {
   [[nodiscard]] constexpr Key for_centroiders(bool (*test)(Centroider)) const {
     return for_types(is_type<SensorType::shack_hartmann>).with(&Key::centroiders, test);
   }
+  [[nodiscard]] constexpr Key for_sensors(bool (*test)(const Sensor&)) const { return with(&Key::sensors, test); }
   [[nodiscard]] constexpr Key for_transport(Text scheme) const { return with(&Key::transport, scheme); }
   [[nodiscard]] constexpr Key needs(Text key) const { return with(&Key::needed, key); }
   [[nodiscard]] constexpr Key null_without(Text key) const { return with(&Key::enabler, key); }

@@ -101,8 +101,11 @@ std::string entry_key(Owner owner, std::size_t entry, std::string_view name) {
 }
 
 bool LiveKey::applies(const System& system) const {
-  if (row->owner == Owner::sensor)
-    return row->applies_to(system.sensors[entry].type) && row->applies_to(system.sensors[entry].centroider);
+  if (row->owner == Owner::sensor) {
+    const Sensor& sensor = system.sensors[entry];
+    return row->applies_to(sensor.type) && row->applies_to(sensor.centroider) &&
+           (row->sensors == nullptr || row->sensors(sensor));
+  }
   return row->owner != Owner::mirror || row->parent() != "offload" || system.mirrors[entry].offloaded_mirror;
 }
 
@@ -155,6 +158,8 @@ std::vector<LiveKey> stored_keys(const System& system) {
 Parameters default_parameters(const System& system) {
   Parameters set;
   set.sensors.resize(system.sensors.size());
+  for (std::size_t s = 0; s < set.sensors.size(); ++s)
+    set.sensors[s].gain /= static_cast<float>(system.sensors[s].rate_divisor);
   set.laws.resize(system.mirrors.size());
   set.safety.shapes.resize(system.mirrors.size());
   set.modal.blocks.resize(system.blocks.size());

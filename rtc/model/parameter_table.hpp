@@ -27,6 +27,7 @@ struct SensorScalars {
   // weights, each cut off at the cap, sum to more than the least.
   float least_light = 0;
   float light_cap = FLT_MAX;
+  float gain = 1;  ///< Its row is with those of its filter, since its default depends on its rate.
 };
 
 struct MirrorScalars {

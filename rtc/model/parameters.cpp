@@ -117,6 +117,8 @@ void validate_mirrors(const System& system, const Parameters& parameters) {
 
 void validate_laws(const System& system, const Parameters& parameters) {
   for (const MirrorLaw& law : parameters.laws) require(law.denominator[0] == 1, "each denominator must start with 1");
+  for (const SensorCalibration& sensor : parameters.sensors)
+    require(sensor.denominator[0] == 1, "each denominator must start with 1");
   const PseudoOpenLoop& polc = parameters.pseudo_open_loop;
   require(!polc.interaction || polc.product, "the interaction matrix has not been multiplied out");
   require(!polc.product || polc.product->size() == system.output_count() * system.actuator_count(),
@@ -203,6 +205,15 @@ void validate(const System& system, const Parameters& parameters) {
 
 void validate_values(const Matrix& matrix) {
   require_array(matrix.stored(), matrix.stored().size(), "parameters refused: the matrix");
+}
+
+Parameters in_force(Parameters parameters) {
+  if (!parameters.lost_sensor || !parameters.leaves_out(*parameters.lost_sensor)) return parameters;
+  const PreparedMatrix& prepared = parameters.sensors[*parameters.lost_sensor].without;
+  parameters.matrix = prepared.matrix;
+  parameters.pseudo_open_loop.product = prepared.product;
+  parameters.predictor.is_enabled = false;
+  return parameters;
 }
 
 bool has_history(const System& system, const Parameters& parameters) noexcept {

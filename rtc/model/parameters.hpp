@@ -28,6 +28,13 @@ class Matrix {
         output_stride_(stored_transposed ? 1 : slopes),
         slope_stride_(stored_transposed ? outputs : 1),
         pages_(outputs * slopes * sizeof(float)) {}
+  /// One that is these rows, without a copy.
+  Matrix(std::size_t outputs, SharedArray rows)
+      : outputs_(outputs),
+        slopes_(rows->size() / outputs),
+        output_stride_(slopes_),
+        slope_stride_(1),
+        shared_(std::move(rows)) {}
   /// It fills whole rows, from this output's on, with finite values; or it throws InputError.
   using RowReader = std::function<void(std::size_t first_output, std::span<float> rows)>;
   Matrix(std::size_t outputs, std::size_t slopes, RowReader reader)
@@ -39,12 +46,13 @@ class Matrix {
   [[nodiscard]] std::size_t outputs() const noexcept { return outputs_; }
   [[nodiscard]] std::size_t slopes() const noexcept { return slopes_; }
   [[nodiscard]] float at(std::size_t output, std::size_t slope) const noexcept {
-    return pages_.as<float>()[output * output_stride_ + slope * slope_stride_];
+    return stored()[output * output_stride_ + slope * slope_stride_];
   }
   [[nodiscard]] std::span<float> stored() noexcept {
     return {pages_.as<float>(), pages_.bytes().size() / sizeof(float)};
   }
   [[nodiscard]] std::span<const float> stored() const noexcept {
+    if (shared_) return *shared_;
     return {pages_.as<float>(), pages_.bytes().size() / sizeof(float)};
   }
 
@@ -54,10 +62,18 @@ class Matrix {
   std::size_t output_stride_;
   std::size_t slope_stride_;
   Pages pages_;
+  SharedArray shared_;
   RowReader reader_;
 };
 
 struct CompressedMatrix;
+
+/// The reconstructor for the time that a sensor is lost.
+struct PreparedMatrix {
+  SharedArray values;                    ///< Outputs × slopes, or null.
+  std::shared_ptr<const Matrix> matrix;  ///< Derived: those.
+  SharedArray product;                   ///< Derived: as POLC has it.
+};
 
 struct SensorCalibration : SensorScalars {
   std::vector<float> dark;               ///< One for each pixel.
@@ -70,7 +86,12 @@ struct SensorCalibration : SensorScalars {
   std::vector<float> ncpa_slopes;
   /// The supervisor's, for each window or for none: it is dark at or below this flux, as it is at `min_flux`.
   std::vector<float> floors;
+  // A slow sensor's filter on its slopes, in rising powers of 1/z. The denominator starts with 1.
+  std::vector<float> numerator{1};
+  std::vector<float> denominator{1};
+  PreparedMatrix without;
 
+  [[nodiscard]] std::size_t filter_order() const noexcept { return std::max(numerator.size(), denominator.size()) - 1; }
   [[nodiscard]] bool is_bad(std::size_t pixel) const noexcept { return !bad_pixels.empty() && bad_pixels[pixel] != 0; }
   [[nodiscard]] bool thresholds_windows() const noexcept { return peak_share > 0 || !window_thresholds.empty(); }
   /// What is subtracted from the slopes.
@@ -201,6 +222,12 @@ struct Parameters : LoopScalars {
   std::vector<float> added_offset;          ///< Derived, or empty: the sum of those and of the NCPA's shape.
   Predictor predictor;
   std::vector<std::vector<PluginValue>> plugins;  ///< For each plug-in, of each of its parameters.
+  /// The supervisor's: the lost sensor whose prepared matrix is to stand in. Engines get the set `in_force`.
+  std::optional<std::size_t> lost_sensor;
+
+  [[nodiscard]] bool leaves_out(std::size_t sensor) const noexcept {
+    return lost_sensor == sensor && sensors[sensor].without.matrix;
+  }
 
   [[nodiscard]] const MirrorLaw& law(std::size_t mirror) const {
     static const MirrorLaw standard;
@@ -213,6 +240,10 @@ struct Parameters : LoopScalars {
     return added_offset.empty() ? own : own + added_offset[actuator];
   }
 };
+
+/// The set with the prepared matrix of its `lost_sensor`, and then without the predictor, which was learnt for the
+/// other.
+Parameters in_force(Parameters parameters);
 
 /// Whether the control law needs more history than the plain integrator's one state.
 bool has_history(const System& system, const Parameters& parameters) noexcept;

@@ -43,6 +43,7 @@ struct Sensor {
 
   bool operator==(const Sensor&) const = default;
   [[nodiscard]] bool is_slow() const noexcept { return rate_divisor > 1; }
+  [[nodiscard]] bool has_filter() const noexcept { return is_slow() && !is_normalised(type); }
   [[nodiscard]] std::size_t pixel_count() const noexcept { return std::size_t{width} * height; }
   [[nodiscard]] std::size_t window_pixels() const noexcept { return std::size_t{window} * window; }
   [[nodiscard]] std::size_t row_bytes() const noexcept { return std::size_t{width} * size_of(pixel_type); }
@@ -121,6 +122,14 @@ struct System {
 
   [[nodiscard]] bool has_filter_plugin() const noexcept {
     return std::ranges::any_of(plugins, [](const Plugin& plugin) { return !plugin.sensor; });
+  }
+
+  [[nodiscard]] double rate_of(std::size_t sensor) const noexcept { return rate_hz / sensors[sensor].rate_divisor; }
+  [[nodiscard]] std::size_t first_at_full_rate() const noexcept {
+    return static_cast<std::size_t>(std::ranges::find(sensors, 1U, &Sensor::rate_divisor) - sensors.begin());
+  }
+  [[nodiscard]] bool has_slow_or_optional_sensor() const noexcept {
+    return std::ranges::any_of(sensors, [](const Sensor& sensor) { return sensor.is_slow() || sensor.is_optional; });
   }
 
   /// The matrix's rows, which the filter works on: the modes, or else the actuators.

@@ -35,8 +35,7 @@ class HostQueue final : public gpu::Queue {
       for (std::size_t a = 0; a < in.outputs; ++a) {
         float sum = 0;
         for (std::size_t c = 0; c < in.band.columns; ++c) {
-          sum += matrix[as_if_transposed ? c * in.outputs + a : a * 4 * in.row_chunks + c] *
-                 in.workspace.columns[in.band.first_column + c];
+          sum += matrix[as_if_transposed ? c * in.outputs + a : a * 4 * in.row_chunks + c] * in.band_slopes[c];
         }
         in.sums[std::size_t{in.band.sensor} * in.outputs + a] = sum;
       }

@@ -84,7 +84,7 @@ void Rig::write(std::uint32_t number, const Frames& frames) {
 
 void Rig::check(const Result& result, const Frames& frames) {
   for (std::size_t s = 0; s < frames.size(); ++s) model_->measure(s, frames[s].data());
-  const Result expected{{.verdict = model_->control(result.record.frame, result.record.guard)}};
+  const Result expected{{.verdict = model_->control(result.record.frame, result.record.guard, result.delivery.inputs)}};
   REQUIRE(result.outcome() == expected.outcome());
   CHECK(int{result.record.verdict.sensor} == int{expected.record.verdict.sensor});
   CHECK_FALSE(result.record.verdict.late);

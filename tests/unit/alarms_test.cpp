@@ -13,7 +13,7 @@ TEST_SUITE_BEGIN("alarms");
 
 TEST_CASE("a silence begins after five periods, and only once a camera has been heard") {
   ManualClock clock;
-  SilenceWatch watch(500, clock);
+  SilenceWatch watch({.sensors = {Sensor{}}, .rate_hz = 500}, clock);
   const auto check_after = [&](std::int64_t duration_ns, std::uint64_t activity) {
     clock.jump(duration_ns);
     watch.check(0, activity, clock.now_ns());

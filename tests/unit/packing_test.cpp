@@ -73,7 +73,8 @@ TEST_CASE("the stages find each owner's scalars whole, and the filter that the m
   const float* tables = memory.as<float>();
   const auto header_in = [&](LoopMode mode) {
     parameters.mode = mode;
-    const MatrixConstants constants{{}, std::vector<float>(plan.sensors.size() * plan.padded_outputs)};
+    const std::size_t size = plan.sensors.size() * plan.padded_outputs;
+    const MatrixConstants constants{std::vector<double>(size), std::vector<float>(size)};
     pack_tables(system, plan, parameters, constants, {memory.as<float>(), plan.table_size});
     return struct_at<TableHeader>(tables);
   };

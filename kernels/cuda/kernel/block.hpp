@@ -57,15 +57,22 @@ class Block {
   [[nodiscard]] TAU0_DEVICE const SensorPixels& pixels(std::uint32_t sensor) const noexcept {
     return at<SensorPixels>(arguments_.shared.pixels)[sensor];
   }
+  /// In its ring.
+  template <Instance Kernel>
+  [[nodiscard]] TAU0_DEVICE const std::byte* frame_of(std::uint32_t sensor, const Request& request) const noexcept {
+    const bool is_slow = Kernel == Instance::general && sensors()[sensor].is_slow;
+    return pixels(sensor).slots[is_slow ? arguments_.control_block->inputs.slots[sensor] : request.frame];
+  }
   [[nodiscard]] TAU0_DEVICE Fetch fetch(std::uint32_t band) const noexcept {
     return at<Fetch>(arguments_.shared.fetches)[band];
   }
 
+  template <Instance Kernel>
   [[nodiscard]] TAU0_DEVICE BandWork band_work(const Band& band, const Request& request) const noexcept {
     Workspace workspace = arguments_.workspace;
     workspace.sensors = sensors();
     const SensorPixels& own = pixels(band.sensor);
-    BandWork work = workspace.band_work(band, own.copy != nullptr ? own.copy : own.slots[request.frame],
+    BandWork work = workspace.band_work(band, own.copy != nullptr ? own.copy : frame_of<Kernel>(band.sensor, request),
                                         arguments_.tables[request.bank]);
     work.scalars.has_window_thresholds = (header().thresholded_sensors >> band.sensor & 1U) != 0;
     const SharedLayout& shared = arguments_.shared;

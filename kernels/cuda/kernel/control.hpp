@@ -4,8 +4,8 @@
 
 #include "kernels/cuda/kernel/arithmetic.hpp"
 #include "rtc/realtime/stages/control_law.hpp"
-#include "rtc/realtime/stages/measure.hpp"
 #include "rtc/realtime/stages/scalar_lanes.hpp"
+#include "rtc/realtime/stages/sensor_filter.hpp"
 
 namespace tau0::gpu {
 
@@ -25,13 +25,14 @@ TAU0_DEVICE ActuatorCommand control_output(const LawWork& law, const ScalarLaw& 
 }
 
 /// For the matrix's output `a`, whose sum for sensor s is at `sums[s * stride]`.
-TAU0_DEVICE ActuatorCommand control_output(const LawWork& law, std::span<const SensorLayout> sensors,
-                                           const WeightSums* weights, const float* sums, std::size_t stride,
-                                           std::uint32_t a) noexcept {
-  return control_output(law, ScalarLaw(law, a), a, reconstruct<ScalarLanes>(law, a, sensors.size(), [&](std::size_t s) {
-                          return SensorTerm{sums + s * stride, law.tables + sensors[s].row_scale + a,
-                                            flux_factor(sensors[s], weights[s].plain, law.tables)};
-                        }));
+TAU0_DEVICE ActuatorCommand control_output(const LawWork& law, const SensorSums& light, const float* sums,
+                                           std::size_t stride, std::uint32_t a) noexcept {
+  const auto term_of = [&](std::size_t s) {
+    const SensorLayout& sensor = light.sensors[s];
+    return SensorTerm{sums + s * stride, law.tables + sensor.row_scale + a, light.factor(s),
+                      sensor.bias != 0 ? law.tables + sensor.bias + a : nullptr, light.share(s)};
+  };
+  return control_output(law, ScalarLaw(law, a), a, reconstruct<ScalarLanes>(law, a, light.sensors.size(), term_of));
 }
 
 /// For a whole block: what a new set does to the state from `first` to `end`.

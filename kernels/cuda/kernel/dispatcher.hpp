@@ -24,6 +24,7 @@ class Dispatcher {
   /// Each further word of a ring in host memory costs a round trip over PCIe, during which the one that matters goes
   /// unwatched. The count starts anew with each band, and this many polls outlast the wait for a last band.
   static constexpr std::uint32_t polls_per_check = 128;
+  static constexpr bool may_pick_inputs = Kernel == Instance::general;
 
   TAU0_DEVICE explicit Dispatcher(const KernelArguments& arguments) noexcept
       : arguments_(arguments),
@@ -74,6 +75,8 @@ class Dispatcher {
     arguments_.control_block->loop_parameters = loop_parameters;
     execute({.task = Task::adopt});
   }
+
+  [[nodiscard]] TAU0_DEVICE SensorInputs& inputs() const noexcept { return arguments_.control_block->inputs; }
 
   TAU0_DEVICE void begin(const FrameParameters& frame_parameters) const noexcept {
     arguments_.control_block->frame_parameters = frame_parameters;

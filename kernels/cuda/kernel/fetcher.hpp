@@ -19,8 +19,9 @@ class Fetcher {
   TAU0_DEVICE void run() noexcept {
     for (Request request = channel_.next(); request.task != Task::stop; request = channel_.next()) {
       for (std::uint32_t b = request.first_band; b < request.end_band; ++b) {
-        const SensorPixels& pixels = block_.pixels(block_.bands()[b].sensor);
-        if (pixels.copy != nullptr) copy(pixels.copy, pixels.slots[request.frame], block_.fetch(b));
+        const std::uint32_t sensor = block_.bands()[b].sensor;
+        if (std::byte* to = block_.pixels(sensor).copy)
+          copy(to, block_.template frame_of<Instance::general>(sensor, request), block_.fetch(b));
       }
       channel_.acknowledge();
     }

@@ -8,7 +8,7 @@
 namespace tau0::gpu {
 
 /// Each method is for a whole block, unless it says otherwise.
-template <class Gpu>
+template <class Gpu, Instance Kernel>
 class Outputs {
  public:
   TAU0_DEVICE Outputs(const KernelArguments& arguments, std::uint32_t first_row, std::uint32_t rows) noexcept
@@ -36,15 +36,23 @@ class Outputs {
     if (Gpu::thread_index() != Gpu::thread_count() - 1) return;
     header().law = law;
     header().frame = frame;
+    if (Kernel == Instance::general) header().inputs = arguments_.control_block->inputs;
     header().has_fault = 0;
     for (std::size_t s = 0; s < sensors().size(); ++s) header().weights[s] = {};
   }
 
+  [[nodiscard]] TAU0_DEVICE SensorSums sensor_sums(const float* tables) const noexcept {
+    return {sensors(), header().weights.data(), tables, header().inputs};
+  }
+
   /// For one thread, once all weights are summed.
   TAU0_DEVICE void check(const float* tables) const noexcept {
-    header().verdict = check_sensors(sensors(), header().weights.data(), tables);
-    for (std::size_t s = 0; s < sensors().size(); ++s)
-      header().flux_factors[s] = flux_factor(sensors()[s], header().weights[s].plain, tables);
+    const SensorSums light = sensor_sums(tables);
+    header().verdict = light.check();
+    for (std::size_t s = 0; s < sensors().size(); ++s) {
+      header().factors[s] = Kernel == Instance::general ? light.factor(s) : light.flux_factor(s);
+      if (Kernel == Instance::general && sensors()[s].bias != 0) header().shares[s] = light.share(s);
+    }
   }
 
   /// Each output's command goes to `take(output, command)`.
@@ -52,11 +60,16 @@ class Outputs {
   TAU0_DEVICE void control(const Request& request, Take take) const noexcept {
     if (header().verdict.outcome != Outcome::sent) return;
     for (std::uint32_t row = Gpu::thread_index(); row < rows_; row += Gpu::thread_count()) {
+      const std::uint32_t a = first_row_ + row;
       const float correction =
           reconstruct<ScalarLanes>({.tables = scales(sensors().size())}, row, sensors().size(), [&](std::size_t s) {
-            return SensorTerm{sums(s) + row, scales(s) + row, header().flux_factors[s]};
+            SensorTerm term{sums(s) + row, scales(s) + row, header().factors[s]};
+            if (Kernel == Instance::general && sensors()[s].bias != 0) {
+              term.bias = arguments_.tables[request.bank] + sensors()[s].bias + a;
+              term.share = header().shares[s];
+            }
+            return term;
           });
-      const std::uint32_t a = first_row_ + row;
       take(a, control_output(law_work(request, header().law, header().frame), laws()[row], a, correction));
     }
   }

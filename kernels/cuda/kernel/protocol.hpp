@@ -29,7 +29,7 @@ enum class Scope { device, system };
 
 /// The kernel is compiled twice, so that the common loop spends no register on what it does not use.
 enum class Instance : std::uint8_t {
-  plain,  ///< A dense matrix to the actuators, and no centroider but the centre of gravity.
+  plain,  ///< A dense matrix to the actuators, no centroider but the centre of gravity, and one rate.
   general,
 };
 
@@ -125,6 +125,7 @@ struct ControlBlock {
   // The dispatcher writes these, before the request that they are for.
   alignas(128) FrameParameters frame_parameters;
   LoopParameters loop_parameters;
+  SensorInputs inputs;
 };
 
 struct DeviceBank {
@@ -150,7 +151,7 @@ struct MatrixLayout {
 };
 
 struct SensorPixels {
-  std::array<const std::byte*, frame_slots> slots{};  ///< By the loop's frame number.
+  std::array<const std::byte*, frame_slots> slots{};  ///< By the loop's frame number; a slow sensor's by its slot.
   std::byte* copy = nullptr;                          ///< What the fetchers fill; null if the ring is read in place.
 };
 
@@ -198,7 +199,9 @@ struct alignas(16) BlockHeader {
   FrameParameters frame;
   Verdict verdict;
   std::array<WeightSums, max_sensors> weights;
-  std::array<float, max_sensors> flux_factors;
+  SensorInputs inputs;
+  std::array<float, max_sensors> factors;
+  std::array<float, max_sensors> shares;
 };
 
 /// The actuators of a modal loop, whose other arguments are those of its modes. A zonal loop has no `modes`.

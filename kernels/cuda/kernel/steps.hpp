@@ -17,6 +17,7 @@ class Steps : Arithmetic<Gpu> {
     switch (in_.step) {
       case Step::backgrounds: return find_backgrounds();
       case Step::measure: return measure();
+      case Step::filter: return filter();
       case Step::multiply: return with_precision(in_.precision, [this](auto format) { this->multiply(format); });
       case Step::control: return control();
       case Step::project: return project();
@@ -49,9 +50,17 @@ class Steps : Arithmetic<Gpu> {
     }
   }
 
+  TAU0_DEVICE void filter() const noexcept {
+    for (const Band& band : in_.bands) {
+      if (in_.workspace.sensors[band.sensor].filter == 0) continue;
+      filter_band(in_.workspace, in_.bank.tables, *in_.inputs, band, in_.workspace.columns + band.first_column,
+                  in_.filtered + band.first_column, thread(), threads());
+    }
+  }
+
   template <class Format>
   TAU0_DEVICE void multiply(Format format) const noexcept {
-    const auto* slopes = reinterpret_cast<const Chunk*>(in_.workspace.columns + in_.band.first_column);
+    const auto* slopes = reinterpret_cast<const Chunk*>(in_.band_slopes);
     for (std::uint32_t row = thread() / warp_size; row < in_.outputs; row += threads() / warp_size) {
       const Chunk* entries =
           in_.bank.matrix + row * in_.row_chunks + Base::to_chunks(in_.precision, in_.band.first_column);
@@ -64,7 +73,7 @@ class Steps : Arithmetic<Gpu> {
   }
 
   /// For the whole block: each sensor's weight.
-  [[nodiscard]] TAU0_DEVICE const WeightSums* weigh() const noexcept {
+  [[nodiscard]] TAU0_DEVICE SensorSums weigh() const noexcept {
     auto* weights = reinterpret_cast<WeightSums*>(Gpu::shared_memory());
     for (std::size_t b = Base::warp(); b < in_.bands.size(); b += Base::warps()) {
       const Band& band = in_.bands[b];
@@ -74,17 +83,17 @@ class Steps : Arithmetic<Gpu> {
       if (Base::lane() == 0) weights[band.sensor] = weight;
     }
     Gpu::sync_block();
-    return weights;
+    return {in_.workspace.sensors, weights, in_.bank.tables, *in_.inputs};
   }
 
   TAU0_DEVICE void control() const noexcept {
     if (Gpu::block_index() * Gpu::thread_count() >= in_.outputs) return;
     LawWork law = in_.workspace.law_work(in_.bank.tables, *in_.frame_parameters, in_.state, in_.next_state);
-    const WeightSums* weights = weigh();
+    const SensorSums light = weigh();
     if (is_modal()) law.frame = law.frame.for_modes();
-    if (thread() == 0) *in_.verdict = check_sensors(in_.workspace.sensors, weights, in_.bank.tables);
+    if (thread() == 0) *in_.verdict = light.check();
     for (std::uint32_t a = thread(); a < in_.outputs; a += threads()) {
-      const auto command = control_output(law, in_.workspace.sensors, weights, in_.sums + a, in_.outputs, a);
+      const auto command = control_output(law, light, in_.sums + a, in_.outputs, a);
       if (!is_modal()) in_.command[a] = command.is_finite ? command.value : NAN;
       if (is_modal() && !command.is_finite) in_.next_state[a] = NAN;  // It reaches the command through the projection.
     }
@@ -104,7 +113,9 @@ class Steps : Arithmetic<Gpu> {
   }
 
   TAU0_DEVICE void write_slopes() const noexcept {
-    export_slopes(in_.workspace, in_.bank.tables, weigh(), in_.slopes, thread(), threads());
+    const SensorSums light = weigh();
+    export_slopes(in_.workspace, light, in_.slopes, thread(), threads());
+    advance_sensor_filters(in_.workspace, light, thread(), threads());
     export_residuals(in_.workspace, in_.bank.tables,
                      {in_.coefficients + std::size_t{2} * in_.modal.modes, std::size_t{2} * in_.outputs}, thread(),
                      threads());

@@ -114,7 +114,7 @@ class Worker : Arithmetic<Gpu> {
       for (std::uint32_t s = index(); Base::warp() == 0 && s < block_.sensors().size(); s += workers()) {
         const SensorLayout& sensor = block_.sensors()[s];
         if (!sensor.needs_background(request.first_band, request.end_band)) continue;
-        find_background<Gpu>(sensor, block_.pixels(s).slots[request.frame], arguments_.tables[request.bank],
+        find_background<Gpu>(sensor, block_.template frame_of<Kernel>(s, request), arguments_.tables[request.bank],
                              arguments_.workspace.backgrounds[s]);
       }
     }
@@ -129,7 +129,8 @@ class Worker : Arithmetic<Gpu> {
     const std::uint32_t warps = Base::warps() * workers();
     std::uint32_t turn = Base::warp() * workers() + index();
     for (std::uint32_t b = request.first_band; b < request.end_band; ++b) {
-      if (turn < bands[b].subapertures) measure_band<Gpu, Kernel>(block_.band_work(bands[b], request), turn, warps);
+      if (turn < bands[b].subapertures)
+        measure_band<Gpu, Kernel>(block_.template band_work<Kernel>(bands[b], request), turn, warps);
       // Each band starts where the one before left off, so that small ones are measured side by side.
       if (b + 1 < request.end_band) turn = (turn + warps - bands[b].subapertures % warps) % warps;
     }
@@ -172,6 +173,12 @@ class Worker : Arithmetic<Gpu> {
       const WeightSums own = Base::sum_weights(slopes + slope_chunks, band, cap);
       if (Base::lane() == 0) header().weights[band.sensor].add(own);
       if (Base::lane() == 0 && is_last) outputs_.check(tables);
+    }
+    if (Kernel == Instance::general && block_.sensors()[band.sensor].filter != 0) {
+      auto* own = reinterpret_cast<float*>(slopes);
+      filter_band(arguments_.workspace, tables, header().inputs, band, own, own, Gpu::thread_index(),
+                  Gpu::thread_count());
+      Gpu::sync_block();
     }
     if (Kernel == Instance::general && b < matrix().strip_bands) {
       StripMultiplier<Gpu>(arguments_, matrix_bank_, index()).multiply(b);
@@ -224,8 +231,9 @@ class Worker : Arithmetic<Gpu> {
   TAU0_DEVICE void write_slopes(const Request& request) const noexcept {
     const CommandRing& ring = arguments_.loop.commands;
     const float* tables = arguments_.tables[request.bank];
-    export_slopes(arguments_.workspace, tables, header().weights.data(), ring.slopes(request.entry).data(), thread(),
-                  threads());
+    const SensorSums light = outputs_.sensor_sums(tables);
+    export_slopes(arguments_.workspace, light, ring.slopes(request.entry).data(), thread(), threads());
+    if (Kernel == Instance::general) advance_sensor_filters(arguments_.workspace, light, thread(), threads());
     export_residuals(arguments_.workspace, tables, ring.residuals(request.entry), thread(), threads());
     if (is_modal())
       modal_stages(request).finish(arguments_.states[request.state], ring.coefficients(request.entry).data());
@@ -258,7 +266,7 @@ class Worker : Arithmetic<Gpu> {
   Block<Gpu> block_;
   Responder<Gpu> channel_;
   TileMultiplier<Gpu> tiles_;
-  Outputs<Gpu> outputs_;
+  Outputs<Gpu, Kernel> outputs_;
   std::uint32_t matrix_bank_ = 0;
   bool is_pseudo_open_ = false;
 };

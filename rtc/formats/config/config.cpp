@@ -153,6 +153,10 @@ Config read_config(const std::filesystem::path& path, std::string text, const Js
       return file.lexically_normal() == config.sources.back().static_rdma.settings_file;
     });
   }
+  if (std::ranges::all_of(system.sensors, &Sensor::is_slow)) {
+    root.at("rate_hz").fail(fmt::format("no sensor runs at {:g} Hz, so none would drive the loop", system.rate_hz),
+                            "set it to the rate of the fastest sensor");
+  }
   const auto mirrors = root.at("mirrors").items();
   for (const JsonNode& node : mirrors) {
     system.mirrors.push_back({node.at("name").text(), node.at("actuators").as<std::uint32_t>()});

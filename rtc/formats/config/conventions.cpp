@@ -129,7 +129,8 @@ Conventions Conventions::overridden(const JsonNode& root) const {
   if (const auto node = root.find("reconstructor")) {
     ConventionReader keys(*node, "");
     if (MatrixConvention own = keys.matrix(); keys.found()) result.matrix = std::move(own);
-    if (keys.found() && !node->find("matrix"))
+    const auto has_matrix = [](const JsonNode& sensor) { return sensor.find("matrix_without").has_value(); };
+    if (keys.found() && !node->find("matrix") && std::ranges::none_of(root.at("sensors").items(), has_matrix))
       keys.found()->fail("it applies to a reconstructor.matrix that is set with it");
   }
   const auto sensors = root.at("sensors").items();

@@ -1,4 +1,4 @@
-// Reads a mirror's IIR filter, piston removal, offload and offset channels, and whether the loop has POLC.
+// Reads the IIR filters, a mirror's piston removal, offload and offset channels, and whether the loop has POLC.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -35,7 +35,8 @@ bool is_stable_within_margin(std::span<const float> denominator) {
   return algebra::is_stable(std::move(scaled));
 }
 
-void read_filter(const JsonNode& node, MirrorLaw& law) {
+/// For a mirror's law or a sensor's calibration.
+void read_filter(const JsonNode& node, auto& law) {
   if (const auto numerator = node.find("numerator")) law.numerator = read_coefficients(*numerator);
   const auto denominator = node.find("denominator");
   if (!denominator) return;
@@ -82,7 +83,17 @@ void read_offset_channels(const JsonNode& root, System& system) {
   }
 }
 
-void read_filters(const JsonNode& root, std::span<MirrorLaw> laws) {
+void read_filters(const JsonNode& root, const System& system, Parameters& set) {
+  const auto sensors = root.at("sensors").items();
+  for (std::size_t s = 0; s < sensors.size(); ++s) {
+    for (const char* key : {"numerator", "denominator"}) {
+      if (const auto node = sensors[s].find(key); node && !system.sensors[s].has_filter())
+        node->fail("only a sensor with a lower rate_hz has a filter of its own",
+                   "the controller and each mirror have one");
+    }
+    read_filter(sensors[s], set.sensors[s]);
+  }
+  std::vector<MirrorLaw>& laws = set.laws;
   const auto mirrors = root.at("mirrors").items();
   for (std::size_t m = 0; m < laws.size(); ++m) {
     if (const auto controller = root.find("controller")) read_filter(*controller, laws[m]);

@@ -129,7 +129,8 @@ void read_live_values(const JsonNode& root, const System& system, const Conventi
   const auto mirrors = root.at("mirrors").items();
   for (std::size_t m = 0; m < mirrors.size(); ++m)
     read_limits(mirrors[m], system, m, conventions.actuators.of_mirror(m), added_offsets[m], set);
-  read_filters(root, set.laws);
+  read_filters(root, system, set);
+  read_prepared_matrices(root, system, conventions, set);
   check_shared_modes(system, set);
   check_replacement(system, set);
 }

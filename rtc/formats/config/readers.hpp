@@ -34,8 +34,11 @@ Endpoint read_sink(const JsonNode& node);
 // What a control law has beyond the integrator: IIR filters, piston removal, offloads and POLC.
 /// What stays fixed. The system has its mirrors.
 void read_law_structure(const JsonNode& root, System& system);
-/// Only the keys that the document has. There is a law for each mirror.
-void read_filters(const JsonNode& root, std::span<MirrorLaw> laws);
+/// Only the keys that the document has. The set has a law for each mirror.
+void read_filters(const JsonNode& root, const System& system, Parameters& set);
+/// Likewise. It removes those that the document outdates.
+void read_prepared_matrices(const JsonNode& root, const System& system, const Conventions& conventions,
+                            Parameters& set);
 
 // Modal control.
 /// The number of modes, and the blocks.

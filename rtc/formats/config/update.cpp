@@ -7,6 +7,7 @@
 #include <map>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/config/readers.hpp"
 #include "rtc/model/derived/derive.hpp"
 
@@ -115,7 +116,13 @@ Update apply_settings(const Config& config, Parameters parameters, std::span<con
 
   const Conventions conventions = config.conventions.overridden(root);
   const bool was_predicting = parameters.predictor.is_on();
+  const auto had_prepared = mapped(parameters.sensors, [](const auto& own) { return own.without.values != nullptr; });
   read_live_values(root, system, conventions, parameters);
+  for (std::size_t s = 0; s < had_prepared.size(); ++s) {
+    const std::string key = entry_key(Owner::sensor, s, "matrix_without");
+    if (had_prepared[s] && !parameters.sensors[s].without.values && !uploads.contains(key))
+      words.push_back(key + "=null");
+  }
   const auto& sequence = parameters.disturbance.sequence;
   if (sequence && sequence->size() > system.max_disturbance_rows * system.actuator_count()) {
     throw InputError(fmt::format("disturbance.sequence: found {} rows, but this controller has room for {}",

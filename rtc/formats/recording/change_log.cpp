@@ -41,7 +41,10 @@ constexpr std::array<std::string_view, 20> oldest_columns{"GAIN",
 /// Not the light limits, which can change within a version. A replay takes what they did from the frames.
 std::vector<LiveKey> recorded_keys(const System& system) {
   std::vector<LiveKey> keys = stored_keys(system);
-  std::erase_if(keys, [](const LiveKey& key) { return key.row->is_internal && !key.row->is_derived; });
+  std::erase_if(keys, [&](const LiveKey& key) {
+    const KeyRow& row = *key.row;
+    return !row.is_recorded || (row.is_internal && !row.is_derived) || (row.sensors != nullptr && !key.applies(system));
+  });
   return keys;
 }
 
@@ -57,7 +60,8 @@ Column array_column(std::string name) {
 /// Returns its name, or "" for none.
 std::string store_array(const System& system, const Parameters& set, const LiveKey& key, ArrayStore& store) {
   if (key.row->storage == Storage::matrix) return store.keep(set.matrix);
-  if (key.row->type == ValueType::coefficients && set.law(key.entry).is_integrator()) return {};
+  if (key.row->owner == Owner::mirror && key.row->type == ValueType::coefficients && set.law(key.entry).is_integrator())
+    return {};
   const std::string kind = lower_case(key.row->column_stem()).substr(0, longest_kind);
   const std::span<const float> values = key.stored(set);
   const Shape shape = key.stored_shape(system, values.size());

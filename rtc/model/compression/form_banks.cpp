@@ -22,15 +22,14 @@ FormBanks::Form FormBanks::form_of(const System& system, const Parameters& param
 }
 
 MatrixConstants low_rank_constants(const BandPlan& plan, const CompressedMatrix& matrix, const Parameters& parameters) {
-  std::vector<double> references(matrix.slope_of_column.size());
+  const std::size_t size = plan.sensors.size() * plan.padded_outputs;
+  MatrixConstants constants{std::vector<double>(size), std::vector<float>(size, 1)};
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
-    if (is_normalised(plan.sensors[s].type))
-      std::ranges::copy(parameters.sensors[s].moved_reference(), &references[plan.sensors[s].first_slope]);
+    if (!is_normalised(plan.sensors[s].type)) continue;
+    std::vector<double> references(matrix.slope_of_column.size());
+    std::ranges::copy(parameters.sensors[s].moved_reference(), &references[plan.sensors[s].first_slope]);
+    std::ranges::copy(matrix.times(references, 1), &constants.biases[s * plan.padded_outputs]);
   }
-  MatrixConstants constants{std::vector<float>(plan.padded_outputs),
-                            std::vector<float>(plan.sensors.size() * plan.padded_outputs, 1)};
-  std::ranges::transform(matrix.times(references, 1), constants.bias.begin(),
-                         [](double value) { return static_cast<float>(value); });
   return constants;
 }
 

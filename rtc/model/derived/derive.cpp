@@ -138,6 +138,12 @@ bool has_ncpa(const Parameters& set) noexcept {
 void derive_arrays(const System& system, Parameters& set) {
   PseudoOpenLoop& polc = set.pseudo_open_loop;
   if (polc.interaction && !polc.product) polc.product = multiply_out(*set.matrix, *polc.interaction);
+  for (SensorCalibration& sensor : set.sensors) {
+    PreparedMatrix& prepared = sensor.without;
+    if (!prepared.values) continue;
+    if (!prepared.matrix) prepared.matrix = std::make_shared<const Matrix>(system.output_count(), prepared.values);
+    if (polc.interaction && !prepared.product) prepared.product = multiply_out(*prepared.matrix, *polc.interaction);
+  }
   Predictor& predictor = set.predictor;
   if (predictor.interaction && !predictor.product) predictor.product = product_for_predictor(system, set);
   if (predictor.states && !predictor.start) predictor.start = start_of_states(system, predictor);

@@ -75,6 +75,8 @@ std::vector<Cut> cut_system(const System& system, const BandPolicy& policy) {
   std::vector<Cut> cuts;
   for (std::uint32_t s = 0; s < system.sensors.size(); ++s) cut_sensor(system.sensors[s], s, policy, cuts);
   std::stable_sort(cuts.begin(), cuts.end(), [&](const Cut& a, const Cut& b) {
+    if (system.sensors[a.sensor].is_slow() != system.sensors[b.sensor].is_slow())
+      return system.sensors[a.sensor].is_slow();
     return std::uint64_t{a.rows} * system.sensors[b.sensor].raw_rows() <
            std::uint64_t{b.rows} * system.sensors[a.sensor].raw_rows();
   });
@@ -85,6 +87,8 @@ SensorLayout layout_of(const Sensor& sensor, std::uint32_t first_slope) {
   SensorLayout layout{.type = sensor.type,
                       .pixel_type = sensor.pixel_type,
                       .centroider = sensor.centroider,
+                      .is_slow = sensor.is_slow(),
+                      .is_optional = sensor.is_optional,
                       .width = sensor.width,
                       .window = sensor.window,
                       .max_shift = sensor.max_shift,
@@ -119,6 +123,7 @@ void place(const Sensor& sensor, const Cut& cut, BandPlan& plan) {
   const std::uint32_t last = plan.subaperture_pixel.back();
   plan.subaperture_pixel.resize(band.first_subaperture + round_up(subapertures, band_alignment), last);
   plan.padded_columns += round_up(band.columns, band_alignment);
+  if (sensor.is_slow()) plan.slow_columns = plan.padded_columns;
   plan.bands.push_back(band);
 }
 
@@ -176,6 +181,8 @@ void lay_out_tables(const System& system, BandPlan& plan) {
     layout.first_band =
         static_cast<std::uint32_t>(std::ranges::find(plan.bands, s, &Band::sensor) - plan.bands.begin());
     layout.row_scale = room.take(plan.outputs);
+    if (system.sensors[s].has_filter()) layout.filter = room.take_bytes(sizeof(FilterCoefficients));
+    if (layout.is_optional && is_normalised(layout.type)) layout.bias = room.take(plan.outputs);
   }
   for (Band& band : plan.bands) {
     const Sensor& sensor = system.sensors[band.sensor];

@@ -41,6 +41,7 @@ struct BandPlan : LawPlan {
   std::vector<std::uint32_t> subaperture_pixel;  ///< Each subaperture's first pixel, rising within a band; padded.
   std::vector<std::uint32_t> column_of_slope;    ///< From the user's slope order.
   std::uint32_t padded_columns = 0;
+  std::uint32_t slow_columns = 0;  ///< The slow sensors' bands come first, since their frames are there from the start.
   std::optional<LawPlan> projected;  ///< That of the actuators, if the outputs are modes.
   std::size_t table_size = 0;
 };

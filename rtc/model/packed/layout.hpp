@@ -37,6 +37,8 @@ struct SensorLayout {
   SensorType type{};
   PixelType pixel_type{};
   Centroider centroider{};
+  bool is_slow = false;
+  bool is_optional = false;
   std::uint32_t width = 0;
   std::uint32_t window = 0;
   std::uint32_t max_shift = 0;
@@ -50,12 +52,20 @@ struct SensorLayout {
   std::size_t dark = 0;
   std::size_t flat = 0;
   std::size_t background = 0;  ///< Its BackgroundPixels; 0 if it has none.
-  std::size_t row_scale = 0;   ///< Per actuator: what turns this sensor's packed matrix entries back into true ones.
+  std::size_t row_scale = 0;   ///< Per actuator: what turns its packed matrix entries into true ones, times its gain.
+  std::size_t filter = 0;      ///< Its FilterCoefficients; 0 if it has none.
+  std::size_t bias = 0;        ///< Per actuator: R·reference, if it is normalised and optional; else 0.
 
   /// Whether it must be found before these bands are measured.
   [[nodiscard]] constexpr bool needs_background(std::uint32_t first, std::uint32_t end) const noexcept {
     return background != 0 && first <= first_band && first_band < end;
   }
+};
+
+struct FilterCoefficients {
+  std::uint32_t order = 0;
+  std::array<float, history_depth + 1> numerator{};
+  std::array<float, history_depth + 1> denominator{};
 };
 
 /// Without the bad ones.
@@ -118,7 +128,7 @@ struct TableLayout {
   std::size_t header = 0;
   std::size_t delay = 0;      ///< For each past state, its share in the one that a frame sees.
   std::size_t reference = 0;  ///< Per column.
-  std::size_t bias = 0;       ///< Per actuator: R·reference over the normalised sensors.
+  std::size_t bias = 0;       ///< Per actuator: R·reference over the normalised sensors that are not optional.
   std::size_t base = 0;       ///< Per actuator.
   std::size_t floor =
       0;  ///< Per column: at a window's x, the flux at or below which it is dark; at its y, its threshold.

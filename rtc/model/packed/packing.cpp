@@ -107,7 +107,6 @@ class PanelPacker {
   void pack(std::uint32_t first, const PanelStore& store) {
     const std::span room(room_.as<float>(), std::min(panel_rows, plan_.outputs - first) * matrix_.slopes());
     rows_ = pistons_.rows(first, room);
-    PerRow<double> bias{};
     for (std::uint32_t s = 0; s < plan_.sensors.size(); ++s) {
       float* scales = &constants_.row_scales[std::size_t{s} * plan_.padded_outputs + first];
       for (std::size_t row = 0; row < panel_rows; ++row) {
@@ -119,9 +118,9 @@ class PanelPacker {
       for (const Band& band : plan_.bands) {
         if (band.sensor == s) pack_band(band, store.place(first, band), sums);
       }
-      for (std::size_t row = 0; row < panel_rows; ++row) bias[row] += sums[row] * scales[row];
+      double* biases = &constants_.biases[std::size_t{s} * plan_.padded_outputs + first];
+      for (std::size_t row = 0; row < panel_rows; ++row) biases[row] = sums[row] * scales[row];
     }
-    std::ranges::transform(bias, &constants_.bias[first], [](double value) { return static_cast<float>(value); });
     if (store.on_whole) store.on_whole(first);
   }
 
@@ -197,7 +196,7 @@ void pad_rows(std::span<const float> rows, std::size_t width, std::span<float> p
 
 MatrixConstants pack_matrix(const BandPlan& plan, Precision precision, const Parameters& parameters,
                             const PanelStore& store) {
-  MatrixConstants constants{std::vector<float>(plan.padded_outputs),
+  MatrixConstants constants{std::vector<double>(plan.sensors.size() * plan.padded_outputs),
                             std::vector<float>(plan.sensors.size() * plan.padded_outputs)};
   with_precision(precision, [&]<class Format>(Format) {
     PanelPacker<Format> packer(plan, parameters, constants);

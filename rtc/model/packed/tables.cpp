@@ -56,6 +56,29 @@ void pack_pixels(const Sensor& sensor, const SensorLayout& layout, const SensorC
   pack_struct(unlit, tables[layout.background]);
 }
 
+void pack_filter(const SensorCalibration& calibration, float& place) {
+  FilterCoefficients filter{.order = static_cast<std::uint32_t>(calibration.filter_order())};
+  std::ranges::copy(calibration.numerator, filter.numerator.begin());
+  std::ranges::copy(calibration.denominator, filter.denominator.begin());
+  pack_struct(filter, place);
+}
+
+/// With each sensor's gain.
+void pack_constants(const BandPlan& plan, const Parameters& parameters, const MatrixConstants& constants,
+                    std::span<float> tables) {
+  for (std::size_t a = 0; a < plan.padded_outputs; ++a) {
+    double common_bias = 0;
+    for (std::size_t s = 0, i = a; s < plan.sensors.size(); ++s, i += plan.padded_outputs) {
+      const SensorLayout& sensor = plan.sensors[s];
+      const double gain = parameters.sensors[s].gain;
+      tables[sensor.row_scale + a] = static_cast<float>(gain * constants.row_scales[i]);
+      if (sensor.bias != 0) tables[sensor.bias + a] = static_cast<float>(gain * constants.biases[i]);
+      if (sensor.bias == 0) common_bias += gain * constants.biases[i];
+    }
+    tables[plan.tables.bias + a] = static_cast<float>(common_bias);
+  }
+}
+
 }  // namespace
 
 std::vector<float> references_by_column(const BandPlan& plan, const Parameters& parameters) {
@@ -72,12 +95,12 @@ void pack_tables(const System& system, const BandPlan& plan, const Parameters& p
                  const MatrixConstants& constants, std::span<float> tables) {
   pack_laws(system, plan, parameters, tables);
   std::ranges::copy(references_by_column(plan, parameters), &tables[plan.tables.reference]);
-  std::ranges::copy(constants.bias, &tables[plan.tables.bias]);
+  pack_constants(plan, parameters, constants, tables);
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     const SensorLayout& sensor = plan.sensors[s];
     pack_windows(plan, sensor, parameters.sensors[s], tables);
     pack_pixels(system.sensors[s], sensor, parameters.sensors[s], tables);
-    std::copy_n(&constants.row_scales[s * plan.padded_outputs], plan.padded_outputs, &tables[sensor.row_scale]);
+    if (sensor.filter != 0) pack_filter(parameters.sensors[s], tables[sensor.filter]);
   }
   for (const Band& band : plan.bands) {
     const Sensor& sensor = system.sensors[band.sensor];

@@ -12,8 +12,9 @@ namespace tau0 {
 
 /// The part of the tables that follows from the matrix.
 struct MatrixConstants {
-  std::vector<float> bias;
-  std::vector<float> row_scales;  ///< Sensors × padded actuators.
+  // Each is sensors × padded actuators.
+  std::vector<double> biases;  ///< R·reference, for a normalised sensor.
+  std::vector<float> row_scales;
 };
 
 std::vector<float> references_by_column(const BandPlan& plan, const Parameters& parameters);

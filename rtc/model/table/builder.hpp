@@ -18,6 +18,9 @@ inline Axes actuator_axes(const System& system, std::size_t mirror, std::size_t 
 inline Axes interaction_axes(const System& system, std::size_t /*entry*/, std::size_t /*size*/) {
   return {system.slope_count(), system.actuator_count()};
 }
+inline Axes filter_axes(const System& /*system*/, std::size_t /*entry*/, std::size_t size) {
+  return {std::clamp<std::size_t>(size, 1, history_depth + 1)};
+}
 
 /// A set may leave out a list that has an entry for each mirror, and then each has the default.
 template <class Value>

@@ -15,9 +15,6 @@ template <std::size_t Rows>
 Axes actuator_rows(const System& system, std::size_t mirror, std::size_t /*size*/) {
   return {Rows, system.mirrors[mirror].actuators};
 }
-Axes filter_axes(const System& /*system*/, std::size_t /*mirror*/, std::size_t size) {
-  return {std::clamp<std::size_t>(size, 1, history_depth + 1)};
-}
 Axes offload_axes(const System& system, std::size_t mirror, std::size_t /*size*/) {
   const Mirror& own = system.mirrors[mirror];
   return {own.actuators, own.offloaded_mirror ? system.mirrors.at(*own.offloaded_mirror).actuators : 0};

@@ -225,6 +225,40 @@ void add_sensor_calibration(TableBuilder& table) {
     table.live(key.describes("reference"));
 }
 
+void add_sensor_law(TableBuilder& table) {
+  constexpr auto has_filter = [](const Sensor& sensor) { return sensor.has_filter(); };
+  KeyRow& gain = table.scalar(
+      in_sensor(&SensorCalibration::gain),
+      Key::number("gain", Range::from(0), "Multiplies its slopes before the matrix.").recorded_as("SENSOR_GAIN"));
+  gain.default_number.reset();
+  gain.default_text = "its rate over the loop's";
+  table.array(in_sensor(&SensorCalibration::numerator), filter_axes,
+              filter_key("numerator", "The numerator of a slow sensor's IIR filter on its slopes, at its own rate.")
+                  .for_types(is_type<SensorType::shack_hartmann, SensorType::slopes>)
+                  .for_sensors(has_filter)
+                  .by_default("[1]")
+                  .recorded_as("SENSOR_NUMERATOR"));
+  table.array(in_sensor(&SensorCalibration::denominator), filter_axes,
+              filter_key("denominator", "That filter's denominator. It starts with 1.")
+                  .for_types(is_type<SensorType::shack_hartmann, SensorType::slopes>)
+                  .for_sensors(has_filter)
+                  .by_default("[1]")
+                  .recorded_as("SENSOR_DENOMINATOR"));
+  // A recording has the matrix in force.
+  table.shared(
+      [](auto& set, std::size_t sensor) -> auto& { return set.sensors.at(sensor).without.values; },
+      [](const System& system, std::size_t /*sensor*/, std::size_t /*size*/) {
+        return Axes{system.output_count(), system.slope_count()};
+      },
+      Key::array("matrix_without", "the shape of reconstructor.matrix",
+                 "The control matrix while this optional sensor is lost. It is stored like "
+                 "reconstructor.matrix, and a new one of those removes it.")
+          .or_null()
+          .for_sensors([](const Sensor& sensor) { return sensor.is_optional; })
+          .with(&Key::is_recorded, false)
+          .own_reader());
+}
+
 }  // namespace
 
 void add_sensor_rows(TableBuilder& table) {
@@ -233,6 +267,7 @@ void add_sensor_rows(TableBuilder& table) {
   add_sensor_geometry(table);
   add_readout(table);
   add_sensor_calibration(table);
+  add_sensor_law(table);
 }
 
 }  // namespace tau0::table

@@ -19,6 +19,12 @@ def live_keys() -> list[dict[str, Any]]:
     return list(json.loads(resources.files("tau0").joinpath("_live_keys.json").read_bytes()))
 
 
+def applies(key: Mapping[str, Any], entry: Mapping[str, Any]) -> bool:
+    """Whether this kind of sensor has the key."""
+    kind = {**entry, "slow": entry.get("rate_divisor", 1) > 1}
+    return all(kind.get(name) in kinds for name, kinds in key.get("only", {}).items())
+
+
 def number_of(key: Mapping[str, Any], stored: Any) -> Any:
     """As the status has it. A recording has a flag as 0 or 1, and the largest f32 for no limit."""
     if isinstance(key["default"], bool):
@@ -66,9 +72,9 @@ class Change(Mapping[str, Any]):
         column = key["column"].lower() + suffix
         if "null_without" in key and not self._row.get(key["null_without"].lower() + suffix):
             return None
-        if "integrator" in key:
+        if "standard" in key:
             values = self._array(column)
-            return list(key["integrator"]) if values is None else [float(value) for value in values]
+            return list(key["standard"]) if values is None else [float(value) for value in values]
         if not isinstance(self._row.get(column), str):  # A number; or the recording is older than the key.
             return number_of(key, self._row.get(column, key["default"]))
         values = self._array(column)
@@ -105,7 +111,7 @@ class Change(Mapping[str, Any]):
             entries: list[Mapping[str, Any]] = self._description.get(key["list"], []) if key["list"] else [{}]
             for index, entry in enumerate(entries):
                 lacks_offload = key["name"].startswith("offload.") and entry.get("offload_from") is None
-                if not lacks_offload and all(entry.get(name) in kinds for name, kinds in key.get("only", {}).items()):
+                if not lacks_offload and "unrecorded" not in key and applies(key, entry):
                     keys[f"{key['list']}[{index}].{key['name']}" if key["list"] else key["name"]] = (key, index)
         for index, plugin in enumerate(self._description.get("plugins", [])):
             for parameter in plugin["parameters"]:

@@ -8,6 +8,7 @@
 #include "rtc/model/packed/layout.hpp"
 #include "rtc/realtime/loop/command_publisher.hpp"
 #include "rtc/realtime/loop/frame_sequencer.hpp"
+#include "rtc/realtime/loop/input_picker.hpp"
 
 namespace tau0 {
 
@@ -20,6 +21,7 @@ struct LoopSettings {
 
 /// A FrameProcessor provides:
 ///   Memory, polls_per_check       how shared words are read, and how often a wait looks at more than its one word
+///   may_pick_inputs, inputs()     whether it can have slow and optional sensors, and its place for what they give
 ///   now_ns(), must_stop()         the clock, and whether to end
 ///   staged_version()              that word of the command ring. It and `must_stop` may be some microseconds old
 ///   poll(), idle(), deliver()     let the sources run, pass the time, let the sinks run
@@ -43,7 +45,8 @@ class FrameLoop {
         tracks_(tracks),
         settings_(settings),
         sequencer_(tracks, settings.frame_timeout_ns),
-        publisher_(settings.commands) {}
+        publisher_(settings.commands),
+        picks_inputs_(picker().is_needed()) {}
 
   TAU0_DEVICE void run() noexcept {
     for (std::uint64_t left = settings_.frame_limit; left > 0 && !processor_.must_stop();) {
@@ -58,12 +61,14 @@ class FrameLoop {
       const auto count = static_cast<std::uint32_t>(std::min<std::uint64_t>(next.count, left));
       FrameRecord record{.frame = sequencer_.frame(), .count = count, .verdict = next.verdict};
       publisher_.stamp(record);
+      if (picks_inputs()) pick_inputs(record);
       if (!is_dropped(next.verdict.outcome))
         publisher_.parameters().mode == LoopMode::parked ? hold_parked(record) : work_on(record);
       // After a hang the supervisor may have the mirrors, and a doorbell must not ring an old command in between.
       if (stopping_ || (processor_.now_ns() - begun_ns > suspect_frame_ns && processor_.must_stop())) break;
       publish(record);
       sequencer_.finish(count);
+      if (picks_inputs()) picker().finish(record);
       left -= count;
     }
     publisher_.end();
@@ -75,6 +80,19 @@ class FrameLoop {
   /// Whether this is one rank's loop among several.
   [[nodiscard]] TAU0_DEVICE bool is_shared() const noexcept {
     return publisher_.parameters().mode == LoopMode::reconstruct;
+  }
+
+  [[nodiscard]] TAU0_DEVICE InputPicker<Memory> picker() const noexcept { return InputPicker<Memory>(tracks_); }
+  [[nodiscard]] TAU0_DEVICE bool picks_inputs() const noexcept {
+    return FrameProcessor::may_pick_inputs && picks_inputs_;
+  }
+
+  TAU0_DEVICE void pick_inputs(const FrameRecord& record) noexcept {
+    SensorInputs& inputs = processor_.inputs();
+    picker().pick(inputs);
+    for (std::size_t w = 0; w * 16 < tracks_.size(); ++w)
+      inputs.cuts.words[w] = Memory::load_acquire(words().sensor_cuts.words[w]);
+    inputs.has_past = record.closed_frames > 0;
   }
 
   TAU0_DEVICE NextFrames next_frames(std::int64_t now_ns) noexcept {
@@ -115,7 +133,9 @@ class FrameLoop {
       if (polls % FrameProcessor::polls_per_check == 0) {
         if (is_shared()) offer(processor_.staged_version(), record.frame + 1);
         stopping_ = processor_.must_stop();
-        record.verdict = sequencer_.reason_to_give_up(processor_.now_ns());
+        const bool is_all_sent =
+            picks_inputs() && Memory::load_acquire(words().all_sent) == record.frame + std::uint64_t{1};
+        record.verdict = sequencer_.reason_to_give_up(processor_.now_ns(), is_all_sent);
         if (stopping_ || record.verdict.outcome != Outcome::sent) return false;
       }
     }
@@ -133,6 +153,7 @@ class FrameLoop {
   TAU0_DEVICE bool verify(FrameRecord& record, bool whole) noexcept {
     if (whole) sequencer_.read_times(record, [this] { processor_.poll(); });
     record.verdict = sequencer_.check_lap();
+    if (picks_inputs() && whole && record.verdict.outcome == Outcome::sent) record.verdict = picker().check();
     return record.verdict.outcome == Outcome::sent;
   }
 
@@ -142,6 +163,7 @@ class FrameLoop {
     publisher_.publish_command(record);
     processor_.deliver();
     is_sent ? processor_.write_slopes(publisher_.entry()) : processor_.abandon();
+    if (picks_inputs()) words().inputs[publisher_.entry() % command_slots] = processor_.inputs();
     publisher_.publish_slopes();
     processor_.deliver();
     publisher_.advance(processor_, record);
@@ -186,6 +208,7 @@ class FrameLoop {
   CommandPublisher<Memory> publisher_;
   std::uint64_t consumed_ = 0;
   std::uint64_t offered_ = 0;
+  bool picks_inputs_;
   bool stopping_ = false;
 };
 

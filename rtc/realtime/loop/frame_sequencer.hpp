@@ -1,5 +1,5 @@
-// Decides which frame an engine works on next, matches the sensors by number, and gives every number an outcome.
-// Nothing here blocks. Real-time, on the CPU or the GPU.
+// Decides which frame an engine works on next, matches the full-rate sensors by number, and gives every number an
+// outcome. Nothing here blocks. Real-time, on the CPU or the GPU.
 #pragma once
 
 #include <algorithm>
@@ -46,13 +46,15 @@ class FrameSequencer {
     bool whole = true;
     for (Track& track : tracks_) {
       track.refresh(frame_);
-      whole = whole && track.rows >= track.height();
+      if (!track.is_awaited) follow_return(track);
+      whole = whole && !lacks_rows(track);
     }
     return whole && has_newer_whole_frame() ? skipped(1) : NextFrames{1, {}};
   }
 
   TAU0_DEVICE void finish(std::uint32_t count) noexcept {
     frame_ += count;
+    if (lagging_ != no_sensor && tracks_[lagging_].port.is_optional) tracks_[lagging_].is_awaited = false;
     lagging_ = no_sensor;
     bool led = false;
     for (const Track& track : tracks_) led = led || track.in_step;
@@ -70,6 +72,7 @@ class FrameSequencer {
   /// Whether this many rows of a sensor's frame have arrived.
   TAU0_DEVICE bool has_rows(std::uint32_t sensor, std::uint32_t rows) noexcept {
     Track& track = tracks_[sensor];
+    if (!track.is_awaited) return true;
     if (track.rows < static_cast<std::int32_t>(rows)) track.refresh(frame_);
     return track.rows >= static_cast<std::int32_t>(rows);
   }
@@ -77,28 +80,36 @@ class FrameSequencer {
   /// Whether `has_rows` has seen every sensor's last row.
   [[nodiscard]] TAU0_DEVICE bool seen_whole() const noexcept {
     bool whole = true;
-    for (const Track& track : tracks_) whole = whole && track.rows >= track.height();
+    for (const Track& track : tracks_) whole = whole && !lacks_rows(track);
     return whole;
   }
 
   /// Why the frame in hand will never be whole; `sent` while it still may be.
-  TAU0_DEVICE Verdict reason_to_give_up(std::int64_t now_ns) noexcept {
+  TAU0_DEVICE Verdict reason_to_give_up(std::int64_t now_ns, bool is_all_sent = false) noexcept {
     // Heads first and rows second: rows that are short after the writer has moved on are final.
     survey();
     // One sensor is not awaited until another's frames are overwritten, or a dead camera would look like a slow engine.
     bool waited_enough = lead_ >= ring_frames - 2 || now_ns - started_ns_ > timeout_ns_;
+    bool has_whole = false;
     for (Track& track : tracks_) {
       track.refresh(frame_);
-      waited_enough = waited_enough || track.was_in_step;  // A camera has restarted.
+      waited_enough = waited_enough || (track.is_awaited && track.was_in_step);  // A camera has restarted.
+      has_whole = has_whole || (track.is_awaited && !lacks_rows(track));
     }
+    Verdict verdict;
     for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
-      const Track& track = tracks_[s];
-      if (track.rows >= track.height()) continue;
-      const bool moved_on =
-          track.in_step ? frames_between(frame_, track.head) > 0 : track.has_uncounted_frames() && is_far_off(track);
-      if (moved_on || waited_enough) return loss(s);
+      Track& track = tracks_[s];
+      if (!lacks_rows(track)) continue;
+      const bool is_ahead = track.in_step && frames_between(frame_, track.head) > 0;
+      const bool moved_on = is_ahead || (track.has_uncounted_frames() && is_far_off(track));
+      // An optional sensor has a period to begin its frame, and another to end it.
+      const bool is_silent =
+          track.port.is_optional && has_whole && !is_ahead &&
+          (moved_on || waited_enough || lead_ >= 2 || (track.rows == Track::no_frame && (lead_ >= 1 || is_all_sent)));
+      if (is_silent) track.is_awaited = false;
+      if (verdict.outcome == Outcome::sent && (moved_on || waited_enough || is_silent)) verdict = loss(s);
     }
-    return {};
+    return verdict;
   }
 
   /// Reads the arrival times of a whole frame, once. They are good only if `check_lap` passes afterwards.
@@ -113,6 +124,7 @@ class FrameSequencer {
     bool are_all_stamped = true;
     for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
       const Track& track = tracks_[s];
+      if (!track.is_awaited) continue;
       are_all_stamped = are_all_stamped && track.port.is_stamped;
       if (!track.port.is_stamped) continue;
       const std::int64_t first = read_stamp(track.slot(frame_).first_pixel_ns);
@@ -136,13 +148,25 @@ class FrameSequencer {
   [[nodiscard]] TAU0_DEVICE Verdict check_lap() const noexcept {
     Memory::fence_reads();
     for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
-      if (tracks_[s].rows_of(frame_) < tracks_[s].rows) return loss(s);
+      if (tracks_[s].is_awaited && tracks_[s].rows_of(frame_) < tracks_[s].rows) return loss(s);
     }
     return {lagging_ == no_sensor ? Outcome::sent : Outcome::held_missing, lagging_};
   }
 
  private:
   static constexpr auto ring_frames = static_cast<std::int32_t>(frame_slots);
+  /// Each silence costs a frame, so a camera that comes and goes must not be awaited at once.
+  static constexpr std::uint32_t returning_frames = 16;
+
+  [[nodiscard]] TAU0_DEVICE static bool lacks_rows(const Track& track) noexcept {
+    return track.is_awaited && track.rows < track.height();
+  }
+
+  TAU0_DEVICE void follow_return(Track& track) const noexcept {
+    track.whole_frames =
+        track.rows_of(frame_ - 1) >= track.height() ? (track.whole_frames + 1) % (returning_frames + 1) : 0;
+    track.is_awaited = track.whole_frames == returning_frames;
+  }
 
   [[nodiscard]] TAU0_DEVICE SkewLimit skew_limit() const noexcept {
     return {tracks_[0].port.period_ns, tracks_[0].port.max_skew_ns};
@@ -173,10 +197,10 @@ class FrameSequencer {
   [[nodiscard]] TAU0_DEVICE std::uint8_t two_frames_behind() const noexcept {
     if (skew_limit().max_skew_ns == 0 || skew_limit().max_skew_ns > skew_limit().period_ns) return no_sensor;
     std::int32_t lead = 0;
-    for (const Track& track : tracks_) lead = std::max(lead, lead_of(track));
+    for (const Track& track : tracks_) lead = std::max(lead, track.is_awaited ? lead_of(track) : 0);
     // Each is read again, so that a pause of this thread cannot make it seem behind.
     for (std::uint32_t s = 0; lead >= 2 && s < tracks_.size(); ++s) {
-      if (lead_of(tracks_[s]) <= lead - 2) return static_cast<std::uint8_t>(s);
+      if (tracks_[s].is_awaited && lead_of(tracks_[s]) <= lead - 2) return static_cast<std::uint8_t>(s);
     }
     return no_sensor;
   }
@@ -207,7 +231,7 @@ class FrameSequencer {
     bool led = false;
     lead_ = -1;
     for (Track& track : tracks_) {
-      track.survey(frame_);
+      if (!track.port.is_slow()) track.survey(frame_);
       if (!track.in_step) continue;
       led = true;
       lead_ = std::max(lead_, frames_between(frame_, track.head));
@@ -282,7 +306,8 @@ class FrameSequencer {
     for (std::int32_t ahead = lead_; ahead > 0; --ahead) {
       bool whole = true;
       for (const Track& track : tracks_) {
-        whole = whole && track.rows_of(frame_ + static_cast<std::uint32_t>(ahead)) >= track.height();
+        whole =
+            whole && (!track.is_awaited || track.rows_of(frame_ + static_cast<std::uint32_t>(ahead)) >= track.height());
       }
       if (whole) return true;
     }

@@ -17,6 +17,7 @@ class HostProcessor {
  public:
   using Memory = HostMemory;
   static constexpr std::uint32_t polls_per_check = 1;
+  static constexpr bool may_pick_inputs = true;
 
   explicit HostProcessor(Wiring& wiring) : wiring_(wiring) {
     for (const SensorPort& port : wiring.ports()) tracks_.push_back({port});
@@ -32,6 +33,8 @@ class HostProcessor {
   static void ring_doorbells() noexcept {}
 
   [[nodiscard]] std::span<SensorTrack<Memory>> tracks() noexcept { return tracks_; }
+  [[nodiscard]] SensorInputs& inputs() noexcept { return inputs_; }
+  [[nodiscard]] const SensorInputs& inputs() const noexcept { return inputs_; }
 
  protected:
   [[nodiscard]] const CommandRing& commands() const noexcept { return wiring_.commands(); }
@@ -41,12 +44,14 @@ class HostProcessor {
     return commands().command(Memory::load_acquire(commands().header().doorbell));
   }
   [[nodiscard]] const std::byte* pixels(std::uint32_t sensor, std::uint32_t frame) const noexcept {
-    return wiring_.ports()[sensor].pixels(frame);
+    const SensorPort& port = wiring_.ports()[sensor];
+    return port.ring.pixels(port.number_for(frame, inputs_, sensor));
   }
 
  private:
   Wiring& wiring_;
   std::vector<SensorTrack<Memory>> tracks_;
+  SensorInputs inputs_;
 };
 
 /// Starts the first thread of an engine, which runs the frame loop. The processor and the bands must outlive it.

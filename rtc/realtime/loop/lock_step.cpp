@@ -39,13 +39,19 @@ void LockStep::observe(const FrameRecord& record, const Delivery& delivery, std:
 }
 
 const LockStep::Result& LockStep::step(const std::function<std::span<const std::byte>(std::size_t)>& pixels_of,
-                                       GuardAction guard) {
-  HostMemory::store_release(wiring_->commands().header().guard, GuardWord{guard}.pack());
+                                       GuardAction guard, const SensorNibbles& cuts) {
+  CommandRingHeader& words = wiring_->commands().header();
+  HostMemory::store_release(words.guard, GuardWord{guard}.pack());
+  for (std::size_t w = 0; w < cuts.words.size(); ++w)
+    HostMemory::store_release(words.sensor_cuts.words[w], cuts.words[w]);
   const std::uint64_t frame = count_;
-  for (std::size_t s = 0; s < sources_.size(); ++s) {
-    const std::span<const std::byte> pixels = pixels_of(s);
-    if (!pixels.empty())
-      sources_[s]->write(static_cast<std::uint32_t>(frame) + system_.sensors[s].frame_offset, pixels);
+  for (const bool is_slow : {true, false}) {
+    for (std::size_t s = 0; s < sources_.size(); ++s) {
+      if (system_.sensors[s].is_slow() != is_slow) continue;
+      const std::span<const std::byte> pixels = pixels_of(s);
+      const std::uint32_t number = static_cast<std::uint32_t>(frame) + system_.sensors[s].frame_offset;
+      if (!pixels.empty()) sources_[s]->write(is_slow ? slow_numbers_.at(s)++ : number, pixels);
+    }
   }
   while (count_.load(std::memory_order_acquire) <= frame) {
     if (!engine_.is_running()) {

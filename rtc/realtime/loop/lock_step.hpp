@@ -29,9 +29,9 @@ class LockStep final : private FrameObserver {
 
   /// Frame numbers count from 0.
   [[nodiscard]] std::uint32_t next_number() const noexcept { return static_cast<std::uint32_t>(count_.load()); }
-  /// A sensor that another rank feeds has no pixels here.
+  /// A sensor that another rank feeds has no pixels here, and nor has a slow one between its frames.
   const Result& step(const std::function<std::span<const std::byte>(std::size_t sensor)>& pixels_of,
-                     GuardAction guard = {});
+                     GuardAction guard = {}, const SensorNibbles& cuts = {});
 
  private:
   void observe(const FrameRecord& record, const Delivery& delivery, std::span<const float> slopes,
@@ -40,6 +40,7 @@ class LockStep final : private FrameObserver {
   const System& system_;
   Engine& engine_;
   std::vector<std::unique_ptr<LocalSource>> sources_;
+  std::array<std::uint32_t, max_sensors> slow_numbers_{};
   Result latest_;
   std::atomic<std::uint64_t> count_{0};
   std::optional<Wiring> wiring_;

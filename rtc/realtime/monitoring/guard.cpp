@@ -44,7 +44,8 @@ void Guard::adopt(const Parameters& parameters) {
   Settings settings{.safety = parameters.safety,
                     .recovery_frames = parameters.ramp_frames > 0 ? parameters.ramp_frames : default_recovery_frames,
                     .levels = {system_, parameters},
-                    .integrator = last_integrator_ = {system_, parameters, last_integrator_}};
+                    .integrator = last_integrator_ = {system_, parameters, last_integrator_},
+                    .lost_sensor = parameters.lost_sensor};
   const ActuatorLimits limits(system_, parameters);
   for (std::size_t a = 0; a < limits.low.size(); ++a) {
     const double range = double{limits.high[a]} - limits.low[a];
@@ -88,7 +89,7 @@ Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& deliver
     count_dark_windows(record, slopes);
     measure_light(record, delivery.fluxes);
     saturated = check_command(record, command, residual);
-    frozen = frozen_sensor(slopes, command);
+    frozen = check_sensors(delivery.inputs, slopes, command);
     restarts_predictor = check_predictor(record, delivery, command, residual);
     follow_walk(record, command);
     std::ranges::copy(command, last_command_.begin());
@@ -101,6 +102,8 @@ Guard::Finding Guard::observe(const FrameRecord& record, const Delivery& deliver
   const double cut_steps = std::max(std::floor(gain_cut_ * GuardAction::full_cut + 1e-6), least_cut);
   word_.action.bits = static_cast<std::uint8_t>(cut_steps * GuardAction::cut_unit);
   HostMemory::store_release(words_.guard, word_.pack());
+  for (std::size_t w = 0; w < losses_.cuts().words.size(); ++w)
+    HostMemory::store_release(words_.sensor_cuts.words[w], losses_.cuts().words[w]);
   return {saturated, std::exchange(needs_watchdog_, false)};
 }
 
@@ -123,6 +126,7 @@ void Guard::count_dark_windows(const FrameRecord& record, std::span<const float>
     if (system_.sensors[s].type != SensorType::shack_hartmann) continue;
     const std::size_t first = system_.first_slope(s);
     const std::size_t windows = system_.sensors[s].subapertures.size();
+    if (system_.sensors[s].is_optional && are_lost(slopes.subspan(first, windows))) continue;
     std::size_t dark = 0;
     for (std::size_t i = first; i < first + windows; ++i) {
       if (slopes[i] != 0 || !std::signbit(slopes[i])) continue;
@@ -175,12 +179,24 @@ std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const fl
   return total;
 }
 
-std::optional<std::size_t> Guard::frozen_sensor(std::span<const float> slopes,
+std::optional<std::size_t> Guard::check_sensors(const SensorInputs& inputs, std::span<const float> slopes,
                                                 std::span<const float> command) noexcept {
   std::optional<std::size_t> frozen;
   for (std::size_t s = 0; s < freezes_.size(); ++s) {
-    const std::uint32_t frames = freezes_[s].observe(slopes, command, settings_->visible_steps, is_closed_);
-    if (is_lasting(frames, settings_->safety.frozen_frames)) frozen = s;
+    const Sensor& sensor = system_.sensors[s];
+    const bool is_missed = sensor.is_optional && are_lost(slopes.subspan(system_.first_slope(s), sensor.slope_count()));
+    if (!sensor.is_slow() || inputs.is_renewed(s) || is_missed) {
+      are_frozen_[s] =
+          is_lasting(freezes_[s].observe(slopes, command, settings_->visible_steps, is_closed_ && !is_missed),
+                     settings_->safety.frozen_frames);
+    }
+    if (!sensor.is_optional) {
+      if (are_frozen_[s]) frozen = s;
+      continue;
+    }
+    SensorState seen = are_frozen_[s] ? SensorState::frozen : SensorState::used;
+    if (is_missed) seen = inputs.is_absent(s) ? SensorState::silent : SensorState::dark;
+    if (losses_.observe(s, sensor.rate_divisor, seen, is_closed_, settings_->lost_sensor == s)) needs_watchdog_ = true;
   }
   return frozen;
 }

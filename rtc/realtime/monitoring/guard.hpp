@@ -9,6 +9,7 @@
 #include <string>
 
 #include "rtc/realtime/monitoring/freeze_detector.hpp"
+#include "rtc/realtime/monitoring/loss_monitor.hpp"
 #include "rtc/realtime/monitoring/predictor_monitor.hpp"
 #include "rtc/realtime/monitoring/runaway_detector.hpp"
 #include "rtc/realtime/rings/latest_value.hpp"
@@ -74,6 +75,8 @@ class Guard {
   /// Whether those are all of this version.
   [[nodiscard]] bool has_fluxes_of(std::uint64_t version) const noexcept { return fluxes_version_ == version; }
   [[nodiscard]] StandingFault fault(Fault kind) const noexcept { return faults_[static_cast<std::size_t>(kind)].state; }
+  /// One that is not optional is always `used`.
+  [[nodiscard]] SensorState sensor_state(std::size_t sensor) const noexcept { return losses_.state(sensor); }
   [[nodiscard]] bool is_walking() const noexcept;
   [[nodiscard]] std::uint64_t commands() const noexcept { return commands_; }
   /// The last command, or that shape. Empty if there has been neither.
@@ -93,6 +96,7 @@ class Guard {
     std::vector<float> visible_steps;
     std::vector<float> swing_steps;
     PredictorMonitor::Integrator integrator;
+    std::optional<std::size_t> lost_sensor;
   };
   struct Trip {
     enum class Kind : std::uint8_t { unsent, saturated, runaway, stall } kind{};
@@ -115,7 +119,9 @@ class Guard {
   void count_dark_windows(const FrameRecord& record, std::span<const float> slopes) noexcept;
   void measure_light(const FrameRecord& record, std::span<const float> fluxes) noexcept;
   std::uint32_t check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept;
-  std::optional<std::size_t> frozen_sensor(std::span<const float> slopes, std::span<const float> command) noexcept;
+  /// Returns one that is frozen, and that the loop cannot do without.
+  std::optional<std::size_t> check_sensors(const SensorInputs& inputs, std::span<const float> slopes,
+                                           std::span<const float> command) noexcept;
   /// Whether the coming frame is to be the integrator's.
   bool check_predictor(const FrameRecord& record, const Delivery& delivery, std::span<const float> command,
                        float residual) noexcept;
@@ -137,6 +143,8 @@ class Guard {
   PredictorMonitor::Integrator last_integrator_;  ///< For `adopt` alone.
   std::atomic<PredictorFailure> predictor_failure_;
   std::vector<FreezeDetector> freezes_;
+  std::array<bool, max_sensors> are_frozen_{};
+  LossMonitor losses_;
   std::array<FaultTrack, fault_kinds> faults_{};
   std::array<std::uint64_t, max_mirrors> saturated_runs_{};
   std::vector<std::atomic<std::uint64_t>> dark_counts_;

@@ -59,6 +59,10 @@ Telemetry::Telemetry(const System& system, const TelemetryPlan& plan, std::uint3
       picture_bytes_(sizeof(PictureHead)),
       rate_hz_(system.rate_hz) {
   for (const Sensor& sensor : system.sensors) picture_bytes_ += padded(frame_bytes_.emplace_back(sensor.frame_bytes()));
+  if (system.has_slow_or_optional_sensor()) {
+    inputs_.emplace(sizeof(SensorInputs), entries_.capacity());
+    no_pixels_ = Pages(std::ranges::max(frame_bytes_));
+  }
   const auto bytes_per_s = static_cast<double>(picture_bytes_) * rate_hz_;
   double share = takes_requests && bytes_per_s <= most_burst_bytes_per_s
                      ? std::min(1.0 / usual_decimation, most_asked_bytes_per_s / bytes_per_s)
@@ -123,15 +127,22 @@ bool Telemetry::is_wanted(std::uint32_t frame) const noexcept {
 }
 
 // The camera does not wait for this copy, so it has a lap check like the engine's.
-bool Telemetry::take_picture(std::uint32_t frame) noexcept {
+bool Telemetry::take_picture(std::uint32_t frame, const SensorInputs& inputs) noexcept {
   const PictureHead head{entries_.end(), frame};
   pictures_->begin();
   pictures_->put(std::as_bytes(std::span(&head, 1)));
-  for (const SensorPort& port : ports_) {
-    const std::uint32_t number = frame + port.frame_offset;
+  for (std::size_t s = 0; s < ports_.size(); ++s) {
+    const SensorPort& port = ports_[s];
+    if (inputs.is_absent(s)) {
+      pictures_->put(no_pixels_.bytes().first(port.ring.frame_bytes()));
+      continue;
+    }
+    const std::uint32_t number = port.number_for(frame, inputs, s);
     const std::uint64_t before = HostMemory::load_acquire(port.ring.slot(number).progress);
-    if (Progress::unpack(before).number != number || Progress::unpack(before).rows != port.ring.rows()) return false;
-    pictures_->put({port.pixels(frame), port.ring.frame_bytes()});
+    if ((!port.is_slow() && Progress::unpack(before).number != number) ||
+        Progress::unpack(before).rows != port.ring.rows())
+      return false;
+    pictures_->put({port.ring.pixels(number), port.ring.frame_bytes()});
     HostMemory::fence_reads();
     if (HostMemory::load_acquire(port.ring.slot(number).progress) != before) return false;
   }
@@ -167,9 +178,14 @@ void Telemetry::publish(const FrameRecord& record, const Delivery& delivery, con
   }
   if (record.verdict.late) head.flags |= EntryHead::is_late;
   if (delivery.failed || delivery.is_catching_up) head.flags |= EntryHead::has_failed;
-  if (is_whole && is_wanted(record.frame) && take_picture(record.frame)) {
+  if (is_whole && is_wanted(record.frame) && take_picture(record.frame, delivery.inputs)) {
     head.flags |= EntryHead::has_picture;
     head.picture = static_cast<std::uint32_t>(pictures_->end() - 1);
+  }
+  if (inputs_) {
+    inputs_->begin();
+    inputs_->put(std::as_bytes(std::span(&delivery.inputs, 1)));
+    inputs_->publish();
   }
   entries_.begin();
   entries_.put(std::as_bytes(std::span(&head, 1)));

@@ -95,6 +95,11 @@ class Telemetry {
   /// False if the entry never had one, or has it no longer.
   [[nodiscard]] bool read_picture(const EntryHead& head, std::span<std::byte> to) const noexcept;
 
+  /// False if it has them no longer. If no sensor is slow or optional, there is nothing to read.
+  [[nodiscard]] bool read_inputs(std::uint64_t serial, SensorInputs& to) const noexcept {
+    return !inputs_ || inputs_->read(serial, std::as_writable_bytes(std::span(&to, 1)));
+  }
+
   // The parts of what was read.
   [[nodiscard]] static EntryHead head_of(std::span<const std::byte> entry) noexcept;
   [[nodiscard]] std::span<const std::byte> slopes_of(std::span<const std::byte> entry) const noexcept;
@@ -115,10 +120,12 @@ class Telemetry {
   /// False if they are kept anyway. Throws InputError if they cannot be.
   [[nodiscard]] bool needs_request(std::uint32_t every) const;
   [[nodiscard]] bool is_wanted(std::uint32_t frame) const noexcept;
-  bool take_picture(std::uint32_t frame) noexcept;
+  bool take_picture(std::uint32_t frame, const SensorInputs& inputs) noexcept;
 
   OverwritingRing entries_;
+  std::optional<OverwritingRing> inputs_;  ///< Of each entry.
   std::optional<OverwritingRing> pictures_;
+  Pages no_pixels_;  ///< Zeros, for a sensor that is absent.
   std::vector<float> no_slopes_;
   std::vector<float> last_command_;
   std::vector<float> last_coefficients_;

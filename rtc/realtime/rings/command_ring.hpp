@@ -9,6 +9,7 @@
 
 #include "rtc/base/device_code.hpp"
 #include "rtc/model/frame_record.hpp"
+#include "rtc/model/sensor_inputs.hpp"
 #include "rtc/realtime/loop/loop_parameters.hpp"
 
 namespace tau0 {
@@ -52,10 +53,13 @@ struct CommandRingHeader {
   std::uint64_t stride_mask;  ///< For `reconstruct`: a frame whose number has any of these bits is skipped.
   std::uint64_t guard;
   std::uint64_t walk_version;  ///< The mirrors walk from now on, until they have arrived under this set or a later one.
+  std::uint64_t all_sent;      ///< One more than a frame of which a lock-step simulator has sent all that it will.
+  SensorNibbles sensor_cuts;   ///< For the frames that begin from now on.
 
   alignas(cache_line_bytes)
       std::array<LoopParameters, 2> loop_parameters;  ///< For each bank; written before its version is staged.
   alignas(cache_line_bytes) std::array<FrameRecord, command_slots> records;
+  std::array<SensorInputs, command_slots> inputs;  ///< They come with the slopes, if a sensor is slow or optional.
 };
 
 /// A view of a ring: its header, then each entry's command, and its slopes with their fluxes, the modal

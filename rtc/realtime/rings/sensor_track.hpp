@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "rtc/model/sensor_inputs.hpp"
 #include "rtc/realtime/rings/frame_ring.hpp"
 
 namespace tau0 {
@@ -16,9 +17,14 @@ struct SensorPort {
   bool is_stamped = true;  ///< Whether the ring has the arrival times.
   std::int64_t period_ns = 0;
   std::int64_t max_skew_ns = 0;  ///< Between the first pixels of this sensor and another; 0 for any.
+  std::uint32_t rate_divisor = 1;
+  bool is_optional = false;
 
-  [[nodiscard]] constexpr const std::byte* pixels(std::uint32_t frame) const noexcept {
-    return ring.pixels(frame + frame_offset);
+  [[nodiscard]] constexpr bool is_slow() const noexcept { return rate_divisor > 1; }
+  /// A number with the slot that a frame of the loop reads. `sensor` is this one's index.
+  [[nodiscard]] constexpr std::uint32_t number_for(std::uint32_t frame, const SensorInputs& inputs,
+                                                   std::size_t sensor) const noexcept {
+    return is_slow() ? inputs.slots[sensor] : frame + frame_offset;
   }
 };
 
@@ -28,29 +34,36 @@ struct SensorTrack {
 
   SensorPort port;
   std::uint16_t epoch = 0;
-  bool in_step = false;          ///< Its numbers are the loop's. False at the start, and after a restart.
-  bool was_in_step = false;      ///< It fell out of step by restarting, and may owe frames from before.
-  std::uint32_t head = 0;        ///< The newest frame begun, as of the last `survey`.
-  std::uint16_t head_count = 0;  ///< The low bits of how many its writer had begun by then.
-  std::uint32_t resume = 0;      ///< While out of step: its first frame that the loop has not counted.
-  std::uint32_t accounted = 0;   ///< How many of the frames that its writer has begun the loop has dealt with.
-  std::uint32_t at_restart = 0;  ///< How many its writer had begun before this epoch.
-  std::int32_t rows = no_frame;  ///< The most that was seen of the current frame.
+  bool in_step = false;               ///< Its numbers are the loop's. False at the start, and after a restart.
+  bool was_in_step = false;           ///< It fell out of step by restarting, and may owe frames from before.
+  std::uint32_t head = 0;             ///< The newest frame begun, as of the last `survey`.
+  std::uint16_t head_count = 0;       ///< The low bits of how many its writer had begun by then.
+  std::uint32_t resume = 0;           ///< While out of step: its first frame that the loop has not counted.
+  std::uint32_t accounted = 0;        ///< How many of the frames that its writer has begun the loop has dealt with.
+  std::uint32_t at_restart = 0;       ///< How many its writer had begun before this epoch.
+  std::int32_t rows = no_frame;       ///< The most that was seen of the current frame.
+  bool is_awaited = !port.is_slow();  ///< An optional sensor is not, from its silence until it has kept up again.
+  std::uint32_t whole_frames = 0;     ///< In a row, while it is not awaited.
+  // A slow sensor has only these. The three words are the Progress of a whole frame, or 0.
+  std::uint32_t uses_left = 0;
+  std::uint64_t newest = 0;
+  std::uint64_t picked = 0;  ///< The newest, until that is too old.
+  std::uint64_t used = 0;    ///< In the last command.
 
   /// Reads which frame the writer is on, and notices a restart. `frame` is the loop's.
   TAU0_DEVICE void survey(std::uint32_t frame) noexcept {
-    const Progress newest = Progress::unpack(Memory::load_acquire(port.ring.header().head));
-    head = newest.number - port.frame_offset;
-    head_count = newest.rows;
-    if (newest.epoch == epoch) {
+    const Progress latest = Progress::unpack(Memory::load_acquire(port.ring.header().head));
+    head = latest.number - port.frame_offset;
+    head_count = latest.rows;
+    if (latest.epoch == epoch) {
       // Frames that came after the loop had given them up are no backlog, so that is at most the numbers still due.
       const std::int32_t due = std::max(frames_between(frame, head) + 1, 0);
-      const std::int32_t excess = static_cast<std::int16_t>(newest.rows - accounted) - due;
+      const std::int32_t excess = static_cast<std::int16_t>(latest.rows - accounted) - due;
       if (in_step && (due == 0 || excess > 0)) accounted += static_cast<std::uint32_t>(excess);
       return;
     }
     const std::uint64_t origin = Memory::load_acquire(port.ring.header().origin);
-    epoch = newest.epoch;
+    epoch = latest.epoch;
     was_in_step = in_step;
     in_step = false;
     resume = static_cast<std::uint32_t>(origin >> 32) - port.frame_offset;

@@ -10,7 +10,9 @@ namespace tau0 {
 struct SensorTerm {
   const float* sums;
   const float* row_scale;
-  float flux_factor;
+  float factor;                 ///< With 0, the sums need not be finite.
+  const float* bias = nullptr;  ///< If it is not in the tables' common one.
+  float share = 0;              ///< Of that.
 };
 
 /// For the actuators from `a` on. `term_of(s)` gives the SensorTerm of sensor s from that actuator on.
@@ -20,7 +22,8 @@ TAU0_DEVICE typename L::Floats reconstruct(const LawWork& work, std::uint32_t a,
   typename L::Floats correction = -L::load(work.tables + work.layout.bias + a);
   for (std::size_t s = 0; s < sensors; ++s) {
     const SensorTerm term = term_of(s);
-    correction = L::fma(L::load(term.sums) * term.flux_factor, L::load(term.row_scale), correction);
+    if (term.bias != nullptr) correction -= L::load(term.bias) * term.share;
+    if (term.factor != 0) correction = L::fma(L::load(term.sums) * term.factor, L::load(term.row_scale), correction);
   }
   return correction;
 }

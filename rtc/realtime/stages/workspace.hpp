@@ -12,7 +12,7 @@ namespace tau0 {
 /// One band of one frame, ready to be measured.
 ///
 /// Beside its slopes, each subaperture gives a weight: its flux for a normalised sensor, else 1 if it is lit and 0 if
-/// it is dark; and NaN if any value that it used was not finite. So `check_sensors` needs only their sums.
+/// it is dark; and NaN if any value that it used was not finite. So `SensorSums` needs only their sums.
 struct BandWork {
   const SensorLayout* sensor;
   const std::byte* pixels;
@@ -68,6 +68,9 @@ constexpr std::size_t history_floats(const TableLayout& layout) noexcept {
   return offset_of(HistoryRow::count, layout) + (1 + predictor_depth) * (layout.stride + max_predictor_states);
 }
 
+/// Of a slow sensor's filter: the inputs and the outputs of its frame in use, and of those before.
+constexpr std::size_t sensor_filter_rows = std::size_t{2} * (history_depth + 1);
+
 /// The control law of one frame.
 struct LawWork {
   TableHeader header;
@@ -102,6 +105,8 @@ struct Workspace {
   std::span<const MirrorLayout> mirrors;
   float* history = nullptr;
   float* backgrounds = nullptr;  ///< Each sensor's, from its first band on. Null if none has one.
+  std::uint32_t slow_columns = 0;
+  float* filter_past = nullptr;  ///< `sensor_filter_rows` of those.
 
   [[nodiscard]] TAU0_DEVICE BandWork band_work(const Band& band, const std::byte* pixels,
                                                const float* tables) const noexcept {

@@ -4,14 +4,16 @@
 
 namespace tau0 {
 
-SilenceWatch::SilenceWatch(double rate_hz, Clock& clock) noexcept
-    : clock_(clock), limit_ns_(static_cast<std::int64_t>(silent_periods * ns_per_s / rate_hz)) {}
+SilenceWatch::SilenceWatch(const System& system, Clock& clock) noexcept : clock_(clock) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s)
+    tracks_[s].limit_ns = static_cast<std::int64_t>(silent_periods * ns_per_s / system.rate_of(s));
+}
 
 void SilenceWatch::check(std::size_t sensor, std::uint64_t activity, std::int64_t polled_ns) noexcept {
   Track& track = tracks_[sensor];
   const bool is_silent = track.transitions.load(std::memory_order_relaxed) % 2 == 1;
   if (activity == track.activity.load(std::memory_order_relaxed)) {
-    if (activity != 0 && !is_silent && polled_ns - track.active_ns > limit_ns_) toggle(track);
+    if (activity != 0 && !is_silent && polled_ns - track.active_ns > track.limit_ns) toggle(track);
     return;
   }
   const std::int64_t now = clock_.now_ns();

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/model/kinds.hpp"
+#include "rtc/model/system.hpp"
 
 namespace tau0 {
 
@@ -23,7 +23,7 @@ struct Silences {
 
 class SilenceWatch {
  public:
-  SilenceWatch(double rate_hz, Clock& clock) noexcept;
+  SilenceWatch(const System& system, Clock& clock) noexcept;
 
   /// Real-time. `polled_ns` is from before the source was polled, so that our own delay is never taken for silence.
   void check(std::size_t sensor, std::uint64_t activity, std::int64_t polled_ns) noexcept;
@@ -39,6 +39,7 @@ class SilenceWatch {
   struct Track {
     std::atomic<std::uint64_t> activity{0};
     std::int64_t active_ns = 0;
+    std::int64_t limit_ns = 0;
     std::atomic<std::uint64_t> transitions{0};  ///< Odd during a silence.
     std::atomic<std::int64_t> latest_ns{0};
     std::atomic<std::int64_t> longest_ns{0};
@@ -47,7 +48,6 @@ class SilenceWatch {
   void toggle(Track& track) noexcept;
 
   Clock& clock_;
-  std::int64_t limit_ns_;
   std::array<Track, max_sensors> tracks_;
   Wakeup changes_;
 };

@@ -13,7 +13,7 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
                FrameObserver& observer, Clock& clock)
     : clock_(clock),
       sources_(std::move(sources)),
-      silences_(system.rate_hz, clock),
+      silences_(system, clock),
       observer_(observer),
       commands_(nullptr, system.actuator_count(), system.slope_count(), system.modes),
       memory_(commands_.bytes()),
@@ -23,7 +23,7 @@ Wiring::Wiring(const System& system, std::vector<Source*> sources, const std::ve
   const SkewLimit skew = SkewLimit::of(system.rate_hz, system.max_skew);
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     ports_.push_back({sources_.at(s)->ring(), system.sensors[s].frame_offset, sources_[s]->is_stamped_in_ring(),
-                      skew.period_ns, skew.max_skew_ns});
+                      skew.period_ns, skew.max_skew_ns, system.sensors[s].rate_divisor, system.sensors[s].is_optional});
   }
   for (std::size_t m = 0; m < sinks.size(); ++m) {
     std::optional<Bell> bell = sinks[m]->kernel_bell();
@@ -44,7 +44,15 @@ void Wiring::note_poll(std::int64_t time_ns) noexcept {
 void Wiring::poll() noexcept {
   const std::int64_t polled_ns = clock_.now_ns();
   note_poll(polled_ns);
-  for (Source* source : sources_) source->poll();
+  const std::uint64_t all_sent = all_sent_.load(std::memory_order_acquire);
+  // The slow ones last, so that a frame of theirs which was sent before another sensor's is never seen after it.
+  for (const bool is_slow : {false, true}) {
+    for (std::size_t s = 0; s < sources_.size(); ++s) {
+      if (ports_[s].is_slow() == is_slow) sources_[s]->poll();
+    }
+  }
+  std::uint64_t& told = commands_.header().all_sent;
+  if (all_sent != 0 && HostMemory::load_acquire(told) != all_sent) HostMemory::store_release(told, all_sent);
   if (HostMemory::load_acquire(commands_.header().ended) != 0) return;
   std::uint64_t activities = 0;
   for (std::size_t s = 0; s < sources_.size(); ++s) {
@@ -64,9 +72,9 @@ void Wiring::prefetch_sinks() noexcept {
   }));
 }
 
-FrameRecord Wiring::with_all_arrivals(FrameRecord record) noexcept {
+FrameRecord Wiring::with_all_arrivals(FrameRecord record, const SensorInputs& inputs) noexcept {
   for (std::size_t s = 0; s < sources_.size(); ++s) {
-    if (ports_[s].is_stamped) continue;
+    if (ports_[s].is_stamped || ports_[s].is_slow() || inputs.is_absent(s)) continue;
     const Arrival arrival = sources_[s]->arrival_of(record.frame + ports_[s].frame_offset);
     record.first_pixel_ns = std::min(record.first_pixel_ns, arrival.first_pixel_ns);
     record.last_pixel_ns = std::max(record.last_pixel_ns, arrival.last_pixel_ns);
@@ -136,7 +144,8 @@ Delivery Wiring::send(std::uint64_t entry) noexcept {
   is_idle_ = true;
   const bool is_sent = record.verdict.outcome == Outcome::sent;
   const std::span<const float> command = commands_.command(entry);
-  if (outputs_.empty()) is_sent ? observer_.preview(with_all_arrivals(record), command) : observer_.preview(record, {});
+  if (outputs_.empty())
+    is_sent ? observer_.preview(with_all_arrivals(record, {}), command) : observer_.preview(record, {});
   if (!is_sent) return delivery;
   ++engine_commands_;
   const bool has_sinks =
@@ -155,12 +164,14 @@ void Wiring::deliver() noexcept {
   for (; observed_ < described; ++observed_) {
     const FrameRecord& record = commands_.record(observed_);
     Delivery& delivery = deliveries_[observed_ % command_slots];
+    delivery.inputs = words.inputs[observed_ % command_slots];
     newest_frame_.store(std::uint32_t{record.frame + record.count - 1}, std::memory_order_relaxed);
     if (record.verdict.outcome == Outcome::sent) {
       delivery.fluxes = commands_.fluxes(observed_);
       delivery.coefficients = commands_.coefficients(observed_);
       delivery.residuals = commands_.residuals(observed_);
-      observer_.observe(with_all_arrivals(record), delivery, commands_.slopes(observed_), commands_.command(observed_));
+      observer_.observe(with_all_arrivals(record, delivery.inputs), delivery, commands_.slopes(observed_),
+                        commands_.command(observed_));
     } else {
       observer_.observe(record, delivery, {}, {});
     }
@@ -175,7 +186,7 @@ std::optional<std::uint32_t> Wiring::newest_frame() const noexcept {
 
 bool Wiring::has_ignored(std::uint32_t frame) const noexcept {
   for (std::size_t s = 0; s < sources_.size(); ++s) {
-    if (sources_[s]->has_ignored(frame + ports_[s].frame_offset)) return true;
+    if (!ports_[s].is_slow() && sources_[s]->has_ignored(frame + ports_[s].frame_offset)) return true;
   }
   return false;
 }

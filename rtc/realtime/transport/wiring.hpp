@@ -33,6 +33,7 @@ struct Delivery {
   std::span<const float> fluxes;        ///< Of a frame that was sent, as the command ring has them.
   std::span<const float> coefficients;  ///< Likewise.
   std::span<const float> residuals;     ///< Likewise.
+  SensorInputs inputs;
 };
 
 class FrameObserver {
@@ -79,6 +80,8 @@ class Wiring {
 
   /// For any thread: the last frame number that has ended.
   [[nodiscard]] std::optional<std::uint32_t> newest_frame() const noexcept;
+  /// For any thread: a sensor that has not begun this frame when the sources have next been polled never will.
+  void note_all_sent(std::uint32_t frame) noexcept { all_sent_ = frame + std::uint64_t{1}; }
   /// For any thread: whether some source has just refused this frame's number, so that the engine will not see it.
   [[nodiscard]] bool has_ignored(std::uint32_t frame) const noexcept;
 
@@ -125,7 +128,7 @@ class Wiring {
   bool roll_back(const MirrorOutput& output, LastCommand& last) noexcept;
   void send_to_all(std::uint32_t frame, std::span<const float> command, LastCommand& last, Delivery& delivery) noexcept;
   Delivery send(std::uint64_t entry) noexcept;
-  FrameRecord with_all_arrivals(FrameRecord record) noexcept;
+  FrameRecord with_all_arrivals(FrameRecord record, const SensorInputs& inputs) noexcept;
 
   Clock& clock_;
   std::vector<Source*> sources_;
@@ -143,6 +146,7 @@ class Wiring {
   Sink* copy_ = nullptr;
   BorrowedHandle<LastCommand> sink_access_;  ///< Whoever has it may use the sinks.
   std::atomic<std::uint64_t> newest_frame_{no_frame_yet};
+  std::atomic<std::uint64_t> all_sent_{0};
   std::uint32_t supervisor_frame_ = 0;
   std::uint64_t sent_ = 0;
   std::uint64_t observed_ = 0;

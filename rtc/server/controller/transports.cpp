@@ -242,7 +242,11 @@ std::vector<std::unique_ptr<Source>> open_sources(const Config& config, GpuAcces
                               std::make_shared<ExposureNumbers>(skew)};
   return mapped(these_or_all(sensors, config), [&](std::size_t s) -> std::unique_ptr<Source> {
     const Sensor& sensor = config.system.sensors[s];
-    auto source = call_driver(Carries::frames, &Driver::source, config.sources[s], sensor, context);
+    // A slow sensor's numbers are not matched with the others'.
+    const SourceContext alone{config.system.rate_of(s), gpu, std::make_shared<gige::CameraGroup>(),
+                              std::make_shared<ExposureNumbers>()};
+    auto source =
+        call_driver(Carries::frames, &Driver::source, config.sources[s], sensor, sensor.is_slow() ? alone : context);
     if (sensor.readout) return std::make_unique<DecodedSource>(std::move(source), sensor);
     return source;
   });
@@ -268,7 +272,7 @@ Transports open_transports(const Config& config, GpuAccess* gpu) {
 std::vector<std::unique_ptr<CameraLink>> open_camera_links(const Config& config, std::size_t payload_bytes) {
   const System& system = config.system;
   return mapped(indices_below(system.sensors.size()), [&](std::size_t s) {
-    return call_driver(Carries::frames, &Driver::camera, config.sources[s], system.sensors[s], system.rate_hz,
+    return call_driver(Carries::frames, &Driver::camera, config.sources[s], system.sensors[s], system.rate_of(s),
                        payload_bytes);
   });
 }

@@ -39,6 +39,10 @@ std::vector<unsigned> ranks_of_sensors(const Config& config, unsigned ranks) {
 std::vector<Share> share_out(const Config& config, unsigned ranks) {
   if (!config.system.plugins.empty())
     throw InputError(config.path.string() + ": plugins: a plug-in runs in one process only", "start it without mpirun");
+  if (config.system.has_slow_or_optional_sensor()) {
+    throw InputError(config.path.string() + ": sensors: a slow or optional sensor needs a loop in one process",
+                     "start it without mpirun");
+  }
   System common = config.system.as_zonal();
   common.sensors.clear();
   common.max_disturbance_rows = 0;

@@ -27,6 +27,7 @@ void AckServer::serve(const FileDescriptor& client, const std::stop_token& stop)
   const std::stop_callback interrupt(stop, [&] { shutdown(client.get(), SHUT_RD); });
   for (std::uint32_t frame = 0; recv(client.get(), &frame, sizeof frame, 0) == sizeof frame;) {
     is_waiting_ = true;
+    wiring_.note_all_sent(frame);
     const FrameAck ack = wait_for(frame, stop);
     is_waiting_ = false;
     if (!ack.has_ended && stop.stop_requested()) return;

@@ -13,7 +13,7 @@ namespace tau0 {
 class AckServer {
  public:
   /// Both must outlive it.
-  AckServer(const Wiring& wiring, Watchdog& watchdog) : wiring_(wiring), watchdog_(watchdog) {}
+  AckServer(Wiring& wiring, Watchdog& watchdog) : wiring_(wiring), watchdog_(watchdog) {}
 
   /// Before the transports start, so that a simulator that finds them finds this too. A frame that has not ended
   /// `timeout_ns` after the request counts as lost on the way. If the name is taken, simulators do without.
@@ -27,7 +27,7 @@ class AckServer {
   void serve(const FileDescriptor& client, const std::stop_token& stop);
   FrameAck wait_for(std::uint32_t frame, const std::stop_token& stop);
 
-  const Wiring& wiring_;
+  Wiring& wiring_;
   Watchdog& watchdog_;
   std::int64_t timeout_ns_ = 0;
   std::atomic<FrameAck> latest_;  ///< One is enough, since the simulator sends no other frame meanwhile.

@@ -20,7 +20,7 @@ std::vector<Event> SilenceAlarms::update(std::size_t sensor, const Silences& sil
     const std::uint64_t times = silences.count - reported.count;
     add(EventKind::alarm, fmt::format("sensor \"{}\" fell silent{}: no frame for {} periods ({:g} ms)", name,
                                       times > 1 ? fmt::format(" {} times", times) : "", silent_periods,
-                                      silent_periods * 1000 / system_.rate_hz));
+                                      silent_periods * 1000 / system_.rate_of(sensor)));
     reported = {silences.count, true, now_ns + ns_per_s};
     add_return();
   }

@@ -94,8 +94,8 @@ class GpuBaselines final : public Baselines {
     std::byte* entries = runtime_->allocate(matrix.outputs() * columns * sizeof(float));
     runtime_->upload(entries, std::as_bytes(matrix.stored()));
     arguments_ = {.step = gpu::Step::read,
-                  .workspace = {.columns = gpu::copy_to(*runtime_, random_vector(columns))},
                   .band = {.columns = columns},
+                  .band_slopes = gpu::copy_to(*runtime_, random_vector(columns)),
                   .bank = {.matrix = reinterpret_cast<const gpu::Chunk*>(entries)},
                   .row_chunks = columns / 4,
                   .outputs = static_cast<std::uint32_t>(matrix.outputs()),

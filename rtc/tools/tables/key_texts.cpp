@@ -323,6 +323,7 @@ std::string config_schema() {
 }
 
 std::string live_keys_json() {
+  const Parameters standard{.sensors = {SensorCalibration{}}};
   std::vector<std::string> lines;
   for (const KeyRow& row : parameter_table()) {
     if (row.storage == Storage::none) continue;
@@ -338,10 +339,14 @@ std::string live_keys_json() {
     if (row.range.most < Range{}.most) key["most"] = plain(row.range.most);
     if (row.is_nullable) key["nullable"] = true;
     if (row.storage == Storage::actuator_array) key["per_actuator"] = true;
-    if (row.type == ValueType::coefficients) key["integrator"] = row.values.read({}, 0);
+    if (row.type == ValueType::coefficients) key["standard"] = row.values.read(standard, 0);
+    if (row.storage == Storage::scalar && !row.default_number) key["default"] = row.get(standard, 0);
+    if (!row.is_recorded) key["unrecorded"] = true;
     if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
     if (row.sensor_types != nullptr) key["only"]["type"] = names_where(sensor_type_names, row.sensor_types);
     if (row.centroiders != nullptr) key["only"]["centroider"] = names_where(centroider_names, row.centroiders);
+    if (row.sensors != nullptr && row.sensors({.rate_divisor = 2})) key["only"]["slow"] = {true};
+    if (row.sensors != nullptr && row.sensors({.is_optional = true})) key["only"]["optional"] = {true};
     key["meaning"] = row.meaning;
     lines.push_back(key.dump());
   }
