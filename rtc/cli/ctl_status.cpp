@@ -75,6 +75,10 @@ std::string saturated_and_dark_lines(const Json& json) {
   if (const Json dark = json.value("dark_windows", Json()); dark.is_number() && dark != 0)
     lines += fmt::format("dark        {} now, over all sensors\n", dark.dump());
   for (const Json& sensor : json.value("sensors", Json::array())) {
+    if (const std::string state = sensor.value("state", "used"); state != "used") {
+      lines += fmt::format("sensor      {}: {}{}\n", sensor.at("name").get<std::string>(), state,
+                           json.at("matrix_without") == sensor.at("name") ? "; the matrix without it is in force" : "");
+    }
     const CountSummary ever = summary_from(sensor.at("ever_dark"), sensor.at("most_dark"));
     if (ever.affected == 0) continue;
     lines += fmt::format("dark        {}: so far {}\n", sensor.at("name").get<std::string>(),

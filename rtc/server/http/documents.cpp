@@ -110,6 +110,7 @@ Json highest_of(const CountSummary& summary) {
 Json sensor_status(const System& system, const Supervisor& supervisor, std::size_t sensor) {
   const CountSummary dark = summarize_counts(dark_frames_of(system, supervisor.guard(), sensor));
   return {{"name", system.sensors[sensor].name},
+          {"state", sensor_state_names.at(static_cast<std::size_t>(supervisor.guard().sensor_state(sensor)))},
           {"flux", or_null(supervisor.live().fluxes.at(sensor).get())},
           {"ever_dark", dark.affected},
           {"most_dark", highest_of(dark)}};
@@ -152,6 +153,8 @@ Json describe(const Sensor& sensor, std::size_t first_slope) {
           {"centroider", name_of(sensor.centroider)},
           {"max_shift", sensor.max_shift},
           {"pupils", pairs(sensor.pupils)},
+          {"rate_divisor", sensor.rate_divisor},
+          {"optional", sensor.is_optional},
           {"first_slope", first_slope},
           {"slopes", sensor.slope_count()},
           {"sites", pairs(sensor.subapertures)},
@@ -198,6 +201,8 @@ std::string status_document(const Service& service) {
   const auto latest = [&](double value) { return sent > 0 ? Json(value) : Json(); };
   Json json = receipt(state);
   json["run"] = std::to_string(service.run);
+  const std::optional<std::size_t> lost = state.parameters->lost_sensor;
+  json["matrix_without"] = lost ? Json(service.config.system.sensors[*lost].name) : Json();
   json["label"] = service.config.label;
   json["engine"] = service.engine.name;
   json["ended"] = service.has_ended.load();

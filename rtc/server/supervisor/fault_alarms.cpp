@@ -31,6 +31,11 @@ std::string why_held(const System& system, const StandingFault& fault) {
                          sensor.empty() ? "in the filter's place" : "of " + sensor);
     default: break;
   }
+  if (fault.culprit < system.sensors.size() && system.sensors[fault.culprit].is_slow()) {
+    return fmt::format(
+        R"({} sends no whole frames at {:g} Hz. Check its camera and its rate_hz, or make it "optional")", sensor,
+        system.rate_of(fault.culprit));
+  }
   const char* cure =
       "If it is sending, the cameras count differently or one has restarted: restart them together, or set "
       "frame_offset";

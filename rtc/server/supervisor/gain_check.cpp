@@ -33,11 +33,28 @@ void check_optical_gains(const System& former, const Parameters& before, const S
   }
 }
 
+/// A slow sensor's slopes count in each of the loop's frames that they last.
+void check_sensor_gains(const System& former, const Parameters& before, const System& system, const Parameters& next) {
+  const auto gain_of = [](const System& own, const Parameters& set, std::size_t s) {
+    return highest_gain(own, set) * set.sensors.at(s).gain * own.sensors.at(s).rate_divisor;
+  };
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const double gain = gain_of(system, next, s);
+    if (gain <= highest_stable_gain * (1 + 1e-6) || gain <= gain_of(former, before, s)) continue;
+    throw InputError(
+        fmt::format("sensors[{}].gain: with the loop's, it comes to {:g} for each of that sensor's frames, "
+                    "but no integrator is stable above {:g}",
+                    s, gain, highest_stable_gain),
+        "if it is meant, as it may be with another filter, add --force");
+  }
+}
+
 }  // namespace
 
 void check_gains(const System& former, const Parameters& before, const System& system, const Parameters& next) {
   check_stability(former, before, system, next);
   check_optical_gains(former, before, system, next);
+  check_sensor_gains(former, before, system, next);
 }
 
 }  // namespace tau0

@@ -122,7 +122,8 @@ LoopState ParameterServer::apply(const std::function<Update(const Parameters&)>&
     require_running();
   }
   set_light_limits(config_.system, is_judging_light_ ? light_ : Fluxes(), update.parameters);
-  engine_.prepare(update.parameters);
+  update.parameters.lost_sensor = before.parameters->lost_sensor;
+  engine_.prepare(in_force(update.parameters));
 
   const std::scoped_lock lock(engine_mutex_);
   require_running();
@@ -158,6 +159,23 @@ LoopState ParameterServer::apply(const std::function<Update(const Parameters&)>&
                                                  disturbance.first_frame, *now.first_frame));
   }
   return now;
+}
+
+void ParameterServer::leave_out(std::optional<std::size_t> sensor) {
+  const std::scoped_lock updating(update_mutex_);
+  const auto next = [&] {
+    Parameters set = *loop_state().parameters;
+    set.lost_sensor = sensor;
+    return set;
+  };
+  const auto has_ended = [&] { return is_retired_ || is_engine_stuck_; };
+  if (const std::scoped_lock lock(engine_mutex_); has_ended()) return;
+  engine_.prepare(in_force(next()));
+  const std::scoped_lock lock(engine_mutex_);
+  if (has_ended()) return;
+  commit(next(), sensor
+                     ? fmt::format("the matrix without sensor \"{}\" is in force", config_.system.sensors[*sensor].name)
+                     : "the matrix for all sensors is in force again");
 }
 
 LoopState ParameterServer::set_mode(LoopMode mode) {
@@ -224,20 +242,24 @@ bool ParameterServer::stage(const Parameters& next, bool is_amendment) {
 }
 
 bool ParameterServer::commit(Parameters next, const std::string& reason) {
-  if (!stage(next, false)) return false;
+  Parameters staged = in_force(next);
+  if (!stage(staged, false)) return false;
+  next.resumption.reset();
   const std::uint64_t version = loop_state().version + 1;
   const Change change{version,
                       engine_.first_frame(),
                       utc_ns(),
                       reason,
-                      std::make_shared<const Parameters>(std::move(next)),
+                      std::make_shared<const Parameters>(std::move(staged)),
                       engine_.compressed()};
-  LoopState now{without_resumption(change.parameters),
-                version,
-                change.first_frame,
-                loop_state().mode_reason,
-                change.compressed,
-                change.parameters->matrix != missing_matrix_.lock()};
+  const bool has_matrix = next.matrix != missing_matrix_.lock();
+  LoopState now{
+      next.lost_sensor ? std::make_shared<const Parameters>(std::move(next)) : without_resumption(change.parameters),
+      version,
+      change.first_frame,
+      loop_state().mode_reason,
+      change.compressed,
+      has_matrix};
   const bool is_new_mode = change.parameters->mode != loop_state().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
   adopt_limits(*change.parameters);
@@ -307,7 +329,7 @@ void ParameterServer::drop_disturbance(const std::string& reason) {
 // In lock-step, or after a pause, the next frame may have quite another light than the last.
 bool ParameterServer::is_light_flowing(std::uint64_t version) const {
   for (std::size_t s = 0; s < config_.system.sensors.size(); ++s) {
-    if (wiring_.silences().of(s).is_going_on) return false;
+    if (wiring_.silences().of(s).is_going_on && !config_.system.sensors[s].is_optional) return false;
   }
   return !config_.is_lock_step && guard_.has_fluxes_of(version);
 }
@@ -326,7 +348,7 @@ void ParameterServer::follow_light() {
   is_judging_light_ = has_closed;
   auto next = std::make_shared<Parameters>(*standing);
   set_light_limits(config_.system, has_closed ? light_ : Fluxes(), *next);
-  if (!stage(*next, true)) return;
+  if (!stage(in_force(*next), true)) return;
   const std::scoped_lock state_lock(state_mutex_);
   state_.parameters = std::move(next);
 }

@@ -47,6 +47,10 @@ class ParameterServer {
   LoopState load(const Config& loaded);
   LoopState set_mode(LoopMode mode);
 
+  /// Puts the matrix in force that is prepared for the loss of this sensor, or the operators' own again. It waits while
+  /// that is packed, and may throw as `set` does.
+  void leave_out(std::optional<std::size_t> sensor);
+
   // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.
   bool open_if_closed(const std::string& reason);
   bool park(const std::string& reason);

@@ -44,6 +44,7 @@ Watchdog::Watchdog(const Config& config, Wiring& wiring, Guard& guard, Parameter
       journal_(journal),
       history_sink_(history_sink),
       alarms_(config.system),
+      lost_sensors_(config, guard, parameter_server, journal),
       time_(wiring.clock()),
       sensors_(config.system.sensors.size()) {}
 
@@ -79,6 +80,7 @@ bool Watchdog::check() {
     parameter_server_.bound_drift();
     parameter_server_.fall_back();
     parameter_server_.drop_played_disturbance();
+    lost_sensors_.follow();
     update_fault_alarms(config_.system, guard_, journal_);
     journal_.clear("watchdog");
     if (config_.is_lock_step) return false;
@@ -131,8 +133,9 @@ std::optional<std::string> Watchdog::lasting_silence() {
   for (std::size_t s = sensors_.size(); s-- > 0;) {
     const Silences silences = wiring_.silences().of(s);
     const std::int64_t lasted_ns = sensors_[s].lasted_ns(silences.is_going_on ? silences.count : 0, time_ns);
-    update_silence_alarm(s, silences, lasted_ns);
-    if (lasted_ns >= limit_ns || (has_none_ended && silences.is_going_on))
+    const bool is_needed = !config_.system.sensors[s].is_optional || (!newest && !config_.system.sensors[s].is_slow());
+    update_silence_alarm(s, is_needed ? silences : Silences{.has_sent = true}, is_needed ? lasted_ns : 0);
+    if ((is_needed && lasted_ns >= limit_ns) || (has_none_ended && silences.is_going_on))
       reason = fmt::format("sensor \"{}\" has been silent for {}", config_.system.sensors[s].name, span);
   }
   if (!reason && has_none_ended) reason = "no frame has ended for " + span;

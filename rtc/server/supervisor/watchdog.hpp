@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "rtc/base/clock.hpp"
-#include "rtc/server/supervisor/parameter_server.hpp"
+#include "rtc/server/supervisor/lost_sensors.hpp"
 #include "rtc/server/supervisor/silence_alarms.hpp"
 
 namespace tau0 {
@@ -62,6 +62,7 @@ class Watchdog {
   Journal& journal_;
   HistorySink* history_sink_;
   SilenceAlarms alarms_;
+  LostSensors lost_sensors_;
 
   /// How long something has stayed as it is.
   struct Unchanged {
