@@ -108,10 +108,17 @@ std::vector<FrameFile> open_frame_files(const std::vector<std::string>& names, c
                                  names.size(), sensors.size(), fmt::join(sensors, ", ")));
   }
   std::vector<FrameFile> files;
+  files.reserve(names.size());
+  for (std::size_t s = 0; s < names.size(); ++s) files.emplace_back(names[s], system.sensors[s]);
+  const std::size_t leader = system.first_at_full_rate();
+  const std::size_t count = files[leader].count();
   for (std::size_t s = 0; s < names.size(); ++s) {
-    if (files.emplace_back(names[s], system.sensors[s]).count() == files[0].count()) continue;
-    throw InputError(fmt::format("{} has {} frames, but {} has {}; every sensor needs the same number", names[s],
-                                 files[s].count(), names[0], files[0].count()));
+    const std::size_t divisor = system.sensors[s].rate_divisor;
+    if (files[s].count() == count / divisor || files[s].count() == divide_up(count, divisor)) continue;
+    throw InputError(fmt::format("{} has {} frames, but {} has {}; {}", names[s], files[s].count(), names[leader],
+                                 count,
+                                 divisor == 1 ? "every sensor needs the same number"
+                                              : fmt::format("at its rate it needs {}", divide_up(count, divisor))));
   }
   return files;
 }

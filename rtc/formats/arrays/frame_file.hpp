@@ -26,7 +26,7 @@ class FrameFile {
   std::vector<std::byte> pixels_;
 };
 
-/// A file for each sensor, all with the same number of frames. The system must outlive them.
+/// A file for each sensor, all of the same duration. The system must outlive them.
 std::vector<FrameFile> open_frame_files(const std::vector<std::string>& names, const System& system);
 
 /// A frame as the sensor's camera sends it, converted.

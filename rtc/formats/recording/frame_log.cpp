@@ -33,7 +33,21 @@ std::vector<Column> frame_columns(const System& system) {
                               {"COMMAND", 'E', {system.actuator_count()}}};
   if (system.modes > 0)
     columns.insert(columns.end(), {{"MODAL_RESIDUAL", 'E', {system.modes}}, {"MODAL_COMMAND", 'E', {system.modes}}});
+  if (system.has_slow_or_optional_sensor()) {
+    columns.insert(columns.end(),
+                   {{"NEW_FRAME", 'B', {system.sensors.size()}, "0 if a sensor repeats its frame, or has none"},
+                    {"GAIN_CUT", 'B', {system.sensors.size()}, "fifteenths taken from a sensor's gain"}});
+  }
   return columns;
+}
+
+void put_inputs(const System& system, const SensorInputs& inputs, Rows& row) {
+  const auto put_each = [&](auto value_of) {
+    for (std::size_t s = 0; s < system.sensors.size(); ++s)
+      row.put_values('B', std::array{static_cast<std::byte>(value_of(s))});
+  };
+  put_each([&](std::size_t s) { return system.sensors[s].is_slow() ? inputs.is_renewed(s) : !inputs.is_absent(s); });
+  put_each([&](std::size_t s) { return inputs.cuts[s]; });
 }
 
 std::vector<Column> pixel_columns(const System& system) {
@@ -94,7 +108,8 @@ void FrameLog::write_until(std::uint64_t end) {
 }
 
 void FrameLog::take_entry() {
-  if (!telemetry_.entries().read(next_, entry_)) {
+  SensorInputs inputs;
+  if (!telemetry_.read_inputs(next_, inputs) || !telemetry_.entries().read(next_, entry_)) {
     const std::uint64_t kept = std::max(telemetry_.first_kept(next_), next_ + 1);
     losses_.entries += kept - std::exchange(next_, kept);
     return;
@@ -118,6 +133,7 @@ void FrameLog::take_entry() {
   row.put_values('E', telemetry_.slopes_of(entry_));
   row.put_values('E', telemetry_.command_of(entry_));
   if (system_.modes > 0) row.put_values('E', telemetry_.coefficients_of(entry_));
+  if (system_.has_slow_or_optional_sensor()) put_inputs(system_, inputs, row);
 }
 
 void FrameLog::take_picture(const EntryHead& head) {

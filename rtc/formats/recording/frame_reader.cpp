@@ -58,6 +58,18 @@ void FrameReader::read_head(FitsTable& table, std::size_t row) {
   if (table.has("GUARD")) frame_.head.flags |= static_cast<std::uint8_t>(whole("GUARD") & GuardAction::all_bits);
 }
 
+void FrameReader::read_inputs(FitsTable& table, std::size_t row) {
+  std::vector<std::byte> are_new(system_.sensors.size());
+  std::vector<std::byte> cuts(are_new.size());
+  table.read("NEW_FRAME", row, 'B', are_new);
+  table.read("GAIN_CUT", row, 'B', cuts);
+  frame_.inputs = {};
+  for (std::size_t s = 0; s < cuts.size(); ++s) {
+    frame_.inputs.renewed |= (are_new[s] != std::byte{} ? 1U : 0U) << s;
+    frame_.inputs.cuts.set(s, std::min(std::to_integer<std::uint32_t>(cuts[s]), SensorInputs::full_cut));
+  }
+}
+
 void FrameReader::read_pixels() {
   const auto serial = static_cast<std::int64_t>(frame_.head.serial);
   FitsTable* table = pixels_.table();
@@ -86,6 +98,7 @@ const RecordedFrame* FrameReader::next() {
     read("COMMAND", frame_.command);
     read("MODAL_RESIDUAL", frame_.modal_residual);
     read("MODAL_COMMAND", frame_.modal_command);
+    if (system_.has_slow_or_optional_sensor()) read_inputs(*table, frames_.row);
   }
   ++frames_.row;
   read_pixels();

@@ -10,7 +10,8 @@
 namespace tau0::recording {
 
 struct RecordedFrame {
-  EntryHead head;  ///< Without the residual and the picture's number.
+  EntryHead head;       ///< Without the residual and the picture's number.
+  SensorInputs inputs;  ///< Only the cuts, and which sensors have a new frame.
   std::vector<float> slopes;
   std::vector<float> command;
   std::vector<float> modal_residual;
@@ -47,6 +48,7 @@ class FrameReader {
   };
 
   void read_head(FitsTable& table, std::size_t row);
+  void read_inputs(FitsTable& table, std::size_t row);
   void read_pixels();
 
   const System& system_;

@@ -30,6 +30,7 @@ class ReplayState {
     known_corrections_ = 0;
     are_corrections_zero_ = false;
     past_ = {};
+    knows_sensor_filters_ = false;
   }
 
   void start(const Parameters& set) {
@@ -54,6 +55,7 @@ class ReplayState {
   /// For a frame that was sent.
   void follow(const Parameters& set, const RecordedFrame& frame, bool was_replayed) {
     past_.follow(set, frame.head, was_replayed);
+    knows_sensor_filters_ = was_replayed && (knows_sensor_filters_ || frame.head.closed_frames == 0);
     command_ = frame.command;
     if (awaits_projection() && set.mode != LoopMode::closed) take_projection(frame.modal_command);
     if (set.mode == LoopMode::hold) return;
@@ -92,9 +94,15 @@ class ReplayState {
   [[nodiscard]] bool is_known(const Parameters& set, const EntryHead& head) const {
     if (set.mode != LoopMode::closed) return knows_states(1);
     if (!past_.is_known(system_, set, head)) return false;
+    if (filters_sensors(set) && !knows_sensor_filters_ && head.closed_frames > 0) return false;
     return knows_correction(set) && std::ranges::all_of(set.laws, [&](const MirrorLaw& law) {
              return knows_states(law.denominator.size() - 1) && known_corrections_ >= law.numerator.size() - 1;
            });
+  }
+
+  /// Whether no number of frames makes up for one that was not replayed.
+  [[nodiscard]] bool is_endless(const Parameters& set) const {
+    return ReplayPast::is_endless(system_, set) || filters_sensors(set);
   }
 
   [[nodiscard]] Resumption at(const EntryHead& head) const {
@@ -102,6 +110,10 @@ class ReplayState {
   }
 
  private:
+  static bool filters_sensors(const Parameters& set) {
+    return std::ranges::any_of(set.sensors, [](const SensorCalibration& own) { return own.filter_order() > 0; });
+  }
+
   static void push(std::vector<float>& states, std::span<const float> newest) {
     states.insert(states.begin(), newest.begin(), newest.end());
     states.resize(std::min(states.size(), history_depth * newest.size()));
@@ -131,6 +143,7 @@ class ReplayState {
   ReplayPast past_;
   std::size_t known_corrections_ = 0;
   bool are_corrections_zero_ = false;
+  bool knows_sensor_filters_ = false;  ///< Every frame since the loop closed was replayed.
 };
 
 }  // namespace tau0::recording

@@ -2,12 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <bitset>
 #include <cmath>
 #include <utility>
 
 #include "rtc/formats/recording/frame_reader.hpp"
 #include "rtc/formats/recording/replay_state.hpp"
 #include "rtc/realtime/loop/lock_step.hpp"
+#include "rtc/realtime/monitoring/loss_monitor.hpp"
 
 namespace tau0::recording {
 namespace {
@@ -125,8 +127,7 @@ class Verifier {
   void skip(const RecordedFrame& frame, bool is_known) {
     is_engine_current_ = false;
     // If it began while the loop ran, its first commands are where the replay starts from.
-    if (has_known_ || is_known || ReplayPast::is_endless(system_, *change_.parameters) ||
-        (!frame.has_pixels && has_seen_command_)) {
+    if (has_known_ || is_known || state_.is_endless(*change_.parameters) || (!frame.has_pixels && has_seen_command_)) {
       leave_unchecked(1, frame.head,
                       frame.has_pixels ? "the state before it is not known" : "its pixels were not recorded");
     } else {
@@ -145,18 +146,49 @@ class Verifier {
   const LockStep::Result& replay(const RecordedFrame& frame, std::optional<LoopMode> mode = {}) {
     const std::uint32_t shift = frame.head.frame - (loop_ ? loop_->next_number() : 0);
     const bool has_same_floors = take_floors(frame);
-    if (!is_engine_current_ || !has_same_floors || (shift != shift_ && change_.parameters->disturbance.sequence)) {
+    const bool has_same_losses = take_losses(frame);
+    if (!is_engine_current_ || !has_same_floors || !has_same_losses ||
+        (shift != shift_ && change_.parameters->disturbance.sequence)) {
       Parameters set = *change_.parameters;
       set.mode = mode.value_or(set.mode);
       set.disturbance.first_frame -= shift;
-      for (std::size_t s = 0; s < floors_.size(); ++s) set.sensors[s].floors = floors_[s];
+      for (std::size_t s = 0; s < floors_.size(); ++s) {
+        set.sensors[s].floors = floors_[s];
+        if (lost_[s]) set.sensors[s].least_light = FLT_MAX;
+      }
       set.resumption = state_.at(frame.head);
       engine_->stage(set);
       if (!loop_) loop_.emplace(system_, *engine_, set.resumption->command);
       shift_ = shift;
       is_engine_current_ = true;
     }
-    return loop_->step([&](std::size_t sensor) { return std::span(frame.pixels[sensor]); }, frame.head.guard());
+    const auto pixels_of = [&](std::size_t sensor) {
+      return is_fed(frame, sensor) ? std::span(frame.pixels[sensor]) : std::span<const std::byte>();
+    };
+    return loop_->step(pixels_of, frame.head.guard(), frame.inputs.cuts);
+  }
+
+  /// A slow sensor's frame goes in once, as it did in the loop, and again only where the replay has missed that.
+  bool is_fed(const RecordedFrame& frame, std::size_t sensor) {
+    if (!system_.sensors[sensor].is_slow()) return true;
+    auto& [serial, pixels] = slow_frames_[sensor];
+    const bool is_next = !pixels.empty() && frame.head.serial != serial;
+    const bool is_new = (frame.inputs.is_renewed(sensor) && is_next) || frame.pixels[sensor] != pixels;
+    serial = frame.head.serial;
+    if (is_new) pixels = frame.pixels[sensor];
+    return is_new;
+  }
+
+  /// Keeps out the sensors that the frame marks as lost, be they silent or only fainter than a limit that is not
+  /// recorded. False if they have changed.
+  bool take_losses(const RecordedFrame& frame) {
+    const std::bitset before = lost_;
+    for (std::size_t s = 0; s < system_.sensors.size(); ++s) {
+      const Sensor& sensor = system_.sensors[s];
+      lost_[s] =
+          sensor.is_optional && are_lost(std::span(frame.slopes).subspan(system_.first_slope(s), sensor.slope_count()));
+    }
+    return lost_ == before;
   }
 
   /// Keeps those windows dark that the frame marks so, where no `min_flux` explains it. False if they have changed.
@@ -199,6 +231,9 @@ class Verifier {
   std::optional<std::uint64_t> next_serial_;
   ReplayState state_{system_};
   std::vector<std::vector<float>> floors_;
+  std::bitset<max_sensors> lost_;
+  /// Of each slow sensor: the last row that was replayed, and the pixels that the engine has.
+  std::array<std::pair<std::uint64_t, std::vector<std::byte>>, max_sensors> slow_frames_;
   bool is_engine_current_ = false;  ///< The engine has the current set, and the state.
   bool has_seen_command_ = false;
   bool has_known_ = false;  ///< All that some frame needed was known.

@@ -77,7 +77,7 @@ int process_frames(const ProcessOptions& options) {
   system.frame_timeout = lock_step_timeout;
   lift_deadlines(system);
   std::vector<FrameFile> files = open_frame_files(options.frames, system);
-  const std::size_t count = files[0].count();
+  const std::size_t count = files[system.first_at_full_rate()].count();
   if (ranks != nullptr) require_same_count(*ranks, count);
   const auto slopes_path = std::filesystem::path(options.out) / "slopes.fits";
   const auto commands_path = std::filesystem::path(options.out) / "commands.fits";
@@ -114,7 +114,9 @@ int process_frames(const ProcessOptions& options) {
     if (is_stop_requested()) throw Error("interrupted; nothing was written");
     const LockStep::Result& latest = loop.step([&](std::size_t sensor) {
       const bool is_own = !resources || std::ranges::count(resources->share().sensors, sensor) > 0;
-      return is_own ? files[sensor].read(frame) : std::span<const std::byte>();
+      const std::uint32_t divisor = system.sensors[sensor].rate_divisor;
+      const bool is_due = frame % divisor == 0 && frame / divisor < files[sensor].count();
+      return is_own && is_due ? files[sensor].read(frame / divisor) : std::span<const std::byte>();
     });
     if (latest.verdict.outcome != Outcome::sent && ++held <= most_held_frames_named)
       tell_held(system, frame, latest.verdict);
