@@ -30,7 +30,7 @@ def with_own_conventions(settings: Mapping[str, Value]) -> dict[str, Value]:
     for key, value in settings.items():
         if not isinstance(key, str) or isinstance(value, str | os.PathLike):
             continue
-        if key == "reconstructor.matrix":
+        if key == "reconstructor.matrix" or key.endswith(".matrix_without"):
             own["reconstructor.transpose"] = False
         elif key.startswith("sensors") and key.endswith(".reference"):
             own[key + "_valid_slopes"] = None

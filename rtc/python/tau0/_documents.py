@@ -60,6 +60,7 @@ class Event(Alarm):
 
 class SensorStatus(TypedDict):
     name: str
+    state: str
     flux: float | None
     ever_dark: int
     most_dark: list[list[int]]
@@ -109,6 +110,7 @@ class Status(Receipt):
     """The loop at one moment."""
 
     run: str
+    matrix_without: str | None
     label: str
     engine: str
     ended: bool
@@ -140,6 +142,8 @@ class Sensor(TypedDict):
     pixel_type: str
     window: int
     pupils: list[list[int]]
+    rate_divisor: int
+    optional: bool
     first_slope: int
     slopes: int
     sites: list[list[int]]

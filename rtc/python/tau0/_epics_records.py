@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._changes import live_keys
+from ._changes import applies, live_keys
 from ._controller import Controller
 from ._documents import Status, System
 from ._errors import InputError, RestartError, StateError
@@ -85,6 +85,7 @@ def status_records(status: Status) -> Iterator[Record]:
     yield Record("dark_windows", "How many subapertures are dark", status["dark_windows"], "whole")
     for index, sensor in enumerate(status["sensors"]):
         yield Record(f"sensors:{index}:flux", "The mean flux of its subapertures", sensor["flux"], unit="counts")
+        yield Record(f"sensors:{index}:state", "Whether the loop uses it", sensor["state"], "text")
     for index, mirror in enumerate(status["mirrors"]):
         count = mirror["saturated"]
         name, severity = f"mirrors:{index}:saturated", MINOR if count else NO_ALARM
@@ -107,7 +108,7 @@ def vector_length(key: Key, system: System, entry: Mapping[str, Any]) -> int:
             length = system["mirrors"][entry["mirror"]]["actuators"]
         case _, "this sensor's slopes":
             length = entry["slopes"]
-        case _, "this sensor's subapertures" if entry["type"] == "shack-hartmann":
+        case _, "this sensor's subapertures":
             length = len(entry["sites"])
         case _:
             length = 0
@@ -121,7 +122,8 @@ def keys_of(system: System) -> Iterator[tuple[str, Key, int]]:
         entries: list[Any] = lists[key["list"]] if key["list"] else [system]
         for index, entry in enumerate(entries):
             name = f"{key['list']}[{index}].{key['name']}" if key["list"] else key["name"]
-            yield name, key, vector_length(key, system, entry)
+            if applies(key, entry):
+                yield name, key, vector_length(key, system, entry)
     for index, plugin in enumerate(system["plugins"]):
         for own in plugin["parameters"]:
             shape = own["shape"]

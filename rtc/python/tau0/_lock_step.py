@@ -21,10 +21,12 @@ PACKED_BITS = {"mono10p": 10, "mono12p": 12, "mono10packed": 12, "mono12packed":
 
 
 class Camera:
-    def __init__(self, stack: contextlib.ExitStack, sensor: dict[str, Any]) -> None:
+    def __init__(self, stack: contextlib.ExitStack, sensor: dict[str, Any], loop_rate_hz: float) -> None:
         has_slopes = sensor["type"] == "slopes"
         self.name: str = sensor["name"]
         self.offset = int(sensor.get("frame_offset", 0))
+        self.is_slow: bool = round(loop_rate_hz / sensor.get("rate_hz", loop_rate_hz)) > 1
+        self.is_optional = bool(sensor.get("optional"))
         self._pixel_type: str = "f32" if has_slopes else sensor.get("pixel_type", "u16")
         self._shape = (1, int(sensor["count"])) if has_slopes else (int(sensor["height"]), int(sensor["width"]))
         if "readout" in sensor:
@@ -37,6 +39,13 @@ class Camera:
         if bits := PACKED_BITS.get(readout.get("packing", "").lower()):
             self._pixel_type, width = "u8", width * bits // 8
         self._shape = (int(readout.get("height", self._shape[0] + header_rows)), width)
+
+    def next_number(self, loop_frame: int) -> int:
+        """A slow camera counts its own frames."""
+        if not self.is_slow:
+            return (loop_frame + self.offset) % FRAME_NUMBERS
+        latest = self.ring.latest()
+        return 0 if latest is None else (latest + 1) % FRAME_NUMBERS
 
     def pixels_of(self, image: ArrayLike) -> NDArray[Any]:
         """Round an image to the sensor's pixel type, or raise InputError."""
@@ -100,7 +109,7 @@ class LockStep:
             server = None if law is None else LawServer(stack, Path(config), law)
             self._acks = Acks(connection, addresses, timeout_s, server)
             try:
-                self._cameras = [Camera(stack, sensor) for sensor in sensors]
+                self._cameras = [Camera(stack, sensor, document["rate_hz"]) for sensor in sensors]
                 self._mailboxes = [Mailbox(stack, mirror["sink"], int(mirror["actuators"])) for mirror in mirrors]
                 self.mirrors, first = {}, 0
                 for mirror in mirrors:
@@ -109,28 +118,38 @@ class LockStep:
                 raise InputError(f"{config}: the key {key} is missing", "give the file that tau0 run has") from None
             self._stack = stack.pop_all()
         self.frame = self.outcome = None
-        latest = [(number, camera) for camera in self._cameras if (number := camera.ring.latest()) is not None]
+        matched = [camera for camera in self._cameras if not camera.is_slow]
+        latest = [(number, camera) for camera in matched if (number := camera.ring.latest()) is not None]
         self._next = max(((number + 1 - camera.offset) % FRAME_NUMBERS for number, camera in latest), default=0)
 
-    def step(self, *images: ArrayLike) -> NDArray[np.float32]:
+    def step(self, *images: ArrayLike | None) -> NDArray[np.float32]:
         """Send one frame from each sensor, wait until the controller has dealt with it, and return `command`.
 
         An image is height × width, or flat. It is rounded to the sensor's pixel type, and has to fit that. A
-        sensor with a `readout` takes its raw frame, and if that is packed, its rows of bytes.
+        sensor with a `readout` takes its raw frame, and if that is packed, its rows of bytes. A slow sensor
+        takes None between its frames, and an optional one while it is silent.
         """
         self._require_open()
         if len(images) != len(self._cameras):
             names = ", ".join(camera.name for camera in self._cameras)
             raise InputError(f"step was given {len(images)} images, but needs one for each sensor: {names}")
-        frames = [camera.pixels_of(image) for camera, image in zip(self._cameras, images, strict=True)]
+        frames = {}
+        for camera, image in zip(self._cameras, images, strict=True):
+            if image is not None:
+                frames[camera] = camera.pixels_of(image)
+            elif not (camera.is_slow or camera.is_optional):
+                raise InputError(f"sensor {camera.name}: the frame is None, but the sensor is not slow or optional")
+        if all(camera.is_slow for camera in frames):
+            raise InputError("step was given no image of a sensor at the loop's rate, so there would be no frame")
         self._acks.settle()
         self.frame, self.outcome = self._next, None
         self._next = (self.frame + 1) % FRAME_NUMBERS
-        numbers = [(self.frame + camera.offset) % FRAME_NUMBERS for camera in self._cameras]
-        for camera, number, pixels in zip(self._cameras, numbers, frames, strict=True):
-            camera.ring.begin(number, pixels)
-        for camera, number in zip(self._cameras, numbers, strict=True):
-            camera.ring.publish(number)
+        for is_slow in (True, False):
+            numbers = {camera: camera.next_number(self.frame) for camera in frames if camera.is_slow == is_slow}
+            for camera, number in numbers.items():
+                camera.ring.begin(number, frames[camera])
+            for camera, number in numbers.items():
+                camera.ring.publish(number)
         self.outcome = self._acks.outcome_of(self.frame)
         return self.command
 
