@@ -33,6 +33,7 @@ class Feeder::Camera final : public Source {
         ring_(memory_.bytes().data(), workload.system.sensors[sensor].raw_bytes(),
               workload.system.sensors[sensor].raw_rows()),
         used_rows_(BandPlan({.sensors = {workload.system.sensors[sensor]}}, {}).bands.back().rows),
+        is_slow_(workload.system.sensors[sensor].is_slow()),
         writer_(ring_, 1),
         gpu_(gpu),
         copies_(copies) {
@@ -67,6 +68,7 @@ class Feeder::Camera final : public Source {
     writer_.publish(divide_up<std::size_t>(rows * ring_.frame_bytes(), ring_.rows()), 0);
   }
 
+  [[nodiscard]] bool is_slow() const noexcept { return is_slow_; }
   /// Rows below these hold no slope, and come with the last that does.
   [[nodiscard]] std::uint32_t used_rows() const noexcept { return used_rows_; }
   [[nodiscard]] FrameRing ring() const noexcept override {
@@ -86,6 +88,7 @@ class Feeder::Camera final : public Source {
   Pages header_{sizeof(FrameRingHeader)};  ///< Of the ring on the GPU.
   FrameRing ring_;
   std::uint32_t used_rows_;
+  bool is_slow_;
   FrameWriter writer_;
   gpu::Runtime* gpu_;
   gpu::Queue* copies_;
@@ -164,7 +167,16 @@ class Feeder::Session final : public Sink, public FrameObserver {
 
   void begin() noexcept {
     if (begun_ > 0) afters_us_.push_back(us_since(ended_ns_));
-    for (const auto& camera : feeder_.cameras_) camera->begin(static_cast<std::uint32_t>(begun_));
+    // A slow sensor has a new frame each time, which is the most work, and has it before the others begin.
+    for (const auto& camera : feeder_.cameras_) {
+      if (!camera->is_slow()) continue;
+      camera->begin(static_cast<std::uint32_t>(begun_));
+      if (feeder_.copies_ && camera->copy_pixels(camera->ring().rows())) finish_copies();
+      camera->publish(camera->ring().rows());
+    }
+    for (const auto& camera : feeder_.cameras_) {
+      if (!camera->is_slow()) camera->begin(static_cast<std::uint32_t>(begun_));
+    }
     ++begun_;
     is_reading_out_ = true;
     due_ns_ = now_ns() + schedule_.readout_ns;
@@ -174,7 +186,7 @@ class Feeder::Session final : public Sink, public FrameObserver {
     const std::int64_t now = schedule_.readout_ns > 0 ? now_ns() : due_ns_;
     is_reading_out_ = now < due_ns_;
     const auto rows_due = [&](const Camera& camera) {
-      if (!is_reading_out_) return camera.ring().rows();
+      if (!is_reading_out_ || camera.is_slow()) return camera.ring().rows();
       const std::uint32_t height = camera.used_rows();
       return height - 1 -
              static_cast<std::uint32_t>(schedule_.is_paced ? (due_ns_ - now) * (height - 1) / schedule_.readout_ns : 0);

@@ -74,6 +74,10 @@ Workload::Workload(std::string label, System geometry, Parameters calibration, s
   parameters = default_parameters(system);
   parameters.modal.basis = std::move(calibration.modal.basis);
   parameters.sensors = std::move(calibration.sensors);
+  for (SensorCalibration& sensor : parameters.sensors) {
+    sensor.numerator = sensor.denominator = {1};  // Or the commands would not repeat with the frames.
+    sensor.without = {};
+  }
   parameters.matrix = calibration.matrix ? std::move(calibration.matrix) : random_matrix(system, random);
   parameters.gain = 0.4;
   parameters.leak = 1;
