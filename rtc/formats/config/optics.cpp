@@ -14,12 +14,13 @@ constexpr int optics_format = 1;
 constexpr std::size_t max_layers = 64;
 constexpr std::size_t max_vibrations = 64;
 constexpr std::size_t max_seeing_changes = 10'000;
+constexpr std::size_t max_outages = 1000;
 constexpr std::size_t max_zernikes = 230;  // Up to the radial order 20.
 constexpr std::size_t max_directions = 441;
 constexpr std::size_t max_grid_side = 1024;
 constexpr double highest_m = 50'000;
 constexpr double widest_arcsec = 1800;
-constexpr std::array<std::string_view, 2> mirror_kind_names{"deformable", "tip-tilt"};
+constexpr std::array<std::string_view, 4> mirror_kind_names{"deformable", "tip-tilt", "jitter", "focus"};
 
 /// Leaves the target alone if the key is not there.
 template <class Target>
@@ -81,6 +82,42 @@ AtmosphereOptics read_atmosphere(const JsonNode& node) {
   return atmosphere;
 }
 
+SodiumLayer read_sodium(const JsonNode& node, const std::vector<SensorOptics>& sensors, double top_m) {
+  node.allow_keys({"thickness_m", "drift_m", "drift_hz"});
+  SodiumLayer sodium;
+  read_within(node, "thickness_m", 0, highest_m, sodium.thickness_m);
+  read_within(node, "drift_m", 0, highest_m, sodium.drift_m);
+  if (sodium.drift_m > 0 || node.find("drift_hz")) sodium.drift_hz = node.at("drift_hz").positive();
+  const double depth_m = sodium.drift_m + sodium.thickness_m / 2;
+  for (const SensorOptics& sensor : sensors) {
+    if (!sensor.star.altitude_m || *sensor.star.altitude_m - depth_m > top_m) continue;
+    node.fail(fmt::format("this reaches down to {:g} m, but must stay above all layers and mirrors, which reach {:g} m",
+                          *sensor.star.altitude_m - depth_m, top_m),
+              "its mean height is each laser's altitude_m");
+  }
+  return sodium;
+}
+
+std::vector<Outage> read_outages(const JsonNode& node) {
+  std::vector<Outage> outages;
+  for (const JsonNode& entry : node.items(0, max_outages)) {
+    entry.allow_keys({"time_s", "duration_s", "silent"});
+    outages.push_back({entry.at("time_s").number_within(0, 1e9), entry.at("duration_s").positive()});
+    entry.read("silent", outages.back().silent);
+  }
+  return outages;
+}
+
+void read_uplink(const JsonNode& node, SensorOptics& optics) {
+  for (const char* key : {"launch_m", "jitter_arcsec"}) {
+    const auto value = node.find(key);
+    if (value && !optics.star.altitude_m)
+      value->fail("this is for a laser guide star, but the sensor has no altitude_m", "sodium is at about 90000 m");
+  }
+  if (const auto launch = node.find("launch_m")) optics.launch_m = read_xy(*launch, 1000);
+  read_within(node, "jitter_arcsec", 0, 100, optics.jitter_arcsec);
+}
+
 std::vector<float> read_window_gains(const JsonNode& node, const Sensor& sensor) {
   const auto file = node.array();
   if (size_of(file->shape()) != sensor.subapertures.size()) {
@@ -95,7 +132,8 @@ std::vector<float> read_window_gains(const JsonNode& node, const Sensor& sensor)
 
 SensorOptics read_sensor_optics(const JsonNode& node, const Sensor& sensor, double top_m) {
   node.allow_keys({"direction_arcsec", "altitude_m", "sees_tilt", "wavelength_nm", "pixel_arcsec", "modulation",
-                   "photons", "lamp_photons", "read_noise", "counts_per_electron", "bias", "gains"});
+                   "photons", "lamp_photons", "read_noise", "counts_per_electron", "bias", "gains", "sees_focus",
+                   "launch_m", "spot_arcsec", "jitter_arcsec", "outages"});
   const auto refuse_unless = [&](std::string_view key, SensorType type) {
     const auto value = node.find(key);
     if (!value || sensor.type == type) return;
@@ -105,6 +143,7 @@ SensorOptics read_sensor_optics(const JsonNode& node, const Sensor& sensor, doub
   };
   refuse_unless("pixel_arcsec", SensorType::shack_hartmann);
   refuse_unless("gains", SensorType::shack_hartmann);
+  refuse_unless("spot_arcsec", SensorType::shack_hartmann);
   refuse_unless("modulation", SensorType::pyramid);
 
   SensorOptics optics;
@@ -118,6 +157,10 @@ SensorOptics read_sensor_optics(const JsonNode& node, const Sensor& sensor, doub
     }
   }
   node.read("sees_tilt", optics.sees_tilt);
+  node.read("sees_focus", optics.sees_focus);
+  read_uplink(node, optics);
+  read_within(node, "spot_arcsec", 0, 100, optics.spot_arcsec);
+  if (const auto outages = node.find("outages")) optics.outages = read_outages(*outages);
   if (sensor.type == SensorType::shack_hartmann) optics.pixel_arcsec = node.at("pixel_arcsec").number_within(1e-4, 1e4);
   read_within(node, "wavelength_nm", 200, 30'000, optics.wavelength_nm);
   read_within(node, "modulation", 0, 30, optics.modulation);
@@ -142,12 +185,26 @@ void read_actuator_grid(const JsonNode& node, MirrorOptics& optics) {
   optics.cells = read_valid_points(node, *file, optics.columns);
 }
 
-MirrorOptics read_mirror_optics(const JsonNode& node, const Mirror& mirror, double diameter_m) {
+std::vector<std::uint32_t> read_sensor_numbers(const JsonNode& node, std::size_t sensor_count) {
+  std::vector<std::uint32_t> numbers;
+  for (const JsonNode& item : node.items(1, max_sensors)) {
+    const auto number = static_cast<std::uint32_t>(item.whole(0, static_cast<std::int64_t>(sensor_count) - 1));
+    if (std::ranges::count(numbers, number) > 0) item.fail(fmt::format("sensor {} is listed twice", number));
+    numbers.push_back(number);
+  }
+  return numbers;
+}
+
+MirrorOptics read_mirror_optics(const JsonNode& node, const Mirror& mirror, std::size_t sensor_count,
+                                double diameter_m) {
   MirrorOptics optics;
   node.read("kind", optics.kind, mirror_kind_names);
   if (optics.kind == MirrorKind::tip_tilt) {
     node.allow_keys({"kind", "unit_arcsec", "delay_frames", "rotation_deg", "dead"});
-    optics.unit_arcsec = node.at("unit_arcsec").number_within(-1e6, 1e6);
+  } else if (optics.kind == MirrorKind::jitter) {
+    node.allow_keys({"kind", "sensors", "unit_arcsec", "delay_frames", "rotation_deg", "dead"});
+  } else if (optics.kind == MirrorKind::focus) {
+    node.allow_keys({"kind", "sensors", "unit_m", "delay_frames", "dead"});
   } else {
     node.allow_keys({"kind", "altitude_m", "pitch_m", "grid", "coupling", "unit_m", "delay_frames", "shift_m",
                      "rotation_deg", "dead"});
@@ -155,9 +212,13 @@ MirrorOptics read_mirror_optics(const JsonNode& node, const Mirror& mirror, doub
     optics.pitch_m = node.at("pitch_m").number_within(diameter_m / max_grid_side, 10 * diameter_m);
     read_actuator_grid(node.at("grid"), optics);
     read_within(node, "coupling", 0.001, 0.9, optics.coupling);
-    optics.unit_m = node.at("unit_m").number_within(-10, 10);
     if (const auto shift = node.find("shift_m")) optics.shift_m = read_xy(*shift, diameter_m);
   }
+  if (optics.tilts())
+    optics.unit_arcsec = node.at("unit_arcsec").number_within(-1e6, 1e6);
+  else
+    optics.unit_m = node.at("unit_m").number_within(-10, 10);
+  if (!optics.is_common()) optics.sensors = read_sensor_numbers(node.at("sensors"), sensor_count);
   if (optics.actuator_count() != mirror.actuators) {
     node.fail(fmt::format("this mirror has {} actuators, but \"{}\" of the configuration has {}",
                           optics.actuator_count(), mirror.name, mirror.actuators),
@@ -205,19 +266,20 @@ Optics load_optics(const std::filesystem::path& path, const System& system) {
     root.fail("this is a controller's configuration, but needs to be an optics file",
               "tau0 init PRESET DIR --optics writes one to start from");
   }
-  root.allow_keys({"format", "telescope", "atmosphere", "sensors", "mirrors", "science"});
+  root.allow_keys({"format", "telescope", "atmosphere", "sensors", "mirrors", "science", "sodium"});
 
   Optics optics{path, root.named_files(), read_telescope(root.at("telescope")), read_atmosphere(root.at("atmosphere"))};
   optics.inputs.push_back(path);
   double top_m = 0;
   for (const TurbulentLayer& layer : optics.atmosphere.layers) top_m = std::max(top_m, layer.altitude_m);
   for (const JsonNode& node : one_for_each(root, "mirrors", system.mirrors.size())) {
-    optics.mirrors.push_back(
-        read_mirror_optics(node, system.mirrors[optics.mirrors.size()], optics.telescope.diameter_m));
+    optics.mirrors.push_back(read_mirror_optics(node, system.mirrors[optics.mirrors.size()], system.sensors.size(),
+                                                optics.telescope.diameter_m));
     top_m = std::max(top_m, optics.mirrors.back().altitude_m);
   }
   for (const JsonNode& node : one_for_each(root, "sensors", system.sensors.size()))
     optics.sensors.push_back(read_sensor_optics(node, system.sensors[optics.sensors.size()], top_m));
+  if (const auto sodium = root.find("sodium")) optics.sodium = read_sodium(*sodium, optics.sensors, top_m);
   if (const auto science = root.find("science")) optics.science = read_science(*science);
   return optics;
 }

@@ -3,6 +3,7 @@
 // and the key.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <numbers>
 #include <optional>
@@ -54,6 +55,21 @@ struct AtmosphereOptics {
   std::vector<SeeingChange> changes;
 };
 
+/// What all LGS shine in. Its mean height is each one's `altitude_m`.
+struct SodiumLayer {
+  double thickness_m = 0;  ///< The FWHM of a Gaussian profile.
+  // Only the simulator knows of the drift: the layer is drift_m·sin(2π·drift_hz·t) above its mean height.
+  double drift_m = 0;
+  double drift_hz = 0;
+};
+
+/// A span of time in which the simulator takes a guide star away.
+struct Outage {
+  double time_s = 0;  ///< From the simulator's first frame.
+  double duration_s = 0;
+  bool silent = false;  ///< The camera sends nothing, rather than dark frames.
+};
+
 /// A WFS's guide star, or a science direction.
 struct Star {
   Xy direction_arcsec;
@@ -71,7 +87,11 @@ struct Star {
 
 struct SensorOptics {
   Star star;
-  bool sees_tilt = true;  ///< Of the turbulence. A real LGS does not.
+  bool sees_tilt = true;     ///< Of the turbulence. A real LGS does not.
+  bool sees_focus = true;    ///< If not, tomography leaves its focus out. The simulator ignores it.
+  Xy launch_m;               ///< Where an LGS's beam leaves the pupil's plane.
+  double spot_arcsec = 0;    ///< The source's FWHM, without elongation, seeing or diffraction.
+  double jitter_arcsec = 0;  ///< The rms, along each axis, of an LGS's false tilt from the uplink.
   double wavelength_nm = 700;
   double pixel_arcsec = 0;        ///< Of a Shack-Hartmann sensor; 0 for any other.
   double modulation = 3;          ///< A pyramid's radius, in λ/D.
@@ -82,9 +102,20 @@ struct SensorOptics {
   double bias = 0;  ///< In counts.
   /// A fault, which only the simulator knows of: each subaperture's centroid gain. Or empty.
   std::vector<float> gains;
+  std::vector<Outage> outages;
 };
 
-enum class MirrorKind : std::uint8_t { deformable, tip_tilt };
+/// The FWHM by which the sodium layer stretches the spot of a subaperture at a point of the pupil, as a vector along
+/// the stretch. It adds to the spot's width in quadrature, and is 0 for a natural star.
+[[nodiscard]] inline Xy elongation_arcsec(const SodiumLayer& sodium, const SensorOptics& sensor, Xy pupil_m) {
+  if (!sensor.star.altitude_m) return {};
+  const double arcsec_per_m =
+      sodium.thickness_m / (*sensor.star.altitude_m * *sensor.star.altitude_m) / radians_per_arcsec;
+  return {(pupil_m.x - sensor.launch_m.x) * arcsec_per_m, (pupil_m.y - sensor.launch_m.y) * arcsec_per_m};
+}
+
+/// A jitter mirror is a tip-tilt mirror, and a focus stage makes Zernike focus, that only some WFSs see.
+enum class MirrorKind : std::uint8_t { deformable, tip_tilt, jitter, focus };
 
 struct MirrorOptics {
   MirrorKind kind = MirrorKind::deformable;
@@ -92,17 +123,28 @@ struct MirrorOptics {
   double pitch_m = 0;
   std::uint32_t columns = 0;
   std::uint32_t rows = 0;
-  std::vector<Point> cells;  ///< Each actuator's cell in the grid; none for a tip-tilt mirror.
+  std::vector<Point> cells;  ///< Each actuator's cell in the grid; only a DM has any.
   double coupling = 0.3;     ///< An actuator's Gaussian influence, one pitch away.
-  double unit_m = 1e-6;      ///< The optical path at an actuator for a command of 1.
-  double unit_arcsec = 1;    ///< A tip-tilt mirror's: its first actuator tilts along x, and its second along y.
+  double unit_m =
+      1e-6;  ///< The optical path at an actuator for a command of 1. A focus stage's is the rms over the full disc.
+  double unit_arcsec = 1;  ///< Of a mirror that tilts: its first actuator along x, and its second along y.
   std::uint32_t delay_frames = 2;
+  std::vector<std::uint32_t> sensors;  ///< Those that see a jitter mirror or a focus stage.
   // Faults, which only the simulator knows of. The grid is turned about the axis, and then shifted.
   Xy shift_m;
   double rotation_deg = 0;
   std::vector<std::uint32_t> dead;
 
-  [[nodiscard]] std::size_t actuator_count() const { return kind == MirrorKind::tip_tilt ? 2 : cells.size(); }
+  [[nodiscard]] bool tilts() const { return kind == MirrorKind::tip_tilt || kind == MirrorKind::jitter; }
+  /// Whether the science camera and all sensors see it.
+  [[nodiscard]] bool is_common() const { return kind == MirrorKind::deformable || kind == MirrorKind::tip_tilt; }
+  [[nodiscard]] bool is_seen_by(std::size_t sensor) const {
+    return is_common() || std::find(sensors.begin(), sensors.end(), sensor) != sensors.end();
+  }
+  [[nodiscard]] std::size_t actuator_count() const {
+    if (kind == MirrorKind::deformable) return cells.size();
+    return tilts() ? 2 : 1;
+  }
   /// From the axis, without the faults.
   [[nodiscard]] Xy position_m(std::size_t actuator) const {
     return {(cells[actuator].x - (columns - 1) / 2.0) * pitch_m, (cells[actuator].y - (rows - 1) / 2.0) * pitch_m};
@@ -124,6 +166,7 @@ struct Optics {
   std::vector<SensorOptics> sensors;
   std::vector<MirrorOptics> mirrors;
   ScienceOptics science;
+  SodiumLayer sodium;
 };
 
 /// Also refuses a file whose sensors and mirrors are not those of the system.
