@@ -19,7 +19,7 @@ constexpr std::size_t least_steps = 16;  // A camera that is behind still takes 
 CameraPath::CameraPath(const System& system, std::size_t sensor, CameraLink& link, const NetworkSettings& settings,
                        double readout_us)
     : sensor_(system.sensors[sensor]),
-      rate_hz_(system.rate_hz),
+      rate_hz_(system.rate_hz / sensor_.rate_divisor),
       link_(link),
       packets_(dynamic_cast<net::PacketCamera*>(&link)),
       piece_bytes_(settings.packet_bytes > 0 ? settings.packet_bytes
@@ -80,7 +80,7 @@ bool CameraPath::pump(CommandReceiver& commands) {
   std::size_t end = flight.sent;
   while (end < most && flight.begin_ns + arrivals[end].arrival_ns <= now) ++end;
   if (end > flight.sent) {
-    commands.note_last_pixel(flight.frame, now - flight.transit.delay_ns);
+    if (!sensor_.is_slow()) commands.note_last_pixel(flight.frame, now - flight.transit.delay_ns);
     send(flight, end);
   }
   if (end < arrivals.size()) return end == most;

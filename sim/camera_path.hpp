@@ -17,7 +17,8 @@ class CameraPath {
   CameraPath(const System& system, std::size_t sensor, CameraLink& link, const NetworkSettings& settings,
              double readout_us);
 
-  /// Plans the next frame, and says whether it will come whole. The pixels are copied unless they are `lasting`.
+  /// Plans the frame of this number of its own, and says whether it will come whole. The pixels are copied unless they
+  /// are `lasting`.
   bool prepare(std::uint32_t frame, std::span<const std::byte> pixels, bool lasting);
   /// Its readout begins.
   void launch(std::int64_t begin_ns);

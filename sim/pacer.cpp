@@ -97,6 +97,10 @@ void Pacer::poll_until(const std::function<bool()>& condition) {
   }
 }
 
+void Pacer::flush() {
+  poll_until([] { return true; });
+}
+
 bool Pacer::wait_for_command(std::int64_t longest_ns) {
   WakingTime waited;
   poll_until([&] { return !commands_.is_due() || waited.add_ns() > longest_ns; });
@@ -106,7 +110,7 @@ bool Pacer::wait_for_command(std::int64_t longest_ns) {
 
 bool Pacer::end_frame(const SentFrame& frame) {
   if (!pacing_.is_lock_step && !frame.is_last) return true;
-  poll_until([] { return true; });
+  flush();
   bool has_controller = true;
   if (frame.is_whole && !pacing_.is_lock_step) wait_for_command(last_command_timeout_ns);
   if (frame.is_whole && pacing_.is_lock_step)

@@ -34,6 +34,8 @@ class Pacer {
   /// ended. If the controller has gone, a run without a limit waits for the next, and one with optics ends. Out of
   /// lock-step, only the last frame's command is awaited.
   bool end_frame(const SentFrame& frame);
+  /// Waits until no packet is on its way.
+  void flush();
   /// Sends what is due, and takes the commands that have come.
   Traffic poll();
 

@@ -15,7 +15,11 @@ class StreamPlayer {
  public:
   StreamPlayer(const CapturedStream& stream, const Sensor& sensor, double rate_hz, CameraLink& link,
                std::uint64_t frames)
-      : stream_(stream), sensor_(sensor), reader_(stream, sensor, rate_hz), link_(link), frames_left_(frames) {
+      : stream_(stream),
+        sensor_(sensor),
+        reader_(stream, sensor, rate_hz),
+        link_(link),
+        frames_left_(frames / sensor.rate_divisor) {
     auto* packets = dynamic_cast<net::PacketCamera*>(&link);
     if (packets != nullptr && packets->format() == stream.format) verbatim_ = packets;
     look_ahead();
@@ -26,6 +30,7 @@ class StreamPlayer {
   [[nodiscard]] std::int64_t due_ns() const noexcept {
     return has_ended() ? INT64_MAX : stream_.datagrams[next_].time_ns - stream_.datagrams[0].time_ns;
   }
+  [[nodiscard]] bool is_slow() const noexcept { return sensor_.is_slow(); }
   [[nodiscard]] bool begins_frame() const noexcept { return begins_frame_; }
   [[nodiscard]] std::uint32_t frame() const noexcept {
     return reader_.frames().writer().current().number - sensor_.frame_offset;
@@ -83,13 +88,13 @@ class Replay {
     for (;;) {
       StreamPlayer& player = *std::ranges::min_element(players_, {}, &StreamPlayer::due_ns);
       if (player.has_ended()) break;
-      const bool is_new = player.begins_frame() && (summary_.frames == 0 || is_next(player));
+      const bool is_new = !player.is_slow() && player.begins_frame() && (summary_.frames == 0 || is_next(player));
       if (is_new && !end_frame(false)) return std::move(summary_);
       if (!pacer_.wait_until(start_ns_ + player.due_ns())) break;
       if (is_new) begin_frame(player);
       const std::uint32_t frame = player.frame();
       const std::int64_t now = now_ns();
-      if (player.send()) commands_.note_last_pixel(frame, now);
+      if (player.send() && !player.is_slow()) commands_.note_last_pixel(frame, now);
     }
     end_frame(true);
     return std::move(summary_);
@@ -102,7 +107,8 @@ class Replay {
 
   bool end_frame(bool is_last) {
     if (summary_.frames == 0) return true;
-    const bool is_whole = std::ranges::all_of(players_, &StreamPlayer::has_sent_all);
+    const bool is_whole = std::ranges::all_of(
+        players_, [](const StreamPlayer& player) { return player.is_slow() || player.has_sent_all(); });
     if (!is_whole) ++summary_.incomplete_frames;
     return pacer_.end_frame({is_whole, is_last});
   }

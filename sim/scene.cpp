@@ -12,17 +12,24 @@ namespace {
 class SyntheticScene final : public Scene {
  public:
   SyntheticScene(const Config& config, std::span<const float> interaction)
-      : system_(config.system), optics_(config.system, interaction), exposure_(config.system.sensors.size()) {
+      : system_(config.system),
+        optics_(config.system, interaction),
+        means_(config.system.slope_count()),
+        exposure_(config.system.sensors.size()) {
     for (std::size_t s = 0; s < exposure_.size(); ++s)
       synthesizers_.emplace_back(system_.sensors[s], config.parameters.sensors[s]);
   }
 
   const Exposure& expose(std::uint64_t frame, std::span<const float> command, const PollHook& poll) override {
-    std::span<const float> slopes = optics_.slopes(frame, command, poll);
+    const std::span<const float> slopes = optics_.slopes(frame, command, poll);
+    std::size_t first = 0;
     for (std::size_t s = 0; s < synthesizers_.size(); ++s) {
-      const std::size_t count = system_.sensors[s].slope_count();
-      exposure_[s] = synthesizers_[s].synthesize(slopes.first(count), poll);
-      slopes = slopes.subspan(count);
+      const Sensor& sensor = system_.sensors[s];
+      const std::span<float> mean = std::span(means_).subspan(first, sensor.slope_count());
+      for (float& slope : mean) slope += slopes[first++] / static_cast<float>(sensor.rate_divisor);
+      if (!ends_exposure(sensor, frame)) continue;
+      exposure_[s] = synthesizers_[s].synthesize(mean, poll);
+      std::ranges::fill(mean, 0.0F);
     }
     return exposure_;
   }
@@ -32,6 +39,7 @@ class SyntheticScene final : public Scene {
  private:
   const System& system_;
   LinearOptics optics_;
+  std::vector<float> means_;  ///< Of the slopes, over each sensor's exposure.
   std::vector<FrameSynthesizer> synthesizers_;
   Exposure exposure_;
 };
@@ -40,7 +48,7 @@ class SyntheticScene final : public Scene {
 /// opposite, so that a real reconstructor drives no mirror to its limits, whichever frames a slow controller skips.
 class RepeatingScene final : public Scene {
  public:
-  explicit RepeatingScene(const Config& config) : exposure_(config.system.sensors.size()) {
+  explicit RepeatingScene(const Config& config) : system_(config.system), exposure_(config.system.sensors.size()) {
     std::minstd_rand random;
     for (std::size_t s = 0; s < exposure_.size(); ++s) {
       const Sensor& sensor = config.system.sensors[s];
@@ -58,7 +66,8 @@ class RepeatingScene final : public Scene {
 
   const Exposure& expose(std::uint64_t number, std::span<const float> /*command*/, const PollHook& /*poll*/) override {
     for (std::size_t s = 0; s < exposure_.size(); ++s) {
-      Frame& frame = frames_.at(number % frames_.size())[s];
+      if (!ends_exposure(system_.sensors[s], number)) continue;
+      Frame& frame = frames_.at(number / system_.sensors[s].rate_divisor % frames_.size())[s];
       // Else a controller that takes every second frame finds its camera frozen.
       synthesizers_[s].renew_first_subaperture(frame.slopes, frame.pixels);
       exposure_[s] = frame.pixels;
@@ -74,6 +83,7 @@ class RepeatingScene final : public Scene {
     std::vector<std::byte> pixels;
   };
 
+  const System& system_;
   std::vector<FrameSynthesizer> synthesizers_;
   std::array<std::vector<Frame>, 2> frames_;  ///< By turn and sensor.
   Exposure exposure_;

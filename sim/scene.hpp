@@ -10,8 +10,13 @@
 
 namespace tau0::sim {
 
-/// A frame for each sensor.
+/// A frame for each sensor. That of a silent camera is empty.
 using Exposure = std::vector<std::span<const std::byte>>;
+
+/// Whether this frame of the loop is the last of one of the sensor's own. Only then are its pixels looked at.
+[[nodiscard]] inline bool ends_exposure(const Sensor& sensor, std::uint64_t frame) noexcept {
+  return (frame + 1) % sensor.rate_divisor == 0;
+}
 
 class Scene {
  public:
@@ -31,7 +36,8 @@ class Scene {
 
 /// With an interaction matrix, the frames answer the mirrors. Without, two are synthesized once and take turns.
 std::unique_ptr<Scene> make_synthetic_scene(const Config& config);
-/// A file for each sensor, held in memory so that the disk cannot disturb the pace.
+/// A file for each sensor, with a frame for each of the loop's, as a recording has. They are held in memory so that the
+/// disk cannot disturb the pace.
 std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vector<std::string>& files);
 
 }  // namespace tau0::sim

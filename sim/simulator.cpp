@@ -13,7 +13,8 @@ class Simulator {
  public:
   Simulator(const System& system, Scene& scene, const Links& links, const Pacing& pacing,
             const NetworkSettings& network)
-      : scene_(scene),
+      : sensors_(system.sensors),
+        scene_(scene),
         pacing_(pacing),
         period_ns_(static_cast<std::int64_t>(ns_per_s / system.rate_hz)),
         commands_(system, links, pacing, summary_),
@@ -56,19 +57,36 @@ class Simulator {
     return scene_.expose(summary_.frames, commands_.command(), [this] { pacer_.poll(); });
   }
 
+  /// Whether all will come that the loop's frame needs.
   bool prepare(const Exposure& exposure) {
     bool is_whole = true;
+    slow_.clear();
+    fast_.clear();
     for (std::size_t s = 0; s < paths_.size(); ++s) {
-      is_whole = paths_[s].prepare(next_frame(), exposure[s], scene_.are_frames_lasting()) && is_whole;
+      const Sensor& sensor = sensors_[s];
+      if (!ends_exposure(sensor, summary_.frames)) continue;
+      if (exposure[s].empty()) {
+        is_whole = is_whole && (sensor.is_slow() || sensor.is_optional);
+        continue;
+      }
+      const auto number = static_cast<std::uint32_t>(summary_.frames / sensor.rate_divisor);
+      is_whole = (paths_[s].prepare(number, exposure[s], scene_.are_frames_lasting()) || sensor.is_slow()) && is_whole;
+      (sensor.is_slow() ? slow_ : fast_).push_back(&paths_[s]);
       summary_.transfer_us = std::max(summary_.transfer_us, paths_[s].transfer_us());
       pacer_.poll();
     }
-    return is_whole;
+    return is_whole && !fast_.empty();
   }
 
   void read_out(std::int64_t begin_ns) {
+    for (CameraPath* path : slow_) path->launch(begin_ns);
+    if (pacing_.is_lock_step && !slow_.empty()) {
+      // Or timing would decide which of the loop's frames is the first to use them.
+      pacer_.flush();
+      begin_ns = now_ns();
+    }
     commands_.expect(next_frame(), begin_ns);
-    for (CameraPath& path : paths_) path.launch(begin_ns);
+    for (CameraPath* path : fast_) path->launch(begin_ns);
     pacer_.wait_until(begin_ns + static_cast<std::int64_t>(pacing_.readout_us * ns_per_us) + 1);
   }
 
@@ -81,6 +99,7 @@ class Simulator {
     return traffic;
   }
 
+  const std::vector<Sensor>& sensors_;
   Scene& scene_;
   const Pacing& pacing_;
   std::int64_t period_ns_;
@@ -88,6 +107,7 @@ class Simulator {
   CommandReceiver commands_;
   Pacer pacer_;
   std::vector<CameraPath> paths_;
+  std::vector<CameraPath*> slow_, fast_;  ///< Those that have a frame prepared.
 };
 
 }  // namespace

@@ -43,7 +43,7 @@ FrameSupply open_captures(const Config& config, const SimOptions& options) {
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     supply.streams.push_back(
         sim::open_stream(options.replay[s], system.sensors[s], system.rate_hz, config.sources[s].udp.topic));
-    supply.frames = std::min(supply.frames, supply.streams.back().frames);
+    if (!system.sensors[s].is_slow()) supply.frames = std::min(supply.frames, supply.streams.back().frames);
   }
   if (options.frames > supply.frames) {
     throw InputError(fmt::format("--frames: found {}, but a capture is played once, and this one has {}",
