@@ -8,6 +8,7 @@ namespace tau0::sim {
 
 constexpr double full_turn = 2 * std::numbers::pi;
 constexpr double radians_per_degree = full_turn / 360;
+constexpr double fwhm_per_sigma = 2.3548200450309493;  ///< Of a Gaussian.
 
 /// Call it before other threads start, since it briefly changes the environment. Throws Error without OpenBLAS.
 void load_blas();

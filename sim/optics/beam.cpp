@@ -70,8 +70,9 @@ std::vector<Screen> make_screens(const AtmosphereOptics& atmosphere, double spac
   return screens;
 }
 
-Beam::Beam(const Optics& optics, std::span<const Screen> screens, const Star& star, const Pupil& pupil)
-    : optics_(optics), screens_(screens), star_(star), pupil_(pupil), patches_(screens.size()) {
+Beam::Beam(const Optics& optics, std::span<const Screen> screens, const Star& star, const Pupil& pupil,
+           std::optional<std::size_t> sensor)
+    : optics_(optics), screens_(screens), star_(star), pupil_(pupil), sensor_(sensor), patches_(screens.size()) {
   for (const MirrorOptics& mirror : optics.mirrors) footprints_.push_back(footprint_of(mirror));
 }
 
@@ -143,28 +144,40 @@ void Beam::add_turbulence(double time_s, std::span<float> path_nm) {
   pupil_.add_tilt(pointing, path_nm);
 }
 
-void Beam::add_mirrors(std::span<const float> shape, std::span<float> path_nm) {
+void Beam::add_mirror(std::size_t index, std::span<const float> command, std::span<float> path_nm) {
+  const MirrorOptics& mirror = optics_.mirrors[index];
+  const auto push_of = [&](std::size_t actuator) { return is_dead(mirror, actuator) ? 0 : command[actuator]; };
+  switch (mirror.kind) {
+    case MirrorKind::tip_tilt:
+    case MirrorKind::jitter: {
+      const auto angle = [&](std::size_t axis) { return push_of(axis) * mirror.unit_arcsec * radians_per_arcsec; };
+      return pupil_.add_tilt(turned({angle(0), angle(1)}, mirror.rotation_deg), path_nm);
+    }
+    case MirrorKind::focus: {
+      // Zernike focus, √3·(2r² − 1), but for its piston.
+      const double curvature = 16 * std::numbers::sqrt3 / std::pow(optics_.telescope.diameter_m, 2);
+      return pupil_.add_sphere(push_of(0) * mirror.unit_m * curvature, {}, path_nm);
+    }
+    case MirrorKind::deformable: break;
+  }
   const std::size_t side = pupil_.side();
+  const Footprint& footprint = footprints_[index];
+  scratch_.assign(footprint.lines * side, 0);
+  for (std::size_t a = 0; a < command.size(); ++a) {
+    float* line = &scratch_[footprint.line_of[a] * side];
+    const float* across = &footprint.across[a * side];
+    const float push = command[a];
+    for (std::size_t x = 0; x < side; ++x) line[x] += push * across[x];
+  }
+  multiply_add(footprint.down, scratch_, footprint.lines, path_nm);
+}
+
+void Beam::add_mirrors(std::span<const float> shape, std::span<float> path_nm) {
   for (std::size_t m = 0; m < footprints_.size(); ++m) {
     const MirrorOptics& mirror = optics_.mirrors[m];
-    const std::span<const float> command = shape.first(mirror.actuator_count());
-    shape = shape.subspan(command.size());
-    if (mirror.kind == MirrorKind::tip_tilt) {
-      const auto angle = [&](std::size_t axis) {
-        return is_dead(mirror, axis) ? 0 : command[axis] * mirror.unit_arcsec * radians_per_arcsec;
-      };
-      pupil_.add_tilt(turned({angle(0), angle(1)}, mirror.rotation_deg), path_nm);
-      continue;
-    }
-    const Footprint& footprint = footprints_[m];
-    scratch_.assign(footprint.lines * side, 0);
-    for (std::size_t a = 0; a < command.size(); ++a) {
-      float* line = &scratch_[footprint.line_of[a] * side];
-      const float* across = &footprint.across[a * side];
-      const float push = command[a];
-      for (std::size_t x = 0; x < side; ++x) line[x] += push * across[x];
-    }
-    multiply_add(footprint.down, scratch_, footprint.lines, path_nm);
+    if (sensor_ ? mirror.is_seen_by(*sensor_) : mirror.is_common())
+      add_mirror(m, shape.first(mirror.actuator_count()), path_nm);
+    shape = shape.subspan(mirror.actuator_count());
   }
 }
 

@@ -13,7 +13,9 @@ std::vector<Screen> make_screens(const AtmosphereOptics& atmosphere, double spac
 /// All that it is given must outlive it. A path has a value for each of the pupil's samples.
 class Beam {
  public:
-  Beam(const Optics& optics, std::span<const Screen> screens, const Star& star, const Pupil& pupil);
+  /// Without a sensor's number it is the science camera's, which sees no jitter mirror or focus stage.
+  Beam(const Optics& optics, std::span<const Screen> screens, const Star& star, const Pupil& pupil,
+       std::optional<std::size_t> sensor = std::nullopt);
 
   /// The layers, and the telescope's vibrations.
   void add_turbulence(double time_s, std::span<float> path_nm);
@@ -30,14 +32,16 @@ class Beam {
   };
 
   [[nodiscard]] Footprint footprint_of(const MirrorOptics& mirror) const;
+  void add_mirror(std::size_t index, std::span<const float> command, std::span<float> path_nm);
   void add_layer(std::size_t layer, double time_s, std::span<float> path_nm);
 
   const Optics& optics_;
   std::span<const Screen> screens_;
   Star star_;
   const Pupil& pupil_;
+  std::optional<std::size_t> sensor_;
   std::vector<Patch> patches_;         ///< The part of each layer that is at hand.
-  std::vector<Footprint> footprints_;  ///< Empty for a tip-tilt mirror.
+  std::vector<Footprint> footprints_;  ///< Empty but for a DM.
   std::vector<float> scratch_;
 };
 

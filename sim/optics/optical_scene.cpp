@@ -10,11 +10,12 @@
 #include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
 #include "sim/optics/arithmetic.hpp"
+#include "sim/optics/laser.hpp"
 
 namespace tau0::sim {
 namespace {
 
-enum Purpose : std::uint64_t { for_turbulence, for_noise, for_shutter };
+enum Purpose : std::uint64_t { for_turbulence, for_noise, for_shutter, for_jitter };
 
 constexpr double sensed_samples_per_pitch = 4;
 constexpr double imaged_samples_per_pitch = 6;  // The science camera must see what a mirror cannot fit.
@@ -32,9 +33,39 @@ std::size_t samples_for_mirrors(const Optics& optics, double per_pitch) {
 }
 
 double photons_of(const SensorOptics& optics, Light light) {
-  if (light == Light::off) return 0;
   const double on_sky = optics.photons.value_or(noiseless_photons);
   return light == Light::lamp ? optics.lamp_photons.value_or(on_sky) : on_sky;
+}
+
+/// Null if there is none in this frame; a silent one if there are several. Its ends are rounded to whole frames.
+const Outage* outage_at(const SensorOptics& optics, std::uint64_t frame, double rate_hz) {
+  const double middle_s = (static_cast<double>(frame) + 0.5) / rate_hz;
+  const Outage* found = nullptr;
+  for (const Outage& outage : optics.outages) {
+    if (outage.time_s <= middle_s && middle_s < outage.time_s + outage.duration_s &&
+        (found == nullptr || outage.silent))
+      found = &outage;
+  }
+  return found;
+}
+
+std::unique_ptr<WfsModel> make_model(const Sensor& sensor, const SensorOptics& own, const Optics& optics,
+                                     std::size_t least_samples) {
+  if (!has_two_axes(sensor.type)) {
+    throw InputError(fmt::format("\"{}\" is of type {}, but the optics model only shack-hartmann and pyramid sensors",
+                                 sensor.name, name_of(sensor.type)),
+                     "simulate it without --optics");
+  }
+  const bool is_pyramid = sensor.type == SensorType::pyramid;
+  if (!own.star.altitude_m || optics.sodium.thickness_m == 0)
+    return (is_pyramid ? make_pyramid : make_shack_hartmann)(sensor, own, optics.telescope, least_samples);
+  if (is_pyramid) {
+    throw InputError(
+        fmt::format("\"{}\" is a pyramid, but the optics model an elongated star only for shack-hartmann sensors",
+                    sensor.name),
+        "set sodium.thickness_m to 0");
+  }
+  return make_elongated_spots(sensor, own, optics.sodium, optics.telescope, least_samples);
 }
 
 /// Whether a whole subaperture has so little light that the controller might find the frame dark.
@@ -62,7 +93,7 @@ OpticalScene::OpticalScene(const Config& config, const Optics& optics, SceneSett
                           draw(settings_.seed, for_turbulence));
 
   for (std::size_t s = 0; s < channels_.size(); ++s)
-    beams_.emplace_back(optics, screens_, optics.sensors[s].star, channels_[s].wfs->pupil());
+    beams_.emplace_back(optics, screens_, optics.sensors[s].star, channels_[s].wfs->pupil(), s);
   if (!settings_.settle_frames) return;
   ncpa_nm_.resize(camera_->pupil().amplitude().size());
   camera_->pupil().add_zernikes(optics.science.ncpa_nm, ncpa_nm_);
@@ -74,14 +105,8 @@ OpticalScene::OpticalScene(const Config& config, const Optics& optics, SceneSett
 
 void OpticalScene::add_channel(std::size_t sensor, std::size_t least_samples) {
   const Sensor& geometry = config_.system.sensors[sensor];
-  if (!has_two_axes(geometry.type)) {
-    throw InputError(fmt::format("\"{}\" is of type {}, but the optics model only shack-hartmann and pyramid sensors",
-                                 geometry.name, name_of(geometry.type)),
-                     "simulate it without --optics");
-  }
-  const auto make = geometry.type == SensorType::pyramid ? make_pyramid : make_shack_hartmann;
   Channel& channel = channels_.emplace_back();
-  channel.wfs = make(geometry, optics_.sensors[sensor], optics_.telescope, least_samples);
+  channel.wfs = make_model(geometry, optics_.sensors[sensor], optics_, least_samples);
   channel.light.resize(geometry.pixel_count());
   channel.pixels.resize(geometry.frame_bytes());
   exposure_.emplace_back(channel.pixels);
@@ -97,48 +122,63 @@ void OpticalScene::check_memory(std::size_t samples) const {
                  "use fewer layers or science directions");
 }
 
-bool OpticalScene::move_mirrors(std::span<const float> command) {
+void OpticalScene::move_mirrors(std::span<const float> command) {
   commands_.emplace_front(command.begin(), command.end());
-  bool has_moved = false;
   std::size_t longest = 0;
   std::size_t a = 0;
   for (const MirrorOptics& mirror : optics_.mirrors) {
     longest = std::max<std::size_t>(longest, mirror.delay_frames);
-    for (const std::size_t end = a + mirror.actuator_count(); a < end; ++a) {
-      const float value = mirror.delay_frames <= commands_.size() ? commands_[mirror.delay_frames - 1][a] : 0;
-      has_moved = std::exchange(shape_[a], value) != value || has_moved;
-    }
+    for (const std::size_t end = a + mirror.actuator_count(); a < end; ++a)
+      shape_[a] = mirror.delay_frames <= commands_.size() ? commands_[mirror.delay_frames - 1][a] : 0;
   }
   if (commands_.size() > longest) commands_.pop_back();
-  return has_moved;
 }
 
-void OpticalScene::illuminate(std::size_t sensor, double time_s) {
+void OpticalScene::integrate(std::size_t sensor, double time_s) {
   Channel& channel = channels_[sensor];
-  std::ranges::fill(channel.light, 0.0F);
-  if (light_ == Light::off) return;
+  const SensorOptics& optics = optics_.sensors[sensor];
   const Pupil& pupil = channel.wfs->pupil();
   path_nm_.assign(pupil.amplitude().size(), 0);
-  if (light_ == Light::sky) beams_[sensor].add_turbulence(time_s, path_nm_);
-  if (!optics_.sensors[sensor].sees_tilt) {
-    const Xy tilt = pupil.tilt_of(path_nm_);
-    pupil.add_tilt({-tilt.x, -tilt.y}, path_nm_);
+  if (light_ == Light::sky) {
+    beams_[sensor].add_turbulence(time_s, path_nm_);
+    if (!optics.sees_tilt) {
+      const Xy tilt = pupil.tilt_of(path_nm_);
+      pupil.add_tilt({-tilt.x, -tilt.y}, path_nm_);
+    }
+    add_uplink_jitter(optics, draw(draw(settings_.seed, for_jitter), sensor), time_s, pupil, path_nm_);
+    add_sodium_drift(optics, optics_.sodium, time_s, pupil, path_nm_);
   }
   beams_[sensor].add_mirrors(shape_, path_nm_);
-  channel.wfs->illuminate(path_nm_, channel.light);
+  if (channel.lit_frames++ == 0)
+    channel.path_nm.swap(path_nm_);
+  else
+    std::ranges::transform(channel.path_nm, path_nm_, channel.path_nm.begin(), std::plus{});
+  channel.photons += photons_of(optics, light_);
 }
 
 void OpticalScene::read_out(std::size_t sensor, std::uint64_t frame) {
   const Sensor& geometry = config_.system.sensors[sensor];
   const SensorOptics& camera = optics_.sensors[sensor];
-  const auto photons = static_cast<float>(photons_of(camera, light_));
-  is_dim_ = is_dim_ || is_faint(geometry, config_.parameters.sensors[sensor], camera, photons);
+  Channel& channel = channels_[sensor];
+  if (const auto count = static_cast<float>(std::exchange(channel.lit_frames, 0)); count > 0) {
+    for (float& path : channel.path_nm) path /= count;
+    // With the lamp, it seldom changes.
+    if (channel.path_nm != channel.shown_path_nm) {
+      channel.shown_path_nm.swap(channel.path_nm);
+      std::ranges::fill(channel.light, 0.0F);
+      channel.wfs->illuminate(channel.shown_path_nm, channel.light);
+    }
+  } else {
+    channel.shown_path_nm.clear();
+    std::ranges::fill(channel.light, 0.0F);
+  }
+  const auto photons = static_cast<float>(std::exchange(channel.photons, 0) / geometry.rate_divisor);
+  channel.is_dim = is_faint(geometry, config_.parameters.sensors[sensor], camera, photons);
   const bool has_photon_noise = camera.photons.has_value();
   const auto read_noise = static_cast<float>(camera.read_noise);
   const auto gain = static_cast<float>(camera.counts_per_electron);
   const auto bias = static_cast<float>(camera.bias);
   const std::uint64_t key = draw(draw(draw(settings_.seed, for_noise), sensor), frame);
-  Channel& channel = channels_[sensor];
   with_pixel_type(geometry.pixel_type, [&]<class Pixel>(Pixel) {
     using Limits = std::numeric_limits<Pixel>;
     auto* pixels = reinterpret_cast<Pixel*>(channel.pixels.data());
@@ -171,15 +211,27 @@ void OpticalScene::expose_science_camera(double time_s) {
   }
 }
 
-const Exposure& OpticalScene::expose(std::uint64_t frame, std::span<const float> command, const PollHook& /*poll*/) {
-  const bool has_moved = move_mirrors(command);
-  const Light before = std::exchange(light_, settings_.light());
-  const bool has_changed = light_ != before || light_ == Light::sky || (light_ == Light::lamp && has_moved);
-  const double time_s = static_cast<double>(frame) / config_.system.rate_hz;
-  is_dim_ = false;
+bool OpticalScene::is_dim() const {
+  bool are_all = true;
   for (std::size_t s = 0; s < channels_.size(); ++s) {
-    if (has_changed) illuminate(s, time_s);
-    read_out(s, frame);
+    if (channels_[s].is_dim && !config_.system.sensors[s].is_optional) return true;
+    are_all = are_all && (channels_[s].is_dim || config_.system.sensors[s].is_slow());
+  }
+  return are_all;
+}
+
+const Exposure& OpticalScene::expose(std::uint64_t frame, std::span<const float> command, const PollHook& /*poll*/) {
+  move_mirrors(command);
+  light_ = settings_.light();
+  const double time_s = static_cast<double>(frame) / config_.system.rate_hz;
+  for (std::size_t s = 0; s < channels_.size(); ++s) {
+    const Sensor& sensor = config_.system.sensors[s];
+    const Outage* outage =
+        light_ == Light::sky ? outage_at(optics_.sensors[s], frame, config_.system.rate_hz) : nullptr;
+    if (light_ != Light::off && outage == nullptr) integrate(s, time_s);
+    if (!ends_exposure(sensor, frame)) continue;
+    read_out(s, frame / sensor.rate_divisor);
+    exposure_[s] = outage != nullptr && outage->silent ? std::span<std::byte>() : channels_[s].pixels;
   }
   if (light_ != Light::sky) sky_frames_ = 0;
   if (light_ == Light::sky && settings_.settle_frames) expose_science_camera(time_s);

@@ -39,7 +39,7 @@ class OpticalScene final : public Scene {
 
   /// For consecutive frames: `command` is that for the frame before.
   const Exposure& expose(std::uint64_t frame, std::span<const float> command, const PollHook& poll) override;
-  [[nodiscard]] bool is_dim() const override { return is_dim_; }
+  [[nodiscard]] bool is_dim() const override;
   [[nodiscard]] std::string description() const override { return "the optics of " + optics_.path.string(); }
 
   [[nodiscard]] const ScienceExposure& science() const noexcept { return science_; }
@@ -47,15 +47,22 @@ class OpticalScene final : public Scene {
  private:
   struct Channel {
     std::unique_ptr<WfsModel> wfs;
-    std::vector<float> light;  ///< On each pixel, for a light of 1 through a subaperture.
+    // The exposure so far: sums over those of the loop's frames in which the star has shone.
+    std::vector<float> path_nm;
+    double photons = 0;
+    std::uint32_t lit_frames = 0;
+    std::vector<float> light;          ///< On each pixel, for a light of 1 through a subaperture.
+    std::vector<float> shown_path_nm;  ///< The path that gives that light.
+    bool is_dim = true;
     std::vector<std::byte> pixels;
   };
 
   void add_channel(std::size_t sensor, std::size_t least_samples);
   void check_memory(std::size_t samples) const;
-  /// True if they have moved.
-  bool move_mirrors(std::span<const float> command);
-  void illuminate(std::size_t sensor, double time_s);
+  void move_mirrors(std::span<const float> command);
+  /// Adds one of the loop's frames to the sensor's exposure.
+  void integrate(std::size_t sensor, double time_s);
+  /// Ends the exposure, which gives the frame of this number of its own.
   void read_out(std::size_t sensor, std::uint64_t frame);
   void expose_science_camera(double time_s);
 
@@ -74,7 +81,6 @@ class OpticalScene final : public Scene {
   std::vector<float> path_nm_;
   Light light_ = Light::off;
   std::uint64_t sky_frames_ = 0;
-  bool is_dim_ = true;
   Exposure exposure_;
   ScienceExposure science_;
 };

@@ -45,6 +45,14 @@ void Pupil::add_tilt(Xy radians, std::span<float> path_nm) const {
   }
 }
 
+void Pupil::add_sphere(double curvature, Xy centre_m, std::span<float> path_nm) const {
+  auto next = path_nm.begin();
+  for (const double y : positions_m_) {
+    for (const double x : positions_m_)
+      *next++ += static_cast<float>(1e9 * curvature / 2 * (std::pow(x - centre_m.x, 2) + std::pow(y - centre_m.y, 2)));
+  }
+}
+
 void Pupil::add_zernikes(std::span<const double> rms_nm, std::span<float> path_nm) const {
   auto next = path_nm.begin();
   for (const double y : positions_m_) {

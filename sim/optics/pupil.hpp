@@ -19,6 +19,8 @@ class Pupil {
   [[nodiscard]] std::span<const float> amplitude() const noexcept { return amplitude_; }
 
   void add_tilt(Xy radians, std::span<float> path_nm) const;
+  /// `curvature`·|position − centre|² / 2, with the curvature in 1/m.
+  void add_sphere(double curvature, Xy centre_m, std::span<float> path_nm) const;
   /// The rms over the whole disc of each Zernike polynomial, in Noll's order from tip.
   void add_zernikes(std::span<const double> rms_nm, std::span<float> path_nm) const;
   /// Of the plane that fits best.

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "rtc/base/error.hpp"
 #include "rtc/base/wide_vectors.hpp"
 #include "sim/optics/arithmetic.hpp"
+#include "sim/optics/lenslets.hpp"
 #include "sim/optics/wfs_model.hpp"
 
 namespace tau0::sim {
@@ -16,57 +16,6 @@ namespace {
 
 constexpr double least_period_windows = 1.15;  // A sampled lenslet's pattern repeats.
 constexpr double least_lenslet_samples = 6;
-
-/// Which column, or row, of the grid each window is in. A gap of several pitches has lenslets without a window.
-std::vector<std::size_t> lines_of(const Sensor& sensor, std::int32_t Point::*axis) {
-  std::set<std::int32_t> distinct;
-  for (const Point& subaperture : sensor.subapertures) distinct.insert(subaperture.*axis);
-  const std::vector<std::int32_t> places(distinct.begin(), distinct.end());
-  std::vector<double> gaps;
-  for (std::size_t i = 1; i < places.size(); ++i) {
-    if (places[i] - places[i - 1] > sensor.window / 4.0) gaps.push_back(places[i] - places[i - 1]);
-  }
-  std::ranges::sort(gaps);
-  const double pitch = gaps.empty() ? sensor.window : gaps[(gaps.size() - 1) / 2];
-  std::vector<std::size_t> line_at(sensor.width + sensor.height);
-  for (std::size_t i = 1; i < places.size(); ++i) {
-    line_at[static_cast<std::size_t>(places[i])] =
-        line_at[static_cast<std::size_t>(places[i - 1])] +
-        static_cast<std::size_t>(std::lround((places[i] - places[i - 1]) / pitch));
-  }
-  std::vector<std::size_t> lines;
-  lines.reserve(sensor.subapertures.size());
-  for (const Point& subaperture : sensor.subapertures)
-    lines.push_back(line_at[static_cast<std::size_t>(subaperture.*axis)]);
-  return lines;
-}
-
-struct Lenslet {
-  std::size_t column;
-  Point window;
-  float gain;
-};
-
-/// A list for each row of the square grid that spans the pupil.
-std::vector<std::vector<Lenslet>> find_lenslets(const Sensor& sensor, std::span<const float> gains) {
-  const std::vector<std::size_t> columns = lines_of(sensor, &Point::x);
-  const std::vector<std::size_t> rows = lines_of(sensor, &Point::y);
-  const std::size_t width = std::ranges::max(columns) + 1;
-  const std::size_t height = std::ranges::max(rows) + 1;
-  std::vector<std::vector<Lenslet>> lenslets(std::max(width, height));
-  for (std::size_t w = 0; w < columns.size(); ++w) {
-    std::vector<Lenslet>& row = lenslets[rows[w] + (lenslets.size() - height) / 2];
-    const std::size_t column = columns[w] + (lenslets.size() - width) / 2;
-    if (std::ranges::find(row, column, &Lenslet::column) != row.end()) {
-      throw InputError(fmt::format("the windows of \"{}\" do not lie in rows and columns, so the simulator cannot tell "
-                                   "which part of the pupil window {} sees",
-                                   sensor.name, w),
-                       R"(simulate it with "grid" in place of "corners")");
-    }
-    row.push_back({column, sensor.subapertures[w], gains.empty() ? 1 : gains[w]});
-  }
-  return lenslets;
-}
 
 double sinc(double x) {
   return x == 0 ? 1 : std::sin(std::numbers::pi * x) / (std::numbers::pi * x);
@@ -87,9 +36,9 @@ TAU0_WIDE_VECTORS void square_transforms(std::span<const float> parts, std::size
 
 class ShackHartmann final : public WfsModel {
  public:
-  /// `pixel` is in λ over a lenslet's side.
+  /// `pixel`, and the standard deviation of the `source`, are in λ over a lenslet's side.
   ShackHartmann(const Sensor& sensor, const TelescopeOptics& telescope, std::vector<std::vector<Lenslet>> lenslets,
-                std::size_t samples, double pixel, double wavelength_nm)
+                std::size_t samples, double pixel, double source, double wavelength_nm)
       : sensor_(sensor),
         lenslets_(std::move(lenslets)),
         samples_(samples),
@@ -102,7 +51,7 @@ class ShackHartmann final : public WfsModel {
         strip_(sensor.window * angles_ * lenslets_.size()),
         spots_(lenslets_.size() * sensor.window * sensor.window) {
     make_transforms();
-    make_integrals(pixel / static_cast<double>(samples));
+    make_integrals(pixel / static_cast<double>(samples), source / static_cast<double>(samples));
   }
 
   [[nodiscard]] const Pupil& pupil() const override { return pupil_; }
@@ -154,8 +103,8 @@ class ShackHartmann final : public WfsModel {
     }
   }
 
-  /// `pixel` is in periods of the pattern, whose Fourier series has a term for each distance between two samples.
-  void make_integrals(double pixel) {
+  /// Both are in periods of the pattern, whose Fourier series has a term for each distance between two samples.
+  void make_integrals(double pixel, double source) {
     const std::size_t window = sensor_.window;
     integral_down_.resize(window * angles_);
     integral_across_.resize(window * angles_);
@@ -164,8 +113,11 @@ class ShackHartmann final : public WfsModel {
         const double apart = (static_cast<double>(j) - static_cast<double>(window - 1) / 2) * pixel -
                              static_cast<double>(u) / static_cast<double>(angles_);
         double sum = 1;
-        for (std::size_t term = 1; term < samples_; ++term)
-          sum += 2 * sinc(static_cast<double>(term) * pixel) * std::cos(full_turn * static_cast<double>(term) * apart);
+        for (std::size_t term = 1; term < samples_; ++term) {
+          const auto cycles = static_cast<double>(term);
+          const double contrast = std::exp(-std::pow(full_turn * cycles * source, 2) / 2);
+          sum += 2 * contrast * sinc(cycles * pixel) * std::cos(full_turn * cycles * apart);
+        }
         integral_down_[j * angles_ + u] = integral_across_[u * window + j] =
             static_cast<float>(sum * pixel / static_cast<double>(angles_ * samples_));
       }
@@ -199,16 +151,18 @@ std::unique_ptr<WfsModel> make_shack_hartmann(const Sensor& sensor, const Sensor
   const auto count = static_cast<double>(lenslets.size());
   const double spot_arcsec = optics.wavelength_nm * 1e-9 * count / telescope.diameter_m / radians_per_arcsec;
   const double pixel = optics.pixel_arcsec / spot_arcsec;
-  const double samples = std::ceil(std::max({least_period_windows * sensor.window * pixel, least_lenslet_samples,
-                                             static_cast<double>(least_samples) / count}));
+  const double source = optics.spot_arcsec / fwhm_per_sigma / spot_arcsec;
+  const double samples = std::ceil(std::max({least_period_windows * sensor.window * pixel + 3 * source,
+                                             least_lenslet_samples, static_cast<double>(least_samples) / count}));
   if (samples * count > most_pupil_samples) {
     throw InputError(fmt::format("{} lenslets with a field of {:.3g}″ need {} samples across the pupil, but the "
                                  "simulator takes up to {}",
                                  count, optics.pixel_arcsec * sensor.window, samples * count, most_pupil_samples),
-                     fmt::format("check \"pixel_arcsec\": a spot here is {:.3g}″ wide", spot_arcsec));
+                     fmt::format("check \"pixel_arcsec\": a spot here is {:.3g}″ wide",
+                                 std::hypot(spot_arcsec, optics.spot_arcsec)));
   }
   return std::make_unique<ShackHartmann>(sensor, telescope, std::move(lenslets), static_cast<std::size_t>(samples),
-                                         pixel, optics.wavelength_nm);
+                                         pixel, source, optics.wavelength_nm);
 }
 
 }  // namespace tau0::sim

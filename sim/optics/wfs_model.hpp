@@ -20,10 +20,14 @@ class WfsModel {
   virtual void illuminate(std::span<const float> path_nm, std::span<float> pixels) = 0;
 };
 
-// They take at least `least_samples` across the pupil, and throw InputError for a sensor that they cannot model. The
-// sensor must outlive its model.
+// They take at least `least_samples` across the pupil, and throw InputError for a sensor that they cannot model. All
+// that they are given must outlive the model.
 std::unique_ptr<WfsModel> make_shack_hartmann(const Sensor& sensor, const SensorOptics& optics,
                                               const TelescopeOptics& telescope, std::size_t least_samples);
+/// A Shack-Hartmann sensor on an LGS in a sodium layer that has a thickness.
+std::unique_ptr<WfsModel> make_elongated_spots(const Sensor& sensor, const SensorOptics& optics,
+                                               const SodiumLayer& sodium, const TelescopeOptics& telescope,
+                                               std::size_t least_samples);
 std::unique_ptr<WfsModel> make_pyramid(const Sensor& sensor, const SensorOptics& optics,
                                        const TelescopeOptics& telescope, std::size_t least_samples);
 
