@@ -11,6 +11,9 @@
 namespace tau0::sim {
 namespace {
 
+constexpr std::uint32_t natural_detector = 24;
+constexpr double natural_rate_divisor = 4;
+
 std::string geometry_text(const Preset& preset) {
   if (preset.type == SensorType::pyramid) {
     const std::uint32_t near = (preset.detector / 2 - preset.cells) / 2;
@@ -27,12 +30,25 @@ std::string sensor_text(const Preset& preset, const std::string& name, const std
       R"(    {{
       "name": "{0}", "type": "{1}", "width": {2}, "height": {2}, "pixel_type": "u16",
       "source": "{3}",
-      {4}, "min_flux": 50,
+      {4}, "min_flux": 50,{7}
       {5}{6}
     }})",
       name, name_of(preset.type), preset.detector, source,
       is_calibrated ? R"("dark": "dark.fits", "flat": "flat.fits", "threshold": 5)" : R"("threshold": 3)",
-      geometry_text(preset), is_calibrated ? ",\n      \"reference\": \"reference.fits\"" : "");
+      geometry_text(preset), is_calibrated ? ",\n      \"reference\": \"reference.fits\"" : "",
+      preset.has_lasers() ? R"( "optional": true,)" : "");
+}
+
+std::string natural_sensor_text(const Preset& preset, const NaturalStar& star, const std::string& name,
+                                const std::string& source) {
+  return fmt::format(
+      R"(    {{
+      "name": "{0}", "type": "shack-hartmann", "width": {1}, "height": {1}, "pixel_type": "u16",
+      "source": "{2}", "rate_hz": {3:g},
+      "threshold": 3, "min_flux": 50, "optional": true,
+      "window": {4}, "grid": {{"count": [{5}, {5}], "origin": [0, 0], "pitch": {4}}}
+    }})",
+      name, natural_detector, source, preset.rate_hz / natural_rate_divisor, natural_detector / star.cells, star.cells);
 }
 
 /// The keys for a run in real time. Lock-step has no use for them.
@@ -56,13 +72,23 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   sensors.reserve(preset.sensors);
   for (std::size_t s = 0; s < preset.sensors; ++s)
     sensors.push_back(sensor_text(preset, names[s], options.addresses.at(s), !options.has_optics));
-  mirrors.reserve(preset.actuators.size());
-  for (std::size_t m = 0; m < preset.actuators.size(); ++m) {
+  for (const NaturalStar& star : preset.natural_stars)
+    sensors.push_back(natural_sensor_text(preset, star, names[sensors.size()], options.addresses.at(sensors.size())));
+  std::vector<std::uint32_t> actuators = preset.actuators;
+  if (preset.has_lasers()) {
+    actuators.insert(actuators.end(), preset.sensors, 2);
+    actuators.push_back(1);
+  }
+  mirrors.reserve(actuators.size());
+  for (std::size_t m = 0; m < actuators.size(); ++m) {
     mirrors.push_back(fmt::format(
         R"(    {{"name": "{}", "actuators": {}, "limit": 1.0, "max_step": 0.25, "safe_shape": 0, "sink": "{}"{}}})",
-        names[preset.sensors + m], preset.actuators[m], options.addresses.at(preset.sensors + m),
-        has_grid(preset, options) ? fmt::format(R"(, "grid": "{}")", preset_grid_name) : ""));
+        names[sensors.size() + m], actuators[m], options.addresses.at(sensors.size() + m),
+        has_grid(preset, options) && m < preset.actuators.size() ? fmt::format(R"(, "grid": "{}")", preset_grid_name)
+                                                                 : ""));
   }
+  const double leak =
+      preset.has_lasers() ? 0.001 : 0.01;  // A slow star's gain is low, so a leak leaves more of its error.
   return fmt::format(R"({{
   "format": 1,
   "label": "{}{}",
@@ -71,7 +97,7 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
 {}
   ],
   "reconstructor": {{"matrix": {}, "precision": "{}"}},
-  "controller": {{"gain": 0.4, "leak": 0.01}},
+  "controller": {{"gain": 0.4, "leak": {}}},
   "mirrors": [
 {}
   ],
@@ -80,7 +106,7 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
 )",
                      preset.name, preset.remark(), preset.rate_hz, fmt::join(sensors, ",\n"),
                      options.has_optics ? "null" : fmt::format("\"{}\"", preset_matrix_name),
-                     name_of(options.precision), fmt::join(mirrors, ",\n"), preset.rate_hz,
+                     name_of(options.precision), leak, fmt::join(mirrors, ",\n"), preset.rate_hz,
                      options.has_optics ? "},\n  \"lock_step\": true" : timing_text(preset));
 }
 
@@ -108,8 +134,13 @@ std::vector<std::string> device_names(const Preset& preset) {
   const auto add = [&](const std::string& stem, std::size_t count) {
     for (std::size_t i = 1; i <= count; ++i) names.push_back(count == 1 ? stem : stem + std::to_string(i));
   };
-  add("wfs", preset.sensors);
+  add(preset.has_lasers() ? "lgs" : "wfs", preset.sensors);
+  add("ngs", preset.natural_stars.size());
   add("dm", preset.actuators.size());
+  if (preset.has_lasers()) {
+    add("jitter", preset.sensors);
+    add("focus", 1);
+  }
   return names;
 }
 

@@ -16,7 +16,8 @@ struct PresetOptions {
   bool has_grid = false;    ///< The mirrors get their grid. Not for a user, who may well change their size.
 };
 
-/// "wfs" and "dm", numbered where there are several; in the order of `addresses`.
+/// "wfs" and "dm", or with lasers "lgs", "ngs", "dm", "jitter" and "focus"; numbered where there are several, and in
+/// the order of `addresses`.
 std::vector<std::string> device_names(const Preset& preset);
 
 constexpr const char* preset_config_name = "config.json";

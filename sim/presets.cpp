@@ -88,10 +88,12 @@ std::size_t Preset::actuator_count() const {
 const std::vector<Preset>& presets() {
   using enum SensorType;
   using enum PresetMatrix;
+  static const std::vector<NaturalStar> natural_stars{{{-22, -12}, 2}, {{22, -12}, 2}, {{0, 25}, 1}};
   static const std::vector<Preset> all{
       {"bench-sh", shack_hartmann, 1, 128, 16, 208, {241}, 1000, 500, damped, 16, true},
       {"bench-pyramid", pyramid, 1, 80, 32, 812, {241}, 1000, 500, damped, 16, true},
       {"bench-mcao", shack_hartmann, 4, 128, 16, 208, {241, 241}, 1000, 500, damped, 16, true},
+      {"lgs-mcao", shack_hartmann, 5, 128, 16, 208, {241, 241}, 1000, 500, damped, 16, true, 0, 0, natural_stars},
       {"vlt-sh", shack_hartmann, 1, 240, 40, 1240, {1377}, 1000, 500, regularised, 40, true, 0.14},
       {"elt-scao-sh", shack_hartmann, 1, 800, 80, 4616, {5318}, 1000, 256, regularised, 80, false, 0.28, 9},
       {"elt-scao-pyramid", pyramid, 1, 240, 100, 7200, {5318}, 1000, 500, regularised, 80, false, 0.28, 9},
@@ -119,12 +121,13 @@ std::vector<float> valid_mask(const Preset& preset) {
 Conjugation conjugation_of(const Preset& preset, std::size_t mirror) {
   const double pitch_m = preset_diameter_m / preset.pitches;
   // The upper one is wider, to span the beams of all stars.
-  return mirror == 0 ? Conjugation{0, pitch_m} : Conjugation{9000, 1.2 * pitch_m};
+  return mirror == 0 ? Conjugation{0, pitch_m} : Conjugation{9000, (preset.has_lasers() ? 1.3 : 1.2) * pitch_m};
 }
 
 Xy guide_star_arcsec(const Preset& preset, std::size_t sensor) {
-  constexpr double corner = 15;
-  return preset.sensors == 1 ? Xy{} : Xy{sensor % 2 == 0 ? -corner : corner, sensor < 2 ? -corner : corner};
+  if (preset.sensors == 1 || sensor == 4) return {};
+  const double corner = preset.has_lasers() ? 20 : 15;
+  return {sensor % 2 == 0 ? -corner : corner, sensor < 2 ? -corner : corner};
 }
 
 std::vector<float> actuator_mask(const Preset& preset) {

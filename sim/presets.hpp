@@ -19,6 +19,12 @@ enum class PresetMatrix {
   random,       ///< Only the timing means anything.
 };
 
+/// A slow sensor for the low orders that lasers cannot give.
+struct NaturalStar {
+  Xy direction_arcsec;
+  std::uint32_t cells;  ///< Subapertures across, all valid.
+};
+
 struct Preset {
   std::string name;
   SensorType type;
@@ -34,7 +40,11 @@ struct Preset {
   bool has_optics = false;    ///< Whether the simulator can follow its mirrors, and it has an optics file.
   double obstruction = 0;
   double hole_pitches = 0;  ///< The radius within which the mirror has no actuators.
+  /// With any, the `sensors` are on lasers, and come first. A jitter mirror for each and one focus stage then follow
+  /// the mirrors in `actuators`. Such a preset has no matrix until it is calibrated on its optics.
+  std::vector<NaturalStar> natural_stars;
 
+  [[nodiscard]] bool has_lasers() const { return !natural_stars.empty(); }
   [[nodiscard]] std::size_t slope_count() const { return std::size_t{2} * sensors * subapertures; }
   [[nodiscard]] std::size_t actuator_count() const;
   /// What follows its name in a label.

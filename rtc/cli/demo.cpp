@@ -2,12 +2,22 @@
 #include "rtc/tools/simulation/demo.hpp"
 
 #include "rtc/cli/commands.hpp"
+#include "sim/presets.hpp"
 
 namespace tau0::cli {
+namespace {
+
+int demo(const simulation::DemoOptions& given) {
+  simulation::DemoOptions options = given;
+  options.has_optics = options.has_optics || sim::find_preset(options.preset).has_lasers();
+  return simulation::run_demo(options);
+}
+
+}  // namespace
 
 void declare_demo(Arguments& program) {
   program.command(
-      "demo", "Run a preset's simulator and controller together, ending in a report", simulation::run_demo,
+      "demo", "Run a preset's simulator and controller together, ending in a report", demo,
       [](Arguments& command, simulation::DemoOptions& options) {
         command.text("preset", options.preset, preset_help() + " (default: vlt-sh)").suggests(preset_names());
         command.flag("--optics", options.has_optics,

@@ -1,7 +1,9 @@
 #include "rtc/tools/bench/systems.hpp"
 
+#include <fmt/format.h>
+
+#include "rtc/base/error.hpp"
 #include "rtc/base/memory_check.hpp"
-#include "rtc/base/ranges.hpp"
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/output.hpp"
 #include "sim/preset_files.hpp"
@@ -40,6 +42,15 @@ std::string choose_matrix(const std::string& name, const std::string& matrix, Co
   return "physical";
 }
 
+const sim::Preset& find_timed_preset(const std::string& name) {
+  const sim::Preset& preset = sim::find_preset(name);
+  if (preset.has_lasers()) {
+    throw InputError(name + " has no matrix until it is calibrated",
+                     fmt::format("write it with tau0 init {} DIR, and name its configuration", name));
+  }
+  return preset;
+}
+
 }  // namespace
 
 bool names_config(const std::string& name) {
@@ -48,7 +59,7 @@ bool names_config(const std::string& name) {
 
 Config config_of(const std::string& name) {
   if (names_config(name)) return load_config(name, Role::simulator);
-  const sim::Preset& preset = sim::find_preset(name);
+  const sim::Preset& preset = find_timed_preset(name);
   const TemporaryFolder folder;
   sim::write_preset(preset, {sim::device_names(preset)}, folder.path());
   Config config = load_config(folder.path() / sim::preset_config_name, Role::simulator);
@@ -59,8 +70,12 @@ Config config_of(const std::string& name) {
 std::vector<std::string> checked_names(const std::vector<std::string>& names, const std::string& matrix) {
   if (!matrix.empty() && matrix != random_matrix_name && names.size() != 1)
     throw InputError("--matrix: a file is for one system", "name one preset or configuration");
-  for (const std::string& name : names) names_config(name) ? void(config_of(name)) : void(sim::find_preset(name));
-  return names.empty() ? mapped(sim::presets(), [](const sim::Preset& preset) { return preset.name; }) : names;
+  for (const std::string& name : names) names_config(name) ? void(config_of(name)) : void(find_timed_preset(name));
+  std::vector<std::string> checked = names;
+  for (const sim::Preset& preset : sim::presets()) {
+    if (names.empty() && !preset.has_lasers()) checked.push_back(preset.name);
+  }
+  return checked;
 }
 
 Workload make_workload(const std::string& name, const std::string& matrix) {

@@ -49,7 +49,7 @@ int write_preset_folder(const InitOptions& options) {
   const sim::Preset& preset = sim::find_preset(options.preset);
   const std::filesystem::path folder = options.folder;
   if (options.has_optics) sim::require_optics(preset);
-  sim::PresetOptions settings{.has_optics = options.has_optics};
+  sim::PresetOptions settings{.has_optics = options.has_optics || preset.has_lasers()};
   prepare_folder(folder);
   check_room(preset, settings, folder);
 
@@ -59,7 +59,7 @@ int write_preset_folder(const InitOptions& options) {
                                      : fmt::format("udp://127.0.0.1:{}", first_port + settings.addresses.size()));
   }
   catch_stop_signals();
-  if (options.has_optics) return write_optical_bench(preset, settings, folder);
+  if (settings.has_optics) return write_optical_bench(preset, settings, folder);
   FitsWriter matrix(folder / sim::preset_matrix_name, {preset.actuator_count(), preset.slope_count()},
                     std::string("reconstructor, actuators x slopes") + preset.remark());
   sim::for_each_matrix_row(preset, [&](std::span<const float> row) {
