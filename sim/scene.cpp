@@ -91,23 +91,33 @@ class RepeatingScene final : public Scene {
 
 class ReplayedScene final : public Scene {
  public:
-  void add(const Exposure& exposure) {
-    Exposure& stored = exposures_.emplace_back();
-    for (const auto& frame : exposure) stored.emplace_back(frames_.emplace_back(frame.begin(), frame.end()));
+  ReplayedScene(const System& system, std::vector<FrameFile>& files)
+      : system_(system), frames_(files.size()), exposure_(files.size()) {
+    for (std::size_t s = 0; s < files.size(); ++s) {
+      for (std::size_t frame = 0; frame < files[s].count(); ++frame) {
+        const std::span<const std::byte> pixels = files[s].read(frame);
+        frames_[s].emplace_back(pixels.begin(), pixels.end());
+      }
+      length_ = std::max(length_, files[s].count());
+    }
   }
 
   const Exposure& expose(std::uint64_t frame, std::span<const float> /*command*/, const PollHook& /*poll*/) override {
-    return exposures_[frame % exposures_.size()];
+    for (std::size_t s = 0; s < frames_.size(); ++s)
+      exposure_[s] = frames_[s][frame / system_.sensors[s].rate_divisor % frames_[s].size()];
+    return exposure_;
   }
   [[nodiscard]] bool are_frames_lasting() const override { return true; }
   [[nodiscard]] std::string description() const override {
-    return fmt::format("{} replayed frame{}", exposures_.size(), exposures_.size() == 1 ? "" : "s");
+    return fmt::format("{} replayed frame{}", length_, length_ == 1 ? "" : "s");
   }
-  [[nodiscard]] std::uint64_t natural_length() const override { return exposures_.size(); }
+  [[nodiscard]] std::uint64_t natural_length() const override { return length_; }
 
  private:
-  std::vector<std::vector<std::byte>> frames_;
-  std::vector<Exposure> exposures_;
+  const System& system_;
+  std::vector<std::vector<std::vector<std::byte>>> frames_;  ///< By sensor, and then in its own order.
+  std::size_t length_ = 0;
+  Exposure exposure_;
 };
 
 }  // namespace
@@ -119,18 +129,11 @@ std::unique_ptr<Scene> make_synthetic_scene(const Config& config) {
 
 std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vector<std::string>& files) {
   std::vector<FrameFile> sources = open_frame_files(files, config.system);
-  const std::size_t count = sources[0].count();
   double bytes = 0;
-  for (const Sensor& sensor : config.system.sensors) bytes += static_cast<double>(count * sensor.frame_bytes());
+  for (std::size_t s = 0; s < sources.size(); ++s)
+    bytes += static_cast<double>(sources[s].count() * config.system.sensors[s].frame_bytes());
   require_memory(bytes, "replaying " + files[0], "replay fewer frames");
-
-  auto scene = std::make_unique<ReplayedScene>();
-  Exposure exposure(sources.size());
-  for (std::size_t frame = 0; frame < count; ++frame) {
-    for (std::size_t s = 0; s < sources.size(); ++s) exposure[s] = sources[s].read(frame);
-    scene->add(exposure);
-  }
-  return scene;
+  return std::make_unique<ReplayedScene>(config.system, sources);
 }
 
 }  // namespace tau0::sim

@@ -36,8 +36,7 @@ class Scene {
 
 /// With an interaction matrix, the frames answer the mirrors. Without, two are synthesized once and take turns.
 std::unique_ptr<Scene> make_synthetic_scene(const Config& config);
-/// A file for each sensor, with a frame for each of the loop's, as a recording has. They are held in memory so that the
-/// disk cannot disturb the pace.
+/// A file of its own frames for each sensor, held in memory so that the disk cannot disturb the pace.
 std::unique_ptr<Scene> make_replayed_scene(const Config& config, const std::vector<std::string>& files);
 
 }  // namespace tau0::sim
