@@ -42,6 +42,7 @@ float CounterRng::poisson(float mean, std::uint64_t bits) const noexcept {
     return std::max(0.0F, std::rint(mean + std::sqrt(mean) * z + (z * z - 1) / 6));
   }
   float left = static_cast<float>(bits >> 40) * 0x1p-24F;
+  if (left < 0.999F - mean) return 0;  // As in most pixels. It is below exp(−mean), which is slow.
   float chance = std::exp(-mean);
   int count = 0;
   while (left >= chance && chance > 0x1p-24F) {

@@ -1,6 +1,6 @@
 // An LGS is several times as wide as a lenslet's diffraction pattern, and blurs all its detail. So each spot is the
 // Gaussian that has the right moments: it is centred on the mean of the lenslet's rays, and its covariance is the sum
-// of those of the source, the elongation, the rays and the diffraction pattern's core. A window is its field stop.
+// of those of the source, the elongation, the rays and diffraction. A window is its field stop.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -15,8 +15,7 @@
 namespace tau0::sim {
 namespace {
 
-constexpr std::size_t least_rays_across = 4;
-constexpr double core_fwhm = 0.886;        // Of a square lenslet's pattern, in λ over its side.
+constexpr std::size_t least_rays_across = 8;
 constexpr double least_sigma_steps = 0.6;  // A Gaussian that is sampled so finely keeps its flux and centre to 0.3%.
 constexpr double most_pixel_steps = 16;
 
@@ -26,6 +25,14 @@ struct SpotMoments {
   Xy centre;
   double xx = 0, xy = 0, yy = 0;  ///< Central.
 };
+
+/// Of a Gaussian source behind a square lenslet; both are given in one unit, `diffraction` as λ over the side. The
+/// pattern's wings have no variance of their own, so this is that of a Gaussian with the same sum of squares.
+double diffracted_variance(double sigma, double diffraction) {
+  const double core = 0.886 * diffraction / fwhm_per_sigma;
+  const double wings = 2 * sigma * diffraction / std::pow(std::numbers::pi, 1.5);  // To first order.
+  return sigma * sigma + wings + core * core;
+}
 
 /// Its light for each unit of area, at these points. The library's exponential does not vectorise. This takes
 /// the series for a sixteenth of the exponent, and squares it four times: good to 10⁻⁵ of the peak.
@@ -61,13 +68,12 @@ class ElongatedSpots final : public WfsModel {
     const double lenslet_m = telescope.diameter_m / static_cast<double>(lenslets_.size());
     const double pixel_rad = optics.pixel_arcsec * radians_per_arcsec;
     pixels_per_nm_ = 1e-9 * static_cast<double>(samples_) / lenslet_m / pixel_rad;
-    const double width_arcsec =
-        std::hypot(optics.spot_arcsec, core_fwhm * 1e-9 * optics.wavelength_nm / lenslet_m / radians_per_arcsec);
-    const double sigma = width_arcsec / fwhm_per_sigma / optics.pixel_arcsec;
+    const double sigma = std::sqrt(diffracted_variance(optics.spot_arcsec / fwhm_per_sigma / optics.pixel_arcsec,
+                                                       1e-9 * optics.wavelength_nm / lenslet_m / pixel_rad));
     const double steps = std::ceil(least_sigma_steps / sigma);
     if (steps > most_pixel_steps) {
       throw InputError(fmt::format("pixels of {:g}″ are too coarse for an elongated spot that is {:.3g}″ across",
-                                   optics.pixel_arcsec, width_arcsec),
+                                   optics.pixel_arcsec, fwhm_per_sigma * sigma * optics.pixel_arcsec),
                        R"(check "pixel_arcsec" and "spot_arcsec")");
     }
     steps_ = static_cast<std::size_t>(steps);
@@ -162,7 +168,7 @@ class ElongatedSpots final : public WfsModel {
   Pupil pupil_;
   double pixels_per_nm_ = 0;            ///< A spot's motion for a path that rises so much from sample to sample.
   std::size_t steps_ = 1;               ///< The points across a pixel at which a spot is sampled.
-  double round_variance_ = 0;           ///< Of the source, the core and one such step, in pixels².
+  double round_variance_ = 0;           ///< Of the source, diffraction and one such step, in pixels².
   std::vector<float> xs_, ys_, light_;  ///< At all those points of a window.
 };
 

@@ -122,38 +122,46 @@ void OpticalScene::check_memory(std::size_t samples) const {
                  "use fewer layers or science directions");
 }
 
-void OpticalScene::move_mirrors(std::span<const float> command) {
+bool OpticalScene::move_mirrors(std::span<const float> command) {
   commands_.emplace_front(command.begin(), command.end());
+  bool has_moved = false;
   std::size_t longest = 0;
   std::size_t a = 0;
   for (const MirrorOptics& mirror : optics_.mirrors) {
     longest = std::max<std::size_t>(longest, mirror.delay_frames);
-    for (const std::size_t end = a + mirror.actuator_count(); a < end; ++a)
-      shape_[a] = mirror.delay_frames <= commands_.size() ? commands_[mirror.delay_frames - 1][a] : 0;
+    for (const std::size_t end = a + mirror.actuator_count(); a < end; ++a) {
+      const float value = mirror.delay_frames <= commands_.size() ? commands_[mirror.delay_frames - 1][a] : 0;
+      has_moved = std::exchange(shape_[a], value) != value || has_moved;
+    }
   }
   if (commands_.size() > longest) commands_.pop_back();
+  return has_moved;
 }
 
-void OpticalScene::integrate(std::size_t sensor, double time_s) {
-  Channel& channel = channels_[sensor];
+void OpticalScene::trace(std::size_t sensor, double time_s) {
+  std::vector<float>& path_nm = channels_[sensor].present_path_nm;
   const SensorOptics& optics = optics_.sensors[sensor];
-  const Pupil& pupil = channel.wfs->pupil();
-  path_nm_.assign(pupil.amplitude().size(), 0);
+  const Pupil& pupil = channels_[sensor].wfs->pupil();
+  path_nm.assign(pupil.amplitude().size(), 0);
   if (light_ == Light::sky) {
-    beams_[sensor].add_turbulence(time_s, path_nm_);
+    beams_[sensor].add_turbulence(time_s, path_nm);
     if (!optics.sees_tilt) {
-      const Xy tilt = pupil.tilt_of(path_nm_);
-      pupil.add_tilt({-tilt.x, -tilt.y}, path_nm_);
+      const Xy tilt = pupil.tilt_of(path_nm);
+      pupil.add_tilt({-tilt.x, -tilt.y}, path_nm);
     }
-    add_uplink_jitter(optics, draw(draw(settings_.seed, for_jitter), sensor), time_s, pupil, path_nm_);
-    add_sodium_drift(optics, optics_.sodium, time_s, pupil, path_nm_);
+    add_uplink_jitter(optics, draw(draw(settings_.seed, for_jitter), sensor), time_s, pupil, path_nm);
+    add_sodium_drift(optics, optics_.sodium, time_s, pupil, path_nm);
   }
-  beams_[sensor].add_mirrors(shape_, path_nm_);
+  beams_[sensor].add_mirrors(shape_, path_nm);
+}
+
+void OpticalScene::integrate(std::size_t sensor) {
+  Channel& channel = channels_[sensor];
   if (channel.lit_frames++ == 0)
-    channel.path_nm.swap(path_nm_);
+    channel.path_nm = channel.present_path_nm;
   else
-    std::ranges::transform(channel.path_nm, path_nm_, channel.path_nm.begin(), std::plus{});
-  channel.photons += photons_of(optics, light_);
+    std::ranges::transform(channel.path_nm, channel.present_path_nm, channel.path_nm.begin(), std::plus{});
+  channel.photons += photons_of(optics_.sensors[sensor], light_);
 }
 
 void OpticalScene::read_out(std::size_t sensor, std::uint64_t frame) {
@@ -221,14 +229,18 @@ bool OpticalScene::is_dim() const {
 }
 
 const Exposure& OpticalScene::expose(std::uint64_t frame, std::span<const float> command, const PollHook& /*poll*/) {
-  move_mirrors(command);
-  light_ = settings_.light();
+  const bool has_moved = move_mirrors(command);
+  const Light before = std::exchange(light_, settings_.light());
+  const bool has_changed = light_ != before || light_ == Light::sky || has_moved;
   const double time_s = static_cast<double>(frame) / config_.system.rate_hz;
   for (std::size_t s = 0; s < channels_.size(); ++s) {
     const Sensor& sensor = config_.system.sensors[s];
     const Outage* outage =
         light_ == Light::sky ? outage_at(optics_.sensors[s], frame, config_.system.rate_hz) : nullptr;
-    if (light_ != Light::off && outage == nullptr) integrate(s, time_s);
+    if (light_ != Light::off && outage == nullptr) {
+      if (has_changed) trace(s, time_s);
+      integrate(s);
+    }
     if (!ends_exposure(sensor, frame)) continue;
     read_out(s, frame / sensor.rate_divisor);
     exposure_[s] = outage != nullptr && outage->silent ? std::span<std::byte>() : channels_[s].pixels;

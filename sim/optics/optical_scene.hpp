@@ -47,6 +47,7 @@ class OpticalScene final : public Scene {
  private:
   struct Channel {
     std::unique_ptr<WfsModel> wfs;
+    std::vector<float> present_path_nm;
     // The exposure so far: sums over those of the loop's frames in which the star has shone.
     std::vector<float> path_nm;
     double photons = 0;
@@ -59,9 +60,11 @@ class OpticalScene final : public Scene {
 
   void add_channel(std::size_t sensor, std::size_t least_samples);
   void check_memory(std::size_t samples) const;
-  void move_mirrors(std::span<const float> command);
+  /// True if they have moved.
+  bool move_mirrors(std::span<const float> command);
+  void trace(std::size_t sensor, double time_s);
   /// Adds one of the loop's frames to the sensor's exposure.
-  void integrate(std::size_t sensor, double time_s);
+  void integrate(std::size_t sensor);
   /// Ends the exposure, which gives the frame of this number of its own.
   void read_out(std::size_t sensor, std::uint64_t frame);
   void expose_science_camera(double time_s);
