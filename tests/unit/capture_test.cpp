@@ -98,6 +98,26 @@ TEST_CASE_FIXTURE(Recording, "a link without packets gets the frames, none befor
   CHECK(watch.seen == frames);
 }
 
+TEST_CASE_FIXTURE(Recording, "a slow sensor's capture is played beside the loop's frames, and begins none") {
+  struct Numbers final : CameraLink {
+    bool connect() override { return true; }
+    void begin(std::uint32_t number, std::span<const std::byte> /*pixels*/) override { seen.push_back(number); }
+    void advance(std::size_t /*bytes*/) override {}
+    std::vector<std::uint32_t> seen;
+  };
+  for (Datagram& packet : packets_of(frames[0], 700, 50)) packets.push_back({60'000, 5001, std::move(packet)});
+  const std::vector streams{open(capture_of(packets), "[5000]"), open(capture_of(packets), "[5001]")};
+  system.sensors.push_back(system.sensors[0]);
+  system.sensors[1].rate_divisor = 3;
+  sim::Links links;
+  links.cameras.push_back(std::make_unique<Numbers>());
+  const auto& slow = static_cast<const Numbers&>(*links.cameras.emplace_back(std::make_unique<Numbers>()));
+  const sim::Summary summary = sim::replay(system, streams, links, {.frames = 3, .must_stop = [] { return false; }});
+  CHECK(summary.frames == 3);
+  CHECK(summary.incomplete_frames == 0);
+  CHECK(slow.seen == std::vector{700U});
+}
+
 TEST_SUITE_END();
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "kernels/reference/reference_model.hpp"
 #include "rtc/base/clock.hpp"
+#include "sim/linear_optics.hpp"
 #include "sim/preset_files.hpp"
 #include "sim/preset_matrix.hpp"
 #include "sim/simulator.hpp"
@@ -149,6 +150,65 @@ TEST_CASE("no row leaves before its time") {
   for (const auto& [frame, rows, time_ns] : watch.steps)
     CHECK(time_ns - start_ns >= frame * ns_per_ms + (rows - 1) * 5 * ns_per_us);
   CHECK(watch.steps.back()[1] == 128);
+}
+
+TEST_CASE(
+    "in lock-step a slow frame is whole before the last frame of its exposure begins, and a silent one is left out") {
+  struct Log final : CameraLink {
+    Log(char letter, std::string& shared) : name(letter), text(shared) {}
+    bool connect() override { return true; }
+    void begin(std::uint32_t number, std::span<const std::byte> pixels) override {
+      text += name + std::to_string(number);
+      size = pixels.size();
+    }
+    void advance(std::size_t bytes) override { text += bytes == size ? " " : ""; }
+    char name;
+    std::string& text;
+    std::size_t size = 0;
+  };
+  struct Lapsing final : sim::Scene {
+    const sim::Exposure& expose(std::uint64_t frame, std::span<const float> /*command*/,
+                                const sim::PollHook& /*poll*/) override {
+      exposure = {pixels, pixels};
+      if (frame == 3) exposure[0] = {};
+      if (frame == 5) exposure[1] = {};
+      return exposure;
+    }
+    [[nodiscard]] std::string description() const override { return {}; }
+    Frame pixels = Frame(grid_sensor(2, 8).frame_bytes());
+    sim::Exposure exposure;
+  } scene;
+  System system = make_system({grid_sensor(2, 8), grid_sensor(2, 8)}, {1});
+  system.sensors[1].rate_divisor = 3;
+  system.sensors[1].frame_offset = 50;
+  std::string text;
+  sim::Links links;
+  for (const char name : {'f', 's'}) links.cameras.push_back(std::make_unique<Log>(name, text));
+  const sim::Summary summary = sim::simulate(
+      system, scene, links, {.frames = 9, .readout_us = 100, .is_lock_step = true, .must_stop = [] { return false; }});
+  CHECK(text == "f0 f1 s50 f2 f4 f5 f6 f7 s52 f8 ");
+  CHECK(summary.incomplete_frames == 1);
+}
+
+TEST_CASE("a slow sensor's synthetic frame has the mean slopes of its exposure") {
+  const Scratch scratch;
+  Config config = preset_config(scratch, sim::find_preset("bench-sh"));
+  config.system.sensors[0].rate_divisor = 4;
+  ReferenceModel model(config.system);
+  config.parameters.matrix = std::make_shared<Matrix>(241, 416);
+  model.adopt(config.parameters);
+  const auto scene = sim::make_synthetic_scene(config);
+  sim::LinearOptics optics(config.system, load_interaction(config));
+  std::vector<float> command(241);
+  std::vector<float> mean(416);
+  for (std::uint64_t frame = 0; frame < 8; ++frame) {
+    command[100 + 10 * frame] = 0.05F;
+    const sim::Exposure& exposure = scene->expose(frame, command, [] {});
+    const std::span<const float> slopes = optics.slopes(frame, command, [] {});
+    for (std::size_t i = 0; frame >= 4 && i < mean.size(); ++i) mean[i] += slopes[i] / 4;
+    if (frame == 7) model.measure(0, exposure[0].data());
+  }
+  CHECK(worst_error(mean, model.slopes()) < 0.05);
 }
 
 TEST_SUITE_END();
