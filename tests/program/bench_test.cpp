@@ -159,6 +159,7 @@ TEST_CASE("ratios are of each round's own figures") {
 TEST_CASE("bad arguments are refused before anything is timed") {
   const Scratch scratch;
   check_mentions(Tau0({"bench", "bench-sh", "vlt"}).ends_with(2), {"no preset \"vlt\""});
+  check_mentions(Tau0({"bench", "lgs-mcao"}).ends_with(2), {"no matrix", "tau0 init lgs-mcao"});
   check_mentions(Tau0({"bench", "bench-sh", scratch / "none.json"}).ends_with(2), {"none.json"});
   check_mentions(Tau0({"bench", "--matrix=r.npy"}).ends_with(2), {"--matrix", "one system"});
   check_mentions(Tau0({"bench", "--json", scratch / ""}).ends_with(2), {"--json", "folder"});

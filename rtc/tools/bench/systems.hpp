@@ -12,7 +12,7 @@ Config config_of(const std::string& name);
 
 // `matrix` is a file, "random", or empty for the system's own.
 
-/// The names, or all presets for none. Throws InputError for a bad one, so that nothing is timed before that.
+/// The names, or for none all presets that have a matrix. Throws InputError for a bad one, before anything is timed.
 std::vector<std::string> checked_names(const std::vector<std::string>& names, const std::string& matrix);
 Workload make_workload(const std::string& name, const std::string& matrix);
 
