@@ -77,11 +77,11 @@ Dense command_covariance(const Optics& optics) {
     own.values = {x_stretch, 0, 0, 1};
     std::vector<Xy> points_m(mirror.cells.size());
     for (std::size_t a = 0; a < points_m.size(); ++a) points_m[a] = mirror.position_m(a);
-    if (!is_tilt) own = reconstruction::kolmogorov_covariance(points_m, x_stretch);
-    for (std::size_t i = 0; i < own.rows; ++i) {
+    if (mirror.kind == MirrorKind::deformable) own = reconstruction::kolmogorov_covariance(points_m, x_stretch);
+    for (std::size_t i = 0; mirror.is_common() && i < own.rows; ++i) {
       for (std::size_t j = 0; j < own.rows; ++j) covariance(first + i, first + j) = own(i, j) / (unit_nm * unit_nm);
     }
-    first += own.rows;
+    first += mirror.actuator_count();
   }
   return covariance;
 }
