@@ -83,7 +83,8 @@ def expose(bench, name, *arguments, frames=150, pause_at=None):
 
 
 def use_udp(bench):
-    bench.config["sensors"][0]["source"] = f"udp://127.0.0.1:{reserve_port()}"
+    for sensor in bench.config["sensors"]:
+        sensor["source"] = f"udp://127.0.0.1:{reserve_port()}"
     bench.config["mirrors"][0]["sink"] = f"udp://127.0.0.1:{reserve_port()}"
 
 
@@ -108,6 +109,26 @@ def test_a_seed_gives_the_same_run_over_any_transport_and_at_any_speed(bench):
     np.testing.assert_allclose(psf.sum(axis=(1, 2)), 16 / np.pi, rtol=0.02)  # No light is lost.
     for name in ("star-open", "star-closed", "strehl-map"):
         assert (bench.folder / "first" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_run_with_a_slow_sensor_and_lost_stars_repeats_without_waiting(bench, calibration):
+    first = bench.config["sensors"][0] | {"min_flux": 50, "threshold": 3, "optional": True}
+    bench.config["sensors"] = [
+        first | {"name": name, "source": first["source"] + name} | more
+        for name, more in {"steady": {}, "fast": {}, "slow": {"rate_hz": 250}}.items()
+    ]
+    outages = [{"time_s": 0.03, "duration_s": 0.02}, {"time_s": 0.07, "duration_s": 0.04, "silent": True}]
+    star = bench.optics["sensors"][0] | {"photons": 2000, "read_noise": 1}
+    bench.optics["sensors"] = [star, star | {"outages": outages}, star | {"outages": outages}]
+    np.save(bench.folder / "matrix.npy", np.hstack([calibration[1] / 3] * 3))
+    bench.config["frame_timeout_us"] = 10_000_000  # Waiting for it in each silent frame would outlast the test.
+    commands = expose(bench, "first")
+    assert np.isfinite(commands).all()
+    use_udp(bench)
+    assert np.array_equal(expose(bench, "again", "--packet-bytes", 500, "--reorder", 0.3, pause_at=0), commands)
+    bench.optics["sensors"][2] = star
+    changed = (expose(bench, "other", frames=40) != commands[:40]).any(axis=1)
+    assert changed.argmax() == 31  # The slow frame of the frames 28 to 31 is the first with less light.
 
 
 def test_it_goes_on_through_darkness_and_a_new_controller(bench):
