@@ -19,7 +19,7 @@ constexpr std::size_t least_steps = 16;  // A camera that is behind still takes 
 CameraPath::CameraPath(const System& system, std::size_t sensor, CameraLink& link, const NetworkSettings& settings,
                        double readout_us)
     : sensor_(system.sensors[sensor]),
-      rate_hz_(system.rate_hz / sensor_.rate_divisor),
+      rate_hz_(system.rate_of(sensor)),
       link_(link),
       packets_(dynamic_cast<net::PacketCamera*>(&link)),
       piece_bytes_(settings.packet_bytes > 0 ? settings.packet_bytes

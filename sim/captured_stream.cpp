@@ -63,8 +63,8 @@ std::string why_no_frames(const Capture& capture, const std::string& mismatch) {
 
 StreamReader::StreamReader(const CapturedStream& stream, const Sensor& sensor, double rate_hz)
     : memory_(FrameRing::bytes_for(sensor.raw_bytes())),
-      assembler_(FrameRing(memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()),
-                 rate_hz / sensor.rate_divisor, decoder_of(stream, sensor)) {}
+      assembler_(FrameRing(memory_.bytes().data(), sensor.raw_bytes(), sensor.raw_rows()), rate_hz,
+                 decoder_of(stream, sensor)) {}
 
 bool StreamReader::take(const CapturedDatagram& datagram) noexcept {
   const Progress before = assembler_.writer().current();

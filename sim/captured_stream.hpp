@@ -23,7 +23,7 @@ bool names_capture(const std::string& name);
 CapturedStream open_stream(const std::string& name, const Sensor& sensor, double rate_hz,
                            std::optional<std::uint32_t> topic);
 
-/// Follows a stream's frames, as a controller would whose loop has this rate.
+/// Follows a stream's frames, as a controller would.
 class StreamReader {
  public:
   StreamReader(const CapturedStream& stream, const Sensor& sensor, double rate_hz);

@@ -78,7 +78,7 @@ class Replay {
         commands_(system, links, pacing, summary_),
         pacer_(system, links, pacing, commands_) {
     for (std::size_t s = 0; s < streams.size(); ++s) {
-      players_.emplace_back(streams[s], system.sensors[s], system.rate_hz, *links.cameras[s], pacing.frames);
+      players_.emplace_back(streams[s], system.sensors[s], system.rate_of(s), *links.cameras[s], pacing.frames);
     }
   }
 

@@ -42,7 +42,7 @@ FrameSupply open_captures(const Config& config, const SimOptions& options) {
   FrameSupply supply{.frames = UINT64_MAX};
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     supply.streams.push_back(
-        sim::open_stream(options.replay[s], system.sensors[s], system.rate_hz, config.sources[s].udp.topic));
+        sim::open_stream(options.replay[s], system.sensors[s], system.rate_of(s), config.sources[s].udp.topic));
     if (!system.sensors[s].is_slow()) supply.frames = std::min(supply.frames, supply.streams.back().frames);
   }
   if (options.frames > supply.frames) {
