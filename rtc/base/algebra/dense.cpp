@@ -1,15 +1,11 @@
 #include "rtc/base/algebra/dense.hpp"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <mutex>
-#include <optional>
 
-#include "rtc/base/algebra/open_blas.hpp"
 #include "rtc/base/algebra/riccati.hpp"
+#include "rtc/base/algebra/routines.hpp"
 #include "rtc/base/error.hpp"
 
 namespace tau0::algebra {
@@ -31,48 +27,6 @@ using Syevr = void(Text, Text, Text, Integer, double*, Integer, Real, Real, Inte
                    std::size_t);
 using Posv = void(Text, Integer, Integer, double*, Integer, double*, Integer, int*, std::size_t);
 using Gesv = void(Integer, Integer, double*, Integer, int*, double*, Integer, int*);
-
-std::optional<OpenBlas>& loaded_library() {
-  // Not unloaded at the exit, since its threads may outlive `main`.
-  static auto* const blas = new std::optional<OpenBlas>;  // NOLINT(cppcoreguidelines-owning-memory)
-  return *blas;
-}
-
-const OpenBlas& library() {
-  static std::mutex loading;
-  const std::scoped_lock lock(loading);
-  std::optional<OpenBlas>& blas = loaded_library();
-  if (!blas) blas.emplace(OpenBlas::candidates().back());
-  if (!*blas) throw Error("this needs OpenBLAS, which is not installed", "apt-get install libopenblas0");
-  return *blas;
-}
-
-int threads_for(double multiplications) {
-#if defined(__SANITIZE_THREAD__)
-  constexpr double worth_threads = 1e300;  // The sanitizer cannot see how OpenBLAS orders its threads.
-#else
-  constexpr double worth_threads = 2e9;
-#endif
-  cpu_set_t allowed;
-  if (multiplications < worth_threads || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
-  const char* requested = std::getenv("OPENBLAS_NUM_THREADS");  // NOLINT(concurrency-mt-unsafe): nobody sets it now.
-  const long most = requested == nullptr ? 0 : std::strtol(requested, nullptr, 10);
-  const int wanted = most > 0 && most < CPU_COUNT(&allowed) ? static_cast<int>(most) : CPU_COUNT(&allowed);
-  static const int affordable = OpenBlas::affordable_threads(CPU_SETSIZE);  // Once, since threads keep their buffers.
-  return std::min(wanted, affordable);
-}
-
-/// Finds a routine, and sets the thread count for a problem of these three sizes.
-template <class Function>
-Function* routine(const char* name, int first, int second, int third) {
-  auto* found = library().find<Function>(name);
-  if (found == nullptr) {
-    throw Error(fmt::format("this OpenBLAS was built without LAPACK: it has no {}", name),
-                "apt-get install libopenblas0");
-  }
-  library().find<void(int)>("openblas_set_num_threads")(threads_for(static_cast<double>(first) * second * third));
-  return found;
-}
 
 void require_fit(bool fits, const char* operation) {
   if (!fits) throw Error(fmt::format("the matrices of a {} do not fit each other", operation));
@@ -112,14 +66,6 @@ void syrk(std::span<T> sum, View<T> rows, T weight) {
 }
 
 }  // namespace
-
-std::string load_library() {
-  return library().name();
-}
-
-void unload_library() {
-  loaded_library().reset();
-}
 
 void add_product(Dense& sum, View<double> left, View<double> right, double weight) {
   require_fit(sum.rows == left.rows(), "product");
