@@ -39,13 +39,15 @@ class ModelComparison {
         positions_(actuator_positions(optics)),
         expected_powers_(positions_.size()) {}
 
-  void add(std::size_t sensor, std::size_t first_slope, const algebra::Dense& model) {
+  void add(std::size_t sensor, const SensorModel& model) {
+    const std::size_t first_slope = system_.first_slope(sensor);
+    const std::span slopes(std::ranges::lower_bound(stats_.slopes, first_slope),
+                           std::ranges::lower_bound(stats_.slopes, first_slope + model.slope_count()));
+    if (slopes.empty()) return;
     std::vector<Overlap> sums(optics_.mirrors.size());
-    bool is_used = false;
-    for (const std::size_t slope : stats_.slopes) {
-      if (slope < first_slope || slope >= first_slope + model.rows) continue;
-      is_used = true;
-      const auto expected = model.row(slope - first_slope);
+    ModelResponse response(model, sensor, optics_);
+    for (const std::size_t slope : slopes) {
+      const auto expected = response.of_slope(slope - first_slope);
       for (std::size_t actuator = 0; actuator < expected.size(); ++actuator)
         expected_powers_[actuator] += expected[actuator] * expected[actuator];
       for (const std::size_t actuator : stats_.live) {
@@ -56,8 +58,7 @@ class ModelComparison {
         sum.mixed += value * expected[actuator];
       }
     }
-    if (!is_used) unused_sensors_.push_back(sensor);
-    for (std::size_t mirror = 0; is_used && mirror < sums.size(); ++mirror) {
+    for (std::size_t mirror = 0; mirror < sums.size(); ++mirror) {
       sums[mirror].sensor = sensor;
       sums[mirror].mirror = mirror;
       if (is_driven(mirror)) overlaps_.push_back(sums[mirror]);
@@ -71,12 +72,11 @@ class ModelComparison {
     if (worst.disagrees()) refuse(worst, correlation_of(worst), likely_causes(worst));
     if (std::abs(worst.correlation()) < good_correlation)
       warnings.push_back(fmt::format("{} {}; {}", response_of(worst), correlation_of(worst), likely_causes(worst)));
-    for (const std::size_t sensor : unused_sensors_)
-      warnings.push_back(fmt::format("sensor \"{}\" has no slope in use", system_.sensors[sensor].name));
 
     ModelFit found = fit_gains();
     found.least_correlation = worst.correlation();
     for (const std::size_t actuator : stats_.dead) {
+      if (!is_driven(positions_[actuator].mirror)) continue;
       // One that no sensor's beam reaches may still serve the science field.
       const double gain = found.mirror_gains[positions_[actuator].mirror] * median(found.sensor_gains);
       const double expected = expected_powers_[actuator] * gain * gain;
@@ -160,7 +160,6 @@ class ModelComparison {
   std::vector<ActuatorPosition> positions_;
   std::vector<double> expected_powers_;
   std::vector<Overlap> overlaps_;  ///< By sensor, then by mirror.
-  std::vector<std::size_t> unused_sensors_;
 };
 
 }  // namespace
@@ -168,8 +167,7 @@ class ModelComparison {
 ModelFit fit_model(const Interaction& measured, const InteractionStats& stats, std::span<const SensorModel> sensors,
                    const System& system, const Optics& optics, std::vector<std::string>& warnings) {
   ModelComparison comparison(measured, stats, system, optics);
-  for (std::size_t s = 0; s < sensors.size(); ++s)
-    comparison.add(s, system.first_slope(s), sensors[s].measure(influences(sensors[s].beam(), optics)));
+  for (std::size_t s = 0; s < sensors.size(); ++s) comparison.add(s, sensors[s]);
   return comparison.result(warnings);
 }
 

@@ -1,16 +1,17 @@
 #include "rtc/tools/reconstruction/optical_model.hpp"
 
+#include <fmt/format.h>
+
 #include <map>
 
+#include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/base/statistics.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
-/// The scale that the model's samples resolve.
-double finest_pitch_m(const Optics& optics) {
-  return std::min(optics.telescope.diameter_m / 4, finest_dm_pitch_m(optics).value_or(HUGE_VAL));
-}
+constexpr double fwhm_per_rms = 2.355;
 
 bool is_in_pupil(Xy point_m, const TelescopeOptics& telescope) {
   const double radius = 2 * std::hypot(point_m.x, point_m.y) / telescope.diameter_m;
@@ -20,6 +21,8 @@ bool is_in_pupil(Xy point_m, const TelescopeOptics& telescope) {
 struct SubapertureGrid {
   double side_m = 0;
   std::vector<Xy> corners_m;
+  std::vector<Point> places;
+  bool is_regular = true;
 };
 
 SubapertureGrid subaperture_grid(const Sensor& sensor, double diameter_m) {
@@ -37,48 +40,73 @@ SubapertureGrid subaperture_grid(const Sensor& sensor, double diameter_m) {
   const double steps = std::round(extent / std::max(median(gaps), 1.0));
   SubapertureGrid found{diameter_m / (steps + 1)};
   const double pixel_m = extent == 0 ? 0 : found.side_m * steps / extent;
+  const Xy first_m{(left.x - right.x) * pixel_m / 2 - found.side_m / 2,
+                   (low.y - high.y) * pixel_m / 2 - found.side_m / 2};
+  // Windows lie on whole pixels, so those of a regular array of lenslets may be up to one away from it.
+  const double slack_m = std::min(pixel_m, found.side_m / 4);
   for (const Point& subaperture : subapertures) {
-    found.corners_m.push_back({(subaperture.x - (left.x + right.x) / 2.0) * pixel_m - found.side_m / 2,
-                               (subaperture.y - (low.y + high.y) / 2.0) * pixel_m - found.side_m / 2});
+    const Xy from_first_m{(subaperture.x - left.x) * pixel_m, (subaperture.y - low.y) * pixel_m};
+    found.corners_m.push_back({first_m.x + from_first_m.x, first_m.y + from_first_m.y});
+    found.places.push_back({static_cast<std::int32_t>(std::lround(from_first_m.x / found.side_m)),
+                            static_cast<std::int32_t>(std::lround(from_first_m.y / found.side_m))});
+    for (const double along_m : {from_first_m.x, from_first_m.y})
+      found.is_regular = found.is_regular && std::abs(std::remainder(along_m, found.side_m)) <= slack_m;
   }
+  for (std::size_t i = 0; found.is_regular && i < subapertures.size(); ++i)
+    found.corners_m[i] = {first_m.x + found.places[i].x * found.side_m, first_m.y + found.places[i].y * found.side_m};
   return found;
 }
 
-double centroid_variance_px2(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics,
-                             double side_m, double lit) {
-  if (!sensor_optics.photons) return 0;
-  const double photons = std::max(*sensor_optics.photons * lit, 1e-3);
-  const double wavelength_m = sensor_optics.wavelength_nm * 1e-9;
+/// Along one axis, from diffraction, the seeing, the source's size and the pixels.
+double round_spot_variance_px2(const SensorOptics& sensor, const Optics& optics, double side_m) {
+  const double wavelength_m = sensor.wavelength_nm * 1e-9;
   const double r0_m = optics.atmosphere.r0_m * std::pow(wavelength_m / r0_wavelength_m, 1.2);
-  const double width_px =
-      wavelength_m * std::hypot(1 / side_m, 1 / r0_m) / (sensor_optics.pixel_arcsec * radians_per_arcsec);
-  const double pixels = std::pow(sensor.window, 2);
-  return (std::pow(width_px / 2.355, 2) + 1.0 / 12) / photons +
-         std::pow(sensor_optics.read_noise / photons, 2) * pixels * (pixels - 1) / 12;
+  const double width_arcsec =
+      std::hypot(wavelength_m * std::hypot(1 / side_m, 1 / r0_m) / radians_per_arcsec, sensor.spot_arcsec);
+  return std::pow(width_arcsec / sensor.pixel_arcsec / fwhm_per_rms, 2) + 1.0 / 12;
 }
 
-/// It reaches as far as any two beams lie apart in the highest layer.
-VonKarman structure_function(const Optics& optics) {
-  double widest_arcsec = 0;
-  std::vector<Xy> directions = optics.science.directions_arcsec;
-  for (const SensorOptics& sensor : optics.sensors) directions.push_back(sensor.star.direction_arcsec);
-  for (const auto [x, y] : directions) widest_arcsec = std::max(widest_arcsec, std::hypot(x, y));
-  const double top_m = std::ranges::max(optics.atmosphere.layers, {}, &TurbulentLayer::altitude_m).altitude_m;
-  const double farthest_m = 2 * (optics.telescope.diameter_m + top_m * widest_arcsec * radians_per_arcsec);
-  constexpr double most_steps = 1e6;
-  const double steps_per_m = std::min(200 / finest_pitch_m(optics), most_steps / farthest_m);
-  return {optics.atmosphere.outer_scale_m, optics.atmosphere.r0_m, r0_wavelength_m, steps_per_m,
-          static_cast<std::size_t>(farthest_m * steps_per_m) + 2};
+struct MeanGradient {
+  std::map<std::pair<int, int>, Xy> weights;  ///< For the cells' corners, by row and column, and for one cell's length.
+  double lit = 0;                             ///< As a share of the subaperture.
+};
+
+/// A subaperture is cut into cells. Each cell's gradient comes from its corners, and counts by its share of the light.
+MeanGradient mean_gradient(Xy corner_m, int cells, double cell_m, const TelescopeOptics& telescope) {
+  const auto is_lit = [&](Xy point_m) { return is_in_pupil(point_m, telescope); };
+  MeanGradient found;
+  for (int cell = 0; cell < cells * cells; ++cell) {
+    const auto [row, column] = std::div(cell, cells);
+    const Xy first_m{corner_m.x + column * cell_m, corner_m.y + row * cell_m};
+    const double share = sampled_share(first_m, cell_m, 6, is_lit) + 1e-6;  // So that a dark subaperture has a slope.
+    found.lit += share;
+    for (const Point end : {Point{0, 0}, Point{1, 0}, Point{0, 1}, Point{1, 1}}) {
+      Xy& weight = found.weights[{row + end.y, column + end.x}];
+      weight = {weight.x + share * (end.x - 0.5), weight.y + share * (end.y - 0.5)};
+    }
+  }
+  std::erase_if(found.weights, [](const auto& entry) { return std::hypot(entry.second.x, entry.second.y) < 1e-12; });
+  for (auto& [corner, weight] : found.weights) weight = {weight.x / found.lit, weight.y / found.lit};
+  found.lit /= cells * cells;
+  return found;
+}
+
+/// What a command of 1 on an actuator of a mirror that is no DM adds to the path at a point of the pupil.
+double low_order_path_m(const MirrorOptics& mirror, std::size_t actuator, Xy point_m, double diameter_m) {
+  if (mirror.tilts()) return (actuator == 0 ? point_m.x : point_m.y) * mirror.unit_arcsec * radians_per_arcsec;
+  return mirror.unit_m * std::sqrt(3.0) * (2 * std::pow(2 * std::hypot(point_m.x, point_m.y) / diameter_m, 2) - 1);
 }
 
 }  // namespace
 
 SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics)
     : beam_{sensor_optics.star} {
-  // A subaperture is cut into cells. Each cell's gradient comes from its corners, and counts by its share of the light.
-  const auto [side_m, corners_m] = subaperture_grid(sensor, optics.telescope.diameter_m);
-  const int cells = std::max(3, static_cast<int>(std::lround(2 * side_m / finest_pitch_m(optics))));
-  const double cell_m = side_m / cells;
+  if (sensor.type != SensorType::shack_hartmann) return;
+  const SubapertureGrid grid = subaperture_grid(sensor, optics.telescope.diameter_m);
+  const int cells = std::max(3, static_cast<int>(std::lround(2 * grid.side_m / finest_pitch_m(optics))));
+  const double cell_m = grid.side_m / cells;
+  beam_.lattice_m = grid.is_regular ? cell_m : 0;
+  spot_px2_ = round_spot_variance_px2(sensor_optics, optics, grid.side_m);
   std::map<std::pair<long, long>, std::size_t> known;  // Neighbours share the points of their edge.
   const auto point_at = [&](Xy point_m) {
     const auto [entry, is_new] = known.try_emplace(
@@ -86,87 +114,116 @@ SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics
     if (is_new) beam_.points_m.push_back(point_m);
     return entry->second;
   };
-  const auto is_lit = [&](Xy point_m) { return is_in_pupil(point_m, optics.telescope); };
-  for (const Xy& corner_m : corners_m) {
-    std::map<std::size_t, Xy> weights;
-    double lit = 0;
-    for (int cell = 0; cell < cells * cells; ++cell) {
-      const auto [row, column] = std::div(cell, cells);
-      const Xy first_m{corner_m.x + column * cell_m, corner_m.y + row * cell_m};
-      const double share = sampled_share(first_m, cell_m, 6, is_lit) + 1e-6;  // So that a dark subaperture has a slope.
-      lit += share;
-      for (const Xy end : {Xy{0, 0}, Xy{1, 0}, Xy{0, 1}, Xy{1, 1}}) {
-        Xy& weight = weights[point_at({first_m.x + end.x * cell_m, first_m.y + end.y * cell_m})];
-        weight = {weight.x + share * (end.x - 0.5), weight.y + share * (end.y - 0.5)};
+
+  std::vector<MeanGradient> gradients;
+  const double pixels = std::pow(sensor.window, 2);
+  const double px_per_fwhm_arcsec = 1 / (sensor_optics.pixel_arcsec * fwhm_per_rms);
+  for (const Xy& corner_m : grid.corners_m) {
+    const double lit = gradients.emplace_back(mean_gradient(corner_m, cells, cell_m, optics.telescope)).lit;
+    const double per_photon = sensor_optics.photons ? 1 / std::max(*sensor_optics.photons * lit, 1e-3) : 0;
+    const double read_px2 = std::pow(sensor_optics.read_noise * per_photon, 2) * pixels * (pixels - 1) / 12;
+    const Xy stretch_arcsec =
+        elongation_arcsec(optics.sodium, sensor_optics, {corner_m.x + grid.side_m / 2, corner_m.y + grid.side_m / 2});
+    subapertures_.push_back({grid.places[subapertures_.size()],
+                             spot_px2_ * per_photon + read_px2,
+                             per_photon,
+                             {stretch_arcsec.x * px_per_fwhm_arcsec, stretch_arcsec.y * px_per_fwhm_arcsec}});
+  }
+  const double scale = 1 / (cell_m * sensor_optics.pixel_arcsec * radians_per_arcsec);
+  for (double Xy::*axis : {&Xy::x, &Xy::y}) {
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      for (const auto& [corner, weight] : gradients[i].weights) {
+        if (std::abs(weight.*axis) < 1e-14) continue;
+        const Xy point_m{grid.corners_m[i].x + corner.second * cell_m, grid.corners_m[i].y + corner.first * cell_m};
+        taps_.entries.push_back({point_at(point_m), scale * weight.*axis});
       }
+      taps_.end_row();
     }
-    Subaperture subaperture{.noise_px2 =
-                                centroid_variance_px2(sensor, sensor_optics, optics, side_m, lit / (cells * cells))};
-    const double scale = 1 / (lit * cell_m * sensor_optics.pixel_arcsec * radians_per_arcsec);
-    for (const auto& [point, weight] : weights) {
-      if (std::hypot(weight.x, weight.y) > 1e-12)
-        subaperture.taps.push_back({point, {scale * weight.x, scale * weight.y}});
-    }
-    subapertures_.push_back(std::move(subaperture));
   }
 }
 
 algebra::Dense SensorModel::measure(const algebra::Dense& paths) const {
   algebra::Dense slopes(slope_count(), paths.columns);
-  for (std::size_t subaperture = 0; subaperture < subapertures_.size(); ++subaperture) {
-    const auto along_x = slopes.row(subaperture);
-    const auto along_y = slopes.row(subapertures_.size() + subaperture);
-    for (const auto [point, weight] : subapertures_[subaperture].taps) {
-      const auto path = paths.row(point);
-      for (std::size_t i = 0; i < path.size(); ++i) {
-        along_x[i] += weight.x * path[i];
-        along_y[i] += weight.y * path[i];
-      }
+  for (std::size_t slope = 0; slope < slopes.rows; ++slope) {
+    for (const auto [point, weight] : taps_.row(slope)) {
+      for (std::size_t i = 0; i < paths.columns; ++i) slopes(slope, i) += weight * paths(point, i);
     }
   }
   return slopes;
 }
 
 void SensorModel::measure(std::span<const double> path, std::span<double> slopes) const {
-  for (std::size_t subaperture = 0; subaperture < subapertures_.size(); ++subaperture) {
-    Xy slope;
-    for (const Tap& tap : subapertures_[subaperture].taps)
-      slope = {slope.x + tap.weight.x * path[tap.point], slope.y + tap.weight.y * path[tap.point]};
-    slopes[subaperture] = slope.x;
-    slopes[subapertures_.size() + subaperture] = slope.y;
+  for (std::size_t slope = 0; slope < slope_count(); ++slope) {
+    slopes[slope] = 0;
+    for (const auto [point, weight] : taps_.row(slope)) slopes[slope] += weight * path[point];
   }
 }
 
-LayeredTurbulence::LayeredTurbulence(const Optics& optics)
-    : layers_(optics.atmosphere.layers), model_(structure_function(optics)) {}
+algebra::Dense SensorModel::low_orders() const {
+  algebra::Dense paths(0, 3);
+  for (const auto [x, y] : beam_.points_m) paths.values.insert(paths.values.end(), {x, y, x * x + y * y});
+  paths.rows = beam_.points_m.size();
+  return algebra::transpose(measure(paths));
+}
 
-algebra::Dense LayeredTurbulence::covariance(const Beam& beam, const SensorModel& sensor) const {
-  std::vector<std::vector<Xy>> crossings;
-  for (const TurbulentLayer& layer : layers_) {
-    crossings.push_back(sensor.beam().points_m);
-    for (Xy& point_m : crossings.back()) point_m = sensor.beam().star.crossing(point_m, layer.altitude_m);
-  }
-  algebra::Dense result(beam.points_m.size(), sensor.slope_count());
-  std::vector<double> with_points(sensor.beam().points_m.size());
-  for (std::size_t point = 0; point < result.rows; ++point) {
-    std::ranges::fill(with_points, 0);
-    for (std::size_t layer = 0; layer < layers_.size(); ++layer) {
-      const Xy here_m = beam.star.crossing(beam.points_m[point], layers_[layer].altitude_m);
-      const double weight = -0.5 * layers_[layer].share;
-      for (std::size_t i = 0; i < with_points.size(); ++i)
-        with_points[i] += weight * model_.structure(here_m.x - crossings[layer][i].x, here_m.y - crossings[layer][i].y);
+SlopeCovariance SensorModel::noise(std::size_t subaperture, std::optional<double> across_px) const {
+  const Subaperture& own = subapertures_[subaperture];
+  const double round_px2 = across_px ? *across_px * *across_px : own.noise_px2;
+  const double per_spot = across_px ? round_px2 / spot_px2_ : own.per_spot;
+  const auto [x, y] = own.elongation_px;
+  return {round_px2 + per_spot * x * x, round_px2 + per_spot * y * y, per_spot * x * y};
+}
+
+ModelResponse::ModelResponse(const SensorModel& model, std::size_t sensor, const Optics& optics) : model_(&model) {
+  const std::vector<Influence> actuators = actuator_influences(optics);
+  const algebra::Sparse of_dms = sparse_influences(model.beam(), actuators);
+  row_.resize(actuators.size());
+  for (std::size_t point = 0; point < of_dms.rows(); ++point) {
+    std::ranges::copy(of_dms.row(point), std::back_inserter(paths_.entries));
+    for (std::size_t first = 0; const MirrorOptics& mirror : optics.mirrors) {
+      const bool is_added = mirror.kind != MirrorKind::deformable && mirror.is_seen_by(sensor);
+      for (std::size_t own = 0; is_added && own < mirror.actuator_count(); ++own) {
+        paths_.entries.push_back(
+            {first + own, low_order_path_m(mirror, own, model.beam().points_m[point], optics.telescope.diameter_m)});
+      }
+      first += mirror.actuator_count();
     }
-    sensor.measure(with_points, result.row(point));
+    paths_.end_row();
   }
-  return result;
 }
 
-double LayeredTurbulence::variance_m2(std::span<const Xy> points_m) const {
-  double sum = 0;
-  for (const Xy& a : points_m) {
-    for (const Xy& b : points_m) sum += model_.structure(a.x - b.x, a.y - b.y);
+std::span<const double> ModelResponse::of_slope(std::size_t slope) {
+  std::ranges::fill(row_, 0);
+  for (const auto [point, weight] : model_->taps().row(slope)) paths_.add_row(point, weight, row_);
+  return row_;
+}
+
+void require_model(const Sensor& sensor) {
+  if (sensor.type == SensorType::shack_hartmann) return;
+  throw InputError(fmt::format("tomography has a model of Shack-Hartmann sensors only, but \"{}\" is of type {}",
+                               sensor.name, name_of(sensor.type)),
+                   "make a least-squares reconstructor instead");
+}
+
+std::vector<float> model_interaction(const System& system, const Optics& optics) {
+  std::ranges::for_each(system.sensors, require_model);
+  const std::size_t entries = system.slope_count() * system.actuator_count();
+  require_memory(sizeof(float) * static_cast<double>(entries), "the model's interaction matrix", "");
+  std::vector<float> values;
+  values.reserve(entries);
+  for (std::size_t sensor = 0; sensor < system.sensors.size(); ++sensor) {
+    const SensorModel model(system.sensors[sensor], optics.sensors[sensor], optics);
+    ModelResponse response(model, sensor, optics);
+    for (std::size_t slope = 0; slope < model.slope_count(); ++slope) {
+      const std::span<const double> row = response.of_slope(slope);
+      values.insert(values.end(), row.begin(), row.end());
+    }
   }
-  return sum / (2 * std::pow(points_m.size(), 2));
+  return values;
+}
+
+double finest_pitch_m(const Optics& optics) {
+  return std::min(optics.telescope.diameter_m / 4, finest_dm_pitch_m(optics).value_or(HUGE_VAL));
 }
 
 std::optional<double> finest_dm_pitch_m(const Optics& optics) {
@@ -194,21 +251,37 @@ std::vector<Xy> pupil_points(const Optics& optics) {
   return PupilSamples(optics.telescope, static_cast<std::size_t>(across)).points_m;
 }
 
-algebra::Dense influences(const Beam& beam, const Optics& optics) {
-  const std::vector<ActuatorPosition> positions = actuator_positions(optics);
-  algebra::Dense paths(beam.points_m.size(), positions.size());
-  for (std::size_t point = 0; point < paths.rows; ++point) {
-    for (std::size_t actuator = 0; actuator < positions.size(); ++actuator) {
-      const MirrorOptics& mirror = optics.mirrors[positions[actuator].mirror];
-      if (mirror.kind != MirrorKind::deformable) continue;
-      const Xy here_m = beam.star.crossing(beam.points_m[point], mirror.altitude_m);
-      const double x = (here_m.x - positions[actuator].x) / mirror.pitch_m;
-      const double y = (here_m.y - positions[actuator].y) / mirror.pitch_m;
-      constexpr double squared_reach = 150;
+std::vector<Influence> actuator_influences(const Optics& optics) {
+  return mapped(actuator_positions(optics), [&](const ActuatorPosition& position) {
+    const MirrorOptics& mirror = optics.mirrors[position.mirror];
+    if (mirror.kind != MirrorKind::deformable) return Influence{};
+    return Influence{{position.x, position.y}, mirror.altitude_m, mirror.pitch_m, mirror.coupling, mirror.unit_m};
+  });
+}
+
+algebra::Sparse sparse_influences(const Beam& beam, std::span<const Influence> actuators) {
+  algebra::Sparse by_actuator;
+  for (const Influence& actuator : actuators) {
+    const double rate = std::log(actuator.coupling) / (actuator.pitch_m * actuator.pitch_m);
+    const double squared_reach = std::log(1e-8) / rate;
+    const double cone = beam.star.cone_at(actuator.altitude_m);
+    const Xy axis_m = beam.star.crossing({}, actuator.altitude_m);
+    for (std::size_t point = 0; actuator.unit_m != 0 && point < beam.points_m.size(); ++point) {
+      const double x = cone * beam.points_m[point].x + axis_m.x - actuator.position_m.x;
+      const double y = cone * beam.points_m[point].y + axis_m.y - actuator.position_m.y;
       if (x * x + y * y < squared_reach)
-        paths(point, actuator) = mirror.unit_m * std::pow(mirror.coupling, x * x + y * y);
+        by_actuator.entries.push_back({point, actuator.unit_m * std::exp(rate * (x * x + y * y))});
     }
+    by_actuator.end_row();
   }
+  return by_actuator.transpose(0, actuators.size(), beam.points_m.size());
+}
+
+algebra::Dense influences(const Beam& beam, const Optics& optics) {
+  const std::vector<Influence> actuators = actuator_influences(optics);
+  const algebra::Sparse sparse = sparse_influences(beam, actuators);
+  algebra::Dense paths(beam.points_m.size(), actuators.size());
+  for (std::size_t point = 0; point < paths.rows; ++point) sparse.add_row(point, 1, paths.row(point));
   return paths;
 }
 

@@ -1,7 +1,8 @@
-// The geometric model behind tomography: how WFSs see the DMs and the turbulence along their guide stars' beams. All is
+// The geometric model behind tomography: how WFSs see the mirrors along their guide stars' beams. All is
 // optical path in metres, sampled at points of the pupil.
 #pragma once
 
+#include "rtc/base/algebra/sparse.hpp"
 #include "rtc/tools/reconstruction/basis.hpp"
 #include "rtc/tools/reconstruction/turbulence.hpp"
 
@@ -11,53 +12,73 @@ namespace tau0::reconstruction {
 struct Beam {
   Star star;
   std::vector<Xy> points_m;
+  double lattice_m = 0;  ///< The step of a square lattice that they all lie on, or 0.
+};
+
+/// The covariance of a subaperture's two slopes.
+struct SlopeCovariance {
+  double xx = 0;
+  double yy = 0;
+  double xy = 0;
 };
 
 /// A Shack-Hartmann WFS whose slope is the mean gradient over the lit part of a subaperture, in pixels.
 class SensorModel {
  public:
-  /// Its valid subapertures span the pupil.
+  /// Its valid subapertures span the pupil. A sensor of another type has no model, and gets no slopes.
   SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics, const Optics& optics);
 
   [[nodiscard]] const Beam& beam() const noexcept { return beam_; }
-  [[nodiscard]] std::size_t slope_count() const noexcept { return 2 * subapertures_.size(); }
+  [[nodiscard]] std::size_t slope_count() const noexcept { return taps_.rows(); }
+  /// Slopes × the beam's points.
+  [[nodiscard]] const algebra::Sparse& taps() const noexcept { return taps_; }
+  /// A subaperture's column and row.
+  [[nodiscard]] Point place(std::size_t subaperture) const { return subapertures_[subaperture].place; }
   /// Takes wavefronts, points × N, to slopes × N.
   [[nodiscard]] algebra::Dense measure(const algebra::Dense& paths) const;
   /// Likewise for one wavefront.
   void measure(std::span<const double> path, std::span<double> slopes) const;
-  /// Of a CoG, from photon and read noise, in pixels².
-  [[nodiscard]] double noise_variance(std::size_t slope) const {
-    return subapertures_[slope % subapertures_.size()].noise_px2;
-  }
+  /// 3 × slopes: tip, tilt and focus, as the slopes of the paths x, y and x² + y².
+  [[nodiscard]] algebra::Dense low_orders() const;
+  /// Of a CoG, from photon and read noise, in pixels². It is larger along an elongated spot. `across_px` replaces the
+  /// rms across the spot.
+  [[nodiscard]] SlopeCovariance noise(std::size_t subaperture, std::optional<double> across_px = {}) const;
 
  private:
-  struct Tap {
-    std::size_t point = 0;
-    Xy weight;
-  };
   struct Subaperture {
-    std::vector<Tap> taps;
-    double noise_px2 = 0;
+    Point place;
+    double noise_px2 = 0;  ///< Of a round spot.
+    double per_spot = 0;   ///< What a spot's own variance adds to that: 1 ÷ photons.
+    Xy elongation_px;      ///< As an rms.
   };
 
   Beam beam_;
+  algebra::Sparse taps_;
   std::vector<Subaperture> subapertures_;
+  double spot_px2_ = 0;  ///< The variance of a round spot along one axis.
 };
 
-/// Von Kármán layers. Piston is left out of the covariances, so they hold for differences of path only.
-class LayeredTurbulence {
+/// A row at a time, what the model expects of a sensor's part of the interaction matrix.
+class ModelResponse {
  public:
-  explicit LayeredTurbulence(const Optics& optics);
-
-  /// Of the paths at a beam's points with a sensor's slopes.
-  [[nodiscard]] algebra::Dense covariance(const Beam& beam, const SensorModel& sensor) const;
-  /// Over these points of an NGS's beam, about their mean.
-  [[nodiscard]] double variance_m2(std::span<const Xy> points_m) const;
+  ModelResponse(const SensorModel& model, std::size_t sensor, const Optics& optics);
+  /// To a command of 1 on each actuator of all mirrors. It is valid until the next call.
+  std::span<const double> of_slope(std::size_t slope);
 
  private:
-  std::vector<TurbulentLayer> layers_;
-  VonKarman model_;  ///< In metres.
+  const SensorModel* model_;
+  algebra::Sparse paths_;
+  std::vector<double> row_;
 };
+
+/// The model's interaction matrix, slopes × actuators. Throws InputError unless all sensors are Shack-Hartmanns.
+std::vector<float> model_interaction(const System& system, const Optics& optics);
+
+/// Throws InputError unless it is a Shack-Hartmann.
+void require_model(const Sensor& sensor);
+
+/// The scale that the model's samples resolve.
+double finest_pitch_m(const Optics& optics);
 
 /// The lit cells of a square grid across the pupil.
 struct PupilSamples {
@@ -86,7 +107,20 @@ double sampled_share(Xy corner, double side, int samples, IsLit is_lit) {
   return static_cast<double>(lit) / (samples * samples);
 }
 
-/// The influence functions: points × actuators, for a command of 1. The columns of a tip-tilt mirror are zero.
+/// A DM's actuator, with a Gaussian influence function.
+struct Influence {
+  Xy position_m;
+  double altitude_m = 0;
+  double pitch_m = 1;
+  double coupling = 0.3;
+  double unit_m = 0;
+};
+
+/// For each actuator of all mirrors. Only a DM's has a unit.
+std::vector<Influence> actuator_influences(const Optics& optics);
+/// Points × actuators, for a command of 1, and down to 10⁻⁸ of its peak.
+algebra::Sparse sparse_influences(const Beam& beam, std::span<const Influence> actuators);
+/// The same with its zeros, for all mirrors. Only a DM's columns have values.
 algebra::Dense influences(const Beam& beam, const Optics& optics);
 
 /// In metres. A tip-tilt mirror's two actuators lie side by side.

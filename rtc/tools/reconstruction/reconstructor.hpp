@@ -43,6 +43,9 @@ struct Reconstructor {
   algebra::Dense basis;              ///< The modes, a row each, if there were any.
   std::vector<std::string> notes;    ///< Lines for the summary.
   std::vector<std::string> warnings;
+  // For tomography: the measured interaction matrix over the model's, for each sensor and mirror; 1 if not fitted.
+  std::vector<double> sensor_gains;
+  std::vector<double> mirror_gains;
   // For a modal loop, whose matrix has a row for each mode of `basis`.
   std::size_t modes = 0;
   std::vector<std::size_t> unseen;  ///< Modes, whose rows are zero.

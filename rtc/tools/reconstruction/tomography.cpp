@@ -1,191 +1,129 @@
-// With H the mirrors' influences and φ the turbulence's path in a science direction, both without piston, and s the
-// slopes, R = (⟨HᵀH⟩ + penalty)⁻¹ · ⟨Hᵀ·cov(φ, s)⟩ · cov(s, s)⁻¹, where ⟨⟩ is the mean over the pupil and the
-// directions.
+// States the problem for a system and its interaction matrix, and checks that the result suits a pseudo open loop.
 #include "rtc/tools/reconstruction/tomography.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "rtc/base/algebra/distributed.hpp"
 #include "rtc/base/error.hpp"
-#include "rtc/base/memory_check.hpp"
+#include "rtc/base/ranges.hpp"
+#include "rtc/tools/reconstruction/gram_schmidt.hpp"
 
 namespace tau0::reconstruction {
 namespace {
 
 using algebra::Dense;
-using algebra::dot;
-using algebra::product;
-using algebra::transposed;
 
-/// A centroid is not quite the mean gradient, nor the profile quite right. This share of a slope's variance counts as
-/// noise, however bright the star.
-constexpr double model_error = 0.005;
 constexpr double default_stroke_penalty = 1e-3;
 
-/// The slopes of one sensor that are in use.
-struct Selection {
-  std::size_t first = 0;         ///< Its first index among all slopes in use.
-  std::vector<std::size_t> own;  ///< Counted within the sensor.
-};
-
-struct TomographyProblem {
-  const Optics& optics;
-  const TomographySettings& settings;
-  std::vector<SensorModel> sensors;
-  InteractionStats stats;
-  ModelFit model_fit;
-  std::vector<Selection> selections;
-  std::vector<std::size_t> driven;
-
-  /// Adds a sensor's columns of `part`, in real pixels, to a row of a matrix over all the slopes in use.
-  void scatter(std::size_t sensor, std::span<const double> part, double weight, std::span<double> row) const {
-    const Selection& selection = selections[sensor];
-    for (std::size_t i = 0; i < selection.own.size(); ++i)
-      row[selection.first + i] += weight * model_fit.sensor_gains[sensor] * part[selection.own[i]];
-  }
-};
-
-void check_system(const Interaction& interaction, const System& system) {
-  for (const Sensor& sensor : system.sensors) {
-    if (sensor.type == SensorType::shack_hartmann) continue;
-    throw InputError(fmt::format("tomography has a model of Shack-Hartmann sensors only, but \"{}\" is of type {}",
-                                 sensor.name, name_of(sensor.type)),
-                     "make a least-squares reconstructor instead");
-  }
-  if (interaction.slopes != system.slope_count() || interaction.actuators != system.actuator_count()) {
-    throw InputError(
-        fmt::format("the interaction matrix is {} × {}, but tomography needs {} × {} (slopes × actuators)",
-                    interaction.slopes, interaction.actuators, system.slope_count(), system.actuator_count()),
-        "it needs a zonal matrix of all the mirrors");
-  }
-  const auto slopes = static_cast<double>(interaction.slopes);
-  const auto actuators = static_cast<double>(interaction.actuators);
-  require_memory(sizeof(double) * (slopes + 3 * actuators) * (slopes + 3 * actuators) * 2, "tomography of this system",
-                 "use a machine with more");
+void check_shape(const Interaction& interaction, const System& system) {
+  if (interaction.slopes == system.slope_count() && interaction.actuators == system.actuator_count()) return;
+  throw InputError(
+      fmt::format("the interaction matrix is {} × {}, but tomography needs {} × {} (slopes × actuators)",
+                  interaction.slopes, interaction.actuators, system.slope_count(), system.actuator_count()),
+      "it needs a zonal matrix of all the mirrors");
 }
 
-void select(TomographyProblem& problem, const System& system) {
-  const std::vector<std::size_t>& slopes = problem.stats.slopes;
-  for (std::size_t sensor = 0, used = 0; sensor < system.sensors.size(); ++sensor) {
-    Selection& selection = problem.selections.emplace_back(Selection{used});
-    for (; used < slopes.size() && slopes[used] < system.first_slope(sensor + 1); ++used)
-      selection.own.push_back(slopes[used] - system.first_slope(sensor));
+/// A sensor's slopes in use, counted within it. Each x is followed by its y, and they run along strips of rows, so that
+/// any few dozen share most of their points.
+std::vector<std::size_t> slopes_in_strips(const SensorModel& model, std::size_t first, const InteractionStats& stats) {
+  constexpr int strip_rows = 6;
+  std::vector<std::size_t> own;
+  for (const std::size_t slope : stats.slopes) {
+    if (slope >= first && slope < first + model.slope_count()) own.push_back(slope - first);
   }
-  std::vector<std::size_t> idle = problem.settings.metadata.unused_actuators;
-  idle.insert(idle.end(), problem.model_fit.dead.begin(), problem.model_fit.dead.end());
-  for (std::size_t mirror = 0; mirror < system.mirrors.size(); ++mirror) {
-    if (problem.optics.mirrors[mirror].kind != MirrorKind::tip_tilt) continue;
-    idle.insert(idle.end(), {system.first_actuator(mirror), system.first_actuator(mirror) + 1});
-  }
-  problem.driven = all_but(system.actuator_count(), idle, "actuator");
+  std::ranges::sort(own, {}, [&](std::size_t slope) {
+    const std::size_t subaperture = slope % (model.slope_count() / 2);
+    const Point place = model.place(subaperture);
+    return std::tuple(place.y / strip_rows, place.x, subaperture, slope);
+  });
+  return own;
 }
 
-void add_noise(Dense& covariance, const TomographyProblem& problem, std::size_t sensor) {
-  const auto& [first, own] = problem.selections[sensor];
-  const SensorModel& model = problem.sensors[sensor];
+/// Orthonormal rows over these slopes, for the low orders that the sensor does not see of the turbulence.
+Dense unsensed_patterns(const SensorModel& model, const SensorOptics& optics, std::span<const std::size_t> own) {
+  Dense orders = algebra::select_columns(model.low_orders(), own);
+  const double tilt_length =
+      std::sqrt(algebra::dot(orders.row(0), orders.row(0)) + algebra::dot(orders.row(1), orders.row(1)));
+  for (std::size_t order = 0; order < orders.rows; ++order) {
+    if (order < 2 ? optics.sees_tilt : optics.sees_focus) algebra::scale(orders.row(order), 0);
+  }
+  // A single subaperture has no focus but rounding error.
+  const auto is_real = [&](std::span<const double> weights) { return weights.back() * tilt_length < 1e6; };
+  const Dense weights = gram_schmidt(algebra::product(orders, algebra::transposed(orders)), is_real).weights;
+  return algebra::product(weights, orders);
+}
+
+TomographyProblem::Sensor describe_sensor(const SensorModel& model, std::span<const std::size_t> own, double gain,
+                                          std::size_t first_column, std::optional<double> noise_px) {
+  TomographyProblem::Sensor sensor{model.beam()};
+  const std::size_t subapertures = model.slope_count() / 2;
   for (std::size_t i = 0; i < own.size(); ++i) {
-    const auto given = problem.settings.slope_noise_px;
-    double& variance = covariance(first + i, first + i);
-    variance += model_error * variance + (given ? *given * *given : model.noise_variance(own[i]));
+    for (const auto [point, weight] : model.taps().row(own[i])) sensor.taps.entries.push_back({point, gain * weight});
+    sensor.taps.end_row();
+    const SlopeCovariance noise = model.noise(own[i] % subapertures, noise_px);
+    sensor.slopes.push_back({first_column + own[i], own[i] < subapertures ? noise.xx : noise.yy,
+                             i > 0 && own[i - 1] + subapertures == own[i] ? noise.xy : 0});
   }
-  if (problem.optics.sensors[sensor].sees_tilt || own.empty()) return;
-  // An LGS's mean slopes say nothing of the turbulence, which is modelled as an enormous tip-tilt jitter.
-  const double jitter = 1e5 * covariance(first, first);
-  const auto is_x = [&](std::size_t slope) { return slope < model.slope_count() / 2; };
-  for (std::size_t i = 0; i < own.size(); ++i) {
-    for (std::size_t j = 0; j <= i; ++j) {
-      if (is_x(own[i]) == is_x(own[j])) covariance(first + i, first + j) += jitter;
+  return sensor;
+}
+
+/// Such patterns say nothing of the turbulence, which is modelled as an enormous jitter in them.
+void leave_out(const Dense& patterns, const LayeredTurbulence& turbulence, TomographyProblem::Sensor& sensor) {
+  for (std::size_t pattern = 0; pattern < patterns.rows; ++pattern) {
+    for (std::size_t i = 0; i < patterns.columns; ++i) sensor.slopes[i].unsensed.at(pattern) = patterns(pattern, i);
+  }
+  const Dense with_points = turbulence.covariance(sensor.beam, sensor.beam, sensor.taps, 0, 1);
+  double variance_px2 = std::ranges::min(sensor.slopes, {}, &TomographyProblem::Slope::noise_px2).noise_px2;
+  for (const auto [point, weight] : sensor.taps.row(0)) variance_px2 += weight * with_points(point, 0);
+  sensor.unsensed_px2 = 1e5 * static_cast<double>(sensor.slopes.size()) * variance_px2;
+}
+
+/// Takes out the little that the jitter has left of those patterns.
+void project_unsensed(const TomographyProblem& problem, std::span<float> row) {
+  for (const auto& sensor : problem.sensors) {
+    std::array<double, 3> sums{};
+    for (const auto& slope : sensor.slopes) {
+      for (std::size_t i = 0; i < sums.size(); ++i) sums.at(i) += slope.unsensed.at(i) * row[slope.column];
     }
+    for (const auto& slope : sensor.slopes)
+      row[slope.column] = static_cast<float>(row[slope.column] - algebra::dot(sums, slope.unsensed));
   }
 }
 
-/// On and below the diagonal.
-Dense slope_covariance(const TomographyProblem& problem, const LayeredTurbulence& turbulence) {
-  Dense covariance(problem.stats.slopes.size(), problem.stats.slopes.size());
-  for (std::size_t a = 0; a < problem.sensors.size(); ++a) {
-    const auto& [first, own] = problem.selections[a];
-    for (std::size_t b = 0; b <= a; ++b) {
-      const Dense block =
-          problem.sensors[a].measure(turbulence.covariance(problem.sensors[a].beam(), problem.sensors[b]));
-      for (std::size_t i = 0; i < own.size(); ++i)
-        problem.scatter(b, block.row(own[i]), problem.model_fit.sensor_gains[a], covariance.row(first + i));
-    }
-    add_noise(covariance, problem, a);
+std::vector<TomographyProblem::Actuator> driven_actuators(const Optics& optics, const ModelFit& fit,
+                                                          std::vector<std::size_t> idle) {
+  const std::vector<ActuatorPosition> positions = actuator_positions(optics);
+  const std::vector<Influence> all = actuator_influences(optics);
+  idle.insert(idle.end(), fit.dead.begin(), fit.dead.end());
+  std::vector<TomographyProblem::Actuator> driven;
+  for (const std::size_t row : all_but(all.size(), idle, "actuator")) {
+    const std::size_t mirror = positions[row].mirror;
+    if (optics.mirrors[mirror].kind != MirrorKind::deformable) continue;
+    driven.push_back({all[row], mirror, row});
+    driven.back().influence.unit_m *= fit.mirror_gains[mirror];
   }
-  return covariance;
+  return driven;
 }
 
-/// Points × driven actuators, in real commands and without piston.
-Dense science_influences(const TomographyProblem& problem, const Beam& beam) {
-  const Dense all = influences(beam, problem.optics);
-  const std::vector<ActuatorPosition> positions = actuator_positions(problem.optics);
-  Dense paths(all.rows, problem.driven.size());
-  for (std::size_t i = 0; i < paths.columns; ++i) {
-    const std::size_t actuator = problem.driven[i];
-    double piston = 0;
-    for (std::size_t point = 0; point < all.rows; ++point)
-      piston += all(point, actuator) / static_cast<double>(all.rows);
-    for (std::size_t point = 0; point < all.rows; ++point)
-      paths(point, i) = (all(point, actuator) - piston) * problem.model_fit.mirror_gains[positions[actuator].mirror];
-  }
-  return paths;
-}
-
-struct Fitting {
-  Dense overlaps;     ///< ⟨HᵀH⟩.
-  Dense with_slopes;  ///< ⟨Hᵀ·cov(φ, s)⟩.
-};
-
-Fitting fit_field(const TomographyProblem& problem, const LayeredTurbulence& turbulence,
-                  const std::vector<Xy>& points_m) {
-  const std::size_t count = problem.driven.size();
-  Fitting fitting{Dense(count, count), Dense(count, problem.stats.slopes.size())};
-  const std::vector<Xy>& directions = problem.optics.science.directions_arcsec;
-  const double weight = 1 / static_cast<double>(directions.size() * points_m.size());
-  for (const Xy& direction : directions) {
-    const Beam beam{{direction}, points_m};
-    const Dense paths = science_influences(problem, beam);
-    algebra::add_gram(fitting.overlaps, paths, weight);
-    for (std::size_t sensor = 0; sensor < problem.sensors.size(); ++sensor) {
-      const Dense block = product(transposed(paths), turbulence.covariance(beam, problem.sensors[sensor]));
-      for (std::size_t i = 0; i < count; ++i) problem.scatter(sensor, block.row(i), weight, fitting.with_slopes.row(i));
-    }
-  }
-  algebra::mirror_lower(fitting.overlaps);
-  return fitting;
-}
-
-void divide(Dense& rows, Dense symmetric) {
-  if (algebra::divide_by_positive(rows, std::move(symmetric))) return;
-  throw InputError("the tomography is ill-conditioned: a covariance is singular",
-                   "raise --slope-noise or --stroke-penalty, and check that the mirrors are in the beam");
-}
-
-/// (⟨HᵀH⟩ + penalty)⁻¹. The penalty also settles how mirrors share what several can make, such as tilt.
-Dense inverse_overlaps(const TomographyProblem& problem, Dense overlaps) {
-  const std::vector<ActuatorPosition> positions = actuator_positions(problem.optics);
-  std::vector<double> largest(problem.optics.mirrors.size());
-  const auto of_mirror = [&](std::size_t i) -> double& { return largest[positions[problem.driven[i]].mirror]; };
-  for (std::size_t i = 0; i < overlaps.rows; ++i) of_mirror(i) = std::max(of_mirror(i), overlaps(i, i));
-  const double penalty = problem.settings.stroke_penalty.value_or(default_stroke_penalty);
-  for (std::size_t i = 0; i < overlaps.rows; ++i) overlaps(i, i) += penalty * of_mirror(i);
-  Dense inverse = algebra::identity(overlaps.rows);
-  divide(inverse, std::move(overlaps));
-  return inverse;
-}
-
-/// The spectral radius of R·D, by power iteration.
-double spectral_radius(const Dense& matrix, const Interaction& interaction, const TomographyProblem& problem) {
-  const InteractionStats used{.slopes = problem.stats.slopes, .live = problem.driven};
-  const Dense loop = product(matrix, live_block(interaction, used, 0, used.slopes.size()));
-  Dense command(loop.rows, 1);
-  for (std::size_t i = 0; i < loop.rows; ++i) command(i, 0) = std::sin(static_cast<double>(1 + i * i));
-  constexpr int rounds = 100;
+/// The spectral radius of R·D, by power iteration. What is not in use of D may be NaN.
+double spectral_radius(std::span<const float> matrix, const Interaction& interaction, const InteractionStats& stats,
+                       std::span<const std::size_t> driven, const algebra::Progress& progress) {
+  std::vector<double> command = mapped(driven, [](std::size_t i) { return std::sin(static_cast<double>(1 + i * i)); });
+  std::vector<double> slopes(interaction.slopes);
+  constexpr int rounds = 20;
   double growth = 0;
   for (int round = -rounds; round < rounds; ++round) {
-    command = product(loop, command);
-    const double length = std::sqrt(dot(command.values, command.values));
-    for (double& value : command.values) value /= length;
+    progress(0.5 * (round + rounds) / rounds);
+    for (const std::size_t slope : stats.slopes) {
+      const auto term = [&](std::size_t actuator, double value) { return interaction.at(slope, actuator) * value; };
+      slopes[slope] = std::transform_reduce(driven.begin(), driven.end(), command.begin(), 0.0, std::plus(), term);
+    }
+    for (std::size_t i = 0; i < driven.size(); ++i)
+      command[i] = std::transform_reduce(slopes.begin(), slopes.end(), &matrix[driven[i] * slopes.size()], 0.0);
+    const double length = std::sqrt(algebra::dot(command, command));
+    if (length == 0) return 0;
+    algebra::scale(command, 1 / length);
     if (round >= 0) growth += std::log(length) / rounds;
   }
   return std::exp(growth);
@@ -193,9 +131,8 @@ double spectral_radius(const Dense& matrix, const Interaction& interaction, cons
 
 /// In POLC only the error of D is fed back, through R. The filter never amplifies, so the loop is stable while the
 /// eigenvalues of R·error are within 1. This bounds that for a common error of gain, and for D's noise.
-std::string check_polc_robustness(const Dense& matrix, const Interaction& interaction,
-                                  const TomographyProblem& problem) {
-  const double tolerance = 1 / spectral_radius(matrix, interaction, problem);
+std::string check_polc_robustness(std::span<const float> matrix, double radius, double noise) {
+  const double tolerance = 1 / radius;
   if (!(tolerance > 0.3)) {
     throw InputError(
         fmt::format("the tomography is ill-conditioned: an error of {:.0f}% in the sensors' gain could make "
@@ -203,54 +140,113 @@ std::string check_polc_robustness(const Dense& matrix, const Interaction& intera
                     100 * tolerance),
         "raise --slope-noise or --stroke-penalty");
   }
-  if (problem.stats.noise * std::sqrt(dot(matrix.values, matrix.values)) > 0.5) {
-    throw InputError(fmt::format("the interaction matrix is too noisy for a stable pseudo open loop: {:.3g} an entry",
-                                 problem.stats.noise),
-                     "measure it again with a larger amplitude or more frames");
+  const auto square = [](double value) { return value * value; };
+  if (noise * std::sqrt(std::transform_reduce(matrix.begin(), matrix.end(), 0.0, std::plus(), square)) > 0.5) {
+    throw InputError(
+        fmt::format("the interaction matrix is too noisy for a stable pseudo open loop: {:.3g} an entry", noise),
+        "measure it again with a larger amplitude or more frames");
   }
   return fmt::format("the pseudo open loop stays stable with an error of {:.0f}% in the sensors' gain",
                      100 * tolerance);
 }
 
+/// A problem, and what stating it has found.
+struct StatedProblem {
+  TomographyProblem problem;
+  InteractionStats stats;
+  ModelFit fit;
+  std::vector<std::string> warnings;
+};
+
+/// `used` has each result's sensors.
+StatedProblem state_problem(const Interaction& interaction, const System& system, const Optics& optics,
+                            const TomographySettings& settings, std::span<const std::vector<std::size_t>> used) {
+  const auto uses_of = [&](std::size_t sensor) {
+    return mapped(used, [&](const auto& list) { return static_cast<std::uint8_t>(std::ranges::count(list, sensor)); });
+  };
+  InteractionMetadata metadata = settings.metadata;
+  std::vector<SensorModel> models;
+  std::vector<std::size_t> modelled;
+  for (std::size_t sensor = 0; sensor < system.sensors.size(); ++sensor) {
+    models.emplace_back(system.sensors[sensor], optics.sensors[sensor], optics);
+    if (std::ranges::max(uses_of(sensor)) > 0) {
+      require_model(system.sensors[modelled.emplace_back(sensor)]);
+      continue;
+    }
+    for (std::size_t slope = system.first_slope(sensor); slope < system.first_slope(sensor + 1); ++slope)
+      metadata.unused_slopes.push_back(slope);
+  }
+  StatedProblem stated{.stats = inspect(interaction, metadata, true)};
+  stated.fit = fit_model(interaction, stated.stats, models, system, optics, stated.warnings);
+  stated.problem = {.sizes = {used.size(), interaction.actuators, interaction.slopes},
+                    .profile = TurbulenceProfile(optics),
+                    .actuators = driven_actuators(optics, stated.fit, metadata.unused_actuators),
+                    .directions_arcsec = optics.science.directions_arcsec,
+                    .points_m = pupil_points(optics),
+                    .stroke_penalty = settings.stroke_penalty.value_or(default_stroke_penalty)};
+  const LayeredTurbulence turbulence(optics);
+  for (const std::size_t index : modelled) {
+    const std::vector<std::size_t> own = slopes_in_strips(models[index], system.first_slope(index), stated.stats);
+    if (own.empty()) {
+      stated.warnings.push_back(fmt::format("sensor \"{}\" has no slope in use", system.sensors[index].name));
+      continue;
+    }
+    auto& sensor = stated.problem.sensors.emplace_back(describe_sensor(
+        models[index], own, stated.fit.sensor_gains[index], system.first_slope(index), settings.slope_noise_px));
+    sensor.is_used = uses_of(index);
+    leave_out(unsensed_patterns(models[index], optics.sensors[index], own), turbulence, sensor);
+  }
+  return stated;
+}
+
 }  // namespace
+
+std::vector<Reconstructor> tomography_without(const Interaction& interaction, const System& system,
+                                              const Optics& optics, const TomographySettings& settings,
+                                              std::span<const std::vector<std::size_t>> left_out) {
+  if (left_out.empty()) return {};
+  check_shape(interaction, system);
+  const auto report = [&](const char* task, double share) {
+    if (settings.progress) settings.progress(task, share);
+  };
+  report("checking the model", 0);
+  const auto used = mapped(left_out, [&](const auto& list) { return all_but(system.sensors.size(), list, "sensor"); });
+  StatedProblem stated = state_problem(interaction, system, optics, settings, used);
+  if (std::ranges::none_of(optics.sensors, &SensorOptics::sees_tilt))
+    stated.warnings.emplace_back("no sensor sees tilt, so most of it will stay uncorrected");
+  const double open_m2 = LayeredTurbulence(optics).variance_m2(stated.problem.points_m);
+  const std::vector<std::size_t> driven = mapped(stated.problem.actuators, &TomographyProblem::Actuator::row);
+  const ModelFit& fit = stated.fit;
+
+  return mapped(
+      solve_tomography(stated.problem, *settings.ranks, settings.progress), [&](TomographySolution& solution) {
+        const std::span matrix(solution.matrix);
+        for (const std::size_t row : driven)
+          project_unsensed(stated.problem, matrix.subspan(row * interaction.slopes, interaction.slopes));
+        const double radius = spectral_radius(matrix, interaction, stated.stats, driven,
+                                              [&](double share) { report("checking the loop's stability", share); });
+        Reconstructor result{
+            .actuators = interaction.actuators, .slopes = interaction.slopes, .method = "minimum-variance tomography"};
+        result.notes = {
+            fmt::format("measured ÷ model: sensors {:.3f}; mirrors {:.3f}; correlation at least {:.3f}",
+                        fmt::join(fit.sensor_gains, ", "), fmt::join(fit.mirror_gains, ", "), fit.least_correlation),
+            fmt::format("expected over the science field, without the loop's lag: {:.0f} nm rms of {:.0f} nm",
+                        1e9 * std::sqrt(std::max(open_m2 - solution.removed_m2, 0.0)), 1e9 * std::sqrt(open_m2)),
+            check_polc_robustness(matrix, radius, stated.stats.noise)};
+        result.noise = stated.stats.noise;
+        result.dead = fit.dead;
+        result.sensor_gains = fit.sensor_gains;
+        result.mirror_gains = fit.mirror_gains;
+        result.warnings = stated.warnings;
+        result.matrix = std::move(solution.matrix);
+        return result;
+      });
+}
 
 Reconstructor tomography(const Interaction& interaction, const System& system, const Optics& optics,
                          const TomographySettings& settings) {
-  check_system(interaction, system);
-  Reconstructor result{
-      .actuators = interaction.actuators, .slopes = interaction.slopes, .method = "minimum-variance tomography"};
-  TomographyProblem problem{optics, settings, {}, inspect(interaction, settings.metadata, true)};
-  for (std::size_t sensor = 0; sensor < system.sensors.size(); ++sensor)
-    problem.sensors.emplace_back(system.sensors[sensor], optics.sensors[sensor], optics);
-  problem.model_fit = fit_model(interaction, problem.stats, problem.sensors, system, optics, result.warnings);
-  select(problem, system);
-  if (std::ranges::none_of(optics.sensors, &SensorOptics::sees_tilt))
-    result.warnings.emplace_back("no sensor sees tilt, so most of it will stay uncorrected");
-
-  const LayeredTurbulence turbulence(optics);
-  const std::vector<Xy> points_m = pupil_points(optics);
-  const Fitting fitting = fit_field(problem, turbulence, points_m);
-  const Dense commands_with_slopes = product(inverse_overlaps(problem, fitting.overlaps), fitting.with_slopes);
-  Dense matrix = commands_with_slopes;
-  divide(matrix, slope_covariance(problem, turbulence));
-
-  const double open_m2 = turbulence.variance_m2(points_m);
-  const double left_m2 = open_m2 - 2 * dot(matrix.values, fitting.with_slopes.values) +
-                         dot(product(fitting.overlaps, matrix).values, commands_with_slopes.values);
-  result.notes = {fmt::format("measured ÷ model: sensors {:.3f}; mirrors {:.3f}; correlation at least {:.3f}",
-                              fmt::join(problem.model_fit.sensor_gains, ", "),
-                              fmt::join(problem.model_fit.mirror_gains, ", "), problem.model_fit.least_correlation),
-                  fmt::format("expected over the science field, without the loop's lag: {:.0f} nm rms of {:.0f} nm",
-                              1e9 * std::sqrt(std::max(left_m2, 0.0)), 1e9 * std::sqrt(open_m2)),
-                  check_polc_robustness(matrix, interaction, problem)};
-  result.noise = problem.stats.noise;
-  result.dead = problem.model_fit.dead;
-  result.matrix.resize(result.actuators * result.slopes);
-  for (std::size_t row = 0; row < matrix.rows; ++row) {
-    for (std::size_t i = 0; i < matrix.columns; ++i)
-      result.matrix[problem.driven[row] * result.slopes + problem.stats.slopes[i]] = static_cast<float>(matrix(row, i));
-  }
-  return result;
+  return std::move(
+      tomography_without(interaction, system, optics, settings, std::array{std::vector<std::size_t>()})[0]);
 }
 
 }  // namespace tau0::reconstruction

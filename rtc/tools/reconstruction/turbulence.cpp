@@ -1,6 +1,22 @@
 #include "rtc/tools/reconstruction/turbulence.hpp"
 
+#include "rtc/base/wide_vectors.hpp"
+
 namespace tau0::reconstruction {
+namespace {
+
+TAU0_WIDE_VECTORS void add_interpolated(const double* __restrict table, int last, double steps_per_unit, Xy from,
+                                        const double* __restrict x, const double* __restrict y, double weight,
+                                        double* __restrict sums, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const double steps =
+        std::sqrt((from.x - x[i]) * (from.x - x[i]) + (from.y - y[i]) * (from.y - y[i])) * steps_per_unit;
+    const int whole = std::min(static_cast<int>(steps), last);
+    sums[i] += weight * (table[whole] + (steps - whole) * (table[whole + 1] - table[whole]));
+  }
+}
+
+}  // namespace
 
 VonKarman::VonKarman(double outer_scale, double r0, double wavelength, double steps_per_unit, std::size_t steps)
     : steps_per_unit_(steps_per_unit), table_(steps) {
@@ -14,6 +30,11 @@ VonKarman::VonKarman(double outer_scale, double r0, double wavelength, double st
     const double x = std::min(2 * pi * static_cast<double>(step) / steps_per_unit / outer_scale, 50.0);
     table_[step] = saturation * (1 - to_correlation * std::pow(x, 5.0 / 6) * std::cyl_bessel_k(5.0 / 6, x));
   }
+}
+
+void VonKarman::add_structure(Xy from, const double* x, const double* y, double weight, std::span<double> sums) const {
+  add_interpolated(table_.data(), static_cast<int>(table_.size()) - 2, steps_per_unit_, from, x, y, weight, sums.data(),
+                   sums.size());
 }
 
 // Without piston, it is minus half the structure function, less the means of its rows and columns.

@@ -22,6 +22,8 @@ class VonKarman {
     const double* below = table_.data() + whole;
     return below[0] + (steps - static_cast<double>(whole)) * (below[1] - below[0]);
   }
+  /// Adds weight·structure(from − point) to each of the sums, for the points at `x` and `y`.
+  void add_structure(Xy from, const double* x, const double* y, double weight, std::span<double> sums) const;
 
  private:
   double steps_per_unit_;
