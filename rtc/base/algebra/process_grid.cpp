@@ -61,6 +61,10 @@ void ProcessGrid::finish() const {
   if (size_ > 1) find<void(int)>("Cblacs_exit")(0);
 }
 
+void ProcessGrid::barrier() const {
+  if (size_ > 1) find<void(int, const char*)>("Cblacs_barrier")(context_, "All");
+}
+
 void ProcessGrid::sum(std::span<double> values) const {
   if (size_ == 1) return;
   const auto count = static_cast<int>(values.size());

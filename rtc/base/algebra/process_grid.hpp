@@ -29,6 +29,7 @@ class ProcessGrid {
     return scalapack_.find<Function>(name);
   }
 
+  void barrier() const;
   /// Leaves the sum over all ranks on each.
   void sum(std::span<double> values) const;
   /// Moves a rank's values to rank 0. Only those two need call it.

@@ -44,6 +44,7 @@ class TomographySolver {
   std::vector<TomographySolution> solve() {
     const std::size_t actuators = problem_.actuators.size();
     require_tomography_memory(ranks_, terms_.slope_count(), actuators, problem_.sizes);
+    ranks_.barrier();  // Or a rank would find less, because another on its host has taken its share.
     algebra::Cholesky overlaps(ranks_, actuators);
     algebra::DistributedMatrix with_slopes(ranks_, terms_.slope_count(), actuators);
     penalties_ = terms_.fit_field(overlaps, with_slopes, step("fitting the science field"));
