@@ -6,6 +6,7 @@
 #include <random>
 
 #include "rtc/formats/arrays/fits_writer.hpp"
+#include "sim/elt_optics.hpp"
 #include "sim/preset_optics.hpp"
 
 namespace tau0::sim {
@@ -104,10 +105,10 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   "safety": {{"ramp_frames": 20, "saturated_share": 0.2, "saturated_frames": 100, "unsent_frames": {:g}{}
 }}
 )",
-                     preset.name, preset.remark(), preset.rate_hz, fmt::join(sensors, ",\n"),
+                     preset.name, options.has_optics ? "" : preset.remark(), preset.rate_hz, fmt::join(sensors, ",\n"),
                      options.has_optics ? "null" : fmt::format("\"{}\"", preset_matrix_name),
                      name_of(options.precision), leak, fmt::join(mirrors, ",\n"), preset.rate_hz,
-                     options.has_optics ? "},\n  \"lock_step\": true" : timing_text(preset));
+                     options.has_optics && preset.has_optics ? "},\n  \"lock_step\": true" : timing_text(preset));
 }
 
 void write_calibration(const Preset& preset, const std::filesystem::path& folder) {
@@ -145,6 +146,8 @@ std::vector<std::string> device_names(const Preset& preset) {
 }
 
 std::vector<std::string> preset_file_names(const Preset& preset, const PresetOptions& options) {
+  if (options.has_optics && preset.has_elt_optics())
+    return {preset_config_name, preset_optics_name, preset_grid_name, high_grid_name, "valid.fits"};
   if (options.has_optics) return {preset_config_name, preset_optics_name, preset_grid_name, "valid.fits"};
   std::vector<std::string> names{preset_config_name, preset_matrix_name, "dark.fits",
                                  "flat.fits",        "reference.fits",   "valid.fits"};
@@ -155,12 +158,13 @@ std::vector<std::string> preset_file_names(const Preset& preset, const PresetOpt
 
 void write_preset(const Preset& preset, const PresetOptions& options, const std::filesystem::path& folder) {
   write_fits(folder / "valid.fits", {preset.cells, preset.cells}, "valid mask", valid_mask(preset));
-  if (options.has_optics || has_grid(preset, options)) {
+  if ((options.has_optics && preset.has_optics) || has_grid(preset, options)) {
     write_fits(folder / preset_grid_name, {preset.pitches + 1, preset.pitches + 1}, "actuator mask",
                actuator_mask(preset));
   }
   if (options.has_optics) {
-    write_text(folder / preset_optics_name, optics_text(preset));
+    preset.has_elt_optics() ? write_elt_optics(preset, folder)
+                            : write_text(folder / preset_optics_name, optics_text(preset));
   } else {
     write_calibration(preset, folder);
   }

@@ -45,6 +45,8 @@ struct Preset {
   std::vector<NaturalStar> natural_stars;
 
   [[nodiscard]] bool has_lasers() const { return !natural_stars.empty(); }
+  /// Whether it has an optics file for tomography alone, which the simulator cannot follow.
+  [[nodiscard]] bool has_elt_optics() const { return matrix == PresetMatrix::random; }
   [[nodiscard]] std::size_t slope_count() const { return std::size_t{2} * sensors * subapertures; }
   [[nodiscard]] std::size_t actuator_count() const;
   /// What follows its name in a label.

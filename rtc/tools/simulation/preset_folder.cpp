@@ -32,6 +32,15 @@ void check_room(const sim::Preset& preset, const sim::PresetOptions& settings, c
 int write_optical_bench(const sim::Preset& preset, const sim::PresetOptions& settings,
                         const std::filesystem::path& folder) {
   sim::write_preset(preset, settings, folder);
+  if (preset.has_elt_optics()) {
+    print(fmt::format(R"(wrote {0} and {1}, without a matrix
+tomography makes a physical one, in about an hour of one core and 25 GB of memory:
+  tau0 calibrate reconstructor --config {0} --optics {1} --out {2} --save-config {3}
+)",
+                      (folder / sim::preset_config_name).string(), (folder / sim::preset_optics_name).string(),
+                      (folder / sim::preset_matrix_name).string(), (folder / "tomography.json").string()));
+    return done;
+  }
   print(fmt::format(R"(wrote {0} and {1}: a bench that is not calibrated
 to calibrate it, run these side by side:
   tau0 run {0} --control 127.0.0.1:7070
@@ -48,8 +57,9 @@ to calibrate it, run these side by side:
 int write_preset_folder(const InitOptions& options) {
   const sim::Preset& preset = sim::find_preset(options.preset);
   const std::filesystem::path folder = options.folder;
-  if (options.has_optics) sim::require_optics(preset);
+  if (options.has_optics && !preset.has_elt_optics()) sim::require_optics(preset);
   sim::PresetOptions settings{.has_optics = options.has_optics || preset.has_lasers()};
+  if (options.has_optics && preset.has_elt_optics()) settings.precision = Precision::compressed;
   prepare_folder(folder);
   check_room(preset, settings, folder);
 
