@@ -1,6 +1,8 @@
 // tau0 calibrate reconstructor and tau0 calibrate modes: the steps that need only files.
 #include "rtc/cli/commands.hpp"
+#include "rtc/cli/progress_display.hpp"
 #include "rtc/formats/report/picture_files.hpp"
+#include "rtc/server/ranks/launch.hpp"
 #include "rtc/tools/reconstruction/offline.hpp"
 
 namespace tau0::cli {
@@ -10,8 +12,7 @@ using reconstruction::MirrorDescription;
 using reconstruction::ModesOptions;
 using reconstruction::ReconstructorOptions;
 
-int make_reconstructor(const ReconstructorOptions& options) {
-  const reconstruction::Reconstructor result = write_reconstructor_files(options);
+void print_reconstructor(const ReconstructorOptions& options, const reconstruction::Reconstructor& result) {
   print(summary(result));
   for (const std::string& warning : result.warnings) tell("warning: " + warning);
   print(fmt::format("wrote {0} and {1}{2}\n", options.out, reconstruction::side_file(options.out).string(),
@@ -19,6 +20,32 @@ int make_reconstructor(const ReconstructorOptions& options) {
   if (options.basis) print(fmt::format("wrote {}, for reconstructor.modes\n", options.modes_file().value_or("")));
   if (options.saved_config) print(fmt::format("wrote {}, for tau0 run\n", *options.saved_config));
   print(fmt::format("drew {}\n", html::picture_of(options.out).string()));
+}
+
+/// Under mpirun, rank 0 alone reads and writes files, and the others help it with tomography.
+int make_reconstructor(const ReconstructorOptions& given) {
+  const unsigned launched = cluster::claim_rank();
+  if (launched > 1 && !given.is_tomography())
+    throw InputError("only tomography can use several ranks", "start it without mpirun");
+  if (launched > 1) cluster::undo_default_binding();
+  const auto ranks = std::make_shared<const algebra::ProcessGrid>(launched);
+  if (ranks->rank() == 0) {
+    ProgressDisplay display;
+    ReconstructorOptions options = given;
+    options.tomography.ranks = ranks;
+    options.tomography.progress = [&](const std::string& task, double share) {
+      constexpr std::size_t steps = 10'000;
+      display.progress(task, static_cast<std::size_t>(share * steps), steps);
+    };
+    const reconstruction::Reconstructor result = write_reconstructor_files(options);
+    display.clear();
+    reconstruction::dismiss_assistants(*ranks);
+    print_reconstructor(options, result);
+  } else {
+    tell_as(fmt::format("rank {}: ", ranks->rank()));
+    reconstruction::assist_tomography(*ranks);
+  }
+  ranks->finish();
   return done;
 }
 
@@ -75,7 +102,8 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
   calibrate.command(
       "reconstructor", "Invert an interaction matrix", make_reconstructor,
       [](Arguments& command, ReconstructorOptions& options) {
-        command.text("imat", options.interaction, "The interaction matrix, slopes × actuators").required();
+        command.text("imat", options.interaction,
+                     "The interaction matrix, slopes × actuators; tomography can take the model's");
         command.file("--out", options.out, "The FITS file to write, actuators × slopes").required();
         const Argument config =
             add_mirrors(command, options.mirrors,

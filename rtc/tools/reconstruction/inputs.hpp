@@ -15,6 +15,8 @@ struct Conventions {
   bool is_interleaved = false;
   bool is_side_by_side = false;             ///< The slopes form a map, with x in its left half and y in its right.
   std::optional<std::string> valid_slopes;  ///< A mask or an index map of the stored slopes. The others are dropped.
+
+  bool operator==(const Conventions&) const = default;
 };
 
 /// The size that the rest of the input implies.

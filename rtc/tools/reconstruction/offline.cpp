@@ -149,6 +149,32 @@ ExpectedShape expected_shape(const ReconstructorOptions& options, const SystemFi
   return expected;
 }
 
+InteractionFile obtain_interaction(const ReconstructorOptions& options, const SystemFiles& known,
+                                   const algebra::Dense& modes) {
+  const bool is_tomography = known.config && known.optics && options.is_tomography();
+  if (is_tomography && !options.slope_mask && !options.ignored) {  // Before gigabytes are read.
+    const std::size_t slopes = known.config->system.slope_count();
+    const std::size_t actuators = known.config->system.actuator_count();
+    require_tomography_memory(*options.tomography.ranks, slopes, actuators, {1, actuators, slopes},
+                              sizeof(float) * static_cast<double>(slopes * actuators));
+  }
+  if (!options.interaction.empty())
+    return read_interaction(options.interaction, options.conventions, expected_shape(options, known, modes));
+  if (!is_tomography)
+    throw InputError("the interaction matrix is not named", "only tomography, with --optics, can take the model's");
+  if (options.conventions != Conventions{})
+    throw InputError("the options for a stored interaction matrix do not apply to the model's", "name the file");
+  if (!options.saved_interaction && !options.saved_config) {
+    throw InputError("the interaction matrix is not named, and the loop will need it too",
+                     "name a measured one, or keep the model's with --save-config or --save-interaction");
+  }
+  const System& system = known.config->system;
+  return {system.slope_count(),
+          system.actuator_count(),
+          model_interaction(system, *known.optics),
+          {"the interaction matrix is the model's, so nothing has checked the optics file against the instrument"}};
+}
+
 Reconstructor invert_and_draw(const ReconstructorOptions& options, const SystemFiles& known,
                               const Interaction& interaction, Settings settings, html::Picture& picture) {
   const auto mirrors = options.measured_on ? std::span<const Mirror>() : known.mirrors;
@@ -222,14 +248,13 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   }
   if (options.saved_config) known.prepare_output(*options.saved_config, config_kind);
   known.prepare_output(html::picture_of(options.out), html::picture_kind);
-  const auto interaction =
-      read_interaction(options.interaction, options.conventions, expected_shape(options, known, settings.modes));
+  const auto interaction = obtain_interaction(options, known, settings.modes);
   if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
 
   html::Picture picture;
   Reconstructor result;
   html::drawing_refusal(picture, options.out, [&] {
-    result = with_context(options.interaction, [&] {
+    result = with_context(options.interaction.empty() ? options.mirrors.optics.value_or("") : options.interaction, [&] {
       return invert_and_draw(options, known, interaction.view(), std::move(settings), picture);
     });
   });

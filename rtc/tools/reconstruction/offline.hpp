@@ -24,7 +24,7 @@ struct ModesOptions {
 };
 
 struct ReconstructorOptions {
-  std::string interaction;
+  std::string interaction;  ///< Empty for the model's.
   std::string out;
   MirrorDescription mirrors;
   Conventions conventions;
