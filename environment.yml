@@ -23,5 +23,6 @@ dependencies:
   - nlohmann_json
   - openmpi
   - rdma-core
+  - scalapack
   - xxhash
   - zlib

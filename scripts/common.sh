@@ -34,7 +34,7 @@ install_build_packages() {
   install_packages g++ cmake ninja-build pkg-config ccache doctest-dev libcfitsio-dev libcli11-dev libfmt-dev \
     libhwloc-dev libopenblas0 libpcap-dev nlohmann-json3-dev libaravis-dev libusb-1.0-0-dev libibverbs-dev \
     librdmacm-dev ibverbs-providers libcpp-httplib-dev libxxhash-dev libeigen3-dev libpng-dev zlib1g-dev \
-    libopenmpi-dev openmpi-bin libhdf5-dev libmatio-dev libstb-dev libtiff-dev
+    libopenmpi-dev openmpi-bin libscalapack-openmpi-dev libhdf5-dev libmatio-dev libstb-dev libtiff-dev
 }
 
 python_environment=${XDG_CACHE_HOME:-$HOME/.cache}/tau0/python

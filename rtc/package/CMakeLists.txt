@@ -30,5 +30,5 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS libopenblas0)
 if(verbs_FOUND)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
 endif()
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS bash-completion)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bash-completion, libscalapack-openmpi-dev")  # The latter for tomography on ranks.
 include(CPack)

@@ -61,7 +61,9 @@ def test_it_depends_on_each_library_but_on_no_gpu_driver(package, usr):
     loaded = set(re.findall(r"(lib[\w+-]+)\.so", program.read_bytes().decode("latin-1")))
     loaded -= {name.split(".so")[0] for name in linked}
     for_rdma = {"libmlx5"} if "libibverbs.so.1" in linked else set()
-    assert {name for name in loaded if not re.match("libcu|libnv", name)} == {"libopenblas", *for_rdma}
+    for_ranks = {"libscalapack", "libscalapack-openmpi"}
+    assert {name for name in loaded if not re.match("libcu|libnv", name)} == {"libopenblas", *for_rdma, *for_ranks}
+    assert "libscalapack-openmpi-dev" in output_of("dpkg-deb", "--field", package, "Suggests")
     assert "libopenblas0" in names
     for name in for_rdma:
         recommended = output_of("dpkg-deb", "--field", package, "Recommends").strip()
