@@ -62,8 +62,8 @@ class Measurement {
   }
 
   [[nodiscard]] double reference(std::size_t slope) const {
-    const std::vector<float>& moves = calibration_.ncpa_slopes;
-    return double{calibration_.reference[slope]} + (moves.empty() ? 0 : moves[slope]);
+    const auto of = [slope](const std::vector<float>& moves) { return moves.empty() ? 0 : moves[slope]; };
+    return double{calibration_.reference[slope]} + of(calibration_.ncpa_slopes) + of(calibration_.truth_offset);
   }
 
   bool shack_hartmann() {

@@ -158,6 +158,7 @@ std::span<const float> Matrix::rows(std::size_t first_output, std::span<float> r
 std::vector<float> SensorCalibration::moved_reference() const {
   std::vector<float> moved = reference;
   for (std::size_t i = 0; i < ncpa_slopes.size(); ++i) moved[i] += ncpa_slopes[i];
+  for (std::size_t i = 0; i < truth_offset.size(); ++i) moved[i] += truth_offset[i];
   return moved;
 }
 

@@ -75,6 +75,15 @@ struct PreparedMatrix {
   SharedArray product;                   ///< Derived: as POLC has it.
 };
 
+/// How a truth sensor moves the other sensors' references. No engine reads it.
+struct TruthLaw {
+  SharedArray matrix;  ///< All slopes × its own. Without one, nothing moves.
+  double gain = 0.3;
+  std::uint32_t frames = 1;
+  double max_slope = 1;
+  double max_share = 0.25;
+};
+
 struct SensorCalibration : SensorScalars {
   std::vector<float> dark;               ///< One for each pixel.
   std::vector<float> flat;               ///< One for each pixel.
@@ -90,6 +99,10 @@ struct SensorCalibration : SensorScalars {
   std::vector<float> numerator{1};
   std::vector<float> denominator{1};
   PreparedMatrix without;
+  /// Empty, or what the truth sensors have added to the reference.
+  std::vector<float> truth_offset;
+  TruthLaw truth;
+  std::uint32_t spot_frames = 0;  ///< The supervisor renews the spot from the mean of so many; 0 for never.
 
   [[nodiscard]] std::size_t filter_order() const noexcept { return std::max(numerator.size(), denominator.size()) - 1; }
   [[nodiscard]] bool is_bad(std::size_t pixel) const noexcept { return !bad_pixels.empty() && bad_pixels[pixel] != 0; }

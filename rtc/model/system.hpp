@@ -40,6 +40,7 @@ struct Sensor {
   std::vector<std::uint32_t> background_pixels;  ///< The unlit ones whose mean is taken from each frame, if any.
   std::uint32_t rate_divisor = 1;                ///< It sends a frame for so many of the loop's.
   bool is_optional = false;                      ///< The loop goes on while it is dark or silent.
+  bool is_truth = false;                         ///< Its mean slopes move the other sensors' references.
 
   bool operator==(const Sensor&) const = default;
   [[nodiscard]] bool is_slow() const noexcept { return rate_divisor > 1; }

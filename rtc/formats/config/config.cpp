@@ -21,6 +21,7 @@ namespace {
 constexpr std::chrono::seconds lock_step_frame_timeout{10};
 constexpr std::chrono::microseconds default_silence_timeout{2'000'000};
 constexpr double least_default_unsent_frames = 200;
+constexpr double default_truth_seconds = 10;
 
 void require_unique_names(const std::vector<JsonNode>& nodes) {
   std::set<std::string> names;
@@ -92,6 +93,15 @@ void read_fixed_keys(const JsonNode& root, Config& config) {
   config.readout_us = std::min(500.0, period_us / 2);
   root.read("simulator.readout_us", config.readout_us);
   root.read("simulator.interaction", config.interaction_file);
+}
+
+void set_truth_defaults(const std::vector<JsonNode>& nodes, const System& system, Parameters& set) {
+  if (std::ranges::all_of(system.sensors, &Sensor::is_truth))
+    nodes[0].at("truth").fail("a truth sensor moves the references of the other sensors, but there is no other");
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const double frames = std::ceil(default_truth_seconds * system.rate_hz / system.sensors[s].rate_divisor);
+    if (system.sensors[s].is_truth) set.sensors[s].truth.frames = static_cast<std::uint32_t>(frames);
+  }
 }
 
 void check_memory(const Config& config, Role role) {
@@ -187,6 +197,7 @@ Config read_config(const std::filesystem::path& path, std::string text, const Js
   Safety& safety = config.parameters.safety;
   safety.unsent_frames = static_cast<std::uint32_t>(std::max(system.rate_hz, least_default_unsent_frames));
   if (root.find_path("safety.saturated_frames")) safety.saturated_share = 0;  // Then any actuator counts.
+  set_truth_defaults(sensors, system, config.parameters);
   read_live_values(root, system, config.conventions, config.parameters);
   if (const auto& sequence = config.parameters.disturbance.sequence)
     system.max_disturbance_rows = std::max(system.max_disturbance_rows, sequence->size() / system.actuator_count());

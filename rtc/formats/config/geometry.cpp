@@ -193,6 +193,7 @@ Sensor read_sensor(const JsonNode& node, double loop_rate_hz) {
   Sensor sensor{.name = node.at("name").text(), .type = node.at("type").choice<SensorType>(sensor_type_names)};
   node.read("frame_offset", sensor.frame_offset);
   if (const auto rate = node.find("rate_hz")) sensor.rate_divisor = read_rate_divisor(*rate, loop_rate_hz);
+  sensor.is_optional = sensor.is_truth = node.find("truth").has_value();
   node.read("optional", sensor.is_optional);
   read_detector(node, sensor);
   sensor.readout = read_readout(node, sensor);

@@ -45,6 +45,7 @@ Json describe(const Sensor& sensor, const StoredGeometry::Names& arrays) {
             {"frame_offset", sensor.frame_offset}};
   if (sensor.is_slow()) json["rate_divisor"] = sensor.rate_divisor;
   if (sensor.is_optional) json["optional"] = true;
+  if (sensor.is_truth) json["truth"] = true;
   if (!arrays.background.empty()) json["background"] = arrays.background;
   if (const auto& readout = sensor.readout) {
     json["readout"] = {{"packing", packing_names.at(static_cast<std::size_t>(readout->packing))},
@@ -118,6 +119,7 @@ Sensor read_sensor(const JsonNode& node) {
                 .frame_offset = count_at(node, "frame_offset", 0, UINT32_MAX)};
   if (node.find("rate_divisor")) sensor.rate_divisor = count_at(node, "rate_divisor", 1, max_rate_divisor);
   node.read("optional", sensor.is_optional);
+  node.read("truth", sensor.is_truth);
   if (sensor.frame_bytes() > INT32_MAX) node.fail("the frame is too large");
   sensor.window = count_at(node, "window", 1, sensor.type == SensorType::shack_hartmann ? sensor.width : 1);
   node.read("centroider", sensor.centroider, centroider_names);

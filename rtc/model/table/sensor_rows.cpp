@@ -259,6 +259,54 @@ void add_sensor_law(TableBuilder& table) {
           .own_reader());
 }
 
+template <class Value>
+auto in_truth(Value TruthLaw::*member) {
+  return [member](auto& set, std::size_t sensor) -> auto& {
+    return set.sensors.at(sensor).truth.*member;
+  };
+}
+
+Axes truth_axes(const System& system, std::size_t sensor, std::size_t /*size*/) {
+  return {system.slope_count(), system.sensors[sensor].slope_count()};
+}
+
+void add_truth(TableBuilder& table) {
+  constexpr auto is_truth = [](const Sensor& sensor) { return sensor.is_truth; };
+  table.structural(Key::object("truth",
+                               "Makes it a truth sensor, whose mean slopes move the other sensors' references while "
+                               "the loop is closed. It is then optional by default."));
+  table.shared(in_truth(&TruthLaw::matrix), truth_axes,
+               Key::array("truth.matrix", "all sensors' slopes × this sensor's",
+                          "What the other sensors would see of the shape that gives this one's slopes. Without it, "
+                          "nothing moves.")
+                   .or_null()
+                   .for_sensors(is_truth)
+                   .recorded_as("TRUTH_MATRIX"));
+  table.scalar(in_truth(&TruthLaw::gain),
+               Key::number("truth.gain", {0, 1}, "The share of the mean error that each update takes out; 0 pauses.")
+                   .for_sensors(is_truth)
+                   .recorded_as("TRUTH_GAIN"));
+  table
+      .scalar(in_truth(&TruthLaw::frames),
+              Key::whole("truth.frames", {1, INT32_MAX}, "How many of its own frames are averaged for each update.")
+                  .for_sensors(is_truth)
+                  .recorded_as("TRUTH_FRAMES"))
+      .default_text = "those of 10 s";
+  table.scalar(in_truth(&TruthLaw::max_slope),
+               Key::number("truth.max_slope", Range::positive(), "The most that it moves any reference slope by.")
+                   .for_sensors(is_truth)
+                   .recorded_as("TRUTH_MAX_SLOPE"));
+  table.scalar(in_truth(&TruthLaw::max_share),
+               Key::number("truth.max_share", {0.0001, 1},
+                           "The most that it moves any actuator by, as a share of half its range.")
+                   .for_sensors(is_truth)
+                   .recorded_as("TRUTH_MAX_SHARE"));
+  table.array(in_sensor(&SensorCalibration::truth_offset), slope_axes,
+              Key::array("truth_offset", "this sensor's slopes",
+                         "What truth sensors have added to the reference. Null clears it.")
+                  .or_null());
+}
+
 }  // namespace
 
 void add_sensor_rows(TableBuilder& table) {
@@ -268,6 +316,7 @@ void add_sensor_rows(TableBuilder& table) {
   add_readout(table);
   add_sensor_calibration(table);
   add_sensor_law(table);
+  add_truth(table);
 }
 
 }  // namespace tau0::table

@@ -152,6 +152,7 @@ Json describe(const Sensor& sensor, std::size_t first_slope) {
           {"window", sensor.window},
           {"centroider", name_of(sensor.centroider)},
           {"max_shift", sensor.max_shift},
+          {"truth", sensor.is_truth},
           {"pupils", pairs(sensor.pupils)},
           {"rate_divisor", sensor.rate_divisor},
           {"optional", sensor.is_optional},

@@ -76,6 +76,8 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     const std::size_t first = loop.system().first_slope(index);
     const std::string& name = loop.system().sensors[index].name;
     Reference reference{.sensor = index, .slopes = loop.array(sensor_key(index, "reference"))};
+    const std::vector<float> offset = loop.optional_array(sensor_key(index, "truth_offset"));
+    std::ranges::transform(offset, reference.slopes, reference.slopes.begin(), std::plus());
     const auto count = static_cast<double>(reference.slopes.size());
     double variance = 0;
     double white = 0;

@@ -45,6 +45,7 @@ Sensor sensor_from(const json& entry) {
                 .height = entry.at("height"),
                 .window = entry.at("window"),
                 .centroider = named<Centroider>(centroider_names, entry.at("centroider"))};
+  sensor.is_truth = entry.value("truth", false);
   for (const json& subaperture : entry.at("sites")) sensor.subapertures.push_back(point(subaperture));
   entry.at("background_pixels").get_to(sensor.background_pixels);
   for (std::size_t p = 0; p < sensor.pupils.size(); ++p) sensor.pupils.at(p) = point(entry.at("pupils").at(p));
