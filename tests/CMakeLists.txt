@@ -38,7 +38,7 @@ endforeach()
 # A host thread for each GPU thread is slow, and slower still where each launch starts them anew. So the gate has a case for
 # each kernel and hand-off, and the others are NAME.slow. Under a sanitizer, the launches would take ten minutes.
 set(kernel_cases "*by hand*,*fetch*,f16 cancels*,*offload*,*has piston*,*staged set*,*not finite*,*parked*,*loop stops*,*winds up*,*new basis*,*follow one another*,silent optional*")
-set(persistent_cases "${kernel_cases},*largest window,*correlation finds*,*does not ring*,*is behind*,*disturbance*,a shared loop*")
+set(persistent_cases "${kernel_cases},*largest window,*correlation finds*,*filter has a gain*,*does not ring*,*is behind*,*disturbance*,a shared loop*")
 tau0_doctest(contract.host-gpu gate contract_tests --engine=host-gpu "--test-case=${persistent_cases}" RACES)
 tau0_doctest(contract.host-gpu.slow slow contract_tests --engine=host-gpu "--test-case-exclude=${persistent_cases}")
 tau0_doctest(contract.host-gpu-narrow slow contract_tests --engine=host-gpu-narrow)

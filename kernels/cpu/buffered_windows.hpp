@@ -20,6 +20,7 @@ class BufferedWindows {
     for (std::uint32_t subaperture = first; subaperture < end; subaperture += lanes) {
       with_pixel_type(work_.sensor->pixel_type, [&]<class Pixel>(Pixel) { fill<Pixel>(subaperture); });
       if (work_.scalars.has_window_thresholds) apply_thresholds(subaperture);
+      first_ = subaperture;
       spots_ = work_.spots + spot_at(subaperture, side_);
       flux_ = Floats{};
       for (std::uint32_t i = 0; i < area(); ++i) flux_ += pixels_[i];
@@ -95,6 +96,24 @@ class BufferedWindows {
     return best;
   }
 
+  [[nodiscard]] Centroid<V> filtered_centroid() const noexcept {
+    const FilterLayout layout(work_.subapertures, work_.sensor->pitch);
+    const std::uint32_t last = work_.subapertures - 1;
+    Floats sums[filter_planes]{};  // NOLINT(*-c-arrays)
+    for (std::uint32_t y = 0, i = 0; y < side_; ++y) {
+      for (std::uint32_t x = 0; x < side_; ++x, ++i) {
+        for (std::size_t k = 0; k < filter_planes; ++k) {
+          Floats weights{};
+          for (std::uint32_t lane = 0; lane < lanes; ++lane)
+            weights[lane] =
+                work_.spots[layout.at(first_ + lane < last ? first_ + lane : last, x, y) + k * layout.plane];
+          sums[k] = V::fma(pixels_[i], weights, sums[k]);
+        }
+      }
+    }
+    return FilterSums<V>{flux_, sums[0], sums[1], sums[2]}.centroid(side_);
+  }
+
  private:
   using Ints = typename V::Ints;
   static constexpr std::uint32_t lanes = V::lanes;
@@ -157,6 +176,7 @@ class BufferedWindows {
   Floats flux_{};
   const BandWork work_;
   const std::uint32_t side_;
+  std::uint32_t first_ = 0;  ///< The first lane's subaperture.
   const float* spots_ = nullptr;
 };
 

@@ -9,19 +9,26 @@
 
 namespace tau0::cpu {
 
-/// How many columns' sums are held at a time; a row of 800 pixels fits. A column's moment in y lies this far behind its
-/// flux, so that one register addresses both.
+/// How many columns' sums are held at a time; a row of 800 pixels fits. A column's sums lie this far apart, so that
+/// one register addresses all.
 constexpr std::ptrdiff_t held_columns = 992;
 
-template <class Isa, class Pixel>
+/// A column has its flux, and then its moment in y or its sum with each plane of a matched filter.
+template <bool IsMatched>
+constexpr std::ptrdiff_t column_rows = IsMatched ? 1 + filter_planes : 2;
+
+template <class Isa, class Pixel, bool IsMatched>
 class ColumnSummer {
  public:
-  ColumnSummer(const BandWork& work, std::ptrdiff_t pixel, std::ptrdiff_t columns, float* sums) noexcept
+  ColumnSummer(const BandWork& work, std::ptrdiff_t pixel, std::ptrdiff_t columns, const float* weights,
+               float* sums) noexcept
       : y_(V::splat((1 - static_cast<float>(work.sensor->window)) / 2)),
         row_(work),
         side_(work.sensor->window),
         width_(work.sensor->width),
         last_row_(row_.raw + work.subaperture_pixel[work.subapertures - 1] + (side_ - 1) * width_),
+        weights_(weights),
+        plane_(FilterLayout(work.subapertures, work.sensor->pitch).plane),
         sums_(sums),
         end_(sums + columns) {
     advance(row_, pixel);
@@ -48,6 +55,7 @@ class ColumnSummer {
     add_to_sums<Rows, IsFirst>(row_);
     advance(row_, Rows * width_);
     y_ += float{Rows};
+    if constexpr (IsMatched) weights_ += Rows * filter_planes * plane_;
   }
 
   template <std::ptrdiff_t Rows, bool IsFirst>
@@ -62,7 +70,11 @@ class ColumnSummer {
         __builtin_prefetch(pixels.flat + lead + down * width_);
       }
       for (std::size_t bytes = 0; bytes < cache_line_bytes; bytes += sizeof(Floats), advance(pixels, V::lanes)) {
-        add_vector<Rows, IsFirst>(pixels, sums);
+        if constexpr (IsMatched) {
+          add_filtered<Rows, IsFirst>(pixels, weights_ + (sums - sums_), sums);
+        } else {
+          add_vector<Rows, IsFirst>(pixels, sums);
+        }
         sums += V::lanes;
         if (sums == end_) return;
       }
@@ -82,21 +94,37 @@ class ColumnSummer {
     V::store(sums + held_columns, moment);
   }
 
+  template <std::ptrdiff_t Rows, bool IsFirst>
+  void add_filtered(const Pixels& pixels, const float* weights, float* sums) const noexcept {
+    Floats p[Rows];  // NOLINT(*-c-arrays)
+    for (std::ptrdiff_t down = 0; down < Rows; ++down) p[down] = pixels.at(down * width_);
+    for (std::ptrdiff_t k = 0; k < column_rows<true>; ++k) {
+      Floats sum = IsFirst ? Floats{} : V::load(sums + k * held_columns);
+      for (std::ptrdiff_t down = 0; down < Rows; ++down)
+        sum = k == 0 ? sum + p[down] : V::fma(p[down], V::load(weights + (down * filter_planes + k - 1) * plane_), sum);
+      V::store(sums + k * held_columns, sum);
+    }
+  }
+
   Floats y_;    ///< Of the next row, from the windows' centre.
   Pixels row_;  ///< At that row's first pixel.
   const std::ptrdiff_t side_;
   const std::ptrdiff_t width_;
   const Pixel* const last_row_;  ///< Of the band's last window.
+  const float* weights_;         ///< Of a matched filter, for x at `row_`.
+  const std::ptrdiff_t plane_;
   float* const sums_;
   const float* const end_;
 };
 
-/// The run starts at this pixel, and its `columns` are whole vectors.
-template <class Isa>
+/// The run starts at this pixel, and its `columns` are whole vectors. A matched filter has that pixel's `weights`.
+template <class Isa, bool IsMatched>
 [[gnu::flatten, gnu::noinline]] void sum_columns(const BandWork& work, std::ptrdiff_t pixel, std::ptrdiff_t columns,
+                                                 const float* weights,
                                                  float* sums) noexcept {  // NOLINT(*-non-const-parameter)
-  with_pixel_type(work.sensor->pixel_type,
-                  [&]<class Pixel>(Pixel) { ColumnSummer<Isa, Pixel>(work, pixel, columns, sums).run(); });
+  with_pixel_type(work.sensor->pixel_type, [&]<class Pixel>(Pixel) {
+    ColumnSummer<Isa, Pixel, IsMatched>(work, pixel, columns, weights, sums).run();
+  });
 }
 
 }  // namespace tau0::cpu

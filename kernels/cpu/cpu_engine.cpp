@@ -43,6 +43,7 @@ class CpuEngine final : public Engine {
 
   void prepare_extra(std::uint32_t matrix, const Parameters& parameters) override {
     folds_.provide(matrix, system(), parameters);
+    tables_.prepare(system(), parameters);
   }
 
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {

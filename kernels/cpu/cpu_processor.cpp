@@ -124,10 +124,7 @@ void CpuProcessor::prefetch_band(unsigned w, std::size_t index) noexcept {
   const float* floors = tables() + plan_.tables.floor;
   for (const float* row : {floors, static_cast<const float*>(workspace_.fluxes)})
     worker.prefetcher.add(std::span(row + band.first_column, band.subapertures));
-  if (uses_spot(sensor.centroider)) {
-    worker.prefetcher.add(
-        std::span(tables() + band.spots, spot_at(round_up(band.subapertures, band_alignment), sensor.window)));
-  }
+  if (uses_spot(sensor.centroider)) worker.prefetcher.add(std::span(tables() + band.spots, spots_size(sensor, band)));
 }
 
 void CpuProcessor::prefetch_law(unsigned w, const LawState& state, std::span<const SensorTerm> terms) noexcept {

@@ -45,7 +45,9 @@ template <class Isa, class Kind>
 template <class Isa, class Wide>
 void measure_windows(const BandWork& work, std::uint32_t first, std::uint32_t end) noexcept {
   if (work.sensor->centroider == Centroider::centre_of_gravity && !work.scalars.has_window_thresholds) {
-    WindowMeasurer<Isa, Wide>(work).run(first, end);
+    WindowMeasurer<Isa, Wide, false>(work).run(first, end);
+  } else if (work.sensor->centroider == Centroider::matched_filter && !work.scalars.has_window_thresholds) {
+    WindowMeasurer<Isa, Wide, true>(work).run(first, end);
   } else if (work.sensor->window <= max_held_window) {
     with_centroider(work.sensor->centroider, [&]<class Kind>(Kind) { measure_buffered<Isa, Kind>(work, first, end); });
   } else {

@@ -67,7 +67,7 @@ void TableBanks::fill_matrices(std::uint32_t bank, const System& system, const P
 
 void TableBanks::fill_tables(std::uint32_t bank, const System& system, const Parameters& parameters,
                              const MatrixConstants& constants) {
-  pack_tables(system, plan_, parameters, constants, floats_of(tables_.at(bank), plan_.table_size));
+  pack_tables(system, plan_, parameters, constants, filters_, floats_of(tables_.at(bank), plan_.table_size));
 }
 
 }  // namespace tau0::cpu

@@ -23,6 +23,7 @@ class TableBanks {
   TableBanks(const System& system, unsigned workers) : plan_(system, {}), workers_(workers) {}
 
   void fill_matrices(std::uint32_t bank, const System& system, const Parameters& parameters);
+  void prepare(const System& system, const Parameters& parameters) { filters_.prepare(system, parameters); }
   void fill_tables(std::uint32_t bank, const System& system, const Parameters& parameters,
                    const MatrixConstants& constants);
 
@@ -36,6 +37,7 @@ class TableBanks {
   unsigned workers_;
   std::array<LawMatrices, 2> matrices_;
   std::array<Pages, 2> tables_;
+  MatchedFilters filters_;
 };
 
 }  // namespace tau0::cpu

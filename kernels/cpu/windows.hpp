@@ -1,4 +1,4 @@
-// The centre of gravity (CoG) of Shack-Hartmann windows. Real-time.
+// The centre of gravity (CoG), or the matched filter, of Shack-Hartmann windows. Real-time.
 //
 // Windows that lie side by side make a run, whose columns are summed at once, so that no lane is wasted. Then each
 // window's columns are summed. The order of every sum follows from the window's size alone, and recordings rely on it.
@@ -12,7 +12,7 @@
 
 namespace tau0::cpu {
 
-template <class Isa, class Wide>
+template <class Isa, class Wide, bool IsMatched>
 class WindowMeasurer {
  public:
   explicit WindowMeasurer(const BandWork& work) noexcept : work_(work), side_(work.sensor->window) {}
@@ -21,7 +21,9 @@ class WindowMeasurer {
     if (side_ <= lanes) return measure_runs<1>(first, end);
     if (side_ <= 2 * lanes) return measure_runs<2>(first, end);
     if (side_ <= largest_side) return measure_runs<0>(first, end);
-    for (; first < end; ++first) measure_large(first);
+    if constexpr (!IsMatched) {
+      for (; first < end; ++first) measure_large(first);
+    }
   }
 
  private:
@@ -34,11 +36,7 @@ class WindowMeasurer {
   static constexpr std::ptrdiff_t widest_gap = 2 * wide;  // Fewer columns take less time than starting a run.
   static constexpr std::uint32_t most_windows = 128;
 
-  struct Moments {
-    Floats flux{};
-    Floats x{};
-    Floats y{};
-  };
+  using Moments = FilterSums<V>;  // A CoG has no signal.
 
   static constexpr std::ptrdiff_t least(std::ptrdiff_t a, std::ptrdiff_t b) noexcept { return a < b ? a : b; }
   static constexpr std::ptrdiff_t whole_vectors(std::ptrdiff_t columns) noexcept {
@@ -63,7 +61,7 @@ class WindowMeasurer {
   void measure_large(std::uint32_t subaperture) noexcept {
     const std::ptrdiff_t right = work_.subaperture_pixel[subaperture] + side_;
     const Moments moments = moments_of<0>(side_, [&](std::ptrdiff_t inset) {
-      if (inset % room == 0) sum_run(right - inset, least(whole_vectors(side_ - inset), room), room);
+      if (inset % room == 0) sum_run(right - inset, least(whole_vectors(side_ - inset), room), room, nullptr);
       return room - inset % room;
     });
     store(work_, subaperture, 1, sum_each([&](std::size_t /*window*/) { return moments; }, 0));
@@ -72,6 +70,7 @@ class WindowMeasurer {
   /// Sums the columns of as many of these windows as there is room for, and returns their number.
   [[gnu::noinline]] std::uint32_t sum_runs(const std::uint32_t* corners, std::uint32_t count) noexcept {
     const std::uint32_t width = work_.sensor->width;
+    const std::uint32_t pitch = work_.sensor->pitch;
     const std::ptrdiff_t side = side_;
     std::uint32_t next = 0;
     for (std::ptrdiff_t used = wide; next < count && used <= room / 2;) {
@@ -79,19 +78,21 @@ class WindowMeasurer {
       const std::ptrdiff_t row_end = std::ptrdiff_t{corners[next] / width + 1} * width;
       const std::ptrdiff_t last_corner = least(left + room - used - 2 * wide, row_end) - side;
       std::uint32_t last = next;
-      const auto extend_by = [&](std::uint32_t more) {
-        while (last + more < count && corners[last + more] <= last_corner &&
-               corners[last + more] - corners[last] <= more * side + widest_gap) {
-          last += more;
-        }
+      const auto is_in_run = [&](std::uint32_t more) {
+        const std::uint32_t step = corners[last + more] - corners[last];
+        return corners[last + more] <= last_corner && (IsMatched ? step == pitch : step <= more * side + widest_gap);
       };
-      extend_by(4);
+      const auto extend_by = [&](std::uint32_t more) {
+        while (last + more < count && is_in_run(more)) last += more;
+      };
+      if constexpr (!IsMatched) extend_by(4);
       extend_by(1);
       // The vectors of a long run are worth aligning.
       const std::ptrdiff_t right = last == next ? left + side : least(whole_vectors(corners[last] + side), row_end);
       const std::ptrdiff_t columns = whole_vectors(right - left);
       used += columns;
-      sum_run(right, columns, used);
+      const std::ptrdiff_t subaperture = corners + next - work_.subaperture_pixel;
+      sum_run(right, columns, used, IsMatched ? work_.spots + (subaperture * pitch + right - columns - left) : nullptr);
       for (; next <= last; ++next) ends_[next] = static_cast<std::uint32_t>(corners[next] + side - right + used);
     }
     for (std::uint32_t spare = 0; spare < V::lanes; ++spare) ends_[next + spare] = ends_[0];
@@ -99,8 +100,8 @@ class WindowMeasurer {
   }
 
   /// The columns that end before the pixel `right` get the places that end before `end`.
-  void sum_run(std::ptrdiff_t right, std::ptrdiff_t columns, std::ptrdiff_t end) noexcept {
-    sum_columns<Wide>(work_, right - columns, columns, sums_ + (end - columns));
+  void sum_run(std::ptrdiff_t right, std::ptrdiff_t columns, std::ptrdiff_t end, const float* weights) noexcept {
+    sum_columns<Wide, IsMatched>(work_, right - columns, columns, weights, sums_ + (end - columns));
   }
 
   /// A window's sums, still spread over the lanes. `end_of(inset)` gives the place behind its columns' sums, less that
@@ -112,9 +113,14 @@ class WindowMeasurer {
     Moments sums;
     const auto add = [&](std::ptrdiff_t inset, typename V::Ints is_inside) {
       const std::ptrdiff_t place = end_of(inset) - lanes;
-      const Floats flux = V::keep(is_inside, V::load(sums_ + place));
-      sums = {Vectors > 0 && inset == 0 ? flux : sums.flux + flux, V::fma(flux, x, sums.x),
-              sums.y + V::keep(is_inside, V::load(sums_ + room + place))};
+      const auto row = [&](std::ptrdiff_t k) { return V::keep(is_inside, V::load(sums_ + k * room + place)); };
+      const Floats flux = row(0);
+      const auto sum = [&](Floats so_far, Floats more) { return Vectors > 0 && inset == 0 ? more : so_far + more; };
+      if constexpr (IsMatched) {
+        sums = {sum(sums.flux, flux), sum(sums.x, row(1)), sum(sums.y, row(2)), sum(sums.signal, row(3))};
+      } else {
+        sums = {sum(sums.flux, flux), V::fma(flux, x, sums.x), sums.y + row(1)};
+      }
     };
     for (std::ptrdiff_t inset = 0; inset < last_inset; inset += lanes, x -= float{lanes})
       add(inset, ~typename V::Ints{});
@@ -133,18 +139,21 @@ class WindowMeasurer {
       const auto add = [](Floats p, Floats q) {
         return V::template evens<Windows>(p, q) + V::template odds<Windows>(p, q);
       };
-      return {add(a.flux, b.flux), add(a.x, b.x), add(a.y, b.y)};
+      return {add(a.flux, b.flux), add(a.x, b.x), add(a.y, b.y), IsMatched ? add(a.signal, b.signal) : Floats{}};
     }
   }
 
   static void store(const BandWork& work, std::uint32_t first, std::uint32_t count, const Moments& sums) noexcept {
-    CentroidSlopes<V>(work, first).store(Centroid<V>::of_moments(sums.flux, sums.x, sums.y), count);
+    CentroidSlopes<V>(work, first)
+        .store(IsMatched ? sums.centroid(work.sensor->window) : Centroid<V>::of_moments(sums.flux, sums.x, sums.y),
+               count);
   }
 
   // The sums of the columns in hand, and for each window the place behind its last. The first vector stays free, for
   // the lanes that reach past the first window's left edge.
-  alignas(cache_line_bytes) float sums_[2 * room];  // NOLINT(*-c-arrays): see simd.hpp on inline functions.
-  std::uint32_t ends_[most_windows + lanes];        // NOLINT(*-c-arrays)
+  alignas(cache_line_bytes) float sums_[column_rows<IsMatched> *
+                                        room];  // NOLINT(*-c-arrays): see simd.hpp on inline functions.
+  std::uint32_t ends_[most_windows + lanes];    // NOLINT(*-c-arrays)
   const BandWork& work_;
   const std::ptrdiff_t side_;
 };

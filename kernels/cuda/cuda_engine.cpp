@@ -61,6 +61,7 @@ class CudaEngine final : public Engine {
 
  private:
   void fill_matrix(std::uint32_t bank, const Parameters& parameters) override { model_.fill_matrix(bank, parameters); }
+  void prepare_extra(std::uint32_t /*matrix*/, const Parameters& parameters) override { model_.prepare(parameters); }
   void fill_tables(std::uint32_t bank, std::uint32_t matrix, const Parameters& parameters) override {
     model_.fill_tables(bank, matrix, parameters);
   }

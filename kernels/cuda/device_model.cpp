@@ -212,7 +212,7 @@ FormBanks::Form DeviceModel::compressed(std::uint32_t bank) const {
 
 void DeviceModel::fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters) {
   std::vector<float> values(plan.table_size);
-  pack_tables(system_, plan, parameters, constants_.at(matrix_bank), values);
+  pack_tables(system_, plan, parameters, constants_.at(matrix_bank), filters_, values);
   upload(tables.at(bank), std::as_bytes(std::span(values)));
 }
 

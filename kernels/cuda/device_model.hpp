@@ -29,6 +29,7 @@ class DeviceModel {
 
   // As Engine's.
   void fill_matrix(std::uint32_t bank, const Parameters& parameters);
+  void prepare(const Parameters& parameters) { filters_.prepare(system_, parameters); }
   void fill_tables(std::uint32_t bank, std::uint32_t matrix_bank, const Parameters& parameters);
   const float* fill_disturbance(std::uint32_t bank, std::span<const float> rows);
   [[nodiscard]] FormBanks::Form compressed(std::uint32_t bank) const;
@@ -68,6 +69,7 @@ class DeviceModel {
   std::uint32_t workers_ = 0;
   FormBanks forms_;
   std::array<MatrixConstants, 2> constants_;
+  MatchedFilters filters_;
   std::array<const float*, 2> disturbances_{};
   std::mutex uploads_;  ///< One thread may fill a matrix while another fills the tables.
 };

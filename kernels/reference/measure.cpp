@@ -2,6 +2,7 @@
 
 #include "kernels/reference/centroiders/brightest.hpp"
 #include "kernels/reference/centroiders/correlation.hpp"
+#include "kernels/reference/centroiders/matched_filter.hpp"
 #include "kernels/reference/centroiders/weighted.hpp"
 #include "kernels/reference/stages.hpp"
 
@@ -47,6 +48,17 @@ class Measurement {
     for (double& pixel : window) pixel = std::max(pixel - threshold, 0.0);
   }
 
+  [[nodiscard]] std::vector<bool> masked_pixels(std::size_t subaperture) const {
+    const Point corner = sensor_.subapertures[subaperture];
+    std::vector<bool> is_masked;
+    for (std::size_t i = 0; i < sensor_.window_pixels(); ++i) {
+      const std::size_t pixel = (static_cast<std::size_t>(corner.y) + i / sensor_.window) * sensor_.width +
+                                static_cast<std::size_t>(corner.x) + i % sensor_.window;
+      is_masked.push_back(calibration_.is_bad(pixel) || calibration_.flat[pixel] == 0);
+    }
+    return is_masked;
+  }
+
   /// It may change the window's pixels.
   [[nodiscard]] Centroid locate(std::size_t subaperture, std::span<double> window) const {
     const std::vector<float>& spots = calibration_.spot;
@@ -57,6 +69,10 @@ class Measurement {
       case Centroider::brightest: return brightest(window, sensor_.window, calibration_.brightest);
       case Centroider::correlation:
         return correlation(window, spot, static_cast<int>(sensor_.window), static_cast<int>(sensor_.max_shift));
+      case Centroider::matched_filter:
+        return MatchedFilter({spot, spot + window.size()}, masked_pixels(subaperture), static_cast<int>(sensor_.window),
+                             calibration_.read_noise, calibration_.counts_per_electron)
+            .locate(window);
     }
     return centre_of_gravity(window, sensor_.window);
   }

@@ -108,7 +108,8 @@ void add_light_arguments(Arguments command, FullOptions& options) {
   command.flag("--keep-reference", options.keeps_reference, "Keep its references");
   command.flag("--allow-light", options.allows_light, "Take the darks even if there seems to be light");
   add_threshold(command, options.threshold_sigmas,
-                "Set each threshold to so many times the noise (default: 3, for a Shack-Hartmann without one)");
+                "Set each threshold to so many times the noise (default: 3, for a Shack-Hartmann without one; 0 for a "
+                "matched filter)");
 }
 
 void add_full_inversion_arguments(Arguments command, FullOptions& options) {

@@ -27,11 +27,13 @@ constexpr std::uint32_t max_predictor_sources = 320;
 constexpr std::uint32_t max_predictor_states = 128;
 /// The largest side of a subaperture for the centroiders that hold all of its pixels at once: all but the CoG.
 constexpr std::uint32_t max_held_window = 32;
+/// The least side on which a spot has a shape, to correlate with or to match.
+constexpr std::uint32_t least_matched_window = 3;
 /// Their mean has a 32nd of a pixel's noise, and takes about a microsecond.
 constexpr std::uint32_t max_background_pixels = 1024;
 
 enum class SensorType : std::uint8_t { shack_hartmann, pyramid, pixels, slopes };
-enum class Centroider : std::uint8_t { centre_of_gravity, weighted, brightest, correlation };
+enum class Centroider : std::uint8_t { centre_of_gravity, weighted, brightest, correlation, matched_filter };
 enum class PixelType : std::uint8_t { u8, u16, i16, f32 };
 /// A `compressed` matrix has entries of one of the other two.
 enum class Precision : std::uint8_t { f32, f16, compressed };
@@ -44,7 +46,8 @@ enum class LoopMode : std::uint8_t {
 };
 
 constexpr std::array<std::string_view, 4> sensor_type_names{"shack-hartmann", "pyramid", "pixels", "slopes"};
-constexpr std::array<std::string_view, 4> centroider_names{"centre-of-gravity", "weighted", "brightest", "correlation"};
+constexpr std::array<std::string_view, 5> centroider_names{"centre-of-gravity", "weighted", "brightest", "correlation",
+                                                           "matched-filter"};
 constexpr std::array<std::string_view, 4> pixel_type_names{"u8", "u16", "i16", "f32"};
 constexpr std::array<std::string_view, 3> precision_names{"f32", "f16", "compressed"};
 constexpr std::array<std::string_view, 5> loop_mode_names{"open", "closed", "hold", "parked", "reconstruct"};
@@ -112,11 +115,12 @@ constexpr bool is_normalised(SensorType type) noexcept {
   return false;
 }
 
-/// Whether it needs an image of the spot: as weights, or as a template.
+/// Whether it needs an image of the spot: as weights, as a template, or to match a filter to.
 constexpr bool uses_spot(Centroider centroider) noexcept {
   switch (centroider) {
     case Centroider::weighted:
-    case Centroider::correlation: return true;
+    case Centroider::correlation:
+    case Centroider::matched_filter: return true;
     case Centroider::centre_of_gravity:
     case Centroider::brightest: break;
   }

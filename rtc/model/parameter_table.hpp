@@ -22,6 +22,8 @@ struct SensorScalars {
   float min_flux = 0;
   std::uint32_t brightest = 0;
   float peak_share = 0;
+  float read_noise = 1;
+  float counts_per_electron = 1;
   bool has_window_thresholds = false;  ///< No key: the packer sets it if that share or any window's own is above 0.
   // The supervisor sets these from the light that the loop closed on. A sensor is dark unless its subapertures'
   // weights, each cut off at the cap, sum to more than the least.
@@ -74,6 +76,14 @@ void for_each_live_scalar(Add add) {
           .for_centroiders(is_centroider<Centroider::brightest>)
           .required()
           .own_reader());
+  add(&SensorScalars::read_noise,
+      Key::number("read_noise", {0, 1e6}, "The rms noise of a calibrated pixel in the dark, before the threshold.")
+          .in("counts")
+          .for_centroiders(is_centroider<Centroider::matched_filter>));
+  add(&SensorScalars::counts_per_electron,
+      Key::number("counts_per_electron", {1e-6, 1e6},
+                  "A pixel's photon variance over its mean. For an EMCCD it is twice the gain.")
+          .for_centroiders(is_centroider<Centroider::matched_filter>));
   add(&SensorScalars::least_light, Key::number("least_light", Range::from(0), {}).internal());
   add(&SensorScalars::light_cap, Key::number("light_cap", Range::from(0), {}).internal());
 

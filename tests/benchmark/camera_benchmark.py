@@ -1,4 +1,4 @@
-"""What raw frames, the background and the windows' thresholds cost at vlt-sh size. docs/performance.md has the method.
+"""What raw frames, the background, thresholds and the matched filter cost at vlt-sh size, as in docs/performance.md.
 
 Usage: scripts/benchmark camera [RUNS]
 """
@@ -19,6 +19,7 @@ CAMERAS = {
     "Mono10p": {"readout": {"packing": "Mono10p"}},
     "background": {"background": {}},
     "peak_share": {"peak_share": 0.1},
+    "matched filter": {"centroider": "matched-filter", "spot_fwhm": 2},
 }
 
 

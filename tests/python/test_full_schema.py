@@ -66,6 +66,8 @@ FULL = {
         | {"name": "g", "type": "shack-hartmann", "window": 4, "corners": "square.npy"}
         | {"centroider": "brightest", "brightest": 4}
         | {"width": 64, "readout": {"pixel_map": "order.npy"}, "background": {"pixels": "corner.npy"}},
+        WINDOWS
+        | {"name": "h", "centroider": "matched-filter", "spot_fwhm": 2, "read_noise": 3, "counts_per_electron": 2},
     ],
     "reconstructor": {"matrix": "matrix.npy", "precision": "compressed", "tolerance": 1e-3, "valid_slopes": None}
     | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False, "modes": "basis.npy"},

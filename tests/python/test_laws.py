@@ -80,6 +80,7 @@ def test_each_centroider_gives_what_numpy_does(bench, arrays):
     for keys, expected in [
         ({"centroider": "weighted", "spot": "spot.npy"}, centre_of_gravity(windows * arrays["spot"])),
         ({"centroider": "weighted", "spot_fwhm": 3}, centre_of_gravity(windows * np.outer(gaussian, gaussian))),
+        ({"centroider": "matched-filter"}, centre_of_gravity(windows)),
         ({"centroider": "brightest", "brightest": 9}, centre_of_gravity(np.maximum(windows - floor, 0))),
         ({"centroider": "correlation", "spot": "spot.npy", "max_shift": 1}, correlation_peaks(windows, arrays["spot"])),
     ]:
@@ -166,11 +167,38 @@ def test_a_replay_picks_a_filter_up_in_mid_run(bench, arrays):
     assert "16 commands confirmed" in bench.tau0("replay", folder, "--verify", "--partial")
 
 
+@pytest.mark.parametrize("engine", ["cpu", "cuda"])
+def test_a_matched_filter_is_renewed_replayed_and_exported(bench, arrays, engine):
+    bench.config["sensors"][0] |= {"centroider": "matched-filter", "spot_fwhm": 2}
+    folder, along = bench.folder / "night", np.arange(SIDE) - 2.5
+    spot = np.rint(900 * np.outer(0.5 ** ((along - 0.4) ** 2), 0.5 ** (along**2 / 4)))
+    frame = np.tile(spot, (2, 2)).astype("u2")
+    with Camera(bench) as camera:
+        controller = bench.run("--closed", "--record", folder, "--record-pixels", 1, engine=engine)
+        camera.send(frame)
+        tau0.connect(bench.address).set({"sensors[0].spot": spot, "sensors[0].read_noise": 7})
+        camera.send(frame)
+        camera.send(arrays["frames"][0])
+    bench.ctl("stop")
+    controller.ends_with(0)
+    recording = tau0.Recording(folder)
+    assert [change["sensors[0].read_noise"] for change in recording.changes.values()][-1] == 7
+    assert_allclose(recording["slopes"][1], centre_of_gravity(np.array([[spot] * WINDOWS]))[0], atol=1e-5)
+    program = {"program": HOST_GPU_PROGRAM} if engine == "cuda" else {}
+    assert "3 commands confirmed" in bench.tau0("replay", folder, "--verify", **program)
+    bench.tau0("export", folder, "--aot", bench.folder / "aot.fits")
+    system = aotpy.AOSystem.read_from_file(bench.folder / "aot.fits")
+    assert "matched-filter" in system.wavefront_sensors[0].centroiding_algorithm
+
+
 @pytest.mark.parametrize(
     ("section", "keys", "message"),
     [
         ("sensors", {"centroider": "weigted"}, 'did you mean "weighted"'),
         ("sensors", {"centroider": "weighted"}, 'needs "spot" or "spot_fwhm"'),
+        ("sensors", {"centroider": "matched-filter", "spot_fwhm": 2, "window": 2}, "3 to 32"),
+        ("sensors", {"centroider": "matched-filter", "spot_fwhm": 2, "counts_per_electron": 0}, "counts_per_electron"),
+        ("sensors", {"read_noise": 3}, 'needs "centroider": "matched-filter"'),
         ("sensors", {"brightest": 3}, 'needs "centroider": "brightest"'),
         ("sensors", {"centroider": "brightest", "brightest": 37}, "36"),
         ("sensors", {"centroider": "correlation", "spot_fwhm": 2, "max_shift": 3}, "max_shift"),

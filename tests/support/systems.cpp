@@ -24,6 +24,22 @@ std::vector<Point> random_cells(Random& random, std::uint32_t width, std::uint32
   return cells;
 }
 
+/// To each window, since a filter is matched only to what has a shape.
+void add_spots(Random& random, std::uint32_t side, std::span<float> windows) {
+  const auto n = static_cast<float>(side);
+  for (; !windows.empty(); windows = windows.subspan(std::size_t{side} * side)) {
+    const std::vector<float> centre = scatter(random, 2, 0.4F * n - 0.5F, 0.6F * n - 0.5F);
+    const std::vector<float> width = scatter(random, 2, 0.2F * n, 0.4F * n);
+    for (std::uint32_t y = 0, i = 0; y < side; ++y) {
+      for (std::uint32_t x = 0; x < side; ++x, ++i) {
+        const float radius =
+            std::hypot((static_cast<float>(x) - centre[0]) / width[0], (static_cast<float>(y) - centre[1]) / width[1]);
+        windows[i] += 50 * std::exp(-radius * radius);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::uint32_t pick(Random& random, std::uint32_t least, std::uint32_t most) {
@@ -115,6 +131,7 @@ Parameters random_parameters(const System& system, Random& random) {
     if (uses_spot(sensor.centroider)) {
       const std::size_t spots = pick(random, 0, 1) == 1 ? sensor.subapertures.size() : 1;
       calibration.spot = scatter(random, spots * sensor.window_pixels(), 0.1F, 1);
+      if (sensor.centroider == Centroider::matched_filter) add_spots(random, sensor.window, calibration.spot);
     }
     if (sensor.centroider == Centroider::brightest)
       calibration.brightest = pick(random, 1, sensor.window * sensor.window);

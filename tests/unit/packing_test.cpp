@@ -75,7 +75,8 @@ TEST_CASE("the stages find each owner's scalars whole, and the filter that the m
     parameters.mode = mode;
     const std::size_t size = plan.sensors.size() * plan.padded_outputs;
     const MatrixConstants constants{std::vector<double>(size), std::vector<float>(size)};
-    pack_tables(system, plan, parameters, constants, {memory.as<float>(), plan.table_size});
+    MatchedFilters filters;
+    pack_tables(system, plan, parameters, constants, filters, {memory.as<float>(), plan.table_size});
     return struct_at<TableHeader>(tables);
   };
 

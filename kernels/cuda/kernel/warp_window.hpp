@@ -107,6 +107,22 @@ class WarpWindow {
             static_cast<float>(peak.y) + vertex_of(down[0], across[1], down[2])};
   }
 
+  [[nodiscard]] TAU0_DEVICE Centroid<ExchangeLanes<Gpu>> filtered_centroid() const noexcept {
+    const FilterLayout layout(work_.subapertures, work_.sensor->pitch);
+    float flux = 0;
+    std::array<float, filter_planes> sums{};
+    for (std::uint32_t i = lane(); i < side_ * side_; i += warp_size) {
+      const float* weight = work_.spots + layout.at(subaperture_, i % side_, i / side_);
+      const float p = pixel(i % side_, i / side_);
+      flux += p;
+      TAU0_UNROLL
+      for (std::size_t k = 0; k < filter_planes; ++k) sums[k] = fmaf(p, weight[k * layout.plane], sums[k]);
+    }
+    sums = Gpu::warp_sum(sums);
+    return FilterSums<ExchangeLanes<Gpu>>{Gpu::warp_sum(std::array{flux})[0], sums[0], sums[1], sums[2]}.centroid(
+        side_);
+  }
+
  private:
   TAU0_DEVICE static std::uint32_t lane() noexcept { return Gpu::thread_index() % warp_size; }
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::array<const char*, centroider_names.size()> centroider_words{
     "centre of gravity", "weighted centre of gravity", "centre of gravity of the brightest pixels",
-    "cyclic correlation with a parabolic peak"};
+    "cyclic correlation with a parabolic peak", "matched-filter estimate"};
 
 constexpr const char* telescope = "unknown telescope";
 

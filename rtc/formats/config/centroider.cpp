@@ -12,8 +12,6 @@
 namespace tau0 {
 namespace {
 
-constexpr std::uint32_t least_correlated_window = 3;
-
 std::vector<float> gaussian_spot(std::uint32_t side, double fwhm) {
   const double centre = (side - 1) / 2.0;
   std::vector<float> spot;
@@ -42,7 +40,8 @@ std::vector<float> read_spot(const JsonNode& node, const Sensor& sensor) {
     };
     if (is_weighted && least < 0) refuse("has a negative weight");
     if (is_weighted && most == 0) refuse("has no weight above 0, so it would always be dark");
-    if (!is_weighted && least == most) refuse("is even, so its correlation has no peak");
+    if (sensor.centroider == Centroider::correlation && least == most)
+      refuse("is even, so its correlation has no peak");
   }
   return spots;
 }
@@ -54,12 +53,12 @@ void read_centroider(const JsonNode& node, Sensor& sensor) {
   const bool correlates = sensor.centroider == Centroider::correlation;
   if (sensor.centroider == Centroider::centre_of_gravity) return;
 
-  const std::uint32_t least = correlates ? least_correlated_window : 1;
+  const std::uint32_t least = correlates || sensor.centroider == Centroider::matched_filter ? least_matched_window : 1;
   if (sensor.window < least || sensor.window > max_held_window) {
     node.at("window").expected(
         fmt::format("{} to {} for the {} centroider", least, max_held_window, name_of(sensor.centroider)));
   }
-  if (uses_spot(sensor.centroider) && !node.find("spot") && !node.find("spot_fwhm")) {
+  if ((correlates || sensor.centroider == Centroider::weighted) && !node.find("spot") && !node.find("spot_fwhm")) {
     node.fail(fmt::format(R"(the {} centroider needs "spot" or "spot_fwhm")", name_of(sensor.centroider)),
               "spot_fwhm is the width of a Gaussian spot, in pixels");
   }
@@ -77,6 +76,7 @@ void read_centroider_values(const JsonNode& node, const Sensor& sensor, SensorCa
   if (spot && fwhm) node.fail(R"(has both "spot" and "spot_fwhm", but needs one)");
   if (spot) calibration.spot = read_spot(*spot, sensor);
   if (fwhm) calibration.spot = gaussian_spot(sensor.window, fwhm->number());
+  if (uses_spot(sensor.centroider) && calibration.spot.empty()) calibration.spot.resize(sensor.window_pixels());
 }
 
 }  // namespace tau0

@@ -83,6 +83,18 @@ std::vector<Cut> cut_system(const System& system, const BandPolicy& policy) {
   return cuts;
 }
 
+std::uint32_t usual_pitch(const Sensor& sensor) {
+  if (sensor.centroider != Centroider::matched_filter) return sensor.window;
+  std::vector<Point> corners = sensor.subapertures;
+  std::ranges::sort(corners, {}, [](const Point& at) { return std::pair(at.y, at.x); });
+  std::vector<std::size_t> counts(sensor.window);  // For each gap.
+  for (std::size_t i = 1; i < corners.size(); ++i) {
+    const std::size_t gap = static_cast<std::size_t>(corners[i].x - corners[i - 1].x) - sensor.window;
+    if (corners[i].y == corners[i - 1].y && gap < counts.size()) ++counts[gap];
+  }
+  return sensor.window + static_cast<std::uint32_t>(std::ranges::max_element(counts) - counts.begin());
+}
+
 SensorLayout layout_of(const Sensor& sensor, std::uint32_t first_slope) {
   SensorLayout layout{.type = sensor.type,
                       .pixel_type = sensor.pixel_type,
@@ -92,6 +104,7 @@ SensorLayout layout_of(const Sensor& sensor, std::uint32_t first_slope) {
                       .width = sensor.width,
                       .window = sensor.window,
                       .max_shift = sensor.max_shift,
+                      .pitch = usual_pitch(sensor),
                       .subapertures = static_cast<std::uint32_t>(sensor.subapertures.size()),
                       .first_slope = first_slope,
                       .slopes = static_cast<std::uint32_t>(sensor.slope_count())};
@@ -184,11 +197,7 @@ void lay_out_tables(const System& system, BandPlan& plan) {
     if (system.sensors[s].has_filter()) layout.filter = room.take_bytes(sizeof(FilterCoefficients));
     if (layout.is_optional && is_normalised(layout.type)) layout.bias = room.take(plan.outputs);
   }
-  for (Band& band : plan.bands) {
-    const Sensor& sensor = system.sensors[band.sensor];
-    if (uses_spot(sensor.centroider))
-      band.spots = room.take(round_up(band.subapertures, band_alignment) * sensor.window_pixels());
-  }
+  for (Band& band : plan.bands) band.spots = room.take(spots_size(plan.sensors[band.sensor], band));
   plan.table_size = room.size;
 }
 

@@ -24,7 +24,7 @@ struct Band {
   std::uint32_t subapertures = 0;
   std::uint32_t first_column = 0;
   std::uint32_t columns = 0;  ///< The x of all its subapertures, then their y if they have one.
-  std::size_t spots = 0;      ///< An offset into the tables: see `spot_at`.
+  std::size_t spots = 0;      ///< An offset into the tables: see `spot_at` and `FilterLayout`.
 };
 
 /// Where a subaperture's spot begins within its band. Its pixels are `band_alignment` apart, so that a vector holds
@@ -32,6 +32,24 @@ struct Band {
 constexpr std::size_t spot_at(std::uint32_t subaperture, std::uint32_t window) noexcept {
   return std::size_t{subaperture - subaperture % band_alignment} * window * window + subaperture % band_alignment;
 }
+
+/// A matched filter has weights for x, for y and for the signal.
+constexpr std::uint32_t filter_planes = 3;
+
+/// A band's matched filters lie side by side, `pitch` apart, so that those of neighbouring windows lie as their pixels
+/// do. Each row of pixels has a row of weights for each plane.
+struct FilterLayout {
+  constexpr FilterLayout(std::uint32_t subapertures, std::uint32_t window_pitch) noexcept
+      : pitch(window_pitch), plane((subapertures * pitch + panel_rows - 1) / panel_rows * panel_rows) {}
+
+  /// Of a pixel's weight for x.
+  [[nodiscard]] constexpr std::size_t at(std::uint32_t subaperture, std::uint32_t x, std::uint32_t y) const noexcept {
+    return std::size_t{y} * filter_planes * plane + (subaperture * pitch + x);
+  }
+
+  std::uint32_t pitch;
+  std::uint32_t plane;  ///< From a weight to that of the next plane.
+};
 
 struct SensorLayout {
   SensorType type{};
@@ -42,6 +60,7 @@ struct SensorLayout {
   std::uint32_t width = 0;
   std::uint32_t window = 0;
   std::uint32_t max_shift = 0;
+  std::uint32_t pitch = 0;  ///< The usual step from a window to the next in its row, or else its side.
   std::array<std::int32_t, 4> pupil_shift{};  ///< From a pixel of pupil A to the same place in A, B, C and D.
   std::uint32_t subapertures = 0;
   std::uint32_t first_slope = 0;
@@ -67,6 +86,14 @@ struct FilterCoefficients {
   std::array<float, history_depth + 1> numerator{};
   std::array<float, history_depth + 1> denominator{};
 };
+
+/// The floats of a band's `spots`. A vector may reach past the last filter.
+constexpr std::size_t spots_size(const SensorLayout& sensor, const Band& band) noexcept {
+  if (sensor.centroider == Centroider::matched_filter)
+    return FilterLayout(band.subapertures, sensor.pitch).at(0, panel_rows, sensor.window);
+  const std::uint32_t padded = (band.subapertures + band_alignment - 1) / band_alignment * band_alignment;
+  return uses_spot(sensor.centroider) ? spot_at(padded, sensor.window) : 0;
+}
 
 /// Without the bad ones.
 struct BackgroundPixels {

@@ -8,22 +8,41 @@
 namespace tau0 {
 namespace {
 
+/// Calls `action` with each subaperture of the band: its number in the sensor, and its place in the band.
+template <class Action>
+void for_each_window(const BandPlan& plan, const Band& band, Action action) {
+  const SensorLayout& sensor = plan.sensors[band.sensor];
+  for (std::size_t subaperture = 0; subaperture < sensor.subapertures; ++subaperture) {
+    // Before the band's first column, the difference wraps round to a large number.
+    const std::uint32_t place = plan.column_of_slope[sensor.first_slope + subaperture] - band.first_column;
+    if (place < band.subapertures) action(subaperture, place);
+  }
+}
+
 /// A template loses its mean, which moves no peak of a cyclic correlation but would cost the sums their last digits.
 void pack_spots(const Sensor& sensor, const BandPlan& plan, const Band& band, std::span<const float> spots,
                 std::span<float> tables) {
   const std::size_t pixels = sensor.window_pixels();
-  for (std::size_t subaperture = 0; subaperture < sensor.subapertures.size(); ++subaperture) {
-    // Before the band's first column, the difference wraps round to a large number.
-    const std::uint32_t place =
-        plan.column_of_slope[plan.sensors[band.sensor].first_slope + subaperture] - band.first_column;
-    if (place >= band.subapertures) continue;
+  for_each_window(plan, band, [&](std::size_t subaperture, std::uint32_t place) {
     const std::span<const float> spot = spots.subspan(subaperture * pixels % spots.size(), pixels);
     const double mean = sensor.centroider == Centroider::correlation
                             ? std::accumulate(spot.begin(), spot.end(), 0.0) / static_cast<double>(pixels)
                             : 0;
     float* packed = &tables[band.spots + spot_at(place, sensor.window)];
     for (std::size_t i = 0; i < pixels; ++i) packed[i * band_alignment] = static_cast<float>(spot[i] - mean);
-  }
+  });
+}
+
+void pack_filters(const BandPlan& plan, const Band& band, const SensorFilters& filters, std::span<float> tables) {
+  const std::uint32_t side = plan.sensors[band.sensor].window;
+  const FilterLayout layout(band.subapertures, plan.sensors[band.sensor].pitch);
+  for_each_window(plan, band, [&](std::size_t subaperture, std::uint32_t place) {
+    const float* row = &filters.weights[subaperture * filter_planes * side * side];
+    for (std::size_t plane = 0; plane < filter_planes; ++plane) {
+      for (std::uint32_t y = 0; y < side; ++y, row += side)
+        std::copy_n(row, side, &tables[band.spots + layout.at(place, 0, y) + plane * layout.plane]);
+    }
+  });
 }
 
 void pack_windows(const BandPlan& plan, const SensorLayout& sensor, const SensorCalibration& calibration,
@@ -92,19 +111,25 @@ std::vector<float> references_by_column(const BandPlan& plan, const Parameters& 
 }
 
 void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters,
-                 const MatrixConstants& constants, std::span<float> tables) {
+                 const MatrixConstants& constants, MatchedFilters& filters, std::span<float> tables) {
   pack_laws(system, plan, parameters, tables);
   std::ranges::copy(references_by_column(plan, parameters), &tables[plan.tables.reference]);
   pack_constants(plan, parameters, constants, tables);
+  std::vector<std::shared_ptr<const SensorFilters>> matched(plan.sensors.size());
   for (std::size_t s = 0; s < plan.sensors.size(); ++s) {
     const SensorLayout& sensor = plan.sensors[s];
     pack_windows(plan, sensor, parameters.sensors[s], tables);
     pack_pixels(system.sensors[s], sensor, parameters.sensors[s], tables);
     if (sensor.filter != 0) pack_filter(parameters.sensors[s], tables[sensor.filter]);
+    if (sensor.centroider == Centroider::matched_filter) matched[s] = filters.stage(system, parameters, s);
   }
   for (const Band& band : plan.bands) {
     const Sensor& sensor = system.sensors[band.sensor];
-    if (uses_spot(sensor.centroider)) pack_spots(sensor, plan, band, parameters.sensors[band.sensor].spot, tables);
+    if (sensor.centroider == Centroider::matched_filter) {
+      pack_filters(plan, band, *matched[band.sensor], tables);
+    } else if (uses_spot(sensor.centroider)) {
+      pack_spots(sensor, plan, band, parameters.sensors[band.sensor].spot, tables);
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "rtc/model/packed/band_plan.hpp"
+#include "rtc/model/packed/matched_filters.hpp"
 #include "rtc/model/parameters.hpp"
 
 namespace tau0 {
@@ -21,6 +22,6 @@ std::vector<float> references_by_column(const BandPlan& plan, const Parameters& 
 
 /// The tables hold zeros, or an earlier set.
 void pack_tables(const System& system, const BandPlan& plan, const Parameters& parameters,
-                 const MatrixConstants& constants, std::span<float> tables);
+                 const MatrixConstants& constants, MatchedFilters& filters, std::span<float> tables);
 
 }  // namespace tau0

@@ -198,7 +198,8 @@ void add_sensor_calibration(TableBuilder& table) {
   table
       .array(in_sensor(&SensorCalibration::spot), spot_axes,
              Key::array("spot", "window × window, or one such for each subaperture",
-                        "The weights, or the correlation's template.")
+                        "The weights, the correlation's template, or the matched filter's mean calibrated image. A "
+                        "matched filter may start without, as a centre of gravity.")
                  .for_centroiders(uses_spot)
                  .required()
                  .own_reader())

@@ -101,6 +101,7 @@ void ClusterEngine::await_answer(unsigned rank) {
 }
 
 void ClusterEngine::prepare_extra(std::uint32_t /*matrix_bank*/, const Parameters& parameters) {
+  tables_.prepare(system(), parameters);
   const std::uint64_t digest = digest_of_calibrations(parameters);
   if (!staged_.matches(parameters, digest)) distribute(parameters, digest);
 }

@@ -166,7 +166,8 @@ class AotLoop {
   /// AOT has this as free text, so only tau0's own words are known.
   void read_own_centroider(const std::string& uid, OutsideSensor& sensor) const {
     const std::string words = file_.row("AOT_WAVEFRONT_SENSORS_SHACK_HARTMANN", uid).text("CENTROIDING_ALGORITHM");
-    for (const Centroider kind : {Centroider::weighted, Centroider::brightest, Centroider::correlation}) {
+    for (const Centroider kind :
+         {Centroider::weighted, Centroider::brightest, Centroider::correlation, Centroider::matched_filter}) {
       if (words.find(name_of(kind)) != std::string::npos) sensor.centroider = kind;
     }
     if (const std::size_t at = words.rfind(" x "); at != std::string::npos)

@@ -132,11 +132,13 @@ std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> s
           fmt::format("most pixels of sensor \"{}\" never change in the dark: the camera may clip at its black level",
                       sensor.name));
     }
-    loop.listener().result(
-        "dark",
-        fmt::format("{}: level {:.5g}, noise {:.3g}, {} hot pixels; a threshold of {:.3g} is {:g} sigmas", sensor.name,
-                    level, noise, std::ranges::count_if(mean, [&](float value) { return value > hot; }),
-                    default_threshold_sigmas * noise, default_threshold_sigmas));
+    const std::string advice = sensor.centroider == Centroider::matched_filter
+                                   ? "the matched filter needs no threshold"
+                                   : fmt::format("a threshold of {:.3g} is {:g} sigmas",
+                                                 default_threshold_sigmas * noise, default_threshold_sigmas);
+    loop.listener().result("dark",
+                           fmt::format("{}: level {:.5g}, noise {:.3g}, {} hot pixels; {}", sensor.name, level, noise,
+                                       std::ranges::count_if(mean, [&](float value) { return value > hot; }), advice));
     std::vector<std::size_t> noisy = pixels_in_use(sensor);
     std::erase_if(noisy, [&](std::size_t pixel) {
       return mean[pixel] <= hot || exposures[index].deviation[pixel] * std::abs(flat[pixel]) <= 2 * noise;

@@ -83,7 +83,8 @@ FluxMeter::FluxMeter(const RemoteLoop& loop, std::size_t sensor, double threshol
   window_thresholds_ = loop.optional_array(sensor_key(sensor, "window_thresholds"));
   switch (described.centroider) {
     case Centroider::centre_of_gravity:
-    case Centroider::correlation: break;
+    case Centroider::correlation:
+    case Centroider::matched_filter: break;
     case Centroider::weighted: weights_ = loop.array(sensor_key(sensor, "spot")); break;
     case Centroider::brightest:
       brightest_ = static_cast<std::size_t>(loop.number(sensor_key(sensor, "brightest")).value_or(0));

@@ -247,10 +247,14 @@ class FullCalibration {
       // Without a threshold, half of the noise would count as light, and pull each spot to its window's centre.
       const std::string key = sensor_key(dark.sensor, "threshold");
       const double given = loop_.number(key).value_or(0);
+      // A matched filter is blind to that, and needs the faint pixels. It weighs them by their noise.
+      const bool is_matched = loop_.system().sensors[dark.sensor].centroider == Centroider::matched_filter;
+      if (is_matched) provisional_.set_number(sensor_key(dark.sensor, "read_noise"), dark.threshold(1));
       if (!options_.threshold_sigmas && !options_.geometry && given != 0) {
         loop_.listener().result("", fmt::format("{} stays {:g}; --threshold-sigmas replaces it", key, given));
       } else if (options_.threshold_sigmas || config_.system.sensors[dark.sensor].type == SensorType::shack_hartmann) {
-        const std::string threshold = dark.threshold(options_.threshold_sigmas.value_or(default_threshold_sigmas));
+        const std::string threshold =
+            dark.threshold(options_.threshold_sigmas.value_or(is_matched ? 0 : default_threshold_sigmas));
         provisional_.set_number(key, threshold);
         loop_.listener().result("", fmt::format("{}={}", key, threshold));
       }

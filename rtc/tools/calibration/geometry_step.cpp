@@ -51,7 +51,8 @@ reconstruction::ConfigChanges changes_for(const RemoteLoop& loop, std::size_t s,
   const Sensor& sensor = loop.system().sensors[s];
   const std::size_t window = entry.value("window", std::size_t{0});
   if (window > 0 && uses_spot(sensor.centroider) && loop.array(sensor_key(s, "spot")).size() != window * window) {
-    for (const char* key : {"centroider", "spot", "spot_frames", "max_shift"}) changes[sensor_key(s, key)] = "";
+    for (const char* key : {"centroider", "spot", "spot_frames", "max_shift", "read_noise", "counts_per_electron"})
+      changes[sensor_key(s, key)] = "";
     loop.listener().warn(
         fmt::format("the spot of the {} centroider is for the former windows, so new ones get the "
                     "centre of gravity",

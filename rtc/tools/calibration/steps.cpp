@@ -159,6 +159,8 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
     double threshold = former;
     if (options.threshold_sigmas)
       threshold = std::stod(settings.emplace_back(Setting{key, dark.threshold(*options.threshold_sigmas)}).text);
+    if (loop.system().sensors[dark.sensor].centroider == Centroider::matched_filter)
+      settings.push_back({sensor_key(dark.sensor, "read_noise"), dark.threshold(1)});
     if (const auto limit = choose_flux_limit(loop, dark, threshold, former)) settings.push_back(*limit);
   }
   output.commit(loop, settings);

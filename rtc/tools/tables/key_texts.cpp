@@ -174,6 +174,8 @@ void add_conditions(Json& schema, const KeyRow& row) {
     schema["dependencies"][name] = requiring(row.needed);
   }
   if (!row.is_required) return;
+  if (row.name == "spot")  // A matched filter is a centre of gravity until it has one.
+    condition = having("centroider", {name_of(Centroider::weighted), name_of(Centroider::correlation)});
   if (!condition.is_null()) {
     schema["allOf"].push_back({{"if", condition}});
     require(schema["allOf"].back()["then"], row);
