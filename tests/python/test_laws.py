@@ -183,7 +183,7 @@ def test_a_matched_filter_is_renewed_replayed_and_exported(bench, arrays, engine
     controller.ends_with(0)
     recording = tau0.Recording(folder)
     assert [change["sensors[0].read_noise"] for change in recording.changes.values()][-1] == 7
-    assert_allclose(recording["slopes"][1], centre_of_gravity(np.array([[spot] * WINDOWS]))[0], atol=1e-5)
+    assert_allclose(recording.frames["slopes"][1], centre_of_gravity(np.array([[spot] * WINDOWS]))[0], atol=1e-5)
     program = {"program": HOST_GPU_PROGRAM} if engine == "cuda" else {}
     assert "3 commands confirmed" in bench.tau0("replay", folder, "--verify", **program)
     bench.tau0("export", folder, "--aot", bench.folder / "aot.fits")
