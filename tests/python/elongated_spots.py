@@ -60,5 +60,5 @@ def slope_errors(bench, photons, read_noise, frames=1000, seed=1):
         misses = np.einsum("fwi,wij->fwj", slopes[0], np.linalg.inv(gains)) - shifts
         return np.sqrt(misses.var(0).mean())
 
-    matched = error(centroider="matched-filter", spot=np.maximum(earlier, 0).mean(0), read_noise=read_noise)
+    matched = error(centroider="matched-filter", spot=earlier.mean(0), read_noise=read_noise)
     return matched, *min((error(threshold=sigmas * read_noise), sigmas) for sigmas in np.arange(0, 3.6, 0.25))

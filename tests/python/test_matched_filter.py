@@ -48,12 +48,13 @@ def test_it_gives_what_numpy_does(bench):
     light = 300 * spots(random.uniform(-1, 1, (40, 2)) + np.array([0.5, -0.3]))
     windows = 2 * (random.poisson(light) + random.normal(0, 2, light.shape))
     spot = np.maximum(windows, 0).mean(0)
-    windows[:5] -= 2 * 0.9 * light[:5]  # So faint that the divisor is half the flux.
+    windows[:5] -= 2 * 0.9 * light[:5]  # So faint that the divisor is at its least.
     found = measure(bench, windows, spot=spot, read_noise=4, counts_per_electron=2, **MATCHED)
     for w in range(WINDOWS):
         signal, axes = filter_in_numpy(spot[w], 4, 2)
         pixels = np.maximum(windows[:, w], 0).reshape(-1, SIDE**2)
-        expected = pixels @ np.transpose(axes) / np.maximum(pixels @ signal, pixels.sum(1) / 2)[:, None]
+        least = pixels.sum(1) / 2 / min(1 + 0.4 * 4 * SIDE**2 / spot[w].sum(), 4)
+        expected = pixels @ np.transpose(axes) / np.maximum(pixels @ signal, least)[:, None]
         assert_allclose(found[:, w], expected, atol=2e-5)
 
 
@@ -63,10 +64,10 @@ def mean_image(light, read_noise):
     return light * norm.cdf(light / deviation) + deviation * norm.pdf(light / deviation)
 
 
-@pytest.mark.parametrize("photons", [200, 100_000])
+@pytest.mark.parametrize("photons", [150, 100_000])
 def test_its_gain_is_1_within_a_pixel_and_at_other_fluxes(bench, photons):
     shifts = np.array([[0, 0], [0.2, 0], [0, -0.2], [0.5, 0.5], [-1, 0], [0, 1]])
-    spot = mean_image(photons * spots(shifts[0])[0], 3)
+    spot = photons * spots(shifts[0])[0]
     for factor in (0.6, 1, 10):
         windows = mean_image(factor * photons * spots(shifts), 3)
         misses = measure(bench, windows, spot=spot, read_noise=3, **MATCHED) - shifts[:, None]

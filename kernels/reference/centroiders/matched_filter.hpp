@@ -15,7 +15,7 @@ class MatchedFilter {
   using Image = std::vector<double>;
 
   MatchedFilter(Image spot, std::vector<bool> is_masked, int n, double read_noise, double counts_per_electron)
-      : n_(n), is_masked_(std::move(is_masked)), spot_(std::move(spot)) {
+      : n_(n), pedestal_(0.4 * read_noise * n * n), is_masked_(std::move(is_masked)), spot_(std::move(spot)) {
     for (std::size_t i = 0; i < spot_.size(); ++i) spot_[i] = is_masked_[i] ? 0 : std::max(spot_[i], 0.0);
     whole_ = image_of([&](int x, int y) { return is_masked_[index(x, y)] ? guess(x, y) : spot_[index(x, y)]; });
     const double peak = std::ranges::max(whole_);
@@ -51,8 +51,9 @@ class MatchedFilter {
     for (const Image* weights : {&signal, &along_x, &along_y}) {
       if (!std::ranges::all_of(*weights, [&](double weight) { return std::abs(weight) <= 16 * n_; })) return plain;
     }
+    const double least_signal = plain.flux / 2 * std::max(rest.flux / (rest.flux + pedestal_), 0.25);
     const auto slope = [&](const Image& weights) {
-      return std::clamp(dot(weights, pixels) / std::max(dot(signal, pixels), plain.flux / 2), -n_ / 2.0, n_ / 2.0);
+      return std::clamp(dot(weights, pixels) / std::max(dot(signal, pixels), least_signal), -n_ / 2.0, n_ / 2.0);
     };
     return {plain.flux, slope(along_x), slope(along_y)};
   }
@@ -153,6 +154,7 @@ class MatchedFilter {
   }
 
   int n_;
+  double pedestal_;  ///< What clipped noise adds to a flux.
   std::vector<bool> is_masked_;
   Image spot_;
   Image whole_;  ///< With a guess for each masked pixel.

@@ -44,10 +44,11 @@ PerPattern solve_constraints(PatternMatrix gram, std::size_t own, const PerPatte
 
 class FilterDesigner {
  public:
-  FilterDesigner(std::size_t side, double read_variance)
+  FilterDesigner(std::size_t side, double read_noise, double counts_per_electron)
       : side_(side),
         stride_(side + 2 * margin),
-        read_variance_(read_variance),
+        read_noise_(read_noise),
+        read_variance_(read_noise * read_noise / counts_per_electron),
         image_(stride_ * stride_),
         weighted_(side * side) {}
 
@@ -171,12 +172,14 @@ class FilterDesigner {
       for (std::size_t j = 0; j < count; ++j) mixes[axis][j] += moments[axis] / flux * signal[j];
     }
 
+    // A frame's signal is compared with its flux, to which clipped noise adds a pedestal that the spot lacks.
+    const double scale = std::min(1 + 0.4 * read_noise_ * static_cast<double>(spot.size()) / flux, 4.0);
     const double largest = 16.0 * static_cast<double>(side_);
     for (std::size_t plane = 0; plane < filter_planes; ++plane) {
       for (std::size_t i = 0; i < spot.size(); ++i) {
         const double weight = inner(mixes[plane], weighted_[i]);
         if (!(std::abs(weight) <= largest)) return false;
-        weights[plane * spot.size() + i] = static_cast<float>(weight);
+        weights[plane * spot.size() + i] = static_cast<float>(scale * weight);
       }
     }
     return true;
@@ -184,7 +187,8 @@ class FilterDesigner {
 
   std::size_t side_;
   std::size_t stride_;
-  double read_variance_;
+  double read_noise_;
+  double read_variance_;       ///< Over the counts per electron, so that a pixel's photon variance is its value.
   std::vector<double> image_;  ///< The spot, with a margin.
   double mean_ = 0;
   double peak_ = 0;
@@ -210,7 +214,7 @@ std::vector<float> masked_spots(const Sensor& sensor, const SensorCalibration& c
 std::shared_ptr<const SensorFilters> with_weights(SensorFilters filters, std::size_t side) {
   const std::size_t pixels = side * side;
   filters.weights.resize(filter_planes * filters.spots.size());
-  FilterDesigner designer(side, filters.read_variance);
+  FilterDesigner designer(side, filters.read_noise, filters.counts_per_electron);
   for (std::size_t first = 0; first < filters.spots.size(); first += pixels) {
     designer.design(std::span(filters.spots).subspan(first, pixels),
                     std::span(filters.weights).subspan(filter_planes * first, filter_planes * pixels));
@@ -235,13 +239,14 @@ std::shared_ptr<const SensorFilters> MatchedFilters::provide(const System& syste
                                                              std::size_t sensor,
                                                              std::shared_ptr<const SensorFilters> Kept::*place) {
   const SensorCalibration& calibration = parameters.sensors[sensor];
-  SensorFilters wanted{double{calibration.read_noise} * calibration.read_noise / calibration.counts_per_electron,
+  SensorFilters wanted{calibration.read_noise, calibration.counts_per_electron,
                        masked_spots(system.sensors[sensor], calibration)};
   std::unique_lock lock(mutex_);
   const Kept kept = kept_.at(sensor);
   lock.unlock();
   const auto fits = [&](const std::shared_ptr<const SensorFilters>& known) {
-    return known && known->read_variance == wanted.read_variance && known->spots == wanted.spots;
+    return known && known->read_noise == wanted.read_noise &&
+           known->counts_per_electron == wanted.counts_per_electron && known->spots == wanted.spots;
   };
   std::shared_ptr<const SensorFilters> filters = kept.prepared;
   if (!fits(filters))

@@ -12,7 +12,8 @@ namespace tau0 {
 
 /// One sensor's, with what they follow from.
 struct SensorFilters {
-  double read_variance = 0;    ///< Over the counts per electron, so that a pixel's photon variance is its value.
+  double read_noise = 0;
+  double counts_per_electron = 1;
   std::vector<float> spots;    ///< With their masked pixels marked.
   std::vector<float> weights;  ///< Three images for each window: for x, for y and for the signal.
 };
