@@ -110,7 +110,7 @@ std::string Dark::threshold(double sigmas) const {
 std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
                                 bool allows_light) {
   std::vector<Exposure> exposures =
-      expose(loop, frames, "dark", sensors, sample_frames(loop.system(), sensors, frames));
+      expose(loop, sensors, frames, "dark", sample_frames(loop.system(), sensors, frames));
   for (const std::size_t index : sensors) {
     if (!allows_light && has_pixels(loop.system().sensors[index].type))
       refuse_light(loop.system().sensors[index], exposures[index]);
@@ -147,7 +147,7 @@ std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> s
                      {sensor.height, sensor.width},
                      std::move(mean),
                      noise,
-                     frames,
+                     exposures[index].frames,
                      std::move(exposures[index].stack),
                      std::move(noisy)});
     mask_faulty_pixels(loop, darks.back());

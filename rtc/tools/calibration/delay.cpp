@@ -7,6 +7,7 @@
 
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
+#include "rtc/tools/calibration/slow_sensors.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -78,7 +79,17 @@ struct Steps {
   }
 };
 
-Steps play_steps(PokeSequencer& sequencer, std::span<const float> shape, std::size_t hold, std::size_t wanted) {
+/// Their exposures would pass for the mirror's delay.
+void clear_slow_sensors(const System& system, SequenceRecord& record) {
+  for (std::vector<float>& slopes : record.slopes) {
+    for (std::size_t s = 0; !slopes.empty() && s < system.sensors.size(); ++s) {
+      if (system.sensors[s].is_slow()) std::fill_n(&slopes[system.first_slope(s)], system.sensors[s].slope_count(), 0);
+    }
+  }
+}
+
+Steps play_steps(PokeSequencer& sequencer, std::span<const float> shape, std::size_t hold, std::size_t wanted,
+                 bool has_slow_sensors) {
   std::vector<float> rows(hold * shape.size());
   for (std::size_t row = 0; row < (steps_per_sequence + 1) * hold; ++row) {
     for (const float value : shape) rows.push_back(row / hold % 2 == 0 ? value : -value);
@@ -86,7 +97,8 @@ Steps play_steps(PokeSequencer& sequencer, std::span<const float> shape, std::si
   Steps steps{.sum = std::vector<float>(sequencer.loop().system().slope_count())};
   for (int sequences = 0; steps.edges.size() < wanted || !steps.from_rest || !steps.covers(hold); ++sequences) {
     if (sequences == 20) sequencer.give_up();
-    const SequenceRecord record = sequencer.play(rows, 1);
+    SequenceRecord record = sequencer.play(rows, 1);
+    if (!has_slow_sensors) clear_slow_sensors(sequencer.loop().system(), record);
     if (!steps.from_rest) steps.from_rest = edge_at(record, hold, hold, 2);
     for (std::size_t step = 1; step <= steps_per_sequence; ++step) {
       auto edge = edge_at(record, (step + 1) * hold, hold, step % 2 == 0 ? 1 : -1);
@@ -135,21 +147,17 @@ std::optional<Delay> fit_steps(const Steps& steps, std::size_t hold, html::Chart
   return delay;
 }
 
-Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<double> amplitude) {
+/// The slow sensors count only if `lag` is theirs, and not 0. Nothing if steps up to `ceiling` do not show.
+std::optional<Delay> search_delay(PokeSequencer& sequencer, const Patterns& patterns, const std::string& name,
+                                  double size, double ceiling, std::size_t lag) {
   const RemoteLoop& loop = sequencer.loop();
-  const std::string& name = loop.system().mirrors[mirror].name;
-  const Patterns patterns = Patterns::zonal(loop.system(), loop.stroke(), mirror, Method::hadamard);
-  // A step that took several commands would add to the delay.
-  const double ceiling =
-      std::min({amplitude.value_or(patterns.safe_amplitude()), patterns.most_amplitude(), 0.499 * patterns.max_step()});
-  double size = amplitude ? ceiling : ceiling / 64;
-  std::size_t hold = first_hold;
+  std::size_t hold = first_hold + 2 * lag;
   std::size_t wanted = steps_per_sequence / 2;
   std::vector<float> shape(loop.system().actuator_count());
   while (true) {
     loop.listener().progress(fmt::format("delay of {}: steps of ±{:.3g}", name, size), 0, 0);
     patterns.fill(0, size, shape);
-    const Steps steps = play_steps(sequencer, shape, hold, wanted);
+    const Steps steps = play_steps(sequencer, shape, hold, wanted, lag > 0);
     const bool is_largest = size >= ceiling;
     const bool is_thorough = wanted > steps_per_sequence;
     if (steps.stands_out(is_thorough ? 0.2 : clear_signal)) {
@@ -157,8 +165,8 @@ Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<
                         html::Axis{.title = "share of the step", .least = 1.2}};
       std::optional<Delay> delay = fit_steps(steps, hold, chart);
       loop.listener().picture.add(chart);
-      if (delay) return delay->amplitude = size, *delay;
-      if (hold >= longest_hold) {
+      if (delay) return delay->amplitude = size, delay;
+      if (hold >= longest_hold + 2 * lag) {
         throw Error(
             fmt::format("mirror \"{}\" does not settle within {} frames of a step", name, 3 * hold / 4),
             "its delay may vary, or it may ring or creep: check its driver and its link, or lower the frame rate");
@@ -169,25 +177,44 @@ Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<
     } else if (!is_thorough) {
       wanted = 3 * steps_per_sequence;
     } else {
-      throw Error(fmt::format("mirror \"{}\" does not move: steps of ±{:.3g} do not show in the slopes", name, size),
-                  "check its power, its sink, and that it is in the sensor's beam. If its limits allow too "
-                  "little to be seen, raise them");
+      return std::nullopt;
     }
   }
+}
+
+Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<double> amplitude) {
+  const RemoteLoop& loop = sequencer.loop();
+  const std::string& name = loop.system().mirrors[mirror].name;
+  const Patterns patterns = Patterns::zonal(loop.system(), loop.stroke(), mirror, Method::hadamard);
+  // A step that took several commands would add to the delay.
+  const double ceiling =
+      std::min({amplitude.value_or(patterns.safe_amplitude()), patterns.most_amplitude(), 0.499 * patterns.max_step()});
+  const double size = amplitude ? ceiling : ceiling / 64;
+  const std::size_t lag = poke_lag(loop);
+  std::optional<Delay> delay = search_delay(sequencer, patterns, name, size, ceiling, 0);
+  if (!delay && lag > 0) delay = search_delay(sequencer, patterns, name, size, ceiling, lag);
+  if (!delay) {
+    throw Error(fmt::format("mirror \"{}\" does not move: steps of ±{:.3g} do not show in the slopes", name, ceiling),
+                "check its power, its sink, and that it is in the sensor's beam. If its limits allow too "
+                "little to be seen, raise them");
+  }
+  delay->timing.settled += lag;
+  return *delay;
 }
 
 }  // namespace
 
 std::vector<Delay> measure_delays(PokeSequencer& sequencer, std::optional<double> amplitude) {
   RemoteLoop& loop = sequencer.loop();
-  require_light(loop);
+  require_light(loop, poked_sensors(loop.system()));
   std::vector<Delay> delays;
   for (const Mirror& mirror : loop.system().mirrors) {
     const Delay& delay = delays.emplace_back(measure_delay(sequencer, delays.size(), amplitude));
     loop.listener().result(
         "delay",
         fmt::format("{}: {:.2f} ± {:.2f} frames, settled after {}; an integrator goes unstable at a gain of {:.2f}",
-                    mirror.name, delay.frames, delay.error_frames, delay.timing.settled, critical_gain(delay.frames)));
+                    mirror.name, delay.frames, delay.error_frames, delay.settled_frames(),
+                    critical_gain(delay.frames)));
   }
   return delays;
 }

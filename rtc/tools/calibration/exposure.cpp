@@ -7,6 +7,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/frame_file.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
+#include "rtc/tools/calibration/slow_sensors.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -35,7 +36,7 @@ class PixelSums {
 
   Exposure finish() {
     const auto frames = static_cast<double>(exposure_.frames);
-    for (std::size_t p = 0; p < first_.size(); ++p) {
+    for (std::size_t p = 0; frames > 0 && p < first_.size(); ++p) {
       const double variance = (squares_[p] - sums_[p] * sums_[p] / frames) / std::max(frames - 1, 1.0);
       exposure_.mean.push_back(static_cast<float>(first_[p] + sums_[p] / frames));
       exposure_.deviation.push_back(static_cast<float>(std::sqrt(std::max(variance, 0.0))));
@@ -67,37 +68,95 @@ class PixelSums {
   Exposure exposure_;
 };
 
+/// Picks a sensor's own frames from the pictures, which repeat its last one while it is slow or silent.
+class OwnFrames {
+ public:
+  OwnFrames(const System& system, std::size_t sensor, std::size_t wanted)
+      : index_(sensor), sensor_(&system.sensors[sensor]), missing_(wanted) {}
+
+  [[nodiscard]] std::size_t missing() const noexcept { return missing_; }
+
+  void offer(std::span<const std::span<const std::byte>> picture, const PixelVisitor& visit) {
+    if (missing_ == 0 || !is_new(picture[index_])) return;
+    visit(index_, picture[index_]);
+    --missing_;
+  }
+
+  /// After each batch. Frames that never change are those of a camera that is silent, or has no noise.
+  void follow(const RemoteLoop& loop, std::size_t frames) {
+    const bool is_stale = !last_.empty() && missing_ > 0 && unchanged_ > 2 * std::size_t{sensor_->rate_divisor};
+    unchanged_ += frames;
+    has_no_noise_ = is_stale && !loop.is_silent(index_);
+    if (!is_stale || has_no_noise_ || unchanged_ < most_frames_without_picture) return;
+    throw Error(fmt::format("sensor \"{}\" is silent", sensor_->name),
+                "a calibration needs the optional sensors too: check that its camera streams to its source");
+  }
+
+ private:
+  bool is_new(std::span<const std::byte> pixels) {
+    if (!sensor_->is_slow() && !sensor_->is_optional) return true;
+    if (std::ranges::equal(pixels, last_)) return has_no_noise_;
+    const bool is_first = last_.empty();  // It may be from before a silence.
+    last_.assign(pixels.begin(), pixels.end());
+    unchanged_ = 0;
+    has_no_noise_ = false;
+    return !is_first;
+  }
+
+  std::size_t index_;
+  const Sensor* sensor_;
+  std::size_t missing_;
+  std::vector<std::byte> last_;
+  std::size_t unchanged_ = 0;  ///< Loop frames.
+  bool has_no_noise_ = false;
+};
+
 }  // namespace
 
-std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::string& task,
-                             std::span<const std::size_t> stacked_sensors, std::size_t stacked_frames) {
+void take_pixels(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames, std::size_t least_frames,
+                 const std::string& task, const PixelVisitor& visit) {
+  if (sensors.empty()) return;
   const System& system = loop.system();
-  std::vector<PixelSums> sums(system.sensors.begin(), system.sensors.end());
-  for (const std::size_t s : stacked_sensors) {
-    require_memory(static_cast<double>(sizeof(float) * stacked_frames * system.sensors[s].pixel_count()),
-                   fmt::format("a stack of {} frames", stacked_frames), "take fewer --frames");
-    sums[s].keep_stack(stacked_frames);
+  std::vector<OwnFrames> takers;
+  std::size_t lag = 0;
+  for (const std::size_t s : sensors) {
+    takers.emplace_back(system, s, own_frames(system.sensors[s], frames, least_frames));
+    lag = std::max(lag, exposure_lag(loop, system.sensors[s]));
   }
+  const auto missing = [&] { return std::ranges::max(mapped(takers, &OwnFrames::missing)); };
   loop.listener().progress(task, 0, frames);
   loop.catch_up();
-  for (std::size_t passed = 0; passed < skipped_frames;) loop.read_frames([&](const LoopFrame&) { ++passed; });
+  for (std::size_t passed = 0; passed < skipped_frames + lag;) loop.read_frames([&](const LoopFrame&) { ++passed; });
 
   FrameLosses losses;
-  std::size_t taken = 0;
   std::size_t without = 0;
-  for (std::int64_t since_ns = now_ns(); taken < frames;) {
-    loop.read_pictures([&](const LoopFrame& frame) { losses.count_frame(frame), ++without; },
+  for (std::int64_t since_ns = now_ns(); missing() > 0;) {
+    std::size_t passed = 0;
+    loop.read_pictures([&](const LoopFrame& frame) { losses.count_frame(frame), ++without, ++passed; },
                        [&](std::span<const std::span<const std::byte>> picture) {
-                         if (taken == frames) return;
-                         for (std::size_t s = 0; s < sums.size(); ++s) sums[s].add(picture[s]);
-                         ++taken;
+                         for (OwnFrames& taker : takers) taker.offer(picture, visit);
                          without = 0;
                          since_ns = now_ns();
                        });
+    for (OwnFrames& taker : takers) taker.follow(loop, passed);
     if (without > most_frames_without_picture && now_ns() - since_ns > least_wait_for_picture_ns)
       losses.give_up(system, "the controller hands out no pixels");
-    loop.listener().progress(task, taken, frames);
+    loop.listener().progress(task, frames - missing(), frames);
   }
+}
+
+std::vector<Exposure> expose(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
+                             const std::string& task, std::size_t stacked_frames, std::size_t least_frames) {
+  const System& system = loop.system();
+  std::vector<PixelSums> sums(system.sensors.begin(), system.sensors.end());
+  for (const std::size_t s : sensors) {
+    const std::size_t stacked = std::min(stacked_frames, own_frames(system.sensors[s], frames, least_frames));
+    require_memory(static_cast<double>(sizeof(float) * stacked * system.sensors[s].pixel_count()),
+                   fmt::format("a stack of {} frames", stacked), "take fewer --frames");
+    sums[s].keep_stack(stacked);
+  }
+  take_pixels(loop, sensors, frames, least_frames, task,
+              [&](std::size_t sensor, std::span<const std::byte> pixels) { sums[sensor].add(pixels); });
   return mapped(sums, &PixelSums::finish);
 }
 

@@ -19,7 +19,7 @@ namespace {
 void take_frames(RemoteLoop& loop, std::size_t s, const std::filesystem::path& folder,
                  geometry::SensorRequest& request) {
   const Sensor& sensor = loop.system().sensors[s];
-  const Exposure exposure = expose(loop, default_raw_frames, "geometry", std::vector{s}, default_raw_frames)[s];
+  const Exposure exposure = expose(loop, std::vector{s}, default_raw_frames, "geometry", default_raw_frames)[s];
   request.frame = folder / "frames.fits";
   write_fits(request.frame, {exposure.frames, sensor.height, sensor.width}, "raw frames", exposure.stack);
   const std::vector<float> dark = loop.array(sensor_key(s, "dark"));

@@ -8,6 +8,7 @@
 #include "rtc/base/statistics.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
+#include "rtc/tools/calibration/slow_sensors.hpp"
 #include "rtc/tools/reconstruction/drawing.hpp"
 #include "rtc/tools/reconstruction/inputs.hpp"
 
@@ -259,7 +260,7 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
   result.errors.resize(result.columns);
   result.dead = indices_below(result.columns);
 
-  std::vector<bool> sees(system.sensors.size());
+  std::vector<bool> sees = mapped(system.sensors, &Sensor::is_truth);
   for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
     std::vector<std::size_t> modes = modes_of(loop, plan.modes, m);
     if (is_modal && modes.empty()) continue;
@@ -284,7 +285,7 @@ MeasuredInteraction measure_interaction(PokeSequencer& sequencer, std::span<cons
                             system.sensors[static_cast<std::size_t>(blind - sees.begin())].name),
                 "check that it has light, that the light passes the mirrors, and that its camera sends fresh frames");
   }
-  require_light(sequencer.loop());
+  require_light(sequencer.loop(), poked_sensors(system));
   report_interaction(loop, result, !plan.responses.empty());
   return result;
 }

@@ -160,19 +160,17 @@ std::optional<std::string> frame_problem(const Exposure& exposure) {
   return "seems to have no light: nothing stands out of the noise";
 }
 
-void require_light(RemoteLoop& loop) {
-  const std::vector<Sensor>& sensors = loop.system().sensors;
-
-  if (std::ranges::none_of(sensors, has_pixels, &Sensor::type)) return;
+void require_light(RemoteLoop& loop, std::span<const std::size_t> sensors) {
+  std::vector<std::size_t> cameras(sensors.begin(), sensors.end());
+  std::erase_if(cameras, [&](std::size_t s) { return !has_pixels(loop.system().sensors[s].type); });
+  if (cameras.empty()) return;
   std::vector<Exposure> exposures;
   try {
-    exposures = expose(loop, light_check_frames, "looking at the light");
+    exposures = expose(loop, cameras, light_check_frames, "looking at the light", 0, 2);
   } catch (const InputError& refusal) {
     return loop.listener().warn(fmt::format("darkness and saturation cannot be told: {}", refusal.what()));
   }
-  for (std::size_t s = 0; s < sensors.size(); ++s) {
-    if (has_pixels(sensors[s].type)) check_sensor_light(loop, s, exposures[s]);
-  }
+  for (const std::size_t s : cameras) check_sensor_light(loop, s, exposures[s]);
 }
 
 }  // namespace tau0::calibration

@@ -11,9 +11,11 @@ struct Delay {
   /// The mean over the step response: 2 if a frame's command is wholly seen two frames on, and 2.3 if 70% of it is.
   double frames = 0;
   double error_frames = 0;
-  StepTiming timing;
+  StepTiming timing;                  ///< It waits for the slow sensors too.
   std::vector<double> step_response;  ///< From the step's own frame until it has settled.
   double amplitude = 0;               ///< Of the steps, to either side.
+
+  [[nodiscard]] std::size_t settled_frames() const { return step_response.size() - 1; }
 };
 
 /// Measures and reports each mirror's. Throws Error if a sensor has no light, if the sensors do not see a mirror move,

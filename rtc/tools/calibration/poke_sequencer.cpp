@@ -4,6 +4,8 @@
 
 #include <deque>
 
+#include "rtc/tools/calibration/slow_sensors.hpp"
+
 namespace tau0::calibration {
 namespace {
 
@@ -139,6 +141,20 @@ std::uint32_t PokeSequencer::start(std::span<const float> rows) {
   throw Error("the controller's frames run ahead of every sequence that is sent to it");
 }
 
+std::vector<float> PokeSequencer::poked_slopes(const LoopFrame& frame) {
+  const System& system = loop_.system();
+  std::vector<float> slopes(frame.slopes.size());
+  for (const std::size_t s : poked_sensors(system)) {
+    if (is_lost(system, s, frame.slopes)) {
+      losses_.count_lost(s);
+      return {};
+    }
+    std::ranges::copy(frame.slopes.subspan(system.first_slope(s), system.sensors[s].slope_count()),
+                      &slopes[system.first_slope(s)]);
+  }
+  return slopes;
+}
+
 void PokeSequencer::follow(std::span<const float> rows, std::uint32_t first, SequenceRecord& record,
                            const std::function<void(double)>& report) {
   const Stroke& stroke = loop_.stroke();
@@ -165,7 +181,7 @@ void PokeSequencer::follow(std::span<const float> rows, std::uint32_t first, Seq
         const auto rest = rows.subspan(std::min(rows.size(), index * stroke.base.size()));
         record.is_commanded[index] = !is_refused && stroke.has_shape(frame.command, rest);
         record.has_arrived[index] = record.is_commanded[index] && (is_still || !stroke.has_slaves);
-        if (is_sent) record.slopes[index].assign(frame.slopes.begin(), frame.slopes.end());
+        if (is_sent) record.slopes[index] = poked_slopes(frame);
       }
     });
     if (report) report(std::clamp(static_cast<double>(reached) / static_cast<double>(length), 0.0, 1.0));

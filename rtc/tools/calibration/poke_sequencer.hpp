@@ -55,6 +55,8 @@ class PokeSequencer {
 
  private:
   std::uint32_t start(std::span<const float> rows);
+  /// With zeros for the truth sensors. Empty if another sensor is lost.
+  std::vector<float> poked_slopes(const LoopFrame& frame);
   void follow(std::span<const float> rows, std::uint32_t first, SequenceRecord& record,
               const std::function<void(double)>& report);
   [[nodiscard]] std::size_t most_rows() const;

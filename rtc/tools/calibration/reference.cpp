@@ -3,8 +3,10 @@
 
 #include <cmath>
 
+#include "rtc/base/ranges.hpp"
 #include "rtc/tools/calibration/sensor_drawing.hpp"
 #include "rtc/tools/calibration/sensor_measurements.hpp"
+#include "rtc/tools/calibration/slow_sensors.hpp"
 #include "rtc/tools/calibration/vectors.hpp"
 
 namespace tau0::calibration {
@@ -32,35 +34,51 @@ struct SlopeSums {
   [[nodiscard]] double white_variance() const { return steps / (2 * std::max(count - 1, 1.0)); }
 };
 
-void add_lit_slopes(const System& system, const LoopFrame& frame, std::span<SlopeSums> sums) {
-  for (std::size_t first = 0; const Sensor& sensor : system.sensors) {
-    const std::span<const float> slopes = frame.slopes.subspan(first, sensor.slope_count());
-    for (std::size_t s = 0; s < slopes.size(); ++s) {
-      const float other = slopes[(s + sensor.subapertures.size()) % slopes.size()];  // The window's other slope.
-      if (frame.head.dark_windows == 0 || slopes[s] != 0 || other != 0) sums[first + s].add(slopes[s]);
-    }
-    first += slopes.size();
-  }
-}
+/// One sensor's slopes, from each of its own frames in which the mirrors were at rest.
+struct SensorSums {
+  std::size_t sensor = 0;
+  std::size_t missing = 0;  ///< Frames.
+  std::vector<SlopeSums> slopes;
+  std::size_t waited = 0;  ///< Loop frames since the last that was taken.
 
-std::vector<SlopeSums> sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) {
-  std::vector<SlopeSums> sums(loop.system().slope_count());
+  void add_lit(const System& system, const LoopFrame& frame) {
+    const std::span<const float> own = frame.slopes.subspan(system.first_slope(sensor), slopes.size());
+    for (std::size_t s = 0; s < own.size(); ++s) {
+      const float other = own[(s + system.sensors[sensor].subapertures.size()) % own.size()];  // The window's other.
+      if (frame.head.dark_windows == 0 || own[s] != 0 || other != 0) slopes[s].add(own[s]);
+    }
+    --missing;
+    waited = 0;
+  }
+};
+
+std::vector<SensorSums> sum_slopes_at_rest(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames) {
+  const System& system = loop.system();
+  std::vector<SensorSums> sums = mapped(sensors, [&](std::size_t s) {
+    return SensorSums{s, own_frames(system.sensors[s], frames, least_dark_frames),
+                      std::vector<SlopeSums>(system.sensors[s].slope_count())};
+  });
+  const auto missing = [&] { return std::ranges::max(mapped(sums, &SensorSums::missing)); };
   FrameLosses losses;
-  std::size_t taken = 0;
-  std::size_t unusable = 0;
+  std::size_t at_rest = 0;
+  const auto take = [&](const LoopFrame& frame, SensorSums& sum) {
+    const Sensor& sensor = system.sensors[sum.sensor];
+    if (sum.missing == 0 || ++sum.waited < sensor.rate_divisor) return;
+    if (frame.head.outcome != Outcome::sent || at_rest <= exposure_lag(loop, sensor)) return;
+    is_lost(system, sum.sensor, frame.slopes) ? losses.count_lost(sum.sensor) : sum.add_lit(system, frame);
+  };
   loop.catch_up();
-  while (taken < frames) {
+  while (missing() > 0) {
     loop.read_frames([&](const LoopFrame& frame) {
       losses.count_frame(frame);
-      ++unusable;
-      if (taken == frames || frame.head.outcome != Outcome::sent || !loop.stroke().has_shape(frame.command, {})) return;
-      add_lit_slopes(loop.system(), frame, sums);
-      ++taken;
-      unusable = 0;
+      if (frame.head.outcome == Outcome::sent) at_rest = loop.stroke().has_shape(frame.command, {}) ? at_rest + 1 : 0;
+      for (SensorSums& sum : sums) take(frame, sum);
     });
-    if (taken < frames && unusable > most_unusable_frames)
-      losses.give_up(loop.system(), "the mirrors do not come to rest: something else moves them");
-    loop.listener().progress("reference", taken, frames);
+    for (const SensorSums& sum : sums) {
+      if (sum.waited > most_unusable_frames + 2 * exposure_lag(loop, system.sensors[sum.sensor]))
+        losses.give_up(system, "the mirrors do not come to rest: something else moves them");
+    }
+    loop.listener().progress("reference", frames - missing(), frames);
   }
   return sums;
 }
@@ -68,12 +86,12 @@ std::vector<SlopeSums> sum_slopes_at_rest(RemoteLoop& loop, std::size_t frames) 
 }  // namespace
 
 std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames) {
-  require_light(loop);
-  const std::vector<SlopeSums> sums = sum_slopes_at_rest(loop, frames);
-  require_light(loop);
+  require_light(loop, sensors);
+  const std::vector<SensorSums> sums = sum_slopes_at_rest(loop, sensors, frames);
+  require_light(loop, sensors);
   std::vector<Reference> references;
-  for (const std::size_t index : sensors) {
-    const std::size_t first = loop.system().first_slope(index);
+  for (const SensorSums& own : sums) {
+    const std::size_t index = own.sensor;
     const std::string& name = loop.system().sensors[index].name;
     Reference reference{.sensor = index, .slopes = loop.array(sensor_key(index, "reference"))};
     const std::vector<float> offset = loop.optional_array(sensor_key(index, "truth_offset"));
@@ -82,9 +100,9 @@ std::vector<Reference> measure_references(RemoteLoop& loop, std::span<const std:
     double variance = 0;
     double white = 0;
     for (std::size_t s = 0; s < reference.slopes.size(); ++s) {
-      reference.slopes[s] += static_cast<float>(sums[first + s].mean());
-      variance += sums[first + s].variance() / count;
-      white += sums[first + s].white_variance() / count;
+      reference.slopes[s] += static_cast<float>(own.slopes[s].mean());
+      variance += own.slopes[s].variance() / count;
+      white += own.slopes[s].white_variance() / count;
     }
     if (white == 0 && frames > 1) {
       loop.listener().warn(fmt::format(

@@ -11,6 +11,7 @@
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/config/plugins.hpp"
 #include "rtc/model/keys.hpp"
+#include "rtc/tools/calibration/slow_sensors.hpp"
 #include "rtc/tools/reconstruction/derived_config.hpp"
 
 namespace tau0::calibration {
@@ -45,8 +46,10 @@ Sensor sensor_from(const json& entry) {
                 .height = entry.at("height"),
                 .window = entry.at("window"),
                 .centroider = named<Centroider>(centroider_names, entry.at("centroider"))};
-  sensor.is_truth = entry.value("truth", false);
   for (const json& subaperture : entry.at("sites")) sensor.subapertures.push_back(point(subaperture));
+  sensor.rate_divisor = entry.value("rate_divisor", 1U);
+  sensor.is_optional = entry.value("optional", false);
+  sensor.is_truth = entry.value("truth", false);
   entry.at("background_pixels").get_to(sensor.background_pixels);
   for (std::size_t p = 0; p < sensor.pupils.size(); ++p) sensor.pupils.at(p) = point(entry.at("pupils").at(p));
   return sensor;
@@ -181,6 +184,10 @@ void RemoteLoop::refuse_mode(std::string_view mode) const {
               "tau0 ctl open");
 }
 
+bool RemoteLoop::is_silent(std::size_t sensor) const {
+  return json::parse(client_.status()).at("sensors").at(sensor).value("state", "") == "silent";
+}
+
 std::optional<double> RemoteLoop::number(const std::string& key) const {
   const auto found = numbers_.find(key);
   return found == numbers_.end() ? std::nullopt : std::optional(found->second);
@@ -222,8 +229,8 @@ void RemoteLoop::move_base(const Setting& setting) {
   stroke_ = Stroke(system(), read_limits());
   catch_up();
   FrameLosses losses;
-  for (std::size_t frames = 0, at_rest = 0; at_rest < frames_after_walk;) {
-    if (frames > most_frames_to_rest)
+  for (std::size_t frames = 0, at_rest = 0; at_rest < frames_after_walk + poke_lag(*this);) {
+    if (frames > most_frames_to_rest + poke_lag(*this))
       losses.give_up(system(), "the mirrors do not come to rest: something else moves them");
     read_frames([&](const LoopFrame& frame) {
       ++frames;
@@ -322,6 +329,11 @@ void FrameLosses::give_up(const System& system, const std::string& otherwise) co
     throw Error(fmt::format("the telemetry is overwritten before it is read: {} of {} frames were missed", missed_,
                             missed_ + total),
                 "start the controller with a larger telemetry.seconds or telemetry.max_mb");
+  }
+  if (10 * lost_ > total) {
+    throw Error(fmt::format("sensor \"{}\" is dark or silent: {} of {} frames came without it",
+                            system.sensors[lost_sensor_].name, lost_, total),
+                "a calibration needs the optional sensors too: check its light, its min_flux and its camera");
   }
   const auto* commonest = std::max_element(outcomes_.begin() + 1, outcomes_.end());
   if (10 * (total - outcomes_[0]) <= total) throw Error(otherwise, "see tau0 ctl status");

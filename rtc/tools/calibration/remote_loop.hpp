@@ -77,6 +77,9 @@ class RemoteLoop {
   [[nodiscard]] const System& system() const noexcept { return remote_.system; }
   [[nodiscard]] const Stroke& stroke() const noexcept { return stroke_; }
   [[nodiscard]] ProgressListener& listener() const noexcept { return listener_; }
+  [[nodiscard]] bool is_lock_step() const noexcept { return remote_.is_lock_step; }
+  /// Whether an optional sensor's camera sends nothing just now.
+  [[nodiscard]] bool is_silent(std::size_t sensor) const;
   /// As measured; 0 until it is known.
   [[nodiscard]] double rate_hz() const noexcept { return rate_hz_; }
 
@@ -136,12 +139,19 @@ class FrameLosses {
  public:
   /// Returns whether the frame was sent, and the sinks took its command.
   bool count_frame(const LoopFrame& frame) noexcept;
+  /// For a frame that was sent without an optional sensor that the step needs.
+  void count_lost(std::size_t sensor) noexcept {
+    ++lost_;
+    lost_sensor_ = sensor;
+  }
   [[noreturn]] void give_up(const System& system, const std::string& otherwise) const;
 
  private:
   std::array<std::uint64_t, outcome_names.size()> outcomes_{};
   std::uint64_t refused_ = 0;
   std::uint64_t missed_ = 0;
+  std::uint64_t lost_ = 0;
+  std::size_t lost_sensor_ = 0;
   std::uint8_t sensor_ = no_sensor;
 };
 

@@ -15,9 +15,19 @@ struct Exposure {
   std::vector<float> stack;  ///< The first frames, one after the other, if they were asked for.
 };
 
-/// One for each sensor. The first few frames are skipped, since a shutter or a mirror may still be moving.
-std::vector<Exposure> expose(RemoteLoop& loop, std::size_t frames, const std::string& task,
-                             std::span<const std::size_t> stacked_sensors = {}, std::size_t stacked_frames = 0);
+/// The fewest that tell a pixel's noise.
+constexpr std::size_t least_dark_frames = 8;
+
+using PixelVisitor = std::function<void(std::size_t sensor, std::span<const std::byte> pixels)>;
+
+/// Visits so many raw frames of each of these sensors. The first few are skipped, since a shutter or a mirror may still
+/// be moving. A slow sensor's frames come once each, and a very slow one gives fewer, down to `least_frames`.
+void take_pixels(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames, std::size_t least_frames,
+                 const std::string& task, const PixelVisitor& visit);
+/// Of those: one for each sensor, and empty for those that are not named.
+std::vector<Exposure> expose(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
+                             const std::string& task, std::size_t stacked_frames = 0,
+                             std::size_t least_frames = least_dark_frames);
 
 /// The pixels that the slopes are made from.
 std::vector<std::size_t> pixels_in_use(const Sensor& sensor);
@@ -39,8 +49,8 @@ std::string describe(const Clipping& clipping);
 /// What makes a whole frame unfit to find the geometry in, as in "is saturated: …".
 std::optional<std::string> frame_problem(const Exposure& exposure);
 
-/// Looks at a few frames. Throws Error if a sensor has no light or is saturated.
-void require_light(RemoteLoop& loop);
+/// Looks at a few frames. Throws Error if one of these sensors has no light or is saturated.
+void require_light(RemoteLoop& loop, std::span<const std::size_t> sensors);
 
 /// For a dark or a reference.
 constexpr std::size_t default_frames = 100;

@@ -46,7 +46,7 @@ reconstruction::Reconstructor invert_balanced(const System& system, const Measur
 std::string mirror_json(std::size_t mirror, const Delay& delay, const MeasuredInteraction* interaction) {
   std::string text = fmt::format(
       R"("delay_frames": {:.3f}, "delay_error_frames": {:.3f}, "settled_frames": {}, "step_response": [{:.3f}])",
-      delay.frames, delay.error_frames, delay.timing.settled, fmt::join(delay.step_response, ", "));
+      delay.frames, delay.error_frames, delay.settled_frames(), fmt::join(delay.step_response, ", "));
   if (interaction == nullptr) return text;
   for (const MirrorRun& run : interaction->runs) {
     if (run.mirror != mirror) continue;

@@ -123,7 +123,7 @@ void run_frame_step(const StepOptions& options, ProgressListener& listener) {
   StepOutput output(options, true);
   RemoteLoop loop(options.connection, listener);
   const std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options.sensor, true);
-  const std::vector<Exposure> exposures = expose(loop, options.frames, "frame", sensors, options.frames);
+  const std::vector<Exposure> exposures = expose(loop, sensors, options.frames, "frame", options.frames);
   for (const std::size_t s : sensors) {
     const Sensor& sensor = loop.system().sensors[s];
     const Exposure& exposure = exposures[s];
