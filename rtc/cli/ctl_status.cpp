@@ -87,6 +87,22 @@ std::string saturated_and_dark_lines(const Json& json) {
   return lines;
 }
 
+std::string slow_loop_lines(const Json& json) {
+  std::string lines;
+  for (const Json& loop : json.value("slow_loops", Json::array())) {
+    std::vector<std::string> parts{"off"};
+    if (loop.at("frames") != 0)
+      parts[0] = fmt::format("{} of {} frames averaged", loop.at("averaged").dump(), loop.at("frames").dump());
+    if (const Json& last = loop.at("last"); !last.is_null())
+      parts.push_back(fmt::format("update {} at {}", loop.at("updates").dump(), last.at("utc").get<std::string>()));
+    if (loop.at("offset_rms").is_number())
+      parts.push_back(fmt::format("offset {:.3g} rms", loop.at("offset_rms").get<double>()));
+    lines += fmt::format("{:12}{}: {}\n", loop.at("kind").get<std::string>(), loop.at("sensor").get<std::string>(),
+                         fmt::join(parts, "; "));
+  }
+  return lines;
+}
+
 std::string age_text(const Json& json) {
   const auto age = json.find("age_s");
   if (age == json.end()) return {};
@@ -179,6 +195,7 @@ std::string status_text(const Json& json) {
                          age_text(json));
   }
   lines += saturated_and_dark_lines(json);
+  lines += slow_loop_lines(json);
   if (const Json& recording = json.at("recording"); !recording.is_null())
     lines += fmt::format("recording   {}: {} rows\n", recording.at("folder").get<std::string>(),
                          recording.at("rows").dump());

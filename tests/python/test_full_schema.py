@@ -54,7 +54,8 @@ FULL = {
         DETECTOR
         | {"name": "c", "type": "pixels", "valid": "frame.npy", "source": "rdma://127.0.0.1:1", "gpudirect": "off"}
         | {"static": {"sender": "127.0.0.2", "settings_file": "sender.json", "payload_bytes": 1024, "page_bits": 12}},
-        {"name": "d", "type": "slopes", "count": 4},
+        {"name": "d", "type": "slopes", "count": 4, "truth_offset": None}
+        | {"truth": {"matrix": None, "gain": 0.1, "frames": 9, "max_slope": 1, "max_share": 0.1}},
         WINDOWS | {"name": "e", "centroider": "correlation", "spot_fwhm": 2, "max_shift": 1},
         WINDOWS
         | {"name": "f", "centroider": "weighted", "spot": "spot.npy", "peak_share": 0.1, "window_thresholds": None}
@@ -67,7 +68,14 @@ FULL = {
         | {"centroider": "brightest", "brightest": 4}
         | {"width": 64, "readout": {"pixel_map": "order.npy"}, "background": {"pixels": "corner.npy"}},
         WINDOWS
-        | {"name": "h", "centroider": "matched-filter", "spot_fwhm": 2, "read_noise": 3, "counts_per_electron": 2},
+        | {
+            "name": "h",
+            "centroider": "matched-filter",
+            "spot_frames": 9,
+            "spot_fwhm": 2,
+            "read_noise": 3,
+            "counts_per_electron": 2,
+        },
     ],
     "reconstructor": {"matrix": "matrix.npy", "precision": "compressed", "tolerance": 1e-3, "valid_slopes": None}
     | {"transpose": False, "negate": False, "interleaved": False, "side_by_side": False, "modes": "basis.npy"},

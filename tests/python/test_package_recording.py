@@ -55,6 +55,7 @@ def test_a_recording_has_what_was_streamed(recorded):
         "controller.predictor.enabled",
         "sensors[0].bad_pixels",
         "sensors[0].window_thresholds",
+        "sensors[0].truth_offset",
         "mirrors[0].range",
         "mirrors[0].disabled",
         "mirrors[0].slaved",

@@ -178,7 +178,7 @@ class ContentsBuilder {
                                      contents_.streams.frames.uid});
     row["REF_MEASUREMENTS"] = add_array(
         {reference, {geometry.dimensions, geometry.subapertures}, "already subtracted from the measurements", unit},
-        {reference, numbered("NCPA_SLOPES", s)});
+        {reference, numbered("NCPA_SLOPES", s), numbered("TRUTH_OFFSET", s)});
     row["SUBAPERTURE_MASK"] = add_mask(s);
     row["DETECTOR_UID"] = add_detector(s);
     add_row("AOT_WAVEFRONT_SENSORS", row);

@@ -204,6 +204,10 @@ void add_sensor_calibration(TableBuilder& table) {
                  .required()
                  .own_reader())
       .may_be_empty = true;
+  table.scalar(in_sensor(&SensorCalibration::spot_frames),
+               Key::whole("spot_frames", Range::count(),
+                          "While the loop is closed, the spot is renewed from the mean of so many frames; 0 for never.")
+                   .for_centroiders(is_centroider<Centroider::matched_filter>));
   table.array(in_sensor(&SensorCalibration::floors), subaperture_axes,
               Key::array("floors", {}, {}).or_null().internal());
   table.array(in_sensor(&SensorCalibration::ncpa_slopes), slope_axes, Key::array("ncpa_slopes", {}, {}).derived());

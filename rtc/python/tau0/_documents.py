@@ -98,6 +98,21 @@ class OffsetStatus(TypedDict):
     rms: float
 
 
+class SlowUpdate(TypedDict):
+    utc: str
+    version: int
+
+
+class SlowLoopStatus(TypedDict):
+    kind: str
+    sensor: str
+    frames: int
+    averaged: int
+    updates: int
+    last: SlowUpdate | None
+    offset_rms: float | None
+
+
 class Compression(TypedDict):
     """The form that a compressed matrix has, and the relative error of its product."""
 
@@ -124,6 +139,7 @@ class Status(Receipt):
     mirrors: list[MirrorStatus]
     blocks: list[BlockStatus]
     offsets: list[OffsetStatus]
+    slow_loops: list[SlowLoopStatus]
     parameters: dict[str, Any]
     per_mode: dict[str, Spread]
     compression: Compression | None
@@ -141,6 +157,7 @@ class Sensor(TypedDict):
     height: int
     pixel_type: str
     window: int
+    truth: bool
     pupils: list[list[int]]
     rate_divisor: int
     optional: bool

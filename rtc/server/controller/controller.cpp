@@ -62,7 +62,8 @@ void Controller::build(const MatrixLoader& load, cluster::Ranks* ranks, std::spa
   }
   if (options_.recording.root && !config_.states_telemetry_seconds) config_.telemetry.seconds = saved_seconds;
   if (ranks != nullptr) {
-    resources_.emplace(*ranks, config_, options_.engine, true).load(config_, load, options_.needs_telemetry());
+    resources_.emplace(*ranks, config_, options_.engine, true)
+        .load(config_, load, options_.needs_telemetry() || has_slow_loops(config_));
     auto engine = resources_->make_root_engine(system);
     cluster_ = engine.get();
     placed_.engine = std::move(engine);
@@ -170,7 +171,7 @@ Report Controller::run_loop(const ControllerHooks& hooks) {
   std::optional<Telemetry> telemetry;
   std::optional<Recordings> recordings;
   std::optional<PublishedStreams> streams;
-  if (options_.needs_telemetry() || !config_.telemetry.streams.empty()) {
+  if (options_.needs_telemetry() || has_slow_loops(config_) || !config_.telemetry.streams.empty()) {
     const RecordingOptions& wanted = options_.recording;
     telemetry.emplace(config_.system, config_.telemetry, wanted.pixels_every, server_.has_value(),
                       wanted.root.has_value());
@@ -262,7 +263,8 @@ int run_controller(const RunOptions& options) {
   Config config = load_shared_config(options.config, ranks);
   config.parameters.mode = options.closed ? LoopMode::closed : LoopMode::open;
   set_light_limits(config.system, {}, config.parameters);
-  const MatrixStorage storage = options.loop.needs_telemetry() ? MatrixStorage::in_memory : MatrixStorage::in_file;
+  const MatrixStorage storage =
+      options.loop.needs_telemetry() || has_slow_loops(config) ? MatrixStorage::in_memory : MatrixStorage::in_file;
   const auto load = [&](const Config& loaded, const Columns& columns) { return load_matrix(loaded, storage, columns); };
   if (is_member(ranks)) return serve_cameras(*ranks, std::move(config), options.loop.engine, load);
   Controller controller(std::move(config), options.loop, load, ranks);

@@ -14,6 +14,7 @@
 #include "rtc/server/http/handlers.hpp"
 #include "rtc/server/http/upload.hpp"
 #include "rtc/server/supervisor/guard_counts.hpp"
+#include "rtc/server/supervisor/truth_loop.hpp"
 
 namespace tau0::control {
 namespace {
@@ -137,6 +138,15 @@ Json mirror_status(const System& system, const Parameters& set, const Guard& gua
           {"most_saturated", highest_of(ever)}};
 }
 
+Json slow_loop_status(const System& system, const Parameters& set, const SlowLoopStatus& loop) {
+  Json json{{"kind", loop.kind},       {"sensor", system.sensors[loop.sensor].name},
+            {"frames", loop.frames},   {"averaged", loop.averaged},
+            {"updates", loop.updates}, {"last", nullptr}};
+  if (loop.updates > 0) json["last"] = {{"utc", utc_text(loop.utc_ns)}, {"version", loop.version}};
+  json["offset_rms"] = loop.kind == "truth" ? Json(truth_offset_rms(set)) : Json();
+  return json;
+}
+
 Json pairs(std::span<const Point> points) {
   Json list = Json::array();
   for (const Point& point : points) list.push_back({point.x, point.y});
@@ -229,6 +239,9 @@ std::string status_document(const Service& service) {
     json["blocks"].push_back(block_status(block, state.parameters->modal.gain));
   for (std::size_t c = 0; c < system.offsets.size(); ++c)
     json["offsets"].push_back(offset_status(system.offsets[c].name, state.parameters->offsets.at(c)));
+  json["slow_loops"] = Json::array();
+  for (const SlowLoopStatus& loop : service.supervisor.slow_loops().status())
+    json["slow_loops"].push_back(slow_loop_status(system, *state.parameters, loop));
   json["parameters"] = numbers_of(system, *state.parameters);
   json["per_mode"] = per_mode_status(system, *state.parameters);
   const CompressedMatrix* matrix = state.compressed.get();

@@ -11,7 +11,10 @@ void AckServer::start(const std::string& socket_name, std::int64_t timeout_ns) {
   thread_ = std::jthread([this, listener = listen_for_acks(socket_name)](const std::stop_token& stop) {
     const std::stop_callback interrupt(stop, [&] { shutdown(listener.get(), SHUT_RDWR); });
     while (const FileDescriptor client{accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-      if (is_own_user(client)) serve(client, stop);
+      if (!is_own_user(client)) continue;
+      slow_loops_.set_stepped(true);
+      serve(client, stop);
+      slow_loops_.set_stepped(false);
     }
   });
 }
@@ -33,6 +36,7 @@ void AckServer::serve(const FileDescriptor& client, const std::stop_token& stop)
     if (!ack.has_ended && stop.stop_requested()) return;
     // What this frame has set off, such as a guard that opens the loop, then holds from the very next one.
     watchdog_.check();
+    slow_loops_.step();
     send(client.get(), &ack, sizeof ack, MSG_DONTWAIT | MSG_NOSIGNAL);
   }
 }

@@ -6,14 +6,16 @@
 #include <thread>
 
 #include "rtc/realtime/transport/frame_ack.hpp"
+#include "rtc/server/supervisor/slow_loops.hpp"
 #include "rtc/server/supervisor/watchdog.hpp"
 
 namespace tau0 {
 
 class AckServer {
  public:
-  /// Both must outlive it.
-  AckServer(Wiring& wiring, Watchdog& watchdog) : wiring_(wiring), watchdog_(watchdog) {}
+  /// All of these must outlive it.
+  AckServer(Wiring& wiring, Watchdog& watchdog, SlowLoops& slow_loops)
+      : wiring_(wiring), watchdog_(watchdog), slow_loops_(slow_loops) {}
 
   /// Before the transports start, so that a simulator that finds them finds this too. A frame that has not ended
   /// `timeout_ns` after the request counts as lost on the way. If the name is taken, simulators do without.
@@ -29,6 +31,7 @@ class AckServer {
 
   Wiring& wiring_;
   Watchdog& watchdog_;
+  SlowLoops& slow_loops_;
   std::int64_t timeout_ns_ = 0;
   std::atomic<FrameAck> latest_;  ///< One is enough, since the simulator sends no other frame meanwhile.
   std::atomic<bool> is_waiting_{false};

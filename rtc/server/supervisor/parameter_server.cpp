@@ -8,6 +8,7 @@
 #include "rtc/model/compressed_matrix.hpp"
 #include "rtc/server/supervisor/gain_check.hpp"
 #include "rtc/server/supervisor/limit_check.hpp"
+#include "rtc/server/supervisor/spot_renewal.hpp"
 
 namespace tau0 {
 namespace {
@@ -116,6 +117,7 @@ LoopState ParameterServer::apply(const std::function<Update(const Parameters&)>&
   const std::scoped_lock updating(update_mutex_);
   const LoopState before = loop_state();  // So that an old matrix is not freed while the watchdog is locked out.
   Update update = make_update(*before.parameters);
+  require_spot_pixels(wiring_.ports(), update.parameters);
   if (!is_forced) check_gains(config_.system, *before.parameters, config_.system, update.parameters);
   {
     const std::scoped_lock lock(engine_mutex_);
@@ -176,6 +178,25 @@ void ParameterServer::leave_out(std::optional<std::size_t> sensor) {
   commit(next(), sensor
                      ? fmt::format("the matrix without sensor \"{}\" is in force", config_.system.sensors[*sensor].name)
                      : "the matrix for all sensors is in force again");
+}
+
+std::optional<LoopState> ParameterServer::adjust(const Adjustment& adjustment) {
+  if (history_sink_ != nullptr) history_sink_->wait_for_room();
+  const std::scoped_lock updating(update_mutex_);
+  const LoopState before = loop_state();
+  Parameters next = *before.parameters;
+  const std::string reason = adjustment(before.parameters, next);
+  if (reason.empty()) return before;
+  const auto may_go_on = [&] {
+    return !is_retired_ && !is_engine_stuck_ && engine_.is_running() && loop_state().parameters == before.parameters;
+  };
+  std::unique_lock lock(engine_mutex_);
+  if (!may_go_on()) return std::nullopt;
+  lock.unlock();
+  engine_.prepare(in_force(next));
+  lock.lock();
+  if (!may_go_on() || !commit(std::move(next), reason, true)) return std::nullopt;
+  return loop_state();
 }
 
 LoopState ParameterServer::set_mode(LoopMode mode) {
@@ -241,7 +262,7 @@ bool ParameterServer::stage(const Parameters& next, bool is_amendment) {
   return false;
 }
 
-bool ParameterServer::commit(Parameters next, const std::string& reason) {
+bool ParameterServer::commit(Parameters next, const std::string& reason, bool is_routine) {
   Parameters staged = in_force(next);
   if (!stage(staged, false)) return false;
   next.resumption.reset();
@@ -263,10 +284,10 @@ bool ParameterServer::commit(Parameters next, const std::string& reason) {
   const bool is_new_mode = change.parameters->mode != loop_state().parameters->mode;
   if (is_new_mode) now.mode_reason = reason;
   adopt_limits(*change.parameters);
-  journal_.write(EventKind::setting,
-                 fmt::format("version {}{}: {}{}", version,
-                             change.first_frame ? fmt::format(" from frame {}", *change.first_frame) : "",
-                             is_new_mode ? fmt::format("loop {}: ", name_of(change.parameters->mode)) : "", reason));
+  const std::string line = fmt::format(
+      "version {}{}: {}{}", version, change.first_frame ? fmt::format(" from frame {}", *change.first_frame) : "",
+      is_new_mode ? fmt::format("loop {}: ", name_of(change.parameters->mode)) : "", reason);
+  if (!is_routine) journal_.write(EventKind::setting, line);
   if (history_sink_ != nullptr) history_sink_->note_change(change);
   const std::scoped_lock lock(state_mutex_);
   std::swap(state_, now);

@@ -51,6 +51,12 @@ class ParameterServer {
   /// that is packed, and may throw as `set` does.
   void leave_out(std::optional<std::size_t> sensor);
 
+  /// Changes `next`, a copy of the standing set, and returns the reason; or none, to leave it.
+  using Adjustment = std::function<std::string(const std::shared_ptr<const Parameters>& standing, Parameters& next)>;
+  /// For the slow loops: like `set`, but the journal is not told. It gives way, and returns nothing, if the watchdog
+  /// has changed the set meanwhile or the loop has ended.
+  std::optional<LoopState> adjust(const Adjustment& adjustment);
+
   // For the watchdog. None of these waits for an operator's matrix. Each is false if it changed nothing.
   bool open_if_closed(const std::string& reason);
   bool park(const std::string& reason);
@@ -90,7 +96,7 @@ class ParameterServer {
   void consider_light(Fluxes fluxes, const Parameters& parameters);
   /// False if the engine has not taken it up.
   bool stage(const Parameters& next, bool is_amendment);
-  bool commit(Parameters next, const std::string& reason);
+  bool commit(Parameters next, const std::string& reason, bool is_routine = false);
   bool commit_mode(LoopMode mode, const std::string& reason, std::optional<Resumption> resumption = {});
 
   const Config& config_;

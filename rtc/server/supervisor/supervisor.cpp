@@ -89,6 +89,7 @@ void Supervisor::start(std::uint64_t frame_limit) {
   engine_.start(wiring_, {enter, leave, host_.is_dedicated, move_memory}, frame_limit);
   has_loop_ = true;
   watchdog_.start();
+  slow_loops_.start();
   acks_.start(ack_socket_name(config_.sources, config_.sinks), parameter_server_.patience_ns());
   if (!config_.is_lock_step) core_watch_.start(host_.engine_cpus, thread_ids_);
   host_.is_memory_locked = lock_memory();
@@ -179,6 +180,7 @@ void Supervisor::end_loop(const std::function<void()>& on_end) noexcept {
     engine_.stop();
   });
   acks_.stop();
+  slow_loops_.stop();
 }
 
 Report Supervisor::report() {

@@ -58,6 +58,7 @@ class Supervisor final : private FrameObserver {
   [[nodiscard]] const std::vector<unsigned>& engine_cpus() const noexcept { return host_.engine_cpus; }
   [[nodiscard]] const LiveStatus& live() const noexcept { return tally_.live(); }
   [[nodiscard]] const Guard& guard() const noexcept { return guard_; }
+  [[nodiscard]] const SlowLoops& slow_loops() const noexcept { return slow_loops_; }
   /// Returns once the telemetry has every frame whose command has left, and the history sink every set in use.
   void settle();
   void request_stop() noexcept;
@@ -82,7 +83,8 @@ class Supervisor final : private FrameObserver {
   Guard guard_;
   ParameterServer parameter_server_;
   Watchdog watchdog_;
-  AckServer acks_{wiring_, watchdog_};
+  SlowLoops slow_loops_{config_, wiring_, observers_.telemetry, parameter_server_, observers_.journal};
+  AckServer acks_{wiring_, watchdog_, slow_loops_};
   HostReport host_;
   std::vector<int> thread_ids_;  ///< Of the engine.
   CoreWatch core_watch_;

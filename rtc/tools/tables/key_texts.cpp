@@ -349,6 +349,7 @@ std::string live_keys_json() {
     if (row.centroiders != nullptr) key["only"]["centroider"] = names_where(centroider_names, row.centroiders);
     if (row.sensors != nullptr && row.sensors({.rate_divisor = 2})) key["only"]["slow"] = {true};
     if (row.sensors != nullptr && row.sensors({.is_optional = true})) key["only"]["optional"] = {true};
+    if (row.sensors != nullptr && row.sensors({.is_truth = true})) key["only"]["truth"] = {true};
     key["meaning"] = row.meaning;
     lines.push_back(key.dump());
   }
