@@ -10,11 +10,12 @@ namespace {
 
 constexpr std::size_t floats_per_message = std::size_t{1} << 18;
 
-/// The rows of all that a set holds for each sensor, but a truth sensor's law, which is for the root's supervisor.
+/// The rows of all that a set holds for each sensor, but its matrices, which are for the root's supervisor.
 std::vector<const KeyRow*> calibration_rows() {
   std::vector<const KeyRow*> rows;
   for (const KeyRow& row : all_rows()) {
-    if (row.owner == Owner::sensor && row.storage != Storage::none && row.parent() != "truth") rows.push_back(&row);
+    if (row.owner == Owner::sensor && row.storage != Storage::none && row.storage != Storage::shared_array)
+      rows.push_back(&row);
   }
   return rows;
 }
