@@ -105,7 +105,7 @@ void add_light_arguments(Arguments command, FullOptions& options) {
       .shown_as("COMMAND");
   command.text("--lamp-on", options.lamp_on, "One that lights them with the calibration source").shown_as("COMMAND");
   command.flag("--keep-dark", options.keeps_dark, "Keep the controller's darks, thresholds and flux limits");
-  command.flag("--keep-reference", options.keeps_reference, "Keep its references");
+  command.flag("--keep-reference", options.keeps_reference, "Keep its references, and a matched filter's spots");
   command.flag("--allow-light", options.allows_light, "Take the darks even if there seems to be light");
   add_threshold(command, options.threshold_sigmas,
                 "Set each threshold to so many times the noise (default: 3, for a Shack-Hartmann without one; 0 for a "
@@ -169,6 +169,12 @@ void declare_measurements(Arguments& calibrate) {
                       add_threshold(command, options.threshold_sigmas,
                                     "With --apply, also set the threshold to so many times the noise");
                       command.flag("--allow-light", options.allows_light, "Go on even if there seems to be light");
+                    });
+  calibrate.command("spot", "Measure each subaperture's mean image, for a centroider that needs it",
+                    calibrate_step<calibration::run_spot_step>, [](Arguments& command, StepOptions& options) {
+                      add_step(command, options, "The FITS file to write");
+                      command.flag("--apply", options.applies, "Set the spots in the controller");
+                      add_averaging(command, options, 2);
                     });
   calibrate.command("reference", "Measure the slopes of the calibration source, with the mirrors at rest",
                     calibrate_step<calibration::run_reference_step>, [](Arguments& command, StepOptions& options) {

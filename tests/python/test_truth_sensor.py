@@ -12,6 +12,7 @@ LASER, TRUTH, ACTUATORS, LIMIT = 12, 8, 4, 4
 FRAMES, SETTLING = 10, 20
 PERIOD = FRAMES + SETTLING
 OFFSET = "sensors[0].truth_offset"
+SIDES = np.array([-1, 1]), np.array([-1, 1])[:, None, None]  # Of a quad cell, in x and in y.
 
 
 class System:
@@ -133,6 +134,34 @@ def test_nothing_is_integrated_unless_the_loop_corrects_undisturbed(bench, pause
         pause(rtc)
         system.run(3 * PERIOD)
         assert (system.status()["averaged"], system.status()["updates"]) == (0, 0)
+
+
+def test_a_slow_star_counts_by_its_own_frames_and_may_go_dark_or_silent(bench):
+    system = System(bench, gain=1, frames=5)
+    star = {"type": "shack-hartmann", "width": 4, "height": 4, "window": 2, "grid": {"count": [2, 2]}, "rate_hz": 250}
+    bench.config["sensors"][1] = star | {"name": "star", "pixel_type": "f32", "truth": system.law}
+
+    def quad_cells(slopes):
+        x, y = (0.5 + axis.reshape(2, 1, 2, 1) * side for axis, side in zip(slopes.reshape(2, 4), SIDES, strict=True))
+        return (1000 * x * y).reshape(4, 4)
+
+    def run(frames, light=1):
+        for frame in range(frames):
+            shape = system.aberration + system.command
+            image = None if light is None or frame % 4 else light * quad_cells(system.truth @ shape)
+            system.command = system.link.step(system.laser @ (shape + system.false_shape), image)
+            assert system.link.outcome == "sent"
+        return system.aberration + system.command
+
+    with system.running("--record", bench.folder / "night", "--record-pixels", "1"):
+        run(SETTLING + 6 + 10)
+        assert system.status()["averaged"] == 3
+        assert_allclose(run(200, light=0), -system.false_shape, atol=1e-5)
+        assert (system.status()["averaged"], system.status()["updates"]) == (3, 0)
+        run(100, light=None)
+        assert (system.status()["averaged"], system.status()["updates"]) == (3, 0)
+        assert_allclose(run(100), 0, atol=1e-4)
+    assert "436 commands confirmed" in bench.tau0("replay", bench.folder / "night", "--verify")
 
 
 def test_frames_that_were_not_sent_do_not_count(bench):

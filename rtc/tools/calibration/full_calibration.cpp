@@ -178,6 +178,7 @@ class FullCalibration {
     }
     switch_lamp_on(options_, light, has_darks);
     std::optional<WithoutNcpa> flat(loop_);
+    if (!options_.keeps_reference) take_spots();
     if (!options_.keeps_reference) take_references();
     PokeSequencer sequencer(loop_);
     const std::vector<Delay> delays = measure_delays(sequencer, {});
@@ -260,6 +261,20 @@ class FullCalibration {
       }
       if (const auto limit = choose_flux_limit(loop_, dark, loop_.number(key).value_or(0), given))
         provisional_.set_number(limit->key, limit->text);
+    }
+  }
+
+  // The later steps need them in force. The weights and templates of other centroiders are the user's choice.
+  void take_spots() {
+    std::vector<std::size_t> matched = sensors_;
+    std::erase_if(matched,
+                  [&](std::size_t s) { return config_.system.sensors[s].centroider != Centroider::matched_filter; });
+    if (matched.empty()) return;
+    for (const auto& [s, shape, images] : measure_spots(loop_, matched, default_frames)) {
+      const std::string key = sensor_key(s, "spot");
+      store(s, "spot", shape, images);
+      provisional_.save_array(key, config_.system.sensors[s].spot_shape(loop_.array(key).size()));
+      loop_.set(std::array{loop_.upload(key, shape, images)});
     }
   }
 

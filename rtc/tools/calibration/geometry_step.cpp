@@ -33,8 +33,9 @@ reconstruction::ConfigChanges changes_for(const RemoteLoop& loop, std::size_t s,
                                           const geometry::SensorRequest& request) {
   reconstruction::ConfigChanges changes{{"reconstructor.matrix", "null"}};
   if (loop.is_pseudo_open()) changes[polc_interaction_key] = "null";
-  for (std::size_t any = 0; any < loop.system().sensors.size(); ++any)
-    changes[sensor_key(any, "truth.matrix")] = changes[sensor_key(any, "truth_offset")] = "";
+  for (std::size_t any = 0; any < loop.system().sensors.size(); ++any) {
+    for (const char* key : {"matrix_without", "truth.matrix", "truth_offset"}) changes[sensor_key(any, key)] = "";
+  }
   for (const KeyRow* row : keys_in(Owner::sensor, "")) {
     const bool is_outdated = row->name == "corners" || row->name == "grid" || row->name == "reference" ||
                              row->name == "min_flux" || row->name == "bad_pixels" || row->name == "window_thresholds";
@@ -50,8 +51,12 @@ reconstruction::ConfigChanges changes_for(const RemoteLoop& loop, std::size_t s,
   for (const auto& item : entry.items()) changes[sensor_key(s, item.key())] = item.value().dump();
   const Sensor& sensor = loop.system().sensors[s];
   const std::size_t window = entry.value("window", std::size_t{0});
-  if (window > 0 && uses_spot(sensor.centroider) && loop.array(sensor_key(s, "spot")).size() != window * window) {
-    for (const char* key : {"centroider", "spot", "spot_frames", "max_shift", "read_noise", "counts_per_electron"})
+  if (window == 0 || !uses_spot(sensor.centroider) || loop.array(sensor_key(s, "spot")).size() == window * window)
+    return changes;
+  changes[sensor_key(s, "spot")] = "";
+  // A matched filter does without, until a calibration measures another.
+  if (sensor.centroider != Centroider::matched_filter || window < least_matched_window || window > max_held_window) {
+    for (const char* key : {"centroider", "spot_frames", "max_shift", "read_noise", "counts_per_electron"})
       changes[sensor_key(s, key)] = "";
     loop.listener().warn(
         fmt::format("the spot of the {} centroider is for the former windows, so new ones get the "

@@ -1,4 +1,4 @@
-// What a calibration measures with the mirrors at rest: raw pixels, the light, darks and reference slopes.
+// What a calibration measures with the mirrors at rest: raw pixels, the light, darks, spots and reference slopes.
 #pragma once
 
 #include "rtc/tools/calibration/remote_loop.hpp"
@@ -78,6 +78,15 @@ struct Dark {
 /// Measures and reports those of the sensors that have pixels. Throws Error if one has light, unless that is allowed.
 std::vector<Dark> measure_darks(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames,
                                 bool allows_light);
+
+struct Spot {
+  std::size_t sensor = 0;
+  Shape shape;
+  std::vector<float> images;
+};
+
+/// Measures and reports them, for sensors whose centroider has one. Throws Error if most of a sensor's are too faint.
+std::vector<Spot> measure_spots(RemoteLoop& loop, std::span<const std::size_t> sensors, std::size_t frames);
 
 struct Reference {
   std::size_t sensor = 0;

@@ -166,6 +166,28 @@ void run_dark_step(const StepOptions& options, ProgressListener& listener) {
   output.commit(loop, settings);
 }
 
+void run_spot_step(const StepOptions& options, ProgressListener& listener) {
+  StepOutput output(options, true);
+  RemoteLoop loop(options.connection, listener);
+  std::vector<std::size_t> sensors = chosen_sensors(loop.system(), options.sensor, true);
+  std::erase_if(sensors, [&](std::size_t s) { return !uses_spot(loop.system().sensors[s].centroider); });
+  if (sensors.empty()) {
+    throw InputError(options.sensor ? "--sensor: its centroider has no spot" : "no sensor's centroider has a spot",
+                     R"(give it "centroider": "matched-filter", "weighted" or "correlation")");
+  }
+  const WithoutNcpa flat(loop);
+  std::vector<Setting> settings;
+  for (const auto& [s, shape, images] : measure_spots(loop, sensors, options.frames)) {
+    output.add_array(loop.system(), s, shape, "spots", images);
+    settings.push_back(loop.upload(sensor_key(s, "spot"), shape, images));
+    if (const Sensor& sensor = loop.system().sensors[s]; sensor.centroider != Centroider::matched_filter) {
+      listener.warn(fmt::format(
+          "a new spot changes the slopes of sensor \"{}\", so it needs a new reference and matrix", sensor.name));
+    }
+  }
+  output.commit(loop, settings);
+}
+
 void run_reference_step(const StepOptions& options, ProgressListener& listener) {
   StepOutput output(options, true);
   RemoteLoop loop(options.connection, listener);

@@ -29,6 +29,7 @@ std::vector<std::size_t> chosen_sensors(const System& system, const std::optiona
 
 void run_frame_step(const StepOptions& options, ProgressListener& listener);
 void run_dark_step(const StepOptions& options, ProgressListener& listener);
+void run_spot_step(const StepOptions& options, ProgressListener& listener);
 void run_reference_step(const StepOptions& options, ProgressListener& listener);
 void run_delay_step(const StepOptions& options, ProgressListener& listener);
 void run_interaction_step(const StepOptions& options, ProgressListener& listener);
