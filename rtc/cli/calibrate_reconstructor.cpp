@@ -15,10 +15,13 @@ using reconstruction::ReconstructorOptions;
 void print_reconstructor(const ReconstructorOptions& options, const reconstruction::Reconstructor& result) {
   print(summary(result));
   for (const std::string& warning : result.warnings) tell("warning: " + warning);
-  print(fmt::format("wrote {0} and {1}{2}\n", options.out, reconstruction::side_file(options.out).string(),
-                    options.is_tomography() ? "; the matrix needs controller.pseudo_open_loop" : ""));
+  print(fmt::format(
+      "wrote {0} and {1}{2}\n", options.out, reconstruction::side_file(options.out).string(),
+      options.is_tomography() && result.companions.empty() ? "; the matrix needs controller.pseudo_open_loop" : ""));
   if (options.basis) print(fmt::format("wrote {}, for reconstructor.modes\n", options.modes_file().value_or("")));
-  if (options.saved_config) print(fmt::format("wrote {}, for tau0 run\n", *options.saved_config));
+  for (const reconstruction::Companion& companion : result.companions)
+    print(fmt::format("wrote {}, for {}\n", options.beside_out(companion.name), companion.key));
+  if (const auto file = options.config_file(result)) print(fmt::format("wrote {}, for tau0 run\n", *file));
   print(fmt::format("drew {}\n", html::picture_of(options.out).string()));
 }
 
@@ -108,13 +111,11 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
         const Argument config =
             add_mirrors(command, options.mirrors,
                         "Do tomography for these optics; with --basis, --kl or --slave, only take its grids");
-        const Argument basis =
-            command.text("--basis", options.basis, "Write modes × slopes, and the modes, for a modal loop")
-                .shown_as("kl|zernike|FILE")
-                .suggests({"kl", "zernike"});
-        command.file("--save-config", options.saved_config, "Write --config again, as a modal loop with blocks")
-            .needs(config)
-            .needs(basis);
+        command.text("--basis", options.basis, "Write modes × slopes, and the modes, for a modal loop")
+            .shown_as("kl|zernike|FILE")
+            .suggests({"kl", "zernike"});
+        command.file("--save-config", options.saved_config, "Write --config again, for --basis or for tomography")
+            .needs(config);
         command.file("--slope-mask", options.slope_mask, "Give zero columns to the slopes where this is 0");
         command.text("--ignore", options.ignored, "Give zero rows to these actuators, as in 3,7-9").shown_as("LIST");
         command.number<double>("--noise", options.settings.metadata.noise, 0, 1e30, "a number of at least 0",
@@ -122,6 +123,7 @@ void declare_calibrate_reconstructor(Arguments& calibrate) {
         add_modal_arguments(command.group("Least squares", ""), options);
         Arguments tomography = command.group("Tomography", "");
         tomography.file("--profile", options.profile, "Take the layers and r0 from this analysis.json");
+        add_low_orders(tomography, options.low_orders);
         tomography.number<double>("--slope-noise", options.tomography.slope_noise_px, 0, 1000,
                                   "a number of pixels from 0 to 1000",
                                   "The rms noise of a slope, in pixels (default: by the optics' photons)");

@@ -43,6 +43,7 @@ void add_engine(Arguments& command, EngineOptions& options);
 void add_token(Arguments& command, std::optional<std::string>& file);
 /// --at and --token-file.
 void add_controller(Arguments& command, std::string& at, std::optional<std::string>& token_file);
+void add_low_orders(Arguments& command, std::optional<std::string>& modes);
 void add_wait(Arguments& command, double& wait_s);
 /// Those, and how a step of the calibration takes frames.
 void add_connection(Arguments& command, calibration::Connection& options);

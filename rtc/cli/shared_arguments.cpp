@@ -54,6 +54,12 @@ void add_frames(Arguments& command, std::optional<std::uint64_t>& frames, const 
   command.number<std::uint64_t>("--frames", frames, 1, INT64_MAX, "a whole number from 1", help);
 }
 
+void add_low_orders(Arguments& command, std::optional<std::string>& modes) {
+  command.text("--low-orders", modes, "The natural stars' modes in split tomography (default: all that lasers miss)")
+      .shown_as("LIST")
+      .suggests({"tilt", "tilt,focus", "tilt,plate-scale", "tilt,focus,plate-scale", "none"});
+}
+
 void add_readout(Arguments& command, std::optional<double>& readout_us) {
   command.number<double>("--readout-us", readout_us, 0, 1e7, "The time from a frame's first row to its last");
 }

@@ -82,6 +82,35 @@ std::string derived_config(const fs::path& config, const fs::path& folder, const
   return json.dump(2) + "\n";
 }
 
+ConfigChanges without_prepared_matrices(const System& system) {
+  ConfigChanges changes;
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    if (system.sensors[s].is_optional) changes[entry_key(Owner::sensor, s, "matrix_without")] = "";
+  }
+  return changes;
+}
+
+double polc_delay(const System& system, std::span<const double> delays) {
+  double sum = 0;
+  for (std::size_t m = 0; m < delays.size(); ++m) sum += delays[m] * system.mirrors[m].actuators;
+  return std::max(1.0, sum / static_cast<double>(system.actuator_count()));
+}
+
+ConfigChanges gains_for_late_mirrors(const System& system, const Parameters& parameters, std::span<const double> delays,
+                                     double polc_delay_frames, Reconstructor& result) {
+  ConfigChanges changes;
+  for (std::size_t m = 0; m < delays.size(); ++m) {
+    const Mirror& mirror = system.mirrors[m];
+    // The stars' modes need one gain on all DMs.
+    if (delays[m] < polc_delay_frames + 1.5 || mirror.actuators > 2 || parameters.laws[m].gain != 1) continue;
+    const std::string key = entry_key(Owner::mirror, m, "gain");
+    changes[key] = fmt::format("{:.2g}", polc_delay_frames / (2 * delays[m]));
+    result.notes.push_back(
+        fmt::format("{} has a delay of {:.3g} frames, so {}={}", mirror.name, delays[m], key, changes[key]));
+  }
+  return changes;
+}
+
 std::string path_json(const fs::path& file) {
   return OrderedJson(file.string()).dump();
 }

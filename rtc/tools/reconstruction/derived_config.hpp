@@ -12,6 +12,8 @@ namespace tau0::reconstruction {
 /// Values in JSON, under keys such as "sensors[0].dark". An empty value removes its key.
 using ConfigChanges = std::map<std::string, std::string>;
 
+constexpr const char* polc_interaction_key = "controller.pseudo_open_loop.interaction";
+constexpr const char* polc_delay_key = "controller.pseudo_open_loop.delay_frames";
 constexpr const char* predictor_key = "controller.predictor";
 constexpr const char* predictor_warning =
     "the predictor was learnt with the former matrix, so it is left out; tau0 optimize --predictor learns a new one";
@@ -20,6 +22,17 @@ constexpr const char* predictor_warning =
 /// matrix, and so has no predictor.
 std::string derived_config(const std::filesystem::path& config, const std::filesystem::path& folder,
                            const ConfigChanges& changes);
+
+/// Removes each optional sensor's `matrix_without`, which belongs to the former matrix.
+ConfigChanges without_prepared_matrices(const System& system);
+
+/// Pseudo open-loop control (POLC) has one delay: the mean of these mirrors', over the actuators.
+double polc_delay(const System& system, std::span<const double> delays);
+
+/// A mirror that lags far behind that delay, as a focus stage may, would ring. Unless it has a gain of its own, it gets
+/// a lower one, and the result a note.
+ConfigChanges gains_for_late_mirrors(const System& system, const Parameters& parameters, std::span<const double> delays,
+                                     double polc_delay_frames, Reconstructor& result);
 
 /// The value of a key that names this file.
 std::string path_json(const std::filesystem::path& file);

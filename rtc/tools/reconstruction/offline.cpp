@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <csignal>
 #include <map>
 
 #include "rtc/base/error.hpp"
+#include "rtc/base/ranges.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/result_files.hpp"
 #include "rtc/formats/report/picture_files.hpp"
@@ -102,9 +104,12 @@ void check_combination(const ReconstructorOptions& options) {
                      "leave --optics out for a least-squares reconstructor");
   }
   if (!options.is_tomography() &&
-      (options.profile || options.tomography.slope_noise_px || options.tomography.stroke_penalty))
-    throw InputError("--profile, --slope-noise and --stroke-penalty are for tomography",
+      (options.profile || options.low_orders || options.tomography.slope_noise_px || options.tomography.stroke_penalty))
+    throw InputError("--profile, --low-orders, --slope-noise and --stroke-penalty are for tomography",
                      "give --optics without --kl or --slave");
+  if (options.saved_config && !options.basis && !options.is_tomography())
+    throw InputError("--save-config needs --basis, or --optics for tomography",
+                     "any other matrix goes into reconstructor.matrix as it is");
 }
 
 Settings read_settings(const ReconstructorOptions& options, SystemFiles& known) {
@@ -184,45 +189,76 @@ Reconstructor invert_and_draw(const ReconstructorOptions& options, const SystemF
   TomographySettings wanted = options.tomography;
   wanted.metadata = settings.metadata;
   Reconstructor result = known.config && known.optics && options.is_tomography()
-                             ? tomography(interaction, known.config->system, *known.optics, wanted)
+                             ? split_tomography(interaction, known.config->system, *known.optics, wanted,
+                                                parse_low_orders(options.low_orders))
                              : invert(interaction, settings);
   if (!result.dead.empty()) draw_responses(picture, interaction, mirrors, result.dead);
   return result;
 }
 
-/// "matrix.fits" gives "matrix-modes.fits".
-std::string beside(const std::filesystem::path& out, std::string_view name) {
-  return out.parent_path() / fmt::format("{}-{}.fits", out.stem().string(), name);
-}
-
-/// Returns the function that writes the configuration, and the arrays that its new basis changes.
-std::function<void()> prepare_config(const ReconstructorOptions& options, const Config& config, SystemFiles& known,
-                                     Reconstructor& result) {
-  const std::filesystem::path path = options.saved_config.value_or("");
-  const std::filesystem::path folder = absolute(path).parent_path();
-  ConfigChanges changes{{"reconstructor.transpose", ""}};
-  const auto use_file = [&](const std::string& key, const std::filesystem::path& file) {
-    changes[key] = path_json(relative(absolute(file), folder));
-  };
-  use_file("reconstructor.matrix", options.out);
-  use_file("reconstructor.modes", options.modes_file().value_or(""));
+/// The arrays that a new basis changes become companions.
+void use_basis(const Config& config, Reconstructor& result, ConfigChanges& changes) {
   if (result.modes == config.system.modes) {
     result.blocks.clear();
   } else {
     changes["blocks"] = blocks_json(result.blocks);
   }
-  if (config.parameters.predictor.weights) result.warnings.emplace_back(predictor_warning);
-  std::map<std::string, std::vector<float>> arrays;
   for (auto& [key, values] : carry_to_basis(config.system, config.parameters, result)) {
     changes[key.text()] = "";
     if (values.empty()) continue;
-    const std::string file = beside(options.out, key.row->leaf());
-    known.prepare_output(file);
-    use_file(key.text(), file);
-    arrays[file] = std::move(values);
+    const Shape shape{values.size()};
+    result.companions.push_back(
+        {key.text(), std::string(key.row->leaf()), shape, "a value for each mode", std::move(values)});
   }
-  return [path, arrays, text = derived_config(config.path, folder, changes)] {
-    for (const auto& [file, values] : arrays) write_fits(file, {values.size()}, "a value for each mode", values);
+}
+
+/// The configuration's own delay was measured, if it has one.
+void use_polc(const Config& config, const Optics& optics, const InteractionFile& interaction, Reconstructor& result,
+              ConfigChanges& changes) {
+  if (std::ranges::count(result.companions, polc_interaction_key, &Companion::key) == 0) {
+    // Without values of its own it is the interaction matrix, which may be gigabytes.
+    Companion& polc = result.companions.emplace_back(Companion{polc_interaction_key,
+                                                               "polc",
+                                                               {interaction.slopes, interaction.columns},
+                                                               "interaction matrix, slopes x actuators"});
+    if (first_non_finite(interaction.values) < interaction.values.size())
+      polc.values = mapped(interaction.values, [](float value) { return std::isfinite(value) ? value : 0; });
+  }
+  const PseudoOpenLoop& law = config.parameters.pseudo_open_loop;
+  const std::vector<double> delays =
+      mapped(optics.mirrors, [](const MirrorOptics& mirror) -> double { return mirror.delay_frames; });
+  const double delay = law.interaction ? law.delay_frames : polc_delay(config.system, delays);
+  changes[polc_delay_key] = fmt::format("{:.2f}", delay);
+  changes.merge(gains_for_late_mirrors(config.system, config.parameters, delays, delay, result));
+}
+
+/// Returns the function that writes the configuration, and the arrays that it needs beside the matrix.
+std::function<void()> prepare_config(const ReconstructorOptions& options, const std::filesystem::path& path,
+                                     const Config& config, SystemFiles& known, const InteractionFile& interaction,
+                                     Reconstructor& result) {
+  const std::filesystem::path folder = absolute(path).parent_path();
+  ConfigChanges changes = without_prepared_matrices(config.system);
+  changes["reconstructor.transpose"] = "";
+  const auto use_file = [&](const std::string& key, const std::filesystem::path& file) {
+    changes[key] = path_json(relative(absolute(file), folder));
+  };
+  use_file("reconstructor.matrix", options.out);
+  if (const OptionalName file = options.modes_file(); file && options.basis) {
+    use_file("reconstructor.modes", *file);
+    use_basis(config, result, changes);
+  } else if (known.optics) {
+    use_polc(config, *known.optics, interaction, result, changes);
+  }
+  if (config.parameters.predictor.weights) result.warnings.emplace_back(predictor_warning);
+  for (const Companion& companion : result.companions) {
+    known.prepare_output(options.beside_out(companion.name));
+    use_file(companion.key, options.beside_out(companion.name));
+  }
+  return [&options, &result, &interaction, path, text = derived_config(config.path, folder, changes)] {
+    for (const Companion& companion : result.companions) {
+      write_fits(options.beside_out(companion.name), companion.shape, companion.content,
+                 companion.values.empty() ? interaction.values : companion.values);
+    }
     write_text(path, text);
   };
 }
@@ -230,7 +266,16 @@ std::function<void()> prepare_config(const ReconstructorOptions& options, const 
 }  // namespace
 
 OptionalName ReconstructorOptions::modes_file() const {
-  return basis && !saved_modes ? beside(out, "modes") : saved_modes;
+  return basis && !saved_modes ? beside_out("modes") : saved_modes;
+}
+
+OptionalName ReconstructorOptions::config_file(const Reconstructor& result) const {
+  return !saved_config && !result.companions.empty() ? beside_out("config", "json") : saved_config;
+}
+
+std::string ReconstructorOptions::beside_out(std::string_view name, std::string_view extension) const {
+  const std::filesystem::path path = out;
+  return path.parent_path() / fmt::format("{}-{}.{}", path.stem().string(), name, extension);
 }
 
 Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
@@ -250,6 +295,7 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   known.prepare_output(html::picture_of(options.out), html::picture_kind);
   const auto interaction = obtain_interaction(options, known, settings.modes);
   if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
+  if (known.config && !options.is_tomography()) leave_out_truth_sensors(known.config->system, settings.metadata);
 
   html::Picture picture;
   Reconstructor result;
@@ -259,7 +305,10 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
     });
   });
   std::function<void()> write_config = [] {};
-  if (options.saved_config && known.config) write_config = prepare_config(options, *known.config, known, result);
+  if (const OptionalName file = options.config_file(result); file && known.config) {
+    if (!options.saved_config) known.prepare_output(*file, config_kind);
+    write_config = prepare_config(options, *file, *known.config, known, interaction, result);
+  }
   known.replace_outputs([&] {
     write(options.out, result);
     if (const OptionalName file = options.modes_file())

@@ -4,7 +4,7 @@
 
 #include "rtc/tools/reconstruction/inputs.hpp"
 #include "rtc/tools/reconstruction/inversion.hpp"
-#include "rtc/tools/reconstruction/tomography.hpp"
+#include "rtc/tools/reconstruction/split_tomography.hpp"
 
 namespace tau0::reconstruction {
 
@@ -43,12 +43,17 @@ struct ReconstructorOptions {
   OptionalName saved_denoised;
   OptionalName saved_config;
   OptionalName profile;
+  OptionalName low_orders;
 
   [[nodiscard]] bool is_tomography() const {
     return mirrors.optics && !basis && !is_karhunen_loeve && settings.slaved_below == 0;
   }
   /// With `basis`, the modes are always written.
   [[nodiscard]] OptionalName modes_file() const;
+  /// With companions, so is a configuration.
+  [[nodiscard]] OptionalName config_file(const Reconstructor& result) const;
+  /// "matrix.fits" and "modes" give "matrix-modes.fits".
+  [[nodiscard]] std::string beside_out(std::string_view name, std::string_view extension = "fits") const;
 };
 
 /// Returns what it wrote, with the warnings about the interaction matrix too.

@@ -29,6 +29,15 @@ struct Denoised {
   double noise_floor = 0;  ///< The largest singular value of the noise that is left.
 };
 
+/// An array that the loop needs beside its control matrix.
+struct Companion {
+  std::string key;   ///< In the configuration.
+  std::string name;  ///< Its file's name ends in this.
+  std::vector<std::size_t> shape;
+  std::string content;  ///< For its file's header.
+  std::vector<float> values;
+};
+
 struct Reconstructor {
   std::size_t actuators = 0;
   std::size_t slopes = 0;
@@ -51,6 +60,7 @@ struct Reconstructor {
   std::vector<std::size_t> unseen;  ///< Modes, whose rows are zero.
   std::vector<ModeBlock> blocks;
   std::string basis_content;  ///< For its file's header.
+  std::vector<Companion> companions;
 };
 
 /// Throws InputError unless a matrix with this largest entry suits the controller's sums.
