@@ -115,7 +115,8 @@ void add_light_arguments(Arguments command, FullOptions& options) {
 void add_full_inversion_arguments(Arguments command, FullOptions& options) {
   reconstruction::Settings& settings = options.inversion;
   command.file("--optics", options.optics,
-               "With mirrors at several altitudes, do tomography; else take the grids from it");
+               "With lasers, or mirrors at several altitudes, do tomography; else take the grids from it");
+  add_low_orders(command, options.low_orders);
   command.text("--basis", options.basis, "Measure in these modes, and write a modal configuration with blocks")
       .shown_as("kl|zernike|FILE")
       .suggests({"kl", "zernike"});

@@ -10,6 +10,7 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/model/output_laws.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
+#include "rtc/tools/reconstruction/derived_config.hpp"
 #include "rtc/tools/reconstruction/drawing.hpp"
 #include "rtc/tools/reconstruction/significance.hpp"
 
@@ -222,6 +223,28 @@ void check_wiring(std::span<const std::size_t> misplaced) {
       "check their wiring and their order. If those are right, the mirror has shifted a little: calibrate again");
 }
 
+/// A slow sensor's exposure and hold each add half its period to the delay. POLC's own term lowers an integrator's
+/// gain.
+std::optional<Error> unsafe_sensor_gain_error(const RemoteLoop& loop, double delay) {
+  const double polc_delay = loop.is_pseudo_open() ? loop.number(reconstruction::polc_delay_key).value_or(1) : 1;
+  const double loop_gain = loop.number("controller.gain").value_or(0);
+  const double gain = loop_gain / (1 + loop_gain * (polc_delay - 1));
+  for (std::size_t s = 0; s < loop.system().sensors.size(); ++s) {
+    const Sensor& sensor = loop.system().sensors[s];
+    const std::size_t coefficients = loop.optional_array(sensor_key(s, "numerator")).size() +
+                                     loop.optional_array(sensor_key(s, "denominator")).size();
+    if (!sensor.is_slow() || sensor.is_truth || coefficients > 2) continue;
+    const std::string key = sensor_key(s, "gain");
+    const double own = loop.number(key).value_or(0);
+    const double critical = critical_gain(delay + sensor.rate_divisor - 1) / gain;
+    if (own < gain_margin * critical) continue;
+    return Error(fmt::format("{}{} is {:g}, but what \"{}\" controls goes unstable at about {:.2g}", not_safe, key, own,
+                             sensor.name, critical),
+                 fmt::format("before closing the loop: tau0 ctl set '{}={:.2g}'", key, 0.4 * critical));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<double> probe_mirrors(PokeSequencer& sequencer, std::span<const Delay> delays,
@@ -268,7 +291,9 @@ std::optional<Error> unsafe_gain_error(const RemoteLoop& loop, std::span<const D
   set.gain = 1;
   const double factor = highest_gain(loop.system(), set);
   const double critical = critical_gain(delay) / (check.size * factor);
-  if (loop.is_pseudo_open()) return std::nullopt;
+  std::optional<Error> of_sensor =
+      unsafe_sensor_gain_error(loop, reconstruction::polc_delay(loop.system(), mapped(delays, &Delay::frames)));
+  if (loop.is_pseudo_open()) return of_sensor;
   if (gain < gain_margin * critical) {
     const double on_this_source = std::ranges::max(mapped(output_laws(loop.system(), set), &OutputLaw::input_gain));
     if (gain * on_this_source >= gain_margin * critical * factor) {
@@ -276,7 +301,7 @@ std::optional<Error> unsafe_gain_error(const RemoteLoop& loop, std::span<const D
           "controller.optical_gain is for a star, and raises the gain too far for the calibration source: set it to 1 "
           "before closing the loop on that");
     }
-    return std::nullopt;
+    return of_sensor;
   }
   return Error(
       fmt::format("{}controller.gain is {:g}, but with {:.2f} frames of delay an integrator goes unstable at {:.2f}{}",

@@ -39,7 +39,8 @@ void require_light_switch(const FullOptions& options, const System& system, cons
 void require_same_system(const Config& config, const System& running) {
   const auto same_sensor = [](const Sensor& a, const Sensor& b) {
     return a.name == b.name && a.type == b.type && a.width == b.width && a.height == b.height && a.window == b.window &&
-           a.subapertures == b.subapertures && a.pupils == b.pupils;
+           a.subapertures == b.subapertures && a.pupils == b.pupils && a.rate_divisor == b.rate_divisor &&
+           a.is_optional == b.is_optional && a.is_truth == b.is_truth;
   };
   const auto same_mirror = [](const Mirror& a, const Mirror& b) {
     return a.name == b.name && a.actuators == b.actuators;
@@ -58,11 +59,6 @@ void require_same_system(const Config& config, const System& running) {
   require(have_same_plugins(system, running), "plug-ins");
 }
 
-bool has_several_altitudes(const Optics& optics) {
-  return std::ranges::any_of(
-      optics.mirrors, [&](const MirrorOptics& mirror) { return mirror.altitude_m != optics.mirrors[0].altitude_m; });
-}
-
 void check_modal_options(const FullOptions& options, const Config& config) {
   refuse_zonal_options(
       options.inversion, options.is_karhunen_loeve || options.pokes.modes, options.gains.has_value(),
@@ -74,7 +70,7 @@ void check_modal_options(const FullOptions& options, const Config& config) {
 
 /// Reads all that the inversion needs, so that a bad file is found before anything is measured.
 InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
-  InversionPlan plan{.settings = options.inversion};
+  InversionPlan plan{.settings = options.inversion, .low_orders = reconstruction::parse_low_orders(options.low_orders)};
   reconstruction::Settings& settings = plan.settings;
   if (options.optics && !options.grids.empty())
     throw InputError("--grid and --optics both describe the mirrors", "give one of them");
@@ -95,7 +91,14 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     reconstruction::adopt_grids(config.system.mirrors, reconstruction::mirror_grids(optics));
     const bool is_least_squares = is_modal || needs_positions || options.pokes.modes || options.gains ||
                                   settings.keep || settings.condition || settings.tikhonov;
-    if (!is_least_squares && has_several_altitudes(optics)) plan.tomography = optics;
+    const bool has_lasers = plan.low_orders || reconstruction::calls_for_split(config.system, optics) ||
+                            !std::ranges::all_of(optics.mirrors, &MirrorOptics::is_common);
+    if (!is_least_squares && (has_lasers || reconstruction::has_several_dm_altitudes(optics))) plan.tomography = optics;
+  }
+  if (plan.tomography) {
+    check_low_orders(config.system, *plan.tomography, plan.low_orders);
+  } else if (plan.low_orders) {
+    throw InputError("--low-orders is for tomography", "give --optics, and no option that chooses modes");
   }
   if (needs_positions && settings.positions.size() != config.system.actuator_count()) {
     throw InputError(fmt::format("--kl and --slave need the places of all {} actuators, but have {}",
@@ -193,11 +196,9 @@ class FullCalibration {
     use_file("reconstructor.matrix", "matrix.fits");
     settings_.push_back({"reconstructor.transpose", "false"});
     changes_["reconstructor.transpose"] = "";
-    if (is_polc) {
-      use_file(polc_interaction_key, "interaction.fits");
-      const Setting& delay = settings_.emplace_back(delay_setting(config_.system, delays));
-      changes_[delay.key] = delay.text;
-    }
+    changes_.merge(reconstruction::without_prepared_matrices(config_.system));
+    use_companions(reconstructor);
+    if (is_polc) use_polc(delays, reconstructor);
     if (reconstructor.modes > 0) use_basis(reconstructor);
     const bool is_live = reconstructor.modes == config_.system.modes;
     commit(is_live);
@@ -209,6 +210,28 @@ class FullCalibration {
   void use_file(const std::string& key, const std::string& file) {
     settings_.push_back({key, file, folder_.pending(file)});
     changes_[key] = fmt::format("\"{}\"", file);
+  }
+
+  void use_companions(const reconstruction::Reconstructor& result) {
+    for (const reconstruction::Companion& companion : result.companions) {
+      const std::string file = fmt::format("matrix-{}.fits", companion.name);
+      write_fits(folder_.pending(file), companion.shape, companion.content, companion.values);
+      use_file(companion.key, file);
+    }
+  }
+
+  void use_polc(std::span<const Delay> delays, reconstruction::Reconstructor& result) {
+    if (!changes_.contains(polc_interaction_key)) use_file(polc_interaction_key, "interaction.fits");
+    const Setting delay = delay_setting(config_.system, delays);
+    result.notes.clear();
+    ConfigChanges numbers = gains_for_late_mirrors(config_.system, loop_.modal_parameters(),
+                                                   mapped(delays, &Delay::frames), std::stod(delay.text), result);
+    for (const std::string& note : result.notes) loop_.listener().result("gain", note);
+    numbers[delay.key] = delay.text;
+    for (const auto& [key, text] : numbers) {
+      settings_.push_back({key, text});
+      changes_[key] = text;
+    }
   }
 
   void use_basis(reconstruction::Reconstructor& result) {

@@ -25,6 +25,7 @@ struct FullOptions {
   std::optional<std::string> gains;
   std::vector<std::string> grids;
   std::optional<std::string> optics;
+  std::optional<std::string> low_orders;
 };
 
 /// The two ways to have the light switched. Each returns once that is done, or throws Error.

@@ -9,7 +9,6 @@
 #include "rtc/base/ranges.hpp"
 #include "rtc/tools/calibration/modal_measurement.hpp"
 #include "rtc/tools/reconstruction/modal_inversion.hpp"
-#include "rtc/tools/reconstruction/tomography.hpp"
 
 namespace tau0::calibration {
 namespace {
@@ -58,14 +57,26 @@ std::string mirror_json(std::size_t mirror, const Delay& delay, const MeasuredIn
 
 reconstruction::Reconstructor solve(const System& system, const MeasuredInteraction& measured,
                                     const algebra::Dense& modes, const InversionPlan& inversion,
-                                    html::Picture& picture) {
+                                    ProgressListener& listener) {
   const reconstruction::Interaction view{measured.slopes, measured.columns, measured.values};
   reconstruction::Settings settings = inversion.settings;
-  settings.picture = &picture;
+  settings.picture = &listener.picture;
   // That of the best mirror, or a fine column of one in a large unit would pass for noise.
-  settings.metadata.noise = std::ranges::min(measured.runs, {}, &MirrorRun::noise).noise;
+  // Tomography fits only the DMs.
+  settings.metadata.noise = std::ranges::min(mapped(measured.runs, [&](const MirrorRun& run) {
+    const bool counts =
+        !inversion.tomography || inversion.tomography->mirrors[run.mirror].kind == MirrorKind::deformable;
+    return counts ? run.noise : HUGE_VAL;
+  }));
   try {
-    if (inversion.tomography) return tomography(view, system, *inversion.tomography, {settings.metadata});
+    if (inversion.tomography) {
+      const auto progress = [&](const std::string& task, double share) {
+        constexpr std::size_t steps = 10'000;
+        listener.progress(task, static_cast<std::size_t>(share * steps), steps);
+      };
+      return split_tomography(view, system, *inversion.tomography,
+                              {.metadata = settings.metadata, .progress = progress}, inversion.low_orders);
+    }
     if (!modes.empty()) {
       settings.basis = reconstruction::Basis::measured;
       settings.modes = modes;
@@ -103,7 +114,7 @@ Solution solve_and_check(PokeSequencer& sequencer, std::span<const Delay> delays
   const System& system = sequencer.loop().system();
   const bool is_modal = inversion.settings.control_basis.has_value();
   Solution solution{is_modal ? measure_and_invert_modes(sequencer, delays, plan, inversion.settings, measured)
-                             : solve(system, measured, plan.modes, inversion, sequencer.loop().listener().picture)};
+                             : solve(system, measured, plan.modes, inversion, sequencer.loop().listener())};
   reconstruction::Reconstructor& result = solution.reconstructor;
   if (result.modes == system.modes) result.blocks.clear();  // The loop keeps its own.
   report_reconstructor(sequencer.loop().listener(), result);
@@ -122,10 +133,8 @@ std::vector<Setting> matrix_settings(const RemoteLoop& loop, std::span<const flo
 }
 
 Setting delay_setting(const System& system, std::span<const Delay> delays) {
-  double sum = 0;
-  for (std::size_t m = 0; m < delays.size(); ++m) sum += delays[m].frames * system.mirrors[m].actuators;
-  return {"controller.pseudo_open_loop.delay_frames",
-          fmt::format("{:.2f}", std::max(1.0, sum / static_cast<double>(system.actuator_count())))};
+  return {reconstruction::polc_delay_key,
+          fmt::format("{:.2f}", reconstruction::polc_delay(system, mapped(delays, &Delay::frames)))};
 }
 
 std::string results_json(std::span<const Delay> delays, const MeasuredInteraction* interaction,

@@ -3,15 +3,18 @@
 
 #include "rtc/formats/config/optics.hpp"
 #include "rtc/tools/calibration/mirror_measurements.hpp"
+#include "rtc/tools/reconstruction/derived_config.hpp"
 #include "rtc/tools/reconstruction/inversion.hpp"
+#include "rtc/tools/reconstruction/split_tomography.hpp"
 
 namespace tau0::calibration {
 
-constexpr const char* polc_interaction_key = "controller.pseudo_open_loop.interaction";
+using reconstruction::polc_interaction_key;
 
 struct InversionPlan {
   reconstruction::Settings settings;
   std::optional<Optics> tomography;  ///< In place of least squares.
+  reconstruction::LowOrderChoice low_orders;
 };
 
 struct Solution {

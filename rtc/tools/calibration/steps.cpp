@@ -103,6 +103,31 @@ std::vector<float> matrix_to_check(const RemoteLoop& loop, const StepOptions& op
   return {rows.begin(), rows.end()};
 }
 
+/// Whether POLC's matrix has had the tilt taken out of a sensor's response to a DM, which no measurement does.
+bool has_split_interaction(const RemoteLoop& loop) {
+  const System& system = loop.system();
+  const std::vector<float> interaction = loop.optional_array(polc_interaction_key);
+  const std::size_t actuators = system.actuator_count();
+  for (std::size_t s = 0; !interaction.empty() && s < system.sensors.size(); ++s) {
+    double tilts = 0;
+    double squares = 0;
+    for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+      for (std::size_t a = system.first_actuator(m);
+           system.mirrors[m].actuators > 2 && a < system.first_actuator(m + 1); ++a) {
+        double sum = 0;
+        for (std::size_t i = 0; i < system.sensors[s].subapertures.size(); ++i) {
+          const double value = interaction[(system.first_slope(s) + i) * actuators + a];
+          sum += value;
+          squares += value * value;
+        }
+        tilts += sum * sum;
+      }
+    }
+    if (system.sensors[s].type == SensorType::shack_hartmann && tilts < 1e-6 * squares) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::vector<std::size_t> chosen_sensors(const System& system, const std::optional<std::string>& name,
@@ -219,6 +244,10 @@ void run_interaction_step(const StepOptions& options, ProgressListener& listener
   const bool is_for_polc = options.applies && loop.is_pseudo_open();
   if (is_for_polc && options.pokes.modes)
     throw InputError("--apply: pseudo open-loop control needs a zonal matrix, not --modes");
+  if (is_for_polc && has_split_interaction(loop)) {
+    throw InputError("--apply: this loop has split tomography, whose POLC cannot take a measured matrix as it is",
+                     "run tau0 calibrate all --optics FILE; or give --out, and tau0 calibrate reconstructor that file");
+  }
   InversionPlan inversion;
   if (options.applies && !is_for_polc && loop.system().modes > 0) {
     if (options.pokes.modes)
