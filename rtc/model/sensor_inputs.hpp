@@ -34,6 +34,17 @@ struct SensorInputs {
 
   [[nodiscard]] constexpr bool is_absent(std::size_t sensor) const noexcept { return (absent >> sensor & 1U) != 0; }
   [[nodiscard]] constexpr bool is_renewed(std::size_t sensor) const noexcept { return (renewed >> sensor & 1U) != 0; }
+
+  /// As for a FrameRecord, nvcc would store the whole byte by byte.
+  constexpr void copy_to(SensorInputs& other) const noexcept {
+    for (std::size_t w = 0; w < slots.words.size(); ++w) {
+      other.slots.words[w] = slots.words[w];
+      other.cuts.words[w] = cuts.words[w];
+    }
+    other.absent = absent;
+    other.renewed = renewed;
+    other.has_past = has_past;
+  }
 };
 
 }  // namespace tau0

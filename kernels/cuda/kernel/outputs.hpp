@@ -36,7 +36,7 @@ class Outputs {
     if (Gpu::thread_index() != Gpu::thread_count() - 1) return;
     header().law = law;
     header().frame = frame;
-    if (Kernel == Instance::general) header().inputs = arguments_.control_block->inputs;
+    if (Kernel == Instance::general) arguments_.control_block->inputs.copy_to(header().inputs);
     header().has_fault = 0;
     for (std::size_t s = 0; s < sensors().size(); ++s) header().weights[s] = {};
   }

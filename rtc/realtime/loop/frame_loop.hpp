@@ -163,7 +163,7 @@ class FrameLoop {
     publisher_.publish_command(record);
     processor_.deliver();
     is_sent ? processor_.write_slopes(publisher_.entry()) : processor_.abandon();
-    if (picks_inputs()) words().inputs[publisher_.entry() % command_slots] = processor_.inputs();
+    if (picks_inputs()) processor_.inputs().copy_to(words().inputs[publisher_.entry() % command_slots]);
     publisher_.publish_slopes();
     processor_.deliver();
     publisher_.advance(processor_, record);
