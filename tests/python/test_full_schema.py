@@ -55,7 +55,9 @@ FULL = {
         | {"name": "c", "type": "pixels", "valid": "frame.npy", "source": "rdma://127.0.0.1:1", "gpudirect": "off"}
         | {"static": {"sender": "127.0.0.2", "settings_file": "sender.json", "payload_bytes": 1024, "page_bits": 12}},
         {"name": "d", "type": "slopes", "count": 4, "truth_offset": None}
-        | {"truth": {"matrix": None, "gain": 0.1, "frames": 9, "max_slope": 1, "max_share": 0.1}},
+        | {"truth": {"matrix": None, "gain": 0.1, "frames": 9, "max_slope": 1, "max_share": 0.1}}
+        | {"rate_hz": 250, "optional": True, "matrix_without": None}
+        | {"gain": 0.5, "numerator": [1], "denominator": [1, -0.5]},
         WINDOWS | {"name": "e", "centroider": "correlation", "spot_fwhm": 2, "max_shift": 1},
         WINDOWS
         | {"name": "f", "centroider": "weighted", "spot": "spot.npy", "peak_share": 0.1, "window_thresholds": None}

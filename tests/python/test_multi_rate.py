@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import re
+import urllib.request
 
 import numpy as np
 import pytest
@@ -190,6 +192,19 @@ def test_a_recording_with_several_rates_and_lost_stars_replays_bit_for_bit(tmp_p
     assert (last["sensors[3].numerator"], last["sensors[3].denominator"]) == ([0.5], [1, -0.5])
     assert "sensors[0].numerator" not in last
     assert any('the matrix without sensor "lgs0"' in change.reason for change in recording.changes.values())
+
+
+def test_the_tools_know_a_sensors_own_rate_and_gain(tmp_path):
+    with launch(write_config(tmp_path), "--record", tmp_path / "night") as plant:
+        plant.run(40)
+        plant.run(20, lost=[LASERS])
+        with urllib.request.urlopen(f"http://{plant.address}/metrics") as answer:
+            lost = re.findall(r'sensor_lost\{.*sensor="(\w+)".*\} (\d)', answer.read().decode())
+        assert lost == [("lgs0", "0"), ("lgs1", "0"), ("lgs2", "0"), ("ngs", "1")]
+        assert 'sensor "ngs" has a rate of its own' in run("optimize", "--at", plant.address, status=2)
+    run("export", tmp_path / "night", "--aot", tmp_path / "night.fits", "--sensor-type", "ngs=shack-hartmann")
+    with fits.open(tmp_path / "night.fits") as file:
+        np.testing.assert_allclose(file["CONTROL_MATRIX_3_0"].data[HIGH_ORDERS:].reshape(2, 2), np.eye(2) / 4, atol=1e-6)
 
 
 def test_process_takes_a_slow_sensors_own_frames(tmp_path):

@@ -125,7 +125,7 @@ class ContentsBuilder {
     const Shape frame{sensor.height, sensor.width};
     const std::string dark = numbered("DARK", s);
     const std::string flat = numbered("FLAT", s);
-    Row row{{"UID", escaped(sensor.name)}, {"FRAME_RATE", system_.rate_hz}};
+    Row row{{"UID", escaped(sensor.name)}, {"FRAME_RATE", system_.rate_of(s)}};
     row["DARK"] = add_array({dark, frame, "subtracted from the raw pixels", pixel_unit(sensor)}, {dark});
     const std::string bad = numbered("BAD_PIXELS", s);
     const auto read_flat = [flat, bad, size = sensor.pixel_count(), &history = history_](std::size_t epoch,
@@ -246,7 +246,8 @@ class ContentsBuilder {
           add_parameter({numbered("MEASUREMENTS_TO_MODES", s),
                          {modes, geometries_[s].dimensions, geometries_[s].subapertures},
                          "R: the input of the time filters is -R * measurements"},
-                        names_in({"MATRIX"}), [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
+                        names_in({"MATRIX", numbered("SENSOR_GAIN", s)}),
+                        [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
                           history.read_matrix(epoch, 0, modes, s, sink);
                         }));
     }
@@ -284,7 +285,7 @@ class ContentsBuilder {
                           {system_.mirrors[m].actuators, geometries_[s].dimensions, geometries_[s].subapertures},
                           system_.modes > 0 ? "B * R, without the modes' gains"
                                             : "R: the input of the time filter is -R * measurements"},
-                         names_in({"MATRIX", "MODES"}),
+                         names_in({"MATRIX", "MODES", numbered("SENSOR_GAIN", s)}),
                          [=, &history = history_](std::size_t epoch, const ValueSink& sink) {
                            history.read_control_matrix(epoch, m, s, sink);
                          });

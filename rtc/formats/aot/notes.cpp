@@ -139,6 +139,15 @@ Notes notes_on(const recording::Description& description, const std::vector<Sens
   for (std::size_t s = 0; s < geometries.size(); ++s) {
     for (const std::string& note : geometries[s].notes)
       notes.push_back(fmt::format("sensor {}: {}", escaped(system.sensors[s].name), note));
+    if (system.sensors[s].is_slow())
+      notes.push_back(
+          fmt::format("sensor {}: its measurements and pixels repeat until its next frame, and only the recording has "
+                      "its own filter",
+                      escaped(system.sensors[s].name)));
+    if (system.sensors[s].is_optional)
+      notes.push_back(
+          fmt::format("sensor {}: while it was lost its measurements are -0, and its gain then rose on a ramp",
+                      escaped(system.sensors[s].name)));
     if (!system.sensors[s].background_pixels.empty())
       notes.push_back(fmt::format("sensor {}: each frame's background was subtracted with the dark",
                                   escaped(system.sensors[s].name)));

@@ -186,6 +186,8 @@ void ParameterHistory::read_matrix(std::size_t epoch, std::size_t first_row, std
                                    const ValueSink& sink) {
   const std::string file_name = name("MATRIX", epoch);
   const std::size_t slopes = system_.slope_count();
+  const std::string gain_column = fmt::format("SENSOR_GAIN_{}", sensor);
+  const auto gain = static_cast<float>(table_.has(gain_column) ? table_.number(gain_column, row_of(epoch)) : 1);
   with_context(where("MATRIX", epoch), [&] {
     const auto file = recording::open_stored(folder_, file_name);
     const WantedShape wanted{{system_.output_count(), slopes},
@@ -194,6 +196,7 @@ void ParameterHistory::read_matrix(std::size_t epoch, std::size_t first_row, std
     std::vector<float> row(system_.sensors[sensor].slope_count());
     for (std::size_t output = first_row; output < first_row + rows; ++output) {
       read_finite(*file, row, output * slopes + system_.first_slope(sensor));
+      for (float& entry : row) entry *= gain;
       sink(row);
     }
   });

@@ -46,7 +46,7 @@ class ParameterHistory {
   std::size_t filter_order(std::size_t mirror);
   /// Whether a command was sent before the gain had its full value.
   bool has_ramp(std::size_t epoch);
-  /// Gives the sensor's part of these rows of the matrix, each in turn.
+  /// Gives the sensor's part of these rows of the matrix, each in turn, times its gain.
   void read_matrix(std::size_t epoch, std::size_t first_row, std::size_t rows, std::size_t sensor,
                    const ValueSink& sink);
   /// Likewise, from the sensor's slopes to each of the mirror's actuators. For a modal loop, that is B·R.

@@ -149,6 +149,7 @@ class LiveSource final : public TelemetrySource {
       sensor.reference = array(sensor_key(s, "reference"), system.sensors[s].slope_count());
       sensor.ncpa_slopes = optional_array(sensor_key(s, "ncpa_slopes"), sensor.reference.size());
       sensor.truth_offset = optional_array(sensor_key(s, "truth_offset"), sensor.reference.size());
+      sensor.gain = numbers.value(sensor_key(s, "gain"), sensor.gain);
       sensor.peak_share = numbers.value(sensor_key(s, "peak_share"), 0.0F);
       if (system.sensors[s].type == SensorType::shack_hartmann)
         sensor.window_thresholds =

@@ -144,6 +144,18 @@ algebra::Dense to_dense(const Matrix& matrix) {
   return rows;
 }
 
+std::optional<InputError> obstacle_of_sensors(const System& system, const Parameters& parameters) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const Sensor& sensor = system.sensors[s];
+    if (!sensor.is_slow() && parameters.sensors[s].gain == 1) continue;
+    return InputError(
+        fmt::format("sensor \"{}\" has a {} of its own, so no one transfer function describes a mode's loop",
+                    sensor.name, sensor.is_slow() ? "rate" : "gain"),
+        sensor.is_slow() ? "set its gain and its filter by hand" : "set its gain to 1");
+  }
+  return std::nullopt;
+}
+
 Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source) {
   if (const Loop* own = source.own_loop()) return *own;
   Loop loop;
@@ -151,6 +163,7 @@ Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source) {
   loop.system = source.system();
   loop.parameters = source.main_parameters(options.first_frame);
   loop.optics = optics_of(options, loop.system);
+  loop.obstacles.law = loop.obstacles.tuning = obstacle_of_sensors(loop.system, *loop.parameters);
   find_interaction(options, loop);
   note_mirrors_without_modes(loop);
   find_delays(options, loop);

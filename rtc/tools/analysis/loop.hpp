@@ -45,7 +45,7 @@ struct TelemetryOptions {
   bool may_negate_slopes = false;  ///< Another controller's. Not if a matrix for that controller is to be written.
 };
 
-/// Why another controller's telemetry cannot give something, and what would.
+/// Why the telemetry cannot give something, and what would.
 struct Obstacles {
   std::optional<InputError> lenslets;  ///< To all that needs a Shack-Hartmann's geometry.
   std::optional<InputError> r0;
@@ -90,9 +90,10 @@ struct Loop {
   std::vector<std::string> assumptions;  ///< What was not given, and what is assumed for it.
   bool is_delay_stated = false;          ///< By an option or a file.
 
+  Obstacles obstacles;
+
   // Of another controller's telemetry.
   bool is_outside = false;
-  Obstacles obstacles;
   std::optional<IdentifiedLaw> identified;
   InfluenceImages influence;
   std::vector<double> windows;  ///< For `window`.
@@ -117,6 +118,9 @@ constexpr const char* kept_interaction_name = "interaction.fits";
 
 /// Throws InputError if they do not fit each other.
 Loop describe_loop(const TelemetryOptions& options, TelemetrySource& source);
+
+/// Why the control law cannot be modelled, if a sensor has its own rate or gain.
+std::optional<InputError> obstacle_of_sensors(const System& system, const Parameters& parameters);
 
 /// From --optics, or from the options that stand in for it.
 std::optional<Optics> optics_of(const TelemetryOptions& options, const System& system);

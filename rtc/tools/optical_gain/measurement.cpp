@@ -8,6 +8,7 @@
 #include "rtc/base/stop_signal.hpp"
 #include "rtc/formats/arrays/fits_writer.hpp"
 #include "rtc/formats/arrays/output.hpp"
+#include "rtc/tools/analysis/loop.hpp"
 #include "rtc/tools/calibration/remote_loop.hpp"
 
 namespace tau0::optical_gain {
@@ -32,6 +33,7 @@ void require_measurable(const System& system, const Parameters& parameters) {
     throw InputError("the loop is a pseudo open one, whose matrix does not measure each mode in full",
                      "optical gains are for a least-squares matrix");
   }
+  analysis::refuse_if(analysis::obstacle_of_sensors(system, parameters));
   require_closed(parameters.mode);
 }
 
