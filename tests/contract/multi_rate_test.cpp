@@ -115,7 +115,7 @@ TEST_CASE("silent optional sensors cost one frame, and are awaited again once th
     CHECK(are_lost(std::span(result.slopes).subspan(1)));
     CHECK_FALSE(result.record.verdict.late);
   }
-  for (int frame = 0; frame < 16; ++frame) CHECK(step_with_all().command == std::vector{-1.0F, 0.0F, 0.0F, 0.0F});
+  for (int frame = 0; frame < 17; ++frame) CHECK(step_with_all().command == std::vector{-1.0F, 0.0F, 0.0F, 0.0F});
   CHECK(step_with_all().command == std::vector{-1.0F, -2.0F, -3.0F, 0.0F});
   loop.send(1, loop.rig->next_number, NAN);
   loop.send(2, loop.rig->next_number, 3);

@@ -7,8 +7,7 @@
 #include <span>
 
 #include "rtc/model/frame_record.hpp"
-#include "rtc/realtime/loop/skew.hpp"
-#include "rtc/realtime/rings/sensor_track.hpp"
+#include "rtc/realtime/loop/optional_tracks.hpp"
 
 namespace tau0 {
 
@@ -24,7 +23,7 @@ class FrameSequencer {
   using Track = SensorTrack<Memory>;
 
   TAU0_DEVICE FrameSequencer(std::span<Track> tracks, std::int64_t timeout_ns) noexcept
-      : tracks_(tracks), timeout_ns_(timeout_ns) {}
+      : tracks_(tracks), optional_(tracks), timeout_ns_(timeout_ns) {}
 
   TAU0_DEVICE static NextFrames skipped(std::uint32_t count) noexcept {
     return {count, {.outcome = Outcome::dropped_skipped, .late = true}};
@@ -43,10 +42,10 @@ class FrameSequencer {
     started_ns_ = now_ns;
     if (lead_ >= ring_frames) return beyond_the_ring();
 
+    optional_.follow_returns(frame_, lead_);
     bool whole = true;
     for (Track& track : tracks_) {
       track.refresh(frame_);
-      if (!track.is_awaited) follow_return(track);
       whole = whole && !lacks_rows(track);
     }
     return whole && has_newer_whole_frame() ? skipped(1) : NextFrames{1, {}};
@@ -57,7 +56,7 @@ class FrameSequencer {
     if (lagging_ != no_sensor && tracks_[lagging_].port.is_optional) tracks_[lagging_].is_awaited = false;
     lagging_ = no_sensor;
     bool led = false;
-    for (const Track& track : tracks_) led = led || track.in_step;
+    for (const Track& track : tracks_) led = led || is_leading(track);
     for (Track& track : tracks_) {
       if (led && !track.in_step) {
         note_owed(track);
@@ -67,6 +66,8 @@ class FrameSequencer {
       track.rows = Track::no_frame;
     }
     owed_ -= std::min(owed_, count);
+    if (!optional_.follow_majority(frame_)) return;
+    for (Track& track : tracks_) drop_out_of_step(track);
   }
 
   /// Whether this many rows of a sensor's frame have arrived.
@@ -90,24 +91,28 @@ class FrameSequencer {
     survey();
     // One sensor is not awaited until another's frames are overwritten, or a dead camera would look like a slow engine.
     bool waited_enough = lead_ >= ring_frames - 2 || now_ns - started_ns_ > timeout_ns_;
+    bool has_begun = false;
     bool has_whole = false;
     for (Track& track : tracks_) {
       track.refresh(frame_);
-      waited_enough = waited_enough || (track.is_awaited && track.was_in_step);  // A camera has restarted.
+      waited_enough = waited_enough || (track.was_in_step && !track.port.is_optional);  // A camera has restarted.
+      has_begun = has_begun || (track.is_awaited && track.rows != Track::no_frame);
       has_whole = has_whole || (track.is_awaited && !lacks_rows(track));
     }
     Verdict verdict;
     for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
       Track& track = tracks_[s];
       if (!lacks_rows(track)) continue;
-      const bool is_ahead = track.in_step && frames_between(frame_, track.head) > 0;
-      const bool moved_on = is_ahead || (track.has_uncounted_frames() && is_far_off(track));
-      // An optional sensor has a period to begin its frame, and another to end it.
-      const bool is_silent =
-          track.port.is_optional && has_whole && !is_ahead &&
-          (moved_on || waited_enough || lead_ >= 2 || (track.rows == Track::no_frame && (lead_ >= 1 || is_all_sent)));
-      if (is_silent) track.is_awaited = false;
-      if (verdict.outcome == Outcome::sent && (moved_on || waited_enough || is_silent)) verdict = loss(s);
+      const std::int32_t ahead = track.in_step ? frames_between(frame_, track.head) : 0;
+      bool is_over = waited_enough || ahead > 0 || (track.has_uncounted_frames() && is_far_off(track));
+      if (track.port.is_optional) {
+        // It has a period to begin its frame, and another to end it.
+        const bool has_none = track.rows == Track::no_frame;
+        is_over = is_over || track.was_in_step || lead_ >= 2 || (has_none && (lead_ >= 1 || is_all_sent));
+        const bool has_lost_one = ahead > 0 && ahead <= lead_ + 1;
+        if (is_over && !has_lost_one && (has_none ? has_begun : has_whole)) track.is_awaited = false;
+      }
+      if (is_over && verdict.outcome == Outcome::sent) verdict = loss(s);
     }
     return verdict;
   }
@@ -141,7 +146,9 @@ class FrameSequencer {
     if (is_skewed) poll();  // The early sensor's next frame may have come since its source last ran.
     const bool lags = is_skewed && shows_lag(tracks_[earliest], tracks_[latest]);
     const std::uint8_t behind = lags || are_all_stamped ? no_sensor : two_frames_behind();
-    lagging_ = lag_filter_.update(lags ? latest : behind);
+    const bool is_early_wrong = !optional_.may_lead(tracks_[earliest]);
+    const std::uint8_t wrong = is_early_wrong ? earliest : latest;
+    lagging_ = lag_filter_.update(lags ? wrong : behind);
   }
 
   /// `sent` if all that was read of the frame in hand belongs to it, and to one exposure as far as `read_times` saw.
@@ -155,17 +162,13 @@ class FrameSequencer {
 
  private:
   static constexpr auto ring_frames = static_cast<std::int32_t>(frame_slots);
-  /// Each silence costs a frame, so a camera that comes and goes must not be awaited at once.
-  static constexpr std::uint32_t returning_frames = 16;
 
   [[nodiscard]] TAU0_DEVICE static bool lacks_rows(const Track& track) noexcept {
     return track.is_awaited && track.rows < track.height();
   }
 
-  TAU0_DEVICE void follow_return(Track& track) const noexcept {
-    track.whole_frames =
-        track.rows_of(frame_ - 1) >= track.height() ? (track.whole_frames + 1) % (returning_frames + 1) : 0;
-    track.is_awaited = track.whole_frames == returning_frames;
+  [[nodiscard]] TAU0_DEVICE bool is_leading(const Track& track) const noexcept {
+    return track.in_step && optional_.may_lead(track);
   }
 
   [[nodiscard]] TAU0_DEVICE SkewLimit skew_limit() const noexcept {
@@ -176,15 +179,9 @@ class FrameSequencer {
     return static_cast<std::int64_t>(Memory::load_acquire(word));
   }
 
-  /// 0 if the ring does not have that frame. One that is just being begun may still have an older frame's stamp.
-  TAU0_DEVICE static std::int64_t start_of(const Track& track, std::uint32_t frame) noexcept {
-    const std::int64_t start_ns = read_stamp(track.slot(frame).first_pixel_ns);
-    return track.rows_of(frame) == Track::no_frame ? 0 : start_ns;
-  }
-
   [[nodiscard]] TAU0_DEVICE bool shows_lag(const Track& early, const Track& late) const noexcept {
-    return skew_limit().shows_lag({start_of(early, frame_ - 1), start_of(early, frame_), start_of(early, frame_ + 1)},
-                                  {start_of(late, frame_ - 1), start_of(late, frame_)},
+    return skew_limit().shows_lag({early.start_of(frame_ - 1), early.start_of(frame_), early.start_of(frame_ + 1)},
+                                  {late.start_of(frame_ - 1), late.start_of(frame_)},
                                   read_stamp(late.slot(frame_).last_pixel_ns));
   }
 
@@ -197,10 +194,16 @@ class FrameSequencer {
   [[nodiscard]] TAU0_DEVICE std::uint8_t two_frames_behind() const noexcept {
     if (skew_limit().max_skew_ns == 0 || skew_limit().max_skew_ns > skew_limit().period_ns) return no_sensor;
     std::int32_t lead = 0;
-    for (const Track& track : tracks_) lead = std::max(lead, track.is_awaited ? lead_of(track) : 0);
+    std::uint8_t first = 0;
+    for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
+      const std::int32_t own = tracks_[s].is_awaited ? lead_of(tracks_[s]) : 0;
+      if (own > lead) first = static_cast<std::uint8_t>(s);
+      lead = std::max(lead, own);
+    }
     // Each is read again, so that a pause of this thread cannot make it seem behind.
     for (std::uint32_t s = 0; lead >= 2 && s < tracks_.size(); ++s) {
-      if (tracks_[s].is_awaited && lead_of(tracks_[s]) <= lead - 2) return static_cast<std::uint8_t>(s);
+      if (tracks_[s].is_awaited && lead_of(tracks_[s]) <= lead - 2)
+        return optional_.may_lead(tracks_[first]) ? static_cast<std::uint8_t>(s) : first;
     }
     return no_sensor;
   }
@@ -232,7 +235,7 @@ class FrameSequencer {
     lead_ = -1;
     for (Track& track : tracks_) {
       if (!track.port.is_slow()) track.survey(frame_);
-      if (!track.in_step) continue;
+      if (!is_leading(track)) continue;
       led = true;
       lead_ = std::max(lead_, frames_between(frame_, track.head));
     }
@@ -243,14 +246,14 @@ class FrameSequencer {
       const std::int32_t ahead = frames_between(frame_, track.head);
       if (ahead < 0 || ahead - ring_frames > lead_) continue;
       bring_in_step(track);
-      lead_ = std::max(lead_, ahead);
+      if (optional_.may_lead(track)) lead_ = std::max(lead_, ahead);
     }
   }
 
   /// Frames that came before the cameras restarted, and that the engine had not reached.
   TAU0_DEVICE std::uint32_t owed_from_before_restart() noexcept {
     for (const Track& track : tracks_) {
-      if (track.in_step) return 0;
+      if (is_leading(track)) return 0;
     }
     for (Track& track : tracks_) note_owed(track);
     return owed_;
@@ -264,8 +267,10 @@ class FrameSequencer {
 
   /// Takes up the numbers of a sensor that has started or restarted, unless those in step are still sending.
   TAU0_DEVICE bool follow_new_numbers(std::int64_t now_ns) noexcept {
+    if (now_ns - started_ns_ > timeout_ns_) optional_.await_senders(frame_);
     Track* leader = nullptr;
     for (Track& track : tracks_) {
+      if (!optional_.may_lead(track)) continue;
       if (track.in_step && !is_far_off(track) && now_ns - started_ns_ <= timeout_ns_) return false;
       if (!track.has_uncounted_frames()) continue;
       if (leader == nullptr || frames_between(leader->resume, track.resume) < 0) leader = &track;
@@ -287,7 +292,7 @@ class FrameSequencer {
     std::int32_t came = 0;
     bool overran = false;
     for (Track& track : tracks_) {
-      if (!track.in_step) continue;
+      if (!track.in_step || !track.is_awaited) continue;
       // The ring before the backlog: a frame that arrives in between then errs on the side of `late`.
       std::int32_t kept = 0;
       for (std::int32_t back = 0; back < ring_frames - 1; ++back) {
@@ -328,6 +333,7 @@ class FrameSequencer {
   }
 
   std::span<Track> tracks_;
+  OptionalTracks<Memory> optional_;
   std::int64_t timeout_ns_;
   std::uint32_t frame_ = 0;
   std::int32_t lead_ = -1;  ///< How far the newest frame begun lies ahead of `frame_`; -1 if none is due.

@@ -75,11 +75,12 @@ class InputPicker {
   TAU0_DEVICE static void take_newest(Track& track) noexcept {
     Progress whole = Progress::unpack(Memory::load_acquire(track.port.ring.header().head));
     whole.rows = static_cast<std::uint16_t>(track.height());
-    if (progress_of(track, whole.number) != whole.pack()) --whole.number;
-    if (progress_of(track, whole.number) == whole.pack() && whole.pack() != track.newest) {
+    std::uint64_t found = progress_of(track, whole.number);
+    if (found != whole.pack()) found = progress_of(track, --whole.number);
+    if (found == whole.pack() && found != track.newest) {
       track.picked = track.newest = whole.pack();
       track.uses_left = most_periods * track.port.rate_divisor;
-    } else if (track.uses_left == 0 || !has_picked(track)) {
+    } else if (track.uses_left == 0 || (found != track.picked && !has_picked(track))) {
       track.picked = 0;
     }
   }

@@ -44,6 +44,9 @@ struct SensorTrack {
   std::int32_t rows = no_frame;       ///< The most that was seen of the current frame.
   bool is_awaited = !port.is_slow();  ///< An optional sensor is not, from its silence until it has kept up again.
   std::uint32_t whole_frames = 0;     ///< In a row, while it is not awaited.
+  // As of the last look for a majority.
+  std::uint16_t counted = 0;  ///< Its `head_count`.
+  bool was_left_out = false;
   // A slow sensor has only these. The three words are the Progress of a whole frame, or 0.
   std::uint32_t uses_left = 0;
   std::uint64_t newest = 0;
@@ -75,6 +78,12 @@ struct SensorTrack {
     if (!in_step) return no_frame;
     const Progress progress = Progress::unpack(Memory::load_acquire(slot(frame).progress));
     return progress.number == frame + port.frame_offset && progress.epoch == epoch ? progress.rows : no_frame;
+  }
+
+  /// 0 if the ring does not have that frame. One that is just being begun may still have an older frame's stamp.
+  [[nodiscard]] TAU0_DEVICE std::int64_t start_of(std::uint32_t frame) const noexcept {
+    const auto start_ns = static_cast<std::int64_t>(Memory::load_acquire(slot(frame).first_pixel_ns));
+    return rows_of(frame) == no_frame ? 0 : start_ns;
   }
 
   TAU0_DEVICE void refresh(std::uint32_t frame) noexcept {
