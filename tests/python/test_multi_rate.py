@@ -51,16 +51,17 @@ class Plant:
     def __init__(self, rtc, link):
         self.rtc, self.link, self.random = rtc, link, np.random.default_rng(1)
         self.turbulence = TURBULENCE.copy()
-        self.frame = 0
+        self.frame, self.brightness, self.last = 0, 1, []
         self.address = repr(rtc).removeprefix("<Controller at ").removesuffix(">")
 
-    def run(self, frames, lost=(), outcome="sent", silent=()):
+    def run(self, frames, lost=(), outcome="sent", silent=(), frozen=()):
         """A laser that is lost is dark, and the star is silent. Returns the commands."""
         commands = []
         for _ in range(frames):
             slopes = INTERACTION @ (self.turbulence + self.link.command)
             images = [image_of(own, self.random) for own in slopes[:-2].reshape(LASERS, 8)]
-            images = [image * (index not in lost) for index, image in enumerate(images)]
+            images = [image * self.brightness * (index not in lost) for index, image in enumerate(images)]
+            self.last = images = [self.last[index] if index in frozen else image for index, image in enumerate(images)]
             images = [None if index in silent else image for index, image in enumerate(images)]
             star = slopes[-2:] + 1e-4 * self.random.normal(size=2)
             commands.append(self.link.step(*images, None if self.frame % DIVISOR or LASERS in lost else star))
@@ -150,6 +151,31 @@ def test_the_loop_is_held_when_all_lasers_are_dark(tmp_path):
         assert plant.states() == (["dark", "dark", "used", "used"], "lgs0")
 
 
+def test_a_frozen_laser_is_left_out_and_the_loop_opens_if_all_are(tmp_path):
+    with launch(write_config(tmp_path, safety={"walk_share": 1, "unsent_frames": 30})) as plant:
+        plant.run(60)
+        plant.turbulence += 0.2
+        plant.run(30, frozen=[0])
+        assert plant.states() == (["frozen", "used", "used", "used"], "lgs0")
+        assert plant.error() < 0.01
+        plant.turbulence -= 0.3
+        plant.run(1, frozen=[0])
+        plant.run(60, frozen=[0, 1, 2])
+        assert plant.rtc.status()["loop"] == "open"
+        assert "was frozen" in plant.rtc.status()["reason"]
+
+
+def test_a_new_target_with_one_star_less_gets_its_own_light_limits(tmp_path):
+    with launch(write_config(tmp_path)) as plant:
+        plant.run(20)
+        plant.rtc.open_loop()
+        plant.brightness = 0.01
+        plant.run(20, lost=[0])
+        plant.rtc.close_loop()
+        plant.run(60, lost=[0])
+        assert plant.states() == (["dark", "used", "used", "used"], "lgs0")
+
+
 def test_a_new_matrix_removes_the_prepared_ones_that_do_not_come_with_it(tmp_path):
     with launch(write_config(tmp_path)) as plant:
         plant.rtc.set({"reconstructor.matrix": np.linalg.pinv(INTERACTION), "sensors.lgs2.matrix_without": without(2)})
@@ -185,7 +211,7 @@ def test_a_recording_with_several_rates_and_lost_stars_replays_bit_for_bit(tmp_p
     recording = tau0.Recording(tmp_path / "night")
     new, cuts = recording.frames["new_frame"][:], recording.frames["gain_cut"][:]
     assert new[:, 0].all()
-    assert np.flatnonzero(new[:, 1] == 0).tolist() == list(range(61, 61 + 30 + 16))
+    assert np.flatnonzero(new[:, 1] == 0).tolist() == list(range(61, 61 + 30 + 17))
     assert np.flatnonzero(new[:60, LASERS]).tolist() == list(range(0, 60, DIVISOR))
     assert set(cuts[:, 0]) == set(cuts[:, LASERS]) == set(range(16))
     last = recording.changes[max(recording.changes)]
@@ -204,7 +230,9 @@ def test_the_tools_know_a_sensors_own_rate_and_gain(tmp_path):
         assert 'sensor "ngs" has a rate of its own' in run("optimize", "--at", plant.address, status=2)
     run("export", tmp_path / "night", "--aot", tmp_path / "night.fits", "--sensor-type", "ngs=shack-hartmann")
     with fits.open(tmp_path / "night.fits") as file:
-        np.testing.assert_allclose(file["CONTROL_MATRIX_3_0"].data[HIGH_ORDERS:].reshape(2, 2), np.eye(2) / 4, atol=1e-6)
+        np.testing.assert_allclose(
+            file["CONTROL_MATRIX_3_0"].data[HIGH_ORDERS:].reshape(2, 2), np.eye(2) / 4, atol=1e-6
+        )
 
 
 def test_process_takes_a_slow_sensors_own_frames(tmp_path):

@@ -182,6 +182,8 @@ std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const fl
 std::optional<std::size_t> Guard::check_sensors(const SensorInputs& inputs, std::span<const float> slopes,
                                                 std::span<const float> command) noexcept {
   std::optional<std::size_t> frozen;
+  std::optional<std::size_t> frozen_optional;
+  bool has_full_rate = false;
   for (std::size_t s = 0; s < freezes_.size(); ++s) {
     const Sensor& sensor = system_.sensors[s];
     const bool is_missed = sensor.is_optional && are_lost(slopes.subspan(system_.first_slope(s), sensor.slope_count()));
@@ -190,6 +192,8 @@ std::optional<std::size_t> Guard::check_sensors(const SensorInputs& inputs, std:
           is_lasting(freezes_[s].observe(slopes, command, settings_->visible_steps, is_closed_ && !is_missed),
                      settings_->safety.frozen_frames);
     }
+    if (!sensor.is_slow() && are_frozen_[s]) frozen_optional = s;
+    has_full_rate = has_full_rate || !(sensor.is_slow() || is_missed || are_frozen_[s]);
     if (!sensor.is_optional) {
       if (are_frozen_[s]) frozen = s;
       continue;
@@ -198,7 +202,7 @@ std::optional<std::size_t> Guard::check_sensors(const SensorInputs& inputs, std:
     if (is_missed) seen = inputs.is_absent(s) ? SensorState::silent : SensorState::dark;
     if (losses_.observe(s, sensor.rate_divisor, seen, is_closed_, settings_->lost_sensor == s)) needs_watchdog_ = true;
   }
-  return frozen;
+  return frozen || has_full_rate ? frozen : frozen_optional;
 }
 
 bool Guard::check_predictor(const FrameRecord& record, const Delivery& delivery, std::span<const float> command,

@@ -104,6 +104,15 @@ void limit_flux(const Sensor& sensor, std::vector<double> means, double share, S
     calibration.light_cap = static_cast<float>(std::min<double>(calibration.light_cap, 4 * means.back()));
 }
 
+bool is_sensors_light_gone(const System& system, std::size_t sensor, const Fluxes& now, const Fluxes& before,
+                           double share, bool expects_change) {
+  if (!has_pixels(system.sensors[sensor].type)) return false;
+  const SensorLight light(system, sensor, now);
+  if (steady_total(light.means) >= share * steady_total(SensorLight(system, sensor, before).means)) return false;
+  const auto is_mostly_empty = [](const std::vector<double>& frame) { return quantile(frame, 0.5) == 0; };
+  return !expects_change || std::ranges::any_of(light.frames, is_mostly_empty);
+}
+
 }  // namespace
 
 void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& set) {
@@ -123,14 +132,24 @@ void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& se
 }
 
 bool is_light_gone(const System& system, const Fluxes& now, const Fluxes& before, double share, bool expects_change) {
+  bool has_full_rate = false;
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
-    if (!has_pixels(system.sensors[s].type)) continue;
-    const SensorLight light(system, s, now);
-    if (steady_total(light.means) >= share * steady_total(SensorLight(system, s, before).means)) continue;
-    const auto is_mostly_empty = [](const std::vector<double>& frame) { return quantile(frame, 0.5) == 0; };
-    if (!expects_change || std::ranges::any_of(light.frames, is_mostly_empty)) return true;
+    const bool is_gone = is_sensors_light_gone(system, s, now, before, share, expects_change);
+    if (is_gone && !system.sensors[s].is_optional) return true;
+    has_full_rate = has_full_rate || !(is_gone || system.sensors[s].is_slow());
   }
-  return false;
+  return !has_full_rate;
+}
+
+Fluxes light_to_close_on(const System& system, Fluxes now, const Fluxes& before, double share, bool expects_change) {
+  if (is_light_gone(system, now, before, share, expects_change)) return before;
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    if (!is_sensors_light_gone(system, s, now, before, share, expects_change)) continue;
+    const std::size_t first = system.first_slope(s);
+    for (std::size_t frame = 0; frame < now.size(); ++frame)
+      std::copy_n(&before[frame % before.size()][first], system.sensors[s].slope_count(), &now[frame][first]);
+  }
+  return now;
 }
 
 }  // namespace tau0

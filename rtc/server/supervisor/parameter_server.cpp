@@ -230,8 +230,8 @@ LoopState ParameterServer::set_mode(LoopMode mode) {
 }
 
 void ParameterServer::consider_light(Fluxes fluxes, const Parameters& parameters) {
-  if (!is_light_gone(config_.system, fluxes, light_, parameters.safety.min_light, expects_other_light_.exchange(false)))
-    light_ = std::move(fluxes);
+  light_ = light_to_close_on(config_.system, std::move(fluxes), light_, parameters.safety.min_light,
+                             expects_other_light_.exchange(false));
 }
 
 void ParameterServer::schedule_disturbance(Update& update) const {
