@@ -114,14 +114,14 @@ bool Pacer::end_frame(const SentFrame& frame) {
   bool has_controller = true;
   if (frame.is_whole && !pacing_.is_lock_step) wait_for_command(last_command_timeout_ns);
   if (frame.is_whole && pacing_.is_lock_step)
-    has_controller = acks_.is_connected() ? wait_for_ack() : wait_without_ack(frame.is_dim);
+    has_controller = acks_.is_connected() ? wait_for_ack(frame.lacks_sensor) : wait_without_ack(frame.is_dim);
   if (pacing_.must_stop()) return false;
   if (has_controller) return true;
   timeout_.reset();
   return pacing_.frames == UINT64_MAX ? wait_for_controller() : !pacing_.has_optics;
 }
 
-bool Pacer::wait_for_ack() {
+bool Pacer::wait_for_ack(bool lacks_sensor) {
   std::optional<FrameAck> ack;
   acks_.request(commands_.latest_frame());
   poll_until([&] { return (ack = acks_.receive()) || !acks_.is_connected(); });
@@ -130,7 +130,7 @@ bool Pacer::wait_for_ack() {
     return false;
   }
   if (ack->outcome == Outcome::held_dark || ack->outcome == Outcome::held_non_finite ||
-      ack->outcome == Outcome::held_plugin)
+      ack->outcome == Outcome::held_plugin || (lacks_sensor && ack->outcome == Outcome::held_missing))
     return true;
   if (ack->outcome != Outcome::sent) {
     warn(fmt::format("the controller counts frame {} as {}, though it was sent whole", ack->frame,

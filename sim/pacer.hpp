@@ -17,7 +17,8 @@ class Pacer {
   struct SentFrame {
     bool is_whole = true;
     bool is_last = false;
-    bool is_dim = false;  ///< See `Scene::is_dim`.
+    bool is_dim = false;        ///< See `Scene::is_dim`.
+    bool lacks_sensor = false;  ///< An optional or slow one has no frame, so the controller may hold this as missing.
   };
 
   /// `pump` sends some of the packets that are due. All that it is given must outlive it.
@@ -46,7 +47,7 @@ class Pacer {
   /// Whether the latest frame's command came in this time.
   bool wait_for_command(std::int64_t longest_ns);
   // These two are false if the controller has gone.
-  bool wait_for_ack();
+  bool wait_for_ack(bool lacks_sensor);
   bool wait_without_ack(bool is_dim);
   /// Warns, once, that timing has had a part in the result.
   void warn(const std::string& cause, const std::string& cure);

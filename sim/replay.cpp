@@ -110,7 +110,8 @@ class Replay {
     const bool is_whole = std::ranges::all_of(
         players_, [](const StreamPlayer& player) { return player.is_slow() || player.has_sent_all(); });
     if (!is_whole) ++summary_.incomplete_frames;
-    return pacer_.end_frame({is_whole, is_last});
+    const bool has_slow = std::ranges::any_of(players_, &StreamPlayer::is_slow);  // A capture may have any gaps.
+    return pacer_.end_frame({.is_whole = is_whole, .is_last = is_last, .lacks_sensor = has_slow});
   }
 
   // Lost time is not made up: the rest of the capture is played that much later.

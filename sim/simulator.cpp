@@ -18,7 +18,8 @@ class Simulator {
         pacing_(pacing),
         period_ns_(static_cast<std::int64_t>(ns_per_s / system.rate_hz)),
         commands_(system, links, pacing, summary_),
-        pacer_(system, links, pacing, commands_, [this] { return pump(); }) {
+        pacer_(system, links, pacing, commands_, [this] { return pump(); }),
+        has_frame_(sensors_.size()) {
     paths_.reserve(system.sensors.size());
     for (std::size_t s = 0; s < system.sensors.size(); ++s)
       paths_.emplace_back(system, s, *links.cameras[s], network, pacing.readout_us);
@@ -42,7 +43,8 @@ class Simulator {
       if (!is_whole) ++summary_.incomplete_frames;
       read_out(begin_ns);
       const bool is_last = summary_.frames == pacing_.frames;
-      if (!pacer_.end_frame({is_whole, is_last, scene_.is_dim()}) || is_last) break;
+      const bool lacks_sensor = std::ranges::count(has_frame_, false) > 0;
+      if (!pacer_.end_frame({is_whole, is_last, scene_.is_dim(), lacks_sensor}) || is_last) break;
       const Exposure& next = expose();
       pacer_.reconnect();
       is_whole = prepare(next);
@@ -66,11 +68,13 @@ class Simulator {
       const Sensor& sensor = sensors_[s];
       if (!ends_exposure(sensor, summary_.frames)) continue;
       if (exposure[s].empty()) {
+        has_frame_[s] = false;
         is_whole = is_whole && (sensor.is_slow() || sensor.is_optional);
         continue;
       }
       const auto number = static_cast<std::uint32_t>(summary_.frames / sensor.rate_divisor);
-      is_whole = (paths_[s].prepare(number, exposure[s], scene_.are_frames_lasting()) || sensor.is_slow()) && is_whole;
+      has_frame_[s] = paths_[s].prepare(number, exposure[s], scene_.are_frames_lasting());
+      is_whole = is_whole && (has_frame_[s] || sensor.is_slow());
       (sensor.is_slow() ? slow_ : fast_).push_back(&paths_[s]);
       summary_.transfer_us = std::max(summary_.transfer_us, paths_[s].transfer_us());
       pacer_.poll();
@@ -108,6 +112,7 @@ class Simulator {
   Pacer pacer_;
   std::vector<CameraPath> paths_;
   std::vector<CameraPath*> slow_, fast_;  ///< Those that have a frame prepared.
+  std::vector<bool> has_frame_;           ///< Whether each sensor's latest exposure comes whole.
 };
 
 }  // namespace

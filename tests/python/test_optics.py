@@ -122,13 +122,16 @@ def test_a_run_with_a_slow_sensor_and_lost_stars_repeats_without_waiting(bench, 
     bench.optics["sensors"] = [star, star | {"outages": outages}, star | {"outages": outages}]
     np.save(bench.folder / "matrix.npy", np.hstack([calibration[1] / 3] * 3))
     bench.config["frame_timeout_us"] = 10_000_000  # Waiting for it in each silent frame would outlast the test.
-    commands = expose(bench, "first")
-    assert np.isfinite(commands).all()
+    commands = expose(bench, "first", frames=250)
+    assert np.flatnonzero(np.isnan(commands[:, 0])).tolist() == [70]  # A camera that falls silent costs one frame.
     use_udp(bench)
-    assert np.array_equal(expose(bench, "again", "--packet-bytes", 500, "--reorder", 0.3, pause_at=0), commands)
+    again = expose(bench, "again", "--packet-bytes", 500, "--reorder", 0.3, frames=250, pause_at=0)
+    np.testing.assert_array_equal(again, commands)
     bench.optics["sensors"][2] = star
     changed = (expose(bench, "other", frames=40) != commands[:40]).any(axis=1)
     assert changed.argmax() == 31  # The slow frame of the frames 28 to 31 is the first with less light.
+    bench.config["sensors"][2]["optional"] = False
+    assert np.isnan(expose(bench, "required", frames=8)[:, 0]).tolist() == [True] * 3 + [False] * 5
 
 
 def test_it_goes_on_through_darkness_and_a_new_controller(bench):
