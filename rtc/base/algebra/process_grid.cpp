@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <thread>
@@ -31,13 +32,15 @@ double host_number() {
 ProcessGrid::ProcessGrid(std::size_t launched) {
   if (launched == 1) return;
   library();  // First, so that ScaLAPACK finds it with the kernel that suits this processor.
-  scalapack_ = SharedLibrary({"libscalapack-openmpi.so.2.2", "libscalapack-openmpi.so.2.1", "libscalapack.so.2.2",
-                              "libscalapack.so.2", "libscalapack.so"},
-                             RTLD_NODELETE);
+  // conda's and the upstream name comes first, so that such an installation takes its own. Then Debian's.
+  scalapack_ =
+      SharedLibrary({"libscalapack.so", "libscalapack-openmpi.so.2.2", "libscalapack-openmpi.so"}, RTLD_NODELETE);
   if (!scalapack_) {
     throw InputError("several ranks need ScaLAPACK for this, which is not installed",
                      "apt-get install libscalapack-openmpi-dev, or start it without mpirun");
   }
+  // A rank that spins while it waits slows the others tenfold on a busy machine.
+  setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);  // NOLINT(concurrency-mt-unsafe): no other thread runs yet.
   int rank = 0;
   int size = 0;
   find<void(int*, int*)>("Cblacs_pinfo")(&rank, &size);

@@ -14,7 +14,8 @@ namespace tau0::algebra {
 class ProcessGrid {
  public:
   ProcessGrid() = default;
-  /// Starts MPI, in a job of so many ranks. Throws InputError if ScaLAPACK is missing, or belongs to another MPI.
+  /// Starts MPI, in a job of so many ranks, before any thread starts. Throws InputError if ScaLAPACK is missing, or
+  /// belongs to another MPI.
   explicit ProcessGrid(std::size_t launched);
   /// Ends MPI. A rank that fails must exit without it, so that the launcher ends the others.
   void finish() const;
