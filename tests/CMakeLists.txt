@@ -169,7 +169,7 @@ endif()
 # ones do, and would take a sanitizer too long. ThreadSanitizer gets those that drive the controller's own threads:
 # control, ranks, recording and report.
 if(TAU0_SANITIZE MATCHES thread)
-  set(left_out "page.*|package.*|full_.*|analysis|aot.*|calibration|earlier_calibrations|flux_limit|matrix_noise|memory_limits|doctor|files.*|geometry.*|importing|laws|optical_gain|optics|plugin.*|reconstructor|tomography|tuning.*")
+  set(left_out "page.*|package.*|full_.*|analysis|aot.*|calibration|earlier_calibrations|flux_limit|matrix_noise|memory_limits|doctor|files.*|geometry.*|importing|laws|optical_gain|optics|plugin.*|reconstructor|tomography.*|tuning.*")
 elseif(TAU0_SANITIZE)
   set(left_out "page.*|package.*|full_.*")
 endif()
