@@ -109,7 +109,7 @@ class DenseTomography:
             ]
         )
 
-    def noise(self, sensor, across_px):
+    def noise(self, sensor, across_px, is_matched):
         wavelength_m = 1e-9 * sensor["wavelength_nm"]
         r0_m = self.optics["atmosphere"]["r0_m"] * (wavelength_m / 500e-9) ** 1.2
         widths = [wavelength_m / sensor["side_m"] / ARCSEC, wavelength_m / r0_m / ARCSEC, sensor.get("spot_arcsec", 0)]
@@ -118,6 +118,9 @@ class DenseTomography:
         stretch_px = stretch / sensor.get("altitude_m", np.inf) ** 2 / ARCSEC / (FWHM * sensor["pixel_arcsec"])
         photons = sensor["photons"] * sensor["lit"]
         read_px2 = (sensor["read_noise"] / photons) ** 2 * self.window**2 * (self.window**2 - 1) / 12
+        if is_matched:  # The Cramér-Rao bound of a Gaussian spot in read noise, which adds to the photon noise.
+            sizes_px2 = np.sqrt(spot_px2 * (spot_px2 + np.sum(stretch_px**2, axis=1)))
+            photons, read_px2 = 1 / (1 / photons + 8 * np.pi * sizes_px2 * (sensor["read_noise"] / photons) ** 2), 0
         if across_px is not None:
             photons, read_px2 = spot_px2 / across_px**2, 0
         return np.block(
@@ -139,11 +142,11 @@ class DenseTomography:
             parts.append(np.reshape(paths, (-1, len(x))) @ sensor["taps"].T)
         return linalg.block_diag(*parts)
 
-    def solve(self, used=None, across_px=None):
+    def solve(self, used=None, across_px=None, matched=()):
         """Return the matrix for the slopes in use, and the wavefront error that it leaves in nm."""
         used = np.ones(len(self.covariance), bool) if used is None else used
         covariance = self.covariance + 0.005 * np.diag(np.diag(self.covariance))
-        covariance += linalg.block_diag(*(self.noise(sensor, across_px) for sensor in self.sensors))
+        covariance += linalg.block_diag(*(self.noise(s, across_px, i in matched) for i, s in enumerate(self.sensors)))
         basis = np.eye(len(used))[:, used] @ linalg.null_space(self.unsensed()[:, used] * ARCSEC)
         largest = np.array([np.diag(self.overlaps)[self.mirror_of == mirror].max() for mirror in self.mirror_of])
         overlaps = self.overlaps + np.diag(np.where(largest > 0, 1e-3 * largest, 1))

@@ -53,7 +53,7 @@ OPTICS = {
     "science": {"directions_arcsec": [[0, 0], [12, 0], [-6, 10]]},
 }
 # One tomography of all sensors, with the natural star among them.
-DESCRIBED = ("--config", "config.json", "--optics", "optics.json")
+DESCRIBED = ("--config", "config.json", "--optics", "optics.json", "--low-orders", "none")
 
 needs_scalapack = pytest.mark.skipif(
     not any(map(ctypes.util.find_library, ("scalapack-openmpi", "scalapack"))), reason="ScaLAPACK is not installed"
@@ -120,6 +120,26 @@ def test_so_it_does_with_masked_slopes_and_a_stated_noise(invert, dense):
     assert difference(matrix, dense.solve(used, 0.1)[0]) < 1e-4
 
 
+def make_optional(config):
+    for sensor in config["sensors"][1:3]:
+        sensor["optional"] = True
+
+
+def test_so_does_the_matrix_without_each_optional_sensor(invert, dense):
+    change_config(invert, make_optional)
+    assert difference(invert(dense.interaction, *DESCRIBED), dense.solve()[0]) < 1e-4
+    sensor_of = np.repeat(np.arange(len(VALID)), [2 * mask.sum() for mask in VALID])
+    for lost in (1, 2):
+        assert difference(invert.read(f"r-without-wfs{lost}.fits"), dense.solve(sensor_of != lost)[0]) < 1e-4
+
+
+def test_a_matched_filter_has_the_read_noise_of_its_spot_alone(invert, dense):
+    change_config(invert, lambda config: config["sensors"][0].update(centroider="matched-filter"))
+    matrix = invert(dense.interaction, *DESCRIBED)
+    assert difference(matrix, dense.solve(matched=[0])[0]) < 1e-4
+    assert difference(matrix, dense.solve()[0]) > 0.01
+
+
 def test_the_spots_elongation_matters(invert, dense):
     (invert.folder / "optics.json").write_text(json.dumps(OPTICS | {"sodium": {"thickness_m": 0}}))
     assert difference(invert(dense.interaction, *DESCRIBED), dense.solve()[0]) > 0.1
@@ -151,12 +171,14 @@ def test_the_model_s_interaction_matrix_serves_where_none_was_measured(invert, d
 @needs_scalapack
 @pytest.mark.parametrize("count", [2, 3])
 def test_several_ranks_give_the_result_of_one(invert, dense, count):
+    change_config(invert, make_optional)
     alone = invert(dense.interaction, *DESCRIBED)
     summary = [line for line in invert.said.splitlines() if line.startswith("expected")]
     command = ("calibrate", "reconstructor", "input2.npy", *DESCRIBED, "--out", "ranks.fits")
     said = Process(*command, cwd=invert.folder, **mpirun("-n", count)).ends_with(0)
     print(f"{count} ranks: {difference(invert.read('ranks.fits'), alone):.2g} from one")
     assert difference(invert.read("ranks.fits"), alone) < 1e-6
+    assert difference(invert.read("ranks-without-wfs2.fits"), invert.read("r-without-wfs2.fits")) < 1e-6
     assert [line for line in said.splitlines() if line.startswith("expected")] == summary
 
 

@@ -121,13 +121,17 @@ SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics
   for (const Xy& corner_m : grid.corners_m) {
     const double lit = gradients.emplace_back(mean_gradient(corner_m, cells, cell_m, optics.telescope)).lit;
     const double per_photon = sensor_optics.photons ? 1 / std::max(*sensor_optics.photons * lit, 1e-3) : 0;
-    const double read_px2 = std::pow(sensor_optics.read_noise * per_photon, 2) * pixels * (pixels - 1) / 12;
     const Xy stretch_arcsec =
         elongation_arcsec(optics.sodium, sensor_optics, {corner_m.x + grid.side_m / 2, corner_m.y + grid.side_m / 2});
-    subapertures_.push_back({grid.places[subapertures_.size()],
-                             spot_px2_ * per_photon + read_px2,
-                             per_photon,
-                             {stretch_arcsec.x * px_per_fwhm_arcsec, stretch_arcsec.y * px_per_fwhm_arcsec}});
+    const Xy stretch_px{stretch_arcsec.x * px_per_fwhm_arcsec, stretch_arcsec.y * px_per_fwhm_arcsec};
+    // A CoG takes the read noise of its whole window, and a matched filter only that under its Gaussian spot.
+    const bool is_matched = sensor.centroider == Centroider::matched_filter;
+    const double read = std::pow(sensor_optics.read_noise * per_photon, 2);
+    const double area_px2 = std::sqrt(spot_px2_) * std::hypot(std::sqrt(spot_px2_), stretch_px.x, stretch_px.y);
+    const double per_spot = per_photon + (is_matched ? 8 * std::numbers::pi * area_px2 * read : 0);
+    const double window_px2 = is_matched ? 0 : read * pixels * (pixels - 1) / 12;
+    subapertures_.push_back(
+        {grid.places[subapertures_.size()], spot_px2_ * per_spot + window_px2, per_spot, stretch_px});
   }
   const double scale = 1 / (cell_m * sensor_optics.pixel_arcsec * radians_per_arcsec);
   for (double Xy::*axis : {&Xy::x, &Xy::y}) {

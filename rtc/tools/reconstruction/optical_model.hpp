@@ -40,15 +40,15 @@ class SensorModel {
   void measure(std::span<const double> path, std::span<double> slopes) const;
   /// 3 × slopes: tip, tilt and focus, as the slopes of the paths x, y and x² + y².
   [[nodiscard]] algebra::Dense low_orders() const;
-  /// Of a CoG, from photon and read noise, in pixels². It is larger along an elongated spot. `across_px` replaces the
-  /// rms across the spot.
+  /// Of a CoG or a matched filter, from photon and read noise, in pixels². It is larger along an elongated spot.
+  /// `across_px` replaces the rms across the spot.
   [[nodiscard]] SlopeCovariance noise(std::size_t subaperture, std::optional<double> across_px = {}) const;
 
  private:
   struct Subaperture {
     Point place;
-    double noise_px2 = 0;  ///< Of a round spot.
-    double per_spot = 0;   ///< What a spot's own variance adds to that: 1 ÷ photons.
+    double noise_px2 = 0;  ///< Across the spot.
+    double per_spot = 0;   ///< What a pixel² more of the spot's own variance adds to that.
     Xy elongation_px;      ///< As an rms.
   };
 
