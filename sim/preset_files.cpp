@@ -90,6 +90,8 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   }
   const double leak =
       preset.has_lasers() ? 0.001 : 0.01;  // A slow star's gain is low, so a leak leaves more of its error.
+  // At the default, a tomographic matrix does not compress.
+  const char* tolerance = options.has_optics && preset.has_elt_optics() ? R"(, "tolerance": 0.01)" : "";
   return fmt::format(R"({{
   "format": 1,
   "label": "{}{}",
@@ -97,7 +99,7 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   "sensors": [
 {}
   ],
-  "reconstructor": {{"matrix": {}, "precision": "{}"}},
+  "reconstructor": {{"matrix": {}, "precision": "{}"{}}},
   "controller": {{"gain": 0.4, "leak": {}}},
   "mirrors": [
 {}
@@ -107,7 +109,7 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
 )",
                      preset.name, options.has_optics ? "" : preset.remark(), preset.rate_hz, fmt::join(sensors, ",\n"),
                      options.has_optics ? "null" : fmt::format("\"{}\"", preset_matrix_name),
-                     name_of(options.precision), leak, fmt::join(mirrors, ",\n"), preset.rate_hz,
+                     name_of(options.precision), tolerance, leak, fmt::join(mirrors, ",\n"), preset.rate_hz,
                      options.has_optics && preset.has_optics ? "},\n  \"lock_step\": true" : timing_text(preset));
 }
 

@@ -24,7 +24,7 @@ from ranks import mpirun
 FULL_ACROSS, FULL_SLOPES, FULL_ACTUATORS = 80, 55392, 16000
 ARCSEC = np.pi / 180 / 3600
 CUBIC_STEPS = ("factoring", "solving")
-FILES = ("--config", "config.json", "--optics", "optics.json", "--save-interaction", "interaction.fits")
+FILES = ("--config", "config.json", "--optics", "optics.json", "--save-config", "tomography.json")
 COMMAND = (PROGRAM, "calibrate", "reconstructor", *FILES, "--out")
 
 
@@ -88,14 +88,13 @@ def solve_on_two_ranks(folder: Path) -> None:
 
 def compress(folder: Path, tolerance: float) -> None:
     """Load the matrix as a controller does, with POLC."""
-    config = json.loads((folder / "config.json").read_text())
-    config["reconstructor"] |= {"matrix": "matrix.fits", "tolerance": tolerance}
-    config["controller"]["pseudo_open_loop"] = {"interaction": "interaction.fits", "delay_frames": 2}
-    (folder / "config.json").write_text(json.dumps(config))
+    config = json.loads((folder / "tomography.json").read_text())
+    config["reconstructor"]["tolerance"] = tolerance
+    (folder / "tomography.json").write_text(json.dumps(config))
     frames = ["frames.npy"] * len(config["sensors"])
     side = config["sensors"][0]["width"]
     np.save(folder / "frames.npy", np.random.default_rng(1).poisson(20, (3, side, side)).astype("u2"))
-    command = [PROGRAM, "process", "config.json", *frames, "--out", "processed", "--engine", "cpu"]
+    command = [PROGRAM, "process", "tomography.json", *frames, "--out", "processed", "--engine", "cpu"]
     cache = {"XDG_CACHE_HOME": str(folder)}
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False, env=os.environ | cache)
     assert done.returncode == 0, done.stderr
