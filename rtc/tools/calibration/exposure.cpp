@@ -68,7 +68,7 @@ class PixelSums {
   Exposure exposure_;
 };
 
-/// Picks a sensor's own frames from the pictures, which repeat its last one while it is slow or silent.
+/// Picks a sensor's own frames from the pictures, which repeat a slow one, and have zeros for none.
 class OwnFrames {
  public:
   OwnFrames(const System& system, std::size_t sensor, std::size_t wanted)
@@ -84,7 +84,8 @@ class OwnFrames {
 
   /// After each batch. Frames that never change are those of a camera that is silent, or has no noise.
   void follow(const RemoteLoop& loop, std::size_t frames) {
-    const bool is_stale = !last_.empty() && missing_ > 0 && unchanged_ > 2 * std::size_t{sensor_->rate_divisor};
+    // The status takes 10 frames, and 3 of the sensor's, to call it silent.
+    const bool is_stale = may_repeat() && missing_ > 0 && unchanged_ > 20 + 6 * std::size_t{sensor_->rate_divisor};
     unchanged_ += frames;
     has_no_noise_ = is_stale && !loop.is_silent(index_);
     if (!is_stale || has_no_noise_ || unchanged_ < most_frames_without_picture) return;
@@ -93,14 +94,16 @@ class OwnFrames {
   }
 
  private:
+  [[nodiscard]] bool may_repeat() const { return sensor_->is_slow() || sensor_->is_optional; }
+
   bool is_new(std::span<const std::byte> pixels) {
-    if (!sensor_->is_slow() && !sensor_->is_optional) return true;
-    if (std::ranges::equal(pixels, last_)) return has_no_noise_;
-    const bool is_first = last_.empty();  // It may be from before a silence.
+    if (!may_repeat()) return true;
+    const bool is_blank = std::ranges::all_of(pixels, [](std::byte value) { return value == std::byte{}; });
+    if (is_blank || std::ranges::equal(pixels, last_)) return has_no_noise_ && is_blank == last_.empty();
     last_.assign(pixels.begin(), pixels.end());
     unchanged_ = 0;
     has_no_noise_ = false;
-    return !is_first;
+    return true;
   }
 
   std::size_t index_;

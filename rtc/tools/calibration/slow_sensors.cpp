@@ -1,8 +1,7 @@
 #include "rtc/tools/calibration/slow_sensors.hpp"
 
-#include <cmath>
-
 #include "rtc/base/ranges.hpp"
+#include "rtc/realtime/monitoring/loss_monitor.hpp"
 
 namespace tau0::calibration {
 
@@ -33,8 +32,7 @@ std::size_t own_frames(const Sensor& sensor, std::size_t frames, std::size_t lea
 
 bool is_lost(const System& system, std::size_t sensor, std::span<const float> slopes) {
   return system.sensors[sensor].is_optional &&
-         std::ranges::all_of(slopes.subspan(system.first_slope(sensor), system.sensors[sensor].slope_count()),
-                             [](float slope) { return slope == 0 && std::signbit(slope); });
+         are_lost(slopes.subspan(system.first_slope(sensor), system.sensors[sensor].slope_count()));
 }
 
 }  // namespace tau0::calibration
