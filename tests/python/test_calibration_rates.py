@@ -103,3 +103,19 @@ def test_a_gain_that_is_too_high_for_a_slow_sensor_is_refused(lab):
     optics.cameras[1].entry["gain"] = 1
     lab.start()
     assert "sensors[1].gain is 1, but" in lab.calibrate_all("--keep-dark", status=1)
+
+
+@pytest.mark.parametrize(
+    ("signs", "fault"), [((1, 1), None), ((-1, 1), "wrong sign"), ((1, -1), "one or two actuators")]
+)
+def test_the_check_of_a_tomographic_matrix_judges_dms_and_steering_mirrors_apart(lab, signs, fault):
+    tilts = tilt_response()
+    response = grid_response(3) - tilts @ np.linalg.pinv(tilts) @ grid_response(3)
+    optics = lab.build(["slopes"], [response, 30 * tilts])
+    optics.slope_noise = 1e-4
+    np.save(lab.folder / "polc.npy", optics.interaction())
+    np.save(lab.folder / "matrix.npy", np.linalg.pinv(optics.interaction(), 1e-4) * np.repeat(signs, [9, 2])[:, None])
+    lab.bench.config["reconstructor"]["matrix"] = "matrix.npy"
+    lab.bench.config["controller"]["pseudo_open_loop"] = {"interaction": "polc.npy", "delay_frames": 2}
+    lab.start()
+    assert (fault or "right sign") in lab.calibrate("check", "--amplitude", 1, status=1 if fault else 0)

@@ -34,9 +34,16 @@ using Rows = std::vector<float>;
 
 class ReconstructorCheck {
  public:
+  /// It plays shapes on these mirrors. If it `keeps_apart`, each shape is reconstructed on its own mirror alone.
   ReconstructorCheck(PokeSequencer& sequencer, std::span<const float> matrix, StepTiming timing,
-                     std::span<const double> amplitudes)
-      : sequencer_(sequencer), system_(sequencer.loop().system()), matrix_(matrix), timing_(timing) {
+                     std::span<const double> amplitudes, std::vector<std::size_t> mirrors, bool keeps_apart)
+      : sequencer_(sequencer),
+        system_(sequencer.loop().system()),
+        matrix_(matrix),
+        timing_(timing),
+        mirrors_(std::move(mirrors)),
+        keeps_apart_(keeps_apart) {
+    for (const std::size_t m : mirrors_) played_actuators_ += system_.mirrors[m].actuators;
     for (std::size_t m = 0; m < system_.mirrors.size(); ++m)
       amplitudes_.insert(amplitudes_.end(), system_.mirrors[m].actuators, amplitudes[m]);
   }
@@ -44,8 +51,9 @@ class ReconstructorCheck {
   [[nodiscard]] Rows random_shapes() const {
     Rows shapes(checked_shapes * amplitudes_.size());
     // The mirrors move in separate shapes, or their signals would add up to more than was found linear.
-    for (std::size_t m = 0; m < system_.mirrors.size(); ++m) {
-      for (std::size_t k = m % checked_shapes; k < checked_shapes; k += system_.mirrors.size()) {
+    for (std::size_t i = 0; i < mirrors_.size(); ++i) {
+      const std::size_t m = mirrors_[i];
+      for (std::size_t k = i % checked_shapes; k < checked_shapes; k += mirrors_.size()) {
         for (std::size_t a = system_.first_actuator(m); a < system_.first_actuator(m + 1); ++a) {
           const auto size = std::min(static_cast<float>(amplitudes_[a]), sequencer_.loop().stroke().headroom[a]);
           shapes[k * amplitudes_.size() + a] = size * random_sign(2 + k, a);
@@ -57,9 +65,10 @@ class ReconstructorCheck {
 
   [[nodiscard]] Rows reconstruct(const Rows& slopes) const {
     const std::size_t count = system_.slope_count();
-    Rows shapes(checked_shapes * amplitudes_.size());
+    Rows shapes = random_shapes();
     for (std::size_t a = 0; a < amplitudes_.size(); ++a) {
       for (std::size_t k = 0; k < checked_shapes; ++k) {
+        if (keeps_apart_ && shapes[k * amplitudes_.size() + a] == 0) continue;
         shapes[k * amplitudes_.size() + a] =
             static_cast<float>(dot(matrix_.subspan(a * count, count), std::span(slopes).subspan(k * count, count)));
       }
@@ -74,15 +83,14 @@ class ReconstructorCheck {
     double squares = 0;
     for (std::size_t at = 0; at < shapes.size(); ++at) {
       const std::size_t a = at % amplitudes_.size();
-      squares += std::pow(shapes[at] / amplitudes_[a], 2) / static_cast<double>(shapes.size());
+      squares += std::pow(shapes[at] / amplitudes_[a], 2) / static_cast<double>(checked_shapes * played_actuators_);
       if (headroom(a) > 0 && shapes[at] != 0) largest = std::min(largest, headroom(a) / std::abs(shapes[at]));
     }
     if (!std::isfinite(squares) || !std::isfinite(largest))
       throw Error(fmt::format("{}the matrix is zero, or makes nothing of the slopes", not_safe),
                   "run tau0 calibrate all");
-    double scale = usual_signal_ == 0
-                       ? 1
-                       : std::min(largest, 1 / std::sqrt(squares * static_cast<double>(system_.mirrors.size())));
+    double scale =
+        usual_signal_ == 0 ? 1 : std::min(largest, 1 / std::sqrt(squares * static_cast<double>(mirrors_.size())));
     MeasurementPair slopes = play(shapes, scale, task);
     if (usual_signal_ == 0) {
       usual_signal_ = std::max(slopes.signal(), slopes.noise());
@@ -160,6 +168,9 @@ class ReconstructorCheck {
   const System& system_;
   std::span<const float> matrix_;
   StepTiming timing_;
+  std::vector<std::size_t> mirrors_;
+  bool keeps_apart_;
+  std::size_t played_actuators_ = 0;
   std::vector<double> amplitudes_;  ///< Of each actuator.
   double usual_signal_ = 0;         ///< Of the random shapes, which is within the linear range.
   std::size_t frames_ = 1;
@@ -170,6 +181,26 @@ void require_snr(const MeasurementPair& slopes) {
   throw Error(fmt::format("{}the shapes that the matrix makes hardly show in the slopes", not_safe),
               "it may be ill-conditioned, and so mostly make shapes that the sensors cannot see: keep fewer modes. Or "
               "there is too little light");
+}
+
+struct CheckRounds {
+  Rows claimed;
+  MeasurementPair seen;
+  MeasurementPair again;
+  CheckResult check;
+};
+
+CheckRounds play_rounds(ReconstructorCheck& test, const std::string& task) {
+  Rows claimed = test.reconstruct(test.respond(test.random_shapes(), task + " 1 of 3").first);
+  MeasurementPair seen = test.respond(claimed, task + " 2 of 3");
+  require_snr(seen);
+  MeasurementPair again = test.respond(test.reconstruct(seen.first), task + " 3 of 3");
+  require_snr(again);
+  // The first of what was seen has gone into the shapes, noise and all, so they are compared with the second.
+  const double shared = (dot(seen.second, again.first) + dot(seen.second, again.second)) / 2;
+  const CheckResult check{shared / seen.signal(),
+                          std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
+  return {std::move(claimed), std::move(seen), std::move(again), check};
 }
 
 void draw_check(html::Picture& picture, const CheckResult& check, const Rows& seen, const Rows& again) {
@@ -262,21 +293,34 @@ std::vector<double> probe_mirrors(PokeSequencer& sequencer, std::span<const Dela
 
 CheckResult check_reconstructor(PokeSequencer& sequencer, std::span<const float> matrix, std::span<const Delay> delays,
                                 std::span<const double> amplitudes, bool is_tomographic) {
-  ReconstructorCheck test(sequencer, matrix, slowest_timing(delays), amplitudes);
-  const Rows claimed = test.reconstruct(test.respond(test.random_shapes(), "check 1 of 3").first);
-  const MeasurementPair seen = test.respond(claimed, "check 2 of 3");
-  require_snr(seen);
-  const MeasurementPair again = test.respond(test.reconstruct(seen.first), "check 3 of 3");
-  require_snr(again);
-  // The first of what was seen has gone into the shapes, noise and all, so they are compared with the second.
-  const double shared = (dot(seen.second, again.first) + dot(seen.second, again.second)) / 2;
-  const CheckResult check{shared / seen.signal(),
-                          std::clamp(shared / std::sqrt(seen.signal() * again.signal()), -1.0, 1.0)};
+  const System& system = sequencer.loop().system();
+  std::vector<std::size_t> mirrors = indices_below(system.mirrors.size());
+  const auto is_steering = [&](std::size_t m) { return system.mirrors[m].actuators <= 2; };
+  // Their large slopes would hide a fault of the DMs, and a jitter mirror follows what the others do.
+  std::vector<std::size_t> steering;
+  if (is_tomographic && !std::ranges::all_of(mirrors, is_steering)) {
+    std::ranges::copy_if(mirrors, std::back_inserter(steering), [&](std::size_t m) {
+      const auto rows = matrix.subspan(system.first_actuator(m) * system.slope_count(),
+                                       system.mirrors[m].actuators * system.slope_count());
+      return is_steering(m) && dot(rows, rows) > 0;
+    });
+    std::erase_if(mirrors, is_steering);
+  }
+  ReconstructorCheck test(sequencer, matrix, slowest_timing(delays), amplitudes, mirrors, false);
+  const auto [claimed, seen, again, check] = play_rounds(test, "check");
   const auto misplaced = is_tomographic ? std::vector<std::size_t>() : test.misplaced(claimed, seen, check.size);
   draw_check(sequencer.loop().listener().picture, check, seen.second, again.first);
   if (!is_tomographic) test.draw_sizes(claimed, seen, misplaced);
   check_overall(check, sequencer.loop().listener());
   check_wiring(misplaced);
+  if (!steering.empty()) {
+    ReconstructorCheck of_steering(sequencer, matrix, slowest_timing(delays), amplitudes, steering, true);
+    try {
+      check_overall(play_rounds(of_steering, "check of the steering mirrors").check, sequencer.loop().listener());
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}, on the mirrors of one or two actuators", error.what()), error.hint());
+    }
+  }
   sequencer.loop().listener().result(
       "check", fmt::format("fresh shapes come back with the right sign, {:.2f} of their size and a likeness of {:.2f}",
                            check.size, check.likeness));
