@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::uint32_t natural_detector = 24;
 constexpr double natural_rate_divisor = 4;
+constexpr double truth_rate_divisor = 40;
 
 std::string geometry_text(const Preset& preset) {
   if (preset.type == SensorType::pyramid) {
@@ -27,29 +28,32 @@ std::string geometry_text(const Preset& preset) {
 }
 
 std::string sensor_text(const Preset& preset, const std::string& name, const std::string& source, bool is_calibrated) {
+  const char* pixels =
+      is_calibrated ? R"("dark": "dark.fits", "flat": "flat.fits", "threshold": 5)" : R"("threshold": 3)";
   return fmt::format(
       R"(    {{
       "name": "{0}", "type": "{1}", "width": {2}, "height": {2}, "pixel_type": "u16",
       "source": "{3}",
-      {4}, "min_flux": 50,{7}
+      {4},{7}
       {5}{6}
     }})",
       name, name_of(preset.type), preset.detector, source,
-      is_calibrated ? R"("dark": "dark.fits", "flat": "flat.fits", "threshold": 5)" : R"("threshold": 3)",
-      geometry_text(preset), is_calibrated ? ",\n      \"reference\": \"reference.fits\"" : "",
-      preset.has_lasers() ? R"( "optional": true,)" : "");
+      preset.has_lasers() ? R"("centroider": "matched-filter")" : pixels, geometry_text(preset),
+      is_calibrated ? ",\n      \"reference\": \"reference.fits\"" : "",
+      preset.has_lasers() ? R"( "optional": true,)" : R"( "min_flux": 50,)");
 }
 
-std::string natural_sensor_text(const Preset& preset, const NaturalStar& star, const std::string& name,
-                                const std::string& source) {
+/// `role` has the keys for its part in the loop.
+std::string slow_sensor_text(const std::string& name, const std::string& source, double rate_hz, std::uint32_t cells,
+                             const char* role) {
   return fmt::format(
       R"(    {{
       "name": "{0}", "type": "shack-hartmann", "width": {1}, "height": {1}, "pixel_type": "u16",
       "source": "{2}", "rate_hz": {3:g},
-      "threshold": 3, "min_flux": 50, "optional": true,
+      {6},
       "window": {4}, "grid": {{"count": [{5}, {5}], "origin": [0, 0], "pitch": {4}}}
     }})",
-      name, natural_detector, source, preset.rate_hz / natural_rate_divisor, natural_detector / star.cells, star.cells);
+      name, natural_detector, source, rate_hz, natural_detector / cells, cells, role);
 }
 
 /// The keys for a run in real time. Lock-step has no use for them.
@@ -73,8 +77,14 @@ std::string config_text(const Preset& preset, const PresetOptions& options) {
   sensors.reserve(preset.sensors);
   for (std::size_t s = 0; s < preset.sensors; ++s)
     sensors.push_back(sensor_text(preset, names[s], options.addresses.at(s), !options.has_optics));
+  const auto add_slow_sensor = [&](double rate_divisor, std::uint32_t cells, const char* role) {
+    sensors.push_back(slow_sensor_text(names[sensors.size()], options.addresses.at(sensors.size()),
+                                       preset.rate_hz / rate_divisor, cells, role));
+  };
   for (const NaturalStar& star : preset.natural_stars)
-    sensors.push_back(natural_sensor_text(preset, star, names[sensors.size()], options.addresses.at(sensors.size())));
+    add_slow_sensor(natural_rate_divisor, star.cells, R"("optional": true, "gain": 0.5)");
+  if (preset.has_lasers())
+    add_slow_sensor(truth_rate_divisor, truth_star.cells, R"("truth": {"frames": 10, "gain": 0.2})");
   std::vector<std::uint32_t> actuators = preset.actuators;
   if (preset.has_lasers()) {
     actuators.insert(actuators.end(), preset.sensors, 2);
@@ -139,6 +149,7 @@ std::vector<std::string> device_names(const Preset& preset) {
   };
   add(preset.has_lasers() ? "lgs" : "wfs", preset.sensors);
   add("ngs", preset.natural_stars.size());
+  add("truth", preset.has_lasers() ? 1 : 0);
   add("dm", preset.actuators.size());
   if (preset.has_lasers()) {
     add("jitter", preset.sensors);

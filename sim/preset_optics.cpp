@@ -91,6 +91,7 @@ std::string optics_text(const Preset& preset) {
   for (std::size_t s = 0; s < preset.sensors; ++s)
     sensors.push_back(preset.has_lasers() ? laser_entry(preset, s) : sensor_entry(preset, s));
   for (const NaturalStar& star : preset.natural_stars) sensors.push_back(natural_star_entry(star));
+  if (preset.has_lasers()) sensors.push_back(natural_star_entry(truth_star));
   mirrors.reserve(preset.actuators.size());
   for (std::size_t m = 0; m < preset.actuators.size(); ++m) mirrors.push_back(mirror_entry(preset, m));
   if (preset.has_lasers()) add_laser_mirrors(preset, mirrors);

@@ -7,6 +7,9 @@
 
 namespace tau0::sim {
 
+/// A preset with lasers has a truth sensor on it, after its natural stars.
+constexpr NaturalStar truth_star{{0, 0}, 4};
+
 constexpr const char* preset_optics_name = "optics.json";
 constexpr const char* preset_grid_name = "actuators.fits";
 

@@ -356,7 +356,7 @@ TEST_CASE("wrong keys for lasers are refused by name") {
   check_mentions(error_for(R"("pixel_arcsec": 0.6)", R"("pixel_arcsec": 60)"), {"sensors[0]", "too coarse"});
   check_mentions(error_for(R"("bias")", R"("outages": [{"time_s": 1}], "bias")"), {"outages[0]", "duration_s"});
   check_mentions(error_for(R"("sensors": [0],)", ""), {"mirrors[2]", "sensors"});
-  check_mentions(error_for(R"("sensors": [0],)", R"("sensors": [8],)"), {"mirrors[2].sensors[0]", "0 to 7"});
+  check_mentions(error_for(R"("sensors": [0],)", R"("sensors": [9],)"), {"mirrors[2].sensors[0]", "0 to 8"});
   check_mentions(error_for(R"("sensors": [0],)", R"("sensors": [0, 0],)"), {"mirrors[2].sensors[1]", "twice"});
   check_mentions(error_for(R"("jitter",)", R"("tip-tilt",)"), {"mirrors[2].sensors: unknown key"});
   check_mentions(error_for(R"("jitter", "sensors": [0], "unit_arcsec")", R"("focus", "sensors": [0], "unit_m")"),
