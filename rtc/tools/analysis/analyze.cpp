@@ -42,6 +42,12 @@ std::vector<Topic> topics_for(const Loop& loop, const std::filesystem::path& out
   return topics;
 }
 
+void note_cone_effect(const Loop& loop, Results& results) {
+  if (!results.has("sensors") || !find_lenslets(loop)[0].star.altitude_m) return;
+  results.add_limit(fmt::format("{} that a laser star sees: its cone makes high layers weaker and faster",
+                                results.has("profile") ? "the winds are those" : "r0 and the wind are those"));
+}
+
 }  // namespace
 
 std::string analyze(TelemetryOptions options, const std::filesystem::path& out) {
@@ -71,6 +77,7 @@ std::string analyze(TelemetryOptions options, const std::filesystem::path& out) 
       if (topic.estimator) results.attempt(topic.subject, [&] { topic.estimator->report(results); });
       if (!topic.refusal.empty()) results.add_limit(topic.refusal);
     }
+    note_cone_effect(input.loop(), results);
     write_text(out / "analysis.json", results.json());
     write_text(out / "analysis.html", results.page());
   });

@@ -91,10 +91,11 @@ std::vector<Lenslets> find_lenslets(const Loop& loop) {
     throw InputError("this needs a Shack-Hartmann sensor, and the loop has none");
   if (!loop.optics) throw InputError(missing_dimensions);
   std::vector<Lenslets> found;
-  std::string refusal;
+  std::string refusal = "this needs a Shack-Hartmann sensor that has light and the loop's rate";
   for (std::size_t s = 0; s < loop.system.sensors.size(); ++s) {
     try {
-      if (loop.system.sensors[s].type == SensorType::shack_hartmann) found.emplace_back(loop, *loop.optics, s);
+      if (loop.system.sensors[s].type == SensorType::shack_hartmann && loop.is_analysed(s))
+        found.emplace_back(loop, *loop.optics, s);
     } catch (const InputError& error) {
       refusal = error.what();
     }

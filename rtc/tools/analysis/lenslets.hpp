@@ -33,8 +33,8 @@ class Lenslets {
   std::vector<std::int32_t> subapertures_;
 };
 
-/// Of all Shack-Hartmann sensors that have such a grid, the finest first. Throws InputError if there is none, or the
-/// telescope's dimensions are missing.
+/// Of all Shack-Hartmann sensors that are analysed and have such a grid, the finest first. Throws InputError if there
+/// is none, or the telescope's dimensions are missing.
 std::vector<Lenslets> find_lenslets(const Loop& loop);
 
 }  // namespace tau0::analysis

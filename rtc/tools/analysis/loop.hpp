@@ -86,9 +86,10 @@ struct Loop {
   /// Without an optics file it has no mirrors. Its atmosphere and vibrations must not be used: they are being
   /// estimated.
   std::optional<Optics> optics;
-  double clipped_share = 0;              ///< Of the subapertures, in a recording's first pixel frames.
-  std::vector<std::string> assumptions;  ///< What was not given, and what is assumed for it.
-  bool is_delay_stated = false;          ///< By an option or a file.
+  double clipped_share = 0;                 ///< Of the subapertures, in a recording's first pixel frames.
+  std::vector<std::string> assumptions;     ///< What was not given, and what is assumed for it.
+  std::vector<std::size_t> absent_sensors;  ///< Optional ones at the loop's rate that are lost in most frames.
+  bool is_delay_stated = false;             ///< By an option or a file.
 
   Obstacles obstacles;
 
@@ -101,6 +102,10 @@ struct Loop {
   /// A subaperture's field of view, in the unit of its slopes; 0 if it is not known.
   [[nodiscard]] double window(std::size_t sensor) const noexcept {
     return is_outside ? windows[sensor] : system.sensors[sensor].window;
+  }
+  /// A slow sensor's slopes are held, so they have neither a frame's noise nor its delay.
+  [[nodiscard]] bool is_analysed(std::size_t sensor) const noexcept {
+    return !system.sensors[sensor].is_slow() && std::ranges::count(absent_sensors, sensor) == 0;
   }
   [[nodiscard]] bool has_mirror_model() const noexcept { return optics && !optics->mirrors.empty(); }
   /// Whether this sensor's slopes are plain centres of gravity, and not another centroider's or a plug-in's.

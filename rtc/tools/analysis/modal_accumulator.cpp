@@ -23,6 +23,21 @@ algebra::Dense basis_of(const Loop& loop) {
   return basis;
 }
 
+/// Without the sensors that are not analysed, and without the mirrors that only some sensors see: a laser's false tilt
+/// and focus are in no wavefront.
+algebra::Dense analysed_part(algebra::Dense matrix, const Loop& loop) {
+  const System& system = loop.system;
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    for (std::size_t row = 0; !loop.is_analysed(s) && row < matrix.rows; ++row)
+      std::ranges::fill(matrix.row(row).subspan(system.first_slope(s), system.sensors[s].slope_count()), 0);
+  }
+  for (std::size_t m = 0; system.modes == 0 && loop.has_mirror_model() && m < system.mirrors.size(); ++m) {
+    if (!loop.optics->mirrors[m].is_common())
+      std::fill_n(matrix.row(system.first_actuator(m)).data(), system.mirrors[m].actuators * matrix.columns, 0);
+  }
+  return matrix;
+}
+
 Modes modes_of(const Loop& loop) {
   if (loop.interaction.empty())
     throw InputError("the loop has no modes: its matrix is zero", "calibrate it first, with tau0 calibrate all");
@@ -33,9 +48,10 @@ Modes modes_of(const Loop& loop) {
   algebra::Dense interaction(loop.system.slope_count(), loop.system.actuator_count());
   std::ranges::copy(loop.interaction, interaction.values.begin());
   const Optics* optics = loop.has_mirror_model() ? &*loop.optics : nullptr;
-  Modes modes = loop.system.modes > 0
-                    ? modes_of_basis(basis_of(loop), to_dense(*loop.parameters->matrix), interaction, optics)
-                    : find_modes(matrix_in_force(loop.system, *loop.parameters), interaction, optics);
+  Modes modes =
+      loop.system.modes > 0
+          ? modes_of_basis(basis_of(loop), analysed_part(to_dense(*loop.parameters->matrix), loop), interaction, optics)
+          : find_modes(analysed_part(matrix_in_force(loop.system, *loop.parameters), loop), interaction, optics);
   // Several sensors also differ by anisoplanatism, and a pyramid's errors follow the residual.
   if (loop.system.sensors.size() > 1 || loop.system.sensors[0].type != SensorType::shack_hartmann)
     modes.null_space = {};

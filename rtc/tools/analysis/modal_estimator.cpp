@@ -107,6 +107,19 @@ void note_replaced_filter(const Loop& loop, Results& results) {
       loop.parameters->predictor.is_on() ? "a predictor" : "a plug-in"));
 }
 
+void note_slow_sensors(const Loop& loop, Results& results) {
+  std::vector<std::string> names;
+  for (const Sensor& sensor : loop.system.sensors) {
+    if (sensor.is_slow()) names.push_back(sensor.name);
+  }
+  if (names.empty()) return;
+  results.add_limit(
+      fmt::format("the slow sensors ({}) are left out, so the spectra, the vibrations and the residual lack what only "
+                  "they measure, "
+                  "such as the tilt beside lasers",
+                  fmt::join(names, ", ")));
+}
+
 /// Says what the spectra are corrected for, if the noise floor has not shown it. False if a gain is needed and missing.
 bool report_gain_in_use(const Loop& loop, const ModalSpectra& spectra, Results& results) {
   constexpr double stale_share = 0.1;
@@ -296,6 +309,7 @@ class ModalEstimator final : public Estimator {
     std::optional<ModalLaw> law = accumulator_.is_closed() ? steady_law(loop_, accumulator_) : std::nullopt;
     if (law) correct_optical_gain(loop_, spectra, *law, results);
     if (accumulator_.is_closed()) note_replaced_filter(loop_, results);
+    note_slow_sensors(loop_, results);
     const bool knows_gain = report_gain_in_use(loop_, spectra, results);
     if (!has_shack_hartmann(loop_) && (!loop_.obstacles.lenslets || loop_.has_mirror_model())) {
       const ModalLaw* unknown_gain_law = !knows_gain && law ? &*law : nullptr;

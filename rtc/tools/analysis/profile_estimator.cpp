@@ -26,7 +26,7 @@ std::vector<Lenslets> alike_sensors(const Loop& loop) {
   const Lenslets first = sensors[0];
   std::erase_if(sensors, [&](const Lenslets& other) { return !other.is_like(first); });
   if (sensors.size() < 2)
-    throw InputError("it needs two Shack-Hartmann sensors of one geometry, with stars equally far");
+    throw InputError("it needs two Shack-Hartmann sensors of one geometry at the loop's rate, with stars equally far");
   return sensors;
 }
 
@@ -77,6 +77,7 @@ class ProfileEstimator final : public Estimator {
     const double drift_m = results.estimate("wind_speed_m_s").value_or(Estimate{}).value * stream_.row_s() *
                            static_cast<double>(correlator_.count());
     solve(1 + drift_m / (stream_.sensors()[0].side_m * stream_.sensors()[0].across));
+    correct_seeing(results);
     std::vector<Slab> layers = find_layers();
     Json listed = Json::array();
     std::vector<html::Row> rows;
@@ -112,6 +113,38 @@ class ProfileEstimator final : public Estimator {
  private:
   [[nodiscard]] double height_m(std::size_t height) const {
     return static_cast<double>(height) * bin_m_ / heights_per_bin;
+  }
+
+  /// The cone effect: how much of a layer's variance is in the sensors' slopes.
+  [[nodiscard]] double seen_share(std::size_t height) const {
+    return std::pow(stream_.sensors()[0].star.cone_at(height_m(height)), 5.0 / 3);
+  }
+
+  /// r0 has been estimated from what the sensors see.
+  void correct_seeing(Results& results) const {
+    const auto r0_m = results.estimate("r0_m");
+    if (!r0_m || !stream_.sensors()[0].star.altitude_m) return;
+    double seen = 0;
+    for (std::size_t height = 0; height < heights_; ++height) seen += amounts_.best[height] * seen_share(height);
+    add_seeing(r0_m->value * std::pow(seen / sum_over(amounts_.best, {0, heights_}), 0.6), r0_m->error / r0_m->value,
+               results);
+  }
+
+  /// A laser's focus follows the sodium layer's height, and adds the same to all bins of a pair of sensors. So the
+  /// maps and their models each lose their mean. Curvatures have no tilt.
+  [[nodiscard]] std::vector<double> without_focus(std::vector<double> map) const {
+    if (!stream_.sensors()[0].star.altitude_m) return map;
+    const std::vector<OffsetMap::Bin>& bins = map_.bins();
+    for (std::size_t first = 0, end = 0; first < bins.size(); first = end) {
+      double sum = 0;
+      double pairs = 0;
+      for (; end < bins.size() && bins[end].from == bins[first].from && bins[end].to == bins[first].to; ++end) {
+        sum += static_cast<double>(bins[end].pairs) * map[end];
+        pairs += static_cast<double>(bins[end].pairs);
+      }
+      for (std::size_t b = first; b < end; ++b) map[b] -= sum / pairs;
+    }
+    return map;
   }
 
   /// In lenslets: how much further the second sensor sees what the first sees at this altitude.
@@ -176,17 +209,16 @@ class ProfileEstimator final : public Estimator {
       weights.push_back(static_cast<double>(bin.pairs));
       for (std::size_t height = 0; height < heights_; ++height) {
         const Xy peak = parallax(bin.from, bin.to, height_m(height));
-        const double cone = stream_.sensors()[0].star.cone_at(height_m(height));
-        shapes[height].push_back(std::pow(cone, 5.0 / 3) *
-                                 model.correlation(bin.offset.x - peak.x, bin.offset.y - peak.y));
+        shapes[height].push_back(seen_share(height) * model.correlation(bin.offset.x - peak.x, bin.offset.y - peak.y));
       }
     }
-    for (const std::vector<double>& shape : shapes) {
+    for (std::vector<double>& shape : shapes) {
+      shape = without_focus(std::move(shape));
       double samples = 1;
       for (std::size_t b = 0; b < shape.size(); ++b) samples += pupils * weights[b] * shape[b] * shape[b];
       sampling_errors_.push_back(std::sqrt(curvatures_per_sample / samples));
     }
-    const std::vector<double> values = map_.means(correlator_, std::nullopt);
+    const std::vector<double> values = without_focus(map_.means(correlator_, std::nullopt));
     amounts_.best = nonnegative_fit(shapes, values, weights);
     std::vector<double> left = values;
     for (std::size_t height = 0; height < heights_; ++height) {
@@ -197,7 +229,7 @@ class ProfileEstimator final : public Estimator {
                        "check the stars' direction_arcsec, or take a longer run");
     }
     for (std::size_t segment = 0; segment < correlator_.segments(); ++segment)
-      amounts_.trials.push_back(nonnegative_fit(shapes, map_.means(correlator_, segment), weights));
+      amounts_.trials.push_back(nonnegative_fit(shapes, without_focus(map_.means(correlator_, segment)), weights));
   }
 
   /// Splits the heights into slabs of up to a bin and a half, each around the strongest that is left.

@@ -14,7 +14,7 @@ namespace {
 
 /// A camera may clip below its pixels' type, so this counts the windows that share the frame's highest value.
 double clipped_windows(const Sensor& sensor, std::span<const std::byte> bytes) {
-  if (sensor.type != SensorType::shack_hartmann) return 0;
+  if (sensor.type != SensorType::shack_hartmann || sensor.is_slow()) return 0;
   std::vector<double> peaks(sensor.subapertures.size(), -HUGE_VAL);
   with_pixel_type(sensor.pixel_type, [&](auto pixel) {
     for (std::size_t i = 0; i < peaks.size() * sensor.window_pixels(); ++i) {

@@ -23,6 +23,9 @@ void report_frames(const FrameCounts& counts, Results& results) {
     results.add_limit(fmt::format("the telemetry has gaps: {} of {} frames are used, in {} unbroken runs",
                                   count_text(counts.used), count_text(counts.total), count_text(counts.gaps + 1)));
   }
+  if (counts.starless > 0)
+    results.add_limit(
+        fmt::format("{} frames in which a guide star was lost are left out", count_text(counts.starless)));
   if (counts.bridged > 0) {
     results.add_limit(
         fmt::format("{} frames in short gaps were filled in with the frame before", count_text(counts.bridged)));
@@ -111,7 +114,10 @@ void Results::add_estimate(const std::string& key, const std::string& label, con
     return add_limit("no " + label + ": the fit failed");
   estimates_[key] = estimate;
   set(key, json_of(estimate));
-  add_line(label, text_of(estimate) + (unit.empty() ? "" : " ") + unit);
+  const std::string text = text_of(estimate) + (unit.empty() ? "" : " ") + unit;
+  const auto line = std::ranges::find_if(summary_lines_, [&](const auto& known) { return known.first == label; });
+  if (line == summary_lines_.end()) return add_line(label, text);
+  line->second = text;
 }
 
 std::optional<Estimate> Results::estimate(const std::string& key) const {

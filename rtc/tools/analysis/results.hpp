@@ -51,7 +51,7 @@ class Results {
   Results(const Loop& loop, const FrameCounts& counts);
 
   [[nodiscard]] const FrameCounts& counts() const noexcept { return counts_; }
-  /// Sets a key, and adds a line to the summary that the page and the terminal show.
+  /// Sets a key, and adds a line to the summary that the page and the terminal show. It replaces an earlier one.
   void add_estimate(const std::string& key, const std::string& label, const Estimate& estimate,
                     const std::string& unit);
   /// One that an earlier estimator has added, such as "r0_m".

@@ -358,8 +358,6 @@ void report_seeing(const Loop& loop, std::span<const CalibratedSensor> sensors, 
   if (!scales[0].limit.empty()) results.add_limit(scales[0].limit);
   if (truncation > 0.03)
     results.add_limit(fmt::format("r0 may be {:.0f}% too large: {}", 100 * truncation, spot_motion));
-  if (first.lenslets().star.altitude_m)
-    results.add_limit("r0 and the wind are those that a laser star sees: its cone makes high layers weaker and faster");
   report_pairs(first, bins, best, results);
 }
 

@@ -20,6 +20,13 @@ float gain_share_of(const EntryHead& head) {
   return head.mode == LoopMode::closed ? head.guard().gain_share() : 1;
 }
 
+/// Only an optional sensor can be, in a frame that is sent. All its slopes are then −0.
+bool is_lost(const System& system, std::size_t sensor, const SourceEntry& entry) {
+  return system.sensors[sensor].is_optional &&
+         std::ranges::all_of(entry.slopes.subspan(system.first_slope(sensor), system.sensors[sensor].slope_count()),
+                             [](float slope) { return slope == 0 && std::signbit(slope); });
+}
+
 std::unique_ptr<TelemetrySource> open_source(const TelemetryOptions& options) {
   if ((options.folder || options.outside.slopes) == options.at.has_value()) {
     throw InputError("name either a recording's folder, or a running controller with --at ADDRESS:PORT",
@@ -42,7 +49,46 @@ TelemetryReader::TelemetryReader(const TelemetryOptions& options)
       first_frame_(options.first_frame),
       most_frames_(options.frames.value_or(UINT64_MAX)),
       loop_(describe_loop(options, *source_)),
-      depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {}
+      depth_(static_cast<std::size_t>(std::ceil(std::ranges::max(loop_.delay_frames)))) {
+  if (std::ranges::any_of(loop_.system.sensors, [](const Sensor& own) { return own.is_optional && !own.is_slow(); }))
+    find_absent_sensors(options);
+}
+
+// Frames without a star are left out. So a star that is mostly lost must be left out itself, before the estimates
+// begin.
+void TelemetryReader::find_absent_sensors(const TelemetryOptions& options) {
+  constexpr std::uint64_t live_sample = 100;
+  const System& system = loop_.system;
+  const std::unique_ptr<TelemetrySource> source = open_source(options);
+  std::optional<std::uint32_t> first_frame = first_frame_;
+  std::vector<std::uint64_t> lost(system.sensors.size());
+  std::uint64_t sent = 0;
+  for (std::uint64_t read = 0;
+       read < std::min(most_frames_, options.at ? live_sample : UINT64_MAX) && !is_stop_requested();) {
+    const std::optional<SourceEntry> entry = source->next();
+    if (!entry) break;
+    if (first_frame && frames_between(*first_frame, entry->head.frame) < 0) continue;
+    first_frame.reset();
+    read += entry->head.count;
+    if (entry->head.outcome != Outcome::sent) continue;
+    ++sent;
+    for (std::size_t s = 0; s < lost.size(); ++s) lost[s] += is_lost(system, s, *entry) ? 1 : 0;
+  }
+  for (std::size_t s = 0; s < lost.size(); ++s) {
+    if (system.sensors[s].is_slow() || 2 * lost[s] <= sent) continue;
+    const std::string cause = fmt::format("sensor \"{}\" was lost in most frames", system.sensors[s].name);
+    loop_.absent_sensors.push_back(s);
+    loop_.assumptions.push_back(cause + ", and is left out");
+    loop_.obstacles.law = loop_.obstacles.tuning = InputError(cause, "take frames with all stars");
+  }
+}
+
+bool TelemetryReader::lacks_a_star(const SourceEntry& entry) const {
+  for (std::size_t s = 0; s < loop_.system.sensors.size(); ++s) {
+    if (loop_.is_analysed(s) && is_lost(loop_.system, s, entry)) return true;
+  }
+  return false;
+}
 
 // Goes on to the next entry that can be used, and counts those that cannot.
 bool TelemetryReader::fetch() {
@@ -70,8 +116,10 @@ bool TelemetryReader::fetch() {
                           first_non_finite(entry->command) == entry->command.size();
     if (!is_known) past_commands_.clear();
     if (past_commands_.size() < depth_) good_run_ = 0;
-    if (is_sent && gain_share_of(head) >= least_gain_share && parameters_ && past_commands_.size() >= depth_ &&
-        first_non_finite(entry->slopes) == entry->slopes.size()) {
+    const bool is_starless = is_sent && lacks_a_star(*entry);
+    counts_.starless += is_starless ? 1 : 0;
+    if (is_sent && !is_starless && gain_share_of(head) >= least_gain_share && parameters_ &&
+        past_commands_.size() >= depth_ && first_non_finite(entry->slopes) == entry->slopes.size()) {
       waiting_ = entry;
       return true;
     }

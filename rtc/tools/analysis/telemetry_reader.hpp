@@ -40,6 +40,7 @@ struct FrameCounts {
   std::uint64_t bridged = 0;  ///< A gap of one or two frames in a good run is filled with the frame before it.
   std::uint64_t gaps = 0;     ///< That were not bridged.
   std::uint64_t versions = 0;
+  std::uint64_t starless = 0;  ///< Not used, because a sensor that is analysed was lost.
 };
 
 class TelemetryReader {
@@ -54,6 +55,8 @@ class TelemetryReader {
   const Block* next();
 
  private:
+  void find_absent_sensors(const TelemetryOptions& options);
+  [[nodiscard]] bool lacks_a_star(const SourceEntry& entry) const;
   bool fetch();
   bool take(const SourceEntry& entry);
   void remember(std::span<const float> command);
