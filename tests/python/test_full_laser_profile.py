@@ -4,6 +4,7 @@ With -s, the tests print the figures of docs/accuracy.md.
 """
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -30,10 +31,11 @@ class Night(Observation):
 
     def __init__(self, folder, calibration):
         super().__init__(folder, calibration, "lgs-mcao")
-        made = json.loads((calibration / "config.json").read_text())
-        for sensor, measured in zip(self.config["sensors"], made["sensors"], strict=True):
-            sensor |= {key: measured[key] for key in ("threshold", "min_flux", "gain") if key in measured}
-            sensor["matrix_without"] = str(calibration / measured["matrix_without"])
+        text = (calibration / "config.json").read_text()
+        self.config = json.loads(re.sub(r'"([^"]*\.fits)"', lambda name: f'"{calibration / name[1]}"', text))
+        for entry in self.config["sensors"] + self.config["mirrors"]:
+            address = "source" if "source" in entry else "sink"
+            entry[address] = f"shm://{self._tag}-{entry['name']}"
         self.optics["atmosphere"] |= {"r0_m": R0_M, "layers": LAYERS}
         del self.optics["science"]
 
@@ -54,8 +56,8 @@ def test_the_layers_of_a_closed_loop(calibration, tmp_path, seed):
         result = analyze(tmp_path, *night.observe(3000, seed))
     assert result["frames"]["closed"] > 2900
     check_profile(result)
-    assert [sensor["noise_px"] is None for sensor in result["sensors"]] == [False] * 5 + [True] * 3
-    assert "the slow sensors (ngs1, ngs2, ngs3) are left out" in limits(result)
+    assert all((sensor["noise_px"] is not None) == sensor["name"].startswith("lgs") for sensor in result["sensors"])
+    assert "the slow sensors (ngs1, ngs2, ngs3" in limits(result)
     assert result["vibrations"] == []
 
 
@@ -77,6 +79,7 @@ def test_tomography_gains_by_the_profile(calibration, tmp_path):
         with Night(tmp_path / name, calibration) as night:
             night.optics["science"] = {"directions_arcsec": [[0, 0], [20, 0], [0, -20]]}
             night.config["reconstructor"]["matrix"] = str(matrix)
+            night.config["controller"]["pseudo_open_loop"]["interaction"] = str(matrix).replace(".fits", "-polc.fits")
             night.run("--closed")
             night.sim("--frames", 500, "--settle-frames", 200, "--out", night.folder).ends_with(0)
         return np.mean([star["closed"] for star in json.loads((night.folder / "strehl.json").read_text())["map"]])

@@ -77,8 +77,8 @@ class ProfileEstimator final : public Estimator {
     const double drift_m = results.estimate("wind_speed_m_s").value_or(Estimate{}).value * stream_.row_s() *
                            static_cast<double>(correlator_.count());
     solve(1 + drift_m / (stream_.sensors()[0].side_m * stream_.sensors()[0].across));
-    correct_seeing(results);
     std::vector<Slab> layers = find_layers();
+    correct_seeing(layers, results);
     Json listed = Json::array();
     std::vector<html::Row> rows;
     for (const Slab& layer : layers) {
@@ -120,14 +120,18 @@ class ProfileEstimator final : public Estimator {
     return std::pow(stream_.sensors()[0].star.cone_at(height_m(height)), 5.0 / 3);
   }
 
-  /// r0 has been estimated from what the sensors see.
-  void correct_seeing(Results& results) const {
+  /// r0 has been estimated from what the sensors see. Only the layers count, since chance puts most at the top.
+  void correct_seeing(std::span<const Slab> layers, Results& results) const {
     const auto r0_m = results.estimate("r0_m");
     if (!r0_m || !stream_.sensors()[0].star.altitude_m) return;
     double seen = 0;
-    for (std::size_t height = 0; height < heights_; ++height) seen += amounts_.best[height] * seen_share(height);
-    add_seeing(r0_m->value * std::pow(seen / sum_over(amounts_.best, {0, heights_}), 0.6), r0_m->error / r0_m->value,
-               results);
+    double all = 0;
+    for (const Slab& layer : layers) {
+      all += sum_over(amounts_.best, layer);
+      for (std::size_t height = layer.first; height < layer.end; ++height)
+        seen += amounts_.best[height] * seen_share(height);
+    }
+    add_seeing(r0_m->value * std::pow(seen / all, 0.6), r0_m->error / r0_m->value, results);
   }
 
   /// A laser's focus follows the sodium layer's height, and adds the same to all bins of a pair of sensors. So the

@@ -60,15 +60,13 @@ void TelemetryReader::find_absent_sensors(const TelemetryOptions& options) {
   constexpr std::uint64_t live_sample = 100;
   const System& system = loop_.system;
   const std::unique_ptr<TelemetrySource> source = open_source(options);
-  std::optional<std::uint32_t> first_frame = first_frame_;
   std::vector<std::uint64_t> lost(system.sensors.size());
   std::uint64_t sent = 0;
   for (std::uint64_t read = 0;
        read < std::min(most_frames_, options.at ? live_sample : UINT64_MAX) && !is_stop_requested();) {
     const std::optional<SourceEntry> entry = source->next();
     if (!entry) break;
-    if (first_frame && frames_between(*first_frame, entry->head.frame) < 0) continue;
-    first_frame.reset();
+    if (read == 0 && first_frame_ && frames_between(*first_frame_, entry->head.frame) < 0) continue;
     read += entry->head.count;
     if (entry->head.outcome != Outcome::sent) continue;
     ++sent;
