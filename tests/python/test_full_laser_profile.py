@@ -85,7 +85,9 @@ def test_tomography_gains_by_the_profile(calibration, tmp_path):
         return np.mean([star["closed"] for star in json.loads((night.folder / "strehl.json").read_text())["map"]])
 
     with Night(tmp_path / "night", calibration) as night:
-        analyze(tmp_path, *night.observe(1500, 5))
+        result = analyze(tmp_path, *night.observe(1500, 5)[:3])
+    assert result["residual_rms"] is None
+    assert "POLC's interaction matrix lacks" in limits(result)
     known = ["--config", night.path, "--optics", calibration.parent / "optics.json"]
     files = ["--profile", tmp_path / "analysis.json", "--out", tmp_path / "new.fits"]
     Process("calibrate", "reconstructor", night.interaction, *known, *files).ends_with(0)

@@ -53,6 +53,15 @@ std::vector<float> pseudo_inverse(const Matrix& matrix) {
   return {inverse.values.begin(), inverse.values.end()};
 }
 
+/// Lasers that share the low orders with natural stars, or with mirrors of their own.
+bool may_be_split(const Loop& loop) {
+  if (!loop.optics) return std::ranges::any_of(loop.system.sensors, &Sensor::is_slow);
+  const std::vector<SensorOptics>& sensors = loop.optics->sensors;
+  const auto is_blind = [](const SensorOptics& sensor) { return !sensor.sees_tilt; };
+  return (std::ranges::any_of(sensors, is_blind) && !std::ranges::all_of(sensors, is_blind)) ||
+         !std::ranges::all_of(loop.optics->mirrors, &MirrorOptics::is_common);
+}
+
 void find_interaction(const TelemetryOptions& options, Loop& loop) {
   const auto& in_use = loop.parameters->pseudo_open_loop.interaction;
   const auto file = given_or_kept(options.interaction, options, kept_interaction_name);
@@ -62,6 +71,10 @@ void find_interaction(const TelemetryOptions& options, Loop& loop) {
   } else if (in_use) {
     loop.interaction = *in_use;
     loop.is_interaction_zonal = true;
+    if (may_be_split(loop)) {
+      loop.obstacles.modes = InputError("with split tomography, POLC's interaction matrix lacks the lasers' low orders",
+                                        "give --interaction FILE, with the measured one");
+    }
   } else {
     loop.interaction = pseudo_inverse(*loop.parameters->matrix);
     if (loop.system.modes > 0 && !loop.interaction.empty()) loop.interaction = for_actuators(loop.interaction, loop);

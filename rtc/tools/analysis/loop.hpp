@@ -49,6 +49,7 @@ struct TelemetryOptions {
 struct Obstacles {
   std::optional<InputError> lenslets;  ///< To all that needs a Shack-Hartmann's geometry.
   std::optional<InputError> r0;
+  std::optional<InputError> modes;
   std::optional<InputError> law;  ///< The parameters do not describe the control law.
   std::optional<InputError> tuning;
 };

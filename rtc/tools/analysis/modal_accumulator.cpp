@@ -39,6 +39,7 @@ algebra::Dense analysed_part(algebra::Dense matrix, const Loop& loop) {
 }
 
 Modes modes_of(const Loop& loop) {
+  refuse_if(loop.obstacles.modes);
   if (loop.interaction.empty())
     throw InputError("the loop has no modes: its matrix is zero", "calibrate it first, with tau0 calibrate all");
   const auto actuators = static_cast<double>(loop.system.actuator_count());
