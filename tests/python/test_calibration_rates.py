@@ -1,5 +1,7 @@
 """tau0 calibrate with sensors that are slower than the loop, optional, or a truth sensor."""
 
+from itertools import groupby
+
 import numpy as np
 import pytest
 from calibrating import error_of
@@ -49,6 +51,8 @@ def test_all_waits_for_a_slow_sensor_but_not_for_a_truth_sensor(lab):
     optics = SlowOptics(lab, ["slopes", "shack-hartmann", "slopes"], [1, 4, 100], responses=[grid_response(3)])
     optics.cameras[1].entry["optional"] = True
     optics.cameras[2].entry["truth"] = {}
+    poked = []
+    optics.before_frame = lambda: poked.append(optics.commands[0][-1].tobytes() * optics.commands[0][-1].any().item())
     lab.start()
     output = lab.calibrate_all()
     assert "warning" not in output
@@ -62,7 +66,7 @@ def test_all_waits_for_a_slow_sensor_but_not_for_a_truth_sensor(lab):
     assert np.std(lab.array("out/dark-wfs1.fits") - optics.cameras[1].dark) < 1.2 * READ_NOISE / 10
     for sensor in range(3):
         assert np.abs(lab.array(f"out/reference-wfs{sensor}.fits") - optics.aberration).max() < 0.015
-    assert optics.number < 12000
+    assert max(len(list(frames)) for shape, frames in groupby(poked) if shape) < 50
 
 
 def test_a_mirror_that_only_a_slow_sensor_sees_is_measured(lab):

@@ -303,6 +303,13 @@ def test_a_matrix_of_other_stars_or_mirrors_is_refused(system):
     system.refuses(system.interaction, *files, "--low-orders", "focus", saying=["needs tilt"])
 
 
+def test_its_own_configuration_is_not_replaced_as_an_input(system):
+    system.solve()
+    files = ("--config", "r-config.json", "--optics", "optics.json", "--out", "r.fits")
+    system.tau0("calibrate", "reconstructor", system.interaction, *files, status=2)
+    assert system.said.startswith("error: r-config.json is one of the inputs")
+
+
 def test_a_high_order_natural_star_goes_into_the_tomography(system):
     system.sensors = {name: SENSORS[name] for name in LASERS}
     system.sensors["ngs"] = LASER | {"direction_arcsec": [0, 0], "across": 6, "sees_tilt": True, "sees_focus": True}

@@ -192,7 +192,11 @@ Delay measure_delay(PokeSequencer& sequencer, std::size_t mirror, std::optional<
   const double size = amplitude ? ceiling : ceiling / 64;
   const std::size_t lag = poke_lag(loop);
   std::optional<Delay> delay = search_delay(sequencer, patterns, name, size, ceiling, 0);
-  if (!delay && lag > 0) delay = search_delay(sequencer, patterns, name, size, ceiling, lag);
+  if (!delay && lag > 0) {
+    delay = search_delay(sequencer, patterns, name, size, ceiling, lag);
+    // The steps may all have met the exposures at one phase. At another, a shape shows sooner.
+    if (delay) delay->timing.first_seen = 1;
+  }
   if (!delay) {
     throw Error(fmt::format("mirror \"{}\" does not move: steps of ±{:.3g} do not show in the slopes", name, ceiling),
                 "check its power, its sink, and that it is in the sensor's beam. If its limits allow too "

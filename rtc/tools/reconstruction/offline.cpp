@@ -293,6 +293,10 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   }
   if (options.saved_config) known.prepare_output(*options.saved_config, config_kind);
   known.prepare_output(html::picture_of(options.out), html::picture_kind);
+  // The configuration may be an earlier result of this command. The tomography can take hours, so that is refused now.
+  if (options.is_tomography())
+    refuse_to_replace(options.saved_config ? options.beside_out("polc") : options.beside_out("config", "json"),
+                      known.inputs);
   const auto interaction = obtain_interaction(options, known, settings.modes);
   if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
   if (known.config && !options.is_tomography()) leave_out_truth_sensors(known.config->system, settings.metadata);
