@@ -139,11 +139,20 @@ void Guard::count_dark_windows(const FrameRecord& record, std::span<const float>
 }
 
 void Guard::measure_light(const FrameRecord& record, std::span<const float> fluxes) noexcept {
-  if (is_closed_ && record.closed_frames >= light_frames) return;
+  if (is_closed_ && record.closed_frames >= light_frames) {
+    if (brightness_.has_brightened(fluxes)) frames_to_measure_ = light_frames;
+    if (frames_to_measure_ == 0) return;
+    fluxes_.add(fluxes);
+    if (--frames_to_measure_ == 0) has_brighter_light_ = needs_watchdog_ = true;
+    return;
+  }
+  frames_to_measure_ = 0;
   fluxes_.add(fluxes);
   if (std::exchange(measured_version_, record.version) != record.version) measured_frames_ = 0;
   if (++measured_frames_ == light_frames) fluxes_version_ = record.version;
-  if (is_closed_ && record.closed_frames == light_frames - 1) has_closing_light_ = needs_watchdog_ = true;
+  if (!is_closed_ || record.closed_frames != light_frames - 1) return;
+  brightness_.restart(fluxes);
+  has_closing_light_ = needs_watchdog_ = true;
 }
 
 std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "rtc/realtime/monitoring/brightness_watch.hpp"
 #include "rtc/realtime/monitoring/freeze_detector.hpp"
 #include "rtc/realtime/monitoring/loss_monitor.hpp"
 #include "rtc/realtime/monitoring/predictor_monitor.hpp"
@@ -70,7 +71,10 @@ class Guard {
   bool take_renumbering() noexcept { return is_renumbered_.exchange(false); }
   /// Whether the first frames of a closed loop have come since this was last asked.
   bool take_closing_light() noexcept { return has_closing_light_.exchange(false); }
-  /// The fluxes of the last frames of an open loop, or of a closed loop's first, as the command ring has them.
+  /// Likewise, whether it has measured the light again, for an optional star that has become much brighter.
+  bool take_brighter_light() noexcept { return has_brighter_light_.exchange(false); }
+  /// The fluxes of the last frames of an open loop, or of those in which a closed loop's light was measured, as the
+  /// command ring has them.
   [[nodiscard]] std::vector<std::vector<float>> fluxes() const { return fluxes_.newest(); }
   /// Whether those are all of this version.
   [[nodiscard]] bool has_fluxes_of(std::uint64_t version) const noexcept { return fluxes_version_ == version; }
@@ -145,6 +149,7 @@ class Guard {
   std::vector<FreezeDetector> freezes_;
   std::array<bool, max_sensors> are_frozen_{};
   LossMonitor losses_;
+  BrightnessWatch brightness_{system_};
   std::array<FaultTrack, fault_kinds> faults_{};
   std::array<std::uint64_t, max_mirrors> saturated_runs_{};
   std::vector<std::atomic<std::uint64_t>> dark_counts_;
@@ -159,6 +164,7 @@ class Guard {
   std::uint64_t walked_frames_ = 0;
   std::uint64_t measured_version_ = 0;
   std::uint32_t measured_frames_ = 0;
+  std::uint32_t frames_to_measure_ = 0;  ///< Of a brighter light.
   bool is_closed_ = false;
   bool needs_watchdog_ = false;
   std::atomic<bool> has_no_last_{true};
@@ -167,6 +173,7 @@ class Guard {
   std::atomic<std::uint64_t> parked_frames_{0};
   std::atomic<bool> is_renumbered_{false};
   std::atomic<bool> has_closing_light_{false};
+  std::atomic<bool> has_brighter_light_{false};
   std::atomic<bool> has_tripped_{false};  ///< While it is set, the cause is the watchdog's.
   Trip cause_;
   mutable std::mutex shape_mutex_;

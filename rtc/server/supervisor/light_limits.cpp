@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "rtc/base/statistics.hpp"
+#include "rtc/realtime/monitoring/brightness_watch.hpp"
 
 namespace tau0 {
 namespace {
@@ -104,6 +105,12 @@ void limit_flux(const Sensor& sensor, std::vector<double> means, double share, S
     calibration.light_cap = static_cast<float>(std::min<double>(calibration.light_cap, 4 * means.back()));
 }
 
+void copy_light(const System& system, std::size_t sensor, const Fluxes& from, Fluxes& to) {
+  const std::size_t first = system.first_slope(sensor);
+  for (std::size_t frame = 0; frame < to.size(); ++frame)
+    std::copy_n(&from[frame % from.size()][first], system.sensors[sensor].slope_count(), &to[frame][first]);
+}
+
 bool is_sensors_light_gone(const System& system, std::size_t sensor, const Fluxes& now, const Fluxes& before,
                            double share, bool expects_change) {
   if (!has_pixels(system.sensors[sensor].type)) return false;
@@ -145,11 +152,19 @@ Fluxes light_to_close_on(const System& system, Fluxes now, const Fluxes& before,
   if (is_light_gone(system, now, before, share, expects_change)) return before;
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     if (!is_sensors_light_gone(system, s, now, before, share, expects_change)) continue;
-    const std::size_t first = system.first_slope(s);
-    for (std::size_t frame = 0; frame < now.size(); ++frame)
-      std::copy_n(&before[frame % before.size()][first], system.sensors[s].slope_count(), &now[frame][first]);
+    copy_light(system, s, before, now);
   }
   return now;
+}
+
+Fluxes with_brighter_stars(const System& system, const Fluxes& now, Fluxes before) {
+  for (std::size_t s = 0; s < system.sensors.size(); ++s) {
+    const auto total = [&](const Fluxes& fluxes) { return total_of(SensorLight(system, s, fluxes).means); };
+    // Half of it, since the guard has judged by single frames.
+    if (system.sensors[s].is_optional && total(now) > brighter_factor / 2 * total(before))
+      copy_light(system, s, now, before);
+  }
+  return before;
 }
 
 }  // namespace tau0

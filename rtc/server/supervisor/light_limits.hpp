@@ -20,5 +20,7 @@ void set_light_limits(const System& system, const Fluxes& fluxes, Parameters& se
 bool is_light_gone(const System& system, const Fluxes& now, const Fluxes& before, double share, bool expects_change);
 /// The light before, if it is gone; and else that of now, in which only the optional stars that are gone keep theirs.
 Fluxes light_to_close_on(const System& system, Fluxes now, const Fluxes& before, double share, bool expects_change);
+/// The light before, but for the optional stars that are much brighter now. So a fading one never lowers its limits.
+Fluxes with_brighter_stars(const System& system, const Fluxes& now, Fluxes before);
 
 }  // namespace tau0

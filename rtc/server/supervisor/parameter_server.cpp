@@ -362,13 +362,15 @@ void ParameterServer::follow_light() {
   const std::scoped_lock lock(engine_mutex_);
   const std::shared_ptr<const Parameters> standing = loop_state().parameters;
   const bool has_closed = guard_.take_closing_light() && standing->mode == LoopMode::closed;
+  const bool has_brightened = guard_.take_brighter_light() && standing->mode == LoopMode::closed;
   const bool has_opened =
       is_judging_light_ && standing->mode == LoopMode::open && guard_.commands() > commands_at_opening_ + command_slots;
-  if (is_retired_ || is_engine_stuck_ || !(has_closed || has_opened)) return;
+  if (is_retired_ || is_engine_stuck_ || !(has_closed || has_brightened || has_opened)) return;
   if (has_closed) consider_light(guard_.fluxes(), *standing);
-  is_judging_light_ = has_closed;
+  if (has_brightened) light_ = with_brighter_stars(config_.system, guard_.fluxes(), std::move(light_));
+  is_judging_light_ = !has_opened;
   auto next = std::make_shared<Parameters>(*standing);
-  set_light_limits(config_.system, has_closed ? light_ : Fluxes(), *next);
+  set_light_limits(config_.system, has_opened ? Fluxes() : light_, *next);
   if (!stage(in_force(*next), true)) return;
   const std::scoped_lock state_lock(state_mutex_);
   state_.parameters = std::move(next);
