@@ -160,8 +160,33 @@ def test_a_slow_star_counts_by_its_own_frames_and_may_go_dark_or_silent(bench):
         assert (system.status()["averaged"], system.status()["updates"]) == (3, 0)
         run(100, light=None)
         assert (system.status()["averaged"], system.status()["updates"]) == (3, 0)
-        assert_allclose(run(100), 0, atol=1e-4)
-    assert "436 commands confirmed" in bench.tau0("replay", bench.folder / "night", "--verify")
+        assert_allclose(run(210), 0, atol=1e-4)  # It fades in for the first 110.
+    assert "546 commands confirmed" in bench.tau0("replay", bench.folder / "night", "--verify")
+
+
+def test_a_frozen_truth_sensor_is_given_up(bench):
+    system = System(bench)
+    system.noise = 1e-3
+    del bench.config["safety"]["frozen_frames"]
+    with system.running() as rtc:
+        system.run(2 * PERIOD)
+        stuck = system.truth @ [0.5, 0, 0.1, 0]
+        system.run(3 * PERIOD, star=stuck)
+        assert rtc.status()["sensors"][1]["state"] == "frozen"
+        updates = system.status()["updates"]
+        system.run(5 * PERIOD, star=stuck)
+        assert system.status()["updates"] == updates
+
+
+def test_a_closed_jitter_mirror_does_not_stand_in_for_an_open_dm(bench):
+    system = System(bench)
+    np.save(bench.folder / "r.npy", np.vstack([np.load(bench.folder / "r.npy"), np.zeros((2, LASER + TRUTH))]))
+    bench.config["mirrors"][0]["closed"] = False
+    bench.config["mirrors"].append({"name": "jitter", "actuators": 2, "limit": 1})
+    with system.running():
+        for _ in range(3 * PERIOD):
+            system.link.step(np.ones(LASER), np.ones(TRUTH))
+        assert (system.status()["averaged"], system.status()["updates"]) == (0, 0)
 
 
 def test_frames_that_were_not_sent_do_not_count(bench):

@@ -18,10 +18,15 @@ constexpr std::int64_t slow_loop_pause_ms = 10;
 constexpr std::uint64_t slow_loop_settling_frames = 20;
 constexpr const char* slow_loop_failure = "slow loops";
 
-/// Otherwise nothing answers an update, and an integrator would wind up.
-bool is_correcting(const Parameters& set) {
-  const auto corrects = [](const MirrorLaw& law) { return law.is_closed && law.gain > 0; };
-  return set.mode == LoopMode::closed && set.gain > 0 && (set.laws.empty() || std::ranges::any_of(set.laws, corrects));
+/// Otherwise nothing answers an update, and an integrator would wind up. A mirror that only tilts or focuses answers
+/// none.
+bool is_correcting(const System& system, const Parameters& set) {
+  const auto is_dm = [](const Mirror& mirror) { return mirror.actuators > 2 && !mirror.offloaded_mirror; };
+  const bool has_dm = std::ranges::any_of(system.mirrors, is_dm);
+  for (std::size_t m = 0; m < system.mirrors.size(); ++m) {
+    if ((is_dm(system.mirrors[m]) || !has_dm) && !(set.law(m).is_closed && set.law(m).gain > 0)) return false;
+  }
+  return set.mode == LoopMode::closed && set.gain > 0;
 }
 
 /// Whether the mirrors got the command of a closed loop at its full gain.
@@ -101,7 +106,7 @@ void SlowLoops::follow(const std::shared_ptr<const Parameters>& set) {
     track.status.frames = track.loop->frames_needed(*set);
     const bool is_outdated = track.status.frames == 0 || (set_ && !track.loop->carries_over(*set_, *set));
     if (is_outdated) journal_.clear(track.alarm_name());
-    if (is_outdated || !is_correcting(*set)) track.restart();
+    if (is_outdated || !is_correcting(system_, *set)) track.restart();
     if (set->disturbance.sequence) track.settled_frames = 0;
   }
   set_ = set;
@@ -112,13 +117,14 @@ void SlowLoops::read_frames(std::uint64_t version) {
   const std::uint64_t end = telemetry_->entries().end();
   const std::uint64_t first = telemetry_->first_kept(std::exchange(next_serial_, end));
   const auto is_on = [](const Track& track) { return track.status.frames > 0; };
-  if (!is_correcting(*set_) || set_->disturbance.sequence || std::ranges::none_of(tracks_, is_on)) return;
+  if (!is_correcting(system_, *set_) || set_->disturbance.sequence || std::ranges::none_of(tracks_, is_on)) return;
   for (std::uint64_t serial = first; serial < end; ++serial) {
-    if (!telemetry_->entries().read(serial, entry_)) continue;
+    SensorInputs inputs;
+    if (!telemetry_->read_inputs(serial, inputs) || !telemetry_->entries().read(serial, entry_)) continue;
     const EntryHead head = Telemetry::head_of(entry_);
     if (head.version != version || !is_fully_corrected(head, *set_)) continue;
     for (Track& track : tracks_) {
-      if (is_on(track)) offer(track, serial + 1 == end);
+      if (is_on(track) && inputs.cuts[track.status.sensor] == 0) offer(track, serial + 1 == end);
     }
   }
 }
