@@ -20,6 +20,9 @@ using algebra::Dense;
 
 /// Of one star's response to as much tilt. A weaker mode would get over ten times the stars' errors.
 constexpr double least_mode_response = 0.1;
+/// Likewise, without one of the stars. Such a mode is then better left to its likeliest value than driven by their
+/// errors.
+constexpr double least_kept_response = 0.25;
 /// What the lasers' loop leaves in a star's subaperture passes for a tilt of this rms, however bright the star.
 constexpr double aliased_path_m = 30e-9;
 constexpr double least_star_correlation = 0.9;
@@ -156,9 +159,10 @@ Dense NaturalStars::seen(std::size_t count, std::optional<std::size_t> lost) con
     for (std::size_t mode = 0; owners_[i] != lost && mode < count; ++mode)
       scaled(i, mode) = scales_[i] * responses_(mode, i);
   }
+  const double least = lost ? least_kept_response : least_mode_response;
   auto [squares, combinations] = algebra::eigensystem(gram(scaled));
   combinations.resize_rows(static_cast<std::size_t>(
-      std::ranges::count_if(squares, [](double square) { return square > std::pow(least_mode_response, 2); })));
+      std::ranges::count_if(squares, [least](double square) { return square > least * least; })));
   return combinations;
 }
 
@@ -190,9 +194,11 @@ void NaturalStars::require_constrained(std::span<const LowOrder> wanted) const {
                          fmt::format(R"(use a sensor of 2×2; or set "sees_focus": true for the lasers; or {})", fewer));
       case LowOrder::plate_scale:
         throw InputError(
-            fmt::format("the natural stars cannot constrain {} of the 3 plate-scale modes: {}", missing,
-                        stars_.size() < 3 ? fmt::format("there {}", stars_.size() == 1 ? "is only one" : "are only two")
-                                          : "they are too close together, or nearly on a line"),
+            fmt::format(
+                "the natural stars cannot constrain {} of the 3 plate-scale modes: {}", missing,
+                stars_.size() < 3
+                    ? fmt::format("there {}", stars_.size() == 1 ? "is only one" : "are only two")
+                    : "they are too close together or nearly on a line, or the DMs' altitudes differ too little"),
             fmt::format("use three stars that span the field; or {}, and accept tilt anisoplanatism", fewer));
     }
   }

@@ -259,6 +259,7 @@ LowOrderChoice parse_low_orders(const std::optional<std::string>& text) {
   std::istringstream words(*text);
   for (std::string word; std::getline(words, word, ',');) {
     std::erase(word, ' ');
+    if (word == "none") throw InputError("--low-orders: none cannot go with other modes");
     const auto* found = std::ranges::find(low_order_names, word);
     if (found == low_order_names.end())
       throw InputError(fmt::format("--low-orders: there is no \"{}\"", word), suggest(word, low_order_names));

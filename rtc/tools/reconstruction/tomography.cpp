@@ -212,7 +212,8 @@ std::vector<Reconstructor> tomography_without(const Interaction& interaction, co
   report("checking the model", 0);
   const auto used = mapped(left_out, [&](const auto& list) { return all_but(system.sensors.size(), list, "sensor"); });
   StatedProblem stated = state_problem(interaction, system, optics, settings, used);
-  if (std::ranges::none_of(optics.sensors, &SensorOptics::sees_tilt))
+  const auto gives_tilt = [&](std::size_t s) { return optics.sensors[s].sees_tilt && !system.sensors[s].is_truth; };
+  if (std::ranges::none_of(indices_below(system.sensors.size()), gives_tilt))
     stated.warnings.emplace_back("no sensor sees tilt, so most of it will stay uncorrected");
   const double open_m2 = LayeredTurbulence(optics).variance_m2(stated.problem.points_m);
   const std::vector<std::size_t> driven = mapped(stated.problem.actuators, &TomographyProblem::Actuator::row);
