@@ -62,6 +62,7 @@ class Wiring {
   /// For every timeout of this loop.
   [[nodiscard]] Clock& clock() const noexcept { return clock_; }
   [[nodiscard]] SilenceWatch& silences() noexcept { return silences_; }
+  [[nodiscard]] const SilenceWatch& silences() const noexcept { return silences_; }
 
   /// Before the start: the observer goes on reading entries, and frees them itself, through `consumed`.
   void leave_entries_to_observer() noexcept { frees_entries_ = false; }

@@ -111,7 +111,7 @@ Json highest_of(const CountSummary& summary) {
 Json sensor_status(const System& system, const Supervisor& supervisor, std::size_t sensor) {
   const CountSummary dark = summarize_counts(dark_frames_of(system, supervisor.guard(), sensor));
   return {{"name", system.sensors[sensor].name},
-          {"state", sensor_state_names.at(static_cast<std::size_t>(supervisor.guard().sensor_state(sensor)))},
+          {"state", sensor_state_names.at(static_cast<std::size_t>(supervisor.sensor_state(sensor)))},
           {"flux", or_null(supervisor.live().fluxes.at(sensor).get())},
           {"ever_dark", dark.affected},
           {"most_dark", highest_of(dark)}};

@@ -97,7 +97,7 @@ void add_signals(Exposition& out, const Service& service) {
   out.metric("sensor_lost", "gauge", "1 while the loop goes without an optional sensor.");
   for (std::size_t s = 0; s < system.sensors.size(); ++s) {
     if (system.sensors[s].is_optional)
-      out.sample(is_lost(service.supervisor.guard().sensor_state(s)) ? 1 : 0, label("sensor", system.sensors[s].name));
+      out.sample(is_lost(service.supervisor.sensor_state(s)) ? 1 : 0, label("sensor", system.sensors[s].name));
   }
   const SaturationMonitor& saturation = service.supervisor.guard().saturation();
   out.metric("saturated_actuators", "gauge", "A mirror's saturated actuators in the last command.");

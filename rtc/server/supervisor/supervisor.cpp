@@ -130,6 +130,15 @@ void Supervisor::settle() {
   parameter_server_.wait_for_change();
 }
 
+SensorState Supervisor::sensor_state(std::size_t sensor) const noexcept {
+  const StandingFault frozen = guard_.fault(Fault::frozen);
+  const StandingFault held = guard_.fault(Fault::held);
+  if (!config_.is_lock_step && wiring_.silences().of(sensor).is_going_on) return SensorState::silent;
+  if (frozen.stands && frozen.culprit == sensor) return SensorState::frozen;
+  if (held.stands && held.culprit == sensor && held.outcome == Outcome::held_dark) return SensorState::dark;
+  return guard_.sensor_state(sensor);
+}
+
 void Supervisor::request_stop() noexcept {
   is_stop_requested_ = true;
   observers_.journal.wake();

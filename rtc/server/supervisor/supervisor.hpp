@@ -58,6 +58,8 @@ class Supervisor final : private FrameObserver {
   [[nodiscard]] const std::vector<unsigned>& engine_cpus() const noexcept { return host_.engine_cpus; }
   [[nodiscard]] const LiveStatus& live() const noexcept { return tally_.live(); }
   [[nodiscard]] const Guard& guard() const noexcept { return guard_; }
+  /// Also of a sensor that the loop cannot do without.
+  [[nodiscard]] SensorState sensor_state(std::size_t sensor) const noexcept;
   [[nodiscard]] const SlowLoops& slow_loops() const noexcept { return slow_loops_; }
   /// Returns once the telemetry has every frame whose command has left, and the history sink every set in use.
   void settle();
