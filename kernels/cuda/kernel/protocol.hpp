@@ -123,9 +123,9 @@ struct ControlBlock {
   Channel workers;
   alignas(128) std::uint64_t results;
   // The dispatcher writes these, before the request that they are for.
+  SensorInputs inputs;
   alignas(128) FrameParameters frame_parameters;
   LoopParameters loop_parameters;
-  SensorInputs inputs;
 };
 
 struct DeviceBank {

@@ -103,15 +103,8 @@ class FrameSequencer {
     for (std::uint32_t s = 0; s < tracks_.size(); ++s) {
       Track& track = tracks_[s];
       if (!lacks_rows(track)) continue;
-      const std::int32_t ahead = track.in_step ? frames_between(frame_, track.head) : 0;
-      bool is_over = waited_enough || ahead > 0 || (track.has_uncounted_frames() && is_far_off(track));
-      if (track.port.is_optional) {
-        // It has a period to begin its frame, and another to end it.
-        const bool has_none = track.rows == Track::no_frame;
-        is_over = is_over || track.was_in_step || lead_ >= 2 || (has_none && (lead_ >= 1 || is_all_sent));
-        const bool has_lost_one = ahead > 0 && ahead <= lead_ + 1;
-        if (is_over && !has_lost_one && (has_none ? has_begun : has_whole)) track.is_awaited = false;
-      }
+      const bool is_over = waited_enough || has_moved_on(track) || is_overdue(track, is_all_sent);
+      if (is_over && falls_silent(track, has_begun, has_whole)) track.is_awaited = false;
       if (is_over && verdict.outcome == Outcome::sent) verdict = loss(s);
     }
     return verdict;
@@ -165,6 +158,24 @@ class FrameSequencer {
 
   [[nodiscard]] TAU0_DEVICE static bool lacks_rows(const Track& track) noexcept {
     return track.is_awaited && track.rows < track.height();
+  }
+
+  [[nodiscard]] TAU0_DEVICE bool has_moved_on(const Track& track) const noexcept {
+    return track.in_step ? frames_between(frame_, track.head) > 0 : track.has_uncounted_frames() && is_far_off(track);
+  }
+
+  /// An optional sensor has a period to begin its frame, and another to end it.
+  [[nodiscard]] TAU0_DEVICE bool is_overdue(const Track& track, bool is_all_sent) const noexcept {
+    return track.port.is_optional &&
+           (track.was_in_step || lead_ >= 2 || (track.rows == Track::no_frame && (lead_ >= 1 || is_all_sent)));
+  }
+
+  /// For a sensor whose frame is given up: whether the others go on, and it has not just lost this one.
+  [[nodiscard]] TAU0_DEVICE bool falls_silent(const Track& track, bool has_any_begun,
+                                              bool is_any_whole) const noexcept {
+    const std::int32_t ahead = frames_between(frame_, track.head);
+    if (!track.port.is_optional || (track.in_step && ahead > 0 && ahead <= lead_ + 1)) return false;
+    return track.rows == Track::no_frame ? has_any_begun : is_any_whole;
   }
 
   [[nodiscard]] TAU0_DEVICE bool is_leading(const Track& track) const noexcept {
