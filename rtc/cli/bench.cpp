@@ -8,7 +8,10 @@ void declare_bench(Arguments& program) {
   program.command(
       "bench", "Time each engine, precision, CUDA mode and thread count beside BLAS and the memory's limit",
       bench::run_benchmark, [](Arguments& command, bench::BenchOptions& options) {
-        command.text("presets", options.presets, preset_help() + "; or configuration files (default: all presets)")
+        command
+            .text("presets", options.presets,
+                  preset_help() +
+                      "; or configuration files. The default is all presets but lgs-mcao, which has no matrix")
             .suggests(preset_names());
         command.file("--matrix", options.matrix,
                      "An array file, or \"random\" for the worst case (default: the system's own)");

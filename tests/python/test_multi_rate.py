@@ -51,7 +51,7 @@ class Plant:
     def __init__(self, rtc, link):
         self.rtc, self.link, self.random = rtc, link, np.random.default_rng(1)
         self.turbulence = TURBULENCE.copy()
-        self.frame, self.brightness, self.last = 0, 1, []
+        self.frame, self.brightness, self.last = 0, np.ones(LASERS), []
         self.address = repr(rtc).removeprefix("<Controller at ").removesuffix(">")
 
     def run(self, frames, lost=(), outcome="sent", silent=(), frozen=()):
@@ -60,7 +60,7 @@ class Plant:
         for _ in range(frames):
             slopes = INTERACTION @ (self.turbulence + self.link.command)
             images = [image_of(own, self.random) for own in slopes[:-2].reshape(LASERS, 8)]
-            images = [image * self.brightness * (index not in lost) for index, image in enumerate(images)]
+            images = [image * self.brightness[index] * (index not in lost) for index, image in enumerate(images)]
             self.last = images = [self.last[index] if index in frozen else image for index, image in enumerate(images)]
             images = [None if index in silent else image for index, image in enumerate(images)]
             star = slopes[-2:] + 1e-4 * self.random.normal(size=2)
@@ -96,6 +96,9 @@ def test_a_slow_sensor_has_the_loops_gain_for_each_of_its_own_frames(tmp_path):
         assert plant.rtc.status()["parameters"]["sensors[3].gain"] == 0.25
         with pytest.raises(tau0.InputError, match=r"sensors\[3\].gain.* 3.2 for each of that sensor's frames"):
             plant.rtc.set({"sensors.ngs.gain": 2})
+        with pytest.raises(tau0.InputError, match="cannot change while the loop runs") as refusal:
+            plant.rtc.set({"sensors.ngs.rate_hz": 100})
+        assert "did you mean" not in str(refusal.value)
 
 
 def test_a_dark_laser_gives_way_to_its_prepared_matrix_and_comes_back(tmp_path):
@@ -169,10 +172,21 @@ def test_a_new_target_with_one_star_less_gets_its_own_light_limits(tmp_path):
     with launch(write_config(tmp_path)) as plant:
         plant.run(20)
         plant.rtc.open_loop()
-        plant.brightness = 0.01
+        plant.brightness *= 0.01
         plant.run(20, lost=[0])
         plant.rtc.close_loop()
         plant.run(60, lost=[0])
+        assert plant.states() == (["dark", "used", "used", "used"], "lgs0")
+
+
+def test_a_star_that_appears_after_the_closing_gets_light_limits(tmp_path):
+    with launch(write_config(tmp_path)) as plant:
+        plant.run(1, silent=[0], outcome="missing")
+        plant.run(20, silent=[0])
+        plant.run(200)
+        assert plant.states() == (["used"] * 4, None)
+        plant.brightness = np.array([0.01, 1, 1])
+        plant.run(20)
         assert plant.states() == (["dark", "used", "used", "used"], "lgs0")
 
 
@@ -227,7 +241,7 @@ def test_the_tools_know_a_sensors_own_rate_and_gain(tmp_path):
         with urllib.request.urlopen(f"http://{plant.address}/metrics") as answer:
             lost = re.findall(r'sensor_lost\{.*sensor="(\w+)".*\} (\d)', answer.read().decode())
         assert lost == [("lgs0", "0"), ("lgs1", "0"), ("lgs2", "0"), ("ngs", "1")]
-        assert 'sensor "ngs" has a rate of its own' in run("optimize", "--at", plant.address, status=2)
+    assert 'sensor "ngs" has a rate of its own' in run("optimize", tmp_path / "night", status=2)
     run("export", tmp_path / "night", "--aot", tmp_path / "night.fits", "--sensor-type", "ngs=shack-hartmann")
     with fits.open(tmp_path / "night.fits") as file:
         np.testing.assert_allclose(

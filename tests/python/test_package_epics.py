@@ -58,7 +58,7 @@ def ioc_output(bench, *arguments, status=0, **options):
 
 def test_each_live_key_but_images_and_matrices_has_its_records(bench):
     bench.config["reconstructor"] = {"matrix": "r.npy", "modes": "b.npy"}
-    np.save(bench.folder / "r.npy", np.ones((2, 416)))
+    np.save(bench.folder / "r.npy", np.ones((2, 2 * 416 + 3)))
     np.save(bench.folder / "b.npy", np.eye(242, 2))
     np.save(bench.folder / "o.npy", np.ones((1, 241)))
     first = bench.config["mirrors"][0]
@@ -66,7 +66,12 @@ def test_each_live_key_but_images_and_matrices_has_its_records(bench):
     bench.config["mirrors"].append(
         {"name": "a b", "actuators": 1, "limit": 1, "sink": first["sink"] + "2", "offload": offload}
     )
-    bench.config["sensors"][0] |= {"centroider": "brightest", "brightest": 4}
+    sensor = bench.config["sensors"][0]
+    bench.config["sensors"] = [
+        sensor | {"centroider": "brightest", "brightest": 4},
+        sensor | {"name": "laser", "source": sensor["source"] + "2", "centroider": "matched-filter"},
+        {"name": "star", "source": sensor["source"] + "3", "type": "slopes", "count": 3, "rate_hz": 10, "truth": {}},
+    ]
     bench.config |= {"blocks": [{"name": "all"}], "offsets": [{"name": "probe", "mirror": "a b"}]}
     del bench.config["simulator"]
     bench.run()

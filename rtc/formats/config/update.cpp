@@ -37,6 +37,11 @@ void refuse_unknown_entry(const std::string& text, const System& system) {
     if (hint.empty() && ("." + text).ends_with(fmt::format(".{}", key.row->leaf())))
       hint = "did you mean \"" + key.text() + "\"?";
   }
+  const auto is_meant = [&](const KeyRow& row) {
+    return !row.is_live && !row.list().empty() && text.starts_with(row.list()) &&
+           text.ends_with(fmt::format(".{}", row.name));
+  };
+  if (hint.empty() && std::ranges::any_of(parameter_table(), is_meant)) hint = "change it in the configuration";
   if (hint.empty()) hint = suggest(text.substr(0, 200), std::vector<std::string_view>(texts.begin(), texts.end()));
   throw InputError(fmt::format("{:.200}: unknown key, or one that cannot change while the loop runs", text), hint);
 }

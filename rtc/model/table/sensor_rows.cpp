@@ -255,7 +255,7 @@ void add_sensor_law(TableBuilder& table) {
       [](const System& system, std::size_t /*sensor*/, std::size_t /*size*/) {
         return Axes{system.output_count(), system.slope_count()};
       },
-      Key::array("matrix_without", "the shape of reconstructor.matrix",
+      Key::array("matrix_without", "actuators × slopes, or with modes of modes × slopes",
                  "The control matrix while this optional sensor is lost. It is stored like "
                  "reconstructor.matrix, and a new one of those removes it.")
           .or_null()

@@ -170,6 +170,8 @@ void add_conditions(Json& schema, const KeyRow& row) {
     condition["properties"][address]["pattern"] = "^" + any_case({&row.transport, 1});
     schema["dependencies"][name] = condition;
     condition.update(requiring(address));
+  } else if (row.sensors != nullptr && row.sensors({.rate_divisor = 2})) {
+    schema["dependencies"][name] = requiring("rate_hz");
   } else if (!row.needed.empty()) {
     schema["dependencies"][name] = requiring(row.needed);
   }
