@@ -151,9 +151,9 @@ class WindowMeasurer {
 
   // The sums of the columns in hand, and for each window the place behind its last. The first vector stays free, for
   // the lanes that reach past the first window's left edge.
-  alignas(cache_line_bytes) float sums_[column_rows<IsMatched> *
-                                        room];  // NOLINT(*-c-arrays): see simd.hpp on inline functions.
-  std::uint32_t ends_[most_windows + lanes];    // NOLINT(*-c-arrays)
+  // NOLINTNEXTLINE(*-c-arrays): see simd.hpp on inline functions.
+  alignas(cache_line_bytes) float sums_[column_rows<IsMatched> * room];
+  std::uint32_t ends_[most_windows + lanes];  // NOLINT(*-c-arrays)
   const BandWork& work_;
   const std::ptrdiff_t side_;
 };

@@ -90,7 +90,7 @@ class Pipeline {
     if (arguments_.filtered != nullptr) queue->run(with(gpu::Step::filter, bank));
     for (const Band& band : model.plan.bands) {
       arguments_.band = band;
-      const bool is_filtered = model.plan.sensors[band.sensor].filter != 0;
+      const bool is_filtered = arguments_.filtered != nullptr && model.plan.sensors[band.sensor].filter != 0;
       arguments_.band_slopes = (is_filtered ? arguments_.filtered : model.workspace.columns) + band.first_column;
       has_blas_ ? queue->multiply_by_blas(with(gpu::Step::multiply, bank), false)
                 : queue->run(with(gpu::Step::multiply, bank));

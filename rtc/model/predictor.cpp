@@ -35,7 +35,8 @@ void check_predictor_arrays(const System& system, const Predictor& predictor) {
 }  // namespace
 
 PredictorSize predictor_size(std::size_t outputs, std::size_t sources, std::size_t states) noexcept {
-  PredictorSize size{static_cast<std::uint32_t>(std::clamp<std::size_t>(sources / outputs, 1, max_predictor_sources))};
+  PredictorSize size{static_cast<std::uint32_t>(
+      std::clamp<std::size_t>(sources / std::max<std::size_t>(outputs, 1), 1, max_predictor_sources))};
   while (size.states < max_predictor_states && size.states * (outputs + size.states) < states) ++size.states;
   return size;
 }

@@ -33,7 +33,7 @@ class SpotAverage {
   template <class Pixel>
   void add_pixels(const SensorCalibration& calibration, const std::byte* frame);
   /// Fills in a subaperture's mean, and returns whether it stands out of its noise.
-  bool mean_of(std::size_t subaperture, std::span<float> mean) const;
+  [[nodiscard]] bool mean_of(std::size_t subaperture, std::span<float> mean) const;
 
   const Sensor& sensor_;
   /// Of the even frames and of the odd ones. Their difference shows the noise.

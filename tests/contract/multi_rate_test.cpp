@@ -146,6 +146,21 @@ System multi_rate_system(Random& random, Precision precision, bool is_modal, boo
   return system;
 }
 
+/// The slow ones first. Some optional ones are dark.
+void write_due_frames(Rig& rig, std::uint32_t frame, Frames& frames, Random& random) {
+  const System& system = rig.system;
+  const Frames next = random_frames(system, random);
+  for (std::size_t s = 0; s < frames.size(); ++s) {
+    const Sensor& sensor = system.sensors[s];
+    if (frame % sensor.rate_divisor != 0) continue;
+    frames[s] = sensor.is_optional && pick(random, 0, 4) == 0 ? Frame(next[s].size()) : next[s];
+    if (sensor.is_slow()) rig.write(s, frame / sensor.rate_divisor, frames[s]);
+  }
+  for (std::size_t s = 0; s < frames.size(); ++s) {
+    if (!system.sensors[s].is_slow()) rig.write(s, frame, frames[s]);
+  }
+}
+
 TEST_CASE("several rates, gains, filters, dark stars and the guard's cuts agree with the reference") {
   if (!has_engine()) return;
   for (unsigned seed = 0; seed < 6; ++seed) {
@@ -165,20 +180,11 @@ TEST_CASE("several rates, gains, filters, dark stars and the guard's cuts agree 
     rig->start();
     Frames frames(system.sensors.size());
     for (std::uint32_t frame = 0; frame < 14; ++frame) {
-      const Frames next = random_frames(system, random);
       SensorNibbles cuts;
       for (std::size_t s = 0; s < frames.size(); ++s)
         cuts.set(s, pick(random, 0, 1) * pick(random, 0, SensorInputs::full_cut));
       HostMemory::store_release(rig->words().sensor_cuts.words[0], cuts.words[0]);
-      for (std::size_t s = 0; s < frames.size(); ++s) {
-        const Sensor& sensor = system.sensors[s];
-        if (frame % sensor.rate_divisor != 0) continue;
-        frames[s] = sensor.is_optional && pick(random, 0, 4) == 0 ? Frame(next[s].size()) : next[s];
-        if (sensor.is_slow()) rig->write(s, frame / sensor.rate_divisor, frames[s]);
-      }
-      for (std::size_t s = 0; s < frames.size(); ++s) {
-        if (!system.sensors[s].is_slow()) rig->write(s, frame, frames[s]);
-      }
+      write_due_frames(*rig, frame, frames, random);
       const Result& result = rig->recorder.next();
       CHECK(result.delivery.inputs.cuts.words == cuts.words);
       rig->check(result, frames);

@@ -191,8 +191,8 @@ void Cholesky::solve_lower(const Part& part, const Progress& progress) {
 }
 
 void Cholesky::solve_upper(const Part& part, const Progress& progress) {
-  for (auto panel = panels_.rbegin(); panel != panels_.rend(); ++panel) {
-    const auto [first, count, left, diagonal] = PanelParts(*panel);
+  for (std::size_t panel = panels_.size(); panel-- > 0;) {
+    const auto [first, count, left, diagonal] = PanelParts(panels_[panel]);
     progress(1 - share_of(first + count, part.rows, 2));
     solve_triangle(diagonal.transposed(), part.some_rows(first, count));
     subtract_product(part.some_rows(0, first), left.transposed(), part.some_rows(first, count));

@@ -248,9 +248,8 @@ std::shared_ptr<const SensorFilters> MatchedFilters::provide(const System& syste
     return known && known->read_noise == wanted.read_noise &&
            known->counts_per_electron == wanted.counts_per_electron && known->spots == wanted.spots;
   };
-  std::shared_ptr<const SensorFilters> filters = kept.prepared;
-  if (!fits(filters))
-    filters = fits(kept.staged) ? kept.staged : with_weights(std::move(wanted), system.sensors[sensor].window);
+  std::shared_ptr<const SensorFilters> filters = fits(kept.prepared) ? kept.prepared : kept.staged;
+  if (!fits(filters)) filters = with_weights(std::move(wanted), system.sensors[sensor].window);
   lock.lock();
   return kept_.at(sensor).*place = filters;
 }

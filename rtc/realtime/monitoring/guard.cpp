@@ -188,30 +188,34 @@ std::uint32_t Guard::check_command(const FrameRecord& record, std::span<const fl
   return total;
 }
 
+SensorState Guard::look_at_sensor(std::size_t s, const SensorInputs& inputs, std::span<const float> slopes,
+                                  std::span<const float> command) noexcept {
+  const Sensor& sensor = system_.sensors[s];
+  const bool is_missed = sensor.is_optional && are_lost(slopes.subspan(system_.first_slope(s), sensor.slope_count()));
+  if (!sensor.is_slow() || inputs.is_renewed(s) || is_missed) {
+    are_frozen_[s] =
+        is_lasting(freezes_[s].observe(slopes, command, settings_->visible_steps, is_closed_ && !is_missed),
+                   settings_->safety.frozen_frames);
+  }
+  if (is_missed) return inputs.is_absent(s) ? SensorState::silent : SensorState::dark;
+  return are_frozen_[s] ? SensorState::frozen : SensorState::used;
+}
+
 std::optional<std::size_t> Guard::check_sensors(const SensorInputs& inputs, std::span<const float> slopes,
                                                 std::span<const float> command) noexcept {
-  std::optional<std::size_t> frozen;
-  std::optional<std::size_t> frozen_optional;
+  std::optional<std::size_t> frozen_required;
+  std::optional<std::size_t> frozen_at_full_rate;
   bool has_full_rate = false;
   for (std::size_t s = 0; s < freezes_.size(); ++s) {
     const Sensor& sensor = system_.sensors[s];
-    const bool is_missed = sensor.is_optional && are_lost(slopes.subspan(system_.first_slope(s), sensor.slope_count()));
-    if (!sensor.is_slow() || inputs.is_renewed(s) || is_missed) {
-      are_frozen_[s] =
-          is_lasting(freezes_[s].observe(slopes, command, settings_->visible_steps, is_closed_ && !is_missed),
-                     settings_->safety.frozen_frames);
-    }
-    if (!sensor.is_slow() && are_frozen_[s]) frozen_optional = s;
-    has_full_rate = has_full_rate || !(sensor.is_slow() || is_missed || are_frozen_[s]);
-    if (!sensor.is_optional) {
-      if (are_frozen_[s]) frozen = s;
-      continue;
-    }
-    SensorState seen = are_frozen_[s] ? SensorState::frozen : SensorState::used;
-    if (is_missed) seen = inputs.is_absent(s) ? SensorState::silent : SensorState::dark;
-    if (losses_.observe(s, sensor.rate_divisor, seen, is_closed_, settings_->lost_sensor == s)) needs_watchdog_ = true;
+    const SensorState seen = look_at_sensor(s, inputs, slopes, command);
+    if (seen == SensorState::frozen && !sensor.is_optional) frozen_required = s;
+    if (seen == SensorState::frozen && !sensor.is_slow()) frozen_at_full_rate = s;
+    has_full_rate = has_full_rate || (seen == SensorState::used && !sensor.is_slow());
+    if (sensor.is_optional && losses_.observe(s, sensor.rate_divisor, seen, is_closed_, settings_->lost_sensor == s))
+      needs_watchdog_ = true;
   }
-  return frozen || has_full_rate ? frozen : frozen_optional;
+  return frozen_required || has_full_rate ? frozen_required : frozen_at_full_rate;
 }
 
 bool Guard::check_predictor(const FrameRecord& record, const Delivery& delivery, std::span<const float> command,

@@ -123,6 +123,8 @@ class Guard {
   void count_dark_windows(const FrameRecord& record, std::span<const float> slopes) noexcept;
   void measure_light(const FrameRecord& record, std::span<const float> fluxes) noexcept;
   std::uint32_t check_command(const FrameRecord& record, std::span<const float> command, float residual) noexcept;
+  SensorState look_at_sensor(std::size_t s, const SensorInputs& inputs, std::span<const float> slopes,
+                             std::span<const float> command) noexcept;
   /// Returns one that is frozen, and that the loop cannot do without.
   std::optional<std::size_t> check_sensors(const SensorInputs& inputs, std::span<const float> slopes,
                                            std::span<const float> command) noexcept;

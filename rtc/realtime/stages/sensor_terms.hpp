@@ -77,6 +77,10 @@ struct SensorSums {
   }
 };
 
+constexpr float normalised(float column, float flux_factor, float reference) noexcept {
+  return flux_factor == 0 ? 0 : column * flux_factor - reference;
+}
+
 /// A finished frame's slopes in the user's order, normalised and less their references; and behind them the fluxes, as
 /// the command ring has them. A lost sensor's slopes are all −0. This is thread number `thread` of the `threads` that
 /// share the work.
@@ -86,23 +90,16 @@ TAU0_DEVICE void export_slopes(const Workspace& workspace, const SensorSums& sum
   for (std::size_t s = 0; s < workspace.sensors.size(); ++s) {
     const SensorLayout& sensor = workspace.sensors[s];
     const std::uint32_t end = sensor.first_slope + sensor.slopes;
-    if (sums.is_lost(s)) {
-      const bool has_fluxes = !sums.inputs.is_absent(s) && is_finite(sums.weights[s].plain);
-      for (std::uint32_t i = sensor.first_slope + thread; i < end; i += threads) {
-        slopes[i] = -0.0F;
-        if (i - sensor.first_slope < sensor.subapertures)
-          fluxes[i] = has_fluxes ? workspace.fluxes[workspace.column_of_slope[i]] : 0;
-      }
-      continue;
-    }
+    const bool is_lost = sums.is_lost(s);
+    const bool has_fluxes = !is_lost || (!sums.inputs.is_absent(s) && is_finite(sums.weights[s].plain));
     const float factor = sums.flux_factor(s);
     const bool needs_factor = is_normalised(sensor.type);
     for (std::uint32_t i = sensor.first_slope + thread; i < end; i += threads) {
       const std::uint32_t column = workspace.column_of_slope[i];
       float slope = workspace.columns[column];
-      if (needs_factor) slope = factor == 0 ? 0 : slope * factor - sums.tables[workspace.layout.reference + column];
-      slopes[i] = slope;
-      if (i - sensor.first_slope < sensor.subapertures) fluxes[i] = workspace.fluxes[column];
+      if (needs_factor) slope = normalised(slope, factor, sums.tables[workspace.layout.reference + column]);
+      slopes[i] = is_lost ? -0.0F : slope;
+      if (i - sensor.first_slope < sensor.subapertures) fluxes[i] = has_fluxes ? workspace.fluxes[column] : 0;
     }
   }
 }

@@ -183,7 +183,7 @@ void ParameterServer::leave_out(std::optional<std::size_t> sensor) {
 std::optional<LoopState> ParameterServer::adjust(const Adjustment& adjustment) {
   if (history_sink_ != nullptr) history_sink_->wait_for_room();
   const std::scoped_lock updating(update_mutex_);
-  const LoopState before = loop_state();
+  LoopState before = loop_state();
   Parameters next = *before.parameters;
   const std::string reason = adjustment(before.parameters, next);
   if (reason.empty()) return before;

@@ -89,6 +89,21 @@ bool TelemetryReader::lacks_a_star(const SourceEntry& entry) const {
 }
 
 // Goes on to the next entry that can be used, and counts those that cannot.
+/// False if the frames that were asked for end before this entry.
+bool TelemetryReader::count(const EntryHead& head) {
+  // Entries were lost, or the camera restarted: the mirrors' past commands are unknown.
+  if (expected_frame_.value_or(head.frame) != head.frame) past_commands_.clear();
+  const std::uint64_t lost = head.serial - std::min(head.serial, expected_serial_.value_or(head.serial));
+  expected_serial_ = head.serial + 1;
+  expected_frame_ = head.frame + head.count;
+  if (lost >= most_frames_ - counts_.total) {
+    counts_.total = most_frames_;
+    return false;
+  }
+  counts_.total += std::min(lost + head.count, most_frames_ - counts_.total);
+  return true;
+}
+
 bool TelemetryReader::fetch() {
   while (counts_.total < most_frames_ && !is_stop_requested()) {
     const std::optional<SourceEntry> entry = source_->next();
@@ -96,16 +111,7 @@ bool TelemetryReader::fetch() {
     const EntryHead& head = entry->head;
     if (first_frame_ && frames_between(*first_frame_, head.frame) < 0) continue;
     first_frame_.reset();
-    // Entries were lost, or the camera restarted: the mirrors' past commands are unknown.
-    if (expected_frame_.value_or(head.frame) != head.frame) past_commands_.clear();
-    const std::uint64_t lost = head.serial - std::min(head.serial, expected_serial_.value_or(head.serial));
-    expected_serial_ = head.serial + 1;
-    expected_frame_ = head.frame + head.count;
-    if (lost >= most_frames_ - counts_.total) {
-      counts_.total = most_frames_;
-      return false;
-    }
-    counts_.total += std::min(lost + head.count, most_frames_ - counts_.total);
+    if (!count(head)) return false;
 
     const bool is_sent = head.outcome == Outcome::sent;
     if (is_sent && std::exchange(version_, head.version) != head.version)

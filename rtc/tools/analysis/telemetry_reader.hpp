@@ -57,6 +57,7 @@ class TelemetryReader {
  private:
   void find_absent_sensors(const TelemetryOptions& options);
   [[nodiscard]] bool lacks_a_star(const SourceEntry& entry) const;
+  bool count(const EntryHead& head);
   bool fetch();
   bool take(const SourceEntry& entry);
   void remember(std::span<const float> command);

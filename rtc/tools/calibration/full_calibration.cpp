@@ -68,6 +68,11 @@ void check_modal_options(const FullOptions& options, const Config& config) {
                      "give that too; without it, the loop keeps its modes");
 }
 
+bool calls_for_tomography(const System& system, const Optics& optics) {
+  return reconstruction::calls_for_split(system, optics) || reconstruction::has_several_dm_altitudes(optics) ||
+         !std::ranges::all_of(optics.mirrors, &MirrorOptics::is_common);
+}
+
 /// Reads all that the inversion needs, so that a bad file is found before anything is measured.
 InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
   InversionPlan plan{.settings = options.inversion, .low_orders = reconstruction::parse_low_orders(options.low_orders)};
@@ -91,9 +96,7 @@ InversionPlan read_inversion_plan(const FullOptions& options, Config& config) {
     reconstruction::adopt_grids(config.system.mirrors, reconstruction::mirror_grids(optics));
     const bool is_least_squares = is_modal || needs_positions || options.pokes.modes || options.gains ||
                                   settings.keep || settings.condition || settings.tikhonov;
-    const bool has_lasers = plan.low_orders || reconstruction::calls_for_split(config.system, optics) ||
-                            !std::ranges::all_of(optics.mirrors, &MirrorOptics::is_common);
-    if (!is_least_squares && (has_lasers || reconstruction::has_several_dm_altitudes(optics))) plan.tomography = optics;
+    if (!is_least_squares && (plan.low_orders || calls_for_tomography(config.system, optics))) plan.tomography = optics;
   }
   if (plan.tomography) {
     check_low_orders(config.system, *plan.tomography, plan.low_orders);

@@ -215,7 +215,8 @@ SequenceRecord PokeSequencer::play(std::span<const float> rows, std::size_t tail
 
 std::size_t PokeSequencer::most_rows() const {
   const System& system = loop_.system();
-  const std::size_t fitting = chunk_bytes / (sizeof(float) * (system.actuator_count() + system.slope_count()));
+  const std::size_t fitting =
+      chunk_bytes / sizeof(float) / std::max<std::size_t>(system.actuator_count() + system.slope_count(), 1);
   const auto timely = static_cast<std::size_t>(std::max(64.0, chunk_seconds * loop_.rate_hz()));
   return std::min({fitting, timely, system.max_disturbance_rows / 2});
 }

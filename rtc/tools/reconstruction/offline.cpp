@@ -278,14 +278,9 @@ std::string ReconstructorOptions::beside_out(std::string_view name, std::string_
   return path.parent_path() / fmt::format("{}-{}.{}", path.stem().string(), name, extension);
 }
 
-Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
-  check_combination(options);
-  SystemFiles known(options.mirrors);
-  for (const OptionalName& name : {OptionalName(options.interaction), options.conventions.valid_slopes, options.modes,
-                                   options.measured_on, options.gains, options.slope_mask, options.profile})
-    known.note_input(name);
-  if (options.profile && known.optics) adopt_profile(*options.profile, *known.optics);
-  Settings settings = read_settings(options, known);
+namespace {
+
+void prepare_reconstructor_outputs(const ReconstructorOptions& options, SystemFiles& known) {
   known.prepare_output(options.out);
   known.prepare_output(side_file(options.out), side_kind);
   for (const OptionalName& name : {options.modes_file(), options.saved_interaction, options.saved_denoised}) {
@@ -297,6 +292,19 @@ Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
   if (options.is_tomography())
     refuse_to_replace(options.saved_config ? options.beside_out("polc") : options.beside_out("config", "json"),
                       known.inputs);
+}
+
+}  // namespace
+
+Reconstructor write_reconstructor_files(const ReconstructorOptions& options) {
+  check_combination(options);
+  SystemFiles known(options.mirrors);
+  for (const OptionalName& name : {OptionalName(options.interaction), options.conventions.valid_slopes, options.modes,
+                                   options.measured_on, options.gains, options.slope_mask, options.profile})
+    known.note_input(name);
+  if (options.profile && known.optics) adopt_profile(*options.profile, *known.optics);
+  Settings settings = read_settings(options, known);
+  prepare_reconstructor_outputs(options, known);
   const auto interaction = obtain_interaction(options, known, settings.modes);
   if (options.slope_mask) settings.metadata.unused_slopes = read_masked_slopes(*options.slope_mask, interaction.slopes);
   if (known.config && !options.is_tomography()) leave_out_truth_sensors(known.config->system, settings.metadata);

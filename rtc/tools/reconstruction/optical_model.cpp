@@ -94,7 +94,7 @@ MeanGradient mean_gradient(Xy corner_m, int cells, double cell_m, const Telescop
 /// What a command of 1 on an actuator of a mirror that is no DM adds to the path at a point of the pupil.
 double low_order_path_m(const MirrorOptics& mirror, std::size_t actuator, Xy point_m, double diameter_m) {
   if (mirror.tilts()) return (actuator == 0 ? point_m.x : point_m.y) * mirror.unit_arcsec * radians_per_arcsec;
-  return mirror.unit_m * std::sqrt(3.0) * (2 * std::pow(2 * std::hypot(point_m.x, point_m.y) / diameter_m, 2) - 1);
+  return mirror.unit_m * std::numbers::sqrt3 * (2 * std::pow(2 * std::hypot(point_m.x, point_m.y) / diameter_m, 2) - 1);
 }
 
 }  // namespace
@@ -134,7 +134,7 @@ SensorModel::SensorModel(const Sensor& sensor, const SensorOptics& sensor_optics
         {grid.places[subapertures_.size()], spot_px2_ * per_spot + window_px2, per_spot, stretch_px});
   }
   const double scale = 1 / (cell_m * sensor_optics.pixel_arcsec * radians_per_arcsec);
-  for (double Xy::*axis : {&Xy::x, &Xy::y}) {
+  for (double Xy::*const axis : {&Xy::x, &Xy::y}) {
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       for (const auto& [corner, weight] : gradients[i].weights) {
         if (std::abs(weight.*axis) < 1e-14) continue;

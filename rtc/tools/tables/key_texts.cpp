@@ -326,6 +326,21 @@ std::string config_schema() {
   return schema.dump(2) + "\n";
 }
 
+namespace {
+
+/// Null for a key that applies to all.
+Json kinds_of_sensor(const KeyRow& row) {
+  Json only;
+  if (row.sensor_types != nullptr) only["type"] = names_where(sensor_type_names, row.sensor_types);
+  if (row.centroiders != nullptr) only["centroider"] = names_where(centroider_names, row.centroiders);
+  if (row.sensors != nullptr && row.sensors({.rate_divisor = 2})) only["slow"] = {true};
+  if (row.sensors != nullptr && row.sensors({.is_optional = true})) only["optional"] = {true};
+  if (row.sensors != nullptr && row.sensors({.is_truth = true})) only["truth"] = {true};
+  return only;
+}
+
+}  // namespace
+
 std::string live_keys_json() {
   const Parameters standard{.sensors = {SensorCalibration{}}};
   std::vector<std::string> lines;
@@ -347,11 +362,7 @@ std::string live_keys_json() {
     if (row.storage == Storage::scalar && !row.default_number) key["default"] = row.get(standard, 0);
     if (!row.is_recorded) key["unrecorded"] = true;
     if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
-    if (row.sensor_types != nullptr) key["only"]["type"] = names_where(sensor_type_names, row.sensor_types);
-    if (row.centroiders != nullptr) key["only"]["centroider"] = names_where(centroider_names, row.centroiders);
-    if (row.sensors != nullptr && row.sensors({.rate_divisor = 2})) key["only"]["slow"] = {true};
-    if (row.sensors != nullptr && row.sensors({.is_optional = true})) key["only"]["optional"] = {true};
-    if (row.sensors != nullptr && row.sensors({.is_truth = true})) key["only"]["truth"] = {true};
+    if (const Json only = kinds_of_sensor(row); !only.is_null()) key["only"] = only;
     key["meaning"] = row.meaning;
     lines.push_back(key.dump());
   }
