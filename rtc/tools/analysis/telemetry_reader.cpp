@@ -88,8 +88,7 @@ bool TelemetryReader::lacks_a_star(const SourceEntry& entry) const {
   return false;
 }
 
-// Goes on to the next entry that can be used, and counts those that cannot.
-/// False if the frames that were asked for end before this entry.
+// False if the frames that were asked for end before this entry.
 bool TelemetryReader::count(const EntryHead& head) {
   // Entries were lost, or the camera restarted: the mirrors' past commands are unknown.
   if (expected_frame_.value_or(head.frame) != head.frame) past_commands_.clear();
@@ -104,6 +103,7 @@ bool TelemetryReader::count(const EntryHead& head) {
   return true;
 }
 
+// Goes on to the next entry that can be used, and counts those that cannot.
 bool TelemetryReader::fetch() {
   while (counts_.total < most_frames_ && !is_stop_requested()) {
     const std::optional<SourceEntry> entry = source_->next();
@@ -121,7 +121,7 @@ bool TelemetryReader::fetch() {
     if (!is_known) past_commands_.clear();
     if (past_commands_.size() < depth_) good_run_ = 0;
     const bool is_starless = is_sent && lacks_a_star(*entry);
-    counts_.starless += is_starless ? 1 : 0;
+    counts_.starless += static_cast<std::uint64_t>(is_starless);
     if (is_sent && !is_starless && gain_share_of(head) >= least_gain_share && parameters_ &&
         past_commands_.size() >= depth_ && first_non_finite(entry->slopes) == entry->slopes.size()) {
       waiting_ = entry;
