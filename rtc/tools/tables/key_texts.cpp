@@ -339,32 +339,35 @@ Json kinds_of_sensor(const KeyRow& row) {
   return only;
 }
 
+Json live_key(const KeyRow& row) {
+  const Parameters standard{.sensors = {SensorCalibration{}}};
+  Json key{{"name", row.name},
+           {"list", row.list()},
+           {"column", row.column_stem()},
+           {"is_number", row.is_number()},
+           {"default", default_of(row)},
+           {"type", type_name(row.type)}};
+  if (!row.shape.empty()) key["shape"] = row.shape;
+  if (!row.unit.empty()) key["unit"] = row.unit;
+  if (row.range.least > Range{}.least) key["least"] = plain(row.range.least);
+  if (row.range.most < Range{}.most) key["most"] = plain(row.range.most);
+  if (row.is_nullable) key["nullable"] = true;
+  if (row.storage == Storage::actuator_array) key["per_actuator"] = true;
+  if (row.type == ValueType::coefficients) key["standard"] = row.values.read(standard, 0);
+  if (row.storage == Storage::scalar && !row.default_number) key["default"] = row.get(standard, 0);
+  if (!row.is_recorded) key["unrecorded"] = true;
+  if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
+  if (const Json only = kinds_of_sensor(row); !only.is_null()) key["only"] = only;
+  key["meaning"] = row.meaning;
+  return key;
+}
+
 }  // namespace
 
 std::string live_keys_json() {
-  const Parameters standard{.sensors = {SensorCalibration{}}};
   std::vector<std::string> lines;
   for (const KeyRow& row : parameter_table()) {
-    if (row.storage == Storage::none) continue;
-    Json key{{"name", row.name},
-             {"list", row.list()},
-             {"column", row.column_stem()},
-             {"is_number", row.is_number()},
-             {"default", default_of(row)},
-             {"type", type_name(row.type)}};
-    if (!row.shape.empty()) key["shape"] = row.shape;
-    if (!row.unit.empty()) key["unit"] = row.unit;
-    if (row.range.least > Range{}.least) key["least"] = plain(row.range.least);
-    if (row.range.most < Range{}.most) key["most"] = plain(row.range.most);
-    if (row.is_nullable) key["nullable"] = true;
-    if (row.storage == Storage::actuator_array) key["per_actuator"] = true;
-    if (row.type == ValueType::coefficients) key["standard"] = row.values.read(standard, 0);
-    if (row.storage == Storage::scalar && !row.default_number) key["default"] = row.get(standard, 0);
-    if (!row.is_recorded) key["unrecorded"] = true;
-    if (!row.enabler.empty()) key["null_without"] = key_in(row.owner, row.parent(), row.enabler).column_stem();
-    if (const Json only = kinds_of_sensor(row); !only.is_null()) key["only"] = only;
-    key["meaning"] = row.meaning;
-    lines.push_back(key.dump());
+    if (row.storage != Storage::none) lines.push_back(live_key(row).dump());
   }
   return fmt::format("[\n{}\n]\n", fmt::join(lines, ",\n"));
 }
