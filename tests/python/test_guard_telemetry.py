@@ -71,7 +71,9 @@ def test_the_status_names_saturated_actuators_and_dark_windows(run):
     }
     assert status["dark_windows"] == 2
     flux = pytest.approx(without(5, 6).sum() / 12)
-    assert status["sensors"] == [{"name": "wfs", "flux": flux, "ever_dark": 2, "most_dark": [[5, 2], [6, 1]]}]
+    assert status["sensors"] == [
+        {"name": "wfs", "state": "used", "flux": flux, "ever_dark": 2, "most_dark": [[5, 2], [6, 1]]}
+    ]
     assert "saturated   dm: 2 now; so far 2 actuators, most often number 9 (in 2 commands), 1 (in 1)\n" in text
     assert "wfs: so far 2 windows, most often number 5 (in 2 frames), 6 (in 1)\n" in text
     assert "tilt" not in text

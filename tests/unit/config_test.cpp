@@ -300,7 +300,12 @@ TEST_CASE("every row of the parameter table is whole, and has a name and a colum
            key_in(row.owner, Key{row.parent()}.parent(), Key{row.parent()}.leaf()).type == ValueType::object));
     for (const std::string_view other : {row.needed, row.enabler, row.replaced, row.described})
       CHECK((other.empty() || &key_in(row.owner, row.parent(), other) != &row));
-    if (row.storage == Storage::scalar && !row.is_required) CHECK(row.range.contains(row.default_number.value()));
+    if (row.storage == Storage::scalar && !row.is_required) {
+      // A default that follows from other keys is put in words, and a plain sensor has a value of it.
+      CHECK((row.default_number || !row.default_text.empty()));
+      CHECK(row.range.contains(row.default_number ? *row.default_number
+                                                  : row.get({.sensors = {SensorCalibration{}}}, 0)));
+    }
     // "arrays/STEM-" and ".fits" around 24 digits.
     if (row.storage != Storage::none && row.storage != Storage::scalar)
       CHECK(row.column_stem().size() + 37 <= recording::array_name_width);
